@@ -1,0 +1,35 @@
+PYTHON ?= python3
+HOST ?= 127.0.0.1
+PORT ?= 8000
+BIN := .venv/bin
+# Exported, and read by the shell below, so that paths may hold spaces and quotes.
+export DATA DATA_DIR
+
+.PHONY: run test lint benchmark pins
+
+run: .venv/installed
+	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
+		--host $(HOST) --port $(PORT) --demo --stream
+
+test: .venv/installed
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+	$(BIN)/lint-imports --no-cache
+
+benchmark: .venv/installed
+	$(BIN)/python -m benchmarks.$(or $(NAME),streaming) $(ARGS)
+
+# After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
+pins:
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements-dev.txt
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit("SceneBox needs Python 3.11 or newer; try PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,dev]'
+	@touch $@

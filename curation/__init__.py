@@ -1,0 +1,1 @@
+"""The Django apps that index, query and curate assets."""

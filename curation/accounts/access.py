@@ -1,0 +1,59 @@
+"""Who may do what. Pages and API both ask here."""
+
+import enum
+from dataclasses import dataclass
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+
+from curation.accounts.models import Membership, Project
+from scenebox.errors import NotFound, PermissionDenied
+
+
+class Access(enum.IntEnum):
+    READ = 1
+    WRITE = 2
+    ADMINISTER = 3
+
+
+_ACCESS_OF_ROLE: dict[str, Access] = {
+    Membership.Role.VIEWER: Access.READ,
+    Membership.Role.CURATOR: Access.WRITE,
+}
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: User
+    read_only: bool = False
+
+    @property
+    def is_administrator(self) -> bool:
+        return self.user.is_superuser and not self.read_only
+
+    def projects(self) -> QuerySet[Project]:
+        if self.user.is_superuser:
+            return Project.objects.all()
+        return Project.objects.filter(memberships__user=self.user)
+
+    def access_to(self, project: Project) -> Access:
+        if self.read_only:
+            return Access.READ
+        if self.user.is_superuser:
+            return Access.ADMINISTER
+        return _ACCESS_OF_ROLE[project.memberships.get(user=self.user).role]
+
+    def project(self, name: str, needed: Access) -> Project:
+        """A project of others is answered like one that does not exist, so that names do not leak."""
+        project = None if "\0" in name else self.projects().filter(name=name).first()
+        if project is None:
+            raise NotFound(f"There is no project {name!r}, or you are not a member of it.")
+        if needed > Access.READ and self.access_to(project) < needed:
+            self.refuse(needed)
+        return project
+
+    def refuse(self, needed: Access) -> None:
+        if self.read_only:
+            raise PermissionDenied("This token is read-only.")
+        who = "an administrator" if needed == Access.ADMINISTER else "a curator of the project"
+        raise PermissionDenied(f"Only {who} may do this.")

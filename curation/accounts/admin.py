@@ -1,0 +1,49 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.auth.models import Group
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from curation.accounts import services
+from curation.accounts.models import ApiToken, Membership, Project
+
+admin.site.unregister(Group)  # Access comes from memberships; groups would suggest otherwise.
+
+
+class MembershipInline(admin.TabularInline):
+    model = Membership
+    extra = 1
+
+
+@admin.register(Project)
+class ProjectAdmin(admin.ModelAdmin):
+    list_display = ["name", "created_at"]
+    search_fields = ["name"]
+    inlines = [MembershipInline]
+
+
+@admin.register(ApiToken)
+class ApiTokenAdmin(admin.ModelAdmin):
+    list_display = ["name", "user", "start", "read_only", "expires_at", "revoked"]
+    list_filter = ["read_only", "revoked"]
+    list_select_related = ["user"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: ApiToken | None = None) -> list[str]:
+        return ["user", "start", "created_at"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: ApiToken, form: Any, change: bool) -> None:
+        if change:
+            obj.save()
+        else:
+            # Kept on the object, not in a message: messages pass through a cookie or the session table.
+            vars(obj)["secret"] = services.issue_token(obj)
+
+    def response_add(self, request: HttpRequest, obj: ApiToken, post_url_continue: Any = None) -> HttpResponse:
+        messages.success(request, f"The token “{obj}” was made.")
+        context = {
+            **self.admin_site.each_context(request),
+            "title": "New token",
+            "secret": vars(obj)["secret"],
+        }
+        return TemplateResponse(request, "admin/new_token.html", context)

@@ -1,0 +1,59 @@
+"""What every API view shares: the access check, validated input and paging."""
+
+from typing import Any, ClassVar, cast
+
+from django.db.models import QuerySet
+from rest_framework import exceptions, pagination, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from curation.accounts.access import Access, Caller
+from curation.accounts.models import ApiToken, Project
+
+
+class Pages(pagination.CursorPagination):
+    ordering = "id"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1_000
+
+
+class ApiView(APIView):
+    access: ClassVar[dict[str, Access]] = {}
+    pagination_class = Pages
+    caller: Caller
+    project: Project
+
+    def admit(self, request: Request) -> bool:
+        """Checks the caller against `access`, and sets `caller` and `project`."""
+        method = "get" if request.method == "HEAD" else str(request.method).lower()
+        if method not in self.access:
+            raise exceptions.MethodNotAllowed(str(request.method))
+        token = cast(ApiToken, request.auth)
+        self.caller = Caller(token.user, token.read_only)
+        needed = self.access[method]
+        if "project" in self.kwargs:
+            self.project = self.caller.project(self.kwargs["project"], needed)
+        elif needed > Access.READ and not self.caller.is_administrator:
+            self.caller.refuse(Access.ADMINISTER)
+        return True
+
+    def body(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
+        serializer = serializer_class(data=self.request.data)
+        serializer.is_valid(raise_exception=True)
+        if unknown := sorted(set(self.request.data) - set(serializer.fields)):
+            raise exceptions.ValidationError(dict.fromkeys(unknown[:10], "There is no such field."))
+        return serializer.validated_data
+
+    def page(self, rows: QuerySet, serializer_class: type[serializers.Serializer]) -> Response:
+        pages = self.pagination_class()
+        page = pages.paginate_queryset(rows, self.request, self)
+        return pages.get_paginated_response(serializer_class(page, many=True).data)
+
+
+class QueryField(serializers.CharField):
+    """Query text is passed on untrimmed, so that error positions match what was typed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_blank=True, trim_whitespace=False, **options)

@@ -1,0 +1,116 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from curation.accounts.access import Access
+from curation.accounts.rest import ApiView
+from curation.assets import services
+from curation.assets.models import Field, Source
+from curation.assets.sources import register_source
+from curation.assets.store import UrlSigner
+from curation.jobs.api import ProblemSerializer
+from scenebox.constants import MAX_URLS_PER_REQUEST
+
+
+class SourceSerializer(serializers.ModelSerializer):
+    uri = serializers.CharField(trim_whitespace=False)
+
+    class Meta:
+        model = Source
+        fields = ["id", "uri", "created_at"]
+
+
+class FieldSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Field
+        fields = ["scope", "path", "type", "count"]
+
+
+class AssetSerializer(serializers.Serializer):
+    id = serializers.CharField()
+    metadata = serializers.DictField()
+    annotations = serializers.ListField(child=serializers.DictField())
+
+
+class MetadataChangeSerializer(serializers.Serializer):
+    values = serializers.DictField(default=dict)
+    remove = serializers.ListField(child=serializers.CharField(allow_blank=True, trim_whitespace=False), default=list)
+
+
+class ProblemsSerializer(serializers.Serializer):
+    problems = ProblemSerializer(many=True)
+
+
+class UrlRequestSerializer(serializers.Serializer):
+    ids = serializers.ListField(child=serializers.CharField(), max_length=MAX_URLS_PER_REQUEST)
+
+
+class UrlsSerializer(serializers.Serializer):
+    urls = serializers.DictField(child=serializers.URLField())
+
+
+class Sources(ApiView):
+    access = {"get": Access.READ, "post": Access.ADMINISTER}
+
+    @extend_schema(responses=SourceSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The places that the project may read."""
+        return self.page(self.project.sources.all(), SourceSerializer)
+
+    @extend_schema(request=SourceSerializer, responses={201: SourceSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Register a folder or S3 prefix without indexing it. Needs an administrator."""
+        source = register_source(self.project, self.body(SourceSerializer)["uri"], self.caller.user)
+        return Response(SourceSerializer(source).data, status=201)
+
+
+class Fields(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=FieldSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The field catalogue: one entry for each path and type that is in use."""
+        return self.page(self.project.fields.filter(count__gt=0), FieldSerializer)
+
+
+class AssetDetail(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=AssetSerializer)
+    def get(self, request: Request, project: str, asset_id: str) -> Response:
+        """One asset, with the annotations of every label source."""
+        return Response(services.describe_assets(services.checked_ids(self.project, [asset_id]))[0])
+
+
+class AssetMetadata(ApiView):
+    access = {"patch": Access.WRITE}
+
+    @extend_schema(request=MetadataChangeSerializer, responses=ProblemsSerializer)
+    def patch(self, request: Request, project: str, asset_id: str) -> Response:
+        """Merge `values` into the metadata and drop the keys in `remove`."""
+        asset = services.find_asset(self.project, asset_id)
+        notes = services.update_metadata(asset, **self.body(MetadataChangeSerializer))
+        return Response({"problems": [{"path": asset.uri, "reason": note} for note in notes]})
+
+
+class AssetUrls(ApiView):
+    access = {"post": Access.READ}
+
+    @extend_schema(request=UrlRequestSerializer, responses=UrlsSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Expiring URLs of the originals, by asset id."""
+        ids = services.checked_ids(self.project, self.body(UrlRequestSerializer)["ids"])
+        assets = self.project.assets.select_related("source").in_bulk(ids)
+        signer = UrlSigner(request.build_absolute_uri("/"))
+        return Response({"urls": {str(id_): signer.original(assets[id_]) for id_ in ids}})
+
+
+urlpatterns = [
+    path("sources/", Sources.as_view()),
+    path("fields/", Fields.as_view()),
+    path("asset-urls/", AssetUrls.as_view()),
+    path("assets/<str:asset_id>/", AssetDetail.as_view()),
+    path("assets/<str:asset_id>/metadata/", AssetMetadata.as_view()),
+]

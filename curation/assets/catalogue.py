@@ -1,0 +1,63 @@
+"""Keeps the field catalogue in step with writes."""
+
+from collections import Counter
+from typing import Any
+
+from curation.accounts.models import Project
+from curation.assets.fields import fields_of
+from curation.assets.models import Field
+from curation.assets.sql import fetch_all
+from scenebox.errors import InvalidInput
+from scenebox.geometry import Annotation
+
+MAX_FIELDS_PER_PROJECT = 200_000
+_Key = tuple[str, str, str]
+
+
+class CatalogueChange:
+    """Gathers what a write adds to (`sign` 1) and takes from (`sign` -1) the counts."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[_Key] = Counter()
+        self._list_depths: dict[_Key, int] = {}
+
+    def count_metadata(self, metadata: dict[str, Any], sign: int) -> None:
+        self._count(Field.Scope.METADATA.value, metadata, sign)
+
+    def count_labels(self, source: str, annotations: list[Annotation], sign: int) -> None:
+        self._counts[Field.Scope.LABEL_SOURCE.value, source, "string"] += sign
+        for annotation in annotations:
+            if annotation["attributes"]:
+                self._count(Field.Scope.ATTRIBUTE.value, annotation["attributes"], sign)
+
+    def save(self, project: Project) -> None:
+        """The caller holds the project's ledger, so writers cannot deadlock on these rows."""
+        rows = [
+            (*key, count, self._list_depths.get(key, 0))
+            for key, count in self._counts.items()
+            if count or key in self._list_depths
+        ]
+        if not rows:
+            return
+        inserted = fetch_all(
+            """
+            INSERT INTO assets_field AS known (project_id, scope, path, type, count, list_depth)
+            SELECT %s, * FROM unnest(%s::text[], %s::text[], %s::text[], %s::bigint[], %s::int[])
+            ON CONFLICT (project_id, scope, path, type) DO UPDATE
+            SET count = known.count + excluded.count, list_depth = greatest(known.list_depth, excluded.list_depth)
+            RETURNING xmax = 0
+            """,
+            [project.pk, *map(list, zip(*rows, strict=True))],
+        )
+        if (True,) in inserted and project.fields.count() > MAX_FIELDS_PER_PROJECT:
+            raise InvalidInput(
+                f"The project would have more than {MAX_FIELDS_PER_PROJECT:,} fields, which is the limit. "
+                "Values such as ids are probably being used as keys."
+            )
+
+    def _count(self, scope: str, document: dict[str, Any], sign: int) -> None:
+        for (path, type_name), lists in fields_of(document).items():
+            key = (scope, path, type_name)
+            self._counts[key] += sign
+            if lists > self._list_depths.get(key, 0):
+                self._list_depths[key] = lists

@@ -1,0 +1,107 @@
+from typing import Any
+
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from curation.accounts.models import Project
+
+# The tables with a row per asset have no foreign-key constraints in the database: checking them halves
+# the speed of bulk writes, and `writes.py` is their only writer.
+
+
+class Source(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="sources")
+    uri = models.TextField("folder or prefix", help_text="A folder on the server, or s3://bucket/prefix.")
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "uri"], name="one_source_per_uri")]
+
+    def __str__(self) -> str:
+        return self.uri
+
+
+class Asset(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, "assets", db_constraint=False, db_index=False)
+    source = models.ForeignKey(Source, models.RESTRICT, "assets", db_constraint=False, db_index=False)
+    # Byte order, as in a listing, so that a run of listed keys is a range of this column.
+    uri = models.TextField(db_collation="C")
+    fingerprint = models.TextField(blank=True, help_text="Of the file when it was read; empty until then.")
+    version_id = models.TextField(blank=True, help_text="The S3 version that was read, in a versioned bucket.")
+    metadata = models.JSONField(help_text="The user's object, with SceneBox's own fields under 'asset'.")
+    written_by_job = models.BigIntegerField(null=True, help_text="Lets a job count an asset only once.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "uri"], name="one_asset_per_uri")]
+        indexes = [
+            models.Index(fields=["project", "id"], name="assets_of_project"),
+            models.Index(fields=["project"], condition=models.Q(fingerprint=""), name="unprobed_assets"),
+        ]
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.metadata["asset"]
+
+
+class Labels(models.Model):
+    """All that one label source says of one asset. An empty list means "looked, and found nothing"."""
+
+    pk = models.CompositePrimaryKey("asset_id", "source")
+    asset = models.ForeignKey(Asset, models.CASCADE, "labels", db_constraint=False, db_index=False)
+    source = models.TextField(db_collation="C")
+    annotations = models.JSONField()
+    imported_digest = models.TextField(blank=True, help_text="Of what a file in the source last said.")
+
+    def __str__(self) -> str:
+        return f"{self.source} on asset {self.asset_id}"
+
+
+class Field(models.Model):
+    """An entry of the field catalogue. It stays when its count falls to zero, so saved queries keep working."""
+
+    class Scope(models.TextChoices):
+        METADATA = "metadata"
+        ATTRIBUTE = "attribute"
+        LABEL_SOURCE = "label_source"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="fields", db_index=False)
+    scope = models.CharField(max_length=20, choices=Scope)
+    path = models.TextField(db_collation="C", help_text="As it is written in a query.")
+    type = models.CharField(max_length=20)
+    count = models.BigIntegerField(help_text="Assets, or annotations, with such a value here.")
+    list_depth = models.PositiveSmallIntegerField(help_text="The most lists ever seen on the way to a value.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "scope", "path", "type"], name="one_field")]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class Ledger(models.Model):
+    """A project's newest revision and its class list. Writers take turns on this row."""
+
+    project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
+    revision = models.BigIntegerField(default=0)
+    classes = ArrayField(models.TextField(), default=list)
+
+    def __str__(self) -> str:
+        return f"{self.project} at revision {self.revision}"
+
+
+class Revision(models.Model):
+    """What one write changed. Numbers have no gaps, and become visible in order."""
+
+    pk = models.CompositePrimaryKey("project_id", "number")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="revisions", db_index=False)
+    number = models.BigIntegerField()
+    asset_ids = ArrayField(models.BigIntegerField())
+    changed_set = models.BigIntegerField(null=True, help_text="The set whose members or query changed.")
+
+    def __str__(self) -> str:
+        return f"Revision {self.number} of {self.project}"

@@ -1,0 +1,57 @@
+"""Reads originals to learn their digest and size."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from curation import storage
+from curation.accounts.models import Project
+from curation.assets.changes import AssetChange
+from curation.assets.sources import open_source
+from curation.formats.images import MAX_IMAGE_BYTES, read_image_facts
+from scenebox.errors import InvalidInput, NotFound, PermissionDenied
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+FILE_ERRORS = (InvalidInput, NotFound, PermissionDenied)
+"""Errors that are the fault of one file. Any other is the storage's, and makes the chunk run again."""
+
+_BYTES_IN_FLIGHT = 256 * 2**20
+
+
+def reader_count(roots: Iterable[str], largest_file: int) -> int:
+    """Enough threads to hide the latency of a bucket, and few enough to bound memory."""
+    wanted = 32 if any(map(storage.is_bucket, roots)) else 4
+    return max(1, min(wanted, _BYTES_IN_FLIGHT // max(1, largest_file)))
+
+
+def in_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
+
+
+def probe_assets(project: Project, changes: Sequence[AssetChange], largest_file: int = 16 * 2**20) -> dict[str, str]:
+    """Fills in the facts of each change. Returns, by URI, why a file could not be used."""
+    used = project.sources.filter(pk__in={change.source_id for change in changes})
+    places = {source.pk: open_source(source.uri) for source in used}
+    failures = {}
+
+    def probe(change: AssetChange) -> None:
+        place = places[change.source_id or 0]
+        try:
+            data, entry = place.read(storage.relative_to(place.root, change.uri), MAX_IMAGE_BYTES)
+            facts = read_image_facts(data)
+        except FILE_ERRORS as error:
+            failures[change.uri] = str(error)
+            return
+        change.facts |= facts | {
+            "bytes": len(data),
+            "sha256": hashlib.sha256(data).hexdigest(),
+            "missing": None,
+        }
+        change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
+
+    in_threads(probe, changes, reader_count((place.root for place in places.values()), largest_file))
+    return failures

@@ -1,0 +1,60 @@
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from curation.accounts.models import Project
+from curation.assets.changes import AssetChange, clean_metadata
+from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
+from curation.assets.models import Asset
+from curation.assets.sql import fetch_all, id_array
+from curation.assets.writes import write_assets
+from scenebox import jsontext
+from scenebox.errors import InvalidInput, NotFound, name_some
+
+
+def checked_ids(project: Project, ids: Iterable[Any]) -> list[int]:
+    """The ids as numbers, if each one is an asset of this project."""
+    texts = list(map(str, ids))
+    unknown = [text for text in texts if not (text.isascii() and text.isdigit() and len(text) < 19)]
+    if not unknown:
+        unknown = [
+            str(number)
+            for (number,) in fetch_all(
+                """
+                SELECT wanted FROM unnest(%s::bigint[]) AS wanted
+                WHERE NOT EXISTS (SELECT FROM assets_asset WHERE id = wanted AND project_id = %s)
+                """,
+                ["{" + ",".join(texts) + "}", project.pk],
+            )
+        ]
+    if unknown:
+        raise NotFound(f"The project has no asset {name_some([repr(text[:40]) for text in unknown])}.")
+    return list(map(int, texts))
+
+
+def find_asset(project: Project, asset_id: str) -> Asset:
+    return Asset.objects.select_related("source").get(pk=checked_ids(project, [asset_id])[0])
+
+
+def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:
+    """`{"id", "metadata", "annotations"}` for each id, in their order."""
+    annotations = defaultdict(list)
+    for asset_id, text in fetch_all(
+        "SELECT asset_id, annotations::text FROM assets_labels WHERE asset_id = ANY(%s::bigint[]) ORDER BY source",
+        [id_array(ids)],
+    ):
+        annotations[asset_id] += jsontext.loads(text)
+    metadata = dict(
+        fetch_all("SELECT id, metadata::text FROM assets_asset WHERE id = ANY(%s::bigint[])", [id_array(ids)])
+    )
+    return [{"id": str(id_), "metadata": jsontext.loads(metadata[id_]), "annotations": annotations[id_]} for id_ in ids]
+
+
+def update_metadata(asset: Asset, values: Any, remove: Sequence[str] = ()) -> list[str]:
+    """Merges top-level keys, as `dict.update` does. Returns a sentence for each value that was replaced."""
+    if OWN_KEY in remove:
+        raise InvalidInput(f"{OWN_KEY!r} holds SceneBox's own fields. Yours is kept as {RENAMED_OWN_KEY!r}.")
+    notes: list[str] = []
+    change = AssetChange(asset.uri, metadata=clean_metadata(values, notes, asset.uri), remove=list(remove))
+    write_assets(asset.project, [change])
+    return list(dict.fromkeys(notes))

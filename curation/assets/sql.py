@@ -1,0 +1,47 @@
+"""Bulk statements that the ORM would make several times slower."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from django.db import connection
+
+_STRING_OR_LARGE_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(\d(?:\.\d+)?e\+\d+)')
+_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+
+
+def jsonb_text(value: Any) -> str:
+    """JSONB would hand 1e+23 back as an integer. Written out with a decimal point, it stays the same float."""
+    text = _encode(value)
+    if "e+" not in text:
+        return text
+    return _STRING_OR_LARGE_FLOAT.sub(lambda found: f"{Decimal(found[1]):f}.0" if found[1] else found[0], text)
+
+
+def fetch_all(statement: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(statement, params)
+        return cursor.fetchall()
+
+
+def execute(statement: str, params: Sequence[Any] = ()) -> int:
+    with connection.cursor() as cursor:
+        cursor.execute(statement, params)
+        return cursor.rowcount
+
+
+def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:
+    with (
+        connection.wrap_database_errors,
+        connection.cursor() as cursor,
+        cursor.copy(f"COPY {table_and_columns} FROM STDIN") as copy,
+    ):
+        for row in rows:
+            copy.write_row(row)
+
+
+def id_array(ids: Iterable[int]) -> str:
+    """A value for `%s::bigint[]`. Parsing one literal is much faster than adapting each element."""
+    return "{" + ",".join(map(str, ids)) + "}"

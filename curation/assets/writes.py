@@ -1,0 +1,248 @@
+"""The one path by which assets and labels are written."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import IntegrityError, OperationalError, transaction
+from psycopg.errors import DeadlockDetected, UniqueViolation
+
+from curation import storage
+from curation.accounts.models import Project
+from curation.assets.catalogue import CatalogueChange
+from curation.assets.changes import AssetChange
+from curation.assets.fields import OWN_KEY
+from curation.assets.ledger import record_revision
+from curation.assets.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
+from scenebox import jsontext
+from scenebox.errors import InvalidInput, NotFound
+from scenebox.geometry import Annotation
+
+MAX_METADATA_CHARACTERS = 2**20
+_ATTEMPTS = 8
+
+
+@dataclass
+class WriteResult:
+    ids: list[int]
+    """One per change, in their order."""
+    added: int = 0
+    updated: int = 0
+    updated_first_time: int = 0
+    """Of the updated assets, those that this job had not written before."""
+    annotations: int = 0
+
+
+@dataclass
+class _Labels:
+    annotations: list[Annotation]
+    imported_digest: str = ""
+
+
+@dataclass
+class _Row:
+    id: int
+    source_id: int
+    uri: str
+    metadata: dict[str, Any]
+    fingerprint: str = ""
+    version_id: str = ""
+    written_by_job: int | None = None
+    labels: dict[str, _Labels] = field(default_factory=dict)
+
+    def copy(self) -> "_Row":
+        return _Row(**vars(self) | {"metadata": dict(self.metadata), "labels": dict(self.labels)})
+
+
+def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int | None = None) -> WriteResult:
+    """Applies all the changes or none. A change that alters nothing writes nothing and takes no revision."""
+    attempts_left = _ATTEMPTS
+    while True:
+        try:
+            with transaction.atomic():
+                return _write(project, changes, job_id)
+        except (IntegrityError, OperationalError) as error:
+            # Another writer added one of our new URIs first; on the next attempt it is an existing asset.
+            attempts_left -= 1
+            if not attempts_left or not isinstance(error.__cause__, UniqueViolation | DeadlockDetected):
+                raise
+
+
+def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None) -> WriteResult:
+    before = _lock_rows(project, changes)
+    after = {uri: row.copy() for uri, row in before.items()}
+    after |= _new_rows(project, {change.uri: change for change in changes if change.uri not in before})
+    for change in changes:
+        _apply(change, after[change.uri])
+
+    result = WriteResult([after[change.uri].id for change in changes])
+    catalogue = CatalogueChange()
+    added, rewritten, changed_ids, labels = [], [], [], []
+    for uri, row in after.items():
+        old = before.get(uri)
+        changed = _count_differences(old, row, catalogue, result)
+        labels += [
+            (row.id, name, new) for name, new in row.labels.items() if not old or old.labels.get(name) is not new
+        ]
+        if changed:
+            changed_ids.append(row.id)
+            result.updated_first_time += old is not None and old.written_by_job != job_id
+            row.written_by_job = job_id
+        if old is None:
+            added.append(row)
+        elif changed or (old.fingerprint, old.version_id) != (row.fingerprint, row.version_id):
+            rewritten.append(row)
+    result.added, result.updated = len(added), len(changed_ids) - len(added)
+
+    _save_assets(project, added, rewritten)
+    _save_labels(labels, replacing=bool(before))
+    if changed_ids:
+        record_revision(project, changed_ids, catalogue=catalogue)
+    return result
+
+
+def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _Row]:
+    found = fetch_all(
+        """
+        SELECT id, source_id, uri, metadata::text, fingerprint, version_id, written_by_job FROM assets_asset
+        WHERE project_id = %s AND uri = ANY(%s::text[]) ORDER BY id FOR NO KEY UPDATE
+        """,
+        [project.pk, [change.uri for change in changes]],
+    )
+    rows = {id_: _Row(id_, source, uri, jsontext.loads(text), *rest) for id_, source, uri, text, *rest in found}
+    if rows and (label_sources := {name for change in changes for name in change.labels}):
+        for asset_id, source, annotations, digest in fetch_all(
+            """
+            SELECT asset_id, source, annotations::text, imported_digest FROM assets_labels
+            WHERE asset_id = ANY(%s::bigint[]) AND source = ANY(%s::text[])
+            """,
+            [id_array(rows), list(label_sources)],
+        ):
+            rows[asset_id].labels[source] = _Labels(jsontext.loads(annotations), digest)
+    return {row.uri: row for row in rows.values()}
+
+
+def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _Row]:
+    if not changes:
+        return {}
+    roots = dict(project.sources.values_list("pk", "uri"))
+    ids = fetch_all("SELECT nextval('assets_asset_id_seq') FROM generate_series(1, %s)", [len(changes)])
+    rows = {}
+    for (asset_id,), (uri, change) in zip(ids, changes.items(), strict=True):
+        if change.source_id is None or change.source_id not in roots:
+            raise NotFound(f"{uri} is not an asset of this project.")
+        facts = {
+            "id": str(asset_id),
+            "type": "image",
+            "uri": uri,
+            "path": storage.relative_to(roots[change.source_id], uri),
+            "name": uri.rpartition("/")[2],
+            "tags": [],
+        }
+        rows[uri] = _Row(asset_id, change.source_id, uri, {OWN_KEY: facts})
+    return rows
+
+
+def _apply(change: AssetChange, row: _Row) -> None:
+    row.metadata |= change.metadata
+    for key in change.remove:
+        row.metadata.pop(key, None)
+    if change.facts:
+        facts = row.metadata[OWN_KEY] | change.facts
+        row.metadata[OWN_KEY] = {name: value for name, value in facts.items() if value is not None}
+    if change.fingerprint is not None:
+        row.fingerprint, row.version_id = change.fingerprint, change.version_id
+    for source, given in change.labels.items():
+        annotations = _with_ids(row.id, given)
+        old = row.labels.get(source)
+        digest = old.imported_digest if old else ""
+        if change.imported:
+            imported_before, digest = digest, _short_digest("".join(_ids(annotations)).encode())
+            if digest == imported_before:
+                continue
+        if old is None or digest != old.imported_digest or _ids(old.annotations) != _ids(annotations):
+            row.labels[source] = _Labels(annotations, digest)
+
+
+def _with_ids(asset_id: int, annotations: list[Annotation]) -> list[Annotation]:
+    """An id follows from the content, so importing the same labels again changes nothing at all."""
+    seen: Counter[bytes] = Counter()
+    identified = []
+    for annotation in annotations:
+        content = jsontext.dumps(annotation, sort_keys=True)
+        seen[content] += 1
+        identified.append({"id": _short_digest(b"%d %d %b" % (asset_id, seen[content], content)), **annotation})
+    return identified
+
+
+def _ids(annotations: list[Annotation]) -> list[str]:
+    return [annotation["id"] for annotation in annotations]
+
+
+def _short_digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=10).hexdigest()
+
+
+def _count_differences(old: _Row | None, new: _Row, catalogue: CatalogueChange, result: WriteResult) -> bool:
+    """Enters the differences in the catalogue, and says whether a reader could see any."""
+    # Compared as text, because Python takes True for 1.
+    changed = old is None or jsontext.dumps(old.metadata, True) != jsontext.dumps(new.metadata, True)
+    if changed:
+        catalogue.count_metadata(new.metadata, 1)
+        if old:
+            catalogue.count_metadata(old.metadata, -1)
+    for source, labels in new.labels.items():
+        replaced = old.labels.get(source) if old else None
+        if replaced is None or _ids(replaced.annotations) != _ids(labels.annotations):
+            changed = True
+            result.annotations += len(labels.annotations)
+            catalogue.count_labels(source, labels.annotations, 1)
+            if replaced:
+                catalogue.count_labels(source, replaced.annotations, -1)
+    return changed
+
+
+def _metadata_text(row: _Row) -> str:
+    text = jsonb_text(row.metadata)
+    if len(text) > MAX_METADATA_CHARACTERS:
+        raise InvalidInput(f"The metadata of {row.uri} would be over {MAX_METADATA_CHARACTERS:,} characters.")
+    return text
+
+
+def _save_assets(project: Project, added: list[_Row], rewritten: list[_Row]) -> None:
+    def columns(row: _Row) -> tuple[Any, ...]:
+        return row.id, _metadata_text(row), row.fingerprint, row.version_id, row.written_by_job
+
+    if added:
+        copy_rows(
+            "assets_asset (id, metadata, fingerprint, version_id, written_by_job, project_id, source_id, uri)",
+            # In one order for all writers, so that two who add the same URIs wait and do not deadlock.
+            [(*columns(row), project.pk, row.source_id, row.uri) for row in sorted(added, key=lambda r: r.uri)],
+        )
+    if rewritten:
+        execute(
+            """
+            UPDATE assets_asset AS asset SET metadata = new.metadata::jsonb, fingerprint = new.fingerprint,
+                version_id = new.version_id, written_by_job = new.job
+            FROM unnest(%s::bigint[], %s::text[], %s::text[], %s::text[], %s::bigint[])
+                AS new (id, metadata, fingerprint, version_id, job)
+            WHERE asset.id = new.id
+            """,
+            list(map(list, zip(*map(columns, rewritten), strict=True))),
+        )
+
+
+def _save_labels(labels: list[tuple[int, str, _Labels]], replacing: bool) -> None:
+    if not labels:
+        return
+    if replacing:
+        execute(
+            "DELETE FROM assets_labels WHERE (asset_id, source) IN (SELECT * FROM unnest(%s::bigint[], %s::text[]))",
+            [id_array(asset_id for asset_id, _, _ in labels), [source for _, source, _ in labels]],
+        )
+    copy_rows(
+        "assets_labels (asset_id, source, annotations, imported_digest)",
+        [(id_, source, jsonb_text(new.annotations), new.imported_digest) for id_, source, new in labels],
+    )

@@ -1,0 +1,69 @@
+"""The thumbnail grid and its query box."""
+
+import zlib
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import redirect
+from django.utils.cache import patch_cache_control, patch_vary_headers
+
+from curation.accounts.access import Access
+from curation.assets.services import describe_assets, find_asset
+from curation.assets.store import UrlSigner, thumbnail
+from curation.browse.pages import Visit, project_page
+from curation.browse.snippets import index_snippet
+from curation.query.search import count_assets, find_page
+from scenebox.errors import QueryError
+
+_TILES_PER_PAGE = 60
+_BOXES_PER_TILE = 100
+_COLOURS = 8
+
+
+@project_page(Access.READ)
+def explore(visit: Visit) -> HttpResponse:
+    """The whole page or, for htmx, its results or the next tiles."""
+    request = visit.request
+    query, cursor = request.GET.get("q", ""), request.GET.get("cursor")
+    context: dict[str, Any] = {"query": query, "snippet": index_snippet(visit)}
+    try:
+        context |= tiles_of(visit, query, cursor)
+        if cursor:
+            return visit.render("browse/_tiles.html", **context)
+        context["count"] = count_assets(visit.project, query)
+    except QueryError as error:
+        if cursor:
+            raise
+        position = len(query) if error.position is None else error.position
+        context |= {"error": error, "before_error": query[:position], "from_error": query[position:]}
+    is_fragment = request.headers.get("HX-Target") == "results"
+    response = visit.render("browse/_results.html" if is_fragment else "browse/explore.html", **context)
+    patch_vary_headers(response, ["HX-Target"])
+    return response
+
+
+def tiles_of(visit: Visit, query: str, cursor: str | None = None, limit: int = _TILES_PER_PAGE) -> dict[str, Any]:
+    page = find_page(visit.project, query, limit, cursor=cursor)
+    return {"tiles": list(map(_tile, describe_assets(page.ids))), "next_cursor": page.next_cursor}
+
+
+@project_page(Access.READ)
+def asset_thumbnail(visit: Visit, asset_id: str) -> HttpResponse:
+    response = HttpResponse(thumbnail(find_asset(visit.project, asset_id)), content_type="image/jpeg")
+    patch_cache_control(response, private=True, max_age=86_400)  # Its URL holds the original's digest.
+    return response
+
+
+@project_page(Access.READ)
+def asset_original(visit: Visit, asset_id: str) -> HttpResponse:
+    return redirect(UrlSigner(visit.request.build_absolute_uri("/")).original(find_asset(visit.project, asset_id)))
+
+
+def _tile(asset: dict[str, Any]) -> dict[str, Any]:
+    boxes = [
+        {"bbox": annotation["bbox"], "colour": zlib.crc32(annotation["label"].encode()) % _COLOURS}
+        for annotation in asset["annotations"][:_BOXES_PER_TILE]
+        if "bbox" in annotation and min(annotation["bbox"][2:]) > 0
+    ]
+    labels = list(dict.fromkeys(annotation["label"] for annotation in asset["annotations"]))
+    return {**asset["metadata"]["asset"], "boxes": boxes, "labels": labels[:12]}

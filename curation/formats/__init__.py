@@ -1,0 +1,1 @@
+"""Readers for media, annotations and metadata. Nothing here knows about Django or the database."""

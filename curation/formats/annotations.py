@@ -1,0 +1,109 @@
+"""Checks an annotation from any origin and brings it to the stored form."""
+
+from typing import Any
+
+from curation.formats import shapes
+from curation.formats.values import storable, storable_text
+from scenebox.constants import GROUND_TRUTH
+from scenebox.errors import InvalidInput
+from scenebox.geometry import Annotation
+
+MAX_NAME_CHARACTERS = 256
+GEOMETRY_OF_TYPE = {
+    "keypoints": "keypoints",
+    "mask": "mask",
+    "polygon": "polygons",
+    "polyline": "points",
+    "cuboid": "cuboid",
+    "box": "bbox",
+    "classification": None,
+}
+# `id` and `label_index` are SceneBox's to give, so what `search` returned can be sent back as it is.
+_OWN_KEYS = {"id", "label_index", "label", "type", "source", "confidence", "attributes", "segmentation"} | {
+    key for key in GEOMETRY_OF_TYPE.values() if key
+}
+
+
+def clean_annotation(given: Any, notes: list[str], default_source: str = GROUND_TRUTH) -> Annotation:
+    """Keys that SceneBox does not know become attributes. Odd geometry is kept, with a sentence in `notes`."""
+    if not isinstance(given, dict):
+        raise InvalidInput(f"An annotation must be an object with a label, not {str(given)[:60]}.")
+    geometry = _geometry(given)
+    attributes = given.get("attributes") or {}
+    if not isinstance(attributes, dict):
+        raise InvalidInput(f"attributes must be an object, not {str(attributes)[:60]}.")
+    others = {key: value for key, value in given.items() if key not in _OWN_KEYS}
+    if clashes := [key for key in others if key in attributes and attributes[key] != others[key]]:
+        raise InvalidInput(f"{clashes[0]!r} is given twice, in attributes and beside them. Remove one.")
+    confidence = given.get("confidence")
+    annotation = {
+        "label": clean_name(given.get("label"), "label"),
+        "type": _type(given.get("type"), geometry),
+        "source": clean_name(given.get("source") or default_source, "source"),
+        "confidence": None if confidence is None else shapes.number(confidence, "confidence"),
+        "attributes": storable(others | attributes, notes, "attributes"),
+        **geometry,
+    }
+    if annotation["type"] == "box" and min(geometry["bbox"][2:]) <= 0:
+        notes.append(f"The {annotation['label']!r} box {geometry['bbox']} has no area; it is kept as given.")
+    return annotation
+
+
+def clean_name(name: Any, what: str) -> str:
+    """A label or label source. Whole numbers are common as labels, and are kept as their text."""
+    if isinstance(name, int) and not isinstance(name, bool):
+        name = str(name)
+    if not isinstance(name, str) or not name.strip():
+        raise InvalidInput(f"The {what} must be some text, not {str(name)[:60]!r}.")
+    if len(name) > MAX_NAME_CHARACTERS or storable_text(name) != name:
+        raise InvalidInput(f"The {what} {name[:40]!r} has a NUL or more than {MAX_NAME_CHARACTERS} characters.")
+    return name
+
+
+def _geometry(given: dict[str, Any]) -> dict[str, Any]:
+    geometry: dict[str, Any] = {}
+    segmentation = given.get("segmentation")
+    if runs := given.get("mask") or (isinstance(segmentation, dict) and segmentation):
+        geometry["mask"] = shapes.mask(runs)
+    if given.get("polygons"):
+        geometry["polygons"] = shapes.polygons(given["polygons"], "polygons")
+    elif segmentation and segmentation != [[]] and not isinstance(segmentation, dict):
+        geometry["polygons"] = shapes.polygons(segmentation, "segmentation")
+    if given.get("points"):
+        outline = shapes.points(given["points"], "points")
+        if given.get("type") == "polygon" and "polygons" not in geometry:
+            geometry["polygons"] = [outline]
+        elif given.get("type") == "keypoints" and not given.get("keypoints"):
+            geometry["keypoints"] = [[x, y, 2.0] for x, y in outline]
+        else:
+            geometry["points"] = outline
+    if given.get("keypoints"):
+        geometry["keypoints"] = shapes.points(given["keypoints"], "keypoints", width=3)
+    if given.get("cuboid") is not None:
+        geometry["cuboid"] = shapes.cuboid(given["cuboid"])
+    if given.get("bbox") not in (None, []):
+        geometry["bbox"] = shapes.numbers(given["bbox"], "bbox", 4)
+    elif geometry.keys() - {"cuboid"}:
+        geometry["bbox"] = _box_around(geometry)
+    return geometry
+
+
+def _box_around(geometry: dict[str, Any]) -> list[float]:
+    if "mask" in geometry:
+        return shapes.box_around_mask(geometry["mask"])
+    if "polygons" in geometry:
+        return shapes.box_around([point for outline in geometry["polygons"] for point in outline])
+    if "points" in geometry:
+        return shapes.box_around(geometry["points"])
+    return shapes.box_around([point for point in geometry["keypoints"] if point[2] > 0])
+
+
+def _type(given: Any, geometry: dict[str, Any]) -> str:
+    if given is None:
+        return next(name for name, key in GEOMETRY_OF_TYPE.items() if key is None or key in geometry)
+    if not isinstance(given, str) or given not in GEOMETRY_OF_TYPE:
+        raise InvalidInput(f"The type {str(given)[:40]!r} is not one of {', '.join(GEOMETRY_OF_TYPE)}.")
+    needed = GEOMETRY_OF_TYPE[given]
+    if needed and needed not in geometry:
+        raise InvalidInput(f"An annotation of type {given} needs {needed!r}.")
+    return given

@@ -1,0 +1,112 @@
+"""Checks the geometry of an annotation and brings it to the one stored form of each shape."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from curation.formats.images import MAX_PIXELS
+from scenebox.errors import InvalidInput
+
+_LARGEST_COORDINATE = 1e12
+Points = list[list[float]]
+
+
+def number(value: Any, name: str) -> float:
+    """Accepts a number written as text, which some labelling tools export."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            raise InvalidInput(f"{name} holds {value[:40]!r}, which is not a number.") from None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < _LARGEST_COORDINATE:
+        raise InvalidInput(f"{name} holds {str(value)[:40]}, which is not a finite number of ordinary size.")
+    return value + 0.0
+
+
+def numbers(values: Any, name: str, length: int | None = None) -> list[float]:
+    if not isinstance(values, list) or (length is not None and len(values) != length):
+        raise InvalidInput(f"{name} must be a list of {length or 'some'} numbers, not {str(values)[:60]}.")
+    return [number(value, name) for value in values]
+
+
+def points(values: Any, name: str, width: int = 2) -> Points:
+    """Takes `[[x, y], …]` or the flat `[x, y, x, y, …]`."""
+    if isinstance(values, list) and values and isinstance(values[0], list):
+        return [numbers(point, f"A point of {name}", width) for point in values]
+    flat = numbers(values, name)
+    if not flat or len(flat) % width:
+        raise InvalidInput(f"{name} has {len(flat)} numbers; each point needs {width}.")
+    return [flat[start : start + width] for start in range(0, len(flat), width)]
+
+
+def polygons(values: Any, name: str) -> list[Points]:
+    """Takes a list of outlines, or one outline alone."""
+    if not isinstance(values, list) or not values:
+        raise InvalidInput(f"{name} must be a list of outlines.")
+    first = values[0]
+    is_one_outline = not isinstance(first, list) or (len(first) == 2 and not isinstance(first[0], list))
+    return [points(outline, name) for outline in ([values] if is_one_outline else values)]
+
+
+def cuboid(values: Any) -> dict[str, list[float]]:
+    if not isinstance(values, dict) or not set(values) <= {"center", "size", "rotation"}:
+        raise InvalidInput("cuboid must be an object with center, size and, optionally, rotation.")
+    return {
+        "center": numbers(values.get("center"), "cuboid.center", 3),
+        "size": numbers(values.get("size"), "cuboid.size", 3),
+        "rotation": numbers(values.get("rotation", [0, 0, 0]), "cuboid.rotation", 3),
+    }
+
+
+def mask(values: Any) -> dict[str, list[int]]:
+    """Takes COCO's run lengths, as a list or in their compressed text form."""
+    if not isinstance(values, dict) or "counts" not in values:
+        raise InvalidInput('A mask must be {"size": [height, width], "counts": run lengths}.')
+    height, width = map(int, numbers(values.get("size"), "The mask's size", 2))
+    if min(height, width) < 1 or height * width > MAX_PIXELS:
+        raise InvalidInput(f"A mask cannot be {width}x{height} pixels.")
+    counts = values["counts"]
+    runs = _expand_runs(counts) if isinstance(counts, str) else list(map(int, numbers(counts, "counts")))
+    if min(runs, default=0) < 0 or sum(runs) != height * width:
+        raise InvalidInput(f"The mask's runs cover {sum(runs):,} pixels, but its size is {width}x{height}.")
+    return {"size": [height, width], "counts": runs}
+
+
+def box_around(outline: Points) -> list[float]:
+    if not outline:
+        return [0.0] * 4
+    xs, ys = [point[0] for point in outline], [point[1] for point in outline]
+    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+
+
+def box_around_mask(runs: dict[str, list[int]]) -> list[float]:
+    height = runs["size"][0]
+    counts = np.array(runs["counts"], np.int64)
+    inside = (np.arange(len(counts)) % 2 == 1) & (counts > 0)
+    if not inside.any():
+        return [0.0] * 4
+    last = np.cumsum(counts)[inside] - 1
+    first = last - counts[inside] + 1
+    wraps = (first // height != last // height).any()
+    top, bottom = (0, height - 1) if wraps else ((first % height).min(), (last % height).max())
+    left, right = first[0] // height, last[-1] // height
+    return [float(left), float(top), float(right - left + 1), float(bottom - top + 1)]
+
+
+def _expand_runs(text: str) -> list[int]:
+    """Each run is a signed number in groups of five bits; from the fourth on, a change from two runs before."""
+    runs: list[int] = []
+    value = shift = 0
+    for character in text:
+        group = ord(character) - 48
+        if not 0 <= group < 64 or shift > math.log2(_LARGEST_COORDINATE):
+            raise InvalidInput("The mask's compressed counts are damaged.")
+        value |= (group & 0b11111) << shift
+        shift += 5
+        if not group & 0b100000:
+            if group & 0b10000:
+                value -= 1 << shift
+            runs.append(value + runs[-2] if len(runs) > 2 else value)
+            value = shift = 0
+    return runs

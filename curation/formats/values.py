@@ -1,0 +1,58 @@
+"""Makes users' JSON values storable, and says what that changed."""
+
+import math
+import re
+from typing import Any
+
+from scenebox.errors import InvalidInput
+
+MAX_DEPTH = 32
+MAX_PATH_CHARACTERS = 500
+MAX_INTEGER_DIGITS = 300
+_LARGEST_INTEGER = 10**MAX_INTEGER_DIGITS
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def storable_text(text: str) -> str:
+    """PostgreSQL holds neither NUL nor half a surrogate pair; each becomes U+FFFD."""
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
+
+
+def storable(value: Any, notes: list[str], path: str = "", depth: int = 0) -> Any:
+    """A copy that JSONB can hold. Each replacement adds a sentence to `notes`."""
+    if isinstance(value, str):
+        text = storable_text(value)
+        if text != value:
+            notes.append(f"{path}: a NUL or an invalid character was replaced with U+FFFD.")
+        return text
+    if isinstance(value, float):
+        if math.isfinite(value):
+            return value + 0.0  # JSONB has no negative zero.
+        notes.append(f"{path}: {value} was replaced with null.")
+        return None
+    if value is None or (isinstance(value, int) and abs(value) < _LARGEST_INTEGER):
+        return value
+    if depth >= MAX_DEPTH:
+        raise InvalidInput(f"{path[:200]} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
+    if isinstance(value, list):
+        return [storable(item, notes, path, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return _storable_object(value, notes, path, depth)
+    if isinstance(value, int):
+        raise InvalidInput(f"{path} has more than {MAX_INTEGER_DIGITS} digits. Store it as text.")
+    raise InvalidInput(f"{path} is a {type(value).__name__}, which JSON cannot hold.")
+
+
+def _storable_object(values: dict[str, Any], notes: list[str], path: str, depth: int) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    for key, value in values.items():
+        name = storable_text(key)
+        inner_path = f"{path}.{name}" if path else name
+        if len(inner_path) > MAX_PATH_CHARACTERS:
+            raise InvalidInput(f"The field {inner_path[:60]!r}… is longer than {MAX_PATH_CHARACTERS} characters.")
+        if name != key:
+            if name in values or name in stored:
+                raise InvalidInput(f"Two keys would both be stored as {inner_path!r}. Rename one.")
+            notes.append(f"{inner_path}: a NUL or an invalid character in the key was replaced with U+FFFD.")
+        stored[name] = storable(value, notes, inner_path, depth + 1)
+    return stored

@@ -1,0 +1,1 @@
+"""Jobs that find assets and their labels in a source."""

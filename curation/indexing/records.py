@@ -1,0 +1,56 @@
+"""`add_assets`: records that name their files. All of a call's records are written, or none."""
+
+from typing import Any
+
+from django.contrib.auth.models import User
+
+from curation.accounts.models import Project
+from curation.assets.changes import AssetChange, changes_from_records
+from curation.assets.probing import probe_assets
+from curation.assets.sources import SourceFinder
+from curation.assets.writes import write_assets
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease, in_batches
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+from scenebox.errors import InvalidInput
+
+_FILES_PER_CHUNK = 250
+
+
+def add_unprobed(project: Project, records: list[Any], first_number: int = 0) -> dict[str, Any]:
+    changes, problems = changes_from_records(SourceFinder(project), records, first_number)
+    return {"ids": list(map(str, write_assets(project, changes).ids)), "problems": problems}
+
+
+def start_adding(project: Project, user: User, records: list[Any], first_number: int = 0) -> Job:
+    """The job's result is what `add_unprobed` returns."""
+    changes, problems = changes_from_records(SourceFinder(project), records, first_number)
+    bulk = {"changes": list(map(vars, changes)), "problems": problems}
+    return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
+
+
+def plan_reads(lease: Lease) -> None:
+    files = {change["uri"]: change["source_id"] for change in lease.bulk_input()["changes"]}
+    lease.spawn(read_originals, in_batches(files.items(), _FILES_PER_CHUNK))
+    lease.progress(total=len(files))
+
+
+def read_originals(lease: Lease) -> None:
+    probed = [AssetChange(uri, source_id) for uri, source_id in lease.payload]
+    for uri, reason in probe_assets(lease.project, probed).items():
+        lease.problem(uri, reason)
+    with lease.finishing(list(map(vars, probed))):
+        lease.progress(done=len(probed))
+
+
+def write_records(lease: Lease) -> None:
+    lease.fail_on_problems(InvalidInput, "No record was written, because files cannot be read")
+    given = lease.bulk_input()
+    probed = [change for output in lease.outputs(read_originals) for change in output]
+    with lease.finishing():
+        written = write_assets(lease.project, [AssetChange(**change) for change in given["changes"] + probed])
+        lease.conclude(ids=list(map(str, written.ids[: len(given["changes"])])), problems=given["problems"])
+
+
+ADD_ASSETS = JobKind("add_assets", phases=(plan_reads, write_records), spawned=(read_originals,))

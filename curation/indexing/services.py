@@ -1,0 +1,54 @@
+"""The index job."""
+
+from curation import storage
+from curation.accounts.access import Access, Caller
+from curation.accounts.models import Project
+from curation.assets.sources import SourceFinder, check_source, register_source
+from curation.indexing import labels, scan
+from curation.indexing.patterns import PathPattern
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+from curation.query.sql import sql
+from curation.sets.services import add_matching, static_set_named
+
+
+def start_index(
+    project: Project, caller: Caller, source: str, set_id: str | None = None, path_pattern: str | None = None
+) -> Job:
+    """An administrator's call registers the source. A curator's must stay inside a registered one."""
+    if path_pattern:
+        PathPattern(path_pattern)
+    if caller.access_to(project) == Access.ADMINISTER:
+        registered = register_source(project, source, caller.user)
+        folder = registered.uri
+    else:
+        registered, folder = SourceFinder(project).of_folder(source)
+        check_source(folder)
+    params = {
+        "source": registered.pk,
+        "root": registered.uri,
+        "prefix": storage.relative_to(registered.uri, storage.join(folder, "")),
+        "set": str(static_set_named(project, caller.user, set_id)) if set_id else None,
+        "path_pattern": path_pattern,
+    }
+    return start_job(INDEX, project, caller.user, f"Index {folder}", params)
+
+
+def fill_set(lease: Lease) -> None:
+    if lease.params["set"]:
+        found = sql(
+            "asset.project_id = {} AND starts_with(asset.uri, {}) AND NOT asset.metadata -> 'asset' ? 'missing'",
+            lease.project.pk,
+            storage.join(lease.params["root"], lease.params["prefix"]),
+        )
+        add_matching(static_set_named(lease.project, lease.job.created_by, lease.params["set"]), found)
+
+
+INDEX = JobKind(
+    "index",
+    phases=(scan.list_source, labels.read_label_files, fill_set),
+    spawned=(scan.read_files, labels.write_labels),
+    retry_from_start=False,
+)

@@ -1,0 +1,111 @@
+import time
+
+from django.urls import path
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from curation.accounts.access import Access
+from curation.accounts.rest import ApiView
+from curation.jobs import services
+from curation.jobs.models import Job
+from scenebox.errors import NotFound
+
+_WAIT_SECONDS = 0.5
+
+
+class JobSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Job
+        fields = [
+            "id",
+            "kind",
+            "title",
+            "state",
+            "done",
+            "total",
+            "result",
+            "error",
+            "created_at",
+            "finished_at",
+        ]
+
+
+class ProblemSerializer(serializers.Serializer):
+    path = serializers.CharField()
+    reason = serializers.CharField()
+
+
+def job_started(job: Job) -> Response:
+    return Response(JobSerializer(job).data, status=202)
+
+
+class JobView(ApiView):
+    def job(self) -> Job:
+        job = self.project.jobs.filter(pk=self.kwargs["job_id"]).first()
+        if job is None:
+            raise NotFound(f"The project has no job {self.kwargs['job_id']}.")
+        return job
+
+
+class Jobs(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(operation_id="jobs_list", responses=JobSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The project's jobs, oldest first."""
+        return self.page(self.project.jobs.all(), JobSerializer)
+
+
+class JobDetail(JobView):
+    access = {"get": Access.READ}
+
+    @extend_schema(
+        responses=JobSerializer,
+        parameters=[OpenApiParameter("wait", bool, description="Wait up to half a second for the job to end.")],
+    )
+    def get(self, request: Request, project: str, job_id: int) -> Response:
+        """A job's state and progress."""
+        job = self.job()
+        deadline = time.monotonic() + (_WAIT_SECONDS if request.query_params.get("wait") == "true" else 0)
+        while job.is_active and time.monotonic() < deadline:
+            time.sleep(0.05)
+            job = self.job()
+        return Response(JobSerializer(job).data)
+
+
+class JobProblems(JobView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=ProblemSerializer(many=True))
+    def get(self, request: Request, project: str, job_id: int) -> Response:
+        """The files and records that the job could not use as they were."""
+        return self.page(self.job().problems.all(), ProblemSerializer)
+
+
+class CancelJob(JobView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=None, responses=JobSerializer)
+    def post(self, request: Request, project: str, job_id: int) -> Response:
+        """Stop a job. What it has finished stays."""
+        return Response(JobSerializer(services.cancel_job(self.job())).data)
+
+
+class RetryJob(JobView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=None, responses={202: JobSerializer})
+    def post(self, request: Request, project: str, job_id: int) -> Response:
+        """Carry on with a failed or cancelled job."""
+        return job_started(services.retry_job(self.job()))
+
+
+urlpatterns = [
+    path("jobs/", Jobs.as_view()),
+    path("jobs/<int:job_id>/", JobDetail.as_view()),
+    path("jobs/<int:job_id>/problems/", JobProblems.as_view()),
+    path("jobs/<int:job_id>/cancel/", CancelJob.as_view()),
+    path("jobs/<int:job_id>/retry/", RetryJob.as_view()),
+]

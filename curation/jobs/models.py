@@ -1,0 +1,96 @@
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from curation.accounts.models import Project
+
+
+class Job(models.Model):
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    ACTIVE = (State.QUEUED, State.RUNNING)
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="jobs")
+    kind = models.CharField(max_length=50)
+    title = models.TextField()
+    key = models.CharField(max_length=200, blank=True, help_text="Callers with the same key share one job.")
+    params = models.JSONField(default=dict)
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
+    phase = models.PositiveSmallIntegerField(default=0)
+    chunk_count = models.PositiveIntegerField(default=0)
+    done = models.BigIntegerField(default=0)
+    total = models.BigIntegerField(default=0)
+    result = models.JSONField(default=dict)
+    error = models.JSONField(null=True)
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "key"],
+                condition=Q(state__in=["queued", "running"]) & ~Q(key=""),
+                name="one_active_job_per_key",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.title
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in self.ACTIVE
+
+
+class JobInput(models.Model):
+    """Bulky input, kept out of the job's own row, which every chunk reads and writes."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="+")
+    content = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"Input of job {self.job_id}"
+
+
+class Chunk(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending"
+        RUNNING = "running"
+        DONE = "done"
+        HALTED = "halted"
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="chunks")
+    step = models.CharField(max_length=50)
+    turn = models.PositiveIntegerField(help_text="Its place in its job. The lowest turn of all jobs runs next.")
+    payload = models.BinaryField()
+    output = models.BinaryField(null=True)
+    state = models.CharField(max_length=20, choices=State, default=State.PENDING)
+    attempt = models.PositiveIntegerField(default=0)
+    failures = models.PositiveSmallIntegerField(default=0)
+    due_at = models.DateTimeField(help_text="When it may start or, once running, when its lease ends.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["turn", "id"], condition=Q(state="pending"), name="chunks_to_claim"),
+            models.Index(fields=["job"], condition=Q(state__in=["pending", "running"]), name="chunks_unfinished"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.step} {self.turn} of job {self.job_id}"
+
+
+class Problem(models.Model):
+    """Something wrong with one file or record, which did not stop its job."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="problems")
+    path = models.TextField()
+    reason = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"

@@ -1,0 +1,20 @@
+import time
+
+from celery import shared_task
+
+from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.services import WORK_TASK, wake_workers
+
+# A task hands over to a fresh one after this long, so that a worker asked to stop does so soon.
+_SHIFT_SECONDS = 10
+
+
+@shared_task(name=WORK_TASK)
+def work() -> None:
+    """Runs whatever chunks are due. The message names none, so losing or doubling it does no harm."""
+    end = time.monotonic() + _SHIFT_SECONDS
+    while chunk := claim_chunk():
+        run_chunk(chunk)
+        if time.monotonic() > end:
+            wake_workers(1)
+            return

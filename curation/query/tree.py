@@ -1,0 +1,76 @@
+"""The typed tree of a query. `a != x` has no node of its own: it is `not (a = x)`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Value = str | int | float | bool
+Operator = Literal["=", "<", "<=", ">", ">=", "in", "contains", "matches"]
+
+
+@dataclass(frozen=True)
+class Path:
+    keys: tuple[str, ...]
+    position: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    path: Path
+    operator: Operator
+    values: tuple[Value, ...]
+    """Exactly one, except after `in`."""
+
+
+@dataclass(frozen=True)
+class Exists:
+    path: Path
+
+
+@dataclass(frozen=True)
+class ObjectCount:
+    """`objects(condition) >= 3`. `object(condition)` is a count of at least one."""
+
+    condition: "Node"
+    operator: Operator
+    count: int | float
+    position: int
+
+
+@dataclass(frozen=True)
+class InSet:
+    reference: str
+    position: int
+
+
+@dataclass(frozen=True)
+class Labelled:
+    source: str
+    position: int
+
+
+@dataclass(frozen=True)
+class Not:
+    operand: "Node"
+
+
+@dataclass(frozen=True)
+class And:
+    operands: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Or:
+    operands: tuple["Node", ...]
+
+
+Node = Comparison | Exists | ObjectCount | InSet | Labelled | Not | And | Or
+EVERYTHING = And(())
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case And(operands) | Or(operands):
+            return operands
+        case Not(operand) | ObjectCount(operand):
+            return (operand,)
+    return ()

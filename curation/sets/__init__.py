@@ -1,0 +1,1 @@
+"""Static and live sets, and the immutable versions committed from them."""

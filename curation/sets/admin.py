@@ -1,0 +1,89 @@
+from collections.abc import Iterable
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from curation.accounts.admin_tools import ReadOnlyAdmin, act_on_each, refusals_as_form_errors, user_of
+from curation.query.search import count_assets
+from curation.query.sql import matching
+from curation.sets import services
+from curation.sets.commit import start_commit
+from curation.sets.lookup import query_for
+from curation.sets.models import AssetSet, Version
+from scenebox.errors import QueryError
+
+
+class SetForm(forms.ModelForm):
+    class Meta:
+        model = AssetSet
+        fields = ["project", "name", "query", "live"]
+        widgets = {"query": forms.Textarea({"rows": 3})}
+        help_texts = {"query": 'For example: object(label = "car"). Leave it empty for every asset.'}
+
+    def clean(self) -> None:
+        given, is_new = self.cleaned_data, self.instance.pk is None
+        project = given.get("project") if is_new else self.instance.project
+        if project and is_new and "name" in given:
+            with refusals_as_form_errors(self, "name"):
+                services.new_slug(project, given["name"])
+        if project and "query" in given:
+            with refusals_as_form_errors(self, "query"):
+                matching(project, given["query"], within_set=self.instance.slug or None)
+
+
+@admin.register(AssetSet)
+class SetAdmin(admin.ModelAdmin):
+    form = SetForm
+    list_display = ["name", "slug", "project", "live", "query", "created_at"]
+    list_filter = ["project", "live", "hidden"]
+    list_select_related = ["project"]
+    search_fields = ["name", "slug"]
+    actions = ["commit"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: AssetSet | None = None) -> list[str]:
+        if obj is None:
+            return []
+        return [
+            "project",
+            "name",
+            "slug",
+            "live",
+            "assets",
+            *([] if obj.live and not obj.hidden else ["query"]),
+        ]
+
+    def assets(self, asset_set: AssetSet) -> str:
+        try:
+            return f"{count_assets(asset_set.project, query_for(asset_set)):,}"
+        except QueryError as error:
+            return str(error)
+
+    def save_model(self, request: HttpRequest, obj: AssetSet, form: Any, change: bool) -> None:
+        if not change:
+            made = services.create_set(obj.project, user_of(request), obj.name, obj.query, live=obj.live)
+            obj.pk, obj.slug = made.pk, made.slug
+        elif "query" in form.changed_data:
+            services.change_query(obj, obj.query)
+
+    def delete_model(self, request: HttpRequest, obj: AssetSet) -> None:
+        services.delete_set(obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Iterable[AssetSet]) -> None:
+        for asset_set in queryset:
+            services.delete_set(asset_set)
+
+    @admin.action(description="Commit a version")
+    def commit(self, request: HttpRequest, sets: QuerySet[AssetSet]) -> None:
+        user = user_of(request)
+        act_on_each(request, sets, lambda chosen: f"Started “{start_commit(chosen, user)}”.")
+
+
+@admin.register(Version)
+class VersionAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "project", "snapshot__asset_count", "label_sources", "message", "created_at"]
+    list_filter = ["project"]
+    list_select_related = ["asset_set", "project", "snapshot"]
+    exclude = ["checked_revision"]

@@ -1,0 +1,156 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from curation.accounts.access import Access
+from curation.accounts.rest import ApiView, QueryField
+from curation.jobs.api import JobSerializer, job_started
+from curation.query.search import find_page
+from curation.sets import services
+from curation.sets.commit import start_commit
+from curation.sets.lookup import find_set, members_of, query_for
+from curation.sets.models import AssetSet, Version
+from scenebox.constants import GROUND_TRUTH, MAX_IDS_PER_REQUEST
+
+
+def label_sources_field() -> serializers.ListField:
+    name = serializers.CharField(trim_whitespace=False)
+    return serializers.ListField(child=name, default=[GROUND_TRUTH], max_length=100)
+
+
+class SetSerializer(serializers.ModelSerializer):
+    id = serializers.CharField(source="slug")
+
+    class Meta:
+        model = AssetSet
+        fields = ["id", "name", "live", "query", "created_at"]
+
+
+class VersionSerializer(serializers.ModelSerializer):
+    id = serializers.CharField(source="__str__")
+    asset_count = serializers.IntegerField(source="snapshot.asset_count")
+
+    class Meta:
+        model = Version
+        fields = ["id", "number", "asset_count", "label_sources", "query", "message", "created_at"]
+
+
+class ChoiceSerializer(serializers.Serializer):
+    query = QueryField(default=None, allow_null=True)
+    # The ids are checked together afterwards; a field for each would take seconds on a long list.
+    ids = serializers.ListField(default=None, allow_null=True, max_length=MAX_IDS_PER_REQUEST)
+
+
+class NewSetSerializer(ChoiceSerializer):
+    name = serializers.CharField()
+    live = serializers.BooleanField(default=False)
+
+
+class ChangedSerializer(serializers.Serializer):
+    changed = serializers.IntegerField()
+
+
+class CommitSerializer(serializers.Serializer):
+    message = serializers.CharField(default="", allow_blank=True, max_length=10_000)
+    label_sources = label_sources_field()
+
+
+class MemberPageRequestSerializer(serializers.Serializer):
+    limit = serializers.IntegerField(default=10_000, min_value=1, max_value=100_000)
+    cursor = serializers.CharField(default=None)
+
+
+class MemberPageSerializer(serializers.Serializer):
+    results = serializers.ListField(child=serializers.CharField())
+    next_cursor = serializers.CharField(allow_null=True)
+
+
+class Sets(ApiView):
+    access = {"get": Access.READ, "post": Access.WRITE}
+
+    @extend_schema(operation_id="sets_list", responses=SetSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The project's sets."""
+        return self.page(self.project.sets.filter(hidden=False), SetSerializer)
+
+    @extend_schema(request=NewSetSerializer, responses={201: SetSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Make a static or live set."""
+        asset_set = services.create_set(self.project, self.caller.user, **self.body(NewSetSerializer))
+        return Response(SetSerializer(asset_set).data, status=201)
+
+
+class SetDetail(ApiView):
+    access = {"get": Access.READ, "delete": Access.WRITE}
+
+    @extend_schema(responses=SetSerializer)
+    def get(self, request: Request, project: str, set_id: str) -> Response:
+        """One set."""
+        return Response(SetSerializer(find_set(self.project, set_id)).data)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, project: str, set_id: str) -> Response:
+        """Delete a set that has no versions. Its assets stay."""
+        services.delete_set(find_set(self.project, set_id))
+        return Response(status=204)
+
+
+class Members(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(parameters=[MemberPageRequestSerializer], responses=MemberPageSerializer)
+    def get(self, request: Request, project: str, set_id: str) -> Response:
+        """A page of the asset ids in a set or a version."""
+        options = MemberPageRequestSerializer(data=request.query_params)
+        options.is_valid(raise_exception=True)
+        members_of(self.project, set_id)  # An unknown set is a 404 here, not a fault in a query.
+        page = find_page(self.project, query_for(set_id), **options.validated_data)
+        return Response({"results": list(map(str, page.ids)), "next_cursor": page.next_cursor})
+
+
+class AddMembers(ApiView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
+    def post(self, request: Request, project: str, set_id: str) -> Response:
+        """Add assets to a static set."""
+        changed = services.add_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
+        return Response({"changed": changed})
+
+
+class RemoveMembers(ApiView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
+    def post(self, request: Request, project: str, set_id: str) -> Response:
+        """Take assets out of a static set."""
+        changed = services.remove_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
+        return Response({"changed": changed})
+
+
+class Versions(ApiView):
+    access = {"get": Access.READ, "post": Access.WRITE}
+
+    @extend_schema(responses=VersionSerializer(many=True))
+    def get(self, request: Request, project: str, set_id: str) -> Response:
+        """The versions of a set."""
+        return self.page(find_set(self.project, set_id).versions.select_related("snapshot"), VersionSerializer)
+
+    @extend_schema(request=CommitSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str, set_id: str) -> Response:
+        """Commit the set. The job's `result.version` names the version."""
+        return job_started(
+            start_commit(find_set(self.project, set_id), self.caller.user, **self.body(CommitSerializer))
+        )
+
+
+urlpatterns = [
+    path("sets/", Sets.as_view()),
+    path("sets/<str:set_id>/", SetDetail.as_view()),
+    path("sets/<str:set_id>/assets/", Members.as_view()),
+    path("sets/<str:set_id>/add/", AddMembers.as_view()),
+    path("sets/<str:set_id>/remove/", RemoveMembers.as_view()),
+    path("sets/<str:set_id>/versions/", Versions.as_view()),
+]

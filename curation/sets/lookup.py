@@ -1,0 +1,60 @@
+"""Finds sets and versions by the names that users give."""
+
+import json
+import re
+import unicodedata
+
+from curation.accounts.models import Project
+from curation.query.membership import Listed, Live
+from curation.query.names import nearest
+from curation.sets.models import AssetSet, SetMember, SnapshotMember, Version
+from scenebox.errors import InvalidInput, NotFound
+
+_VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
+
+
+def slug_of(name: str) -> str:
+    """Keeps the letters of any script. Django's `slugify` drops vowel signs, which merges distinct words."""
+    characters = unicodedata.normalize("NFKC", name).lower()
+    kept = "".join(c if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in characters)
+    return "-".join(kept.split()).lstrip("_-")  # A leading underscore is kept for hidden sets.
+
+
+def names_a_version(reference: str) -> bool:
+    return _VERSION_REFERENCE.fullmatch(reference) is not None
+
+
+def find_set(project: Project, set_id: str) -> AssetSet:
+    """By its id, or by the name that it was made with."""
+    if names_a_version(set_id):
+        raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
+    slug = set_id if re.fullmatch(r"_query-[0-9a-f]+", set_id) else slug_of(set_id)
+    if asset_set := project.sets.filter(slug=slug).first():
+        return asset_set
+    suggestions = nearest(slug, project.sets.filter(hidden=False).values_list("slug", flat=True)[:5_000])
+    hint = f" Did you mean {' or '.join(suggestions)}?" if suggestions else ""
+    raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})
+
+
+def find_version(project: Project, reference: str) -> Version:
+    found = _VERSION_REFERENCE.fullmatch(reference)
+    if not found:
+        raise NotFound(f"{reference[:200]!r} does not name a version. Write it as name@v1.")
+    versions = find_set(project, found[1]).versions.select_related("snapshot")
+    if version := versions.filter(number=int(found[2])).first():
+        return version
+    newest = versions.order_by("number").last()
+    raise NotFound(f"There is no {reference}. " + (f"The newest is {newest}." if newest else "The set has no version."))
+
+
+def members_of(project: Project, reference: str) -> Listed | Live:
+    if names_a_version(reference):
+        return Listed(SnapshotMember._meta.db_table, "snapshot_id", find_version(project, reference).snapshot_id)
+    asset_set = find_set(project, reference)
+    if asset_set.live:
+        return Live(asset_set.slug, asset_set.query)
+    return Listed(SetMember._meta.db_table, "asset_set_id", asset_set.pk)
+
+
+def query_for(reference: str | AssetSet | Version) -> str:
+    return f"in_set({json.dumps(str(reference), ensure_ascii=False)})"

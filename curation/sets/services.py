@@ -1,0 +1,148 @@
+"""Makes and changes sets."""
+
+import hashlib
+from collections.abc import Sequence
+
+from django.contrib.auth.models import User
+from django.db import IntegrityError, transaction
+
+from curation.accounts.models import Project
+from curation.assets.ledger import record_revision
+from curation.assets.services import checked_ids
+from curation.assets.sql import id_array
+from curation.formats.values import storable_text
+from curation.query.sql import Sql, matching, sql, time_limit
+from curation.sets.lookup import find_set, names_a_version, slug_of
+from curation.sets.models import AssetSet
+from scenebox.errors import Conflict, InvalidInput, NotFound
+
+MAX_NAME_CHARACTERS = 200
+
+
+def new_slug(project: Project, name: str) -> str:
+    """The id that a set of this name would get."""
+    slug = slug_of(name)
+    if not slug or max(len(name), len(slug)) > MAX_NAME_CHARACTERS or storable_text(name) != name:
+        raise InvalidInput(f"A set's name needs a letter or digit, and at most {MAX_NAME_CHARACTERS} characters.")
+    if names_a_version(name):
+        raise InvalidInput(f"{name!r} looks like a version. Choose a name that does not end in @v and a number.")
+    if project.sets.filter(slug=slug).exists():
+        raise _taken(slug)
+    return slug
+
+
+@transaction.atomic
+def create_set(
+    project: Project,
+    user: User | None,
+    name: str,
+    query: str | None = None,
+    ids: Sequence[str] | None = None,
+    live: bool = False,
+) -> AssetSet:
+    """With neither `query` nor `ids`, the set starts empty."""
+    if live and (query is None or ids is not None):
+        raise InvalidInput("A live set is a saved query, so it needs a query and takes no ids.")
+    slug = new_slug(project, name)
+    chosen = None if query is None and ids is None else _chosen(project, query, ids)
+    try:
+        asset_set = project.sets.create(name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
+    except IntegrityError:
+        raise _taken(slug) from None
+    if chosen and not live:
+        add_matching(asset_set, chosen)
+    return asset_set
+
+
+def static_set_named(project: Project, user: User | None, set_id: str) -> AssetSet:
+    """Makes the set if it is not there yet."""
+    try:
+        asset_set = find_set(project, set_id)
+    except NotFound:
+        try:
+            asset_set = create_set(project, user, set_id)
+        except Conflict:
+            asset_set = find_set(project, set_id)
+    _refuse_if_live(asset_set)
+    return asset_set
+
+
+def hidden_set_for(project: Project, query: str) -> AssetSet:
+    """The live set that holds the versions of a bare query."""
+    matching(project, query)
+    slug = "_query-" + hashlib.sha256(query.strip().encode()).hexdigest()[:16]
+    defaults = {"name": slug, "live": True, "hidden": True, "query": query.strip()}
+    return project.sets.get_or_create(slug=slug, defaults=defaults)[0]
+
+
+def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
+    return add_matching(asset_set, _chosen(asset_set.project, query, ids))
+
+
+def add_matching(asset_set: AssetSet, condition: Sql) -> int:
+    statement = """
+        INSERT INTO sets_setmember (asset_set_id, asset_id)
+        SELECT {}, id FROM assets_asset AS asset WHERE {} ON CONFLICT DO NOTHING
+    """
+    return _change_members(asset_set, sql(statement, asset_set.pk, condition))
+
+
+def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
+    statement = """
+        DELETE FROM sets_setmember
+        WHERE asset_set_id = {} AND asset_id IN (SELECT id FROM assets_asset AS asset WHERE {})
+    """
+    return _change_members(asset_set, sql(statement, asset_set.pk, _chosen(asset_set.project, query, ids)))
+
+
+@transaction.atomic
+def change_query(asset_set: AssetSet, query: str) -> None:
+    if not asset_set.live or asset_set.hidden:
+        raise InvalidInput(f"{asset_set} is not a live set, so it has no query to change.")
+    matching(asset_set.project, query, within_set=asset_set.slug)
+    asset_set.query = query
+    asset_set.save(update_fields=["query"])
+    record_revision(asset_set.project, changed_set=asset_set.pk)
+
+
+@transaction.atomic
+def delete_set(asset_set: AssetSet) -> None:
+    """Never deletes an asset, and never a version."""
+    if lock_set(asset_set).versions.exists():
+        raise Conflict(f"{asset_set} has versions, which would be lost with it.")
+    set_pk = asset_set.pk
+    asset_set.delete()
+    record_revision(asset_set.project, changed_set=set_pk)
+
+
+def lock_set(asset_set: AssetSet) -> AssetSet:
+    locked = AssetSet.objects.select_for_update(no_key=True).filter(pk=asset_set.pk).first()
+    if locked is None:
+        raise NotFound(f"The set {asset_set} has been deleted.")
+    return locked
+
+
+def _chosen(project: Project, query: str | None, ids: Sequence[str] | None) -> Sql:
+    if query is not None and ids is None:
+        return matching(project, query)
+    if ids is not None and query is None:
+        return sql("asset.id = ANY({}::bigint[])", id_array(checked_ids(project, ids)))
+    raise InvalidInput("Give either a query or ids.")
+
+
+def _change_members(asset_set: AssetSet, statement: Sql) -> int:
+    _refuse_if_live(asset_set)
+    with time_limit():
+        lock_set(asset_set)
+        if changed := statement.run():
+            record_revision(asset_set.project, changed_set=asset_set.pk)
+    return changed
+
+
+def _refuse_if_live(asset_set: AssetSet) -> None:
+    if asset_set.live:
+        raise InvalidInput(f"{asset_set} is a live set: its query decides its members. Use a static set.")
+
+
+def _taken(slug: str) -> Conflict:
+    return Conflict(f"The set id {slug!r} is taken. Choose another name.")

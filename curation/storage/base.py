@@ -1,0 +1,75 @@
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import IO, NamedTuple
+
+from curation.storage.uris import contains, join
+from scenebox.errors import InvalidInput
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    fingerprint: str
+    """Changes whenever the content does, and costs no read."""
+    version_id: str = ""
+
+
+class Skipped(NamedTuple):
+    """Something that a listing met and could not enter or use."""
+
+    key: str
+    reason: str
+
+
+class Storage(ABC):
+    """Files under one root, named by keys with slashes.
+
+    Methods raise `NotFound`, `PermissionDenied`, `InvalidInput` or, when trying again may help, `Unavailable`.
+    """
+
+    def __init__(self, root: str, excluded: Sequence[str]) -> None:
+        self.root = root
+        self._excluded = excluded
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises unless the root can be listed."""
+
+    @abstractmethod
+    def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
+        """Streams the files in the folder `prefix` ("" or ending in "/"), in the byte order of their keys."""
+
+    @abstractmethod
+    def stat(self, key: str) -> Entry: ...
+
+    @abstractmethod
+    def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
+        """The content, and the entry that describes exactly this content."""
+
+    @abstractmethod
+    def open(self, key: str) -> IO[bytes]:
+        """A seekable file that fetches only what is read."""
+
+    @abstractmethod
+    def write(self, key: str, content: IO[bytes]) -> None:
+        """Readers see the old file or the whole new one, never a part."""
+
+    def presigned_url(self, key: str, seconds: int, endpoint: str | None = None) -> str | None:
+        """An expiring URL, if this storage serves files itself."""
+        return None
+
+    def uri(self, key: str) -> str:
+        return join(self.root, key)
+
+    def _is_excluded(self, uri: str) -> bool:
+        return any(uri == root or contains(root, uri) for root in self._excluded)
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, macOS resource forks and NAS thumbnails often carry an image's name but are not data."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def refuse_if_larger(size: int, max_bytes: int | None) -> None:
+    if max_bytes is not None and size > max_bytes:
+        raise InvalidInput(f"The file has {size:,} bytes; the limit is {max_bytes:,}.")

@@ -1,0 +1,133 @@
+"""A folder on the server. No `..` and no link leads out of it."""
+
+import errno
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from curation.storage.base import Entry, Skipped, Storage, is_hidden, refuse_if_larger
+from curation.storage.uris import contains, relative_to, unusable_because
+from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
+
+# O_PATH opens a folder that may be entered but not listed; only Linux has it.
+_ENTER_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+_READ_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+class Folder(Storage):
+    def check(self) -> None:
+        if os.path.isfile(self.root):
+            raise InvalidInput(f"{self.root} is a file. Give the folder that holds it.")
+        if not os.path.isdir(self.root):
+            raise NotFound(f"The server has no folder {self.root}. Give the path as the server sees it.")
+        with _explained(self.root):
+            os.scandir(self._resolve("")).close()
+
+    def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
+        waiting = [prefix]
+        while waiting:
+            key = waiting.pop()
+            is_folder = key == "" or key.endswith("/")
+            if key <= after and not (is_folder and after.startswith(key)):
+                continue
+            try:
+                if is_folder:
+                    waiting += sorted((key + name for name in self._names_in(key)), reverse=True)
+                elif entry := self._listed(key):
+                    yield entry
+            except SceneBoxError as error:
+                if key == prefix:
+                    raise
+                if key > after:
+                    yield Skipped(key, str(error))
+
+    def stat(self, key: str) -> Entry:
+        with self.open(key) as file:
+            return _entry(key, os.fstat(file.fileno()))
+
+    def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
+        with self.open(key) as file, _explained(self.uri(key)):
+            entry = _entry(key, os.fstat(file.fileno()))
+            refuse_if_larger(entry.size, max_bytes)
+            return file.read(entry.size), entry
+
+    def open(self, key: str) -> IO[bytes]:
+        *folders, name = relative_to(self.root, self._resolve(key)).split("/")
+        with _explained(self.uri(key)):
+            # Step by step and following no link, so that one made since `_resolve` looked leads nowhere.
+            folder = os.open(self.root, _ENTER_FOLDER)
+            try:
+                for step in folders:
+                    outer, folder = folder, os.open(step, _ENTER_FOLDER, dir_fd=folder)
+                    os.close(outer)
+                descriptor = os.open(name, _READ_FILE, dir_fd=folder)
+            finally:
+                os.close(folder)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise InvalidInput(f"{self.uri(key)} is not a regular file.")
+        return os.fdopen(descriptor, "rb")
+
+    def write(self, key: str, content: IO[bytes]) -> None:
+        path = self._resolve(key)
+        with _explained(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".partial-")
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    shutil.copyfileobj(content, file, 2**20)
+                    file.flush()
+                    os.fsync(descriptor)
+                os.replace(partial, path)
+            except BaseException:
+                os.unlink(partial)
+                raise
+
+    def _resolve(self, key: str) -> str:
+        path = os.path.realpath(self.uri(key))
+        if not (path == self.root or contains(self.root, path)):
+            raise PermissionDenied(f"{self.uri(key)} leads out of the source {self.root}, so it is not read.")
+        if self._is_excluded(path):
+            raise PermissionDenied(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
+        return path
+
+    def _names_in(self, folder: str) -> Iterator[str]:
+        """Folders get their slash, which makes a depth-first walk follow the byte order of whole keys."""
+        with _explained(self.uri(folder)), os.scandir(self._resolve(folder)) as entries:
+            for entry in entries:
+                if not is_hidden(entry.name) and not self._is_excluded(entry.path):
+                    yield entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name
+
+    def _listed(self, key: str) -> Entry | None:
+        path = self.uri(key)
+        if reason := unusable_because(path):
+            raise InvalidInput(f"Cannot use this file: {reason}.")
+        with _explained(path):
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                status = os.stat(self._resolve(key))
+        # A link to a folder of this source is passed over: its files are listed under their real names.
+        return None if stat.S_ISDIR(status.st_mode) else _entry(key, status)
+
+
+def _entry(key: str, status: os.stat_result) -> Entry:
+    # The change time catches a file that was replaced by a tool that keeps modification times.
+    return Entry(key, status.st_size, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f"{path} does not exist.") from None
+    except PermissionError:
+        raise PermissionDenied(f"The server's user may not use {path}.") from None
+    except OSError as error:
+        lasting = error.errno in (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
+        raise (InvalidInput if lasting else Unavailable)(f"Cannot use {path}: {error.strerror}.") from None

@@ -1,0 +1,165 @@
+"""`SceneEngineClient`, a thin front over the other modules of this package."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from scenebox.clients import records as record_calls
+from scenebox.clients import streaming
+from scenebox.clients.asset_manager import AssetManager, as_list
+from scenebox.clients.jobs import wait_for
+from scenebox.clients.reports import Report, report_of
+from scenebox.clients.transport import Transport, segment
+from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL, GROUND_TRUTH, AssetsConstants
+from scenebox.errors import InvalidInput
+from scenebox.loader.streamable import StreamableSet
+
+_SEARCH_PAGE = 2_000
+
+
+class SceneEngineClient:
+    """Calls that start a job wait for it. Wherever a `set_id` is read, `"name@v3"` names a version.
+
+    With `public_key` (PEM text), manifests must be signed by that key, and the server is not asked for its own.
+    """
+
+    def __init__(
+        self,
+        auth_token: str | None = None,
+        scene_engine_url: str | None = None,
+        project: str = DEFAULT_PROJECT,
+        public_key: str | None = None,
+    ) -> None:
+        url = scene_engine_url or os.environ.get("SCENEBOX_URL") or DEFAULT_URL
+        token = os.environ.get("SCENEBOX_TOKEN", "") if auth_token is None else auth_token
+        self._transport = Transport(url, token, project)
+        self._pinned_key = public_key
+
+    @property
+    def project(self) -> str:
+        return self._transport.project
+
+    def create_project(self, name: str) -> None:
+        self._transport.call("POST", "/projects/", {"name": name}, repeatable=False)
+
+    def add_source(self, source: str | os.PathLike[str]) -> None:
+        """Lets the project read a folder or S3 prefix without indexing it. Needs an administrator."""
+        self._transport.call("POST", "sources/", {"uri": _place(source)})
+
+    def index(
+        self, source: str | os.PathLike[str], set_id: str | None = None, path_pattern: str | None = None
+    ) -> Report:
+        """Indexes a folder or `s3://bucket/prefix`, as the server sees it, and the label files in it."""
+        request = {"source": _place(source), "set_id": set_id, "path_pattern": path_pattern}
+        return report_of(self._transport, self._run_job("index/", request))
+
+    def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str]:
+        """Adds or updates assets from dicts of `uri`, `metadata` and `annotations`, and returns their ids."""
+        return record_calls.add_records(self._transport, records, probe)
+
+    def update_metadata(self, asset_id: str, values: Mapping[str, Any], remove: Iterable[str] = ()) -> None:
+        """Sets top-level keys, as `dict.update` does, and drops those in `remove`."""
+        request = {"values": values, "remove": as_list(remove)}
+        answer = self._transport.call("PATCH", f"assets/{segment(asset_id)}/metadata/", request)
+        record_calls.warn_of(answer["problems"], stacklevel=3)
+
+    def count(self, query: str = "") -> int:
+        return self._transport.call("POST", "count/", {"query": query})["count"]
+
+    def search(self, query: str = "", sort: str | None = None, limit: int | None = None) -> Iterator[dict[str, Any]]:
+        """Yields `{"id", "metadata", "annotations"}`. A faulty query raises here, not on the first `next()`."""
+        if limit is not None and limit < 0:
+            raise InvalidInput(f"limit cannot be negative, and is {limit}.")
+
+        def page(cursor: str | None, wanted: float) -> dict[str, Any]:
+            request = {
+                "query": query,
+                "sort": sort or None,
+                "cursor": cursor,
+                "limit": max(1, min(wanted, _SEARCH_PAGE)),
+            }
+            return self._transport.call("POST", "search/", request)
+
+        def results(answer: dict[str, Any], wanted: float) -> Iterator[dict[str, Any]]:
+            while wanted:
+                yield from answer["results"]
+                wanted -= len(answer["results"])
+                if not wanted or not answer["next_cursor"]:
+                    return
+                answer = page(answer["next_cursor"], wanted)
+
+        most = float("inf") if limit is None else limit
+        return results(page(None, most), most)
+
+    def facets(self, fields: Iterable[str], query: str = "", limit: int = 1_000) -> dict[str, dict[str, Any]]:
+        """For each field, the `limit` commonest `values`, or `bins`, and `missing`. Counts are of assets."""
+        return self._transport.call("POST", "facets/", {"fields": as_list(fields), "query": query, "limit": limit})
+
+    def create_set(
+        self, name: str, query: str | None = None, ids: Iterable[str] | None = None, live: bool = False
+    ) -> str:
+        """Returns the set's id, a slug of the name."""
+        request = {"name": name, "live": live, **_choice(query, ids)}
+        return self._transport.call("POST", "sets/", request, repeatable=False)["id"]
+
+    def add_assets_to_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
+        """Returns how many were not members before."""
+        return self._transport.call("POST", f"sets/{segment(set_id)}/add/", _choice(query, ids))["changed"]
+
+    def remove_assets_from_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
+        """Returns how many were members."""
+        return self._transport.call("POST", f"sets/{segment(set_id)}/remove/", _choice(query, ids))["changed"]
+
+    def assets_in_set(self, set_id: str) -> list[str]:
+        ids: list[str] = []
+        cursor = ""
+        while True:
+            page = self._transport.call("GET", f"sets/{segment(set_id)}/assets/?limit=100000{cursor}")
+            ids += page["results"]
+            if not page["next_cursor"]:
+                return ids
+            cursor = f"&cursor={quote(page['next_cursor'])}"
+
+    def commit_set(self, set_id: str, message: str = "", label_sources: Iterable[str] = (GROUND_TRUTH,)) -> str:
+        """Freezes the set, and returns `"name@vN"`. A set that has not changed keeps its newest version."""
+        request = {"message": message, "label_sources": as_list(label_sources)}
+        return self._run_job(f"sets/{segment(set_id)}/versions/", request)["result"]["version"]
+
+    def get_streamable_set(
+        self,
+        set_id: str | None = None,
+        query: str | None = None,
+        force_recreate: bool = False,
+        compression: str = "auto",
+        label_sources: Iterable[str] = (GROUND_TRUTH,),
+    ) -> StreamableSet:
+        """The set or query as it is now, committed and packed first if it has changed."""
+        request: dict[str, Any] = {
+            "set_id": set_id,
+            "query": query,
+            "force_recreate": force_recreate,
+            "compression": compression,
+        }
+        request["label_sources"] = as_list(label_sources)
+        return streaming.get_streamable_set(self._transport, request, self._pinned_key or self.public_key())
+
+    def get_asset_manager(self, asset_type: str = AssetsConstants.IMAGES_ASSET_ID) -> AssetManager:
+        return AssetManager(self._transport, asset_type)
+
+    def public_key(self) -> str:
+        """The key that verifies this server's manifests, as PEM text."""
+        return self._transport.call("GET", "/public-key/")["public_key"]
+
+    def _run_job(self, path: str, request: dict[str, Any]) -> dict[str, Any]:
+        return wait_for(self._transport, self._transport.call("POST", path, request, repeatable=False))
+
+
+def _place(source: str | os.PathLike[str]) -> str:
+    """A relative path that exists here means that folder, not one beside the server's process."""
+    text = os.fspath(source)
+    return os.path.abspath(text) if os.path.isdir(text) and not os.path.isabs(text) else text
+
+
+def _choice(query: str | None, ids: Iterable[str] | None) -> dict[str, Any]:
+    return {"query": query, "ids": None if ids is None else as_list(ids)}

@@ -1,0 +1,54 @@
+"""Operations on annotation geometry. The shapes are described in docs/data-model.md."""
+
+from typing import Any
+
+import numpy as np
+
+Annotation = dict[str, Any]
+RunLengths = dict[str, list[int]]
+
+
+def decode_mask(mask: RunLengths) -> np.ndarray:
+    """The `mask` of an annotation as a boolean `[height, width]` array."""
+    height, width = mask["size"]
+    inside = np.arange(len(mask["counts"])) % 2 == 1
+    return np.repeat(inside, mask["counts"]).reshape(width, height).T
+
+
+def encode_mask(pixels: np.ndarray) -> RunLengths:
+    """Run lengths down the columns, starting with a run of background, as in COCO."""
+    column_major = np.concatenate([[False], pixels.T.reshape(-1).astype(bool)])
+    changes = np.flatnonzero(column_major[1:] != column_major[:-1])
+    counts = np.diff(changes, prepend=0, append=pixels.size)
+    return {"size": list(pixels.shape), "counts": counts.tolist()}
+
+
+def scale_annotation(annotation: Annotation, x_scale: float, y_scale: float) -> Annotation:
+    """A copy that fits the image once it is stretched by these factors. Cuboids are not in pixels."""
+    scaled = dict(annotation)
+    if "bbox" in scaled:
+        x, y, width, height = scaled["bbox"]
+        scaled["bbox"] = [x * x_scale, y * y_scale, width * x_scale, height * y_scale]
+    if "polygons" in scaled:
+        scaled["polygons"] = [[[x * x_scale, y * y_scale] for x, y in polygon] for polygon in scaled["polygons"]]
+    if "points" in scaled:
+        scaled["points"] = [[x * x_scale, y * y_scale] for x, y in scaled["points"]]
+    if "keypoints" in scaled:
+        scaled["keypoints"] = [[x * x_scale, y * y_scale, seen] for x, y, seen in scaled["keypoints"]]
+    if "mask" in scaled:
+        scaled["mask"] = _scale_mask(scaled["mask"], x_scale, y_scale)
+    return scaled
+
+
+def _scale_mask(mask: RunLengths, x_scale: float, y_scale: float) -> RunLengths:
+    height, width = mask["size"]
+    rows, columns = _nearest_pixels(height, y_scale), _nearest_pixels(width, x_scale)
+    # Looking the kept pixels up among the runs avoids ever holding the full-size mask.
+    places = columns[None, :] * height + rows[:, None]
+    runs = np.searchsorted(np.cumsum(mask["counts"]), places, side="right")
+    return encode_mask(runs % 2 == 1)
+
+
+def _nearest_pixels(length: int, scale: float) -> np.ndarray:
+    new_length = max(1, round(length * scale))
+    return ((np.arange(new_length) + 0.5) * length / new_length).astype(np.int64)

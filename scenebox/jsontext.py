@@ -1,0 +1,23 @@
+"""JSON at orjson's speed, without its rounding of integers that need more than 64 bits."""
+
+import json
+from typing import Any
+
+import orjson
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_LONG_NUMBER = b"0" * 19
+
+
+def loads(text: bytes | str) -> Any:
+    data = text.encode() if isinstance(text, str) else text
+    if _LONG_NUMBER in data.translate(_DIGITS_TO_ZERO):
+        return json.loads(data)
+    return orjson.loads(data)
+
+
+def dumps(value: Any, sort_keys: bool = False) -> bytes:
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
+    except orjson.JSONEncodeError:
+        return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys, allow_nan=False).encode()

@@ -1,0 +1,14 @@
+"""The PyTorch faces of the loader."""
+
+from scenebox.errors import SceneBoxError
+
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError:
+    raise SceneBoxError("This needs PyTorch: install SceneBox with its [torch] extra, or use batches().") from None
+
+from scenebox.loader.pytorch.dataloader import StreamingDataLoader
+from scenebox.loader.pytorch.dataset import StreamingDataset
+from scenebox.loader.pytorch.tensors import collate
+
+__all__ = ["StreamingDataLoader", "StreamingDataset", "collate"]

@@ -1,0 +1,133 @@
+"""One attempt at one Range request, on kept-alive connections that another thread can cut."""
+
+import socket
+import threading
+import time
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import urllib3
+
+from scenebox.connections import pool_for
+
+CONNECTIONS = 32
+_STALL_SECONDS = 10
+_SLOWEST_BYTES_PER_SECOND = 10_000
+
+
+class Passing(Exception):
+    """A fault that may be gone on the next attempt."""
+
+    def __init__(self, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Refused(Exception):
+    """The store will not serve this URL, which may have expired."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status}")
+        self.status = status
+
+
+class WrongBytes(Exception):
+    """The store's file is not the one in the manifest."""
+
+
+class RangeReader:
+    def __init__(self, any_url: str) -> None:
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._is_closed = False
+        self._pool = pool_for(any_url, maxsize=CONNECTIONS, timeout=_STALL_SECONDS, retries=False)
+        self._pool.pool_classes_by_scheme = {
+            scheme: self._watching(pool_class) for scheme, pool_class in self._pool.pool_classes_by_scheme.items()
+        }
+
+    def read(self, url: str, offset: int, length: int, file_size: int) -> bytes:
+        headers = {"Range": f"bytes={offset}-{offset + length - 1}"}
+        try:
+            response = self._pool.urlopen(
+                "GET",
+                url,
+                headers=headers,
+                preload_content=False,
+                decode_content=False,
+                retries=_REDIRECTS_ONLY,
+            )
+            try:
+                _check_answer(response, offset, length, file_size)
+                return _read_body(response, length)
+            except BaseException:
+                response.close()  # Unread bytes would be taken for the next answer.
+                raise
+            finally:
+                response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            # The reason alone: the whole error would quote the URL, and with it the signature.
+            raise Passing(str(getattr(error, "reason", None) or type(error).__name__)) from None
+        except OSError as error:
+            raise Passing(str(error)) from None
+
+    def close(self) -> None:
+        """Wakes every thread that is waiting for an answer."""
+        with self._lock:
+            self._is_closed = True
+            sockets = list(self._sockets)
+        for open_socket in sockets:
+            with suppress(OSError):
+                socket.socket.shutdown(open_socket, socket.SHUT_RDWR)
+        for key in self._pool.pools.keys():  # noqa: SIM118 (this container cannot be iterated)
+            self._pool.pools[key].close()
+        self._pool.clear()
+
+    def _watching(self, pool_class: Any) -> type:
+        reader = weakref.proxy(self)
+
+        class Connection(pool_class.ConnectionCls):
+            def connect(self) -> None:
+                super().connect()
+                with reader._lock:
+                    if reader._is_closed:
+                        raise ConnectionAbortedError("The loader has been closed.")
+                    reader._sockets.add(self.sock)
+
+        return type(pool_class.__name__, (pool_class,), {"ConnectionCls": Connection})
+
+
+_REDIRECTS_ONLY = urllib3.Retry(total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False)
+
+
+def _check_answer(response: urllib3.BaseHTTPResponse, offset: int, length: int, file_size: int) -> None:
+    status = response.status
+    if status in (408, 429) or status >= 500:
+        asked = response.headers.get("Retry-After", "")
+        raise Passing(f"HTTP {status}", float(asked) if asked.isascii() and asked.isdigit() else 0)
+    if status == 416:
+        raise WrongBytes(f"it ends before byte {offset:,}, and should have {file_size:,} bytes")
+    if status not in (200, 206):
+        raise Refused(status)
+    if status == 200 and length != file_size:
+        raise WrongBytes("its server, or a proxy on the way, ignores Range requests")
+    stored_size = response.headers.get("Content-Range", "").rpartition("/")[2]
+    if stored_size.isdigit() and int(stored_size) != file_size:
+        raise WrongBytes(f"it has {int(stored_size):,} bytes, and should have {file_size:,}")
+
+
+def _read_body(response: urllib3.BaseHTTPResponse, length: int) -> bytes:
+    """Piece by piece, because a socket's time-out alone lets a trickle go on for ever."""
+    deadline = time.monotonic() + _STALL_SECONDS + length / _SLOWEST_BYTES_PER_SECOND
+    pieces = []
+    received = 0
+    while received < length and (piece := response.read1(length - received)):
+        pieces.append(piece)
+        received += len(piece)
+        if time.monotonic() > deadline:
+            raise Passing("the answer came too slowly")
+    if received < length:
+        raise Passing(f"the answer ended after {received:,} of {length:,} bytes")
+    if response.read1(1):
+        raise WrongBytes("its server sent more bytes than were asked for")
+    return b"".join(pieces)

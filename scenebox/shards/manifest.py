@@ -1,0 +1,84 @@
+"""The manifest: a JWS, signed with Ed25519, that names every byte of a streamable set."""
+
+import dataclasses
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import jwt
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from scenebox import jsontext
+from scenebox.errors import IntegrityError, InvalidInput
+
+FORMAT_VERSION = 1
+_ALGORITHM = "EdDSA"
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    name: str
+    size: int
+    sha256: str
+    url: str = dataclasses.field(repr=False)
+    samples: int = 0
+
+
+@dataclass(frozen=True)
+class Manifest:
+    project: str
+    version: str
+    snapshot: str
+    classes: list[str]
+    label_sources: list[str]
+    samples: int
+    image_size: list[int] | None
+    """`[height, width]`, if every image of the version has that size."""
+    compression: str
+    index: StoredFile
+    shards: list[StoredFile]
+    expires_at: int
+
+
+def key_id(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+
+def sign_manifest(manifest: Manifest, key: Ed25519PrivateKey) -> str:
+    payload = jsontext.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(manifest)})
+    headers = {"kid": key_id(key.public_key()), "typ": "scenebox-manifest"}
+    return jwt.PyJWS().encode(payload, key, algorithm=_ALGORITHM, headers=headers)
+
+
+def verify_manifest(signed: str, public_key: str | bytes) -> Manifest:
+    """The manifest, if this PEM key signed it and not one character has changed since."""
+    try:
+        payload = jsontext.loads(jwt.PyJWS().decode(signed, _load_key(public_key), algorithms=[_ALGORITHM]))
+    except jwt.PyJWTError as error:
+        raise IntegrityError(
+            f"The manifest was altered, or another key signed it ({error}). Get it from the server again."
+        ) from None
+    if payload.get("format") != FORMAT_VERSION:
+        raise IntegrityError(
+            f"The manifest has format {payload.get('format')}. Upgrade the SceneBox client to read it."
+        )
+    payload["index"] = _build(StoredFile, payload["index"])
+    payload["shards"] = [_build(StoredFile, shard) for shard in payload["shards"]]
+    return _build(Manifest, payload)
+
+
+def _load_key(pem: str | bytes) -> Ed25519PublicKey:
+    try:
+        key = serialization.load_pem_public_key(pem.encode() if isinstance(pem, str) else pem)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise InvalidInput("The public key must be the PEM text that SceneEngineClient.public_key() returns.")
+    return key
+
+
+def _build(record: Any, values: dict[str, Any]) -> Any:
+    """Passes over unknown members, so that a newer server may add some within one format version."""
+    return record(**{field.name: values[field.name] for field in dataclasses.fields(record)})

@@ -1,0 +1,3 @@
+from scenebox_web.cli.main import main
+
+raise SystemExit(main())

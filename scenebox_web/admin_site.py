@@ -1,0 +1,21 @@
+from django.contrib import admin
+from django.contrib.admin import apps
+from django.http import HttpRequest
+
+
+class AdminSite(admin.AdminSite):
+    site_header = site_title = "SceneBox admin"
+    index_title = "Administration"
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        """These pages show every project, so being staff is not enough."""
+        return request.user.is_active and request.user.is_superuser
+
+
+class AdminConfig(apps.AdminConfig):
+    default_site = "scenebox_web.admin_site.AdminSite"
+
+    def ready(self) -> None:
+        super().ready()
+        # Whatever starts Django may start a job, so the Celery app must be configured by then.
+        from scenebox_web import celery  # noqa: F401

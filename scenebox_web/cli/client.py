@@ -1,0 +1,54 @@
+"""Subcommands that talk to a running server."""
+
+import os
+import sys
+import time
+from argparse import Namespace
+from urllib.parse import urlsplit
+
+from scenebox.clients import Report, SceneEngineClient
+from scenebox.constants import DEFAULT_URL
+from scenebox_web.cli.main import EXIT_PROBLEMS
+from scenebox_web.data_dir import DataDir, read_if_there
+
+_PROBLEMS_SHOWN = 50
+
+
+def index(options: Namespace) -> int:
+    report = _client(options).index(options.source, options.set_id, options.path_pattern)
+    print(f"Indexed {options.source}: {report}.")
+    return _show_problems(report, options)
+
+
+def stream(options: Namespace) -> int:
+    streamable_set = _client(options).get_streamable_set(options.set_id, options.query)
+    loader = streamable_set.pytorch_dataloader(batch_size=32, shuffle=True)
+    started, images, annotations = time.perf_counter(), 0, 0
+    for images_batch, _, annotations_batch in loader:
+        images += len(images_batch)
+        annotations += sum(map(len, annotations_batch))
+    seconds = time.perf_counter() - started
+    print(f"Streamed {images:,} images and {annotations:,} annotations through PyTorch in {seconds:.2f} s.")
+    return 0
+
+
+def _client(options: Namespace) -> SceneEngineClient:
+    url = options.url or os.environ.get("SCENEBOX_URL") or DEFAULT_URL
+    token = options.token or os.environ.get("SCENEBOX_TOKEN")
+    # The local administrator's token must never be sent to some other server.
+    if not token and urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"):
+        token = read_if_there(DataDir(options.data_dir).admin_token)
+    return SceneEngineClient(token, url, options.project)
+
+
+def _show_problems(report: Report, options: Namespace) -> int:
+    for problem in report.problems[:_PROBLEMS_SHOWN]:
+        line = f"  {problem['path']}: {problem['reason']}"
+        # File names are other people's text, and must not reach the terminal as control codes.
+        print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
+    if len(report.problems) > _PROBLEMS_SHOWN:
+        print(
+            f"  … and {len(report.problems) - _PROBLEMS_SHOWN:,} more, in job {report.job_id}.",
+            file=sys.stderr,
+        )
+    return EXIT_PROBLEMS if report.problems and options.strict else 0

@@ -1,0 +1,72 @@
+"""The `scenebox` command. Server subcommands are imported when used, so the others work without Django."""
+
+import argparse
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+
+from scenebox import SceneBoxError, __version__
+from scenebox.constants import DEFAULT_PROJECT
+from scenebox_web import data_dir
+
+EXIT_FAILED, EXIT_PROBLEMS, EXIT_INTERRUPTED = 1, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    module, function = options.handler.split(":")
+    try:
+        if module == "server" and importlib.util.find_spec("django") is None:
+            raise SceneBoxError("This installation has only the client. Install SceneBox with its [server] extra.")
+        return getattr(importlib.import_module(f"scenebox_web.cli.{module}"), function)(options)
+    except SceneBoxError as error:
+        print(f"scenebox: {error}", file=sys.stderr)
+        return EXIT_FAILED
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("scenebox", description="Index, curate and stream computer-vision data.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    data = argparse.ArgumentParser(add_help=False)
+    data.add_argument("--data-dir", metavar="DIR", help=f"default: ${data_dir.VARIABLE}, or {data_dir.DEFAULT}")
+    address = argparse.ArgumentParser(add_help=False)
+    address.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    address.add_argument("--port", default=8000, type=int, help="default: %(default)s")
+    client = argparse.ArgumentParser(add_help=False)
+    client.add_argument("--url", help="default: $SCENEBOX_URL, or http://127.0.0.1:8000")
+    client.add_argument("--token", help="default: $SCENEBOX_TOKEN, or the admin-token in the data directory")
+    client.add_argument("--project", default=DEFAULT_PROJECT, help="default: %(default)s")
+
+    def command(name: str, handler: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, parents=parents)
+        added.set_defaults(handler=handler)
+        return added
+
+    serve = command("serve", "server:serve", "Run the database, web server and worker together.", data, address)
+    serve.add_argument("data", nargs="?", metavar="DATA", help="a folder or s3://bucket/prefix to index")
+    serve.add_argument("--demo", action="store_true", help="without DATA, index a small generated demo")
+    serve.add_argument("--stream", action="store_true", help="then stream one epoch of it through PyTorch")
+
+    web = command("web", "server:web", "Run the web server alone, for clusters.", data, address)
+    web.add_argument("--inherit-socket", type=int, help=argparse.SUPPRESS)
+    worker = command("worker", "server:worker", "Run a worker alone, for clusters.", data)
+    worker.add_argument("--prepared", action="store_true", help=argparse.SUPPRESS)
+    manage = command("manage", "server:manage", "Run a Django management command on the server's database.", data)
+    manage.add_argument("arguments", nargs=argparse.REMAINDER)
+
+    index = command("index", "client:index", "Index a folder or S3 prefix, as the server sees it.", client, data)
+    index.add_argument("source", metavar="SOURCE")
+    index.add_argument("--set", "--set-id", dest="set_id", help="add what is found to this set, made if needed")
+    index.add_argument("--path-pattern", help="fields to take from paths, as in {drive}/{camera}/{frame}.jpg")
+    index.add_argument("--strict", action="store_true", help=f"exit with {EXIT_PROBLEMS} if any file had a problem")
+
+    stream = command("stream", "client:stream", "Stream one epoch through PyTorch and report its speed.", client, data)
+    chosen = stream.add_mutually_exclusive_group(required=True)
+    chosen.add_argument("set_id", nargs="?", metavar="SET")
+    chosen.add_argument("--query")
+    return parser

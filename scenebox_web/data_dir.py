@@ -1,0 +1,77 @@
+"""What lies where in the data directory."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from scenebox.errors import Conflict, InvalidInput
+
+VARIABLE = "SCENEBOX_DATA_DIR"
+DEFAULT = ".scenebox"
+
+
+class DataDir:
+    def __init__(self, path: str | None = None) -> None:
+        self.path = Path(path or os.environ.get(VARIABLE) or DEFAULT).expanduser().resolve()
+        self.admin_token = self.path / "admin-token"
+        self.secret_key = self.path / "secret-key"
+        self.database = self.path / "database"
+        self.database_log = self.path / "database.log"
+        self.store = self.path / "store"
+        self.demo = self.path / "demo"
+        self.socket_pointer = self.path / "database-socket"
+        self.processes = self.path / "processes.json"
+
+    def create(self) -> None:
+        try:
+            if not self.path.is_dir():
+                self.path.mkdir(parents=True, exist_ok=True)
+                self.path.chmod(0o711)  # Under root, the database's own user must be able to pass through.
+            self.store.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(f"Cannot use {self.path} as the data directory: {error.strerror}.") from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system lets go of the lock when its holder dies, so there is never a stale one."""
+        self.create()
+        try:
+            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise InvalidInput(f"Cannot use {self.path} as the data directory: {error.strerror}.") from None
+        with os.fdopen(descriptor, "r+") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Conflict(
+                    f"The data directory {self.path} is in use by process {lock.read().strip()}. "
+                    "Stop that one, or choose another --data-dir."
+                ) from None
+            lock.truncate()
+            print(os.getpid(), file=lock, flush=True)
+            yield
+
+    def ensure_secret_key(self) -> None:
+        if not self.secret_key.exists():
+            write_private(self.secret_key, secrets.token_urlsafe(64))
+
+
+def write_private(path: Path, text: str) -> None:
+    """Whole or not at all, and readable by its owner alone."""
+    partial = path.with_name(path.name + ".partial")
+    partial.unlink(missing_ok=True)
+    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read_if_there(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""The embedded stack: PostgreSQL, the web server and a worker under one supervising process."""

@@ -1,0 +1,77 @@
+"""Every failure of the API has one shape: `{"error": {"code", "message", "details"}}`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
+from rest_framework import exceptions
+
+from scenebox.errors import (
+    InvalidInput,
+    NotFound,
+    PermissionDenied,
+    SceneBoxError,
+    Unavailable,
+    error_to_json,
+)
+
+_MACHINE_PATHS = ("/api/", "/files/", "/healthz")
+
+
+def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
+    if request.path.startswith(_MACHINE_PATHS):
+        return JsonResponse({"error": error_to_json(error)}, status=error.status)
+    if request.headers.get("HX-Request"):
+        return HttpResponse(str(error), content_type="text/plain; charset=utf-8", status=error.status)
+    # Without the request: its user would be looked up in a database that may be the cause.
+    return HttpResponse(render_to_string("error.html", {"error": error}), status=error.status)
+
+
+def as_refusal(exception: Exception) -> SceneBoxError | None:
+    if isinstance(exception, OperationalError | InterfaceError):
+        return Unavailable("The database did not answer. Try again shortly.")
+    return exception if isinstance(exception, SceneBoxError) else None
+
+
+def api_exception_handler(exception: Exception, context: dict[str, Any]) -> HttpResponse | None:
+    if isinstance(exception, exceptions.ValidationError):
+        faults = dict(_faults(exception.detail))
+        exception = InvalidInput(" ".join(f"{name}: {fault}" for name, fault in faults.items()), {"fields": faults})
+    if refusal := as_refusal(exception):
+        return error_response(context["request"], refusal)
+    if not isinstance(exception, exceptions.APIException):
+        return None
+    code, message, headers = exception.default_code, str(exception.detail), {}
+    if exception.status_code == 401:
+        code, headers = "not_authenticated", {"WWW-Authenticate": "Bearer"}
+        if isinstance(exception, exceptions.NotAuthenticated):
+            message = "Send an API token as 'Authorization: Bearer TOKEN'."
+    body = {"error": {"code": code, "message": message, "details": {}}}
+    return JsonResponse(body, status=exception.status_code, headers=headers)
+
+
+def _faults(detail: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(detail, dict):
+        for key, inner in list(detail.items())[:10]:
+            yield from _faults(inner, f"{name}.{key}" if name else str(key))
+    else:
+        yield name, " ".join(map(str, detail)) if isinstance(detail, list) else str(detail)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    message = "The request is malformed or too large, or names a host that SCENEBOX_ALLOWED_HOSTS does not list."
+    return error_response(request, InvalidInput(message))
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_response(request, PermissionDenied("You may not do this."))
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return error_response(request, NotFound("There is nothing at this address."))
+
+
+def server_error(request: HttpRequest) -> HttpResponse:
+    return error_response(request, SceneBoxError("The server met an unexpected error. Its log has the details."))

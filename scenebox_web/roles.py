@@ -1,0 +1,57 @@
+"""The two kinds of server process. Django is set up before either starts."""
+
+import os
+import socket
+import warnings
+from typing import Any
+
+from celery.exceptions import SecurityWarning
+from django.conf import settings
+from gunicorn.app.base import BaseApplication
+
+_THREADS_PER_WEB_PROCESS = 16
+
+
+class _WebServer(BaseApplication):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        super().__init__()
+
+    def load_config(self) -> None:
+        options = {
+            "bind": f"fd://{self._descriptor}",
+            "workers": settings.SCENEBOX_WEB_PROCESSES,
+            "worker_class": "gthread",
+            "threads": _THREADS_PER_WEB_PROCESS,
+            "preload_app": True,
+            "keepalive": 75,
+            "graceful_timeout": 5,
+            "limit_request_line": 8190,
+            "loglevel": "warning",
+            "control_socket_disable": True,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        from django.urls import get_resolver
+
+        from scenebox_web.wsgi import application
+
+        get_resolver().check()  # Imports every view now, once, and not in each process's first request.
+        return application
+
+
+def run_web(descriptor: int) -> None:
+    _WebServer(descriptor).run()
+
+
+def run_worker() -> None:
+    from scenebox_web.celery import app
+
+    # Celery warns root about pickled messages. Ours are JSON, and carry no arguments at all.
+    os.environ["C_FORCE_ROOT"] = "1"
+    warnings.filterwarnings("ignore", category=SecurityWarning)
+    options = ["--without-mingle", "--without-gossip", "--without-heartbeat", "--loglevel=WARNING"]
+    name = f"--hostname=scenebox-{os.getpid()}@{socket.gethostname()}"
+    app.start(["--quiet", "worker", f"--concurrency={settings.SCENEBOX_WORKER_PROCESSES}", name, *options])

@@ -1,0 +1,148 @@
+"""Settings come from the environment and the data directory. docs/operations.md lists them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import dj_database_url
+
+from curation.storage import canonical_root
+from scenebox import __version__
+from scenebox.constants import MAX_REQUEST_BYTES
+from scenebox.errors import InvalidInput
+from scenebox_web.data_dir import DataDir, read_if_there
+
+
+def _positive(name: str, default: int, most: int = 2**31) -> int:
+    text = os.environ.get(name, "").strip() or str(default)
+    if not (text.isascii() and text.isdigit() and 0 < int(text) <= most):
+        raise InvalidInput(f"{name} must be a whole number from 1 to {most:,}, not {text!r}.")
+    return int(text)
+
+
+def _shipped(folder: str) -> Path:
+    """In a wheel, templates and static files lie inside this package. In a checkout, they lie beside it."""
+    inside = Path(__file__).parent / folder
+    return inside if inside.is_dir() else inside.parent.parent / folder
+
+
+_data = DataDir()
+_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
+
+SCENEBOX_DATA_DIR = _data.path
+SCENEBOX_STORE = canonical_root(os.environ.get("SCENEBOX_STORE") or str(_data.store))
+SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT") or None
+SCENEBOX_URL_TTL = _positive("SCENEBOX_URL_TTL", 12 * 3600, most=7 * 86_400)  # S3 signs for a week at most.
+SCENEBOX_LEASE_SECONDS = _positive("SCENEBOX_LEASE_SECONDS", 30)
+SCENEBOX_QUERY_SECONDS = _positive("SCENEBOX_QUERY_SECONDS", 120, most=86_400)
+SCENEBOX_WORKER_PROCESSES = _positive("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
+SCENEBOX_WEB_PROCESSES = _positive("SCENEBOX_WEB_PROCESSES", 2)
+
+SECRET_KEY = os.environ.get("SCENEBOX_SECRET_KEY") or read_if_there(_data.secret_key)
+DEBUG = False
+ALLOWED_HOSTS = [host.strip() for host in (os.environ.get("SCENEBOX_ALLOWED_HOSTS") or "*").split(",")]
+if os.environ.get("SCENEBOX_BEHIND_HTTPS", "").lower() in ("1", "true", "yes"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+
+_database: dict[str, Any] = {
+    "ENGINE": "django.db.backends.postgresql",
+    "HOST": read_if_there(_data.socket_pointer) or str(_data.database),
+    "PORT": 5432,
+    "NAME": "postgres",
+    "USER": "scenebox",
+}
+if os.environ.get("DATABASE_URL"):
+    _database = dict(dj_database_url.parse(os.environ["DATABASE_URL"]))
+DATABASES = {"default": _database | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django.contrib.humanize",
+    "django.contrib.postgres",
+    "scenebox_web.admin_site.AdminConfig",
+    "django_htmx",
+    "rest_framework",
+    "drf_spectacular",
+    "curation.accounts",
+    "curation.jobs",
+    "curation.assets",
+    "curation.query",
+    "curation.sets",
+    "curation.indexing",
+    "streaming.apps.StreamingConfig",
+    "curation.browse",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "scenebox_web.middleware.SignInRequired",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "scenebox_web.middleware.Refusals",
+]
+ROOT_URLCONF = "scenebox_web.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_shipped("templates")],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_shipped("static")]
+WHITENOISE_USE_FINDERS = True  # Spares an installation the collectstatic step.
+
+LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_REDIRECT_URL = "home"
+# Cookies ignore ports, so Django's usual names would clash with other apps on the same machine.
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "scenebox_session", "scenebox_csrf"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
+]
+DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES
+TIME_ZONE = "UTC"
+USE_TZ = True
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["curation.accounts.authentication.BearerAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["curation.accounts.authentication.DeclaredAccess"],
+    "DEFAULT_PARSER_CLASSES": ["scenebox_web.api_json.Parser"],
+    "DEFAULT_RENDERER_CLASSES": ["scenebox_web.api_json.Renderer"],
+    "DEFAULT_SCHEMA_CLASS": "scenebox_web.api_schema.SchemaWithErrors",
+    "EXCEPTION_HANDLER": "scenebox_web.errors.api_exception_handler",
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "SceneBox",
+    "VERSION": __version__,
+    "SCHEMA_PATH_PREFIX": "/api/v1(/projects/[^/]+)?",
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    # Its warnings would repeat the path of each refused request, and some paths are secrets.
+    "loggers": {"django.request": {"level": "ERROR"}},
+}

@@ -1,0 +1,81 @@
+"""Brings a database from nothing, or from an earlier release, to where the server can use it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import django
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+from django.db import OperationalError, connection, transaction
+
+from curation import storage
+from scenebox.constants import DEFAULT_PROJECT
+from scenebox.errors import InvalidInput, SceneBoxError, Unavailable
+from scenebox_web.data_dir import DataDir, write_private
+
+_SET_UP_LOCK = 0x5CE_B0C5
+
+
+def start_django() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "scenebox_web.settings"
+    try:
+        settings.SECRET_KEY  # noqa: B018 (reading it is the check)
+    except ImproperlyConfigured:
+        raise InvalidInput(
+            "Set SCENEBOX_SECRET_KEY to one long random text, the same for every web and worker process."
+        ) from None
+    django.setup()
+
+
+def prepare_database() -> None:
+    from pgmq.install import get_embedded_install_sql
+
+    from scenebox_web.celery import uses_database_queue
+
+    with _one_process_at_a_time(), connection.cursor() as cursor:
+        call_command("migrate", verbosity=0, skip_checks=True)
+        cursor.execute("SELECT to_regnamespace('pgmq') IS NULL")
+        if cursor.fetchone()[0] and uses_database_queue():
+            cursor.execute(get_embedded_install_sql())
+
+
+def check_store() -> None:
+    if storage.is_bucket(settings.SCENEBOX_STORE):
+        try:
+            storage.open_storage(settings.SCENEBOX_STORE).check()
+        except SceneBoxError as error:
+            raise InvalidInput(f"SCENEBOX_STORE cannot be used. {error}") from None
+
+
+def ensure_administrator(data: DataDir, replace_lost_token: bool) -> None:
+    """The first start makes the default project, an administrator and their token."""
+    from django.contrib.auth.models import User
+
+    from curation.accounts.models import ApiToken, Project
+    from curation.accounts.services import first_administrator, issue_token
+
+    with _one_process_at_a_time(), transaction.atomic():
+        is_first_start = not User.objects.exists()
+        if is_first_start:
+            User.objects.create_superuser("admin")
+            Project.objects.get_or_create(name=DEFAULT_PROJECT)
+        administrator = first_administrator()
+        if administrator and (is_first_start or (replace_lost_token and not data.admin_token.exists())):
+            data.create()
+            write_private(data.admin_token, issue_token(ApiToken(user=administrator, name="admin-token file")))
+
+
+@contextmanager
+def _one_process_at_a_time() -> Iterator[None]:
+    try:
+        connection.ensure_connection()
+    except OperationalError as error:
+        raise Unavailable(f"Cannot connect to the database: {str(error).splitlines()[0]}") from None
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [_SET_UP_LOCK])
+    try:
+        yield
+    finally:
+        connection.close()  # This lets go of the lock, and leaves no connection for forked children to share.

@@ -1,0 +1,52 @@
+from django.contrib import admin
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse
+from django.urls import include, path
+from django.views.decorators.http import require_safe
+from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiYamlRenderer
+from drf_spectacular.views import SpectacularAPIView
+from rest_framework.permissions import IsAuthenticated
+
+from curation.accounts.models import Project
+from streaming.api import server_urlpatterns
+
+
+@login_not_required
+@require_safe
+def health(request: HttpRequest) -> HttpResponse:
+    """Work is taken by writing rows, so a database that answers is all that it needs."""
+    Project.objects.exists()
+    return HttpResponse("ok\n", content_type="text/plain")
+
+
+_project_api = [
+    path("", include(f"{app}.api"))
+    for app in (
+        "curation.jobs",
+        "curation.assets",
+        "curation.query",
+        "curation.sets",
+        "curation.indexing",
+        "streaming",
+    )
+]
+_schema = SpectacularAPIView.as_view(
+    permission_classes=[IsAuthenticated], renderer_classes=[OpenApiJsonRenderer, OpenApiYamlRenderer]
+)
+
+urlpatterns = [
+    path("healthz", health),
+    path("api/v1/schema/", _schema),
+    path("api/v1/", include("curation.accounts.api")),
+    path("api/v1/", include(server_urlpatterns)),
+    path("api/v1/projects/<str:project>/", include(_project_api)),
+    path("admin/", admin.site.urls),
+    path("", include("curation.accounts.views")),
+    path("", include("curation.assets.files")),
+    path("", include("curation.browse.urls")),
+]
+
+handler400 = "scenebox_web.errors.bad_request"
+handler403 = "scenebox_web.errors.forbidden"
+handler404 = "scenebox_web.errors.not_found"
+handler500 = "scenebox_web.errors.server_error"

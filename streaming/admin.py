@@ -1,0 +1,48 @@
+"""Adds packing to the admin pages of sets and versions, whose app does not know about it."""
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.template.defaultfilters import filesizeformat
+
+from curation.accounts.admin_tools import act_on_each, user_of
+from curation.jobs.models import Job
+from curation.sets.admin import SetAdmin, VersionAdmin
+from curation.sets.models import AssetSet, Version
+from streaming.services import pack_or_build, start_commit_and_pack
+
+admin.site.unregister([AssetSet, Version])
+
+
+@admin.register(AssetSet)
+class PackableSetAdmin(SetAdmin):
+    actions = [*SetAdmin.actions, "pack"]
+
+    @admin.action(description="Pack for streaming")
+    def pack(self, request: HttpRequest, sets: QuerySet[AssetSet]) -> None:
+        def start(asset_set: AssetSet) -> str:
+            start_commit_and_pack(asset_set, user_of(request))
+            return f"Started to commit and pack {asset_set}. See Jobs for progress."
+
+        act_on_each(request, sets, start)
+
+
+@admin.register(Version)
+class PackableVersionAdmin(VersionAdmin):
+    list_display = [*VersionAdmin.list_display, "packed"]
+    actions = ["pack"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Version]:
+        return super().get_queryset(request).prefetch_related("snapshot__packs")
+
+    def packed(self, version: Version) -> str:
+        packs = version.snapshot.packs.all()
+        return ", ".join(f"{pack.shard_count} shards, {filesizeformat(pack.size)}" for pack in packs) or "no"
+
+    @admin.action(description="Pack for streaming")
+    def pack(self, request: HttpRequest, versions: QuerySet[Version]) -> None:
+        def start(version: Version) -> str:
+            outcome = pack_or_build(version, user_of(request))
+            return f"Started “{outcome}”." if isinstance(outcome, Job) else f"{version} is packed already."
+
+        act_on_each(request, versions, start)

@@ -1,0 +1,17 @@
+"""Packs versions into shards and issues their manifests.
+
+This package has no `__init__.py`: mosaicml-streaming installs a package of the same name, and ours must not
+overwrite its files.
+"""
+
+import os
+
+from django.apps import AppConfig
+
+
+class StreamingConfig(AppConfig):
+    name = "streaming"
+    path = os.path.dirname(__file__)
+
+    def ready(self) -> None:
+        from streaming import services  # noqa: F401 (it declares the job kinds)

@@ -1,0 +1,51 @@
+"""Turns snapshot rows into samples: the original's bytes, checked against its digest, and its JSON."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from curation import storage
+from curation.assets.probing import FILE_ERRORS
+from curation.assets.sources import open_source
+from scenebox import jsontext
+from scenebox.errors import InvalidInput
+
+Row = dict[str, Any]
+_BYTES_AHEAD = 32 * 2**20
+_CHANGED = "The file has changed since it was indexed."
+
+
+def read_originals(rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
+    """Each row, in order, with its bytes or the reason why they cannot be had."""
+    ahead: deque[tuple[Row, Future[bytes | str]]] = deque()
+    bytes_ahead = 0
+    with ThreadPoolExecutor(32) as pool:
+        for row in rows:
+            if not ahead and not storage.is_bucket(row["source"]):
+                yield row, _read(row)  # Threads only slow reads from a folder down.
+                continue
+            ahead.append((row, pool.submit(_read, row)))
+            bytes_ahead += row["bytes"]
+            while ahead and (bytes_ahead > _BYTES_AHEAD or len(ahead) > 128):
+                oldest, reading = ahead.popleft()
+                bytes_ahead -= oldest["bytes"]
+                yield oldest, reading.result()
+        for row, reading in ahead:
+            yield row, reading.result()
+
+
+def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
+    annotations = jsontext.loads(row["annotations"])
+    for annotation in annotations:
+        annotation["label_index"] = label_indexes[annotation["label"]]
+    return jsontext.dumps({"metadata": jsontext.loads(row["metadata"]), "annotations": annotations})
+
+
+def _read(row: Row) -> bytes | str:
+    try:
+        data, _ = open_source(row["source"]).read(storage.relative_to(row["source"], row["uri"]), row["bytes"])
+    except FILE_ERRORS as error:
+        return _CHANGED if isinstance(error, InvalidInput) else str(error)
+    return data if hashlib.sha256(data).hexdigest() == row["sha256"] else _CHANGED

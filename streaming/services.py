@@ -1,0 +1,87 @@
+from collections.abc import Sequence
+
+from django.contrib.auth.models import User
+
+from curation.accounts.models import Project
+from curation.assets.store import UrlSigner
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+from curation.sets.commit import COMMIT, checked_label_sources, current_version, start_commit
+from curation.sets.lookup import find_set, find_version, names_a_version
+from curation.sets.models import AssetSet, Version
+from curation.sets.services import hidden_set_for
+from scenebox.constants import GROUND_TRUTH
+from scenebox.errors import InvalidInput
+from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
+from streaming import keys, packing
+from streaming.models import Pack
+
+
+def version_or_commit(
+    project: Project, user: User, set_id: str | None, query: str | None, label_sources: Sequence[str]
+) -> Version | Job:
+    """The version that a caller means, or the job whose result will name it."""
+    sources = checked_label_sources(project, label_sources)
+    if set_id is not None and query is None and names_a_version(set_id):
+        version = find_version(project, set_id)
+        if sources not in ([GROUND_TRUTH], version.label_sources):
+            raise InvalidInput(f"{version} holds the label sources {version.label_sources}, not {sources}.")
+        return version
+    if set_id is not None and query is None:
+        asset_set = find_set(project, set_id)
+    elif query is not None and set_id is None:
+        asset_set = hidden_set_for(project, query)
+    else:
+        raise InvalidInput("Give either set_id or query.")
+    return current_version(asset_set, sources) or start_commit(asset_set, user, label_sources=sources)
+
+
+def pack_or_build(version: Version, user: User | None, compression: str = "auto", force: bool = False) -> Pack | Job:
+    """The version's pack, or the one job that all callers share to build it."""
+    if not force and (pack := version.snapshot.packs.filter(requested=compression).first()):
+        return pack
+    params = {"version": version.pk, "compression": compression, "force": force}
+    key = f"{pack_key_start(version)}{compression}:{force}"
+    return start_job(PACK, version.project, user, f"Pack {version}", params, key)
+
+
+def pack_key_start(version: Version) -> str:
+    return f"pack:{version.snapshot_id}:"
+
+
+def start_commit_and_pack(asset_set: AssetSet, user: User) -> Job:
+    """For pages, where no client waits to ask for the pack once the commit is done."""
+    return start_commit(asset_set, user, kind=COMMIT_AND_PACK)
+
+
+def signed_manifest(version: Version, pack: Pack, base_url: str) -> str:
+    signer, snapshot = UrlSigner(base_url), version.snapshot
+    entries = pack.entries.order_by("position").select_related("shard").defer("shard__block_table")
+    index_name = pack.index_key.rpartition("/")[2]
+    manifest = Manifest(
+        project=version.project.name,
+        version=str(version),
+        snapshot=snapshot.digest,
+        classes=version.classes,
+        label_sources=version.label_sources,
+        samples=snapshot.asset_count,
+        image_size=snapshot.image_size,
+        compression=pack.compression,
+        index=StoredFile(index_name, pack.index_size, pack.index_sha256, signer.stored(pack.index_key)),
+        shards=[
+            StoredFile(shard.name, shard.size, shard.sha256, signer.stored(shard.key), shard.samples)
+            for shard in (entry.shard for entry in entries)
+        ],
+        expires_at=signer.expires_at,
+    )
+    return sign_manifest(manifest, keys.private_key(keys.current_key()))
+
+
+def start_packing(lease: Lease) -> None:
+    pack_or_build(find_version(lease.project, lease.job.result["version"]), lease.job.created_by)
+
+
+PACK = JobKind("pack", phases=(packing.plan_shards, packing.publish_pack), spawned=(packing.build_shard,))
+COMMIT_AND_PACK = JobKind("commit_and_pack", phases=(*COMMIT.phases, start_packing), spawned=COMMIT.spawned)
