@@ -49,7 +49,7 @@ def joined(word: str, parts: Iterable[Sql], empty: str) -> Sql:
     return sql("(" + f" {word} ".join(["{}"] * len(parts)) + ")", *parts) if parts else Sql(empty)
 
 
-ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS annotation")
+ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS each (annotation)")
 _WIDTH, _HEIGHT = "annotation -> 'bbox' -> 2", "annotation -> 'bbox' -> 3"
 _OBJECT_DOCUMENTS = {name: f"annotation -> '{name}'" for name in names.OBJECT_FIELDS} | {
     "width": _WIDTH,

@@ -1,0 +1,57 @@
+"""Trains a small network to tell which classes an image shows, straight from a query.
+
+export SCENEBOX_TOKEN=$(cat .scenebox/admin-token)
+.venv/bin/python examples/train_classifier.py 'objects() >= 1'
+"""
+
+import argparse
+
+import torch
+from torch import nn
+
+from scenebox.clients import SceneEngineClient
+
+
+def build_model(classes: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((3, 16), (16, 32), (32, 64)):
+        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("query", nargs="?", default="objects() >= 1")
+    parser.add_argument("--project", default="default")
+    parser.add_argument("--epochs", type=int, default=8)
+    options = parser.parse_args()
+
+    streamable_set = SceneEngineClient(project=options.project).get_streamable_set(query=options.query)
+    print(f"Training on {len(streamable_set)} images; to repeat this run, use set_id={streamable_set.version!r}")
+    classes = len(streamable_set.classes)
+
+    def classes_shown(annotations: list[dict]) -> torch.Tensor:
+        target = torch.zeros(classes)
+        target[[annotation["label_index"] for annotation in annotations]] = 1
+        return target
+
+    loader = streamable_set.pytorch_dataloader(
+        batch_size=16, shuffle=True, image_size=(96, 128), annotation_transform=classes_shown
+    )
+    torch.manual_seed(0)
+    model = build_model(classes)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
+    for epoch in range(options.epochs):
+        total = 0.0
+        for images, _, targets in loader:
+            loss = nn.functional.binary_cross_entropy_with_logits(model(images / 255), targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            total += loss.item()
+        print(f"epoch {epoch}: loss {total / len(loader):.4f}")
+    print(loader.stats)
+
+
+if __name__ == "__main__":
+    main()

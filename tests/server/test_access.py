@@ -1,0 +1,186 @@
+"""Every route, as each kind of caller."""
+
+import re
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.test import Client
+from django.urls import get_resolver
+from django.utils import timezone
+from rest_framework.response import Response
+from rest_framework.test import APIRequestFactory
+from rest_framework.views import APIView
+
+from curation.accounts.models import ApiToken
+from curation.accounts.services import create_project, issue_sign_in_code, issue_token
+from curation.indexing.records import add_unprobed
+from curation.sets.services import create_set
+
+PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
+READING_POSTS = ("count/", "search/", "facets/", "asset-urls/", "streamable-sets/")
+
+
+def routes(patterns=None, prefix=""):
+    for pattern in get_resolver().url_patterns if patterns is None else patterns:
+        if hasattr(pattern, "url_patterns"):
+            yield from routes(pattern.url_patterns, prefix + str(pattern.pattern))
+        else:
+            yield prefix + str(pattern.pattern), pattern.callback
+
+
+def url_of(route):
+    route = re.sub(r"\(\?P<\w+>([^|)]*)[^)]*\)", r"\1", route).replace("<str:project>", "local")
+    return "/" + re.sub(r"<[^>]+>", "1", route).replace("^", "").replace("$", "")
+
+
+def api_calls():
+    for route, view in routes():
+        if route.startswith("api/"):
+            yield from ((method, url_of(route)) for method in getattr(view.cls, "access", ["get"]))
+
+
+def user(project, role=None, **flags):
+    made = User.objects.create(username=f"user-{User.objects.count()}", **flags)
+    if role:
+        project.memberships.create(user=made, role=role)
+    return made
+
+
+def with_token(owner, **options):
+    return Client(headers={"Authorization": f"Bearer {issue_token(ApiToken(user=owner, name='t', **options))}"})
+
+
+def signed_in(owner):
+    client = Client()
+    client.force_login(owner)
+    return client
+
+
+def call(client, method, url, body=None):
+    answer = getattr(client, method)(url, body or {}, content_type="application/json")
+    return answer.status_code, answer.json()["error"] if answer.status_code >= 400 else None
+
+
+def test_nobody_gets_past_any_route_without_signing_in(project, client):
+    found = [route for route, _ in routes()]
+    assert len(found) > 50
+    for route in set(found) - PUBLIC:
+        for method in ("get", "post"):
+            answer = getattr(client, method)(url_of(route))
+            if route.startswith("api/"):
+                assert (answer.status_code, answer.json()["error"]["code"]) == (401, "not_authenticated"), route
+            else:
+                assert re.match("/sign-in/|/admin/login/", answer.get("Location", "")), route
+
+
+def test_an_outsider_cannot_tell_that_a_project_exists(project):
+    outsider = user(create_project("elsewhere"), "curator", is_staff=True)
+    api, browser = with_token(outsider), signed_in(outsider)
+    for method, url in api_calls():
+        if "/local/" in url:
+            status, error = call(api, method, url)
+            assert (status, error["message"][:19]) == (404, "There is no project"), url
+    for route, _ in routes():
+        if route.startswith("projects/"):
+            assert {browser.get(url_of(route)).status_code, browser.post(url_of(route)).status_code} == {404, 405}
+    assert [entry["name"] for entry in api.get("/api/v1/projects/").json()["results"]] == ["elsewhere"]
+    assert browser.get("/admin/")["Location"].startswith("/admin/login/")
+
+
+def test_viewers_and_read_only_tokens_may_read_and_stream_and_nothing_else(project):
+    viewer = user(project, "viewer")
+    for client in (with_token(viewer), with_token(user(project, is_superuser=True), read_only=True)):
+        for method, url in api_calls():
+            only_reads = method == "get" or url.endswith(READING_POSTS)
+            assert (call(client, method, url)[0] != 403) == only_reads, url
+    assert signed_in(viewer).post("/projects/local/save-set/", {"name": "s"}).status_code == 403
+
+
+def test_only_an_administrator_makes_the_server_read_a_new_place(project, tmp_path):
+    (tmp_path / "source" / "inner").mkdir()
+    curator, index = with_token(user(project, "curator")), "/api/v1/projects/local/index/"
+    assert call(curator, "post", index, {"source": f"{tmp_path}/source/inner"})[0] == 202
+    for place in (tmp_path, tmp_path / "source" / "..", "/no/such/place", "s3://bucket/prefix"):
+        assert call(curator, "post", index, {"source": str(place)})[0] == 403
+    assert call(curator, "post", "/api/v1/projects/local/sources/", {"uri": str(tmp_path)})[0] == 403
+    assert call(curator, "post", "/api/v1/projects/", {"name": "mine"})[0] == 403
+    assert project.sources.count() == 1
+
+
+def test_ids_of_another_project_lead_nowhere(project, tmp_path):
+    [asset_id] = add_unprobed(project, [{"uri": f"{tmp_path}/source/a.jpg"}])["ids"]
+    create_set(project, None, "theirs", query="")
+    member = user(create_project("other"), "curator")
+    api, base = with_token(member), "/api/v1/projects/other"
+    assert call(api, "get", f"{base}/assets/{asset_id}/")[0] == 404
+    assert call(api, "post", f"{base}/asset-urls/", {"ids": [asset_id]})[0] == 404
+    assert call(api, "post", f"{base}/count/", {"query": 'in_set("theirs")'})[0] == 400
+    assert signed_in(member).get(f"/projects/other/assets/{asset_id}/original").status_code == 404
+
+
+def test_a_view_that_declares_nothing_refuses_everybody(project):
+    class Forgetful(APIView):
+        def get(self, request):
+            return Response({})
+
+    secret = issue_token(ApiToken(user=user(project, is_superuser=True), name="t"))
+    assert Forgetful.as_view()(APIRequestFactory().get("/", HTTP_AUTHORIZATION=f"Bearer {secret}")).status_code == 403
+
+
+def test_tokens_are_stored_hashed_and_can_end(project):
+    owner = user(project, "curator")
+    secret = issue_token(ApiToken(user=owner, name="t"))
+    assert secret[10:] not in str(ApiToken.objects.values().get())
+    ended = [with_token(owner, revoked=True), with_token(owner, expires_at=timezone.now() - timedelta(seconds=1))]
+    ended += [with_token(user(project, "curator", is_active=False)), Client(headers={"Authorization": "Bearer é"})]
+    assert [call(client, "get", "/api/v1/projects/")[0] for client in ended] == [401] * 4
+
+
+def test_a_sign_in_link_works_once(project):
+    link = f"/sign-in/{issue_sign_in_code(user(project, 'viewer'))}/"
+    assert Client().head(link).status_code == 405  # A link preview must not use it up.
+    assert Client().get(link, follow=True).request["PATH_INFO"] == "/projects/local/"
+    assert "has been used" in Client().get(link, follow=True).text
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        (b"{", 400, "Not valid JSON"),
+        (b"[]", 400, "JSON object"),
+        (b"[" * 100_000, 400, "nested too deeply"),
+        (b'{"query": {}}', 400, "query: Not a valid string"),
+        (b'{"qeury": "a = 1"}', 400, "qeury: There is no such field"),
+        (b'{"query": "\\u0000"}', 400, "Null characters"),
+        (b" " * (64 * 2**20 + 1), 413, "at most 67,108,864 bytes"),
+    ],
+    ids=range(7),
+)
+def test_bad_requests_all_get_the_one_error_shape(project, body, status, words):
+    answer = with_token(user(project, "viewer")).post("/api/v1/projects/local/count/", body, "application/json")
+    assert (answer.status_code, set(answer.json()["error"])) == (status, {"code", "message", "details"})
+    assert words in answer.json()["error"]["message"]
+
+
+def test_lists_are_paged(project):
+    for number in range(5):
+        create_set(project, None, f"set {number}")
+    client, url, pages = with_token(user(project, "viewer")), "/api/v1/projects/local/sets/?limit=2", []
+    while url:
+        page = client.get(url).json()
+        pages.append([entry["id"][-1] for entry in page["results"]])
+        url = page["next"]
+    assert pages == [["0", "1"], ["2", "3"], ["4"]]
+    assert call(client, "get", "/api/v1/nothing/")[1]["code"] == "not_found"
+
+
+def test_the_schema_is_valid_and_covers_every_call(project, tmp_path):
+    call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
+    paths = with_token(user(project)).get("/api/v1/schema/").json()["paths"]
+    assert sum(map(len, paths.values())) == len(list(api_calls()))
+
+
+def test_the_migrations_match_the_models(db):
+    call_command("makemigrations", check=True, dry_run=True, verbosity=0)

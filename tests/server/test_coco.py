@@ -1,0 +1,122 @@
+import json
+
+import pytest
+
+from tests.support.images import by_path, write_coco, write_image
+
+BOX = {"bbox": [1, 2, 3, 4]}
+
+
+def labels_by_path(sec):
+    return {path: [a["label"] for a in asset["annotations"]] for path, asset in by_path(sec).items()}
+
+
+def reasons(report):
+    return " | ".join(problem["reason"] for problem in report.problems)
+
+
+def test_large_ids_are_kept_and_classes_follow_their_order(sec, tmp_path):
+    write_image(tmp_path / "a.jpg")
+    records = [BOX | {"category_id": 2_000_000_000, "id": 908400553664}, BOX | {"category_id": 0, "score": 0.5}]
+    write_coco(tmp_path / "labels.json", {"a.jpg": records}, {2_000_000_000: "huge", 0: "zero", 7: "seven"})
+    sec.index(tmp_path, set_id="all")
+    assert sec.count('object(label = "huge" and coco_id = 908400553664 and category_id = 2000000000)') == 1
+    assert sec.count('object(label = "zero" and confidence = 0.5)') == 1
+    assert sec.get_streamable_set("all").classes == ["zero", "seven", "huge"]
+
+
+def test_every_form_of_segmentation_keeps_its_box(sec, tmp_path):
+    write_image(tmp_path / "a.jpg", size=(5, 4))
+    triangle = [0, 0, 4, 0, 4, 3]
+    forms = [[], triangle, [triangle, triangle], {"size": [4, 5], "counts": [5, 2, 2, 2, 9]}]
+    forms += [{"size": [4, 5], "counts": "52207"}, {"size": [4, 5], "counts": [5, 99]}]
+    write_coco(tmp_path / "labels.json", {"a.jpg": [BOX | {"segmentation": form} for form in forms]})
+    report = sec.index(tmp_path)
+    found = by_path(sec)["a.jpg"]["annotations"]
+    assert [a["type"] for a in found] == ["box", "polygon", "polygon", "mask", "mask", "box"]
+    assert all(a["bbox"] == BOX["bbox"] for a in found)
+    assert found[1]["polygons"] == [[[0, 0], [4, 0], [4, 3]]]
+    assert found[3]["mask"] == found[4]["mask"]
+    assert "runs cover 104 pixels" in reasons(report)
+
+
+def test_an_image_without_objects_differs_from_one_that_nobody_looked_at(sec, tmp_path):
+    for name in ("empty.jpg", "unseen.jpg", "full.jpg"):
+        write_image(tmp_path / name)
+    write_coco(tmp_path / "labels.json", {"empty.jpg": [], "full.jpg": [BOX]})
+    sec.index(tmp_path)
+    assert by_path(sec, 'labelled("ground_truth") and not object()').keys() == {"empty.jpg"}
+    assert by_path(sec, 'not labelled("ground_truth")').keys() == {"unseen.jpg"}
+
+
+@pytest.mark.parametrize("layout", ["annotations/instances_{}.json", "{}/_annotations.coco.json"])
+def test_splits_that_share_names_get_their_own_labels(sec, tmp_path, layout):
+    for path in ("train/1.jpg", "train/2.jpg", "val/1.jpg", "val/2.jpg", "val/3.jpg"):
+        write_image(tmp_path / path)
+    # The train file also lists an image that only val has.
+    write_coco(tmp_path / layout.format("train"), {name: [BOX] for name in ("1.jpg", "2.jpg", "3.jpg")})
+    write_coco(tmp_path / layout.format("val"), {name: [BOX | {"category_id": 2}] for name in ("1.jpg", "2.jpg")})
+    report = sec.index(tmp_path)
+    expected = {"train/1.jpg": ["cat"], "train/2.jpg": ["cat"], "val/1.jpg": ["dog"], "val/2.jpg": ["dog"]}
+    assert labels_by_path(sec) == expected | {"val/3.jpg": []}
+    assert [problem["reason"][:5] for problem in report.problems] == ["3.jpg"]
+
+
+def test_a_name_that_fits_two_images_labels_neither(sec, tmp_path):
+    for path in ("a/1.jpg", "b/1.jpg"):
+        write_image(tmp_path / path)
+    write_coco(tmp_path / "labels.json", {"1.jpg": [BOX]})
+    assert "ambiguous" in reasons(sec.index(tmp_path))
+    assert sec.count("object()") == 0
+
+
+def test_names_from_another_machine_are_matched_by_their_ends(sec, tmp_path):
+    for path in ("a/1.jpg", "b/1.jpg", "b/e\u0301.jpg"):
+        write_image(tmp_path / path)
+    labels = {"C:\\data\\a\\1.jpg": [BOX], "/home/x/b/1.jpg": [BOX | {"category_id": 2}], "./b/é.jpg": [BOX]}
+    write_coco(tmp_path / "labels.json", labels)
+    assert sec.index(tmp_path).problems == []
+    assert labels_by_path(sec) == {"a/1.jpg": ["cat"], "b/1.jpg": ["dog"], "b/e\u0301.jpg": ["cat"]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_other_encodings_read_the_same(sec, tmp_path, encoding):
+    write_image(tmp_path / "a.jpg")
+    path = write_coco(tmp_path / "labels.JSON", {"a.jpg": [BOX]}, {1: "Bär"})
+    path.write_text(json.dumps(json.loads(path.read_text()), ensure_ascii=False, indent=1), encoding, newline="\r\n")
+    sec.index(tmp_path)
+    assert labels_by_path(sec) == {"a.jpg": ["Bär"]}
+
+
+def test_faults_in_a_file_are_named_and_the_rest_is_kept(sec, tmp_path):
+    write_image(tmp_path / "a.jpg")
+    records = [BOX, BOX | {"category_id": 99}, {"bbox": [1, 2, float("nan"), 4]}, BOX | {"image_id": 55}]
+    path = write_coco(tmp_path / "labels.json", {"a.jpg": records, "gone.jpg": [BOX]}, width=24, height=32)
+    (tmp_path / "cut.json").write_text(path.read_text()[:-30])
+    (tmp_path / "settings.json").write_text('{"theme": "dark"}')
+    report = sec.index(tmp_path)
+    assert [a["bbox"] for a in by_path(sec)["a.jpg"]["annotations"]] == [BOX["bbox"]]
+    for words in ("category_id 99", "holds nan", "the id 55", "gone.jpg", "declared as 24x32", "Not valid JSON"):
+        assert words in reasons(report)
+    assert len(report.problems) == 6
+
+
+def test_edits_survive_until_the_file_itself_changes(sec, tmp_path):
+    image = write_image(tmp_path / "a.jpg")
+    write_coco(tmp_path / "labels.json", {"a.jpg": [BOX]})
+    sec.index(tmp_path)
+    sec.add_assets([{"uri": image, "annotations": [BOX | {"label": "corrected"}]}])
+    assert sec.index(tmp_path).unchanged == 1
+    assert labels_by_path(sec) == {"a.jpg": ["corrected"]}
+
+    write_coco(tmp_path / "labels.json", {"a.jpg": [BOX | {"category_id": 2}]})
+    report = sec.index(tmp_path)
+    assert (report.updated, report.unchanged, report.annotations) == (1, 0, 1)
+    assert labels_by_path(sec) == {"a.jpg": ["dog"]}
+
+
+def test_instances_win_over_the_other_files_of_a_coco_download(sec, shared_data):
+    report = sec.index(shared_data / "format-samples" / "coco_dataset" / "coco")
+    assert report.annotations == 3
+    assert labels_by_path(sec)["images/val/b.jpg"] == ["a", "b"]
+    assert "labelled by annotations/instances_val.json too" in reasons(report)

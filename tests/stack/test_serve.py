@@ -1,0 +1,149 @@
+"""`scenebox serve` starts anywhere, and leaves nothing behind."""
+
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import urllib3
+
+from tests.support.images import streamed, write_images
+from tests.support.needs import CHECKOUT
+from tests.support.server import SCENEBOX, Server, is_alive, server_environment
+from tests.support.waiting import free_port, wait_until
+
+
+def run(*arguments, **settings):
+    command = [*SCENEBOX, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=server_environment(**settings), timeout=60)
+
+
+def assert_one_line(done, words):
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+    assert words in done.stderr
+
+
+def test_first_start_prints_a_link_and_keeps_secrets_private(server):
+    assert urllib3.request("GET", f"{server.url}/healthz").status == 200
+    assert urllib3.request("GET", f"{server.url}/healthz", headers={"Host": "rebound.example"}).status == 400
+    for name in ("admin-token", "secret-key"):
+        assert stat.S_IMODE((server.data_dir / name).stat().st_mode) == 0o600
+    listening = {c.laddr.port for p in server.descendants() if is_alive(p) for c in _listeners(p)}
+    assert listening == {server.port}
+
+
+def _listeners(process):
+    try:
+        return [connection for connection in process.net_connections("tcp") if connection.status == "LISTEN"]
+    except Exception:  # A database backend may end while it is being looked at.
+        return []
+
+
+def test_what_stands_in_the_way_is_said_in_one_line(server, tmp_path):
+    assert_one_line(run("serve", "--data-dir", server.data_dir, "--port", free_port()), "is in use by process")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert_one_line(run("serve", "--data-dir", tmp_path / "a", "--port", taken.getsockname()[1]), "already in use")
+    assert_one_line(run("serve", tmp_path / "nothing", "--data-dir", tmp_path / "a"), "no folder")
+    assert_one_line(run("serve", "--data-dir", __file__), "as the data directory")
+    assert_one_line(run("worker", "--data-dir", tmp_path / "b"), "SCENEBOX_SECRET_KEY")
+    assert_one_line(run("web", "--port", 0, "--data-dir", tmp_path / "b", SCENEBOX_URL_TTL="1h"), "SCENEBOX_URL_TTL")
+    (tmp_path / "old" / "database").mkdir(parents=True)
+    (tmp_path / "old" / "database" / "PG_VERSION").write_text("16")
+    assert_one_line(run("serve", "--data-dir", tmp_path / "old", "--port", 0), "made by PostgreSQL 16")
+
+
+def test_the_index_command_reports_and_sets_its_exit_code(server, sec, tmp_path):
+    write_images(tmp_path, 2)
+    (tmp_path / "\x1b[31m.jpg").touch()
+    options = ["--url", server.url, "--data-dir", server.data_dir, "--project", sec.project]
+    done = run("index", tmp_path, *options)
+    assert (done.returncode, done.stderr) == (0, "  \\x1b[31m.jpg: The file is empty.\n")
+    assert "2 added" in done.stdout
+    assert run("index", tmp_path, "--strict", *options).returncode == 3
+    assert_one_line(run("index", tmp_path, "--url", "127.0.0.1:9", "--token", "t"), "Cannot reach")
+
+
+def test_it_stops_whole_and_comes_back_with_its_data_however_it_is_stopped(tmp_path):
+    write_images(tmp_path / "my photos", 3)
+    server = Server(tmp_path / "the 'data', dir", tmp_path / "my photos")
+    count_assets = ["shell", "--no-imports", "-c", "from curation.assets.models import *; print(Asset.objects.count())"]
+    manage = [sys.executable, CHECKOUT / "manage.py", "--data-dir", server.data_dir, *count_assets]
+    for stop_signal in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+        with server:
+            assert len(streamed(server.client().get_streamable_set(query=""))) == 3
+            assert subprocess.check_output(manage, env=server_environment()) == b"3\n"
+            family, socket_folder = server.descendants(), Path((server.data_dir / "database-socket").read_text())
+            server.process.send_signal(stop_signal)
+            code = server.process.wait()
+        if stop_signal == signal.SIGKILL:
+            wait_until(lambda family=family: not any(map(is_alive, family)), "the orphans to end", 15)
+        else:
+            assert (code, list(filter(is_alive, family)), socket_folder.exists()) == (0, [], False)
+            assert "Traceback" not in server.output
+    assert subprocess.check_output(manage, env=server_environment()) == b"3\n"
+
+
+def test_a_job_finishes_exactly_though_every_process_is_killed_in_turn(tmp_path):
+    write_images(tmp_path / "images", 6_000, (8, 8))
+    server = Server(tmp_path / "data", SCENEBOX_LEASE_SECONDS="2", SCENEBOX_WORKER_PROCESSES="1")
+
+    def kill(chosen):
+        for process in [process for process in server.descendants() if chosen(process)]:
+            process.kill()
+
+    with server, ThreadPoolExecutor(1) as pool:
+        sec = server.client()
+        indexing = pool.submit(server.client().index, tmp_path / "images")
+        wait_until(sec.count, "the first chunk")
+        kill(lambda process: "worker" in process.cmdline())
+        before = sec.count()
+        assert before < 6_000
+        wait_until(lambda: sec.count() > before, "the next worker")
+        kill(lambda process: process.name() == "postgres" and process.ppid() == server.process.pid)
+        wait_until(lambda: "database stopped" in server.output, "the restart")
+        everything = server.descendants()
+        server.process.kill()
+        for process in filter(is_alive, everything):
+            process.kill()
+        server.process.wait()
+        server.start()
+        report = indexing.result()
+        assert (report.added, report.unchanged, sec.count()) == (6_000, 0, 6_000)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="all other tests run as an ordinary user already")
+def test_it_runs_as_an_ordinary_user(tmp_path):
+    # The capability only lets this user read the checkout and Python, wherever root keeps them.
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--securebits=+no_setuid_fixup"]
+    command = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *reading, *SCENEBOX]
+    os.chown(tmp_path, 65534, 65534)
+    with Server(tmp_path / "data", "--demo", command=command, HOME=str(tmp_path)) as server:
+        assert server.client().count('scene = "backyard" and object(label = "bear" and pose = "sitting")') > 0
+        assert {process.uids().real for process in server.descendants() if is_alive(process)} == {65534}
+
+
+def test_web_and_worker_run_apart_on_an_outside_database(server, tmp_path):
+    socket_folder = (server.data_dir / "database-socket").read_text()
+    server.manage("shell", "-c", "from django.db import connection as c; c.cursor().execute('CREATE DATABASE apart')")
+    url = f"postgres://scenebox@{socket_folder.replace('/', '%2F')}/apart"
+    settings = server_environment(
+        DATABASE_URL=url, SCENEBOX_SECRET_KEY="s" * 50, SCENEBOX_STORE=str(tmp_path / "store")
+    )
+    web = Server(tmp_path / "web")
+    commands = (["web", "--port", str(web.port), "--data-dir", web.data_dir], ["worker", "--data-dir", tmp_path / "w"])
+    processes = [subprocess.Popen([*SCENEBOX, *command], env=settings) for command in commands]
+    try:
+        wait_until((web.data_dir / "admin-token").exists, "the first start")
+        assert urllib3.request("GET", f"{web.url}/healthz", timeout=30).status == 200
+        write_images(tmp_path / "images", 3)
+        web.client().index(tmp_path / "images", set_id="s")
+        assert len(streamed(web.client().get_streamable_set("s"))) == 3
+    finally:
+        for process in processes:
+            process.terminate()
+        assert [process.wait(30) for process in processes] == [0, 0]

@@ -1,0 +1,24 @@
+"""Things that a test needs from outside the project. Without one it skips, except in CI, where it fails."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared_data():
+    folder = CHECKOUT.parent / "shared" / "data"
+    return folder if folder.is_dir() else missing("../shared/data is not there")
+
+
+def program(*names):
+    path = os.pathsep.join([str(CHECKOUT / ".tools" / "bin"), os.environ.get("PATH", "")])
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    return found or missing(f"{names[0]} is not installed; see docs/development.md")

@@ -1,0 +1,81 @@
+"""SeaweedFS as the S3 server. Unlike a mock, it checks signatures and expiry."""
+
+import itertools
+import json
+import os
+import random
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import boto3
+import botocore
+
+from tests.support import needs
+from tests.support.waiting import wait_until
+
+
+class S3:
+    def __init__(self, port):
+        self.url = f"http://127.0.0.1:{port}"
+        config = botocore.config.Config(request_checksum_calculation="when_required", retries={"max_attempts": 0})
+        self.client = boto3.client("s3", endpoint_url=self.url, config=config)
+        self._numbers = itertools.count()
+
+    def new_bucket(self):
+        name = f"bucket-{next(self._numbers)}"
+        self.client.create_bucket(Bucket=name)
+        return name
+
+    def put(self, bucket, key, data):
+        self.client.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def upload(self, folder, prefix="data"):
+        bucket = self.new_bucket()
+        for path in folder.rglob("*"):
+            if path.is_file():
+                self.put(bucket, f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
+        return f"s3://{bucket}/{prefix}"
+
+    def is_ready(self):
+        try:
+            self.put(self.new_bucket(), "ready", b"yes")
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+            return False
+        return True
+
+
+def _four_ports():
+    """SeaweedFS also listens 10,000 above each."""
+    while True:
+        first = random.SystemRandom().randrange(12_000, 22_000)
+        try:
+            with ExitStack() as held:
+                for port in (first + n + more for n in range(4) for more in (0, 10_000)):
+                    held.enter_context(socket.create_server(("127.0.0.1", port)))
+            return range(first, first + 4)
+        except OSError:
+            continue
+
+
+@contextmanager
+def running_s3(folder):
+    master, volume, filer, port = _four_ports()
+    keys = {"accessKey": os.environ["AWS_ACCESS_KEY_ID"], "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"]}
+    identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    command = [
+        *(needs.program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+        *("-master.telemetry=false", f"-master.port={master}", "-master.volumeSizeLimitMB=256"),
+        *(f"-volume.port={volume}", "-volume.max=1000", "-filer", f"-filer.port={filer}"),
+        *("-s3", f"-s3.port={port}", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}"),
+    ]
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
+    try:
+        s3 = S3(port)
+        wait_until(s3.is_ready, "SeaweedFS")
+        yield s3
+    finally:
+        process.kill()
+        process.wait()
