@@ -32,13 +32,15 @@ def start_django() -> None:
 def prepare_database() -> None:
     from pgmq.install import get_embedded_install_sql
 
-    from scenebox_web.celery import uses_database_queue
+    from scenebox_web.celery import app, uses_database_queue
 
     with _one_process_at_a_time(), connection.cursor() as cursor:
         call_command("migrate", verbosity=0, skip_checks=True)
         cursor.execute("SELECT to_regnamespace('pgmq') IS NULL")
         if cursor.fetchone()[0] and uses_database_queue():
-            cursor.execute(get_embedded_install_sql())
+            with transaction.atomic():
+                cursor.execute(get_embedded_install_sql())
+                cursor.execute("SELECT pgmq.create(%s)", [app.conf.task_default_queue])
 
 
 def check_store() -> None:

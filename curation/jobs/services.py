@@ -125,7 +125,8 @@ def wake_workers(count: int) -> None:
     def send() -> None:
         try:
             for _ in range(min(count, _MOST_WAKE_UPS)):
-                current_app.send_task(WORK_TASK, retry=False)
+                # Declaring the queue would subscribe us to its notifications. Unread, they would block the database.
+                current_app.send_task(WORK_TASK, retry=False, declare=[])
         except Exception as error:
             logger.warning("Could not wake the workers; their next sweep finds the work. %s", error)
 

@@ -17,9 +17,19 @@ def test_an_asset_has_its_digest_size_and_place(sec, tmp_path):
     sec.index(tmp_path)
     [asset] = sec.search()
     assert asset["metadata"]["asset"] == {
-        **{"id": asset["id"], "type": "image", "uri": str(path), "path": "a b/é.JPG", "name": "é.JPG", "tags": []},
-        **{"bytes": path.stat().st_size, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()},
-        **{"format": "jpg", "mode": "RGB", "width": 40, "height": 30, "orientation": 1},
+        "id": asset["id"],
+        "type": "image",
+        "uri": str(path),
+        "path": "a b/é.JPG",
+        "name": "é.JPG",
+        "tags": [],
+        "bytes": path.stat().st_size,
+        "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
+        "format": "jpg",
+        "mode": "RGB",
+        "width": 40,
+        "height": 30,
+        "orientation": 1,
     }
 
 

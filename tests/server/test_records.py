@@ -44,7 +44,7 @@ def test_numpy_values_and_dates_are_sent_as_json(sec, image):
 
 def test_what_cannot_be_stored_is_replaced_and_reported(sec, image):
     metadata = {"nan": float("nan"), "inf": [float("-inf")], "nul": "a\0b", "asset": "mine"}
-    with pytest.warns(SceneBoxWarning, match="nan was replaced.*-inf was replaced.*NUL.*user_asset"):
+    with pytest.warns(SceneBoxWarning, match=r"nan was replaced.*-inf was replaced.*NUL.*user_asset"):
         sec.add_assets([{"uri": image, "metadata": metadata}])
     [asset] = sec.search()
     assert own_metadata(asset["metadata"]) == {"nan": None, "inf": [None], "nul": "a\ufffdb", "user_asset": "mine"}

@@ -100,7 +100,7 @@ def test_predictions_reach_a_version_only_when_asked_for(sec, ids, files):
 
     [(_, _, annotations)] = streamed(sec.get_streamable_set("s", label_sources=["model", "ground_truth"])).values()
     assert [a["label"] for a in annotations] == ["cat", "guess"]
-    with pytest.raises(InvalidInput, match="no label source 'modle'. It has: model"):
+    with pytest.raises(InvalidInput, match=r"no label source 'modle'\. It has: model"):
         sec.commit_set("s", label_sources=["modle"])
     with pytest.raises(InvalidInput, match="holds the label sources"):
         sec.get_streamable_set(first.version, label_sources=["model"])

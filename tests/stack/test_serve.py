@@ -37,6 +37,15 @@ def test_first_start_prints_a_link_and_keeps_secrets_private(server):
     assert listening == {server.port}
 
 
+def test_only_the_worker_listens_to_the_queue(server, sec, tmp_path):
+    sec.index(tmp_path)
+    script = (
+        "from curation.assets.sql import fetch_all;"
+        "print(len(fetch_all(\"SELECT pid FROM pg_stat_activity WHERE starts_with(query, 'LISTEN')\")))"
+    )
+    assert server.manage("shell", "--no-imports", "-c", script) == "1\n"
+
+
 def _listeners(process):
     try:
         return [connection for connection in process.net_connections("tcp") if connection.status == "LISTEN"]

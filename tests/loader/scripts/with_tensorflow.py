@@ -1,0 +1,26 @@
+import importlib.util
+import json
+
+import keras
+from setting import report, streamable_set
+
+from scenebox.targets import class_index
+
+plain = streamable_set().tensorflow_dataset(batch_size=8, shuffle=True)
+epochs = [[json.loads(text)["n"] for _, metadata, _ in plain for text in metadata.numpy()] for _ in range(2)]
+first_images, _, _ = next(iter(streamable_set().tensorflow_dataset(batch_size=2)))
+
+labelled = streamable_set().tensorflow_dataset(8, shuffle=True, image_size=(8, 8), annotation_transform=class_index)
+keras.utils.set_random_seed(0)
+model = keras.Sequential([keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(2)])
+model.compile(keras.optimizers.Adam(0.01), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+history = model.fit(labelled.map(lambda images, _, labels: (images, labels)), epochs=10, verbose=0, shuffle=False)
+report(
+    {
+        "epochs": epochs,
+        "len": len(plain),
+        "second_image": first_images[1].numpy().tolist(),
+        "losses": history.history["loss"],
+        "has_torch": importlib.util.find_spec("torch") is not None,
+    }
+)

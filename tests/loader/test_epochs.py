@@ -1,0 +1,119 @@
+"""Epochs, ranks and resuming, through the real loader."""
+
+import itertools
+import json
+
+import pytest
+
+from scenebox import InvalidInput
+from tests.support.images import write_images
+from tests.support.store import numbered_samples, numbers_in
+
+
+def saved(loader):
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+@pytest.mark.parametrize(("samples", "ranks", "workers"), [(8, 4, 0), (8, 4, 2), (2, 1, 8), (10, 2, 4), (2, 5, 1)])
+def test_tiny_sets_are_shared_exactly_among_many_ranks_and_workers(store, samples, ranks, workers):
+    streamable_set = store.pack(numbered_samples(samples))
+    options = {"shuffle": True, "num_workers": workers, "world_size": ranks, "asset_transform": id}
+    exact = [numbers_in(streamable_set.pytorch_dataloader(rank=r, uneven="exact", **options)) for r in range(ranks)]
+    assert sorted(itertools.chain(*exact)) == list(range(samples))
+    for rank in range(ranks):
+        loader = streamable_set.pytorch_dataloader(rank=rank, **options)
+        assert len(list(loader)) == len(loader) == -(-samples // ranks)
+        assert loader.stats.padded == -samples % ranks
+
+
+def test_each_pass_is_a_new_epoch_whatever_the_workers_and_batch_size(store):
+    streamable_set = store.pack(numbered_samples(60))
+    loader = streamable_set.pytorch_dataloader(7, shuffle=True)
+    iter(loader)  # Takes no batch, so it is no epoch.
+    epochs = [numbers_in(loader) for _ in range(3)]
+    assert len({tuple(order) for order in epochs}) == 3
+
+    other = streamable_set.pytorch_dataloader(4, True, 2, persistent_workers=True, asset_transform=id)
+    assert numbers_in([next(iter(other))]) == epochs[0][:4]
+    assert numbers_in(other) == epochs[1]
+    late = iter(other)
+    other.sampler.set_epoch(0)
+    assert numbers_in(late) == epochs[0]
+
+
+def test_rank_and_world_size_come_from_the_environment_when_iterating(store, monkeypatch):
+    loader = store.pack(numbered_samples(10)).pytorch_dataloader(2, drop_last=True)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert (len(loader), numbers_in(loader), loader.stats.dropped) == (2, [5, 6, 7, 8], 2)
+
+
+def test_a_state_saved_after_any_batch_resumes_exactly(store):
+    streamable_set = store.pack(numbered_samples(50), per_shard=10)
+    loader = streamable_set.pytorch_dataloader(4, shuffle=True, seed=3)
+    stream, states = [], [(0, saved(loader))]
+    for _ in range(3):
+        for batch in loader:
+            stream += numbers_in([batch])
+            states.append((len(stream), saved(loader)))
+    for consumed, state in states[:28]:
+        resumed = streamable_set.pytorch_dataloader(4, shuffle=True, num_workers=consumed % 3)
+        resumed.load_state_dict(state)
+        assert saved(resumed) == state
+        resumed.set_epoch(state["epoch"])
+        end_of_epoch = 50 * (state["epoch"] + 1)
+        assert numbers_in(resumed) == stream[consumed:end_of_epoch]
+        assert end_of_epoch == 150 or numbers_in(resumed) == stream[end_of_epoch : end_of_epoch + 50]
+
+
+def test_a_state_saved_after_the_loop_starts_the_next_epoch(store):
+    streamable_set = store.pack(numbered_samples(20))
+    first, second = (streamable_set.pytorch_dataloader(4, shuffle=True) for _ in range(2))
+    list(first)
+    second.load_state_dict(saved(first))
+    assert numbers_in(second) == numbers_in(first)
+
+
+def test_ranks_fetch_their_share_and_a_resumed_pass_skips_what_was_consumed(store):
+    streamable_set = store.pack(numbered_samples(2_400, padding=100_000), block_bytes=768_000)
+    size = sum(map(len, store.files.values()))
+    options = {"batch_size": 20, "shuffle": True, "decode": "bytes"}
+    for rank in range(7):
+        store.served.clear()
+        list(streamable_set.pytorch_dataloader(rank=rank, world_size=7, **options))
+        assert store.bytes_served <= 1.2 * size / 7
+
+    loader = streamable_set.pytorch_dataloader(**options)
+    consumed = numbers_in(itertools.islice(loader, 96))
+    store.served.clear()
+    resumed = streamable_set.pytorch_dataloader(**options)
+    resumed.load_state_dict(saved(loader))
+    assert sorted(consumed + numbers_in(resumed)) == list(range(2_400))
+    assert store.bytes_served <= 0.3 * size
+
+
+def test_a_state_of_something_else_is_refused(store):
+    loader = store.pack(numbered_samples(5)).pytorch_dataloader()
+    state = saved(store.pack(numbered_samples(5), version="s@v2").pytorch_dataloader())
+    with pytest.raises(InvalidInput, match=r"belongs to the version s@v2.*streams s@v1"):
+        loader.load_state_dict(state)
+    own = saved(loader) | {"order_world_size": 1}
+    for damaged in (
+        {},
+        None,
+        own | {"format": 2},
+        own | {"remaining": [[0, 3], [2, 5]]},
+        own | {"remaining": [[0, 6]]},
+    ):
+        with pytest.raises(InvalidInput, match="loader state"):
+            loader.load_state_dict(damaged)
+
+
+def test_class_sorted_data_comes_out_mixed(sec, tmp_path):
+    sec.add_source(tmp_path)
+    files = enumerate(write_images(tmp_path, 2_000, (8, 8)))
+    sec.add_assets([{"uri": path, "metadata": {"n": n // 20}} for n, path in files])
+    for shuffle in (True, False):
+        loader = sec.get_streamable_set(query="").pytorch_dataloader(32, shuffle, drop_last=True)
+        classes_per_batch = [len(set(numbers_in([batch]))) for batch in loader]
+        assert sum(classes_per_batch) / len(classes_per_batch) > 26.5  # A perfect shuffle gives 27.7.

@@ -1,0 +1,206 @@
+"""Never a short epoch, never a hang, and nothing left behind."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+
+import psutil
+import pytest
+import torch
+
+from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
+from scenebox.loader import ranges
+from scenebox.loader.pytorch import collate
+from tests.support import needs
+from tests.support.images import write_images
+from tests.support.server import Server, is_alive
+from tests.support.store import numbered_samples, numbers_in
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(ranges, "_STALL_SECONDS", 0.5)
+    monkeypatch.setattr(ranges, "_SLOWEST_BYTES_PER_SECOND", 10**6)
+
+
+def failing_at_first(*faults):
+    attempts = Counter()
+
+    def fault(request):
+        attempts[request] += 1
+        return faults[attempts[request] - 1] if attempts[request] <= len(faults) else None
+
+    return fault
+
+
+@pytest.mark.parametrize("fault", ["reset", "short_body", "corrupt", "stall", "trickle", 429, 500, 503, 400, 403])
+def test_a_passing_fault_costs_no_sample(store, impatient, fault):
+    loader = store.pack(numbered_samples(60), per_shard=20).pytorch_dataloader(8)
+    store.fault = failing_at_first(fault, fault)
+    assert numbers_in(loader) == list(range(60))
+    assert loader.stats.retries >= 2 * (len(store.served) - 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "words"),
+    [
+        ("corrupt", IntegrityError, "does not match its digest"),
+        ("ignore_range", IntegrityError, "ignores Range"),
+        ("reset", Unavailable, "could not be fetched"),
+        ("stall", Unavailable, "timed out"),
+        (503, Unavailable, "HTTP 503"),
+        (403, PermissionDenied, "even with renewed URLs"),
+        (404, NotFound, "not in the store"),
+    ],
+)
+def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store, impatient, fault, error, words):
+    streamable_set = store.pack(numbered_samples(60), per_shard=20)
+    bad, attempts = list(store.files)[1], Counter()
+    store.fault = lambda request: request[0] == bad and (attempts.update([request]) or fault)
+    with pytest.raises(error, match=f"{bad}.*{words}") as raised:
+        list(streamable_set.pytorch_dataloader(8, retry_seconds=1.5))
+    assert 3 <= max(attempts.values()) <= 9
+    assert "?" not in str(raised.value)  # No signature in a message.
+
+
+@pytest.mark.parametrize("plain_workers", [None, 2])
+def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers):
+    store.url_seconds = 0.5
+    streamable_set = store.pack(numbered_samples(1_200, padding=100_000), block_bytes=768_000)
+    loader = streamable_set.pytorch_dataloader(50)
+    if plain_workers:
+        loader = torch.utils.data.DataLoader(streamable_set.pytorch_dataset(), 50, num_workers=2, collate_fn=collate)
+    assert sorted(numbers_in(time.sleep(0.1) or batch for batch in loader)) == list(range(1_200))
+    assert plain_workers or 2 <= store.renewals <= 12
+
+
+def test_a_saved_manifest_says_when_it_has_expired(store):
+    store.url_seconds = -1
+    with pytest.raises(PermissionDenied, match="expired; save a new one"):
+        list(store.pack(numbered_samples(2), renewable=False).pytorch_dataloader())
+
+
+def test_spawned_workers_renew_presigned_urls_and_the_server_may_be_down_until_then(s3, tmp_path):
+    write_images(tmp_path / "images", 30)
+    settings = {"AWS_ENDPOINT_URL": s3.url, "SCENEBOX_STORE": f"s3://{s3.new_bucket()}"}
+    with Server(tmp_path / "data", tmp_path / "images", SCENEBOX_URL_TTL="1", **settings) as server:
+        brief = server.client().get_streamable_set(query="")
+        time.sleep(2.1)
+        loader = torch.utils.data.DataLoader(
+            brief.pytorch_dataset(), None, num_workers=2, multiprocessing_context="spawn"
+        )
+        assert len({metadata["asset"]["id"] for _, metadata, _ in loader}) == 30
+    with Server(tmp_path / "data", **settings) as server:
+        lasting = server.client().get_streamable_set(query="")
+    assert len(list(lasting.pytorch_dataloader())) == 30
+    with pytest.raises(Unavailable, match="could not be renewed"):
+        list(brief.pytorch_dataloader(retry_seconds=1))
+
+
+def fail_on_7(metadata):
+    return 1 / (metadata["n"] - 7)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_failing_transform_raises_in_the_caller_and_names_the_asset(store, workers):
+    loader = store.pack(numbered_samples(20)).pytorch_dataloader(3, num_workers=workers, metadata_transform=fail_on_7)
+    with pytest.raises(LoaderError, match=r"asset 7 \(/images/7.jpg\): ZeroDivisionError") as raised:
+        list(loader)
+    assert isinstance(raised.value.__cause__, ZeroDivisionError)
+    assert loader.state_dict()["remaining"] == [[6, 20]]
+
+
+@pytest.mark.parametrize(
+    ("misbehave", "words"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "died .signal SIGKILL. while it worked on asset 7 "),
+        (lambda: os._exit(3), "died .exit code 3. while it worked on asset 7 "),
+        (lambda: time.sleep(60), "not ready after timeout=2 s"),
+        (threading.Lock, "cannot pickle"),
+    ],
+)
+def test_a_worker_that_dies_or_hangs_raises_in_the_caller(store, misbehave, words):
+    def transform(metadata):
+        return misbehave() if metadata["n"] == 7 else 0
+
+    loader = store.pack(numbered_samples(20)).pytorch_dataloader(
+        3, num_workers=2, metadata_transform=transform, timeout=2
+    )
+    with pytest.raises(LoaderError, match=words):
+        list(loader)
+
+
+def held_resources(store):
+    process = psutil.Process()
+    descriptors = [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")]
+    return (
+        [thread.name for thread in threading.enumerate() if thread.name.startswith("scenebox")],
+        {child.pid for child in process.children()},
+        [c.laddr for c in process.net_connections() if c.raddr and c.raddr.port == store.server_port],
+        [name for name in descriptors if "memfd:scenebox" in name],
+        os.listdir("/dev/shm"),
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "asset_transform": id}])
+def test_leaving_early_leaves_nothing_behind_even_with_stalled_requests(store, options):
+    loader = store.pack(numbered_samples(200, padding=100_000), block_bytes=500_000).pytorch_dataloader(4, **options)
+    before = held_resources(store)
+    first_shard = next(iter(store.files))
+    store.fault = lambda request: None if request[0] == first_shard else "stall"
+    for number, _ in enumerate(loader):
+        if number == 15:
+            assert held_resources(store) != before
+            break
+    assert held_resources(store) == before
+
+    store.fault = lambda request: None
+    unfinished = iter(loader)
+    for _ in range(len(loader)):
+        next(unfinished)
+    assert held_resources(store) == before
+
+
+def test_persistent_workers_last_as_long_as_their_loader(store):
+    before = held_resources(store)
+    options = {"num_workers": 2, "persistent_workers": True, "metadata_transform": lambda _: os.getpid()}
+    loader = store.pack(numbered_samples(40)).pytorch_dataloader(2, **options)
+    assert len({pid for _ in range(3) for _, pids, _ in loader for pid in pids.tolist()}) <= 2
+    del loader
+    assert held_resources(store) == before
+
+
+@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGKILL])
+def test_ctrl_c_and_kill_leave_no_worker(store, run_script, stop_signal):
+    options = {"loader": {"num_workers": 2}, "enlarge": True, "pause": 1, "torch": True}
+    with run_script("one_epoch.py", store.pack(numbered_samples(50)), wait=False, **options) as script:
+        assert script.stdout.readline() == "streaming\n"
+        workers = psutil.Process(script.pid).children()
+        (os.killpg if stop_signal == signal.SIGINT else os.kill)(script.pid, stop_signal)
+        assert script.wait(20) == -stop_signal
+        wait_until(lambda: not any(map(is_alive, workers)), "the workers to end", 5)
+        assert len(workers) == 2
+        assert script.stderr.read().count("Traceback") == (stop_signal == signal.SIGINT)
+
+
+def test_batches_larger_than_a_containers_shared_memory_get_through(store, run_script):
+    small_shm = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"', "-"]
+    if subprocess.run([needs.program("unshare"), *small_shm[1:], "true"], capture_output=True).returncode:
+        pytest.skip("this user may not mount a file system")
+    options = {"loader": {"batch_size": 8, "num_workers": 2}, "enlarge": True, "torch": True}  # 100 MB a batch.
+    [result] = run_script("one_epoch.py", store.pack(numbered_samples(32)), prefix=small_shm, **options)
+    assert result["seen"] == 32
+
+
+def test_memory_stays_flat_at_ten_times_the_samples(store, run_script):
+    peaks = []
+    for count in (4_000, 40_000):
+        streamable_set = store.pack(numbered_samples(count, padding=20_000), 5_000, 768_000, gzip=True)
+        [result] = run_script("one_epoch.py", streamable_set, loader={"batch_size": 64, "shuffle": True})
+        assert result["seen"] == count
+        peaks.append(result["peak"])
+    assert peaks[1] < peaks[0] + 80 * 2**20  # The larger set has 800 MB more.
