@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test lint benchmark pins
+.PHONY: run test lint benchmark-streaming pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -20,8 +20,8 @@ lint: .venv/installed
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports --no-cache
 
-benchmark: .venv/installed
-	$(BIN)/python -m benchmarks.$(or $(NAME),streaming) $(ARGS)
+benchmark-streaming: .venv/installed .venv-peers/installed
+	$(BIN)/python -m benchmarks.streaming --python .venv-peers/bin/python $(ARGS)
 
 # After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
 pins:
@@ -32,4 +32,16 @@ pins:
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,dev]'
+	@touch $@
+
+# TensorFlow and the benchmark's peers each need versions that the main environment cannot have.
+.venv-tensorflow/installed: pyproject.toml tests/loader/requirements-tensorflow.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $(word 2,$^) --editable .
+	@touch $@
+
+# Without SceneBox itself, whose `streaming` app would stand beside mosaicml's package of that name.
+.venv-peers/installed: benchmarks/requirements-peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@

@@ -20,5 +20,6 @@ def bar_chart(groups: dict[str, dict[str, float]], highlighted: str) -> str:
                 f'<text x="{_LABEL_WIDTH + length + 6:.0f}" y="{y}">{value:,.0f}</text>',
             ]
         y += 10
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {y + 8}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {y + 8}" {font}>'
     return "\n".join([opening, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>\n"])

@@ -9,11 +9,13 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 
 
+def may_hold_long_integers(data: bytes) -> bool:
+    return _LONG_NUMBER in data.translate(_DIGITS_TO_ZERO)
+
+
 def loads(text: bytes | str) -> Any:
     data = text.encode() if isinstance(text, str) else text
-    if _LONG_NUMBER in data.translate(_DIGITS_TO_ZERO):
-        return json.loads(data)
-    return orjson.loads(data)
+    return json.loads(data) if may_hold_long_integers(data) else orjson.loads(data)
 
 
 def dumps(value: Any, sort_keys: bool = False) -> bytes:

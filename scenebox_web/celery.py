@@ -23,7 +23,7 @@ def _broker() -> dict[str, Any]:
         return {"broker_url": os.environ["CELERY_BROKER_URL"], "worker_prefetch_multiplier": 1}
     database: dict[str, Any] = settings.DATABASES["default"]
     names = {"HOST": "host", "PORT": "port", "NAME": "dbname", "USER": "user", "PASSWORD": "password"}
-    given = {name: database.get(key) or None for key, name in names.items()}
+    given: dict[str, Any] = {name: database.get(key) or None for key, name in names.items()}
     given["host"] = given["host"] or database.get("OPTIONS", {}).get("host")
     options = {
         "conn_string": make_conninfo(**given),

@@ -11,6 +11,7 @@ from curation.assets.probing import FILE_ERRORS
 from curation.assets.sources import open_source
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
+from scenebox.shards.documents import encode_document
 
 Row = dict[str, Any]
 _BYTES_AHEAD = 32 * 2**20
@@ -40,7 +41,7 @@ def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
     annotations = jsontext.loads(row["annotations"])
     for annotation in annotations:
         annotation["label_index"] = label_indexes[annotation["label"]]
-    return jsontext.dumps({"metadata": jsontext.loads(row["metadata"]), "annotations": annotations})
+    return encode_document(jsontext.loads(row["metadata"]), annotations)
 
 
 def _read(row: Row) -> bytes | str:

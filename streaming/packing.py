@@ -3,7 +3,6 @@
 import hashlib
 import io
 import tempfile
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -137,11 +136,13 @@ def _choose_compression(version: Version) -> str:
     if pack := earlier.order_by("created_at").last():
         return pack.compression
     label_indexes = dict.fromkeys(version.classes, 0)
-    trial = bytearray()
+    trials = [writer.ShardWriter(io.BytesIO(), gzip, _TRIAL_BYTES) for gzip in (False, True)]
+    tried = 0
     for row, media in read_originals(read_rows(version.snapshot, range(_TRIAL_SAMPLES))):
         if isinstance(media, bytes):
-            trial += writer.tar_member("media", media[:_TRIAL_BYTES])
-            trial += writer.tar_member("json", sample_document(row, label_indexes))
-        if len(trial) > _TRIAL_BYTES:
+            for trial in trials:
+                trial.add("trial", row["format"], media[:_TRIAL_BYTES], sample_document(row, label_indexes))
+        if (tried := tried + row["bytes"]) > _TRIAL_BYTES:
             break
-    return "gzip" if len(zlib.compress(trial)) < len(trial) * (1 - _WORTHWHILE_SAVING) else "none"
+    plain, compressed = (trial.finish().size for trial in trials)
+    return "gzip" if compressed < plain * (1 - _WORTHWHILE_SAVING) else "none"

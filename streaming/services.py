@@ -1,3 +1,4 @@
+import base64
 from collections.abc import Sequence
 
 from django.contrib.auth.models import User
@@ -14,9 +15,12 @@ from curation.sets.models import AssetSet, Version
 from curation.sets.services import hidden_set_for
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
+from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
 from streaming import keys, packing
 from streaming.models import Pack
+
+_LARGEST_INLINE_INDEX = 256 * 2**10
 
 
 def version_or_commit(
@@ -75,8 +79,16 @@ def signed_manifest(version: Version, pack: Pack, base_url: str) -> str:
             for shard in (entry.shard for entry in entries)
         ],
         expires_at=signer.expires_at,
+        inline_index=_inline_index(pack),
     )
     return sign_manifest(manifest, keys.private_key(keys.current_key()))
+
+
+def _inline_index(pack: Pack) -> str | None:
+    if pack.index_size > _LARGEST_INLINE_INDEX:
+        return None
+    tables = pack.entries.order_by("position").values_list("shard__block_table", flat=True)
+    return base64.b64encode(encode_index(map(bytes, tables))).decode()
 
 
 def start_packing(lease: Lease) -> None:

@@ -81,7 +81,7 @@ def webdataset_tuned(task: Task) -> Timed:
 
 
 def _from_fields(task: Task) -> Callable[[list[dict[str, bytes]]], Any]:
-    return lambda samples: task.tuned_batch([(sample["jpg"], sample["json"]) for sample in samples])
+    return lambda samples: task.tuned_batch([(sample["jpg"], bytes(sample["json"])) for sample in samples])
 
 
 def mosaicml_streaming(task: Task) -> Timed:
@@ -92,6 +92,8 @@ def mosaicml_streaming(task: Task) -> Timed:
     def run() -> Iterable[Batch]:
         places = {"remote": f"s3://{task.bucket}/mds", "local": f"{task.scratch}/cache"}
         dataset = streaming.StreamingDataset(**places, shuffle=True, batch_size=BATCH_SIZE)
+        # Forked workers would share the connection that fetched the index, and mix up their downloads.
+        dataset.streams[0]._downloader.clean_up()
         return delivered(DataLoader(dataset, BATCH_SIZE, num_workers=task.workers, collate_fn=_from_fields(task)))
 
     return run
@@ -99,6 +101,8 @@ def mosaicml_streaming(task: Task) -> Timed:
 
 def litdata(task: Task) -> Timed:
     import litdata
+
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # Its fast path insists on TLS.
 
     def run() -> Iterable[Batch]:
         dataset = litdata.StreamingDataset(

@@ -38,7 +38,7 @@ def find_asset(project: Project, asset_id: str) -> Asset:
 
 def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:
     """`{"id", "metadata", "annotations"}` for each id, in their order."""
-    annotations = defaultdict(list)
+    annotations: dict[int, list[Any]] = defaultdict(list)
     for asset_id, text in fetch_all(
         "SELECT asset_id, annotations::text FROM assets_labels WHERE asset_id = ANY(%s::bigint[]) ORDER BY source",
         [id_array(ids)],

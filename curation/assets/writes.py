@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.db import IntegrityError, OperationalError, transaction
@@ -53,7 +53,7 @@ class _Row:
     labels: dict[str, _Labels] = field(default_factory=dict)
 
     def copy(self) -> "_Row":
-        return _Row(**vars(self) | {"metadata": dict(self.metadata), "labels": dict(self.labels)})
+        return replace(self, metadata=dict(self.metadata), labels=dict(self.labels))
 
 
 def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int | None = None) -> WriteResult:

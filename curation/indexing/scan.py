@@ -44,7 +44,7 @@ def read_files(lease: Lease) -> None:
     entries = [Entry(*entry) for entry in lease.payload["entries"]]
     images = {place.uri(entry.key): entry for entry in entries if not entry.key.lower().endswith(".json")}
     rows = lease.project.assets.filter(uri__in=images)
-    known = {
+    known: dict[str, Any] = {
         uri: rest for uri, *rest in rows.values_list("uri", "source_id", "fingerprint", "metadata__asset__missing")
     }
 

@@ -15,7 +15,7 @@ class JobAdmin(ReadOnlyAdmin):
     list_display = ["title", "project", "state", "progress", "failure", "created_at"]
     list_filter = ["state", "kind", "project"]
     list_select_related = ["project"]
-    fields = [*list_display, "finished_at", "created_by", "result", "first_problems"]
+    fields = ["title", "project", "state", "progress", "failure", "result", "first_problems", "created_by"]
     actions = ["cancel", "retry"]
 
     def progress(self, job: Job) -> str:

@@ -70,7 +70,7 @@ class Lease:
     def outputs(self, step: Step) -> Iterator[Any]:
         """What the chunks of an earlier phase handed to `finishing()`, in the order they were spawned."""
         chunks = self.job.chunks.filter(step=step.__name__, output__isnull=False).order_by("turn")
-        return (jsontext.loads(bytes(output)) for output in chunks.values_list("output", flat=True).iterator(10))
+        return (jsontext.loads(bytes(chunk.output or b"")) for chunk in chunks.iterator(10))
 
     def fail_on_problems(self, error_class: type[SceneBoxError], summary: str) -> None:
         """For jobs that must be whole: earlier chunks note every fault, and the job fails once, naming them."""

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from scenebox import jsontext
 from scenebox.errors import LoaderError
 from scenebox.geometry import scale_annotation
 from scenebox.loader import pixels
 from scenebox.loader.arrays import Arrays
+from scenebox.loader.filling import ImageBatch
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.randomness import Seeder
 from scenebox.shards.blocks import PackedSample
+from scenebox.shards.documents import decode_document
 
 Facts = dict[str, Any]
 
@@ -62,16 +61,27 @@ class BatchMaker:
         return Made(batch, len(samples), 1 - (halfway - started) / (time.perf_counter() - started))
 
     def decode(self, samples: list[PackedSample]) -> Decoded:
-        documents = [jsontext.loads(sample.document) for sample in samples]
-        metadata = [document["metadata"] for document in documents]
-        annotations = [document["annotations"] for document in documents]
-        facts = [entry["asset"] for entry in metadata]
-        if size := self.options.image_size:
-            annotations = [
-                [scale_annotation(annotation, size[1] / of["width"], size[0] / of["height"]) for annotation in each]
-                for each, of in zip(annotations, facts, strict=True)
-            ]
-        return Decoded(self._images([sample.media for sample in samples], facts), metadata, annotations)
+        """Sample by sample: parsing all the JSON at once would hold the GIL so long that other threads ran dry."""
+        size = self.options.image_size
+        common_size = (size or self.version_image_size) if self.options.image_form == "tensor" else None
+        batch = ImageBatch(len(samples), common_size[0], common_size[1], self.arrays) if common_size else None
+        decoded = Decoded([], [], [])
+        for media, text in samples:
+            document = decode_document(text)
+            facts, annotations = document["metadata"]["asset"], document["annotations"]
+            try:
+                if batch is None:
+                    decoded.images.append(self._image(media, facts))
+                else:
+                    batch.add(media, facts)
+            except Exception as error:
+                raise LoaderError(f"Cannot decode {name_asset(facts)}: {_described(error)}") from error
+            if size:
+                scales = size[1] / facts["width"], size[0] / facts["height"]
+                annotations = [scale_annotation(annotation, *scales) for annotation in annotations]
+            decoded.metadata.append(document["metadata"])
+            decoded.annotations.append(annotations)
+        return decoded if batch is None else decoded._replace(images=self.arrays.wrap(batch.array))
 
     def transform(self, decoded: Decoded, key: tuple[int, int], on_sample: Callable[[int], Any] = int) -> Any:
         """`key` is the seed and the epoch. `on_sample` hears which sample is next, or -1 for `collate_fn`."""
@@ -110,42 +120,14 @@ class BatchMaker:
             annotations if options.annotation_transform is None else options.annotation_transform(annotations),
         )
 
-    def _images(self, files: list[bytes], all_facts: list[Facts]) -> Any:
-        form, size = self.options.image_form, self.options.image_size
-        if form == "bytes":
-            return files
-        common_size = size or self.version_image_size
-        batch = (
-            np.empty((len(files), *self._shape(*common_size)), np.uint8) if form == "tensor" and common_size else None
-        )
-        images = []
-        for number, (media, facts) in enumerate(zip(files, all_facts, strict=True)):
-            try:
-                if form == "pil":
-                    images.append(pixels.decode_pil(media, facts, size))
-                elif batch is not None:
-                    self._decode_into(batch[number], media, facts)
-                else:
-                    image = np.empty(self._shape(facts["height"], facts["width"]), np.uint8)
-                    self._decode_into(image, media, facts)
-                    images.append(self.arrays.wrap(image))
-            except Exception as error:
-                raise LoaderError(f"Cannot decode {name_asset(facts)}: {_described(error)}") from error
-        return images if batch is None else self.arrays.wrap(batch)
-
-    def _shape(self, height: int, width: int) -> tuple[int, int, int]:
-        return (height, width, 3) if self.arrays.channels_last else (3, height, width)
-
-    def _decode_into(self, image: np.ndarray, media: bytes, facts: Facts) -> None:
-        rgbx = pixels.decode_rgbx(media, facts)
-        if rgbx.shape[:2] != (facts["height"], facts["width"]):
-            raise ValueError(f"it decodes to {rgbx.shape[1]}x{rgbx.shape[0]}, not to the size that was indexed")
-        if (size := self.options.image_size) and rgbx.shape[:2] != size:
-            rgbx = self.arrays.resize(rgbx, size)
-        if self.arrays.channels_last:
-            image[...] = rgbx[..., :3]
-        else:
-            pixels.split_planes(rgbx, image)
+    def _image(self, media: memoryview, facts: Facts) -> Any:
+        if self.options.image_form == "bytes":
+            return bytes(media)
+        if self.options.image_form == "pil":
+            return pixels.decode_pil(media, facts, self.options.image_size)
+        single = ImageBatch(1, facts["height"], facts["width"], self.arrays)
+        single.add(media, facts)
+        return self.arrays.wrap(single.array[0])
 
 
 def _described(error: Exception) -> str:

@@ -43,9 +43,9 @@ class Fetcher:
 
     def block(self, number: int) -> bytes:
         """The block's part of the tar, inflated if need be."""
-        shard, _, offset, length, _, digest = self.index()[number].item()
+        shard, _, offset, length, tar_length, digest = self.index()[number].item()
         stored = self._verified(shard, offset, length, digest)
-        return inflate(stored) if self._links.manifest.compression == "gzip" else stored
+        return inflate(stored, tar_length) if self._links.manifest.compression == "gzip" else stored
 
     def close(self) -> None:
         self._closed.set()

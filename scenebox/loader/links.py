@@ -1,5 +1,6 @@
 """A verified manifest whose URLs can be renewed."""
 
+import base64
 import os
 import threading
 import time
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from scenebox.errors import IntegrityError, Unavailable
+from scenebox.shards.index import decode_index
 from scenebox.shards.manifest import Manifest, verify_manifest
 
 _NEARLY_EXPIRED_SECONDS = 600
@@ -21,8 +23,9 @@ class Links:
     def __init__(self, signed: str, public_key: str | bytes, renewal: Callable[[], str] | None) -> None:
         self.manifest = verify_manifest(signed, public_key)
         self.signed = signed
-        self.index: np.ndarray | None = None
-        """The block index, once some pass has fetched it."""
+        inline = self.manifest.inline_index
+        self.index: np.ndarray | None = decode_index(base64.b64decode(inline)) if inline else None
+        """Without one in the manifest, the first pass fetches it."""
         self._public_key, self._renewal = public_key, renewal
         self._locks: dict[int, threading.Lock] = {}
 

@@ -58,7 +58,8 @@ class Seeder:
 def _generators_in(roots: Iterable[Any], torch: Any) -> list[Any]:
     """Each worker would otherwise get a copy in the same state, and repeat the others' augmentations."""
     kinds = (random.Random, np.random.Generator, np.random.RandomState, *([torch.Generator] if torch else []))
-    waiting, seen, found = deque(roots), {}, []
+    waiting, found = deque(roots), []
+    seen: dict[int, Any] = {}  # Holding each object keeps its id from being reused.
     while waiting and len(seen) < _MOST_OBJECTS_SEARCHED:
         item = waiting.popleft()
         if id(item) not in seen:

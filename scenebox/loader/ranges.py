@@ -1,5 +1,7 @@
 """One attempt at one Range request, on kept-alive connections that another thread can cut."""
 
+import http.client
+import io
 import socket
 import threading
 import time
@@ -87,6 +89,8 @@ class RangeReader:
         reader = weakref.proxy(self)
 
         class Connection(pool_class.ConnectionCls):
+            response_class = _PacedResponse
+
             def connect(self) -> None:
                 super().connect()
                 with reader._lock:
@@ -116,18 +120,38 @@ def _check_answer(response: urllib3.BaseHTTPResponse, offset: int, length: int, 
         raise WrongBytes(f"it has {int(stored_size):,} bytes, and should have {file_size:,}")
 
 
+class _PacedResponse(http.client.HTTPResponse):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fp = io.BufferedReader(_PacedStream(self.fp.detach()))
+
+
+class _PacedStream(io.RawIOBase):
+    """A socket's time-out alone would let a trickle go on for ever."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._deadline = time.monotonic() + 2 * _STALL_SECONDS
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("the answer came too slowly")
+        received = self._stream.readinto(buffer)
+        self._deadline += received / _SLOWEST_BYTES_PER_SECOND
+        return received
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
 def _read_body(response: urllib3.BaseHTTPResponse, length: int) -> bytes:
-    """Piece by piece, because a socket's time-out alone lets a trickle go on for ever."""
-    deadline = time.monotonic() + _STALL_SECONDS + length / _SLOWEST_BYTES_PER_SECOND
-    pieces = []
-    received = 0
-    while received < length and (piece := response.read1(length - received)):
-        pieces.append(piece)
-        received += len(piece)
-        if time.monotonic() > deadline:
-            raise Passing("the answer came too slowly")
-    if received < length:
-        raise Passing(f"the answer ended after {received:,} of {length:,} bytes")
-    if response.read1(1):
+    data = response.read(length)
+    if len(data) < length:
+        raise Passing(f"the answer ended after {len(data):,} of {length:,} bytes")
+    if response.read(1):
         raise WrongBytes("its server sent more bytes than were asked for")
-    return b"".join(pieces)
+    return data

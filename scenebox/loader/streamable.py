@@ -120,5 +120,5 @@ class StreamableSet:
         from scenebox.loader.tensorflow import tensorflow_dataset
 
         options = {"channels_last": True} | options
-        trial_options = options | {"num_workers": 0, "rank": 0, "world_size": 1, "drop_last": False}
+        trial_options: dict[str, Any] = options | {"num_workers": 0, "rank": 0, "world_size": 1, "drop_last": False}
         return tensorflow_dataset(self.batches(batch_size, **options), self.batches(2, **trial_options))

@@ -11,11 +11,11 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
-from scenebox import jsontext
 from scenebox.errors import InvalidInput, LoaderError
 from scenebox.loader.batching import BatchMaker, Made, name_asset
 from scenebox.loader.mailbox import Mailbox, new_memory_file
 from scenebox.shards.blocks import PackedSample
+from scenebox.shards.documents import decode_document
 
 _NO_SAMPLE = -1
 _CHECK_SECONDS = 0.5
@@ -55,7 +55,7 @@ class Worker:
         with self._in_use:
             try:
                 self._mailbox.set_mark(_NO_SAMPLE)
-                self._mailbox.send((samples, key))
+                self._mailbox.send(([tuple(map(pickle.PickleBuffer, sample)) for sample in samples], key))
                 # A process that the transform started may hold the pipe open after the worker has died.
                 while not self._mailbox.pipe.poll(_CHECK_SECONDS):
                     if not self._process.is_alive():
@@ -81,8 +81,8 @@ class Worker:
         code, mark = self._process.exitcode, self._mailbox.mark()
         cause = f"exit code {code}" if code is None or code >= 0 else f"signal {signal.Signals(-code).name}"
         hint = " The system may have run out of memory." if code == -signal.SIGKILL else ""
-        sample = samples[max(mark, 0)]
-        asset = name_asset(jsontext.loads(sample.document)["metadata"]["asset"])
+        _, document = samples[max(mark, 0)]
+        asset = name_asset(decode_document(document)["metadata"]["asset"])
         where = asset if mark >= 0 else f"the batch that starts with {asset}"
         return LoaderError(f"Worker process {self._process.pid} died ({cause}) while it worked on {where}.{hint}")
 

@@ -1,31 +1,27 @@
 """Reads the samples out of one block whose digest has been checked."""
 
-import zlib
-from typing import NamedTuple
+from zlib_ng import zlib_ng
 
+from scenebox.shards.deflate import LAST_DEFLATE_BLOCK
 from scenebox.shards.writer import TAR_UNIT
 
-_SIZE = slice(124, 135)
+PackedSample = tuple[memoryview, memoryview]
+"""The original file and its JSON document."""
+
+_SIZE_START, _SIZE_STOP = 124, 135
 
 
-class PackedSample(NamedTuple):
-    """A sample as it is stored: the original file and its JSON document."""
-
-    media: bytes
-    document: bytes
-
-
-def inflate(stored: bytes) -> bytes:
-    return zlib.decompressobj(wbits=-zlib.MAX_WBITS).decompress(stored)
+def inflate(stored: bytes, tar_length: int) -> bytes:
+    """Closed off as a whole stream, it inflates in one call. zlib-ng takes half the time of zlib."""
+    return zlib_ng.decompress(stored + LAST_DEFLATE_BLOCK, -zlib_ng.MAX_WBITS, tar_length + 1)
 
 
 def split_block(tar: bytes) -> list[PackedSample]:
     """Reads only the size from each header: `tarfile` would cost half as much as decoding a small JPEG."""
-    members = []
-    offset = 0
+    view, members, offset = memoryview(tar), [], 0
     while offset < len(tar):
-        size = int(tar[offset + _SIZE.start : offset + _SIZE.stop], 8)
+        size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP], 8)
         offset += TAR_UNIT
-        members.append(tar[offset : offset + size])
+        members.append(view[offset : offset + size])
         offset += size + -size % TAR_UNIT
-    return list(map(PackedSample, members[::2], members[1::2]))
+    return list(zip(members[::2], members[1::2], strict=True))

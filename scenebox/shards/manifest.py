@@ -40,6 +40,8 @@ class Manifest:
     index: StoredFile
     shards: list[StoredFile]
     expires_at: int
+    inline_index: str | None = dataclasses.field(default=None, repr=False)
+    """A small index in base64 as well, which spares the first batch a round trip."""
 
 
 def key_id(key: Ed25519PublicKey) -> str:

@@ -8,13 +8,12 @@ from typing import IO
 
 import numpy as np
 
+from scenebox.shards import deflate
 from scenebox.shards.index import BLOCK
 
 FORMAT_VERSION = 1
 TAR_UNIT = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * TAR_UNIT)
-_GZIP_LEVEL = 6
-_GZIP_WINDOW_BITS = 31
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,20 @@ class ShardWriter:
     """Holds one block in memory at a time. The same samples always give the same bytes."""
 
     def __init__(self, file: IO[bytes], gzip: bool, block_bytes: int) -> None:
-        self._file = file
-        self._block_bytes = block_bytes
-        self._compressor = zlib.compressobj(_GZIP_LEVEL, wbits=_GZIP_WINDOW_BITS) if gzip else None
+        self._file, self._gzip, self._block_bytes = file, gzip, block_bytes
         self._digest = hashlib.sha256()
-        self._offset = 0
+        self._offset = self._tar_crc = self._tar_length = 0
         self._blocks: list[tuple[int, int, int, int, int, bytes]] = []
-        self._block = bytearray()
-        self._samples_in_block = 0
-        if self._compressor:
-            self._write(self._compressor.flush(zlib.Z_FULL_FLUSH))  # The gzip header belongs to no block.
+        self._start_block()
+        if gzip:
+            self._write(deflate.GZIP_HEADER)
 
     def add(self, key: str, extension: str, media: bytes, document: bytes) -> None:
         if "." in key:
             raise ValueError(f"WebDataset would cut the key {key!r} at its dot.")
+        if dense := deflate.dense_part(media, extension):
+            media_start = len(self._block) + TAR_UNIT
+            self._dense_parts.append(range(media_start + dense.start, media_start + dense.stop))
         self._block += tar_member(f"{key}.{extension}", media)
         self._block += tar_member(f"{key}.json", document)
         self._samples_in_block += 1
@@ -52,22 +51,30 @@ class ShardWriter:
     def finish(self) -> WrittenShard:
         if self._samples_in_block:
             self._end_block()
-        if self._compressor:
-            self._write(self._compressor.compress(END_OF_TAR) + self._compressor.flush())
-        else:
-            self._write(END_OF_TAR)
+        self._write(self._as_stored(END_OF_TAR))
+        if self._gzip:
+            self._write(deflate.gzip_trailer(self._tar_crc, self._tar_length))
         table = np.array(self._blocks, BLOCK)
         return WrittenShard(self._digest.hexdigest(), self._offset, int(table["samples"].sum()), table.tobytes())
 
+    def _start_block(self) -> None:
+        self._block = bytearray()
+        self._dense_parts: list[range] = []
+        self._samples_in_block = 0
+
     def _end_block(self) -> None:
-        stored: bytes | bytearray = self._block
-        if self._compressor:
-            stored = self._compressor.compress(self._block) + self._compressor.flush(zlib.Z_FULL_FLUSH)
+        stored = self._as_stored(self._block)
         digest = hashlib.sha256(stored).digest()
         self._blocks.append((0, self._samples_in_block, self._offset, len(stored), len(self._block), digest))
         self._write(stored)
-        self._block = bytearray()
-        self._samples_in_block = 0
+        self._start_block()
+
+    def _as_stored(self, tar: bytes | bytearray) -> bytes | bytearray:
+        if not self._gzip:
+            return tar
+        self._tar_crc = zlib.crc32(tar, self._tar_crc)
+        self._tar_length += len(tar)
+        return deflate.deflate_block(tar, self._dense_parts)
 
     def _write(self, data: bytes | bytearray) -> None:
         self._file.write(data)
