@@ -1,6 +1,8 @@
 PYTHON ?= python3
-HOST ?= 127.0.0.1
-PORT ?= 8000
+# Set with =, so that only the command line overrides them: shells export variables of these names.
+HOST = 127.0.0.1
+PORT = 8000
+DATA_DIR =
 BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR

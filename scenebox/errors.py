@@ -88,7 +88,11 @@ class LoaderError(SceneBoxError, RuntimeError):
 
 
 class SceneBoxWarning(UserWarning):
-    """Input was accepted, but not quite as given."""
+    """Input was accepted, but not quite as given. `problems` has each `{"path", "reason"}`, where it is about files."""
+
+    def __init__(self, message: str = "", problems: Sequence[dict[str, str]] = ()) -> None:
+        super().__init__(message)
+        self.problems = list(problems)
 
 
 _BY_CODE = {

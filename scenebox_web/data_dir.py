@@ -1,16 +1,19 @@
 """What lies where in the data directory."""
 
 import fcntl
+import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from scenebox.errors import Conflict, InvalidInput
 
 VARIABLE = "SCENEBOX_DATA_DIR"
 DEFAULT = ".scenebox"
+SOCKET_FOLDER, PROCESSES = "database-socket", "processes.json"
 
 
 class DataDir:
@@ -22,8 +25,6 @@ class DataDir:
         self.database_log = self.path / "database.log"
         self.store = self.path / "store"
         self.demo = self.path / "demo"
-        self.socket_pointer = self.path / "database-socket"
-        self.processes = self.path / "processes.json"
 
     def create(self) -> None:
         try:
@@ -53,6 +54,18 @@ class DataDir:
             lock.truncate()
             print(os.getpid(), file=lock, flush=True)
             yield
+
+    def remember(self, name: str, value: Any) -> None:
+        """Notes something about the running server. None takes the note away."""
+        if value is None:
+            (self.path / name).unlink(missing_ok=True)
+        else:
+            write_private(self.path / name, json.dumps({"directory": str(self.path), "value": value}))
+
+    def recall(self, name: str) -> Any:
+        """A copy of this directory must not take the original's processes and socket for its own."""
+        note = json.loads(read_if_there(self.path / name) or "{}")
+        return note["value"] if note.get("directory") == str(self.path) else None
 
     def ensure_secret_key(self) -> None:
         if not self.secret_key.exists():

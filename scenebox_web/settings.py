@@ -10,7 +10,7 @@ from curation.storage import canonical_root
 from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput
-from scenebox_web.data_dir import DataDir, read_if_there
+from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_if_there
 
 
 def _positive(name: str, default: int, most: int = 2**31) -> int:
@@ -47,7 +47,7 @@ if os.environ.get("SCENEBOX_BEHIND_HTTPS", "").lower() in ("1", "true", "yes"):
 
 _database: dict[str, Any] = {
     "ENGINE": "django.db.backends.postgresql",
-    "HOST": read_if_there(_data.socket_pointer) or str(_data.database),
+    "HOST": _data.recall(SOCKET_FOLDER) or str(_data.database),
     "PORT": 5432,
     "NAME": "postgres",
     "USER": "scenebox",

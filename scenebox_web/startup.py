@@ -46,7 +46,9 @@ def prepare_database() -> None:
 def check_store() -> None:
     if storage.is_bucket(settings.SCENEBOX_STORE):
         try:
-            storage.open_storage(settings.SCENEBOX_STORE).check()
+            store = storage.open_storage(settings.SCENEBOX_STORE)
+            store.check()
+            store.presigned_url("trial", 1, settings.SCENEBOX_S3_PUBLIC_ENDPOINT)
         except SceneBoxError as error:
             raise InvalidInput(f"SCENEBOX_STORE cannot be used. {error}") from None
 

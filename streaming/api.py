@@ -42,7 +42,7 @@ class StreamableSets(ApiView):
         """
         given, user = self.body(StreamRequestSerializer), self.caller.user
         version = services.version_or_commit(
-            self.project, user, given["set_id"], given["query"], given["label_sources"]
+            self.project, user, given["set_id"], given["query"], given["label_sources"], given["force_recreate"]
         )
         if isinstance(version, Job):
             return _answer(job=version)

@@ -24,7 +24,12 @@ _LARGEST_INLINE_INDEX = 256 * 2**10
 
 
 def version_or_commit(
-    project: Project, user: User, set_id: str | None, query: str | None, label_sources: Sequence[str]
+    project: Project,
+    user: User,
+    set_id: str | None,
+    query: str | None,
+    label_sources: Sequence[str],
+    force: bool = False,
 ) -> Version | Job:
     """The version that a caller means, or the job whose result will name it."""
     sources = checked_label_sources(project, label_sources)
@@ -39,7 +44,9 @@ def version_or_commit(
         asset_set = hidden_set_for(project, query)
     else:
         raise InvalidInput("Give either set_id or query.")
-    return current_version(asset_set, sources) or start_commit(asset_set, user, label_sources=sources)
+    # A forced commit makes no new version of an unchanged set, but puts back a snapshot that the store has lost.
+    known = None if force else current_version(asset_set, sources)
+    return known or start_commit(asset_set, user, label_sources=sources)
 
 
 def pack_or_build(version: Version, user: User | None, compression: str = "auto", force: bool = False) -> Pack | Job:

@@ -64,7 +64,7 @@ def shared_data():
 def django_db_modify_db_settings(server):
     from django.conf import settings
 
-    settings.DATABASES["default"]["HOST"] = (server.data_dir / "database-socket").read_text()
+    settings.DATABASES["default"]["HOST"] = str(server.socket_folder)
 
 
 @pytest.fixture

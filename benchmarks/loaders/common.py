@@ -1,9 +1,9 @@
 """The task that every loader is given, and the decoding that "tuned" peers share with ours."""
 
+import functools
 import io
 import json
-import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ class Task:
     url: str
     scratch: str
     workers: int
+    stored_size: tuple[int, int]
     size: tuple[int, int] | None
     augment: bool
 
@@ -43,7 +44,7 @@ class Task:
 
     def stock_image(self, image: Image.Image) -> torch.Tensor:
         if self.augment:
-            return crop_and_flip(image)
+            return crop_and_flip()(image)
         return to_tensor(image.resize(self.size[::-1], Image.Resampling.BILINEAR) if self.size else image)
 
     def stock_sample(self, media: bytes, document: bytes) -> tuple[torch.Tensor, Any]:
@@ -53,16 +54,14 @@ class Task:
         """Decodes straight into the shared memory that DataLoader sends, and leaves the JSON unparsed for the trip."""
         documents = [document for _, document in samples]
         if self.augment:
-            images = [crop_and_flip(pixels.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
+            images = [crop_and_flip()(pixels.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
             return torch.utils.data.default_collate(images), documents
-        batch = None
-        for number, (media, _) in enumerate(samples):
-            rgbx = pixels.decode_rgbx(media, _PLAIN_JPEG)
-            rgbx = Tensors().resize(rgbx, self.size) if self.size else rgbx
-            if batch is None:
-                storage = torch.UntypedStorage._new_shared(len(samples) * 3 * rgbx.shape[0] * rgbx.shape[1])
-                batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(samples), 3, *rgbx.shape[:2])
-            pixels.split_planes(rgbx, batch.numpy()[number])
+        height, width = self.size or self.stored_size
+        facts, resize = _PLAIN_JPEG | dict(zip(("height", "width"), self.stored_size, strict=True)), Tensors().resize
+        storage = torch.UntypedStorage._new_shared(len(samples) * 3 * height * width)
+        batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(samples), 3, height, width)
+        for image, (media, _) in zip(batch.numpy(), samples, strict=True):
+            pixels.decode_into(image, media, facts, resize, channels_last=False)
         return batch, documents
 
 
@@ -70,10 +69,11 @@ def to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
-def crop_and_flip(image: Image.Image) -> torch.Tensor:
-    left, top = random.randint(0, image.width - 224), random.randint(0, image.height - 224)
-    image = image.crop((left, top, left + 224, top + 224))
-    return to_tensor(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if random.random() < 0.5 else image)
+@functools.cache
+def crop_and_flip() -> Callable[[Image.Image], torch.Tensor]:
+    from torchvision import transforms
+
+    return transforms.Compose([transforms.RandomCrop(224), transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
 
 
 def stock_batch(samples: list[tuple[torch.Tensor, Any]]) -> tuple[torch.Tensor, list[Any]]:

@@ -25,9 +25,13 @@ def scenebox(task: Task) -> Timed:
     import scenebox.loader.pytorch  # noqa: F401
 
     scratch = Path(task.scratch)
-    streamable_set = StreamableSet.from_manifest(scratch / "manifest", (scratch / "key.pem").read_text())
-    options = {"asset_transform": crop_and_flip} if task.augment else {"image_size": task.size}
-    return lambda: streamable_set.pytorch_dataloader(BATCH_SIZE, shuffle=True, num_workers=task.workers, **options)
+    options = {"asset_transform": crop_and_flip()} if task.augment else {"image_size": task.size}
+
+    def run() -> Iterable[Batch]:
+        streamable_set = StreamableSet.from_manifest(scratch / "manifest", (scratch / "key.pem").read_text())
+        return streamable_set.pytorch_dataloader(BATCH_SIZE, shuffle=True, num_workers=task.workers, **options)
+
+    return run
 
 
 def _one_get_each(task: Task, get: Callable[[str], bytes]) -> Timed:

@@ -1,5 +1,6 @@
 """Times one contender on one task, in a fresh process: `python measure.py CONTENDER TASK_JSON`."""
 
+import gc
 import json
 import sys
 import time
@@ -8,13 +9,16 @@ from pathlib import Path
 import torch
 
 from benchmarks.loaders import contenders
-from benchmarks.loaders.common import Task
+from benchmarks.loaders.common import Task, crop_and_flip
 
 
 def main(name: str, task_json: str) -> None:
     task = Task(**json.loads(task_json))
     task.size = task.size and tuple(task.size)
     run = getattr(contenders, name)(task)
+    if task.augment:
+        crop_and_flip()
+    gc.collect()  # Or the collection that the imports have made due would fall into somebody's time.
     samples, ids, times = 0, set(), []
     started = time.perf_counter()
     for batch in run():

@@ -22,6 +22,10 @@ class ProjectAdmin(admin.ModelAdmin):
     search_fields = ["name"]
     inlines = [MembershipInline]
 
+    def has_delete_permission(self, request: HttpRequest, obj: Project | None = None) -> bool:
+        """Django would load every row of the project to ask for confirmation."""
+        return obj is not None and not obj.sources.exists()
+
 
 @admin.register(ApiToken)
 class ApiTokenAdmin(admin.ModelAdmin):

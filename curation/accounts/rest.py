@@ -10,6 +10,7 @@ from rest_framework.views import APIView
 
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import ApiToken, Project
+from scenebox.errors import InvalidInput
 
 
 class Pages(pagination.CursorPagination):
@@ -40,6 +41,8 @@ class ApiView(APIView):
         return True
 
     def body(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
+        if "Transfer-Encoding" in self.request.headers:  # Django would take such a body for an empty one.
+            raise InvalidInput("Send the body with a Content-Length, not in chunks.")
         serializer = serializer_class(data=self.request.data)
         serializer.is_valid(raise_exception=True)
         if unknown := sorted(set(self.request.data) - set(serializer.fields)):

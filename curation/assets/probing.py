@@ -10,7 +10,7 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.sources import open_source
 from curation.formats.images import MAX_IMAGE_BYTES, read_image_facts
-from scenebox.errors import InvalidInput, NotFound, PermissionDenied
+from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,11 +32,13 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item], thread
         return list(pool.map(function, items))
 
 
-def probe_assets(project: Project, changes: Sequence[AssetChange], largest_file: int = 16 * 2**20) -> dict[str, str]:
+def probe_assets(
+    project: Project, changes: Sequence[AssetChange], largest_file: int = 16 * 2**20
+) -> dict[str, SceneBoxError]:
     """Fills in the facts of each change. Returns, by URI, why a file could not be used."""
     used = project.sources.filter(pk__in={change.source_id for change in changes})
     places = {source.pk: open_source(source.uri) for source in used}
-    failures = {}
+    failures: dict[str, SceneBoxError] = {}
 
     def probe(change: AssetChange) -> None:
         place = places[change.source_id or 0]
@@ -44,7 +46,7 @@ def probe_assets(project: Project, changes: Sequence[AssetChange], largest_file:
             data, entry = place.read(storage.relative_to(place.root, change.uri), MAX_IMAGE_BYTES)
             facts = read_image_facts(data)
         except FILE_ERRORS as error:
-            failures[change.uri] = str(error)
+            failures[change.uri] = type(error)(str(error))  # The original's frames hold the file's bytes.
             return
         change.facts |= facts | {
             "bytes": len(data),

@@ -12,7 +12,7 @@ from django.urls import reverse
 from curation import storage
 from curation.assets.models import Asset
 from curation.assets.sources import open_source
-from curation.formats.images import MAX_IMAGE_BYTES, make_thumbnail
+from curation.formats.images import MAX_IMAGE_BYTES, make_thumbnail, read_image_facts
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied
 
 _SALT = "scenebox.files"
@@ -72,6 +72,8 @@ def thumbnail(asset: Asset) -> bytes:
     original, _ = place.read(storage.relative_to(place.root, asset.uri), MAX_IMAGE_BYTES)
     if digest and hashlib.sha256(original).hexdigest() != digest:
         raise IntegrityError(f"{asset.uri} has changed since it was indexed. Index its source again.")
+    if not digest:
+        read_image_facts(original)  # Nobody has checked this file yet.
     small = make_thumbnail(original)
     if digest:
         store.write(key, io.BytesIO(small))

@@ -2,6 +2,8 @@
 
 import json
 import marshal
+import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +15,8 @@ from scenebox.geometry import Annotation
 
 MAX_FILE_BYTES = 2 * 2**30
 _SHAPE_KEYS = ("bbox", "segmentation", "keypoints")
+_NUMERIC_ATTRIBUTES = ("coco_id", "category_id", "iscrowd", "area")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 
 
 class _PackedRecord(NamedTuple):
@@ -61,6 +65,7 @@ class CocoFile:
         attributes = {key: value for key, value in record.items() if key not in (*_SHAPE_KEYS, "image_id", "score")}
         if "id" in attributes:
             attributes["coco_id"] = attributes.pop("id")
+        attributes |= {name: _as_number(attributes[name]) for name in _NUMERIC_ATTRIBUTES if name in attributes}
         if isinstance(attributes.get("attributes"), dict):
             attributes = attributes.pop("attributes") | attributes
         given |= {"label": label, "confidence": record.get("score"), "attributes": attributes}
@@ -117,9 +122,15 @@ def _pack_annotation(record: dict[str, Any]) -> Any:
     return record
 
 
+def _as_number(value: Any) -> Any:
+    """7, 7.0 and "7" are one value: files that went through pandas or a spreadsheet mix them."""
+    if isinstance(value, str) and (found := _NUMBER.fullmatch(value.strip())):
+        value = float(value) if found[1] else int(value)
+    return int(value) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else value
+
+
 def _id_text(value: Any) -> str:
-    """7, 7.0 and "7" are one id: files that went through pandas or a spreadsheet mix them."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return str(_as_number(value))
 
 
 def _categories(records: Any) -> dict[str, str]:
@@ -130,6 +141,7 @@ def _categories(records: Any) -> dict[str, str]:
         if not isinstance(record, dict) or record.get("id") is None:
             raise InvalidInput(f"The category {str(record)[:80]} has no id.")
         name = clean_name(record.get("name"), f"name of category {record['id']}")
+        name = unicodedata.normalize("NFC", " ".join(name.split()))  # As it will be typed in queries.
         if categories.setdefault(_id_text(record["id"]), name) != name:
             raise InvalidInput(f"The category id {record['id']} has two names.")
     return categories

@@ -1,6 +1,9 @@
 """Checks an image and reads its facts; makes its thumbnail."""
 
 import io
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
@@ -25,6 +28,30 @@ _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg"}
 _TOO_MANY_PIXELS = f"The image has more than {MAX_PIXELS:,} pixels, which is the limit."
 
 
+class _PixelBudget:
+    """A small file can hold a huge image, so threads take turns by decoded size."""
+
+    def __init__(self) -> None:
+        self._in_use = 0
+        self._freed = threading.Condition()
+
+    @contextmanager
+    def room_for(self, image: Image.Image) -> Iterator[None]:
+        pixels = min(image.width * image.height, MAX_PIXELS)
+        with self._freed:
+            self._freed.wait_for(lambda: self._in_use + pixels <= MAX_PIXELS)
+            self._in_use += pixels
+        try:
+            yield
+        finally:
+            with self._freed:
+                self._in_use -= pixels
+                self._freed.notify_all()
+
+
+_decoding = _PixelBudget()
+
+
 def read_image_facts(data: bytes) -> dict[str, Any]:
     """The format and upright size. The pixels are decoded too, so a cut-off file is found now, not in training."""
     if not data:
@@ -44,8 +71,9 @@ def read_image_facts(data: bytes) -> dict[str, Any]:
 def make_thumbnail(data: bytes) -> bytes:
     image = open_image(data)
     image.draft("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    image = upright_rgb(image)
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    with _decoding.room_for(image):
+        image = upright_rgb(image)
+        image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     output = io.BytesIO()
     image.save(output, "JPEG", quality=85)
     return output.getvalue()
@@ -60,10 +88,11 @@ def _facts(data: bytes) -> dict[str, Any]:
     if pillow_format == "PNG":
         open_image(data).verify()  # Decoding alone passes over bad checksums.
     image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size, which still reads every byte.
-    image.load()
-    if pillow_format == "TIFF":
-        width, height = image.size
-    orientation = orientation_of(image)
+    with _decoding.room_for(image), closing(image):
+        image.load()
+        if pillow_format == "TIFF":
+            width, height = image.size
+        orientation = orientation_of(image)
     if orientation >= 5:
         width, height = height, width
     return {

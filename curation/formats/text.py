@@ -21,9 +21,26 @@ def parse_json(text: str, object_hook: Callable[[dict[str, Any]], Any] | None = 
     try:
         return json.loads(text, object_hook=object_hook, strict=False)
     except json.JSONDecodeError as error:
-        cause = "the file ends too soon" if error.pos >= len(text.rstrip()) else error.msg
-        raise InvalidInput(f"Not valid JSON at line {error.lineno}, column {error.colno}: {cause}.") from None
+        raise InvalidInput(f"Not valid JSON at line {error.lineno}, column {error.colno}: {_cause(error)}.") from None
     except RecursionError:
         raise InvalidInput("The JSON is nested too deeply.") from None
     except ValueError as error:
         raise InvalidInput(f"Not valid JSON: {error}") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = (
+        error.doc[max(0, error.pos - 200) : error.pos].rstrip(),
+        error.doc[error.pos : error.pos + 200].lstrip(),
+    )
+    if not rest or error.msg.startswith("Unterminated"):
+        return "it ends too soon"
+    if rest.startswith("```"):
+        return "it has a Markdown code fence; remove that line"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON allows no comments"
+    if rest.startswith("'"):
+        return "JSON needs double quotes"
+    if (before.endswith(",") and rest.startswith(("]", "}"))) or "trailing comma" in error.msg:
+        return "JSON allows no comma before a closing bracket"
+    return error.msg

@@ -32,7 +32,7 @@ class RecordsSerializer(serializers.Serializer):
 
 
 class AddedSerializer(ProblemsSerializer):
-    ids = serializers.ListField(child=serializers.CharField())
+    ids = serializers.ListField(child=serializers.CharField(allow_null=True))
 
 
 class Index(ApiView):

@@ -27,7 +27,7 @@ def read_label_files(lease: Lease) -> None:
     labelled_by: dict[str, str] = {}
     changes = (
         change
-        for key in sorted(keys, key=lambda key: ("instances" not in key.rpartition("/")[2].lower(), key))
+        for key in sorted(keys, key=lambda key: _precedence(key, names))
         for change in _changes_from(lease, place, key, names, labelled_by)
     )
     for number, batch in enumerate(in_batches(changes, _IMAGES_PER_CHUNK), 1):
@@ -46,6 +46,11 @@ def write_labels(lease: Lease) -> None:
         relabelled = written.updated_first_time
         lease.count(annotations=written.annotations, updated=relabelled, unchanged=-relabelled)
         lease.progress(done=len(changes))
+
+
+def _precedence(key: str, names: AssetNames) -> tuple[bool, bool, str]:
+    """A file for a split whose folder is absent must not take the images of a split that is there."""
+    return "instances" not in key.rpartition("/")[2].lower(), not names.has_folder_named_like(key), key
 
 
 def _candidates(lease: Lease, place: storage.Storage) -> Iterator[Candidate]:

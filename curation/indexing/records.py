@@ -1,4 +1,4 @@
-"""`add_assets`: records that name their files. All of a call's records are written, or none."""
+"""`add_assets`: records that name their files. All that have a readable one are written together."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease, in_batches
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
-from scenebox.errors import InvalidInput
+from curation.storage import OutOfBounds
 
 _FILES_PER_CHUNK = 250
 
@@ -24,7 +24,7 @@ def add_unprobed(project: Project, records: list[Any], first_number: int = 0) ->
 
 
 def start_adding(project: Project, user: User, records: list[Any], first_number: int = 0) -> Job:
-    """The job's result is what `add_unprobed` returns."""
+    """The job's result is what `add_unprobed` returns, with None for the id of an unreadable file."""
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
     bulk = {"changes": list(map(vars, changes)), "problems": problems}
     return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
@@ -38,19 +38,26 @@ def plan_reads(lease: Lease) -> None:
 
 def read_originals(lease: Lease) -> None:
     probed = [AssetChange(uri, source_id) for uri, source_id in lease.payload]
-    for uri, reason in probe_assets(lease.project, probed).items():
-        lease.problem(uri, reason)
-    with lease.finishing(list(map(vars, probed))):
+    failures = probe_assets(lease.project, probed)
+    for uri, error in failures.items():
+        if isinstance(error, OutOfBounds):
+            raise error
+        lease.problem(uri, str(error))
+    with lease.finishing([vars(change) for change in probed if change.uri not in failures]):
         lease.progress(done=len(probed))
 
 
 def write_records(lease: Lease) -> None:
-    lease.fail_on_problems(InvalidInput, "No record was written, because files cannot be read")
     given = lease.bulk_input()
-    probed = [change for output in lease.outputs(read_originals) for change in output]
+    probed = {change["uri"]: change for output in lease.outputs(read_originals) for change in output}
+    changes = [AssetChange(**change) for change in [*given["changes"], *probed.values()] if change["uri"] in probed]
+    unreadable = list(lease.job.problems.order_by("path").values("path", "reason"))
     with lease.finishing():
-        written = write_assets(lease.project, [AssetChange(**change) for change in given["changes"] + probed])
-        lease.conclude(ids=list(map(str, written.ids[: len(given["changes"])])), problems=given["problems"])
+        written = write_assets(lease.project, changes)
+        ids = {change.uri: str(asset_id) for change, asset_id in zip(changes, written.ids, strict=True)}
+        lease.conclude(
+            ids=[ids.get(change["uri"]) for change in given["changes"]], problems=unreadable + given["problems"]
+        )
 
 
 ADD_ASSETS = JobKind("add_assets", phases=(plan_reads, write_records), spawned=(read_originals,))

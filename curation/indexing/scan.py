@@ -55,8 +55,8 @@ def read_files(lease: Lease) -> None:
         if fingerprint != entry.fingerprint or missing:
             stale.append(changes[-1])
     failures = probe_assets(lease.project, stale, max((images[change.uri].size for change in stale), default=0))
-    for uri, reason in sorted(failures.items()):
-        lease.problem(images[uri].key, reason)
+    for uri, error in failures.items():
+        lease.problem(images[uri].key, str(error))
     usable = [change for change in changes if change.uri not in failures]
     _apply_path_pattern(lease, usable, images)
 

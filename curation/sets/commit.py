@@ -87,15 +87,15 @@ def probe_members(lease: Lease) -> None:
     changes = [AssetChange(uri, source_id) for uri, source_id in unprobed.values_list("uri", "source_id")]
     failures = probe_assets(lease.project, changes)
     write_assets(lease.project, [change for change in changes if change.uri not in failures])
-    for uri, reason in failures.items():
-        lease.problem(uri, reason)
+    for uri, error in failures.items():
+        lease.problem(uri, str(error))
     lease.progress(done=len(lease.payload))
 
 
 def write_version(lease: Lease) -> None:
     lease.fail_on_problems(IntegrityError, "The set cannot be committed, because originals cannot be read")
     asset_set, label_sources = _set_of(lease), lease.params["label_sources"]
-    if version := current_version(asset_set, label_sources):
+    if (version := current_version(asset_set, label_sources)) and _is_stored(version.snapshot):
         lease.conclude(version=str(version))
         return
     with tempfile.TemporaryFile() as file:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from curation.storage.base import Entry, Skipped, Storage
+from curation.storage.base import Entry, OutOfBounds, Skipped, Storage
 from curation.storage.folder import Folder
 from curation.storage.s3 import Bucket
 from curation.storage.uris import canonical_file, canonical_root, contains, is_bucket, join, relative_to
 
 __all__ = [
     "Entry",
+    "OutOfBounds",
     "Skipped",
     "Storage",
     "canonical_file",

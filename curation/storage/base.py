@@ -3,7 +3,11 @@ from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
 from curation.storage.uris import contains, join
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, PermissionDenied
+
+
+class OutOfBounds(PermissionDenied):
+    """The key leads somewhere that this storage must not read."""
 
 
 class Entry(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from curation.storage.base import Entry, Skipped, Storage, is_hidden, refuse_if_larger
+from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden, refuse_if_larger
 from curation.storage.uris import contains, relative_to, unusable_because
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
@@ -91,9 +91,9 @@ class Folder(Storage):
     def _resolve(self, key: str) -> str:
         path = os.path.realpath(self.uri(key))
         if not (path == self.root or contains(self.root, path)):
-            raise PermissionDenied(f"{self.uri(key)} leads out of the source {self.root}, so it is not read.")
+            raise OutOfBounds(f"{self.uri(key)} leads out of the source {self.root}, so it is not read.")
         if self._is_excluded(path):
-            raise PermissionDenied(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
+            raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
         return path
 
     def _names_in(self, folder: str) -> Iterator[str]:

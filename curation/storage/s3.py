@@ -14,7 +14,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
-from curation.storage.base import Entry, Skipped, Storage, is_hidden, refuse_if_larger
+from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden, refuse_if_larger
 from curation.storage.uris import S3_SCHEME, unusable_because
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 
@@ -40,7 +40,12 @@ def _client(endpoint: str | None = None) -> Any:
 @functools.cache
 def _client_of_process(pid: int, endpoint: str | None) -> Any:
     """Keyed by process, because a forked worker must not share its parent's connections."""
-    return boto3.session.Session().client("s3", endpoint_url=endpoint, config=_CONFIG)
+    try:
+        return boto3.session.Session().client("s3", endpoint_url=endpoint, config=_CONFIG)
+    except ValueError as error:
+        raise InvalidInput(
+            f"The server's S3 settings are wrong. {error}. An endpoint starts with http(s)://."
+        ) from None
 
 
 class Bucket(Storage):
@@ -95,9 +100,9 @@ class Bucket(Storage):
 
     def _address(self, key: str) -> dict[str, str]:
         if reason := unusable_because(self.uri(key)):
-            raise PermissionDenied(f"{self.uri(key)} is not read: {reason}.")
+            raise OutOfBounds(f"{self.uri(key)} is not read: {reason}.")
         if self._is_excluded(self.uri(key)):
-            raise PermissionDenied(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
+            raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
         return {"Bucket": self._bucket, "Key": self._prefix + key}
 
 

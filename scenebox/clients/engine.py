@@ -54,8 +54,11 @@ class SceneEngineClient:
         request = {"source": _place(source), "set_id": set_id, "path_pattern": path_pattern}
         return report_of(self._transport, self._run_job("index/", request))
 
-    def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str]:
-        """Adds or updates assets from dicts of `uri`, `metadata` and `annotations`, and returns their ids."""
+    def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str | None]:
+        """Adds or updates assets from dicts of `uri`, `metadata` and `annotations`, and returns their ids.
+
+        A record whose file cannot be read gets None, and a warning that gives the reason.
+        """
         return record_calls.add_records(self._transport, records, probe)
 
     def update_metadata(self, asset_id: str, values: Mapping[str, Any], remove: Iterable[str] = ()) -> None:

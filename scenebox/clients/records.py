@@ -12,10 +12,10 @@ from scenebox.errors import InvalidInput, SceneBoxError, SceneBoxWarning, name_s
 _BYTES_PER_REQUEST = 16 * 2**20
 
 
-def add_records(transport: Transport, records: Iterable[Mapping[str, Any]], probe: bool) -> list[str]:
+def add_records(transport: Transport, records: Iterable[Mapping[str, Any]], probe: bool) -> list[str | None]:
     if isinstance(records, Mapping | str):
         raise InvalidInput("add_assets takes a list of records. Put a single one in a list.")
-    ids: list[str] = []
+    ids: list[str | None] = []
     problems: list[dict[str, str]] = []
     try:
         for batch in _batches(records):
@@ -33,14 +33,19 @@ def add_records(transport: Transport, records: Iterable[Mapping[str, Any]], prob
             raise
         message = f"{error} The first {len(ids):,} records were written; sending them again does no harm."
         raise type(error)(message, error.details | {"ids": ids}) from None
+    if ids and not any(ids):
+        raise InvalidInput(f"None of the files can be read. {_listed(problems)}", {"problems": problems})
     warn_of(problems, stacklevel=4)
     return ids
 
 
 def warn_of(problems: list[dict[str, str]], stacklevel: int) -> None:
     if problems:
-        sentences = [f"{problem['path']}: {problem['reason']}" for problem in problems[:10]]
-        warnings.warn(name_some(sentences, len(problems)), SceneBoxWarning, stacklevel=stacklevel)
+        warnings.warn(SceneBoxWarning(_listed(problems), problems), stacklevel=stacklevel)
+
+
+def _listed(problems: list[dict[str, str]]) -> str:
+    return name_some([f"{problem['path']}: {problem['reason']}" for problem in problems[:10]], len(problems))
 
 
 def _batches(records: Iterable[Mapping[str, Any]]) -> Iterator[list[bytes]]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scenebox.errors import LoaderError
 from scenebox.geometry import scale_annotation
 from scenebox.loader import pixels
 from scenebox.loader.arrays import Arrays
-from scenebox.loader.filling import ImageBatch
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.randomness import Seeder
 from scenebox.shards.blocks import PackedSample
@@ -45,6 +46,9 @@ class BatchMaker:
     version_image_size: list[int] | None
     collate_fn: Callable[[list[Any]], Any] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "seeder"}
+
     @property
     def runs_callers_code(self) -> bool:
         return bool(self.options.transforms) or self.collate_fn is not None
@@ -64,16 +68,16 @@ class BatchMaker:
         """Sample by sample: parsing all the JSON at once would hold the GIL so long that other threads ran dry."""
         size = self.options.image_size
         common_size = (size or self.version_image_size) if self.options.image_form == "tensor" else None
-        batch = ImageBatch(len(samples), common_size[0], common_size[1], self.arrays) if common_size else None
+        batch = self._empty(len(samples), *common_size) if common_size else None
         decoded = Decoded([], [], [])
-        for media, text in samples:
+        for number, (media, text) in enumerate(samples):
             document = decode_document(text)
             facts, annotations = document["metadata"]["asset"], document["annotations"]
             try:
                 if batch is None:
                     decoded.images.append(self._image(media, facts))
                 else:
-                    batch.add(media, facts)
+                    pixels.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
             except Exception as error:
                 raise LoaderError(f"Cannot decode {name_asset(facts)}: {_described(error)}") from error
             if size:
@@ -81,7 +85,7 @@ class BatchMaker:
                 annotations = [scale_annotation(annotation, *scales) for annotation in annotations]
             decoded.metadata.append(document["metadata"])
             decoded.annotations.append(annotations)
-        return decoded if batch is None else decoded._replace(images=self.arrays.wrap(batch.array))
+        return decoded if batch is None else decoded._replace(images=self.arrays.wrap(batch))
 
     def transform(self, decoded: Decoded, key: tuple[int, int], on_sample: Callable[[int], Any] = int) -> Any:
         """`key` is the seed and the epoch. `on_sample` hears which sample is next, or -1 for `collate_fn`."""
@@ -125,9 +129,12 @@ class BatchMaker:
             return bytes(media)
         if self.options.image_form == "pil":
             return pixels.decode_pil(media, facts, self.options.image_size)
-        single = ImageBatch(1, facts["height"], facts["width"], self.arrays)
-        single.add(media, facts)
-        return self.arrays.wrap(single.array[0])
+        [image] = self._empty(1, facts["height"], facts["width"])
+        pixels.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
+        return self.arrays.wrap(image)
+
+    def _empty(self, count: int, height: int, width: int) -> np.ndarray:
+        return np.empty((count, height, width, 3) if self.arrays.channels_last else (count, 3, height, width), np.uint8)
 
 
 def _described(error: Exception) -> str:

@@ -93,7 +93,8 @@ class BlockCache:
             yield descriptor
         finally:
             # Closing is not enough: a process forked meanwhile would keep the lock.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
     def _path(self, digest: bytes) -> Path:

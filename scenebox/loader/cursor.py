@@ -1,10 +1,11 @@
 """Which epoch comes next, how far the current one has got, and both of those as a state to save."""
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.options import whole_number
 from scenebox.loader.order import Shuffling
 from scenebox.loader.shares import Deal, Interval
@@ -27,11 +28,15 @@ class Cursor:
         self._version, self._snapshot, self._samples = manifest.version, manifest.snapshot, manifest.samples
         self.shuffling = shuffling
         self.next = Position(0)
+        self._loaded: Position | None = None
         self._reached: tuple[Position, Deal, int] | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch of a state that was just loaded keeps its position."""
         if whole_number("epoch", epoch, 0) != self.next.epoch:
+            if self.next is self._loaded and epoch < self.next.epoch:
+                message = f"set_epoch({epoch}) discards the state that was loaded for epoch {self.next.epoch}."
+                warnings.warn(message, SceneBoxWarning, stacklevel=3)
             self.next = Position(int(epoch))
         self._reached = None
 
@@ -82,6 +87,7 @@ class Cursor:
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidInput(f"This is not a SceneBox loader state ({type(error).__name__}: {error}).") from None
         self.shuffling, self.next, self._reached = shuffling, position, None
+        self._loaded = position
 
     def _checked(self, given: list[list[int]]) -> list[Interval]:
         intervals = [(int(start), int(stop)) for start, stop in given]

@@ -28,6 +28,7 @@ class Links:
         """Without one in the manifest, the first pass fetches it."""
         self._public_key, self._renewal = public_key, renewal
         self._locks: dict[int, threading.Lock] = {}
+        self._last_failure = (0.0, "")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_locks": {}}
@@ -38,10 +39,17 @@ class Links:
 
     def renew(self, refused: Manifest) -> None:
         """Of all the threads whose URL was refused, only the first asks the server."""
+        asked_at = time.time()
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._renewal is None or self.manifest is not refused:
                 return
-            signed = self._renewal()
+            if self._last_failure[0] > asked_at:
+                raise Unavailable(self._last_failure[1])
+            try:
+                signed = self._renewal()
+            except Unavailable as error:
+                self._last_failure = (time.time(), str(error))
+                raise
             fresh = verify_manifest(signed, self._public_key)
             if (fresh.snapshot, fresh.index.sha256) != (refused.snapshot, refused.index.sha256):
                 raise IntegrityError(f"{refused.version} now has other shards than before. Get the set again.")

@@ -15,7 +15,7 @@ import numpy as np
 
 from scenebox.loader.shares import Interval, even_bounds
 
-WINDOW_BYTES = 24 * 2**20
+WINDOW_BYTES = 16 * 2**20
 _FIRST_WINDOW_SHARE = 8
 """A stretch's first window is this many times smaller, so the first batch comes early. Each next one doubles."""
 _TINY_SET_BYTES = 4 * 2**20

@@ -4,9 +4,10 @@ import itertools
 import os
 import sys
 import time
+import warnings
 from typing import Any
 
-from scenebox.errors import IntegrityError, InvalidInput
+from scenebox.errors import IntegrityError, InvalidInput, SceneBoxWarning
 from scenebox.loader.options import StreamOptions
 
 _WAIT_FOR_OTHERS_SECONDS = 20
@@ -19,7 +20,7 @@ def rank_and_world_size(options: StreamOptions) -> tuple[int, int]:
     if world_size == 1:
         rank = rank or 0
     if rank is None or world_size is None:
-        group = _process_group()
+        group = process_group()
         found = (group.get_rank(), group.get_world_size()) if group else (_variable("RANK"), _variable("WORLD_SIZE"))
         rank = found[0] if rank is None else rank
         world_size = world_size or found[1] or 1
@@ -39,16 +40,14 @@ class Agreement:
     def __init__(self, options: StreamOptions) -> None:
         self._options = options
         self._number = None if options.world_size == 1 else next(_loader_numbers)
+        self._is_checked = False
 
     def check(self, claim: str) -> None:
-        group = _process_group()
-        if self._number is None or group is None:
+        """Waits a while for the others, the first time only."""
+        if self._is_checked or not (store := self._store()):
             return
         rank, world_size = rank_and_world_size(self._options)
-        if world_size != group.get_world_size():
-            return
-        store = group.distributed_c10d._get_default_store()
-        keys = [f"scenebox/loader-{self._number}/rank-{other}" for other in range(world_size)]
+        keys = [self._key("claim", other) for other in range(world_size)]
         store.set(keys[rank], claim)
         deadline = time.monotonic() + _WAIT_FOR_OTHERS_SECONDS
         while not store.check(keys) and time.monotonic() < deadline:
@@ -57,12 +56,36 @@ class Agreement:
             if store.check([key]) and (theirs := store.get(key).decode()) != claim:
                 raise IntegrityError(
                     f"Rank {rank} streams {claim}, but rank {other} streams {theirs}. Give every rank the same "
-                    "version, as name@vN, and the same seed. A loader that only one rank makes needs world_size=1."
+                    "version (as name@vN), seed and state. A loader that only one rank makes needs world_size=1."
                 )
-        self._number = None
+        self._is_checked = True
+
+    def announce_epoch(self, rank: int, epoch: int) -> None:
+        if rank == 0 and (store := self._store()):
+            store.set(self._key("epoch", 0), str(epoch))
+
+    def compare_epoch(self, rank: int, epoch: int) -> None:
+        """For the middle of a pass. Only a warning, as ranks that never wait for each other may drift apart."""
+        key = self._key("epoch", 0)
+        if (store := self._store()) and store.check([key]) and (theirs := int(store.get(key))) != epoch:
+            warnings.warn(
+                f"Rank {rank} is in epoch {epoch}, but rank 0 in epoch {theirs}, so their shares may overlap. "
+                "If only some ranks take a pass, such as a peek at one batch, call set_epoch before each epoch.",
+                SceneBoxWarning,
+                stacklevel=3,
+            )
+
+    def _store(self) -> Any:
+        group = process_group()
+        if self._number is None or not group or rank_and_world_size(self._options)[1] != group.get_world_size():
+            return None
+        return group.distributed_c10d._get_default_store()
+
+    def _key(self, subject: str, rank: int) -> str:
+        return f"scenebox/loader-{self._number}/{subject}-{rank}"
 
 
-def _process_group() -> Any:
+def process_group() -> Any:
     distributed = sys.modules.get("torch.distributed")
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
 

@@ -1,7 +1,8 @@
+import os
 import threading
 from dataclasses import dataclass
 
-_lock = threading.Lock()
+_locks: dict[int, threading.Lock] = {}  # By process: a lock that is held at a fork stays held in the child.
 
 
 @dataclass
@@ -28,7 +29,7 @@ class LoaderStats:
 
     def add(self, **amounts: float) -> None:
         """For counters that several threads raise."""
-        with _lock:
+        with _locks.setdefault(os.getpid(), threading.Lock()):
             for name, amount in amounts.items():
                 setattr(self, name, getattr(self, name) + amount)
 

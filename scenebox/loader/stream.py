@@ -1,20 +1,22 @@
 """Epoch after epoch of batches for one rank. The NumPy, PyTorch and TensorFlow faces are thin covers over this."""
 
 import os
+import sys
 import time
+import warnings
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchMaker
-from scenebox.loader.cursor import Cursor
+from scenebox.loader.cursor import Cursor, Position
 from scenebox.loader.links import Links
 from scenebox.loader.options import whole_number
 from scenebox.loader.order import Shuffling
 from scenebox.loader.passes import Assignment, Execution, Pass, stop_workers
 from scenebox.loader.ranks import Agreement, rank_and_world_size
-from scenebox.loader.shares import Deal, Interval
+from scenebox.loader.shares import Deal, Interval, length_of
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.workers import Worker
 
@@ -52,7 +54,9 @@ class BatchStream:
             if shuffling.shuffle
             else "in order"
         )
-        self._agreement.check(f"{manifest.version} (snapshot {manifest.snapshot[:12]}, {order})")
+        start = self.cursor.next
+        place = f"epoch {start.epoch}" + ("" if start.remaining is None else f" with {length_of(start.remaining)} left")
+        self._agreement.check(f"{manifest.version} (snapshot {manifest.snapshot[:12]}, {order}, from {place})")
 
     def one_pass(self, execution: Execution) -> Iterator[Any]:
         """Does nothing until its first batch is asked for, because trainers call `set_epoch` after `iter`."""
@@ -69,10 +73,14 @@ class BatchStream:
         )
         stats = self.stats = LoaderStats(padded=max(0, deal.surplus), dropped=max(0, -deal.surplus))
         steps = deal.steps(rank)
+        self._agreement.announce_epoch(rank, start.epoch)
+        _warn_if_lightning_will_stop_early(start, world_size)
         running = Pass(self.links, self.maker, assignment, execution, stats, self._spare_workers)
         try:
             for step in range(1, steps + 1):
                 batch = [running.batch(step - 1)]
+                if step == 2 + steps // 2 < steps and self.cursor.shuffling.shuffle:
+                    self._agreement.compare_epoch(rank, start.epoch)
                 if step == steps:
                     running.close()  # Trainers that know the length never ask for the batch after the last.
                 self.cursor.gave_out(start, deal, step)
@@ -82,6 +90,16 @@ class BatchStream:
         finally:
             running.close()
         self.cursor.ended(start)
+
+
+def _warn_if_lightning_will_stop_early(start: Position, world_size: int) -> None:
+    if world_size > (start.order_world_size or world_size) and {"lightning", "pytorch_lightning"} & sys.modules.keys():
+        warnings.warn(
+            "Lightning's Trainer ends a resumed epoch by its own count of steps, so with more ranks than before it "
+            "skips part of this epoch. Resume from the end of an epoch, or with the same number of ranks.",
+            SceneBoxWarning,
+            stacklevel=3,
+        )
 
 
 class Resumable:
@@ -121,6 +139,14 @@ class Batches(Resumable):
         """Carries on with a pass that `next()` has begun."""
         stepping, self._stepping = self._stepping, None
         return stepping or self._stream.one_pass(self._execution)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._stepping = None
+        super().set_epoch(epoch)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._stepping = None
+        super().load_state_dict(state)
 
     def __next__(self) -> Any:
         self._stepping = iter(self)

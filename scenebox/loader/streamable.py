@@ -85,19 +85,20 @@ class StreamableSet:
         **options: Any,
     ) -> "StreamingDataLoader":
         """A DataLoader of `(images, metadata, annotations)`. Also takes DataLoader's other arguments."""
-        from scenebox.loader.pytorch import StreamingDataLoader, StreamingDataset
+        from scenebox.loader.pytorch import LoaderSource, StreamingDataLoader
 
         ours = {name: options.pop(name) for name in _STREAM_OPTIONS & options.keys()}
-        dataset = StreamingDataset(self._links, StreamOptions(shuffle, **ours))
+        dataset = LoaderSource(self._links, StreamOptions(shuffle, **ours))
         return StreamingDataLoader(dataset, batch_size, num_workers, drop_last, collate_fn, pin_memory, **options)
 
-    def pytorch_dataset(self, **options: Any) -> "StreamingDataset":
-        """An IterableDataset of `(image, metadata, annotations)`, shared out among ranks and workers."""
+    def pytorch_dataset(self, *, batch_size: int = 1, **options: Any) -> "StreamingDataset":
+        """An IterableDataset of `(image, metadata, annotations)`, shared out among ranks and workers.
+
+        Given the DataLoader's `batch_size`, workers get whole batches, so that the DataLoader's length is true.
+        """
         from scenebox.loader.pytorch import StreamingDataset
 
-        dataset = StreamingDataset(self._links, StreamOptions(**options))
-        dataset.check_ranks_agree()  # Now if possible: a DataLoader's workers cannot reach the other ranks.
-        return dataset
+        return StreamingDataset(self._links, StreamOptions(**options), batch_size)
 
     def batches(
         self,

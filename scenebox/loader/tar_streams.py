@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import webdataset
-from webdataset.cache import StreamingOpen
+from webdataset.cache import FileCache, StreamingOpen
 
 from scenebox.errors import InvalidInput
 from scenebox.loader.fetch import Fetcher
@@ -24,18 +24,24 @@ def open_webdataset(links: Links, **options: Any) -> webdataset.WebDataset:
     defaults = {"shardshuffle": False, "nodesplitter": webdataset.split_by_node, "empty_check": False}
     urls = [shard.url for shard in links.manifest.shards]
     dataset = webdataset.WebDataset(urls, **defaults | options)
-    opener = _ShardOpener(links, urls)
-    dataset.pipeline = [opener if isinstance(stage, StreamingOpen) else stage for stage in dataset.pipeline]
+    for number, stage in enumerate(dataset.pipeline):
+        if isinstance(stage, StreamingOpen):
+            dataset.pipeline[number] = _ShardOpener(links, urls, StreamOptions())
+        elif isinstance(stage, FileCache):
+            caching = StreamOptions(
+                cache_dir=stage.cache_dir, cache_limit=size if (size := int(options.get("cache_size", 0))) > 0 else None
+            )
+            dataset.pipeline[number] = _ShardOpener(links, urls, caching)
     return dataset
 
 
 class _ShardOpener:
-    def __init__(self, links: Links, urls: list[str]) -> None:
-        self._links = links
+    def __init__(self, links: Links, urls: list[str], options: StreamOptions) -> None:
+        self._links, self._options = links, options
         self._shard_of_url = {url: shard for shard, url in enumerate(urls)}
 
     def __call__(self, sources: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        with closing(Fetcher(self._links, StreamOptions(), LoaderStats())) as fetcher:
+        with closing(Fetcher(self._links, self._options, LoaderStats())) as fetcher:
             for source in sources:
                 blocks = np.flatnonzero(fetcher.index()["shard"] == self._shard_of_url[source["url"]])
                 yield source | {"stream": _TarStream(fetcher, blocks.tolist())}

@@ -22,7 +22,9 @@ def tensorflow_dataset(batches: Batches, trial: Batches) -> Any:
 
     signature = tf.nest.map_structure(_spec, _as_arrays(first))
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-    return dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    dataset.loader = batches  # For `set_epoch`, the state and `stats`.
+    return dataset
 
 
 def _as_arrays(part: Any) -> Any:

@@ -16,12 +16,19 @@ def inflate(stored: bytes, tar_length: int) -> bytes:
     return zlib_ng.decompress(stored + LAST_DEFLATE_BLOCK, -zlib_ng.MAX_WBITS, tar_length + 1)
 
 
-def split_block(tar: bytes) -> list[PackedSample]:
-    """Reads only the size from each header: `tarfile` would cost half as much as decoding a small JPEG."""
-    view, members, offset = memoryview(tar), [], 0
-    while offset < len(tar):
-        size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP], 8)
-        offset += TAR_UNIT
-        members.append(view[offset : offset + size])
-        offset += size + -size % TAR_UNIT
-    return list(zip(members[::2], members[1::2], strict=True))
+class Block:
+    """Keeps only offsets: an object for each waiting sample would keep the garbage collector busy."""
+
+    def __init__(self, tar: bytes) -> None:
+        """Reads only the size from each header: `tarfile` would cost half as much as decoding a small JPEG."""
+        self._tar, offset = memoryview(tar), 0
+        self._edges: list[int] = []
+        while offset < len(tar):
+            size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP], 8)
+            offset += TAR_UNIT
+            self._edges += (offset, offset + size)
+            offset += size + -size % TAR_UNIT
+
+    def sample(self, number: int) -> PackedSample:
+        media_start, media_stop, start, stop = self._edges[4 * number : 4 * number + 4]
+        return self._tar[media_start:media_stop], self._tar[start:stop]

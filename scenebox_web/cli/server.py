@@ -14,7 +14,7 @@ from django.urls import reverse
 from curation import storage
 from scenebox.errors import NotFound
 from scenebox_web import demo, roles, startup
-from scenebox_web.data_dir import VARIABLE, DataDir, read_if_there
+from scenebox_web.data_dir import SOCKET_FOLDER, VARIABLE, DataDir
 from scenebox_web.embedded.postgres import is_answering, running_postgres
 from scenebox_web.embedded.processes import stop_leftovers
 from scenebox_web.embedded.stack import Stack, Stopped, raise_on_stop_signals, running_stack
@@ -33,9 +33,9 @@ _COMMANDS_WITHOUT_DATABASE = (
 
 
 def serve(options: Namespace) -> int:
-    raise_on_stop_signals()
     if options.data:
         storage.open_storage(storage.canonical_root(options.data)).check()
+    raise_on_stop_signals()
     with suppress(Stopped), running_stack(DataDir(options.data_dir), options.host, options.port) as stack:
         _bring_in_data(stack, options)
         _greet(stack)
@@ -68,7 +68,7 @@ def manage(options: Namespace) -> int:
     """Uses the running server's database, or starts the embedded one for as long as the command runs."""
     data = _use_data_dir(options)
     os.environ["DJANGO_SETTINGS_MODULE"] = "scenebox_web.settings"
-    socket_folder = read_if_there(data.socket_pointer)
+    socket_folder = data.recall(SOCKET_FOLDER)
     with ExitStack() as cleanup:
         if not os.environ.get("DATABASE_URL") and not (socket_folder and is_answering(socket_folder)):
             if data.database.exists():

@@ -16,7 +16,7 @@ import psutil
 import psycopg
 
 from scenebox.errors import InvalidInput, Unavailable
-from scenebox_web.data_dir import DataDir, read_if_there, write_private
+from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_if_there
 from scenebox_web.embedded.processes import Child, kill_and_wait
 
 MAJOR_VERSION = "18"
@@ -128,7 +128,8 @@ class Postgres:
 @contextmanager
 def running_postgres(data: DataDir) -> Iterator[Postgres]:
     """The caller holds the data directory's lock."""
-    if (stale := Path(read_if_there(data.socket_pointer))).name.startswith(_SOCKET_PREFIX):
+    _check_owner(data.database)
+    if (stale := Path(data.recall(SOCKET_FOLDER) or "")).name.startswith(_SOCKET_PREFIX):
         shutil.rmtree(stale, ignore_errors=True)
     # Not in the data directory or TMPDIR: a socket's path may have only about 100 characters.
     short = "/tmp" if os.access("/tmp", os.W_OK) else None
@@ -136,14 +137,14 @@ def running_postgres(data: DataDir) -> Iterator[Postgres]:
         tempfile.TemporaryDirectory(prefix=_SOCKET_PREFIX, dir=short) as socket_folder,
         os.fdopen(os.open(data.database_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log,
     ):
-        write_private(data.socket_pointer, socket_folder)
+        data.remember(SOCKET_FOLDER, socket_folder)
         postgres = Postgres(data, Path(socket_folder), log)
         try:
             postgres.start()
             yield postgres
         finally:
             postgres.stop()
-            data.socket_pointer.unlink(missing_ok=True)
+            data.remember(SOCKET_FOLDER, None)
 
 
 def is_answering(socket_folder: Path | str) -> bool:
@@ -164,6 +165,14 @@ def _binary(name: str) -> str:
 def _environment() -> dict[str, str]:
     """Without the server's secrets, and without PG* variables meant for some other database."""
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+
+
+def _check_owner(database: Path) -> None:
+    """Taking a user's database over as root would lock that user out of it."""
+    ours = (0, _NOBODY) if os.geteuid() == 0 else (os.geteuid(),)
+    if database.exists() and (owner := database.stat().st_uid) not in ours:
+        who = "root" if owner == _NOBODY else f"the user with id {owner}"
+        raise InvalidInput(f"{database} was made by {who}. Run SceneBox as that user, or chown the data directory.")
 
 
 def _hand_over(folder: Path) -> None:

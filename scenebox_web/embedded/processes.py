@@ -1,7 +1,6 @@
 """Child processes that end with their parent, even when it is killed."""
 
 import ctypes
-import json
 import os
 import signal
 import subprocess
@@ -13,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from scenebox_web.data_dir import DataDir, read_if_there, write_private
+from scenebox_web.data_dir import PROCESSES, DataDir
 
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
@@ -72,7 +71,7 @@ def stop_leftovers(data: DataDir) -> None:
         with suppress(psutil.Error):
             if family and abs(family[0].create_time() - started) < 1:
                 kill_and_wait(family)
-    data.processes.unlink(missing_ok=True)
+    data.remember(PROCESSES, None)
 
 
 def kill_and_wait(processes: Iterable[psutil.Process]) -> None:
@@ -101,9 +100,9 @@ def _family_of(pid: int) -> list[psutil.Process]:
 
 
 def _recorded(data: DataDir) -> dict[str, list[Any]]:
-    return json.loads(read_if_there(data.processes) or "{}")
+    return data.recall(PROCESSES) or {}
 
 
 def _record(data: DataDir, name: str, pid: int) -> None:
     with suppress(psutil.Error):
-        write_private(data.processes, json.dumps(_recorded(data) | {name: [pid, psutil.Process(pid).create_time()]}))
+        data.remember(PROCESSES, _recorded(data) | {name: [pid, psutil.Process(pid).create_time()]})

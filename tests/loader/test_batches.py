@@ -2,6 +2,7 @@
 
 import functools
 import io
+import pickle
 import random
 import time
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
+from curation.formats.images import read_image_facts
 from scenebox import InvalidInput, LoaderError
 from scenebox.geometry import decode_mask, encode_mask
 from scenebox.loader.pytorch import collate
@@ -46,11 +48,15 @@ def test_a_version_of_mixed_sizes_gives_lists_even_where_a_batch_agrees(store):
     assert all(isinstance(images, list) for images, _, _ in batches)
 
 
-def test_every_mode_and_format_decodes_to_the_right_rgb(store):
+@pytest.mark.parametrize("has_opencv", [True, False])
+def test_every_mode_and_format_decodes_to_the_right_rgb(store, monkeypatch, has_opencv):
+    if not has_opencv:
+        monkeypatch.setattr("scenebox.loader.pixels.split_with_opencv", None)
     rgb = picture(1, (40, 24))
     palette = rgb.quantize(16)
     files = [encoded(rgb.convert(mode), "PNG") for mode in ("RGBA", "LA", "L", "1")]
     files += [encoded(rgb.convert(mode)) for mode in ("CMYK", "L")] + [encoded(palette, "PNG", transparency=0)]
+    files += [encoded(picture(2, size), "PNG") for size in ((1, 1), (1, 5), (5, 1), (3, 3))]
     files += [encoded(rgb, progressive=True), encoded(rgb, subsampling=0), encoded(rgb, keep_rgb=True)]
     files += [encoded(rgb, kind) for kind in ("WEBP", "TIFF", "BMP", "GIF")] + [encoded(rgb)[:-2] + b"\0\0\xff\xd9"]
     for orientation in range(2, 9):
@@ -205,6 +211,31 @@ def test_the_dataset_works_in_a_plain_dataloader_with_a_new_order_each_epoch(sto
     assert len({tuple(order) for order in orders[0]}) == 3
 
 
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_dataset_that_has_been_read_can_go_to_workers_and_its_loaders_length_is_true(store, context):
+    dataset = store.pack(numbered_samples(42), renewable=False).pytorch_dataset(batch_size=4)
+    next(iter(dataset))
+    loader = torch.utils.data.DataLoader(dataset, 4, num_workers=2, collate_fn=collate, multiprocessing_context=context)
+    batches = list(loader)
+    assert (len(batches), sorted(numbers_in(batches))) == (len(loader), list(range(42)))
+
+
+def test_ranks_that_start_from_one_copy_of_a_dataset_share_it_exactly(store, monkeypatch):
+    original, shares = store.pack(numbered_samples(30), renewable=False).pytorch_dataset(shuffle=True), []
+    copies = [pickle.loads(pickle.dumps(original)) for _ in range(2)]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, dataset in enumerate(copies):
+        monkeypatch.setenv("RANK", str(rank))
+        shares += [metadata["n"] for _, metadata, _ in dataset]
+    assert sorted(shares) == list(range(30))
+
+
+def test_a_column_of_one_row_comes_back_from_a_worker(store):
+    options = {"num_workers": 1, "annotation_transform": lambda _: {"labels": torch.arange(5)[None][:, 4]}}
+    [(_, _, [target])] = store.pack(numbered_samples(1)).pytorch_dataloader(**options)
+    assert target["labels"].tolist() == [4]
+
+
 def test_numpy_batches_match_and_need_no_torch(store, run_script):
     streamable_set = store.pack(numbered_samples(20))
     [(tensor, *rest)] = streamable_set.pytorch_dataloader(20, shuffle=True)
@@ -257,7 +288,8 @@ def test_arguments_that_cannot_be_honoured_are_refused_with_a_reason(store, opti
 
 
 def test_an_image_that_decodes_to_another_size_than_indexed_is_an_error(store):
-    streamable_set = store.pack([(encoded(picture(0)), {"asset": {"width": 5}}, [])])
+    media = encoded(picture(0))
+    streamable_set = store.pack([(media, {"asset": read_image_facts(media) | {"width": 5}}, [])])
     with pytest.raises(LoaderError, match=r"asset 0 \(/images/0.jpg\).*32x24"):
         list(streamable_set.pytorch_dataloader())
 

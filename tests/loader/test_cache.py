@@ -40,6 +40,13 @@ def test_ranks_and_sets_share_one_folder_within_its_limit(store, tmp_path):
     assert (tmp_path / "mine.txt").exists()
 
 
+def test_webdatasets_cache_option_uses_the_verified_cache(store, tmp_path):
+    dataset = store.pack(numbered_samples(30)).webdataset(cache_dir=str(tmp_path))
+    assert len(list(dataset)) == 30
+    store.served.clear()
+    assert (len(list(dataset)), store.served) == (30, [])
+
+
 def test_damaged_entries_are_fetched_again(store, tmp_path):
     streamable_set = store.pack(numbered_samples(100))
     epoch(streamable_set, cache_dir=tmp_path)

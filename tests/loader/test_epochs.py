@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from scenebox import InvalidInput
+from scenebox import InvalidInput, SceneBoxWarning
 from tests.support.images import write_images
 from tests.support.store import numbered_samples, numbers_in
 
@@ -90,6 +90,19 @@ def test_ranks_fetch_their_share_and_a_resumed_pass_skips_what_was_consumed(stor
     resumed.load_state_dict(saved(loader))
     assert sorted(consumed + numbers_in(resumed)) == list(range(2_400))
     assert store.bytes_served <= 0.3 * size
+
+
+def test_nothing_discards_a_loaded_state_in_silence(store):
+    batches = store.pack(numbered_samples(6)).batches(2)
+    batches.set_epoch(3)
+    next(batches)
+    state = saved(batches)
+    next(batches)
+    batches.load_state_dict(state)
+    assert numbers_in(batches) == [2, 3, 4, 5]
+    batches.load_state_dict(state)
+    with pytest.warns(SceneBoxWarning, match="discards the state"):
+        batches.set_epoch(0)
 
 
 def test_a_state_of_something_else_is_refused(store):

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from curation.formats.images import read_image_facts
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
 from scenebox.loader import ranges
 from scenebox.loader.pytorch import collate
@@ -75,7 +76,8 @@ def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers):
     if plain_workers:
         loader = torch.utils.data.DataLoader(streamable_set.pytorch_dataset(), 50, num_workers=2, collate_fn=collate)
     assert sorted(numbers_in(time.sleep(0.1) or batch for batch in loader)) == list(range(1_200))
-    assert plain_workers or 2 <= store.renewals <= 12
+    assert store.refused > 0
+    assert store.renewals <= 12  # Not once for each thread.
 
 
 def test_a_saved_manifest_says_when_it_has_expired(store):
@@ -132,6 +134,27 @@ def test_a_worker_that_dies_or_hangs_raises_in_the_caller(store, misbehave, word
     )
     with pytest.raises(LoaderError, match=words):
         list(loader)
+
+
+def test_an_undecodable_image_raises_and_is_never_skipped(store):
+    sound, (media, *_) = list(numbered_samples(4)), next(numbered_samples(1))
+    loader = store.pack([*sound, (media[:-30], {"asset": read_image_facts(media)}, [])]).pytorch_dataloader(2)
+    with pytest.raises(LoaderError, match="Cannot decode asset 4"):
+        list(loader)
+
+
+def test_threads_share_one_failed_renewal(store):
+    streamable_set, asked = store.pack(numbered_samples(300)), []
+
+    def hanging_server():
+        asked.append(time.sleep(0.5))
+        raise Unavailable("No answer.")
+
+    list(streamable_set.batches(300))
+    store.fault, streamable_set._links._renewal = lambda _: 403, hanging_server
+    with pytest.raises(Unavailable, match="No answer"):
+        list(streamable_set.batches(300, retry_seconds=0.1))
+    assert len(asked) <= 2
 
 
 def held_resources(store):
@@ -196,11 +219,13 @@ def test_batches_larger_than_a_containers_shared_memory_get_through(store, run_s
     assert result["seen"] == 32
 
 
-def test_memory_stays_flat_at_ten_times_the_samples(store, run_script):
+def test_memory_stays_flat_at_ten_times_the_samples_with_the_cache_on(store, run_script):
     peaks = []
     for count in (4_000, 40_000):
         streamable_set = store.pack(numbered_samples(count, padding=20_000), 5_000, 768_000, gzip=True)
-        [result] = run_script("one_epoch.py", streamable_set, loader={"batch_size": 64, "shuffle": True})
+        [result] = run_script(
+            "one_epoch.py", streamable_set, loader={"batch_size": 64, "shuffle": True, "cache_dir": "cache"}
+        )
         assert result["seen"] == count
         peaks.append(result["peak"])
     assert peaks[1] < peaks[0] + 80 * 2**20  # The larger set has 800 MB more.

@@ -81,7 +81,7 @@ def test_the_order_follows_version_seed_and_epoch_and_is_the_same_in_every_relea
     def first(**changes):
         return samples_at(order_of([80] * 200, **changes), [(0, 4)])
 
-    assert first() == [(90, 5), (149, 55), (160, 43), (149, 50)]
+    assert first() == [(90, 5), (160, 43), (16, 23), (16, 22)]
     others = [first(epoch=1), first(snapshot="y"), first(shuffling=Shuffling(True, seed=1))]
     assert len({tuple(samples) for samples in [first(), *others]}) == 4
     assert first(shuffling=Shuffling(False), epoch=3) == [(0, 0), (0, 1), (0, 2), (0, 3)]

@@ -25,12 +25,13 @@ def test_ranks_that_all_reduce_take_equal_steps_and_resume_on_another_world_size
         {"set": 2, "loader": shuffled, "stop_after": 31},
     ]
     ranks = run_script("all_reduce.py", sets, ranks=3, cases=cases, then_disagree=True)
-    padded, dropped, tiny, stopped, disagreements = zip(*ranks, strict=True)
+    padded, dropped, tiny, stopped, drifts, disagreements = zip(*ranks, strict=True)
     for results, steps in ((padded, 3), (dropped, 2), (tiny, 1)):
         assert {(len(result["batches"]), result["len"]) for result in results} == {(steps, steps)}
     assert (set(seen_in(padded)), len(seen_in(padded))) == (set(range(25)), 27)
     assert len(set(seen_in(dropped))) == len(seen_in(dropped)) == 24
     assert set(seen_in(tiny)) == {0, 1}
+    assert "Rank 1 is in epoch 1, but rank 0 in epoch 2" in drifts[1][0]
     assert all("s@v1" in message and "t@v1" in message for message in disagreements)
 
     state = stopped[0]["state"]

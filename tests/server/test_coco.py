@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from curation.indexing.matching import AssetNames, Candidate
 from tests.support.images import by_path, write_coco, write_image
 
 BOX = {"bbox": [1, 2, 3, 4]}
@@ -62,6 +63,22 @@ def test_splits_that_share_names_get_their_own_labels(sec, tmp_path, layout):
     assert [problem["reason"][:5] for problem in report.problems] == ["3.jpg"]
 
 
+def test_labels_of_an_absent_folder_do_not_land_on_another(sec, tmp_path):
+    for path in ("drives/a/1.jpg", "drives/a/2.jpg", "split/val/1.jpg"):
+        write_image(tmp_path / path)
+    write_coco(tmp_path / "drives" / "labels.json", {"a/1.jpg": [BOX], "b/2.jpg": [BOX]})
+    write_coco(tmp_path / "split" / "instances_train.json", {"1.jpg": [BOX]})
+    write_coco(tmp_path / "split" / "instances_val.json", {"1.jpg": [BOX | {"category_id": 2}]})
+    assert len(sec.index(tmp_path).problems) == 2
+    assert labels_by_path(sec) == {"drives/a/1.jpg": ["cat"], "drives/a/2.jpg": [], "split/val/1.jpg": ["dog"]}
+
+
+def test_many_folders_with_the_same_names_are_matched_without_comparing_all_pairs():
+    keys = [f"scene_{number}/rgb.jpg" for number in range(50_000)]
+    found = AssetNames(Candidate(key, key, None) for key in keys).match("labels.json", keys)
+    assert [candidate.key for candidate in found] == keys
+
+
 def test_a_name_that_fits_two_images_labels_neither(sec, tmp_path):
     for path in ("a/1.jpg", "b/1.jpg"):
         write_image(tmp_path / path)
@@ -86,6 +103,23 @@ def test_other_encodings_read_the_same(sec, tmp_path, encoding):
     path.write_text(json.dumps(json.loads(path.read_text()), ensure_ascii=False, indent=1), encoding, newline="\r\n")
     sec.index(tmp_path)
     assert labels_by_path(sec) == {"a.jpg": ["Bär"]}
+
+
+def test_numbers_and_names_as_spreadsheets_write_them_read_the_same(sec, tmp_path):
+    write_image(tmp_path / "a b.jpg")
+    record = {"image_id": "0", "category_id": 1.0, "iscrowd": "1", "bbox": ["1", "2.5", 3, 4]}
+    write_coco(tmp_path / "labels.json", {" a\xa0b.jpg": [record]}, {1: "Ba\u0308r "})
+    assert sec.index(tmp_path).problems == []
+    assert sec.count('object(label = "Bär" and iscrowd = 1 and category_id = 1 and area = 12)') == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "cause"), [("```json\n", "}", "code fence"), ("// mine\n", "}", "comments"), ("", ",}", "comma")]
+)
+def test_json_as_people_type_it_is_refused_with_the_cause(sec, tmp_path, start, end, cause):
+    path = write_coco(tmp_path / "labels.json", {"a.jpg": [BOX]})
+    path.write_text(start + path.read_text()[:-1] + end)
+    assert cause in reasons(sec.index(tmp_path))
 
 
 def test_faults_in_a_file_are_named_and_the_rest_is_kept(sec, tmp_path):

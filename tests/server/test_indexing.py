@@ -95,7 +95,7 @@ def test_nothing_outside_a_source_is_read(sec, tmp_path):
         for probe in (True, False):
             with pytest.raises(PermissionDenied, match="outside the project's sources"):
                 sec.add_assets([{"uri": uri}], probe=probe)
-    with pytest.raises(InvalidInput, match="leads out of the source"):
+    with pytest.raises(PermissionDenied, match="leads out of the source"):
         sec.add_assets([{"uri": source / "file-link.jpg"}])
 
     [url] = sec.get_asset_manager().get_url_in_batch([by_path(sec)["inside.jpg"]["id"]]).values()

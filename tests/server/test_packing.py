@@ -1,5 +1,6 @@
 import base64
 import json
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,13 @@ def test_a_damaged_or_lost_shard_is_named_and_can_be_rebuilt_to_the_same_bytes(s
         streamed(streamable_set)
     assert len(streamed(sec.get_streamable_set("s", compression="none", force_recreate=True))) == 200
     assert path.read_bytes() == sound
+
+
+def test_a_set_whose_whole_store_is_lost_can_be_packed_again(server, sec, files):
+    name = min(shard_names(sec.get_streamable_set("s")))
+    shutil.rmtree(server.stored(name).parents[1])
+    again = sec.get_streamable_set("s", force_recreate=True)
+    assert (again.version, len(streamed(again))) == ("s@v1", 200)
 
 
 def test_an_altered_manifest_is_refused(server, sec, files, tmp_path):

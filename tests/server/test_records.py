@@ -104,12 +104,15 @@ def test_one_bad_record_writes_none(sec, image, fault, words, probe):
     assert sec.count() == 0
 
 
-def test_all_unreadable_files_are_named_at_once(sec, image):
+def test_unreadable_files_are_listed_and_stop_nothing(sec, image):
     image.with_name("empty.jpg").touch()
-    with pytest.raises(InvalidInput) as raised:
-        sec.add_assets([{"uri": image.with_name(name)} for name in ("a.jpg", "empty.jpg", "gone.jpg")])
-    assert [problem["path"].rpartition("/")[2] for problem in raised.value.problems] == ["empty.jpg", "gone.jpg"]
-    assert sec.count() == 0
+    records = [{"uri": image.with_name(name)} for name in ("empty.jpg", "a.jpg", "gone.jpg")]
+    with pytest.warns(SceneBoxWarning, match=r"is empty.*does not exist") as warned:
+        ids = sec.add_assets(records)
+    assert ids == [None, next(sec.search())["id"], None]
+    assert (sec.count(), len(warned[0].message.problems)) == (1, 2)
+    with pytest.raises(InvalidInput, match="None of the files"):
+        sec.add_assets(records[:1])
 
 
 def test_ids_follow_the_records_across_requests_and_rival_writers(server, sec, image):

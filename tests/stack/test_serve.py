@@ -1,13 +1,13 @@
 """`scenebox serve` starts anywhere, and leaves nothing behind."""
 
 import os
+import shutil
 import signal
 import socket
 import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import urllib3
@@ -35,6 +35,20 @@ def test_first_start_prints_a_link_and_keeps_secrets_private(server):
         assert stat.S_IMODE((server.data_dir / name).stat().st_mode) == 0o600
     listening = {c.laddr.port for p in server.descendants() if is_alive(p) for c in _listeners(p)}
     assert listening == {server.port}
+
+
+def test_a_chunked_body_is_not_taken_for_an_empty_one(server, sec):
+    options = {"body": iter([b'{"query": "a = 1"}']), "headers": {"Content-Type": "application/json"}}
+    assert server.api("POST", f"projects/{sec.project}/count/", **options).status == 400
+
+
+def test_a_copy_of_a_running_data_directory_leaves_the_original_alone(server, tmp_path):
+    for name in ("processes.json", "database-socket"):
+        shutil.copy(server.data_dir / name, tmp_path)
+    with Server(tmp_path):
+        assert urllib3.request("GET", f"{server.url}/healthz").status == 200
+    assert "stopped with code" not in server.output
+    assert server.socket_folder.exists()
 
 
 def test_only_the_worker_listens_to_the_queue(server, sec, tmp_path):
@@ -86,7 +100,7 @@ def test_it_stops_whole_and_comes_back_with_its_data_however_it_is_stopped(tmp_p
         with server:
             assert len(streamed(server.client().get_streamable_set(query=""))) == 3
             assert subprocess.check_output(manage, env=server_environment()) == b"3\n"
-            family, socket_folder = server.descendants(), Path((server.data_dir / "database-socket").read_text())
+            family, socket_folder = server.descendants(), server.socket_folder
             server.process.send_signal(stop_signal)
             code = server.process.wait()
         if stop_signal == signal.SIGKILL:
@@ -137,7 +151,7 @@ def test_it_runs_as_an_ordinary_user(tmp_path):
 
 
 def test_web_and_worker_run_apart_on_an_outside_database(server, tmp_path):
-    socket_folder = (server.data_dir / "database-socket").read_text()
+    socket_folder = str(server.socket_folder)
     server.manage("shell", "-c", "from django.db import connection as c; c.cursor().execute('CREATE DATABASE apart')")
     url = f"postgres://scenebox@{socket_folder.replace('/', '%2F')}/apart"
     settings = server_environment(

@@ -9,6 +9,7 @@ import psutil
 import urllib3
 
 from scenebox.clients import SceneEngineClient
+from scenebox_web.data_dir import DataDir
 from tests.support.waiting import free_port, wait_until
 
 SCENEBOX = (sys.executable, "-m", "scenebox_web")
@@ -66,6 +67,10 @@ class Server:
     @property
     def output(self):
         return os.pread(self._log.fileno(), 2**24, 0).decode(errors="replace")
+
+    @property
+    def socket_folder(self):
+        return Path(DataDir(str(self.data_dir)).recall("database-socket"))
 
     @property
     def token(self):

@@ -44,7 +44,7 @@ class Store(http.server.ThreadingHTTPServer):
         self.files, self.served = {}, []
         self.fault = lambda request: None
         """Gets each request for a shard, and may name a fault of `_Handler` or an HTTP status."""
-        self.url_seconds, self.renewals = 3_600, 0
+        self.url_seconds, self.renewals, self.refused = 3_600, 0, 0
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -69,10 +69,12 @@ class Store(http.server.ThreadingHTTPServer):
             file = io.BytesIO()
             writer = ShardWriter(file, gzip, block_bytes)
             for number, (media, metadata, annotations) in enumerate(samples[start : start + per_shard], start):
-                facts = facts_of.get(id(media)) or facts_of.setdefault(id(media), read_image_facts(media))
+                if id(media) not in facts_of:
+                    facts_of[id(media)] = metadata.get("asset") or read_image_facts(media)
+                facts = facts_of[id(media)]
                 facts = facts | {"id": str(number), "uri": f"/images/{number}.jpg", "type": "image"}
                 sizes.add((facts["height"], facts["width"]))
-                document = {"metadata": metadata | {"asset": facts | metadata.get("asset", {})}}
+                document = {"metadata": metadata | {"asset": facts}}
                 writer.add(str(number), "jpg", media, json.dumps(document | {"annotations": annotations}).encode())
             written = writer.finish()
             shards.append((self._keep(file.getvalue(), ".tar"), written.samples))
@@ -125,6 +127,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if isinstance(fault, str):
             getattr(self, fault)()
         elif fault:
+            self.server.refused += 1
             self.answer(fault, b"<Error/>", {"Retry-After": "1"} if fault == 429 else {})
         else:
             self.server.served.append((name, first, len(self.part)))

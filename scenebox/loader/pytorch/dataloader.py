@@ -4,15 +4,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from scenebox.errors import InvalidInput
 from scenebox.loader.batching import BatchMaker
-from scenebox.loader.options import whole_number
+from scenebox.loader.links import Links
+from scenebox.loader.options import StreamOptions, whole_number
 from scenebox.loader.passes import Execution
-from scenebox.loader.pytorch.dataset import StreamingDataset
 from scenebox.loader.pytorch.tensors import Tensors, pinning_step
 from scenebox.loader.stream import BatchStream, Resumable
+
+
+class LoaderSource(IterableDataset):
+    """The loader's `dataset`: what it takes to build the loader again."""
+
+    def __init__(self, links: Links, options: StreamOptions) -> None:
+        self.links, self.options = links, options
+
+    def __len__(self) -> int:
+        return self.links.manifest.samples
+
+    def __iter__(self) -> Iterator[Any]:
+        # Accelerate's skip_first_batches comes here, and would skip samples of another epoch's order.
+        raise InvalidInput(
+            "A SceneBox loader's dataset cannot be read apart from it. To resume, use the loader's "
+            "load_state_dict(); for a DataLoader of your own, use pytorch_dataset()."
+        )
 
 
 class EpochSampler:
@@ -30,7 +47,7 @@ class StreamingDataLoader(Resumable, DataLoader):
 
     def __init__(
         self,
-        dataset: StreamingDataset,
+        dataset: LoaderSource,
         batch_size: int = 1,
         num_workers: int = 0,
         drop_last: bool = False,

@@ -18,23 +18,25 @@ class PassCounter:
         os.close(descriptor)
         weakref.finalize(self, _remove, self._path, os.getpid())
 
-    def set_epoch(self, epoch: int) -> None:
+    def set_epoch(self, rank: int, epoch: int) -> None:
+        """Also sets where ranks start that have yet to be forked from this process."""
         with self._state() as state:
-            state.update(epoch=epoch, workers=[])
+            state["start"] = state[str(rank)] = {"epoch": epoch, "workers": []}
 
-    def join(self, pass_mark: int, worker: int) -> int:
+    def join(self, rank: int, pass_mark: int, worker: int) -> int:
         """The epoch of the pass that this worker is starting. Workers of one pass bring the same mark."""
         with self._state() as state:
-            if state["workers"] and (state["mark"] != pass_mark or worker in state["workers"]):
-                state.update(epoch=state["epoch"] + 1, workers=[])
-            state.update(mark=pass_mark, workers=[*state["workers"], worker])
-            return state["epoch"]
+            current = state.setdefault(str(rank), dict(state["start"]))
+            if current["workers"] and (current["mark"] != pass_mark or worker in current["workers"]):
+                current.update(epoch=current["epoch"] + 1, workers=[])
+            current.update(mark=pass_mark, workers=[*current["workers"], worker])
+            return current["epoch"]
 
     @contextmanager
     def _state(self) -> Iterator[dict[str, Any]]:
         with open(self._path, "r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            state = json.loads(file.read() or '{"epoch": 0, "workers": []}')
+            state = json.loads(file.read() or '{"start": {"epoch": 0, "workers": []}}')
             yield state
             file.seek(0)
             file.write(json.dumps(state))

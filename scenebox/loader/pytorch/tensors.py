@@ -31,7 +31,7 @@ class Tensors(Arrays):
     def reduce(self, value: Any) -> Any:
         """As a NumPy array, which pickle sends without copying it into its stream."""
         is_plain = type(value) is torch.Tensor and value.layout == torch.strided and not value.is_quantized
-        if not is_plain or not value.is_cpu or not value.numel():
+        if not is_plain or not value.is_cpu or value.numel() <= 1:
             return NotImplemented
         raw = value.detach().resolve_conj().contiguous().reshape(-1).view(torch.uint8).numpy()
         return _tensor_from, (raw, value.dtype, tuple(value.shape))
