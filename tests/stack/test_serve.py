@@ -8,7 +8,9 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
 import urllib3
 
@@ -63,7 +65,7 @@ def test_only_the_worker_listens_to_the_queue(server, sec, tmp_path):
 def _listeners(process):
     try:
         return [connection for connection in process.net_connections("tcp") if connection.status == "LISTEN"]
-    except Exception:  # A database backend may end while it is being looked at.
+    except psutil.Error:  # A database backend may end while it is being looked at.
         return []
 
 
@@ -115,15 +117,17 @@ def test_a_job_finishes_exactly_though_every_process_is_killed_in_turn(tmp_path)
     write_images(tmp_path / "images", 6_000, (8, 8))
     server = Server(tmp_path / "data", SCENEBOX_LEASE_SECONDS="2", SCENEBOX_WORKER_PROCESSES="1")
 
-    def kill(chosen):
-        for process in [process for process in server.descendants() if chosen(process)]:
-            process.kill()
+    def kill(chosen, processes=None):
+        for process in processes or server.descendants():
+            with suppress(psutil.Error):  # A database backend may end by itself meanwhile.
+                if chosen(process):
+                    process.kill()
 
     with server, ThreadPoolExecutor(1) as pool:
         sec = server.client()
         indexing = pool.submit(server.client().index, tmp_path / "images")
         wait_until(sec.count, "the first chunk")
-        kill(lambda process: "worker" in process.cmdline())
+        kill(lambda process: "--prepared" in process.cmdline())
         before = sec.count()
         assert before < 6_000
         wait_until(lambda: sec.count() > before, "the next worker")
@@ -131,8 +135,7 @@ def test_a_job_finishes_exactly_though_every_process_is_killed_in_turn(tmp_path)
         wait_until(lambda: "database stopped" in server.output, "the restart")
         everything = server.descendants()
         server.process.kill()
-        for process in filter(is_alive, everything):
-            process.kill()
+        kill(is_alive, everything)
         server.process.wait()
         server.start()
         report = indexing.result()
@@ -147,7 +150,7 @@ def test_it_runs_as_an_ordinary_user(tmp_path):
     os.chown(tmp_path, 65534, 65534)
     with Server(tmp_path / "data", "--demo", command=command, HOME=str(tmp_path)) as server:
         assert server.client().count('scene = "backyard" and object(label = "bear" and pose = "sitting")') > 0
-        assert {process.uids().real for process in server.descendants() if is_alive(process)} == {65534}
+        assert {process.uids().real for process in psutil.Process(server.process.pid).children()} == {65534}
 
 
 def test_web_and_worker_run_apart_on_an_outside_database(server, tmp_path):
