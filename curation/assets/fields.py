@@ -14,6 +14,7 @@ OWN_FIELDS = (
         "uri",
         "path",
         "name",
+        "folder",
         "bytes",
         "sha256",
         "format",

@@ -139,6 +139,7 @@ def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _R
             "uri": uri,
             "path": storage.relative_to(roots[change.source_id], uri),
             "name": uri.rpartition("/")[2],
+            "folder": uri.split("/")[-2],
             "tags": [],
         }
         rows[uri] = _Row(asset_id, change.source_id, uri, {OWN_KEY: facts})

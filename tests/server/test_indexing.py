@@ -22,6 +22,7 @@ def test_an_asset_has_its_digest_size_and_place(sec, tmp_path):
         "uri": str(path),
         "path": "a b/é.JPG",
         "name": "é.JPG",
+        "folder": "a b",
         "tags": [],
         "bytes": path.stat().st_size,
         "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
