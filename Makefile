@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test lint benchmark-streaming pins
+.PHONY: run test lint benchmark-streaming benchmark-indexing pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -24,6 +24,9 @@ lint: .venv/installed
 
 benchmark-streaming: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.streaming --python .venv-peers/bin/python $(ARGS)
+
+benchmark-indexing: .venv/installed
+	$(BIN)/python -m benchmarks.indexing $(ARGS)
 
 # After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
 pins:

@@ -15,3 +15,11 @@ MAX_RECORDS_PER_REQUEST = 5_000
 MAX_IDS_PER_REQUEST = 1_000_000
 MAX_URLS_PER_REQUEST = 1_000
 MAX_REQUEST_BYTES = 64 * 2**20
+MAX_UPLOAD_BYTES = 2 * 2**30
+IMPORT_FORMATS = ("auto", "coco", "voc", "yolo", "cvat", "csv", "jsonl", "parquet")
+EXPORT_FORMATS = ("coco", "voc", "yolo", "yolo-boxes", "yolo-polygons", "csv", "jsonl", "parquet")
+COMPANION_SUFFIXES = (
+    *(".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels"),
+    *(".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"),
+)
+"""Of the files that may hold labels or metadata."""

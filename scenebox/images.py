@@ -34,14 +34,19 @@ _TURNS = {
 }
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    """Turns the image upright and brings any mode to 8-bit RGB. Alpha is dropped, as in torchvision."""
+def upright_rgb(image: Image.Image, for_display: bool = False) -> Image.Image:
+    """Turns the image upright and brings any mode to 8-bit RGB. Alpha is dropped, as in torchvision.
+
+    For display, what is transparent becomes white, and 12-bit data in a 16-bit file is not left nearly black.
+    """
     image.load()  # Pillow turns a TIFF upright here, and takes its tag away.
     turn = _TURNS.get(orientation_of(image))
     if turn is not None:
         image = image.transpose(turn)
     if image.mode.startswith("I") or image.mode == "F":
-        image = _to_eight_bits(image)
+        image = _to_eight_bits(image, for_display)
+    elif for_display and image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
     image = image if image.mode == "RGB" else image.convert("RGB")
@@ -49,11 +54,12 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: Image.Image, for_display: bool) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns most deep images white."""
     values = np.asarray(image)
     if image.mode.startswith("I;16"):
-        return Image.fromarray((values >> 8).astype(np.uint8))
+        bits = int(values.max()).bit_length()
+        return Image.fromarray((values >> (max(0, bits - 8) if for_display and bits <= 14 else 8)).astype(np.uint8))
     # 32-bit and floating-point images have no agreed range, so their own range is stretched.
     finite = np.isfinite(values)
     low, high = (float(values[finite].min()), float(values[finite].max())) if finite.any() else (0.0, 0.0)

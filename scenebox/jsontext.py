@@ -23,3 +23,8 @@ def dumps(value: Any, sort_keys: bool = False) -> bytes:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except orjson.JSONEncodeError:
         return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys, allow_nan=False).encode()
+
+
+def dumps_ascii(value: Any) -> bytes:
+    text = dumps(value)
+    return text if text.isascii() else json.dumps(value, separators=(",", ":"), allow_nan=False).encode()

@@ -75,6 +75,7 @@ INSTALLED_APPS = [
     "curation.query",
     "curation.sets",
     "curation.indexing",
+    "curation.exports",
     "streaming.apps.StreamingConfig",
     "curation.browse",
 ]

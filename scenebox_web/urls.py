@@ -27,6 +27,7 @@ _project_api = [
         "curation.query",
         "curation.sets",
         "curation.indexing",
+        "curation.exports",
         "streaming",
     )
 ]

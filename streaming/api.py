@@ -9,6 +9,7 @@ from curation.accounts.rest import ApiView, QueryField
 from curation.jobs.api import JobSerializer
 from curation.jobs.models import Job
 from curation.sets.api import label_sources_field
+from curation.sets.commit import version_or_commit
 from scenebox.constants import COMPRESSIONS
 from streaming import keys, services
 
@@ -41,7 +42,7 @@ class StreamableSets(ApiView):
         After a job, ask again with the version as `set_id`; after a pack job, without `force_recreate`.
         """
         given, user = self.body(StreamRequestSerializer), self.caller.user
-        version = services.version_or_commit(
+        version = version_or_commit(
             self.project, user, given["set_id"], given["query"], given["label_sources"], given["force_recreate"]
         )
         if isinstance(version, Job):

@@ -12,13 +12,15 @@ from curation.assets.probing import in_threads
 from curation.assets.store import open_store
 from curation.jobs.lease import Lease
 from curation.sets.models import Snapshot, Version
+from curation.sets.originals import Row, read_originals
 from curation.sets.snapshots import read_groups, read_rows
+from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 from scenebox.shards import writer
+from scenebox.shards.documents import encode_document
 from scenebox.shards.index import encode_index
 from streaming import layout
 from streaming.models import Pack, PackedShard, Shard
-from streaming.originals import read_originals, sample_document
 
 _WORTHWHILE_SAVING = 0.15
 _TRIAL_SAMPLES, _TRIAL_BYTES = 64, 8 * 2**20
@@ -66,7 +68,7 @@ def build_shard(lease: Lease) -> None:
 
 def publish_pack(lease: Lease) -> None:
     version = _version_of(lease)
-    lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because originals are not what it recorded")
+    lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")
     [plan] = lease.outputs(plan_shards)
     by_recipe = {shard.recipe: shard for shard in lease.project.shards.filter(recipe__in=plan["recipes"])}
     shards = [by_recipe[recipe] for recipe in plan["recipes"]]
@@ -86,6 +88,13 @@ def publish_pack(lease: Lease) -> None:
             (PackedShard(pack=pack, position=position, shard=shard) for position, shard in enumerate(shards)),
             5_000,
         )
+
+
+def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
+    annotations = jsontext.loads(row["annotations"])
+    for annotation in annotations:
+        annotation["label_index"] = label_indexes[annotation["label"]]
+    return encode_document(jsontext.loads(row["metadata"]), annotations)
 
 
 def _version_of(lease: Lease) -> Version:

@@ -1,52 +1,21 @@
 import base64
-from collections.abc import Sequence
 
 from django.contrib.auth.models import User
 
-from curation.accounts.models import Project
 from curation.assets.store import UrlSigner
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
-from curation.sets.commit import COMMIT, checked_label_sources, current_version, start_commit
-from curation.sets.lookup import find_set, find_version, names_a_version
+from curation.sets.commit import COMMIT, start_commit
+from curation.sets.lookup import find_version
 from curation.sets.models import AssetSet, Version
-from curation.sets.services import hidden_set_for
-from scenebox.constants import GROUND_TRUTH
-from scenebox.errors import InvalidInput
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
 from streaming import keys, packing
 from streaming.models import Pack
 
 _LARGEST_INLINE_INDEX = 256 * 2**10
-
-
-def version_or_commit(
-    project: Project,
-    user: User,
-    set_id: str | None,
-    query: str | None,
-    label_sources: Sequence[str],
-    force: bool = False,
-) -> Version | Job:
-    """The version that a caller means, or the job whose result will name it."""
-    sources = checked_label_sources(project, label_sources)
-    if set_id is not None and query is None and names_a_version(set_id):
-        version = find_version(project, set_id)
-        if sources not in ([GROUND_TRUTH], version.label_sources):
-            raise InvalidInput(f"{version} holds the label sources {version.label_sources}, not {sources}.")
-        return version
-    if set_id is not None and query is None:
-        asset_set = find_set(project, set_id)
-    elif query is not None and set_id is None:
-        asset_set = hidden_set_for(project, query)
-    else:
-        raise InvalidInput("Give either set_id or query.")
-    # A forced commit makes no new version of an unchanged set, but puts back a snapshot that the store has lost.
-    known = None if force else current_version(asset_set, sources)
-    return known or start_commit(asset_set, user, label_sources=sources)
 
 
 def pack_or_build(version: Version, user: User | None, compression: str = "auto", force: bool = False) -> Pack | Job:

@@ -31,6 +31,10 @@ class AssetChange:
     labels: dict[str, list[Annotation]] = field(default_factory=dict)
     imported: bool = False
     """The labels come from a file in the source. While it says the same, edits made since are kept."""
+    imported_from: int | None = None
+    """That file's id. Labels that only follow from a folder's name have none, and replace no others."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Metadata for keys that the asset does not have yet."""
 
 
 def clean_metadata(values: Any, notes: list[str], uri: str) -> dict[str, Any]:

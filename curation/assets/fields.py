@@ -7,24 +7,14 @@ from typing import Any
 
 OWN_KEY = "asset"
 RENAMED_OWN_KEY = "user_asset"
-OWN_FIELDS = (
-    *(
-        "id",
-        "type",
-        "uri",
-        "path",
-        "name",
-        "folder",
-        "bytes",
-        "sha256",
-        "format",
-        "mode",
-        "width",
-        "height",
-        "orientation",
-    ),
-    *("tags", "missing", "frames", "duration", "points", "taken_at", "latitude", "longitude"),
+PROBED_FIELDS = (
+    *("bytes", "sha256", "format", "missing", "width", "height", "mode", "orientation"),
+    *("taken_at", "latitude", "longitude", "altitude", "camera_make", "camera_model"),
+    *("frames", "duration", "frame_rate", "rotation", "codec"),
+    *("points", "finite_points", "point_fields", "bounds"),
 )
+"""What reading the file tells. A new reading replaces them all."""
+OWN_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time", *PROBED_FIELDS)
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
 

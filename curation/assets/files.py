@@ -1,7 +1,8 @@
-"""Serves files from folders to whoever holds a signed URL, with Range support."""
+"""Serves the files that no bucket can, to whoever holds a signed URL, with Range support."""
 
 import os
 import re
+from contextlib import suppress
 from typing import IO
 
 from django.contrib.auth.decorators import login_not_required
@@ -14,7 +15,7 @@ from curation import storage
 from curation.assets.models import Asset
 from curation.assets.sources import open_source
 from curation.assets.store import open_store, read_grant
-from curation.formats.images import CONTENT_TYPES
+from curation.formats.media import CONTENT_TYPES
 from scenebox.errors import NotFound
 
 _ONE_RANGE = re.compile(r"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))")
@@ -25,7 +26,7 @@ _ONE_RANGE = re.compile(r"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))")
 def signed_file(request: HttpRequest, grant: str, name: str) -> HttpResponseBase:
     target = read_grant(grant, name)
     file = open_store().open(target["key"]) if "key" in target else _open_original(target["asset"])
-    size = os.fstat(file.fileno()).st_size
+    size = file.seek(0, os.SEEK_END)
     wanted = _wanted_range(request.headers.get("Range", ""), size)
     if wanted is not None and not wanted:
         file.close()
@@ -64,8 +65,10 @@ class _Slice:
 
     def __init__(self, file: IO[bytes], part: range) -> None:
         file.seek(part.start)
-        self._file, self._left = file, len(part)
-        self.fileno, self.close = file.fileno, file.close
+        self._file, self._left, self.close = file, len(part), file.close
+        with suppress(OSError):
+            file.fileno()
+            self.fileno = file.fileno
 
     def read(self, size: int) -> bytes:
         data = self._file.read(min(size, self._left))

@@ -1,3 +1,4 @@
+import uuid
 from typing import Any
 
 from django.conf import settings
@@ -28,6 +29,7 @@ class Asset(models.Model):
     source = models.ForeignKey(Source, models.RESTRICT, "assets", db_constraint=False, db_index=False)
     # Byte order, as in a listing, so that a run of listed keys is a range of this column.
     uri = models.TextField(db_collation="C")
+    name_key = models.BigIntegerField(help_text="A hash of the file's bare name, by which other files find it.")
     fingerprint = models.TextField(blank=True, help_text="Of the file when it was read; empty until then.")
     version_id = models.TextField(blank=True, help_text="The S3 version that was read, in a versioned bucket.")
     metadata = models.JSONField(help_text="The user's object, with SceneBox's own fields under 'asset'.")
@@ -37,6 +39,7 @@ class Asset(models.Model):
         constraints = [models.UniqueConstraint(fields=["project", "uri"], name="one_asset_per_uri")]
         indexes = [
             models.Index(fields=["project", "id"], name="assets_of_project"),
+            models.Index(fields=["project", "name_key", "uri"], name="assets_by_name"),
             models.Index(fields=["project"], condition=models.Q(fingerprint=""), name="unprobed_assets"),
         ]
 
@@ -56,6 +59,7 @@ class Labels(models.Model):
     source = models.TextField(db_collation="C")
     annotations = models.JSONField()
     imported_digest = models.TextField(blank=True, help_text="Of what a file in the source last said.")
+    imported_from = models.BigIntegerField(null=True, help_text="That file's id; 0 once it no longer lists the asset.")
 
     def __str__(self) -> str:
         return f"{self.source} on asset {self.asset_id}"
@@ -105,3 +109,19 @@ class Revision(models.Model):
 
     def __str__(self) -> str:
         return f"Revision {self.number} of {self.project}"
+
+
+class TemporaryFile(models.Model):
+    """An upload, or a part of an export. It is taken out of the store when its time is up."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    project = models.ForeignKey(Project, models.CASCADE, related_name="temporary_files")
+    name = models.TextField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def key(self) -> str:
+        return f"projects/{self.project_id}/temporary/{self.id}"

@@ -1,15 +1,17 @@
-"""Reads originals to learn their digest and size."""
+"""Reads originals to learn their digest and other facts."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import IO, Any, TypeVar
 
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
+from curation.assets.fields import PROBED_FIELDS
 from curation.assets.sources import open_source
-from curation.formats.images import MAX_IMAGE_BYTES, read_image_facts
+from curation.formats import media
+from curation.formats.images import read_image_facts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError
 
 Item = TypeVar("Item")
@@ -43,17 +45,33 @@ def probe_assets(
     def probe(change: AssetChange) -> None:
         place = places[change.source_id or 0]
         try:
-            data, entry = place.read(storage.relative_to(place.root, change.uri), MAX_IMAGE_BYTES)
-            facts = read_image_facts(data)
+            facts, entry = _read_facts(place, storage.relative_to(place.root, change.uri))
         except FILE_ERRORS as error:
             failures[change.uri] = type(error)(str(error))  # The original's frames hold the file's bytes.
             return
-        change.facts |= facts | {
-            "bytes": len(data),
-            "sha256": hashlib.sha256(data).hexdigest(),
-            "missing": None,
-        }
+        change.facts |= dict.fromkeys(PROBED_FIELDS) | facts
         change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
 
     in_threads(probe, changes, reader_count((place.root for place in places.values()), largest_file))
     return failures
+
+
+def _read_facts(place: storage.Storage, key: str) -> tuple[dict[str, Any], storage.Entry]:
+    kind = media.type_of(key)
+    if kind == "image":
+        data, entry = place.read(key, media.MAX_BYTES[kind])
+        return read_image_facts(data) | {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}, entry
+    file, entry = place.fetch(key, media.MAX_BYTES[kind])
+    with file:
+        facts = media.read_facts(key, file)
+        return facts | {"bytes": entry.size, "sha256": digest_of(file)}, entry
+
+
+def digest_of(file: IO[bytes]) -> str:
+    """Leaves the file at its start."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    while part := file.read(2**20):
+        digest.update(part)
+    file.seek(0)
+    return digest.hexdigest()

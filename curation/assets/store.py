@@ -1,7 +1,5 @@
 """The store of derived files, and expiring URLs for them and for originals."""
 
-import hashlib
-import io
 import time
 from typing import Any
 
@@ -12,8 +10,7 @@ from django.urls import reverse
 from curation import storage
 from curation.assets.models import Asset
 from curation.assets.sources import open_source
-from curation.formats.images import MAX_IMAGE_BYTES, make_thumbnail, read_image_facts
-from scenebox.errors import IntegrityError, NotFound, PermissionDenied
+from scenebox.errors import PermissionDenied
 
 _SALT = "scenebox.files"
 
@@ -57,24 +54,3 @@ def read_grant(grant: str, name: str) -> dict[str, Any]:
     if time.time() >= target["until"] + 1:
         raise PermissionDenied("This link has expired.")
     return target
-
-
-def thumbnail(asset: Asset) -> bytes:
-    """Made on first view, and kept under the digest of the original."""
-    digest = asset.facts.get("sha256")
-    key = f"projects/{asset.project_id}/thumbnails/{str(digest)[:2]}/{digest}.jpg"
-    store = open_store()
-    try:
-        return store.read(key)[0]
-    except NotFound:
-        pass
-    place = open_source(asset.source.uri)
-    original, _ = place.read(storage.relative_to(place.root, asset.uri), MAX_IMAGE_BYTES)
-    if digest and hashlib.sha256(original).hexdigest() != digest:
-        raise IntegrityError(f"{asset.uri} has changed since it was indexed. Index its source again.")
-    if not digest:
-        read_image_facts(original)  # Nobody has checked this file yet.
-    small = make_thumbnail(original)
-    if digest:
-        store.write(key, io.BytesIO(small))
-    return small

@@ -15,7 +15,9 @@ from curation.assets.catalogue import CatalogueChange
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY
 from curation.assets.ledger import record_revision
+from curation.assets.names import name_key
 from curation.assets.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
+from curation.formats.media import type_of
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound
 from scenebox.geometry import Annotation
@@ -39,6 +41,7 @@ class WriteResult:
 class _Labels:
     annotations: list[Annotation]
     imported_digest: str = ""
+    imported_from: int | None = None
 
 
 @dataclass
@@ -113,14 +116,14 @@ def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _R
     )
     rows = {id_: _Row(id_, source, uri, jsontext.loads(text), *rest) for id_, source, uri, text, *rest in found}
     if rows and (label_sources := {name for change in changes for name in change.labels}):
-        for asset_id, source, annotations, digest in fetch_all(
+        for asset_id, source, annotations, *origin in fetch_all(
             """
-            SELECT asset_id, source, annotations::text, imported_digest FROM assets_labels
+            SELECT asset_id, source, annotations::text, imported_digest, imported_from FROM assets_labels
             WHERE asset_id = ANY(%s::bigint[]) AND source = ANY(%s::text[])
             """,
             [id_array(rows), list(label_sources)],
         ):
-            rows[asset_id].labels[source] = _Labels(jsontext.loads(annotations), digest)
+            rows[asset_id].labels[source] = _Labels(jsontext.loads(annotations), *origin)
     return {row.uri: row for row in rows.values()}
 
 
@@ -135,7 +138,7 @@ def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _R
             raise NotFound(f"{uri} is not an asset of this project.")
         facts = {
             "id": str(asset_id),
-            "type": "image",
+            "type": type_of(uri),
             "uri": uri,
             "path": storage.relative_to(roots[change.source_id], uri),
             "name": uri.rpartition("/")[2],
@@ -147,7 +150,7 @@ def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _R
 
 
 def _apply(change: AssetChange, row: _Row) -> None:
-    row.metadata |= change.metadata
+    row.metadata = change.defaults | row.metadata | change.metadata
     for key in change.remove:
         row.metadata.pop(key, None)
     if change.facts:
@@ -156,15 +159,25 @@ def _apply(change: AssetChange, row: _Row) -> None:
     if change.fingerprint is not None:
         row.fingerprint, row.version_id = change.fingerprint, change.version_id
     for source, given in change.labels.items():
-        annotations = _with_ids(row.id, given)
         old = row.labels.get(source)
-        digest = old.imported_digest if old else ""
-        if change.imported:
-            imported_before, digest = digest, _short_digest("".join(_ids(annotations)).encode())
-            if digest == imported_before:
-                continue
-        if old is None or digest != old.imported_digest or _ids(old.annotations) != _ids(annotations):
-            row.labels[source] = _Labels(annotations, digest)
+        new = _new_labels(change, old, _with_ids(row.id, given))
+        if old is None or _signature(new) != _signature(old):
+            row.labels[source] = new
+
+
+def _new_labels(change: AssetChange, old: _Labels | None, annotations: list[Annotation]) -> _Labels:
+    if not change.imported:
+        return replace(old, annotations=annotations) if old else _Labels(annotations)
+    if old and change.imported_from is None and (old.imported_from is not None or not old.imported_digest):
+        return old
+    digest = _short_digest("".join(_ids(annotations)).encode())
+    return _Labels(
+        old.annotations if old and digest == old.imported_digest else annotations, digest, change.imported_from
+    )
+
+
+def _signature(labels: _Labels) -> tuple[Any, ...]:
+    return _ids(labels.annotations), labels.imported_digest, labels.imported_from
 
 
 def _with_ids(asset_id: int, annotations: list[Annotation]) -> list[Annotation]:
@@ -218,9 +231,13 @@ def _save_assets(project: Project, added: list[_Row], rewritten: list[_Row]) -> 
 
     if added:
         copy_rows(
-            "assets_asset (id, metadata, fingerprint, version_id, written_by_job, project_id, source_id, uri)",
+            "assets_asset (id, metadata, fingerprint, version_id, written_by_job, "
+            "project_id, source_id, uri, name_key)",
             # In one order for all writers, so that two who add the same URIs wait and do not deadlock.
-            [(*columns(row), project.pk, row.source_id, row.uri) for row in sorted(added, key=lambda r: r.uri)],
+            [
+                (*columns(row), project.pk, row.source_id, row.uri, name_key(row.uri))
+                for row in sorted(added, key=lambda r: r.uri)
+            ],
         )
     if rewritten:
         execute(
@@ -244,6 +261,9 @@ def _save_labels(labels: list[tuple[int, str, _Labels]], replacing: bool) -> Non
             [id_array(asset_id for asset_id, _, _ in labels), [source for _, source, _ in labels]],
         )
     copy_rows(
-        "assets_labels (asset_id, source, annotations, imported_digest)",
-        [(id_, source, jsonb_text(new.annotations), new.imported_digest) for id_, source, new in labels],
+        "assets_labels (asset_id, source, annotations, imported_digest, imported_from)",
+        [
+            (id_, source, jsonb_text(new.annotations), new.imported_digest, new.imported_from)
+            for id_, source, new in labels
+        ],
     )

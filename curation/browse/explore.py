@@ -1,6 +1,5 @@
 """The thumbnail grid and its query box."""
 
-import zlib
 from typing import Any
 
 from django.http import HttpResponse
@@ -9,15 +8,15 @@ from django.utils.cache import patch_cache_control, patch_vary_headers
 
 from curation.accounts.access import Access
 from curation.assets.services import describe_assets, find_asset
-from curation.assets.store import UrlSigner, thumbnail
+from curation.assets.store import UrlSigner
+from curation.assets.thumbnails import thumbnail
 from curation.browse.pages import Visit, project_page
 from curation.browse.snippets import index_snippet
+from curation.browse.tiles import tile_of
 from curation.query.search import count_assets, find_page
 from scenebox.errors import QueryError
 
 _TILES_PER_PAGE = 60
-_BOXES_PER_TILE = 100
-_COLOURS = 8
 
 
 @project_page(Access.READ)
@@ -44,7 +43,7 @@ def explore(visit: Visit) -> HttpResponse:
 
 def tiles_of(visit: Visit, query: str, cursor: str | None = None, limit: int = _TILES_PER_PAGE) -> dict[str, Any]:
     page = find_page(visit.project, query, limit, cursor=cursor)
-    return {"tiles": list(map(_tile, describe_assets(page.ids))), "next_cursor": page.next_cursor}
+    return {"tiles": list(map(tile_of, describe_assets(page.ids))), "next_cursor": page.next_cursor}
 
 
 @project_page(Access.READ)
@@ -57,13 +56,3 @@ def asset_thumbnail(visit: Visit, asset_id: str) -> HttpResponse:
 @project_page(Access.READ)
 def asset_original(visit: Visit, asset_id: str) -> HttpResponse:
     return redirect(UrlSigner(visit.request.build_absolute_uri("/")).original(find_asset(visit.project, asset_id)))
-
-
-def _tile(asset: dict[str, Any]) -> dict[str, Any]:
-    boxes = [
-        {"bbox": annotation["bbox"], "colour": zlib.crc32(annotation["label"].encode()) % _COLOURS}
-        for annotation in asset["annotations"][:_BOXES_PER_TILE]
-        if "bbox" in annotation and min(annotation["bbox"][2:]) > 0
-    ]
-    labels = list(dict.fromkeys(annotation["label"] for annotation in asset["annotations"]))
-    return {**asset["metadata"]["asset"], "boxes": boxes, "labels": labels[:12]}

@@ -1,5 +1,7 @@
 """Checks an annotation from any origin and brings it to the stored form."""
 
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from curation.formats import shapes
@@ -9,6 +11,7 @@ from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
 MAX_NAME_CHARACTERS = 256
+_PIXELS_PAST_EDGE = 1
 GEOMETRY_OF_TYPE = {
     "keypoints": "keypoints",
     "mask": "mask",
@@ -46,7 +49,46 @@ def clean_annotation(given: Any, notes: list[str], default_source: str = GROUND_
     }
     if annotation["type"] == "box" and min(geometry["bbox"][2:]) <= 0:
         notes.append(f"The {annotation['label']!r} box {geometry['bbox']} has no area; it is kept as given.")
+    if any(len(outline) < 3 for outline in geometry.get("polygons", ())):
+        notes.append(f"A {annotation['label']!r} polygon has fewer than three points; it is kept as given.")
     return annotation
+
+
+def clean_annotations(
+    items: Sequence[Any],
+    notes: list[str],
+    convert: Callable[[Any], Any] = lambda item: item,
+    word: str = "Annotation",
+    numbers: Iterable[int] | None = None,
+) -> list[Annotation]:
+    """An item that cannot be used adds a sentence to `notes` and stops nothing, unless all are like that."""
+    annotations, faults = [], []
+    for number, item in zip(numbers or range(1, len(items) + 1), items, strict=True):
+        try:
+            annotations.append(clean_annotation(convert(item), notes))
+        except InvalidInput as error:
+            faults.append(f"{word} {number} is left out: {error}")
+    if faults and not annotations:
+        raise InvalidInput(f"{faults[0]} No annotation is usable, so the asset's labels stay as they were.")
+    notes += faults
+    return annotations
+
+
+def misfits(annotations: list[Annotation], size: tuple[int, int]) -> Iterator[str]:
+    """A sentence for each shape that does not fit an image of this width and height."""
+    for annotation in annotations:
+        if "mask" in annotation and annotation["mask"]["size"] != list(size[::-1]):
+            yield f"The {annotation['label']!r} mask is not of the image's size; it is kept as given."
+        elif "bbox" in annotation and "frame" not in annotation["attributes"]:
+            x, y, width, height = annotation["bbox"]
+            if max(-x, -y, x + width - size[0], y + height - size[1]) > _PIXELS_PAST_EDGE:
+                shape = f"{annotation['label']!r} {annotation['type']} {annotation['bbox']}"
+                yield f"The {shape} reaches outside the {size[0]}x{size[1]} image; it is kept as given."
+
+
+def tidy_label(name: Any) -> Any:
+    """A label from a file, as it will be typed in queries."""
+    return unicodedata.normalize("NFC", " ".join(name.split())) if isinstance(name, str) else name
 
 
 def clean_name(name: Any, what: str) -> str:

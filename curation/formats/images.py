@@ -1,6 +1,5 @@
 """Checks an image and reads its facts; makes its thumbnail."""
 
-import io
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,23 +7,15 @@ from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
+from curation.formats.exif import exif_facts
 from scenebox.errors import InvalidInput
 from scenebox.images import open_image, orientation_of, upright_rgb
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif")
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
 THUMBNAIL_SIDE = 384
-
-CONTENT_TYPES = {
-    "jpg": "image/jpeg",
-    "png": "image/png",
-    "webp": "image/webp",
-    "tiff": "image/tiff",
-    "bmp": "image/bmp",
-    "gif": "image/gif",
-}
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg"}
+_UNKNOWN_FORMAT = "The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image, or its header is damaged."
 _TOO_MANY_PIXELS = f"The image has more than {MAX_PIXELS:,} pixels, which is the limit."
 
 
@@ -54,29 +45,25 @@ _decoding = _PixelBudget()
 
 def read_image_facts(data: bytes) -> dict[str, Any]:
     """The format and upright size. The pixels are decoded too, so a cut-off file is found now, not in training."""
-    if not data:
-        raise InvalidInput("The file is empty.")
     try:
         return _facts(data)
     except InvalidInput:
         raise
     except UnidentifiedImageError:
-        raise InvalidInput(_why_unreadable(data)) from None
+        raise InvalidInput(why_not_media(data) or _UNKNOWN_FORMAT) from None
     except Image.DecompressionBombError:
         raise InvalidInput(_TOO_MANY_PIXELS) from None
     except Exception as error:  # Pillow's readers raise many types on damaged input.
         raise InvalidInput(f"The image is damaged: {error}.") from None
 
 
-def make_thumbnail(data: bytes) -> bytes:
+def small_picture(data: bytes) -> Image.Image:
     image = open_image(data)
     image.draft("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     with _decoding.room_for(image):
-        image = upright_rgb(image)
+        image = upright_rgb(image, for_display=True)
         image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    output = io.BytesIO()
-    image.save(output, "JPEG", quality=85)
-    return output.getvalue()
+    return image
 
 
 def _facts(data: bytes) -> dict[str, Any]:
@@ -87,12 +74,14 @@ def _facts(data: bytes) -> dict[str, Any]:
         raise InvalidInput(_TOO_MANY_PIXELS)
     if pillow_format == "PNG":
         open_image(data).verify()  # Decoding alone passes over bad checksums.
+    recorded = exif_facts(image) if pillow_format == "TIFF" else None  # Loading a TIFF closes its tags.
     image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size, which still reads every byte.
     with _decoding.room_for(image), closing(image):
         image.load()
         if pillow_format == "TIFF":
             width, height = image.size
         orientation = orientation_of(image)
+        recorded = recorded or exif_facts(image)
     if orientation >= 5:
         width, height = height, width
     return {
@@ -101,13 +90,15 @@ def _facts(data: bytes) -> dict[str, Any]:
         "width": width,
         "height": height,
         "orientation": orientation,
+        **recorded,
     }
 
 
-def _why_unreadable(data: bytes) -> str:
+def why_not_media(data: bytes) -> str | None:
+    """The usual stand-ins for a file that did not arrive."""
     start = data[:200].lstrip().lower()
     if start.startswith((b"<!doctype", b"<html", b"<?xml")):
-        return "The file is a web page or XML, not an image. A download may have failed."
+        return "The file is a web page or XML. A download may have failed."
     if start.startswith(b"version https://git-lfs"):
-        return "The file is a Git LFS pointer, not an image. Run `git lfs pull`."
-    return "The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image, or its header is damaged."
+        return "The file is a Git LFS pointer. Run `git lfs pull`."
+    return None if data else "The file is empty."

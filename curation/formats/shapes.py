@@ -73,6 +73,12 @@ def mask(values: Any) -> dict[str, list[int]]:
     return {"size": [height, width], "counts": runs}
 
 
+def box_between(corners: list[Any]) -> list[float]:
+    """From left, top, right and bottom. Rounding takes away what the subtraction adds to decimal fractions."""
+    left, top, right, bottom = numbers(corners, "The box", 4)
+    return [left, top, round(right - left, 9), round(bottom - top, 9)]
+
+
 def box_around(outline: Points) -> list[float]:
     if not outline:
         return [0.0] * 4

@@ -1,10 +1,35 @@
 """Reads text and JSON as editors and exporters really save them."""
 
+import codecs
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from scenebox.errors import InvalidInput
+
+_RUN_OF_OTHER_LETTERS = re.compile(rb"[\x80-\xff]{4}")
+
+
+def decode_text(data: bytes, notes: list[str], encoding: str | None = None) -> str:
+    """Unicode in any form. Else Windows-1252, if the text looks Western, with a sentence that says so."""
+    if encoding:
+        try:
+            return data.decode("utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
+        except (LookupError, ValueError) as error:
+            raise InvalidInput(f"The file cannot be read as {encoding[:40]!r}: {error}") from None
+    try:
+        text = decode_json_text(data).lstrip("\ufeff")
+    except InvalidInput as error:
+        # Other scripts come as whole words of high bytes, and no guess among their encodings is safe.
+        if _RUN_OF_OTHER_LETTERS.search(data) or re.search(rb"[\0\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]", data):
+            raise InvalidInput(f"{error} import_metadata also takes encoding=.") from None
+        text = data.decode("cp1252")
+        word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)
+        notes.append(
+            f"It is not UTF-8, and was read as Windows-1252. If {word and word[0]!r} is wrong, save it as UTF-8."
+        )
+    return text.rstrip("\x1a")
 
 
 def decode_json_text(data: bytes) -> str:

@@ -2,6 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
@@ -9,7 +10,11 @@ from curation.accounts.access import Caller
 from curation.accounts.admin_tools import act_on_each, refusals_as_form_errors, user_of
 from curation.assets.models import Source
 from curation.assets.sources import check_source
+from curation.indexing.models import Schedule
+from curation.indexing.patterns import PathPattern
+from curation.indexing.schedules import save_schedule
 from curation.indexing.services import start_index
+from curation.sets.services import static_set_named
 
 
 class SourceForm(forms.ModelForm):
@@ -46,3 +51,41 @@ class SourceAdmin(admin.ModelAdmin):
     def index(self, request: HttpRequest, sources: QuerySet[Source]) -> None:
         caller = Caller(user_of(request))
         act_on_each(request, sources, lambda source: f"Started “{start_index(source.project, caller, source.uri)}”.")
+
+
+class ScheduleForm(forms.ModelForm):
+    class Meta:
+        model = Schedule
+        fields = ["project", "folder", "minutes", "set_id", "path_pattern"]
+        widgets = {"folder": forms.TextInput({"size": 80})}
+
+    def clean_folder(self) -> str | None:
+        with refusals_as_form_errors(self, "folder"):
+            return check_source(self.cleaned_data["folder"])
+        return None
+
+    def clean(self) -> dict[str, Any]:
+        given = super().clean() or {}
+        with refusals_as_form_errors(self, "path_pattern"):
+            if given.get("path_pattern"):
+                PathPattern(given["path_pattern"])
+        with refusals_as_form_errors(self, "set_id"), transaction.atomic():
+            if given.get("set_id") and (project := given.get("project") or getattr(self.instance, "project", None)):
+                static_set_named(project, None, given["set_id"])
+                transaction.set_rollback(True)
+        return given
+
+
+@admin.register(Schedule)
+class ScheduleAdmin(admin.ModelAdmin):
+    form = ScheduleForm
+    list_display = ["folder", "project", "minutes", "next_run_at", "last_job", "last_error"]
+    list_filter = ["project"]
+    list_select_related = ["project", "last_job"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Schedule | None = None) -> list[str]:
+        return ["project", "folder"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
+        caller = Caller(user_of(request))
+        obj.pk = save_schedule(obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern).pk

@@ -5,4 +5,7 @@ class IndexingConfig(AppConfig):
     name = "curation.indexing"
 
     def ready(self) -> None:
-        from curation.indexing import records, services  # noqa: F401 (they declare the job kinds)
+        from curation.indexing import frames, imports, records, schedules  # noqa: F401 (they declare the job kinds)
+        from curation.jobs.kinds import CHORES
+
+        CHORES.append(schedules.start_due_runs)

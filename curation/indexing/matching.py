@@ -1,120 +1,145 @@
-"""Joins the names in a label file to assets: by path and name, never by position, and never by a guess."""
+"""Joins the names in a file to assets: by path and name, never by position, and never by a guess."""
 
-import bisect
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-Parts = tuple[str, ...]
-_NO_IMAGE = "No indexed image has this name."
+from curation.assets.names import Parts, path_parts
+from curation.formats.listings import Size
+from curation.formats.media import has_media_suffix, without_media_suffix
+
+NO_ASSET = "No indexed file has this name."
+_CLASH = "The name is ambiguous: several paths in the file end like it, and none of their folders is there."
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z][A-Za-z0-9]*:[/\\]")
+_NAMES_THAT_SETTLE_A_FOLDER = 20
 
 
 class Candidate(NamedTuple):
-    key: str
-    """The asset's path within the source."""
     uri: str
-    size: tuple[int, int] | None
+    path: str = ""
+    id: int = 0
+    size: Size | None = None
+    type: str = "image"
+    is_missing: bool = False
+
+
+Found = Candidate | str
+"""The asset, or the reason why there is none."""
+View = Callable[[str], Parts]
+
+
+def lower_case(path: str) -> Parts:
+    return path_parts(path.lower())
+
+
+def without_suffix(path: str) -> Parts:
+    return path_parts(without_media_suffix(path.strip().lower()))
+
+
+def match_names(file: str, names: Sequence[str], candidates: Sequence[Candidate]) -> list[Found]:
+    """Names are tried as written, then in any case, and then, if they have no suffix, with any."""
+    by_uri = {candidate.uri: candidate for candidate in candidates}
+    found: list[Found] = [by_uri.get(name, NO_ASSET) for name in names]
+    for view in (path_parts, lower_case, without_suffix):
+        open_ = [n for n, name in enumerate(names) if view is not without_suffix or not has_media_suffix(name.strip())]
+        if not any(found[number] is NO_ASSET for number in open_):
+            continue
+        taken = set(found) if view is not path_parts else set()
+        results = AssetNames(candidates, view).match(file, [names[number] for number in open_])
+        for number, result in zip(open_, results, strict=True):
+            if found[number] is NO_ASSET and (isinstance(result, str) or result not in taken):
+                found[number] = result
+    return found
 
 
 class AssetNames:
-    def __init__(self, candidates: Iterable[Candidate]) -> None:
-        self._all = sorted(candidates)
-        self._by_part_before: dict[Parts, dict[str, list[Candidate]]] = {}
-        folders = {candidate.key.rpartition("/")[0] for candidate in self._all}
-        self._folder_words = {word for folder in folders for word in _words(folder)}
+    def __init__(self, candidates: Iterable[Candidate], view: View = path_parts) -> None:
+        self._view = view
+        self._all = [(view(candidate.uri), candidate) for candidate in sorted(candidates)]
+        self._by_part_before: dict[Parts, dict[str, list[tuple[Parts, Candidate]]]] = {}
 
-    def has_folder_named_like(self, label_file: str) -> bool:
-        return not self._folder_words.isdisjoint(_words(label_file.rpartition("/")[2]))
+    def match(self, file: str, names: Sequence[str]) -> list[Found]:
+        """If a name occurs in several folders, as `1.jpg` may in `train` and `val`, one is chosen for all names."""
+        paths = list(map(self._view, names))
+        endings = list(map(self._longest_ending, paths))
+        # What is left before an ending is the same for all names that are really there. A name with more left
+        # over contradicts the folders of the asset that it ends like.
+        starts = [
+            (bool(_ABSOLUTE.match(name)), *path[: len(path) - len(ending)])
+            for name, path, ending in zip(names, paths, endings, strict=True)
+        ]
+        usual = {start for start, ending in zip(starts, endings, strict=True) if ending}
+        contradicted = {start for start in usual if any(start[:length] in usual for length in range(1, len(start)))}
+        endings = [() if start in contradicted else ending for start, ending in zip(starts, endings, strict=True)]
 
-    def match(self, label_file: str, names: Sequence[str]) -> list[Candidate | str]:
-        """For each name, its asset or the reason why it has none.
-
-        Only the nearest folder around the label file that holds any of the names is searched. If a name
-        occurs in several folders there, as `1.jpg` may in `train` and `val`, one folder is chosen for all names.
-        """
-        paths = list(map(_parts, names))
-        scope = label_file
-        while True:
-            scope = scope[: scope.rstrip("/").rfind("/") + 1]
-            endings = [self._longest_ending(path, scope) for path in paths]
-            if any(endings) or not scope:
-                break
-        # Where some names agree with their folders, one that contradicts them is of an image that is not there.
-        if any(len(ending) > 1 for ending in endings):
-            endings = [
-                () if len(ending) == 1 < len(path) else ending for path, ending in zip(paths, endings, strict=True)
-            ]
-
-        found = self._resolve(label_file, set(endings) - {()}, scope)
+        found = self._resolve(file, set(endings) - {()})
         named_as: dict[Parts, set[Parts]] = defaultdict(set)
         for path, ending in zip(paths, endings, strict=True):
             named_as[ending].add(path)
-        clash = "Several paths in the file end like this one, and none of their folders is there."
-        return [
-            _NO_IMAGE if not ending else clash if len(named_as[ending]) > 1 else found[ending] for ending in endings
-        ]
+        return [NO_ASSET if not end else _CLASH if len(named_as[end]) > 1 else found[end] for end in endings]
 
-    def _resolve(self, label_file: str, endings: set[Parts], scope: str) -> dict[Parts, Candidate | str]:
-        options = {}
-        for ending in endings:
-            candidates = self._ending_in(ending)
-            in_scope = candidates[slice(*_range_under(candidates, scope))]
-            options[ending] = [("/".join(_parts(found.key)[: -len(ending)]), found) for found in in_scope]
+    def _resolve(self, file: str, endings: set[Parts]) -> dict[Parts, Found]:
+        options = {
+            ending: [(parts[: -len(ending)], candidate) for parts, candidate in self._ending_in(ending)]
+            for ending in endings
+        }
         if all(len(found) == 1 for found in options.values()):
             return {ending: found[0][1] for ending, found in options.items()}
-        chosen = _chosen_folder(label_file, Counter(folder for found in options.values() for folder, _ in found))
+        names_in = Counter(folder for found in options.values() for folder in {folder for folder, _ in found})
+        chosen = _chosen_folder(self._view(file), names_in)
         return {ending: _one_of(found, chosen) for ending, found in options.items()}
 
-    def _longest_ending(self, path: Parts, scope: str) -> Parts:
-        """The most of the path's end that some asset under `scope` shares."""
+    def _longest_ending(self, path: Parts) -> Parts:
+        """The most of the path's end that some asset shares."""
         length = 0
-        while length < len(path) and range(*_range_under(self._ending_in(path[-length - 1 :]), scope)):
+        while length < len(path) and self._ending_in(path[-length - 1 :]):
             length += 1
         return path[len(path) - length :]
 
-    def _ending_in(self, ending: Parts) -> list[Candidate]:
-        """In the order of their keys. Each group is split once, when it is first asked for."""
+    def _ending_in(self, ending: Parts) -> list[tuple[Parts, Candidate]]:
+        """Each group is split once, when it is first asked for."""
         if not ending:
             return self._all
         rest = ending[1:]
         if rest not in self._by_part_before:
             groups = self._by_part_before[rest] = defaultdict(list)
-            for candidate in self._ending_in(rest):
-                if len(parts := _parts(candidate.key)) >= len(ending):
-                    groups[parts[-len(ending)]].append(candidate)
+            for parts, candidate in self._ending_in(rest):
+                if len(parts) >= len(ending):
+                    groups[parts[-len(ending)]].append((parts, candidate))
         return self._by_part_before[rest].get(ending[0], [])
 
 
-def _range_under(candidates: list[Candidate], folder: str) -> tuple[int, int]:
-    stop = bisect.bisect_left(candidates, (folder[:-1] + "0",)) if folder else len(candidates)  # "0" follows "/".
-    return bisect.bisect_left(candidates, (folder,)), stop
+def words_in(parts: Iterable[str]) -> set[str]:
+    return {word for part in parts for word in re.findall(r"[^\W_]+", part.lower())}
 
 
-def _parts(path: str) -> Parts:
-    """Windows writes backslashes, macOS decomposes accents, and pasting brings stray and no-break spaces."""
-    parts = unicodedata.normalize("NFC", path).replace("\\", "/").replace("\xa0", " ").strip().split("/")
-    return tuple(part for part in parts if part not in ("", ".", "..")) or ("",)
+def shared_length(one: Sequence[str], other: Sequence[str]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
-def _words(path: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", path.lower()))
+def ambiguous(candidates: Iterable[Candidate]) -> str:
+    paths = ", ".join(candidate.path or candidate.uri for candidate in list(candidates)[:4])
+    return f"The name is ambiguous: it could mean {paths}, or a file that is not there."
 
 
-def _chosen_folder(label_file: str, names_in: Counter[str]) -> str | None:
-    """The folder of the label file itself, else the one named like it, else the one with most of its names."""
-    beside = "/".join(_parts(label_file)[:-1])
-    ranked = sorted(
-        ((folder == beside, len(_words(folder) & _words(label_file)), count), folder)
-        for folder, count in names_in.items()
-    )
-    return None if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0] else ranked[-1][1]
+def _chosen_folder(file: Parts, names_in: Counter[Parts]) -> Parts | None:
+    """The file's own folder, else the nearest, else the one named like it, else the one with far most of its names."""
+
+    def closeness(folder: Parts) -> tuple[bool, int, int]:
+        shared = shared_length(folder, file[:-1])
+        # Folders that lie elsewhere altogether are not nearer for sharing /home with the file.
+        depth = shared if shared >= len(file) - 3 else 0
+        return folder == file[:-1], depth, len(words_in(folder[shared:]) & words_in(file[shared:][-3:]))
+
+    *others, (best, count, folder) = sorted((closeness(folder), count, folder) for folder, count in names_in.items())
+    if not others or others[-1][0] < best:
+        return folder
+    return folder if count >= max(_NAMES_THAT_SETTLE_A_FOLDER, 2 * others[-1][1]) else None
 
 
-def _one_of(candidates: list[tuple[str, Candidate]], chosen: str | None) -> Candidate | str:
+def _one_of(candidates: list[tuple[Parts, Candidate]], chosen: Parts | None) -> Found:
     in_chosen = [candidate for folder, candidate in candidates if folder == chosen]
-    if len(in_chosen) == 1:
-        return in_chosen[0]
-    keys = ", ".join(candidate.key for _, candidate in candidates[:4])
-    return f"The name is ambiguous: it could mean {keys}, or an image that is not there. Write its folder too."
+    if len(in_chosen) == 1 or (chosen is None and len(candidates) == 1):
+        return in_chosen[0] if in_chosen else candidates[0][1]
+    return ambiguous(candidate for _, candidate in candidates[:4]) + " Write its folder and suffix too."

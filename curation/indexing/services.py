@@ -1,10 +1,13 @@
 """The index job."""
 
+from typing import Any
+
 from curation import storage
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
+from curation.assets.models import Source
 from curation.assets.sources import SourceFinder, check_source, register_source
-from curation.indexing import labels, scan
+from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
@@ -17,23 +20,39 @@ from curation.sets.services import add_matching, static_set_named
 def start_index(
     project: Project, caller: Caller, source: str, set_id: str | None = None, path_pattern: str | None = None
 ) -> Job:
-    """An administrator's call registers the source. A curator's must stay inside a registered one."""
     if path_pattern:
         PathPattern(path_pattern)
+    registered, folder = admit_folder(project, caller, source)
+    return queue_index(project, caller, registered, folder, set_id, path_pattern)
+
+
+def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source, str]:
+    """An administrator's call registers the source. A curator's must stay inside a registered one."""
     if caller.access_to(project) == Access.ADMINISTER:
         registered = register_source(project, source, caller.user)
-        folder = registered.uri
-    else:
-        registered, folder = SourceFinder(project).of_folder(source)
-        check_source(folder)
-    params = {
+        return registered, registered.uri
+    registered, folder = SourceFinder(project).of_folder(source)
+    check_source(folder)
+    return registered, folder
+
+
+def queue_index(
+    project: Project,
+    caller: Caller,
+    registered: Source,
+    folder: str,
+    set_id: str | None,
+    path_pattern: str | None,
+    key: str = "",
+) -> Job:
+    params: dict[str, Any] = {
         "source": registered.pk,
         "root": registered.uri,
         "prefix": storage.relative_to(registered.uri, storage.join(folder, "")),
         "set": str(static_set_named(project, caller.user, set_id)) if set_id else None,
         "path_pattern": path_pattern,
     }
-    return start_job(INDEX, project, caller.user, f"Index {folder}", params)
+    return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
 
 
 def fill_set(lease: Lease) -> None:
@@ -48,7 +67,14 @@ def fill_set(lease: Lease) -> None:
 
 INDEX = JobKind(
     "index",
-    phases=(scan.list_source, labels.read_label_files, fill_set),
-    spawned=(scan.read_files, labels.write_labels),
+    phases=(
+        scan.list_source,
+        sidecars.plan_pairing,
+        listings.read_label_listings,
+        sidecars.plan_sidecars,
+        listings.read_other_listings,
+        fill_set,
+    ),
+    spawned=(scan.read_files, sidecars.pair_companions, sidecars.read_sidecars),
     retry_from_start=False,
 )

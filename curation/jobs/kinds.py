@@ -28,3 +28,5 @@ class JobKind:
 
 
 KINDS: dict[str, JobKind] = {}
+CHORES: list[Callable[[], None]] = []
+"""Short tasks that every worker runs after each sweep. Several workers may run one at the same moment."""

@@ -61,6 +61,10 @@ class Lease:
     def problem(self, path: str, reason: str) -> None:
         self._problems.append(Problem(job=self.job, path=storable_text(path), reason=storable_text(reason)))
 
+    def add_problems(self, problems: Iterable[tuple[str, str]]) -> None:
+        for path, reason in problems:
+            self.problem(path, reason)
+
     def spawn(self, step: Step, payloads: Iterable[Any]) -> None:
         self._spawned.append((step, payloads))
 

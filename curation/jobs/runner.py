@@ -12,7 +12,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Expression, QuerySet
 from django.db.models.functions import Now
 
-from curation.jobs.kinds import KINDS
+from curation.jobs.kinds import CHORES, KINDS
 from curation.jobs.lease import Lease, LeaseLost
 from curation.jobs.models import Chunk, Job
 from curation.jobs.services import halt_job, lock_job, wake_workers
@@ -66,6 +66,11 @@ def sweep() -> None:
     for chunk_id in expired.values_list("pk", flat=True):
         _give_up_attempt(expired.filter(pk=chunk_id), died, may_retry=True, back_off=False)
     wake_workers(_due_chunks()[: settings.SCENEBOX_WORKER_PROCESSES].count())
+    for chore in CHORES:
+        try:
+            chore()
+        except SceneBoxError as error:
+            logger.warning("%s failed: %s", chore.__name__, error)
 
 
 def release_all_leases() -> None:

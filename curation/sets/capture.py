@@ -32,8 +32,8 @@ class Capture:
     media_bytes: int = 0
     asset_ids: array = field(default_factory=lambda: array("q"))
     labels: set[str] = field(default_factory=set)
-    image_sizes: set[tuple[int, int]] = field(default_factory=set)
-    """Two at most: all that matters is whether there is only one."""
+    image_sizes: set[tuple[int, int] | None] = field(default_factory=set)
+    """Two at most: all that matters is whether there is only one. None stands for videos and point clouds."""
 
 
 def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], check: Callable[[], None]) -> Capture:
@@ -65,7 +65,7 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
                 capture.media_bytes += facts["bytes"]
                 capture.labels.update(annotation["label"] for annotation in annotations)
                 if len(capture.image_sizes) < 2:
-                    capture.image_sizes.add((facts["height"], facts["width"]))
+                    capture.image_sizes.add((facts["height"], facts["width"]) if facts["type"] == "image" else None)
         finally:
             capture.digest = writer.finish()
     if missing:

@@ -22,9 +22,9 @@ from curation.jobs.services import start_job
 from curation.query.names import nearest
 from curation.query.sql import matching, sql
 from curation.sets.capture import Capture, UnprobedMembers, capture_set
-from curation.sets.lookup import query_for
+from curation.sets.lookup import find_set, find_version, names_a_version, query_for
 from curation.sets.models import AssetSet, Snapshot, Version
-from curation.sets.services import lock_set
+from curation.sets.services import hidden_set_for, lock_set
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import IntegrityError, InvalidInput, NotFound, name_some
 
@@ -72,6 +72,32 @@ def start_commit(
     # With the revision in the key, nobody joins a job that read the set before their last edit.
     key = f"{kind.name}:{current_revision(project)}:{hashlib.sha256(repr(params).encode()).hexdigest()}"
     return start_job(kind, project, user, f"Commit {asset_set}", params, key)
+
+
+def version_or_commit(
+    project: Project,
+    user: User,
+    set_id: str | None,
+    query: str | None,
+    label_sources: Sequence[str],
+    force: bool = False,
+) -> Version | Job:
+    """The version that a caller means, or the job whose result will name it."""
+    sources = checked_label_sources(project, label_sources)
+    if set_id is not None and query is None and names_a_version(set_id):
+        version = find_version(project, set_id)
+        if sources not in ([GROUND_TRUTH], version.label_sources):
+            raise InvalidInput(f"{version} holds the label sources {version.label_sources}, not {sources}.")
+        return version
+    if set_id is not None and query is None:
+        asset_set = find_set(project, set_id)
+    elif query is not None and set_id is None:
+        asset_set = hidden_set_for(project, query)
+    else:
+        raise InvalidInput("Give either set_id or query.")
+    # A forced commit makes no new version of an unchanged set, but puts back a snapshot that the store has lost.
+    known = None if force else current_version(asset_set, sources)
+    return known or start_commit(asset_set, user, label_sources=sources)
 
 
 def find_unprobed(lease: Lease) -> None:
@@ -156,7 +182,7 @@ def _save_snapshot(project: Project, capture: Capture) -> Snapshot:
     facts = {
         "asset_count": len(capture.asset_ids),
         "media_bytes": capture.media_bytes,
-        "image_size": list(sizes[0]) if len(sizes) == 1 else None,
+        "image_size": list(sizes[0]) if len(sizes) == 1 and sizes[0] else None,
     }
     snapshot, is_new = project.snapshots.get_or_create(digest=capture.digest, defaults=facts)
     for start in range(0, len(capture.asset_ids) if is_new else 0, _MEMBERS_PER_INSERT):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage
 from curation.storage.folder import Folder
 from curation.storage.s3 import Bucket
-from curation.storage.uris import canonical_file, canonical_root, contains, is_bucket, join, relative_to
+from curation.storage.uris import canonical_file, canonical_root, contains, is_bucket, join, relative_to, resolved
 
 __all__ = [
     "Entry",
@@ -19,6 +19,7 @@ __all__ = [
     "join",
     "open_storage",
     "relative_to",
+    "resolved",
 ]
 
 

@@ -55,6 +55,14 @@ class Storage(ABC):
         """A seekable file that fetches only what is read."""
 
     @abstractmethod
+    def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
+        """Like `read`, for large files: a local file that the caller closes."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Does nothing if the file is not there."""
+
+    @abstractmethod
     def write(self, key: str, content: IO[bytes]) -> None:
         """Readers see the old file or the whole new one, never a part."""
 
@@ -71,7 +79,7 @@ class Storage(ABC):
 
 def is_hidden(name: str) -> bool:
     """Dot files, macOS resource forks and NAS thumbnails often carry an image's name but are not data."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return (name.startswith(".") and name not in (".", "..")) or name in ("__MACOSX", "@eaDir")
 
 
 def refuse_if_larger(size: int, max_bytes: int | None) -> None:

@@ -6,7 +6,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden, refuse_if_larger
@@ -51,10 +51,23 @@ class Folder(Storage):
             return _entry(key, os.fstat(file.fileno()))
 
     def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
-        with self.open(key) as file, _explained(self.uri(key)):
+        file, entry = self.fetch(key, max_bytes)
+        with file, _explained(self.uri(key)):
+            return file.read(entry.size), entry
+
+    def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
+        file = self.open(key)
+        try:
             entry = _entry(key, os.fstat(file.fileno()))
             refuse_if_larger(entry.size, max_bytes)
-            return file.read(entry.size), entry
+        except BaseException:
+            file.close()
+            raise
+        return file, entry
+
+    def delete(self, key: str) -> None:
+        with suppress(NotFound), _explained(self.uri(key)):
+            os.unlink(self._resolve(key))
 
     def open(self, key: str) -> IO[bytes]:
         *folders, name = relative_to(self.root, self._resolve(key)).split("/")

@@ -3,9 +3,11 @@
 import functools
 import io
 import os
+import shutil
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import IO, Any
 
 import boto3
@@ -15,7 +17,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden, refuse_if_larger
-from curation.storage.uris import S3_SCHEME, unusable_because
+from curation.storage.uris import S3_SCHEME, contains, has_dot_parts, resolved, unusable_because
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 
 _CONFIG = Config(
@@ -65,7 +67,7 @@ class Bucket(Storage):
             for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix, **start):
                 for item in page.get("Contents", []):
                     key = item["Key"][len(self._prefix) :]
-                    if reason := unusable_because(self.uri(key)):
+                    if reason := self._unusable_because(key):
                         yield Skipped(key, f"Cannot use this object: {reason}.")
                     elif self._is_data(key, prefix):
                         yield Entry(key, item["Size"], _fingerprint(item["Size"], item))
@@ -83,6 +85,21 @@ class Bucket(Storage):
             finally:
                 response["Body"].close()
 
+    def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
+        with _explained(self.uri(key)), ExitStack() as on_failure:
+            response = _client().get_object(**self._address(key))
+            with closing(response["Body"]) as body:
+                refuse_if_larger(response["ContentLength"], max_bytes)
+                file = on_failure.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(body, file, 2**20)
+            file.seek(0)
+            on_failure.pop_all()
+            return file, _entry(key, response)
+
+    def delete(self, key: str) -> None:
+        with _explained(self.uri(key)):
+            _client().delete_object(**self._address(key))
+
     def open(self, key: str) -> IO[bytes]:
         return io.BufferedReader(_RangeReader(self._address(key), self.uri(key), self.stat(key).size), 2**20)
 
@@ -90,16 +107,26 @@ class Bucket(Storage):
         with _explained(self.uri(key)):
             _client().upload_fileobj(content, **self._address(key), Config=_UPLOADS)
 
-    def presigned_url(self, key: str, seconds: int, endpoint: str | None = None) -> str:
+    def presigned_url(self, key: str, seconds: int, endpoint: str | None = None) -> str | None:
+        if has_dot_parts(key):
+            return None  # A browser would ask for another key.
         with _explained(self.uri(key)):
             return _client(endpoint).generate_presigned_url("get_object", self._address(key), seconds)
+
+    def _unusable_because(self, key: str) -> str | None:
+        """A key with `..` is read only if it stays in the source even where a server or proxy resolves it."""
+        if has_dot_parts(key):
+            readings = [resolved(self.uri(key)), resolved(self.uri(key.replace("//", "/_/")))]
+            if not all(contains(self.root, uri) and not self._is_excluded(uri) for uri in readings):
+                return "its key has a '..' part that leads out of the source"
+        return unusable_because(self.uri(key))
 
     def _is_data(self, key: str, prefix: str) -> bool:
         parts = key[len(prefix) :].split("/")
         return parts[-1] != "" and not any(map(is_hidden, parts)) and not self._is_excluded(self.uri(key))
 
     def _address(self, key: str) -> dict[str, str]:
-        if reason := unusable_because(self.uri(key)):
+        if reason := self._unusable_because(key):
             raise OutOfBounds(f"{self.uri(key)} is not read: {reason}.")
         if self._is_excluded(self.uri(key)):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")

@@ -1,6 +1,7 @@
 """One spelling for each place: `s3://bucket/key`, or an absolute path without links in its folders."""
 
 import os
+import posixpath
 import re
 from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
@@ -19,6 +20,8 @@ def is_bucket(uri: str) -> bool:
 def canonical_root(uri: str) -> str:
     """A folder or prefix, without a closing slash."""
     uri = _without_file_scheme(uri)
+    if is_bucket(uri) and has_dot_parts(uri):
+        raise InvalidInput(f"Cannot use {uri[:200]!r}: its key has a '.' or '..' part.")
     return uri.rstrip("/") if is_bucket(uri) else os.path.realpath(uri)
 
 
@@ -53,10 +56,18 @@ def unusable_because(uri: str) -> str | None:
         return "its name holds a NUL character"
     if size > MAX_URI_BYTES:
         return f"its address is longer than {MAX_URI_BYTES:,} bytes"
-    # Some S3 servers and proxies resolve these, which would lead out of the source.
-    if is_bucket(uri) and not {".", ".."}.isdisjoint(uri.split("/")):
-        return "its key has a '.' or '..' part"
     return None
+
+
+def has_dot_parts(key: str) -> bool:
+    """S3 allows `.` and `..` in a key, but browsers, proxies and some servers resolve them."""
+    return not {".", ".."}.isdisjoint(key.split("/"))
+
+
+def resolved(uri: str) -> str:
+    """Without `.` and `..`, by the text alone."""
+    scheme = S3_SCHEME if is_bucket(uri) else "/"
+    return scheme + posixpath.normpath("/" + uri.removeprefix(scheme).lstrip("/"))[1:]
 
 
 def _without_file_scheme(uri: str) -> str:

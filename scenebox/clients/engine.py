@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from scenebox.clients import exports, streaming, uploads
 from scenebox.clients import records as record_calls
-from scenebox.clients import streaming
 from scenebox.clients.asset_manager import AssetManager, as_list
 from scenebox.clients.jobs import wait_for
 from scenebox.clients.reports import Report, report_of
 from scenebox.clients.transport import Transport, segment
 from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL, GROUND_TRUTH, AssetsConstants
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, NotFound
 from scenebox.loader.streamable import StreamableSet
 
 _SEARCH_PAGE = 2_000
@@ -50,9 +50,51 @@ class SceneEngineClient:
     def index(
         self, source: str | os.PathLike[str], set_id: str | None = None, path_pattern: str | None = None
     ) -> Report:
-        """Indexes a folder or `s3://bucket/prefix`, as the server sees it, and the label files in it."""
+        """Indexes a folder or `s3://bucket/prefix`, as the server sees it, with its labels and metadata."""
         request = {"source": _place(source), "set_id": set_id, "path_pattern": path_pattern}
         return report_of(self._transport, self._run_job("index/", request))
+
+    def schedule_index(
+        self, source: str | os.PathLike[str], minutes: int, set_id: str | None = None, path_pattern: str | None = None
+    ) -> None:
+        """Has the server index the source now, and then every so many minutes."""
+        request = {"folder": _place(source), "minutes": minutes, "set_id": set_id or ""}
+        self._transport.call("POST", "schedules/", request | {"path_pattern": path_pattern or ""})
+
+    def schedules(self) -> list[dict[str, Any]]:
+        return list(self._transport.pages("schedules/"))
+
+    def unschedule_index(self, source: str | os.PathLike[str]) -> None:
+        spellings = {_place(source).rstrip("/"), os.path.realpath(source)}
+        if not (found := [schedule for schedule in self.schedules() if schedule["folder"] in spellings]):
+            raise NotFound(f"{source} has no schedule. schedules() lists them.")
+        self._transport.call("DELETE", f"schedules/{found[0]['id']}/")
+
+    def import_metadata(
+        self, file: str | os.PathLike[str], key: str | None = None, dry_run: bool = False, encoding: str | None = None
+    ) -> Report:
+        """Merges a table on this machine into the assets that its column `key` names; by default it is found."""
+        request = {"upload": uploads.upload_file(self._transport, file), "key": key, "encoding": encoding}
+        return report_of(self._transport, self._run_job("import-metadata/", request | {"dry_run": dry_run}))
+
+    def import_annotations(
+        self,
+        path: str | os.PathLike[str],
+        format: str = "auto",
+        label_source: str = GROUND_TRUTH,
+        dry_run: bool = False,
+    ) -> Report:
+        """Replaces the label source's annotations on the assets that a file, folder or ZIP archive here names."""
+        request = {"format": format.lower(), "label_source": label_source, "dry_run": dry_run}
+        request["upload"] = uploads.upload_labels(self._transport, path)
+        return report_of(self._transport, self._run_job("import-annotations/", request))
+
+    def extract_frames(
+        self, query: str = "", fps: float | None = 1.0, set_id: str | None = None, format: str = "jpg"
+    ) -> Report:
+        """Makes image assets of the videos that match, and adds them to `set_id`. `fps=None` takes every frame."""
+        request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
+        return report_of(self._transport, self._run_job("extract-frames/", request))
 
     def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str | None]:
         """Adds or updates assets from dicts of `uri`, `metadata` and `annotations`, and returns their ids.
@@ -128,6 +170,22 @@ class SceneEngineClient:
         """Freezes the set, and returns `"name@vN"`. A set that has not changed keeps its newest version."""
         request = {"message": message, "label_sources": as_list(label_sources)}
         return self._run_job(f"sets/{segment(set_id)}/versions/", request)["result"]["version"]
+
+    def export_set(
+        self,
+        set_id: str,
+        format: str,
+        path: str | os.PathLike[str],
+        label_sources: Iterable[str] = (GROUND_TRUTH,),
+        media: bool | None = None,
+        overwrite: bool = False,
+    ) -> Report:
+        """Writes the set, committed first if it has changed, into a folder on this machine.
+
+        The originals come too, unless `media` is False or `path` names one file, such as `train.json`.
+        """
+        request = {"set_id": set_id, "format": format, "media": media, "label_sources": as_list(label_sources)}
+        return exports.export_set(self._transport, request, path, overwrite)
 
     def get_streamable_set(
         self,

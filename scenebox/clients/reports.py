@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from scenebox.clients.transport import Transport
@@ -15,6 +15,16 @@ class Report:
     annotations: int = 0
     problems: list[dict[str, str]] = field(default_factory=list)
     job_id: int | None = None
+    version: str | None = None
+    """What an export holds."""
+    unmatched: int = 0
+    """The rows or label files of an import that name no asset, or several."""
+    formats: list[str] = field(default_factory=list)
+    key: str | None = None
+    """The column that named the assets."""
+    fields: list[str] = field(default_factory=list)
+    preview: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """The first changes of an import, as `{"uri", "metadata", "annotations"}`."""
 
     def __str__(self) -> str:
         return (
@@ -24,6 +34,9 @@ class Report:
 
 
 def report_of(transport: Transport, job: dict[str, Any]) -> Report:
-    counts = {name: job["result"].get(name, 0) for name in ("added", "updated", "unchanged", "missing", "annotations")}
+    result = {entry.name: job["result"][entry.name] for entry in fields(Report) if entry.name in job["result"]}
+    # A file can relabel an asset that the listing did not count, such as a missing one.
+    result["unchanged"] = max(0, result.get("unchanged", 0))
     problems = sorted(transport.pages(f"jobs/{job['id']}/problems/"), key=lambda problem: problem["path"])
-    return Report(**counts, problems=problems, job_id=job["id"])
+    result.update(problems=problems, job_id=job["id"])
+    return Report(**result)

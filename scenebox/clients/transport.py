@@ -7,7 +7,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
 import numpy as np
@@ -80,6 +80,10 @@ class Transport:
                 time.sleep(pause)
         return self._send(method, f"{self.url}/api/v1{prefix}{path}", data)
 
+    def send_file(self, path: str, content: IO[bytes], size: int) -> Any:
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+        return self._send("POST", f"{self.url}/api/v1/projects/{segment(self.project)}/{path}", content, headers)
+
     def pages(self, path: str) -> Iterator[Any]:
         query = "limit=1000"
         while query:
@@ -92,7 +96,9 @@ class Transport:
             self._pool[1].clear()
         self._pool = None
 
-    def _send(self, method: str, url: str, data: bytes | None) -> Any:
+    def _send(
+        self, method: str, url: str, data: bytes | IO[bytes] | None, headers: dict[str, str] | None = None
+    ) -> Any:
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise PermissionDenied(
                 "There is no usable API token. Pass auth_token or set SCENEBOX_TOKEN; "
@@ -101,7 +107,7 @@ class Transport:
         if self._pool is None or self._pool[0] != os.getpid():
             timeout = urllib3.Timeout(connect=10, read=self._seconds)
             self._pool = os.getpid(), pool_for(self.url, maxsize=8, timeout=timeout, retries=False)
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
         try:
             response = self._pool[1].request(method, url, body=data, headers=headers, redirect=False)
         except urllib3.exceptions.HTTPError as error:

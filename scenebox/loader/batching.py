@@ -10,7 +10,7 @@ import numpy as np
 
 from scenebox.errors import LoaderError
 from scenebox.geometry import scale_annotation
-from scenebox.loader import pixels
+from scenebox.loader import other_media, pixels
 from scenebox.loader.arrays import Arrays
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.randomness import Seeder
@@ -69,23 +69,32 @@ class BatchMaker:
         size = self.options.image_size
         common_size = (size or self.version_image_size) if self.options.image_form == "tensor" else None
         batch = self._empty(len(samples), *common_size) if common_size else None
-        decoded = Decoded([], [], [])
+        decoded, others = Decoded([], [], []), {}
         for number, (media, text) in enumerate(samples):
             document = decode_document(text)
             facts, annotations = document["metadata"]["asset"], document["annotations"]
             try:
-                if batch is None:
+                if facts["type"] != "image":
+                    others[number] = self._other(media, facts)
+                    decoded.images.append(others[number])
+                elif batch is None:
                     decoded.images.append(self._image(media, facts))
                 else:
                     pixels.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
             except Exception as error:
                 raise LoaderError(f"Cannot decode {name_asset(facts)}: {_described(error)}") from error
-            if size:
+            if size and (facts["type"] == "image" or "sampled_frames" in facts):
                 scales = size[1] / facts["width"], size[0] / facts["height"]
                 annotations = [scale_annotation(annotation, *scales) for annotation in annotations]
             decoded.metadata.append(document["metadata"])
             decoded.annotations.append(annotations)
-        return decoded if batch is None else decoded._replace(images=self.arrays.wrap(batch))
+        if batch is None:
+            return decoded
+        if not others:
+            return decoded._replace(images=self.arrays.wrap(batch))
+        mixed = [others[number] if number in others else self.arrays.wrap(image) for number, image in enumerate(batch)]
+        are_clips = all("sampled_frames" in entry["asset"] for entry in decoded.metadata)
+        return decoded._replace(images=self.arrays.stack(mixed) if are_clips else mixed)
 
     def transform(self, decoded: Decoded, key: tuple[int, int], on_sample: Callable[[int], Any] = int) -> Any:
         """`key` is the seed and the epoch. `on_sample` hears which sample is next, or -1 for `collate_fn`."""
@@ -132,6 +141,12 @@ class BatchMaker:
         [image] = self._empty(1, facts["height"], facts["width"])
         pixels.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
         return self.arrays.wrap(image)
+
+    def _other(self, media: memoryview, facts: Facts) -> Any:
+        if self.options.decode == "bytes":
+            return bytes(media)
+        decode = other_media.decode_video if facts["type"] == "video" else other_media.decode_cloud
+        return decode(media, facts, self.options, self.arrays)
 
     def _empty(self, count: int, height: int, width: int) -> np.ndarray:
         return np.empty((count, height, width, 3) if self.arrays.channels_last else (count, 3, height, width), np.uint8)

@@ -3,7 +3,7 @@
 import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,10 +41,12 @@ class StreamOptions:
     cache_dir: str | os.PathLike[str] | None = None
     cache_limit: Any = None
     retry_seconds: float = 45
+    video_frames: int | None = None
+    point_fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         self.shuffle, self.seed = bool(self.shuffle), whole_number("seed", self.seed)
-        for name, least in (("shuffle_buffer", 1), ("rank", 0), ("world_size", 1)):
+        for name, least in (("shuffle_buffer", 1), ("rank", 0), ("world_size", 1), ("video_frames", 1)):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least))
         for name, choices in (("decode", ("auto", "pil", "tensor", "bytes")), ("uneven", ("pad", "exact"))):
@@ -56,6 +58,10 @@ class StreamOptions:
             self.image_size = _height_and_width(self.image_size)
             if self.decode == "bytes":
                 raise InvalidInput('decode="bytes" keeps the original file, so it cannot have an image_size.')
+        if self.decode == "bytes" and (self.video_frames or self.point_fields):
+            raise InvalidInput('decode="bytes" keeps the original file, so it takes no video_frames or point_fields.')
+        if isinstance(self.point_fields, str):
+            raise InvalidInput('point_fields must be a list of names, such as ["x", "y", "z"].')
         if self.cache_limit is not None:
             self.cache_limit = _byte_count(self.cache_limit)
             if self.cache_dir is None:

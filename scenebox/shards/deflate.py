@@ -8,13 +8,14 @@ LAST_DEFLATE_BLOCK = b"\x03\x00"
 _HISTORY_BYTES = 2**zlib.MAX_WBITS
 _LONGEST_STORED = 2**16 - 1
 _SHORTEST_STORED = 1_024
+_COMPRESSED = ("jpg", "png", "webp", "gif", "mp4", "mov", "mkv", "webm", "laz")
 _START_OF_SCAN = b"\xff\xda"
 
 
 def dense_part(media: bytes, extension: str) -> range:
     """The bytes that are compressed already. The tables before a JPEG's scan repeat from file to file."""
     start = max(0, media.find(_START_OF_SCAN)) if extension == "jpg" else 0
-    is_dense = extension in ("jpg", "png", "webp", "gif") and len(media) - start >= _SHORTEST_STORED
+    is_dense = extension in _COMPRESSED and len(media) - start >= _SHORTEST_STORED
     return range(start, len(media)) if is_dense else range(0)
 
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from urllib.parse import urlsplit
 
 from scenebox.clients import Report, SceneEngineClient
-from scenebox.constants import DEFAULT_URL
+from scenebox.constants import DEFAULT_URL, GROUND_TRUTH
 from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import DataDir, read_if_there
 
@@ -20,15 +20,35 @@ def index(options: Namespace) -> int:
     return _show_problems(report, options)
 
 
+def import_metadata(options: Namespace) -> int:
+    report = _client(options).import_metadata(options.file, options.key, options.dry_run, options.encoding)
+    print(_printable(f"Assets are named by the column {report.key!r}. Fields: {', '.join(report.fields)}."))
+    return _show_import(report, options)
+
+
+def import_annotations(options: Namespace) -> int:
+    report = _client(options).import_annotations(options.path, options.format, options.label_source, options.dry_run)
+    return _show_import(report, options)
+
+
+def export(options: Namespace) -> int:
+    sources = options.label_source or [GROUND_TRUTH]
+    sec = _client(options)
+    report = sec.export_set(options.set_id, options.format, options.path, sources, options.media, options.overwrite)
+    print(f"Exported {report.version} to {options.path}: {report.added:,} assets, {report.annotations:,} annotations.")
+    return _show_problems(report, options)
+
+
 def stream(options: Namespace) -> int:
     streamable_set = _client(options).get_streamable_set(options.set_id, options.query)
     loader = streamable_set.pytorch_dataloader(batch_size=32, shuffle=True)
-    started, images, annotations = time.perf_counter(), 0, 0
-    for images_batch, _, annotations_batch in loader:
+    started, images, annotations, kind = time.perf_counter(), 0, 0, "images"
+    for images_batch, metadata_batch, annotations_batch in loader:
+        kind = "assets" if any(entry["asset"]["type"] != "image" for entry in metadata_batch) else kind
         images += len(images_batch)
         annotations += sum(map(len, annotations_batch))
     seconds = time.perf_counter() - started
-    print(f"Streamed {images:,} images and {annotations:,} annotations through PyTorch in {seconds:.2f} s.")
+    print(f"Streamed {images:,} {kind} and {annotations:,} annotations through PyTorch in {seconds:.2f} s.")
     return 0
 
 
@@ -41,11 +61,22 @@ def _client(options: Namespace) -> SceneEngineClient:
     return SceneEngineClient(token, url, options.project)
 
 
+def _printable(line: str) -> str:
+    """File names are other people's text, and must not reach the terminal as control codes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+
+def _show_import(report: Report, options: Namespace) -> int:
+    print(
+        f"{'Would import' if options.dry_run else 'Imported'} {', '.join(report.formats)}: {report.updated:,} updated, "
+        f"{report.unchanged:,} unchanged, {report.unmatched:,} unmatched, {report.annotations:,} annotations."
+    )
+    return _show_problems(report, options)
+
+
 def _show_problems(report: Report, options: Namespace) -> int:
     for problem in report.problems[:_PROBLEMS_SHOWN]:
-        line = f"  {problem['path']}: {problem['reason']}"
-        # File names are other people's text, and must not reach the terminal as control codes.
-        print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
+        print(_printable(f"  {problem['path']}: {problem['reason']}"), file=sys.stderr)
     if len(report.problems) > _PROBLEMS_SHOWN:
         print(
             f"  … and {len(report.problems) - _PROBLEMS_SHOWN:,} more, in job {report.job_id}.",

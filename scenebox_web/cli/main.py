@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from scenebox import SceneBoxError, __version__
-from scenebox.constants import DEFAULT_PROJECT
+from scenebox.constants import DEFAULT_PROJECT, EXPORT_FORMATS, GROUND_TRUTH, IMPORT_FORMATS
 from scenebox_web import data_dir
 
 EXIT_FAILED, EXIT_PROBLEMS, EXIT_INTERRUPTED = 1, 3, 130
@@ -59,11 +59,33 @@ def _parser() -> argparse.ArgumentParser:
     manage = command("manage", "server:manage", "Run a Django management command on the server's database.", data)
     manage.add_argument("arguments", nargs=argparse.REMAINDER)
 
-    index = command("index", "client:index", "Index a folder or S3 prefix, as the server sees it.", client, data)
+    job = argparse.ArgumentParser(add_help=False, parents=[client, data])
+    job.add_argument("--strict", action="store_true", help=f"exit with {EXIT_PROBLEMS} if there was any problem")
+    trial = argparse.ArgumentParser(add_help=False)
+    trial.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")
+
+    index = command("index", "client:index", "Index a folder or S3 prefix, as the server sees it.", job)
     index.add_argument("source", metavar="SOURCE")
     index.add_argument("--set", "--set-id", dest="set_id", help="add what is found to this set, made if needed")
     index.add_argument("--path-pattern", help="fields to take from paths, as in {drive}/{camera}/{frame}.jpg")
-    index.add_argument("--strict", action="store_true", help=f"exit with {EXIT_PROBLEMS} if any file had a problem")
+
+    table = command("import-metadata", "client:import_metadata", "Merge a table into the assets it names.", job, trial)
+    table.add_argument("file", metavar="FILE")
+    table.add_argument("--key", help="the column that names the assets; default: found by its values")
+    table.add_argument("--encoding", help="of a text file that is neither Unicode nor Windows-1252")
+
+    labels = command("import-annotations", "client:import_annotations", "Import label files.", job, trial)
+    labels.add_argument("path", metavar="PATH", help="a file, folder or ZIP archive")
+    labels.add_argument("--format", default="auto", choices=IMPORT_FORMATS)
+    labels.add_argument("--label-source", default=GROUND_TRUTH, help="default: %(default)s")
+
+    export = command("export", "client:export", "Write a set or a version to this machine.", job)
+    export.add_argument("set_id", metavar="SET", help="a set, or a version as name@v1")
+    export.add_argument("format", metavar="FORMAT", type=str.lower, choices=EXPORT_FORMATS, help="%(choices)s")
+    export.add_argument("path", metavar="PATH", help="a folder, or one file such as train.json")
+    export.add_argument("--label-source", action="append", help=f"may be repeated; default: {GROUND_TRUTH}")
+    export.add_argument("--media", action=argparse.BooleanOptionalAction, help="default: with media, into a folder")
+    export.add_argument("--overwrite", action="store_true", help="replace what an earlier export left in the folder")
 
     stream = command("stream", "client:stream", "Stream one epoch through PyTorch and report its speed.", client, data)
     chosen = stream.add_mutually_exclusive_group(required=True)

@@ -19,7 +19,7 @@ from curation.indexing.records import add_unprobed
 from curation.sets.services import create_set
 
 PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
-READING_POSTS = ("count/", "search/", "facets/", "asset-urls/", "streamable-sets/")
+READING_POSTS = ("count/", "search/", "facets/", "asset-urls/", "streamable-sets/", "exports/")
 
 
 def routes(patterns=None, prefix=""):

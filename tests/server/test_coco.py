@@ -1,19 +1,15 @@
 import json
 
+import numpy as np
 import pytest
+from pycocotools import mask as coco_masks
 
 from curation.indexing.matching import AssetNames, Candidate
-from tests.support.images import by_path, write_coco, write_image
+from scenebox import InvalidInput
+from scenebox.geometry import decode_mask
+from tests.support.images import by_path, fields_by_path, labels_by_path, reasons, write_coco, write_image
 
 BOX = {"bbox": [1, 2, 3, 4]}
-
-
-def labels_by_path(sec):
-    return {path: [a["label"] for a in asset["annotations"]] for path, asset in by_path(sec).items()}
-
-
-def reasons(report):
-    return " | ".join(problem["reason"] for problem in report.problems)
 
 
 def test_large_ids_are_kept_and_classes_follow_their_order(sec, tmp_path):
@@ -75,8 +71,8 @@ def test_labels_of_an_absent_folder_do_not_land_on_another(sec, tmp_path):
 
 def test_many_folders_with_the_same_names_are_matched_without_comparing_all_pairs():
     keys = [f"scene_{number}/rgb.jpg" for number in range(50_000)]
-    found = AssetNames(Candidate(key, key, None) for key in keys).match("labels.json", keys)
-    assert [candidate.key for candidate in found] == keys
+    found = AssetNames(map(Candidate, keys)).match("labels.json", keys)
+    assert [candidate.uri for candidate in found] == keys
 
 
 def test_a_name_that_fits_two_images_labels_neither(sec, tmp_path):
@@ -129,7 +125,7 @@ def test_faults_in_a_file_are_named_and_the_rest_is_kept(sec, tmp_path):
     (tmp_path / "cut.json").write_text(path.read_text()[:-30])
     (tmp_path / "settings.json").write_text('{"theme": "dark"}')
     report = sec.index(tmp_path)
-    assert [a["bbox"] for a in by_path(sec)["a.jpg"]["annotations"]] == [BOX["bbox"]]
+    assert labels_by_path(sec) == {"a.jpg": ["cat", "99"]}
     for words in ("category_id 99", "holds nan", "the id 55", "gone.jpg", "declared as 24x32", "Not valid JSON"):
         assert words in reasons(report)
     assert len(report.problems) == 6
@@ -154,3 +150,39 @@ def test_instances_win_over_the_other_files_of_a_coco_download(sec, shared_data)
     assert report.annotations == 3
     assert labels_by_path(sec)["images/val/b.jpg"] == ["a", "b"]
     assert "labelled by annotations/instances_val.json too" in reasons(report)
+
+
+def test_masks_equal_those_of_pycocotools_and_keypoints_keep_their_visibility(sec, tmp_path):
+    write_image(tmp_path / "a.jpg")
+    pixels = np.asfortranarray(np.random.default_rng(0).random((24, 32)) > 0.7, np.uint8)
+    runs = {"size": [24, 32], "counts": coco_masks.encode(pixels)["counts"].decode()}
+    write_coco(tmp_path / "val2017.json", {"a.jpg": [{"segmentation": runs}, BOX | {"keypoints": [1, 2, 2, 0, 0, 0]}]})
+    assert sec.index(tmp_path).problems == []
+    mask, pose = by_path(sec)["a.jpg"]["annotations"]
+    assert (decode_mask(mask["mask"]) == pixels).all()
+    assert (pose["type"], pose["keypoints"]) == ("keypoints", [[1, 2, 2], [0, 0, 0]])
+    assert fields_by_path(sec) == {"a.jpg": {"split": "val"}}
+
+
+def test_results_in_a_source_get_a_label_source_of_their_own(sec, tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        write_image(tmp_path / name)
+    write_coco(tmp_path / "truth.json", {"a.jpg": [BOX], "b.jpg": []})
+    (tmp_path / "detr.json").write_text(json.dumps([BOX | {"image_id": 1, "category_id": 2, "score": 0.25}]))
+    assert sec.index(tmp_path).problems == []
+    assert by_path(sec, 'object(source = "detr" and label = "dog" and confidence = 0.25)').keys() == {"b.jpg"}
+    assert sec.count('object(source = "ground_truth")') == 1
+
+
+def test_results_whose_ids_fit_two_files_need_the_right_one_beside_them(sec, tmp_path):
+    for split in ("train", "val"):
+        write_image(tmp_path / "data" / split / f"{split}.jpg")
+        write_coco(tmp_path / "data" / split / "labels.json", {f"{split}.jpg": [BOX]})
+    sec.index(tmp_path / "data")
+    results = tmp_path / "run" / "found.json"
+    write_coco(results.with_name("reference.json"), {"val.jpg": [BOX]})
+    results.write_text(json.dumps([BOX | {"image_id": 0, "category_id": 2, "score": 0.5}]))
+    with pytest.raises(InvalidInput, match="fit several COCO files"):
+        sec.import_annotations(results, label_source="model")
+    assert sec.import_annotations(results.parent, label_source="model").annotations == 1
+    assert labels_by_path(sec) == {"train/train.jpg": ["cat"], "val/val.jpg": ["cat", "dog"]}

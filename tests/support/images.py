@@ -56,3 +56,29 @@ def streamed(streamable_set, **options):
     found = {sample[1]["asset"]["path"]: sample for sample in samples}
     assert len(found) == len(samples) == len(streamable_set)
     return found
+
+
+def write_text(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def voc_text(*objects, filename=""):
+    """Each object is a label and its corners."""
+    box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    listed = "".join(f"<object><name>{label}</name>{box.format(*corners)}</object>" for label, *corners in objects)
+    return f"<annotation><filename>{filename}</filename>{listed}</annotation>"
+
+
+def labels_by_path(sec):
+    return {path: [a["label"] for a in asset["annotations"]] for path, asset in by_path(sec).items()}
+
+
+def fields_by_path(sec):
+    """The user's own metadata."""
+    return {path: {k: v for k, v in asset["metadata"].items() if k != "asset"} for path, asset in by_path(sec).items()}
+
+
+def reasons(report):
+    return " | ".join(problem["reason"] for problem in report.problems)

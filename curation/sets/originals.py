@@ -1,20 +1,19 @@
-"""Turns snapshot rows into samples: the original's bytes, checked against its digest, and its JSON."""
+"""Reads the originals of snapshot rows, checked against their digests."""
 
 import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import IO, Any
 
 from curation import storage
-from curation.assets.probing import FILE_ERRORS
+from curation.assets.probing import FILE_ERRORS, digest_of
 from curation.assets.sources import open_source
-from scenebox import jsontext
 from scenebox.errors import InvalidInput
-from scenebox.shards.documents import encode_document
 
 Row = dict[str, Any]
 _BYTES_AHEAD = 32 * 2**20
+MAX_SAMPLE_BYTES = 2**30
 _CHANGED = "The file has changed since it was indexed."
 
 
@@ -37,14 +36,21 @@ def read_originals(rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
             yield row, reading.result()
 
 
-def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
-    annotations = jsontext.loads(row["annotations"])
-    for annotation in annotations:
-        annotation["label_index"] = label_indexes[annotation["label"]]
-    return encode_document(jsontext.loads(row["metadata"]), annotations)
+def open_original(row: Row) -> IO[bytes] | str:
+    """For a file of any size."""
+    try:
+        file, _ = open_source(row["source"]).fetch(storage.relative_to(row["source"], row["uri"]), row["bytes"])
+    except FILE_ERRORS as error:
+        return _CHANGED if isinstance(error, InvalidInput) else str(error)
+    if digest_of(file) == row["sha256"]:
+        return file
+    file.close()
+    return _CHANGED
 
 
 def _read(row: Row) -> bytes | str:
+    if row["bytes"] > MAX_SAMPLE_BYTES:
+        return f"A sample may have at most {MAX_SAMPLE_BYTES:,} bytes. Extract its frames, or cut it into parts."
     try:
         data, _ = open_source(row["source"]).read(storage.relative_to(row["source"], row["uri"]), row["bytes"])
     except FILE_ERRORS as error:

@@ -1,0 +1,1 @@
+"""Writes a version as files that other tools read."""

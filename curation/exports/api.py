@@ -1,0 +1,61 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from curation.accounts.access import Access
+from curation.accounts.rest import ApiView
+from curation.assets.store import UrlSigner
+from curation.exports.services import EXPORT, start_export
+from curation.jobs.api import JobSerializer, JobView, job_started
+from curation.jobs.models import Job
+from curation.sets.api import label_sources_field
+from curation.sets.commit import version_or_commit
+from scenebox.constants import EXPORT_FORMATS
+from scenebox.errors import NotFound
+
+
+class ExportSerializer(serializers.Serializer):
+    set_id = serializers.CharField(help_text="A set, or a version as name@v1.")
+    format = serializers.ChoiceField(EXPORT_FORMATS)
+    media = serializers.BooleanField(default=False)
+    label_sources = label_sources_field()
+
+
+class PartSerializer(serializers.Serializer):
+    url = serializers.URLField()
+    parts = serializers.IntegerField(help_text="How many the export has.")
+
+
+class Exports(ApiView):
+    access = {"post": Access.READ}
+
+    @extend_schema(request=ExportSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Export a version. For a set that has changed, the job is a commit: ask again with its `result.version`."""
+        given, user = self.body(ExportSerializer), self.caller.user
+        version = version_or_commit(self.project, user, given["set_id"], None, given["label_sources"])
+        if isinstance(version, Job):
+            return job_started(version)
+        return job_started(start_export(version, user, given["format"], given["media"]))
+
+
+class ExportPart(JobView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=PartSerializer)
+    def get(self, request: Request, project: str, job_id: int, number: int) -> Response:
+        """An expiring URL of one ZIP archive, counting from 0. Unpack all into one folder. They are kept for a day."""
+        job = self.job()
+        ids = job.result.get("files", []) if job.kind == EXPORT.name else []
+        file = self.project.temporary_files.filter(pk__in=ids[number : number + 1]).first()
+        if file is None:
+            raise NotFound(f"The job {job_id} has no part {number} of an export, or it has expired.")
+        return Response({"url": UrlSigner(request.build_absolute_uri("/")).stored(file.key), "parts": len(ids)})
+
+
+urlpatterns = [
+    path("exports/", Exports.as_view()),
+    path("exports/<int:job_id>/parts/<int:number>/", ExportPart.as_view()),
+]

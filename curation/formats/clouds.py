@@ -1,0 +1,91 @@
+"""Checks a point cloud and reads its facts; draws it from above."""
+
+import os
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image
+
+from curation.formats.values import storable_text
+from scenebox.clouds import AXES, read_points
+from scenebox.errors import InvalidInput
+
+_BACKGROUND = (16, 20, 28)
+_HEIGHT_COLOURS = np.array([(59, 82, 190), (33, 165, 170), (122, 209, 81), (253, 231, 37)])
+_FARTHEST_RETURN = 1e5
+
+
+def read_cloud_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
+    format = _format_of(name, file)
+    points = finite = 0
+    low, high = np.full(3, np.inf), np.full(3, -np.inf)
+    fields: list[str] = []
+    for columns in read_points(file, format):
+        places = _finite_places(columns)
+        points, finite, fields = points + len(columns["x"]), finite + len(places), list(columns)
+        if len(places):
+            low, high = np.minimum(low, places.min(axis=0)), np.maximum(high, places.max(axis=0))
+    facts = {
+        "format": format,
+        "points": points,
+        "finite_points": finite,
+        "point_fields": list(map(storable_text, fields)),
+    }
+    bounds = {"min": (low.round(6) + 0.0).tolist(), "max": (high.round(6) + 0.0).tolist()}
+    return facts | ({"bounds": bounds} if finite else {})
+
+
+def view_from_above(file: IO[bytes], facts: dict[str, Any], side: int) -> Image.Image:
+    """A square that holds `view_of(facts)`, with y upwards. Each pixel has the colour of its highest point."""
+    heights = np.full((side, side), -np.inf)
+    left, top, span = view_of(facts)
+    for columns in read_points(file, facts["format"]):
+        x, y, z = _finite_places(columns).T
+        across, down = (np.clip(far / span * side, 0, side - 1).astype(np.int64) for far in (x - left, top - y))
+        np.maximum.at(heights.reshape(-1), down * side + across, z)
+    if np.isfinite(heights).sum() < side * side / 20:  # Single pixels would be lost in a grid of thumbnails.
+        heights[1:] = np.maximum(heights[1:], heights[:-1])
+        heights[:, 1:] = np.maximum(heights[:, 1:], heights[:, :-1])
+    drawn = np.isfinite(heights)
+    pixels = np.full((side, side, 3), _BACKGROUND, np.uint8)
+    if drawn.any():
+        low, high = np.percentile(heights[drawn], [2, 98])
+        stops = np.linspace(low, max(high, low + 1e-6), len(_HEIGHT_COLOURS))
+        pixels[drawn] = np.stack([np.interp(heights[drawn], stops, channel) for channel in _HEIGHT_COLOURS.T], axis=1)
+    return Image.fromarray(pixels)
+
+
+def view_of(facts: dict[str, Any]) -> tuple[float, float, float]:
+    """The least x, the greatest y, and the side of the square that the thumbnail shows."""
+    bounds = facts.get("bounds", {"min": [0, 0], "max": [0, 0]})
+    (left, bottom), (right, top) = bounds["min"][:2], bounds["max"][:2]
+    span = max(right - left, top - bottom) * 1.04 or 1
+    return (left + right - span) / 2, (bottom + top + span) / 2, span
+
+
+def _finite_places(columns: dict[str, np.ndarray]) -> np.ndarray:
+    places = np.stack([columns[axis] for axis in AXES], axis=1, dtype=np.float64)
+    return places[(np.abs(places) < 1e100).all(axis=1)]
+
+
+def _format_of(name: str, file: IO[bytes]) -> str:
+    suffix = name.rpartition(".")[2].lower()
+    if suffix != "bin":
+        return suffix
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    values = np.frombuffer(file.read(min(size, 80_000) // 4 * 4), "<f4")
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(values[np.isfinite(values)])
+        is_measured = len(sizes) > 0 and ((sizes < _FARTHEST_RETURN) & ((sizes > 1e-12) | (sizes == 0))).mean() > 0.99
+        # The file has no header. nuScenes' fifth value is the number of the laser, which tells the layouts apart.
+        has_rings = np.isin(values[4::5], range(256)).all() and values[4::5].any()
+    if is_measured and size % 20 == 0 and (name.lower().endswith(".pcd.bin") or has_rings or size % 16):
+        if has_rings or not values[4::5].any() or name.lower().endswith(".pcd.bin"):
+            return "pcd.bin"
+    elif is_measured and size % 16 == 0 and not name.lower().endswith(".pcd.bin"):
+        return "bin"
+    raise InvalidInput(
+        "The file is cut off, or is not a point cloud in KITTI's layout (x, y, z and intensity as float32) "
+        "or nuScenes' (the same and a ring number)."
+    )

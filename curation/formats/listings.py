@@ -1,0 +1,57 @@
+"""What the readers of label and metadata files hand back, whatever the format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from scenebox.geometry import Annotation
+
+Size = tuple[int, int]
+"""Width and height."""
+Labeller = Callable[[Size | None, list[str]], list[Annotation] | None]
+"""Given the asset's size, and a list for sentences about what is odd. Called late, so that few exist at once."""
+
+
+@dataclass(slots=True)
+class Statement:
+    """What a file says of one asset."""
+
+    name: str
+    labels: Labeller | None = None
+    """None where the file has not looked at the asset."""
+    metadata: Callable[[], dict[str, Any]] = dict
+    split: str | None = None
+    """A split that is only implied, and so replaces none that the asset has."""
+    size: Size | None = None
+    """As the file declares it."""
+    place: str = ""
+    """Where the file says it, such as "Row 7"."""
+    is_optional: bool = False
+    """Nothing is lost if there is no such asset."""
+
+    def __str__(self) -> str:
+        return f"{self.place} ({self.name[:200]})" if self.place else self.name[:200]
+
+
+@dataclass
+class Listing:
+    format: str
+    statements: list[Statement]
+    classes: list[str] = field(default_factory=list)
+    on_video: "Listing | None" = None
+    """The same labels for a whole video, which are used instead if that video is there."""
+    is_of_videos: bool = False
+    coco_ids: dict[str, str] = field(default_factory=dict)
+    """Image names by id. Result files name images only by id."""
+    coco_categories: dict[str, str] = field(default_factory=dict)
+    key: str | None = None
+    """The column that names the assets."""
+    columns: list[str] = field(default_factory=list)
+
+
+def declared_size(width: Any, height: Any) -> Size | None:
+    try:
+        size = int(float(width)), int(float(height))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return size if min(size) > 0 else None

@@ -1,0 +1,64 @@
+"""The three types of asset: which files they are, their facts and their thumbnails."""
+
+import io
+from typing import IO, Any
+
+from curation.formats import clouds, images, videos
+from scenebox.errors import InvalidInput
+
+_TYPE_OF_SUFFIX = {
+    **dict.fromkeys(["jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif"], "image"),
+    **dict.fromkeys(
+        ["mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "wmv", "flv"], "video"
+    ),
+    **dict.fromkeys(["pcd", "ply", "las", "laz", "bin"], "lidar"),
+}
+CONTENT_TYPES = {
+    **{name: f"image/{name}" for name in ("png", "webp", "tiff", "bmp", "gif")},
+    "jpg": "image/jpeg",
+    "mp4": "video/mp4",
+    "mov": "video/quicktime",
+    "webm": "video/webm",
+    "mkv": "video/x-matroska",
+    "avi": "video/x-msvideo",
+}
+MAX_BYTES = {"image": images.MAX_IMAGE_BYTES, "video": 100 * 2**30, "lidar": 20 * 2**30}
+
+
+def has_media_suffix(name: str) -> bool:
+    stem, _, suffix = name.rpartition(".")
+    return bool(stem) and suffix.lower() in _TYPE_OF_SUFFIX
+
+
+def without_media_suffix(name: str) -> str:
+    stem = name.rpartition(".")[0] if has_media_suffix(name) else name
+    return stem.removesuffix(".pcd") if name.endswith(".pcd.bin") else stem
+
+
+def type_of(name: str) -> str:
+    """Files without a known suffix, which `add_assets` can name, are taken for images."""
+    return _TYPE_OF_SUFFIX.get(name.rpartition(".")[2].lower(), "image")
+
+
+def read_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
+    if type_of(name) == "image":
+        return images.read_image_facts(file.read())
+    start = file.read(200)
+    file.seek(0)
+    if reason := images.why_not_media(start):
+        raise InvalidInput(reason)
+    return videos.read_video_facts(name, file) if type_of(name) == "video" else clouds.read_cloud_facts(name, file)
+
+
+def make_thumbnail(facts: dict[str, Any], file: IO[bytes]) -> bytes:
+    """A JPEG: the image, a video's poster, or a point cloud from above."""
+    if facts["type"] == "image":
+        picture = images.small_picture(file.read())
+    elif facts["type"] == "video":
+        picture = videos.poster(file, facts)
+    else:
+        picture = clouds.view_from_above(file, facts, images.THUMBNAIL_SIDE)
+    picture.thumbnail((images.THUMBNAIL_SIDE, images.THUMBNAIL_SIDE))
+    output = io.BytesIO()
+    picture.save(output, "JPEG", quality=85)
+    return output.getvalue()

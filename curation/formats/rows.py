@@ -1,0 +1,137 @@
+"""Turns a table's rows into statements: of metadata, of one box each, or of an export's annotations."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from curation.formats import shapes
+from curation.formats.annotations import clean_annotation, clean_annotations
+from curation.formats.celeba import as_celeba, is_celeba
+from curation.formats.listings import Listing, Size, Statement
+from curation.formats.media import has_media_suffix
+from curation.formats.tables import ANNOTATIONS_COLUMN, FILE_COLUMN, LABELLED_COLUMN, OWN_PREFIX, Table
+from scenebox.errors import InvalidInput, name_some
+from scenebox.geometry import Annotation
+
+CountFound = Callable[[Sequence[str]], int]
+"""How many of these names are those of assets."""
+
+_OWN_KEYS = ("asset.uri", FILE_COLUMN, "asset.path", "asset.name")
+_USUAL_KEYS = re.compile(
+    r"(?:image|img|file|photo|picture|video|asset|sample|frame)?(?:file)?(?:name|path|id|ur[il]|stem|)"
+)
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LABEL_COLUMNS = ("label", "class", "classname", "category", "name", "type")
+_ROWS_TO_TRY = 1_000
+
+
+def choose_key(table: Table, wanted: str | None, count_found: CountFound) -> str:
+    """The column that names the assets. Bare numbers count only under a name like `image_id`: others are positions."""
+    if wanted is not None:
+        same = [name for name in table.columns if name == wanted] or [
+            name for name in table.columns if _bare(name) == _bare(wanted)
+        ]
+        if len(same) != 1:
+            raise InvalidInput(f"There is no column {wanted!r}. The columns are: {name_some(table.columns, most=30)}.")
+        return same[0]
+    scores = {}
+    for column in [name for name in _OWN_KEYS if name in table.columns] or table.columns:
+        names = [name for name in table.names_in(column) if name]
+        names = names[:: len(names) // _ROWS_TO_TRY + 1]
+        are_files, is_usual = any(map(has_media_suffix, names)), _USUAL_KEYS.fullmatch(_bare(column)) is not None
+        if names and (are_files or is_usual or (len(set(names)) == len(names) and not all(map(_is_number, names)))):
+            found = count_found(names)
+            if found or are_files:
+                has_folders = any("/" in name or "\\" in name for name in names)
+                scores[column] = (found > 0, are_files, is_usual, found / len(names), has_folders)
+    best = [column for column, score in scores.items() if score == max(scores.values())]
+    if not best:
+        raise NoKey(
+            f"No column names indexed files. The columns are: {name_some(table.columns, most=30)}. "
+            "Index the files first, or name the column with key=."
+        )
+    if best[0] not in _OWN_KEYS and any(table.names_in(other) != table.names_in(best[0]) for other in best[1:]):
+        raise InvalidInput(f"The columns {name_some(best)} all name files. Choose one with key=.")
+    return best[0]
+
+
+class NoKey(InvalidInput):
+    """The table may be about something else altogether."""
+
+
+def metadata_listing(path: str, table: Table, key: str, notes: list[str]) -> Listing:
+    statements = []
+    has_labels = ANNOTATIONS_COLUMN in table.columns or LABELLED_COLUMN in table.columns
+    for number, name in enumerate(_names(table, key)):
+        place = f"{table.place_word} {table.places[number]}"
+        if not name:
+            notes.append(f"{place} is left out: it has no {key!r}.")
+            continue
+        labels = partial(_exported_labels, table, number) if has_labels else None
+        statements.append(Statement(name, labels, partial(_fields, table, number, key), place=place))
+    listing = Listing(table.format, statements, key=key, columns=table.columns)
+    return as_celeba(table, listing) if is_celeba(path, table) else listing
+
+
+def box_columns(table: Table, key: str) -> list[str] | None:
+    """The label's column and the corners', in a table that has a row for each box."""
+    by_name = {_bare(column): column for column in table.columns if column != key}
+    if not by_name.keys() >= set(_CORNERS):
+        return None
+    labels = [by_name[name] for name in _LABEL_COLUMNS if name in by_name]
+    labels += [column for name, column in by_name.items() if name.endswith(_LABEL_COLUMNS)]
+    return [labels[0], *(by_name[name] for name in _CORNERS)] if labels else None
+
+
+def box_listing(table: Table, key: str, columns: list[str]) -> Listing:
+    rows: dict[str, list[int]] = {}
+    for number, name in enumerate(_names(table, key)):
+        rows.setdefault(name, []).append(number)
+    statements = [Statement(name, partial(_boxes, table, numbers, key, columns)) for name, numbers in rows.items()]
+    return Listing(table.format, statements, key=key)
+
+
+def _names(table: Table, key: str) -> list[str]:
+    names = table.names_in(key)
+    return [name.removeprefix("'") for name in names] if key in _OWN_KEYS and table.written else names
+
+
+def _bare(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.lower())
+
+
+def _is_number(text: str) -> bool:
+    return text.isdigit() and not text.startswith("00")
+
+
+def _fields(table: Table, number: int, key: str) -> dict[str, Any]:
+    return {
+        name: value for name, value in table.rows[number].items() if name != key and not name.startswith(OWN_PREFIX)
+    }
+
+
+def _exported_labels(table: Table, number: int, size: Size | None, notes: list[str]) -> list[Annotation] | None:
+    row = table.rows[number]
+    given = row.get(ANNOTATIONS_COLUMN) or []
+    if not isinstance(given, list):
+        raise InvalidInput("Its annotations are not a list. A spreadsheet may have cut the cell short.")
+    return clean_annotations(given, notes) if given or row.get(LABELLED_COLUMN) else None
+
+
+def _boxes(
+    table: Table, numbers: list[int], key: str, columns: list[str], size: Size | None, notes: list[str]
+) -> list[Annotation]:
+    boxes = []
+    for number in numbers:
+        row = {name: value for name, value in table.rows[number].items() if name not in (key, "width", "height")}
+        label, *corners = (row.pop(column, None) for column in columns)
+        if label is None and corners == [None] * 4:
+            continue  # The image is listed as having no objects.
+        try:
+            confidence = row.pop("confidence", None) or row.pop("score", None)
+            given = {"label": label, "bbox": shapes.box_between(corners), "confidence": confidence, "attributes": row}
+            boxes.append(clean_annotation(given, notes))
+        except InvalidInput as error:
+            notes.append(f"{table.place_word} {table.places[number]} is left out: {error}")
+    return boxes

@@ -1,0 +1,60 @@
+"""Indexes folders again and again."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from curation.accounts.access import Access, Caller
+from curation.accounts.models import Project
+from curation.assets.sources import SourceFinder
+from curation.indexing.models import Schedule
+from curation.indexing.patterns import PathPattern
+from curation.indexing.services import admit_folder, queue_index
+from curation.jobs.models import Job
+from curation.sets.services import static_set_named
+from scenebox.errors import PermissionDenied, SceneBoxError
+
+_RUNS_KEPT = 10
+
+
+def save_schedule(
+    project: Project, caller: Caller, folder: str, minutes: int, set_id: str = "", path_pattern: str = ""
+) -> Schedule:
+    """Replaces the folder's schedule. The first run starts at once."""
+    if path_pattern:
+        PathPattern(path_pattern)
+    _, folder = admit_folder(project, caller, folder)
+    settings = {
+        "minutes": minutes,
+        "set_id": str(static_set_named(project, caller.user, set_id)) if set_id else "",
+        "path_pattern": path_pattern,
+        "next_run_at": timezone.now(),
+        "created_by": caller.user,
+    }
+    return project.schedules.update_or_create(folder=folder, defaults=settings)[0]
+
+
+@transaction.atomic
+def start_due_runs() -> None:
+    """A run that is still going is not joined by a second one."""
+    for schedule in Schedule.objects.filter(next_run_at__lte=timezone.now()).select_for_update(skip_locked=True):
+        schedule.next_run_at = timezone.now() + timedelta(minutes=schedule.minutes)
+        try:
+            with transaction.atomic():
+                schedule.last_job, schedule.last_error = _start(schedule), ""
+        except SceneBoxError as error:
+            schedule.last_error = str(error)
+        schedule.save()
+
+
+def _start(schedule: Schedule) -> Job:
+    """With the rights that its author has now."""
+    caller, key = Caller(schedule.created_by), f"schedule:{schedule.pk}"
+    if not caller.user.is_active:
+        raise PermissionDenied(f"{caller.user}, who made this schedule, is no longer active.")
+    project = caller.project(schedule.project.name, Access.WRITE)
+    ended = project.jobs.filter(key=key).exclude(state__in=Job.ACTIVE).order_by("-pk")
+    project.jobs.filter(pk__in=list(ended.values_list("pk", flat=True)[_RUNS_KEPT:])).delete()
+    source, folder = SourceFinder(project).of_folder(schedule.folder)
+    return queue_index(project, caller, source, folder, schedule.set_id, schedule.path_pattern, key)

@@ -1,0 +1,92 @@
+"""Files that users send from their own machines: one file, or a ZIP archive of a folder."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from curation.accounts.models import Project
+from curation.assets.models import TemporaryFile
+from curation.assets.store import open_store
+from curation.assets.temporary import keep_for_a_while
+from curation.formats.companions import size_limit
+from curation.formats.values import storable_text
+from curation.storage.base import is_hidden, refuse_if_larger
+from scenebox.constants import COMPANION_SUFFIXES, MAX_UPLOAD_BYTES
+from scenebox.errors import InvalidInput, NotFound
+
+MAX_UNPACKED_BYTES = 8 * 2**30
+
+
+def save_upload(project: Project, name: str, stream: IO[bytes] | None, length: int) -> TemporaryFile:
+    refuse_if_larger(length, MAX_UPLOAD_BYTES)
+    with tempfile.TemporaryFile() as file:
+        if stream is not None:
+            shutil.copyfileobj(stream, file, 2**20)
+        if not length or file.tell() != length:
+            raise InvalidInput("The file is empty, or did not arrive whole. Send it with a Content-Length.")
+        file.seek(0)
+        return keep_for_a_while(project, storable_text(name).replace("\\", "/"), file)
+
+
+def find_upload(project: Project, upload_id: str) -> TemporaryFile:
+    if upload := project.temporary_files.filter(pk=upload_id).first():
+        return upload
+    raise NotFound("The upload is unknown, or has expired. Send the file again.")
+
+
+class Upload:
+    """Files are named by their paths on the user's machine, which tell what lies beside what."""
+
+    def __init__(self, name: str, file: IO[bytes], unpack: bool) -> None:
+        self._file = file
+        self._archive: zipfile.ZipFile | None = None
+        self.name = name
+        self._members: dict[str, zipfile.ZipInfo] = {}
+        self.paths = [name]
+        self._hidden_length = len(name.rpartition("/")[0].rpartition("/")[0])
+        if unpack and name.lower().endswith(".zip"):
+            self.name = name[:-4]
+            self._hidden_length = len(self.name.rpartition("/")[0])
+            self._open_archive()
+
+    def shown(self, path: str) -> str:
+        """From the given folder on, so that the folders around it suggest no split."""
+        return path[self._hidden_length :].lstrip("/")
+
+    def read(self, path: str) -> bytes:
+        if self._archive is None:
+            refuse_if_larger(self._file.seek(0, 2), size_limit(path))
+            self._file.seek(0)
+            return self._file.read()
+        refuse_if_larger(self._members[path].file_size, size_limit(path))
+        try:
+            with self._archive.open(self._members[path]) as member:
+                return member.read(self._members[path].file_size + 1)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError) as error:
+            raise InvalidInput(f"It cannot be unpacked: {error}") from None
+
+    def _open_archive(self) -> None:
+        try:
+            self._archive = zipfile.ZipFile(self._file)
+        except (zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError) as error:
+            raise InvalidInput(f"The archive cannot be read: {error}") from None
+        for member in self._archive.infolist():
+            name = storable_text(member.filename).replace("\\", "/")
+            if name.lower().endswith(COMPANION_SUFFIXES) and not any(map(is_hidden, name.split("/"))):
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise InvalidInput("The archive must be compressed with Deflate, as most programs do it.")
+                self._members[f"{self.name}/{name}"] = member
+        if sum(member.file_size for member in self._members.values()) > MAX_UNPACKED_BYTES:
+            raise InvalidInput(f"The archive's label files may unpack to at most {MAX_UNPACKED_BYTES:,} bytes.")
+        self.paths = sorted(self._members)
+
+
+@contextmanager
+def opened_upload(project: Project, upload_id: str, unpack: bool) -> Iterator[Upload]:
+    upload = find_upload(project, upload_id)
+    with open_store().fetch(upload.key)[0] as file:
+        yield Upload(upload.name, file, unpack)

@@ -1,0 +1,173 @@
+import datetime
+import decimal
+import io
+import json
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from curation.formats.tables import read_table
+from scenebox import InvalidInput
+
+CLEAN = 'file,place,speed,note\na.jpg,Köln,1.5,"one, two"\nb.jpg,Paris,30,"line\nbreak"\n'
+ROWS = [
+    {"file": "a.jpg", "place": "Köln", "speed": 1.5, "note": "one, two"},
+    {"file": "b.jpg", "place": "Paris", "speed": 30, "note": "line\nbreak"},
+]
+EUROPEAN = 'file;place;speed;note\na.jpg;Köln;1,5;one, two\nb.jpg;Paris;30;"line\nbreak"\n'
+
+
+def rows_of(data, name="t.csv", notes=None, **options):
+    table = read_table(
+        name, data.encode() if isinstance(data, str) else data, [] if notes is None else notes, **options
+    )
+    return [table.rows[number] for number in range(len(table.rows))]
+
+
+def column(*cells, delimiter="\t", notes=None):
+    text = f"file{delimiter}x\n" + "".join(f"{n}.jpg{delimiter}{cell}\n" for n, cell in enumerate(cells))
+    return [row.get("x") for row in rows_of(text, notes=notes)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN,
+        EUROPEAN,
+        "sep=;\r\n" + EUROPEAN,
+        EUROPEAN.replace(";", "\t").encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.encode("cp1252"),
+        ("\ufeff" + EUROPEAN + "\n").replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Drive log, June\n\n" + EUROPEAN,
+        "Drive log;;;\nExported:;2024-06-01;;\n;;;\n" + EUROPEAN.replace("\nb.jpg", "\n;;;\n\nb.jpg"),
+        CLEAN.replace("file,place,speed,note", " FILE , PLACE,SPEED,NOTE"),
+        CLEAN.replace("\nb.jpg", "\nfile,place,speed,note\nb.jpg").replace('"\n', '",,\n'),
+        ',file,place,speed,note\n0,a.jpg,Köln,1.5,"one, two"\n1,b.jpg,Paris,30,"line\nbreak"',
+    ],
+)
+def test_a_table_as_people_save_it_reads_like_the_clean_one(data):
+    assert rows_of(data) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("file,city\na.jpg,Москва".encode("cp1251"), "not UTF-8"),
+        ('file,note\na.jpg,"open\nb.jpg,x', "line 2 has a quote"),
+        ("a.jpg,rain\nb.jpg,sun", "no header"),
+        ("\n\n", "empty"),
+        (b"PK\x03\x04", "workbook"),
+        (",".join(f"c{n}" for n in range(10_001)), "10,000 columns"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_cause(data, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        rows_of(data)
+
+
+def test_an_encoding_can_be_named():
+    assert rows_of("file,city\na.jpg,Москва".encode("cp1251"), encoding="cp1251")[0]["city"] == "Москва"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["0012345", "12345"],
+        ["20240624_120000", "1"],
+        ["12e345", "1e5"],
+        ["+4930123", "5"],
+        ["1.1", "1.10"],
+        ["0.12345678901234567890123"],
+        ["1,234", "2,500"],
+        ["1.5", "2,5"],
+        ["NA", "DE"],
+        ["true", "1"],
+        ["١٢٣"],
+    ],
+)
+def test_text_that_typing_would_damage_stays_text(cells):
+    assert column(*cells) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["9007199254740993", "0.5"], [9007199254740993, 0.5]),
+        (["3", "", "NA"], [3, None, "NA"]),
+        (["TRUE", "false"], [True, False]),
+        (["1.234,5", "1.000", "−2"], [1234.5, 1000, -2]),
+        (["1,234.5", "1,000"], [1234.5, 1000]),
+        (["1.000000000000000056e-01", "1e-05"], [0.1, 1e-05]),
+        (['="0012"'], ["0012"]),
+    ],
+)
+def test_cells_get_their_types(cells, values):
+    assert repr(column(*cells)) == repr(values)
+
+
+def test_doubtful_columns_and_ragged_rows_are_reported():
+    notes = []
+    column("1,234", notes=notes)
+    column("1", "2", "3O", notes=notes)
+    assert len(rows_of("file,x,x\na.jpg,1,2\nb.jpg,1,5,2", notes=notes)[0]) == 3
+    expected = ["decimals or for thousands", "'3O' is not a number", "Two columns", "Line 3 has 4 cells"]
+    assert all(words in note for words, note in zip(expected, notes, strict=True))
+    assert math.isnan(column("1.5", "NaN")[1])
+
+
+@given(st.lists(st.text("0123456789.,-e_", min_size=1, max_size=6), min_size=1, max_size=6), st.randoms())
+def test_the_order_of_rows_changes_no_value(cells, chance):
+    shuffled = chance.sample(cells, len(cells))
+    assert repr(sorted(zip(cells, column(*cells), strict=True))) == repr(
+        sorted(zip(shuffled, column(*shuffled), strict=True))
+    )
+
+
+@given(st.binary(max_size=60) | st.text('a.jpg,;"\n\t{}[]:1\0', max_size=40), st.sampled_from(["csv", "json", "jsonl"]))
+def test_any_bytes_give_a_table_or_a_message(data, suffix):
+    try:
+        assert all(isinstance(row, dict) for row in rows_of(data, f"t.{suffix}"))
+    except InvalidInput as error:
+        assert str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.json", json.dumps(ROWS, indent=1)),
+        ("t.json", json.dumps({"version": 2, "images": ROWS})),
+        ("t.json", json.dumps({key: {str(n): row[key] for n, row in enumerate(ROWS)} for key in ROWS[0]})),
+        ("t.json", "\n".join(map(json.dumps, ROWS))),
+        ("t.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
+    ],
+)
+def test_json_in_its_usual_shapes(name, text):
+    assert rows_of(text, name) == ROWS
+
+
+def test_parquet_types_become_json_without_loss():
+    columns = {
+        "big": [2**62 + 1],
+        "price": [decimal.Decimal("0.1234567890123456789012")],
+        "day": [datetime.date(2024, 6, 1)],
+        "time": pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "Europe/Paris")),
+        "camera": [{"lens": ["wide"]}],
+        "raw": [b"\0"],
+    }
+    parquet.write_table(pa.table(columns), file := io.BytesIO())
+    assert rows_of(file.getvalue(), "t.parquet", notes := []) == [
+        {
+            "big": 2**62 + 1,
+            "price": "0.1234567890123456789012",
+            "day": "2024-06-01",
+            "time": "2023-11-14T22:13:20.123456789Z",
+            "camera": {"lens": ["wide"]},
+        }
+    ]
+    assert "'raw' is left out" in notes[0]
