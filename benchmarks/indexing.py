@@ -68,7 +68,7 @@ def bare_bucket(folder: Path) -> int:
         return hashlib.sha256(client.get_object(Bucket=bucket, Key=key)["Body"].read()).digest()
 
     with ThreadPoolExecutor(_BARE_THREADS["S3"]) as pool:
-        return len(list(pool.map(digest, (item["Key"] for page in pages for item in page["Contents"]))))
+        return len(list(pool.map(digest, (item["Key"] for page in pages for item in page.get("Contents", [])))))
 
 
 def index(source: str, sec: SceneEngineClient) -> int:

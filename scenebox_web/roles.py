@@ -1,5 +1,6 @@
 """The two kinds of server process. Django is set up before either starts."""
 
+import gc
 import os
 import socket
 import warnings
@@ -39,7 +40,15 @@ class _WebServer(BaseApplication):
         from scenebox_web.wsgi import application
 
         get_resolver().check()  # Imports every view now, once, and not in each process's first request.
+        _calm_garbage_collector()
         return application
+
+
+def _calm_garbage_collector() -> None:
+    """Bulk writes make many objects and no cycles. Looking through them and all of Django took a fifth of the time."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 2, 2)
 
 
 def run_web(descriptor: int) -> None:
@@ -54,4 +63,5 @@ def run_worker() -> None:
     warnings.filterwarnings("ignore", category=SecurityWarning)
     options = ["--without-mingle", "--without-gossip", "--without-heartbeat", "--loglevel=WARNING"]
     name = f"--hostname=scenebox-{os.getpid()}@{socket.gethostname()}"
+    _calm_garbage_collector()
     app.start(["--quiet", "worker", f"--concurrency={settings.SCENEBOX_WORKER_PROCESSES}", name, *options])

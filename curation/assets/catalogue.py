@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from curation.accounts.models import Project
-from curation.assets.fields import fields_of
+from curation.assets.fields import Shape, fields_of, shape_of
 from curation.assets.models import Field
 from curation.assets.sql import fetch_all
 from scenebox.errors import InvalidInput
@@ -12,6 +12,7 @@ from scenebox.geometry import Annotation
 
 MAX_FIELDS_PER_PROJECT = 200_000
 _Key = tuple[str, str, str]
+_METADATA, _ATTRIBUTE, _LABEL_SOURCE = Field.Scope.values
 
 
 class CatalogueChange:
@@ -19,19 +20,22 @@ class CatalogueChange:
 
     def __init__(self) -> None:
         self._counts: Counter[_Key] = Counter()
+        self._shapes: Counter[tuple[str, Shape]] = Counter()
         self._list_depths: dict[_Key, int] = {}
 
     def count_metadata(self, metadata: dict[str, Any], sign: int) -> None:
-        self._count(Field.Scope.METADATA.value, metadata, sign)
+        self._shapes[_METADATA, shape_of(metadata)] += sign
 
     def count_labels(self, source: str, annotations: list[Annotation], sign: int) -> None:
-        self._counts[Field.Scope.LABEL_SOURCE.value, source, "string"] += sign
+        self._counts[_LABEL_SOURCE, source, "string"] += sign
         for annotation in annotations:
             if annotation["attributes"]:
-                self._count(Field.Scope.ATTRIBUTE.value, annotation["attributes"], sign)
+                self._shapes[_ATTRIBUTE, shape_of(annotation["attributes"])] += sign
 
     def save(self, project: Project) -> None:
         """The caller holds the project's ledger, so writers cannot deadlock on these rows."""
+        for (scope, shape), count in self._shapes.items():
+            self._count(scope, shape, count)
         rows = [
             (*key, count, self._list_depths.get(key, 0))
             for key, count in self._counts.items()
@@ -55,9 +59,9 @@ class CatalogueChange:
                 "Values such as ids are probably being used as keys."
             )
 
-    def _count(self, scope: str, document: dict[str, Any], sign: int) -> None:
-        for (path, type_name), lists in fields_of(document).items():
+    def _count(self, scope: str, shape: Shape, count: int) -> None:
+        for (path, type_name), lists in fields_of(shape).items():
             key = (scope, path, type_name)
-            self._counts[key] += sign
+            self._counts[key] += count
             if lists > self._list_depths.get(key, 0):
                 self._list_depths[key] = lists

@@ -26,17 +26,13 @@ _ZONE = r"(?:Z|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)"
 DATE_PATTERN = rf"\A(?!0000)(?:[0-9]{{4}}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)(?:[T ]{_TIME}{_ZONE}?)?\Z"
 _DATE = re.compile(DATE_PATTERN)
 
-_TYPE_NAMES = {bool: "boolean", int: "integer", float: "float", dict: "object", type(None): "null"}
+_TYPE_NAMES = {bool: "boolean", int: "integer", float: "float", type(None): "null"}
+Shape = tuple[tuple[str, ...] | None, tuple[Any, ...]]
+"""The keys of an object, or None for a list, and the name or shape of each value's type."""
 
 
 def is_date(text: str) -> bool:
     return text[4:5] == "-" and _DATE.match(text) is not None
-
-
-def type_name(value: Any) -> str:
-    if isinstance(value, str):
-        return "date" if is_date(value) else "string"
-    return _TYPE_NAMES[type(value)]
 
 
 @functools.lru_cache(maxsize=2**14)
@@ -48,22 +44,31 @@ def spell_path(keys: Iterable[str]) -> str:
     return ".".join(map(spell_key, keys))
 
 
-def fields_of(document: dict[str, Any]) -> dict[tuple[str, str], int]:
-    """Each (path, type) in the document, with the most lists on the way to it. Lists add nothing to a path."""
+def shape_of(value: dict[str, Any] | list[Any]) -> Shape:
+    """The keys and types alone. Most documents of one write have the same, so it is worked through only once."""
+    types = [
+        _TYPE_NAMES.get(type(inner))
+        or (("date" if is_date(inner) else "string") if isinstance(inner, str) else shape_of(inner))
+        for inner in (value.values() if isinstance(value, dict) else value)
+    ]
+    return (tuple(value), tuple(types)) if isinstance(value, dict) else (None, tuple(dict.fromkeys(types or ["null"])))
+
+
+def fields_of(shape: Shape) -> dict[tuple[str, str], int]:
+    """Each (path, type) in a document, with the most lists on the way to it. Lists add nothing to a path."""
     found: dict[tuple[str, str], int] = {}
 
-    def visit(path: str, value: Any, lists: int) -> None:
-        if isinstance(value, list):
-            for item in value or [None]:
+    def visit(path: str, inner: str | Shape, lists: int) -> None:
+        if not isinstance(inner, str) and inner[0] is None:
+            for item in inner[1]:
                 visit(path, item, lists + 1)
             return
-        field = (path, type_name(value))
-        if found.get(field, -1) < lists:
-            found[field] = lists
-        if isinstance(value, dict):
-            for key, inner in value.items():
-                visit(f"{path}.{spell_key(key)}", inner, lists)
+        field = (path, inner if isinstance(inner, str) else "object")
+        found[field] = max(lists, found.get(field, 0))
+        if not isinstance(inner, str):
+            for key, item in zip(inner[0] or (), inner[1], strict=True):
+                visit(f"{path}.{spell_key(key)}", item, lists)
 
-    for key, value in document.items():
-        visit(spell_key(key), value, 0)
+    for key, inner in zip(shape[0] or (), shape[1], strict=True):
+        visit(spell_key(key), inner, 0)
     return found

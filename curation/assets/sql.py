@@ -1,6 +1,5 @@
 """Bulk statements that the ORM would make several times slower."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -8,14 +7,16 @@ from typing import Any
 
 from django.db import connection
 
-_STRING_OR_LARGE_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(\d(?:\.\d+)?e\+\d+)')
-_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+from scenebox import jsontext
+
+_MAY_HOLD_LARGE_FLOAT = re.compile(r"e\+?[0-9]+[,\]}]")
+_STRING_OR_LARGE_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(\d(?:\.\d+)?e\+?\d+)')
 
 
-def jsonb_text(value: Any) -> str:
+def jsonb_text(value: dict[str, Any] | list[Any]) -> str:
     """JSONB would hand 1e+23 back as an integer. Written out with a decimal point, it stays the same float."""
-    text = _encode(value)
-    if "e+" not in text:
+    text = jsontext.dumps(value).decode()
+    if not _MAY_HOLD_LARGE_FLOAT.search(text):
         return text
     return _STRING_OR_LARGE_FLOAT.sub(lambda found: f"{Decimal(found[1]):f}.0" if found[1] else found[0], text)
 

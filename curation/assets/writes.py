@@ -1,7 +1,6 @@
 """The one path by which assets and labels are written."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -182,11 +181,11 @@ def _signature(labels: _Labels) -> tuple[Any, ...]:
 
 def _with_ids(asset_id: int, annotations: list[Annotation]) -> list[Annotation]:
     """An id follows from the content, so importing the same labels again changes nothing at all."""
-    seen: Counter[bytes] = Counter()
+    seen: dict[bytes, int] = {}
     identified = []
     for annotation in annotations:
         content = jsontext.dumps(annotation, sort_keys=True)
-        seen[content] += 1
+        seen[content] = seen.get(content, 0) + 1
         identified.append({"id": _short_digest(b"%d %d %b" % (asset_id, seen[content], content)), **annotation})
     return identified
 

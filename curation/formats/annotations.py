@@ -44,12 +44,12 @@ def clean_annotation(given: Any, notes: list[str], default_source: str = GROUND_
         "type": _type(given.get("type"), geometry),
         "source": clean_name(given.get("source") or default_source, "source"),
         "confidence": None if confidence is None else shapes.number(confidence, "confidence"),
-        "attributes": storable(others | attributes, notes, "attributes"),
+        "attributes": storable(others | attributes, notes, "attributes") if others or attributes else {},
         **geometry,
     }
     if annotation["type"] == "box" and min(geometry["bbox"][2:]) <= 0:
         notes.append(f"The {annotation['label']!r} box {geometry['bbox']} has no area; it is kept as given.")
-    if any(len(outline) < 3 for outline in geometry.get("polygons", ())):
+    if "polygons" in geometry and min(map(len, geometry["polygons"])) < 3:
         notes.append(f"A {annotation['label']!r} polygon has fewer than three points; it is kept as given.")
     return annotation
 

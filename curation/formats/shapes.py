@@ -27,7 +27,10 @@ def number(value: Any, name: str) -> float:
 def numbers(values: Any, name: str, length: int | None = None) -> list[float]:
     if not isinstance(values, list) or (length is not None and len(values) != length):
         raise InvalidInput(f"{name} must be a list of {length or 'some'} numbers, not {str(values)[:60]}.")
-    return [number(value, name) for value in values]
+    return [
+        value + 0.0 if type(value) is float and abs(value) < _LARGEST_COORDINATE else number(value, name)
+        for value in values
+    ]
 
 
 def points(values: Any, name: str, width: int = 2) -> Points:

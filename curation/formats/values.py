@@ -43,9 +43,19 @@ def storable(value: Any, notes: list[str], path: str = "", depth: int = 0) -> An
     raise InvalidInput(f"{path} is a {type(value).__name__}, which JSON cannot hold.")
 
 
+def _is_plain(value: Any) -> bool:
+    """A short cut for most values."""
+    kind = type(value)
+    return kind is bool or (value.isprintable() if kind is str else kind in (int, float) and 0 < abs(value) < 1e300)
+
+
 def _storable_object(values: dict[str, Any], notes: list[str], path: str, depth: int) -> dict[str, Any]:
     stored: dict[str, Any] = {}
+    room = MAX_PATH_CHARACTERS - len(path)
     for key, value in values.items():
+        if _is_plain(value) and key.isprintable() and len(key) < room:
+            stored[key] = value
+            continue
         name = storable_text(key)
         inner_path = f"{path}.{name}" if path else name
         if len(inner_path) > MAX_PATH_CHARACTERS:

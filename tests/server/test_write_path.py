@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from curation.assets.fields import fields_of
+from curation.assets.fields import fields_of, shape_of
 from curation.assets.services import describe_assets, find_asset, update_metadata
 from curation.indexing.records import add_unprobed
 from curation.sets.services import create_set
@@ -17,9 +17,9 @@ def test_the_catalogue_equals_a_recount_after_any_edits(project, tmp_path):
 
     recount = Counter()
     for asset in describe_assets(list(map(int, ids))):
-        recount.update(("metadata", *field) for field in fields_of(asset["metadata"]))
+        recount.update(("metadata", *field) for field in fields_of(shape_of(asset["metadata"])))
         for annotation in asset["annotations"]:
-            recount.update(("attribute", *field) for field in fields_of(annotation["attributes"]))
+            recount.update(("attribute", *field) for field in fields_of(shape_of(annotation["attributes"])))
     kept = project.fields.exclude(scope="label_source").exclude(count=0)
     assert {(field.scope, field.path, field.type): field.count for field in kept} == recount
 
