@@ -1,6 +1,7 @@
 """Reads point clouds, for the server and the loader alike."""
 
 import io
+import itertools
 import math
 import os
 import re
@@ -20,6 +21,8 @@ MAX_BYTES_IN_MEMORY = 2 * 2**30
 _POINTS_PER_PART = 1_000_000
 _RAW_FIELDS = {"bin": (*AXES, "intensity"), "pcd.bin": (*AXES, "intensity", "ring")}
 _INTENSITY_NAMES = ("scalar_intensity", "reflectance", "reflectivity")
+_PLY_SIZES = {b"char": 1, b"int8": 1, b"short": 2, b"int16": 2, b"double": 8, b"float64": 8, b"int64": 8}
+_MEMORY_PER_TEXT_BYTE = 8
 _LONGEST_HEADER = 2**16
 
 
@@ -88,17 +91,24 @@ def _pcd(file: IO[bytes], size: int) -> Iterator[Columns]:
     end = re.search(rb"^DATA[^\n]*\n", start := file.read(_LONGEST_HEADER), re.MULTILINE)
     if end is None:
         raise InvalidInput("The file is not a PCD point cloud: it has no header that ends with a DATA line.")
-    header = MetaData.parse_header([line.strip() for line in start[: end.end()].decode(errors="replace").splitlines()])
+    lines = [line.strip() for line in start[: end.end()].decode(errors="replace").splitlines()]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    if not any(line.startswith("COUNT") for line in lines):  # The library insists on this optional line.
+        lines[:0] = ["COUNT" + " 1" * (len(line.split()) - 1) for line in lines if line.startswith("FIELDS")]
+    header = MetaData.parse_header(lines)
     _refuse_if_huge(max(header.points, 2**16) * sum(map(math.prod, zip(header.size, header.count, strict=True))))
     file.seek(end.end())
     if header.data.value == "ascii":
-        # The library takes only single spaces between values.
-        points = np.loadtxt(file, header.build_dtype(), ndmin=1) if header.points else np.empty(0, header.build_dtype())
+        # The library takes only single spaces between values, and no colour that is written as a float.
+        declared = header.build_dtype()
+        dtype = [(name, declared[name] if declared[name].kind == "f" else float) for name in declared.names or ()]
+        points = np.loadtxt(file, dtype, ndmin=1) if header.points else np.empty(0, dtype)
     else:
         if header.data.value != "binary" and header.points:
             _refuse_if_huge(max(struct.unpack("<II", file.read(8))))
-        file.seek(0)
-        points = PointCloud.from_fileobj(io.BufferedReader(io.BytesIO(file.read()))).pc_data
+        file.seek(end.end())
+        tidied = io.BytesIO("\n".join([*lines, ""]).encode() + file.read())
+        points = PointCloud.from_fileobj(io.BufferedReader(tidied)).pc_data
     _check_count(len(points), header.points)
     yield {name: points[name] for name in points.dtype.names or () if not name.startswith("#")}
 
@@ -106,14 +116,35 @@ def _pcd(file: IO[bytes], size: int) -> Iterator[Columns]:
 def _ply(file: IO[bytes], size: int) -> Iterator[Columns]:
     from trimesh.exchange.ply import load_ply
 
-    _refuse_if_huge(size)
-    vertices = load_ply(file, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]
+    vertices = load_ply(_only_vertices(file, size), fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"][
+        "vertex"
+    ]
     if not vertices["length"]:
         yield {name: np.empty(0, np.float32) for name in vertices["properties"]}
         return
     columns = {name: np.asarray(vertices["data"][name]).reshape(-1) for name in vertices["properties"]}
     _check_count(min(map(len, columns.values())), vertices["length"])
     yield {name: values for name, values in columns.items() if len(values) == vertices["length"]}
+
+
+def _only_vertices(file: IO[bytes], size: int) -> IO[bytes]:
+    """The library refuses a whole file for its comments, its faces or a last line break, none of which we need."""
+    end = re.search(rb"^end_header[ \t]*\r?\n", start := file.read(_LONGEST_HEADER), re.MULTILINE)
+    if end is None:
+        raise InvalidInput("The file is not a PLY point cloud, or its header is damaged.")
+    lines = [line.split() for line in start[: end.start()].splitlines()]
+    lines = [words for words in lines if words and words[0] not in (b"comment", b"obj_info")]
+    is_text = b"ascii" in lines[1]
+    _refuse_if_huge(size * (_MEMORY_PER_TEXT_BYTE if is_text else 1))
+    file.seek(end.end())
+    properties = list(itertools.takewhile(lambda words: words[0] == b"property", lines[3:]))
+    if lines[2][:2] != [b"element", b"vertex"] or any(b"list" in words for words in properties):
+        body = file.read()
+    else:
+        lines, count = lines[: 3 + len(properties)], int(lines[2][2])
+        length = min(size, count * sum(_PLY_SIZES.get(words[1].removeprefix(b"u"), 4) for words in properties))
+        body = b"".join(itertools.islice(file, count)) if is_text else file.read(length)
+    return io.BytesIO(b"\n".join([*map(b" ".join, lines), b"end_header", body]))
 
 
 def _refuse_if_huge(size: int) -> None:

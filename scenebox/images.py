@@ -61,7 +61,7 @@ def _to_eight_bits(image: Image.Image, for_display: bool) -> Image.Image:
         bits = int(values.max()).bit_length()
         return Image.fromarray((values >> (max(0, bits - 8) if for_display and bits <= 14 else 8)).astype(np.uint8))
     # 32-bit and floating-point images have no agreed range, so their own range is stretched.
-    finite = np.isfinite(values)
+    finite = np.abs(values) < 1e30  # Maps mark what has no data with the largest float.
     low, high = (float(values[finite].min()), float(values[finite].max())) if finite.any() else (0.0, 0.0)
     scaled = (np.where(finite, values, low) - low) * (255 / ((high - low) or 1))
     return Image.fromarray(scaled.round().astype(np.uint8))

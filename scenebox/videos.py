@@ -10,7 +10,7 @@ import numpy as np
 from scenebox.errors import InvalidInput, SceneBoxError
 
 # Playlists, which FFmpeg knows by their content whatever their name, would make it read other files and hosts.
-_ONLY_THIS_FILE = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv", "protocol_whitelist": "none"}
+_ONLY_THIS_FILE = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv", "protocol_whitelist": "none"}
 
 
 @contextmanager
@@ -30,6 +30,25 @@ def open_video(file: IO[bytes]) -> Iterator[tuple[Any, Any]]:
         raise InvalidInput(f"The file is not a video, or is damaged or cut off: {error.strerror}.") from None
 
 
+def numbered_frames(container: Any, stream: Any, damaged: list[int] | None = None) -> Iterator[tuple[int, Any]]:
+    """From the first key frame on. With `damaged`, a frame that cannot be decoded is entered there and passed over."""
+    import av
+
+    number, has_started = 0, False
+    for packet in container.demux(stream):
+        if has_started := has_started or packet.is_keyframe:
+            try:
+                frames = packet.decode()
+            except av.FFmpegError:
+                if damaged is None:
+                    raise
+                damaged.append(number)
+                frames, number = [], number + 1
+            for frame in frames:
+                yield number, frame
+                number += 1
+
+
 def rotation_of(frame: Any) -> int:
     """The degrees by which a player turns the frame clockwise: 0, 90, 180 or 270."""
     return round(-frame.rotation / 90) % 4 * 90
@@ -43,10 +62,14 @@ def upright_frame(frame: Any) -> np.ndarray:
 def sample_frames(data: bytes | memoryview, total: int, count: int) -> Iterator[tuple[int, np.ndarray]]:
     """`count` frames with their numbers, each from the middle of an equal stretch. A short video repeats some."""
     wanted = [(2 * step + 1) * total // (2 * count) for step in range(count)]
+    last = None
     with open_video(io.BytesIO(data)) as (container, stream):
-        for number, frame in enumerate(container.decode(stream)):
-            while wanted[0] == number:
-                yield wanted.pop(0), upright_frame(frame)
+        for last in numbered_frames(container, stream):
+            while wanted[0] == last[0]:
+                yield wanted.pop(0), upright_frame(last[1])
                 if not wanted:
                     return
-    raise InvalidInput(f"The video ends before frame {wanted[0]:,} of {total:,}.")
+    # Some codecs spend a packet on a frame that is never shown, so the count can be a little too high.
+    if last is None or last[0] < total * 0.9 - 4:
+        raise InvalidInput(f"The video ends before frame {wanted[0]:,} of {total:,}.")
+    yield from [(last[0], upright_frame(last[1]))] * len(wanted)

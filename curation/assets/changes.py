@@ -33,6 +33,8 @@ class AssetChange:
     """The labels come from a file in the source. While it says the same, edits made since are kept."""
     imported_from: int | None = None
     """That file's id. Labels that only follow from a folder's name have none, and replace no others."""
+    withdraw: list[str] = field(default_factory=list)
+    """Label sources whose imported labels are taken back, unless they have been edited."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Metadata for keys that the asset does not have yet."""
 

@@ -11,7 +11,7 @@ PROBED_FIELDS = (
     *("bytes", "sha256", "format", "missing", "width", "height", "mode", "orientation"),
     *("taken_at", "latitude", "longitude", "altitude", "camera_make", "camera_model"),
     *("frames", "duration", "frame_rate", "rotation", "codec"),
-    *("points", "finite_points", "point_fields", "bounds"),
+    *("points", "finite_points", "point_fields", "bounds", "view"),
 )
 """What reading the file tells. A new reading replaces them all."""
 OWN_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time", *PROBED_FIELDS)

@@ -82,12 +82,16 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
     result = WriteResult([after[change.uri].id for change in changes])
     catalogue = CatalogueChange()
     added, rewritten, changed_ids, labels = [], [], [], []
+    dropped: list[tuple[int, str]] = []
     for uri, row in after.items():
         old = before.get(uri)
         changed = _count_differences(old, row, catalogue, result)
         labels += [
             (row.id, name, new) for name, new in row.labels.items() if not old or old.labels.get(name) is not new
         ]
+        dropped += (
+            [(row.id, name) for name, was in old.labels.items() if row.labels.get(name) is not was] if old else []
+        )
         if changed:
             changed_ids.append(row.id)
             result.updated_first_time += old is not None and old.written_by_job != job_id
@@ -99,7 +103,7 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
     result.added, result.updated = len(added), len(changed_ids) - len(added)
 
     _save_assets(project, added, rewritten)
-    _save_labels(labels, replacing=bool(before))
+    _save_labels(labels, dropped)
     if changed_ids:
         record_revision(project, changed_ids, catalogue=catalogue)
     return result
@@ -114,7 +118,7 @@ def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _R
         [project.pk, [change.uri for change in changes]],
     )
     rows = {id_: _Row(id_, source, uri, jsontext.loads(text), *rest) for id_, source, uri, text, *rest in found}
-    if rows and (label_sources := {name for change in changes for name in change.labels}):
+    if rows and (label_sources := {name for change in changes for name in (*change.labels, *change.withdraw)}):
         for asset_id, source, annotations, *origin in fetch_all(
             """
             SELECT asset_id, source, annotations::text, imported_digest, imported_from FROM assets_labels
@@ -162,6 +166,9 @@ def _apply(change: AssetChange, row: _Row) -> None:
         new = _new_labels(change, old, _with_ids(row.id, given))
         if old is None or _signature(new) != _signature(old):
             row.labels[source] = new
+    for source in change.withdraw:
+        if (old := row.labels.get(source)) and old.imported_digest == _digest_of(old.annotations):
+            del row.labels[source]
 
 
 def _new_labels(change: AssetChange, old: _Labels | None, annotations: list[Annotation]) -> _Labels:
@@ -169,10 +176,14 @@ def _new_labels(change: AssetChange, old: _Labels | None, annotations: list[Anno
         return replace(old, annotations=annotations) if old else _Labels(annotations)
     if old and change.imported_from is None and (old.imported_from is not None or not old.imported_digest):
         return old
-    digest = _short_digest("".join(_ids(annotations)).encode())
+    digest = _digest_of(annotations)
     return _Labels(
         old.annotations if old and digest == old.imported_digest else annotations, digest, change.imported_from
     )
+
+
+def _digest_of(annotations: list[Annotation]) -> str:
+    return _short_digest("".join(_ids(annotations)).encode())
 
 
 def _signature(labels: _Labels) -> tuple[Any, ...]:
@@ -214,6 +225,10 @@ def _count_differences(old: _Row | None, new: _Row, catalogue: CatalogueChange, 
             catalogue.count_labels(source, labels.annotations, 1)
             if replaced:
                 catalogue.count_labels(source, replaced.annotations, -1)
+    for source, labels in old.labels.items() if old else ():
+        if source not in new.labels:
+            changed = True
+            catalogue.count_labels(source, labels.annotations, -1)
     return changed
 
 
@@ -251,14 +266,14 @@ def _save_assets(project: Project, added: list[_Row], rewritten: list[_Row]) -> 
         )
 
 
-def _save_labels(labels: list[tuple[int, str, _Labels]], replacing: bool) -> None:
-    if not labels:
-        return
-    if replacing:
+def _save_labels(labels: list[tuple[int, str, _Labels]], dropped: list[tuple[int, str]]) -> None:
+    if dropped:
         execute(
             "DELETE FROM assets_labels WHERE (asset_id, source) IN (SELECT * FROM unnest(%s::bigint[], %s::text[]))",
-            [id_array(asset_id for asset_id, _, _ in labels), [source for _, source, _ in labels]],
+            [id_array(asset_id for asset_id, _ in dropped), [source for _, source in dropped]],
         )
+    if not labels:
+        return
     copy_rows(
         "assets_labels (asset_id, source, annotations, imported_digest, imported_from)",
         [

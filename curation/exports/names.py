@@ -5,7 +5,7 @@ import unicodedata
 from typing import Any
 
 from curation.formats.media import has_media_suffix, without_media_suffix
-from curation.indexing.pairing import is_role
+from curation.indexing.folders import is_role
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f\x85\u2028\u2029\\:*?"<>|]|^[. ]|[. ]$')
 _RESERVED_ON_WINDOWS = re.compile(r"(?:con|prn|aux|nul|com[0-9]|lpt[0-9])(?:\..*)?", re.IGNORECASE)

@@ -21,7 +21,7 @@ def read_celeba_table(path: str, text: str, notes: list[str]) -> Table | None:
     start = [line.split() for line in text[: 2**16].splitlines() if line.strip()][:3]
     if start and len(start[0]) == 2 and has_media_suffix(start[0][0]) and ("identity" in name or "partition" in name):
         header, skipped = ["identity" if "identity" in name else "partition"], 0
-    elif len(start) == 3 and "".join(start[0]).isdigit() and len(start[0]) == 1 and has_media_suffix(start[2][0]):
+    elif len(start) == 3 and "".join(start[0]).isdecimal() and len(start[0]) == 1 and has_media_suffix(start[2][0]):
         header, skipped = [column for column in start[1] if column != _KEY], 2
     else:
         return None
@@ -49,6 +49,8 @@ def is_celeba(path: str, table: Table) -> bool:
 def as_celeba(table: Table, listing: Listing) -> Listing:
     """Makes 1 and -1 true and false, the partition a split, and the box a face."""
     signs = {name for name, cells in (table.written or {}).items() if set(cells) <= {"1", "-1", ""}}
+    if table.format != "celeba" and "5_o_Clock_Shadow" not in table.columns:
+        signs = {name for name in signs if "-1" in (table.written or {})[name]}
     signs -= {"identity", "partition", *_BOX}
     has_boxes = set(_BOX) <= set(table.columns)
     for statement in listing.statements:
@@ -60,7 +62,7 @@ def as_celeba(table: Table, listing: Listing) -> Listing:
 
 def _fields(row: Any, signs: set[str]) -> dict[str, Any]:
     fields = {name: value == 1 if name in signs else value for name, value in row().items()}
-    return fields | ({"split": _SPLITS[fields["partition"]]} if fields.get("partition") in (0, 1, 2) else {})
+    return ({"split": _SPLITS[fields["partition"]]} if fields.get("partition") in (0, 1, 2) else {}) | fields
 
 
 def _face(statement: Statement, size: Size | None, notes: list[str]) -> list[Annotation] | None:

@@ -14,9 +14,11 @@ _INTEGER = re.compile(_WHOLE)
 _FLOAT = re.compile(rf"(?:{_WHOLE}|-?)\.[0-9]{{1,60}}(?:[eE][+-]?[0-9]{{1,3}})?|{_WHOLE}[eE][+-][0-9]{{1,3}}")
 _GROUPED = r"-?[1-9][0-9]{{0,2}}(?:[{} \xa0\u202f'’][0-9]{{3}})+(?:[{}][0-9]+)?"
 _GROUPED_WITH = {".": re.compile(_GROUPED.format(",", ".")), ",": re.compile(_GROUPED.format(".", ","))}
+_VERSION_COLUMN = re.compile("version|firmware", re.IGNORECASE)
+_LOCAL_DATE = re.compile(r"(?:[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}|[0-9]{4}/[0-9]{1,2}/[0-9]{1,2})(?: [0-9:APM ]+)?")
 _BOOLEANS = {"true": True, "false": False}
 _NOT_FINITE = {"nan", "inf", "-inf", "+inf", "infinity", "-infinity"}
-_PLACEHOLDERS = {"na", "n/a", "#n/a", "null", "none", "-", "?", "unknown", *_NOT_FINITE}
+_PLACEHOLDERS = {"na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "null", "none", "-", "?", "unknown", *_NOT_FINITE}
 
 
 def typed_cell(text: str) -> Any:
@@ -30,21 +32,26 @@ def is_plain_text(text: str) -> bool:
     return typed_cell(text) is text
 
 
-def has_decimal_commas(columns: Iterable[Iterable[str]]) -> bool:
-    """True if some column is of numbers that can be read in no other way."""
-    for column in columns:
-        texts = _telling(column)
-        if any("," in text for text in texts) and _all_numbers(texts, ",") and not _all_numbers(texts, "."):
-            return True
-    return False
+def decimal_commas_in(columns: Iterable[Iterable[str]], delimiter: str) -> bool | None:
+    """Goes by columns that can be read in only one way. None if there are only semicolons to suggest commas."""
+    has_points = False
+    for texts in map(_telling, columns):
+        if any("," in text or "." in text for text in texts):
+            by_point, by_comma = _all_numbers(texts, "."), _all_numbers(texts, ",")
+            if by_comma and not by_point:
+                return True
+            has_points |= bool(by_point and not by_comma)
+    return None if delimiter == ";" and not has_points else False
 
 
-def column_values(name: str, texts: Sequence[str], decimal_commas: bool, notes: list[str]) -> dict[str, Any]:
+def column_values(name: str, texts: Sequence[str], decimal_commas: bool | None, notes: list[str]) -> dict[str, Any]:
     """The value of each text that is to be more than text. Placeholders such as `NA` stay as they are."""
     distinct = set(texts)
     telling = _telling(distinct)
     if all(text.lower() in _BOOLEANS for text in telling):
         return {text: _BOOLEANS[text.lower()] for text in telling}
+    if _VERSION_COLUMN.search(name) and any("." in text for text in telling):
+        return {}
     by_point, by_comma = _all_numbers(telling, "."), _all_numbers(telling, ",")
     values = by_point or by_comma
     if by_point and by_comma and by_point != by_comma:
@@ -59,6 +66,8 @@ def column_values(name: str, texts: Sequence[str], decimal_commas: bool, notes: 
             return {}
     if not values:
         _note_stray_text(name, telling, notes)
+        if all(map(_LOCAL_DATE.fullmatch, telling)):
+            notes.append(f"The column {name!r} stays plain text. To compare dates, write them as 2024-06-30.")
         return {}
     if twins := _same_number(values):
         notes.append(f"The column {name!r} stays text: {twins[0]!r} and {twins[1]!r} would become the same number.")
@@ -80,9 +89,13 @@ def _all_numbers(texts: Iterable[str], point: str) -> dict[str, int | float] | N
 
 
 def _number(text: str, point: str, grouped: bool = True) -> int | float | None:
-    text = text.replace("\u2212", "-")
-    # With spaces alone between its groups, it may as well be a telephone number.
-    if grouped and ("," in text or "." in text) and _GROUPED_WITH[point].fullmatch(text):
+    text = text.replace("\u2212", "-").removeprefix("+" if point in text else "")
+    # With plain spaces alone between its groups, it may as well be a telephone number.
+    if (
+        grouped
+        and not (text.isascii() and "," not in text and "." not in text)
+        and _GROUPED_WITH[point].fullmatch(text)
+    ):
         text = re.sub(rf"[^0-9{point}-]", "", text)
     if point == ",":
         text = text.translate({ord(","): ".", ord("."): ","})

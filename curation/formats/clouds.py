@@ -20,9 +20,11 @@ def read_cloud_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
     points = finite = 0
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
     fields: list[str] = []
+    sample = [np.empty((0, 2))]
     for columns in read_points(file, format):
         places = _finite_places(columns)
         points, finite, fields = points + len(columns["x"]), finite + len(places), list(columns)
+        sample.append(places[:: len(places) // 2_000 + 1, :2].copy())
         if len(places):
             low, high = np.minimum(low, places.min(axis=0)), np.maximum(high, places.max(axis=0))
     facts = {
@@ -32,7 +34,7 @@ def read_cloud_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
         "point_fields": list(map(storable_text, fields)),
     }
     bounds = {"min": (low.round(6) + 0.0).tolist(), "max": (high.round(6) + 0.0).tolist()}
-    return facts | ({"bounds": bounds} if finite else {})
+    return facts | ({"bounds": bounds, "view": _view_around(np.concatenate(sample))} if finite else {})
 
 
 def view_from_above(file: IO[bytes], facts: dict[str, Any], side: int) -> Image.Image:
@@ -41,8 +43,9 @@ def view_from_above(file: IO[bytes], facts: dict[str, Any], side: int) -> Image.
     left, top, span = view_of(facts)
     for columns in read_points(file, facts["format"]):
         x, y, z = _finite_places(columns).T
-        across, down = (np.clip(far / span * side, 0, side - 1).astype(np.int64) for far in (x - left, top - y))
-        np.maximum.at(heights.reshape(-1), down * side + across, z)
+        across, down = (x - left) / span * side, (top - y) / span * side
+        seen = (np.minimum(across, down) >= 0) & (np.maximum(across, down) < side)
+        np.maximum.at(heights.reshape(-1), down[seen].astype(np.int64) * side + across[seen].astype(np.int64), z[seen])
     if np.isfinite(heights).sum() < side * side / 20:  # Single pixels would be lost in a grid of thumbnails.
         heights[1:] = np.maximum(heights[1:], heights[:-1])
         heights[:, 1:] = np.maximum(heights[:, 1:], heights[:, :-1])
@@ -57,10 +60,15 @@ def view_from_above(file: IO[bytes], facts: dict[str, Any], side: int) -> Image.
 
 def view_of(facts: dict[str, Any]) -> tuple[float, float, float]:
     """The least x, the greatest y, and the side of the square that the thumbnail shows."""
-    bounds = facts.get("bounds", {"min": [0, 0], "max": [0, 0]})
-    (left, bottom), (right, top) = bounds["min"][:2], bounds["max"][:2]
-    span = max(right - left, top - bottom) * 1.04 or 1
-    return (left + right - span) / 2, (bottom + top + span) / 2, span
+    left, top, span = facts.get("view", (0, 0, 1))
+    return left, top, span
+
+
+def _view_around(places: np.ndarray) -> list[float]:
+    """One stray return must not shrink all the others to a dot."""
+    (left, bottom), (right, top) = np.percentile(places, [0.2, 99.8], axis=0, method="nearest").tolist()
+    span = max(right - left, top - bottom) * 1.1 or 1
+    return [(left + right - span) / 2 + 0.0, (bottom + top + span) / 2 + 0.0, span]
 
 
 def _finite_places(columns: dict[str, np.ndarray]) -> np.ndarray:
@@ -80,12 +88,29 @@ def _format_of(name: str, file: IO[bytes]) -> str:
         is_measured = len(sizes) > 0 and ((sizes < _FARTHEST_RETURN) & ((sizes > 1e-12) | (sizes == 0))).mean() > 0.99
         # The file has no header. nuScenes' fifth value is the number of the laser, which tells the layouts apart.
         has_rings = np.isin(values[4::5], range(256)).all() and values[4::5].any()
-    if is_measured and size % 20 == 0 and (name.lower().endswith(".pcd.bin") or has_rings or size % 16):
-        if has_rings or not values[4::5].any() or name.lower().endswith(".pcd.bin"):
-            return "pcd.bin"
-    elif is_measured and size % 16 == 0 and not name.lower().endswith(".pcd.bin"):
-        return "bin"
+    if is_measured:
+        widths = [width for width in (4, 5, 3, 6) if size % (4 * width) == 0]
+        width = (
+            5 if name.lower().endswith(".pcd.bin") or (has_rings and 5 in widths) else _likeliest_width(values, widths)
+        )
+        if width in widths and width in (4, 5):
+            return "bin" if width == 4 else "pcd.bin"
+        if width in widths:
+            raise InvalidInput(f"The file seems to have {width} values for each point. Only 4 and 5 are read.")
     raise InvalidInput(
         "The file is cut off, or is not a point cloud in KITTI's layout (x, y, z and intensity as float32) "
         "or nuScenes' (the same and a ring number)."
     )
+
+
+def _likeliest_width(values: np.ndarray, widths: list[int]) -> int | None:
+    """Cut into rows of the right width, the columns differ from each other. With a wrong one, they are all alike."""
+    ranks = np.argsort(np.argsort(np.abs(np.nan_to_num(values)), kind="stable")) / len(values) - 0.5
+
+    def contrast(width: int) -> float:
+        return float(np.mean([12 * ranks[column::width].mean() ** 2 for column in range(width)]))
+
+    if 4 in widths:
+        clearer = [width for width in widths if contrast(width) > 2 * contrast(4) + max(0.02, 30 / len(values))]
+        return clearer[0] if clearer else 4
+    return next((width for width in widths if contrast(width) > 0.02), None)

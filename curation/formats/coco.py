@@ -16,6 +16,7 @@ from scenebox.geometry import Annotation
 EXPORTED_IMAGE_IDS = 1_000_000_000
 """An export adds this to an asset's id, so that results on it cannot be taken for results on another file."""
 _SHAPE_KEYS = ("bbox", "segmentation", "keypoints")
+_NO_ATTRIBUTES = (*_SHAPE_KEYS, "image_id", "file_name", "score")
 _NUMERIC_ATTRIBUTES = ("coco_id", "category_id", "iscrowd", "area")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 
@@ -72,7 +73,8 @@ def read_coco(data: bytes, split: str | None, notes: list[str]) -> Listing:
     names = {id_: _name_of(image) for id_, image in images.items()}
     # In the order of their ids, so that two splits which list them differently still agree.
     classes = [categories[id_] for id_ in sorted(categories, key=lambda id_: (len(id_), id_))]
-    return Listing("coco", statements, classes, coco_ids=names, coco_categories=categories)
+    scored = bool(by_image) and all("score" in marshal.loads(one) for packed in by_image.values() for one in packed)
+    return Listing("coco", statements, classes, coco_ids=names, coco_categories=categories, is_all_scored=scored)
 
 
 def read_results(data: bytes, notes: list[str]) -> dict[str, list[bytes]]:
@@ -81,6 +83,12 @@ def read_results(data: bytes, notes: list[str]) -> dict[str, list[bytes]]:
     if not isinstance(records, list):
         raise InvalidInput("A COCO result file is a list of detections.")
     return _by_image(records, notes)
+
+
+def name_in(records: list[bytes]) -> str | None:
+    """Some programs write the image's name beside its id, which is then only their own."""
+    name = marshal.loads(records[0]).get("file_name")
+    return name if isinstance(name, str) else None
 
 
 def labeller(records: list[bytes], categories: dict[str, str]) -> Labeller:
@@ -107,7 +115,7 @@ def _annotation(record: dict[str, Any], categories: dict[str, str], notes: list[
     if category not in categories:
         notes.append(f"Its category_id {category[:40]} is not among the categories, so its label is that number.")
     given = {key: record[key] for key in _SHAPE_KEYS if key in record}
-    attributes = {key: value for key, value in record.items() if key not in (*_SHAPE_KEYS, "image_id", "score")}
+    attributes = {key: value for key, value in record.items() if key not in _NO_ATTRIBUTES}
     if "id" in attributes:
         attributes["coco_id"] = attributes.pop("id")
     attributes |= {name: _as_number(attributes[name]) for name in _NUMERIC_ATTRIBUTES if name in attributes}
@@ -165,7 +173,7 @@ def _categories(records: Any) -> dict[str, str]:
     for record in records:
         if not isinstance(record, dict) or record.get("id") is None:
             raise InvalidInput(f"The category {str(record)[:80]} has no id.")
-        name = clean_name(tidy_label(record.get("name")), f"name of category {record['id']}")
+        name = clean_name(tidy_label(record.get("name")) or _id_text(record["id"]), f"name of category {record['id']}")
         if categories.setdefault(_id_text(record["id"]), name) != name:
             raise InvalidInput(f"The category id {record['id']} has two names.")
     return categories

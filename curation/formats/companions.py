@@ -1,5 +1,6 @@
 """Recognises and reads the files that describe media: those about one asset, and those that list many."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ from curation.formats import coco, yolo
 from curation.formats.annotations import GEOMETRY_OF_TYPE, clean_annotations
 from curation.formats.celeba import read_celeba_table
 from curation.formats.cvat import read_cvat
+from curation.formats.faults import blaming_the_file
 from curation.formats.listings import Listing, Statement
 from curation.formats.markup import parse_xml, parse_yaml
 from curation.formats.media import has_media_suffix
@@ -27,6 +29,7 @@ def size_limit(path: str) -> int:
     return MAX_XML_BYTES if path.lower().endswith(".xml") else MAX_FILE_BYTES
 
 
+@blaming_the_file()
 def read_for_one_asset(path: str, data: bytes, config: yolo.YoloConfig | None, notes: list[str]) -> Listing | None:
     """A file that is named like an asset. None if it turns out to list many, as `train.txt` beside `train.jpg` may."""
     suffix = path.rpartition(".")[2].lower()
@@ -44,7 +47,7 @@ def read_for_one_asset(path: str, data: bytes, config: yolo.YoloConfig | None, n
             format, statement, classes = "yolo", yolo.read_labels(text, config), config.classes if config else []
         elif any(has_media_suffix(word) for word in text[:1_000].split()) and text.strip().count("\n"):
             return None
-        elif "label" in path.rpartition("/")[0].lower() or text.split()[0].isdigit():
+        elif yolo.is_mostly_numbers(text):
             raise InvalidInput("Its lines are not YOLO's: a class number, then at least four coordinates.")
         elif len(text) > MAX_CAPTION_CHARACTERS:
             raise InvalidInput(f"A caption may have at most {MAX_CAPTION_CHARACTERS:,} characters.")
@@ -59,6 +62,7 @@ def read_for_one_asset(path: str, data: bytes, config: yolo.YoloConfig | None, n
     return Listing(format, [statement], classes)
 
 
+@blaming_the_file()
 def read_for_many_assets(path: str, data: bytes, count_found: CountFound, notes: list[str]) -> Listing | None:
     """None for a file that says nothing of assets. A VOC file counts, since it names its image."""
     suffix = path.rpartition(".")[2].lower()
@@ -76,15 +80,18 @@ def read_for_many_assets(path: str, data: bytes, count_found: CountFound, notes:
     table: Table | None
     if suffix == "txt":
         text = decode_text(data, notes)
-        if (table := read_celeba_table(path, text, notes)) is None:
+        table = read_celeba_table(path, text, notes)
+        if table is None and not _is_delimited(text):
             return read_split_list(path, text)
+        table = table or read_table(path, data, notes)
     else:
         table = read_table(path, data, notes)
-    key = choose_key(table, None, count_found)
+    key = choose_key(table, None, count_found, was_given=False)
     columns = box_columns(table, key)
     return box_listing(table, key, columns) if columns else metadata_listing(path, table, key, notes)
 
 
+@blaming_the_file()
 def read_metadata_file(
     path: str, data: bytes, key: str | None, encoding: str | None, count_found: CountFound, notes: list[str]
 ) -> Listing:
@@ -94,7 +101,7 @@ def read_metadata_file(
         own_notes: list[str] = []
         text = decode_text(data, own_notes, encoding)
         table = read_celeba_table(path, text, own_notes)
-        if table is None and not {",", ";", "\t"} & set(text[:10_000]) and (splits := read_split_list(path, text)):
+        if table is None and not _is_delimited(text) and (splits := read_split_list(path, text)):
             return splits
         notes += own_notes if table else []
     table = table or read_table(path, data, notes, encoding)
@@ -104,6 +111,12 @@ def read_metadata_file(
     if box_columns(table, key):
         notes.append("It has a row for each box. import_annotations reads such a table as annotations.")
     return metadata_listing(path, table, key, notes)
+
+
+def _is_delimited(text: str) -> bool:
+    rows = [re.split("[,;\t]", line) for line in text[:10_000].splitlines()[:10]]
+    has_names = any(len(cells) > 1 and any(has_media_suffix(cell.strip()) for cell in cells) for cells in rows[1:])
+    return has_names and not any(has_media_suffix(cell.strip()) for cell in rows[0])
 
 
 def _sidecar(document: dict[str, Any]) -> Statement:

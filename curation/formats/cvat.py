@@ -35,13 +35,16 @@ def read_cvat(path: str, root: Element, notes: list[str]) -> Listing:
     subset = text_in(task, "subset")
     images = root.findall("image")
     if images or (root.find("track") is None and text_in(task, "mode") != "interpolation"):
-        return Listing("cvat", [_image(image, subset, input_types) for image in images], classes)
+        in_folders = len({image.get("subset") for image in images}) > 1  # A project has a folder for each subset.
+        return Listing("cvat", [_image(image, subset, in_folders, input_types) for image in images], classes)
     if len({track.get("task_id") for track in root.iterfind("track")}) > 1:
         raise InvalidInput("It holds the tracks of several videos. Export each task by itself.")
 
-    step = re.search(r"step=([1-9][0-9]{0,8})", text_in(task, "frame_filter"))
+    found = re.search(r"step=([1-9][0-9]{0,8})", text_in(task, "frame_filter"))
+    first, last = (text_in(task, end) for end in ("start_frame", "stop_frame"))
+    looked_at = range(_whole(first), _whole(last) + 1, int(found[1]) if found else 1)[:MAX_TRACKED_SHAPES]
     by_frame: dict[int, list[Element]] = defaultdict(list)
-    for shape in _tracked_shapes(root, int(step[1]) if step else 1):
+    for shape in (*_tracked_shapes(root, looked_at), *root.iterfind("*[@frame]")):
         by_frame[_frame(shape)].append(shape)
     size = declared_size(text_in(root, "meta//original_size/width"), text_in(root, "meta//original_size/height"))
 
@@ -49,11 +52,6 @@ def read_cvat(path: str, root: Element, notes: list[str]) -> Listing:
         labels = partial(_annotations, shapes, input_types)
         return Statement(name, labels, split=_split(subset), size=size, is_optional=not shapes)
 
-    first, last = (
-        int(text_in(task, end)[:9] or 0) if text_in(task, end).isdecimal() else 0
-        for end in ("start_frame", "stop_frame")
-    )
-    looked_at = range(first, last + 1, int(step[1]) if step else 1)[:MAX_TRACKED_SHAPES]
     frames = [statement(f"frame_{frame:06}", by_frame.get(frame, [])) for frame in sorted({*looked_at, *by_frame})]
     everything = [shape for frame in sorted(by_frame) for shape in by_frame[frame]]
     video = text_in(root, "meta//source") or text_in(task, "name") or path.rpartition("/")[2].rpartition(".")[0]
@@ -61,14 +59,18 @@ def read_cvat(path: str, root: Element, notes: list[str]) -> Listing:
     return Listing("cvat", frames, classes, on_video)
 
 
+def _whole(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
 def _split(subset: str) -> str | None:
     return None if subset in ("", "default") else subset
 
 
-def _image(image: Element, subset_of_task: str, input_types: _InputTypes) -> Statement:
+def _image(image: Element, subset_of_task: str, in_folders: bool, input_types: _InputTypes) -> Statement:
     name, subset = image.get("name", ""), image.get("subset", "")
     return Statement(
-        f"{subset}/{name}" if subset else name,  # A project keeps each subset's images in a folder of that name.
+        f"{subset}/{name}" if subset and in_folders else name,
         partial(_annotations, list(image), input_types),
         split=_split(subset or subset_of_task),
         size=declared_size(image.get("width"), image.get("height")),
@@ -82,22 +84,25 @@ def _frame(shape: Element) -> int:
     return int(frame)
 
 
-def _tracked_shapes(root: Element, step: int) -> Iterator[Element]:
+def _tracked_shapes(root: Element, frames: range) -> Iterator[Element]:
     """A track goes on between the frames that it lists, until one of them says that it is outside."""
-    count = 0
+    count, step = 0, frames.step
     for track in root.iterfind("track"):
         listed = sorted(track, key=_frame)
+        # CVAT's own files list every frame, and a track of theirs that just stops has met the end of its job.
+        is_complete = len(listed) > 1 and _frame(listed[-1]) - _frame(listed[-2]) <= step
         for shape, following in zip(listed, [*listed[1:], None], strict=False):
             if shape.get("outside") == "1":
                 continue
             shape.attrib |= {"label": track.get("label", ""), "track_id": track.get("id", "")}
-            between = range(0) if following is None else range(_frame(shape) + step, _frame(following), step)
+            end = _frame(following) if following is not None else 0 if is_complete else frames.stop
+            between = range(_frame(shape) + step, end, step)
             if (count := count + 1 + len(between)) > MAX_TRACKED_SHAPES:
                 raise InvalidInput(f"Its tracks have more than {MAX_TRACKED_SHAPES:,} shapes, which is the limit.")
             yield shape
             for frame in between:
-                assert following is not None
-                moved = cvat_shapes.moved(shape, following, (frame - _frame(shape)) / (between.stop - _frame(shape)))
+                share = (frame - _frame(shape)) / (end - _frame(shape))
+                moved = cvat_shapes.moved(shape, shape if following is None else following, share)
                 moved.attrib |= {"frame": str(frame), "keyframe": "0"}
                 yield moved
 

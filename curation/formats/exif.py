@@ -23,7 +23,10 @@ def exif_facts(image: Image.Image) -> dict[str, Any]:
     facts = {
         "camera_make": _text(exif.get(Base.Make)),
         "camera_model": _text(exif.get(Base.Model)),
-        "taken_at": _time(details.get(Base.DateTimeOriginal), details.get(Base.OffsetTimeOriginal)),
+        "taken_at": _time(
+            details.get(Base.DateTimeOriginal) or details.get(Base.DateTimeDigitized),
+            details.get(Base.OffsetTimeOriginal),
+        ),
         **_position(position),
     }
     return {name: value for name, value in facts.items() if value not in (None, "")}
@@ -45,8 +48,12 @@ def _time(value: Any, offset: Any) -> str | None:
 
 def _position(tags: dict[int, Any]) -> dict[str, float]:
     try:
-        latitude = _degrees(tags[GPS.GPSLatitude]) * (-1 if _text(tags.get(GPS.GPSLatitudeRef)) == "S" else 1)
-        longitude = _degrees(tags[GPS.GPSLongitude]) * (-1 if _text(tags.get(GPS.GPSLongitudeRef)) == "W" else 1)
+        latitude = _degrees(tags[GPS.GPSLatitude]) * (
+            -1 if _text(tags.get(GPS.GPSLatitudeRef))[:1].upper() == "S" else 1
+        )
+        longitude = _degrees(tags[GPS.GPSLongitude]) * (
+            -1 if _text(tags.get(GPS.GPSLongitudeRef))[:1].upper() == "W" else 1
+        )
         altitude = float(tags.get(GPS.GPSAltitude, math.nan))
     except (KeyError, TypeError, ValueError):
         return {}

@@ -44,6 +44,9 @@ class Listing:
     coco_ids: dict[str, str] = field(default_factory=dict)
     """Image names by id. Result files name images only by id."""
     coco_categories: dict[str, str] = field(default_factory=dict)
+    is_all_scored: bool = False
+    label_sources: list[str] = field(default_factory=list)
+    """Those that an export was made of."""
     key: str | None = None
     """The column that names the assets."""
     columns: list[str] = field(default_factory=list)

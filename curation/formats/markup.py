@@ -59,15 +59,15 @@ def parse_yaml(data: bytes, notes: list[str], typed: bool = True) -> Any:
         if isinstance(node, yaml.SequenceNode):
             return [convert(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
-            return {
-                key.value: convert(value, depth + 1) for key, value in node.value if isinstance(key, yaml.ScalarNode)
-            }
+            pairs = ((key.value, value) for key, value in node.value if isinstance(key, yaml.ScalarNode))
+            values = {key: convert(value, depth + 1) for key, value in pairs}
+            return values.pop("<<") | values if isinstance(values.get("<<"), dict) else values
         if getattr(node, "style", None) or not typed:
             return node.value
         return None if node.value in ("", "~", "null") else typed_cell(node.value)
 
     try:
-        root = yaml.compose(decode_text(data, notes), yaml.BaseLoader)
+        root = yaml.compose(decode_text(data, notes).removeprefix("%YAML:1.0"), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InvalidInput("Not valid YAML: " + " ".join(str(error).split())[:300]) from None
     except RecursionError:

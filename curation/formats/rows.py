@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from curation.formats import shapes
-from curation.formats.annotations import clean_annotation, clean_annotations
+from curation.formats.annotations import clean_annotation, clean_annotations, clean_name
 from curation.formats.celeba import as_celeba, is_celeba
+from curation.formats.delimited import may_head_files
 from curation.formats.listings import Listing, Size, Statement
 from curation.formats.media import has_media_suffix
 from curation.formats.tables import ANNOTATIONS_COLUMN, FILE_COLUMN, LABELLED_COLUMN, OWN_PREFIX, Table
@@ -18,16 +19,16 @@ CountFound = Callable[[Sequence[str]], int]
 """How many of these names are those of assets."""
 
 _OWN_KEYS = ("asset.uri", FILE_COLUMN, "asset.path", "asset.name")
-_USUAL_KEYS = re.compile(
-    r"(?:image|img|file|photo|picture|video|asset|sample|frame)?(?:file)?(?:name|path|id|ur[il]|stem|)"
-)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LABEL_COLUMNS = ("label", "class", "classname", "category", "name", "type")
 _ROWS_TO_TRY = 1_000
 
 
-def choose_key(table: Table, wanted: str | None, count_found: CountFound) -> str:
-    """The column that names the assets. Bare numbers count only under a name like `image_id`: others are positions."""
+def choose_key(table: Table, wanted: str | None, count_found: CountFound, was_given: bool = True) -> str:
+    """The column that names the assets. Bare numbers count only under a name like `image_id`: others are positions.
+
+    In a table that was merely found, a plain `id` may as well be that of a category.
+    """
     if wanted is not None:
         same = [name for name in table.columns if name == wanted] or [
             name for name in table.columns if _bare(name) == _bare(wanted)
@@ -36,19 +37,23 @@ def choose_key(table: Table, wanted: str | None, count_found: CountFound) -> str
             raise InvalidInput(f"There is no column {wanted!r}. The columns are: {name_some(table.columns, most=30)}.")
         return same[0]
     scores = {}
-    for column in [name for name in _OWN_KEYS if name in table.columns] or table.columns:
-        names = [name for name in table.names_in(column) if name]
-        names = names[:: len(names) // _ROWS_TO_TRY + 1]
-        are_files, is_usual = any(map(has_media_suffix, names)), _USUAL_KEYS.fullmatch(_bare(column)) is not None
-        if names and (are_files or is_usual or (len(set(names)) == len(names) and not all(map(_is_number, names)))):
-            found = count_found(names)
+    for column in [name for name in _OWN_KEYS if name in table.columns and table.is_ours] or table.columns:
+        everything = [name for name in table.names_in(column) if name]
+        names = everything[:: len(everything) // _ROWS_TO_TRY + 1]
+        are_files, are_numbers = any(map(has_media_suffix, names)), all(map(_is_number, names))
+        is_usual = may_head_files(column) and (was_given or not are_numbers or _bare(column) != "id")
+        if names and (are_files or is_usual or (len(set(names)) == len(names) and not are_numbers)):
+            found = count_found(names) or (
+                is_usual and len(names) < len(everything) and min(1, count_found(everything))
+            )
             if found or are_files:
                 has_folders = any("/" in name or "\\" in name for name in names)
-                scores[column] = (found > 0, are_files, is_usual, found / len(names), has_folders)
+                scores[column] = (found > 0, is_usual and not are_numbers, are_files, found / len(names), has_folders)
     best = [column for column, score in scores.items() if score == max(scores.values())]
     if not best:
+        columns = [name for name in table.columns if name != FILE_COLUMN]
         raise NoKey(
-            f"No column names indexed files. The columns are: {name_some(table.columns, most=30)}. "
+            f"No column names indexed files. The columns are: {name_some(columns, most=30)}. "
             "Index the files first, or name the column with key=."
         )
     if best[0] not in _OWN_KEYS and any(table.names_in(other) != table.names_in(best[0]) for other in best[1:]):
@@ -71,6 +76,11 @@ def metadata_listing(path: str, table: Table, key: str, notes: list[str]) -> Lis
         labels = partial(_exported_labels, table, number) if has_labels else None
         statements.append(Statement(name, labels, partial(_fields, table, number, key), place=place))
     listing = Listing(table.format, statements, key=key, columns=table.columns)
+    if LABELLED_COLUMN in table.columns:
+        cells = (table.rows[number].get(LABELLED_COLUMN) for number in range(len(table.rows)))
+        listing.label_sources = sorted(
+            {clean_name(n, "label source") for cell in cells if isinstance(cell, list) for n in cell}
+        )
     return as_celeba(table, listing) if is_celeba(path, table) else listing
 
 
@@ -107,7 +117,9 @@ def _is_number(text: str) -> bool:
 
 def _fields(table: Table, number: int, key: str) -> dict[str, Any]:
     return {
-        name: value for name, value in table.rows[number].items() if name != key and not name.startswith(OWN_PREFIX)
+        name: value
+        for name, value in table.rows[number].items()
+        if name != key and not (table.is_ours and name.startswith(OWN_PREFIX))
     }
 
 

@@ -1,28 +1,24 @@
 """Reads CSV, TSV, JSON, JSON Lines and Parquet files as one kind of table."""
 
-import datetime
-import decimal
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as parquet
-
-from curation.formats.cells import column_values, has_decimal_commas, typed_cell
+from curation.formats.cells import column_values, decimal_commas_in, typed_cell
 from curation.formats.delimited import Row, read_delimited
 from curation.formats.media import has_media_suffix
+from curation.formats.parquet import read_columns
+from curation.formats.splits import split_of_folder
 from curation.formats.text import decode_json_text, decode_text, parse_json
 from scenebox.errors import InvalidInput
 
 MAX_COLUMNS = 10_000
 MAX_CELLS = 100_000_000
-MAX_PARQUET_CONTENT_BYTES = 2 * 2**30
 OWN_PREFIX = "asset."
 """Starts the columns that an export adds to the user's."""
 ANNOTATIONS_COLUMN, LABELLED_COLUMN, FILE_COLUMN = "asset.annotations", "asset.labelled", "asset.file"
-JSON_COLUMNS_KEY = b"scenebox.json_columns"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'", "＝", "＋", "－", "＠")
 
 
@@ -36,6 +32,11 @@ class Table:
     place_word: str = "Line"
     written: dict[str, Sequence[str]] | None = None
     """The cells as text, where the format has no types."""
+
+    @property
+    def is_ours(self) -> bool:
+        """Its columns that start with `asset.` are SceneBox's fields, and not the user's."""
+        return FILE_COLUMN in self.columns or "asset.uri" in self.columns
 
     def names_in(self, column: str, most: int | None = None) -> list[str]:
         if self.written:
@@ -71,10 +72,11 @@ def read_table(name: str, data: bytes, notes: list[str], encoding: str | None = 
         raise InvalidInput("This is not a Parquet file, or its start is damaged.")
     if name.lower().endswith((".json", ".jsonl", ".ndjson")):
         return _from_json(name, decode_text(data, notes, encoding) if encoding else decode_json_text(data), notes)
-    return table_of_text("csv", *read_delimited(decode_text(data, notes, encoding), notes), notes)
+    header, rows, delimiter = read_delimited(decode_text(data, notes, encoding), notes)
+    return table_of_text("csv", header, rows, notes, delimiter)
 
 
-def table_of_text(format: str, header: list[str], rows: Iterable[Row], notes: list[str]) -> Table:
+def table_of_text(format: str, header: list[str], rows: Iterable[Row], notes: list[str], delimiter: str = " ") -> Table:
     names = _column_names(header, notes)
     lines: list[int] = []
     cells: list[list[str]] = [[] for _ in names]
@@ -84,13 +86,17 @@ def table_of_text(format: str, header: list[str], rows: Iterable[Row], notes: li
         _refuse_if_huge(len(lines), len(names))
         for column, cell in zip(cells, row, strict=True):
             column.append(shared.setdefault(cell, cell) if len(cell) < 4 else cell)
-    columns: dict[str, Sequence[str]] = {name: column for name, column in zip(names, cells, strict=True) if name}
+    columns: dict[str, Sequence[str]] = dict(zip(names, cells, strict=True))
+    if not header[0] and all(map(str.isdigit, cells[0])):  # The row numbers that pandas and R write.
+        del columns[names[0]]
     if FILE_COLUMN in columns:
         columns = {name.removeprefix("'"): column for name, column in columns.items()}
         exact = {name: {cell: _from_export(cell) for cell in set(column)} for name, column in columns.items()}
         return Table(format, list(columns), _TypedRows(dict(columns), exact, ""), lines, written=columns)
     typed = _without_summary_rows(columns)
-    decimal_commas = has_decimal_commas(typed.values())
+    decimal_commas = decimal_commas_in(typed.values(), delimiter)
+    if decimal_commas and delimiter == ",":
+        notes.append('Quoted cells such as "1,5" are read as numbers with a decimal comma, not as lists.')
     values = {name: column_values(name, column, decimal_commas, notes) for name, column in typed.items()}
     return Table(format, list(columns), _TypedRows(dict(columns), values, ""), lines, written=columns)
 
@@ -99,7 +105,7 @@ def _without_summary_rows(columns: dict[str, Sequence[str]]) -> dict[str, Sequen
     """A row of totals or units names no file, and must have no say in the types."""
     for column in columns.values():
         is_named = list(map(has_media_suffix, column)) if any(map(has_media_suffix, column[:20])) else []
-        if len(column) / 2 <= sum(is_named) < len(column):
+        if any(is_named) and 0 < is_named.count(False) <= max(3, len(column) / 2):
             return {
                 name: [cell for cell, named in zip(cells, is_named, strict=True) if named]
                 for name, cells in columns.items()
@@ -110,14 +116,13 @@ def _without_summary_rows(columns: dict[str, Sequence[str]]) -> dict[str, Sequen
 
 
 def _column_names(header: list[str], notes: list[str]) -> list[str]:
-    """The first is "" if it is the unnamed row number that pandas and R write."""
     _refuse_if_huge(0, len(header))
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
     if "".join(names).isupper():
         names = [name.lower() for name in names]
     distinct: dict[str, None] = {}
     for number, name in enumerate(names, 1):
-        if name in distinct or (not name and number > 1):
+        if name in distinct or not name:
             other = f"{name or 'column'}_{number}"
             while other in distinct or other in names:
                 other += "_"
@@ -147,9 +152,9 @@ def _refuse_if_huge(rows: int, columns: int) -> None:
 
 
 def _from_json(name: str, text: str, notes: list[str]) -> Table:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    first = lines[0][1].strip() if lines else ""
-    if first.startswith("{") and first.endswith("}") and (len(lines) > 1 or not name.lower().endswith(".json")):
+    lines = [(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), 1) if line.strip()]
+    whole = [line.startswith("{") and line.rstrip().endswith("}") for _, line in lines[:5]]
+    if (len(whole) > 1 and all(whole)) if name.lower().endswith(".json") else any(whole) and lines[0][1].strip() != "[":
         numbered, word = list(_parsed_lines(lines, notes)), "Line"
     else:
         field = name.rpartition("/")[2].rpartition(".")[0]
@@ -176,9 +181,14 @@ def _records_in(document: Any, field: str) -> list[Any]:
     if not isinstance(document, dict):
         raise InvalidInput("The JSON is neither a list of records nor an object with a key for each file.")
     if not any(map(has_media_suffix, document)):
-        lists = [value for value in document.values() if isinstance(value, list) and value]
-        if len(of_records := [value for value in lists if isinstance(value[0], dict)]) == 1:
-            return of_records[0]
+        lists = {name: value for name, value in document.items() if isinstance(value, list) and value}
+        of_records = {name: value for name, value in lists.items() if all(isinstance(item, dict) for item in value)}
+        if of_records and all(split_of_folder(f"{name}/") for name in of_records):
+            return [{"split": name} | record for name, records in of_records.items() for record in records]
+        if len(of_records) == 1:
+            return of_records.popitem()[1]
+        if lists.keys() >= {"columns", "data"} and all(isinstance(row, list) for row in lists["data"]):
+            return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
         columns = {name: dict(enumerate(v)) if isinstance(v, list) else v for name, v in document.items()}
         if all(isinstance(cells, dict) for cells in columns.values()):
             for cells in columns.values():
@@ -205,46 +215,6 @@ def _flattened(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_parquet(data: bytes, notes: list[str]) -> Table:
-    try:
-        file = parquet.ParquetFile(pa.BufferReader(data))
-        _refuse_if_huge(file.metadata.num_rows, file.metadata.num_columns)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > MAX_PARQUET_CONTENT_BYTES:
-            raise InvalidInput(f"A Parquet file may unpack to at most {MAX_PARQUET_CONTENT_BYTES:,} bytes.")
-        as_json = parse_json((file.schema_arrow.metadata or {}).get(JSON_COLUMNS_KEY, b"[]").decode())
-        columns: dict[str, Sequence[Any]] = {}
-        for field in file.schema_arrow:
-            if "binary" in str(field.type):
-                notes.append(f"The column {field.name!r} is left out: it holds bytes, which JSON cannot.")
-            elif not field.name.startswith("__index_level_") or pa.types.is_string(field.type):
-                cells = _cells_of(file.read([field.name], use_threads=False).column(0))
-                columns[field.name] = [cell and parse_json(cell) for cell in cells] if field.name in as_json else cells
-    except (pa.ArrowException, OSError, OverflowError, UnicodeDecodeError) as error:
-        raise InvalidInput(f"The Parquet file is damaged: {error}") from None
-    places = range(1, file.metadata.num_rows + 1)
-    return Table("parquet", list(columns), _TypedRows(columns, {}, None), places, "Row")
-
-
-def _cells_of(column: pa.ChunkedArray) -> list[Any]:
-    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":  # Python's times stop at microseconds.
-        texts = column.cast(pa.timestamp("ns", column.type.tz and "UTC")).cast(pa.string()).to_pylist()
-        return [text and text.replace(" ", "T").replace(".000000000", "") for text in texts]
-    return list(map(_plain, column.to_pylist(maps_as_pydicts="lossy")))
-
-
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    if isinstance(value, dict):
-        return {str(key): _plain(inner) for key, inner in value.items()}
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds()
-    if isinstance(value, decimal.Decimal):
-        if value == int(value):
-            return int(value)
-        return float(value) if decimal.Decimal(repr(float(value))) == value else str(value)
-    return str(value)
+    columns: dict[str, Sequence[Any]] = dict(read_columns(data, notes, _refuse_if_huge))
+    rows = _TypedRows(columns, {}, None)
+    return Table("parquet", list(columns), rows, range(1, len(rows) + 1), "Row")

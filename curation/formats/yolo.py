@@ -7,9 +7,11 @@ from typing import Any
 
 from curation.formats import shapes
 from curation.formats.annotations import clean_annotations, clean_name, tidy_label
+from curation.formats.faults import blaming_the_file
 from curation.formats.listings import Size, Statement
 from curation.formats.markup import parse_yaml
 from curation.formats.text import decode_text
+from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
@@ -37,6 +39,7 @@ def may_be_config(path: str) -> bool:
     return path.lower().endswith((".yaml", ".yml")) or _NAME_LISTS.fullmatch(path.rpartition("/")[2]) is not None
 
 
+@blaming_the_file()
 def read_config(path: str, data: bytes, notes: list[str]) -> YoloConfig | None:
     """None for a file that is about something else."""
     if not path.lower().endswith((".yaml", ".yml")):
@@ -56,8 +59,12 @@ def read_config(path: str, data: bytes, notes: list[str]) -> YoloConfig | None:
     return YoloConfig(
         _names(document.get("names")),
         [int(str(side)[:6]) for side in shape or []] if is_shape else None,
-        str(document.get("path") or ""),
-        {key: [str(path) for path in paths if path] for key, paths in splits.items() if isinstance(paths, list)},
+        storable_text(str(document.get("path") or "")),
+        {
+            key: [storable_text(str(path)) for path in paths if path]
+            for key, paths in splits.items()
+            if isinstance(paths, list)
+        },
     )
 
 
@@ -75,6 +82,11 @@ def looks_like_labels(text: str) -> bool:
     """True for an empty file too, which says that the image has no objects."""
     rows = _rows(text[: 2**16])
     return not rows or any(len(cells) >= 5 and all(map(_NUMBER.fullmatch, cells[:5])) for _, cells in rows[:20])
+
+
+def is_mostly_numbers(text: str) -> bool:
+    words = text[:2_000].split()
+    return 2 * sum(_NUMBER.fullmatch(word) is not None for word in words) > len(words)
 
 
 def read_labels(text: str, config: YoloConfig | None) -> Statement:
@@ -123,6 +135,10 @@ def _annotation(cells: list[str], config: YoloConfig | None, size: Size, notes: 
     if len(values) % 2 != (count * width % 2 if has_pose else 0):
         given["confidence"] = values.pop()
     if len(values) > 4 and not has_pose:
+        if max(values) >= 2 or given.get("confidence", 0) > 1:
+            raise InvalidInput(
+                "It is no polygon of fractions. Poses need kpt_shape in data.yaml; track ids are not read."
+            )
         return given | {"polygons": [_in_pixels(values, size)]}
     x, y, box_width, box_height = values[:4]
     given["bbox"] = _in_pixels([x - box_width / 2, y - box_height / 2, box_width, box_height], size)

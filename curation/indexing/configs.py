@@ -44,6 +44,9 @@ class Configs:
             for uri, config, folders in rows.values_list("uri", "config", "folders")
         )
 
+    def uri_of(self, config: YoloConfig) -> str:
+        return next(placed.uri for found in self._in_folder.values() for placed in found if placed.config is config)
+
     def for_labels(self, *uris: str) -> YoloConfig | None:
         """The one of the innermost folder around a label file or its image. Raises if two there disagree."""
         folders = [folder for uri in uris for folder in folders_around(uri, "") if folder in self._in_folder]

@@ -1,15 +1,20 @@
 """Looks assets up by name, so that what is held in memory follows the file and not the project."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from django.db.models.functions import Substr
 
 from curation.accounts.models import Project
 from curation.assets.names import name_key
 from curation.assets.sql import fetch_all, id_array
 from curation.formats.listings import Listing
+from curation.formats.splits import split_of_file, split_of_folder, splits_differ
 from curation.indexing import pairing
-from curation.indexing.matching import NO_ASSET, Candidate, Found, match_names
+from curation.indexing.folders import are_siblings, home_of, own_words, words_in
+from curation.indexing.matching import NO_ASSET, Candidate, Found, lower_case, match_names, without_suffix
 
 _COLUMNS = """
     asset.uri, asset.id, asset.metadata #>> '{asset,path}', asset.metadata #> '{asset,width}',
@@ -45,28 +50,95 @@ class NameFinder:
     def count_found(self, names: Sequence[str]) -> int:
         return sum(found is not NO_ASSET for found in self._match(names))
 
-    def assets_of(self, listing: Listing) -> tuple[Listing, list[Found]]:
+    def assets_of(self, listing: Listing, notes: list[str]) -> tuple[Listing, list[Found]]:
         """The form of the listing that applies, and the asset of each of its statements."""
         self.keys = set()
-        if (video := listing.on_video) and isinstance((found := self.assets_of(video)[1])[0], Candidate):
+        if (video := listing.on_video) and isinstance((found := self.assets_of(video, notes)[1])[0], Candidate):
             return video, found
         names = [statement.name for statement in listing.statements]
         found = self._match(names, "video" if listing.is_of_videos else None)
-        if video and all(result is NO_ASSET for result in found):
-            return video, [NO_ASSET]
-        return listing, found
+        if video:
+            found = [self._unless_of_another_video(video.statements[0].name, result) for result in found]
+            if not any(isinstance(result, Candidate) for result in found):
+                return video, [NO_ASSET]
+        return listing, self._guarded(listing, found, notes) if listing.format in ("coco", "cvat", "voc") else found
 
     def _match(self, names: Sequence[str], type: str | None = None) -> list[Found]:
         keys = set(map(name_key, names))
         self.keys |= keys
-        for self.scope in [""] if self._within is None else folders_around(self._file, self._within):  # noqa: B020
-            candidates = [c for c in candidates_named(self._project, keys, self.scope) if type in (None, c.type)]
+
+        def search(folder: str) -> list[Found]:
+            self.scope = folder
+            candidates = [c for c in candidates_named(self._project, keys, folder) if type in (None, c.type)]
             found = match_names(self._file, names, candidates)
-            if self._within is None:
-                found = _preferring_whole_paths(names, found, candidates)
+            return _preferring_whole_paths(names, found, candidates) if self._within is None else found
+
+        if self._within is None:
+            return search("")
+        home = home_of(self._file, self._within)
+        # Where each sequence has a file, and all use the same names, this spares looking at all of them each time.
+        stem = pairing.asset_name_of(self._file.rpartition("/")[2])
+        for folder in (f"{home}{inner}{stem}/" for inner in ("", "images/", "frames/")):
+            if names and candidates_named(self._project, [name_key(names[0])], folder):
+                found = search(folder)
+                if all(isinstance(result, Candidate) for result in found):
+                    return found
+                break
+        for folder in folders_around(self._file, min(home, self._within, key=len)):
+            found = search(folder)
             if any(result is not NO_ASSET for result in found):
                 break
+        return found if len(folder) >= len(home) else list(map(_only_if_named_in_full, names, found))
+
+    def _unless_of_another_video(self, video: str, found: Found) -> Found:
+        """Every video has a `frame_000000`."""
+        if isinstance(found, str) or found.uri.startswith(self._file.rpartition("/")[0] + "/"):
+            return found
+        folder = found.path.rpartition("/")[0]
+        is_its_own = not own_words([folder]) or without_suffix(video)[-1] in folder.lower()
+        return found if is_its_own else f"{found.path} seems to be of another video than {video[:200]}."
+
+    def _guarded(self, listing: Listing, found: list[Found], notes: list[str]) -> list[Found]:
+        """`train.json` must not label `val/1.jpg` because only that is there. But a folder may have been split anew."""
+        *folders, name = self._file.split("/")
+        split, stem = split_of_file("/".join([*folders[-1:], name])), pairing.asset_name_of(name)
+
+        @functools.cache
+        def is_other(folder: str) -> bool:
+            near = folder.split("/")[-2:]
+            is_sibling = stem not in near and any(are_siblings(stem, part) for part in near)
+            return is_sibling or splits_differ(split, split_of_folder("/".join([*near, ""])))
+
+        doubtful = {
+            result
+            for statement, result in zip(listing.statements, found, strict=True)
+            if isinstance(result, Candidate) and "/" not in statement.name and is_other(result.uri.rpartition("/")[0])
+        }
+        if doubtful and listing.format != "voc" and all(isinstance(result, Candidate) for result in found):
+            notes.append(
+                f"Its own name suggests another folder than that of {min(doubtful).path}. Check that it is right."
+            )
+            return found
+        reasons: dict[Found, Found] = {a: f"Only {a.path} has this name, in a folder for other data." for a in doubtful}
+        return [reasons.get(result, result) for result in found]
+
+
+def _only_if_named_in_full(name: str, found: Found) -> Found:
+    """Outside a file's own folder, a bare name is more likely that of another dataset's image."""
+    if isinstance(found, str) or (len(parts := lower_case(name)) > 1 and own_words(parts[:-1]) & words_in([found.uri])):
         return found
+    return f"Only {found.path} has this name, outside this file's folder. If that is meant, move the file or import it."
+
+
+def handicap(project: Project, file: str, folder: str) -> int:
+    """COCO's instances go before its other files. A file for a split of which `folder` has no sign goes last."""
+    name = file.rpartition("/")[2].lower()
+    split = split_of_file(name) if name.endswith(".json") else None
+    low, high = uri_range(folder)
+    assets = project.assets.filter(uri__gte=low, uri__lt=high).annotate(rest=Substr("uri", len(folder) + 1))
+    return 2 * ("instances" not in name) + bool(
+        split and not assets.filter(rest__iregex=f"(^|[^a-z]){split}[0-9]*/").exists()
+    )
 
 
 def candidates_named(project: Project, keys: Iterable[int], folder: str = "") -> list[Candidate]:
@@ -82,16 +154,15 @@ def candidates_named(project: Project, keys: Iterable[int], folder: str = "") ->
     return [_candidate(*row[:7]) for row in rows if not (row[6] and row[7:] in present)]
 
 
-def pair_files(project: Project, files: Sequence[str], within: str = "") -> list[Found]:
-    """For each file, the asset under `within` that it is named after."""
+def pair_files(project: Project, files: Sequence[str]) -> list[Found]:
+    """For each file, the asset that it is named after."""
     found: list[Found] = [NO_ASSET] * len(files)
-    for folders_of in (pairing.likely_folders, lambda file: [max(pairing.widest_folder(file), within, key=len)]):
+    for folders_of in (pairing.likely_folders, lambda file: [pairing.widest_folder(file)]):
         searches = [
             (number, name_key(pairing.asset_name_of(file)), *uri_range(folder))
             for number, file in enumerate(files)
             if found[number] is NO_ASSET
             for folder in folders_of(file)
-            if folder.startswith(within)
         ]
         candidates: dict[int, set[Candidate]] = defaultdict(set)
         for number, *row in _search(project, searches) if searches else ():

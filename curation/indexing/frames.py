@@ -29,11 +29,14 @@ from curation.query.sql import matching, sql
 from curation.sets.services import add_matching, static_set_named
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
-from scenebox.videos import open_video, upright_frame
+from scenebox.videos import numbered_frames, open_video, upright_frame
 
 _FRAMES_PER_WRITE = 32
 _INHERITED_FACTS = ("tags", "latitude", "longitude")
 _ENCODERS: dict[str, dict[str, Any]] = {"jpg": {"format": "JPEG", "quality": 95}, "png": {"format": "PNG"}}
+_HIGHEST_FPS = 1_000
+_RESTART_SECONDS = 0.5
+"""A clock that goes back by more has started again, as in recordings that were joined."""
 _EARLY_SECONDS = 0.001
 """Timestamps are rounded, so a frame that is meant for a moment may fall just before it."""
 
@@ -42,8 +45,10 @@ def start_extracting(
     project: Project, user: User, query: str, fps: float | None, format: str, set_id: str | None
 ) -> Job:
     matching(project, query)
-    if fps is not None and not (math.isfinite(fps) and fps > 0):
-        raise InvalidInput(f"fps must be more than 0, or None for every frame, and is {fps}.")
+    if fps is not None and not 0 < fps <= _HIGHEST_FPS:
+        raise InvalidInput(
+            f"fps must be more than 0 and at most {_HIGHEST_FPS:,}, or None for every frame, and is {fps}."
+        )
     params = {
         "query": query,
         "fps": fps,
@@ -94,7 +99,8 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
         content.seek(0)
         place.write(item[0], content)
 
-    for batch in in_batches(_chosen_frames(lease, file), _FRAMES_PER_WRITE):
+    damaged: list[int] = []
+    for batch in in_batches(_chosen_frames(lease, file, damaged), _FRAMES_PER_WRITE):
         keys = {number: f"{start}{number:06}.{lease.params['format']}" for number, _, _ in batch}
         usable = lease.project.assets.filter(
             uri__in=map(place.uri, keys.values()), metadata__asset__missing__isnull=True
@@ -125,22 +131,29 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
                 added=written.added, updated=written.updated, unchanged=len(known), annotations=written.annotations
             )
             lease.checkpoint({"video": video.pk, "next": batch[-1][0] + 1})
+    if damaged:
+        lease.problem(
+            video.facts["path"], f"{len(damaged):,} frames are damaged and left out, from frame {damaged[0]} on."
+        )
 
 
-def _chosen_frames(lease: Lease, file: IO[bytes]) -> Iterator[tuple[int, float, Any]]:
+def _chosen_frames(lease: Lease, file: IO[bytes], damaged: list[int]) -> Iterator[tuple[int, float, Any]]:
     """The first frame of each stretch of 1/fps seconds. Going by timestamps keeps a varying rate right."""
     fps, first_wanted = lease.params["fps"], lease.payload["next"]
-    first_time, last_stretch = None, -1
+    origin, latest, last_stretch = None, 0.0, -1
     with open_video(file) as (container, stream):
-        for number, frame in enumerate(container.decode(stream)):
+        gap = 1 / float(stream.guessed_rate or 25)
+        for number, frame in numbered_frames(container, stream, damaged):
             lease.check()
-            time = number / float(stream.guessed_rate or 25) if frame.time is None else frame.time
-            first_time = time if first_time is None else first_time
-            stretch = math.floor((time - first_time + _EARLY_SECONDS) * fps) if fps else number
+            clock = number * gap if frame.time is None else frame.time
+            if origin is None or clock - origin < latest - _RESTART_SECONDS:
+                origin = clock if origin is None else clock - latest - gap
+            latest = max(latest, clock - origin)
+            stretch = math.floor((clock - origin + _EARLY_SECONDS) * fps) if fps else number
             if stretch > last_stretch:
                 last_stretch = stretch
                 if number >= first_wanted:
-                    yield number, time - first_time, frame
+                    yield number, clock - origin, frame
 
 
 class _ByFrame(dict[int | None, list[Annotation]]):

@@ -51,7 +51,7 @@ def import_metadata(lease: Lease) -> None:
         except InvalidInput as error:
             raise InvalidInput(f"{name}: {error}") from None
     del data
-    listing, found = finder.assets_of(listing)
+    listing, found = finder.assets_of(listing, notes)
     said, unmatched = group_by_asset(listing, found, notes)
     if all(result is NO_ASSET for result in found):
         _refuse(f"No row of {name} names an indexed file", [(name, note) for note in shortened(notes)])

@@ -4,41 +4,24 @@ They are read one after another, so that it is always the same file that wins an
 """
 
 import functools
-import hashlib
-import re
-from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-from django.db import transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Substr
 
-from curation.assets.changes import AssetChange
-from curation.assets.ledger import extend_classes
-from curation.assets.sql import execute, fetch_all, id_array
+from curation.assets.sql import fetch_all
 from curation.formats import coco, yolo
-from curation.formats.annotations import clean_name
 from curation.formats.companions import read_for_many_assets
 from curation.formats.listings import Listing
 from curation.formats.rows import NoKey
-from curation.formats.splits import split_of_file
-from curation.indexing import pairing
 from curation.indexing.configs import read_configs
-from curation.indexing.finder import NameFinder, folders_around, uri_range
+from curation.indexing.finder import NameFinder, handicap, uri_range
+from curation.indexing.folders import home_of
+from curation.indexing.listed import apply_listing
 from curation.indexing.models import Companion
-from curation.indexing.results import remember_ids, results_listing
+from curation.indexing.results import results_listing
 from curation.indexing.run import IndexRun
-from curation.indexing.statements import (
-    ASSETS_PER_WRITE,
-    LAST_RANK,
-    group_by_asset,
-    in_known_spelling,
-    rank_of,
-    respelled,
-)
 from curation.jobs.lease import Lease, in_batches
-from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
@@ -102,7 +85,6 @@ def _standing_problems(run: IndexRun) -> Iterator[tuple[str, str]]:
 class _Reader:
     def __init__(self, run: IndexRun, reads_results: bool = False) -> None:
         self._run, self._reads_results = run, reads_results
-        self._has_split = functools.cache(self._look_for_split)
         self._has_sidecars = functools.cache(self._look_for_sidecars)
 
     def read_all(self, files: QuerySet[Companion]) -> None:
@@ -112,27 +94,20 @@ class _Reader:
         for batch in in_batches(order, _FILES_AT_ONCE):
             rows = files.in_bulk([pk for _, _, pk in batch])
             contents = run.read_small([file for file in rows.values() if not file.format])
-            for handicap, _, pk in batch:
+            for late, _, pk in batch:
                 run.lease.check()
                 if (file := rows.get(pk)) and (not file.format or file.context != _context(run, file)):
-                    self._read(file, handicap, contents.pop(pk) if pk in contents else run.read(file))
+                    self._read(file, late, contents.pop(pk) if pk in contents else run.read(file))
             run.lease.checkpoint(None)
 
     def _handicap(self, uri: str) -> int:
-        """COCO's instances go before its other files. A file for a split whose folder is absent goes last."""
-        name = uri.rpartition("/")[2]
-        around = list(folders_around(uri, self._run.folder))[:2][-1]
-        split = split_of_file(name) if name.lower().endswith(".json") else None
-        return 2 * ("instances" not in name.lower()) + (split is not None and not self._has_split(around, split))
-
-    def _look_for_split(self, folder: str, split: str) -> bool:
-        return self._run.assets(folder).filter(uri__iregex=rf"^.{{{min(len(folder), 255)}}}(.*[^a-z])?{split}").exists()
+        return handicap(self._run.project, uri, home_of(uri, self._run.place.uri("")))
 
     def _look_for_sidecars(self, folder: str) -> bool:
         paired = self._run.companions(folder).exclude(asset_id=None).annotate(name=Substr("uri", len(folder) + 1))
         return paired.exclude(name__contains="/").exists()
 
-    def _read(self, file: Companion, handicap: int, content: bytes | Exception) -> None:
+    def _read(self, file: Companion, late: int, content: bytes | Exception) -> None:
         run, notes = self._run, list[str]()
         finder = NameFinder(run.project, file.uri, run.place.uri(""))
         format = Companion.NOTHING
@@ -152,7 +127,7 @@ class _Reader:
             del content
             if listing:
                 format = listing.format
-                self._apply(file, handicap, listing, finder, notes)
+                apply_listing(run, file, late, listing, finder, notes)
         except InvalidInput as error:
             notes.append(str(error))
         run.mark_read(file, format, notes)
@@ -174,80 +149,3 @@ class _Reader:
             is_sidecar = suffix == "json" and self._has_sidecars(file.uri[: file.uri.rfind("/") + 1])
             notes[:] = [_NO_ASSET_FOR_FILE] if is_yolo or is_sidecar else []
         return listing
-
-    def _apply(self, file: Companion, handicap: int, listing: Listing, finder: NameFinder, notes: list[str]) -> None:
-        run = self._run
-        listing, found = finder.assets_of(listing)
-        if listing.format == "voc":
-            found = [pairing.guarded(file.uri, result) for result in found]
-        if listing.format == "coco":
-            remember_ids(run.project, file.uri, listing, found)
-        said, unmatched = group_by_asset(listing, found, lone_notes := list[str]())
-        notes += [f"None of the {unmatched:,} files that it names is there."] if unmatched > 3 and not said else []
-        notes += lone_notes if said else lone_notes[:3]
-
-        label_source = GROUND_TRUTH
-        if listing.format == Companion.RESULTS:
-            label_source = _source_for_results(file.uri)
-        elif any(statement.labels for statement in listing.statements):
-            file.rank = (LAST_RANK if listing.format == "voc" else rank_of(listing.format)) + handicap
-            file.save(update_fields=["rank"])
-        before = dict(np.frombuffer(file.said or b"", "<i8").reshape(-1, 2).tolist())
-        now: dict[int, int] = {}
-        lost_to: Counter[str] = Counter()
-        spellings = in_known_spelling(run.project, listing)
-        classes = listing.classes
-        for batch in in_batches(said, ASSETS_PER_WRITE):
-            owners = run.owners([one.asset.id for one in batch], label_source) if file.rank else {}
-            changes = []
-            for one in batch:
-                owner = owners.get(one.asset.id)
-                has_lost = owner is not None and owner[2] != file.pk and owner[:2] < (file.rank, file.uri)
-                lost_to.update([_described(run, owner)] if owner and has_lost else [])
-                change = respelled(one.change(listing, None if has_lost else label_source, notes), spellings)
-                change.imported, change.imported_from = True, file.pk
-                change.defaults = {} if has_lost else change.defaults
-                now[one.asset.id] = _hash(change)
-                if before.get(one.asset.id) == now[one.asset.id]:
-                    change.metadata = {}  # Edits made since stay, until the file says something new.
-                changes.append(change)
-            if classes and any(change.labels for change in changes):
-                classes = extend_classes(run.project, map(_checked_label, classes)) and []
-            with transaction.atomic():
-                notes += [f"{run.key_of(uri)}: {reason}" for uri, reason in run.write(changes).items()]
-                run.lease.checkpoint(None)
-        hint = "To have both, give this one to import_annotations with another label_source."
-        notes += [
-            f"{n:,} of its images are labelled by {other} too, which is used. {hint}" for other, n in lost_to.items()
-        ]
-        if dropped := _release(file, before.keys() - now.keys()):
-            notes.append(f"{dropped:,} assets are no longer in it. They keep the labels that it gave them.")
-        file.said = np.array(list(now.items()), "<i8").tobytes()
-        file.save(update_fields=["said"])
-
-
-def _checked_label(name: str) -> str:
-    return clean_name(name, "label")
-
-
-def _described(run: IndexRun, owner: tuple[int, str, int]) -> str:
-    is_of_one_asset = rank_of("voc") <= owner[0] < LAST_RANK
-    return f"their own .{owner[1].rpartition('.')[2]} files" if is_of_one_asset else run.key_of(owner[1])
-
-
-def _source_for_results(uri: str) -> str:
-    """Predictions never become ground truth by lying in a folder."""
-    name = re.sub(r"\s+", "_", uri.rpartition("/")[2].rpartition(".")[0])[:200]
-    return name if name not in ("", GROUND_TRUTH) else "predictions"
-
-
-def _hash(change: AssetChange) -> int:
-    digest = hashlib.blake2b(jsontext.dumps(change.metadata, sort_keys=True), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
-
-
-def _release(file: Companion, asset_ids: set[int]) -> int:
-    return execute(
-        "UPDATE assets_labels SET imported_from = 0 WHERE asset_id = ANY(%s::bigint[]) AND imported_from = %s",
-        [id_array(asset_ids), file.pk],
-    )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from curation.assets.names import Parts, path_parts
 from curation.formats.listings import Size
 from curation.formats.media import has_media_suffix, without_media_suffix
+from curation.indexing.folders import are_other_splits, are_siblings, is_role, shared_length, words_in
 
 NO_ASSET = "No indexed file has this name."
 _CLASH = "The name is ambiguous: several paths in the file end like it, and none of their folders is there."
@@ -77,7 +78,19 @@ class AssetNames:
         named_as: dict[Parts, set[Parts]] = defaultdict(set)
         for path, ending in zip(paths, endings, strict=True):
             named_as[ending].add(path)
-        return [NO_ASSET if not end else _CLASH if len(named_as[end]) > 1 else found[end] for end in endings]
+        results = [NO_ASSET if not end else _CLASH if len(named_as[end]) > 1 else found[end] for end in endings]
+        return list(map(self._unless_contradicted, names, paths, endings, results))
+
+    def _unless_contradicted(self, name: str, path: Parts, ending: Parts, found: Found) -> Found:
+        """Folders may have been renamed or be those of another machine, but `day2/1.jpg` is not `day1/1.jpg`."""
+        if isinstance(found, str) or len(ending) == len(path) or len(ending) == len(whole := self._view(found.uri)):
+            return found
+        ours, theirs = path[-len(ending) - 1], whole[-len(ending) - 1]
+        is_in_source = len(self._view(found.path)) > len(ending)
+        is_plainly_other = len(ending) == 1 and not (_ABSOLUTE.match(name) or is_role(ours) or is_role(theirs))
+        if are_other_splits(ours, theirs) or (is_in_source and (are_siblings(ours, theirs) or is_plainly_other)):
+            return f"No indexed file has this path. {found.path} has the name, but is in {theirs}, not in {ours}."
+        return found
 
     def _resolve(self, file: str, endings: set[Parts]) -> dict[Parts, Found]:
         options = {
@@ -108,14 +121,6 @@ class AssetNames:
                 if len(parts) >= len(ending):
                     groups[parts[-len(ending)]].append((parts, candidate))
         return self._by_part_before[rest].get(ending[0], [])
-
-
-def words_in(parts: Iterable[str]) -> set[str]:
-    return {word for part in parts for word in re.findall(r"[^\W_]+", part.lower())}
-
-
-def shared_length(one: Sequence[str], other: Sequence[str]) -> int:
-    return next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def ambiguous(candidates: Iterable[Candidate]) -> str:

@@ -1,28 +1,12 @@
 """Finds the asset that a file such as `labels/train/1.txt` is named after."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 
 from curation.assets.names import Parts, path_parts
 from curation.formats.media import has_media_suffix, without_media_suffix
-from curation.formats.splits import split_of_folder, splits_differ
-from curation.indexing.matching import (
-    NO_ASSET,
-    AssetNames,
-    Candidate,
-    Found,
-    ambiguous,
-    shared_length,
-    without_suffix,
-    words_in,
-)
-
-_LABEL_WORD = re.compile(
-    r"labels?|labeltxt|anno(?:ts?|tations?)?|anns?|(?:xml|txt|json|sidecar|caption)s?|yolo|voc|b?boxes|gt|meta(?:data)?"
-)
-_MEDIA_WORD = re.compile(r"(?:image|img|jpegimage|jpe?g|png|photo|frame|video|point)s?|media|data|rgb|velodyne|lidar")
-_USUAL_MEDIA_FOLDERS = ("images", "JPEGImages", "Images")
+from curation.indexing.folders import USUAL_MEDIA_FOLDERS, is_for_labels, is_role, own_words, shared_length, words_in
+from curation.indexing.matching import NO_ASSET, AssetNames, Candidate, Found, ambiguous, without_suffix
 
 
 def asset_name_of(file: str) -> str:
@@ -33,14 +17,14 @@ def asset_name_of(file: str) -> str:
 def likely_folders(file: str) -> list[str]:
     """Where the asset usually lies. Looking there first is what keeps a name that every folder has cheap."""
     *folders, _ = file.split("/")
-    places = [n for n in range(len(folders)) if _is_for_labels(folders[n])]
-    mirrored = [[*folders[:n], name, *folders[n + 1 :]] for n in places[-1:] for name in _USUAL_MEDIA_FOLDERS]
+    places = [n for n in range(len(folders)) if is_for_labels(folders[n])]
+    mirrored = [[*folders[:n], name, *folders[n + 1 :]] for n in places[-1:] for name in USUAL_MEDIA_FOLDERS]
     return ["/".join([*parts, ""]) for parts in (folders, *mirrored)]
 
 
 def widest_folder(file: str) -> str:
     *folders, _ = file.split("/")
-    places = [n for n in range(len(folders)) if _is_for_labels(folders[n])]
+    places = [n for n in range(len(folders)) if is_for_labels(folders[n])]
     return "/".join([*folders[: places[-1] if places else None], ""])
 
 
@@ -60,32 +44,20 @@ def pair(file: str, candidates: Iterable[Candidate]) -> Found:
 
 def pair_from_elsewhere(files: Sequence[str], candidates: Sequence[Candidate]) -> list[Found]:
     """For files from another machine: by the ends of the paths, leaving out folders like `images` and `labels`."""
-    found = AssetNames(candidates, _without_roles).match(
-        os.path.dirname(files[0]) + "/", list(map(asset_name_of, files))
-    )
-    return [guarded(file, result) for file, result in zip(files, found, strict=True)]
-
-
-def guarded(file: str, found: Found) -> Found:
-    """The labels of `train/1.jpg` must not land on `val/1.jpg` because only that one is there."""
-    near = "/".join(file.split("/")[-3:])
-    if isinstance(found, Candidate) and splits_differ(split_of_folder(near), split_of_folder(found.path)):
-        return f"The only file of this name is {found.path}, which is of another split."
-    return found
-
-
-def is_role(folder: str) -> bool:
-    words = words_in([folder])
-    return bool(words) and all(_LABEL_WORD.fullmatch(word) or _MEDIA_WORD.fullmatch(word) for word in words)
+    names = list(map(asset_name_of, files))
+    found = AssetNames(candidates, _without_roles).match(os.path.dirname(files[0]) + "/", names)
+    by_path: dict[Parts, Candidate | None] = {}
+    for candidate in candidates:
+        path = _without_roles(candidate.path)
+        by_path[path] = None if path in by_path else candidate
+    # An export's `labels/3.txt` is for the asset whose whole path is `3.jpg`, whatever else ends like it.
+    whole = [by_path.get(_without_roles(name[len(widest_folder(name)) :])) for name in names]
+    return [(isinstance(result, str) and exact) or result for result, exact in zip(found, whole, strict=True)]
 
 
 def _without_roles(path: str) -> Parts:
     *folders, name = without_suffix(path)
     return (*(folder for folder in folders if not is_role(folder)), name)
-
-
-def _is_for_labels(folder: str) -> bool:
-    return any(map(_LABEL_WORD.fullmatch, words_in([folder])))
 
 
 def _distance(folders: list[str], media_folders: list[str]) -> tuple[int, int] | None:
@@ -95,11 +67,12 @@ def _distance(folders: list[str], media_folders: list[str]) -> tuple[int, int] |
         return -1, 0
     while ours and theirs and ours[-1] == theirs[-1]:
         ours, theirs = ours[:-1], theirs[:-1]
-    own_words = {word for word in words_in(ours) if not _LABEL_WORD.fullmatch(word)}
-    other_words = {word for word in words_in(theirs) if not _MEDIA_WORD.fullmatch(word)}
-    if not any(map(_is_for_labels, ours)):
-        return None if ours or other_words else (0, -shared)
+    if not any(map(is_for_labels, ours)):
+        return None if ours or own_words(theirs) else (0, -shared)
     # `other_dataset/images` is not a counterpart of `labels`, though `images/train` and `photos_2024` are.
-    if not own_words <= words_in(theirs) or (len(theirs) > 1 and not is_role(theirs[0])):
+    if len(theirs) > 1 and not is_role(theirs[0]):
         return None
-    return len(other_words - own_words), -shared
+    if own_words(ours) <= words_in(theirs):
+        return len(own_words(theirs) - own_words(ours)), -shared
+    # `labels_v2` and `labels/train` go with plain `images`, but not with `images_v3` or `images/val`.
+    return (len(own_words(ours)), -shared) if is_for_labels(ours[0]) and not own_words(theirs) else None

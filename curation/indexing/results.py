@@ -9,6 +9,7 @@ from curation.formats.listings import Listing, Statement
 from curation.formats.splits import split_of_file
 from curation.formats.values import storable, storable_text
 from curation.indexing.finder import candidates_by_id
+from curation.indexing.folders import shared_length
 from curation.indexing.matching import Candidate, Found
 from scenebox.errors import InvalidInput, name_some
 
@@ -37,17 +38,17 @@ def results_listing(project: Project, file: str, data: bytes, notes: list[str], 
         or _best(file, list(records), {ids.file: (ids.images, ids.categories) for ids in project.coco_ids.all()})
         or ({}, {})
     )
-    if not images:
+    if not images and not all(map(coco.name_in, records.values())):
         notes.append("No COCO file of this project has its image ids, so they are taken as file names.")
     statements = [
         Statement(
-            images.get(id_) or (id_.zfill(12) if id_.isdigit() else id_),
+            coco.name_in(packed) or images.get(id_) or (id_.zfill(12) if id_.isdigit() else id_),
             coco.labeller(packed, categories),
             place=f"Image {id_[:40]}",
         )
         for id_, packed in records.items()
     ]
-    return Listing("coco_results", statements)
+    return Listing("coco_results", statements, coco_ids=images)
 
 
 def _of_export(project: Project, ids: list[str]) -> _Ids | None:
@@ -61,10 +62,19 @@ def _of_export(project: Project, ids: list[str]) -> _Ids | None:
 
 
 def _best(file: str, ids: list[str], known: dict) -> _Ids | None:
-    """The file that has most of the ids; among equals, that of the same split, and then the one with instances."""
+    """The file that has most of the ids; among equals, the nearest, that of the same split, that with instances."""
     split = split_of_file(file.rpartition("/")[2])
+
+    def nearness(other: str) -> int:
+        shared = shared_length(file.split("/")[:-1], other.split("/")[:-1])
+        return shared if shared >= file.count("/") - 1 else 0
+
     scores = {
-        name: (sum(id_ in images for id_ in ids), split is not None and split_of_file(str(name)) == split)
+        name: (
+            sum(id_ in images for id_ in ids),
+            nearness(str(name)),
+            split is not None and split_of_file(str(name)) == split,
+        )
         for name, (images, _) in known.items()
     }
     best = [name for name, score in scores.items() if score[0] and score == max(scores.values())]

@@ -35,9 +35,7 @@ def pair_companions(lease: Lease) -> None:
     run = IndexRun(lease)
     files = [file for file in _may_pair(run).filter(uri__range=lease.payload) if not _lists_classes(file.uri)]
     changed = []
-    for file, found in zip(
-        files, pair_files(run.project, [file.uri for file in files], run.place.uri("")), strict=True
-    ):
+    for file, found in zip(files, pair_files(run.project, [file.uri for file in files]), strict=True):
         before = (file.asset_id, file.format, file.problems)
         asset_id = found.id if isinstance(found, Candidate) else None
         if asset_id != file.asset_id or (found is NO_ASSET and file.format == "ambiguous"):

@@ -8,6 +8,7 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.writes import WriteResult, write_assets
 from curation.formats.annotations import misfits
+from curation.formats.faults import blaming_the_file
 from curation.formats.listings import Listing, Statement
 from curation.indexing.matching import Candidate, Found
 from scenebox import jsontext
@@ -38,8 +39,15 @@ class Said:
         own_notes: list[str] = []
         change = AssetChange(self.asset.uri)
         try:
-            change.metadata = clean_metadata(self._metadata(own_notes), own_notes, self.asset.uri)
-            if label_source and (annotations := self._annotations(listing, own_notes)) is not None:
+            with blaming_the_file():
+                change.metadata = clean_metadata(self._metadata(own_notes), own_notes, self.asset.uri)
+                annotations = self._annotations(listing, own_notes) if label_source else None
+            if label_source and annotations is not None and len(listing.label_sources) > 1:
+                notes.append(
+                    f"It holds the label sources {name_some(listing.label_sources)}. Only {label_source} is read."
+                )
+                annotations = [annotation for annotation in annotations if annotation["source"] == label_source] or None
+            if label_source and annotations is not None:
                 change.labels = {label_source: [annotation | {"source": label_source} for annotation in annotations]}
         except InvalidInput as error:
             own_notes.append(str(error))
@@ -102,7 +110,7 @@ def write_what_fits(
     project: Project, changes: Sequence[AssetChange], job_id: int, refused: dict[str, str]
 ) -> Iterator[WriteResult]:
     """A change that passes a limit is entered in `refused`, by URI, and stops no other."""
-    changes = [change for change in changes if change.metadata or change.labels or change.defaults]
+    changes = [change for change in changes if change.metadata or change.labels or change.defaults or change.withdraw]
     try:
         result = write_assets(project, changes, job_id) if changes else WriteResult([])
     except InvalidInput as error:

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from curation.assets.changes import AssetChange
+from curation.assets.models import Labels
 from curation.assets.names import name_key
 from curation.formats import coco, yolo
 from curation.formats.annotations import clean_name
@@ -13,11 +14,12 @@ from curation.formats.listings import Listing
 from curation.formats.rows import NoKey
 from curation.indexing import pairing, results
 from curation.indexing.configs import Configs, PlacedConfig
-from curation.indexing.finder import NameFinder, candidates_named, pair_files
+from curation.indexing.finder import NameFinder, candidates_named, handicap, pair_files
 from curation.indexing.matching import NO_ASSET, Candidate, Found
 from curation.indexing.statements import Said, group_by_asset, shortened
 from curation.indexing.uploads import Upload
 from curation.jobs.lease import Lease, in_batches
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
 _FORMATS_READ_AS = {
@@ -58,14 +60,18 @@ class UploadedLabels:
         ]
         paired = self._paired([path for path in paths if path.lower().endswith(SUFFIXES_FOR_ONE_ASSET)])
         unpaired = [path for path in paths if path not in paired and not path.lower().endswith((".yaml", ".yml"))]
-        unpaired.sort(key=lambda path: "instances" not in path.rpartition("/")[2].lower())
+        unpaired.sort(key=lambda path: handicap(self._project, path, ""))
         early = {path for path in unpaired if path.lower().endswith((".json", ".xml"))}
         of_results = [path for path in unpaired if path in early and self._holds_results(path)]
+        is_truth = self._label_source == GROUND_TRUTH
         for path in unpaired:
             if path in early and path not in of_results:
-                yield from self._of_listing(path, only_for_ids=bool(of_results))
+                yield from self._of_listing(path, only_for_ids=bool(of_results) and not is_truth)
         for path in of_results:
-            yield from self._of_listing(path)
+            if is_truth and len(paired) + len(early) > len(of_results):
+                self._notes[path].append("These are a model's results. Import them with a label_source of their own.")
+            else:
+                yield from self._of_listing(path)
         own = Configs(configs)
         for batch in in_batches(sorted(paired, key=lambda path: not path.lower().endswith(".xml")), 500):
             indexed = Configs.around(
@@ -119,12 +125,22 @@ class UploadedLabels:
         with self._noting_faults(path) as notes:
             config = None
             if path.lower().endswith(".txt") and isinstance(asset, Candidate):
-                config = own.for_labels(path) or indexed.for_labels(asset.uri)
+                config = self._config_for(path, asset, own, indexed)
             listing = read_for_one_asset(self._upload.shown(path), self._upload.read(path), config, notes)
             if listing is None:
                 yield from self._of_listing(path)
             elif self._is_wanted(listing):
                 yield from self._changes(path, listing, [asset], notes)
+
+    def _config_for(self, path: str, asset: Candidate, own: Configs, indexed: Configs) -> yolo.YoloConfig | None:
+        if (config := own.for_labels(path)) is None:
+            return indexed.for_labels(asset.uri)
+        with suppress(InvalidInput):
+            if (other := indexed.for_labels(asset.uri)) and other.names != config.names:
+                self._notes[own.uri_of(config)] = [
+                    "Its class names are used, and differ from those in the images' source."
+                ]
+        return config
 
     def _of_listing(self, path: str, only_for_ids: bool = False) -> Iterator[AssetChange]:
         """With result files in the upload, the other COCO files only tell what the ids mean."""
@@ -133,9 +149,7 @@ class UploadedLabels:
             listing = self._listing(path, finder, notes)
             if listing is None or not self._is_wanted(listing):
                 return
-            listing, found = finder.assets_of(listing)
-            if listing.format == "voc":
-                found = [pairing.guarded(path, result) for result in found]
+            listing, found = finder.assets_of(listing, notes)
             if listing.format == "coco":
                 self._coco_ids.append(results.ids_of(listing, found))
                 if not self._is_dry:
@@ -170,6 +184,8 @@ class UploadedLabels:
         if said:
             known = set(self.classes)
             self.classes += [clean_name(label, "label") for label in listing.classes if label not in known]
+        if listing.format == "coco_results" and (older := self._count_older(listing, said)):
+            notes.append(f"{older:,} images that it does not name keep their earlier {self._label_source} annotations.")
         lost_to: Counter[str] = Counter()
         for one in said:
             if listing.format == "splits":
@@ -184,6 +200,12 @@ class UploadedLabels:
             notes.append(
                 f"{lost_to.total():,} of its images are labelled by other files too, such as {other}, which are used."
             )
+
+    def _count_older(self, listing: Listing, said: list[Said]) -> int:
+        """Results do not say which images the model saw and found empty."""
+        others = set(listing.coco_ids.values()) - {one.asset.uri for one in said}
+        labels = Labels.objects.filter(asset__project=self._project, asset__uri__in=others, source=self._label_source)
+        return labels.exclude(annotations=[]).count()
 
     def _labels_of(self, one: Said, listing: Listing, notes: list[str]) -> AssetChange | None:
         change = one.change(listing, self._label_source, notes)

@@ -11,12 +11,13 @@ from typing import IO, Any
 import urllib3
 from tqdm import tqdm
 
+from scenebox.clients.export_folder import move_into
 from scenebox.clients.jobs import wait_for
 from scenebox.clients.reports import Report, report_of
 from scenebox.clients.transport import Transport
 from scenebox.connections import pool_for
 from scenebox.constants import EXPORT_FORMATS
-from scenebox.errors import Conflict, InvalidInput, Unavailable
+from scenebox.errors import InvalidInput, Unavailable
 
 _SUFFIX_OF_ONE_FILE = {"coco": ".json", "csv": ".csv", "jsonl": ".jsonl", "parquet": ".parquet"}
 _OTHER_NAMES = {"jsonlines": "jsonl", "ndjson": "jsonl", "pascalvoc": "voc"}
@@ -42,11 +43,11 @@ def export_set(transport: Transport, request: dict[str, Any], path: str | os.Pat
             job = _finished_job(transport, request)
             for number in tqdm(range(len(job["result"]["files"])), "Download", disable=None, leave=False, delay=0.5):
                 _unpack_part(transport, f"exports/{job['id']}/parts/{number}/", Path(scratch, "new"))
-            made = sorted(Path(scratch, "new").iterdir())
             if is_one_file:
-                made[0].replace(target)
+                next(Path(scratch, "new").iterdir()).replace(target)
             else:
-                _move_in(made, folder, Path(scratch), overwrite)
+                set_name = f"{transport.project}/{job['result']['version'].rpartition('@')[0]}"
+                move_into(folder, Path(scratch, "new"), set_name, overwrite)
     except OSError as error:
         raise InvalidInput(f"Cannot write to {folder}: {error.strerror}.") from None
     finally:
@@ -82,14 +83,3 @@ def _download(url: str, file: IO[bytes]) -> None:
         if response.status != 200:
             raise zipfile.BadZipFile(f"the store answered {response.status}")
         shutil.copyfileobj(response, file, 2**20)
-
-
-def _move_in(made: list[Path], folder: Path, scratch: Path, overwrite: bool) -> None:
-    """Never merges: label files of an earlier export would be taken for part of this one."""
-    taken = [entry.name for entry in made if os.path.lexists(folder / entry.name)]
-    if taken and not overwrite:
-        raise Conflict(f"{folder} has {', '.join(taken)} already. Choose another folder, or ask to overwrite them.")
-    for entry in made:
-        if entry.name in taken:
-            (folder / entry.name).rename(scratch / f"old-{entry.name}")
-        entry.rename(folder / entry.name)

@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("path", metavar="PATH", help="a folder, or one file such as train.json")
     export.add_argument("--label-source", action="append", help=f"may be repeated; default: {GROUND_TRUTH}")
     export.add_argument("--media", action=argparse.BooleanOptionalAction, help="default: with media, into a folder")
-    export.add_argument("--overwrite", action="store_true", help="replace what an earlier export left in the folder")
+    export.add_argument("--overwrite", action="store_true", help="replace an export of another set, or an edited one")
 
     stream = command("stream", "client:stream", "Stream one epoch through PyTorch and report its speed.", client, data)
     chosen = stream.add_mutually_exclusive_group(required=True)

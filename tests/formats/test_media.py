@@ -113,3 +113,31 @@ def test_half_a_cloud_is_refused(shared_data, name):
     data = (shared_data / "pointclouds" / name).read_bytes()
     with pytest.raises(InvalidInput):
         facts_of(name, data[: len(data) // 2])
+
+
+def test_the_number_of_values_in_a_raw_point_is_told_by_their_spread():
+    points = sweep(1_200, 6) * np.float32([1, 1, 0.05, 0.01, 0.001, 0.1])
+    assert [facts_of("a.bin", points[:, :width].tobytes())["points"] for width in (4, 5)] == [1_200] * 2
+    for width in (3, 6):
+        with pytest.raises(InvalidInput, match="values for each point"):
+            facts_of("a.bin", points[:, :width].tobytes())
+
+
+def test_clouds_with_what_their_readers_do_not_expect():
+    points = sweep(2, 3).tobytes()
+    properties = "".join(f"property float {axis}\n" for axis in "xyz")
+    ply = f"ply\nformat binary_little_endian 1.0\ncomment Köln\nelement vertex 2\n{properties}end_header\n"
+    assert facts_of("a.ply", ply.encode("cp1252") + points + b"\n")["points"] == 2
+    assert facts_of("a.pcd", pcd_header(2, "binary").replace(b"COUNT 1 1 1\n", b"") + points)["points"] == 2
+
+
+def test_a_stray_point_does_not_shrink_the_thumbnail():
+    points = sweep(5_000)
+    points[0, 0] = 90_000
+    assert (thumbnail_of(points.tobytes(), "a.bin").max(axis=2) > 80).mean() > 0.05
+
+
+def test_half_a_matroska_file_is_refused(tmp_path):
+    data = write_video(tmp_path / "a.mkv", frames=25, rate=2, size=(640, 480)).read_bytes()
+    with pytest.raises(InvalidInput, match="cut off"):
+        facts_of("a.mkv", data[: len(data) // 2])

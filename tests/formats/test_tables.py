@@ -45,6 +45,8 @@ def column(*cells, delimiter="\t", notes=None):
         ("\ufeff" + EUROPEAN + "\n").replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         "Drive log, June\n\n" + EUROPEAN,
+        "Frames of drive.mp4\nReport,Q1,final,draft\n" + CLEAN,
+        CLEAN.replace('two"', 'two" '),
         "Drive log;;;\nExported:;2024-06-01;;\n;;;\n" + EUROPEAN.replace("\nb.jpg", "\n;;;\n\nb.jpg"),
         CLEAN.replace("file,place,speed,note", " FILE , PLACE,SPEED,NOTE"),
         CLEAN.replace("\nb.jpg", "\nfile,place,speed,note\nb.jpg").replace('"\n', '",,\n'),
@@ -69,6 +71,16 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(data):
 def test_what_cannot_be_read_is_refused_with_its_cause(data, cause):
     with pytest.raises(InvalidInput, match=cause):
         rows_of(data)
+
+
+def test_the_header_is_not_confused_with_the_rows_below_it():
+    assert rows_of("file,speed\nname,km/h\nIMG_1.HEIC,1\na.jpg,3")[-1] == {"file": "a.jpg", "speed": 3}
+    assert rows_of(",w\na.jpg,1") == [{"column_1": "a.jpg", "w": 1}]
+
+
+def test_points_in_a_file_with_semicolons_may_mark_thousands():
+    assert column("1.234", "25.000", delimiter=";") == ["1.234", "25.000"]
+    assert column("1.234", "25.5", delimiter=";") == [1.234, 25.5]
 
 
 def test_an_encoding_can_be_named():
@@ -159,6 +171,9 @@ def test_parquet_types_become_json_without_loss():
         "time": pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "Europe/Paris")),
         "camera": [{"lens": ["wide"]}],
         "raw": [b"\0"],
+        "image": [{"bytes": b"", "path": "a.jpg"}],
+        "waits": pa.array([[1_500_000_001]], pa.list_(pa.duration("ns"))),
+        "small": pa.array([0.1], pa.float32()),
     }
     parquet.write_table(pa.table(columns), file := io.BytesIO())
     assert rows_of(file.getvalue(), "t.parquet", notes := []) == [
@@ -168,6 +183,9 @@ def test_parquet_types_become_json_without_loss():
             "day": "2024-06-01",
             "time": "2023-11-14T22:13:20.123456789Z",
             "camera": {"lens": ["wide"]},
+            "image.path": "a.jpg",
+            "waits": [1.500000001],
+            "small": 0.1,
         }
     ]
     assert "'raw' is left out" in notes[0]

@@ -7,7 +7,7 @@ from pycocotools import mask as coco_masks
 from curation.indexing.matching import AssetNames, Candidate
 from scenebox import InvalidInput
 from scenebox.geometry import decode_mask
-from tests.support.images import by_path, fields_by_path, labels_by_path, reasons, write_coco, write_image
+from tests.support.images import by_path, fields_by_path, labels_by_path, reasons, write_coco, write_image, write_text
 
 BOX = {"bbox": [1, 2, 3, 4]}
 
@@ -65,7 +65,7 @@ def test_labels_of_an_absent_folder_do_not_land_on_another(sec, tmp_path):
     write_coco(tmp_path / "drives" / "labels.json", {"a/1.jpg": [BOX], "b/2.jpg": [BOX]})
     write_coco(tmp_path / "split" / "instances_train.json", {"1.jpg": [BOX]})
     write_coco(tmp_path / "split" / "instances_val.json", {"1.jpg": [BOX | {"category_id": 2}]})
-    assert len(sec.index(tmp_path).problems) == 2
+    assert len(sec.index(tmp_path).problems) == 3
     assert labels_by_path(sec) == {"drives/a/1.jpg": ["cat"], "drives/a/2.jpg": [], "split/val/1.jpg": ["dog"]}
 
 
@@ -186,3 +186,46 @@ def test_results_whose_ids_fit_two_files_need_the_right_one_beside_them(sec, tmp
         sec.import_annotations(results, label_source="model")
     assert sec.import_annotations(results.parent, label_source="model").annotations == 1
     assert labels_by_path(sec) == {"train/train.jpg": ["cat"], "val/val.jpg": ["cat", "dog"]}
+
+
+@pytest.mark.parametrize(
+    ("file", "image"), [("cats/annotations.json", "dogs/images/1.jpg"), ("test/all.json", "train/1.jpg")]
+)
+def test_a_file_whose_images_are_absent_does_not_label_a_neighbours(sec, tmp_path, file, image):
+    write_image(tmp_path / image)
+    write_coco(tmp_path / file, {"1.jpg": [BOX]})
+    assert "outside this file's folder" in reasons(sec.index(tmp_path))
+    assert sec.count("object()") == 0
+
+
+def test_labels_that_went_to_a_namesake_are_taken_back_when_their_own_image_arrives(sec, tmp_path):
+    write_image(tmp_path / "val" / "1.jpg")
+    write_coco(tmp_path / "annotations" / "instances_train.json", {"1.jpg": [BOX]})
+    assert "Check that it is right" in reasons(sec.index(tmp_path))
+    write_image(tmp_path / "train" / "1.jpg")
+    assert sec.index(tmp_path).problems == []
+    assert by_path(sec, 'labelled("ground_truth") or exists(split)').keys() == {"train/1.jpg"}
+
+
+def test_predictions_never_pass_for_ground_truth(sec, tmp_path):
+    write_image(tmp_path / "a.jpg")
+    write_coco(tmp_path / "instances.json", {"a.jpg": [BOX]})
+    write_coco(tmp_path / "predicted.json", {"a.jpg": [BOX | {"score": 0.5}]})
+    for run in ("run1", "run2"):
+        write_text(tmp_path / run / "results.json", json.dumps([BOX | {"image_id": 0, "category_id": 2, "score": 0.5}]))
+    sec.index(tmp_path)
+    sources = ["ground_truth", "predicted", "run1/results", "run2/results"]
+    assert [a["source"] for a in by_path(sec)["a.jpg"]["annotations"]] == sources
+    assert "a model's results" in reasons(sec.import_annotations(tmp_path))
+    assert sec.count('object(source = "ground_truth" and confidence > 0)') == 0
+
+
+def test_results_go_by_their_file_names_and_tell_of_older_ones(sec, tmp_path):
+    for name in ("0.jpg", "1.jpg"):
+        write_image(tmp_path / "data" / name)
+    write_coco(tmp_path / "data" / "labels.json", {"1.jpg": [], "0.jpg": []})
+    sec.index(tmp_path / "data")
+    for name, older in (("0.jpg", False), ("1.jpg", True)):
+        record = BOX | {"image_id": int(name[0]), "file_name": name, "category_id": 1}
+        report = sec.import_annotations(write_text(tmp_path / "r.json", json.dumps([record])), label_source="m")
+        assert (labels_by_path(sec)[name], "keep their earlier" in reasons(report)) == (["cat"], older)

@@ -175,12 +175,16 @@ def test_names_that_clash_or_are_unsafe_get_files_of_their_own(sec, tmp_path):
 
 def test_a_failed_export_leaves_nothing_and_an_earlier_one_is_not_merged(sec, scenes, tmp_path):
     sec.export_set("scenes", "voc", scenes)
-    stale = scenes / "Annotations" / "stale.xml"
-    stale.touch()
-    with pytest.raises(Conflict, match="Annotations"):
-        sec.export_set("scenes", "voc", scenes)
-    sec.export_set("scenes", "VOC", scenes, overwrite=True)
-    assert not stale.exists()
+    sec.export_set("scenes", "YOLO", scenes)
+    assert not (scenes / "Annotations").exists()
+    (scenes / "data.yaml").write_text("edited")
+    with pytest.raises(Conflict, match="was edited"):
+        sec.export_set("scenes", "yolo", scenes)
+    sec.export_set("scenes", "yolo", scenes, overwrite=True)
+    mine = write_image(scenes / "images" / "mine.jpg")
+    with pytest.raises(Conflict, match="no export wrote: images/mine"):
+        sec.export_set("scenes", "yolo", scenes, overwrite=True)
+    assert mine.exists()
     with pytest.raises(InvalidInput, match="one of coco"):
         sec.export_set("scenes", "tfrecord", scenes)
     write_image(tmp_path / "source" / "a" / "1.jpg", seed=9)
@@ -207,7 +211,7 @@ def test_the_commands(server, sec, scenes):
         return done.returncode, done.stdout + done.stderr
 
     code, output = run("export", "scenes", "coco", scenes, "--no-media", "--strict")
-    assert (code, "Exported scenes@v1" in output, [path.name for path in scenes.iterdir()]) == (
+    assert (code, "Exported scenes@v1" in output, [path.name for path in scenes.glob("[!.]*")]) == (
         3,
         True,
         ["annotations.json"],

@@ -222,5 +222,32 @@ def test_an_import_that_finds_no_image_is_an_error(sec, indexed):
         sec.import_annotations(write_text(indexed / "cut.xml", "<annotation><object>"))
     with pytest.raises(NotFound, match="on this machine"):
         sec.import_annotations(indexed / "absent")
-    assert "of another split" in reasons(sec.import_annotations(write_text(indexed / "train" / "2.txt", ROW)))
+    assert "not in train" in reasons(sec.import_annotations(write_text(indexed / "train" / "2.txt", ROW)))
     assert sec.count("object()") == 0
+
+
+def test_a_videos_tracks_do_not_land_on_another_videos_frames(sec, tmp_path):
+    write_image(tmp_path / "source" / "other" / "frame_000000.png")
+    sec.index(tmp_path / "source")
+    with pytest.raises(InvalidInput, match=r"clip\.mp4"):
+        sec.import_annotations(write_text(tmp_path / "work" / "tracks.xml", TRACK))
+
+
+@pytest.mark.parametrize(
+    ("labels", "images"), [("YOLOLabels", "JPEGImages"), ("labels_v2", "images"), ("labels/val2017", "images/val")]
+)
+def test_label_folders_may_be_indexed_after_their_images(sec, tmp_path, labels, images):
+    write_image(tmp_path / images / "1.jpg")
+    write_text(tmp_path / labels / "1.txt", ROW)
+    sec.index(tmp_path / images)
+    assert sec.index(tmp_path / labels).annotations == 1
+
+
+def test_rows_of_other_tools_are_refused_and_an_odd_config_stops_nothing(sec, tmp_path):
+    rows = {"a": "person 0.5 0.5 0.2 0.2", "b": "0 0.5 0.5 0.2 0.2 0.9 17", "c": ROW}
+    for name, row in rows.items():
+        write_image(tmp_path / f"{name}.jpg")
+        write_text(tmp_path / f"{name}.txt", row)
+    write_text(tmp_path / "data.yaml", 'path: "D:\\01_data"\nnames: [cat]')
+    assert [problem["path"] for problem in sec.index(tmp_path).problems] == ["a.txt", "b.txt"]
+    assert labels_by_path(sec) == {"a.jpg": [], "b.jpg": [], "c.jpg": ["cat"]}

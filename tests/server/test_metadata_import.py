@@ -121,3 +121,21 @@ def test_index_finds_tables_and_sidecars_and_passes_over_the_rest(sec, tmp_path)
         {"caption": "A bear, sitting."},
         {"n": 5},
     ]
+
+
+def test_a_row_for_another_folder_changes_nothing(sec, table):
+    report = sec.import_metadata(table("file,w\nc/2.jpg,rain\n/mnt/old/0003.png,sun"))
+    assert (given(sec), report.unmatched) == ({"b/0003.png": {"w": "sun"}}, 1)
+
+
+def test_a_column_that_points_at_other_files_is_not_the_key(sec, table):
+    assert sec.import_metadata(table("image_id,similar_to\n0003,2.jpg")).key == "image_id"
+
+
+def test_found_tables_stay_with_their_own_files(sec, tmp_path):
+    write_image(tmp_path / "day1" / "1.jpg")
+    for day in ("day1", "day2"):
+        write_text(tmp_path / day / "log.csv", f"file,w\n1.jpg,{day}")
+    write_text(tmp_path / "categories.csv", "id,kind\n1,person")
+    assert [problem["path"] for problem in sec.index(tmp_path).problems] == ["categories.csv", "day2/log.csv"]
+    assert given(sec) == {"day1/1.jpg": {"w": "day1"}}

@@ -1,5 +1,6 @@
 """What a writer is given."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
@@ -27,7 +28,7 @@ class Sample(NamedTuple):
     def split(self) -> str | None:
         """If it is fit to name a file."""
         split = self.metadata.get("split")
-        return split if isinstance(split, str) and split.isascii() and split.isalnum() and len(split) < 40 else None
+        return split if isinstance(split, str) and re.fullmatch(r"\w[\w-]{0,39}", split) else None
 
 
 @dataclass
@@ -54,8 +55,10 @@ class Export:
         for annotation in sample.annotations:
             if "bbox" not in annotation:
                 self.lose(sample, f"{format} cannot hold a {annotation['type']}, which is left out.")
-        if sample.fields.keys() - {"split"}:
+        if sample.fields.keys() - ({"split"} if sample.split else set()):
             self.lose(sample, f"{format} cannot hold an asset's metadata. CSV, JSON Lines and Parquet can.")
+        if len({annotation["source"] for annotation in sample.annotations}) > 1:
+            self.lose(sample, f"{format} cannot tell label sources apart, so their annotations are mixed.")
         if sample.facts["orientation"] != 1 and sample.annotations:
             self.lose(sample, "Coordinates are of the upright image, so its reader must apply the EXIF orientation.")
         shapes = [annotation for annotation in sample.annotations if "bbox" in annotation]
@@ -72,7 +75,11 @@ class Format(NamedTuple):
 
 def user_attributes(annotation: Annotation) -> dict[str, Any]:
     """Without those that only tell where the annotation stood in an imported file."""
-    return {name: value for name, value in annotation["attributes"].items() if name not in _OF_IMPORT}
+    return {
+        name: value
+        for name, value in annotation["attributes"].items()
+        if name not in _OF_IMPORT or isinstance(value, str)
+    }
 
 
 def plain_number(value: float, decimals: int) -> str:

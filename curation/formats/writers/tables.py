@@ -11,6 +11,7 @@ import pyarrow.parquet as parquet
 
 from curation.formats import tables
 from curation.formats.cells import is_plain_text
+from curation.formats.parquet import JSON_COLUMNS_KEY
 from curation.formats.writers.base import Export, Sample
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
@@ -48,7 +49,7 @@ def write_parquet(export: Export) -> None:
     }
     as_json = [name for name, arrow_type in types.items() if arrow_type is None]
     fields = [(name, arrow_type or pa.large_string()) for name, arrow_type in types.items()]
-    schema = pa.schema(fields, {tables.JSON_COLUMNS_KEY: jsontext.dumps(as_json)})
+    schema = pa.schema(fields, {JSON_COLUMNS_KEY: jsontext.dumps(as_json)})
     with (
         export.create("assets.parquet") as file,
         parquet.ParquetWriter(_Counted(file), schema, compression="zstd") as writer,
