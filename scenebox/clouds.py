@@ -92,8 +92,8 @@ def _pcd(file: IO[bytes], size: int) -> Iterator[Columns]:
     if end is None:
         raise InvalidInput("The file is not a PCD point cloud: it has no header that ends with a DATA line.")
     lines = [line.strip() for line in start[: end.end()].decode(errors="replace").splitlines()]
-    lines = [line for line in lines if line and not line.startswith("#")]
-    if not any(line.startswith("COUNT") for line in lines):  # The library insists on this optional line.
+    lines = ["VERSION 0.7", *(line for line in lines if line and not line.startswith(("#", "VERSION")))]
+    if not any(line.startswith("COUNT") for line in lines):  # The library takes only the newest, full header.
         lines[:0] = ["COUNT" + " 1" * (len(line.split()) - 1) for line in lines if line.startswith("FIELDS")]
     header = MetaData.parse_header(lines)
     _refuse_if_huge(max(header.points, 2**16) * sum(map(math.prod, zip(header.size, header.count, strict=True))))

@@ -60,8 +60,8 @@ def read_video_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
             raise InvalidInput(f"The video is cut off: it ends after {latest:.1f} of {container.duration / 1e6:.1f} s.")
         seconds = float((stream.duration or end - (start or 0)) * (stream.time_base or 0))
         rate = float(stream.average_rate or (frames / seconds if seconds else 0))
-        if kind == "mpegts" and rate and frames / rate > seconds + _SLACK_SECONDS:
-            seconds = frames / rate  # Its clock starts again where recordings were joined.
+        if kind.startswith("mpeg") and rate and frames / rate > seconds + _SLACK_SECONDS:
+            seconds = frames / rate  # It has no clock, or one that starts again where recordings were joined.
         rotation = rotation_of(first)
         width, height = (first.height, first.width) if rotation % 180 else (first.width, first.height)
         format, suffix = _FORMAT_OF_CONTAINER.get(kind, kind), name.rpartition(".")[2].lower()

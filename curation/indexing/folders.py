@@ -1,5 +1,6 @@
 """What the names of folders say."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -27,10 +28,12 @@ def own_words(parts: Iterable[str]) -> set[str]:
     return {word for word in words_in(parts) if not (_LABEL_WORD.fullmatch(word) or _MEDIA_WORD.fullmatch(word))}
 
 
+@functools.lru_cache(maxsize=2**12)
 def is_role(folder: str) -> bool:
     return bool(words_in([folder])) and not own_words([folder])
 
 
+@functools.lru_cache(maxsize=2**12)
 def is_for_labels(folder: str) -> bool:
     return any(map(_LABEL_WORD.fullmatch, words_in([folder])))
 
