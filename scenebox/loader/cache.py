@@ -45,14 +45,14 @@ class BlockCache:
             os.utime(path) if is_sound else path.unlink()
         return data if is_sound else None
 
-    def put(self, digest: bytes, data: bytes) -> None:
+    def put(self, digest: bytes, data: bytes | memoryview) -> None:
         if self._limit is None or len(data) + _USAGE_DIGITS <= self._limit:
             try:
                 self._write(self._path(digest), data)
             except OSError as error:
                 self._warn(error)
 
-    def _write(self, path: Path | None, data: bytes) -> None:
+    def _write(self, path: Path | None, data: bytes | memoryview) -> None:
         with self._turn() as usage_file:
             if path and path.exists():
                 return

@@ -9,12 +9,13 @@ from collections import Counter
 import numpy as np
 
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied, SceneBoxError, Unavailable
+from scenebox.loader.buffers import Buffers
 from scenebox.loader.cache import BlockCache
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.ranges import Passing, RangeReader, Refused, WrongBytes
 from scenebox.loader.stats import LoaderStats
-from scenebox.shards.blocks import inflate
+from scenebox.shards.blocks import inflate_into
 from scenebox.shards.index import decode_index
 from scenebox.shards.manifest import Manifest, StoredFile
 
@@ -34,33 +35,38 @@ class Fetcher:
         self._cache = None if options.cache_dir is None else BlockCache(options.cache_dir, options.cache_limit)
         self._reader = RangeReader(links.manifest.index.url)
         self._closed = threading.Event()
+        self._buffers = Buffers()
 
     def index(self) -> np.ndarray:
         if self._links.index is None:
             file = self._links.manifest.index
-            self._links.index = decode_index(self._verified(None, 0, file.size, bytes.fromhex(file.sha256)))
+            self._links.index = decode_index(bytes(self._verified(None, 0, file.size, bytes.fromhex(file.sha256))))
         return self._links.index
 
-    def block(self, number: int) -> bytes:
+    def block(self, number: int) -> memoryview:
         """The block's part of the tar, inflated if need be."""
         shard, _, offset, length, tar_length, digest = self.index()[number].item()
         stored = self._verified(shard, offset, length, digest)
-        return inflate(stored, tar_length) if self._links.manifest.compression == "gzip" else stored
+        if self._links.manifest.compression != "gzip":
+            return stored
+        inflate_into(tar := self._buffers.take(tar_length), stored)
+        return tar
 
     def close(self) -> None:
         self._closed.set()
         self._reader.close()
 
-    def _verified(self, shard: int | None, offset: int, length: int, digest: bytes) -> bytes:
-        if self._cache and (data := self._cache.get(digest)) is not None:
+    def _verified(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
+        if self._cache and (cached := self._cache.get(digest)) is not None:
             self._stats.add(bytes_from_cache=length)
-            return data
+            return memoryview(cached)
         data = self._download(shard, offset, length, digest)
         if self._cache:
             self._cache.put(digest, data)
         return data
 
-    def _download(self, shard: int | None, offset: int, length: int, digest: bytes) -> bytes:
+    def _download(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
+        data = self._buffers.take(length)
         faults: Counter[type] = Counter()
         deadline = time.monotonic() + self._retry_seconds
         while not self._closed.is_set():
@@ -68,7 +74,7 @@ class Fetcher:
             file = manifest.index if shard is None else manifest.shards[shard]
             try:
                 try:
-                    data = self._reader.read(file.url, offset, length, file.size)
+                    self._reader.read_into(data, file.url, offset, file.size)
                 except Refused:
                     self._renew(manifest)
                     raise

@@ -15,6 +15,7 @@ from scenebox.connections import pool_for
 
 CONNECTIONS = 32
 _STALL_SECONDS = 10
+_of_thread = threading.local()
 _SLOWEST_BYTES_PER_SECOND = 10_000
 
 
@@ -48,7 +49,8 @@ class RangeReader:
             scheme: self._watching(pool_class) for scheme, pool_class in self._pool.pool_classes_by_scheme.items()
         }
 
-    def read(self, url: str, offset: int, length: int, file_size: int) -> bytes:
+    def read_into(self, buffer: memoryview, url: str, offset: int, file_size: int) -> None:
+        length = len(buffer)
         headers = {"Range": f"bytes={offset}-{offset + length - 1}"}
         try:
             response = self._pool.urlopen(
@@ -61,7 +63,7 @@ class RangeReader:
             )
             try:
                 _check_answer(response, offset, length, file_size)
-                return _read_body(response, length)
+                _read_body(_of_thread.response, buffer)
             except BaseException:
                 response.close()  # Unread bytes would be taken for the next answer.
                 raise
@@ -70,7 +72,7 @@ class RangeReader:
         except urllib3.exceptions.HTTPError as error:
             # The reason alone: the whole error would quote the URL, and with it the signature.
             raise Passing(str(getattr(error, "reason", None) or type(error).__name__)) from None
-        except OSError as error:
+        except (OSError, http.client.HTTPException) as error:
             raise Passing(str(error)) from None
 
     def close(self) -> None:
@@ -124,6 +126,7 @@ class _PacedResponse(http.client.HTTPResponse):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.fp = io.BufferedReader(_PacedStream(self.fp.detach()))
+        _of_thread.response = self  # Read through urllib3, every byte would be copied twice more.
 
 
 class _PacedStream(io.RawIOBase):
@@ -148,10 +151,8 @@ class _PacedStream(io.RawIOBase):
         super().close()
 
 
-def _read_body(response: urllib3.BaseHTTPResponse, length: int) -> bytes:
-    data = response.read(length)
-    if len(data) < length:
-        raise Passing(f"the answer ended after {len(data):,} of {length:,} bytes")
+def _read_body(response: http.client.HTTPResponse, buffer: memoryview) -> None:
+    if (received := response.readinto(buffer)) < len(buffer):
+        raise Passing(f"the answer ended after {received:,} of {len(buffer):,} bytes")
     if response.read(1):
         raise WrongBytes("its server sent more bytes than were asked for")
-    return data

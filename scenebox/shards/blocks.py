@@ -2,29 +2,36 @@
 
 from zlib_ng import zlib_ng
 
-from scenebox.shards.deflate import LAST_DEFLATE_BLOCK
+from scenebox.errors import IntegrityError
 from scenebox.shards.writer import TAR_UNIT
 
 PackedSample = tuple[memoryview, memoryview]
 """The original file and its JSON document."""
 
 _SIZE_START, _SIZE_STOP = 124, 135
+_PIECE_BYTES = 768 * 2**10
 
 
-def inflate(stored: bytes, tar_length: int) -> bytes:
-    """Closed off as a whole stream, it inflates in one call. zlib-ng takes half the time of zlib."""
-    return zlib_ng.decompress(stored + LAST_DEFLATE_BLOCK, -zlib_ng.MAX_WBITS, tar_length + 1)
+def inflate_into(tar: memoryview, stored: memoryview) -> None:
+    """In pieces, so that a huge sample is not held twice. zlib-ng takes half the time of zlib."""
+    inflater, filled = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0
+    for start in range(0, len(stored), _PIECE_BYTES):
+        piece = inflater.decompress(stored[start : start + _PIECE_BYTES], len(tar) - filled + 1)
+        tar[filled : filled + len(piece)] = piece
+        filled += len(piece)
+    if filled != len(tar):
+        raise IntegrityError(f"A block inflates to {filled:,} bytes, and the index promises {len(tar):,}.")
 
 
 class Block:
     """Keeps only offsets: an object for each waiting sample would keep the garbage collector busy."""
 
-    def __init__(self, tar: bytes) -> None:
+    def __init__(self, tar: memoryview) -> None:
         """Reads only the size from each header: `tarfile` would cost half as much as decoding a small JPEG."""
-        self._tar, offset = memoryview(tar), 0
+        self._tar, offset = tar, 0
         self._edges: list[int] = []
         while offset < len(tar):
-            size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP], 8)
+            size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP].tobytes(), 8)
             offset += TAR_UNIT
             self._edges += (offset, offset + size)
             offset += size + -size % TAR_UNIT
