@@ -26,7 +26,7 @@ from curation.jobs.lease import Lease, in_batches
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.query.sql import matching, sql
-from curation.sets.services import add_matching, static_set_named
+from curation.sets.services import add_matching, lock_set, static_set_named
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 from scenebox.videos import numbered_frames, open_video, upright_frame
@@ -123,10 +123,12 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
         for change in changes:
             change.facts |= {name: video.facts[name] for name in _INHERITED_FACTS if name in video.facts}
         with transaction.atomic():
+            into = lease.params["set"] and static_set_named(lease.project, lease.job.created_by, lease.params["set"])
+            if into:
+                lock_set(into)  # Before the write takes the ledger, which is the order that all others keep.
             written = write_assets(lease.project, changes, lease.job.pk)
-            if lease.params["set"]:
-                members = sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *known.values()]))
-                add_matching(static_set_named(lease.project, lease.job.created_by, lease.params["set"]), members)
+            if into:
+                add_matching(into, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *known.values()])))
             lease.count(
                 added=written.added, updated=written.updated, unchanged=len(known), annotations=written.annotations
             )

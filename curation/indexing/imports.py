@@ -90,9 +90,9 @@ def _write(lease: Lease, changes: Iterable[AssetChange], total: int, classes: li
     refused: dict[str, str] = {}
     lease.progress(total=total - lease.job.total, done=-lease.job.done)
     for batch in in_batches(changes, ASSETS_PER_WRITE):
+        if classes and not is_dry:
+            extend_classes(lease.project, classes)
         with transaction.atomic():
-            if classes:
-                extend_classes(lease.project, classes)
             for written in write_what_fits(lease.project, batch, lease.job.pk, refused):
                 counts["updated"] += written.updated_first_time
                 counts["annotations"] += written.annotations

@@ -26,6 +26,7 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
 _FILES_AT_ONCE = 64
+_ATTEMPTS_AT_ONE_FILE, _ATTEMPT_MARK = 3, "!"
 _NO_ASSET_FOR_FILE = "No indexed file is named like it, beside it or in a folder such as images."
 _FILES_TO_NAME_ONE_BY_ONE = 20
 
@@ -94,11 +95,19 @@ class _Reader:
         for batch in in_batches(order, _FILES_AT_ONCE):
             rows = files.in_bulk([pk for _, _, pk in batch])
             contents = run.read_small([file for file in rows.values() if not file.format])
-            for late, _, pk in batch:
+            for penalty, _, pk in batch:
                 run.lease.check()
                 if (file := rows.get(pk)) and (not file.format or file.context != _context(run, file)):
-                    self._read(file, late, contents.pop(pk) if pk in contents else run.read(file))
+                    self._read(file, penalty, contents.pop(pk) if pk in contents else self._large_content(file))
             run.lease.checkpoint(None)
+
+    def _large_content(self, file: Companion) -> bytes | Exception:
+        """A file that takes more memory than there is would stop each worker in turn, and with them the job."""
+        attempts = file.context.count(_ATTEMPT_MARK)
+        if attempts >= _ATTEMPTS_AT_ONE_FILE:
+            return InvalidInput("Workers stopped while reading it, probably for want of memory. Split it up.")
+        self._run.project.companions.filter(pk=file.pk).update(context=_ATTEMPT_MARK * (attempts + 1))
+        return self._run.read(file)
 
     def _handicap(self, uri: str) -> int:
         return handicap(self._run.project, uri, home_of(uri, self._run.place.uri("")))
@@ -107,7 +116,7 @@ class _Reader:
         paired = self._run.companions(folder).exclude(asset_id=None).annotate(name=Substr("uri", len(folder) + 1))
         return paired.exclude(name__contains="/").exists()
 
-    def _read(self, file: Companion, late: int, content: bytes | Exception) -> None:
+    def _read(self, file: Companion, penalty: int, content: bytes | Exception) -> None:
         run, notes = self._run, list[str]()
         finder = NameFinder(run.project, file.uri, run.place.uri(""))
         format = Companion.NOTHING
@@ -127,7 +136,7 @@ class _Reader:
             del content
             if listing:
                 format = listing.format
-                apply_listing(run, file, late, listing, finder, notes)
+                apply_listing(run, file, penalty, listing, finder, notes)
         except InvalidInput as error:
             notes.append(str(error))
         run.mark_read(file, format, notes)

@@ -49,7 +49,7 @@ class _ShardOpener:
 
 class _TarStream:
     def __init__(self, fetcher: Fetcher, blocks: list[int]) -> None:
-        self._parts = itertools.chain(map(fetcher.block, blocks), [END_OF_TAR])
+        self._parts = itertools.chain(map(fetcher.block, blocks), [memoryview(END_OF_TAR)])
         self._current = io.BytesIO()
 
     def read(self, size: int) -> bytes:

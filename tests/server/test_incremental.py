@@ -1,6 +1,7 @@
 """What a second index run reads. The jobs run in this process, so that reads can be counted."""
 
 import os
+import sys
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from django.utils import timezone
 
 from curation.accounts.access import Caller
 from curation.assets.services import describe_assets, update_metadata
-from curation.indexing import scan, schedules
+from curation.indexing import listings, scan, schedules
 from curation.indexing.services import start_index
 from curation.jobs import runner
 from curation.storage import Folder, OutOfBounds, open_storage
@@ -129,6 +130,19 @@ def test_a_killed_run_carries_on_from_where_it_was(index, monkeypatch):
     runner.release_all_leases()
     index.work()
     assert (len(index.reads), index.job.result["added"]) == (15, 35)
+
+
+def test_a_file_that_keeps_killing_workers_is_given_up_and_the_job_ends(index, monkeypatch):
+    write_image(index.source / "a.jpg")
+    write_text(index.source / "huge.csv", "file,x\n" + "a.jpg,1\n" * 200_000)
+    monkeypatch.setattr(listings, "read_for_many_assets", lambda *_: sys.exit("out of memory"))
+    index.job = start_index(index.project, index.caller, str(index.source))
+    for _ in range(3):
+        with pytest.raises(SystemExit):
+            index.work()
+        runner.release_all_leases()
+    index.work()
+    assert [(path, "memory" in reason) for path, reason in index.problems] == [("huge.csv", True)]
 
 
 def test_a_schedule_runs_when_due_and_only_with_its_authors_rights(index):
