@@ -61,7 +61,7 @@ def test_a_wheel_serves_without_torch_and_a_git_install_is_a_client_without_djan
     assert "streaming/__init__.py" not in names  # It would overwrite mosaicml-streaming's.
 
     on_server = install(tmp_path / "server env", f"{wheel}[server]")
-    on_client = install(tmp_path / "client env", f"scenebox-platform @ git+{repository.as_uri()}")
+    on_client = install(tmp_path / "client env", f"git+{repository.as_uri()}")
     write_images(tmp_path / "images", 3)
     write_coco(tmp_path / "images" / "labels.json", {"0001.jpg": [{"bbox": [1, 2, 3, 4]}]})
     with Server(tmp_path / "data", command=[on_server / "scenebox"], cwd=tmp_path) as server:
