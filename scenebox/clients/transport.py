@@ -2,15 +2,18 @@
 
 import datetime
 import decimal
+import enum
 import json
 import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
 import numpy as np
+import orjson
 import urllib3
 
 from scenebox import jsontext
@@ -19,10 +22,15 @@ from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, Unavailable, error_from_json
 
 _PAUSES_BETWEEN_ATTEMPTS = (0.2, 0.5, 1.5)
+_BASIC_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
 def encode(value: Any) -> bytes:
     """NaN is let through, so that the server can replace and report it."""
+    with suppress(orjson.JSONEncodeError):
+        text = orjson.dumps(value, option=_BASIC_TYPES_ONLY)
+        if b"null" not in text:  # orjson writes NaN as null.
+            return text
     try:
         return json.dumps(value, separators=(",", ":"), default=_plain).encode()
     except (TypeError, ValueError, RecursionError) as error:
@@ -34,6 +42,8 @@ def _plain(value: Any) -> Any:
         return None if np.isnat(value) else str(value)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, enum.Enum):
+        return value.value
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, os.PathLike | uuid.UUID):

@@ -1,6 +1,7 @@
 """`add_assets` and `update_metadata`."""
 
 import datetime
+import enum
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,10 +37,12 @@ def test_any_json_comes_back_exactly_from_search_and_from_shards(sec, image):
     assert sec.count("whole = 9007199254740992") == 0
 
 
-def test_numpy_values_and_dates_are_sent_as_json(sec, image):
-    values = {"n": np.int64(3), "v": np.array([0.5]), "day": datetime.date(2024, 6, 1)}
+def test_numpy_values_dates_and_enums_are_sent_as_json(sec, image):
+    Sky = enum.Enum("Sky", {"CLEAR": "clear"})
+    values = {"n": np.int64(3), "v": np.array([0.5]), "day": datetime.date(2024, 6, 1), "sky": Sky.CLEAR}
     sec.add_assets([{"uri": image, "metadata": values, "annotations": [{"label": 3, "bbox": np.arange(1, 5)}]}])
     assert sec.count('n = 3 and v = 0.5 and day = "2024-06-01" and object(label = "3" and area = 12)') == 1
+    assert sec.count('sky = "clear"') == 1
 
 
 def test_what_cannot_be_stored_is_replaced_and_reported(sec, image):
