@@ -5,12 +5,14 @@ from typing import Any
 
 import orjson
 
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_DIGITS_AND_POINTS = bytes(ord("0" if chr(c) in "0123456789" else "." if chr(c) == "." else " ") for c in range(256))
 _LONG_NUMBER = b"0" * 19
 
 
 def may_hold_long_integers(data: bytes) -> bool:
-    return _LONG_NUMBER in data.translate(_DIGITS_TO_ZERO)
+    """Digits after a point do not count: small floats often have that many."""
+    outline = data.translate(_DIGITS_AND_POINTS)
+    return outline.startswith(_LONG_NUMBER) or b" " + _LONG_NUMBER in outline
 
 
 def loads(text: bytes | str) -> Any:

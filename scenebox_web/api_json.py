@@ -23,7 +23,11 @@ class Parser(parsers.BaseParser):
         request = (parser_context or {})["request"]
         if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_REQUEST_BYTES:
             raise TooLarge(f"A request may have at most {MAX_REQUEST_BYTES:,} bytes. Send it in parts.")
-        body = parse_json(decode_json_text(stream.read()))
+        data = stream.read()
+        try:
+            body = jsontext.loads(data)
+        except (ValueError, RecursionError):
+            body = parse_json(decode_json_text(data))  # Slower, but takes NaN and UTF-16, and names the fault.
         if not isinstance(body, dict):
             raise InvalidInput("The request's body must be a JSON object.")
         return body

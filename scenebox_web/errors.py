@@ -39,6 +39,8 @@ def api_exception_handler(exception: Exception, context: dict[str, Any]) -> Http
     if isinstance(exception, exceptions.ValidationError):
         faults = dict(_faults(exception.detail))
         exception = InvalidInput(" ".join(f"{name}: {fault}" for name, fault in faults.items()), {"fields": faults})
+    elif isinstance(exception, RecursionError):  # The parser goes a little deeper than the code after it can.
+        exception = InvalidInput("The request is nested too deeply.")
     if refusal := as_refusal(exception):
         return error_response(context["request"], refusal)
     if not isinstance(exception, exceptions.APIException):

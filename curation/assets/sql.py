@@ -34,6 +34,7 @@ def execute(statement: str, params: Sequence[Any] = ()) -> int:
 
 
 def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:
+    """Given a generator, PostgreSQL stores the first rows while the later ones are being made."""
     with (
         connection.wrap_database_errors,
         connection.cursor() as cursor,

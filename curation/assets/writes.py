@@ -248,10 +248,10 @@ def _save_assets(project: Project, added: list[_Row], rewritten: list[_Row]) -> 
             "assets_asset (id, metadata, fingerprint, version_id, written_by_job, "
             "project_id, source_id, uri, name_key)",
             # In one order for all writers, so that two who add the same URIs wait and do not deadlock.
-            [
+            (
                 (*columns(row), project.pk, row.source_id, row.uri, name_key(row.uri))
                 for row in sorted(added, key=lambda r: r.uri)
-            ],
+            ),
         )
     if rewritten:
         execute(
@@ -276,8 +276,8 @@ def _save_labels(labels: list[tuple[int, str, _Labels]], dropped: list[tuple[int
         return
     copy_rows(
         "assets_labels (asset_id, source, annotations, imported_digest, imported_from)",
-        [
+        (
             (id_, source, jsonb_text(new.annotations), new.imported_digest, new.imported_from)
             for id_, source, new in labels
-        ],
+        ),
     )

@@ -164,6 +164,15 @@ def test_bad_requests_all_get_the_one_error_shape(project, body, status, words):
     assert words in answer.json()["error"]["message"]
 
 
+@pytest.mark.parametrize("depth", [900, 1_000, 1_010, 1_100])
+def test_nesting_near_the_parsers_own_limits_is_refused_as_bad_input(project, tmp_path, depth):
+    project.sources.create(uri=str(tmp_path))
+    body = f'{{"probe": false, "records": [{{"uri": "{tmp_path}/a.jpg", "metadata": {"[" * depth}{"]" * depth}}}]}}'
+    answer = with_token(user(project, "curator")).post("/api/v1/projects/local/assets/", body, "application/json")
+    assert answer.status_code == 400
+    assert re.search("nested too deeply|must be a JSON object", answer.json()["error"]["message"])
+
+
 def test_lists_are_paged(project):
     for number in range(5):
         create_set(project, None, f"set {number}")
