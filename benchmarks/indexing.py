@@ -1,4 +1,4 @@
-"""Times `index` and `add_assets`, each beside a bare loop. A whole run takes about 15 minutes on two cores."""
+"""Times `index` and `add_assets`, each beside a bare loop. A whole run takes about 20 minutes on two cores."""
 
 import functools
 import hashlib
