@@ -150,7 +150,11 @@ def test_it_runs_as_an_ordinary_user(tmp_path):
     os.chown(tmp_path, 65534, 65534)
     with Server(tmp_path / "data", "--demo", command=command, HOME=str(tmp_path)) as server:
         assert server.client().count('scene = "backyard" and object(label = "bear" and pose = "sitting")') > 0
-        assert {process.uids().real for process in psutil.Process(server.process.pid).children()} == {65534}
+        users = set()
+        for process in server.descendants():
+            with suppress(psutil.NoSuchProcess):  # A database backend may end by itself meanwhile.
+                users.add(process.uids().real)
+        assert users == {65534}
 
 
 def test_web_and_worker_run_apart_on_an_outside_database(server, tmp_path):
