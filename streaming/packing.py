@@ -11,9 +11,10 @@ import numpy as np
 from curation.assets.probing import in_threads
 from curation.assets.store import open_store
 from curation.jobs.lease import Lease
+from curation.sets.lookup import version_of_job
 from curation.sets.models import Snapshot, Version
 from curation.sets.originals import Row, read_originals
-from curation.sets.snapshots import read_groups, read_rows
+from curation.sets.snapshots import annotations_of, read_groups, read_rows
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 from scenebox.shards import writer
@@ -27,7 +28,7 @@ _TRIAL_SAMPLES, _TRIAL_BYTES = 64, 8 * 2**20
 
 
 def plan_shards(lease: Lease) -> None:
-    version = _version_of(lease)
+    version = version_of_job(lease)
     compression = lease.params["compression"]
     if compression == "auto":
         compression = _choose_compression(version)
@@ -41,7 +42,7 @@ def plan_shards(lease: Lease) -> None:
 
 
 def build_shard(lease: Lease) -> None:
-    version, plan = _version_of(lease), lease.payload
+    version, plan = version_of_job(lease), lease.payload
     rows = range(plan["start"], plan["stop"])
     label_indexes = {label: index for index, label in enumerate(version.classes)}
     lease.progress(done=len(rows))
@@ -67,7 +68,7 @@ def build_shard(lease: Lease) -> None:
 
 
 def publish_pack(lease: Lease) -> None:
-    version = _version_of(lease)
+    version = version_of_job(lease)
     lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")
     [plan] = lease.outputs(plan_shards)
     by_recipe = {shard.recipe: shard for shard in lease.project.shards.filter(recipe__in=plan["recipes"])}
@@ -91,14 +92,7 @@ def publish_pack(lease: Lease) -> None:
 
 
 def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
-    annotations = jsontext.loads(row["annotations"])
-    for annotation in annotations:
-        annotation["label_index"] = label_indexes[annotation["label"]]
-    return encode_document(jsontext.loads(row["metadata"]), annotations)
-
-
-def _version_of(lease: Lease) -> Version:
-    return Version.objects.select_related("snapshot", "asset_set").get(pk=lease.params["version"])
+    return encode_document(jsontext.loads(row["metadata"]), annotations_of(row, label_indexes))
 
 
 def _plan(snapshot: Snapshot, compression: str) -> list[dict[str, Any]]:

@@ -16,9 +16,10 @@ from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
+from curation.sets.lookup import version_of_job
 from curation.sets.models import Version
 from curation.sets.originals import open_original, read_originals
-from curation.sets.snapshots import read_rows
+from curation.sets.snapshots import annotations_of, read_rows
 from scenebox import jsontext
 from scenebox.errors import IntegrityError
 
@@ -32,7 +33,7 @@ def start_export(version: Version, user: User, format: str, media: bool) -> Job:
 
 
 def write_labels(lease: Lease) -> None:
-    version, format = _version_of(lease), FORMATS[lease.params["format"]]
+    version, format = version_of_job(lease), FORMATS[lease.params["format"]]
     indexes = {label: index for index, label in enumerate(version.classes)}
     files: list[str | None] = []
 
@@ -40,8 +41,7 @@ def write_labels(lease: Lease) -> None:
         for row, file in zip(read_rows(version.snapshot), files, strict=True):
             lease.check()
             if file:
-                annotations = [a | {"label_index": indexes[a["label"]]} for a in jsontext.loads(row["annotations"])]
-                yield Sample(file, jsontext.loads(row["metadata"]), annotations, row["labelled"])
+                yield Sample(file, jsontext.loads(row["metadata"]), annotations_of(row, indexes), row["labelled"])
 
     with _archive(lease, zipfile.ZIP_DEFLATED) as (archive, stored):
         export = Export(samples, version.classes, lambda name: archive.open(name, "w", force_zip64=True))
@@ -57,7 +57,7 @@ def write_labels(lease: Lease) -> None:
 
 
 def write_media(lease: Lease) -> None:
-    version, files = _version_of(lease), lease.payload["files"]
+    version, files = version_of_job(lease), lease.payload["files"]
     rows = read_rows(version.snapshot, range(lease.payload["start"], lease.payload["start"] + len(files)))
     folder = FORMATS[lease.params["format"]].media_folder
     wanted: Iterator[dict[str, Any]] = (
@@ -82,14 +82,10 @@ def write_media(lease: Lease) -> None:
 
 
 def publish_export(lease: Lease) -> None:
-    lease.fail_on_problems(IntegrityError, f"{_version_of(lease)} cannot be exported, because of these originals")
+    lease.fail_on_problems(IntegrityError, f"{version_of_job(lease)} cannot be exported, because of these originals")
     [labels] = lease.outputs(write_labels)
     lease.add_problems((problem["path"], problem["reason"]) for problem in labels["losses"])
     lease.conclude(files=[labels["file"], *lease.outputs(write_media)])
-
-
-def _version_of(lease: Lease) -> Version:
-    return lease.project.versions.select_related("snapshot", "asset_set").get(pk=lease.params["version"])
 
 
 def _name_files(version: Version, format: Format, export: Export, files: list[str | None]) -> list[int]:

@@ -43,12 +43,12 @@ def read_delimited(text: str, notes: list[str]) -> tuple[list[str], Iterator[Row
     return header, _fitted(header, itertools.chain(first[start + 1 :], rows), delimiter, notes), delimiter
 
 
+def bare_name(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.lower())
+
+
 def may_head_files(name: str) -> bool:
-    return (
-        bool(name)
-        and not name.endswith(":")
-        and _USUAL_KEYS.fullmatch(re.sub(r"[\W_]", "", name.lower()) or "?") is not None
-    )
+    return bool(name) and not name.endswith(":") and _USUAL_KEYS.fullmatch(bare_name(name) or "?") is not None
 
 
 def _rows(text: str, delimiter: str, strict: bool) -> Iterator[Row]:

@@ -1,6 +1,5 @@
 """Turns a table's rows into statements: of metadata, of one box each, or of an export's annotations."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from curation.formats import shapes
 from curation.formats.annotations import clean_annotation, clean_annotations, clean_name
 from curation.formats.celeba import as_celeba, is_celeba
-from curation.formats.delimited import may_head_files
+from curation.formats.delimited import bare_name, may_head_files
 from curation.formats.listings import Listing, Size, Statement
 from curation.formats.media import has_media_suffix
 from curation.formats.tables import ANNOTATIONS_COLUMN, FILE_COLUMN, LABELLED_COLUMN, OWN_PREFIX, Table
@@ -19,7 +18,6 @@ CountFound = Callable[[Sequence[str]], int]
 """How many of these names are those of assets."""
 
 _OWN_KEYS = ("asset.uri", FILE_COLUMN, "asset.path", "asset.name")
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LABEL_COLUMNS = ("label", "class", "classname", "category", "name", "type")
 _ROWS_TO_TRY = 1_000
 
@@ -31,7 +29,7 @@ def choose_key(table: Table, wanted: str | None, count_found: CountFound, was_gi
     """
     if wanted is not None:
         same = [name for name in table.columns if name == wanted] or [
-            name for name in table.columns if _bare(name) == _bare(wanted)
+            name for name in table.columns if bare_name(name) == bare_name(wanted)
         ]
         if len(same) != 1:
             raise InvalidInput(f"There is no column {wanted!r}. The columns are: {name_some(table.columns, most=30)}.")
@@ -41,7 +39,7 @@ def choose_key(table: Table, wanted: str | None, count_found: CountFound, was_gi
         everything = [name for name in table.names_in(column) if name]
         names = everything[:: len(everything) // _ROWS_TO_TRY + 1]
         are_files, are_numbers = any(map(has_media_suffix, names)), all(map(_is_number, names))
-        is_usual = may_head_files(column) and (was_given or not are_numbers or _bare(column) != "id")
+        is_usual = may_head_files(column) and (was_given or not are_numbers or bare_name(column) != "id")
         if names and (are_files or is_usual or (len(set(names)) == len(names) and not are_numbers)):
             found = count_found(names) or (
                 is_usual and len(names) < len(everything) and min(1, count_found(everything))
@@ -49,7 +47,8 @@ def choose_key(table: Table, wanted: str | None, count_found: CountFound, was_gi
             if found or are_files:
                 has_folders = any("/" in name or "\\" in name for name in names)
                 scores[column] = (found > 0, is_usual and not are_numbers, are_files, found / len(names), has_folders)
-    best = [column for column, score in scores.items() if score == max(scores.values())]
+    highest = max(scores.values(), default=None)
+    best = [column for column, score in scores.items() if score == highest]
     if not best:
         columns = [name for name in table.columns if name != FILE_COLUMN]
         raise NoKey(
@@ -86,12 +85,12 @@ def metadata_listing(path: str, table: Table, key: str, notes: list[str]) -> Lis
 
 def box_columns(table: Table, key: str) -> list[str] | None:
     """The label's column and the corners', in a table that has a row for each box."""
-    by_name = {_bare(column): column for column in table.columns if column != key}
-    if not by_name.keys() >= set(_CORNERS):
+    by_name = {bare_name(column): column for column in table.columns if column != key}
+    if not by_name.keys() >= set(shapes.CORNERS):
         return None
     labels = [by_name[name] for name in _LABEL_COLUMNS if name in by_name]
     labels += [column for name, column in by_name.items() if name.endswith(_LABEL_COLUMNS)]
-    return [labels[0], *(by_name[name] for name in _CORNERS)] if labels else None
+    return [labels[0], *(by_name[name] for name in shapes.CORNERS)] if labels else None
 
 
 def box_listing(table: Table, key: str, columns: list[str]) -> Listing:
@@ -105,10 +104,6 @@ def box_listing(table: Table, key: str, columns: list[str]) -> Listing:
 def _names(table: Table, key: str) -> list[str]:
     names = table.names_in(key)
     return [name.removeprefix("'") for name in names] if key in _OWN_KEYS and table.written else names
-
-
-def _bare(column: str) -> str:
-    return re.sub(r"[\W_]", "", column.lower())
 
 
 def _is_number(text: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from curation.formats.images import MAX_PIXELS
 from scenebox.errors import InvalidInput
 
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LARGEST_COORDINATE = 1e12
 Points = list[list[float]]
 

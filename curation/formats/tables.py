@@ -1,11 +1,11 @@
 """Reads CSV, TSV, JSON, JSON Lines and Parquet files as one kind of table."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from curation.formats.annotations import tidy_label
 from curation.formats.cells import column_values, decimal_commas_in, typed_cell
 from curation.formats.delimited import Row, read_delimited
 from curation.formats.media import has_media_suffix
@@ -38,10 +38,10 @@ class Table:
         """Its columns that start with `asset.` are SceneBox's fields, and not the user's."""
         return FILE_COLUMN in self.columns or "asset.uri" in self.columns
 
-    def names_in(self, column: str, most: int | None = None) -> list[str]:
+    def names_in(self, column: str) -> list[str]:
         if self.written:
-            return list(self.written[column][:most])
-        cells = (self.rows[number].get(column) for number in range(len(self.rows))[:most])
+            return list(self.written[column])
+        cells = (self.rows[number].get(column) for number in range(len(self.rows)))
         return [str(cell) if type(cell) in (str, int) else "" for cell in cells]
 
 
@@ -117,7 +117,7 @@ def _without_summary_rows(columns: dict[str, Sequence[str]]) -> dict[str, Sequen
 
 def _column_names(header: list[str], notes: list[str]) -> list[str]:
     _refuse_if_huge(0, len(header))
-    names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in header]
+    names = list(map(tidy_label, header))
     if "".join(names).isupper():
         names = [name.lower() for name in names]
     distinct: dict[str, None] = {}

@@ -13,7 +13,6 @@ from curation.formats.values import MAX_DEPTH
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _READ_APART = ("name", "bndbox", "polygon", "part", "attributes", "confidence", "score")
 
 
@@ -41,7 +40,7 @@ def _object(element: Element, depth: int = 0) -> dict[str, Any]:
         "attributes": {name: value for name, value in attributes.items() if value != ""},
     }
     if (box := element.find("bndbox")) is not None:
-        given["bbox"] = shapes.box_between([text_in(box, corner).replace(",", ".") for corner in CORNERS])
+        given["bbox"] = shapes.box_between([text_in(box, corner).replace(",", ".") for corner in shapes.CORNERS])
     if outline := [point.text for point in element.iterfind("polygon//") if re.fullmatch(r"[xy][0-9]*", point.tag)]:
         given["polygons"] = [outline]
     return given

@@ -84,6 +84,11 @@ def looks_like_labels(text: str) -> bool:
     return not rows or any(len(cells) >= 5 and all(map(_NUMBER.fullmatch, cells[:5])) for _, cells in rows[:20])
 
 
+def has_label_rows(data: bytes) -> bool:
+    """For a file without an image, which is worth a report only if it says something."""
+    return bool(data.strip()) and looks_like_labels(data[:2_000].decode("latin-1"))
+
+
 def is_mostly_numbers(text: str) -> bool:
     words = text[:2_000].split()
     return 2 * sum(_NUMBER.fullmatch(word) is not None for word in words) > len(words)
@@ -96,7 +101,7 @@ def read_labels(text: str, config: YoloConfig | None) -> Statement:
 def _rows(text: str) -> list[tuple[int, list[str]]]:
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
-        if (cells := line.partition("#")[0].split()) and not "".join(cells).isspace():
+        if cells := line.partition("#")[0].split():
             has_decimal_commas = len(cells) >= 5 and not cells[0].endswith(",")
             cells = (
                 [cell.replace(",", ".") for cell in cells] if has_decimal_commas else re.split(r"[,;\s]+", line.strip())

@@ -10,6 +10,7 @@ from curation.assets.changes import AssetChange
 from curation.assets.names import path_parts
 from curation.formats.yolo import YoloConfig, may_be_config, read_config
 from curation.indexing.finder import folders_around
+from curation.indexing.folders import folder_of
 from curation.indexing.models import Companion
 from curation.indexing.run import IndexRun
 from curation.indexing.statements import ASSETS_PER_WRITE
@@ -35,9 +36,7 @@ class Configs:
 
     @classmethod
     def around(cls, project: Project, uris: Iterable[str]) -> "Configs":
-        folders = {
-            folder for inner in {uri[: uri.rfind("/") + 1] for uri in uris} for folder in folders_around(inner, "")
-        }
+        folders = {folder for inner in set(map(folder_of, uris)) for folder in folders_around(inner, "")}
         rows = project.companions.filter(format=Companion.CONFIG, folders__overlap=list(folders)).order_by("uri")
         return cls(
             PlacedConfig(uri, YoloConfig(**config or {}), folders or [])
@@ -88,7 +87,7 @@ def _read(run: IndexRun, file: Companion, content: bytes | Exception | None) -> 
 
 def _apply_splits(run: IndexRun, file: Companion) -> None:
     config = YoloConfig(**(file.config or {}))
-    own_folder = file.uri[: file.uri.rfind("/") + 1]
+    own_folder = folder_of(file.uri)
     splits_of: dict[str, set[str]] = {}
     for split, entries in config.splits.items():
         for entry in entries:

@@ -13,8 +13,8 @@ from curation.assets.sql import fetch_all, id_array
 from curation.formats.listings import Listing
 from curation.formats.splits import split_of_file, split_of_folder, splits_differ
 from curation.indexing import pairing
-from curation.indexing.folders import are_siblings, home_of, own_words, words_in
-from curation.indexing.matching import NO_ASSET, Candidate, Found, lower_case, match_names, without_suffix
+from curation.indexing.folders import are_siblings, folder_of, home_of, own_words, words_in
+from curation.indexing.matching import NO_ASSET, Candidate, Found, lower_case, match_names, unique_by, without_suffix
 
 _COLUMNS = """
     asset.uri, asset.id, asset.metadata #>> '{asset,path}', asset.metadata #> '{asset,width}',
@@ -30,10 +30,10 @@ def uri_range(folder: str) -> tuple[str, str]:
 
 
 def folders_around(file: str, outermost: str) -> Iterator[str]:
-    folder = file[: file.rfind("/") + 1]
+    folder = folder_of(file)
     while len(folder) > len(outermost):
         yield folder
-        folder = folder[: folder[:-1].rfind("/") + 1]
+        folder = folder_of(folder[:-1])
     yield outermost
 
 
@@ -196,9 +196,7 @@ def _candidate(uri: str, id_: int, path: str, width: Any, height: Any, type: str
 
 def _preferring_whole_paths(names: Sequence[str], found: list[Found], candidates: list[Candidate]) -> list[Found]:
     """A name that is exactly the `asset.path` of one asset means that one."""
-    by_path: dict[str, Candidate | None] = {}
-    for candidate in candidates:
-        by_path[candidate.path] = None if candidate.path in by_path else candidate
+    by_path = unique_by(lambda candidate: candidate.path, candidates)
     return [
         (isinstance(result, str) and by_path.get(name)) or result for name, result in zip(names, found, strict=True)
     ]

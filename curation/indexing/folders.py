@@ -17,6 +17,11 @@ _LISTING_WORD = re.compile(
 _MEDIA_WORD = re.compile(r"(?:image|img|jpegimage|jpe?g|png|photo|frame|video|point)s?|media|data|rgb|velodyne|lidar")
 
 
+def folder_of(file: str) -> str:
+    """With its closing slash."""
+    return file[: file.rfind("/") + 1]
+
+
 def words_in(parts: Iterable[str]) -> set[str]:
     """`train2017` counts as `train`."""
     words = (word for part in parts for word in re.findall(r"[^\W_]+", part.lower()))

@@ -16,7 +16,7 @@ from curation.formats.listings import Listing
 from curation.formats.rows import NoKey
 from curation.indexing.configs import read_configs
 from curation.indexing.finder import NameFinder, handicap, uri_range
-from curation.indexing.folders import home_of
+from curation.indexing.folders import folder_of, home_of
 from curation.indexing.listed import apply_listing
 from curation.indexing.models import Companion
 from curation.indexing.results import results_listing
@@ -47,7 +47,8 @@ def read_other_listings(lease: Lease) -> None:
 
 
 def _unpaired(run: IndexRun) -> QuerySet[Companion]:
-    return run.companions().filter(asset_id=None).exclude(format__in=[Companion.BROKEN, Companion.CONFIG, "ambiguous"])
+    settled = [Companion.BROKEN, Companion.CONFIG, Companion.AMBIGUOUS]
+    return run.companions().filter(asset_id=None).exclude(format__in=settled)
 
 
 def _context(run: IndexRun, file: Companion) -> str:
@@ -154,7 +155,7 @@ class _Reader:
                 raise
             listing = None
         if listing is None:
-            is_yolo = suffix == "txt" and content.strip() and yolo.looks_like_labels(content[:2_000].decode("latin-1"))
-            is_sidecar = suffix == "json" and self._has_sidecars(file.uri[: file.uri.rfind("/") + 1])
+            is_yolo = suffix == "txt" and yolo.has_label_rows(content)
+            is_sidecar = suffix == "json" and self._has_sidecars(folder_of(file.uri))
             notes[:] = [_NO_ASSET_FOR_FILE] if is_yolo or is_sidecar else []
         return listing

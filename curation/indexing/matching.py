@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from curation.assets.names import Parts, path_parts
@@ -36,6 +36,17 @@ def lower_case(path: str) -> Parts:
 
 def without_suffix(path: str) -> Parts:
     return path_parts(without_media_suffix(path.strip().lower()))
+
+
+def unique_by(
+    key: Callable[[Candidate], Hashable], candidates: Iterable[Candidate]
+) -> dict[Hashable, Candidate | None]:
+    """None for a key that several have."""
+    by_key: dict[Hashable, Candidate | None] = {}
+    for candidate in candidates:
+        value = key(candidate)
+        by_key[value] = None if value in by_key else candidate
+    return by_key
 
 
 def match_names(file: str, names: Sequence[str], candidates: Sequence[Candidate]) -> list[Found]:

@@ -17,6 +17,7 @@ class Companion(models.Model):
     """
 
     BROKEN, CONFIG, RESULTS, NOTHING = "broken", "yolo_config", "coco_results", "nothing"
+    AMBIGUOUS = "ambiguous"
 
     project = models.ForeignKey(Project, models.CASCADE, "companions", db_constraint=False, db_index=False)
     uri = models.TextField(db_collation="C")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from curation.assets.names import Parts, path_parts
 from curation.formats.media import has_media_suffix, without_media_suffix
 from curation.indexing.folders import USUAL_MEDIA_FOLDERS, is_for_labels, is_role, own_words, shared_length, words_in
-from curation.indexing.matching import NO_ASSET, AssetNames, Candidate, Found, ambiguous, without_suffix
+from curation.indexing.matching import NO_ASSET, AssetNames, Candidate, Found, ambiguous, unique_by, without_suffix
 
 
 def asset_name_of(file: str) -> str:
@@ -46,10 +46,7 @@ def pair_from_elsewhere(files: Sequence[str], candidates: Sequence[Candidate]) -
     """For files from another machine: by the ends of the paths, leaving out folders like `images` and `labels`."""
     names = list(map(asset_name_of, files))
     found = AssetNames(candidates, _without_roles).match(os.path.dirname(files[0]) + "/", names)
-    by_path: dict[Parts, Candidate | None] = {}
-    for candidate in candidates:
-        path = _without_roles(candidate.path)
-        by_path[path] = None if path in by_path else candidate
+    by_path = unique_by(lambda candidate: _without_roles(candidate.path), candidates)
     # An export's `labels/3.txt` is for the asset whose whole path is `3.jpg`, whatever else ends like it.
     whole = [by_path.get(_without_roles(name[len(widest_folder(name)) :])) for name in names]
     return [(isinstance(result, str) and exact) or result for result, exact in zip(found, whole, strict=True)]

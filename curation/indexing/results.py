@@ -77,7 +77,8 @@ def _best(file: str, ids: list[str], known: dict) -> _Ids | None:
         )
         for name, (images, _) in known.items()
     }
-    best = [name for name, score in scores.items() if score[0] and score == max(scores.values())]
+    highest = max(scores.values(), default=None)
+    best = [name for name, score in scores.items() if score[0] and score == highest]
     if len({tuple(known[name][0].get(id_) for id_ in ids) for name in best}) > 1:
         raise InvalidInput(
             f"Its image ids fit several COCO files: {name_some([str(name) for name in best], most=4)}. "

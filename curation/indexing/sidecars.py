@@ -10,7 +10,7 @@ from curation.assets.ledger import extend_classes
 from curation.assets.sql import execute
 from curation.formats.companions import SUFFIXES_FOR_ONE_ASSET, read_for_one_asset
 from curation.formats.listings import Listing
-from curation.formats.yolo import may_be_config
+from curation.formats.yolo import YoloConfig, may_be_config
 from curation.indexing.configs import Configs
 from curation.indexing.finder import candidates_by_id, pair_files
 from curation.indexing.matching import NO_ASSET, Candidate
@@ -38,10 +38,10 @@ def pair_companions(lease: Lease) -> None:
     for file, found in zip(files, pair_files(run.project, [file.uri for file in files]), strict=True):
         before = (file.asset_id, file.format, file.problems)
         asset_id = found.id if isinstance(found, Candidate) else None
-        if asset_id != file.asset_id or (found is NO_ASSET and file.format == "ambiguous"):
+        if asset_id != file.asset_id or (found is NO_ASSET and file.format == Companion.AMBIGUOUS):
             file.asset_id, file.format, file.problems = asset_id, "", []
         if isinstance(found, str) and found is not NO_ASSET:
-            file.format, file.problems = "ambiguous", [found]
+            file.format, file.problems = Companion.AMBIGUOUS, [found]
         changed += [file] if before != (file.asset_id, file.format, file.problems) else []
     with lease.finishing():
         _save(changed)
@@ -102,6 +102,10 @@ def _ranges(files: QuerySet[Companion], column: str) -> Iterator[list[object]]:
     return ([batch[0], batch[-1]] for batch in in_batches(values.iterator(10_000), _FILES_PER_CHUNK))
 
 
+def _config_of(file: Companion, asset: Candidate, configs: Configs) -> YoloConfig | None:
+    return configs.for_labels(file.uri, asset.uri) if file.uri.lower().endswith(".txt") else None
+
+
 class _Contexts:
     """All but its own content that decides what a file does to its asset."""
 
@@ -115,7 +119,7 @@ class _Contexts:
 
     def _names(self, file: Companion, asset: Candidate) -> str:
         try:
-            config = self._configs.for_labels(file.uri, asset.uri) if file.uri.lower().endswith(".txt") else None
+            config = _config_of(file, asset, self._configs)
         except InvalidInput:
             return "disputed"
         if id(config) not in self._digests:
@@ -133,7 +137,7 @@ def _listing(
         notes.append(str(content))
         return None
     try:
-        config = configs.for_labels(file.uri, asset.uri) if file.uri.lower().endswith(".txt") else None
+        config = _config_of(file, asset, configs)
         listing = read_for_one_asset(run.key_of(file.uri), content, config, notes)
     except InvalidInput as error:
         notes.append(str(error))

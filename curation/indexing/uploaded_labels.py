@@ -15,6 +15,7 @@ from curation.formats.rows import NoKey
 from curation.indexing import pairing, results
 from curation.indexing.configs import Configs, PlacedConfig
 from curation.indexing.finder import NameFinder, candidates_named, handicap, pair_files
+from curation.indexing.folders import folder_of
 from curation.indexing.matching import NO_ASSET, Candidate, Found
 from curation.indexing.statements import Said, group_by_asset, shortened
 from curation.indexing.uploads import Upload
@@ -98,7 +99,7 @@ class UploadedLabels:
         for path in filter(yolo.may_be_config, self._upload.paths):
             with self._noting_faults(path) as notes:
                 if config := yolo.read_config(path, self._upload.read(path), notes):
-                    yield PlacedConfig(path, config, [path[: path.rfind("/") + 1]])
+                    yield PlacedConfig(path, config, [folder_of(path)])
 
     def _holds_results(self, path: str) -> bool:
         try:
@@ -166,7 +167,7 @@ class UploadedLabels:
             listing = read_for_many_assets(self._upload.shown(path), data, finder.count_found, notes)
         except NoKey:
             return None
-        if listing is None and is_text and data.strip() and yolo.looks_like_labels(data[:2_000].decode("latin-1")):
+        if listing is None and is_text and yolo.has_label_rows(data):
             self.unmatched += 1
             notes.append(NO_ASSET)
         return listing

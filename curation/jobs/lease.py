@@ -46,7 +46,7 @@ class Lease:
         self.lost = False
         self.finished = False
         self._starts_over = False
-        self.forget_held_back()
+        self._forget_held_back()
 
     def progress(self, done: int = 0, total: int = 0) -> None:
         self._done += done
@@ -106,7 +106,7 @@ class Lease:
             self._commit(state=Chunk.State.DONE, payload=b"null", output=stored)
         self.finished = True
 
-    def forget_held_back(self) -> None:
+    def _forget_held_back(self) -> None:
         self._done = self._total = 0
         self._counts: Counter[str] = Counter()
         self._result: dict[str, Any] = {}
@@ -128,4 +128,4 @@ class Lease:
             add_chunks(job, step, payloads)
         advance_job(job, self._starts_over)
         job.save()
-        self.forget_held_back()
+        self._forget_held_back()

@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 from curation.accounts.models import Project
+from curation.jobs.lease import Lease
 from curation.query.membership import Listed, Live
 from curation.query.names import nearest
 from curation.sets.models import AssetSet, SetMember, SnapshotMember, Version
@@ -58,3 +59,7 @@ def members_of(project: Project, reference: str) -> Listed | Live:
 
 def query_for(reference: str | AssetSet | Version) -> str:
     return f"in_set({json.dumps(str(reference), ensure_ascii=False)})"
+
+
+def version_of_job(lease: Lease) -> Version:
+    return lease.project.versions.select_related("snapshot", "asset_set").get(pk=lease.params["version"])

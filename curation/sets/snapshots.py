@@ -9,7 +9,9 @@ import pyarrow.parquet as parquet
 
 from curation.assets.store import open_store
 from curation.sets.models import Snapshot
+from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
+from scenebox.geometry import Annotation
 
 FORMAT_VERSION = 1
 _VERSION_KEY = b"scenebox.snapshot"
@@ -94,3 +96,11 @@ def read_groups(
 def read_rows(snapshot: Snapshot, rows: range | None = None) -> Iterator[dict[str, Any]]:
     for group in read_groups(snapshot, rows=rows):
         yield from group.to_pylist()
+
+
+def annotations_of(row: dict[str, Any], label_indexes: dict[str, int]) -> list[Annotation]:
+    """A snapshot leaves `label_index` out, since the class list is the version's."""
+    annotations = jsontext.loads(row["annotations"])
+    for annotation in annotations:
+        annotation["label_index"] = label_indexes[annotation["label"]]
+    return annotations

@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from curation.formats.media import without_media_suffix
-from curation.formats.voc import CORNERS
+from curation.formats.shapes import CORNERS
 from curation.formats.writers.base import Export, Sample, plain_number, user_attributes
 from scenebox.geometry import Annotation
 
