@@ -1,26 +1,38 @@
 """Reads the samples out of one block whose digest has been checked."""
 
+from collections.abc import Iterator
+
 from zlib_ng import zlib_ng
 
 from scenebox.errors import IntegrityError
+from scenebox.shards.deflate import LAST_DEFLATE_BLOCK
 from scenebox.shards.writer import TAR_UNIT
 
 PackedSample = tuple[memoryview, memoryview]
 """The original file and its JSON document."""
 
 _SIZE_START, _SIZE_STOP = 124, 135
-_PIECE_BYTES = 768 * 2**10
+_PIECE_BYTES = 2**20
 
 
 def inflate_into(tar: memoryview, stored: memoryview) -> None:
-    """In pieces, so that a huge sample is not held twice. zlib-ng takes half the time of zlib."""
-    inflater, filled = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS), 0
-    for start in range(0, len(stored), _PIECE_BYTES):
-        piece = inflater.decompress(stored[start : start + _PIECE_BYTES], len(tar) - filled + 1)
+    """zlib-ng takes half the time of zlib."""
+    filled = 0
+    for piece in _inflated(stored, len(tar)):
         tar[filled : filled + len(piece)] = piece
         filled += len(piece)
     if filled != len(tar):
         raise IntegrityError(f"A block inflates to {filled:,} bytes, and the index promises {len(tar):,}.")
+
+
+def _inflated(stored: memoryview, size: int) -> Iterator[bytes]:
+    """An output that has to grow waits for the GIL each time, so only a huge sample goes in pieces."""
+    if len(stored) <= _PIECE_BYTES:
+        yield zlib_ng.decompress(b"".join([stored, LAST_DEFLATE_BLOCK]), -zlib_ng.MAX_WBITS, size + 1)
+        return
+    inflater = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
+    for start in range(0, len(stored), _PIECE_BYTES):
+        yield inflater.decompress(stored[start : start + _PIECE_BYTES], size + 1)
 
 
 class Block:

@@ -4,7 +4,7 @@ import struct
 import zlib
 
 GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
-_LAST_DEFLATE_BLOCK = b"\x03\x00"
+LAST_DEFLATE_BLOCK = b"\x03\x00"
 _HISTORY_BYTES = 2**zlib.MAX_WBITS
 _LONGEST_STORED = 2**16 - 1
 _SHORTEST_STORED = 1_024
@@ -36,4 +36,4 @@ def deflate_block(tar: bytes | bytearray, dense_parts: list[range]) -> bytes:
 
 
 def gzip_trailer(crc: int, length: int) -> bytes:
-    return _LAST_DEFLATE_BLOCK + struct.pack("<II", crc, length % 2**32)
+    return LAST_DEFLATE_BLOCK + struct.pack("<II", crc, length % 2**32)
