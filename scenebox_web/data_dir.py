@@ -24,6 +24,7 @@ class DataDir:
         self.database = self.path / "database"
         self.database_log = self.path / "database.log"
         self.store = self.path / "store"
+        self.cache = self.path / "cache"
         self.demo = self.path / "demo"
 
     def create(self) -> None:

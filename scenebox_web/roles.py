@@ -10,6 +10,8 @@ from celery.exceptions import SecurityWarning
 from django.conf import settings
 from gunicorn.app.base import BaseApplication
 
+from scenebox_web.arbiter import ArbiterWithKeeper
+
 _THREADS_PER_WEB_PROCESS = 16
 
 
@@ -52,7 +54,7 @@ def _calm_garbage_collector() -> None:
 
 
 def run_web(descriptor: int) -> None:
-    _WebServer(descriptor).run()
+    ArbiterWithKeeper(_WebServer(descriptor)).run()
 
 
 def run_worker() -> None:

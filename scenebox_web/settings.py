@@ -31,6 +31,7 @@ _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 
 SCENEBOX_DATA_DIR = _data.path
 SCENEBOX_STORE = canonical_root(os.environ.get("SCENEBOX_STORE") or str(_data.store))
+SCENEBOX_CACHE_DIR = Path(os.environ.get("SCENEBOX_CACHE_DIR") or _data.cache).expanduser().resolve()
 SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT") or None
 SCENEBOX_URL_TTL = _positive("SCENEBOX_URL_TTL", 12 * 3600, most=7 * 86_400)  # S3 signs for a week at most.
 SCENEBOX_LEASE_SECONDS = _positive("SCENEBOX_LEASE_SECONDS", 30)

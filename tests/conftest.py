@@ -74,6 +74,7 @@ def project(db, settings, tmp_path):
     from curation.assets.sources import register_source
 
     settings.SCENEBOX_STORE = str(tmp_path / "store")
+    settings.SCENEBOX_CACHE_DIR = tmp_path / "cache"
     (tmp_path / "source").mkdir()
     made = create_project("local")
     register_source(made, str(tmp_path / "source"), None)

@@ -1,3 +1,4 @@
+from django.db.models import Q
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -7,6 +8,7 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.accounts.rest import ApiView
 from curation.assets import services
+from curation.assets.catalogue import describe_fields
 from curation.assets.models import Field, Source
 from curation.assets.sources import register_source
 from curation.assets.store import UrlSigner
@@ -22,10 +24,11 @@ class SourceSerializer(serializers.ModelSerializer):
         fields = ["id", "uri", "created_at"]
 
 
-class FieldSerializer(serializers.ModelSerializer):
-    class Meta:
-        model = Field
-        fields = ["scope", "path", "type", "count"]
+class FieldSerializer(serializers.Serializer):
+    scope = serializers.ChoiceField(Field.Scope.values)
+    path = serializers.CharField(help_text="As it is written in a query.")
+    count = serializers.IntegerField(help_text="The assets or, for an attribute, the annotations that have a value.")
+    types = serializers.DictField(child=serializers.IntegerField(), help_text="The same count for each type.")
 
 
 class AssetSerializer(serializers.Serializer):
@@ -71,8 +74,11 @@ class Fields(ApiView):
 
     @extend_schema(responses=FieldSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The field catalogue: one entry for each path and type that is in use."""
-        return self.page(self.project.fields.filter(count__gt=0), FieldSerializer)
+        """The field catalogue: one entry for each path or label source that is in use."""
+        totals = self.project.fields.filter(Q(type=Field.ANY_TYPE) | Q(scope=Field.Scope.LABEL_SOURCE), count__gt=0)
+        pages = self.pagination_class()
+        page = pages.paginate_queryset(totals, request, self) or []
+        return pages.get_paginated_response(describe_fields(self.project, page))
 
 
 class AssetDetail(ApiView):

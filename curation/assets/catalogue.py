@@ -1,6 +1,7 @@
-"""Keeps the field catalogue in step with writes."""
+"""The field catalogue: keeps it in step with writes, and describes its entries."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from curation.accounts.models import Project
@@ -53,15 +54,30 @@ class CatalogueChange:
             """,
             [project.pk, *map(list, zip(*rows, strict=True))],
         )
-        if (True,) in inserted and project.fields.count() > MAX_FIELDS_PER_PROJECT:
+        if (True,) in inserted and project.fields.exclude(type=Field.ANY_TYPE).count() > MAX_FIELDS_PER_PROJECT:
             raise InvalidInput(
                 f"The project would have more than {MAX_FIELDS_PER_PROJECT:,} fields, which is the limit. "
                 "Values such as ids are probably being used as keys."
             )
 
     def _count(self, scope: str, shape: Shape, count: int) -> None:
-        for (path, type_name), lists in fields_of(shape).items():
+        found = fields_of(shape)
+        for path in {path for path, type_name in found if type_name != "null"}:
+            self._counts[scope, path, Field.ANY_TYPE] += count
+        for (path, type_name), lists in found.items():
             key = (scope, path, type_name)
             self._counts[key] += count
             if lists > self._list_depths.get(key, 0):
                 self._list_depths[key] = lists
+
+
+def describe_fields(project: Project, totals: Sequence[Field]) -> list[dict[str, Any]]:
+    """Each of these entries, with the counts of the types that its path has."""
+    types: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    typed = project.fields.filter(scope__in=[_METADATA, _ATTRIBUTE], path__in=[total.path for total in totals])
+    for entry in typed.filter(count__gt=0).exclude(type=Field.ANY_TYPE).order_by("-count", "type"):
+        types[entry.scope, entry.path][entry.type] = entry.count
+    return [
+        {"scope": total.scope, "path": total.path, "count": total.count, "types": types[total.scope, total.path]}
+        for total in totals
+    ]

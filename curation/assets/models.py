@@ -3,6 +3,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.functions import RandomUUID
 from django.db import models
 
 from curation.accounts.models import Project
@@ -68,6 +69,9 @@ class Labels(models.Model):
 class Field(models.Model):
     """An entry of the field catalogue. It stays when its count falls to zero, so saved queries keep working."""
 
+    ANY_TYPE = "any"
+    """The entry that counts a path's values of all types but null. With lists, the others need not add up to it."""
+
     class Scope(models.TextChoices):
         METADATA = "metadata"
         ATTRIBUTE = "attribute"
@@ -106,6 +110,14 @@ class Revision(models.Model):
     number = models.BigIntegerField()
     asset_ids = ArrayField(models.BigIntegerField())
     changed_set = models.BigIntegerField(null=True, help_text="The set whose members or query changed.")
+    stamp = models.UUIDField(db_default=RandomUUID())
+
+    class Meta:
+        indexes = [
+            models.Index(
+                fields=["changed_set", "number"], condition=models.Q(changed_set__isnull=False), name="revisions_of_set"
+            )
+        ]
 
     def __str__(self) -> str:
         return f"Revision {self.number} of {self.project}"

@@ -1,12 +1,12 @@
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
 from curation.assets.models import Asset
-from curation.assets.sql import fetch_all, id_array
+from curation.assets.sql import fetch_all, id_array, stream_rows
 from curation.assets.writes import write_assets
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound, name_some
@@ -48,6 +48,20 @@ def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:
         fetch_all("SELECT id, metadata::text FROM assets_asset WHERE id = ANY(%s::bigint[])", [id_array(ids)])
     )
     return [{"id": str(id_), "metadata": jsontext.loads(metadata[id_]), "annotations": annotations[id_]} for id_ in ids]
+
+
+def stream_documents(ids: Sequence[int]) -> Generator[tuple[Any, ...], None, None]:
+    """For each asset in the order of `ids`: its id, and JSON of its metadata and of its annotations by label source."""
+    statement = """
+        SELECT id, metadata::text, (
+            SELECT coalesce(json_object_agg(source, annotations ORDER BY source)::text, '{}')
+            FROM assets_labels WHERE asset_id = id
+        )
+        FROM unnest(%s::bigint[]) WITH ORDINALITY AS wanted (id, number),
+            LATERAL (SELECT metadata FROM assets_asset WHERE id = wanted.id OFFSET 0) AS asset
+        ORDER BY number
+    """
+    return stream_rows(statement, [id_array(ids)], ["int8", "bytea", "bytea"])
 
 
 def update_metadata(asset: Asset, values: Any, remove: Sequence[str] = ()) -> list[str]:

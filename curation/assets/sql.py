@@ -1,10 +1,11 @@
 """Bulk statements that the ORM would make several times slower."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 from django.db import connection
 
 from scenebox import jsontext
@@ -31,6 +32,25 @@ def execute(statement: str, params: Sequence[Any] = ()) -> int:
     with connection.cursor() as cursor:
         cursor.execute(statement, params)
         return cursor.rowcount
+
+
+def fetch_ids(statement: str, params: Sequence[Any] = ()) -> np.ndarray:
+    """Ascending. They travel packed, a few million to a row."""
+    packed = f"SELECT string_agg(int8send(id), '') FROM ({statement}) AS found (id) GROUP BY id >> 22"
+    ids = np.frombuffer(b"".join(part for (part,) in fetch_all(packed, params)), ">i8").astype(np.int64)
+    ids.sort()
+    return ids
+
+
+def stream_rows(statement: str, params: Sequence[Any], types: Sequence[str]) -> Generator[tuple[Any, ...], None, None]:
+    """PostgreSQL makes the next rows while the caller works on these. No other statement runs until it is closed."""
+    with (
+        connection.wrap_database_errors,
+        connection.cursor() as cursor,
+        cursor.copy(f"COPY ({statement}) TO STDOUT (FORMAT BINARY)", params) as copy,
+    ):
+        copy.set_types(types)
+        yield from copy.rows()
 
 
 def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:

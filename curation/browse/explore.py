@@ -7,13 +7,13 @@ from django.shortcuts import redirect
 from django.utils.cache import patch_cache_control, patch_vary_headers
 
 from curation.accounts.access import Access
-from curation.assets.services import describe_assets, find_asset
+from curation.assets.services import find_asset
 from curation.assets.store import UrlSigner
 from curation.assets.thumbnails import thumbnail
 from curation.browse.pages import Visit, project_page
 from curation.browse.snippets import index_snippet
 from curation.browse.tiles import tile_of
-from curation.query.search import count_assets, find_page
+from curation.query.search import find_page
 from scenebox.errors import QueryError
 
 _TILES_PER_PAGE = 60
@@ -29,7 +29,6 @@ def explore(visit: Visit) -> HttpResponse:
         context |= tiles_of(visit, query, cursor)
         if cursor:
             return visit.render("browse/_tiles.html", **context)
-        context["count"] = count_assets(visit.project, query)
     except QueryError as error:
         if cursor:
             raise
@@ -42,8 +41,8 @@ def explore(visit: Visit) -> HttpResponse:
 
 
 def tiles_of(visit: Visit, query: str, cursor: str | None = None, limit: int = _TILES_PER_PAGE) -> dict[str, Any]:
-    page = find_page(visit.project, query, limit, cursor=cursor)
-    return {"tiles": list(map(tile_of, describe_assets(page.ids))), "next_cursor": page.next_cursor}
+    page = find_page(visit.project, query, limit, cursor=cursor, count=not cursor, describe=True)
+    return {"tiles": list(map(tile_of, page.results)), "next_cursor": page.next_cursor, "count": page.count}
 
 
 @project_page(Access.READ)

@@ -13,7 +13,6 @@ from curation.accounts.access import Access
 from curation.browse.explore import tiles_of
 from curation.browse.pages import Visit, project_page
 from curation.browse.snippets import stream_snippet
-from curation.query.search import count_assets
 from curation.sets import services
 from curation.sets.lookup import find_set, query_for
 from curation.sets.models import AssetSet
@@ -51,8 +50,7 @@ def set_page(visit: Visit, set_id: str) -> HttpResponse:
     if visit.request.headers.get("HX-Target") == "versions":
         return visit.render("browse/_versions.html", **context)
     try:
-        context["count"] = count_assets(visit.project, query_for(asset_set))
-        context["tiles"] = tiles_of(visit, query_for(asset_set), limit=12)["tiles"]
+        context |= tiles_of(visit, query_for(asset_set), limit=12) | {"next_cursor": None}
     except QueryError as error:
         context["error"] = error
     return visit.render("browse/set.html", **context)

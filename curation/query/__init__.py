@@ -1,1 +1,1 @@
-"""The query language: one grammar, one typed tree, and its translation to SQL."""
+"""The query language: one grammar and one typed tree, answered from the column cache or by SQL."""

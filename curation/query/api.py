@@ -1,78 +1,85 @@
 """These calls only read. They are POSTs because a query can be longer than a URL may be."""
 
+from typing import Any
+
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView, QueryField
-from curation.assets.api import AssetSerializer
-from curation.assets.services import describe_assets
-from curation.query.facets import facets
-from curation.query.search import count_assets, find_page
+from curation.accounts.rest import ApiView
+from curation.query import serializers
+from curation.query.completion import complete
+from curation.query.facets import breakdown, facets, histogram
+from curation.query.search import Page, count_assets, find_page
 
 
-class QuerySerializer(serializers.Serializer):
-    query = QueryField(default="")
-
-
-class CountSerializer(serializers.Serializer):
-    count = serializers.IntegerField()
-
-
-class SearchSerializer(QuerySerializer):
-    sort = serializers.CharField(default=None, allow_null=True, help_text="A field; with '-' before it, descending.")
-    limit = serializers.IntegerField(default=100, min_value=1, max_value=5_000)
-    cursor = serializers.CharField(default=None, allow_null=True, help_text="`next_cursor` of the page before.")
-
-
-class SearchPageSerializer(serializers.Serializer):
-    results = AssetSerializer(many=True)
-    next_cursor = serializers.CharField(allow_null=True)
-
-
-class FacetRequestSerializer(QuerySerializer):
-    limit = serializers.IntegerField(default=1_000, min_value=1, max_value=100_000, help_text="Values per field.")
-
-    def get_fields(self) -> dict[str, serializers.Field]:
-        # A serializer's own attribute is called `fields`, so this one cannot be declared in the class.
-        names = serializers.ListField(child=serializers.CharField(trim_whitespace=False), max_length=100)
-        return super().get_fields() | {"fields": names}
-
-
-class Count(ApiView):
+class _Reading(ApiView):
     access = {"post": Access.READ}
 
-    @extend_schema(request=QuerySerializer, responses=CountSerializer)
+
+class Count(_Reading):
+    @extend_schema(request=serializers.CountRequestSerializer, responses=serializers.CountSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """The number of assets that match."""
-        return Response({"count": count_assets(self.project, **self.body(QuerySerializer))})
+        """The number of assets, or objects, that match."""
+        return Response({"count": count_assets(self.project, **self.body(serializers.CountRequestSerializer))})
 
 
-class Search(ApiView):
-    access = {"post": Access.READ}
-
-    @extend_schema(request=SearchSerializer, responses=SearchPageSerializer)
+class Search(_Reading):
+    @extend_schema(request=serializers.SearchSerializer, responses=serializers.SearchPageSerializer)
     def post(self, request: Request, project: str) -> Response:
         """A page of the assets that match."""
-        page = find_page(self.project, **self.body(SearchSerializer))
-        return Response({"results": describe_assets(page.ids), "next_cursor": page.next_cursor})
+        return _paged(find_page(self.project, **self.body(serializers.SearchSerializer), describe=True))
 
 
-class Facets(ApiView):
-    access = {"post": Access.READ}
-
-    @extend_schema(request=FacetRequestSerializer, responses=OpenApiTypes.OBJECT)
+class SearchObjects(_Reading):
+    @extend_schema(request=serializers.ObjectSearchSerializer, responses=serializers.ObjectPageSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """For each field, its `values` or `bins` with counts of assets, and how many have it `missing`."""
-        return Response(facets(self.project, **self.body(FacetRequestSerializer)))
+        """A page of the annotations that the query's `object(…)` picks, on the assets that match."""
+        options: dict[str, Any] = self.body(serializers.ObjectSearchSerializer)
+        return _paged(find_page(self.project, **options, unit="object", describe=True))
+
+
+class Facets(_Reading):
+    @extend_schema(request=serializers.FacetRequestSerializer, responses=OpenApiTypes.OBJECT)
+    def post(self, request: Request, project: str) -> Response:
+        """For each field, its `values` or `bins` with counts, and how many matches have it `missing`."""
+        return Response(facets(self.project, **self.body(serializers.FacetRequestSerializer)))
+
+
+class Histogram(_Reading):
+    @extend_schema(request=serializers.HistogramRequestSerializer, responses=OpenApiTypes.OBJECT)
+    def post(self, request: Request, project: str) -> Response:
+        """`bins` of a field's numbers or dates, and how many matches have it `missing`."""
+        return Response(histogram(self.project, **self.body(serializers.HistogramRequestSerializer)))
+
+
+class Breakdown(_Reading):
+    @extend_schema(request=serializers.BreakdownRequestSerializer, responses=OpenApiTypes.OBJECT)
+    def post(self, request: Request, project: str) -> Response:
+        """The facets of two fields as `rows` and `columns`, and `counts[row][column]` of the matches in both."""
+        return Response(breakdown(self.project, **self.body(serializers.BreakdownRequestSerializer)))
+
+
+class Complete(_Reading):
+    @extend_schema(request=serializers.CompletionRequestSerializer, responses=OpenApiTypes.OBJECT)
+    def post(self, request: Request, project: str) -> Response:
+        """`suggestions` of fields or values, each with a `text` to replace the query from `start` to `end`."""
+        return Response(complete(self.project, **self.body(serializers.CompletionRequestSerializer)))
+
+
+def _paged(page: Page) -> Response:
+    return Response({name: getattr(page, name) for name in ("results", "next_cursor", "previous_cursor", "count")})
 
 
 urlpatterns = [
     path("count/", Count.as_view()),
     path("search/", Search.as_view()),
+    path("search-objects/", SearchObjects.as_view()),
     path("facets/", Facets.as_view()),
+    path("histogram/", Histogram.as_view()),
+    path("breakdown/", Breakdown.as_view()),
+    path("complete/", Complete.as_view()),
 ]

@@ -1,15 +1,15 @@
-"""Globs as `fnmatch` reads them, in regular expressions for PostgreSQL."""
+"""Globs as `fnmatch` reads them, in regular expressions that both PostgreSQL and Arrow read."""
 
 import re
 
 _PART = re.compile(r"\*+|\?|\[!?+\]?+[^\]]{0,500}+\]|.", re.DOTALL)
 _MEMBER = re.compile(r"(.)-(.)|(.)", re.DOTALL)
-_NOTHING = r"\Z."
+_NOTHING = "$."
 
 
 def glob_to_regex(glob: str) -> str:
     """To be used with the flag that lets a dot match a line break."""
-    return r"\A" + "".join(_translate(part) for part in _PART.findall(glob)) + r"\Z"
+    return "^" + "".join(_translate(part) for part in _PART.findall(glob)) + "$"
 
 
 def _translate(part: str) -> str:

@@ -4,15 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from curation.accounts.models import Project
-
-
-@dataclass(frozen=True)
-class Listed:
-    """Members that are rows of `table` with this `owner_id`, in its column `asset_id`."""
-
-    table: str
-    owner_column: str
-    owner_id: int
+from curation.query.tree import Listed
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,102 @@
-"""Checks the fields of a query against the catalogue."""
+"""Looks the fields of a query up in the catalogue."""
 
 import difflib
 from collections.abc import Iterable
-
-from django.db.models import QuerySet
+from dataclasses import dataclass
 
 from curation.accounts.models import Project
 from curation.assets.fields import OWN_FIELDS, OWN_KEY, spell_path
 from curation.assets.models import Field
-from curation.query.parser import query_error
+from curation.query.parser import parse_field, query_error
 from curation.query.tree import Path
+from curation.query.values import NUMBERS, Kind
 from scenebox.errors import QueryError
 
-OBJECT_FIELDS = ("label", "type", "source", "confidence", "width", "height", "area")
+METADATA, ATTRIBUTE, BUILT_IN = "metadata", "attribute", "built_in"
+OBJECT_FIELDS = dict.fromkeys(("label", "type", "source"), "string") | dict.fromkeys(
+    ("confidence", "width", "height", "area"), "float"
+)
 OWN_PATHS = tuple(f"{OWN_KEY}.{name}" for name in OWN_FIELDS)
 _MOST_CANDIDATES = 5_000
 
 
-def attribute_keys(path: Path) -> tuple[str, ...] | None:
-    """The keys under an annotation's `attributes`, or None for one of its built-in fields."""
-    if len(path.keys) == 1 and path.keys[0] in OBJECT_FIELDS:
-        return None
-    return path.keys[1:] if len(path.keys) > 1 and path.keys[0] == "attributes" else path.keys
+@dataclass(frozen=True)
+class FieldRef:
+    """A field of assets' metadata, of annotations' attributes, or one that is built into annotations."""
+
+    scope: str
+    keys: tuple[str, ...]
+    types: frozenset[str] = frozenset()
+    list_depth: int = 0
+    is_known: bool = True
+
+    @property
+    def path(self) -> str:
+        return spell_path(self.keys)
+
+    @property
+    def is_of_objects(self) -> bool:
+        return self.scope != METADATA
+
+    @property
+    def measured_kinds(self) -> tuple[Kind, ...]:
+        """What a histogram is drawn of: its numbers or, if it has none, its dates."""
+        return NUMBERS if self.types & {"integer", "float"} else (Kind.DATE,) if "date" in self.types else ()
 
 
-def entries(project: Project, scope: str, keys: tuple[str, ...]) -> QuerySet[Field]:
-    return project.fields.filter(scope=scope, path=spell_path(keys))
+class Catalogue:
+    """Remembers what it has looked up, so it serves one request."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._found: dict[tuple[str, tuple[str, ...]], FieldRef] = {}
+
+    def field(self, path: Path, in_object: bool) -> FieldRef:
+        keys = path.keys
+        if not in_object:
+            return self._look_up(METADATA, keys)
+        if len(keys) == 1 and keys[0] in OBJECT_FIELDS:
+            return FieldRef(BUILT_IN, keys, frozenset([OBJECT_FIELDS[keys[0]]]))
+        return self._look_up(ATTRIBUTE, keys[1:] if len(keys) > 1 and keys[0] == "attributes" else keys)
+
+    def known_field(self, path: Path, in_object: bool) -> FieldRef:
+        field = self.field(path, in_object)
+        if not field.is_known:
+            raise self._unknown(field, path)
+        return field
+
+    def named(self, name: str) -> FieldRef:
+        """A field to sort or count by. `object.NAME` is one of annotations, unless the metadata has that path."""
+        path = parse_field(name)
+        if len(path.keys) > 1 and path.keys[0] == "object" and not self.field(path, False).is_known:
+            return self.known_field(Path(path.keys[1:], 0), True)
+        return self.known_field(path, False)
+
+    def _look_up(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
+        if (scope, keys) not in self._found:
+            path = spell_path(keys)
+            rows = list(self.project.fields.filter(scope=scope, path=path).values_list("type", "count", "list_depth"))
+            self._found[scope, keys] = FieldRef(
+                scope,
+                keys,
+                types=frozenset(name for name, count, _ in rows if count),
+                list_depth=max((depth for *_, depth in rows), default=0),
+                is_known=bool(rows) or (scope == METADATA and path in OWN_PATHS),
+            )
+        return self._found[scope, keys]
+
+    def _unknown(self, field: FieldRef, path: Path) -> QueryError:
+        name, in_object = spell_path(path.keys), field.is_of_objects
+        known = self.project.fields.filter(scope=field.scope).exclude(type=Field.ANY_TYPE).order_by("-count")
+        commonest = known.values_list("path", flat=True)[:_MOST_CANDIDATES]
+        alike = known.filter(path__istartswith=name[:-1]).values_list("path", flat=True)[:100]
+        suggestions = nearest(name, [*(OBJECT_FIELDS if in_object else OWN_PATHS), *commonest, *alike])
+        if not in_object and self.field(path, True).is_known:
+            suggestions.append(f"object({name} …)")
+        owner = (
+            "annotation of this project has had an attribute" if in_object else "asset of this project has had a field"
+        )
+        return query_error(f"No {owner} {name[:200]}", path.position, suggestions)
 
 
 def nearest(name: str, candidates: Iterable[str]) -> list[str]:
@@ -35,14 +106,3 @@ def nearest(name: str, candidates: Iterable[str]) -> list[str]:
     endings = [lower for lower in by_lower_case if lower.endswith("." + wanted)]
     similar = difflib.get_close_matches(wanted, by_lower_case, n=3)
     return [by_lower_case[lower] for lower in dict.fromkeys(endings + similar)][:3]
-
-
-def unknown_field(project: Project, scope: str, path: Path) -> QueryError:
-    name = spell_path(path.keys)
-    in_object = scope == Field.Scope.ATTRIBUTE
-    known = project.fields.filter(scope=scope).order_by("-count").values_list("path", flat=True)
-    suggestions = nearest(name, [*(OBJECT_FIELDS if in_object else OWN_PATHS), *known[:_MOST_CANDIDATES]])
-    if not in_object and (name in OBJECT_FIELDS or entries(project, Field.Scope.ATTRIBUTE, path.keys).exists()):
-        suggestions.append(f"object({name} …)")
-    what = "annotation of this project has had an attribute" if in_object else "asset of this project has had a field"
-    return query_error(f"No {what} {name[:200]}", path.position, suggestions)

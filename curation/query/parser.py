@@ -36,7 +36,7 @@ def query_error(message: str, position: int, suggestions: list[str] | None = Non
 
 def parse_query(text: str) -> Node:
     node = _parse(text, "query")
-    _check_depth(node)
+    check_depth(node)
     return node
 
 
@@ -85,9 +85,9 @@ def _syntax_error(text: str, error: UnexpectedInput) -> QueryError:
     return query_error(f"Expected {wanted}, but {found}", position)
 
 
-def _check_depth(root: Node) -> None:
+def check_depth(root: Node, levels_above: int = 0) -> None:
     level = [root]
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_DEPTH - levels_above):
         level = [child for node in level for child in tree.children(node)]
     if level:
         raise query_error(f"The query is nested more than {MAX_DEPTH} levels deep", 0)

@@ -1,5 +1,6 @@
 """The typed tree of a query. `a != x` has no node of its own: it is `not (a = x)`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,6 +44,17 @@ class InSet:
 
 
 @dataclass(frozen=True)
+class Listed:
+    """What `InSet` becomes for a static set or a version: the `asset_id` of the rows of `table` with this owner."""
+
+    table: str
+    owner_column: str
+    owner_id: int
+    digest: str = ""
+    """Of a version's snapshot. Without one the owner is a set, whose changes are in the revision log."""
+
+
+@dataclass(frozen=True)
 class Labelled:
     source: str
     position: int
@@ -63,7 +75,7 @@ class Or:
     operands: tuple["Node", ...]
 
 
-Node = Comparison | Exists | ObjectCount | InSet | Labelled | Not | And | Or
+Node = Comparison | Exists | ObjectCount | InSet | Listed | Labelled | Not | And | Or
 EVERYTHING = And(())
 
 
@@ -74,3 +86,10 @@ def children(node: Node) -> tuple[Node, ...]:
         case Not(operand) | ObjectCount(operand):
             return (operand,)
     return ()
+
+
+def walk(node: Node) -> Iterator[Node]:
+    waiting = [node]
+    while waiting:
+        yield (node := waiting.pop())
+        waiting += children(node)

@@ -1,15 +1,15 @@
 """Reads a set at one instant into a snapshot file."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from django.db import connection, transaction
+from django.db import transaction
 
 from curation.assets.ledger import current_revision
-from curation.assets.sql import execute
+from curation.assets.sql import execute, stream_rows
 from curation.query.sql import Sql, matching, sql
 from curation.sets.lookup import query_for
 from curation.sets.models import AssetSet
@@ -44,8 +44,10 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
         writer = SnapshotWriter(file)
         missing: list[str] = []
         missing_count = 0
+        rows = _rows(matching(asset_set.project, query_for(asset_set)), label_sources)
         try:
-            for row in _rows(matching(asset_set.project, query_for(asset_set)), label_sources, check):
+            for row in rows:
+                check()
                 asset_id, place, source_id, uri, version_id, metadata, facts_text, labelled, lists = row
                 facts = jsontext.loads(facts_text)
                 if facts.get("missing"):
@@ -67,6 +69,7 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
                 if len(capture.image_sizes) < 2:
                     capture.image_sizes.add((facts["height"], facts["width"]) if facts["type"] == "image" else None)
         finally:
+            rows.close()
             capture.digest = writer.finish()
     if missing:
         raise IntegrityError(
@@ -85,23 +88,24 @@ def _one_instant() -> Iterator[None]:
         yield
 
 
-def _rows(condition: Sql, label_sources: list[str], check: Callable[[], None]) -> Iterator[tuple[Any, ...]]:
+def _rows(condition: Sql, label_sources: list[str]) -> Generator[tuple[Any, ...], None, None]:
+    """Only ids are sorted. `OFFSET 0` keeps the planner from joining the documents in before that."""
     statement = sql(
         """
-        SELECT asset.id, {} AS place, asset.source_id, asset.uri, asset.version_id, asset.metadata::text,
-            asset.metadata ->> 'asset', coalesce(chosen.sources, '{{}}'), coalesce(chosen.lists, '[]')
-        FROM assets_asset AS asset, LATERAL (
-            SELECT array_agg(source ORDER BY source) AS sources, json_agg(annotations ORDER BY source)::text AS lists
-            FROM assets_labels WHERE asset_id = asset.id AND source = ANY({}::text[])
-        ) AS chosen
-        WHERE {} ORDER BY place, asset.id
+        SELECT member.id, place, source_id, uri, version_id, metadata::text, metadata ->> 'asset',
+            coalesce(chosen.sources, '{{}}'), coalesce(chosen.lists, '[]')
+        FROM (SELECT id, {} AS place FROM assets_asset AS asset WHERE {} ORDER BY place, id OFFSET 0) AS member,
+            LATERAL (SELECT * FROM assets_asset WHERE id = member.id OFFSET 0) AS whole,
+            LATERAL (
+                SELECT array_agg(source ORDER BY source) AS sources,
+                    json_agg(annotations ORDER BY source)::text AS lists
+                FROM assets_labels WHERE asset_id = member.id AND source = ANY({}::text[])
+            ) AS chosen
+        ORDER BY place, member.id
         """,
         Sql(PLACE_SQL),
-        label_sources,
         condition,
+        label_sources,
     )
-    with connection.chunked_cursor() as cursor:
-        cursor.execute(statement.text, statement.params)
-        while rows := cursor.fetchmany(500):
-            check()
-            yield from rows
+    types = ["int8", "int8", "int8", "text", "text", "text", "bytea", "text[]", "bytea"]
+    return stream_rows(statement.text, statement.params, types)

@@ -6,8 +6,9 @@ import unicodedata
 
 from curation.accounts.models import Project
 from curation.jobs.lease import Lease
-from curation.query.membership import Listed, Live
+from curation.query.membership import Live
 from curation.query.names import nearest
+from curation.query.tree import Listed
 from curation.sets.models import AssetSet, SetMember, SnapshotMember, Version
 from scenebox.errors import InvalidInput, NotFound
 
@@ -50,7 +51,8 @@ def find_version(project: Project, reference: str) -> Version:
 
 def members_of(project: Project, reference: str) -> Listed | Live:
     if names_a_version(reference):
-        return Listed(SnapshotMember._meta.db_table, "snapshot_id", find_version(project, reference).snapshot_id)
+        snapshot = find_version(project, reference).snapshot
+        return Listed(SnapshotMember._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
     asset_set = find_set(project, reference)
     if asset_set.live:
         return Live(asset_set.slug, asset_set.query)

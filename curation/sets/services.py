@@ -1,8 +1,9 @@
 """Makes and changes sets."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 
@@ -11,12 +12,16 @@ from curation.assets.ledger import record_revision
 from curation.assets.services import checked_ids
 from curation.assets.sql import id_array
 from curation.formats.values import storable_text
+from curation.query.search import matching_ids
 from curation.query.sql import Sql, matching, sql, time_limit
 from curation.sets.lookup import find_set, names_a_version, slug_of
 from curation.sets.models import AssetSet
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
 MAX_NAME_CHARACTERS = 200
+_IDS_PER_STATEMENT = 200_000
+_MOST_IDS_LOGGED = 10_000
+"""After a larger change, readers load the set's members anew."""
 
 
 def new_slug(project: Project, name: str) -> str:
@@ -31,7 +36,6 @@ def new_slug(project: Project, name: str) -> str:
     return slug
 
 
-@transaction.atomic
 def create_set(
     project: Project,
     user: User | None,
@@ -44,13 +48,17 @@ def create_set(
     if live and (query is None or ids is not None):
         raise InvalidInput("A live set is a saved query, so it needs a query and takes no ids.")
     slug = new_slug(project, name)
-    chosen = None if query is None and ids is None else _chosen(project, query, ids)
-    try:
-        asset_set = project.sets.create(name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
-    except IntegrityError:
-        raise _taken(slug) from None
-    if chosen and not live:
-        add_matching(asset_set, chosen)
+    if live:
+        matching(project, query or "")
+    chosen = None if live or (query is None and ids is None) else _chosen(project, query, ids)
+    with transaction.atomic():
+        try:
+            asset_set = project.sets.create(name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
+        except IntegrityError:
+            raise _taken(slug) from None
+        if chosen is not None:
+            statement = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
+            _change_listed(asset_set, statement, chosen)
     return asset_set
 
 
@@ -76,7 +84,10 @@ def hidden_set_for(project: Project, query: str) -> AssetSet:
 
 
 def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return add_matching(asset_set, _chosen(asset_set.project, query, ids))
+    statement = """
+        INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[]) ON CONFLICT DO NOTHING
+    """
+    return _change_listed(asset_set, statement, _chosen(asset_set.project, query, ids))
 
 
 def add_matching(asset_set: AssetSet, condition: Sql) -> int:
@@ -84,15 +95,12 @@ def add_matching(asset_set: AssetSet, condition: Sql) -> int:
         INSERT INTO sets_setmember (asset_set_id, asset_id)
         SELECT {}, id FROM assets_asset AS asset WHERE {} ON CONFLICT DO NOTHING
     """
-    return _change_members(asset_set, sql(statement, asset_set.pk, condition))
+    return _change_members(asset_set, [sql(statement, asset_set.pk, condition)])
 
 
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    statement = """
-        DELETE FROM sets_setmember
-        WHERE asset_set_id = {} AND asset_id IN (SELECT id FROM assets_asset AS asset WHERE {})
-    """
-    return _change_members(asset_set, sql(statement, asset_set.pk, _chosen(asset_set.project, query, ids)))
+    statement = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
+    return _change_listed(asset_set, statement, _chosen(asset_set.project, query, ids))
 
 
 @transaction.atomic
@@ -122,20 +130,26 @@ def lock_set(asset_set: AssetSet) -> AssetSet:
     return locked
 
 
-def _chosen(project: Project, query: str | None, ids: Sequence[str] | None) -> Sql:
+def _chosen(project: Project, query: str | None, ids: Sequence[str] | None) -> np.ndarray:
     if query is not None and ids is None:
-        return matching(project, query)
+        return matching_ids(project, query)
     if ids is not None and query is None:
-        return sql("asset.id = ANY({}::bigint[])", id_array(checked_ids(project, ids)))
+        return np.array(sorted(set(checked_ids(project, ids))), np.int64)
     raise InvalidInput("Give either a query or ids.")
 
 
-def _change_members(asset_set: AssetSet, statement: Sql) -> int:
+def _change_listed(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
+    batches = (ids[start : start + _IDS_PER_STATEMENT].tolist() for start in range(0, len(ids), _IDS_PER_STATEMENT))
+    statements = (sql(statement, asset_set.pk, id_array(batch)) for batch in batches)
+    return _change_members(asset_set, statements, ids.tolist() if len(ids) <= _MOST_IDS_LOGGED else ())
+
+
+def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: Sequence[int] = ()) -> int:
     _refuse_if_live(asset_set)
     with time_limit():
         lock_set(asset_set)
-        if changed := statement.run():
-            record_revision(asset_set.project, changed_set=asset_set.pk)
+        if changed := sum(statement.run() for statement in statements):
+            record_revision(asset_set.project, logged_ids, changed_set=asset_set.pk)
     return changed
 
 

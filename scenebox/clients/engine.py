@@ -1,7 +1,7 @@
 """`SceneEngineClient`, a thin front over the other modules of this package."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -9,16 +9,15 @@ from scenebox.clients import exports, streaming, uploads
 from scenebox.clients import records as record_calls
 from scenebox.clients.asset_manager import AssetManager, as_list
 from scenebox.clients.jobs import wait_for
+from scenebox.clients.queries import QueryCalls
 from scenebox.clients.reports import Report, report_of
 from scenebox.clients.transport import Transport, segment
 from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL, GROUND_TRUTH, AssetsConstants
-from scenebox.errors import InvalidInput, NotFound
+from scenebox.errors import NotFound
 from scenebox.loader.streamable import StreamableSet
 
-_SEARCH_PAGE = 2_000
 
-
-class SceneEngineClient:
+class SceneEngineClient(QueryCalls):
     """Calls that start a job wait for it. Wherever a `set_id` is read, `"name@v3"` names a version.
 
     With `public_key` (PEM text), manifests must be signed by that key, and the server is not asked for its own.
@@ -108,38 +107,6 @@ class SceneEngineClient:
         request = {"values": values, "remove": as_list(remove)}
         answer = self._transport.call("PATCH", f"assets/{segment(asset_id)}/metadata/", request)
         record_calls.warn_of(answer["problems"], stacklevel=3)
-
-    def count(self, query: str = "") -> int:
-        return self._transport.call("POST", "count/", {"query": query})["count"]
-
-    def search(self, query: str = "", sort: str | None = None, limit: int | None = None) -> Iterator[dict[str, Any]]:
-        """Yields `{"id", "metadata", "annotations"}`. A faulty query raises here, not on the first `next()`."""
-        if limit is not None and limit < 0:
-            raise InvalidInput(f"limit cannot be negative, and is {limit}.")
-
-        def page(cursor: str | None, wanted: float) -> dict[str, Any]:
-            request = {
-                "query": query,
-                "sort": sort or None,
-                "cursor": cursor,
-                "limit": max(1, min(wanted, _SEARCH_PAGE)),
-            }
-            return self._transport.call("POST", "search/", request)
-
-        def results(answer: dict[str, Any], wanted: float) -> Iterator[dict[str, Any]]:
-            while wanted:
-                yield from answer["results"]
-                wanted -= len(answer["results"])
-                if not wanted or not answer["next_cursor"]:
-                    return
-                answer = page(answer["next_cursor"], wanted)
-
-        most = float("inf") if limit is None else limit
-        return results(page(None, most), most)
-
-    def facets(self, fields: Iterable[str], query: str = "", limit: int = 1_000) -> dict[str, dict[str, Any]]:
-        """For each field, the `limit` commonest `values`, or `bins`, and `missing`. Counts are of assets."""
-        return self._transport.call("POST", "facets/", {"fields": as_list(fields), "query": query, "limit": limit})
 
     def create_set(
         self, name: str, query: str | None = None, ids: Iterable[str] | None = None, live: bool = False

@@ -1,6 +1,7 @@
 """Child processes that end with their parent, even when it is killed."""
 
 import ctypes
+import functools
 import os
 import signal
 import subprocess
@@ -29,19 +30,11 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        parent = os.getpid()
-
-        def end_with_parent() -> None:
-            if sys.platform == "linux":
-                _libc.prctl(_PR_SET_PDEATHSIG, int(self._stop_signal))
-            if os.getppid() != parent:
-                os._exit(1)
-
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=end_with_parent,
+            preexec_fn=functools.partial(end_with_parent, os.getpid(), self._stop_signal),
             **self._options,
         )
         _record(self._data, self.name, self._process.pid)
@@ -64,6 +57,14 @@ class Child:
         self._process = None
 
 
+def end_with_parent(parent: int, stop_signal: signal.Signals) -> None:
+    """For a child to call first."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, int(stop_signal))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
 def stop_leftovers(data: DataDir) -> None:
     """Ends what a killed supervisor left. The start time tells our processes from others that got their ids."""
     for pid, started in _recorded(data).values():
@@ -80,11 +81,11 @@ def kill_and_wait(processes: Iterable[psutil.Process]) -> None:
         with suppress(psutil.Error):
             process.kill()
     deadline = time.monotonic() + 10
-    while (alive := list(filter(_is_alive, alive))) and time.monotonic() < deadline:
+    while (alive := list(filter(is_alive, alive))) and time.monotonic() < deadline:
         time.sleep(0.02)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -19,7 +19,8 @@ from curation.indexing.records import add_unprobed
 from curation.sets.services import create_set
 
 PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
-READING_POSTS = ("count/", "search/", "facets/", "asset-urls/", "streamable-sets/", "exports/")
+QUERY_POSTS = ("count/", "search/", "search-objects/", "facets/", "histogram/", "breakdown/", "complete/")
+READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/")
 
 
 def routes(patterns=None, prefix=""):

@@ -1,48 +1,32 @@
-"""The SQL path against a plain Python reading of the language's rules."""
+"""The language's rules by example, on the SQL path and on the cache."""
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curation.assets.services import describe_assets
-from curation.indexing.records import add_unprobed
 from curation.query import tree
-from curation.query.facets import facets
+from curation.query.cache.upkeep import refresh
+from curation.query.completion import complete
+from curation.query.facets import breakdown, facets, histogram
 from curation.query.parser import parse_query
 from curation.query.search import count_assets, find_page
 from curation.sets.services import change_query, create_set
 from scenebox import InvalidInput, QueryError
-from tests.support import oracle
+from tests.support.queries import add_records, matches, only_cache, only_sql
 
 
-@pytest.fixture
-def add(project, tmp_path):
+@pytest.fixture(params=["sql", "cache"])
+def add(request, project, tmp_path):
+    """Each test runs once on either path."""
+
     def add_assets(*records):
-        records = [{"uri": f"{tmp_path}/source/{number}.jpg", **record} for number, record in enumerate(records)]
-        return list(map(int, add_unprobed(project, records)["ids"]))
+        ids = add_records(project, enumerate(records))
+        if request.param == "cache":
+            refresh(project.pk)
+        return ids
 
-    return add_assets
-
-
-def matches(project, query, sort=None, page_size=1_000):
-    ids, cursor = [], None
-    while True:
-        page = find_page(project, query, page_size, sort, cursor)
-        ids += page.ids
-        if not (cursor := page.next_cursor):
-            return ids
-
-
-def test_random_queries_agree_with_plain_python(project, add):
-    assets = describe_assets(add(*oracle.random_records(seed=0, count=80)))
-
-    @settings(max_examples=500, suppress_health_check=list(HealthCheck))
-    @given(oracle.queries)
-    def check(query):
-        text, holds = query
-        assert matches(project, text) == [int(asset["id"]) for asset in assets if holds(asset)]
-
-    check()
+    with only_cache() if request.param == "cache" else only_sql():
+        yield add_assets
 
 
 def test_conditions_inside_object_hold_on_one_annotation(project, add):
@@ -165,3 +149,82 @@ def test_live_sets_cannot_form_a_cycle(project):
     create_set(project, None, "second", 'in_set("first")', live=True)
     with pytest.raises(QueryError, match="first → second → first"):
         change_query(first, 'in_set("second")')
+
+
+def test_objects_are_counted_and_paged_one_by_one(project, add):
+    def car(height):
+        return {"label": "car", "bbox": [0, 0, 1, height]}
+
+    rainy, _ = add(
+        {"metadata": {"weather": "rain"}, "annotations": [car(9), {"label": "bus"}, car(3)]},
+        {"metadata": {"weather": "sun"}, "annotations": [car(5)]},
+    )
+    cars = 'object(label = "car")'
+    assert [count_assets(project, query, "object") for query in ("", cars, f'{cars} and weather = "sun"')] == [4, 3, 1]
+    assert facets(project, ["weather"], cars, 10, "object")["weather"]["values"] == [
+        {"value": "rain", "count": 2},
+        {"value": "sun", "count": 1},
+    ]
+    page = find_page(project, cars, 2, "-object.height", unit="object", describe=True)
+    assert [found["annotation"]["bbox"][3] for found in page.results] == [9, 5]
+    assert (page.results[0]["asset_id"], page.results[0]["metadata"]["weather"]) == (str(rainy), "rain")
+    table = breakdown(project, "weather", "object.label", "", 10, "object")
+    assert table["counts"] == [[2, 1], [1, 0]]
+
+
+def test_integers_of_any_size_stay_exact(project, add):
+    numbers = [-(10**30) - 1, -(10**30), -(2**53) - 1, 0.5, 2**53, 2**53 + 1, 2**64 + 1, 10**30, 10**30 + 1, 1e300]
+    ids = add(*({"metadata": {"n": n, "whole": n if isinstance(n, int) else None}} for n in numbers))
+    assert matches(project, "", "-n", page_size=3) == ids[::-1]
+    for place, number in enumerate(numbers):
+        assert matches(project, f"n = {number}") == [ids[place]]
+        assert matches(project, f"n > {number}") == ids[place + 1 :]
+    whole = [entry["value"] for entry in facets(project, ["whole"], "", 20)["whole"]["values"]]
+    assert whole == [number for number in numbers if isinstance(number, int)]
+    assert sum(entry["count"] for entry in histogram(project, "n", "")["bins"]) == len(numbers)
+
+
+def test_a_histogram_needs_numbers_or_dates(project, add):
+    add(*({"metadata": {"n": n, "word": "x", "day": f"2024-06-0{n}"}} for n in (1, 2, 2)), {})
+    assert histogram(project, "n", "", 1) == {
+        "bins": [{"start": 1, "end": 2, "count": 1}, {"start": 2, "end": 3, "count": 2}],
+        "missing": 1,
+    }
+    assert histogram(project, "day", "", 1)["bins"][1] == {
+        "start": "2024-06-02T00:00:00Z",
+        "end": "2024-06-03T00:00:00Z",
+        "count": 2,
+    }
+    assert histogram(project, "n", "n > 5") == {"bins": [], "missing": 0}
+    with pytest.raises(InvalidInput, match="neither numbers nor dates"):
+        histogram(project, "word", "")
+
+
+@pytest.mark.parametrize(
+    ("typed", "suggested"),
+    [
+        ("wea", ["weather", "underwear"]),
+        ("ok = true and not `Odd", ["`Odd name`"]),
+        ("weather = ", ['"rain"', '"Drizzle"']),
+        ('weather in ("rain", "dr', ['"Drizzle"']),
+        ("ok = t", ["true"]),
+        ("object(p", ["pose"]),
+        ("object(label = 'c", ['"car"']),
+        ("labelled(", ['"ground_truth"']),
+        ("nothing = ", []),
+    ],
+)
+def test_completion_offers_what_the_project_has(project, add, typed, suggested):
+    add(
+        {"metadata": {"weather": "rain", "ok": True}, "annotations": [{"label": "car", "pose": "up"}]},
+        {"metadata": {"weather": "rain", "Odd name": 1, "underwear": 2}},
+        {"metadata": {"weather": "Drizzle"}},
+    )
+    assert [suggestion["text"] for suggestion in complete(project, typed)["suggestions"]] == suggested
+
+
+def test_a_query_is_stopped_at_the_time_limit(project, add, settings):
+    add(*({"metadata": {"text": f"{n} " * 200}} for n in range(500)))
+    settings.SCENEBOX_QUERY_SECONDS = 0.05
+    with pytest.raises(QueryError, match=r"more than 0\.05 seconds"):
+        count_assets(project, " or ".join(f'text matches "*1*x{n}"' for n in range(1_500)))

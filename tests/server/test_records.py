@@ -124,8 +124,7 @@ def test_ids_follow_the_records_across_requests_and_rival_writers(server, sec, i
         orders = [records, records[::-1], records]
         results = list(pool.map(lambda order: server.client(sec.project).add_assets(order, probe=False), orders))
     assert results[0] == results[1][::-1] == results[2] == [asset["id"] for asset in sec.search(sort="n")]
-    fields = server.api("GET", f"projects/{sec.project}/fields/").json()["results"]
-    assert {"scope": "metadata", "path": "n", "type": "integer", "count": 5_500} in fields
+    assert {"scope": "metadata", "path": "n", "types": {"integer": 5_500}, "count": 5_500} in sec.fields()
 
 
 def test_update_metadata_merges_and_removes(sec, image):

@@ -1,0 +1,99 @@
+"""Pages in any order. Each segment offers its best rows by their codes, and only those are compared by value."""
+
+import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from curation.query.cache.cells import smallest
+from curation.query.cache.comparisons import within
+from curation.query.cache.dictionary import Dictionary
+from curation.query.cache.matches import Matches
+from curation.query.selection import Order, Place
+from curation.query.values import Key, Kind, key_of, value_of
+
+Entry = tuple[int, Key | None]
+
+
+@dataclass(frozen=True)
+class Sortable:
+    matches: Matches
+    dictionary: Dictionary
+    codes: np.ndarray
+    """What each match sorts by, or 0."""
+
+    @classmethod
+    def of(cls, matches: Matches, order: Order) -> "Sortable":
+        if order.field is None:
+            return cls(matches, Dictionary({}), np.zeros(matches.count, np.uint8))
+        dictionary = matches.segment.column(order.field).dictionary
+        below = dictionary.span(Kind.OBJECT).start if Kind.OBJECT in dictionary.keys else None
+        return cls(matches, dictionary, matches.chosen(matches.cells(order.field).one_per_row(order.descending, below)))
+
+    def nearest(self, descending: bool, place: Place | None, limit: int) -> list[Entry]:
+        # Either way, 0 wraps round to the highest rank.
+        ranks = ~self.codes if descending else self.codes - self.codes.dtype.type(1)
+        if place is None:
+            best = smallest(ranks, limit)
+        else:
+            start, stop = self._ranks_of(place, descending)
+            cut = _matches_before(self.matches, place)
+            is_later = np.concatenate([ranks[:cut] >= stop, ranks[cut:] >= start])
+            places = np.flatnonzero(~is_later)[::-1] if place.backward else np.flatnonzero(is_later)
+            best = places[smallest(~ranks[places] if place.backward else ranks.take(places), limit)]
+        keys = {code: self.dictionary.key_at(code) for code in set(self.codes.take(best).tolist()) - {0}}
+        ids = self.matches.ids(self.matches.rows.take(best)).tolist()
+        return list(zip(ids, map(keys.get, self.codes.take(best).tolist()), strict=True))
+
+    def _ranks_of(self, place: Place, descending: bool) -> tuple[int, int]:
+        past_all = np.iinfo(self.codes.dtype).max + 1
+        if place.value is None:
+            return past_all - 1, past_all
+        equal = self.dictionary.equal_to(key_of(place.value))
+        return (past_all - equal.stop, past_all - equal.start) if descending else (equal.start - 1, equal.stop - 1)
+
+
+def nearest_ids(matches: Matches, place: Place | None, limit: int) -> np.ndarray:
+    """In the order of ids."""
+    cut = _matches_before(matches, place) if place else 0
+    return matches.ids(matches.rows[:cut][::-1][:limit] if place and place.backward else matches.rows[cut:][:limit])
+
+
+def in_order(entries: list[Entry], descending: bool) -> list[int]:
+    entries.sort(key=lambda entry: entry[0])
+    valued = sorted(((id_, key) for id_, key in entries if key), key=lambda entry: entry[1], reverse=descending)
+    return [id_ for id_, _ in valued] + [id_ for id_, key in entries if not key]
+
+
+def place_of(number: int, sortables: Sequence[Sortable], descending: bool) -> Place:
+    """Of the match that has `number` others before it. Counting codes finds it, and nothing is sorted."""
+    counts = [np.bincount(each.codes, minlength=len(each.dictionary)) for each in sortables]
+    totals = [np.cumsum(of_codes) - of_codes[0] for of_codes in counts]
+    valued = sum(int(total[-1]) for total in totals)
+
+    def matches_up_to(key: Key, inclusive: bool = True) -> int:
+        pairs = zip(sortables, totals, strict=True)
+        return sum(int(total[each.dictionary.codes_below(key, inclusive) - 1]) for each, total in pairs)
+
+    def least_key_past(ascending: int, dictionary: Dictionary) -> Key | None:
+        codes = range(1, dictionary.span(Kind.OBJECT).start)
+        found = bisect.bisect_right(codes, ascending, key=lambda code: matches_up_to(dictionary.key_at(code)))
+        return dictionary.key_at(codes[found]) if found < len(codes) else None
+
+    key, before = None, valued
+    if number < valued:
+        ascending = valued - 1 - number if descending else number
+        key = min(filter(None, (least_key_past(ascending, each.dictionary) for each in sortables)))
+        before = valued - matches_up_to(key) if descending else matches_up_to(key, inclusive=False)
+    equals = []
+    for each in sortables:
+        span = each.dictionary.equal_to(key) if key else slice(0, 1)
+        equals.append(each.matches.ids(each.matches.rows.take(np.flatnonzero(within(span)(each.codes)))))
+    id_ = np.partition(np.concatenate(equals), number - before)[number - before]
+    return Place(value_of(key) if key else None, int(id_))
+
+
+def _matches_before(matches: Matches, place: Place) -> int:
+    """Those with a lower id and, going forward, the one at the place itself."""
+    return int(np.searchsorted(matches.rows, matches.rows_below(place.id + (not place.backward))))

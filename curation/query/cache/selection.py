@@ -1,0 +1,113 @@
+"""Answers from the cache, segment by segment."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from curation.query import tree
+from curation.query.cache import counting, pages
+from curation.query.cache.masks import Masks
+from curation.query.cache.matches import Matches
+from curation.query.cache.state import Part, View
+from curation.query.limits import Deadline
+from curation.query.names import Catalogue, FieldRef
+from curation.query.resolve import object_condition
+from curation.query.selection import POSITION_BITS, Axis, Commonest, Order, Place, Spread, Unit
+from curation.query.tree import Value
+from curation.query.values import Kind, value_of
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_ROWS_WORTH_A_THREAD = 200_000
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+class CachedSelection:
+    def __init__(self, view: View, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
+        self._parts, self._of_objects, self._deadline = view.parts, unit == "object", Deadline()
+        self._has_threads = sum(part.size >= _ROWS_WORTH_A_THREAD for part in view.parts) > 1
+        masks, on_objects = Masks(catalogue, node, self._deadline), object_condition(node)
+
+        def matches_in(part: Part) -> Matches:
+            mask = masks.of(node, part.segment, False)
+            if part.current is not None:
+                mask &= part.current
+            if self._of_objects:
+                mask = mask.take(part.segment.rows.owners) & masks.of(on_objects, part.segment, True)
+            return Matches(part.segment, mask, self._of_objects)
+
+        self._matches = [matches for matches in self._map(matches_in, view.parts) if matches.count]
+
+    def count(self) -> int:
+        return sum(matches.count for matches in self._matches)
+
+    def ids(self) -> np.ndarray:
+        return np.sort(np.concatenate([np.zeros(0, np.int64), *self._each(lambda matches: matches.ids(matches.rows))]))
+
+    def page(self, order: Order, start: Place | int, limit: int) -> list[int]:
+        place = start if isinstance(start, Place) else None
+        offset = 0 if isinstance(start, Place) else start
+        if offset >= self.count():
+            return []
+        sortables = self._each(lambda matches: pages.Sortable.of(matches, order)) if order.field or offset else []
+        if offset:
+            place = pages.place_of(offset - 1, sortables, order.descending)
+        if order.field:
+            offers = self._map(lambda each: each.nearest(order.descending, place, limit), sortables)
+            ids = pages.in_order([entry for offer in offers for entry in offer], order.descending)
+        else:
+            ids = np.sort(np.concatenate(self._each(lambda matches: pages.nearest_ids(matches, place, limit)))).tolist()
+        return ids[-limit:] if place and place.backward else ids[:limit]
+
+    def sort_value(self, order: Order, id_: int) -> Value | None:
+        asset_id = id_ >> POSITION_BITS if self._of_objects else id_
+        for part in self._parts if order.field else ():
+            table = part.segment.rows
+            row = int(np.searchsorted(table.ids, asset_id))
+            if row < len(table.ids) and table.ids[row] == asset_id and (part.current is None or part.current[row]):
+                return _sort_value(part, row, id_ % 2**POSITION_BITS if self._of_objects else None, order)
+        return None
+
+    def spread(self, field: FieldRef) -> Spread:
+        def look(matches: Matches) -> tuple[int, set]:
+            tally = matches.tally(field)
+            return tally.present, counting.telling_keys(tally, field.measured_kinds)
+
+        found = self._each(look)
+        return counting.spread_of(sum(present for present, _ in found), set().union(*(keys for _, keys in found)))
+
+    def commonest(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str) -> Commonest:
+        return counting.commonest(self._each(lambda matches: matches.tally(field)), kinds, limit, containing)
+
+    def bin_counts(self, axis: Axis) -> list[int]:
+        counts = self._each(lambda matches: counting.bin_counts(matches.tally(axis.field), axis))
+        return sum(counts, np.zeros(len(axis), np.int64)).tolist()
+
+    def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]:
+        counts = self._each(lambda matches: counting.cross_counts(matches, rows, columns, self._deadline))
+        return sum(counts, np.zeros((len(rows), len(columns)), np.int64)).tolist()
+
+    def _each(self, work: Callable[[Matches], Result]) -> list[Result]:
+        return self._map(work, self._matches)
+
+    def _map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The threads are this request's own, so that a slow query holds up no other."""
+        self._deadline.check()
+        if not self._has_threads:
+            return list(map(work, items))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return list(pool.map(work, items))
+
+
+def _sort_value(part: Part, asset_row: int, position: int | None, order: Order) -> Value | None:
+    assert order.field
+    column = part.segment.column(order.field)
+    if position is not None and order.field.is_of_objects:
+        codes = column.cells.codes_of(int(part.segment.rows.starts[asset_row]) + position)
+    else:
+        codes = column.by_asset.codes_of(asset_row)
+    sortable = [code for code in codes if 0 < code < column.dictionary.span(Kind.OBJECT).start]
+    return value_of(column.dictionary.key_at(sortable[-1 if order.descending else 0])) if sortable else None
