@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test lint benchmark-streaming benchmark-indexing pins
+.PHONY: run test lint benchmark-streaming benchmark-indexing benchmark-queries pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -27,6 +27,9 @@ benchmark-streaming: .venv/installed .venv-peers/installed
 
 benchmark-indexing: .venv/installed
 	$(BIN)/python -m benchmarks.indexing $(ARGS)
+
+benchmark-queries: .venv/installed .venv-fiftyone/installed .venv-mongodb/bin/mongod
+	$(BIN)/python -m benchmarks.queries $(ARGS)
 
 # After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
 pins:
@@ -50,3 +53,11 @@ pins:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
+
+.venv-fiftyone/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet fiftyone==1.22.1
+	@touch $@
+
+.venv-mongodb/bin/mongod:
+	micromamba create --yes --quiet --prefix "$$PWD/.venv-mongodb" --channel conda-forge mongodb

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -48,9 +49,10 @@ class RunningServer:
 
 
 @contextmanager
-def running_server(data_dir: Path, **settings: str) -> Iterator[RunningServer]:
-    """A fresh `scenebox serve`."""
-    shutil.rmtree(data_dir, ignore_errors=True)
+def running_server(data_dir: Path, keep: bool = False, **settings: str) -> Iterator[RunningServer]:
+    """A fresh `scenebox serve`, unless it is to `keep` what the directory has."""
+    if not keep:
+        shutil.rmtree(data_dir, ignore_errors=True)
     command = [sys.executable, "-m", "scenebox_web", "serve", "--data-dir", str(data_dir), "--port", "0"]
     with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -61,6 +63,26 @@ def running_server(data_dir: Path, **settings: str) -> Iterator[RunningServer]:
             yield RunningServer(process, url[0], data_dir)
         finally:
             process.terminate()
+
+
+@contextmanager
+def watching_memory(server: RunningServer, readings: list[int]) -> Iterator[None]:
+    """Of the web and worker processes. PostgreSQL's own buffers are bounded by its settings."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            with suppress(psutil.Error):
+                family = psutil.Process(server.process.pid).children(recursive=True)
+                readings.append(sum(p.memory_full_info().pss for p in family if "postgres" not in p.name()))
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def memory_of_family(pid: int) -> int:

@@ -5,21 +5,19 @@ import hashlib
 import os
 import random
 import statistics
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import boto3
-import psutil
 from botocore.config import Config
 
 from benchmarks import workloads
-from benchmarks.harness import RunningServer, argument_parser, describe_machine, print_table, running_server
+from benchmarks.harness import argument_parser, describe_machine, print_table, running_server, watching_memory
 from benchmarks.links import LINKS, s3_environment, serving
 from scenebox.clients import SceneEngineClient
 
@@ -31,7 +29,7 @@ _BARE_THREADS = {"folder": 4, "S3": 64}
 @dataclass
 class Timing:
     rates: list[float] = field(default_factory=list)
-    peak_bytes: int = 0
+    memory: list[int] = field(default_factory=list)
 
     @property
     def rate(self) -> float:
@@ -98,27 +96,6 @@ def records_for(folder: Path, count: int) -> list[dict[str, Any]]:
     ]
 
 
-@contextmanager
-def watching_memory(server: RunningServer, timing: Timing) -> Iterator[None]:
-    """Of the web and worker processes. PostgreSQL's own buffers are bounded by its settings."""
-    done = threading.Event()
-
-    def watch() -> None:
-        while not done.wait(1):
-            with suppress(psutil.Error):
-                family = psutil.Process(server.process.pid).children(recursive=True)
-                ours = [process for process in family if "postgres" not in process.name()]
-                timing.peak_bytes = max(timing.peak_bytes, sum(p.memory_full_info().pss for p in ours))
-
-    thread = threading.Thread(target=watch)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
 def timed(timing: Timing, count: int, work: Callable[[], int]) -> None:
     started = time.perf_counter()
     done = work()
@@ -141,7 +118,7 @@ def measure(name: str, folder: Path, count: int, runs: int, work: Path) -> list[
                 run = functools.partial(
                     index, str(folder) if name == "folder" else f"s3://{folder.parent.name}/images", sec
                 )
-            with watching_memory(server, ours):
+            with watching_memory(server, ours.memory):
                 timed(ours, count, run)
             assert sec.count("" if name == "add_assets" else "exists(asset.sha256)") == count
             timed(again, count, run)
@@ -149,7 +126,7 @@ def measure(name: str, folder: Path, count: int, runs: int, work: Path) -> list[
             timed(bare, count, functools.partial(bare_folder if name == "folder" else bare_bucket, folder))
     beside = [f"{bare.rate:,.0f}", f"{ours.rate / bare.rate:.2f}×"] if bare.rates else ["", ""]
     rates = [f"{rate:,.0f}" for rate in (ours.rate, ours.rate * 60)]
-    return [name, f"{count:,}", *rates, *beside, f"{again.rate:,.0f}", f"{ours.peak_bytes / 1e6:,.0f}"]
+    return [name, f"{count:,}", *rates, *beside, f"{again.rate:,.0f}", f"{max(ours.memory) / 1e6:,.0f}"]
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ _MEMBERS_KEPT_SECONDS = 7 * 86_400
 def refresh(project_id: int, is_quiet: bool = True) -> View:
     """Unless the project `is_quiet`, a few changes are left to readers, and merging waits for more to merge."""
     folder = project_folder(project_id)
-    with _locked(folder):
+    with locked(folder):
         try:
             view = _stored_view(project_id, folder)
             while True:
@@ -43,7 +43,7 @@ def refresh(project_id: int, is_quiet: bool = True) -> View:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / MEMBERS).mkdir(exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
