@@ -1,7 +1,7 @@
 """Bulk statements that the ORM would make several times slower."""
 
 import re
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -51,6 +51,19 @@ def stream_rows(statement: str, params: Sequence[Any], types: Sequence[str]) -> 
     ):
         copy.set_types(types)
         yield from copy.rows()
+
+
+def in_batches_of_bytes(rows: Iterable[tuple[Any, ...]], most: int) -> Iterator[tuple[list[tuple[Any, ...]], int]]:
+    """Of rows that end in two documents, and with the size of those."""
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row[-1]) + len(row[-2])
+        if size >= most:
+            yield batch, size
+            batch, size = [], 0
+    if batch:
+        yield batch, size
 
 
 def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:

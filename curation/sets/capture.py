@@ -1,23 +1,40 @@
 """Reads a set at one instant into a snapshot file."""
 
+import itertools
 from array import array
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+import pyarrow as pa
 from django.db import transaction
 
 from curation.assets.ledger import current_revision
-from curation.assets.sql import execute, stream_rows
+from curation.assets.sql import execute, in_batches_of_bytes, stream_rows
 from curation.query.sql import Sql, matching, sql
 from curation.sets.lookup import query_for
 from curation.sets.models import AssetSet
-from curation.sets.snapshots import PLACE_SQL, SnapshotWriter
+from curation.sets.snapshots import PLACE_SQL, record_batch, write_snapshot
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, name_some
 
 _MOST_NAMED = 1_000
+_BYTES_PER_BATCH = 2**17
+"""Less than a socket holds, so that PostgreSQL need not wait while a batch is worked on."""
+_COLUMNS = {
+    "asset_id": ("asset.id", "int8"),
+    "place": (PLACE_SQL, "int8"),
+    "source": ("source_id", "int8"),
+    **{name: (name, "text") for name in ("uri", "version_id")},
+    **{name: (f"facts ->> '{name}'", "text") for name in ("sha256", "format", "type")},
+    **{name: (f"(facts -> '{name}')::bigint", "int8") for name in ("bytes", "height", "width")},
+    "missing": ("facts @> '{\"missing\": true}'", "bool"),
+    "labelled": ("coalesce(sources, '{}')", "text[]"),
+    "metadata": ("metadata::text", "bytea"),
+    "annotations": ("coalesce(lists, '[]')", "bytea"),
+}
+"""Each one's SQL, and the type that it is read as."""
 
 
 class UnprobedMembers(Exception):
@@ -33,7 +50,7 @@ class Capture:
     asset_ids: array = field(default_factory=lambda: array("q"))
     labels: set[str] = field(default_factory=set)
     image_sizes: set[tuple[int, int] | None] = field(default_factory=set)
-    """Two at most: all that matters is whether there is only one. None stands for videos and point clouds."""
+    """Not complete: all that matters is whether there is only one. None stands for videos and point clouds."""
 
 
 def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], check: Callable[[], None]) -> Capture:
@@ -41,36 +58,28 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
         asset_set.refresh_from_db()
         capture = Capture(current_revision(asset_set.project), asset_set.query)
         roots = dict(asset_set.project.sources.values_list("pk", "uri"))
-        writer = SnapshotWriter(file)
-        missing: list[str] = []
-        missing_count = 0
-        rows = _rows(matching(asset_set.project, query_for(asset_set)), label_sources)
-        try:
-            for row in rows:
-                check()
-                asset_id, place, source_id, uri, version_id, metadata, facts_text, labelled, lists = row
-                facts = jsontext.loads(facts_text)
-                if facts.get("missing"):
-                    missing_count += 1
-                    missing += [uri] if missing_count <= _MOST_NAMED else []
-                    continue
-                if "sha256" not in facts:
-                    raise UnprobedMembers
-                annotations = [annotation for of_source in jsontext.loads(lists) for annotation in of_source]
-                writer.add(
-                    {name: facts[name] for name in ("sha256", "bytes", "format")}
-                    | {"asset_id": asset_id, "place": place, "source": roots[source_id], "uri": uri}
-                    | {"version_id": version_id, "labelled": labelled, "metadata": metadata}
-                    | {"annotations": jsontext.dumps(annotations).decode()}
-                )
-                capture.asset_ids.append(asset_id)
-                capture.media_bytes += facts["bytes"]
-                capture.labels.update(annotation["label"] for annotation in annotations)
-                if len(capture.image_sizes) < 2:
-                    capture.image_sizes.add((facts["height"], facts["width"]) if facts["type"] == "image" else None)
-        finally:
-            rows.close()
-            capture.digest = writer.finish()
+        with closing(_rows(matching(asset_set.project, query_for(asset_set)), label_sources)) as rows:
+
+            def batches() -> Iterator[pa.RecordBatch]:
+                for columns in _unless_missing(asset_set, rows):
+                    check()
+                    columns["source"] = list(map(roots.__getitem__, columns["source"]))
+                    _take_in(capture, columns)
+                    yield record_batch(columns)
+
+            capture.digest = write_snapshot(file, batches(), check)
+    return capture
+
+
+def _unless_missing(asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]) -> Iterator[dict[str, Sequence[Any]]]:
+    missing: list[str] = []
+    missing_count = 0
+    for batch, _ in in_batches_of_bytes(rows, _BYTES_PER_BATCH):
+        columns: dict[str, Sequence[Any]] = dict(zip(_COLUMNS, zip(*batch, strict=True), strict=True))
+        gone = list(itertools.compress(columns["uri"], columns["missing"]))
+        missing, missing_count = (missing + gone)[:_MOST_NAMED], missing_count + len(gone)
+        if not missing:
+            yield columns
     if missing:
         raise IntegrityError(
             f"{asset_set} cannot be committed: {missing_count:,} of its originals have vanished or are broken: "
@@ -78,7 +87,6 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
             "asset.missing = true out of the set.",
             {"problems": [{"path": uri, "reason": "The original is missing."} for uri in missing]},
         )
-    return capture
 
 
 @contextmanager
@@ -88,24 +96,39 @@ def _one_instant() -> Iterator[None]:
         yield
 
 
+def _take_in(capture: Capture, columns: dict[str, Sequence[Any]]) -> None:
+    """Also joins the annotations of each asset's label sources into one list."""
+    if None in columns["sha256"]:
+        raise UnprobedMembers
+    joined = []
+    for lists in columns["annotations"]:
+        annotations = [annotation for of_source in jsontext.loads(lists) for annotation in of_source]
+        capture.labels.update([annotation["label"] for annotation in annotations])
+        joined.append(jsontext.dumps(annotations))
+    columns["annotations"] = joined
+    capture.asset_ids.extend(columns["asset_id"])
+    capture.media_bytes += sum(columns["bytes"])
+    if len(capture.image_sizes) < 2:
+        sizes = set(zip(columns["type"], columns["height"], columns["width"], strict=True))
+        capture.image_sizes |= {(height, width) if type_name == "image" else None for type_name, height, width in sizes}
+
+
 def _rows(condition: Sql, label_sources: list[str]) -> Generator[tuple[Any, ...], None, None]:
-    """Only ids are sorted. `OFFSET 0` keeps the planner from joining the documents in before that."""
+    """In the order of ids, which is that of the disk. With `OFFSET 0` the planner has no documents to sort."""
     statement = sql(
         """
-        SELECT member.id, place, source_id, uri, version_id, metadata::text, metadata ->> 'asset',
-            coalesce(chosen.sources, '{{}}'), coalesce(chosen.lists, '[]')
-        FROM (SELECT id, {} AS place FROM assets_asset AS asset WHERE {} ORDER BY place, id OFFSET 0) AS member,
-            LATERAL (SELECT * FROM assets_asset WHERE id = member.id OFFSET 0) AS whole,
+        SELECT {}
+        FROM (SELECT id FROM assets_asset AS asset WHERE {} ORDER BY id OFFSET 0) AS member,
+            LATERAL (SELECT *, metadata -> 'asset' AS facts FROM assets_asset WHERE id = member.id OFFSET 0) AS asset,
             LATERAL (
-                SELECT array_agg(source ORDER BY source) AS sources,
-                    json_agg(annotations ORDER BY source)::text AS lists
-                FROM assets_labels WHERE asset_id = member.id AND source = ANY({}::text[])
+                SELECT array_agg(source) AS sources, json_agg(annotations)::text AS lists FROM (
+                    SELECT * FROM assets_labels WHERE asset_id = member.id AND source = ANY({}::text[]) ORDER BY source
+                ) AS in_order
             ) AS chosen
-        ORDER BY place, member.id
+        ORDER BY member.id
         """,
-        Sql(PLACE_SQL),
+        Sql(", ".join(expression for expression, _ in _COLUMNS.values())),
         condition,
         label_sources,
     )
-    types = ["int8", "int8", "int8", "text", "text", "text", "bytea", "text[]", "bytea"]
-    return stream_rows(statement.text, statement.params, types)
+    return stream_rows(statement.text, statement.params, [read_as for _, read_as in _COLUMNS.values()])

@@ -187,7 +187,7 @@ def _save_snapshot(project: Project, capture: Capture) -> Snapshot:
     snapshot, is_new = project.snapshots.get_or_create(digest=capture.digest, defaults=facts)
     for start in range(0, len(capture.asset_ids) if is_new else 0, _MEMBERS_PER_INSERT):
         execute(
-            "INSERT INTO sets_snapshotmember (snapshot_id, asset_id) SELECT %s, unnest(%s::bigint[]) ORDER BY 2",
+            "INSERT INTO sets_snapshotmember (snapshot_id, asset_id) SELECT %s, unnest(%s::bigint[])",
             [snapshot.pk, id_array(capture.asset_ids[start : start + _MEMBERS_PER_INSERT])],
         )
     return snapshot

@@ -1,7 +1,7 @@
 """The snapshot file: one Parquet row per asset, in the order that shards keep."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.parquet as parquet
 
 from curation.assets.store import open_store
 from curation.sets.models import Snapshot
+from curation.sets.ordering import sorted_by
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 from scenebox.geometry import Annotation
@@ -37,39 +38,30 @@ PLACE_SQL = "('x' || left(encode(sha256(asset.id::text::bytea), 'hex'), 15))::bi
 """An asset's place in the hash space. Sorting by it shuffles a set once and for all."""
 
 _ROWS_PER_GROUP = 2_000
-_CHARACTERS_PER_GROUP = 16 * 2**20
+_BYTES_PER_GROUP = 16 * 2**20
 
 
-class SnapshotWriter:
-    """The digest covers members, media, metadata and labels, and nothing about when they were written."""
+def record_batch(columns: dict[str, Sequence[Any]]) -> pa.RecordBatch:
+    """From all columns but `digest`, with the two of JSON as bytes."""
+    # The metadata holds the asset's id and the media's digest. Annotation ids follow from their content.
+    contents = zip(columns["metadata"], columns["annotations"], columns["labelled"], strict=True)
+    digests = [
+        hashlib.sha256(b"\0".join([metadata, annotations, *map(str.encode, labelled)])).digest()
+        for metadata, annotations, labelled in contents
+    ]
+    return pa.RecordBatch.from_pydict(columns | {"digest": digests}, SCHEMA)
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._writer = parquet.ParquetWriter(
-            file, SCHEMA, compression="zstd", use_dictionary=["source", "format"], write_page_checksum=True
-        )
-        self._digest = hashlib.sha256(b"scenebox snapshot %d" % FORMAT_VERSION)
-        self._rows: list[dict[str, Any]] = []
-        self._characters = 0
 
-    def add(self, row: dict[str, Any]) -> None:
-        # The metadata holds the asset's id and the media's digest. Annotation ids follow from their content.
-        content = "\0".join([row["metadata"], row["annotations"], *row["labelled"]])
-        row["digest"] = hashlib.sha256(content.encode()).digest()
-        self._digest.update(row["digest"])
-        self._rows.append(row)
-        self._characters += len(content)
-        if len(self._rows) >= _ROWS_PER_GROUP or self._characters >= _CHARACTERS_PER_GROUP:
-            self._end_group()
-
-    def finish(self) -> str:
-        self._end_group()
-        self._writer.close()
-        return self._digest.hexdigest()
-
-    def _end_group(self) -> None:
-        if self._rows:
-            self._writer.write_table(pa.Table.from_pylist(self._rows, SCHEMA))
-        self._rows, self._characters = [], 0
+def write_snapshot(file: IO[bytes], batches: Iterable[pa.RecordBatch], check: Callable[[], None]) -> str:
+    """Returns its digest, which covers members, media, metadata and labels, and not when they were written."""
+    digest = hashlib.sha256(b"scenebox snapshot %d" % FORMAT_VERSION)
+    options = {"use_dictionary": ["source", "format"], "write_statistics": False, "write_page_checksum": True}
+    with parquet.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer:
+        for table in sorted_by("place", PLACE_BITS, batches):
+            check()
+            digest.update(b"".join(table["digest"].to_pylist()))
+            writer.write_table(table, min(_ROWS_PER_GROUP, 1 + len(table) * _BYTES_PER_GROUP // table.nbytes))
+    return digest.hexdigest()
 
 
 def read_groups(

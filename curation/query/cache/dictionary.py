@@ -3,7 +3,6 @@
 import bisect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -64,12 +63,12 @@ def as_mask(booleans: pa.Array) -> np.ndarray:
     return booleans.to_numpy(zero_copy_only=False)
 
 
-def rank_keys(pieces: Sequence[tuple[Kind, Any]]) -> tuple[Dictionary, list[np.ndarray]]:
+def rank_keys(pieces: Sequence[tuple[Kind, pa.Array]]) -> tuple[Dictionary, list[np.ndarray]]:
     """The dictionary of several arrays of keys, and each array's codes in it."""
     keys, start = {}, 1
     codes = [np.zeros(0, np.uint32)] * len(pieces)
     for kind in sorted({kind for kind, piece in pieces if len(piece)}):
-        arrays = {n: pa.array(piece, KEY_TYPES[kind]) for n, (of, piece) in enumerate(pieces) if of == kind}
+        arrays = {n: piece for n, (of, piece) in enumerate(pieces) if of == kind}
         keys[kind], ranks = _ranked(pa.concat_arrays(arrays.values()))
         parts = np.split((ranks + start).astype(np.uint32), np.cumsum([len(array) for array in arrays.values()]))
         for number, part in zip(arrays, parts, strict=False):

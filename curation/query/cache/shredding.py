@@ -1,26 +1,33 @@
 """Reads assets from PostgreSQL, and takes their documents apart into the columns of a segment."""
 
 import itertools
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from curation.assets.fields import is_date, spell_key
 from curation.assets.services import stream_documents
+from curation.assets.sql import in_batches_of_bytes
 from curation.query.cache.cells import starts_of_runs
-from curation.query.cache.dictionary import rank_keys
+from curation.query.cache.dictionary import KEY_TYPES, rank_keys
 from curation.query.cache.segments import LABELLED, Column, Rows, Segment, column_name
 from curation.query.names import ATTRIBUTE, BUILT_IN, METADATA
 from curation.query.values import HUGE, Kind, key_of
 from scenebox import jsontext
 
-_ASSETS_PER_SEGMENT = 20_000
-_BYTES_PER_SEGMENT = 32 * 2**20
+_ASSETS_PER_SEGMENT = 50_000
+_BYTES_PER_SEGMENT = 128 * 2**20
+_BYTES_PER_BATCH = 2**19
+"""Parsed documents are walked once for each key, which is twice as fast while they fit the processor's cache."""
 _Found = tuple[Sequence[int], Sequence[Any]]
 """Rows, and the value that each has. A row with a list comes once for each element."""
+_Piece = tuple[Kind, np.ndarray, pa.Array]
+"""Rows, and their keys of one kind."""
 
 
 class AssetGone(Exception):
@@ -32,31 +39,62 @@ def read_segments(ids: np.ndarray) -> Iterator[Segment]:
     ids = ids[starts_of_runs(ids)]
     for start in range(0, len(ids), _ASSETS_PER_SEGMENT):
         wanted = ids[start : start + _ASSETS_PER_SEGMENT].tolist()
-        batch, size, seen = [], 0, 0
+        shredder, seen = _Shredder(), 0
         with closing(stream_documents(wanted)) as documents:
-            for id_, metadata, labels in documents:
-                batch.append((id_, jsontext.loads(metadata), jsontext.loads(labels)))
-                size, seen = size + len(metadata) + len(labels), seen + 1
-                if size >= _BYTES_PER_SEGMENT or seen == len(wanted):
-                    yield _shredded(*zip(*batch, strict=True))
-                    batch, size = [], 0
+            for batch, size in in_batches_of_bytes(documents, _BYTES_PER_BATCH):
+                shredder.add(batch, size)
+                seen += len(batch)
+                if shredder.size >= _BYTES_PER_SEGMENT or seen == len(wanted):
+                    yield shredder.segment()
+                    shredder = _Shredder()
         if seen < len(wanted):
             raise AssetGone
 
 
-def _shredded(ids: Sequence[int], metadata: Sequence[dict], labels: Sequence[dict[str, list[dict]]]) -> Segment:
-    annotations = [annotation for by_source in labels for listed in by_source.values() for annotation in listed]
-    rows = Rows.of(np.array(ids), np.array([sum(map(len, by_source.values())) for by_source in labels]))
-    found = {LABELLED: _flattened(range(len(ids)), list(map(list, labels)))}
-    _gather(found, column_name(METADATA, ""), range(len(ids)), metadata)
-    _gather(found, column_name(ATTRIBUTE, ""), range(len(annotations)), [each["attributes"] for each in annotations])
+class _Shredder:
+    def __init__(self) -> None:
+        self.size = self._objects = 0
+        self._ids: list[int] = []
+        self._object_counts: list[int] = []
+        self._pieces: dict[str, list[_Piece]] = defaultdict(list)
+
+    def add(self, batch: list[tuple[Any, ...]], size: int) -> None:
+        ids, metadata, labels = zip(*batch, strict=True)
+        by_source = jsontext.loads(b"[%b]" % b",".join(labels))
+        annotations = [annotation for of_asset in by_source for listed in of_asset.values() for annotation in listed]
+        assets = range(len(self._ids), len(self._ids) + len(ids))
+        found = _fields_of_objects(range(self._objects, self._objects + len(annotations)), annotations)
+        found[LABELLED] = _flattened(assets, list(map(list, by_source)))
+        _gather(found, column_name(METADATA, ""), assets, list(map(jsontext.loads, metadata)))
+        for name, (rows, values) in found.items():
+            self._pieces[name] += _by_kind(rows, values)
+        self._ids += ids
+        self._object_counts += [sum(map(len, of_asset.values())) for of_asset in by_source]
+        self._objects += len(annotations)
+        self.size += size
+
+    def segment(self) -> Segment:
+        table = Rows.of(np.array(self._ids), np.array(self._object_counts))
+        pieces = {name: of_column for name, of_column in self._pieces.items() if of_column}
+
+        def encoded(name: str) -> Column:
+            dictionary, codes = rank_keys([(kind, keys) for kind, _, keys in pieces[name]])
+            rows = np.concatenate([rows for _, rows, _ in pieces[name]])
+            return table.column(name, dictionary, rows, np.concatenate(codes))
+
+        return Segment(table, pieces, encoded)
+
+
+def _fields_of_objects(rows: range, annotations: list[dict[str, Any]]) -> dict[str, _Found]:
+    found: dict[str, _Found] = {}
+    _gather(found, column_name(ATTRIBUTE, ""), rows, [each["attributes"] for each in annotations])
     for name in ("label", "type", "source", "confidence"):
-        found[column_name(BUILT_IN, name)] = range(len(annotations)), [each[name] for each in annotations]
-    boxed = [row for row, annotation in enumerate(annotations) if "bbox" in annotation]
-    width, height = (np.array([annotations[row]["bbox"][side] for row in boxed], float) for side in (2, 3))
+        found[column_name(BUILT_IN, name)] = rows, [each[name] for each in annotations]
+    boxes = {row: each["bbox"] for row, each in zip(rows, annotations, strict=True) if "bbox" in each}
+    width, height = (np.array([box[side] for box in boxes.values()], float) for side in (2, 3))
     for name, sizes in {"width": width, "height": height, "area": width * height}.items():
-        found[column_name(BUILT_IN, name)] = boxed, sizes.tolist()
-    return Segment(rows, found, lambda name: _encoded(rows, name, *found[name]))
+        found[column_name(BUILT_IN, name)] = list(boxes), sizes.tolist()
+    return found
 
 
 def _gather(found: dict[str, _Found], prefix: str, rows: Sequence[int], documents: Sequence[dict]) -> None:
@@ -64,9 +102,9 @@ def _gather(found: dict[str, _Found], prefix: str, rows: Sequence[int], document
     shapes: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for number, keys in enumerate(map(tuple, documents)):
         shapes[keys].append(number)
-    by_key: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
+    by_key: dict[str, tuple[array, list[Any]]] = defaultdict(lambda: (array("q"), []))
     for keys, numbers in shapes.items():
-        of_shape = [rows[number] for number in numbers]
+        of_shape = array("q", [rows[number] for number in numbers])
         for key, column in zip(keys, zip(*(documents[n].values() for n in numbers), strict=True), strict=True):
             by_key[key][0].extend(of_shape)
             by_key[key][1].extend(column)
@@ -86,26 +124,22 @@ def _flattened(rows: Sequence[int], values: Sequence[Any]) -> _Found:
     return rows, values
 
 
-def _encoded(table: Rows, name: str, rows: Sequence[int], values: Sequence[Any]) -> Column:
-    pieces = _by_kind(np.array(rows, np.intp), values)
-    dictionary, codes = rank_keys([(kind, keys) for kind, (_, keys) in pieces.items()])
-    of_keys = [np.array(of_kind, np.intp) for of_kind, _ in pieces.values()]
-    return table.column(name, dictionary, np.concatenate(of_keys), np.concatenate(codes))
-
-
-def _by_kind(rows: np.ndarray, values: Sequence[Any]) -> dict[Kind, tuple[Any, Any]]:
-    """Rows and keys for each kind. Most columns have one kind, and skip the loop at the end."""
+def _by_kind(rows: Sequence[int], values: Sequence[Any]) -> list[_Piece]:
+    """Most columns have one kind, and skip the loop."""
     types = set(map(type, values))
+    by_kind: dict[Kind, tuple[Any, Any]] = defaultdict(lambda: ([], []))
     if types == {bool}:
-        return {Kind.BOOLEAN: (rows, np.array(values, np.int8))}
-    if types == {str} and not any(map(is_date, set(values))):
-        return {Kind.TEXT: (rows, values)}
-    if types <= {int, float} and (abs(numbers := np.array(values, float)) < HUGE).all():
-        return {Kind.NUMBER: (rows, numbers + 0.0)}
-    pieces: dict[Kind, tuple[Any, Any]] = defaultdict(lambda: ([], []), {Kind.TEXT: ([], [])})
-    for row, value in zip(rows.tolist(), values, strict=True):
-        if value is not None:
-            kind, key = key_of(value)
-            pieces[kind][0].append(row)
-            pieces[kind][1].append(key)
-    return pieces
+        by_kind[Kind.BOOLEAN] = rows, np.array(values, np.int8)
+    elif types == {dict}:
+        by_kind[Kind.OBJECT] = rows, np.zeros(len(rows), np.int8)
+    elif types == {str} and not any(map(is_date, set(values))):
+        by_kind[Kind.TEXT] = rows, values
+    elif values and types <= {int, float} and (abs(numbers := np.array(values, float)) < HUGE).all():
+        by_kind[Kind.NUMBER] = rows, numbers + 0.0
+    else:
+        for row, value in zip(rows, values, strict=True):
+            if value is not None:
+                kind, key = key_of(value)
+                by_kind[kind][0].append(row)
+                by_kind[kind][1].append(key)
+    return [(kind, np.array(of, np.int32), pa.array(keys, KEY_TYPES[kind])) for kind, (of, keys) in by_kind.items()]
