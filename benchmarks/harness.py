@@ -66,15 +66,17 @@ def running_server(data_dir: Path, keep: bool = False, **settings: str) -> Itera
 
 
 @contextmanager
-def watching_memory(server: RunningServer, readings: list[int]) -> Iterator[None]:
-    """Of the web and worker processes. PostgreSQL's own buffers are bounded by its settings."""
+def watching_memory(
+    server: RunningServer, readings: list[int], roles: Sequence[str] = ("web", "worker")
+) -> Iterator[None]:
+    """Of the processes that have these roles. PostgreSQL's own buffers are bounded by its settings."""
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(1):
             with suppress(psutil.Error):
-                family = psutil.Process(server.process.pid).children(recursive=True)
-                readings.append(sum(p.memory_full_info().pss for p in family if "postgres" not in p.name()))
+                children = psutil.Process(server.process.pid).children()
+                readings.append(sum(memory_of_family(child.pid) for child in children if {*roles} & {*child.cmdline()}))
 
     thread = threading.Thread(target=watch)
     thread.start()

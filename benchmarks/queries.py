@@ -94,19 +94,20 @@ class Benchmark:
         print_table(["Our SQL path: ms, and how many times the cache's", "sidebar"], rows)
 
     def sets(self) -> None:
-        sec, making, committing, peaks = self.user.sec, [], [], []
+        sec, making, committing, of_workers, of_web = self.user.sec, [], [], [], []
         for _ in range(3):
             name = f"half-{next(self._editions)}"
             making.append(timed(lambda: sec.create_set(name, 'side = "left"')))  # noqa: B023
             assert sec.count(f'in_set("{name}")') == SIZES[self.size] // 2
             self.user.edit({0: self.data.uri_of(self.root, 0)}, next(self._editions))  # Or it would share a snapshot.
-            with watching_memory(self.server, peaks):
+            with watching_memory(self.server, of_workers, ["worker"]), watching_memory(self.server, of_web, ["web"]):
                 committing.append(timed(lambda: sec.commit_set(name)))  # noqa: B023
         in_set = self.user.timings(MAIN_REQUESTS["sidebar"], f'in_set("{name}@v1")', self.options.runs)
         rows = [
             ["Making it from a query, s", ", ".join(f"{seconds:.1f}" for seconds in making)],
             ["Committing it, s", ", ".join(f"{seconds:.1f}" for seconds in committing)],
-            ["Peak memory of all web and worker processes meanwhile, MB", f"{max(peaks) / 1e6:,.0f}"],
+            ["Peak memory of all worker processes, one of which commits, MB", f"{max(of_workers) / 1e6:,.0f}"],
+            ["Meanwhile, of the web processes and the keeper with the mapped cache, MB", f"{max(of_web) / 1e6:,.0f}"],
             ["Sidebar of that version, ms", median_and_95th(in_set)],
         ]
         print_table([f"A static set of {SIZES[self.size] // 2:,}", ""], rows)
@@ -141,7 +142,7 @@ def main() -> None:
     parser.add_argument("--mongod", type=Path, default=Path(".venv-mongodb/bin/mongod"))
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
-    # The SQL path needs longer than the default limit allows.
+    # On a slow machine, the SQL path may need longer than the default limit allows.
     with running_server(options.work / "queries", options.keep, SCENEBOX_QUERY_SECONDS="1800") as server:
         os.environ[VARIABLE] = str(server.data_dir)
         startup.start_django()

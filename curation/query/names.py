@@ -59,10 +59,10 @@ class Catalogue:
             return FieldRef(BUILT_IN, keys, frozenset([OBJECT_FIELDS[keys[0]]]))
         return self._look_up(ATTRIBUTE, keys[1:] if len(keys) > 1 and keys[0] == "attributes" else keys)
 
-    def known_field(self, path: Path, in_object: bool) -> FieldRef:
+    def known_field(self, path: Path, in_object: bool, as_attribute: str = "object({} …)") -> FieldRef:
         field = self.field(path, in_object)
         if not field.is_known:
-            raise self._unknown(field, path)
+            raise self._unknown(field, path, as_attribute)
         return field
 
     def named(self, name: str) -> FieldRef:
@@ -70,7 +70,7 @@ class Catalogue:
         path = parse_field(name)
         if len(path.keys) > 1 and path.keys[0] == "object" and not self.field(path, False).is_known:
             return self.known_field(Path(path.keys[1:], 0), True)
-        return self.known_field(path, False)
+        return self.known_field(path, False, as_attribute="object.{}")
 
     def _look_up(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
         if (scope, keys) not in self._found:
@@ -85,14 +85,14 @@ class Catalogue:
             )
         return self._found[scope, keys]
 
-    def _unknown(self, field: FieldRef, path: Path) -> QueryError:
+    def _unknown(self, field: FieldRef, path: Path, as_attribute: str) -> QueryError:
         name, in_object = spell_path(path.keys), field.is_of_objects
         known = self.project.fields.filter(scope=field.scope).exclude(type=Field.ANY_TYPE).order_by("-count")
         commonest = known.values_list("path", flat=True)[:_MOST_CANDIDATES]
         alike = known.filter(path__istartswith=name[:-1]).values_list("path", flat=True)[:100]
         suggestions = nearest(name, [*(OBJECT_FIELDS if in_object else OWN_PATHS), *commonest, *alike])
         if not in_object and self.field(path, True).is_known:
-            suggestions.append(f"object({name} …)")
+            suggestions.append(as_attribute.format(name))
         owner = (
             "annotation of this project has had an attribute" if in_object else "asset of this project has had a field"
         )

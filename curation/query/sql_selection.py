@@ -109,18 +109,23 @@ class SqlSelection:
         return _parsed(found[0][0]) if found else None
 
     def spread(self, field: FieldRef) -> Spread:
-        [(present, distinct, low, high, has_fractions)] = sql(
+        # With `OFFSET 0` the measure is worked out once, and not for each of its uses.
+        [(present, low, high, has_fractions)] = sql(
             """
-            SELECT count(DISTINCT id), count(DISTINCT value) FILTER (WHERE measure IS NOT NULL),
-                min(measure), max(measure), bool_or(measure <> trunc(measure))
-            FROM (SELECT {} AS id, value, {} AS measure {}) AS measured
+            SELECT count({} id), min(measure), max(measure), bool_or(measure <> trunc(measure))
+            FROM (SELECT {} AS id, {} AS measure FROM {}, {} WHERE {} AND value <> 'null' OFFSET 0) AS measured
             """,
+            self._once(field),
             self._id,
             _measure(field),
-            self._rows(field, Sql("value <> 'null'")),
+            self._tables,
+            self._values(field),
+            self._where,
         ).fetch()
-        is_continuous = distinct > MOST_DISCRETE_VALUES or bool(has_fractions and field.measured_kinds == NUMBERS)
-        return Spread(present, (Fraction(low), Fraction(high)) if distinct else None, is_continuous)
+        if low is None:
+            return Spread(present, None, False)
+        is_continuous = (has_fractions and field.measured_kinds == NUMBERS) or self._has_many_values(field)
+        return Spread(present, (Fraction(low), Fraction(high)), is_continuous)
 
     def commonest(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str) -> Commonest:
         wanted = _is_of(kinds)
@@ -129,13 +134,18 @@ class SqlSelection:
             wanted = sql("{} AND {}", wanted, sql(holds, VALUE_TEXT, containing))
         found = sql(
             """
-            SELECT value::text, matches, count(*) OVER (), {}
-            FROM (SELECT value, count(DISTINCT {}) AS matches {} GROUP BY value) AS counted
-            ORDER BY matches DESC, kind, number, text LIMIT {}
+            SELECT value::text, matches, count(*) OVER (), {} FROM (
+                SELECT value, count(*) AS matches FROM {}, LATERAL (SELECT {} value FROM {}) AS own
+                WHERE {} GROUP BY value OFFSET 0
+            ) AS counted
+            WHERE {} ORDER BY matches DESC, kind, number, text LIMIT {}
             """,
             _SORT_KEY,
-            self._id,
-            self._rows(field, wanted),
+            self._tables,
+            self._once(field),
+            self._values(field),
+            self._where,
+            wanted,
             limit,
         ).fetch()
         return Commonest([(_parsed(text), count) for text, count, *_ in found], found[0][2] if found else 0)
@@ -150,22 +160,36 @@ class SqlSelection:
 
     def _bucket_counts(self, *axes: Axis) -> dict[tuple[int, ...], int]:
         buckets = [
-            sql(f"LATERAL (SELECT {{}} FROM {{}}) AS axis_{n} (bucket_{n})", _bucket(axis), self._values(axis.field))
+            sql(
+                f"LATERAL (SELECT {{}} {{}} FROM {{}}) AS axis_{n} (bucket_{n})",
+                self._once(axis.field),
+                _bucket(axis),
+                self._values(axis.field),
+            )
             for n, axis in enumerate(axes)
         ]
         names = Sql(", ".join(f"bucket_{n}" for n in range(len(axes))))
-        statement = "SELECT count(DISTINCT {}), {} FROM {}" + ", {}" * len(axes) + " WHERE {} GROUP BY {}"
-        found = sql(statement, self._id, names, self._tables, *buckets, self._where, names).fetch()
+        statement = "SELECT count(*), {} FROM {}" + ", {}" * len(axes) + " WHERE {} GROUP BY {}"
+        found = sql(statement, names, self._tables, *buckets, self._where, names).fetch()
         return {tuple(cell): count for count, *cell in found}
+
+    def _has_many_values(self, field: FieldRef) -> bool:
+        """If it has, the first rows usually show it."""
+        rows = sql(
+            "{}, {} WHERE {} AND {}", self._tables, self._values(field), self._where, _is_of(field.measured_kinds)
+        )
+        statement = "SELECT count(*) FROM (SELECT DISTINCT value FROM (SELECT value FROM {} LIMIT {}) AS a) AS b"
+        return any(sql(statement, rows, limit).fetch()[0][0] > MOST_DISCRETE_VALUES for limit in (2_000, None))
+
+    def _once(self, field: FieldRef) -> Sql:
+        """DISTINCT, where one match may have several values."""
+        return Sql("DISTINCT" if field.list_depth or (field.is_of_objects and not self._of_objects) else "")
 
     def _values(self, field: FieldRef) -> Sql:
         values = locate(field).values()
         if self._of_objects or not field.is_of_objects:
             return values
         return sql("LATERAL (SELECT value FROM {}, {} WHERE labels.asset_id = asset.id) AS found", ANNOTATIONS, values)
-
-    def _rows(self, field: FieldRef, wanted: Sql) -> Sql:
-        return sql("FROM {}, {} WHERE {} AND {}", self._tables, self._values(field), self._where, wanted)
 
     def _first_value(self, order: Order) -> Sql:
         assert order.field

@@ -170,6 +170,8 @@ def test_objects_are_counted_and_paged_one_by_one(project, add):
     assert (page.results[0]["asset_id"], page.results[0]["metadata"]["weather"]) == (str(rainy), "rain")
     table = breakdown(project, "weather", "object.label", "", 10, "object")
     assert table["counts"] == [[2, 1], [1, 0]]
+    with pytest.raises(QueryError, match=r"Did you mean object\.label"):
+        facets(project, ["label"], "", 10)
 
 
 def test_integers_of_any_size_stay_exact(project, add):
