@@ -35,10 +35,16 @@ class Cells:
         rows = np.flatnonzero(self.codes != 0)
         return rows, self.codes.take(rows)
 
+    def pairs_in(self, few_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.rows is None:
+            return few_rows, self.codes.take(few_rows)
+        wanted = few_rows.astype(np.uint32)
+        starts, stops = self.rows.searchsorted(wanted), self.rows.searchsorted(wanted, "right")
+        places = ranges(starts, stops - starts)
+        return self.rows.take(places), self.codes.take(places)
+
     def codes_of(self, row: int) -> list[int]:
-        ends = np.array([row, row + 1], np.uint32)
-        start, stop = ends if self.rows is None else np.searchsorted(self.rows, ends)
-        return self.codes[start:stop].tolist()
+        return self.pairs_in(np.array([row]))[1].tolist()
 
     def rows_where(self, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """A mask of the rows with any code that passes."""

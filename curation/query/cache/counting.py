@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from curation.query.cache.cells import smallest, starts_of_runs
 from curation.query.cache.comparisons import equal_values
+from curation.query.cache.dictionary import Dictionary
 from curation.query.cache.matches import Matches, Tally
 from curation.query.limits import Deadline
 from curation.query.selection import MOST_DISCRETE_VALUES, Axis, Commonest, Spread
@@ -82,19 +83,20 @@ def _wide(key_type: pa.DataType) -> pa.DataType:
     return pa.large_string() if key_type == pa.string() else key_type
 
 
-def bin_counts(tally: Tally, axis: Axis) -> np.ndarray:
-    if tally.has_lists:
-        return np.bincount(_in_buckets(tally, axis)[1], minlength=len(axis) + 1)[:-1]
-    return np.array([tally.counts[span].sum() for span in _spans(tally, axis)])
+def bin_counts(matches: Matches, axis: Axis) -> np.ndarray:
+    if matches.cells(axis.field).has_lists:
+        return np.bincount(_in_buckets(matches, axis)[1], minlength=len(axis) + 1)[:-1]
+    tally = matches.tally(axis.field)
+    return np.array([tally.counts[span].sum() for span in _spans(tally.dictionary, axis)])
 
 
 def cross_counts(matches: Matches, first: Axis, second: Axis, deadline: Deadline) -> np.ndarray:
-    (rows, buckets), tally = _in_buckets(matches.tally(first.field), first), matches.tally(second.field)
-    other_rows, other_buckets = _in_buckets(tally, second)
+    (rows, buckets), (other_rows, other_buckets) = _in_buckets(matches, first), _in_buckets(matches, second)
+    has_lists = matches.cells(second.field).has_lists
     height, width = len(first) + 1, len(second) + 1
     counts = np.zeros(height * width, np.int64)
     # A row can look up only one bucket, so with lists each bucket takes a turn.
-    for turn in (other_buckets == n for n in range(len(second))) if tally.has_lists else [slice(None)]:
+    for turn in (other_buckets == n for n in range(len(second))) if has_lists else [slice(None)]:
         deadline.check()
         of_row = np.full(len(matches.mask), len(second), np.int32)
         of_row[other_rows[turn]] = other_buckets[turn]
@@ -102,8 +104,8 @@ def cross_counts(matches: Matches, first: Axis, second: Axis, deadline: Deadline
     return counts.reshape(height, width)[:-1, :-1]
 
 
-def _spans(tally: Tally, axis: Axis) -> list[slice]:
-    dictionary, keys = tally.dictionary, list(map(key_of, axis.marks))
+def _spans(dictionary: Dictionary, axis: Axis) -> list[slice]:
+    keys = list(map(key_of, axis.marks))
     if not axis.is_binned:
         return list(map(dictionary.equal_to, keys))
     whole = dictionary.span(*axis.field.measured_kinds)
@@ -111,13 +113,15 @@ def _spans(tally: Tally, axis: Axis) -> list[slice]:
     return list(map(slice, cuts, cuts[1:]))
 
 
-def _in_buckets(tally: Tally, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
+def _in_buckets(matches: Matches, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
     """Distinct pairs of row and bucket. What is in none is in the one after the last."""
-    of_code = np.full(len(tally.dictionary), len(axis), np.int32)
-    for bucket, span in enumerate(_spans(tally, axis)):
+    cells, dictionary = matches.cells(axis.field), matches.segment.column(axis.field).dictionary
+    of_code = np.full(len(dictionary), len(axis), np.int32)
+    for bucket, span in enumerate(_spans(dictionary, axis)):
         of_code[span] = bucket
-    buckets = of_code.take(tally.codes)
-    if not tally.has_lists:
-        return tally.rows, buckets
-    distinct = np.flatnonzero(starts_of_runs(tally.rows) | starts_of_runs(buckets))
-    return tally.rows.take(distinct), buckets.take(distinct)
+    rows, codes = matches.pairs(cells)
+    buckets = of_code.take(codes)
+    if not cells.has_lists:
+        return rows, buckets
+    distinct = np.flatnonzero(starts_of_runs(rows) | starts_of_runs(buckets))
+    return rows.take(distinct), buckets.take(distinct)

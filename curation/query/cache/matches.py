@@ -10,21 +10,17 @@ from curation.query.cache.segments import Segment
 from curation.query.names import FieldRef
 from curation.query.selection import POSITION_BITS
 
+_NEARLY_ALL = 0.9
+
 
 @dataclass(frozen=True)
 class Tally:
-    """The values of one field among the matches. A code of 0 may stand for a match that has none."""
+    """How many matches have each code of one field."""
 
     dictionary: Dictionary
-    rows: np.ndarray
-    codes: np.ndarray
-    has_lists: bool
     counts: np.ndarray
-    """For each code."""
-
-    @property
-    def present(self) -> int:
-        return int(np.count_nonzero(starts_of_runs(self.rows) if self.has_lists else self.codes))
+    present: int
+    """The matches that have any value."""
 
 
 class Matches:
@@ -51,19 +47,24 @@ class Matches:
     def chosen(self, per_row: np.ndarray) -> np.ndarray:
         return per_row if self.count == len(self.mask) else per_row.take(self.rows)
 
+    def pairs(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that match, and their codes. A code of 0 stands for none."""
+        if cells.rows is None:
+            return self.rows, self.chosen(cells.codes)
+        places = np.flatnonzero(self.mask.take(cells.rows))
+        return cells.rows.take(places), cells.codes.take(places)
+
     def tally(self, field: FieldRef) -> Tally:
         if field not in self._latest_tally:
-            cells = self.cells(field)
-            if cells.rows is None:
-                rows, codes = self.rows, self.chosen(cells.codes)
-            elif self.count == len(self.mask):
-                rows, codes = cells.rows, cells.codes
-            else:
-                places = np.flatnonzero(self.mask.take(cells.rows))
-                rows, codes = cells.rows.take(places), cells.codes.take(places)
-            dictionary = self.segment.column(field).dictionary
-            counts = np.bincount(codes, minlength=len(dictionary))
-            self._latest_tally = {field: Tally(dictionary, rows, codes, cells.has_lists, counts)}
+            cells, dictionary = self.cells(field), self.segment.column(field).dictionary
+            is_nearly_all = self.count > len(self.mask) * _NEARLY_ALL
+            rows, codes = (cells.rows, cells.codes) if is_nearly_all else self.pairs(cells)
+            counts, present = np.bincount(codes, minlength=len(dictionary)), _with_values(cells, rows, codes)
+            if is_nearly_all:  # As with no filter after some edits. Taking a few away is faster than picking the rest.
+                rows, codes = cells.pairs_in(np.flatnonzero(~self.mask))
+                np.subtract.at(counts, codes, 1)
+                present -= _with_values(cells, rows, codes)
+            self._latest_tally = {field: Tally(dictionary, counts, present)}
         return self._latest_tally[field]
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
@@ -83,3 +84,7 @@ class Matches:
         if row == len(table.ids) or table.ids[row] != asset_id:
             return int(table.starts[row])
         return int(min(table.starts[row] + position, table.starts[row + 1]))
+
+
+def _with_values(cells: Cells, rows: np.ndarray | None, codes: np.ndarray) -> int:
+    return int(np.count_nonzero(starts_of_runs(rows) if cells.has_lists and rows is not None else codes))

@@ -1,7 +1,7 @@
 """Pages in any order. Each segment offers its best rows by their codes, and only those are compared by value."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,24 +67,20 @@ def in_order(entries: list[Entry], descending: bool) -> list[int]:
 
 
 def place_of(number: int, sortables: Sequence[Sortable], descending: bool) -> Place:
-    """Of the match that has `number` others before it. Counting codes finds it, and nothing is sorted."""
-    counts = [np.bincount(each.codes, minlength=len(each.dictionary)) for each in sortables]
-    totals = [np.cumsum(of_codes) - of_codes[0] for of_codes in counts]
-    valued = sum(int(total[-1]) for total in totals)
+    """Of the match that has `number` others before it. A binary search over the values finds it."""
+    # The stable sort of narrow numbers is a radix sort.
+    ordered = [np.sort(each.codes, kind="stable" if each.codes.itemsize < 4 else None) for each in sortables]
+    valued = sum(int(np.count_nonzero(codes)) for codes in ordered)
+    without_value = sum(map(len, ordered)) - valued
 
     def matches_up_to(key: Key, inclusive: bool = True) -> int:
-        pairs = zip(sortables, totals, strict=True)
-        return sum(int(total[each.dictionary.codes_below(key, inclusive) - 1]) for each, total in pairs)
-
-    def least_key_past(ascending: int, dictionary: Dictionary) -> Key | None:
-        codes = range(1, dictionary.span(Kind.OBJECT).start)
-        found = bisect.bisect_right(codes, ascending, key=lambda code: matches_up_to(dictionary.key_at(code)))
-        return dictionary.key_at(codes[found]) if found < len(codes) else None
+        cuts = (each.codes.dtype.type(each.dictionary.codes_below(key, inclusive)) for each in sortables)
+        return sum(int(codes.searchsorted(cut)) for codes, cut in zip(ordered, cuts, strict=True)) - without_value
 
     key, before = None, valued
     if number < valued:
         ascending = valued - 1 - number if descending else number
-        key = min(filter(None, (least_key_past(ascending, each.dictionary) for each in sortables)))
+        key = _least_key([each.dictionary for each in sortables], lambda key: matches_up_to(key) > ascending)
         before = valued - matches_up_to(key) if descending else matches_up_to(key, inclusive=False)
     equals = []
     for each in sortables:
@@ -92,6 +88,19 @@ def place_of(number: int, sortables: Sequence[Sortable], descending: bool) -> Pl
         equals.append(each.matches.ids(each.matches.rows.take(np.flatnonzero(within(span)(each.codes)))))
     id_ = np.partition(np.concatenate(equals), number - before)[number - before]
     return Place(value_of(key) if key else None, int(id_))
+
+
+def _least_key(dictionaries: list[Dictionary], passes: Callable[[Key], bool]) -> Key:
+    """Each dictionary is searched only between the bounds that those before it gave."""
+    failing = passing = None
+    for dictionary in dictionaries:
+        start = dictionary.codes_below(failing, inclusive=True) if failing else 1
+        stop = dictionary.codes_below(passing) if passing else dictionary.span(Kind.OBJECT).start
+        code = bisect.bisect_left(range(stop), True, start, key=lambda code: passes(dictionary.key_at(code)))
+        failing = dictionary.key_at(code - 1) if code > start else failing
+        passing = dictionary.key_at(code) if code < stop else passing
+    assert passing
+    return passing
 
 
 def _matches_before(matches: Matches, place: Place) -> int:

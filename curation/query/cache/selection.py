@@ -83,7 +83,7 @@ class CachedSelection:
         return counting.commonest(self._each(lambda matches: matches.tally(field)), kinds, limit, containing)
 
     def bin_counts(self, axis: Axis) -> list[int]:
-        counts = self._each(lambda matches: counting.bin_counts(matches.tally(axis.field), axis))
+        counts = self._each(lambda matches: counting.bin_counts(matches, axis))
         return sum(counts, np.zeros(len(axis), np.int64)).tolist()
 
     def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]:
