@@ -1,6 +1,6 @@
 """Times queries through HTTP at 100,000, 1 million and 10 million assets, beside our SQL path and FiftyOne.
 
-On two cores the first two sizes take about 20 minutes. The last takes 30 more, and 30 GB of disk.
+On two cores the first two sizes take about 30 minutes. The last takes 30 more, and 40 GB of disk.
 """
 
 import itertools
