@@ -1,5 +1,6 @@
 """What every API view shares: the access check, validated input and paging."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 from django.db.models import QuerySet
@@ -50,9 +51,11 @@ class ApiView(APIView):
         return serializer.validated_data
 
     def page(self, rows: QuerySet, serializer_class: type[serializers.Serializer]) -> Response:
+        return self.described_page(rows, lambda page: serializer_class(page, many=True).data)
+
+    def described_page(self, rows: QuerySet, describe: Callable[[list[Any]], Any]) -> Response:
         pages = self.pagination_class()
-        page = pages.paginate_queryset(rows, self.request, self)
-        return pages.get_paginated_response(serializer_class(page, many=True).data)
+        return pages.get_paginated_response(describe(pages.paginate_queryset(rows, self.request, self) or []))
 
 
 class QueryField(serializers.CharField):

@@ -76,9 +76,7 @@ class Fields(ApiView):
     def get(self, request: Request, project: str) -> Response:
         """The field catalogue: one entry for each path or label source that is in use."""
         totals = self.project.fields.filter(Q(type=Field.ANY_TYPE) | Q(scope=Field.Scope.LABEL_SOURCE), count__gt=0)
-        pages = self.pagination_class()
-        page = pages.paginate_queryset(totals, request, self) or []
-        return pages.get_paginated_response(describe_fields(self.project, page))
+        return self.described_page(totals, lambda page: describe_fields(self.project, page))
 
 
 class AssetDetail(ApiView):

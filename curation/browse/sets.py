@@ -50,7 +50,8 @@ def set_page(visit: Visit, set_id: str) -> HttpResponse:
     if visit.request.headers.get("HX-Target") == "versions":
         return visit.render("browse/_versions.html", **context)
     try:
-        context |= tiles_of(visit, query_for(asset_set), limit=12) | {"next_cursor": None}
+        first = tiles_of(visit, query_for(asset_set), limit=12)
+        context |= {"tiles": first["tiles"], "count": first["count"]}
     except QueryError as error:
         context["error"] = error
     return visit.render("browse/set.html", **context)

@@ -1,7 +1,5 @@
 """These calls only read. They are POSTs because a query can be longer than a URL may be."""
 
-from typing import Any
-
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
@@ -38,7 +36,7 @@ class SearchObjects(_Reading):
     @extend_schema(request=serializers.ObjectSearchSerializer, responses=serializers.ObjectPageSerializer)
     def post(self, request: Request, project: str) -> Response:
         """A page of the annotations that the query's `object(…)` picks, on the assets that match."""
-        options: dict[str, Any] = self.body(serializers.ObjectSearchSerializer)
+        options = self.body(serializers.ObjectSearchSerializer)
         return _paged(find_page(self.project, **options, unit="object", describe=True))
 
 
