@@ -1,7 +1,7 @@
 """Trains a small network to tell which classes an image shows, straight from a query.
 
 export SCENEBOX_TOKEN=$(cat .scenebox/admin-token)
-.venv/bin/python examples/train_classifier.py 'objects() >= 1'
+.venv/bin/python examples/train_classifier.py 'asset.type = "image" and objects() >= 1'
 """
 
 import argparse
@@ -21,7 +21,7 @@ def build_model(classes: int) -> nn.Module:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("query", nargs="?", default="objects() >= 1")
+    parser.add_argument("query", nargs="?", default='asset.type = "image" and objects() >= 1')
     parser.add_argument("--project", default="default")
     parser.add_argument("--epochs", type=int, default=8)
     options = parser.parse_args()

@@ -1,13 +1,19 @@
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.core.exceptions import RequestDataTooBig
+from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.deprecation import MiddlewareMixin
 from django_htmx.http import HttpResponseClientRedirect
 
+from scenebox.constants import MAX_UPLOAD_BYTES
 from scenebox_web.errors import as_refusal, error_response
+
+_ROOM_FOR_OTHER_FIELDS = 2**20
 
 
 class SignInRequired(LoginRequiredMiddleware):
@@ -16,7 +22,8 @@ class SignInRequired(LoginRequiredMiddleware):
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
         if request.headers.get("HX-Request"):
             # A plain redirect would put the sign-in page inside the part of the page that was being loaded.
-            return HttpResponseClientRedirect(reverse("sign-in"))
+            page = urlsplit(request.headers.get("HX-Current-URL", "/"))
+            return HttpResponseClientRedirect(reverse("sign-in", query={"next": f"{page.path}?{page.query}"}))
         return super().handle_no_permission(request, view_func)
 
 
@@ -26,3 +33,12 @@ class Refusals(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         refusal = as_refusal(exception)
         return error_response(request, refusal) if refusal else None
+
+
+class LimitedUploads(TemporaryFileUploadHandler):
+    """Django reads a form's file before any view runs, so the limits are checked here."""
+
+    def handle_raw_input(self, input_data: Any, META: Any, content_length: int, *args: Any, **kwargs: Any) -> None:
+        is_signed_in = self.request and self.request.user.is_authenticated
+        if content_length > _ROOM_FOR_OTHER_FIELDS + (MAX_UPLOAD_BYTES if is_signed_in else 0):
+            raise RequestDataTooBig("The upload is too large.")

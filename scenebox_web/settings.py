@@ -77,8 +77,10 @@ INSTALLED_APPS = [
     "curation.sets",
     "curation.indexing",
     "curation.exports",
+    "curation.editing",
     "streaming.apps.StreamingConfig",
     "curation.browse",
+    "curation.dashboards",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -104,7 +106,8 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-            ]
+            ],
+            "builtins": ["django.contrib.humanize.templatetags.humanize", "curation.browse.template_tags"],
         },
     }
 ]
@@ -121,6 +124,8 @@ AUTH_PASSWORD_VALIDATORS = [
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
 ]
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES
+DATA_UPLOAD_MAX_NUMBER_FILES = 1
+FILE_UPLOAD_HANDLERS = ["scenebox_web.middleware.LimitedUploads"]
 TIME_ZONE = "UTC"
 USE_TZ = True
 

@@ -45,6 +45,7 @@ urlpatterns = [
     path("", include("curation.accounts.views")),
     path("", include("curation.assets.files")),
     path("", include("curation.browse.urls")),
+    path("projects/<str:project>/dashboards/", include("curation.dashboards.urls")),
 ]
 
 handler400 = "scenebox_web.errors.bad_request"

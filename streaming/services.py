@@ -1,4 +1,5 @@
 import base64
+from collections.abc import Sequence
 
 from django.contrib.auth.models import User
 
@@ -8,8 +9,9 @@ from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.sets.commit import COMMIT, start_commit
-from curation.sets.lookup import find_version
+from curation.sets.lookup import version_of_job
 from curation.sets.models import AssetSet, Version
+from scenebox.constants import GROUND_TRUTH
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
 from streaming import keys, packing
@@ -31,9 +33,11 @@ def pack_key_start(version: Version) -> str:
     return f"pack:{version.snapshot_id}:"
 
 
-def start_commit_and_pack(asset_set: AssetSet, user: User) -> Job:
+def start_commit_and_pack(
+    asset_set: AssetSet, user: User, message: str = "", label_sources: Sequence[str] = (GROUND_TRUTH,)
+) -> Job:
     """For pages, where no client waits to ask for the pack once the commit is done."""
-    return start_commit(asset_set, user, kind=COMMIT_AND_PACK)
+    return start_commit(asset_set, user, message, label_sources, COMMIT_AND_PACK)
 
 
 def signed_manifest(version: Version, pack: Pack, base_url: str) -> str:
@@ -68,7 +72,7 @@ def _inline_index(pack: Pack) -> str | None:
 
 
 def start_packing(lease: Lease) -> None:
-    pack_or_build(find_version(lease.project, lease.job.result["version"]), lease.job.created_by)
+    pack_or_build(version_of_job(lease), lease.job.created_by)
 
 
 PACK = JobKind("pack", phases=(packing.plan_shards, packing.publish_pack), spawned=(packing.build_shard,))

@@ -6,6 +6,7 @@ class AssetsConfig(AppConfig):
     verbose_name = "Data"
 
     def ready(self) -> None:
+        from curation.assets import playback  # noqa: F401 (it declares the job kind)
         from curation.assets.temporary import remove_expired
         from curation.jobs.kinds import CHORES
 

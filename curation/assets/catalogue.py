@@ -8,6 +8,7 @@ from curation.accounts.models import Project
 from curation.assets.fields import Shape, fields_of, shape_of
 from curation.assets.models import Field
 from curation.assets.sql import fetch_all
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
@@ -81,3 +82,9 @@ def describe_fields(project: Project, totals: Sequence[Field]) -> list[dict[str,
         {"scope": total.scope, "path": total.path, "count": total.count, "types": types[total.scope, total.path]}
         for total in totals
     ]
+
+
+def label_sources(project: Project) -> list[str]:
+    """Those that are in use, `ground_truth` first."""
+    names = project.fields.filter(scope=_LABEL_SOURCE, count__gt=0).values_list("path", flat=True)
+    return sorted(names, key=lambda name: (name != GROUND_TRUTH, name))

@@ -14,6 +14,10 @@ def current_revision(project: Project) -> int:
     return Ledger.objects.filter(project=project).values_list("revision", flat=True).first() or 0
 
 
+def class_list(project: Project) -> list[str]:
+    return Ledger.objects.filter(project=project).values_list("classes", flat=True).first() or []
+
+
 def record_revision(
     project: Project,
     asset_ids: Sequence[int] = (),

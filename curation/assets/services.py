@@ -12,10 +12,14 @@ from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound, name_some
 
 
+def may_be_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
 def checked_ids(project: Project, ids: Iterable[Any]) -> list[int]:
     """The ids as numbers, if each one is an asset of this project."""
     texts = list(map(str, ids))
-    unknown = [text for text in texts if not (text.isascii() and text.isdigit() and len(text) < 19)]
+    unknown = [text for text in texts if not may_be_id(text)]
     if not unknown:
         unknown = [
             str(number)
@@ -28,12 +32,18 @@ def checked_ids(project: Project, ids: Iterable[Any]) -> list[int]:
             )
         ]
     if unknown:
-        raise NotFound(f"The project has no asset {name_some([repr(text[:40]) for text in unknown])}.")
+        raise _not_found(unknown)
     return list(map(int, texts))
 
 
 def find_asset(project: Project, asset_id: str) -> Asset:
-    return Asset.objects.select_related("source").get(pk=checked_ids(project, [asset_id])[0])
+    if may_be_id(asset_id) and (asset := project.assets.select_related("source").filter(pk=asset_id).first()):
+        return asset
+    raise _not_found([asset_id])
+
+
+def _not_found(ids: list[str]) -> NotFound:
+    return NotFound(f"The project has no asset {name_some([repr(text[:40]) for text in ids])}.")
 
 
 def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:

@@ -1,57 +1,77 @@
-"""The thumbnail grid and its query box."""
+"""The grid, with its query box and sidebar."""
 
+from dataclasses import replace
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import redirect
-from django.utils.cache import patch_cache_control, patch_vary_headers
+from django.http import HttpResponse, JsonResponse
 
 from curation.accounts.access import Access
-from curation.assets.services import find_asset
-from curation.assets.store import UrlSigner
-from curation.assets.thumbnails import thumbnail
+from curation.assets.catalogue import label_sources
+from curation.browse import sidebar
+from curation.browse.fields import default_facets, offered_fields
 from curation.browse.pages import Visit, project_page
-from curation.browse.snippets import index_snippet
-from curation.browse.tiles import tile_of
-from curation.query.search import find_page
+from curation.browse.selection import MAX_PICKED
+from curation.browse.tiles import tiles_of
+from curation.browse.view_state import ViewState
+from curation.query.completion import complete
+from curation.query.names import Catalogue
+from curation.query.search import count_assets
 from scenebox.errors import QueryError
 
-_TILES_PER_PAGE = 60
+_FIELDS_OFFERED = 60
 
 
 @project_page(Access.READ)
 def explore(visit: Visit) -> HttpResponse:
-    """The whole page or, for htmx, its results or the next tiles."""
-    request = visit.request
-    query, cursor = request.GET.get("q", ""), request.GET.get("cursor")
-    context: dict[str, Any] = {"query": query, "snippet": index_snippet(visit)}
+    """The whole page or, for htmx, its results and sidebar, or one more page of tiles."""
+    view = ViewState.of(visit)
+    if cursor := visit.text("cursor"):
+        page, tiles = tiles_of(visit, view, cursor)
+        return visit.render("browse/explore/_tiles.html", view=view, page=page, tiles=tiles)
+    context: dict[str, Any] = {"max_picked": MAX_PICKED}
     try:
-        context |= tiles_of(visit, query, cursor)
-        if cursor:
-            return visit.render("browse/_tiles.html", **context)
+        if "edit" in visit.given:
+            view = replace(view, query=sidebar.edited_query(visit, view.query))
+        context |= _results(visit, view)
     except QueryError as error:
-        if cursor:
-            raise
-        position = len(query) if error.position is None else error.position
-        context |= {"error": error, "before_error": query[:position], "from_error": query[position:]}
-    is_fragment = request.headers.get("HX-Target") == "results"
-    response = visit.render("browse/_results.html" if is_fragment else "browse/explore.html", **context)
-    patch_vary_headers(response, ["HX-Target"])
-    return response
+        context |= {"view": view, "error": error}
+    return visit.render(f"browse/explore/{'_refresh' if visit.wants('results') else 'page'}.html", **context)
 
 
-def tiles_of(visit: Visit, query: str, cursor: str | None = None, limit: int = _TILES_PER_PAGE) -> dict[str, Any]:
-    page = find_page(visit.project, query, limit, cursor=cursor, count=not cursor, describe=True)
-    return {"tiles": list(map(tile_of, page.results)), "next_cursor": page.next_cursor, "count": page.count}
+def _results(visit: Visit, view: ViewState) -> dict[str, Any]:
+    project, context = visit.project, dict[str, Any]()
+    counts = {"asset": count_assets(project, view.query), "object": count_assets(project, view.query, "object")}
+    if view.offset >= counts[view.unit]:
+        view = replace(view, offset=0)
+    if view.sort:
+        try:
+            Catalogue(project).named(view.sort.removeprefix("-"))
+        except QueryError as error:
+            view, context["sort_error"] = replace(view, sort=""), error
+    page, tiles = tiles_of(visit, view)
+    fields = default_facets(project, label_sources(project)) if view.fields is None else view.fields
+    panels = sidebar.panels_of(project, view.query, fields)
+    return context | {"view": view, "counts": counts, "page": page, "tiles": tiles, "panels": panels}
 
 
 @project_page(Access.READ)
-def asset_thumbnail(visit: Visit, asset_id: str) -> HttpResponse:
-    response = HttpResponse(thumbnail(find_asset(visit.project, asset_id)), content_type="image/jpeg")
-    patch_cache_control(response, private=True, max_age=86_400)  # Its URL holds the original's digest.
-    return response
+def facet_values(visit: Visit) -> HttpResponse:
+    """More of one field's values, or those that hold a text."""
+    limit = visit.number("limit", sidebar.VALUES_SHOWN, 1, sidebar.MOST_VALUES_SHOWN)
+    containing = visit.text("containing").strip()[:1_000]
+    [panel] = sidebar.panels_of(visit.project, visit.text("q"), (visit.text("field"),), limit, containing)
+    more = min(limit * 4, sidebar.MOST_VALUES_SHOWN) if limit < sidebar.MOST_VALUES_SHOWN else 0
+    return visit.render("browse/explore/_values.html", panel=panel, more=more, containing=containing)
 
 
 @project_page(Access.READ)
-def asset_original(visit: Visit, asset_id: str) -> HttpResponse:
-    return redirect(UrlSigner(visit.request.build_absolute_uri("/")).original(find_asset(visit.project, asset_id)))
+def field_picker(visit: Visit) -> HttpResponse:
+    """To sort by a field, or to add one to the sidebar."""
+    fields = offered_fields(visit.project, visit.text("typed")[:500], _FIELDS_OFFERED)
+    template = "_field_list" if visit.wants("field-list") else "_field_picker"
+    return visit.render(f"browse/explore/{template}.html", fields=fields, is_for_sort=visit.text("for") == "sort")
+
+
+@project_page(Access.READ, "POST")
+def completions(visit: Visit) -> HttpResponse:
+    return JsonResponse(complete(visit.project, visit.given.get("q", "")[-10_000:], limit=12))

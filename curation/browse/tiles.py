@@ -1,39 +1,108 @@
-"""What the grid shows of one asset."""
+"""What the grid shows of one asset, or of one object."""
 
-import math
-import zlib
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
+from django.utils.safestring import mark_safe
+
+from curation.assets.ledger import class_list
+from curation.browse.overlays import Painter, Palette, caption_of
+from curation.browse.pages import Visit
+from curation.browse.view_state import ViewState
+from curation.browse.wording import shown_value
 from curation.formats.clouds import view_of
+from curation.formats.crops import Crop, crop_around
+from curation.query.search import Page, find_page, picked_objects
 from scenebox.geometry import Annotation
 
-_BOXES_PER_TILE = 100
-_COLOURS = 8
+TILES_PER_PAGE = 60
+_SHAPES_PER_TILE = 100
+_MASKS_PER_TILE, _MASK_SIDE = 12, 192
+_LABELS_PER_TILE = 6
+Facts = dict[str, Any]
 
 
-def tile_of(asset: dict[str, Any]) -> dict[str, Any]:
-    facts, annotations = asset["metadata"]["asset"], asset["annotations"][:_BOXES_PER_TILE]
-    tile = {**facts, "labels": list(dict.fromkeys(annotation["label"] for annotation in asset["annotations"]))[:12]}
-    if "points" in facts:
-        left, top, side = view_of(facts)
-        boxes = [_footprint(annotation, left, top) for annotation in annotations if "cuboid" in annotation]
-        return tile | {"view": (side, side), "boxes": boxes, "badge": f"{facts['points']:,} points"}
-    if "duration" in facts:  # Its boxes belong to other frames than the poster.
-        return tile | {"badge": "▶ {}:{:02}".format(*divmod(round(facts["duration"]), 60))}
-    boxes = [
-        {"bbox": annotation["bbox"], "colour": _colour(annotation)}
-        for annotation in annotations
-        if "bbox" in annotation and min(annotation["bbox"][2:]) > 0
-    ]
-    return tile | {"view": "width" in facts and (facts["width"], facts["height"]), "boxes": boxes}
+@dataclass
+class Tile:
+    facts: Facts
+    picture_url: str
+    title: str
+    detail: str
+    view_box: str = ""
+    shapes: str = ""
+    object_id: str = ""
+
+    @property
+    def badge(self) -> str:
+        if "points" in self.facts:
+            return f"{self.facts['points']:,} points"
+        if "duration" in self.facts:
+            return "▶ {}:{:02}".format(*divmod(round(self.facts["duration"]), 60))
+        return "" if "sha256" in self.facts else "Not read yet"
 
 
-def _footprint(annotation: Annotation, left: float, top: float) -> dict[str, Any]:
-    (x, y, _), (length, width, _), (_, _, yaw) = (annotation["cuboid"][key] for key in ("center", "size", "rotation"))
-    x, y = x - left, top - y
-    bbox = [x - length / 2, y - width / 2, length, width]
-    return {"bbox": bbox, "turn": f"{-math.degrees(yaw)} {x} {y}", "colour": _colour(annotation)}
+def tiles_of(visit: Visit, view: ViewState, cursor: str = "", limit: int = TILES_PER_PAGE) -> tuple[Page, list[Tile]]:
+    project, offset = visit.project, 0 if cursor else view.offset
+    page = find_page(project, view.query, limit, view.sort, cursor, offset=offset, unit=view.unit, describe=True)
+    maker = _TileMaker(visit)
+    if view.unit == "object":
+        return page, [maker.of_object(found["metadata"]["asset"], found["annotation"]) for found in page.results]
+    picked = picked_objects(project, view.query, page.ids)
+    return page, [maker.of_asset(found, picked, view.sort.removeprefix("-")) for found in page.results]
 
 
-def _colour(annotation: Annotation) -> int:
-    return zlib.crc32(annotation["label"].encode()) % _COLOURS
+class _TileMaker:
+    def __init__(self, visit: Visit) -> None:
+        self._assets_url = visit.url("explore") + "assets/"
+        self._palette = Palette(class_list(visit.project))
+
+    def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None, sorted_by: str) -> Tile:
+        facts, annotations = asset["metadata"]["asset"], asset["annotations"]
+
+        def standing(annotation: Annotation) -> str:
+            return "" if picked is None else "match" if (int(asset["id"]), annotation["id"]) in picked else "other"
+
+        tile = Tile(facts, self._url(facts, "thumbnail"), facts["name"], _detail(asset, sorted_by))
+        if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
+            shown = sorted(((standing(each), each) for each in annotations), key=lambda pair: pair[0])
+            self._draw(tile, None, shown[:_SHAPES_PER_TILE][::-1])
+        return tile
+
+    def of_object(self, facts: Facts, annotation: Annotation) -> Tile:
+        crop = crop_around(annotation, facts)
+        url = self._url(facts, f"objects/{annotation['id']}/crop" if crop else "thumbnail")
+        tile = Tile(facts, url, caption_of(annotation), facts["name"], object_id=annotation["id"])
+        if crop:
+            self._draw(tile, crop, [("", annotation)])
+        return tile
+
+    def _url(self, facts: Facts, ending: str) -> str:
+        return f"{self._assets_url}{facts['id']}/{ending}?v={facts.get('sha256', '')[:12]}"
+
+    def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
+        facts, painter = tile.facts, Painter(self._palette, _MASK_SIDE * (4 if crop else 1), _MASKS_PER_TILE)
+        shapes = []
+        if "points" in facts:
+            left, top, side = (crop.left, crop.top, crop.width) if crop else view_of(facts)
+            tile.view_box = f"0 0 {side} {side}"
+            shapes = [painter.footprint(each, left, top, how) for how, each in annotations if "cuboid" in each]
+        elif "width" in facts:
+            size = facts["width"], facts["height"]
+            crop = crop or Crop(0, 0, *size)
+            tile.view_box = f"{crop.left} {crop.top} {crop.width} {crop.height}"
+            shapes = [painter.shape(each, size, how) for how, each in annotations if "bbox" in each]
+        tile.shapes = mark_safe("".join(shapes))
+
+
+def _detail(asset: dict[str, Any], sorted_by: str) -> str:
+    """What the grid is sorted by, or else the labels."""
+    if asset["metadata"]["asset"].get("missing"):
+        return "The original is missing"
+    value = asset["metadata"]
+    for key in sorted_by.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    if sorted_by and value is not None:
+        return f"{sorted_by}: {shown_value(value)}"
+    labels = Counter(annotation["label"] for annotation in asset["annotations"]).most_common(_LABELS_PER_TILE)
+    return ", ".join(label + f" ×{count}" * (count > 1) for label, count in labels) or "No annotations"

@@ -7,13 +7,12 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.accounts.rest import ApiView
 from curation.assets.store import UrlSigner
-from curation.exports.services import EXPORT, start_export
+from curation.exports.services import find_part, part_ids, start_export
 from curation.jobs.api import JobSerializer, JobView, job_started
 from curation.jobs.models import Job
 from curation.sets.api import label_sources_field
 from curation.sets.commit import version_or_commit
 from scenebox.constants import EXPORT_FORMATS
-from scenebox.errors import NotFound
 
 
 class ExportSerializer(serializers.Serializer):
@@ -48,11 +47,8 @@ class ExportPart(JobView):
     def get(self, request: Request, project: str, job_id: int, number: int) -> Response:
         """An expiring URL of one ZIP archive, counting from 0. Unpack all into one folder. They are kept for a day."""
         job = self.job()
-        ids = job.result.get("files", []) if job.kind == EXPORT.name else []
-        file = self.project.temporary_files.filter(pk__in=ids[number : number + 1]).first()
-        if file is None:
-            raise NotFound(f"The job {job_id} has no part {number} of an export, or it has expired.")
-        return Response({"url": UrlSigner(request.build_absolute_uri("/")).stored(file.key), "parts": len(ids)})
+        url = UrlSigner(request.build_absolute_uri("/")).stored(find_part(job, number).key)
+        return Response({"url": url, "parts": len(part_ids(job))})
 
 
 urlpatterns = [

@@ -3,12 +3,13 @@
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
 from django.contrib.auth.models import User
 
+from curation.assets.models import TemporaryFile
 from curation.assets.temporary import keep_for_a_while
 from curation.exports.names import FileNames
 from curation.formats.writers import FORMATS, Export, Format, Sample
@@ -16,12 +17,13 @@ from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
+from curation.sets.commit import COMMIT, start_commit
 from curation.sets.lookup import version_of_job
-from curation.sets.models import Version
+from curation.sets.models import AssetSet, Version
 from curation.sets.originals import open_original, read_originals
 from curation.sets.snapshots import annotations_of, read_rows
 from scenebox import jsontext
-from scenebox.errors import IntegrityError
+from scenebox.errors import IntegrityError, NotFound
 
 _BYTES_PER_PART, _FILES_PER_PART = 256 * 2**20, 5_000
 _LARGEST_IN_MEMORY = 32 * 2**20
@@ -30,6 +32,25 @@ _LARGEST_IN_MEMORY = 32 * 2**20
 def start_export(version: Version, user: User, format: str, media: bool) -> Job:
     params = {"version": version.pk, "format": format, "media": media}
     return start_job(EXPORT, version.project, user, f"Export {version} as {format}", params)
+
+
+def start_commit_and_export(
+    asset_set: AssetSet, user: User, format: str, media: bool, label_sources: Sequence[str]
+) -> Job:
+    """For pages, where no client waits to ask for the export once the commit is done."""
+    title = f"Export {'a selection' if asset_set.hidden else asset_set} as {format}"
+    return start_commit(asset_set, user, "", label_sources, COMMIT_AND_EXPORT, title, format=format, media=media)
+
+
+def part_ids(job: Job) -> list[str]:
+    """Of the archives that a finished export has made."""
+    return job.result.get("files", []) if job.kind in (EXPORT.name, COMMIT_AND_EXPORT.name) else []
+
+
+def find_part(job: Job, number: int) -> TemporaryFile:
+    if file := job.project.temporary_files.filter(pk__in=part_ids(job)[number : number + 1]).first():
+        return file
+    raise NotFound(f"The job {job.pk} has no part {number} of an export, or it has expired.")
 
 
 def write_labels(lease: Lease) -> None:
@@ -137,3 +158,4 @@ def _add(lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: b
 
 
 EXPORT = JobKind("export", phases=(write_labels, publish_export), spawned=(write_media,))
+COMMIT_AND_EXPORT = JobKind("commit_and_export", COMMIT.phases + EXPORT.phases, COMMIT.spawned + EXPORT.spawned)

@@ -1,4 +1,4 @@
-"""Checks a point cloud and reads its facts; draws it from above."""
+"""Checks a point cloud and reads its facts; draws it from above, and picks the points to show."""
 
 import os
 from typing import IO, Any
@@ -10,6 +10,7 @@ from curation.formats.values import storable_text
 from scenebox.clouds import AXES, read_points
 from scenebox.errors import InvalidInput
 
+POINTS_SHOWN = 300_000
 _BACKGROUND = (16, 20, 28)
 _HEIGHT_COLOURS = np.array([(59, 82, 190), (33, 165, 170), (122, 209, 81), (253, 231, 37)])
 _FARTHEST_RETURN = 1e5
@@ -56,6 +57,22 @@ def view_from_above(file: IO[bytes], facts: dict[str, Any], side: int) -> Image.
         stops = np.linspace(low, max(high, low + 1e-6), len(_HEIGHT_COLOURS))
         pixels[drawn] = np.stack([np.interp(heights[drawn], stops, channel) for channel in _HEIGHT_COLOURS.T], axis=1)
     return Image.fromarray(pixels)
+
+
+def sample_points(file: IO[bytes], facts: dict[str, Any]) -> bytes:
+    """Little-endian float32 triples, measured from `middle_of(facts)`: map coordinates are too large for float32."""
+    chance, share = np.random.default_rng(0), POINTS_SHOWN / max(1, facts["finite_points"])
+    parts = []
+    for columns in read_points(file, facts["format"]):
+        places = _finite_places(columns)
+        # Every n-th point would keep only some of a scanner's lasers.
+        parts.append(np.clip(places[chance.random(len(places)) < share] - middle_of(facts), -1e30, 1e30))
+    return b"".join(part.astype("<f4").tobytes() for part in parts)
+
+
+def middle_of(facts: dict[str, Any]) -> tuple[float, float, float]:
+    left, top, span = view_of(facts)
+    return left + span / 2, top - span / 2, 0
 
 
 def view_of(facts: dict[str, Any]) -> tuple[float, float, float]:

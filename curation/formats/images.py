@@ -1,5 +1,7 @@
-"""Checks an image and reads its facts; makes its thumbnail."""
+"""Checks an image and reads its facts; makes the pictures that browsers show of it."""
 
+import io
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,6 +16,9 @@ from scenebox.images import open_image, orientation_of, upright_rgb
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
 THUMBNAIL_SIDE = 384
+LARGEST_SIDE_SHOWN = 8_192
+_MOST_LOSSLESS_PIXELS = 4_200_000
+_MOST_BYTES_SHOWN = 32 * 2**20
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg"}
 _UNKNOWN_FORMAT = "The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image, or its header is damaged."
 _TOO_MANY_PIXELS = f"The image has more than {MAX_PIXELS:,} pixels, which is the limit."
@@ -64,6 +69,41 @@ def small_picture(data: bytes) -> Image.Image:
         image = upright_rgb(image, for_display=True)
         image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     return image
+
+
+def small_part(data: bytes, upright_width: int, box: tuple[float, float, float, float]) -> Image.Image:
+    image = open_image(data)
+    shrink = max(1, max(box[2] - box[0], box[3] - box[1]) / THUMBNAIL_SIDE)
+    image.draft("RGB", (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
+    with _decoding.room_for(image):
+        image = upright_rgb(image, for_display=True)
+        left, top, right, bottom = (round(edge * image.width / upright_width) for edge in box)
+        return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+
+
+def as_thumbnail(picture: Image.Image) -> bytes:
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    return _encoded(picture, "JPEG", quality=85)
+
+
+def for_browsers(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
+    """The image and its format. Browsers differ on EXIF, depth and colour modes, so they get only plain originals."""
+    is_plain = (facts["format"], facts["orientation"]) == ("jpg", 1) and facts["mode"] in ("RGB", "L")
+    if is_plain and len(data) <= _MOST_BYTES_SHOWN and max(facts["width"], facts["height"]) <= LARGEST_SIDE_SHOWN:
+        return data, "jpg"
+    image = open_image(data)
+    with _decoding.room_for(image):
+        image = upright_rgb(image, for_display=True)
+        image.thumbnail((LARGEST_SIDE_SHOWN, LARGEST_SIDE_SHOWN))
+        if facts["format"] != "jpg" and image.width * image.height <= _MOST_LOSSLESS_PIXELS:
+            return _encoded(image, "PNG", compress_level=1), "png"
+        return _encoded(image, "JPEG", quality=95, subsampling=0), "jpg"
+
+
+def _encoded(picture: Image.Image, format: str, **options: Any) -> bytes:
+    output = io.BytesIO()
+    picture.save(output, format, **options)
+    return output.getvalue()
 
 
 def _facts(data: bytes) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The three types of asset: which files they are, their facts and their thumbnails."""
 
-import io
 from typing import IO, Any
 
 from curation.formats import clouds, images, videos
@@ -58,7 +57,4 @@ def make_thumbnail(facts: dict[str, Any], file: IO[bytes]) -> bytes:
         picture = videos.poster(file, facts)
     else:
         picture = clouds.view_from_above(file, facts, images.THUMBNAIL_SIDE)
-    picture.thumbnail((images.THUMBNAIL_SIDE, images.THUMBNAIL_SIDE))
-    output = io.BytesIO()
-    picture.save(output, "JPEG", quality=85)
-    return output.getvalue()
+    return images.as_thumbnail(picture)

@@ -1,10 +1,14 @@
-"""Checks a video and reads its facts; picks its poster."""
+"""Checks a video and reads its facts; picks single frames, and converts it for browsers."""
 
 import datetime
+import itertools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from fractions import Fraction
 from typing import IO, Any
 
+import av
 from PIL import Image
 
 from curation.formats.images import MAX_PIXELS
@@ -20,7 +24,10 @@ _FORMAT_OF_CONTAINER = {
     "mpegvideo": "mpg",
     "asf": "wmv",
 }
+_WITHOUT_INDEX = ("mts", "mpg")
 _SLACK_SECONDS = 0.5
+_LARGEST_SIDE_PLAYED = 1_920
+_MOST_FRAMES_OUT_OF_ORDER = 32
 _ISO_6709 = re.compile(r"([+-][0-9]{2}\.[0-9]+)([+-][0-9]{3}\.[0-9]+)")
 
 
@@ -80,7 +87,7 @@ def read_video_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
 
 def poster(file: IO[bytes], facts: dict[str, Any]) -> Image.Image:
     """The key frame before a tenth of the way: many videos start black."""
-    for share in (0.1, 0) if facts["format"] not in ("mts", "mpg") else (0,):  # Those two have no index.
+    for share in (0.1, 0) if facts["format"] not in _WITHOUT_INDEX else (0,):
         file.seek(0)
         with suppress(InvalidInput), open_video(file) as (container, stream):
             if share and stream.time_base:
@@ -90,6 +97,39 @@ def poster(file: IO[bytes], facts: dict[str, Any]) -> Image.Image:
             for _, frame in numbered_frames(container, stream, damaged=[]):
                 return Image.fromarray(upright_frame(frame))
     raise InvalidInput("The video has no frame that can be decoded.")
+
+
+def frame_numbered(file: IO[bytes], facts: dict[str, Any], number: int) -> Image.Image:
+    """The packets' times tell when the frame comes, also at a varying rate, and only its group is decoded."""
+    with open_video(file) as (container, stream):
+        wanted = None
+        if facts["format"] in ("mp4", "mov", "mkv", "webm"):
+            packets = itertools.dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
+            times = (packet.pts for packet in packets if packet.pts is not None and not packet.is_discard)
+            earliest = sorted(itertools.islice(times, number + _MOST_FRAMES_OUT_OF_ORDER))
+            wanted = earliest[number] if number < len(earliest) else None
+            container.seek(wanted or 0, stream=stream)
+        for counted, frame in numbered_frames(container, stream, damaged=[]):
+            if counted >= number if wanted is None else (frame.pts or 0) >= wanted:
+                return Image.fromarray(upright_frame(frame))
+    raise InvalidInput(f"The video has no frame {number:,}.")
+
+
+def write_playable(file: IO[bytes], facts: dict[str, Any], output: IO[bytes]) -> Iterator[int]:
+    """Upright VP8 without sound, at an even rate. Yields each frame's number as it goes."""
+    shrink = max(1, max(facts["width"], facts["height"]) / _LARGEST_SIDE_PLAYED)
+    width, height = (max(1, round(facts[side] / shrink)) for side in ("width", "height"))
+    rate = Fraction(min(facts["frame_rate"] or 25, 1_000)).limit_denominator(1_001) or Fraction(1)
+    with open_video(file) as (container, stream), av.open(output, "w", format="webm") as copy:
+        options = {"deadline": "realtime", "cpu-used": "8", "crf": "10", "g": "30"}
+        encoder = copy.add_stream("libvpx", rate, options, width=width, height=height)
+        encoder.bit_rate = max(500_000, int(width * height * min(float(rate), 60) / 5))
+        for number, original in numbered_frames(container, stream, damaged=[]):
+            frame = av.VideoFrame.from_ndarray(upright_frame(original), "rgb24").reformat(width, height, "yuv420p")
+            frame.pts, frame.time_base = number, 1 / rate
+            copy.mux(encoder.encode(frame))
+            yield number
+        copy.mux(encoder.encode())
 
 
 def _recorded(tags: dict[str, str]) -> dict[str, Any]:

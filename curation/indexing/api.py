@@ -10,12 +10,12 @@ from curation.accounts.rest import ApiView, QueryField
 from curation.assets.api import ProblemsSerializer
 from curation.indexing import frames, imports, records
 from curation.indexing.models import Schedule
-from curation.indexing.schedules import save_schedule
+from curation.indexing.schedules import end_schedule, save_schedule
 from curation.indexing.services import start_index
 from curation.indexing.uploads import save_upload
 from curation.jobs.api import JobSerializer, job_started
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
-from scenebox.errors import InvalidInput, NotFound
+from scenebox.errors import InvalidInput
 
 
 class IndexSerializer(serializers.Serializer):
@@ -160,8 +160,7 @@ class ScheduleDetail(ApiView):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, schedule_id: int) -> Response:
         """End a schedule."""
-        if not self.project.schedules.filter(pk=schedule_id).delete()[0]:
-            raise NotFound(f"The project has no schedule {schedule_id}.")
+        end_schedule(self.project, schedule_id)
         return Response(status=204)
 
 

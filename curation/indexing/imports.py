@@ -37,7 +37,12 @@ def start_import(kind: JobKind, project: Project, user: User, upload: Any, **opt
     if "label_source" in options:
         clean_name(options["label_source"], "label source")
     name = find_upload(project, upload).name.rpartition("/")[2]
-    return start_job(kind, project, user, f"Import {name}", {"upload": str(upload), **options})
+    title = f"{'Preview' if options['dry_run'] else 'Import'} {name}"
+    return start_job(kind, project, user, title, {"upload": str(upload), **options})
+
+
+def is_preview(job: Job) -> bool:
+    return job.kind in (IMPORT_METADATA.name, IMPORT_ANNOTATIONS.name) and job.params["dry_run"]
 
 
 def import_metadata(lease: Lease) -> None:

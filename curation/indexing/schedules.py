@@ -13,15 +13,21 @@ from curation.indexing.patterns import PathPattern
 from curation.indexing.services import admit_folder, queue_index
 from curation.jobs.models import Job
 from curation.sets.services import static_set_named
-from scenebox.errors import PermissionDenied, SceneBoxError
+from scenebox.errors import NotFound, PermissionDenied, SceneBoxError
 
 _RUNS_KEPT = 10
 
 
 def save_schedule(
-    project: Project, caller: Caller, folder: str, minutes: int, set_id: str = "", path_pattern: str = ""
+    project: Project,
+    caller: Caller,
+    folder: str,
+    minutes: int,
+    set_id: str = "",
+    path_pattern: str = "",
+    has_just_run: bool = False,
 ) -> Schedule:
-    """Replaces the folder's schedule. The first run starts at once."""
+    """Replaces the folder's schedule. The first run starts at once, unless one `has_just_run`."""
     if path_pattern:
         PathPattern(path_pattern)
     _, folder = admit_folder(project, caller, folder)
@@ -29,10 +35,15 @@ def save_schedule(
         "minutes": minutes,
         "set_id": str(static_set_named(project, caller.user, set_id)) if set_id else "",
         "path_pattern": path_pattern,
-        "next_run_at": timezone.now(),
+        "next_run_at": timezone.now() + timedelta(minutes=minutes if has_just_run else 0),
         "created_by": caller.user,
     }
     return project.schedules.update_or_create(folder=folder, defaults=settings)[0]
+
+
+def end_schedule(project: Project, schedule_id: int) -> None:
+    if not project.schedules.filter(pk=schedule_id).delete()[0]:
+        raise NotFound(f"The project has no schedule {schedule_id}.")
 
 
 @transaction.atomic

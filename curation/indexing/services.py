@@ -9,6 +9,7 @@ from curation.assets.models import Source
 from curation.assets.sources import SourceFinder, check_source, register_source
 from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
+from curation.indexing.survey import Survey, survey
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
@@ -36,6 +37,18 @@ def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source,
     return registered, folder
 
 
+def survey_folder(project: Project, caller: Caller, source: str) -> Survey:
+    """Looks where an index job would, with the same rights, and changes nothing."""
+    if caller.access_to(project) == Access.ADMINISTER:
+        return survey(check_source(source), "")
+    registered, folder = admit_folder(project, caller, source)
+    return survey(registered.uri, _prefix_of(registered, folder))
+
+
+def _prefix_of(registered: Source, folder: str) -> str:
+    return storage.relative_to(registered.uri, storage.join(folder, ""))
+
+
 def queue_index(
     project: Project,
     caller: Caller,
@@ -48,7 +61,7 @@ def queue_index(
     params: dict[str, Any] = {
         "source": registered.pk,
         "root": registered.uri,
-        "prefix": storage.relative_to(registered.uri, storage.join(folder, "")),
+        "prefix": _prefix_of(registered, folder),
         "set": str(static_set_named(project, caller.user, set_id)) if set_id else None,
         "path_pattern": path_pattern,
     }

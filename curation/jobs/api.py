@@ -10,7 +10,6 @@ from curation.accounts.access import Access
 from curation.accounts.rest import ApiView
 from curation.jobs import services
 from curation.jobs.models import Job
-from scenebox.errors import NotFound
 
 _WAIT_SECONDS = 0.5
 
@@ -43,10 +42,7 @@ def job_started(job: Job) -> Response:
 
 class JobView(ApiView):
     def job(self) -> Job:
-        job = self.project.jobs.filter(pk=self.kwargs["job_id"]).first()
-        if job is None:
-            raise NotFound(f"The project has no job {self.kwargs['job_id']}.")
-        return job
+        return services.find_job(self.project, self.kwargs["job_id"])
 
 
 class Jobs(ApiView):

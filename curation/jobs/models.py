@@ -1,6 +1,7 @@
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from curation.accounts.models import Project
 
@@ -29,6 +30,8 @@ class Job(models.Model):
     error = models.JSONField(null=True)
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True)
     created_at = models.DateTimeField(auto_now_add=True)
+    started_at = models.DateTimeField(null=True, help_text="When a worker took it up, after the latest retry.")
+    done_at_start = models.BigIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
@@ -46,6 +49,21 @@ class Job(models.Model):
     @property
     def is_active(self) -> bool:
         return self.state in self.ACTIVE
+
+    @property
+    def seconds(self) -> float:
+        """How long it has run since it was last started."""
+        if self.started_at is None or self.state == self.State.QUEUED:
+            return 0
+        return max(0, ((self.finished_at or timezone.now()) - self.started_at).total_seconds())
+
+    @property
+    def rate(self) -> float:
+        return max(0, self.done - self.done_at_start) / self.seconds if self.seconds else 0
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.total - self.done) / self.rate if self.is_active and self.rate else None
 
 
 class JobInput(models.Model):

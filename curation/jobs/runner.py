@@ -9,7 +9,7 @@ from datetime import timedelta
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection, transaction
-from django.db.models import Expression, QuerySet
+from django.db.models import Expression, F, QuerySet
 from django.db.models.functions import Now
 
 from curation.jobs.kinds import CHORES, KINDS
@@ -32,7 +32,9 @@ def claim_chunk() -> Chunk | None:
         Chunk.objects.filter(pk=chunk.pk).update(
             state=Chunk.State.RUNNING, attempt=chunk.attempt, due_at=_in(settings.SCENEBOX_LEASE_SECONDS)
         )
-    Job.objects.filter(pk=chunk.job_id, state=Job.State.QUEUED).update(state=Job.State.RUNNING)
+    Job.objects.filter(pk=chunk.job_id, state=Job.State.QUEUED).update(
+        state=Job.State.RUNNING, started_at=Now(), done_at_start=F("done")
+    )
     return chunk
 
 

@@ -15,7 +15,7 @@ from curation.formats.values import storable_text
 from curation.jobs.kinds import KINDS, JobKind, Step
 from curation.jobs.models import Chunk, Job, JobInput
 from scenebox import jsontext
-from scenebox.errors import Conflict, JobFailed, SceneBoxError, error_to_json
+from scenebox.errors import Conflict, JobFailed, NotFound, SceneBoxError, error_to_json
 
 logger = logging.getLogger(__name__)
 WORK_TASK = "scenebox.work"
@@ -47,6 +47,12 @@ def start_job(
         except IntegrityError as error:
             if "one_active_job_per_key" not in str(error):
                 raise
+
+
+def find_job(project: Project, job_id: int) -> Job:
+    if job := project.jobs.filter(pk=job_id).first():
+        return job
+    raise NotFound(f"The project has no job {job_id}.")
 
 
 @transaction.atomic

@@ -1,7 +1,7 @@
 """Round edges for histograms."""
 
 import math
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 
@@ -31,6 +31,25 @@ def date_edges(low: Fraction, high: Fraction, bins: int) -> list[Value]:
         step = Fraction(next((size for size in _STEPS_OF_TIME if size >= rough), math.ceil(rough / _DAY) * _DAY))
     instants = (min(max(int(edge * 10**6), _EARLIEST), _LATEST) for edge in _multiples(step, low, high))
     return [(EPOCH + instant * MICROSECOND).isoformat().replace("+00:00", "Z") for instant in instants]
+
+
+def calendar_edges(low: Fraction, high: Fraction, bins: int) -> list[Value]:
+    """Like `date_edges`, but a long span is cut at Mondays, or at the starts of months or years, in UTC."""
+    days = (high - low) / _DAY / bins
+    if days <= 1:
+        return date_edges(low, high, bins)
+    first, last = (EPOCH + min(max(math.floor(end * 10**6), _EARLIEST), _LATEST) * MICROSECOND for end in (low, high))
+    if days <= 7:
+        ordinals = _multiples(Fraction(7), Fraction(first.toordinal() - 1), Fraction(last.toordinal() - 1))
+        return [date.fromordinal(min(int(day) + 1, date.max.toordinal())).isoformat() for day in ordinals]
+    step = next((Fraction(size) for size in (1, 3, 12) if size * 31 >= days), 12 * _round_step(days / 366))
+    months = _multiples(step, *(Fraction(end.year * 12 + end.month - 1) for end in (first, last)))
+    return [_start_of_month(int(month)).isoformat() for month in months]
+
+
+def _start_of_month(number: int) -> date:
+    year, month = divmod(max(number, 12), 12)
+    return date(year, month + 1, 1) if year <= date.max.year else date.max
 
 
 def _round_step(rough: Fraction) -> Fraction:

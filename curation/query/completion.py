@@ -9,6 +9,7 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import describe_fields
 from curation.assets.models import Field
 from curation.formats.values import storable_text
+from curation.query.membership import references_with
 from curation.query.names import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
 from curation.query.parser import parse_field
 from curation.query.reading import answer
@@ -32,9 +33,12 @@ def complete(project: Project, query: str, position: int | None = None, limit: i
     lowered = [token.lower() for token in before]
     if lowered[-2:] in (["labelled", "("], ["labeled", "("]):
         suggestions = _label_sources(project, typed, limit)
+    elif lowered[-2:] == ["in_set", "("]:
+        names = references_with(project, typed, limit)
+        suggestions = [{"kind": "value", "text": literal(name), "count": None} for name in names]
     elif (place := _place_of_compared_field(lowered)) is not None:
         suggestions = _values(project, before[place], _is_in_object(lowered), typed, limit)
-    elif lowered[-2:] != ["in_set", "("] and (not lowered or lowered[-1] in ("(", "and", "or", "not")):
+    elif not lowered or lowered[-1] in ("(", "and", "or", "not"):
         suggestions = _fields(project, _is_in_object(lowered), typed, limit)
     else:
         suggestions = []

@@ -23,7 +23,7 @@ def facets(
 
     def ask(selection: Selection, catalogue: Catalogue) -> dict[str, Facet]:
         named = {name: catalogue.named(name) for name in fields}
-        counter = _Counter(selection)
+        counter = FacetCounter(selection)
         return {name: counter.facet(field, limit, containing=containing) for name, field in named.items()}
 
     return answer(project, query, unit, ask)
@@ -36,7 +36,7 @@ def histogram(project: Project, field: str, query: str, bins: int = BINS, unit: 
         found = catalogue.named(field)
         if not found.measured_kinds and found.types & {"string", "boolean", "object"}:
             raise InvalidInput(f"{field} has neither numbers nor dates, so it has no histogram. Ask for its facet.")
-        return _Counter(selection).facet(found, BINS, bins, is_binned=True)
+        return FacetCounter(selection).facet(found, BINS, bins, is_binned=True)
 
     return answer(project, query, unit, ask)
 
@@ -46,15 +46,15 @@ def breakdown(project: Project, rows: str, columns: str, query: str, limit: int,
 
     def ask(selection: Selection, catalogue: Catalogue) -> Facet:
         fields = [catalogue.named(rows), catalogue.named(columns)]
-        counter = _Counter(selection)
+        counter = FacetCounter(selection)
         margins = [counter.facet(field, limit) for field in fields]
-        counts = selection.cross_counts(*map(_axis_of, fields, margins))
+        counts = selection.cross_counts(*map(axis_of, fields, margins))
         return {"rows": margins[0], "columns": margins[1], "counts": counts}
 
     return answer(project, query, unit, ask)
 
 
-class _Counter:
+class FacetCounter:
     def __init__(self, selection: Selection) -> None:
         self._selection, self._deadline = selection, Deadline()
         self._total = selection.count()
@@ -86,7 +86,7 @@ class _Counter:
         return {"values": [{"value": value, "count": count} for value, count in counts], "distinct": distinct}
 
 
-def _axis_of(field: FieldRef, facet: Facet) -> Axis:
+def axis_of(field: FieldRef, facet: Facet) -> Axis:
     if "bins" in facet:
         return Axis(field, tuple(entry["start"] for entry in facet["bins"][1:]), is_binned=True)
     return Axis(field, tuple(entry["value"] for entry in facet["values"]), is_binned=False)

@@ -14,11 +14,18 @@ class Live:
 
 
 Resolver = Callable[[Project, str], Listed | Live]
+Lister = Callable[[Project, str, int], list[str]]
 _resolvers: list[Resolver] = []
+_listers: list[Lister] = []
 
 
-def register_resolver(resolver: Resolver) -> None:
-    _resolvers[:] = [resolver]
+def register_resolver(resolver: Resolver, lister: Lister) -> None:
+    _resolvers[:], _listers[:] = [resolver], [lister]
+
+
+def references_with(project: Project, text: str, limit: int) -> list[str]:
+    """The sets and versions whose names hold the text."""
+    return _listers[0](project, text, limit)
 
 
 def resolve_set(project: Project, reference: str) -> Listed | Live:

@@ -50,6 +50,17 @@ def parse_field(text: str) -> Path:
         return Path(tuple(text.split(".")), 0)
 
 
+def outer_tokens(text: str) -> list[Token]:
+    """The tokens of a query that stand in no brackets."""
+    parse_query(text)
+    tokens, depth = [], 0
+    for token in _parser().parse_interactive(text, "query").iter_parse():
+        depth += (token.type == "LPAR") - (token.type == "RPAR")
+        if not depth:
+            tokens.append(token)
+    return tokens
+
+
 def _parse(text: str, start: str) -> Any:
     if len(text) > MAX_QUERY_CHARACTERS:
         raise query_error(f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters", MAX_QUERY_CHARACTERS)

@@ -7,11 +7,12 @@ from django.db import connection
 
 from curation.accounts.models import Project
 from curation.assets.sql import execute
+from curation.query import tree
 from curation.query.cache.files import Damaged
 from curation.query.cache.selection import CachedSelection
 from curation.query.cache.views import fresh_view
 from curation.query.names import Catalogue
-from curation.query.resolve import resolve_query
+from curation.query.resolve import resolve_query, resolve_scope
 from curation.query.selection import Selection, Unit
 from curation.query.sql import time_limit
 from curation.query.sql_selection import SqlSelection
@@ -19,8 +20,13 @@ from curation.query.sql_selection import SqlSelection
 Answer = TypeVar("Answer")
 
 
-def answer(project: Project, query: str, unit: Unit, ask: Callable[[Selection, Catalogue], Answer]) -> Answer:
-    """All that `ask` reads is of one instant. It only reads, since it runs again if the cache proves damaged."""
+def answer(
+    project: Project, query: str, unit: Unit, ask: Callable[[Selection, Catalogue], Answer], scope: str = ""
+) -> Answer:
+    """All that `ask` reads is of one instant. It only reads, since it runs again if the cache proves damaged.
+
+    `scope` is a second query that the assets must match.
+    """
     is_own_transaction = not connection.in_atomic_block
     with time_limit():
         if is_own_transaction:
@@ -28,6 +34,8 @@ def answer(project: Project, query: str, unit: Unit, ask: Callable[[Selection, C
         view = fresh_view(project.pk)
         catalogue = Catalogue(project)
         node = resolve_query(catalogue, query)
+        if scope:
+            node = tree.And((resolve_scope(catalogue, scope), node))
         if view:
             try:
                 return ask(CachedSelection(view, catalogue, node, unit), catalogue)

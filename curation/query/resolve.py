@@ -17,6 +17,11 @@ def resolve_query(catalogue: Catalogue, query: str, within_set: str | None = Non
     return _Resolver(catalogue, [within_set] if within_set else []).resolved(parse_query(query), False, 0)
 
 
+def resolve_scope(catalogue: Catalogue, query: str) -> tree.Node:
+    """Of a query that chooses assets, and none of their objects."""
+    return _Resolver(catalogue, [], picks_objects=False).resolved(parse_query(query), False, 0)
+
+
 def object_condition(node: tree.Node) -> tree.Node:
     """What picks a query's objects: any of its `object(…)` conditions that no `not` negates, or else nothing."""
     conditions = tuple(inner.condition for inner in _object_counts(node, True))
@@ -25,15 +30,16 @@ def object_condition(node: tree.Node) -> tree.Node:
 
 def _object_counts(node: tree.Node, is_positive: bool) -> list[tree.ObjectCount]:
     if isinstance(node, tree.ObjectCount):
-        return [node] if is_positive else []
+        return [node] if is_positive and node.picks_objects else []
     is_positive ^= isinstance(node, tree.Not)
     return [found for child in tree.children(node) for found in _object_counts(child, is_positive)]
 
 
 class _Resolver:
-    def __init__(self, catalogue: Catalogue, open_sets: list[str]) -> None:
+    def __init__(self, catalogue: Catalogue, open_sets: list[str], picks_objects: bool = True) -> None:
         self._catalogue = catalogue
         self._open_sets = open_sets
+        self._picks_objects = picks_objects
         self._conditions = 0
 
     def resolved(self, node: tree.Node, in_object: bool, depth: int) -> tree.Node:
@@ -48,7 +54,8 @@ class _Resolver:
             case tree.Not(operand):
                 return tree.Not(self.resolved(operand, in_object, depth + 1))
             case tree.ObjectCount():
-                return replace(node, condition=self.resolved(node.condition, True, depth + 1))
+                condition = self.resolved(node.condition, True, depth + 1)
+                return replace(node, condition=condition, picks_objects=self._picks_objects and not self._open_sets)
             case tree.InSet():
                 return self._members(node, depth)
             case tree.Comparison(path):

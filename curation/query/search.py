@@ -8,9 +8,13 @@ from django.core import signing
 
 from curation.accounts.models import Project
 from curation.assets.services import checked_ids, describe_assets
+from curation.assets.sql import id_array
+from curation.query import tree
 from curation.query.names import Catalogue
 from curation.query.reading import answer
+from curation.query.resolve import object_condition, resolve_query
 from curation.query.selection import POSITION_BITS, Order, Place, Selection, Unit
+from curation.query.sql import ANNOTATIONS, condition, sql, time_limit
 from scenebox.errors import InvalidInput
 
 
@@ -81,6 +85,17 @@ def find_page(
         )
 
     return answer(project, query, unit, ask)
+
+
+def picked_objects(project: Project, query: str, asset_ids: list[int]) -> set[tuple[int, str]] | None:
+    """Asset and annotation id of what the query's `object(…)` picks on these few assets; None without one."""
+    catalogue = Catalogue(project)
+    wanted = object_condition(resolve_query(catalogue, query))
+    if wanted == tree.EVERYTHING:
+        return None
+    statement = "SELECT asset_id, annotation ->> 'id' FROM {} WHERE asset_id = ANY({}::bigint[]) AND {}"
+    with time_limit():
+        return set(sql(statement, ANNOTATIONS, id_array(asset_ids), condition(catalogue, wanted, True)).fetch())
 
 
 def _describe_objects(ids: list[int]) -> list[dict[str, Any]]:

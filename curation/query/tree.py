@@ -35,6 +35,8 @@ class ObjectCount:
     operator: Operator
     count: int | float
     position: int
+    picks_objects: bool = True
+    """False where it only decides which assets match, as in the query of a live set."""
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class SetAdmin(admin.ModelAdmin):
             "slug",
             "live",
             "assets",
-            *([] if obj.live and not obj.hidden else ["query"]),
+            *([] if obj.live and not (obj.hidden or obj.locked or obj.deleted_at) else ["query"]),
         ]
 
     def assets(self, asset_set: AssetSet) -> str:
@@ -67,6 +67,9 @@ class SetAdmin(admin.ModelAdmin):
             obj.pk, obj.slug = made.pk, made.slug
         elif "query" in form.changed_data:
             services.change_query(obj, obj.query)
+
+    def has_delete_permission(self, request: HttpRequest, obj: AssetSet | None = None) -> bool:
+        return not (obj and obj.locked) and super().has_delete_permission(request, obj)
 
     def delete_model(self, request: HttpRequest, obj: AssetSet) -> None:
         services.delete_set(obj)

@@ -25,7 +25,7 @@ class SetSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = AssetSet
-        fields = ["id", "name", "live", "query", "created_at"]
+        fields = ["id", "name", "live", "locked", "query", "created_at"]
 
 
 class VersionSerializer(serializers.ModelSerializer):
@@ -46,6 +46,11 @@ class ChoiceSerializer(serializers.Serializer):
 class NewSetSerializer(ChoiceSerializer):
     name = serializers.CharField()
     live = serializers.BooleanField(default=False)
+
+
+class SetChangeSerializer(serializers.Serializer):
+    name = serializers.CharField(required=False, help_text="The id stays.")
+    locked = serializers.BooleanField(required=False)
 
 
 class ChangedSerializer(serializers.Serializer):
@@ -73,7 +78,7 @@ class Sets(ApiView):
     @extend_schema(operation_id="sets_list", responses=SetSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's sets."""
-        return self.page(self.project.sets.filter(hidden=False), SetSerializer)
+        return self.page(self.project.sets.listed(), SetSerializer)
 
     @extend_schema(request=NewSetSerializer, responses={201: SetSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -83,16 +88,26 @@ class Sets(ApiView):
 
 
 class SetDetail(ApiView):
-    access = {"get": Access.READ, "delete": Access.WRITE}
+    access = {"get": Access.READ, "patch": Access.WRITE, "delete": Access.WRITE}
 
     @extend_schema(responses=SetSerializer)
     def get(self, request: Request, project: str, set_id: str) -> Response:
         """One set."""
         return Response(SetSerializer(find_set(self.project, set_id)).data)
 
+    @extend_schema(request=SetChangeSerializer, responses=SetSerializer)
+    def patch(self, request: Request, project: str, set_id: str) -> Response:
+        """Rename a set, and then lock or unlock it."""
+        asset_set, given = find_set(self.project, set_id), self.body(SetChangeSerializer)
+        if "name" in given:
+            services.rename_set(asset_set, given["name"])
+        if "locked" in given:
+            services.set_locked(asset_set, given["locked"])
+        return Response(SetSerializer(asset_set).data)
+
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, set_id: str) -> Response:
-        """Delete a set that has no versions. Its assets stay."""
+        """Delete a set. Its assets and its versions stay."""
         services.delete_set(find_set(self.project, set_id))
         return Response(status=204)
 
@@ -136,7 +151,8 @@ class Versions(ApiView):
     @extend_schema(responses=VersionSerializer(many=True))
     def get(self, request: Request, project: str, set_id: str) -> Response:
         """The versions of a set."""
-        return self.page(find_set(self.project, set_id).versions.select_related("snapshot"), VersionSerializer)
+        versions = find_set(self.project, set_id, or_deleted=True).versions
+        return self.page(versions.select_related("snapshot"), VersionSerializer)
 
     @extend_schema(request=CommitSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str, set_id: str) -> Response:

@@ -9,4 +9,4 @@ class SetsConfig(AppConfig):
         from curation.query.membership import register_resolver
         from curation.sets import commit, lookup  # noqa: F401 (importing `commit` declares its job kind)
 
-        register_resolver(lookup.members_of)
+        register_resolver(lookup.members_of, lookup.references_with)

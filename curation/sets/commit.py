@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Max
@@ -57,6 +58,8 @@ def start_commit(
     message: str = "",
     label_sources: Sequence[str] = (GROUND_TRUTH,),
     kind: JobKind | None = None,
+    title: str = "",
+    **more_params: Any,
 ) -> Job:
     """The job's result names the version. A set that has not changed keeps the one that it has.
 
@@ -68,10 +71,11 @@ def start_commit(
         "set": asset_set.pk,
         "label_sources": checked_label_sources(project, label_sources),
         "message": message,
+        **more_params,
     }
     # With the revision in the key, nobody joins a job that read the set before their last edit.
     key = f"{kind.name}:{current_revision(project)}:{hashlib.sha256(repr(params).encode()).hexdigest()}"
-    return start_job(kind, project, user, f"Commit {asset_set}", params, key)
+    return start_job(kind, project, user, title or f"Commit {asset_set}", params, key)
 
 
 def version_or_commit(

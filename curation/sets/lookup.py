@@ -4,6 +4,8 @@ import json
 import re
 import unicodedata
 
+from django.db.models import Q
+
 from curation.accounts.models import Project
 from curation.jobs.lease import Lease
 from curation.query.membership import Live
@@ -26,23 +28,40 @@ def names_a_version(reference: str) -> bool:
     return _VERSION_REFERENCE.fullmatch(reference) is not None
 
 
-def find_set(project: Project, set_id: str) -> AssetSet:
-    """By its id, or by the name that it was made with."""
+def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSet:
+    """By its id, by the name that it was made with, or by its present name."""
     if names_a_version(set_id):
         raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
     slug = set_id if re.fullmatch(r"_query-[0-9a-f]+", set_id) else slug_of(set_id)
-    if asset_set := project.sets.filter(slug=slug).first():
+    if asset_set := set_with_slug(project, slug):
+        if asset_set.deleted_at and not or_deleted:
+            raise NotFound(f"The set {asset_set} has been deleted. Its versions remain, such as {asset_set}@v1.")
         return asset_set
-    suggestions = nearest(slug, project.sets.filter(hidden=False).values_list("slug", flat=True)[:5_000])
+    suggestions = nearest(slug, project.sets.listed().values_list("slug", flat=True)[:5_000])
     hint = f" Did you mean {' or '.join(suggestions)}?" if suggestions else ""
     raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})
+
+
+def set_with_slug(project: Project, slug: str) -> AssetSet | None:
+    found = list(project.sets.filter(Q(slug=slug) | Q(alias=slug))) if slug else []
+    return max(found, key=lambda asset_set: asset_set.slug == slug, default=None)
+
+
+def references_with(project: Project, text: str, limit: int) -> list[str]:
+    """Set ids or, once the text has an @, versions."""
+    name, at, _ = text.partition("@")
+    if at:
+        versions = project.versions.filter(asset_set__slug=slug_of(name)).select_related("asset_set")
+        return list(map(str, versions.order_by("-number")[:limit]))
+    sets = project.sets.listed().filter(Q(slug__contains=slug_of(name)) | Q(name__icontains=name))
+    return list(sets.order_by("slug").values_list("slug", flat=True)[:limit])
 
 
 def find_version(project: Project, reference: str) -> Version:
     found = _VERSION_REFERENCE.fullmatch(reference)
     if not found:
         raise NotFound(f"{reference[:200]!r} does not name a version. Write it as name@v1.")
-    versions = find_set(project, found[1]).versions.select_related("snapshot")
+    versions = find_set(project, found[1], or_deleted=True).versions.select_related("snapshot")
     if version := versions.filter(number=int(found[2])).first():
         return version
     newest = versions.order_by("number").last()
@@ -64,4 +83,7 @@ def query_for(reference: str | AssetSet | Version) -> str:
 
 
 def version_of_job(lease: Lease) -> Version:
+    """The one that the job was started with, or that an earlier phase of it committed."""
+    if "version" not in lease.params:
+        return find_version(lease.project, lease.job.result["version"])
     return lease.project.versions.select_related("snapshot", "asset_set").get(pk=lease.params["version"])

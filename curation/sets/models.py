@@ -1,3 +1,5 @@
+from typing import Self
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
@@ -6,15 +8,25 @@ from curation.accounts.models import Project
 from curation.assets.models import Asset
 
 
+class SetQuerySet(models.QuerySet):
+    def listed(self) -> Self:
+        return self.filter(hidden=False, deleted_at=None)
+
+
 class AssetSet(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="sets")
     name = models.CharField(max_length=200)
     slug = models.CharField("set id", max_length=200, editable=False)
+    alias = models.CharField(max_length=200, default="", editable=False, help_text="The slug of a later name.")
     live = models.BooleanField(default=False, help_text="Follow the query, and not keep what matches now.")
     query = models.TextField(blank=True)
     hidden = models.BooleanField(default=False, editable=False, help_text="Made to stream a bare query.")
+    locked = models.BooleanField(default=False, editable=False, help_text="Its name, members and query are fixed.")
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
+    deleted_at = models.DateTimeField(null=True, editable=False, help_text="It is kept only for its versions.")
+
+    objects = SetQuerySet.as_manager()
 
     class Meta:
         verbose_name = "set"

@@ -6,15 +6,18 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.assets.ledger import record_revision
 from curation.assets.services import checked_ids
 from curation.assets.sql import id_array
 from curation.formats.values import storable_text
+from curation.query.parser import parse_query
 from curation.query.search import matching_ids
 from curation.query.sql import Sql, matching, sql, time_limit
-from curation.sets.lookup import find_set, names_a_version, slug_of
+from curation.query.tree import InSet, walk
+from curation.sets.lookup import find_set, names_a_version, set_with_slug, slug_of
 from curation.sets.models import AssetSet
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
@@ -24,14 +27,16 @@ _MOST_IDS_LOGGED = 10_000
 """After a larger change, readers load the set's members anew."""
 
 
-def new_slug(project: Project, name: str) -> str:
+def new_slug(project: Project, name: str, renamed: AssetSet | None = None) -> str:
     """The id that a set of this name would get."""
     slug = slug_of(name)
     if not slug or max(len(name), len(slug)) > MAX_NAME_CHARACTERS or storable_text(name) != name:
         raise InvalidInput(f"A set's name needs a letter or digit, and at most {MAX_NAME_CHARACTERS} characters.")
     if names_a_version(name):
         raise InvalidInput(f"{name!r} looks like a version. Choose a name that does not end in @v and a number.")
-    if project.sets.filter(slug=slug).exists():
+    if (other := set_with_slug(project, slug)) and other != renamed:
+        if other.deleted_at:
+            raise Conflict(f"The versions of a deleted set still use {slug!r}. Restore it, or choose another name.")
         raise _taken(slug)
     return slug
 
@@ -72,6 +77,7 @@ def static_set_named(project: Project, user: User | None, set_id: str) -> AssetS
         except Conflict:
             asset_set = find_set(project, set_id)
     _refuse_if_live(asset_set)
+    _refuse_if_locked(asset_set)
     return asset_set
 
 
@@ -108,23 +114,58 @@ def change_query(asset_set: AssetSet, query: str) -> None:
     if not asset_set.live or asset_set.hidden:
         raise InvalidInput(f"{asset_set} is not a live set, so it has no query to change.")
     matching(asset_set.project, query, within_set=asset_set.slug)
+    _refuse_if_locked(lock_set(asset_set))
     asset_set.query = query
     asset_set.save(update_fields=["query"])
     record_revision(asset_set.project, changed_set=asset_set.pk)
 
 
 @transaction.atomic
+def rename_set(asset_set: AssetSet, name: str) -> None:
+    """The id stays, since programs, queries and versions hold it."""
+    _refuse_if_locked(lock_set(asset_set))
+    asset_set.alias, asset_set.name = new_slug(asset_set.project, name, asset_set), name.strip()
+    asset_set.save(update_fields=["alias", "name"])
+
+
+def set_locked(asset_set: AssetSet, locked: bool) -> None:
+    asset_set.locked = locked
+    asset_set.save(update_fields=["locked"])
+
+
+@transaction.atomic
 def delete_set(asset_set: AssetSet) -> None:
-    """Never deletes an asset, and never a version."""
-    if lock_set(asset_set).versions.exists():
-        raise Conflict(f"{asset_set} has versions, which would be lost with it.")
+    """Never deletes an asset or a version. A set with versions keeps its id, so `name@v1` never means anything else."""
+    _refuse_if_locked(lock_set(asset_set))
     set_pk = asset_set.pk
-    asset_set.delete()
+    if asset_set.versions.exists():
+        asset_set.deleted_at = timezone.now()
+        asset_set.save(update_fields=["deleted_at"])
+    else:
+        asset_set.delete()
     record_revision(asset_set.project, changed_set=set_pk)
 
 
+@transaction.atomic
+def restore_set(asset_set: AssetSet) -> None:
+    asset_set.deleted_at = None
+    asset_set.save(update_fields=["deleted_at"])
+    record_revision(asset_set.project, changed_set=asset_set.pk)
+
+
+def live_sets_using(asset_set: AssetSet) -> list[AssetSet]:
+    """Those that would stop working without it."""
+    names = {asset_set.slug, asset_set.alias}
+    return [
+        other
+        for other in asset_set.project.sets.listed().filter(live=True, query__icontains="in_set")
+        if any(isinstance(node, InSet) and slug_of(node.reference) in names for node in walk(parse_query(other.query)))
+    ]
+
+
 def lock_set(asset_set: AssetSet) -> AssetSet:
-    locked = AssetSet.objects.select_for_update(no_key=True).filter(pk=asset_set.pk).first()
+    """Takes the row's lock, which has nothing to do with `locked`, and returns the set as it is now."""
+    locked = AssetSet.objects.select_for_update(no_key=True).filter(pk=asset_set.pk, deleted_at=None).first()
     if locked is None:
         raise NotFound(f"The set {asset_set} has been deleted.")
     return locked
@@ -147,7 +188,7 @@ def _change_listed(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
 def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: Sequence[int] = ()) -> int:
     _refuse_if_live(asset_set)
     with time_limit():
-        lock_set(asset_set)
+        _refuse_if_locked(lock_set(asset_set))
         if changed := sum(statement.run() for statement in statements):
             record_revision(asset_set.project, logged_ids, changed_set=asset_set.pk)
     return changed
@@ -156,6 +197,11 @@ def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: 
 def _refuse_if_live(asset_set: AssetSet) -> None:
     if asset_set.live:
         raise InvalidInput(f"{asset_set} is a live set: its query decides its members. Use a static set.")
+
+
+def _refuse_if_locked(asset_set: AssetSet) -> None:
+    if asset_set.locked:
+        raise Conflict(f"The set {asset_set} is locked. A curator can unlock it on its page.")
 
 
 def _taken(slug: str) -> Conflict:

@@ -13,8 +13,9 @@ from django.urls import reverse
 
 from curation import storage
 from scenebox.errors import NotFound
-from scenebox_web import demo, roles, startup
+from scenebox_web import roles, startup
 from scenebox_web.data_dir import SOCKET_FOLDER, VARIABLE, DataDir
+from scenebox_web.demo.files import generate
 from scenebox_web.embedded.postgres import is_answering, running_postgres
 from scenebox_web.embedded.processes import stop_leftovers
 from scenebox_web.embedded.stack import Stack, Stopped, raise_on_stop_signals, running_stack
@@ -91,12 +92,18 @@ def _use_data_dir(options: Namespace) -> DataDir:
 def _bring_in_data(stack: Stack, options: Namespace) -> None:
     """A failure here has been printed by the client, and is no reason to stop serving."""
     if options.data:
-        root, more = storage.canonical_root(options.data), []
+        root = storage.canonical_root(options.data)
     elif options.demo:
-        root, more = str(demo.generate(stack.data.demo)), ["--path-pattern", demo.PATH_PATTERN]
+        root = str(generate(stack.data.demo))
     else:
         return
-    if stack.run_client(["index", root, *more]) == 0 and options.stream:
+    if stack.run_client(["index", root]) != 0:
+        return
+    if not options.data:
+        from scenebox_web.demo.furnishing import furnish
+
+        furnish(stack.data.demo)
+    if options.stream:
         pattern = json.dumps(glob.escape(storage.join(root, "")) + "*")
         stack.run_client(["stream", "--query", f"asset.uri matches {pattern} and not exists(asset.missing)"])
 

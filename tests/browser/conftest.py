@@ -1,9 +1,10 @@
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support import needs
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
@@ -14,23 +15,32 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
 
 
-@pytest.fixture(scope="module")
-def signed_in_state(browser, server):
-    with browser.new_context() as context:
-        context.new_page().goto(server.manage("sign_in_link", "--url", server.url).strip())
-        return context.storage_state()
+@pytest.fixture(scope="session")
+def sign_ins():
+    return {}
 
 
 @pytest.fixture
-def page(browser, server, signed_in_state):
-    """Signed in as the administrator. The test fails on any console error or request to another place."""
-    faults = []
+def faults():
+    """Console errors, and requests to other places. A test takes out those that it causes on purpose."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(browser, server, sign_ins, faults):
+    """Signed in as the administrator."""
     options = {"base_url": server.url, "permissions": ["clipboard-read", "clipboard-write"]}
-    with browser.new_context(storage_state=signed_in_state, **options) as context:
+    with browser.new_context(storage_state=sign_ins.get(server), **options) as context:
         context.set_default_timeout(15_000)
         opened = context.new_page()
         opened.on("console", lambda message: message.type == "error" and faults.append(message.text))
         opened.on("pageerror", faults.append)
-        opened.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
+        opened.on(
+            "request", lambda request: request.url.startswith((server.url, "data:")) or faults.append(request.url)
+        )
+        if server not in sign_ins:
+            opened.goto(server.manage("sign_in_link", "--url", server.url).strip())
+            sign_ins[server] = context.storage_state()
         yield opened
-    assert faults == []

@@ -20,6 +20,7 @@ from curation.sets.services import create_set
 
 PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
 QUERY_POSTS = ("count/", "search/", "search-objects/", "facets/", "histogram/", "breakdown/", "complete/")
+READING_PAGE_POSTS = ("complete/", "dialogs/<slug:action>/", "export/", "playable/")
 READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/")
 
 
@@ -96,7 +97,22 @@ def test_viewers_and_read_only_tokens_may_read_and_stream_and_nothing_else(proje
         for method, url in api_calls():
             only_reads = method == "get" or url.endswith(READING_POSTS)
             assert (call(client, method, url)[0] != 403) == only_reads, url
-    assert signed_in(viewer).post("/projects/local/save-set/", {"name": "s"}).status_code == 403
+
+
+def test_viewers_may_post_only_to_pages_that_change_nothing(project):
+    viewer = signed_in(user(project, "viewer"))
+    statuses = {route: viewer.post(url_of(route)).status_code for route, _ in routes() if route.startswith("projects/")}
+    posts = {route: status for route, status in statuses.items() if status != 405}
+    assert len(posts) > 25
+    for route, status in posts.items():
+        assert (status != 403) == route.endswith(READING_PAGE_POSTS), route
+
+
+def test_a_curator_cannot_look_outside_the_sources_from_a_page(project, tmp_path):
+    curator = signed_in(user(project, "curator"))
+    for page in ("test", "index"):
+        assert curator.post(f"/projects/local/data/{page}/", {"source": tmp_path}).status_code == 403
+    assert "Connected" in curator.post("/projects/local/data/test/", {"source": tmp_path / "source"}).text
 
 
 def test_only_an_administrator_makes_the_server_read_a_new_place(project, tmp_path):
@@ -118,7 +134,13 @@ def test_ids_of_another_project_lead_nowhere(project, tmp_path):
     assert call(api, "get", f"{base}/assets/{asset_id}/")[0] == 404
     assert call(api, "post", f"{base}/asset-urls/", {"ids": [asset_id]})[0] == 404
     assert call(api, "post", f"{base}/count/", {"query": 'in_set("theirs")'})[0] == 400
-    assert signed_in(member).get(f"/projects/other/assets/{asset_id}/original").status_code == 404
+    browser, dashboard = signed_in(member), project.dashboards.create(name="theirs")
+    job = project.jobs.create(kind="index", title="theirs")
+    for page in ("", "original", "thumbnail", "picture", "points"):
+        assert browser.get(f"/projects/other/assets/{asset_id}/{page}").status_code == 404
+    for page in (f"dashboards/{dashboard.pk}/", f"jobs/{job.pk}/", f"jobs/{job.pk}/parts/1", "sets/theirs/"):
+        assert browser.get(f"/projects/other/{page}").status_code == 404
+    assert "Tag 0 assets" in browser.post("/projects/other/dialogs/tag/", {"ids": asset_id}).text
 
 
 def test_a_view_that_declares_nothing_refuses_everybody(project):

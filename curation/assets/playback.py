@@ -1,0 +1,54 @@
+"""Copies of the videos that browsers cannot play."""
+
+import tempfile
+
+from django.contrib.auth.models import User
+
+from curation.assets.models import Asset
+from curation.assets.previews import opened_original, preview_key
+from curation.assets.services import find_asset
+from curation.assets.store import open_store
+from curation.formats.videos import write_playable
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+from scenebox.errors import InvalidInput, NotFound
+
+_FRAMES_PER_REPORT = 100
+
+
+def playable_key(asset: Asset) -> str | None:
+    """In the store, if the copy has been made."""
+    try:
+        return open_store().stat(_key(asset)).key
+    except NotFound:
+        return None
+
+
+def start_converting(asset: Asset, user: User) -> Job:
+    if asset.facts["type"] != "video" or "sha256" not in asset.facts:
+        raise InvalidInput("Only an indexed video can be converted for playing. Index its source first.")
+    title, key = f"Convert {asset.facts['name']} for playing", f"convert_video:{asset.facts['sha256']}"
+    return start_job(CONVERT_VIDEO, asset.project, user, title, {"asset": str(asset.pk)}, key)
+
+
+def convert_video(lease: Lease) -> None:
+    asset = find_asset(lease.project, lease.params["asset"])
+    if playable_key(asset):
+        return
+    lease.progress(total=asset.facts["frames"] - lease.job.total, done=-lease.job.done)
+    with opened_original(asset) as (facts, original), tempfile.TemporaryFile() as copy:
+        for number in write_playable(original, facts, copy):
+            if number % _FRAMES_PER_REPORT == _FRAMES_PER_REPORT - 1:
+                lease.progress(done=_FRAMES_PER_REPORT)
+                lease.checkpoint(None)
+        copy.seek(0)
+        open_store().write(_key(asset), copy)
+
+
+def _key(asset: Asset) -> str:
+    return preview_key(asset, ".webm")
+
+
+CONVERT_VIDEO = JobKind("convert_video", phases=(convert_video,))

@@ -1,0 +1,78 @@
+"""What a browser shows of an asset. Small previews are made on first view, and kept under the original's digest."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from curation import storage
+from curation.assets.models import Asset
+from curation.assets.probing import digest_of
+from curation.assets.sources import open_source
+from curation.assets.store import open_store
+from curation.formats import clouds, images, media
+from curation.formats.crops import Crop, make_crop
+from scenebox.errors import IntegrityError, NotFound
+
+Facts = dict[str, Any]
+
+
+def thumbnail(asset: Asset) -> bytes:
+    return _kept(asset, ".jpg", media.make_thumbnail)
+
+
+def cropped(asset: Asset, crop: Crop) -> bytes:
+    return _kept(asset, f"-{crop}.jpg", lambda facts, file: make_crop(facts, file, crop))
+
+
+def points(asset: Asset) -> bytes:
+    return _kept(asset, ".points", lambda facts, file: clouds.sample_points(file, facts))
+
+
+def picture(asset: Asset) -> tuple[bytes, str]:
+    """The upright image at full size, and its content type. It is as large as the original, so it is not kept."""
+    with opened_original(asset) as (facts, file):
+        data, format = images.for_browsers(file.read(), facts)
+    return data, media.CONTENT_TYPES[format]
+
+
+def current_facts(asset: Asset) -> Facts:
+    """Reads the file if the asset was added without that."""
+    if "sha256" in asset.facts:
+        return asset.facts
+    with opened_original(asset) as (facts, _):
+        return facts
+
+
+def preview_key(asset: Asset, ending: str) -> str:
+    digest = asset.facts.get("sha256")
+    return f"projects/{asset.project_id}/thumbnails/{str(digest)[:2]}/{digest}{ending}"
+
+
+@contextmanager
+def opened_original(asset: Asset) -> Iterator[tuple[Facts, IO[bytes]]]:
+    """Refuses a file that has changed, on which the annotations would be drawn wrongly."""
+    place, digest = open_source(asset.source.uri), asset.facts.get("sha256")
+    key = storage.relative_to(place.root, asset.uri)
+    if digest and asset.facts["type"] == "video" and place.stat(key).fingerprint == asset.fingerprint:
+        with place.open(key) as file:  # A poster needs only a small part of a large file.
+            yield asset.facts, file
+        return
+    file, _ = place.fetch(key, media.MAX_BYTES[asset.facts["type"]])
+    with file:
+        if digest and digest_of(file) != digest:
+            raise IntegrityError(f"{asset.uri} has changed since it was indexed. Index its source again.")
+        facts = asset.facts if digest else asset.facts | media.read_facts(key, file)
+        file.seek(0)
+        yield facts, file
+
+
+def _kept(asset: Asset, ending: str, make: Callable[[Facts, IO[bytes]], bytes]) -> bytes:
+    key = preview_key(asset, ending)
+    with suppress(NotFound):
+        return open_store().read(key)[0]
+    with opened_original(asset) as (facts, file):
+        made = make(facts, file)
+    if "sha256" in asset.facts:
+        open_store().write(key, io.BytesIO(made))
+    return made

@@ -1,0 +1,53 @@
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from curation.accounts.models import Project
+
+
+class Dashboard(models.Model):
+    """Every member of the project sees it. It holds no figures, so it always shows the data as it is."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="dashboards")
+    name = models.CharField(max_length=200)
+    set_id = models.TextField(blank=True, help_text="A set or a version; empty for the whole project.")
+    query = models.TextField(blank=True)
+    compared_id = models.TextField(blank=True, help_text="A second set or version, drawn on the same charts.")
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Chart(models.Model):
+    class Kind(models.TextChoices):
+        COUNTS = "counts", "Counts"
+        BARS = "bars", "Bars"
+        HISTOGRAM = "histogram", "Histogram"
+        TIME = "time", "Time series"
+        HEAT = "heat", "Heat map of two fields"
+        MAP = "map", "GPS positions"
+        CLASSES = "classes", "Class balance"
+        SIZES = "sizes", "Box sizes"
+
+    FIELD_COUNTS = {"bars": 1, "histogram": 1, "time": 1, "heat": 2, "map": 2}
+
+    dashboard = models.ForeignKey(Dashboard, models.CASCADE, related_name="charts")
+    position = models.PositiveIntegerField()
+    kind = models.CharField(max_length=20, choices=Kind)
+    fields = ArrayField(models.TextField(), default=list)
+    label_source = models.TextField(blank=True, help_text="Whose annotations are counted; empty for all.")
+
+    class Meta:
+        ordering = ["position", "pk"]
+
+    def __str__(self) -> str:
+        if self.kind == self.Kind.TIME:
+            return f"Over time, by {self.fields[0]}"
+        return " by ".join(self.fields) if self.fields and self.kind != self.Kind.MAP else self.get_kind_display()
+
+    @property
+    def parameters(self) -> dict[str, str | list[str]]:
+        """As a URL or a form gives them."""
+        return {"kind": self.kind, "field": self.fields, "label_source": self.label_source}

@@ -1,0 +1,1 @@
+"""Changes that people make by hand: tags, fields and single labels."""

@@ -1,0 +1,38 @@
+"""The job that applies one edit to any number of assets."""
+
+from dataclasses import asdict
+
+from django.contrib.auth.models import User
+
+from curation.accounts.models import Project
+from curation.editing.edits import Edit, apply_edit
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease, in_batches
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+
+_ASSETS_PER_CHUNK = 1_000
+
+
+def start_edit(project: Project, user: User, ids: list[int], edit: Edit) -> Job:
+    """It takes ids and not a query, because the edit may change what the query matches."""
+    title = f"{edit} on {len(ids):,} asset{'s' * (len(ids) != 1)}"
+    return start_job(EDIT, project, user, title, asdict(edit), bulk=ids)
+
+
+def plan_edit(lease: Lease) -> None:
+    ids = lease.bulk_input()
+    lease.spawn(edit_assets, in_batches(ids, _ASSETS_PER_CHUNK))
+    lease.progress(total=len(ids))
+
+
+def edit_assets(lease: Lease) -> None:
+    refused: dict[str, str] = {}
+    with lease.finishing():
+        updated = apply_edit(lease.project, lease.payload, Edit(**lease.params), refused)
+        lease.add_problems(refused.items())
+        lease.count(updated=updated, unchanged=len(lease.payload) - updated)
+        lease.progress(done=len(lease.payload))
+
+
+EDIT = JobKind("edit", phases=(plan_edit,), spawned=(edit_assets,), retry_from_start=False)

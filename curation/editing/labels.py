@@ -1,0 +1,71 @@
+"""Fixes, deletes and puts back single annotations."""
+
+from typing import Any
+
+from django.db import transaction
+
+from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
+from curation.assets.models import Asset
+from curation.assets.sql import execute, fetch_all
+from curation.assets.writes import write_assets
+from curation.formats.annotations import clean_annotation, clean_name, tidy_label
+from curation.formats.shapes import numbers
+from scenebox import jsontext
+from scenebox.errors import Conflict, InvalidInput
+from scenebox.geometry import Annotation
+
+
+@transaction.atomic
+def fix_annotation(asset: Asset, annotation_id: str, label: str, bbox: list[Any] | None = None) -> None:
+    annotations, place = _locate(asset, annotation_id)
+    old = annotations[place]
+    new: Annotation = old | {"label": clean_name(tidy_label(label), "label")}
+    if new["label"] != old["label"]:  # The imported file's number for the old class would now be wrong.
+        new["attributes"] = {name: value for name, value in old["attributes"].items() if name != "category_id"}
+    if bbox is not None:
+        if old["type"] != "box":
+            raise InvalidInput(f"The box of a {old['type']} follows from its shape, and cannot be set.")
+        new["bbox"] = numbers(bbox, "The box", 4)
+        if new["bbox"] != old["bbox"] and min(new["bbox"][2:]) <= 0:
+            raise InvalidInput("A box needs a width and a height above zero.")
+    annotations[place] = new
+    _write(asset, old["source"], annotations)
+
+
+@transaction.atomic
+def delete_annotation(asset: Asset, annotation_id: str) -> tuple[Annotation, int]:
+    """Returns what `restore_annotation` needs."""
+    annotations, place = _locate(asset, annotation_id)
+    deleted = annotations.pop(place)
+    _write(asset, deleted["source"], annotations)
+    return deleted, place
+
+
+@transaction.atomic
+def restore_annotation(asset: Asset, given: Any, place: int) -> None:
+    annotation = clean_annotation(given, [])
+    annotations = _locked_labels(asset).get(annotation["source"], [])
+    if len(annotations) >= MAX_ANNOTATIONS_PER_ASSET:
+        raise InvalidInput(f"An asset can have at most {MAX_ANNOTATIONS_PER_ASSET:,} annotations.")
+    annotations.insert(place, annotation)
+    _write(asset, annotation["source"], annotations)
+
+
+def _locked_labels(asset: Asset) -> dict[str, list[Annotation]]:
+    execute("SELECT FROM assets_asset WHERE id = %s FOR NO KEY UPDATE", [asset.pk])
+    rows = fetch_all("SELECT source, annotations::text FROM assets_labels WHERE asset_id = %s", [asset.pk])
+    return {source: jsontext.loads(text) for source, text in rows}
+
+
+def _locate(asset: Asset, annotation_id: str) -> tuple[list[Annotation], int]:
+    """An id follows from the content, so an edit that somebody else made meanwhile is never overwritten."""
+    for annotations in _locked_labels(asset).values():
+        for place, annotation in enumerate(annotations):
+            if annotation["id"] == annotation_id:
+                return annotations, place
+    raise Conflict("This annotation has been changed or deleted meanwhile. Open the asset again.")
+
+
+def _write(asset: Asset, source: str, annotations: list[Annotation]) -> None:
+    without_ids = [{key: value for key, value in annotation.items() if key != "id"} for annotation in annotations]
+    write_assets(asset.project, [AssetChange(asset.uri, labels={source: without_ids})])

@@ -1,0 +1,1 @@
+"""A small synthetic data set, drawn on the spot."""

@@ -1,0 +1,66 @@
+"""Gives the indexed demo what a team would have made by now: predictions, tags, sets and a dashboard."""
+
+import random
+from contextlib import suppress
+from pathlib import Path
+
+from django.db import transaction
+
+from curation.accounts.models import Project
+from curation.accounts.services import first_administrator
+from curation.assets.ledger import extend_classes
+from curation.assets.services import describe_assets
+from curation.dashboards.defaults import default_charts
+from curation.dashboards.scope import Scope
+from curation.dashboards.services import create_dashboard
+from curation.editing.edits import apply_edit, tag_edit
+from curation.indexing.records import add_unprobed
+from curation.query.search import matching_ids
+from curation.sets.services import create_set
+from scenebox.constants import DEFAULT_PROJECT
+from scenebox.errors import Conflict
+from scenebox.geometry import Annotation
+from scenebox_web.demo.scenes import LABELS
+
+_IMAGES = 'synthetic = true and asset.type = "image"'
+
+
+def furnish(folder: Path) -> None:
+    """Only once, so that what the user deletes stays deleted."""
+    if (marker := folder / ".furnished").exists():
+        return
+    project, user = Project.objects.get(name=DEFAULT_PROJECT), first_administrator()
+    with suppress(Conflict), transaction.atomic():  # The user has a set of one of these names.
+        extend_classes(project, LABELS)
+        _predict(project)
+        apply_edit(
+            project,
+            matching_ids(project, f'{_IMAGES} and light = "night" and objects() >= 4').tolist(),
+            tag_edit("review"),
+        )
+        create_set(project, user, "Demo train", f'{_IMAGES} and taken < "2025-09-15"')
+        create_set(project, user, "Demo validation", f'{_IMAGES} and taken >= "2025-09-15"')
+        create_set(project, user, "Demo bears", f'{_IMAGES} and object(label = "bear")', live=True)
+        scope = Scope("demo-train", compared_id="demo-validation")
+        create_dashboard(project, user, "Train against validation", scope, default_charts(project, scope.sides()[0]))
+    marker.touch()
+
+
+def _predict(project: Project) -> None:
+    """No model runs: these are the true boxes, shaken a little."""
+    chance = random.Random(0)
+
+    def shaken(truth: Annotation) -> Annotation:
+        return {
+            "label": truth["label"] if chance.random() < 0.92 else chance.choice(LABELS[:3]),
+            "bbox": [round(length + chance.uniform(-5, 5), 1) for length in truth["bbox"]],
+            "confidence": round(chance.betavariate(4, 1.5), 2),
+            "source": "synthetic_model",
+        }
+
+    records = [
+        {"uri": asset["metadata"]["asset"]["uri"], "annotations": [shaken(each) for each in boxes]}
+        for asset in describe_assets(matching_ids(project, _IMAGES).tolist()[::2])
+        if (boxes := [each for each in asset["annotations"] if each["type"] == "box"])
+    ]
+    add_unprobed(project, records)

@@ -1,0 +1,50 @@
+// Tells the user what has happened. No failed request goes unmentioned.
+
+export const REFUSAL_HEADER = "SceneBox-Refusal";
+export const UNREACHABLE = "The server cannot be reached. Check the connection, and try again.";
+const toast = document.getElementById("toast");
+let toastTimer;
+
+export function say(text, kind = "success") {
+  // Outside an open dialog, screen readers would not see it.
+  ([...document.querySelectorAll("dialog:modal")].at(-1) ?? document.body).append(toast);
+  toast.className = `notice ${kind}`;
+  toast.textContent = text;
+  toast.showPopover();
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => toast.isConnected && toast.hidePopover(), kind === "error" ? 12_000 : 5_000);
+}
+
+/** In the form or the part of the page that it concerns, if that has a place for it. */
+export function sayFailure(text, source) {
+  const place = source?.closest?.("form, .drawing")?.querySelector("[data-errors]");
+  if (!place?.parentElement.checkVisibility()) return say(text, "error");
+  place.className = "notice error";
+  place.textContent = text;
+  place.hidden = false;
+}
+
+export function explain(status, contentType, body) {
+  if (contentType?.startsWith("text/plain")) return body;
+  return `The server answered ${status}. Reload the page and try again.`;
+}
+
+document.addEventListener("htmx:beforeRequest", ({ target }) => {
+  const form = target.closest("form");
+  form?.querySelector("[data-errors]")?.toggleAttribute("hidden", true);
+  form?.querySelector("[data-outcome]")?.replaceChildren();
+});
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (!detail.xhr.getResponseHeader(REFUSAL_HEADER)) return;
+  detail.shouldSwap = false;
+  sayFailure(detail.xhr.responseText, detail.requestConfig.elt);
+});
+document.addEventListener("htmx:responseError", ({ target, detail: { xhr } }) => {
+  sayFailure(explain(xhr.status, xhr.getResponseHeader("Content-Type"), xhr.responseText), target);
+});
+document.addEventListener("htmx:sendError", ({ target }) => sayFailure(UNREACHABLE, target));
+addEventListener("unhandledrejection", (event) => {
+  if (event.reason?.name === "AbortError") return event.preventDefault();
+  if (event.reason?.name === "Refusal") event.preventDefault();
+  say(event.reason?.message ?? "Something went wrong. Reload the page.", "error");
+});

@@ -1,0 +1,46 @@
+// Requests that scripts make. One that fails throws a Refusal, which is shown to the user unless it is caught.
+import { REFUSAL_HEADER, UNREACHABLE, explain } from "./messages.js";
+
+const LONGEST_ADDRESS = 8_000;
+export const csrfHeader = { "X-CSRFToken": document.body.dataset.csrf };
+
+export class Refusal extends Error {
+  name = "Refusal";
+}
+
+export function checkLength(address) {
+  if (address.length <= LONGEST_ADDRESS) return address;
+  throw new Refusal("The query is too long for a page's address. Make a set of it in Python, and use in_set(…).");
+}
+
+/** `part` names the element whose content is wanted. With `form`, it is a POST. */
+export async function request(address, { part = "", form, signal } = {}) {
+  const headers = { "HX-Request": "true", "HX-Target": part, ...csrfHeader };
+  const options = { headers, signal, method: form ? "POST" : "GET", body: form && new URLSearchParams(form) };
+  const response = await fetch(checkLength(address), options).catch((error) => {
+    throw error.name === "AbortError" ? error : new Refusal(UNREACHABLE);
+  });
+  if (response.headers.has("HX-Redirect")) {
+    location.reload();
+    throw new Refusal("You have been signed out.");
+  }
+  if (response.ok && !response.headers.has(REFUSAL_HEADER)) return response;
+  throw new Refusal(explain(response.status, response.headers.get("Content-Type"), await response.text()));
+}
+
+export async function requestText(address, options) {
+  return (await request(address, options)).text();
+}
+
+export function fill(element, html) {
+  htmx.swap(element, html, { swapStyle: "innerHTML", settleDelay: 0 });
+}
+
+/** Each call gives a new signal, and aborts the one before it. */
+export function newestOnly() {
+  let controller;
+  return () => {
+    controller?.abort();
+    return (controller = new AbortController()).signal;
+  };
+}

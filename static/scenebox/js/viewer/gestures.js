@@ -1,0 +1,51 @@
+// Turns mouse, pen and touch input on an element into drags, zooms and taps.
+
+const TAP_PIXELS = 4;
+
+/** `drag(dx, dy, isSecondary)`, `zoom(factor, x, y)` and `tap(target)` get pixels inside the element. */
+export function watchGestures(element, { drag, zoom, tap }) {
+  const pointers = new Map();
+  let start = null;
+  const placeOf = ({ clientX, clientY }) => {
+    const { left, top } = element.getBoundingClientRect();
+    return { x: clientX - left, y: clientY - top };
+  };
+  const distance = (a, b) => Math.hypot(a.x - b.x, a.y - b.y);
+
+  element.addEventListener("pointerdown", (event) => {
+    element.setPointerCapture(event.pointerId);
+    pointers.set(event.pointerId, placeOf(event));
+    start = pointers.size === 1 ? { ...placeOf(event), target: event.target } : null;
+  });
+  element.addEventListener("pointermove", (event) => {
+    const [before, now] = [pointers.get(event.pointerId), placeOf(event)];
+    if (!before || (start && distance(start, now) < TAP_PIXELS)) return;
+    start = null;
+    const other = [...pointers.values()].find((place) => place !== before);
+    pointers.set(event.pointerId, now);
+    drag((now.x - before.x) / pointers.size, (now.y - before.y) / pointers.size, Boolean(other) || event.shiftKey || event.buttons > 1);
+    if (other) zoom(distance(now, other) / (distance(before, other) || 1), (now.x + other.x) / 2, (now.y + other.y) / 2);
+  });
+  element.addEventListener("pointerup", () => start && tap(start.target));
+  element.addEventListener("lostpointercapture", (event) => {
+    pointers.delete(event.pointerId);
+    start = null;
+  });
+  element.addEventListener("wheel", (event) => {
+    event.preventDefault();
+    const { x, y } = placeOf(event);
+    // A pinch on a touchpad comes as small turns of the wheel with Ctrl.
+    zoom(Math.exp(-Math.max(-120, Math.min(120, event.deltaY * (event.deltaMode ? 30 : event.ctrlKey ? 5 : 1))) / 400), x, y);
+  }, { passive: false });
+}
+
+export function watchSize(element, lifetime, handle) {
+  const observer = new ResizeObserver(handle);
+  observer.observe(element);
+  lifetime.addEventListener("abort", () => observer.disconnect());
+}
+
+export function sayOnStage(stage, text, isError = false) {
+  const message = stage.querySelector("[data-stage-message]");
+  Object.assign(message, { hidden: !text, textContent: text, className: `notice${isError ? " error" : ""}` });
+}

@@ -1,0 +1,95 @@
+import os
+
+from playwright.sync_api import expect
+
+from tests.support.images import fields_by_path, labels_by_path, write_coco, write_image, write_images, write_text
+from tests.support.pages import add_scenes, button, visit
+
+
+def test_a_source_is_tested_indexed_and_scheduled_and_its_problems_are_listed(page, sec, tmp_path):
+    write_image(tmp_path / "day 1" / "a.jpg")
+    write_text(tmp_path / "day 1" / "broken.jpg", "<html>")
+    visit(page, sec, "data/")
+    page.get_by_label("Folder on the server").fill(str(tmp_path / "nothing"))
+    button(page, "Test the connection").click()
+    expect(page.get_by_role("alert").filter(visible=True)).to_contain_text("nothing")
+    page.get_by_label("Folder on the server").fill(f' "{tmp_path}" ')
+    page.get_by_text("Options").click()
+    page.get_by_label("Add the assets to a set").fill("Inbox")
+    page.get_by_label("Fields from the path").fill("{drive}/*.jpg")
+    page.get_by_label("Repeat").select_option("Every hour")
+    button(page, "Index").click()
+    expect(page.get_by_role("region", name="Problems")).to_contain_text("The file is a web page")
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+    assert sec.count('drive = "day 1" and in_set("inbox")') == 1
+
+    write_image(tmp_path / "day 2" / "b.jpg")
+    visit(page, sec, "data/")
+    assert [schedule["minutes"] for schedule in sec.schedules()] == [60]
+    button(page, "Stop").click()
+    expect(page.get_by_role("heading", name="Schedules")).to_have_count(0)
+    button(page, "Index again").click()
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+    assert sec.count('drive = "day 2" and in_set("inbox")') == 1
+
+
+def test_indexing_shows_its_progress_and_can_be_cancelled_and_retried(page, sec, tmp_path):
+    picture = write_image(tmp_path / "0.png", size=(640, 480))
+    for number in range(1, 2_500):
+        os.link(picture, tmp_path / f"{number}.png")
+    visit(page, sec, "data/")
+    page.get_by_label("Folder on the server").fill(str(tmp_path))
+    button(page, "Index").click()
+    expect(page.locator(".progress")).to_contain_text("a second", timeout=60_000)
+    button(page, "Cancel").click()
+    expect(page.locator("#job-status")).to_contain_text("Cancelled")
+    assert 0 < sec.count() < 2_500
+    page.get_by_role("link", name="Jobs").click()
+    button(page, "Retry").click()
+    expect(page.locator("#job-status")).to_contain_text("Succeeded", timeout=60_000)
+    assert sec.count() == 2_500
+
+
+def test_a_failed_job_shows_its_error_and_succeeds_on_retry(page, sec, tmp_path):
+    add_scenes(sec, tmp_path, 2)
+    sec.create_set("all", "")
+    visit(page, sec, "sets/all/")
+    page.wait_for_load_state("networkidle")  # Its thumbnails are made while the file is there.
+    (tmp_path / "0001.jpg").rename(tmp_path / "away")
+    button(page, "Commit and pack").click()
+    button(page, "Commit").click()
+    expect(page.locator("#versions .failure")).to_contain_text("0001.jpg")
+    (tmp_path / "away").rename(tmp_path / "0001.jpg")
+    visit(page, sec, "jobs/?state=failed")
+    expect(page.locator("#jobs li")).to_contain_text("0001.jpg")
+    button(page, "Retry").click()
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+
+
+def test_uploads_change_nothing_until_their_preview_is_accepted(page, sec, tmp_path):
+    write_images(tmp_path / "images", 2)
+    sec.index(tmp_path / "images")
+    table = write_text(tmp_path / "table.csv", "file;speed\r\n0000.jpg;1,5\r\nother.jpg;2\r\n", "utf-8-sig")
+    visit(page, sec, "data/")
+    page.get_by_role("radio", name="Metadata").check()
+    page.get_by_label("File", exact=True).set_input_files(table)
+    button(page, "Preview").click()
+    expect(page.get_by_role("row")).to_contain_text(["speed", "1.5"])
+    expect(page.get_by_role("region", name="Problems")).to_contain_text("other.jpg")
+    assert fields_by_path(sec)["0000.jpg"] == {}
+    button(page, "Import").click()
+    page.get_by_role("link", name="Explore the assets").wait_for()
+    assert fields_by_path(sec)["0000.jpg"] == {"speed": 1.5}
+
+    visit(page, sec, "data/")
+    page.get_by_label("File", exact=True).set_input_files(
+        write_coco(tmp_path / "a.json", {"0001.jpg": [{"bbox": [1, 2, 3, 4]}]})
+    )
+    page.get_by_label("Label source").fill("vendor")
+    button(page, "Preview").click()
+    expect(page.get_by_role("row").nth(1)).to_contain_text("cat box 1 2 3 4")
+    assert labels_by_path(sec)["0001.jpg"] == []
+    button(page, "Import").click()
+    page.get_by_role("link", name="Explore the assets").click()
+    expect(page.locator(".tile")).to_contain_text("cat")
+    assert sec.count('object(source = "vendor")') == 1

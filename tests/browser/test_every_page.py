@@ -1,0 +1,137 @@
+"""What must hold on all pages: accessible, no wider than the screen, and users' text stays text."""
+
+from urllib.parse import quote
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from tests.support.images import write_image, write_text
+from tests.support.media import sweep, write_video
+from tests.support.pages import button, from_menu, open_tile, query_box, visit
+
+MARKUP = "\"'><img src=x onerror=\"console.error('ran')\">"
+
+
+@pytest.fixture(scope="module")
+def hostile(server, tmp_path_factory):
+    """A project in which every name, label and value is markup."""
+    sec, folder = server.new_project("hostile"), tmp_path_factory.mktemp("hostile") / MARKUP
+    write_text(folder / f"broken {MARKUP}.jpg", "")
+    paths = [write_image(folder / f"{number} {MARKUP}.jpg", number) for number in range(40)]
+    sweep().tofile(folder / f"z {MARKUP}.bin")
+    paths += [write_video(folder / f"y {MARKUP}.webm"), folder / f"z {MARKUP}.bin"]
+    job = sec.index(folder).job_id
+    shape = {"label": MARKUP, "source": MARKUP, "confidence": 0.5, MARKUP: MARKUP, "bbox": [1, 1, 9, 9]}
+    shape["cuboid"] = {"center": [0, 0, 0], "size": [9, 9, 9]}
+    sec.add_assets(
+        {
+            "uri": path,
+            "metadata": {
+                MARKUP: MARKUP * (1 + n % 2),
+                "lat": n / 9,
+                "lon": n / 7,
+                "day": f"20{n:02}-01-01",
+                "n": n,
+                "odd": n % 2,
+            },
+            "annotations": [shape | {"type": "box"}, {"label": "plain", "bbox": [3, 3, 20, 9]}],
+        }
+        for n, path in enumerate(paths)
+    )
+    set_id = sec.create_set(MARKUP, f"exists(`{MARKUP}`)", live=True)
+    sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP))
+    sec.create_set(f"other {MARKUP}", "n < 9")
+    table = write_text(
+        folder.parent / f"{MARKUP}.jsonl",
+        f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
+    )
+    return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id
+
+
+def tour(page, sec, set_id, index_job, preview_job):
+    """Yields at each page and dialog, with whether it shows users' text."""
+    for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
+        visit(page, sec, path)
+        yield path, True
+    visit(page, sec, f"sets/{set_id}/")
+    button(page, "Details").click()
+    page.get_by_role("list", name="Shard sizes").wait_for()
+    yield "a version", True
+    visit(page, sec, f"dashboards/default/?set={set_id}&compare=other-{set_id}")
+    expect(page.get_by_text("Counting…")).to_have_count(0)
+    assert {"GPS positions", "Over time, by day", "n", "Box sizes"} < {*page.locator(".chart h2").all_inner_texts()}
+    yield "a dashboard", True
+    button(page, "Save and edit").click()
+    page.keyboard.type(MARKUP + "\n")
+    button(page, "Add a chart").click()
+    page.get_by_label("Kind").wait_for()
+    yield "a new chart", True
+    visit(page, sec, "dashboards/")
+    yield "the dashboards", True
+    visit(page, sec, f"?q={quote(MARKUP)}")
+    yield "a mistake", False
+    visit(page, sec, "?mode=objects")
+    query_box(page).fill("object(label = ")
+    page.get_by_role("option").first.wait_for()
+    yield "crops and suggestions", True
+    visit(page, sec)
+    from_menu(page, "Select all matching")
+    yield "the grid", True
+    for action in ("Add to set", "Tag", "Set a field", "Export", "Python"):
+        button(page, action).click()
+        page.get_by_role("dialog").wait_for()
+        yield action, False
+        page.keyboard.press("Escape")
+    for number in (0, 40, 41):
+        open_tile(page, number)
+        page.get_by_label("Add a tag").fill(MARKUP)
+        page.keyboard.press("Enter")
+        expect(page.get_by_label("Add a tag")).to_be_empty()
+        page.locator(".objects button").first.click()
+        page.get_by_label("Label", exact=True).wait_for()
+        yield f"the viewer of asset {number}", True
+        button(page, "Close").click()
+    page.keyboard.press("?")
+    yield "the help", False
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1440, "light"), (390, "dark")])
+def test_pages_are_accessible_fit_the_screen_and_keep_markup_as_text(page, hostile, width, scheme):
+    page.set_viewport_size({"width": width, "height": 850})
+    page.emulate_media(color_scheme=scheme)
+    findings = []
+    for place, shows_text in tour(page, *hostile):
+        assert page.locator("img[src=x]").count() == 0, place
+        assert not shows_text or MARKUP in page.locator("body").inner_text(), place
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, place
+        violations = Axe().run(page).response["violations"]
+        serious = [found for found in violations if found["impact"] in ("serious", "critical")]
+        findings += [(place, found["id"], found["nodes"][0]["html"]) for found in serious]
+    assert findings == []
+
+
+def test_the_chosen_theme_overrides_the_systems_and_is_kept(page, sec):
+    visit(page, sec)
+    light = page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
+    page.locator(".bar summary", has_text="admin").click()
+    button(page, "Dark").click()
+    page.reload()
+    expect(page.locator("body")).not_to_have_css("background-color", light)
+
+
+def test_signing_in_with_a_password_and_out_again(page, server):
+    make_user = (
+        "from django.contrib.auth.models import User; User.objects.create_user('visitor', password='a long one')"
+    )
+    server.manage("shell", "-c", make_user)
+    page.context.clear_cookies()
+    page.goto("/")
+    for password, outcome in (("wrong", "do not match"), ("a long one", "not in any project")):
+        page.get_by_label("User name").fill("visitor")
+        page.get_by_label("Password").fill(password)
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_contain_text(outcome)
+    page.get_by_text("visitor").click()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
