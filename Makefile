@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test lint benchmark-streaming benchmark-indexing benchmark-queries pins
+.PHONY: run test lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -30,6 +30,9 @@ benchmark-indexing: .venv/installed
 
 benchmark-queries: .venv/installed .venv-fiftyone/installed .venv-mongodb/bin/mongod
 	$(BIN)/python -m benchmarks.queries $(ARGS)
+
+benchmark-browsing: .venv/installed
+	$(BIN)/python -m benchmarks.browsing $(ARGS)
 
 # After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
 pins:

@@ -9,6 +9,8 @@ import random
 import statistics
 import time
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -132,6 +134,18 @@ def _ratio(theirs: list[float], ours: list[float]) -> str:
     return f"{statistics.median(theirs) * 1e3:,.0f} ({statistics.median(theirs) / statistics.median(ours):,.1f}×)"
 
 
+@contextmanager
+def query_server(options: Namespace) -> Iterator[tuple[RunningServer, ModuleType]]:
+    """With `query_data`, which can be imported only once Django is set up on the server's database."""
+    # On a slow machine, the SQL path may need longer than the default limit allows.
+    with running_server(options.work / "queries", options.keep, SCENEBOX_QUERY_SECONDS="1800") as server:
+        os.environ[VARIABLE] = str(server.data_dir)
+        startup.start_django()
+        from benchmarks import query_data
+
+        yield server, query_data
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.set_defaults(runs=30)
@@ -142,12 +156,7 @@ def main() -> None:
     parser.add_argument("--mongod", type=Path, default=Path(".venv-mongodb/bin/mongod"))
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
-    # On a slow machine, the SQL path may need longer than the default limit allows.
-    with running_server(options.work / "queries", options.keep, SCENEBOX_QUERY_SECONDS="1800") as server:
-        os.environ[VARIABLE] = str(server.data_dir)
-        startup.start_django()
-        from benchmarks import query_data
-
+    with query_server(options) as (server, query_data):
         for size in options.size or SIZES:
             benchmark = Benchmark(server, size, options, query_data)
             ours = benchmark.main_requests()

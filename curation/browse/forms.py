@@ -24,7 +24,8 @@ def field_edit_of(visit: Visit) -> Edit:
     name = visit.text("field")
     if "remove" in visit.given:
         return field_edit(name, None, remove=True)
-    types = Catalogue(visit.project).field(Path(own_field_keys(name), 0), in_object=False).types
+    known = Catalogue(visit.project).field(Path(own_field_keys(name), 0), in_object=False)
+    types = known.types | ({"list"} if known.list_depth else set())
     return field_edit(name, typed_value(visit.text("value"), visit.text("kind"), types))
 
 

@@ -1,6 +1,5 @@
 """The facets beside the grid, and what a click on one does to the query."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,11 +12,12 @@ from curation.editing.typed_values import typed_number
 from curation.query.facets import Facet, FacetCounter
 from curation.query.filters import NO_OBJECTS, Filter, QueryText
 from curation.query.names import BUILT_IN, Catalogue, FieldRef
+from curation.query.parser import parse_query
 from curation.query.reading import answer
 from curation.query.search import count_assets
 from curation.query.selection import Axis, Selection, Unit
 from curation.query.sql import literal
-from curation.query.tree import Value
+from curation.query.tree import Comparison, Value
 from curation.query.values import NUMBERS, key_of, microseconds_of
 from scenebox.errors import InvalidInput, QueryError
 
@@ -159,13 +159,11 @@ def _overlaps(chosen: Filter, start: Value, end: Value) -> bool:
 
 
 def _value(text: str) -> Value:
-    try:
-        value = json.loads(text, parse_constant=lambda _: None)
-    except (ValueError, RecursionError):
-        value = None
-    if not isinstance(value, Value):
-        raise InvalidInput(f"{text[:40]!r} is not a value that a query can hold.")
-    return value
+    """As a query spells it."""
+    match parse_query(f"value = {text}"):
+        case Comparison(values=(value,)):
+            return value
+    raise InvalidInput(f"{text[:40]!r} is not a single value.")
 
 
 def _edge(text: str, found: FieldRef) -> Value | None:

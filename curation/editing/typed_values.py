@@ -24,7 +24,9 @@ def typed_value(text: str, kind: str = "auto", field_types: Set[str] = frozenset
         return typed_number(bare)
     if not bare:
         raise InvalidInput("Give a value. To store empty text, choose the type Text.")
-    if types and types <= {"string", "date"}:
+    if "list" in types and bare[0] == "[":
+        return _json(bare)
+    if (types := types - {"list"}) and types <= {"string", "date"}:
         return bare
     if types and types <= {"integer", "float"}:
         return typed_number(bare, " The field holds numbers; to store this anyway, choose its type.")

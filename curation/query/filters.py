@@ -102,7 +102,7 @@ class QueryText:
     def with_filter(self, field: FieldRef, new: Filter) -> str:
         if field.is_of_objects and not self._in_object:
             places, inner = self._object_clause(field)
-            condition = inner.with_filter(field, new)
+            places, condition = (places, inner.with_filter(field, new)) if new or inner.filter_on(field) else ([], "")
             places += [place for place, clause in enumerate(self._clauses) if clause.wants_no_objects]
             return self._replaced(places, condition and f"object({condition})")
         return self._replaced(self._own_clauses(field)[0], new.text(field))

@@ -43,7 +43,8 @@ def test_a_field_is_set_and_removed_on_what_was_picked_under_several_queries(pag
     expect_count(page, 2)
     pick(page, 1)
     button(page, "Set a field").click()
-    page.keyboard.type("speed\tfast\n")
+    page.get_by_role("combobox", name="Field").fill("speed")
+    page.get_by_label("Value", exact=True).press_sequentially("fast\n")
     expect(page.get_by_role("dialog")).to_contain_text("The field holds numbers")
     page.get_by_label("Value", exact=True).fill("-1")
     button(page, "Set").click()
@@ -52,7 +53,7 @@ def test_a_field_is_set_and_removed_on_what_was_picked_under_several_queries(pag
     expect_count(page, 1)
     pick(page, 0)
     button(page, "Set a field").click()
-    page.keyboard.type("city")
+    page.get_by_role("combobox", name="Field").fill("city")
     button(page, "Remove the field").click()
     finish_job(page)
     assert [asset["id"] for asset in sec.search("not exists(city)")] == [ids[6]]

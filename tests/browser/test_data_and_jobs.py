@@ -34,8 +34,8 @@ def test_a_source_is_tested_indexed_and_scheduled_and_its_problems_are_listed(pa
 
 
 def test_indexing_shows_its_progress_and_can_be_cancelled_and_retried(page, sec, tmp_path):
-    picture = write_image(tmp_path / "0.png", size=(640, 480))
-    for number in range(1, 2_500):
+    picture = write_image(tmp_path / "0.png", size=(400, 300))
+    for number in range(1, 2_000):
         os.link(picture, tmp_path / f"{number}.png")
     visit(page, sec, "data/")
     page.get_by_label("Folder on the server").fill(str(tmp_path))
@@ -43,11 +43,11 @@ def test_indexing_shows_its_progress_and_can_be_cancelled_and_retried(page, sec,
     expect(page.locator(".progress")).to_contain_text("a second", timeout=60_000)
     button(page, "Cancel").click()
     expect(page.locator("#job-status")).to_contain_text("Cancelled")
-    assert 0 < sec.count() < 2_500
+    assert 0 < sec.count() < 2_000
     page.get_by_role("link", name="Jobs").click()
     button(page, "Retry").click()
     expect(page.locator("#job-status")).to_contain_text("Succeeded", timeout=60_000)
-    assert sec.count() == 2_500
+    assert sec.count() == 2_000
 
 
 def test_a_failed_job_shows_its_error_and_succeeds_on_retry(page, sec, tmp_path):

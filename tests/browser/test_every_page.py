@@ -10,6 +10,7 @@ from tests.support.images import write_image, write_text
 from tests.support.media import sweep, write_video
 from tests.support.pages import button, from_menu, open_tile, query_box, visit
 
+_AXE = Axe()
 MARKUP = "\"'><img src=x onerror=\"console.error('ran')\">"
 
 
@@ -105,7 +106,7 @@ def test_pages_are_accessible_fit_the_screen_and_keep_markup_as_text(page, hosti
         assert page.locator("img[src=x]").count() == 0, place
         assert not shows_text or MARKUP in page.locator("body").inner_text(), place
         assert page.evaluate("document.documentElement.scrollWidth") <= width, place
-        violations = Axe().run(page).response["violations"]
+        violations = _AXE.run(page).response["violations"]
         serious = [found for found in violations if found["impact"] in ("serious", "critical")]
         findings += [(place, found["id"], found["nodes"][0]["html"]) for found in serious]
     assert findings == []

@@ -69,10 +69,10 @@ def test_a_histogram_is_dragged_or_typed_into(page, many):
     expect_count(page, 150)
     expect(bins).to_have_count(18)
     expect(facet(page, "speed").locator(".chosen")).to_have_count(3)
-    page.get_by_label("Below").fill("1,5")
+    page.get_by_role("textbox", name="Below").fill("1,5")
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_contain_text("is not a number")
-    page.get_by_label("Below").fill("110.5")
+    page.get_by_role("textbox", name="Below").fill("110.5")
     page.keyboard.press("Enter")
     expect_count(page, 11)
 
@@ -197,6 +197,7 @@ def test_keys_work_except_while_typing(page, many):
 def test_the_viewer_steps_past_what_is_loaded_and_is_in_the_address(page, many):
     sec, ids = many
     visit(page, sec, f"?at=840&asset={ids[840]}")
+    expect(page.locator("#viewer-title")).to_have_text("0840.jpg")
     page.keyboard.press("ArrowLeft")
     expect(page.locator("#viewer-title")).to_have_text("0839.jpg")
     page.reload()

@@ -50,5 +50,5 @@ function load(wanted, isNewPlace, edit) {
     announce("results");
   });
   queue = loading.catch(() => {});
-  return loading;
+  return loading.then(); // A promise of its own, whose failure nothing has caught yet.
 }

@@ -1,0 +1,64 @@
+"""List pages send a fixed number of SQL statements, however many rows they show."""
+
+import pytest
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from curation.dashboards.models import Chart
+from curation.dashboards.scope import Scope
+from curation.dashboards.services import create_dashboard
+from curation.jobs.models import Problem
+from curation.query.cache.upkeep import refresh
+from curation.sets.services import create_set
+from tests.support.queries import add_records
+
+STATEMENTS = {
+    "": 48,
+    '?q=object(label = "car")&sort=-speed&f=speed': 35,
+    "?mode=objects&f=speed": 29,
+    "sets/": 7,
+    "sets/set-0/": 36,
+    "dashboards/": 7,
+    "data/": 10,
+    "jobs/": 7,
+    "jobs/{job}/": 9,
+}
+
+
+def add_rows(project, numbers):
+    annotations = [{"label": "car", "bbox": [1, 1, 2, 2]}]
+    add_records(project, [(n, {"metadata": {"speed": n + 0.5}, "annotations": annotations}) for n in numbers])
+    for number in numbers:
+        user = User.objects.create(username=f"user {number}")
+        create_set(project, user, f"set {number}", "", live=number % 2 == 1)
+        create_dashboard(project, user, "charts", Scope(), [Chart(kind="counts")])
+        facts = {"asset_count": 1, "media_bytes": 1}
+        snapshot = project.snapshots.create(digest=str(number), **facts)
+        snapshot.packs.create(index_size=1, size=1, shard_count=1)
+        version = {"label_sources": [], "classes": [], "checked_revision": 0, "created_by": user}
+        project.versions.create(
+            asset_set=project.sets.get(slug="set-0"), number=number + 1, snapshot=snapshot, **version
+        )
+        params = {"source": project.sources.first().pk, "root": "/data", "prefix": ""}
+        project.jobs.create(kind="index", title="Index", params=params, created_by=user)
+        Problem.objects.create(job=project.jobs.earliest("pk"), path="a", reason="b")
+        project.schedules.create(folder=f"/{number}", minutes=1, next_run_at=user.date_joined, created_by=user)
+    refresh(project.pk)
+
+
+@pytest.mark.parametrize("rows", [2, 15])
+def test_the_number_of_statements_is_pinned(project, client, rows):
+    add_rows(project, range(rows))
+    project.sources.bulk_create(project.sources.model(project=project, uri=f"/more/{n}") for n in range(rows))
+    curator = User.objects.create(username="curator")
+    project.memberships.create(user=curator)
+    client.force_login(curator)
+    counted = {}
+    for path in STATEMENTS:
+        url = "/projects/local/" + path.format(job=project.jobs.earliest("pk").pk)
+        client.get(url)  # The first reader loads the cache.
+        with CaptureQueriesContext(connection) as statements:
+            assert client.get(url).status_code == 200
+        counted[path] = len(statements)
+    assert counted == STATEMENTS
