@@ -22,14 +22,15 @@ _WATCH = """() => {
         const painted = () => new Promise(done => requestAnimationFrame(() => setTimeout(done)));
         let start;
         addEventListener("pointerup", event => (start = event.timeStamp), {capture: true, once: true});
-        document.addEventListener("results", async () => {
+        const next = name => new Promise(done => document.addEventListener(name, done, {once: true}));
+        Promise.all([next("results"), next("facets")]).then(async () => {
             await painted();
             const drawn = performance.now() - start;
             const inSight = [...document.images].filter(image => image.getBoundingClientRect().top < innerHeight);
             await Promise.all(inSight.map(image => image.decode()));
             await painted();
             report([drawn / 1000, (performance.now() - start) / 1000]);
-        }, {once: true});
+        });
     });
 }"""
 

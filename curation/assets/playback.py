@@ -48,7 +48,7 @@ def convert_video(lease: Lease) -> None:
 
 
 def _key(asset: Asset) -> str:
-    return preview_key(asset, ".webm")
+    return preview_key(asset.project_id, asset.facts.get("sha256", ""), ".webm")
 
 
 CONVERT_VIDEO = JobKind("convert_video", phases=(convert_video,))

@@ -15,10 +15,11 @@ from curation.formats.crops import Crop, make_crop
 from scenebox.errors import IntegrityError, NotFound
 
 Facts = dict[str, Any]
+_THUMBNAIL = ".jpg"
 
 
 def thumbnail(asset: Asset) -> bytes:
-    return _kept(asset, ".jpg", media.make_thumbnail)
+    return _kept(asset, _THUMBNAIL, media.make_thumbnail)
 
 
 def cropped(asset: Asset, crop: Crop) -> bytes:
@@ -44,9 +45,10 @@ def current_facts(asset: Asset) -> Facts:
         return facts
 
 
-def preview_key(asset: Asset, ending: str) -> str:
-    digest = asset.facts.get("sha256")
-    return f"projects/{asset.project_id}/thumbnails/{str(digest)[:2]}/{digest}{ending}"
+def preview_key(project_id: int, digest: str, ending: str = _THUMBNAIL) -> str:
+    if not digest:
+        raise NotFound("Nothing is kept of an asset that has not been read.")
+    return f"projects/{project_id}/thumbnails/{digest[:2]}/{digest}{ending}"
 
 
 @contextmanager
@@ -68,11 +70,11 @@ def opened_original(asset: Asset) -> Iterator[tuple[Facts, IO[bytes]]]:
 
 
 def _kept(asset: Asset, ending: str, make: Callable[[Facts, IO[bytes]], bytes]) -> bytes:
-    key = preview_key(asset, ending)
+    digest = asset.facts.get("sha256", "")
     with suppress(NotFound):
-        return open_store().read(key)[0]
+        return open_store().read(preview_key(asset.project_id, digest, ending))[0]
     with opened_original(asset) as (facts, file):
         made = make(facts, file)
-    if "sha256" in asset.facts:
-        open_store().write(key, io.BytesIO(made))
+    if digest:
+        open_store().write(preview_key(asset.project_id, digest, ending), io.BytesIO(made))
     return made

@@ -16,6 +16,7 @@ from curation.browse.view_state import ViewState
 from curation.query.completion import complete
 from curation.query.names import Catalogue
 from curation.query.search import count_assets
+from curation.query.selection import Unit
 from scenebox.errors import QueryError
 
 _FIELDS_OFFERED = 60
@@ -23,15 +24,14 @@ _FIELDS_OFFERED = 60
 
 @project_page(Access.READ)
 def explore(visit: Visit) -> HttpResponse:
-    """The whole page or, for htmx, its results and sidebar, or one more page of tiles."""
+    """The whole page or, for htmx, its results, or one more page of tiles."""
     view = ViewState.of(visit)
     if cursor := visit.text("cursor"):
         page, tiles = tiles_of(visit, view, cursor)
         return visit.render("browse/explore/_tiles.html", view=view, page=page, tiles=tiles)
     context: dict[str, Any] = {"max_picked": MAX_PICKED}
     try:
-        if "edit" in visit.given:
-            view = replace(view, query=sidebar.edited_query(visit, view.query))
+        view = _edited(visit, view)
         context |= _results(visit, view)
     except QueryError as error:
         context |= {"view": view, "error": error}
@@ -40,18 +40,29 @@ def explore(visit: Visit) -> HttpResponse:
 
 def _results(visit: Visit, view: ViewState) -> dict[str, Any]:
     project, context = visit.project, dict[str, Any]()
-    counts = {"asset": count_assets(project, view.query), "object": count_assets(project, view.query, "object")}
-    if view.offset >= counts[view.unit]:
-        view = replace(view, offset=0)
     if view.sort:
         try:
             Catalogue(project).named(view.sort.removeprefix("-"))
         except QueryError as error:
             view, context["sort_error"] = replace(view, sort=""), error
     page, tiles = tiles_of(visit, view)
+    if view.offset and not tiles:
+        page, tiles = tiles_of(visit, view := replace(view, offset=0))
+    other: Unit = "object" if view.unit == "asset" else "asset"
+    counts = {view.unit: page.count, other: count_assets(project, view.query, other)}
+    return context | {"view": view, "counts": counts, "page": page, "tiles": tiles}
+
+
+def _edited(visit: Visit, view: ViewState) -> ViewState:
+    return replace(view, query=sidebar.edited_query(visit, view.query)) if "edit" in visit.given else view
+
+
+@project_page(Access.READ)
+def facets(visit: Visit) -> HttpResponse:
+    """The sidebar. It is asked for beside the results, with the same parameters, so the grid never waits."""
+    view, project = _edited(visit, ViewState.of(visit)), visit.project
     fields = default_facets(project, label_sources(project)) if view.fields is None else view.fields
-    panels = sidebar.panels_of(project, view.query, fields)
-    return context | {"view": view, "counts": counts, "page": page, "tiles": tiles, "panels": panels}
+    return visit.render("browse/explore/_facets.html", panels=sidebar.panels_of(project, view.query, fields))
 
 
 @project_page(Access.READ)

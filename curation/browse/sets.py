@@ -53,8 +53,8 @@ def set_page(visit: Visit, set_id: str) -> HttpResponse:
     if not asset_set.deleted_at:
         view = ViewState(query_for(asset_set))
         try:
-            context["count"] = count_assets(visit.project, view.query)
-            context |= {"view": view, "tiles": tiles_of(visit, view, limit=_MEMBERS_SHOWN)[1]}
+            members, tiles = tiles_of(visit, view, limit=_MEMBERS_SHOWN)
+            context |= {"view": view, "tiles": tiles, "count": members.count}
         except QueryError as error:
             context["error"] = error
     return visit.render("browse/sets/set.html", **context, dependants=services.live_sets_using(asset_set))

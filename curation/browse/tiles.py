@@ -9,6 +9,7 @@ from django.utils.safestring import mark_safe
 from curation.assets.ledger import class_list
 from curation.browse.overlays import Painter, Palette, caption_of
 from curation.browse.pages import Visit
+from curation.browse.thumbnail_links import ThumbnailLinks
 from curation.browse.view_state import ViewState
 from curation.browse.wording import shown_value
 from curation.formats.clouds import view_of
@@ -44,7 +45,9 @@ class Tile:
 
 def tiles_of(visit: Visit, view: ViewState, cursor: str = "", limit: int = TILES_PER_PAGE) -> tuple[Page, list[Tile]]:
     project, offset = visit.project, 0 if cursor else view.offset
-    page = find_page(project, view.query, limit, view.sort, cursor, offset=offset, unit=view.unit, describe=True)
+    page = find_page(
+        project, view.query, limit, view.sort, cursor, offset=offset, count=not cursor, unit=view.unit, describe=True
+    )
     maker = _TileMaker(visit)
     if view.unit == "object":
         return page, [maker.of_object(found["metadata"]["asset"], found["annotation"]) for found in page.results]
@@ -55,6 +58,7 @@ def tiles_of(visit: Visit, view: ViewState, cursor: str = "", limit: int = TILES
 class _TileMaker:
     def __init__(self, visit: Visit) -> None:
         self._assets_url = visit.url("explore") + "assets/"
+        self._thumbnails = ThumbnailLinks(visit.project)
         self._palette = Palette(class_list(visit.project))
 
     def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None, sorted_by: str) -> Tile:
@@ -63,7 +67,7 @@ class _TileMaker:
         def standing(annotation: Annotation) -> str:
             return "" if picked is None else "match" if (int(asset["id"]), annotation["id"]) in picked else "other"
 
-        tile = Tile(facts, self._url(facts, "thumbnail"), facts["name"], _detail(asset, sorted_by))
+        tile = Tile(facts, self._thumbnails.of(facts), facts["name"], _detail(asset, sorted_by))
         if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
             shown = sorted(((standing(each), each) for each in annotations), key=lambda pair: pair[0])
             self._draw(tile, None, shown[:_SHAPES_PER_TILE][::-1])
@@ -71,14 +75,13 @@ class _TileMaker:
 
     def of_object(self, facts: Facts, annotation: Annotation) -> Tile:
         crop = crop_around(annotation, facts)
-        url = self._url(facts, f"objects/{annotation['id']}/crop" if crop else "thumbnail")
-        tile = Tile(facts, url, caption_of(annotation), facts["name"], object_id=annotation["id"])
+        tile = Tile(
+            facts, self._thumbnails.of(facts), caption_of(annotation), facts["name"], object_id=annotation["id"]
+        )
         if crop:
+            tile.picture_url = f"{self._assets_url}{facts['id']}/objects/{tile.object_id}/crop?v={facts['sha256'][:12]}"
             self._draw(tile, crop, [("", annotation)])
         return tile
-
-    def _url(self, facts: Facts, ending: str) -> str:
-        return f"{self._assets_url}{facts['id']}/{ending}?v={facts.get('sha256', '')[:12]}"
 
     def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
         facts, painter = tile.facts, Painter(self._palette, _MASK_SIDE * (4 if crop else 1), _MASKS_PER_TILE)

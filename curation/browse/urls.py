@@ -1,6 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 
 from curation.browse import actions, explore, jobs, media, pages, sets, sources, versions, viewer
+from curation.browse.thumbnail_links import signed_thumbnail
 
 _of_asset = [
     path("", viewer.viewer, name="viewer"),
@@ -38,6 +39,7 @@ _of_job = [
 ]
 _of_project: list[URLPattern | URLResolver] = [
     path("", explore.explore, name="explore"),
+    path("facets/", explore.facets, name="facets"),
     path("facet/", explore.facet_values, name="facet"),
     path("fields/", explore.field_picker, name="fields"),
     path("complete/", explore.completions, name="complete"),
@@ -60,4 +62,8 @@ _of_project: list[URLPattern | URLResolver] = [
     path("data/schedules/<int:schedule_id>/end/", sources.end_schedule, name="end-schedule"),
 ]
 
-urlpatterns = [path("", pages.home, name="home"), path("projects/<str:project>/", include(_of_project))]
+urlpatterns = [
+    path("", pages.home, name="home"),
+    path("thumbnails/<str:grant>", signed_thumbnail, name="signed-thumbnail"),
+    path("projects/<str:project>/", include(_of_project)),
+]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from curation.accounts.models import Project
 from curation.assets.fields import OWN_FIELDS, OWN_KEY, spell_path
 from curation.assets.models import Field
+from curation.assets.sql import fetch_all
 from curation.query.parser import parse_field, query_error
 from curation.query.tree import Path
 from curation.query.values import NUMBERS, Kind
@@ -75,11 +76,14 @@ class Catalogue:
     def _look_up(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
         if (scope, keys) not in self._found:
             path = spell_path(keys)
-            rows = list(self.project.fields.filter(scope=scope, path=path).values_list("type", "count", "list_depth"))
+            rows = fetch_all(  # A page looks up dozens, and the ORM takes a millisecond for each.
+                "SELECT type, count, list_depth FROM assets_field WHERE project_id = %s AND scope = %s AND path = %s",
+                [self.project.pk, scope, path],
+            )
             self._found[scope, keys] = FieldRef(
                 scope,
                 keys,
-                types=frozenset(name for name, count, _ in rows if count),
+                types=frozenset(name for name, count, _ in rows if count and name != Field.ANY_TYPE),
                 list_depth=max((depth for *_, depth in rows), default=0),
                 is_known=bool(rows) or (scope == METADATA and path in OWN_PATHS),
             )

@@ -209,9 +209,10 @@ def test_a_point_cloud_turns_with_its_cuboids(page, sec, tmp_path):
     one_asset(page, sec, tmp_path / "a.ply", [{"label": "car", "cuboid": cuboid}])
     expect(page.locator("[data-stage-message]")).to_be_hidden()
     share_inside = """() => {
-        const [canvas, box] = [document.querySelector("canvas"), document.querySelector(".cuboid .edge[data-corners]").getBBox()];
-        const count = (...area) => canvas.getContext("2d").getImageData(...area).data.filter((v, n) => n % 4 == 3 && v).length;
-        return box.width && count(box.x - 2, box.y - 2, box.width + 5, box.height + 5) / count(0, 0, canvas.width, canvas.height) > 0.95;
+        const canvas = document.querySelector("canvas"), pen = canvas.getContext("2d");
+        const {x, y, width, height} = document.querySelector(".cuboid .edge[data-corners]").getBBox();
+        const count = (...area) => pen.getImageData(...area).data.filter((v, n) => n % 4 == 3 && v).length;
+        return width && count(x - 2, y - 2, width + 5, height + 5) / count(0, 0, canvas.width, canvas.height) > 0.95;
     }"""
     page.wait_for_function(share_inside)
     outline = page.locator("#shapes .edge")

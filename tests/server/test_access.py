@@ -1,7 +1,9 @@
 """Every route, as each kind of caller."""
 
 import re
+import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from django.contrib.auth.models import User
@@ -15,10 +17,13 @@ from rest_framework.views import APIView
 
 from curation.accounts.models import ApiToken
 from curation.accounts.services import create_project, issue_sign_in_code, issue_token
+from curation.browse.thumbnail_links import ThumbnailLinks
 from curation.indexing.records import add_unprobed
 from curation.sets.services import create_set
+from tests.support.images import write_image
 
 PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
+PUBLIC |= {"thumbnails/<str:grant>"}
 QUERY_POSTS = ("count/", "search/", "search-objects/", "facets/", "histogram/", "breakdown/", "complete/")
 READING_PAGE_POSTS = ("complete/", "dialogs/<slug:action>/", "export/", "playable/")
 READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/")
@@ -141,6 +146,16 @@ def test_ids_of_another_project_lead_nowhere(project, tmp_path):
     for page in (f"dashboards/{dashboard.pk}/", f"jobs/{job.pk}/", f"jobs/{job.pk}/parts/1", "sets/theirs/"):
         assert browser.get(f"/projects/other/{page}").status_code == 404
     assert "Tag 0 assets" in browser.post("/projects/other/dialogs/tag/", {"ids": asset_id}).text
+
+
+def test_a_thumbnails_link_serves_one_picture_for_a_while_and_then_only_members(project, tmp_path, client, settings):
+    [asset_id] = add_unprobed(project, [{"uri": str(write_image(tmp_path / "source" / "a.jpg"))}])["ids"]
+    link = ThumbnailLinks(project).of({"id": asset_id})
+    assert client.get(link)["Content-Type"] == "image/jpeg"
+    assert client.get(link.replace(f".{asset_id}.", f".{asset_id}0.")).status_code == 403
+    member, outsider = signed_in(user(project, "viewer")), signed_in(user(project))
+    with mock.patch("time.time", return_value=time.time() + settings.SCENEBOX_URL_TTL + 1):
+        assert [each.get(link, follow=True).status_code for each in (client, outsider, member)] == [403, 404, 200]
 
 
 def test_a_view_that_declares_nothing_refuses_everybody(project):

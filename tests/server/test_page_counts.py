@@ -100,7 +100,8 @@ def test_a_sidebar_value_opens_exactly_what_it_counts(project, browser, query):
     "path",
     [
         "?q=%00&sort=nothing",
-        "?f=%00&f=`&f=object.&at=-1&mode=x",
+        "facets/?f=%00&f=`&f=object.",
+        "?at=-1&mode=x",
         "?at=99999999999999999999999&sort=-nothing",
         "?edit=toggle&field=kind&value={}",
         "?edit=toggle&field=kind&value=1e999",

@@ -14,11 +14,12 @@ from curation.sets.services import create_set
 from tests.support.queries import add_records
 
 STATEMENTS = {
-    "": 48,
-    '?q=object(label = "car")&sort=-speed&f=speed': 35,
-    "?mode=objects&f=speed": 29,
+    "": 18,
+    '?q=object(label = "car")&sort=-speed&f=speed': 24,
+    "?mode=objects&f=speed": 18,
+    "facets/": 28,
     "sets/": 7,
-    "sets/set-0/": 36,
+    "sets/set-0/": 27,
     "dashboards/": 7,
     "data/": 10,
     "jobs/": 7,

@@ -32,6 +32,11 @@ export async function requestText(address, options) {
   return (await request(address, options)).text();
 }
 
+export function parsed(html) {
+  return [...Object.assign(document.createElement("template"), { innerHTML: html }).content.children];
+}
+
+/** For parts that use htmx. It visits every element, so large plain ones go faster with `parsed`. */
 export function fill(element, html) {
   htmx.swap(element, html, { swapStyle: "innerHTML", settleDelay: 0 });
 }

@@ -1,6 +1,6 @@
 // The endless grid. It loads pages in both directions, drops distant ones, and notes its place in the address.
 import { announce, debounced } from "../events.js";
-import { newestOnly, requestText } from "../requests.js";
+import { newestOnly, parsed, requestText } from "../requests.js";
 import { address, amend, changed, ofResults } from "./address.js";
 import { answer, isStale } from "./results.js";
 
@@ -81,8 +81,7 @@ function loadMore(isForward) {
 }
 
 async function addPage(cursor, isForward) {
-  const html = await requestText(`?${changed({ cursor }, ofResults())}`, { signal });
-  const added = [...Object.assign(document.createElement("template"), { innerHTML: html }).content.children];
+  const added = parsed(await requestText(`?${changed({ cursor }, ofResults())}`, { signal }));
   const end = isForward ? grid.lastElementChild : grid.firstElementChild;
   if (!added.length) delete end.dataset[isForward ? "next" : "previous"];
   keepingPlace(() => {

@@ -1,8 +1,8 @@
 // Joins the parts of the grid's page: clicks on tiles, keys, Back, and changes to the data.
-import { announce, on, onKeys } from "../events.js";
+import { on, onKeys } from "../events.js";
 import { followAddress, openTile, viewer } from "../viewer/viewer.js";
 import { bringIntoSight, columns, firstInSight, neighbour, notePlace, startGrid } from "./grid.js";
-import { isStale, reload } from "./results.js";
+import { isStale, reload, start } from "./results.js";
 import { clearSelection, toggleTile } from "./selection.js";
 import { paintToolbar } from "./toolbar.js";
 
@@ -54,4 +54,4 @@ document.addEventListener("data-changed", () => {
 });
 document.addEventListener("viewer-closed", reloadIfChanged);
 addEventListener("popstate", () => (isStale() ? reload() : (paintToolbar(), followAddress())));
-announce("results");
+start();

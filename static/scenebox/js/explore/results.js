@@ -1,16 +1,22 @@
-// Loads the grid and the sidebar for an address, and announces "results" when they are there.
+// Loads the grid and the sidebar for an address, and announces "results" and "facets" when each is there.
 import { announce } from "../events.js";
 import { input, markError } from "../query_box.js";
-import { fill, requestText } from "../requests.js";
+import { newestOnly, parsed, requestText } from "../requests.js";
 import { address, changed, ofResults, push } from "./address.js";
 
-const main = document.querySelector("main");
+const [results, facets] = ["results", "facets"].map((id) => document.getElementById(id));
+const nextFacetsSignal = newestOnly();
 let queue = Promise.resolve();
 let controller = new AbortController();
 let shownFor = `${ofResults()}`;
 
 export const answer = () => document.getElementById("answer").dataset;
 export const isStale = () => shownFor !== `${ofResults()}`;
+
+/** For the results that came with the page. */
+export function start() {
+  showResults(askForFacets(ofResults()));
+}
 
 /** Goes to a changed address, from the top of the grid unless the changes hold `at`. */
 export function navigate(changes) {
@@ -37,18 +43,51 @@ function load(wanted, isNewPlace, edit) {
   const loading = queue.then(async () => {
     const [parameters, typed] = [wanted(), input.value];
     const asked = changed({ at: parameters.get("at"), ...edit }, ofResults(parameters));
-    main.classList.add("is-loading");
+    const [html, sidebar] = [requestText(`?${asked}`, { part: "results", signal }), askForFacets(asked)];
+    for (const part of [results, facets]) part.classList.add("is-loading");
     try {
-      fill("#results", await requestText(`?${asked}`, { part: "results", signal }));
+      const [error, found] = parsed(await html);
+      document.getElementById("query-error").replaceWith(error);
+      results.replaceChildren(found);
+    } catch (error) {
+      facets.classList.remove("is-loading");
+      throw error;
     } finally {
-      main.classList.remove("is-loading");
+      results.classList.remove("is-loading");
     }
     if (isNewPlace) push(changed({ q: answer().query }, parameters));
     if (input.value === typed) input.value = answer().query;
     shownFor = `${ofResults()}`;
     markError();
-    announce("results");
+    showResults(sidebar);
   });
   queue = loading.catch(() => {});
   return loading.then(); // A promise of its own, whose failure nothing has caught yet.
+}
+
+/** It matters only if the results come, so a failure is returned and not thrown. */
+function askForFacets(parameters) {
+  return requestText(`facets/?${parameters}`, { signal: nextFacetsSignal() }).catch((error) => error);
+}
+
+async function showResults(sidebar) {
+  const { count, objects } = answer();
+  const counted = (number, noun) => number && `${Number(number).toLocaleString("en")} ${noun}${number === "1" ? "" : "s"}`;
+  document.getElementById("count").textContent = counted(count, "asset");
+  document.getElementById("object-count").textContent = counted(objects, "object");
+  announce("results");
+  const html = await sidebar;
+  if (html.name === "AbortError") return;
+  facets.classList.remove("is-loading");
+  // Counts that belong to another query stay in sight, but cannot be clicked.
+  facets.inert = html instanceof Error;
+  if (facets.inert) {
+    if (!facets.querySelector(".facet")) facets.firstElementChild.textContent = "Counts appear once the query runs.";
+    if (count) throw html;
+    return;
+  }
+  const focusedId = facets.contains(document.activeElement) && document.activeElement.id;
+  facets.replaceChildren(...parsed(html));
+  if (focusedId) document.getElementById(focusedId)?.focus({ preventScroll: true });
+  announce("facets");
 }

@@ -9,11 +9,14 @@ const sidebar = document.getElementById("sidebar");
 const nextSignal = newestOnly();
 const VALUES_FOUND = 30;
 const facetOf = (element) => element.closest(".facet");
-const fields = () => [...sidebar.querySelectorAll(".facet")].map((facet) => facet.dataset.field);
+const fields = () =>
+  address().has("f") ? address().getAll("f").filter(Boolean) : [...sidebar.querySelectorAll(".facet")].map((facet) => facet.dataset.field);
 let focused = null;
+let hasNewField = false;
 
 export function addField(name) {
-  setFields([name, ...fields().filter((other) => other !== name)]).then(() => sidebar.scrollTo(0, 0));
+  hasNewField = true;
+  setFields([name, ...fields().filter((other) => other !== name)]);
 }
 
 function setFields(names) {
@@ -79,8 +82,9 @@ on("pointerdown", ".bins", (bins, down) => {
   };
 });
 
-document.addEventListener("results", () => {
-  document.getElementById("facets").inert = !document.getElementById("query-error").hidden;
+document.addEventListener("facets", () => {
+  if (hasNewField) sidebar.scrollTo(0, 0);
+  hasNewField = false;
   const boxes = [...sidebar.querySelectorAll("input[data-edit]")];
   const same = boxes.find((box) => facetOf(box).dataset.field === focused?.[0] && box.value === focused[1]);
   if (document.activeElement === document.body) same?.focus({ preventScroll: true });
