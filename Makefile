@@ -7,7 +7,7 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing pins
+.PHONY: run test test-labeling lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -15,6 +15,9 @@ run: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python -m pytest $(ARGS)
+
+test-labeling: .venv/installed .venv-label-studio/installed
+	$(BIN)/python -m pytest tests/labeling -m long $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/python -m ruff check .
@@ -45,10 +48,15 @@ pins:
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,dev]'
 	@touch $@
 
-# TensorFlow and the benchmark's peers each need versions that the main environment cannot have.
+# TensorFlow, Label Studio and the benchmark's peers each need versions that the main environment cannot have.
 .venv-tensorflow/installed: pyproject.toml tests/loader/requirements-tensorflow.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $(word 2,$^) --editable .
+	@touch $@
+
+.venv-label-studio/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet label-studio==1.23.2
 	@touch $@
 
 # Without SceneBox itself, whose `streaming` app would stand beside mosaicml's package of that name.

@@ -78,6 +78,7 @@ INSTALLED_APPS = [
     "curation.indexing",
     "curation.exports",
     "curation.editing",
+    "curation.labeling",
     "streaming.apps.StreamingConfig",
     "curation.browse",
     "curation.dashboards",

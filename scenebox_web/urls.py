@@ -28,6 +28,7 @@ _project_api = [
         "curation.sets",
         "curation.indexing",
         "curation.exports",
+        "curation.labeling",
         "streaming",
     )
 ]
@@ -44,6 +45,7 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("curation.accounts.views")),
     path("", include("curation.assets.files")),
+    path("", include("curation.labeling.public")),
     path("", include("curation.browse.urls")),
     path("projects/<str:project>/dashboards/", include("curation.dashboards.urls")),
 ]

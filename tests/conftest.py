@@ -24,6 +24,14 @@ os.environ |= {
 _project_numbers = itertools.count()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (running := getattr(item, "funcargs", {}).get("server")):
+        report.sections.append(("The end of the server's log", running.output[-3_000:]))
+    return report
+
+
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """A real `scenebox serve`, shared by all tests. Each test has a project of its own."""

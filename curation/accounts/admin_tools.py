@@ -37,7 +37,7 @@ def act_on_each(request: HttpRequest, rows: Iterable[Row], action: Callable[[Row
 
 
 @contextmanager
-def refusals_as_form_errors(form: forms.BaseForm, field: str) -> Iterator[None]:
+def refusals_as_form_errors(form: forms.BaseForm, field: str | None) -> Iterator[None]:
     try:
         yield
     except SceneBoxError as error:

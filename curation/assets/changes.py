@@ -35,6 +35,8 @@ class AssetChange:
     """That file's id. Labels that only follow from a folder's name have none, and replace no others."""
     withdraw: list[str] = field(default_factory=list)
     """Label sources whose imported labels are taken back, unless they have been edited."""
+    drop: list[str] = field(default_factory=list)
+    """Label sources that then count as not having looked at the asset."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Metadata for keys that the asset does not have yet."""
 

@@ -118,7 +118,8 @@ def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _R
         [project.pk, [change.uri for change in changes]],
     )
     rows = {id_: _Row(id_, source, uri, jsontext.loads(text), *rest) for id_, source, uri, text, *rest in found}
-    if rows and (label_sources := {name for change in changes for name in (*change.labels, *change.withdraw)}):
+    label_sources = {name for change in changes for name in (*change.labels, *change.withdraw, *change.drop)}
+    if rows and label_sources:
         for asset_id, source, annotations, *origin in fetch_all(
             """
             SELECT asset_id, source, annotations::text, imported_digest, imported_from FROM assets_labels
@@ -169,6 +170,8 @@ def _apply(change: AssetChange, row: _Row) -> None:
     for source in change.withdraw:
         if (old := row.labels.get(source)) and old.imported_digest == _digest_of(old.annotations):
             del row.labels[source]
+    for source in change.drop:
+        row.labels.pop(source, None)
 
 
 def _new_labels(change: AssetChange, old: _Labels | None, annotations: list[Annotation]) -> _Labels:

@@ -48,6 +48,7 @@ def job_page(visit: Visit, job_id: int) -> HttpResponse:
         "parts": range(1, len(part_ids(job)) + 1),
         "preview": _preview(job) if is_preview(job) and job.state == Job.State.SUCCEEDED else None,
         "assets_query": _assets_query(job),
+        "round_number": "round" in job.params and visit.project.rounds.get(pk=job.params["round"]).number,
     }
     if not visit.wants("job-status"):
         return visit.render(f"browse/jobs/{'_job' if visit.wants('job') else 'job'}.html", **context)

@@ -53,6 +53,7 @@ _of_project: list[URLPattern | URLResolver] = [
     path("assets/<str:asset_id>/", include(_of_asset)),
     path("sets/", sets.set_list, name="sets"),
     path("sets/<str:set_id>/", include(_of_set)),
+    path("labeling/", include("curation.browse.labeling.urls")),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<int:job_id>/", include(_of_job)),
     path("data/", sources.data_page, name="data"),

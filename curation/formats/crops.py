@@ -51,7 +51,8 @@ def make_crop(facts: dict[str, Any], file: IO[bytes], crop: Crop) -> bytes:
     if facts["type"] == "image":
         picture = images.small_part(file.read(), facts["width"], box)
     elif facts["type"] == "video":
-        picture = videos.frame_numbered(file, facts, crop.frame).crop(box)
+        left, top, right, bottom = map(round, box)
+        picture = videos.frame_numbered(file, facts, crop.frame).crop((left, top, right, bottom))
     else:
         view = {"view": (crop.left, crop.top, crop.width)}
         picture = clouds.view_from_above(file, facts | view, images.THUMBNAIL_SIDE // 2)

@@ -29,11 +29,13 @@ def geometry(shape: Element, size: Size | None, notes: list[str]) -> dict[str, A
             corners = [
                 ((right - left) / 2 * x, (bottom - top) / 2 * y) for x, y in ((-1, -1), (1, -1), (1, 1), (-1, 1))
             ]
-            return {"polygons": [_turned(corners, (left + right) / 2, (top + bottom) / 2, turn)]}
+            return {"polygons": [shapes.turned(corners, (left + right) / 2, (top + bottom) / 2, turn)]}
         case "ellipse":
             x, y, across, down = _numbers(shape, _ELLIPSE)
             angles = np.linspace(0, 2 * math.pi, _ELLIPSE_CORNERS, endpoint=False)
-            return {"polygons": [_turned([(across * math.cos(a), down * math.sin(a)) for a in angles], x, y, turn)]}
+            return {
+                "polygons": [shapes.turned([(across * math.cos(a), down * math.sin(a)) for a in angles], x, y, turn)]
+            }
         case "polygon":
             return {"polygons": [_points(shape)]}
         case "polyline":
@@ -75,11 +77,6 @@ def _points(shape: Element) -> shapes.Points:
 
 def _visibility(joint: Element) -> int:
     return 0 if joint.get("outside") == "1" else 1 if joint.get("occluded") == "1" else 2
-
-
-def _turned(offsets: list[tuple[float, float]], x: float, y: float, turn: float) -> shapes.Points:
-    cos, sin = math.cos(turn), math.sin(turn)
-    return [[round(x + dx * cos - dy * sin, 4), round(y + dx * sin + dy * cos, 4)] for dx, dy in offsets]
 
 
 def _mask(shape: Element, size: Size | None) -> dict[str, list[int]]:

@@ -95,9 +95,13 @@ def for_browsers(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
     with _decoding.room_for(image):
         image = upright_rgb(image, for_display=True)
         image.thumbnail((LARGEST_SIDE_SHOWN, LARGEST_SIDE_SHOWN))
-        if facts["format"] != "jpg" and image.width * image.height <= _MOST_LOSSLESS_PIXELS:
+        if shown_format(facts) == "png":
             return _encoded(image, "PNG", compress_level=1), "png"
         return _encoded(image, "JPEG", quality=95, subsampling=0), "jpg"
+
+
+def shown_format(facts: dict[str, Any]) -> str:
+    return "png" if facts["format"] != "jpg" and facts["width"] * facts["height"] <= _MOST_LOSSLESS_PIXELS else "jpg"
 
 
 def _encoded(picture: Image.Image, format: str, **options: Any) -> bytes:

@@ -83,6 +83,12 @@ def box_between(corners: list[Any]) -> list[float]:
     return [left, top, round(right - left, 9), round(bottom - top, 9)]
 
 
+def turned(offsets: list[tuple[float, float]], x: float, y: float, turn: float) -> Points:
+    """Points at these offsets from x and y, turned clockwise about there by `turn` radians."""
+    cos, sin = math.cos(turn), math.sin(turn)
+    return [[round(x + dx * cos - dy * sin, 4), round(y + dx * sin + dy * cos, 4)] for dx, dy in offsets]
+
+
 def box_around(outline: Points) -> list[float]:
     if not outline:
         return [0.0] * 4

@@ -3,5 +3,6 @@
 from scenebox.clients.asset_manager import AssetManager
 from scenebox.clients.engine import SceneEngineClient
 from scenebox.clients.reports import Report
+from scenebox.clients.rounds import LabelingRound
 
-__all__ = ["AssetManager", "Report", "SceneEngineClient"]
+__all__ = ["AssetManager", "LabelingRound", "Report", "SceneEngineClient"]

@@ -9,6 +9,7 @@ from scenebox.clients import exports, streaming, uploads
 from scenebox.clients import records as record_calls
 from scenebox.clients.asset_manager import AssetManager, as_list
 from scenebox.clients.jobs import wait_for
+from scenebox.clients.labeling import LabelingCalls
 from scenebox.clients.queries import QueryCalls
 from scenebox.clients.reports import Report, report_of
 from scenebox.clients.transport import Transport, segment
@@ -17,7 +18,7 @@ from scenebox.errors import NotFound
 from scenebox.loader.streamable import StreamableSet
 
 
-class SceneEngineClient(QueryCalls):
+class SceneEngineClient(QueryCalls, LabelingCalls):
     """Calls that start a job wait for it. Wherever a `set_id` is read, `"name@v3"` names a version.
 
     With `public_key` (PEM text), manifests must be signed by that key, and the server is not asked for its own.

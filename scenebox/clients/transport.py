@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import numpy as np
 import orjson
@@ -94,8 +94,8 @@ class Transport:
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         return self._send("POST", f"{self.url}/api/v1/projects/{segment(self.project)}/{path}", content, headers)
 
-    def pages(self, path: str) -> Iterator[Any]:
-        query = "limit=1000"
+    def pages(self, path: str, **filters: str) -> Iterator[Any]:
+        query = urlencode({"limit": 1_000, **filters})
         while query:
             page = self.call("GET", f"{path}?{query}")
             yield from page["results"]

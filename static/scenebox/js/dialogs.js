@@ -24,6 +24,8 @@ document.addEventListener("done", ({ detail }) => {
 document.addEventListener("click", ({ target }) => {
   for (const menu of menus()) if (!menu.firstElementChild.contains(target)) menu.open = false;
 });
+// A part that refreshes itself would close the menu that is open in it.
+on("htmx:beforeSwap", "[data-rests-for-menus]:has(.menu[open])", (part, event) => event.target === part && event.preventDefault());
 onKeys(null, {
   "?": openHelp,
   Escape: () => menus().length > 0 && menus().forEach((menu) => (menu.open = false)),

@@ -17,6 +17,7 @@ function showDependants(form) {
 }
 on("change", "form", showDependants);
 addEventListener("pageshow", () => [...document.forms].forEach(showDependants));
+on("htmx:afterSwap", "#dialog", (dialog) => dialog.querySelectorAll("form").forEach(showDependants));
 
 on("change", "[data-most-bytes]", (input) => {
   const most = Number(input.dataset.mostBytes);

@@ -1,0 +1,121 @@
+"""Accounts at vendors."""
+
+import ipaddress
+import secrets
+from contextlib import closing
+from urllib.parse import urlsplit
+
+from django.db import IntegrityError, transaction
+from django.urls import reverse
+
+from curation.accounts.encryption import decrypt, encrypt
+from curation.accounts.models import Project
+from curation.labeling.models import VendorAccount
+from curation.labeling.saved import clean_title, find_named
+from curation.labeling.vendors import VENDORS
+from curation.labeling.vendors.base import Connector, Login
+from scenebox.errors import Conflict, InvalidInput
+
+_MOST_SECRET_CHARACTERS, _MOST_URL_CHARACTERS = 4_000, 500
+_PASTED_ALONG = " \t\r\n\xa0\ufeff\u200b"
+
+
+def find_account(project: Project, name: str) -> VendorAccount:
+    return find_named(project.vendor_accounts.all(), name, "vendor account")
+
+
+def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_url: str) -> None:
+    """Completes a new or edited account, without saving it. An empty secret leaves the stored one."""
+    if account.vendor not in VENDORS:
+        raise InvalidInput(f"The vendor must be one of {', '.join(VENDORS)}.")
+    account.name = clean_title(account.name, "account")
+    account.url = _clean_url(account.url.strip(_PASTED_ALONG) or account.kind.hosted_url, f"{account.kind.title}'s URL")
+    account.public_url = _clean_url(account.public_url.strip(_PASTED_ALONG) or own_url, "SceneBox's URL")
+    account.organization = _clean_word(account.organization, "organization", 100)
+    secret = _clean_word(secret, "key", _MOST_SECRET_CHARACTERS)
+    webhook_secret = _clean_word(webhook_secret, "webhook secret", _MOST_SECRET_CHARACTERS)
+    stored = VendorAccount.objects.filter(pk=account.pk).first()
+    if stored and stored.vendor != account.vendor:
+        raise InvalidInput("An account's vendor cannot change. Add another account.")
+    if not secret and (stored is None or stored.url != account.url):  # Or the stored key would go to another host.
+        raise InvalidInput("Give the account's API key. It is needed again whenever the URL changes.")
+    if account.project.vendor_accounts.filter(name=account.name).exclude(pk=account.pk).exists():
+        raise _taken(account)
+    if secret and not account.kind.gives_webhook_secret and not webhook_secret and not _has_webhook_secret(account):
+        webhook_secret = secrets.token_hex(24)
+    account.encrypted_secret = encrypt(secret) or account.encrypted_secret
+    account.encrypted_webhook_secret = encrypt(webhook_secret) or account.encrypted_webhook_secret
+
+
+def save_account(account: VendorAccount, secret: str, webhook_secret: str, own_url: str) -> VendorAccount:
+    clean_account(account, secret, webhook_secret, own_url)
+    try:
+        with transaction.atomic():
+            account.save()
+    except IntegrityError:
+        raise _taken(account) from None
+    return account
+
+
+def delete_account(account: VendorAccount) -> None:
+    if account.rounds.exists():
+        raise Conflict(f"The account “{account}” has rounds, and stays as their record. Revoke its key at the vendor.")
+    account.delete()
+
+
+def connect(account: VendorAccount, patient: bool = True) -> closing[Connector]:
+    keys = {"secret": decrypt(account.encrypted_secret), "webhook_secret": decrypt(account.encrypted_webhook_secret)}
+    login = Login(account.kind.title, account.url, organization=account.organization, **keys)
+    return closing(account.kind.connector(login, patient))
+
+
+def check_account(account: VendorAccount) -> str:
+    """Calls the vendor, and changes nothing there."""
+    with connect(account, patient=False) as connector:
+        said = f"Connected to {account.kind.title}: {connector.calls.quoted(connector.test())}."
+    if _is_loopback(account.public_url) and not _is_loopback(account.url):
+        said += f" But it cannot fetch images from {account.public_url}: give the account SceneBox's public URL."
+    return said
+
+
+def webhook_url(account: VendorAccount) -> str:
+    return account.public_url + reverse("vendor-webhook", args=[account.pk])
+
+
+def _has_webhook_secret(account: VendorAccount) -> bool:
+    try:
+        return bool(decrypt(account.encrypted_webhook_secret))
+    except Conflict:
+        return False
+
+
+def _clean_url(url: str, what: str) -> str:
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_usable = False
+    is_plain = url.isascii() and url.isprintable() and not set(url) & set("@?# \\")
+    if not (is_usable and is_plain and len(url) <= _MOST_URL_CHARACTERS):
+        raise InvalidInput(f"Give {what} as in https://example.com, in ASCII and without a password, ? or #.")
+    return parts.geturl().rstrip("/")
+
+
+def _clean_word(text: str, what: str, most: int) -> str:
+    """It goes into a header. The message does not quote it."""
+    text = text.strip(_PASTED_ALONG)
+    if not (text.isascii() and text.isprintable()) or " " in text or len(text) > most:
+        raise InvalidInput(f"The {what} has a space, a character outside ASCII, or more than {most:,} characters.")
+    return text
+
+
+def _is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback or ipaddress.ip_address(host).is_unspecified
+    except ValueError:
+        return host == "localhost"
+
+
+def _taken(account: VendorAccount) -> Conflict:
+    return Conflict(f"The project has a vendor account named “{account}” already.")

@@ -1,0 +1,163 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.html import format_html
+
+from curation.accounts.admin_tools import ReadOnlyAdmin, act_on_each, refusals_as_form_errors, user_of
+from curation.labeling import accounts, rounds, schema_text
+from curation.labeling.cancelling import cancel_round
+from curation.labeling.models import LabelSchema, Round, VendorAccount
+from curation.labeling.polling import request_poll
+from curation.labeling.progress import counts_of
+from curation.labeling.saved import clean_title
+from curation.labeling.schema import SHAPE_TYPES
+from scenebox.constants import GROUND_TRUTH
+
+
+class AccountForm(forms.ModelForm):
+    own_url = ""
+    secret = forms.CharField(
+        label="API key",
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        required=False,
+        help_text="It is never shown again. Leave it empty to keep the stored one.",
+    )
+    webhook_secret = forms.CharField(
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        required=False,
+        help_text="Only Scale and Segments.ai give one.",
+    )
+
+    class Meta:
+        model = VendorAccount
+        fields = ["project", "name", "vendor", "url", "secret", "organization", "public_url", "webhook_secret"]
+
+    def _post_clean(self) -> None:
+        super()._post_clean()  # type: ignore[misc]
+        if not self.errors:
+            with refusals_as_form_errors(self, None):
+                secrets = self.cleaned_data["secret"], self.cleaned_data["webhook_secret"]
+                accounts.clean_account(self.instance, *secrets, self.own_url)
+
+
+@admin.register(VendorAccount)
+class AccountAdmin(admin.ModelAdmin):
+    form = AccountForm
+    list_display = ["name", "project", "vendor", "url", "public_url"]
+    list_filter = ["project"]
+    list_select_related = ["project"]
+    actions = ["test"]
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **options: Any) -> Any:
+        form = super().get_form(request, obj, change, **options)
+        return type(form.__name__, (form,), {"own_url": request.build_absolute_uri("/")})
+
+    def get_readonly_fields(self, request: HttpRequest, obj: VendorAccount | None = None) -> list[str]:
+        return ["project", "vendor"] if obj else []
+
+    @admin.action(description="Test the connection")
+    def test(self, request: HttpRequest, chosen: QuerySet[VendorAccount]) -> None:
+        act_on_each(request, chosen, accounts.check_account)
+
+
+def _text_field(label: str, help_text: str = "") -> forms.CharField:
+    return forms.CharField(label=label, required=False, widget=forms.Textarea({"rows": 2}), help_text=help_text)
+
+
+class SchemaForm(forms.ModelForm):
+    class Meta:
+        model = LabelSchema
+        fields = ["project", "name"]
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if self.instance.pk:
+            self.initial = {**self.initial, **schema_text.write_form(self.instance.schema)}
+
+    def clean(self) -> None:
+        super().clean()
+        with refusals_as_form_errors(self, None):
+            self.instance.content = schema_text.read_form(self.cleaned_data).as_json()
+            self.cleaned_data["name"] = clean_title(self.cleaned_data.get("name", ""), "schema")
+
+
+_SCHEMA_FIELDS = {kind: _text_field(title, "Classes, with commas between them.") for kind, title in SHAPE_TYPES.items()}
+_SCHEMA_FIELDS["attributes"] = _text_field(
+    "Attributes", "One a line, as in “pose: sitting, standing” or “age: number”."
+)
+_SCHEMA_FIELDS["instructions"] = _text_field("Instructions")
+
+
+@admin.register(LabelSchema)
+class SchemaAdmin(admin.ModelAdmin):
+    form = type("SchemaForm", (SchemaForm,), dict(_SCHEMA_FIELDS))
+    list_display = ["name", "project"]
+    list_filter = ["project"]
+    list_select_related = ["project"]
+
+
+class InProjectField(forms.ModelChoiceField):
+    def label_from_instance(self, row: Any) -> str:
+        return f"{row} ({row.project})"
+
+
+class SendForm(forms.ModelForm):
+    set_id = forms.CharField(label="Set", help_text="Its id, or a version as name@v1.")
+    account = InProjectField(VendorAccount.objects.select_related("project"))
+    label_schema = InProjectField(LabelSchema.objects.select_related("project"))
+    prelabels = forms.CharField(label="Pre-labels", required=False, help_text="A label source to send along.")
+    target = forms.CharField(initial=GROUND_TRUTH, help_text="The label source for accepted results.")
+
+    class Meta:
+        model = Round
+        fields = ["set_id", "account", "label_schema", "prelabels", "target"]
+
+    def clean(self) -> None:
+        if self.errors:
+            return
+        if self.cleaned_data["account"].project != self.cleaned_data["label_schema"].project:
+            raise forms.ValidationError("The account and the schema belong to different projects.")
+        with refusals_as_form_errors(self, None):
+            rounds.plan_round(*(self.cleaned_data[name] for name in self.Meta.fields))
+
+
+@admin.register(Round)
+class RoundAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "project", "set_id", "account", "state", "created_at"]
+    list_filter = ["state", "project"]
+    list_select_related = ["project", "account"]
+    actions = ["poll", "cancel"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return True
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **options: Any) -> Any:
+        return super().get_form(request, obj, change, **options) if obj else SendForm
+
+    def get_fields(self, request: HttpRequest, obj: Round | None = None) -> Any:
+        shown = ["page", "state", "counts", "set_id", "account", "schema_name", "prelabels", "source", "target"]
+        return [*shown, "created_by"] if obj else SendForm.Meta.fields
+
+    def page(self, round_: Round) -> str:
+        return format_html('<a href="{}">{}</a>', reverse("round", args=[round_.project.name, round_.number]), round_)
+
+    def counts(self, round_: Round) -> str:
+        return ", ".join(f"{name}: {count:,}" for name, count in counts_of([round_])[round_.pk].items() if count)
+
+    def save_model(self, request: HttpRequest, obj: Round, form: Any, change: bool) -> None:
+        made = rounds.send_set(user_of(request), *(form.cleaned_data[name] for name in SendForm.Meta.fields))
+        obj.pk, obj.number = made.pk, made.number
+        for warning in made.warnings:
+            messages.warning(request, warning)
+
+    @admin.action(description="Check at the vendor")
+    def poll(self, request: HttpRequest, chosen: QuerySet[Round]) -> None:
+        act_on_each(request, chosen, lambda each: f"Started “{request_poll(each, user_of(request))}”.")
+
+    @admin.action(description="Cancel")
+    def cancel(self, request: HttpRequest, chosen: QuerySet[Round]) -> None:
+        act_on_each(request, chosen, lambda each: f"{each} is {cancel_round(each, user_of(request)).state}.")

@@ -1,0 +1,197 @@
+from typing import Any
+
+from django.urls import path
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from curation.accounts.access import Access
+from curation.accounts.rest import ApiView
+from curation.jobs.api import JobSerializer, job_started
+from curation.labeling import accounts, rounds, serializers
+from curation.labeling.cancelling import cancel_round
+from curation.labeling.models import Round, VendorAccount
+from curation.labeling.polling import request_poll
+from curation.labeling.progress import COUNTS, counts_of, find_round, items_of, rounds_of
+from curation.labeling.review import Decision, start_review
+from curation.labeling.saved import find_schema, save_schema
+from curation.labeling.schema import clean_schema
+
+
+class AccountView(ApiView):
+    def save(self, account: VendorAccount, given: dict[str, Any], status: int = 200) -> Response:
+        secret, webhook_secret = given.pop("secret"), given.pop("webhook_secret")
+        for name, value in given.items():
+            setattr(account, name, value)
+        accounts.save_account(account, secret, webhook_secret, self.request.build_absolute_uri("/"))
+        return Response(serializers.AccountSerializer(account).data, status=status)
+
+
+class Accounts(AccountView):
+    access = {"get": Access.READ, "post": Access.ADMINISTER}
+
+    @extend_schema(responses=serializers.AccountSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The project's vendor accounts, without their secrets."""
+        return self.page(self.project.vendor_accounts.all(), serializers.AccountSerializer)
+
+    @extend_schema(request=serializers.NewAccountSerializer, responses={201: serializers.AccountSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Add an account at a vendor."""
+        return self.save(VendorAccount(project=self.project), self.body(serializers.NewAccountSerializer), 201)
+
+
+class AccountDetail(AccountView):
+    access = {"patch": Access.ADMINISTER, "delete": Access.ADMINISTER}
+
+    @extend_schema(request=serializers.AccountChangeSerializer, responses=serializers.AccountSerializer)
+    def patch(self, request: Request, project: str, name: str) -> Response:
+        """Change an account, or replace its key."""
+        return self.save(accounts.find_account(self.project, name), self.body(serializers.AccountChangeSerializer))
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, project: str, name: str) -> Response:
+        """Delete an account that has no rounds."""
+        accounts.delete_account(accounts.find_account(self.project, name))
+        return Response(status=204)
+
+
+class AccountTest(ApiView):
+    access = {"post": Access.ADMINISTER}
+
+    @extend_schema(request=None, responses=serializers.MessageSerializer)
+    def post(self, request: Request, project: str, name: str) -> Response:
+        """Call the vendor with the account's key. Nothing is changed there."""
+        return Response({"message": accounts.check_account(accounts.find_account(self.project, name))})
+
+
+class Schemas(ApiView):
+    access = {"get": Access.READ, "post": Access.WRITE}
+
+    @extend_schema(responses=serializers.LabelSchemaSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The project's label schemas."""
+        return self.page(self.project.label_schemas.all(), serializers.LabelSchemaSerializer)
+
+    @extend_schema(request=serializers.LabelSchemaSerializer, responses=serializers.LabelSchemaSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Save a label schema, in place of one with the same name."""
+        given = self.body(serializers.LabelSchemaSerializer)
+        saved = save_schema(self.project, given.pop("name"), clean_schema(**given))
+        return Response(serializers.LabelSchemaSerializer(saved).data)
+
+
+class SchemaDetail(ApiView):
+    access = {"delete": Access.WRITE}
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, project: str, name: str) -> Response:
+        """Delete a label schema. Rounds keep their copy."""
+        find_schema(self.project, name).delete()
+        return Response(status=204)
+
+
+class RoundView(ApiView):
+    def round(self) -> Round:
+        return find_round(self.project, self.kwargs["number"])
+
+    def described(self, number: int, status: int = 200) -> Response:
+        return Response(serializers.RoundSerializer(find_round(self.project, number)).data, status=status)
+
+
+class Rounds(RoundView):
+    access = {"get": Access.READ, "post": Access.WRITE}
+
+    @extend_schema(operation_id="rounds_list", responses=serializers.RoundSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """The project's labeling rounds, oldest first."""
+        return self.described_page(
+            rounds_of(self.project),
+            lambda page: serializers.RoundSerializer(page, many=True, context={"counts": counts_of(page)}).data,
+        )
+
+    @extend_schema(request=serializers.NewRoundSerializer, responses={201: serializers.RoundSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Send a set to a vendor. The round's `job` does the sending."""
+        given = self.body(serializers.NewRoundSerializer)
+        chosen = accounts.find_account(self.project, given["account"]), find_schema(self.project, given["schema"])
+        sent = rounds.send_set(self.caller.user, given["set_id"], *chosen, given["prelabels"] or "", given["target"])
+        return self.described(sent.number, 201)
+
+
+class RoundDetail(RoundView):
+    access = {"get": Access.READ, "patch": Access.WRITE}
+
+    @extend_schema(responses=serializers.RoundSerializer)
+    def get(self, request: Request, project: str, number: int) -> Response:
+        """A round's state and counts, as of its last poll."""
+        return self.described(number)
+
+    @extend_schema(request=serializers.RoundChangeSerializer, responses=serializers.RoundSerializer)
+    def patch(self, request: Request, project: str, number: int) -> Response:
+        """Revoke the links to the round's images, or let them work again."""
+        rounds.set_links_revoked(self.round(), self.body(serializers.RoundChangeSerializer)["links_revoked"])
+        return self.described(number)
+
+
+class Items(RoundView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=serializers.ItemSerializer(many=True), parameters=[OpenApiParameter("only", enum=COUNTS)])
+    def get(self, request: Request, project: str, number: int) -> Response:
+        """The round's images, each with its state and verdict."""
+        return self.page(items_of(self.round(), request.query_params.get("only", "")), serializers.ItemSerializer)
+
+
+class Poll(RoundView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=None, responses={202: JobSerializer})
+    def post(self, request: Request, project: str, number: int) -> Response:
+        """Ask the vendor now, and take back what is finished."""
+        return job_started(request_poll(self.round(), self.caller.user))
+
+
+class Cancel(RoundView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=serializers.CancelSerializer, responses=serializers.RoundSerializer)
+    def post(self, request: Request, project: str, number: int) -> Response:
+        """End the round and its links. Its `job` takes back results, and withdraws the untouched tasks."""
+        cancel_round(self.round(), self.caller.user, **self.body(serializers.CancelSerializer))
+        return self.described(number)
+
+
+class Review(RoundView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=serializers.ReviewSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str, number: int) -> Response:
+        """Accept or reject results. The job's problems list those that were left as they were."""
+        given = self.body(serializers.ReviewSerializer)
+        return job_started(start_review(self.round(), self.caller.user, given.pop("ids"), Decision(**given)))
+
+
+class Resend(RoundView):
+    access = {"post": Access.WRITE}
+
+    @extend_schema(request=None, responses={201: serializers.RoundSerializer})
+    def post(self, request: Request, project: str, number: int) -> Response:
+        """Send the rejects out again, as a new round."""
+        return self.described(rounds.resend_rejects(self.round(), self.caller.user).number, 201)
+
+
+urlpatterns = [
+    path("vendor-accounts/", Accounts.as_view()),
+    path("vendor-accounts/<str:name>/", AccountDetail.as_view()),
+    path("vendor-accounts/<str:name>/test/", AccountTest.as_view()),
+    path("label-schemas/", Schemas.as_view()),
+    path("label-schemas/<str:name>/", SchemaDetail.as_view()),
+    path("rounds/", Rounds.as_view()),
+    path("rounds/<int:number>/", RoundDetail.as_view()),
+    path("rounds/<int:number>/items/", Items.as_view()),
+    path("rounds/<int:number>/poll/", Poll.as_view()),
+    path("rounds/<int:number>/cancel/", Cancel.as_view()),
+    path("rounds/<int:number>/review/", Review.as_view()),
+    path("rounds/<int:number>/resend/", Resend.as_view()),
+]

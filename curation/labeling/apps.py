@@ -1,0 +1,11 @@
+from django.apps import AppConfig
+
+
+class LabelingConfig(AppConfig):
+    name = "curation.labeling"
+
+    def ready(self) -> None:
+        from curation.jobs.kinds import CHORES
+        from curation.labeling import cancelling, polling, review, sending  # noqa: F401 (they declare the job kinds)
+
+        CHORES.append(polling.start_due_polls)

@@ -1,0 +1,118 @@
+"""Turns stored annotations into what a schema asks for, and knows them again when they come back unchanged."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from curation.labeling.schema import Schema
+from curation.labeling.vendors.shapes import points_of
+from scenebox.errors import InvalidInput
+from scenebox.geometry import Annotation, encode_mask
+
+Size = tuple[int, int]
+AREAS = ("box", "polygon", "mask")
+_UNCHANGED_WITHIN_PIXELS = 0.5
+
+
+def asked_kind(schema: Schema, annotation: Annotation) -> str | None:
+    """Its own type or else one that follows from it, as a box does from a polygon."""
+    kinds = [annotation["type"]]
+    if "polygons" in annotation or "mask" in annotation:
+        kinds += ["polygon"] * ("polygons" in annotation) + ["mask", "box"]
+    return next((kind for kind in kinds if schema.asks_for(kind, annotation["label"])), None)
+
+
+def as_asked(schema: Schema, annotation: Annotation, size: Size) -> Annotation | None:
+    """Cut to the image, and with the schema's attributes alone. None if nothing of it can be sent."""
+    if (kind := asked_kind(schema, annotation)) is None or (geometry := _geometry(kind, annotation, size)) is None:
+        return None
+    attributes = {}
+    for attribute in schema.attributes if kind != "classification" else ():
+        with suppress(InvalidInput):
+            if (value := attribute.parsed(annotation["attributes"].get(attribute.name))) is not None:
+                attributes[attribute.name] = value
+    return {"type": kind, "label": annotation["label"], "attributes": attributes, **geometry}
+
+
+def parts_of(prelabel: Annotation) -> list[Annotation]:
+    """Vendors take one outline, or one point, at a time."""
+    if prelabel["type"] == "polygon":
+        return [prelabel | {"polygons": [outline]} for outline in prelabel["polygons"]]
+    if prelabel["type"] == "keypoints":
+        return [prelabel | {"keypoints": [point]} for point in prelabel["keypoints"] if point[2] > 0]
+    return [prelabel]
+
+
+def rejoined(prelabels: Iterable[Annotation], results: list[Annotation]) -> list[Annotation]:
+    """A pre-label whose parts have all come back as they were is whole again, with its exact numbers."""
+    kept: dict[int, Annotation] = dict(enumerate(results))
+    nearby: dict[tuple[Any, ...], dict[int, Annotation]] = defaultdict(dict)
+    for place, result in kept.items():
+        nearby[_cell(result)][place] = result
+
+    def take(part: Annotation) -> tuple[int, Annotation] | None:
+        kind, label, column = _cell(part)
+        for cell in (nearby[kind, label, column + step] for step in (0, -1, 1)):
+            for place, result in cell.items():
+                if _is_unchanged(part, result):
+                    return place, cell.pop(place)
+        return None
+
+    for prelabel in prelabels:
+        parts = parts_of(prelabel)
+        found = dict(filter(None, map(take, parts)))
+        attributes = [result["attributes"] for result in found.values()]
+        if len(found) == len(parts) and all(each == attributes[0] for each in attributes):
+            first, *others = found
+            kept[first] = prelabel | {"attributes": attributes[0]}
+            for place in others:
+                del kept[place]
+    return list(kept.values())
+
+
+def _cell(shape: Annotation) -> tuple[str, str, int]:
+    points = points_of(shape)
+    return shape["type"], shape["label"], int(points[0][0]) if points else 0
+
+
+def _is_unchanged(sent: Annotation, returned: Annotation) -> bool:
+    if sent["type"] == "mask":
+        return sent["mask"] == returned["mask"]
+    if sent["type"] == "box" and "polygons" in returned:
+        return False
+    before, after = points_of(sent), points_of(returned)
+    return len(before) == len(after) and np.allclose(before, after, rtol=0, atol=_UNCHANGED_WITHIN_PIXELS)
+
+
+def _geometry(kind: str, annotation: Annotation, size: Size) -> dict[str, Any] | None:
+    def inside(points: Iterable[list[float]]) -> list[list[float]]:
+        return [[float(min(max(x, 0), size[0])), float(min(max(y, 0), size[1])), *rest] for x, y, *rest in points]
+
+    outlines = [inside(outline) for outline in annotation.get("polygons", []) if len(outline) >= 3]
+    match kind:
+        case "box":
+            (left, top), (right, bottom) = inside(points_of(annotation | {"type": "box"}))
+            box = [left, top, round(right - left, 9), round(bottom - top, 9)]
+            return {"bbox": box} if min(box[2:]) > 0 else None
+        case "polygon":
+            return {"polygons": outlines} if outlines else None
+        case "polyline":
+            return {"points": inside(annotation["points"])} if len(annotation["points"]) >= 2 else None
+        case "keypoints":
+            points = inside(annotation["keypoints"])
+            return {"keypoints": points} if any(point[2] > 0 for point in points) else None
+        case "mask":
+            mask = annotation.get("mask") or _filled(outlines, size)
+            return {"mask": mask} if mask["size"] == [size[1], size[0]] and any(mask["counts"][1::2]) else None
+    return {}
+
+
+def _filled(outlines: list[list[list[float]]], size: Size) -> dict[str, list[int]]:
+    picture = Image.new("1", size)
+    for outline in outlines:
+        ImageDraw.Draw(picture).polygon([(x, y) for x, y in outline], fill=1)
+    return encode_mask(np.asarray(picture))

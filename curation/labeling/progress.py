@@ -1,0 +1,61 @@
+"""How far a round is."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from django.db.models import Count, F, QuerySet
+
+from curation.accounts.models import Project
+from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, Item, Round
+from scenebox.errors import InvalidInput, NotFound
+
+COUNTS = ("total", *Item.State.values, *Item.Verdict.values, "unfinished", "to_review", "to_resend")
+
+
+def rounds_of(project: Project) -> QuerySet[Round]:
+    return project.rounds.select_related("account", "job", "poll_job", "previous", "created_by")
+
+
+def find_round(project: Project, number: int) -> Round:
+    if found := rounds_of(project).filter(number=number).first():
+        return found
+    raise NotFound(f"The project has no labeling round {number}.")
+
+
+def lock_round(round_id: int) -> Round:
+    return Round.objects.select_for_update(no_key=True).get(pk=round_id)
+
+
+def settle(locked: Round) -> None:
+    """A round is done when nothing is left to label or review. A result that changes opens it again."""
+    if locked.state in (Round.State.OUT, Round.State.DONE):
+        locked.state = Round.State.OUT if locked.items.filter(OPEN).exists() else Round.State.DONE
+        locked.save(update_fields=["state"])
+
+
+def counts_of(rounds: Iterable[Round]) -> dict[int, dict[str, int]]:
+    """By the round's key, each of `COUNTS`."""
+    counts = {each.pk: Counter(dict.fromkeys(COUNTS, 0)) for each in rounds}
+    groups = Item.objects.filter(round_id__in=counts).values_list("round_id", "state", "verdict", F("resent_in_id"))
+    for round_id, state, verdict, resent_in, count in groups.annotate(Count("pk")):
+        names = ["total", state, verdict]
+        names += ["unfinished"] * (state in Item.UNFINISHED) + ["to_review"] * (state in Item.RETURNED and not verdict)
+        names += ["to_resend"] * (verdict == Item.Verdict.REJECTED and resent_in is None)
+        counts[round_id].update(dict.fromkeys(filter(None, names), count))
+    return {round_id: dict(each) for round_id, each in counts.items()}
+
+
+def items_of(round_: Round, shown: str = "") -> QuerySet[Item]:
+    """`shown` is one of `COUNTS`."""
+    items = round_.items.select_related("asset", "resent_in", "reviewed_by").defer("prelabels", "replaced")
+    if shown in Item.State.values:
+        return items.filter(state=shown)
+    if shown in Item.Verdict.values:
+        return items.filter(verdict=shown)
+    if shown == "unfinished":
+        return items.filter(state__in=Item.UNFINISHED)
+    if shown in ("to_review", "to_resend"):
+        return items.filter(TO_REVIEW if shown == "to_review" else TO_RESEND)
+    if shown not in ("", "total"):
+        raise InvalidInput(f"Items cannot be chosen by {shown[:40]!r}. Choose from {', '.join(COUNTS[1:])}.")
+    return items

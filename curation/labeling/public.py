@@ -1,0 +1,70 @@
+"""What vendors call. They have no session or token: a link's signature, or a webhook's secret, admits them."""
+
+from django.contrib.auth.decorators import login_not_required
+from django.db.models.functions import Now
+from django.http import HttpRequest, HttpResponse
+from django.urls import path
+from django.utils.cache import get_conditional_response
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_POST, require_safe
+
+from curation.accounts.encryption import decrypt
+from curation.assets import previews
+from curation.labeling import links
+from curation.labeling.models import Item, Round, VendorAccount
+from scenebox.errors import IntegrityError, InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
+
+_MOST_WEBHOOK_BYTES = 8 * 2**20
+
+
+@login_not_required
+@require_safe
+def linked_image(request: HttpRequest, round_id: int, signature: str, asset_id: int, suffix: str) -> HttpResponse:
+    item = links.linked_item(round_id, signature, asset_id)
+    tag = f'"{item.sent_image["sha256"]}"'
+    response = get_conditional_response(request, etag=tag) or _picture(item, suffix)
+    # Browsers ask again each time, so that revoking takes effect at once. Editors draw the image on a canvas.
+    for name, value in {"ETag": tag, "Cache-Control": "private, no-cache", "Access-Control-Allow-Origin": "*"}.items():
+        response[name] = value
+    return response
+
+
+def _picture(item: Item, suffix: str) -> HttpResponse:
+    if suffix == links.MASKS_SUFFIX and "mask" in item.round.schema.classes:
+        if masks := item.round.account.kind.connector.mask_picture(links.task_of(item.round, item)):
+            return HttpResponse(masks, content_type="image/png")
+    elif suffix == item.sent_image["suffix"]:
+        return HttpResponse(*_unchanged_picture(item))
+    raise NotFound("There is nothing at this address.")
+
+
+def _unchanged_picture(item: Item) -> tuple[bytes, str]:
+    """The usual messages name the file, which is none of the vendor's business."""
+    gone = IntegrityError("The image has changed or gone since it was sent.")
+    if item.asset.facts.get("sha256") != item.sent_image["sha256"]:
+        raise gone
+    try:
+        return previews.picture(item.asset)
+    except SceneBoxError as error:
+        raise Unavailable("The image cannot be read now.") if isinstance(error, Unavailable) else gone from None
+
+
+@login_not_required
+@csrf_exempt
+@require_POST
+def webhook(request: HttpRequest, account_id: int) -> HttpResponse:
+    """Nothing in the body is believed. It only brings the next poll forward."""
+    if len(body := request.read(_MOST_WEBHOOK_BYTES + 1)) > _MOST_WEBHOOK_BYTES:
+        raise InvalidInput(f"A webhook may have at most {_MOST_WEBHOOK_BYTES:,} bytes.")
+    account = VendorAccount.objects.exclude(encrypted_webhook_secret="").filter(pk=account_id).first()
+    secret = decrypt(account.encrypted_webhook_secret) if account else ""
+    if account is None or not account.kind.connector.is_own_webhook(secret, request.headers, body):
+        raise PermissionDenied("The webhook's secret or signature is wrong.")
+    account.rounds.filter(state__in=Round.UNDER_WAY, poll_due_at__gt=Now()).update(poll_due_at=Now())
+    return HttpResponse("ok\n", content_type="text/plain")
+
+
+urlpatterns = [
+    path("vendors/webhooks/<int:account_id>", webhook, name="vendor-webhook"),
+    path("vendors/<int:round_id>/<str:signature>/<int:asset_id>.<str:suffix>", linked_image, name="labeling-image"),
+]

@@ -1,0 +1,147 @@
+"""A label schema: what annotators are asked for."""
+
+import functools
+import unicodedata
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from curation.formats import shapes
+from curation.formats.annotations import clean_name, tidy_label
+from curation.formats.values import storable_text
+from scenebox.errors import InvalidInput
+
+SHAPE_TYPES = {
+    "box": "Boxes",
+    "polygon": "Polygons",
+    "mask": "Masks",
+    "polyline": "Polylines",
+    "keypoints": "Points",
+    "classification": "Classification",
+}
+ATTRIBUTE_TYPES = ("choice", "text", "number", "checkbox")
+ROUND_ATTRIBUTE = "labeling_round"
+MAX_CLASSES, MAX_ATTRIBUTES, MAX_INSTRUCTION_CHARACTERS = 1_000, 50, 20_000
+_FORMAT_VERSION = 1
+_OTHER_NAMES = {"point": "keypoints", "points": "keypoints", "bbox": "box"}
+_TICKS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    type: str
+    choices: list[str] = field(default_factory=list)
+
+    def parsed(self, value: Any) -> str | float | bool | None:
+        """None if it was left open. Some vendors send every value as text."""
+        if value in (None, "", []):
+            return False if self.type == "checkbox" else None
+        if self.type == "number":
+            number = shapes.number(value, f"The attribute {self.name!r}")
+            return int(number) if number.is_integer() else number
+        if self.type == "checkbox" and str(value).lower() in _TICKS:
+            return _TICKS[str(value).lower()]
+        if isinstance(value, str | int | float) and (self.type == "text" or str(value) in self.choices):
+            return str(value)
+        raise InvalidInput(f"The attribute {self.name!r} cannot be {str(value)[:60]!r}.")
+
+
+@dataclass(frozen=True)
+class Schema:
+    classes: dict[str, list[str]]
+    """For each shape type that is asked for."""
+    attributes: list[Attribute] = field(default_factory=list)
+    """Asked of every shape, and not of classifications."""
+    instructions: str = ""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        classes = {kind: stored["classes"][kind] for kind in SHAPE_TYPES if kind in stored["classes"]}
+        return cls(classes, [Attribute(**each) for each in stored["attributes"]], stored["instructions"])
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"version": _FORMAT_VERSION}
+
+    def asks_for(self, kind: str, label: str) -> bool:
+        return (kind, label) in self._asked
+
+    @property
+    def shapes(self) -> dict[str, list[str]]:
+        return {kind: labels for kind, labels in self.classes.items() if kind != "classification"}
+
+    @property
+    def image_classes(self) -> list[str]:
+        return self.classes.get("classification", [])
+
+    @functools.cached_property
+    def shape_labels(self) -> list[str]:
+        return list(dict.fromkeys(label for labels in self.shapes.values() for label in labels))
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(f"{SHAPE_TYPES[kind]}: {', '.join(labels)}" for kind, labels in self.classes.items())
+
+    @property
+    def names(self) -> list[str]:
+        """All that a vendor must be able to spell."""
+        of_attributes = [name for attribute in self.attributes for name in (attribute.name, *attribute.choices)]
+        return self.shape_labels + self.image_classes + of_attributes
+
+    @functools.cached_property
+    def _asked(self) -> set[tuple[str, str]]:
+        return {(kind, label) for kind, labels in self.classes.items() for label in labels}
+
+
+def clean_schema(classes: Any, attributes: Any = (), instructions: str = "") -> Schema:
+    if not isinstance(classes, dict) or not any(classes.values()):
+        raise InvalidInput('Give the classes of at least one shape type, as in {"box": ["car", "person"]}.')
+    by_type: dict[str, list[str]] = {}
+    for given, labels in classes.items():
+        if (kind := _OTHER_NAMES.get(given, given)) not in SHAPE_TYPES:
+            raise InvalidInput(f"Vendors cannot be asked for {given[:40]!r}. Choose from {', '.join(SHAPE_TYPES)}.")
+        if kind in by_type:
+            raise InvalidInput(f"The shape type {kind} is given twice.")
+        by_type[kind] = _names(labels, "class")
+    if not isinstance(attributes, list | tuple) or len(attributes) > MAX_ATTRIBUTES:
+        raise InvalidInput(f"The attributes must be a list of at most {MAX_ATTRIBUTES}.")
+    if len(instructions) > MAX_INSTRUCTION_CHARACTERS or storable_text(instructions) != instructions:
+        raise InvalidInput(f"The instructions have a NUL or more than {MAX_INSTRUCTION_CHARACTERS:,} characters.")
+    schema = Schema(
+        {kind: by_type[kind] for kind in SHAPE_TYPES if by_type.get(kind)},
+        list(map(_attribute, attributes)),
+        instructions.replace("\r\n", "\n").strip(),
+    )
+    _names([attribute.name for attribute in schema.attributes], "attribute")
+    if schema.attributes and not schema.shapes:
+        raise InvalidInput("Attributes describe shapes, and this schema asks for classification alone.")
+    return schema
+
+
+def _attribute(given: Any) -> Attribute:
+    if not isinstance(given, dict) or not set(given) <= {"name", "type", "choices"}:
+        raise InvalidInput(f"An attribute is an object with a name, a type and maybe choices, not {str(given)[:60]}.")
+    [name] = _names([given.get("name")], "attribute")
+    choices = _names(given.get("choices") or [], "choice")
+    kind = given.get("type") or ("choice" if choices else "text")
+    if name == ROUND_ATTRIBUTE or ":" in name:
+        raise InvalidInput(f"An attribute cannot be named {ROUND_ATTRIBUTE}, or have a colon in its name.")
+    if kind not in ATTRIBUTE_TYPES:
+        raise InvalidInput(f"The type of the attribute {name!r} must be one of {', '.join(ATTRIBUTE_TYPES)}.")
+    if kind == "choice" and len(choices) < 2:
+        raise InvalidInput(f"The attribute {name!r} needs two or more choices, or the type text, number or checkbox.")
+    if kind != "choice" and choices:
+        raise InvalidInput(f"The attribute {name!r} is of type {kind}, which has no choices.")
+    return Attribute(name, kind, choices)
+
+
+def _names(given: Any, what: str) -> list[str]:
+    if not isinstance(given, list | tuple) or len(given) > MAX_CLASSES:
+        raise InvalidInput(f"Each {what} must be an entry in a list of at most {MAX_CLASSES:,}.")
+    names = [clean_name(tidy_label(name), what) for name in given]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidInput(f"The {what} {name!r} is given twice.")
+        if any(unicodedata.category(character) == "Cc" or character in "\ufffe\uffff" for character in name):
+            raise InvalidInput(f"The {what} {name!r} holds a control character.")
+    return names

@@ -1,0 +1,116 @@
+"""What the labeling API takes and gives. No serializer has a field that reads a secret."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from curation.jobs.api import JobSerializer
+from curation.labeling.accounts import webhook_url
+from curation.labeling.models import Item, LabelSchema, Round, VendorAccount
+from curation.labeling.progress import COUNTS, counts_of
+from curation.labeling.rounds import MAX_ITEMS
+from curation.labeling.vendors import VENDORS
+from scenebox.constants import GROUND_TRUTH
+
+
+class AccountSerializer(serializers.ModelSerializer):
+    webhook_url = serializers.SerializerMethodField()
+
+    class Meta:
+        model = VendorAccount
+        fields = ["name", "vendor", "url", "organization", "public_url", "webhook_url"]
+
+    def get_webhook_url(self, account: VendorAccount) -> str:
+        return webhook_url(account)
+
+
+class AccountChangeSerializer(serializers.Serializer):
+    secret = serializers.CharField(default="", allow_blank=True, write_only=True, help_text="The API key.")
+    webhook_secret = serializers.CharField(default="", allow_blank=True, write_only=True)
+    url = serializers.CharField(required=False, allow_blank=True)
+    organization = serializers.CharField(required=False, allow_blank=True)
+    public_url = serializers.CharField(required=False, allow_blank=True, help_text="By default, this request's.")
+
+
+class NewAccountSerializer(AccountChangeSerializer):
+    name = serializers.CharField()
+    vendor = serializers.ChoiceField([(key, vendor.title) for key, vendor in VENDORS.items()])
+
+
+class MessageSerializer(serializers.Serializer):
+    message = serializers.CharField()
+
+
+class LabelSchemaSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    classes = serializers.JSONField(help_text='For each shape type, as in {"box": ["car"]}.')
+    attributes = serializers.JSONField(default=list, help_text='A list of {"name", "type", "choices"}.')
+    instructions = serializers.CharField(default="", allow_blank=True)
+
+    def to_representation(self, saved: LabelSchema) -> dict[str, Any]:
+        return super().to_representation(saved.content | {"name": saved.name})
+
+
+class NewRoundSerializer(serializers.Serializer):
+    set_id = serializers.CharField(help_text="A set, or a version as name@v1.")
+    account = serializers.CharField()
+    schema = serializers.CharField()
+    prelabels = serializers.CharField(default=None, allow_null=True, allow_blank=True, trim_whitespace=False)
+    target = serializers.CharField(default=GROUND_TRUTH, trim_whitespace=False)
+
+
+class RoundSerializer(serializers.ModelSerializer):
+    state = serializers.CharField(help_text=", ".join(Round.State.values))
+    account = serializers.CharField(source="account.name")
+    schema = serializers.CharField(source="schema_name")
+    label_source = serializers.CharField(source="source")
+    previous = serializers.IntegerField(source="previous.number", allow_null=True)
+    url = serializers.CharField(source="place.url", allow_null=True, help_text="Of the round at the vendor.")
+    warnings = serializers.ListField(child=serializers.CharField())
+    counts = serializers.SerializerMethodField()
+    job = JobSerializer(allow_null=True)
+    poll_job = JobSerializer(allow_null=True)
+
+    class Meta:
+        model = Round
+        fields = [
+            *("number", "state", "account", "schema", "set_id", "prelabels", "label_source", "target", "previous"),
+            *("url", "warnings", "counts", "links_revoked", "job", "poll_job", "polled_at", "created_at"),
+        ]
+
+    @extend_schema_field(serializers.DictField(child=serializers.IntegerField(), help_text=", ".join(COUNTS)))
+    def get_counts(self, round_: Round) -> dict[str, int]:
+        return (self.context.get("counts") or counts_of([round_]))[round_.pk]
+
+
+class RoundChangeSerializer(serializers.Serializer):
+    links_revoked = serializers.BooleanField()
+
+
+class ItemSerializer(serializers.ModelSerializer):
+    asset_id = serializers.CharField()
+    uri = serializers.CharField(source="asset.uri")
+    state = serializers.CharField(help_text=", ".join(Item.State.values))
+    url = serializers.CharField(source="vendor_url", help_text="Of its task at the vendor.")
+    verdict = serializers.CharField(help_text="accepted, rejected, or empty.")
+    reviewed_by = serializers.CharField(source="reviewed_by.username", allow_null=True)
+    resent_in = serializers.IntegerField(source="resent_in.number", allow_null=True)
+
+    class Meta:
+        model = Item
+        fields = [
+            *("asset_id", "uri", "state", "url", "note"),
+            *("verdict", "comment", "reviewed_by", "reviewed_at", "resent_in"),
+        ]
+
+
+class CancelSerializer(serializers.Serializer):
+    force = serializers.BooleanField(default=False, help_text="Without calling the vendor.")
+
+
+class ReviewSerializer(serializers.Serializer):
+    verdict = serializers.ChoiceField(Item.Verdict.choices)
+    ids = serializers.ListField(default=None, allow_null=True, max_length=MAX_ITEMS, help_text="By default, all.")
+    comment = serializers.CharField(default=None, allow_null=True, allow_blank=True)
+    force = serializers.BooleanField(default=False, help_text="In spite of warnings.")

@@ -1,0 +1,1 @@
+"""Scale. A round is a project and a batch there, and an image is a task."""

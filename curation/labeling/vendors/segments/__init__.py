@@ -1,0 +1,1 @@
+"""Segments.ai. A round is a dataset there, and an image is a sample."""

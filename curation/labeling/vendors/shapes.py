@@ -1,0 +1,75 @@
+"""Between our annotations and the lists of points that vendors use."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from curation.formats import shapes
+from curation.labeling.vendors.base import Task
+from scenebox import jsontext
+from scenebox.errors import InvalidInput
+from scenebox.geometry import Annotation
+
+Point = Sequence[float]
+
+
+def points_of(annotation: Annotation) -> shapes.Points:
+    """A box gives its top left and bottom right corners."""
+    match annotation["type"]:
+        case "box":
+            x, y, width, height = annotation["bbox"]
+            return [[x, y], [x + width, y + height]]
+        case "polygon":
+            return [point for outline in annotation["polygons"] for point in outline]
+        case "polyline":
+            return annotation["points"]
+        case "keypoints":
+            return [point[:2] for point in annotation["keypoints"]]
+    return []
+
+
+def geometry_of(kind: str, given: Iterable[Point]) -> dict[str, Any]:
+    """The reverse of `points_of`. Rounding takes away what percentages and 32-bit numbers add."""
+    points = [[round(number, 4) for number in shapes.numbers(list(point), "A point", 2)] for point in given]
+    match kind:
+        case "box" if len(points) == 2:
+            return {"type": kind, "bbox": [round(number, 4) for number in shapes.box_around(points)]}
+        case "polygon":
+            return {"type": kind, "polygons": [points]}
+        case "polyline":
+            return {"type": kind, "points": points}
+        case "keypoints":
+            return {"type": kind, "keypoints": [[x, y, 2.0] for x, y in points]}
+    raise InvalidInput(f"A shape of type {str(kind)[:40]!r} with {len(points)} points was not asked for.")
+
+
+def turned_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[str, Any]:
+    """Turned clockwise. It keeps its true corners as a polygon, and its `bbox` goes around them."""
+    if not degrees % 360:
+        return geometry_of("box", corners)
+    (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
+    offsets = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    return {"type": "box", "polygons": [shapes.turned(offsets, pivot[0], pivot[1], math.radians(degrees))]}
+
+
+def classifications(labels: Any) -> list[Annotation]:
+    listed = labels if isinstance(labels, list) else [labels] if labels else []
+    return [{"type": "classification", "label": label} for label in listed]
+
+
+def image_classes_of(task: Task) -> list[str]:
+    return [each["label"] for each in task.prelabels if each["type"] == "classification"]
+
+
+def shapes_of(task: Task) -> list[Annotation]:
+    return [each for each in task.prelabels if each["type"] != "classification"]
+
+
+def check_size(task: Task, width: Any, height: Any) -> None:
+    if (width, height) != (task.width, task.height):
+        raise InvalidInput(f"It was labelled at {width}x{height} pixels, but the image has {task.width}x{task.height}.")
+
+
+def revision_of(content: Any) -> str:
+    return hashlib.blake2b(jsontext.dumps(content, sort_keys=True), digest_size=10).hexdigest()

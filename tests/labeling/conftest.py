@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.vendors.cvat import CvatDouble
+from tests.support.vendors.scale import ScaleDouble
+from tests.support.vendors.segments import SegmentsDouble
+
+
+@pytest.fixture(params=[ScaleDouble, CvatDouble, SegmentsDouble], ids=lambda double: double.vendor)
+def vendor(request):
+    with request.param() as double:
+        yield double
+
+
+@pytest.fixture
+def segments():
+    """For what does not depend on the vendor. This one has every state that a task can be in."""
+    with SegmentsDouble() as double:
+        yield double

@@ -1,0 +1,218 @@
+"""Vendors that fail, and workers that die. The test stands in for the worker, so that nothing has to be waited for."""
+
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from django.db import connection
+from django.db.models.functions import Now
+from django.test import Client
+
+from curation.assets.models import Labels
+from curation.jobs import runner
+from curation.jobs.models import Chunk, Job
+from curation.jobs.services import retry_job
+from curation.labeling import accounts, rounds
+from curation.labeling.cancelling import cancel_round
+from curation.labeling.models import Round, VendorAccount
+from curation.labeling.polling import request_poll, start_due_polls
+from curation.labeling.review import Decision, review
+from curation.labeling.saved import save_schema
+from curation.labeling.schema import clean_schema
+from curation.labeling.vendors import calls
+from curation.sets.services import create_set
+from scenebox import InvalidInput, Unavailable
+from tests.support.images import write_image
+from tests.support.queries import add_records
+from tests.support.rounds import CAR, OTHER_CAR, as_annotation, as_shape, assert_same_shapes
+from tests.support.vendors.base import KEY, Failure
+from tests.support.vendors.cvat import CvatDouble
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+class Death(BaseException):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    taken = []
+    monkeypatch.setattr(calls, "time", SimpleNamespace(sleep=taken.append))
+    return taken
+
+
+def fetch(url):
+    try:
+        answer = Client().get(url)
+        return answer.status_code, answer.content
+    finally:
+        connection.close()
+
+
+def start_round(project, vendor, folder, count=3):
+    records = [(number, {"annotations": [as_annotation(CAR) | {"source": "model"}]}) for number in range(count)]
+    for number in range(count):
+        write_image(folder / "source" / f"{number}.jpg", number)
+    ids = add_records(project, records)
+    create_set(project, None, "all", "")
+    account = VendorAccount(project=project, name="vendor", vendor=vendor.vendor, url=vendor.url)
+    accounts.save_account(account, KEY, vendor.webhook_secret, "http://testserver")
+    schema = save_schema(project, "cars", clean_schema({"box": ["car"]}, instructions="Be exact."))
+    vendor.fetch = fetch
+    return rounds.send_set(None, "all", account, schema, "model", "ground_truth"), list(map(str, ids))
+
+
+def work(after_each=lambda: None):
+    while Chunk.objects.filter(state="pending").update(due_at=Now()):
+        with suppress(Death):
+            runner.run_chunk(runner.claim_chunk())
+        runner.release_all_leases()
+        after_each()
+
+
+def states(round_):
+    return list(round_.items.order_by("asset_id").values_list("state", flat=True))
+
+
+def die(_):
+    raise Death
+
+
+FAILURES = {
+    "500 before it acts": Failure(500),
+    "502 after it has acted": Failure(502, takes_effect=True),
+    "429": Failure(429),
+    "a reset after it has acted": Failure("reset", takes_effect=True),
+    "a time-out after it has acted": Failure("stall", takes_effect=True),
+    "the worker dies": Failure(500, takes_effect=True),
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
+    project, vendor, tmp_path, monkeypatch, failure
+):
+    seen, annotated = set(), []
+
+    def fail_once(method, target, body):
+        is_new = (step := f"{method} {target} {body}") not in seen
+        seen.add(step)
+        # Each time-out takes its time, so only requests that change something meet one.
+        return FAILURES[failure] if is_new and (method != "GET" or "time-out" not in failure) else None
+
+    def annotate_early(_=None):
+        with vendor.lock:
+            if not annotated and early in vendor.asset_ids():
+                vendor.submit(early, [OTHER_CAR])
+                annotated.append(early)
+
+    def finish():
+        seen.clear()
+        work(annotate_early)
+        assert list(project.jobs.exclude(state="succeeded").values_list("error")) == []
+
+    monkeypatch.setattr(calls, "READ_SECONDS", 0.3 if "time-out" in failure else 30)
+    monkeypatch.setattr(calls.time, "sleep", die if failure == "the worker dies" else annotate_early)
+    monkeypatch.setattr(runner, "MAX_FAILURES", 50)
+    vendor.fail = fail_once
+    first, (early, rejected, untouched) = start_round(project, vendor, tmp_path)
+    finish()
+    assert (sorted(vendor.asset_ids()), vendor.place_count()) == (sorted([early, rejected, untouched]), 1)
+    for asset_id, expected in ((early, OTHER_CAR), (rejected, CAR), (untouched, CAR)):
+        assert_same_shapes(vendor.shown(asset_id), [expected])
+
+    vendor.submit(rejected, [CAR, OTHER_CAR])
+    request_poll(first, None)
+    finish()
+    assert states(first) == ["labelled", "labelled", "sent"]
+    assert_same_shapes(map(as_shape, Labels.objects.get(asset_id=early, source="round-1").annotations), [OTHER_CAR])
+
+    review(first, None, [int(rejected)], Decision("rejected", "One too many."))
+    second = rounds.resend_rejects(first, None)
+    finish()
+    assert (vendor.asset_ids().count(rejected), vendor.brief(rejected).count("One too many.")) == (2, 1)
+    assert_same_shapes(vendor.shown(rejected), [CAR, OTHER_CAR])
+
+    for round_ in (first, second):
+        cancel_round(round_, None)
+        finish()
+    assert sorted(vendor.asset_ids()) == sorted([early, rejected])
+    assert not first.items.exclude(note="").exists()
+
+
+@pytest.mark.parametrize(
+    ("failure", "words", "longest_pause"),
+    [
+        (Failure(503), "is failing. (503)", 6),
+        (Failure(429, headers={"Retry-After": "86400"}), "is limiting requests", 60),
+        (Failure("reset"), "did not answer", 6),
+    ],
+)
+def test_retries_have_bounds_and_the_job_then_carries_on(
+    project, vendor, tmp_path, pauses, failure, words, longest_pause
+):
+    vendor.fail = lambda *_: failure
+    round_, ids = start_round(project, vendor, tmp_path)
+    work()
+    assert words in Job.objects.get().error["message"]
+    assert (len(vendor.requests), max(pauses)) == (4 * runner.MAX_FAILURES, longest_pause)
+    with pytest.raises(Unavailable, match=words[:10]):
+        accounts.check_account(round_.account)
+
+    vendor.fail = lambda *_: None
+    retry_job(round_.job)
+    work()
+    assert sorted(vendor.asset_ids()) == sorted(ids)
+
+
+def test_an_answer_that_the_sdk_does_not_accept_is_a_clear_error(project, vendor, tmp_path):
+    round_, _ = start_round(project, vendor, tmp_path)
+    vendor.answer = lambda *_: (200, {"username": 7, "docs": None})
+    with pytest.raises(InvalidInput, match="answer cannot be read"):
+        accounts.check_account(round_.account)
+
+
+def test_a_redirect_is_not_followed_with_the_key(project, vendor, tmp_path):
+    round_, _ = start_round(project, vendor, tmp_path)
+    vendor.fail = lambda *_: Failure(307, headers={"Location": f"{vendor.origin}/elsewhere"})
+    with pytest.raises(InvalidInput, match="redirects to another address"):
+        accounts.check_account(round_.account)
+    assert len(vendor.requests) == 1
+
+
+def test_rounds_are_polled_without_anybody_asking_and_leave_one_job(project, segments, tmp_path):
+    round_, ids = start_round(project, segments, tmp_path)
+    work()
+    start_due_polls()
+    assert project.jobs.count() == 1
+    for asset_id in ids:
+        segments.submit(asset_id, [CAR])
+        Round.objects.update(poll_due_at=Now(), rests_until=Now())
+        start_due_polls()
+        work()
+    assert (states(round_), project.jobs.count()) == (["labelled"] * 3, 2)
+
+
+def test_cvat_that_cannot_fetch_the_images_says_so_and_a_retry_makes_a_new_task(project, tmp_path):
+    with CvatDouble() as cvat:
+        round_, ids = start_round(project, cvat, tmp_path)
+        cvat.fetch = lambda url: (502, b"")
+        work()
+        assert "Can it reach the account's SceneBox URL?" in Job.objects.get().error["message"]
+        cvat.fetch = fetch
+        retry_job(round_.job)
+        work()
+        assert (sorted(cvat.asset_ids()), len(cvat.rows["tasks"])) == (sorted(ids), 1)
+
+
+def test_a_round_whose_vendor_is_gone_can_be_cancelled_by_force(project, segments, tmp_path):
+    round_, _ = start_round(project, segments, tmp_path)
+    work()
+    segments.datasets.clear()
+    cancel_round(round_, None)
+    work()
+    round_.refresh_from_db()
+    assert (round_.state, round_.links_work) == ("cancelling", False)
+    assert "it was deleted there" in round_.job.error["message"]
+    assert (cancel_round(round_, None, force=True).state, states(round_)) == ("cancelled", ["cancelled"] * 3)

@@ -1,0 +1,47 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.images import write_image
+from tests.support.rounds import CAR, cars, send_cars
+from tests.support.vendors.base import Shape
+
+ITEMS, RESULT_BYTES = 10_000, 10_000
+
+
+def memory(process, name):
+    return 1024 * int(re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+
+
+def whole_round(sec, vendor):
+    shape = Shape("box", "car", CAR.points, {"story": "x" * RESULT_BYTES})
+    round_ = send_cars(sec)
+    for item in round_.items():
+        vendor.submit(item["asset_id"], [shape])
+    return round_.poll().accept().updated
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_workers_hold_only_a_part_of_a_large_round_at_a_time(server, sec, vendor, tmp_path):
+    cars(sec, vendor, tmp_path, 500)
+    sec.save_label_schema("cars", {"box": ["car"]}, [{"name": "story", "type": "text"}])
+    picture = write_image(tmp_path / "one.jpg")
+    vendor.frames_per_job, vendor.fetch = None, lambda url: (200, picture.read_bytes())
+    whole_round(sec, vendor)
+    for number in range(500, ITEMS):
+        os.link(picture, tmp_path / f"{number}.jpg")
+    sec.add_assets(({"uri": tmp_path / f"{number}.jpg"} for number in range(500, ITEMS)), probe=False)
+    sec.add_assets_to_set("all", "")
+
+    workers = [each for each in server.descendants() if "worker" in " ".join(each.cmdline())]
+    for worker in workers:
+        Path(f"/proc/{worker.pid}/clear_refs").write_text("5")  # Forgets its peak so far.
+    # One of them may not have loaded the SDK yet, so all are held against the largest.
+    before = max(memory(worker, "VmRSS") for worker in workers)
+    assert whole_round(sec, vendor) == ITEMS
+    growth = max(memory(worker, "VmHWM") for worker in workers) - before
+    print(f"{vendor.vendor}: the largest worker grew by {growth / 1e6:.0f} MB")
+    assert growth < ITEMS * RESULT_BYTES / 3

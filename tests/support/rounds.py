@@ -1,0 +1,83 @@
+"""Setting rounds up, and comparing what annotators drew with what SceneBox holds."""
+
+import numpy as np
+
+from scenebox.geometry import decode_mask, encode_mask
+from tests.support.images import by_path, write_images
+from tests.support.vendors.base import KEY, Shape
+
+CAR = Shape("box", "car", [[2, 3], [12, 11]])
+OTHER_CAR = Shape("box", "car", [[15, 1], [30, 9]])
+
+
+def connect(sec, vendor, name="vendor", **options):
+    return sec.add_vendor_account(name, vendor.vendor, KEY, vendor.url, webhook_secret=vendor.webhook_secret, **options)
+
+
+def cars(sec, vendor, folder, count, annotations=()):
+    """Makes the set "all", the account "vendor" and the schema "cars". Returns the assets' ids."""
+    sec.add_source(folder)
+    given = {"annotations": list(annotations)} if annotations else {}
+    ids = sec.add_assets({"uri": path, **given} for path in write_images(folder, count))
+    sec.create_set("all", "")
+    connect(sec, vendor)
+    sec.save_label_schema("cars", {"box": ["car", "bus"]}, instructions="Draw tight boxes.")
+    return ids
+
+
+def send_cars(sec, **options):
+    return sec.send_for_labeling("all", "vendor", "cars", **options)
+
+
+def states(round_):
+    return {item["asset_id"]: item["state"] for item in round_.items()}
+
+
+def labels_in(sec, source):
+    found = {asset["id"]: asset["annotations"] for asset in by_path(sec).values()}
+    return {id_: [each for each in annotations if each["source"] == source] for id_, annotations in found.items()}
+
+
+def boxes_in(sec, source):
+    return {id_: [each["bbox"] for each in found] for id_, found in labels_in(sec, source).items() if found}
+
+
+def as_annotation(shape):
+    (left, top), (right, bottom) = shape.points if shape.type == "box" else [(0, 0)] * 2
+    geometry = {
+        "box": lambda: {"bbox": [left, top, right - left, bottom - top]},
+        "polygon": lambda: {"polygons": [shape.points]},
+        "polyline": lambda: {"points": shape.points},
+        "keypoints": lambda: {"keypoints": [[x, y, 2] for x, y in shape.points]},
+        "mask": lambda: {"mask": encode_mask(shape.pixels)},
+        "classification": dict,
+    }
+    return {"type": shape.type, "label": shape.label, "attributes": shape.attributes, **geometry[shape.type]()}
+
+
+def as_shape(annotation):
+    shape = Shape(annotation["type"], annotation["label"], [], annotation["attributes"])
+    match shape.type:
+        case "box":
+            x, y, width, height = annotation["bbox"]
+            shape.points = [[x, y], [x + width, y + height]]
+        case "polygon":
+            [shape.points] = annotation["polygons"]
+        case "polyline":
+            shape.points = annotation["points"]
+        case "keypoints":
+            shape.points = [point[:2] for point in annotation["keypoints"]]
+        case "mask":
+            shape.pixels = decode_mask(annotation["mask"])
+    return shape
+
+
+def assert_same_shapes(found, expected):
+    """Points within a hundredth of a pixel, masks exactly, and attributes as text, which is all that CVAT has."""
+    found, expected = (sorted(shapes, key=lambda shape: (shape.type, shape.label)) for shapes in (found, expected))
+    assert [(shape.type, shape.label) for shape in found] == [(shape.type, shape.label) for shape in expected]
+    for shape, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(shape.points, wanted.points, atol=0.01)
+        assert np.array_equal(shape.pixels, wanted.pixels)
+        for name, value in wanted.attributes.items():
+            assert str(shape.attributes[name]).lower() == str(value).lower()
