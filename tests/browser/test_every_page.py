@@ -9,6 +9,9 @@ from playwright.sync_api import expect
 from tests.support.images import write_image, write_text
 from tests.support.media import sweep, write_video
 from tests.support.pages import button, from_menu, open_tile, query_box, visit
+from tests.support.rounds import connect
+from tests.support.vendors.base import Shape
+from tests.support.vendors.segments import SegmentsDouble
 
 _AXE = Axe()
 MARKUP = "\"'><img src=x onerror=\"console.error('ran')\">"
@@ -43,6 +46,7 @@ def hostile(server, tmp_path_factory):
     set_id = sec.create_set(MARKUP, f"exists(`{MARKUP}`)", live=True)
     sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP))
     sec.create_set(f"other {MARKUP}", "n < 9")
+    send_and_take_back(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
     table = write_text(
         folder.parent / f"{MARKUP}.jsonl",
         f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
@@ -50,12 +54,34 @@ def hostile(server, tmp_path_factory):
     return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id
 
 
+def send_and_take_back(sec, set_id):
+    with SegmentsDouble() as vendor:
+        connect(sec, vendor, MARKUP)
+        sec.save_label_schema(MARKUP, {"box": [MARKUP, "plain"]}, [{"name": MARKUP}], MARKUP)
+        round_ = sec.send_for_labeling(set_id, MARKUP, MARKUP, prelabels=MARKUP, target=MARKUP)
+        for asset_id in vendor.asset_ids():
+            vendor.submit(asset_id, [Shape("box", MARKUP, [[2, 2], [40, 9]], {MARKUP: MARKUP})])
+        round_.poll().reject([asset_id], MARKUP)
+
+
 def tour(page, sec, set_id, index_job, preview_job):
     """Yields at each page and dialog, with whether it shows users' text."""
     for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
         visit(page, sec, path)
         yield path, True
+    for path in ("labeling/1/", "labeling/1/review/", "labeling/"):
+        visit(page, sec, path)
+        yield path, True
+    for dialog in ("account", "schema"):
+        page.locator(f"[aria-labelledby={dialog}s-title]").get_by_role("button", name="Edit").click()
+        expect(page.get_by_label("Name")).to_have_value(MARKUP)
+        yield f"the {dialog} dialog", True
+        page.keyboard.press("Escape")
     visit(page, sec, f"sets/{set_id}/")
+    button(page, "Send for labeling").click()
+    page.get_by_label("Pre-labels").wait_for()
+    yield "the send dialog", True
+    page.keyboard.press("Escape")
     button(page, "Details").click()
     page.get_by_role("list", name="Shard sizes").wait_for()
     yield "a version", True

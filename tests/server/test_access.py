@@ -23,7 +23,8 @@ from curation.sets.services import create_set
 from tests.support.images import write_image
 
 PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
-PUBLIC |= {"thumbnails/<str:grant>"}
+PUBLIC |= {"thumbnails/<str:grant>", "vendors/webhooks/<int:account_id>"}
+PUBLIC |= {"vendors/<int:round_id>/<str:signature>/<int:asset_id>.<str:suffix>"}
 QUERY_POSTS = ("count/", "search/", "search-objects/", "facets/", "histogram/", "breakdown/", "complete/")
 READING_PAGE_POSTS = ("complete/", "dialogs/<slug:action>/", "export/", "playable/")
 READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/")
@@ -131,6 +132,15 @@ def test_only_an_administrator_makes_the_server_read_a_new_place(project, tmp_pa
     assert project.sources.count() == 1
 
 
+def test_only_an_administrator_makes_the_server_call_a_new_host(project):
+    curator = user(project, "curator")
+    refused = [(method, url) for method, url in api_calls() if "/vendor-accounts/" in url and method != "get"]
+    assert [call(with_token(curator), *each)[0] for each in refused] == [403] * 4
+    browser, pages = signed_in(curator), "/projects/local/labeling/account/"
+    answers = [browser.get(pages), browser.post(f"{pages}save/"), browser.post(f"{pages}test/")]
+    assert [answer.status_code for answer in answers] == [403] * 3
+
+
 def test_ids_of_another_project_lead_nowhere(project, tmp_path):
     [asset_id] = add_unprobed(project, [{"uri": f"{tmp_path}/source/a.jpg"}])["ids"]
     create_set(project, None, "theirs", query="")
@@ -141,6 +151,10 @@ def test_ids_of_another_project_lead_nowhere(project, tmp_path):
     assert call(api, "post", f"{base}/count/", {"query": 'in_set("theirs")'})[0] == 400
     browser, dashboard = signed_in(member), project.dashboards.create(name="theirs")
     job = project.jobs.create(kind="index", title="theirs")
+    project.rounds.create(number=1, account=project.vendor_accounts.create(name="theirs"), schema_content={})
+    assert (
+        call(api, "get", f"{base}/rounds/1/items/")[0] == browser.get("/projects/other/labeling/1/").status_code == 404
+    )
     for page in ("", "original", "thumbnail", "picture", "points"):
         assert browser.get(f"/projects/other/assets/{asset_id}/{page}").status_code == 404
     for page in (f"dashboards/{dashboard.pk}/", f"jobs/{job.pk}/", f"jobs/{job.pk}/parts/1", "sets/theirs/"):

@@ -9,6 +9,8 @@ from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
 from curation.jobs.models import Problem
+from curation.labeling.saved import save_schema
+from curation.labeling.schema import clean_schema
 from curation.query.cache.upkeep import refresh
 from curation.sets.services import create_set
 from tests.support.queries import add_records
@@ -24,12 +26,14 @@ STATEMENTS = {
     "data/": 10,
     "jobs/": 7,
     "jobs/{job}/": 9,
+    "labeling/": 10,
+    "labeling/1/": 11,
 }
 
 
 def add_rows(project, numbers):
     annotations = [{"label": "car", "bbox": [1, 1, 2, 2]}]
-    add_records(project, [(n, {"metadata": {"speed": n + 0.5}, "annotations": annotations}) for n in numbers])
+    ids = add_records(project, [(n, {"metadata": {"speed": n + 0.5}, "annotations": annotations}) for n in numbers])
     for number in numbers:
         user = User.objects.create(username=f"user {number}")
         create_set(project, user, f"set {number}", "", live=number % 2 == 1)
@@ -45,6 +49,12 @@ def add_rows(project, numbers):
         project.jobs.create(kind="index", title="Index", params=params, created_by=user)
         Problem.objects.create(job=project.jobs.earliest("pk"), path="a", reason="b")
         project.schedules.create(folder=f"/{number}", minutes=1, next_run_at=user.date_joined, created_by=user)
+        account = project.vendor_accounts.create(name=str(number), vendor="cvat")
+        schema = save_schema(project, str(number), clean_schema({"box": ["car"]}))
+        round_ = project.rounds.create(
+            number=number + 1, account=account, schema_content=schema.content, created_by=user
+        )
+        project.rounds.get(number=1).items.create(asset_id=ids[number], batch=0, resent_in=round_, reviewed_by=user)
     refresh(project.pk)
 
 

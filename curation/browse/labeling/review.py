@@ -106,4 +106,4 @@ def _side(case: Case, palette: Palette, annotations: list[Annotation] | None, di
 
 def _answers(annotation: Annotation, asked: list[str]) -> str:
     given = annotation["attributes"]
-    return ", ".join(f"{name}: {shown_value(given[name])}" for name in asked if name in given)
+    return ", ".join(f"{name}: {shown_value(given[name])}" for name in asked if given.get(name, False) is not False)

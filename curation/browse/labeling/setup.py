@@ -10,6 +10,7 @@ from curation.labeling import accounts, saved, schema_text
 from curation.labeling.models import VendorAccount
 from curation.labeling.schema import MAX_CLASSES, SHAPE_TYPES
 from curation.labeling.vendors import VENDORS
+from curation.query.facets import facets
 from scenebox.errors import Conflict, SceneBoxError
 
 
@@ -45,9 +46,7 @@ def test_account(visit: Visit) -> HttpResponse:
 def schema_dialog(visit: Visit) -> HttpResponse:
     """A new schema starts with boxes for the project's classes."""
     schema = saved.find_schema(visit.project, name) if (name := visit.text("schema")) else None
-    typed = {"box": schema_text.write_names(class_list(visit.project)[:MAX_CLASSES])}
-    if schema:
-        typed = schema_text.write_form(schema.schema)
+    typed = schema_text.write_form(schema.schema) if schema else {"box": schema_text.write_names(_classes(visit))}
     kinds = [(kind, title, typed.get(kind, "")) for kind, title in SHAPE_TYPES.items()]
     return visit.render("browse/labeling/_schema.html", schema=schema, kinds=kinds, typed=typed)
 
@@ -62,6 +61,12 @@ def save_schema(visit: Visit) -> HttpResponse:
         raise Conflict(f"The project has a label schema named “{name}” already.")
     saved.save_schema(visit.project, name, schema_text.read_form(visit.given))
     return visit.go_to("labeling")
+
+
+def _classes(visit: Visit) -> list[str]:
+    """The class list lacks labels that no import has declared and no version holds."""
+    used = facets(visit.project, ["object.label"], "", MAX_CLASSES)["object.label"]["values"]
+    return list(dict.fromkeys([*class_list(visit.project), *(each["value"] for each in used)]))[:MAX_CLASSES]
 
 
 def _account(visit: Visit) -> VendorAccount:

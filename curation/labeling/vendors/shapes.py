@@ -50,7 +50,8 @@ def turned_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[s
         return geometry_of("box", corners)
     (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
     offsets = [(left, top), (right, top), (right, bottom), (left, bottom)]
-    return {"type": "box", "polygons": [shapes.turned(offsets, pivot[0], pivot[1], math.radians(degrees))]}
+    outline = shapes.turned(offsets, pivot[0], pivot[1], math.radians(degrees))
+    return {"type": "box", "bbox": shapes.box_around(outline), "polygons": [outline]}
 
 
 def classifications(labels: Any) -> list[Annotation]:

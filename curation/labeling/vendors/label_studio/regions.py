@@ -1,5 +1,6 @@
 """Label Studio's labeling interface, and its regions, whose coordinates are percentages of the image."""
 
+import itertools
 from collections import defaultdict
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -152,4 +153,5 @@ def _line(value: dict[str, Any]) -> list[tuple[float, float]]:
         if len({vertex["id"] for vertex in line}) < len(vertices):
             raise InvalidInput("A polyline branches, or is in several pieces.")
         vertices = line[: len(vertices)]
-    return [(vertex["x"], vertex["y"]) for vertex in vertices + vertices[:1] * bool(value.get("closed"))]
+    points = ((vertex["x"], vertex["y"]) for vertex in vertices + vertices[:1] * bool(value.get("closed")))
+    return [point for point, _ in itertools.groupby(points)]  # The editor doubles the first one.
