@@ -7,7 +7,8 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test test-labeling lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing pins
+.PHONY: run test test-labeling models lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
+	benchmark-insight pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -18,6 +19,11 @@ test: .venv/installed
 
 test-labeling: .venv/installed .venv-label-studio/installed
 	$(BIN)/python -m pytest tests/labeling -m long $(ARGS)
+
+models: .venv/installed
+	for model in google/siglip-base-patch16-224 facebook/dinov2-small; do \
+		HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet $$model --exclude '*.bin' || exit 1; \
+	done
 
 lint: .venv/installed
 	$(BIN)/python -m ruff check .
@@ -37,6 +43,9 @@ benchmark-queries: .venv/installed .venv-fiftyone/installed .venv-mongodb/bin/mo
 benchmark-browsing: .venv/installed
 	$(BIN)/python -m benchmarks.browsing $(ARGS)
 
+benchmark-insight: .venv/installed
+	$(BIN)/python -m benchmarks.insight $(ARGS)
+
 # After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
 pins:
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements-dev.txt
@@ -45,7 +54,7 @@ pins:
 	@$(PYTHON) -c 'import sys; sys.exit("SceneBox needs Python 3.11 or newer; try PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes a few minutes."
-	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,dev]'
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,embeddings,dev]'
 	@touch $@
 
 # TensorFlow, Label Studio and the benchmark's peers each need versions that the main environment cannot have.

@@ -14,6 +14,7 @@ COMPRESSIONS = ("auto", "none", "gzip")
 MAX_RECORDS_PER_REQUEST = 5_000
 MAX_IDS_PER_REQUEST = 1_000_000
 MAX_URLS_PER_REQUEST = 1_000
+MAX_DIMENSIONS = 8_192
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_UPLOAD_BYTES = 2 * 2**30
 IMPORT_FORMATS = ("auto", "coco", "voc", "yolo", "cvat", "csv", "jsonl", "parquet")

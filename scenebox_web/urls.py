@@ -29,6 +29,9 @@ _project_api = [
         "curation.indexing",
         "curation.exports",
         "curation.labeling",
+        "curation.enrichment",
+        "curation.splits",
+        "curation.versions",
         "streaming",
     )
 ]

@@ -9,6 +9,7 @@ from curation.accounts.admin_tools import act_on_each, user_of
 from curation.jobs.models import Job
 from curation.sets.admin import SetAdmin, VersionAdmin
 from curation.sets.models import AssetSet, Version
+from streaming.eviction import start_eviction
 from streaming.services import pack_or_build, start_commit_and_pack
 
 admin.site.unregister([AssetSet, Version])
@@ -30,13 +31,13 @@ class PackableSetAdmin(SetAdmin):
 @admin.register(Version)
 class PackableVersionAdmin(VersionAdmin):
     list_display = [*VersionAdmin.list_display, "packed"]
-    actions = ["pack"]
+    actions = ["pack", "evict"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Version]:
         return super().get_queryset(request).prefetch_related("snapshot__packs")
 
     def packed(self, version: Version) -> str:
-        packs = version.snapshot.packs.all()
+        packs = [pack for pack in version.snapshot.packs.all() if not pack.evicted]
         return ", ".join(f"{pack.shard_count} shards, {filesizeformat(pack.size)}" for pack in packs) or "no"
 
     @admin.action(description="Pack for streaming")
@@ -46,3 +47,7 @@ class PackableVersionAdmin(VersionAdmin):
             return f"Started “{outcome}”." if isinstance(outcome, Job) else f"{version} is packed already."
 
         act_on_each(request, versions, start)
+
+    @admin.action(description="Evict the shards")
+    def evict(self, request: HttpRequest, versions: QuerySet[Version]) -> None:
+        act_on_each(request, versions, lambda version: f"Started “{start_eviction(version, user_of(request))}”.")

@@ -6,12 +6,15 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.accounts.rest import ApiView, QueryField
-from curation.jobs.api import JobSerializer
+from curation.jobs.api import JobSerializer, job_started
 from curation.jobs.models import Job
 from curation.sets.api import label_sources_field
 from curation.sets.commit import version_or_commit
+from curation.sets.lookup import find_version
+from curation.versions.api import NamedVersionSerializer
 from scenebox.constants import COMPRESSIONS
 from streaming import keys, services
+from streaming.eviction import start_eviction
 
 
 class StreamRequestSerializer(serializers.Serializer):
@@ -57,6 +60,16 @@ def _answer(version: str | None = None, job: Job | None = None, manifest: str | 
     return Response(StreamAnswerSerializer({"version": version, "job": job, "manifest": manifest}).data)
 
 
+class Evictions(ApiView):
+    access = {"post": Access.ADMINISTER}
+
+    @extend_schema(request=NamedVersionSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Verify a version and, if it passes, take its shards out of the store. Streaming builds them again."""
+        version = find_version(self.project, self.body(NamedVersionSerializer)["version"])
+        return job_started(start_eviction(version, self.caller.user))
+
+
 class PublicKey(ApiView):
     access = {"get": Access.READ}
 
@@ -66,5 +79,5 @@ class PublicKey(ApiView):
         return Response({"public_key": keys.current_key().public_pem})
 
 
-urlpatterns = [path("streamable-sets/", StreamableSets.as_view())]
+urlpatterns = [path("streamable-sets/", StreamableSets.as_view()), path("evictions/", Evictions.as_view())]
 server_urlpatterns = [path("public-key/", PublicKey.as_view())]

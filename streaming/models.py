@@ -27,7 +27,7 @@ class Shard(models.Model):
 
 
 class Pack(models.Model):
-    """The shards of one snapshot. It is made last, so one that exists is complete."""
+    """The shards of one snapshot. It is made last, so one that is not evicted is complete."""
 
     snapshot = models.ForeignKey(Snapshot, models.CASCADE, related_name="packs")
     requested = models.CharField(max_length=10, help_text="The compression that was asked for; may be auto.")
@@ -36,6 +36,7 @@ class Pack(models.Model):
     index_size = models.BigIntegerField()
     size = models.BigIntegerField()
     shard_count = models.PositiveIntegerField()
+    evicted = models.BooleanField(default=False, help_text="It has no shards, and says how to build the same again.")
     created_at = models.DateTimeField(auto_now=True)
 
     class Meta:

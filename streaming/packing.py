@@ -21,6 +21,7 @@ from scenebox.shards import writer
 from scenebox.shards.documents import encode_document
 from scenebox.shards.index import encode_index
 from streaming import layout
+from streaming.eviction import take_turn_with_shards
 from streaming.models import Pack, PackedShard, Shard
 
 _WORTHWHILE_SAVING = 0.15
@@ -70,7 +71,16 @@ def build_shard(lease: Lease) -> None:
 def publish_pack(lease: Lease) -> None:
     version = version_of_job(lease)
     lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")
-    [plan] = lease.outputs(plan_shards)
+    *_, plan = lease.outputs(plan_shards)
+    with lease.finishing():
+        take_turn_with_shards(lease.project.pk)
+        if _built_recipes(lease, plan["recipes"]) == set(plan["recipes"]):
+            _publish(lease, version.snapshot, plan)
+        else:
+            lease.start_over()  # A shard that it meant to share has been evicted meanwhile.
+
+
+def _publish(lease: Lease, snapshot: Snapshot, plan: dict[str, Any]) -> None:
     by_recipe = {shard.recipe: shard for shard in lease.project.shards.filter(recipe__in=plan["recipes"])}
     shards = [by_recipe[recipe] for recipe in plan["recipes"]]
     index = encode_index(bytes(shard.block_table) for shard in shards)
@@ -80,15 +90,13 @@ def publish_pack(lease: Lease) -> None:
         "index_size": len(index),
         "size": sum(shard.size for shard in shards),
         "shard_count": len(shards),
+        "evicted": False,
     }
-    open_store().write(Pack(snapshot=version.snapshot, **facts).index_key, io.BytesIO(index))
-    with lease.finishing():
-        pack, _ = version.snapshot.packs.update_or_create(requested=lease.params["compression"], defaults=facts)
-        pack.entries.all().delete()
-        PackedShard.objects.bulk_create(
-            (PackedShard(pack=pack, position=position, shard=shard) for position, shard in enumerate(shards)),
-            5_000,
-        )
+    open_store().write(Pack(snapshot=snapshot, **facts).index_key, io.BytesIO(index))
+    pack, _ = snapshot.packs.update_or_create(requested=lease.params["compression"], defaults=facts)
+    pack.entries.all().delete()
+    entries = (PackedShard(pack=pack, position=position, shard=shard) for position, shard in enumerate(shards))
+    PackedShard.objects.bulk_create(entries, 5_000)
 
 
 def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
@@ -136,7 +144,7 @@ def _built_recipes(lease: Lease, recipes: Iterable[str]) -> set[str]:
 def _choose_compression(version: Version) -> str:
     """A set keeps the choice made for its earlier versions, or a borderline one would lose all its shards."""
     earlier = Pack.objects.filter(requested="auto", snapshot__versions__asset_set=version.asset_set)
-    if pack := earlier.order_by("created_at").last():
+    if pack := earlier.filter(snapshot=version.snapshot).first() or earlier.order_by("created_at").last():
         return pack.compression
     label_indexes = dict.fromkeys(version.classes, 0)
     trials = [writer.ShardWriter(io.BytesIO(), gzip, _TRIAL_BYTES) for gzip in (False, True)]

@@ -22,7 +22,7 @@ _LARGEST_INLINE_INDEX = 256 * 2**10
 
 def pack_or_build(version: Version, user: User | None, compression: str = "auto", force: bool = False) -> Pack | Job:
     """The version's pack, or the one job that all callers share to build it."""
-    if not force and (pack := version.snapshot.packs.filter(requested=compression).first()):
+    if not force and (pack := version.snapshot.packs.filter(requested=compression, evicted=False).first()):
         return pack
     params = {"version": version.pk, "compression": compression, "force": force}
     key = f"{pack_key_start(version)}{compression}:{force}"

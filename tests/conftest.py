@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 from tests.support import needs
+from tests.support.enrichers import install_enrichers
 from tests.support.s3 import running_s3
 from tests.support.server import Server
 
@@ -20,6 +21,7 @@ os.environ |= {
     "AWS_ACCESS_KEY_ID": "test-key",
     "AWS_SECRET_ACCESS_KEY": "test-secret",
     "AWS_DEFAULT_REGION": "us-east-1",
+    "HF_HUB_OFFLINE": "1",
 }
 _project_numbers = itertools.count()
 
@@ -35,13 +37,18 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """A real `scenebox serve`, shared by all tests. Each test has a project of its own."""
-    with Server(tmp_path_factory.mktemp("server") / "data dir") as running:
+    folder = tmp_path_factory.mktemp("server")
+    with Server(folder / "data dir", PYTHONPATH=str(install_enrichers(folder / "packages"))) as running:
         yield running
 
 
 @pytest.fixture
 def sec(server):
-    return server.new_project(f"project-{next(_project_numbers)}")
+    client = server.new_project(f"project-{next(_project_numbers)}")
+    yield client
+    for round_ in client.labeling_rounds():  # Or the server would go on polling a port that another test may get.
+        if round_.state != "done":
+            round_.cancel(force=True)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,8 @@ class AssetChange:
     remove: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     """Merged into `metadata["asset"]`; None takes a fact away."""
+    of_digest: str = ""
+    """The facts were found in the file with this digest, and are passed over if the asset has another by now."""
     fingerprint: str | None = None
     version_id: str = ""
     labels: dict[str, list[Annotation]] = field(default_factory=dict)

@@ -14,7 +14,9 @@ PROBED_FIELDS = (
     *("points", "finite_points", "point_fields", "bounds", "view"),
 )
 """What reading the file tells. A new reading replaces them all."""
-OWN_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time", *PROBED_FIELDS)
+LASTING_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time")
+"""These outlast a change of the file. All others describe its content, as those of teams' enrichers do."""
+OWN_FIELDS = (*LASTING_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
 

@@ -47,7 +47,8 @@ def stream_rows(statement: str, params: Sequence[Any], types: Sequence[str]) -> 
     with (
         connection.wrap_database_errors,
         connection.cursor() as cursor,
-        cursor.copy(f"COPY ({statement}) TO STDOUT (FORMAT BINARY)", params) as copy,
+        # The driver's own: with DEBUG on, Django's `copy` takes no parameters.
+        cursor.cursor.copy(f"COPY ({statement}) TO STDOUT (FORMAT BINARY)", params) as copy,
     ):
         copy.set_types(types)
         yield from copy.rows()

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from django.db import IntegrityError, OperationalError, transaction
+from django.dispatch import Signal
 from psycopg.errors import DeadlockDetected, UniqueViolation
 
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.catalogue import CatalogueChange
 from curation.assets.changes import AssetChange
-from curation.assets.fields import OWN_KEY
+from curation.assets.fields import LASTING_FIELDS, OWN_KEY
 from curation.assets.ledger import record_revision
 from curation.assets.names import name_key
 from curation.assets.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
@@ -23,6 +24,8 @@ from scenebox.geometry import Annotation
 
 MAX_METADATA_CHARACTERS = 2**20
 _ATTEMPTS = 8
+media_replaced = Signal()
+"""Sent inside the write, with the `project` and the `ids` of assets whose files now have other content."""
 
 
 @dataclass
@@ -53,6 +56,10 @@ class _Row:
     version_id: str = ""
     written_by_job: int | None = None
     labels: dict[str, _Labels] = field(default_factory=dict)
+
+    @property
+    def digest(self) -> str | None:
+        return self.metadata[OWN_KEY].get("sha256")
 
     def copy(self) -> "_Row":
         return replace(self, metadata=dict(self.metadata), labels=dict(self.labels))
@@ -104,6 +111,8 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
 
     _save_assets(project, added, rewritten)
     _save_labels(labels, dropped)
+    if replaced := [row.id for row in rewritten if before[row.uri].digest not in (None, row.digest)]:
+        media_replaced.send(None, project=project, ids=replaced)
     if changed_ids:
         record_revision(project, changed_ids, catalogue=catalogue)
     return result
@@ -157,8 +166,11 @@ def _apply(change: AssetChange, row: _Row) -> None:
     row.metadata = change.defaults | row.metadata | change.metadata
     for key in change.remove:
         row.metadata.pop(key, None)
-    if change.facts:
-        facts = row.metadata[OWN_KEY] | change.facts
+    if change.facts and change.of_digest in ("", row.digest):
+        facts = row.metadata[OWN_KEY]
+        if change.facts.get("sha256", row.digest) != row.digest:
+            facts = {name: value for name, value in facts.items() if name in LASTING_FIELDS}
+        facts = facts | change.facts
         row.metadata[OWN_KEY] = {name: value for name, value in facts.items() if value is not None}
     if change.fingerprint is not None:
         row.fingerprint, row.version_id = change.fingerprint, change.version_id

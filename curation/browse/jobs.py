@@ -11,6 +11,7 @@ from django_htmx.http import HttpResponseClientRefresh, trigger_client_event
 from curation import storage
 from curation.accounts.access import Access
 from curation.assets.store import open_store
+from curation.browse.outcomes import outcome_of
 from curation.browse.pages import Visit, project_page
 from curation.browse.wording import shown_value
 from curation.exports.services import find_part, part_ids
@@ -39,6 +40,9 @@ def job_list(visit: Visit) -> HttpResponse:
 def job_page(visit: Visit, job_id: int) -> HttpResponse:
     """The whole page or, for htmx, the part that changes: on that page, or in a dialog."""
     job, typed = services.find_job(visit.project, job_id), visit.text("problem").strip()
+    if visit.wants("awaited"):  # By a page that has nothing to show until the job is done.
+        is_done = job.state == Job.State.SUCCEEDED
+        return HttpResponseClientRefresh() if is_done else visit.render("browse/jobs/_awaited.html", awaited=job)
     problems = job.problems.filter(Q(path__icontains=typed) | Q(reason__icontains=typed)).order_by("path", "pk")
     context = {
         "job": job,
@@ -47,6 +51,7 @@ def job_page(visit: Visit, job_id: int) -> HttpResponse:
         "counts": _counts(job),
         "parts": range(1, len(part_ids(job)) + 1),
         "preview": _preview(job) if is_preview(job) and job.state == Job.State.SUCCEEDED else None,
+        "outcome": outcome_of(visit, job),
         "assets_query": _assets_query(job),
         "round_number": "round" in job.params and visit.project.rounds.get(pk=job.params["round"]).number,
     }

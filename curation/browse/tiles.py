@@ -7,6 +7,7 @@ from typing import Any
 from django.utils.safestring import mark_safe
 
 from curation.assets.ledger import class_list
+from curation.assets.services import describe_assets
 from curation.browse.overlays import Painter, Palette, caption_of
 from curation.browse.pages import Visit
 from curation.browse.thumbnail_links import ThumbnailLinks
@@ -20,7 +21,7 @@ from scenebox.geometry import Annotation
 TILES_PER_PAGE = 60
 _SHAPES_PER_TILE = 100
 _MASKS_PER_TILE, _MASK_SIDE = 12, 192
-_LABELS_PER_TILE = 6
+_LABELS_PER_TILE, _LARGE_DETAIL = 6, 4
 Facts = dict[str, Any]
 
 
@@ -33,6 +34,8 @@ class Tile:
     view_box: str = ""
     shapes: str = ""
     object_id: str = ""
+    link: str = ""
+    """Where it leads, if not to the viewer."""
 
     @property
     def badge(self) -> str:
@@ -48,20 +51,26 @@ def tiles_of(visit: Visit, view: ViewState, cursor: str = "", limit: int = TILES
     page = find_page(
         project, view.query, limit, view.sort, cursor, offset=offset, count=not cursor, unit=view.unit, describe=True
     )
-    maker = _TileMaker(visit)
+    maker = TileMaker(visit)
     if view.unit == "object":
         return page, [maker.of_object(found["metadata"]["asset"], found["annotation"]) for found in page.results]
     picked = picked_objects(project, view.query, page.ids)
     return page, [maker.of_asset(found, picked, view.sort.removeprefix("-")) for found in page.results]
 
 
-class _TileMaker:
-    def __init__(self, visit: Visit) -> None:
+def tiles_by_id(visit: Visit, ids: list[int]) -> dict[int, Tile]:
+    maker = TileMaker(visit)
+    return {int(asset["id"]): maker.of_asset(asset) for asset in describe_assets(ids)}
+
+
+class TileMaker:
+    def __init__(self, visit: Visit, is_large: bool = False) -> None:
+        self._detail = _LARGE_DETAIL if is_large else 1
         self._assets_url = visit.url("explore") + "assets/"
         self._thumbnails = ThumbnailLinks(visit.project)
         self._palette = Palette(class_list(visit.project))
 
-    def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None, sorted_by: str) -> Tile:
+    def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sorted_by: str = "") -> Tile:
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
 
         def standing(annotation: Annotation) -> str:
@@ -70,7 +79,7 @@ class _TileMaker:
         tile = Tile(facts, self._thumbnails.of(facts), facts["name"], _detail(asset, sorted_by))
         if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
             shown = sorted(((standing(each), each) for each in annotations), key=lambda pair: pair[0])
-            self._draw(tile, None, shown[:_SHAPES_PER_TILE][::-1])
+            self._draw(tile, None, shown[: _SHAPES_PER_TILE * self._detail][::-1])
         return tile
 
     def of_object(self, facts: Facts, annotation: Annotation) -> Tile:
@@ -84,7 +93,8 @@ class _TileMaker:
         return tile
 
     def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
-        facts, painter = tile.facts, Painter(self._palette, _MASK_SIDE * (4 if crop else 1), _MASKS_PER_TILE)
+        mask_side = _MASK_SIDE * (_LARGE_DETAIL if crop else self._detail)
+        facts, painter = tile.facts, Painter(self._palette, mask_side, _MASKS_PER_TILE * self._detail)
         shapes = []
         if "points" in facts:
             left, top, side = (crop.left, crop.top, crop.width) if crop else view_of(facts)

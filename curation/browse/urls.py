@@ -1,6 +1,6 @@
 from django.urls import URLPattern, URLResolver, include, path
 
-from curation.browse import actions, explore, jobs, media, pages, sets, sources, versions, viewer
+from curation.browse import actions, explore, history, jobs, media, pages, set_tools, sets, sources, versions, viewer
 from curation.browse.thumbnail_links import signed_thumbnail
 
 _of_asset = [
@@ -29,6 +29,17 @@ _of_set = [
     path("details/", versions.version_details, name="version"),
     path("export-dialog/", versions.export_dialog, name="export-set-dialog"),
     path("export/", versions.export, name="export-set"),
+    path("tools/<slug:tool>/", set_tools.tool_dialog, name="set-tool"),
+    path("split/", set_tools.split, name="split-set"),
+    path("sample/", set_tools.sample, name="sample-set"),
+    path("combine/", set_tools.combine, name="combine-sets"),
+    path("leaks/", set_tools.find_leaks, name="find-leaks"),
+    path("samples/", history.as_it_was, name="as-it-was"),
+    path("samples/<int:row>/", history.sample_page, name="version-sample"),
+    path("samples/<int:row>/picture", history.sample_picture, name="version-picture"),
+    path("changes/", history.changes, name="changes"),
+    path("verify/", history.verify, name="verify"),
+    path("evict/", history.evict, name="evict"),
 ]
 _of_job = [
     path("", jobs.job_page, name="job"),
@@ -53,6 +64,7 @@ _of_project: list[URLPattern | URLResolver] = [
     path("assets/<str:asset_id>/", include(_of_asset)),
     path("sets/", sets.set_list, name="sets"),
     path("sets/<str:set_id>/", include(_of_set)),
+    path("", include("curation.browse.insight.urls")),
     path("labeling/", include("curation.browse.labeling.urls")),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<int:job_id>/", include(_of_job)),

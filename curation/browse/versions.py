@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Q
+from django.db.models import Prefetch, Q
 from django.http import HttpResponse
 
 from curation.accounts.access import Access
@@ -16,6 +16,7 @@ from curation.exports.services import start_commit_and_export, start_export
 from curation.query.search import count_assets
 from curation.sets.lookup import find_set, find_version, names_a_version, query_for
 from curation.sets.models import AssetSet
+from streaming.models import Pack
 from streaming.services import pack_or_build, start_commit_and_pack
 
 _VERSIONS_PER_PAGE = 20
@@ -25,7 +26,10 @@ _MAX_MESSAGE_CHARACTERS = 10_000
 
 def versions_context(visit: Visit, asset_set: AssetSet) -> dict[str, Any]:
     newest_first = asset_set.versions.order_by("-number").select_related("snapshot", "created_by")
-    page = Paginator(newest_first.prefetch_related("snapshot__packs"), _VERSIONS_PER_PAGE)
+    page = Paginator(
+        newest_first.prefetch_related(Prefetch("snapshot__packs", Pack.objects.filter(evicted=False))),
+        _VERSIONS_PER_PAGE,
+    )
     versions, newest = page.get_page(visit.given.get("page")), newest_first.first()
     commits = Q(kind__in=["commit", "commit_and_pack"], params__set=asset_set.pk)
     packs = Q(kind="pack", params__version__in=[version.pk for version in versions])
@@ -57,7 +61,7 @@ def version_details(visit: Visit, set_id: str) -> HttpResponse:
     version = find_version(visit.project, set_id)
     packs = [
         (each, list(each.entries.order_by("position").values("shard__size", "shard__samples")[:_SHARDS_LISTED]))
-        for each in version.snapshot.packs.all()
+        for each in version.snapshot.packs.filter(evicted=False)
     ]
     largest = max((shard["shard__size"] for _, shards in packs for shard in shards), default=1)
     context = {"version": version, "packs": packs, "largest": largest, "snippets": snippets.of_set(visit, str(version))}

@@ -62,12 +62,12 @@ def read_image_facts(data: bytes) -> dict[str, Any]:
         raise InvalidInput(f"The image is damaged: {error}.") from None
 
 
-def small_picture(data: bytes) -> Image.Image:
+def small_picture(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
     image = open_image(data)
-    image.draft("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.draft("RGB", (side, side))
     with _decoding.room_for(image):
         image = upright_rgb(image, for_display=True)
-        image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        image.thumbnail((side, side))
     return image
 
 

@@ -40,6 +40,14 @@ def job_started(job: Job) -> Response:
     return Response(JobSerializer(job).data, status=202)
 
 
+class AfterJobSerializer(serializers.Serializer):
+    job = JobSerializer(allow_null=True, help_text="If there is one, wait for it and ask again.")
+
+
+def job_first(job: Job) -> Response:
+    return Response({"job": JobSerializer(job).data})
+
+
 class JobView(ApiView):
     def job(self) -> Job:
         return services.find_job(self.project, self.kwargs["job_id"])

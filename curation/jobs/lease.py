@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from curation.formats.values import storable_text
 from curation.jobs.kinds import Step
-from curation.jobs.models import Chunk, JobInput, Problem
+from curation.jobs.models import Chunk, Job, JobInput, Problem
 from curation.jobs.services import add_chunks, advance_job, lock_job
 from scenebox import jsontext
 from scenebox.errors import SceneBoxError, name_some
@@ -51,6 +51,11 @@ class Lease:
     def progress(self, done: int = 0, total: int = 0) -> None:
         self._done += done
         self._total += total
+
+    def report(self, done: int, total: int) -> None:
+        """Shows at once how far a job of one long step is, and stops that step if it can no longer count."""
+        self.check()
+        Job.objects.filter(pk=self.job.pk, state=Job.State.RUNNING).update(done=done, total=total)
 
     def count(self, **counts: int) -> None:
         self._counts.update(counts)

@@ -1,11 +1,12 @@
 """How far a round is."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from django.db.models import Count, F, QuerySet
 
 from curation.accounts.models import Project
+from curation.assets.sql import execute, id_array, jsonb_text
 from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, Item, Round
 from scenebox.errors import InvalidInput, NotFound
 
@@ -24,6 +25,19 @@ def find_round(project: Project, number: int) -> Round:
 
 def lock_round(round_id: int) -> Round:
     return Round.objects.select_for_update(no_key=True).get(pk=round_id)
+
+
+def save_items(items: Iterable[Item], columns: Sequence[str]) -> None:
+    """`bulk_update` spends longer on building its statement than a vendor does on answering."""
+    rows = [{column: getattr(item, column) for column in ("id", *columns)} for item in items]
+    execute(
+        f"""
+        UPDATE labeling_item AS item SET {", ".join(f"{column} = new.{column}" for column in columns)}
+        FROM jsonb_populate_recordset(NULL::labeling_item, %s::jsonb) AS new
+        WHERE item.id = new.id AND item.id = ANY(%s::bigint[])
+        """,
+        [jsonb_text(rows), id_array(row["id"] for row in rows)],
+    )
 
 
 def settle(locked: Round) -> None:

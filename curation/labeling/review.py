@@ -18,7 +18,7 @@ from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.labeling.merging import labels_digest, merged, stored_labels, without_ids
 from curation.labeling.models import TO_REVIEW, Item, Round
-from curation.labeling.progress import lock_round, settle
+from curation.labeling.progress import lock_round, save_items, settle
 from scenebox.errors import InvalidInput, NotFound, name_some
 from scenebox.geometry import Annotation
 
@@ -120,7 +120,7 @@ def review(
         written = stored_labels((item.asset_id for item in changes), locked.target)
         for item in changes:
             item.target_digest = labels_digest(written.get(item.asset_id))
-    Item.objects.bulk_update(decided, ["verdict", "comment", "reviewed_by", "reviewed_at", "replaced", "target_digest"])
+    save_items(decided, ["verdict", "comment", "reviewed_by_id", "reviewed_at", "replaced", "target_digest"])
     settle(locked)
     return held_back
 

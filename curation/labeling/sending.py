@@ -18,7 +18,7 @@ from curation.labeling.links import task_of
 from curation.labeling.merging import labels_digest, stored_labels
 from curation.labeling.models import Item, Round
 from curation.labeling.prelabels import as_asked
-from curation.labeling.progress import lock_round, settle
+from curation.labeling.progress import lock_round, save_items, settle
 from scenebox.errors import Conflict
 
 _FIRST_POLL = timedelta(seconds=30)
@@ -51,7 +51,7 @@ def send_batch(lease: Lease) -> None:
                 item.state, item.note = Item.State.UNSENT, f"{line.round.account.kind.title} did not take the image."
         with lease.finishing():
             lock_round(line.round.pk)
-            Item.objects.bulk_update(sendable, ["state", "vendor_id", "vendor_url", "note"])
+            save_items(sendable, ["state", "vendor_id", "vendor_url", "note"])
             lease.progress(done=len(items))
             _spawn_next(lease, line.round, after=lease.payload)
 
@@ -100,7 +100,7 @@ def _prepare(line: Line, items: list[Item]) -> None:
         item.target_digest = item.target_digest or labels_digest(targets.get(item.asset_id))
     with transaction.atomic():
         _check_sending(lock_round(line.round.pk))
-        Item.objects.bulk_update(items, ["state", "note", "image", "prelabels", "target_digest"])
+        save_items(items, ["state", "note", "image", "prelabels", "target_digest"])
         if unprobed := [probes[item.asset_id] for item in items if item.image and "sha256" not in item.asset.facts]:
             write_assets(line.lease.project, unprobed)
 

@@ -12,7 +12,7 @@ from curation.jobs.lease import in_batches
 from curation.labeling.at_vendor import Line
 from curation.labeling.links import task_of
 from curation.labeling.models import Item, Round
-from curation.labeling.progress import lock_round, settle
+from curation.labeling.progress import lock_round, save_items, settle
 from curation.labeling.results import checked_result
 from curation.labeling.vendors.base import Report, Status
 from curation.labeling.vendors.calls import UNEXPECTED_SHAPE
@@ -122,7 +122,7 @@ class TakingBack:
         items = round_.items.filter(pk__in=news, resent_in=None).select_related("asset").defer("prelabels", "replaced")
         taken = [item for item in items if _may_change(item, news[item.pk])]
         changes = [change for item in taken if (change := _apply(round_, item, news[item.pk]))]
-        Item.objects.bulk_update(taken, _WRITTEN)
+        save_items(taken, _WRITTEN)
         if changes:
             write_assets(self.line.lease.project, changes)
         settle(round_)

@@ -32,9 +32,11 @@ class VersionSerializer(serializers.ModelSerializer):
     id = serializers.CharField(source="__str__")
     asset_count = serializers.IntegerField(source="snapshot.asset_count")
 
+    author = serializers.CharField(source="created_by.username", allow_null=True)
+
     class Meta:
         model = Version
-        fields = ["id", "number", "asset_count", "label_sources", "query", "message", "created_at"]
+        fields = ["id", "number", "asset_count", "label_sources", "query", "message", "author", "created_at"]
 
 
 class ChoiceSerializer(serializers.Serializer):
@@ -152,7 +154,7 @@ class Versions(ApiView):
     def get(self, request: Request, project: str, set_id: str) -> Response:
         """The versions of a set."""
         versions = find_set(self.project, set_id, or_deleted=True).versions
-        return self.page(versions.select_related("snapshot"), VersionSerializer)
+        return self.page(versions.select_related("snapshot", "created_by"), VersionSerializer)
 
     @extend_schema(request=CommitSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str, set_id: str) -> Response:

@@ -2,6 +2,7 @@
 
 import itertools
 from array import array
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -48,7 +49,7 @@ class Capture:
     digest: str = ""
     media_bytes: int = 0
     asset_ids: array = field(default_factory=lambda: array("q"))
-    labels: set[str] = field(default_factory=set)
+    labels: Counter[str] = field(default_factory=Counter)
     image_sizes: set[tuple[int, int] | None] = field(default_factory=set)
     """Not complete: all that matters is whether there is only one. None stands for videos and point clouds."""
 

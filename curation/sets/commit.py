@@ -186,6 +186,7 @@ def _save_snapshot(project: Project, capture: Capture) -> Snapshot:
     facts = {
         "asset_count": len(capture.asset_ids),
         "media_bytes": capture.media_bytes,
+        "class_counts": capture.labels,
         "image_size": list(sizes[0]) if len(sizes) == 1 and sizes[0] else None,
     }
     snapshot, is_new = project.snapshots.get_or_create(digest=capture.digest, defaults=facts)

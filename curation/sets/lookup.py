@@ -32,7 +32,7 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
     """By its id, by the name that it was made with, or by its present name."""
     if names_a_version(set_id):
         raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
-    slug = set_id if re.fullmatch(r"_query-[0-9a-f]+", set_id) else slug_of(set_id)
+    slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+", set_id) else slug_of(set_id)
     if asset_set := set_with_slug(project, slug):
         if asset_set.deleted_at and not or_deleted:
             raise NotFound(f"The set {asset_set} has been deleted. Its versions remain, such as {asset_set}@v1.")
@@ -66,6 +66,10 @@ def find_version(project: Project, reference: str) -> Version:
         return version
     newest = versions.order_by("number").last()
     raise NotFound(f"There is no {reference}. " + (f"The newest is {newest}." if newest else "The set has no version."))
+
+
+def find_set_or_version(project: Project, reference: str) -> AssetSet | Version:
+    return find_version(project, reference) if names_a_version(reference) else find_set(project, reference)
 
 
 def members_of(project: Project, reference: str) -> Listed | Live:

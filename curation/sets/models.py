@@ -53,6 +53,7 @@ class Snapshot(models.Model):
     asset_count = models.BigIntegerField()
     media_bytes = models.BigIntegerField()
     image_size = ArrayField(models.IntegerField(), null=True, help_text="Height and width, if all images agree.")
+    class_counts = models.JSONField(null=True, help_text="Annotations by label. Where null, a diff counts them.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "digest"], name="one_snapshot_per_digest")]

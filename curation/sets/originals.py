@@ -1,10 +1,10 @@
-"""Reads the originals of snapshot rows, checked against their digests."""
+"""Reads the originals of snapshot rows, checked against their digests, from an S3 object version where need be."""
 
 import hashlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from curation import storage
 from curation.assets.probing import FILE_ERRORS, digest_of
@@ -12,9 +12,10 @@ from curation.assets.sources import open_source
 from scenebox.errors import InvalidInput
 
 Row = dict[str, Any]
+Content = TypeVar("Content", bytes, IO[bytes])
 _BYTES_AHEAD = 32 * 2**20
 MAX_SAMPLE_BYTES = 2**30
-_CHANGED = "The file has changed since it was indexed."
+CHANGED = "The file has changed since it was indexed."
 
 
 def read_originals(rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
@@ -38,21 +39,52 @@ def read_originals(rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
 
 def open_original(row: Row) -> IO[bytes] | str:
     """For a file of any size."""
-    try:
-        file, _ = open_source(row["source"]).fetch(storage.relative_to(row["source"], row["uri"]), row["bytes"])
-    except FILE_ERRORS as error:
-        return _CHANGED if isinstance(error, InvalidInput) else str(error)
-    if digest_of(file) == row["sha256"]:
-        return file
-    file.close()
-    return _CHANGED
+    return _now_or_earlier(row, _open_at)
+
+
+def standing_of(row: Row) -> tuple[str, bool]:
+    """Why the file at its URI is no longer this row's, if so, and whether the bucket has kept that one."""
+
+    def look(place: storage.Storage) -> str:
+        if isinstance(file := _open_at(place, row), str):
+            return file
+        file.close()
+        return ""
+
+    place = open_source(row["source"])
+    fault = look(place)
+    return fault, bool(fault and row["version_id"]) and not look(place.at_version(row["version_id"]))
 
 
 def _read(row: Row) -> bytes | str:
     if row["bytes"] > MAX_SAMPLE_BYTES:
         return f"A sample may have at most {MAX_SAMPLE_BYTES:,} bytes. Extract its frames, or cut it into parts."
+    return _now_or_earlier(row, _read_at)
+
+
+def _now_or_earlier(row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | str:
+    """The present object is tried first, since reading a version takes a further permission."""
+    found = get(place := open_source(row["source"]), row)
+    if isinstance(found, str) and row["version_id"]:
+        earlier = get(place.at_version(row["version_id"]), row)
+        return found if isinstance(earlier, str) else earlier
+    return found
+
+
+def _open_at(place: storage.Storage, row: Row) -> IO[bytes] | str:
     try:
-        data, _ = open_source(row["source"]).read(storage.relative_to(row["source"], row["uri"]), row["bytes"])
+        file, _ = place.fetch(storage.relative_to(row["source"], row["uri"]), row["bytes"])
     except FILE_ERRORS as error:
-        return _CHANGED if isinstance(error, InvalidInput) else str(error)
-    return data if hashlib.sha256(data).hexdigest() == row["sha256"] else _CHANGED
+        return CHANGED if isinstance(error, InvalidInput) else str(error)
+    if digest_of(file) == row["sha256"]:
+        return file
+    file.close()
+    return CHANGED
+
+
+def _read_at(place: storage.Storage, row: Row) -> bytes | str:
+    try:
+        data, _ = place.read(storage.relative_to(row["source"], row["uri"]), row["bytes"])
+    except FILE_ERRORS as error:
+        return CHANGED if isinstance(error, InvalidInput) else str(error)
+    return data if hashlib.sha256(data).hexdigest() == row["sha256"] else CHANGED

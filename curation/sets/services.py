@@ -11,7 +11,7 @@ from django.utils import timezone
 from curation.accounts.models import Project
 from curation.assets.ledger import record_revision
 from curation.assets.services import checked_ids
-from curation.assets.sql import id_array
+from curation.assets.sql import fetch_ids, id_array
 from curation.formats.values import storable_text
 from curation.query.parser import parse_query
 from curation.query.search import matching_ids
@@ -22,6 +22,8 @@ from curation.sets.models import AssetSet
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
 MAX_NAME_CHARACTERS = 200
+_INSERT = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
+_DELETE = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
 _IDS_PER_STATEMENT = 200_000
 _MOST_IDS_LOGGED = 10_000
 """After a larger change, readers load the set's members anew."""
@@ -56,14 +58,43 @@ def create_set(
     if live:
         matching(project, query or "")
     chosen = None if live or (query is None and ids is None) else _chosen(project, query, ids)
-    with transaction.atomic():
-        try:
-            asset_set = project.sets.create(name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
-        except IntegrityError:
-            raise _taken(slug) from None
-        if chosen is not None:
-            statement = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
-            _change_listed(asset_set, statement, chosen)
+    asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
+    return _saved_with(asset_set, chosen)
+
+
+def set_of_ids(project: Project, user: User | None, name: str, ids: np.ndarray) -> AssetSet:
+    """For distinct ids that are known to be the project's."""
+    return _saved_with(AssetSet(project=project, name=name.strip(), slug=new_slug(project, name), created_by=user), ids)
+
+
+@transaction.atomic
+def picked_set(project: Project, ids: np.ndarray) -> AssetSet:
+    """A hidden set that never changes. It lets a query name more assets than its text could list."""
+    slug = "_picked-" + hashlib.sha256((ids := np.unique(ids).astype("<i8")).tobytes()).hexdigest()[:16]
+    asset_set, is_new = project.sets.get_or_create(slug=slug, defaults={"name": slug, "hidden": True})
+    if is_new:
+        _change_listed(asset_set, _INSERT, ids)
+        set_locked(asset_set, True)
+    return asset_set
+
+
+@transaction.atomic
+def replace_members(asset_set: AssetSet, ids: np.ndarray) -> None:
+    lock_set(asset_set)
+    present = fetch_ids("SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s", [asset_set.pk])
+    for statement, changed in ((_DELETE, np.setdiff1d(present, ids)), (_INSERT, np.setdiff1d(ids, present))):
+        if len(changed):
+            _change_listed(asset_set, statement, changed)
+
+
+@transaction.atomic
+def _saved_with(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
+    try:
+        asset_set.save()
+    except IntegrityError:
+        raise _taken(asset_set.slug) from None
+    if ids is not None:
+        _change_listed(asset_set, _INSERT, ids)
     return asset_set
 
 
@@ -90,10 +121,7 @@ def hidden_set_for(project: Project, query: str) -> AssetSet:
 
 
 def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    statement = """
-        INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[]) ON CONFLICT DO NOTHING
-    """
-    return _change_listed(asset_set, statement, _chosen(asset_set.project, query, ids))
+    return _change_listed(asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", _chosen(asset_set.project, query, ids))
 
 
 def add_matching(asset_set: AssetSet, condition: Sql) -> int:
@@ -105,8 +133,7 @@ def add_matching(asset_set: AssetSet, condition: Sql) -> int:
 
 
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    statement = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
-    return _change_listed(asset_set, statement, _chosen(asset_set.project, query, ids))
+    return _change_listed(asset_set, _DELETE, _chosen(asset_set.project, query, ids))
 
 
 @transaction.atomic
@@ -129,6 +156,8 @@ def rename_set(asset_set: AssetSet, name: str) -> None:
 
 
 def set_locked(asset_set: AssetSet, locked: bool) -> None:
+    if asset_set.hidden and not locked:
+        raise InvalidInput(f"{asset_set} is SceneBox's own, and cannot be unlocked.")
     asset_set.locked = locked
     asset_set.save(update_fields=["locked"])
 

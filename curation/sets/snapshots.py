@@ -1,9 +1,11 @@
 """The snapshot file: one Parquet row per asset, in the order that shards keep."""
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
@@ -14,6 +16,7 @@ from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 from scenebox.geometry import Annotation
 
+Rows = range | list[int] | np.ndarray
 FORMAT_VERSION = 1
 _VERSION_KEY = b"scenebox.snapshot"
 SCHEMA = pa.schema(
@@ -65,9 +68,9 @@ def write_snapshot(file: IO[bytes], batches: Iterable[pa.RecordBatch], check: Ca
 
 
 def read_groups(
-    snapshot: Snapshot, columns: Sequence[str] | None = None, rows: range | None = None
+    snapshot: Snapshot, columns: Sequence[str] | None = None, rows: Rows | None = None
 ) -> Iterator[pa.Table]:
-    """One row group at a time, cut to `rows`. Only the groups that hold those rows are fetched."""
+    """One row group at a time, cut to `rows`, which ascend. Only the groups that hold those rows are fetched."""
     rows = range(snapshot.asset_count) if rows is None else rows
     try:
         with open_store().open(snapshot.key) as file:
@@ -77,16 +80,20 @@ def read_groups(
             start = 0
             for group in range(reader.num_row_groups):
                 stop = start + reader.metadata.row_group(group).num_rows
-                first, last = max(start, rows.start), min(stop, rows.stop)
-                if first < last:
-                    yield reader.read_row_group(group, columns, use_threads=False).slice(first - start, last - first)
+                if len(wanted := rows[bisect_left(rows, start) : bisect_left(rows, stop)]):
+                    table = reader.read_row_group(group, columns, use_threads=False)
+                    is_unbroken = wanted[-1] - wanted[0] == len(wanted) - 1
+                    places = np.subtract(wanted, start)
+                    yield table.slice(places[0], len(wanted)) if is_unbroken else table.take(places)
                 start = stop
     except (NotFound, pa.ArrowInvalid, OSError) as error:
         raise IntegrityError(f"The snapshot {snapshot.key} is missing or damaged: {error}") from None
 
 
-def read_rows(snapshot: Snapshot, rows: range | None = None) -> Iterator[dict[str, Any]]:
-    for group in read_groups(snapshot, rows=rows):
+def read_rows(
+    snapshot: Snapshot, rows: Rows | None = None, columns: Sequence[str] | None = None
+) -> Iterator[dict[str, Any]]:
+    for group in read_groups(snapshot, columns, rows):
         yield from group.to_pylist()
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, NamedTuple
 
 from curation.storage.uris import contains, join
-from scenebox.errors import InvalidInput, PermissionDenied
+from scenebox.errors import InvalidInput, NotFound, PermissionDenied
 
 
 class OutOfBounds(PermissionDenied):
@@ -69,6 +69,10 @@ class Storage(ABC):
     def presigned_url(self, key: str, seconds: int, endpoint: str | None = None) -> str | None:
         """An expiring URL, if this storage serves files itself."""
         return None
+
+    def at_version(self, version_id: str) -> "Storage":
+        """Reads an object as it was then. Only a storage whose entries have a `version_id` can."""
+        raise NotFound(f"{self.root} keeps no earlier versions of files.")
 
     def uri(self, key: str) -> str:
         return join(self.root, key)

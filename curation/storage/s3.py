@@ -51,8 +51,9 @@ def _client_of_process(pid: int, endpoint: str | None) -> Any:
 
 
 class Bucket(Storage):
-    def __init__(self, root: str, excluded: Sequence[str]) -> None:
+    def __init__(self, root: str, excluded: Sequence[str], version_id: str = "") -> None:
         super().__init__(root, excluded)
+        self._version = {"VersionId": version_id} if version_id else {}
         self._bucket, _, prefix = root.removeprefix(S3_SCHEME).partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
 
@@ -113,6 +114,9 @@ class Bucket(Storage):
         with _explained(self.uri(key)):
             return _client(endpoint).generate_presigned_url("get_object", self._address(key), seconds)
 
+    def at_version(self, version_id: str) -> Storage:
+        return Bucket(self.root, self._excluded, version_id)
+
     def _unusable_because(self, key: str) -> str | None:
         """A key with `..` is read only if it stays in the source even where a server or proxy resolves it."""
         if has_dot_parts(key):
@@ -130,7 +134,7 @@ class Bucket(Storage):
             raise OutOfBounds(f"{self.uri(key)} is not read: {reason}.")
         if self._is_excluded(self.uri(key)):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
-        return {"Bucket": self._bucket, "Key": self._prefix + key}
+        return {"Bucket": self._bucket, "Key": self._prefix + key, **self._version}
 
 
 class _RangeReader(io.RawIOBase):

@@ -2,7 +2,17 @@
 
 from scenebox.clients.asset_manager import AssetManager
 from scenebox.clients.engine import SceneEngineClient
+from scenebox.clients.findings import LeakReport, Split, Verification, VersionDiff
 from scenebox.clients.reports import Report
 from scenebox.clients.rounds import LabelingRound
 
-__all__ = ["AssetManager", "LabelingRound", "Report", "SceneEngineClient"]
+__all__ = [
+    "AssetManager",
+    "LabelingRound",
+    "LeakReport",
+    "Report",
+    "SceneEngineClient",
+    "Split",
+    "Verification",
+    "VersionDiff",
+]

@@ -3,22 +3,23 @@
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import quote
 
 from scenebox.clients import exports, streaming, uploads
 from scenebox.clients import records as record_calls
 from scenebox.clients.asset_manager import AssetManager, as_list
-from scenebox.clients.jobs import wait_for
+from scenebox.clients.insight import InsightCalls
+from scenebox.clients.jobs import run_job
 from scenebox.clients.labeling import LabelingCalls
 from scenebox.clients.queries import QueryCalls
 from scenebox.clients.reports import Report, report_of
+from scenebox.clients.sets import SetCalls
 from scenebox.clients.transport import Transport, segment
 from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL, GROUND_TRUTH, AssetsConstants
 from scenebox.errors import NotFound
 from scenebox.loader.streamable import StreamableSet
 
 
-class SceneEngineClient(QueryCalls, LabelingCalls):
+class SceneEngineClient(QueryCalls, SetCalls, InsightCalls, LabelingCalls):
     """Calls that start a job wait for it. Wherever a `set_id` is read, `"name@v3"` names a version.
 
     With `public_key` (PEM text), manifests must be signed by that key, and the server is not asked for its own.
@@ -52,7 +53,7 @@ class SceneEngineClient(QueryCalls, LabelingCalls):
     ) -> Report:
         """Indexes a folder or `s3://bucket/prefix`, as the server sees it, with its labels and metadata."""
         request = {"source": _place(source), "set_id": set_id, "path_pattern": path_pattern}
-        return report_of(self._transport, self._run_job("index/", request))
+        return report_of(self._transport, run_job(self._transport, "index/", request))
 
     def schedule_index(
         self, source: str | os.PathLike[str], minutes: int, set_id: str | None = None, path_pattern: str | None = None
@@ -75,7 +76,7 @@ class SceneEngineClient(QueryCalls, LabelingCalls):
     ) -> Report:
         """Merges a table on this machine into the assets that its column `key` names; by default it is found."""
         request = {"upload": uploads.upload_file(self._transport, file), "key": key, "encoding": encoding}
-        return report_of(self._transport, self._run_job("import-metadata/", request | {"dry_run": dry_run}))
+        return report_of(self._transport, run_job(self._transport, "import-metadata/", request | {"dry_run": dry_run}))
 
     def import_annotations(
         self,
@@ -87,14 +88,14 @@ class SceneEngineClient(QueryCalls, LabelingCalls):
         """Replaces the label source's annotations on the assets that a file, folder or ZIP archive here names."""
         request = {"format": format.lower(), "label_source": label_source, "dry_run": dry_run}
         request["upload"] = uploads.upload_labels(self._transport, path)
-        return report_of(self._transport, self._run_job("import-annotations/", request))
+        return report_of(self._transport, run_job(self._transport, "import-annotations/", request))
 
     def extract_frames(
         self, query: str = "", fps: float | None = 1.0, set_id: str | None = None, format: str = "jpg"
     ) -> Report:
         """Makes image assets of the videos that match, and adds them to `set_id`. `fps=None` takes every frame."""
         request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
-        return report_of(self._transport, self._run_job("extract-frames/", request))
+        return report_of(self._transport, run_job(self._transport, "extract-frames/", request))
 
     def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str | None]:
         """Adds or updates assets from dicts of `uri`, `metadata` and `annotations`, and returns their ids.
@@ -108,36 +109,6 @@ class SceneEngineClient(QueryCalls, LabelingCalls):
         request = {"values": values, "remove": as_list(remove)}
         answer = self._transport.call("PATCH", f"assets/{segment(asset_id)}/metadata/", request)
         record_calls.warn_of(answer["problems"], stacklevel=3)
-
-    def create_set(
-        self, name: str, query: str | None = None, ids: Iterable[str] | None = None, live: bool = False
-    ) -> str:
-        """Returns the set's id, a slug of the name."""
-        request = {"name": name, "live": live, **_choice(query, ids)}
-        return self._transport.call("POST", "sets/", request, repeatable=False)["id"]
-
-    def add_assets_to_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
-        """Returns how many were not members before."""
-        return self._transport.call("POST", f"sets/{segment(set_id)}/add/", _choice(query, ids))["changed"]
-
-    def remove_assets_from_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
-        """Returns how many were members."""
-        return self._transport.call("POST", f"sets/{segment(set_id)}/remove/", _choice(query, ids))["changed"]
-
-    def assets_in_set(self, set_id: str) -> list[str]:
-        ids: list[str] = []
-        cursor = ""
-        while True:
-            page = self._transport.call("GET", f"sets/{segment(set_id)}/assets/?limit=100000{cursor}")
-            ids += page["results"]
-            if not page["next_cursor"]:
-                return ids
-            cursor = f"&cursor={quote(page['next_cursor'])}"
-
-    def commit_set(self, set_id: str, message: str = "", label_sources: Iterable[str] = (GROUND_TRUTH,)) -> str:
-        """Freezes the set, and returns `"name@vN"`. A set that has not changed keeps its newest version."""
-        request = {"message": message, "label_sources": as_list(label_sources)}
-        return self._run_job(f"sets/{segment(set_id)}/versions/", request)["result"]["version"]
 
     def export_set(
         self,
@@ -180,15 +151,8 @@ class SceneEngineClient(QueryCalls, LabelingCalls):
         """The key that verifies this server's manifests, as PEM text."""
         return self._transport.call("GET", "/public-key/")["public_key"]
 
-    def _run_job(self, path: str, request: dict[str, Any]) -> dict[str, Any]:
-        return wait_for(self._transport, self._transport.call("POST", path, request, repeatable=False))
-
 
 def _place(source: str | os.PathLike[str]) -> str:
     """A relative path that exists here means that folder, not one beside the server's process."""
     text = os.fspath(source)
     return os.path.abspath(text) if os.path.isdir(text) and not os.path.isabs(text) else text
-
-
-def _choice(query: str | None, ids: Iterable[str] | None) -> dict[str, Any]:
-    return {"query": query, "ids": None if ids is None else as_list(ids)}

@@ -28,3 +28,14 @@ def wait_for(transport: Transport, job: dict[str, Any]) -> dict[str, Any]:
     if job["state"] != "succeeded":
         raise error_from_json(job["error"])
     return job
+
+
+def run_job(transport: Transport, path: str, request: dict[str, Any]) -> dict[str, Any]:
+    return wait_for(transport, transport.call("POST", path, request, repeatable=False))
+
+
+def answer_after_jobs(transport: Transport, path: str, request: dict[str, Any]) -> dict[str, Any]:
+    """For calls that answer with a `job` while there is work to be done first."""
+    while (answer := transport.call("POST", path, request))["job"]:
+        wait_for(transport, answer["job"])
+    return answer

@@ -1,6 +1,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from scenebox.clients.jobs import run_job
+from scenebox.clients.records import warn_of
 from scenebox.clients.transport import Transport
 
 
@@ -40,3 +42,9 @@ def report_of(transport: Transport, job: dict[str, Any]) -> Report:
     problems = sorted(transport.pages(f"jobs/{job['id']}/problems/"), key=lambda problem: problem["path"])
     result.update(problems=problems, job_id=job["id"])
     return Report(**result)
+
+
+def set_made_by(transport: Transport, path: str, request: dict[str, Any]) -> str:
+    job = run_job(transport, path, request)
+    warn_of(report_of(transport, job).problems, stacklevel=4)
+    return job["result"]["set"]

@@ -42,7 +42,8 @@ def test_what_is_drawn_on_the_vendors_picture_lies_on_the_same_pixels_in_trainin
     marked_set(sec, vendor, tmp_path, schema)
     round_ = sec.send_for_labeling("all", "vendor", schema)
     for asset_id in vendor.asset_ids():
-        assert (picture := vendor.image(asset_id)).getexif().get(0x0112, 1) == 1
+        picture = vendor.image(asset_id)
+        assert picture.getexif().get(0x0112, 1) == 1
         vendor.submit(asset_id, marks.shapes_on(marks.mark_in(picture), SCHEMAS[schema]))
     assert round_.poll().accept().updated == 9
     assert round_.state == "done"

@@ -142,21 +142,21 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
 
 
 @pytest.mark.parametrize(
-    ("failure", "words", "longest_pause"),
+    ("failure", "words", "tries", "longest_pause"),
     [
-        (Failure(503), "is failing. (503)", 6),
-        (Failure(429, headers={"Retry-After": "86400"}), "is limiting requests", 60),
-        (Failure("reset"), "did not answer", 6),
+        (Failure(503), "is failing. (503)", 4, 6),
+        (Failure(429, headers={"Retry-After": "86400"}), "is limiting requests", 4, 60),
+        (Failure("reset"), "did not answer", 1, 0),
     ],
 )
 def test_retries_have_bounds_and_the_job_then_carries_on(
-    project, vendor, tmp_path, pauses, failure, words, longest_pause
+    project, vendor, tmp_path, pauses, failure, words, tries, longest_pause
 ):
     vendor.fail = lambda *_: failure
     round_, ids = start_round(project, vendor, tmp_path)
     work()
     assert words in Job.objects.get().error["message"]
-    assert (len(vendor.requests), max(pauses)) == (4 * runner.MAX_FAILURES, longest_pause)
+    assert (len(vendor.requests), max(pauses, default=0)) == (tries * runner.MAX_FAILURES, longest_pause)
     with pytest.raises(Unavailable, match=words[:10]):
         accounts.check_account(round_.account)
 

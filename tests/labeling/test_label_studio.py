@@ -46,7 +46,8 @@ def box_on_mark(studio, task, shift=0):
 
 def in_its_environment(script, given):
     """For the vendor's own coding of masks."""
-    script = f"import json, sys, numpy; from label_studio_sdk.converter.brush import *; given = json.load(sys.stdin); {script}"
+    start = "import json, sys, numpy; from label_studio_sdk.converter.brush import *; given = json.load(sys.stdin)"
+    script = f"{start}; {script}"
     return json.loads(
         subprocess.check_output([ENVIRONMENT / "bin" / "python", "-c", script], input=json.dumps(given), text=True)
     )

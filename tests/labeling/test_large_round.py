@@ -8,7 +8,7 @@ from tests.support.images import write_image
 from tests.support.rounds import CAR, cars, send_cars
 from tests.support.vendors.base import Shape
 
-ITEMS, RESULT_BYTES = 10_000, 10_000
+ITEMS, RESULT_BYTES = 10_000, 8_000
 
 
 def memory(process, name):
@@ -16,10 +16,10 @@ def memory(process, name):
 
 
 def whole_round(sec, vendor):
-    shape = Shape("box", "car", CAR.points, {"story": "x" * RESULT_BYTES})
+    shape = Shape("box", "car", CAR.points, {"story": "x" * (RESULT_BYTES // 2)})
     round_ = send_cars(sec)
     for item in round_.items():
-        vendor.submit(item["asset_id"], [shape])
+        vendor.submit(item["asset_id"], [shape, shape])
     return round_.poll().accept().updated
 
 
@@ -30,7 +30,7 @@ def test_workers_hold_only_a_part_of_a_large_round_at_a_time(server, sec, vendor
     sec.save_label_schema("cars", {"box": ["car"]}, [{"name": "story", "type": "text"}])
     picture = write_image(tmp_path / "one.jpg")
     vendor.frames_per_job, vendor.fetch = None, lambda url: (200, picture.read_bytes())
-    whole_round(sec, vendor)
+    assert whole_round(sec, vendor) == 500
     for number in range(500, ITEMS):
         os.link(picture, tmp_path / f"{number}.jpg")
     sec.add_assets(({"uri": tmp_path / f"{number}.jpg"} for number in range(500, ITEMS)), probe=False)

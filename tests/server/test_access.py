@@ -26,8 +26,9 @@ PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:
 PUBLIC |= {"thumbnails/<str:grant>", "vendors/webhooks/<int:account_id>"}
 PUBLIC |= {"vendors/<int:round_id>/<str:signature>/<int:asset_id>.<str:suffix>"}
 QUERY_POSTS = ("count/", "search/", "search-objects/", "facets/", "histogram/", "breakdown/", "complete/")
-READING_PAGE_POSTS = ("complete/", "dialogs/<slug:action>/", "export/", "playable/")
-READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/")
+READING_PAGE_POSTS = ("complete/", "dialogs/<slug:action>/", "export/", "playable/", "lasso/", "leaks/", "verify/")
+READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/", "duplicate-groups/", "similar/")
+READING_POSTS += ("embedding-map/", "leak-reports/", "diffs/", "verifications/")
 
 
 def routes(patterns=None, prefix=""):
@@ -141,6 +142,14 @@ def test_only_an_administrator_makes_the_server_call_a_new_host(project):
     assert [answer.status_code for answer in answers] == [403] * 3
 
 
+def test_only_an_administrator_evicts_shards_or_brings_in_a_new_model(project):
+    curator, base = with_token(user(project, "curator")), "/api/v1/projects/local"
+    assert call(curator, "post", f"{base}/evictions/", {"version": "a@v1"})[0] == 403
+    for status in (403, 202):
+        assert call(curator, "post", f"{base}/compute-embeddings/", {"model": "/models/ours"})[0] == status
+        project.spaces.get_or_create(name="ours", model="/models/ours")
+
+
 def test_ids_of_another_project_lead_nowhere(project, tmp_path):
     [asset_id] = add_unprobed(project, [{"uri": f"{tmp_path}/source/a.jpg"}])["ids"]
     create_set(project, None, "theirs", query="")
@@ -149,6 +158,7 @@ def test_ids_of_another_project_lead_nowhere(project, tmp_path):
     assert call(api, "get", f"{base}/assets/{asset_id}/")[0] == 404
     assert call(api, "post", f"{base}/asset-urls/", {"ids": [asset_id]})[0] == 404
     assert call(api, "post", f"{base}/count/", {"query": 'in_set("theirs")'})[0] == 400
+    assert call(api, "post", f"{base}/embeddings/", {"name": "a", "ids": [asset_id], "vectors": [[1, 2]]})[0] == 404
     browser, dashboard = signed_in(member), project.dashboards.create(name="theirs")
     job = project.jobs.create(kind="index", title="theirs")
     project.rounds.create(number=1, account=project.vendor_accounts.create(name="theirs"), schema_content={})

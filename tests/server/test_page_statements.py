@@ -5,6 +5,8 @@ from django.contrib.auth.models import User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from curation.assets.changes import AssetChange
+from curation.assets.writes import write_assets
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
@@ -26,6 +28,7 @@ STATEMENTS = {
     "data/": 10,
     "jobs/": 7,
     "jobs/{job}/": 9,
+    "duplicates/": 24,
     "labeling/": 10,
     "labeling/1/": 11,
 }
@@ -34,6 +37,8 @@ STATEMENTS = {
 def add_rows(project, numbers):
     annotations = [{"label": "car", "bbox": [1, 1, 2, 2]}]
     ids = add_records(project, [(n, {"metadata": {"speed": n + 0.5}, "annotations": annotations}) for n in numbers])
+    uris = project.assets.order_by("pk").values_list("uri", flat=True)
+    write_assets(project, [AssetChange(uri, facts={"duplicate_group": str(n // 2)}) for n, uri in enumerate(uris)])
     for number in numbers:
         user = User.objects.create(username=f"user {number}")
         create_set(project, user, f"set {number}", "", live=number % 2 == 1)

@@ -22,3 +22,11 @@ def program(*names):
     path = os.pathsep.join([str(CHECKOUT / ".tools" / "bin"), os.environ.get("PATH", "")])
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
     return found or missing(f"{names[0]} is not installed; see docs/development.md")
+
+
+def model(name):
+    """The folder of a model that `make models` has downloaded."""
+    from huggingface_hub import try_to_load_from_cache  # Not before the tests have switched the hub off.
+
+    found = try_to_load_from_cache(name, "model.safetensors")
+    return Path(found).parent if isinstance(found, str) else missing(f"{name} is not downloaded; run make models")

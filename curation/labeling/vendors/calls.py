@@ -37,7 +37,7 @@ class Session(requests.Session):
 
     def __init__(self, timeout: tuple[float, float]) -> None:
         super().__init__()
-        self.timeout = timeout
+        self.timeout, self.has_had_answer = timeout, False
         self.auth = lambda request: request  # Or an entry in ~/.netrc would replace the account's key.
 
     def mount(self, prefix: str | bytes, adapter: BaseAdapter) -> None:
@@ -49,6 +49,7 @@ class Session(requests.Session):
         options.update(timeout=self.timeout, allow_redirects=False)
         try:
             response = super().request(method, url, *arguments, **options)
+            self.has_had_answer = True
             if response.status_code >= 300:
                 raise Fault(response.status_code, _without_credentials(response), response.headers)
         except requests.RequestException as error:
@@ -91,7 +92,9 @@ class Calls:
             try:
                 return call(*arguments, **options)
             except Fault as fault:
-                if not fault.may_pass or (pause := next(pauses, None)) is None:
+                # A vendor that is down must not keep a worker waiting. The job comes back to it later.
+                is_down = not self.session.has_had_answer
+                if is_down or not fault.may_pass or (pause := next(pauses, None)) is None:
                     raise self._explained(fault) from None
                 time.sleep(min(max(pause, fault.retry_after), LONGEST_PAUSE))
             except SceneBoxError:

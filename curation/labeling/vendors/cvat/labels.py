@@ -22,6 +22,7 @@ _TYPES = {
 }
 _KINDS = {theirs: ours for ours, theirs in _TYPES.items()}
 _UNANSWERED = "__undefined__"
+_MOST_VALUE_CHARACTERS = 4_096
 
 
 def labels_for(schema: Schema) -> list[Json]:
@@ -62,7 +63,7 @@ class Labels:
                 entry["attributes"] = [
                     {"spec_id": each["id"], "value": str(value).lower() if isinstance(value, bool) else str(value)}
                     for each in label["attributes"]
-                    if (value := values.get(each["name"])) is not None
+                    if (value := values.get(each["name"])) is not None and len(str(value)) <= _MOST_VALUE_CHARACTERS
                 ]
                 if prelabel["type"] == "classification":
                     written["tags"].append(entry)

@@ -56,4 +56,4 @@ size.addEventListener("input", () => {
   dispatchEvent(new Event("resize"));
 });
 size.addEventListener("change", () => amend({ size: size.value }));
-on("click", "#charts-view", ({ value }) => location.assign(`${value}?${new URLSearchParams({ q: answer().query })}`));
+on("click", "[data-takes-query]", ({ value }) => location.assign(`${value}?${new URLSearchParams({ q: answer().query })}`));

@@ -1,0 +1,94 @@
+"""The 2D plot of embeddings, and its lasso."""
+
+from typing import Any
+
+import numpy as np
+from django.http import HttpResponse
+
+from curation.accounts.access import Access
+from curation.browse.fields import offered_fields
+from curation.browse.insight.scope import Context, filtered_page, posted_space, spaces_context
+from curation.browse.pages import Visit, project_page
+from curation.browse.tiles import tiles_by_id
+from curation.browse.view_state import ViewState
+from curation.browse.wording import shown_value
+from curation.enrichment.mapping import inside, points_or_job
+from curation.jobs.models import Job
+from curation.query.columns import column_of, field_named
+from curation.sets.lookup import query_for
+from curation.sets.services import picked_set, set_of_ids
+from scenebox.errors import Conflict, InvalidInput
+
+_MOST_DRAWN, _TILES_SHOWN, _MOST_CORNERS = 30_000, 24, 500
+_CATEGORIES = ("#4269d0", "#e8930c", "#e5484d", "#30a46c", "#a463f2", "#12a5b8", "#e961b0", "#9c6b4e", "#8fb115")
+_RAMP = ("#5b47b8", "#3d6fd1", "#1f9bc2", "#1fb58f", "#7cc242", "#d9b310", "#f07f1a")
+_OTHER, _MISSING = "#8b93a1", "#8b93a155"
+
+
+@project_page(Access.READ)
+def plot(visit: Visit) -> HttpResponse:
+    context, colour = spaces_context(visit), visit.text("colour")
+
+    def fill(query: str) -> Context:
+        if not context["space"]:
+            return {}
+        if isinstance(points := points_or_job(context["space"], visit.caller.user, query), Job):
+            return {"awaited": points}
+        drawn = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_MOST_DRAWN])]
+        marks, legend = _colours(visit, colour, drawn["id"])
+        data = {"ids": drawn["id"].tolist(), "places": drawn["place"].astype(float).round(5).ravel().tolist()}
+        data |= {"marks": marks.tolist(), "colours": [entry["colour"] for entry in legend]}
+        return {"data": data, "legend": legend, "placed": len(points), "drawn": len(drawn)}
+
+    return filtered_page(visit, "map", fill, **context, colour=colour, fields=offered_fields(visit.project, limit=300))
+
+
+@project_page(Access.READ, "POST")
+def lasso(visit: Visit) -> HttpResponse:
+    """It takes in all matches inside the outline, drawn or not."""
+    ids = _lassoed(visit)
+    if "grid" in visit.given:
+        return visit.go_to("explore", q=query_for(picked_set(visit.project, ids)))
+    tiles = tiles_by_id(visit, ids[:: max(1, len(ids) // _TILES_SHOWN)][:_TILES_SHOWN].tolist()).values()
+    context = {"count": len(ids), "tiles": tiles, "given": visit.given, "view": ViewState(visit.text("q"))}
+    return visit.render("browse/insight/_lassoed.html", **context)
+
+
+@project_page(Access.WRITE)
+def save_lasso(visit: Visit) -> HttpResponse:
+    if len(ids := _lassoed(visit)) != (told := visit.number("count")):
+        raise Conflict(f"The outline now holds {len(ids):,} assets, not {told:,}. Draw it again.")
+    return visit.go_to("set", set_of_ids(visit.project, visit.caller.user, visit.text("name"), ids).slug)
+
+
+def _lassoed(visit: Visit) -> np.ndarray:
+    space = posted_space(visit)
+    try:
+        outline = np.array(visit.text("outline").split()[: 2 * _MOST_CORNERS + 1], float).reshape(-1, 2)
+    except ValueError:
+        outline = np.zeros((0, 2))
+    if len(outline) < 3 or not (np.abs(outline) < 1e6).all():
+        raise InvalidInput(f"An outline has 3 to {_MOST_CORNERS} corners.")
+    is_current = visit.text("stamp") == str(space.stamp)
+    if not is_current or isinstance(points := points_or_job(space, visit.caller.user, visit.text("q")), Job):
+        raise Conflict("The embeddings have changed since this map was drawn. Reload the page.")
+    return points["id"][inside(points["place"], outline)]
+
+
+def _colours(visit: Visit, name: str, ids: np.ndarray) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """Each point's place in the legend. Of several values it takes the rarest that has a colour."""
+    if not name:
+        return np.zeros(len(ids), int), [{"name": "", "colour": _CATEGORIES[0]}]
+    raw = column_of(field_named(visit.project, name), ids, label_source=None)
+    column, palette = raw.binned(len(_RAMP)), _RAMP if raw.is_continuous else _CATEGORIES
+    counts = np.bincount(column.codes, minlength=len(column.values))
+    shown = (np.arange(len(counts)) if raw.is_continuous else np.argsort(-counts, kind="stable"))[: len(palette)]
+    marks = np.full(len(ids), len(shown) + 1)
+    marks[column.rows] = len(shown)
+    for place, code in enumerate(shown):
+        marks[column.rows[column.codes == code]] = place
+    names = [*(shown_value(column.values[code]) for code in shown), "Other", "Missing"]
+    entries = zip(
+        names, [*palette[: len(shown)], _OTHER, _MISSING], np.bincount(marks, minlength=len(names)), strict=True
+    )
+    return marks, [{"name": title, "colour": colour, "count": int(count)} for title, colour, count in entries]

@@ -1,0 +1,1 @@
+"""What is computed from pictures: quality, duplicates and embeddings."""

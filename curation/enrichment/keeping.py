@@ -1,0 +1,56 @@
+"""The duplicate groups among the matches of a query, and a set with the best of each."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+from django.contrib.auth.models import User
+
+from curation.accounts.models import Project
+from curation.assets.services import checked_ids
+from curation.assets.sql import id_array, stream_rows
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease
+from curation.jobs.models import Job
+from curation.query.filters import all_of
+from curation.query.search import matching_ids
+from curation.sets.making import finish_with_set, start_making
+from scenebox.constants import GROUND_TRUTH
+
+
+def groups_in(project: Project, query: str) -> list[list[int]]:
+    """Those with two or more matches, largest first. In each the best comes first: a file that is there, then one
+    with ground truth, then the most pixels, the least blur, the most contrast, and the oldest."""
+    statement = """
+        SELECT duplicate_group, id
+        FROM assets_asset, jsonb_to_record(metadata -> 'asset')
+            AS facts (duplicate_group int8, missing bool, width int8, height int8, blur numeric, contrast numeric)
+        WHERE id = ANY(%s::bigint[]) AND duplicate_group IS NOT NULL
+        ORDER BY missing IS TRUE, NOT EXISTS (SELECT FROM assets_labels WHERE asset_id = id AND source = %s),
+            width * height DESC, round(blur, 1), round(contrast, 1) DESC, id
+    """
+    ids = matching_ids(project, all_of(query, "exists(asset.duplicate_group)"))
+    groups = defaultdict(list)
+    with closing(stream_rows(statement, [id_array(ids.tolist()), GROUND_TRUTH], ["int8", "int8"])) as rows:
+        for group, id_ in rows:
+            groups[group].append(id_)
+    return sorted((ids for ids in groups.values() if len(ids) > 1), key=lambda ids: (-len(ids), min(ids)))
+
+
+def start_keeping_best(project: Project, user: User, name: str, query: str, keep: Sequence[str] = ()) -> Job:
+    """In a group that has any of `keep`, those are kept and not the best."""
+    params = {"keep": checked_ids(project, keep)}
+    return start_making(KEEP_BEST, project, user, name, query, "Keep the best of each duplicate group", params)
+
+
+def keep_best(lease: Lease) -> None:
+    query, chosen = lease.params["query"], set(lease.params["keep"])
+    matches, spare = matching_ids(lease.project, query), []
+    for ids in groups_in(lease.project, query):
+        kept = chosen.intersection(ids) or {ids[0]}
+        spare += [id_ for id_ in ids if id_ not in kept]
+    finish_with_set(lease, np.setdiff1d(matches, np.array(spare, np.int64)))
+
+
+KEEP_BEST = JobKind("keep_best", phases=(keep_best,))

@@ -1,0 +1,61 @@
+import uuid
+
+from django.db import models
+
+from curation.accounts.models import Project
+from curation.assets.models import Asset
+
+
+class Space(models.Model):
+    """Vectors that can be compared with one another. Writers take turns on this row."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="spaces")
+    name = models.CharField(max_length=100)
+    model = models.TextField(blank=True, help_text="On the hub or in a folder. Empty for vectors that users bring.")
+    revision = models.TextField(blank=True, help_text="The model's commit, or the digest of a folder's weights.")
+    takes_text = models.BooleanField(default=False)
+    dimensions = models.PositiveIntegerField(default=0)
+    count = models.BigIntegerField(default=0)
+    stamp = models.UUIDField(default=uuid.uuid4, help_text="Changes with every write.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_space_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Vector(models.Model):
+    pk = models.CompositePrimaryKey("space_id", "asset_id")
+    space = models.ForeignKey(Space, models.CASCADE, "vectors", db_constraint=False, db_index=False)
+    asset = models.ForeignKey(Asset, models.DO_NOTHING, "+", db_constraint=False, db_index=False)
+    checksum = models.BigIntegerField(help_text="Of the numbers. It tells a copy which rows have changed.")
+    numbers = models.BinaryField(help_text="Little-endian float32, scaled to length 1.")
+
+    def __str__(self) -> str:
+        return f"Vector of asset {self.asset_id}"
+
+
+class Phrase(models.Model):
+    """A text that a worker has turned into a vector."""
+
+    space = models.ForeignKey(Space, models.CASCADE, related_name="phrases")
+    text = models.TextField()
+    numbers = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["space", "text"], name="one_phrase_per_text")]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Layout(models.Model):
+    """Where a space's vectors lie in the plane. It is derived, and can be made again."""
+
+    space = models.OneToOneField(Space, models.CASCADE, primary_key=True)
+    stamp = models.UUIDField(help_text="The space's, when this was made.")
+    points = models.BinaryField(help_text="Rows of `mapping.POINT`.")
+
+    def __str__(self) -> str:
+        return f"Layout of space {self.space_id}"

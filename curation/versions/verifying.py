@@ -1,0 +1,70 @@
+"""The job that reads a version's originals, and lists those that are no longer as they were."""
+
+from typing import Any
+
+import numpy as np
+from django.contrib.auth.models import User
+
+from curation.assets.probing import in_threads, reader_count
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+from curation.sets.lookup import version_of_job
+from curation.sets.models import Version
+from curation.sets.originals import CHANGED, Row, standing_of
+from curation.sets.services import picked_set
+from curation.sets.snapshots import read_rows
+
+FINDINGS = ("overwritten", "removed", "lost")
+"""Of the first two, those are also lost of which the bucket has kept no object version."""
+FILE_COLUMNS = ["asset_id", "source", "uri", "version_id", "sha256", "bytes"]
+_FILES_PER_CHUNK, _BYTES_PER_CHUNK = 2_000, 2**30
+
+
+def start_verifying(version: Version, user: User | None) -> Job:
+    return start_job(VERIFY, version.project, user, f"Verify {version}", {"version": version.pk})
+
+
+def plan_checks(lease: Lease) -> None:
+    snapshot = version_of_job(lease).snapshot
+    step = min(_FILES_PER_CHUNK, 1 + _BYTES_PER_CHUNK * snapshot.asset_count // (1 + snapshot.media_bytes))
+    lease.spawn(check_originals, ((start, start + step) for start in range(0, snapshot.asset_count, step)))
+    lease.progress(total=snapshot.asset_count)
+
+
+def check_originals(lease: Lease) -> None:
+    """Every byte is read: a file can be overwritten and keep its size and time."""
+
+    def check(row: Row) -> tuple[str, bool]:
+        lease.check()
+        return standing_of(row)
+
+    rows = list(read_rows(version_of_job(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
+    threads = reader_count({row["source"] for row in rows}, max(row["bytes"] for row in rows))
+    found: dict[str, list[int]] = {name: [] for name in FINDINGS}
+    for row, (fault, is_kept) in zip(rows, in_threads(check, rows, threads), strict=True):
+        if fault:
+            found["overwritten" if fault == CHANGED else "removed"].append(row["asset_id"])
+            found["lost"] += [row["asset_id"]] * (not is_kept)
+            said = "It has been overwritten." if fault == CHANGED else fault
+            lease.problem(row["uri"], said + " The bucket has kept the earlier object." * is_kept)
+    with lease.finishing(found):
+        lease.progress(done=len(rows))
+
+
+def findings_of(lease: Lease) -> dict[str, list[int]]:
+    outputs = list(lease.outputs(check_originals))
+    return {name: [id_ for output in outputs for id_ in output[name]] for name in FINDINGS}
+
+
+def report_findings(lease: Lease) -> None:
+    with lease.finishing():
+        findings: dict[str, Any] = {
+            name: {"count": len(ids), "set": picked_set(lease.project, np.array(ids, np.int64)).slug}
+            for name, ids in findings_of(lease).items()
+        }
+        lease.conclude(findings=findings, version=str(version_of_job(lease)))
+
+
+VERIFY = JobKind("verify", phases=(plan_checks, report_findings), spawned=(check_originals,), retry_from_start=False)

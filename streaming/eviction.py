@@ -1,0 +1,68 @@
+"""The job that takes a version's shards out of the store, once it has seen that they can be built again."""
+
+from django.contrib.auth.models import User
+
+from curation.assets.sql import execute
+from curation.assets.store import open_store
+from curation.jobs.kinds import JobKind
+from curation.jobs.lease import Lease, in_batches
+from curation.jobs.models import Job
+from curation.jobs.services import start_job
+from curation.sets.lookup import version_of_job
+from curation.sets.models import Version
+from curation.sets.snapshots import read_groups
+from curation.versions.verifying import check_originals, findings_of, plan_checks
+from scenebox.errors import IntegrityError, name_some
+from streaming.models import PackedShard
+
+_SHARDS_PER_CHUNK = 50
+_MOST_NAMED = 1_000
+
+
+def start_eviction(version: Version, user: User | None) -> Job:
+    params, key = {"version": version.pk}, f"evict:{version.snapshot_id}"
+    return start_job(EVICT, version.project, user, f"Evict the shards of {version}", params, key)
+
+
+def take_turn_with_shards(project_id: int) -> None:
+    """Until the transaction ends, no shard of the project is deleted, and no pack is published."""
+    execute("SELECT pg_advisory_xact_lock(hashtextextended('shards ' || %s, 0))", [str(project_id)])
+
+
+def withdraw_packs(lease: Lease) -> None:
+    version = version_of_job(lease)
+    if lost := findings_of(lease)["lost"]:
+        uris = list(
+            lease.project.assets.filter(pk__in=lost[:_MOST_NAMED]).order_by("uri").values_list("uri", flat=True)
+        )
+        raise IntegrityError(
+            f"The shards of {version} are kept, because they are the only copy of originals that have been "
+            f"overwritten or removed: {name_some(uris, len(lost))}."
+        )
+    for _ in read_groups(version.snapshot):  # They would be the only copy of a damaged snapshot's labels too.
+        lease.check()
+    with lease.finishing():
+        take_turn_with_shards(lease.project.pk)
+        entries = PackedShard.objects.filter(pack__snapshot=version.snapshot)
+        lease.spawn(
+            delete_shards, in_batches(sorted(set(entries.values_list("shard_id", flat=True))), _SHARDS_PER_CHUNK)
+        )
+        entries.delete()
+        version.snapshot.packs.update(evicted=True)
+        lease.count(shards_evicted=0, shards_shared=0, bytes_freed=0)
+
+
+def delete_shards(lease: Lease) -> None:
+    """Those that another version's pack uses stay."""
+    with lease.finishing():
+        take_turn_with_shards(lease.project.pk)
+        for shard in lease.project.shards.filter(pk__in=lease.payload).defer("block_table"):
+            if PackedShard.objects.filter(shard__project=lease.project, shard__name=shard.name).exists():
+                lease.count(shards_shared=1)
+            else:
+                open_store().delete(shard.key)
+                shard.delete()
+                lease.count(shards_evicted=1, bytes_freed=shard.size)
+
+
+EVICT = JobKind("evict", phases=(plan_checks, withdraw_packs), spawned=(check_originals, delete_shards))
