@@ -15,7 +15,7 @@ run: .venv/installed
 		--host $(HOST) --port $(PORT) --demo --stream
 
 test: .venv/installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-labeling: .venv/installed .venv-label-studio/installed
 	$(BIN)/python -m pytest tests/labeling -m long $(ARGS)

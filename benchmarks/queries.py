@@ -135,10 +135,10 @@ def _ratio(theirs: list[float], ours: list[float]) -> str:
 
 
 @contextmanager
-def query_server(options: Namespace) -> Iterator[tuple[RunningServer, ModuleType]]:
+def query_server(options: Namespace, name: str = "queries") -> Iterator[tuple[RunningServer, ModuleType]]:
     """With `query_data`, which can be imported only once Django is set up on the server's database."""
     # On a slow machine, the SQL path may need longer than the default limit allows.
-    with running_server(options.work / "queries", options.keep, SCENEBOX_QUERY_SECONDS="1800") as server:
+    with running_server(options.work / name, options.keep, SCENEBOX_QUERY_SECONDS="1800") as server:
         os.environ[VARIABLE] = str(server.data_dir)
         startup.start_django()
         from benchmarks import query_data

@@ -6,16 +6,18 @@ import multiprocessing
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.db import connection, transaction
 
 from benchmarks.query_workload import record
 from curation.accounts.models import Project
-from curation.assets.changes import changes_from_records
+from curation.assets.changes import AssetChange, changes_from_records
 from curation.assets.ledger import current_revision, record_revision
 from curation.assets.sources import SourceFinder
 from curation.assets.sql import execute, fetch_all
 from curation.assets.writes import write_assets
+from curation.jobs.lease import in_batches
 from curation.query.cache.files import Damaged, project_folder
 from curation.query.cache.state import STATE, load_view
 from curation.query.cache.upkeep import locked
@@ -44,6 +46,19 @@ def _load_batch(name: str, start: int) -> None:
         change.fingerprint = digest = hashlib.sha256(change.uri.encode()).hexdigest()
         change.facts = {"sha256": digest, "bytes": 105_000, "format": "jpg", "width": 640, "height": 480, "mode": "RGB"}
     write_assets(project, changes)
+
+
+def add_facts(name: str, facts: dict[int, dict[str, Any]]) -> None:
+    """What measuring the images would tell, by asset id."""
+    connection.close()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map(functools.partial(_add_facts, name), map(dict, in_batches(facts.items(), _BATCH)), 1)
+
+
+def _add_facts(name: str, facts: dict[int, dict[str, Any]]) -> None:
+    project = Project.objects.get(name=name)
+    uris = project.assets.filter(pk__in=facts).values_list("pk", "uri")
+    write_assets(project, [AssetChange(uri, facts=facts[id_]) for id_, uri in uris])
 
 
 @transaction.atomic

@@ -47,7 +47,6 @@ def withdraw_packs(lease: Lease) -> None:
         lease.spawn(
             delete_shards, in_batches(sorted(set(entries.values_list("shard_id", flat=True))), _SHARDS_PER_CHUNK)
         )
-        entries.delete()
         version.snapshot.packs.update(evicted=True)
         lease.count(shards_evicted=0, shards_shared=0, bytes_freed=0)
 
@@ -57,12 +56,16 @@ def delete_shards(lease: Lease) -> None:
     with lease.finishing():
         take_turn_with_shards(lease.project.pk)
         for shard in lease.project.shards.filter(pk__in=lease.payload).defer("block_table"):
-            if PackedShard.objects.filter(shard__project=lease.project, shard__name=shard.name).exists():
+            entries = PackedShard.objects.filter(shard__project=lease.project, shard__name=shard.name)
+            if entries.filter(pack__evicted=False).exists():
                 lease.count(shards_shared=1)
             else:
                 open_store().delete(shard.key)
+                entries.delete()
                 shard.delete()
                 lease.count(shards_evicted=1, bytes_freed=shard.size)
 
 
-EVICT = JobKind("evict", phases=(plan_checks, withdraw_packs), spawned=(check_originals, delete_shards))
+EVICT = JobKind(
+    "evict", phases=(plan_checks, withdraw_packs), spawned=(check_originals, delete_shards), needs_administrator=True
+)

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -47,7 +48,9 @@ def as_it_was(visit: Visit, set_id: str) -> HttpResponse:
 def sample_page(visit: Visit, set_id: str, row: int) -> HttpResponse:
     version = _version_with(visit, set_id, row)
     sample = _samples(version, [row])[row]
-    tile = _tile(visit, TileMaker(visit, is_large=True), version, row, sample)
+    tile = _tile(visit, maker := TileMaker(visit, is_large=True), version, row, sample)
+    counts = Counter(annotation["label"] for annotation in sample["annotations"])
+    labels = [(label, maker.palette[label], count) for label, count in counts.most_common(_MOST_LISTED)]
     if tile.facts["type"] == "image":
         tile.picture_url += "&full=1"
     neighbours = [number if 0 <= number < version.snapshot.asset_count else None for number in (row - 1, row + 1)]
@@ -55,7 +58,8 @@ def sample_page(visit: Visit, set_id: str, row: int) -> HttpResponse:
         "version": version,
         "tile": tile,
         "fields": _fields(sample).items(),
-        "annotations": sample["annotations"],
+        "labels": labels,
+        "annotation_count": counts.total(),
     }
     return visit.render(
         "browse/versions/sample.html", **context, neighbours=neighbours, page=row // _SAMPLES_PER_PAGE + 1
@@ -94,7 +98,8 @@ def changes(visit: Visit, set_id: str) -> HttpResponse:
         return visit.render("browse/versions/changes.html", **context, awaited=diff)
     entries = diff.by_change()
     only = next((name for name in (visit.text("only"), *_CHANGES) if len(entries.get(name, ()))), "added")
-    page = Paginator(range(len(entries[only])), _CHANGES_PER_PAGE).get_page(visit.given.get("page"))
+    per_page = _SAMPLES_PER_PAGE if only in ("added", "removed") else _CHANGES_PER_PAGE
+    page = Paginator(range(len(entries[only])), per_page).get_page(visit.given.get("page"))
     shown, moved = entries[only][list(page)], diff.moved_classes()
     context |= {"kinds": [(name, title, len(entries[name])) for name, title in _CHANGES.items()], "only": only}
     context |= {"page": page, "pairs": _pairs(visit, old, new, shown), "classes": moved[:200]}

@@ -69,7 +69,7 @@ def cancel_job(visit: Visit, job_id: int) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def retry_job(visit: Visit, job_id: int) -> HttpResponse:
-    services.retry_job(services.find_job(visit.project, job_id))
+    services.retry_as(visit.caller, services.find_job(visit.project, job_id))
     return visit.go_to("job", job_id)
 
 

@@ -68,7 +68,7 @@ class TileMaker:
         self._detail = _LARGE_DETAIL if is_large else 1
         self._assets_url = visit.url("explore") + "assets/"
         self._thumbnails = ThumbnailLinks(visit.project)
-        self._palette = Palette(class_list(visit.project))
+        self.palette = Palette(class_list(visit.project))
 
     def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sorted_by: str = "") -> Tile:
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
@@ -94,7 +94,7 @@ class TileMaker:
 
     def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
         mask_side = _MASK_SIDE * (_LARGE_DETAIL if crop else self._detail)
-        facts, painter = tile.facts, Painter(self._palette, mask_side, _MASKS_PER_TILE * self._detail)
+        facts, painter = tile.facts, Painter(self.palette, mask_side, _MASKS_PER_TILE * self._detail)
         shapes = []
         if "points" in facts:
             left, top, side = (crop.left, crop.top, crop.width) if crop else view_of(facts)

@@ -5,13 +5,16 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
+from django.db.models import Max, Q, QuerySet
 
+from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.sql import stream_rows
 from curation.assets.writes import write_assets
 from curation.enrichment.grouping import near_groups
 from curation.enrichment.measures import HASH_BITS
 from curation.jobs.lease import Lease, in_batches
+from curation.jobs.models import Job
 from curation.sets.components import joined, joined_by_code
 
 _LEAST_CONTRAST = 0.01
@@ -48,6 +51,23 @@ def group_duplicates(lease: Lease) -> None:
     lease.spawn(write_groups, in_batches(entries, _ASSETS_PER_CHUNK))
     lease.progress(total=len(changed))
     lease.conclude(duplicate_groups=int((sizes > 1).sum()), duplicates=int((names > 0).sum()))
+
+
+def regroup_after_others(lease: Lease) -> None:
+    """A job that ran beside this one may have written groups that it had worked out from less."""
+    if _jobs(lease.project).exclude(pk=lease.job.pk).exclude(finished_at__lt=lease.job.created_at).exists():
+        group_duplicates(lease)
+
+
+def is_grouping_unfinished(project: Project) -> bool:
+    """Images are measured first, so a job that has stopped can leave some with a hash and without their group."""
+    done = _jobs(project).filter(state=Job.State.SUCCEEDED).aggregate(newest=Max("created_at"))["newest"]
+    others = _jobs(project).exclude(state=Job.State.SUCCEEDED).filter(Q(state__in=Job.ACTIVE) | Q(done__gt=0))
+    return (others.exclude(finished_at__lt=done) if done else others).exists()
+
+
+def _jobs(project: Project) -> QuerySet[Job]:
+    return project.jobs.filter(kind="enrich")
 
 
 def write_groups(lease: Lease) -> None:

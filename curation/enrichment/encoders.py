@@ -16,7 +16,6 @@ from PIL import Image
 from scenebox.errors import Conflict, InvalidInput
 
 
-
 class Encoder:
     """Weights are read from safetensors alone, and a model's own code is never run."""
 
@@ -25,7 +24,9 @@ class Encoder:
         if os.path.isabs(name):
             self.revision = _digest_of_weights(Path(name))
         else:  # The hub's cache names a file's folder after its commit.
-            self.revision = self._options["revision"] = revision or Path(hf_hub_download(name, "config.json")).parent.name
+            self.revision = self._options["revision"] = (
+                revision or Path(hf_hub_download(name, "config.json")).parent.name
+            )
         if revision not in ("", self.revision):
             raise Conflict(f"The weights in {name} have changed. Compute new embeddings under another name.")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"

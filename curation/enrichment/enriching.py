@@ -11,7 +11,7 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
 from curation.enrichment import measures
-from curation.enrichment.duplicates import group_duplicates, write_groups
+from curation.enrichment.duplicates import group_duplicates, regroup_after_others, write_groups
 from curation.enrichment.enrichers import Enricher, checked_name, load_enricher
 from curation.enrichment.pictures import Facts, images_matching, read_pictures
 from curation.formats.values import storable
@@ -85,4 +85,6 @@ def _run(lease: Lease, name: str, enricher: Enricher, uri: str, picture: Image.I
         lease.add_problems((uri, note) for note in notes)
 
 
-ENRICH = JobKind("enrich", phases=(plan_enriching, group_duplicates), spawned=(enrich_images, write_groups))
+ENRICH = JobKind(
+    "enrich", phases=(plan_enriching, group_duplicates, regroup_after_others), spawned=(enrich_images, write_groups)
+)

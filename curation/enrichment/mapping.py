@@ -21,10 +21,15 @@ _FEWEST_FOR_TSNE, _PRINCIPAL_AXES = 8, 50
 def points_or_job(space: Space, user: User | None, query: str) -> np.ndarray | Job:
     """Of the matches that have a vector. Places lie between 0 and 1."""
     ids = matching_ids(space.project, query)
-    if layout := Layout.objects.filter(space=space, stamp=space.stamp).first():
+    layout = Layout.objects.filter(space=space).first()
+    if layout and (layout.stamp == space.stamp or space.is_being_computed):
         points = np.frombuffer(layout.points, POINT)
         return points[mask_of_ids(np.array(points["id"]), ids)]
     return start_job(MAP, space.project, user, f"Map the embeddings “{space}”", {"space": space.pk}, f"map:{space.pk}")
+
+
+def layout_stamp(space: Space) -> str:
+    return str(Layout.objects.filter(space=space).values_list("stamp", flat=True).first())
 
 
 def inside(places: np.ndarray, outline: np.ndarray) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import shutil
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ from curation.query.search import matching_ids
 from scenebox.errors import Unavailable
 
 _ROWS_AT_ONCE = 20_000
+_MOST_LAG_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,12 @@ class Matrix:
         return np.flatnonzero(mask_of_ids(self.ids, ids))
 
 
-def matrix_of(space: Space) -> Matrix:
+def matrix_of(space: Space, may_lag: bool = False) -> Matrix:
     folder = Path(settings.SCENEBOX_CACHE_DIR, "vectors", str(space.pk))
     path = folder / f"{space.stamp}.npy"
-    if (records := _mapped(path)) is None:
+    if (records := _mapped(path)) is None and may_lag and space.is_being_computed:
+        records = _recent(folder)
+    if records is None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with open(folder / "lock", "w") as lock:
@@ -43,9 +48,9 @@ def matrix_of(space: Space) -> Matrix:
     return Matrix(np.array(records["id"]), records["checksum"], records["vector"])
 
 
-def matching_rows(space: Space, query: str) -> tuple[Matrix, np.ndarray, int]:
+def matching_rows(space: Space, query: str, may_lag: bool = False) -> tuple[Matrix, np.ndarray, int]:
     """With the number of matches that have no vector."""
-    ids, matrix = matching_ids(space.project, query), matrix_of(space)
+    ids, matrix = matching_ids(space.project, query), matrix_of(space, may_lag)
     rows = matrix.rows_among(ids)
     return matrix, rows, len(ids) - len(rows)
 
@@ -54,6 +59,22 @@ def _mapped(path: Path) -> np.ndarray | None:
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(path, mmap_mode="r"))
     return None
+
+
+def _recent(folder: Path) -> np.ndarray | None:
+    with suppress(OSError):
+        for path in folder.glob("*.npy"):
+            if time.time() - path.stat().st_mtime < _MOST_LAG_SECONDS:
+                return _mapped(path)
+    return None
+
+
+def _remove_orphans(root: Path) -> None:
+    folders = list(root.iterdir())  # First, or a space that is made just now would lose its folder.
+    known = set(map(str, Space.objects.values_list("pk", flat=True)))
+    for folder in folders:
+        if folder.name not in known:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _build(space: Space, path: Path) -> np.ndarray:
@@ -82,7 +103,9 @@ def _build(space: Space, path: Path) -> np.ndarray:
         os.fsync(file.fileno())
     for each in earlier:
         each.unlink()
-    return np.asarray(np.load(partial.rename(path), mmap_mode="r"))
+    records = np.asarray(np.load(partial.rename(path), mmap_mode="r"))
+    _remove_orphans(path.parents[1])
+    return records
 
 
 def _read(space: Space, ids: np.ndarray) -> bytes:

@@ -4,6 +4,7 @@ from django.db import models
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset
+from curation.jobs.models import Job
 
 
 class Space(models.Model):
@@ -23,6 +24,11 @@ class Space(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_being_computed(self) -> bool:
+        """It then changes every few seconds, and its copies are not made anew for each change."""
+        return self.project.jobs.filter(kind="embed", state__in=Job.ACTIVE, params__space=self.pk).exists()
 
 
 class Vector(models.Model):

@@ -30,7 +30,7 @@ def vector_of_asset(space: Space, asset_id: str) -> np.ndarray:
 
 
 def nearest(space: Space, query: str, vector: np.ndarray, limit: int, leaving_out: int = 0) -> Ranking:
-    matrix, rows, without_vector = matching_rows(space, query)
+    matrix, rows, without_vector = matching_rows(space, query, may_lag=True)
     rows = rows[matrix.ids[rows] != leaving_out]
     if len(rows) * _COST_OF_GATHERING > len(matrix.ids):
         scores = (matrix.vectors @ vector)[rows]

@@ -18,10 +18,11 @@ def read_vectors(file: IO[bytes]) -> tuple[list[Any], np.ndarray]:
             if sum(member.file_size for member in archive.infolist()) > MAX_VECTOR_FILE_BYTES:
                 raise InvalidInput(f"It holds more than {MAX_VECTOR_FILE_BYTES:,} bytes. Use add_embeddings in Python.")
             ids, vectors = (np.lib.format.read_array(archive.open(f"{name}.npy")) for name in ("ids", "vectors"))
+            ids = ids.astype(str)
     except InvalidInput:
         raise
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, MemoryError, RuntimeError):
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, MemoryError, RuntimeError):
         raise InvalidInput(f"This is no whole .npz file with plain arrays named ids and vectors. {_HOW}") from None
     if not (ids.ndim == 1 and vectors.ndim == 2 and 0 < len(ids) == len(vectors) and vectors.dtype.kind in "iuf"):
         raise InvalidInput(f"The file has ids of the shape {ids.shape} and vectors of {vectors.shape}. {_HOW}")
-    return ids.astype(str).tolist(), vectors
+    return ids.tolist(), vectors

@@ -103,7 +103,7 @@ class RetryJob(JobView):
     @extend_schema(request=None, responses={202: JobSerializer})
     def post(self, request: Request, project: str, job_id: int) -> Response:
         """Carry on with a failed or cancelled job."""
-        return job_started(services.retry_job(self.job()))
+        return job_started(services.retry_as(self.caller, self.job()))
 
 
 urlpatterns = [

@@ -19,6 +19,8 @@ class JobKind:
     spawned: tuple[Step, ...] = ()
     retry_from_start: bool = True
     """For steps that skip what is done anyway: a retry then looks again at the files that were at fault."""
+    needs_administrator: bool = False
+    """To retry it, as to start it."""
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self

@@ -10,6 +10,7 @@ from django.db import IntegrityError, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.formats.values import storable_text
 from curation.jobs.kinds import KINDS, JobKind, Step
@@ -63,6 +64,12 @@ def cancel_job(job: Job) -> Job:
         raise Conflict(f"The job has ended already ({job.state}).")
     halt_job(job, JobFailed(f"The job “{job.title}” was cancelled."), Job.State.CANCELLED)
     return job
+
+
+def retry_as(caller: Caller, job: Job) -> Job:
+    if KINDS[job.kind].needs_administrator and not caller.is_administrator:
+        caller.refuse(Access.ADMINISTER)
+    return retry_job(job)
 
 
 def retry_job(job: Job) -> Job:

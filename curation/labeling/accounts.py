@@ -10,7 +10,7 @@ from django.urls import reverse
 
 from curation.accounts.encryption import decrypt, encrypt
 from curation.accounts.models import Project
-from curation.labeling.models import VendorAccount
+from curation.labeling.models import Round, VendorAccount
 from curation.labeling.saved import clean_title, find_named
 from curation.labeling.vendors import VENDORS
 from curation.labeling.vendors.base import Connector, Login
@@ -37,6 +37,10 @@ def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_
     stored = VendorAccount.objects.filter(pk=account.pk).first()
     if stored and stored.vendor != account.vendor:
         raise InvalidInput("An account's vendor cannot change. Add another account.")
+    if stored and (stored.url, stored.organization) != (account.url, account.organization) and _is_in_use(stored):
+        raise Conflict(
+            "The account has rounds out, whose tasks are not at another URL or organization. Add an account."
+        )
     if not secret and (stored is None or stored.url != account.url):  # Or the stored key would go to another host.
         raise InvalidInput("Give the account's API key. It is needed again whenever the URL changes.")
     if account.project.vendor_accounts.filter(name=account.name).exclude(pk=account.pk).exists():
@@ -80,6 +84,10 @@ def check_account(account: VendorAccount) -> str:
 
 def webhook_url(account: VendorAccount) -> str:
     return account.public_url + reverse("vendor-webhook", args=[account.pk])
+
+
+def _is_in_use(account: VendorAccount) -> bool:
+    return account.rounds.exclude(place={}).exclude(state__in=[Round.State.DONE, Round.State.CANCELLED]).exists()
 
 
 def _has_webhook_secret(account: VendorAccount) -> bool:

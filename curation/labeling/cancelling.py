@@ -10,7 +10,7 @@ from curation.jobs.lease import Lease, in_batches
 from curation.jobs.services import cancel_job, start_job
 from curation.labeling.at_vendor import line_to_vendor
 from curation.labeling.models import Item, Round
-from curation.labeling.progress import lock_round
+from curation.labeling.progress import hand_back_rejects, lock_round
 from curation.labeling.taking_back import TakingBack
 from scenebox.errors import Conflict
 
@@ -42,13 +42,14 @@ def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round
 
 def withdraw_tasks(lease: Lease) -> None:
     with line_to_vendor(lease) as line:
-        if line.round.place:
-            TakingBack(line).run()
+        unavailable = TakingBack(line).run() if line.round.place else None
         untouched = line.round.items.filter(state=Item.State.SENT)
         for vendor_ids in in_batches(list(untouched.values_list("vendor_id", flat=True)), _BATCH):
             lease.check()
             withdrawn = set(vendor_ids) - line.connector.withdraw(line.order, vendor_ids)
             untouched.filter(vendor_id__in=withdrawn).update(state=Item.State.CANCELLED, vendor_url="")
+        if unavailable:
+            raise unavailable
         with lease.finishing():
             _close(lock_round(line.round.pk))
 
@@ -57,6 +58,7 @@ def _close(locked: Round) -> None:
     unfinished = locked.items.filter(state__in=Item.UNFINISHED)
     unfinished.exclude(vendor_id="").update(note=_STAYS)
     unfinished.update(state=Item.State.CANCELLED)
+    hand_back_rejects(locked)
     locked.state = Round.State.CANCELLED
     locked.save()
 

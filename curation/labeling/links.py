@@ -26,7 +26,7 @@ def linked_item(round_id: int, signature: str, asset_id: int) -> Item:
     item = items.filter(round_id=round_id, asset_id=asset_id).first()
     if item is None or not constant_time_compare(signature, _signature(item.round, asset_id)):
         raise PermissionDenied("This link is not valid.")
-    if not item.round.links_work:
+    if not item.round.links_work or item.resent_in_id:
         raise PermissionDenied("This link has been revoked, or its labeling round has ended.")
     return item
 

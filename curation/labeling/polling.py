@@ -53,8 +53,8 @@ def poll_round(lease: Lease) -> None:
         row.filter(poll_job=lease.job).update(is_poll_waiting=False)
         start = time.monotonic()
         try:
-            if line.round.place:
-                TakingBack(line).run()
+            if line.round.place and (unavailable := TakingBack(line).run()):
+                raise unavailable
             row.update(polled_at=timezone.now())
         finally:
             rest = timedelta(seconds=max(_LEAST_REST_SECONDS, 2 * (time.monotonic() - start)))

@@ -1,12 +1,12 @@
 """Turns stored annotations into what a schema asks for, and knows them again when they come back unchanged."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from curation.labeling.schema import Schema
 from curation.labeling.vendors.shapes import points_of
@@ -47,9 +47,10 @@ def parts_of(prelabel: Annotation) -> list[Annotation]:
     return [prelabel]
 
 
-def rejoined(prelabels: Iterable[Annotation], results: list[Annotation]) -> list[Annotation]:
+def rejoined(prelabels: Iterable[Annotation], results: list[Annotation], notes: list[str]) -> list[Annotation]:
     """A pre-label whose parts have all come back as they were is whole again, with its exact numbers."""
     kept: dict[int, Annotation] = dict(enumerate(results))
+    returned = {(result["type"], result["label"]) for result in results}
     nearby: dict[tuple[Any, ...], dict[int, Annotation]] = defaultdict(dict)
     for place, result in kept.items():
         nearby[_cell(result)][place] = result
@@ -71,6 +72,10 @@ def rejoined(prelabels: Iterable[Annotation], results: list[Annotation]) -> list
             kept[first] = prelabel | {"attributes": attributes[0]}
             for place in others:
                 del kept[place]
+        elif len(parts) > 1 and (prelabel["type"], prelabel["label"]) in returned:
+            notes.append(
+                f"A {prelabel['label']!r} of {len(parts)} points or outlines was edited, and is now in pieces."
+            )
     return list(kept.values())
 
 
@@ -112,7 +117,12 @@ def _geometry(kind: str, annotation: Annotation, size: Size) -> dict[str, Any] |
 
 
 def _filled(outlines: list[list[list[float]]], size: Size) -> dict[str, list[int]]:
-    picture = Image.new("1", size)
+    """The pixels whose centres lie inside. Pillow would add those that the right and bottom edges only touch."""
+    filled = np.zeros(size[::-1], bool)
     for outline in outlines:
-        ImageDraw.Draw(picture).polygon([(x, y) for x, y in outline], fill=1)
-    return encode_mask(np.asarray(picture))
+        crossings = np.zeros((size[1], size[0] + 1), bool)
+        for (x0, y0), (x1, y1) in zip(outline, outline[1:] + outline[:1], strict=True):
+            if len(rows := np.arange(math.ceil(min(y0, y1) - 0.5), math.ceil(max(y0, y1) - 0.5))):
+                crossings[rows, np.ceil(x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0) - 0.5).astype(int)] ^= True
+        filled |= np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+    return encode_mask(filled)

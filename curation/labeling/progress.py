@@ -47,6 +47,12 @@ def settle(locked: Round) -> None:
         locked.save(update_fields=["state"])
 
 
+def hand_back_rejects(round_: Round) -> None:
+    """Those that this round will not bring back can be reviewed, and sent again, in the round that they came from."""
+    stranded = round_.items.filter(state__in=[Item.State.CANCELLED, Item.State.UNSENT]).values("asset_id")
+    Item.objects.filter(round=round_.previous, resent_in=round_, asset_id__in=stranded).update(resent_in=None)
+
+
 def counts_of(rounds: Iterable[Round]) -> dict[int, dict[str, int]]:
     """By the round's key, each of `COUNTS`."""
     counts = {each.pk: Counter(dict.fromkeys(COUNTS, 0)) for each in rounds}

@@ -27,7 +27,7 @@ def checked_result(
             raise InvalidInput(f"A {cleaned['label']!r} {cleaned['type']} lies outside the {size[0]}x{size[1]} image.")
         else:
             usable.append(shape | {"label": cleaned["label"]})
-    annotations = [clean_annotation(shape, notes, source) for shape in rejoined(prelabels, usable)]
+    annotations = [clean_annotation(shape, notes, source) for shape in rejoined(prelabels, usable, notes)]
     return annotations, list(dict.fromkeys([*notes, *misfits(annotations, size)]))
 
 

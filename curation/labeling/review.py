@@ -1,7 +1,7 @@
 """Accepting and rejecting results."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -19,6 +19,7 @@ from curation.jobs.services import start_job
 from curation.labeling.merging import labels_digest, merged, stored_labels, without_ids
 from curation.labeling.models import TO_REVIEW, Item, Round
 from curation.labeling.progress import lock_round, save_items, settle
+from curation.labeling.vendors.shapes import revision_of
 from scenebox.errors import InvalidInput, NotFound, name_some
 from scenebox.geometry import Annotation
 
@@ -33,6 +34,8 @@ class Decision:
     """None leaves the one that is there."""
     force: bool = False
     """Goes ahead in spite of warnings."""
+    overrules: bool = True
+    """Also applies to an item that has the other verdict."""
 
     def __post_init__(self) -> None:
         comment = self.comment or ""
@@ -59,7 +62,8 @@ class Case:
     @property
     def token(self) -> str:
         """Changes with anything that a reviewer is shown."""
-        return f"{self.item.state} {labels_digest(self.before)} {labels_digest(self.result)}"
+        item = self.item
+        return revision_of([item.state, item.verdict, item.comment, *map(labels_digest, (self.before, self.result))])
 
     @property
     def has_target_changed(self) -> bool:
@@ -81,7 +85,7 @@ class Case:
             is_stuck = self.item.replaced is not None and self.has_target_changed
             return f"{changed}accepted, so rejecting leaves them as they are." * is_stuck
         since = "sent" if self.item.replaced is None else "accepted"
-        return f"{changed}{since}, and accepting replaces them." if self.has_target_changed else self.item.note
+        return (f"{changed}{since}, and accepting replaces them. " * self.has_target_changed + self.item.note).strip()
 
 
 def cases_of(round_: Round, asset_ids: Sequence[int]) -> list[Case]:
@@ -105,8 +109,10 @@ def review(
     for case in cases_of(locked, asset_ids):
         item, is_new = case.item, case.item.verdict != decision.verdict
         reason = case.obstacle(decision.verdict) or (case.warning(decision.verdict) * (is_new and not decision.force))
+        if is_new and item.verdict and not decision.overrules:
+            reason = f"It has been {item.verdict} meanwhile."
         if seen not in (None, case.token):
-            reason = "Its labels have changed since this page was loaded. Reload it, and look again."
+            reason = "Its labels or its review have changed since this page was loaded. Reload it, and look again."
         if reason:
             held_back[item.asset.uri] = reason
             continue
@@ -143,6 +149,7 @@ def _undo_merge(case: Case) -> AssetChange | None:
 def start_review(round_: Round, user: User | None, ids: Sequence[str] | None, decision: Decision) -> Job:
     """Without ids, it takes all that wait for review and can get this verdict."""
     if ids is None:
+        decision = replace(decision, overrules=False)
         states = Item.WITH_RESULT if decision.verdict == Item.Verdict.ACCEPTED else Item.RETURNED
         chosen = set(round_.items.filter(TO_REVIEW, state__in=states).values_list("asset_id", flat=True))
     else:

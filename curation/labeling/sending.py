@@ -18,7 +18,7 @@ from curation.labeling.links import task_of
 from curation.labeling.merging import labels_digest, stored_labels
 from curation.labeling.models import Item, Round
 from curation.labeling.prelabels import as_asked
-from curation.labeling.progress import lock_round, save_items, settle
+from curation.labeling.progress import hand_back_rejects, lock_round, save_items, settle
 from scenebox.errors import Conflict
 
 _FIRST_POLL = timedelta(seconds=30)
@@ -38,7 +38,7 @@ def send_batch(lease: Lease) -> None:
     with line_to_vendor(lease) as line:
         _check_sending(line.round)
         items = list(line.round.items.filter(batch=lease.payload, state=Item.State.WAITING).select_related("asset"))
-        _prepare(line, [item for item in items if item.image is None])
+        _prepare(line, items)
         sendable = [item for item in items if item.state == Item.State.WAITING]
         tasks = [task_of(line.round, item) for item in sendable]
         reports = (
@@ -65,6 +65,7 @@ def start_work(lease: Lease) -> None:
             locked = lock_round(line.round.pk)
             locked.state = Round.State.OUT
             settle(locked)
+            hand_back_rejects(locked)
             lease.add_problems(locked.items.filter(state=Item.State.UNSENT).values_list("asset__uri", "note"))
 
 
@@ -91,6 +92,7 @@ def _prepare(line: Line, items: list[Item]) -> None:
         item.note = str(failures.get(item.asset.uri) or _why_unfit(item, facts))
         if item.note:
             item.state = Item.State.UNSENT
+        if item.note or item.image:
             continue
         item.image = {name: facts[name] for name in ("width", "height", "sha256")} | {"suffix": shown_format(facts)}
         # A reject that has no result goes out with the pre-labels, and the knowledge of the target, that it had.
@@ -101,12 +103,12 @@ def _prepare(line: Line, items: list[Item]) -> None:
     with transaction.atomic():
         _check_sending(lock_round(line.round.pk))
         save_items(items, ["state", "note", "image", "prelabels", "target_digest"])
-        if unprobed := [probes[item.asset_id] for item in items if item.image and "sha256" not in item.asset.facts]:
+        if unprobed := [probes[item.asset_id] for item in items if not item.note and "sha256" not in item.asset.facts]:
             write_assets(line.lease.project, unprobed)
 
 
 def _why_unfit(item: Item, facts: dict[str, Any]) -> str:
-    if item.asset.facts.get("sha256", facts["sha256"]) != facts["sha256"]:
+    if (item.image or item.asset.facts).get("sha256", facts["sha256"]) != facts["sha256"]:
         return "The file has changed since it was indexed. Index its source again."
     if max(facts["width"], facts["height"]) > LARGEST_SIDE_SHOWN:
         return f"The image is more than {LARGEST_SIDE_SHOWN:,} pixels wide or high, which vendors do not take."

@@ -1,6 +1,6 @@
 """Brings a round's items in line with what the vendor says of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.db import transaction
 
@@ -15,13 +15,14 @@ from curation.labeling.models import Item, Round
 from curation.labeling.progress import lock_round, save_items, settle
 from curation.labeling.results import checked_result
 from curation.labeling.vendors.base import Report, Status
-from curation.labeling.vendors.calls import UNEXPECTED_SHAPE
+from curation.labeling.vendors.calls import UNEXPECTED_SHAPE, Refused
 from curation.labeling.vendors.shapes import revision_of
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 from scenebox.geometry import Annotation
 
 State = Item.State
 _BATCH, _MOST_UNAVAILABLE, _MOST_NOTES = 100, 3, 5
+_UNFETCHED = "Its result could not be fetched, and the next check tries again."
 _STATES = {
     Status.UNTOUCHED: State.SENT,
     Status.STARTED: State.STARTED,
@@ -48,9 +49,12 @@ class TakingBack:
     _listed: set[int] = field(default_factory=set)
     _spare: dict[str, int] = field(default_factory=dict)
     """Second tasks for the same image, by their id, as a request that arrived late can leave."""
-    _unavailable: list[Unavailable] = field(default_factory=list)
+    _unavailable: Unavailable | None = None
+    _new_failures: int = 0
+    """Results that failed before do not count, or a few of them would keep all later ones from being read."""
 
-    def run(self) -> None:
+    def run(self) -> Unavailable | None:
+        """Returns why some results are still to be fetched."""
         for reports in in_batches(self.line.connector.reports(self.line.order), _BATCH):
             self.line.lease.check()
             self._take(reports)
@@ -58,8 +62,7 @@ class TakingBack:
         spare = (vendor_id for vendor_id, asset_id in self._spare.items() if asset_id in self._listed)
         for vendor_ids in in_batches(spare, _BATCH):
             self.line.connector.withdraw(self.line.order, vendor_ids)
-        if self._unavailable:
-            raise self._unavailable[0]
+        return self._unavailable
 
     def _take(self, reports: list[Report]) -> None:
         ids = [int(report.asset_id) for report in reports if may_be_id(report.asset_id)]
@@ -94,21 +97,21 @@ class TakingBack:
         if report.read is None:
             state = _STATES[report.status]
             return None if is_same_task and item.state == state else _News(report, state, report.reason)
-        if is_same_task and item.revision == report.revision:
+        if (is_same_task and item.revision == report.revision) or self._new_failures > _MOST_UNAVAILABLE:
             return None
         round_, task = self.line.round, task_of(self.line.round, item)
         try:
             size, returned = (task.width, task.height), report.read(task)
             result, notes = checked_result(round_.schema, size, item.prelabels or [], returned, round_.source)
+        except (NotFound, PermissionDenied, Refused) as error:
+            self.line.lease.problem(item.asset.uri, note := f"{_UNFETCHED} {error}")
+            return None if item.has_result else _News(replace(report, revision=""), State.FAILED, note)
         except InvalidInput as error:
             return _News(report, State.FAILED, str(error))
-        except (NotFound, PermissionDenied) as error:
-            self.line.lease.problem(item.asset.uri, f"Its result could not be fetched. {error}")
-            return None
         except Unavailable as error:
-            self._unavailable.append(error)
-            if len(self._unavailable) > _MOST_UNAVAILABLE:
-                raise
+            self._unavailable = error
+            self._new_failures += not item.note.startswith(_UNFETCHED)
+            round_.items.filter(pk=item.pk, state__in=Item.UNFINISHED).update(note=f"{_UNFETCHED} {error}")
             return None
         except UNEXPECTED_SHAPE as error:
             detail = self.line.connector.calls.quoted(f"{type(error).__name__}: {error}")
@@ -152,6 +155,7 @@ def _apply(round_: Round, item: Item, news: _News) -> AssetChange | None:
     report, digest = news.report, "" if news.result is None else revision_of(news.result)
     item.vendor_id, item.vendor_url, item.revision = report.vendor_id, report.url, report.revision
     if (item.state, item.result_digest) == (news.state, digest):
+        item.note = storable_text(news.note) if news.state == State.FAILED else item.note
         return None
     had_result, note = item.has_result, storable_text(news.note)
     if item.verdict:

@@ -1,8 +1,9 @@
 """The values that one field has on many assets, for work that needs more than counts."""
 
 from array import array
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +20,7 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import QueryError
 
 _IDS_PER_STATEMENT = 200_000
+_LEAST_CLASS_SIZE = 3
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,32 @@ class Column:
         are_dates = all(isinstance(value, str) and is_date(value) for value in self.values)
         return len(self.values) > MOST_DISCRETE_VALUES and (are_numbers or are_dates)
 
-    def binned(self, bins: int) -> "Column":
-        """Continuous values become bins of about equal counts, each named by its ends."""
-        if not self.is_continuous:
-            return self
-        order = sorted(range(len(self.values)), key=self.values.__getitem__)
-        ranks = np.argsort(order)[self.codes]
-        starts = np.unique(np.sort(ranks)[np.arange(bins) * len(ranks) // bins])
+    @property
+    def has_classes(self) -> bool:
+        """Whole numbers that come again and again are ids of classes, however many there are."""
+        are_whole = all(type(value) is int for value in self.values)
+        return not self.is_continuous or (are_whole and len(self.rows) >= _LEAST_CLASS_SIZE * len(self.values))
+
+    def binned(self, bins: int, of_equal_width: bool = False) -> "Column":
+        """For continuous values. By default the bins have about equal counts. Each is named by its ends."""
+        measures = np.array([_measure(value) for value in self.values])
+        order, numbers = np.argsort(measures), measures[self.codes]
+        shares = np.arange(1, bins) / bins
+        edges = numbers.min() * (1 - shares) + numbers.max() * shares
+        edges = edges if of_equal_width else np.quantile(numbers, shares, method="higher")
+        _, starts, of_rank = np.unique(np.searchsorted(edges, measures[order], "right"), True, True)
         ends = (
             (self.values[order[low]], self.values[order[high - 1]]) for low, high in pairwise([*starts, len(order)])
         )
         names = [" to ".join(f"{end:.6g}" if isinstance(end, float) else str(end) for end in pair) for pair in ends]
-        return Column(self.rows, np.searchsorted(starts, ranks, "right") - 1, names)
+        return Column(self.rows, of_rank[np.argsort(order)][self.codes], names)
+
+
+def _measure(value: float | str) -> float:
+    if not isinstance(value, str):
+        return float(min(max(value, -1e300), 1e300))
+    moment = datetime.fromisoformat(value)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def field_named(project: Project, name: str) -> FieldRef:
@@ -61,7 +77,27 @@ def field_named(project: Project, name: str) -> FieldRef:
 
 
 def column_of(field: FieldRef, ids: np.ndarray, label_source: str | None = GROUND_TRUTH) -> Column:
-    """Of annotations, only the label source's count, or with None all. 1 and 1.0 are one value, and null is none."""
+    return coded(values_of(field, ids, label_source))
+
+
+def coded(entries: Iterable[tuple[int, bytes]]) -> Column:
+    """Of rows and the JSON of their values. 1 and 1.0 are one value."""
+    rows, codes, values = array("q"), array("q"), list[Any]()
+    by_text: dict[bytes, int] = {}
+    by_value: dict[Any, int] = {}
+    for row, text in entries:
+        if (code := by_text.get(text)) is None:
+            value = jsontext.loads(text)
+            key = value if type(value) in (int, float, str) else jsontext.dumps([value], sort_keys=True)
+            code = by_text[text] = by_value.setdefault(key, len(values))
+            values += [value] * (code == len(values))
+        rows.append(row)
+        codes.append(code)
+    return Column(np.asarray(rows), np.asarray(codes), values)
+
+
+def values_of(field: FieldRef, ids: np.ndarray, label_source: str | None) -> Iterator[tuple[int, bytes]]:
+    """Of annotations, only the label source's count, or with None all. Null is no value."""
     documents = Sql("(SELECT metadata FROM assets_asset WHERE id = wanted.id OFFSET 0) AS asset")
     if field.is_of_objects:
         documents = sql(
@@ -69,9 +105,6 @@ def column_of(field: FieldRef, ids: np.ndarray, label_source: str | None = GROUN
                 OFFSET 0) AS labels, jsonb_array_elements(annotations) AS each (annotation)""",
             label_source,
         )
-    rows, codes, values = array("q"), array("q"), list[Any]()
-    by_text: dict[bytes, int] = {}
-    by_value: dict[Any, int] = {}
     for start in range(0, len(ids), _IDS_PER_STATEMENT):
         statement = sql(
             """
@@ -80,14 +113,4 @@ def column_of(field: FieldRef, ids: np.ndarray, label_source: str | None = GROUN
             """,
             *(start - 1, id_array(ids[start : start + _IDS_PER_STATEMENT].tolist()), documents, locate(field).values()),
         )
-        with closing(stream_rows(statement.text, statement.params, ["int8", "bytea"])) as found:
-            for row, text in found:
-                if (code := by_text.get(text)) is None:
-                    value = jsontext.loads(text)
-                    code = by_text[text] = by_value.setdefault(
-                        value if type(value) in (int, float) else text, len(values)
-                    )
-                    values += [value] * (code == len(values))
-                rows.append(row)
-                codes.append(code)
-    return Column(np.asarray(rows), np.asarray(codes), values)
+        yield from stream_rows(statement.text, statement.params, ["int8", "bytea"])

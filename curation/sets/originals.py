@@ -4,12 +4,13 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import IO, Any, TypeVar
 
 from curation import storage
 from curation.assets.probing import FILE_ERRORS, digest_of
 from curation.assets.sources import open_source
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, NotFound, Unavailable
 
 Row = dict[str, Any]
 Content = TypeVar("Content", bytes, IO[bytes])
@@ -44,16 +45,11 @@ def open_original(row: Row) -> IO[bytes] | str:
 
 def standing_of(row: Row) -> tuple[str, bool]:
     """Why the file at its URI is no longer this row's, if so, and whether the bucket has kept that one."""
-
-    def look(place: storage.Storage) -> str:
-        if isinstance(file := _open_at(place, row), str):
-            return file
-        file.close()
-        return ""
-
-    place = open_source(row["source"])
-    fault = look(place)
-    return fault, bool(fault and row["version_id"]) and not look(place.at_version(row["version_id"]))
+    now = _open_at(open_source(row["source"]), row)
+    found = _earlier(row, _open_at) if isinstance(now, str) else now
+    if found is not None:
+        found.close()
+    return (now, found is not None) if isinstance(now, str) else ("", False)
 
 
 def _read(row: Row) -> bytes | str:
@@ -64,11 +60,16 @@ def _read(row: Row) -> bytes | str:
 
 def _now_or_earlier(row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | str:
     """The present object is tried first, since reading a version takes a further permission."""
-    found = get(place := open_source(row["source"]), row)
-    if isinstance(found, str) and row["version_id"]:
-        earlier = get(place.at_version(row["version_id"]), row)
-        return found if isinstance(earlier, str) else earlier
-    return found
+    found = get(open_source(row["source"]), row)
+    return (_earlier(row, get) or found) if isinstance(found, str) else found
+
+
+def _earlier(row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | None:
+    """S3 calls an object "null" that was written before versioning began. Other services refuse that name."""
+    with suppress(NotFound) if row["version_id"] else suppress(NotFound, Unavailable):
+        found = get(open_source(row["source"]).at_version(row["version_id"] or "null"), row)
+        return None if isinstance(found, str) else found
+    return None
 
 
 def _open_at(place: storage.Storage, row: Row) -> IO[bytes] | str:

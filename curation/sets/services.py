@@ -69,11 +69,15 @@ def set_of_ids(project: Project, user: User | None, name: str, ids: np.ndarray) 
 
 @transaction.atomic
 def picked_set(project: Project, ids: np.ndarray) -> AssetSet:
-    """A hidden set that never changes. It lets a query name more assets than its text could list."""
+    """A hidden set that never changes. It lets a query name more assets than its text could list.
+
+    It takes no revision, since nothing that exists can depend on it.
+    """
     slug = "_picked-" + hashlib.sha256((ids := np.unique(ids).astype("<i8")).tobytes()).hexdigest()[:16]
     asset_set, is_new = project.sets.get_or_create(slug=slug, defaults={"name": slug, "hidden": True})
     if is_new:
-        _change_listed(asset_set, _INSERT, ids)
+        for start in range(0, len(ids), _IDS_PER_STATEMENT):
+            sql(_INSERT, asset_set.pk, id_array(ids[start : start + _IDS_PER_STATEMENT].tolist())).run()
         set_locked(asset_set, True)
     return asset_set
 

@@ -22,11 +22,11 @@ class Assets:
     strata: np.ndarray
 
 
-def assign(assets: Assets, ratios: list[float]) -> np.ndarray:
-    """Each asset's part. A group that has come to span several goes to the largest, since a model may have seen it."""
+def assign(assets: Assets, ratios: list[float], trains: list[bool]) -> np.ndarray:
+    """Each asset's part. A group that has come to span several goes to one that trains, or else to the largest."""
     firsts, group_of = np.unique(assets.groups, return_inverse=True)
     parts = np.full(len(firsts), UNASSIGNED)
-    for part in sorted(range(len(ratios)), key=lambda part: (ratios[part], -part)):
+    for part in sorted(range(len(ratios)), key=lambda part: (trains[part], ratios[part], -part)):
         parts[group_of[assets.earlier == part]] = part
     sizes = np.bincount(group_of[assets.is_member], minlength=len(firsts))
     is_new = parts == UNASSIGNED

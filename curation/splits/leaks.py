@@ -17,7 +17,7 @@ from curation.sets.lookup import find_set_or_version, query_for
 from curation.sets.services import picked_set
 from curation.splits.ties import blind_spots, ties_of
 
-_EXAMPLES, _ASSETS_PER_EXAMPLE = 6, 3
+_EXAMPLES, _ASSETS_PER_EXAMPLE = 4, 3
 
 
 def start_leak_report(
@@ -33,12 +33,13 @@ def start_leak_report(
 def find_leaks(lease: Lease) -> None:
     """An asset is listed under the first cause that fits it."""
     project, queries = lease.project, list(map(query_for, lease.params["sets"]))
+    chosen = [find_set_or_version(project, reference) for reference in lease.params["sets"]]
     sides = [matching_ids(project, query) for query in queries]
     ids = np.union1d(*sides)
     is_in, rows = [np.isin(ids, side) for side in sides], np.arange(len(ids))
-    lease.report(1, 3)
-    ties = ties_of(project, ids, lease.params["group_by"])
-    lease.report(2, 3)
+    lease.report(0, len(ids))
+    ties = ties_of(project, ids, lease.params["group_by"], chosen)
+    lease.report(len(ids) // 2, len(ids))
     warnings = blind_spots(project, " or ".join(queries), np.ones(len(ids), bool), ties)
     leaks, causes = np.zeros(len(ids), bool), []
     with lease.finishing():
@@ -46,7 +47,7 @@ def find_leaks(lease: Lease) -> None:
             in_first, in_second = (mask[column.rows] for mask in is_in)
             is_new = in_second & ~leaks[column.rows] & np.isin(column.codes, column.codes[in_first])
             leaks[found := np.unique(column.rows[is_new])] = True
-            examples = _examples(ids[column.rows], column, in_first, is_new)
+            examples = _examples(ids[column.rows], column, in_first, is_new) if column.values else []
             causes.append({"field": name, **_listed(project, ids[found]), "examples": examples})
         sizes = [len(side) for side in sides]
         lease.conclude(leaking=_listed(project, ids[leaks]), causes=causes, sizes=sizes, warnings=warnings)
@@ -62,7 +63,7 @@ def _examples(ids: np.ndarray, column: Column, in_first: np.ndarray, leaking: np
 
     return [
         {
-            "value": column.values[code] if column.values else None,
+            "value": column.values[code],
             "first": some(in_first & (column.codes == code)),
             "second": some(leaking & (column.codes == code)),
         }

@@ -58,10 +58,12 @@ def start_sample(
 def draw_sample(lease: Lease) -> None:
     params, ids = lease.params, matching_ids(lease.project, lease.params["query"])
     order = np.argsort(lots_of(ids, params["seed"]), kind="stable")
-    lease.report(1, 2)
+    lease.report(0, len(ids))
     if params["balance_by"]:
         column = column_of(field_named(lease.project, params["balance_by"]), ids, params["label_source"])
-        order = balanced(column.binned(_BINS), order, params["count"])
+        order = balanced(
+            column if column.has_classes else column.binned(_BINS, of_equal_width=True), order, params["count"]
+        )
     if len(order) < params["count"]:
         having = f" with a value of {params['balance_by']}" if params["balance_by"] else ""
         lease.problem(params["name"], f"The set has only {len(order):,} assets{having}, and all were taken.")

@@ -31,7 +31,7 @@ from scenebox.errors import InvalidInput
 
 MAX_PARTS = 20
 _BINS, _STRATA_REPORTED, _STEPS = 10, 200, 4
-_NOTABLE_MISS = 0.05
+_NOTABLE_MISS, _SAME_RATIO = 0.05, 0.001
 
 
 def start_split(
@@ -57,9 +57,7 @@ def start_split(
 def split(lease: Lease) -> None:
     project, options = lease.project, lease.params["options"]
     chosen = find_set_or_version(project, lease.params["set_id"])
-    digest = hashlib.sha256(jsontext.dumps(options, sort_keys=True)).hexdigest()
-    whole = chosen.asset_set if isinstance(chosen, Version) else chosen
-    record, _ = whole.splits.get_or_create(digest=digest, defaults={"options": options})
+    record = _record_of(chosen.asset_set if isinstance(chosen, Version) else chosen, options)
     before = {part.name: part.ids for part in record.parts.all()}
     names = sorted(options["ratios"])
 
@@ -68,15 +66,17 @@ def split(lease: Lease) -> None:
     is_member, earlier = np.isin(ids, members), np.full(len(ids), UNASSIGNED)
     for name, assigned in before.items():
         earlier[np.searchsorted(ids, assigned)] = names.index(name)
-    lease.report(1, _STEPS)
-    groups, ties = np.arange(len(ids)), ties_of(project, ids, options["group_by"])
+    lease.report(len(members) // _STEPS, len(members))
+    groups, ties = np.arange(len(ids)), ties_of(project, ids, options["group_by"], [chosen])
     for column in ties.values():
         groups = joined_by_code(groups, column.rows, column.codes)
-    lease.report(2, _STEPS)
+    lease.report(len(members) * 2 // _STEPS, len(members))
     strata = _strata(project, ids, options)
     assets = Assets(groups, earlier, is_member, lots_of(ids, options["seed"]), strata.rows, strata.codes)
-    parts = assign(assets, [options["ratios"][name] for name in names])
-    lease.report(3, _STEPS)
+    parts = assign(
+        assets, [options["ratios"][name] for name in names], [name.lower().startswith("train") for name in names]
+    )
+    lease.report(len(members) * 3 // _STEPS, len(members))
 
     outcome = _outcome(lease.params["parts"], names, options, assets, parts, strata)
     outcome["warnings"] += blind_spots(project, query_for(chosen), is_member, ties)
@@ -85,10 +85,27 @@ def split(lease: Lease) -> None:
         if {part.name: part.ids.tobytes() for part in stored} != {name: was.tobytes() for name, was in before.items()}:
             lease.start_over()  # Another job has continued this split meanwhile.
             return
+        # The first change locks the project's revision, and other writers lock their set before that.
+        for asset_set in project.sets.listed().filter(pk__in=stored.values("asset_set")).order_by("pk"):
+            sets.lock_set(asset_set)
         for entry in outcome["parts"]:
             is_in = parts == names.index(entry["name"])
             entry["set"] = _save(lease, record, entry["name"], ids[is_in], ids[is_in & is_member]).slug
         lease.conclude(**outcome)
+
+
+def _record_of(whole: AssetSet, options: dict[str, Any]) -> Split:
+    """Thirds can be written with more or fewer digits, and are still the same split."""
+    ratios = options["ratios"]
+    for earlier in whole.splits.order_by("pk"):
+        theirs = earlier.options["ratios"]
+        are_same = theirs.keys() == ratios.keys() and all(
+            abs(theirs[name] - ratios[name]) < _SAME_RATIO for name in ratios
+        )
+        if are_same and earlier.options | {"ratios": ratios} == options:
+            return earlier
+    digest = hashlib.sha256(jsontext.dumps(options, sort_keys=True)).hexdigest()
+    return whole.splits.get_or_create(digest=digest, defaults={"options": options})[0]
 
 
 def _checked_ratios(given: Any) -> dict[str, float]:
@@ -110,7 +127,8 @@ def _checked_ratios(given: Any) -> dict[str, float]:
 def _strata(project: Project, ids: np.ndarray, options: dict[str, Any]) -> Column:
     if not options["stratify_by"]:
         return Column(np.zeros(0, np.int64), np.zeros(0, np.int64), [])
-    return column_of(field_named(project, options["stratify_by"]), ids, options["label_source"]).binned(_BINS)
+    column = column_of(field_named(project, options["stratify_by"]), ids, options["label_source"])
+    return column if column.has_classes else column.binned(_BINS)
 
 
 def _outcome(

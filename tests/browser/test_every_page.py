@@ -28,7 +28,7 @@ def hostile(server, tmp_path_factory):
     job = sec.index(folder).job_id
     shape = {"label": MARKUP, "source": MARKUP, "confidence": 0.5, MARKUP: MARKUP, "bbox": [1, 1, 9, 9]}
     shape["cuboid"] = {"center": [0, 0, 0], "size": [9, 9, 9]}
-    sec.add_assets(
+    ids = sec.add_assets(
         {
             "uri": path,
             "metadata": {
@@ -44,14 +44,23 @@ def hostile(server, tmp_path_factory):
         for n, path in enumerate(paths)
     )
     set_id = sec.create_set(MARKUP, f"exists(`{MARKUP}`)", live=True)
-    sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP))
+    sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP])
+    sec.add_assets(
+        [{"uri": write_image(paths[1], 0), "metadata": {MARKUP: "edited"}, "annotations": [shape | {"label": "b"}]}]
+    )
+    sec.enrich()
+    sec.add_embeddings(ids, [[1, n] for n in range(len(ids))])
+    sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP]))
+    split = sec.split_set(set_id, {MARKUP[:40]: 0.5, "b": 0.5}, stratify_by="label", label_source=MARKUP)
+    sec.leak_report(*split.values(), group_by=f"`{MARKUP}`")
+    findings = [server.jobs(sec, kind)[0]["id"] for kind in ("split", "leak_report")]
     sec.create_set(f"other {MARKUP}", "n < 9")
     send_and_take_back(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
     table = write_text(
         folder.parent / f"{MARKUP}.jsonl",
         f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
     )
-    return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id
+    return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id, ids[0], findings
 
 
 def send_and_take_back(sec, set_id):
@@ -64,11 +73,25 @@ def send_and_take_back(sec, set_id):
         round_.poll().reject([asset_id], MARKUP)
 
 
-def tour(page, sec, set_id, index_job, preview_job):
+def tour(page, sec, set_id, index_job, preview_job, asset_id, findings):
     """Yields at each page and dialog, with whether it shows users' text."""
     for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
         visit(page, sec, path)
         yield path, True
+    pages = ["duplicates/", f"similar/?like={asset_id}", f"map/?colour={quote(f'`{MARKUP}`')}"]
+    pages += [f"sets/{set_id}@v2/{end}" for end in ("changes/", "samples/", "samples/0/")]
+    for path in (*pages, *(f"jobs/{job}/" for job in findings)):
+        visit(page, sec, path)
+        page.locator(".tile, #plot, .past, .table").first.wait_for()
+        yield path, True
+    visit(page, sec, "similar/")
+    button(page, "Embeddings…").click()
+    page.get_by_label("Model").wait_for()
+    yield "the embeddings dialog", False
+    visit(page, sec, f"sets/{set_id}/")
+    from_menu(page, "Split…")
+    page.get_by_label("Seed").wait_for()
+    yield "the split dialog", True
     for path in ("labeling/1/", "labeling/1/review/", "labeling/"):
         visit(page, sec, path)
         yield path, True
@@ -82,7 +105,7 @@ def tour(page, sec, set_id, index_job, preview_job):
     page.get_by_label("Pre-labels").wait_for()
     yield "the send dialog", True
     page.keyboard.press("Escape")
-    button(page, "Details").click()
+    button(page, "Details").first.click()
     page.get_by_role("list", name="Shard sizes").wait_for()
     yield "a version", True
     visit(page, sec, f"dashboards/default/?set={set_id}&compare=other-{set_id}")

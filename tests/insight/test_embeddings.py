@@ -157,6 +157,7 @@ def test_a_file_of_vectors_reads_the_same_however_it_was_saved():
     for file in (
         io.BytesIO(saved(ids=[7, 8], vectors=vectors).getvalue()[:-30]),
         saved(ids=np.array([7, None]), vectors=vectors),
+        saved(ids=["é".encode(), b"8"], vectors=vectors),
         saved(ids=[7], vectors=vectors),
         saved(names=[7, 8], vectors=vectors),
     ):

@@ -2,13 +2,16 @@ import shutil
 
 import numpy as np
 import pytest
+from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter
 
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
+from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.enrichment.grouping import MOST_DIFFERING_BITS, near_groups
+from curation.enrichment.keeping import groups_in
 from curation.sets.components import joined
 from scenebox import InvalidInput, JobFailed, NotFound
 from tests.support.images import by_path, picture, reasons, write_image, write_images
@@ -167,3 +170,19 @@ def test_joining_pairs_agrees_with_a_plain_search(pairs):
         low, high = sorted((expected[first], expected[second]))
         expected = [low if group == high else group for group in expected]
     assert joined(np.arange(20), *np.array(pairs, int).reshape(-1, 2).T).tolist() == expected
+
+
+def test_a_chain_is_reviewed_in_pieces_that_are_each_near_their_best(project):
+    ids = add_records(project, [(n, {}) for n in range(6)])
+    for step, asset in enumerate(project.assets.order_by("pk")):
+        facts = {"duplicate_group": "1", "phash": f"{2 ** (20 * step) - 1:064x}"}
+        write_assets(project, [AssetChange(asset.uri, facts=facts)])
+    assert groups_in(project, "") == [ids[:3], ids[3:]]
+
+
+def test_a_search_that_has_stopped_counts_as_unfinished_until_a_later_one_succeeds(project):
+    found = [is_grouping_unfinished(project)]
+    for state in ("cancelled", "succeeded"):
+        project.jobs.create(kind="enrich", state=state, done=1, finished_at=timezone.now())
+        found.append(is_grouping_unfinished(project))
+    assert found == [False, True, False]

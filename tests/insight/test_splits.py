@@ -25,7 +25,9 @@ def assigned(assets, ratios, seed=0, earlier=(), gone=()):
     groups = joined_by_code(rows, rows, np.array([drive for drive, _ in assets], int))
     pairs = np.array([(row, label) for row, (_, labels) in enumerate(assets) for label in labels], int).reshape(-1, 2)
     before = np.array([*earlier, *[UNASSIGNED] * (len(assets) - len(earlier))], int)
-    return assign(Assets(groups, before, ~np.isin(rows, gone), lots_of(rows, seed), *pairs.T), ratios).tolist()
+    return assign(
+        Assets(groups, before, ~np.isin(rows, gone), lots_of(rows, seed), *pairs.T), ratios, [False] * len(ratios)
+    ).tolist()
 
 
 @given(st.lists(st.lists(an_asset, max_size=25), max_size=4), some_ratios, st.integers(), st.lists(st.integers(0, 30)))
@@ -102,7 +104,7 @@ def test_duplicates_are_one_group_and_a_late_one_pulls_its_group_into_training(s
         write_image(tmp_path / f"{number}.png", number, (64, 48))
     shutil.copy(tmp_path / "0.jpg", tmp_path / "copy.jpg")
     sec.index(tmp_path, set_id="all")
-    with pytest.warns(SceneBoxWarning, match="41 of the images have not been measured"):
+    with pytest.warns(SceneBoxWarning, match="41 of the assets have not been measured"):
         blind = sec.split_set("all", RATIOS)
     assert blind.groups == 40
     sec.enrich()
@@ -200,3 +202,36 @@ def test_sets_are_combined_and_sampled(sec, tmp_path):
 )
 def test_ratios_read_the_same_however_they_are_typed(typed):
     assert read_ratios(typed) == {"train": 80, "val": 20}
+
+
+def test_whole_numbers_are_classes_and_fractions_are_balanced_over_their_range(sec, tmp_path):
+    add(sec, tmp_path, range(400), lambda n: {"class_id": n % 80 if n < 160 else 0, "speed": (n / 40) ** 3 + 0.5})
+    sec.create_set("all", "")
+    strata = sec.split_set("all", {"a": 0.5, "b": 0.5}, stratify_by="class_id").strata
+    assert [each["counts"] for each in strata[1:]] == [{"a": 1, "b": 1}] * 79
+    even = sec.sample_set("even", "all", 100, balance_by="speed")
+    assert sec.count(f'in_set("{even}") and speed > 497.2') == 50
+
+
+def test_thirds_are_one_split_however_they_are_written_and_training_wins_a_tie(sec, tmp_path):
+    ids = add(sec, tmp_path, range(30), lambda n: {"drive": n})
+    sec.create_set("all", "")
+    first = sec.split_set("all", {"test": 2 / 3, "train": 1 / 3}, "drive")
+    for id_ in (tested := sec.assets_in_set("all-test")[0], sec.assets_in_set("all-train")[0]):
+        sec.update_metadata(id_, {"drive": "one"})
+    with pytest.warns(SceneBoxWarning, match="1 of the assets had to move"):
+        again = sec.split_set("all", {"test": 66.67, "train": 33.33}, "drive")
+    assert (again, sides_of(sec, again)[tested], len(sides_of(sec, again))) == (first, "train", len(ids))
+
+
+def test_versions_leak_by_what_they_froze(sec, tmp_path):
+    sec.add_source(tmp_path)
+    track = [{"label": "car", "track": 7}]
+    records = [
+        {"uri": write_image(tmp_path / f"{n}.jpg", n // 2), "annotations": track * (n % 3 == 0)} for n in range(4)
+    ]
+    ids = sec.add_assets(records)
+    train, val = (sec.commit_set(sec.create_set(name, ids=some)) for name, some in (("a", ids[:1]), ("b", ids[1:])))
+    sec.add_assets([{"uri": write_image(tmp_path / "0.jpg", 9), "annotations": []}])
+    with pytest.warns(SceneBoxWarning, match="have no object.track"):
+        assert [sec.leak_report(*pair, "object.track").ids for pair in (("a", "b"), (train, val))] == [[], ids[1::2]]

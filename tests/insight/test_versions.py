@@ -6,6 +6,7 @@ from django.db.models.functions import Now
 
 from curation.jobs import runner
 from curation.jobs.models import Chunk
+from curation.jobs.services import cancel_job, retry_job
 from curation.sets import snapshots
 from curation.sets.commit import start_commit
 from curation.sets.lookup import find_version
@@ -188,3 +189,13 @@ def test_a_pack_that_meant_to_share_an_evicted_shard_builds_it(project, tmp_path
     shards = [entry.shard for entry in pack_or_build(new, None).entries.all()]
     assert sum(shard.samples for shard in shards) == 40
     assert all((tmp_path / "store" / shard.key).exists() for shard in shards)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_an_eviction_that_was_stopped_half_way_finishes_when_it_is_retried(project, tmp_path):
+    add_files(project, tmp_path, range(3))
+    version = committed(project, create_set(project, None, "all", ""))
+    work(pack_or_build(version, None))
+    work(job := start_eviction(version, None), until="delete_shards")
+    work(retry_job(cancel_job(job)))
+    assert list((tmp_path / "store").rglob("*.tar*")) == []

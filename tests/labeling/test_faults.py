@@ -16,7 +16,7 @@ from curation.labeling import accounts, rounds
 from curation.labeling.cancelling import cancel_round
 from curation.labeling.models import Round, VendorAccount
 from curation.labeling.polling import request_poll, start_due_polls
-from curation.labeling.review import Decision, review
+from curation.labeling.review import Decision, review, start_review
 from curation.labeling.saved import save_schema
 from curation.labeling.schema import clean_schema
 from curation.labeling.vendors import calls
@@ -201,9 +201,10 @@ def test_cvat_that_cannot_fetch_the_images_says_so_and_a_retry_makes_a_new_task(
         work()
         assert "Can it reach the account's SceneBox URL?" in Job.objects.get().error["message"]
         cvat.fetch = fetch
+        (tmp_path / "source" / "0.jpg").unlink()
         retry_job(round_.job)
         work()
-        assert (sorted(cvat.asset_ids()), len(cvat.rows["tasks"])) == (sorted(ids), 1)
+        assert (sorted(cvat.asset_ids()), len(cvat.rows["tasks"])) == (sorted(ids[1:]), 1)
 
 
 def test_a_round_whose_vendor_is_gone_can_be_cancelled_by_force(project, segments, tmp_path):
@@ -216,3 +217,37 @@ def test_a_round_whose_vendor_is_gone_can_be_cancelled_by_force(project, segment
     assert (round_.state, round_.links_work) == ("cancelling", False)
     assert "it was deleted there" in round_.job.error["message"]
     assert (cancel_round(round_, None, force=True).state, states(round_)) == ("cancelled", ["cancelled"] * 3)
+
+
+def test_accepting_all_does_not_overturn_a_reject_that_came_meanwhile(project, segments, tmp_path):
+    round_, ids = start_round(project, segments, tmp_path, 2)
+    work()
+    for asset_id in ids:
+        segments.submit(asset_id, [CAR])
+    request_poll(round_, None)
+    work()
+    start_review(round_, None, None, Decision("accepted"))
+    review(round_, None, [int(ids[0])], Decision("rejected"))
+    work()
+    assert list(round_.items.order_by("asset_id").values_list("verdict", flat=True)) == ["rejected", "accepted"]
+
+
+@pytest.mark.parametrize(("status", "meanwhile"), [(410, "failed"), (503, "sent")])
+def test_results_that_cannot_be_fetched_say_so_hold_up_no_other_and_arrive_later(project, tmp_path, status, meanwhile):
+    with CvatDouble() as cvat:
+        round_, ids = start_round(project, cvat, tmp_path, 6)
+        work()
+        for asset_id in ids:
+            cvat.submit(asset_id, [CAR])
+        good = f"/{max(cvat.rows['jobs'])}/annotations"
+        cvat.fail = lambda method, target, _: (
+            Failure(status) if "annotations" in target and good not in target else None
+        )
+        request_poll(round_, None)
+        work()
+        assert sorted(states(round_)) == sorted(["labelled", *[meanwhile] * 5])
+        assert round_.items.filter(note__contains=f"({status})").count() == 5
+        cvat.fail = lambda *_: None
+        request_poll(round_, None)
+        work()
+    assert list(round_.items.values_list("state", "note")) == [("labelled", "")] * 6

@@ -151,3 +151,24 @@ def test_rejects_go_out_once_and_strangers_are_refused(sec, segments, tmp_path):
         round_.accept([asset_id], force=True)
     with pytest.raises(TimeoutError, match="1 unfinished"):
         sec.labeling_round(2).wait(0)
+
+
+def test_an_edited_skeleton_is_not_accepted_in_pieces_without_a_warning(sec, segments, tmp_path):
+    skeleton = {"label": "car", "keypoints": [[1, 1, 2], [5, 5, 1], [0, 0, 0]]}
+    whole, edited = cars(sec, segments, tmp_path, 2, [skeleton])
+    sec.save_label_schema("cars", {"keypoints": ["car"]})
+    round_ = send_cars(sec, prelabels="ground_truth")
+    segments.submit(whole, segments.shown(whole))
+    segments.submit(edited, [Shape("keypoints", "car", [point]) for point in ([1, 1], [9, 9])])
+    with pytest.warns(SceneBoxWarning, match="0001.jpg.*now in pieces"):
+        assert round_.poll().accept().updated == 1
+    assert [each["keypoints"] for each in labels_in(sec, "ground_truth")[whole]] == [skeleton["keypoints"]]
+
+
+def test_rejects_whose_next_round_is_cancelled_can_go_out_again(sec, segments, tmp_path):
+    round_, asset_id = returned(sec, segments, tmp_path, [CAR])
+    round_.reject()
+    round_.resend().cancel()
+    assert states(round_.resend()) == {asset_id: "sent"}
+    with pytest.raises(Conflict, match="has rounds out"):
+        sec.update_vendor_account("vendor", organization="team")

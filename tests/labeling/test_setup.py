@@ -10,11 +10,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from curation.accounts.encryption import decrypt
 from curation.labeling.accounts import save_account
 from curation.labeling.models import VendorAccount
+from curation.labeling.prelabels import as_asked
 from curation.labeling.schema import clean_schema
 from curation.labeling.schema_text import read_form, write_form
 from curation.labeling.vendors.label_studio import brush
 from curation.labeling.vendors.segments.connector import Segments
 from scenebox import Conflict, InvalidInput
+from scenebox.geometry import decode_mask
 from tests.support.vendors.base import KEY, WEBHOOK_SECRET
 
 NOWHERE = "http://127.0.0.1:9"
@@ -116,3 +118,11 @@ def test_an_old_or_altered_webhook_of_segments_is_refused(segments):
         return Segments.is_own_webhook(WEBHOOK_SECRET, headers, body + ending)
 
     assert [is_taken(10), is_taken(1_000), is_taken(10, b" ")] == [True, False, False]
+
+
+def test_a_polygon_becomes_the_mask_of_the_pixels_whose_centres_it_holds():
+    outlines = [[[2, 3], [12, 3], [12, 11], [2, 11]], [[20, 0], [32, 0], [32, 6.2]]]
+    polygon = {"type": "polygon", "label": "car", "polygons": outlines, "attributes": {}}
+    x, y = np.meshgrid(np.arange(32) + 0.5, np.arange(24) + 0.5)
+    expected = ((x > 2) & (x < 12) & (y > 3) & (y < 11)) | (y < (x - 20) * 6.2 / 12)
+    assert np.array_equal(decode_mask(as_asked(clean_schema({"mask": ["car"]}), polygon, (32, 24))["mask"]), expected)

@@ -145,6 +145,8 @@ def test_only_an_administrator_makes_the_server_call_a_new_host(project):
 def test_only_an_administrator_evicts_shards_or_brings_in_a_new_model(project):
     curator, base = with_token(user(project, "curator")), "/api/v1/projects/local"
     assert call(curator, "post", f"{base}/evictions/", {"version": "a@v1"})[0] == 403
+    refused = project.jobs.create(kind="evict", state="failed")
+    assert call(curator, "post", f"{base}/jobs/{refused.pk}/retry/")[0] == 403
     for status in (403, 202):
         assert call(curator, "post", f"{base}/compute-embeddings/", {"model": "/models/ours"})[0] == status
         project.spaces.get_or_create(name="ours", model="/models/ours")

@@ -38,7 +38,10 @@ def add_rows(project, numbers):
     annotations = [{"label": "car", "bbox": [1, 1, 2, 2]}]
     ids = add_records(project, [(n, {"metadata": {"speed": n + 0.5}, "annotations": annotations}) for n in numbers])
     uris = project.assets.order_by("pk").values_list("uri", flat=True)
-    write_assets(project, [AssetChange(uri, facts={"duplicate_group": str(n // 2)}) for n, uri in enumerate(uris)])
+    write_assets(
+        project,
+        [AssetChange(uri, facts={"duplicate_group": str(n // 2), "phash": "0" * 64}) for n, uri in enumerate(uris)],
+    )
     for number in numbers:
         user = User.objects.create(username=f"user {number}")
         create_set(project, user, f"set {number}", "", live=number % 2 == 1)

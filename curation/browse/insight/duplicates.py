@@ -7,6 +7,7 @@ from curation.accounts.access import Access
 from curation.browse.insight.scope import Context, filtered_page
 from curation.browse.pages import Visit, project_page
 from curation.browse.tiles import Tile, tiles_by_id
+from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.enrichment.enrichers import installed_names
 from curation.enrichment.enriching import start_enriching
 from curation.enrichment.keeping import groups_in, start_keeping_best
@@ -24,6 +25,7 @@ def duplicates(visit: Visit) -> HttpResponse:
         return {
             "page": page,
             "groups": [(len(ids), [_described(tiles[id_]) for id_ in ids[:_TILES_PER_GROUP]]) for ids in page],
+            "is_unfinished": is_grouping_unfinished(visit.project),
             "spare": sum(map(len, groups)) - len(groups),
             "unmeasured": len(images_matching(visit.project, query, "not exists(asset.phash)")),
         }

@@ -12,7 +12,7 @@ from curation.browse.pages import Visit, project_page
 from curation.browse.tiles import tiles_by_id
 from curation.browse.view_state import ViewState
 from curation.browse.wording import shown_value
-from curation.enrichment.mapping import inside, points_or_job
+from curation.enrichment.mapping import inside, layout_stamp, points_or_job
 from curation.jobs.models import Job
 from curation.query.columns import column_of, field_named
 from curation.sets.lookup import query_for
@@ -32,13 +32,14 @@ def plot(visit: Visit) -> HttpResponse:
     def fill(query: str) -> Context:
         if not context["space"]:
             return {}
+        stamp = layout_stamp(context["space"])
         if isinstance(points := points_or_job(context["space"], visit.caller.user, query), Job):
             return {"awaited": points}
         drawn = points[np.sort(np.random.default_rng(0).permutation(len(points))[:_MOST_DRAWN])]
         marks, legend = _colours(visit, colour, drawn["id"])
         data = {"ids": drawn["id"].tolist(), "places": drawn["place"].astype(float).round(5).ravel().tolist()}
         data |= {"marks": marks.tolist(), "colours": [entry["colour"] for entry in legend]}
-        return {"data": data, "legend": legend, "placed": len(points), "drawn": len(drawn)}
+        return {"data": data, "legend": legend, "placed": len(points), "drawn": len(drawn), "stamp": stamp}
 
     return filtered_page(visit, "map", fill, **context, colour=colour, fields=offered_fields(visit.project, limit=300))
 
@@ -69,7 +70,7 @@ def _lassoed(visit: Visit) -> np.ndarray:
         outline = np.zeros((0, 2))
     if len(outline) < 3 or not (np.abs(outline) < 1e6).all():
         raise InvalidInput(f"An outline has 3 to {_MOST_CORNERS} corners.")
-    is_current = visit.text("stamp") == str(space.stamp)
+    is_current = visit.text("stamp") == layout_stamp(space)
     if not is_current or isinstance(points := points_or_job(space, visit.caller.user, visit.text("q")), Job):
         raise Conflict("The embeddings have changed since this map was drawn. Reload the page.")
     return points["id"][inside(points["place"], outline)]
@@ -80,7 +81,7 @@ def _colours(visit: Visit, name: str, ids: np.ndarray) -> tuple[np.ndarray, list
     if not name:
         return np.zeros(len(ids), int), [{"name": "", "colour": _CATEGORIES[0]}]
     raw = column_of(field_named(visit.project, name), ids, label_source=None)
-    column, palette = raw.binned(len(_RAMP)), _RAMP if raw.is_continuous else _CATEGORIES
+    column, palette = (raw.binned(len(_RAMP)), _RAMP) if raw.is_continuous else (raw, _CATEGORIES)
     counts = np.bincount(column.codes, minlength=len(column.values))
     shown = (np.arange(len(counts)) if raw.is_continuous else np.argsort(-counts, kind="stable"))[: len(palette)]
     marks = np.full(len(ids), len(shown) + 1)

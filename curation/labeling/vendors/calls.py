@@ -18,6 +18,10 @@ UNEXPECTED_SHAPE = (LookupError, TypeError, ValueError, AttributeError, Overflow
 """What Python and the SDKs raise when an answer is not built as documented."""
 
 
+class Refused(InvalidInput):
+    """The vendor would not do it, or its answer makes no sense. That says nothing about anybody's labels."""
+
+
 class Fault(Exception):
     """An answer that is no success. Without any answer, the status is 0."""
 
@@ -101,7 +105,7 @@ class Calls:
                 raise
             except UNEXPECTED_SHAPE as error:
                 detail = self.quoted(f"{type(error).__name__}: {error}")
-                raise InvalidInput(f"{self._title}'s answer cannot be read. Is the URL its API's? {detail}") from None
+                raise Refused(f"{self._title}'s answer cannot be read. Is the URL its API's? {detail}") from None
 
     def if_allowed(self, call: Callable[[], object]) -> None:
         """For what a round can do without."""
@@ -127,5 +131,5 @@ class Calls:
         if fault.status == 404:
             return NotFound(f"{self._title} has no such thing: it was deleted there, or the URL is wrong. {said}")
         if fault.status < 400:
-            return InvalidInput(f"{self._title} redirects to another address. Give the account the final one.")
-        return InvalidInput(f"{self._title} refused the request. {said}")
+            return Refused(f"{self._title} redirects to another address. Give the account the final one.")
+        return Refused(f"{self._title} refused the request. {said}")
