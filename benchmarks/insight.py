@@ -67,7 +67,7 @@ def similarity(sec: SceneEngineClient, data: ModuleType, runs: int) -> None:
 
 
 def duplicates(sec: SceneEngineClient, data: ModuleType) -> None:
-    """Random hashes, with copies at every distance up to the limit, and one crowd as from a camera that stands still."""
+    """Random hashes, with copies at every distance up to the limit, and a crowd as from a camera that stands still."""
     random, ids = np.random.default_rng(1), ids_matching(sec, "")
     bits = random.integers(0, 2, (len(ids), 256), np.uint8)
     distances = np.concatenate([1 + np.arange(_PLANTED) % 48, np.full(_CROWD, 16)])
