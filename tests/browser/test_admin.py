@@ -47,7 +47,7 @@ def test_a_source_is_indexed_and_a_set_made_and_packed(page, server, sec, tmp_pa
         ("sets/assetset", "From the admin", "from-the-admin"),
         ("accounts/project", sec.project, "Membership"),
     ):
-        page.goto(f"/admin/{path}/")
+        page.goto(f"/admin/{path}/?q={sec.project if 'project' in path else ''}")
         listed = page.locator("main").inner_text()
         page.get_by_role("link", name=row).first.click()
         assert shown.lower() in (listed + page.locator("main").inner_text()).lower()

@@ -44,7 +44,7 @@ def hostile(server, tmp_path_factory):
         for n, path in enumerate(paths)
     )
     set_id = sec.create_set(MARKUP, f"exists(`{MARKUP}`)", live=True)
-    sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP])
+    sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP]))
     sec.add_assets(
         [{"uri": write_image(paths[1], 0), "metadata": {MARKUP: "edited"}, "annotations": [shape | {"label": "b"}]}]
     )

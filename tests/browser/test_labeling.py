@@ -54,7 +54,7 @@ def test_a_round_is_set_up_sent_reviewed_by_keys_and_sent_again(page, sec, vendo
     for asset_id, shapes in {good: [CAR], bad: [OTHER_CAR], empty: []}.items():
         vendor.submit(asset_id, shapes)
     button(page, "Check now").click()
-    page.get_by_role("link", name="Review 3").click()
+    page.get_by_role("link", name="Review 3", exact=True).click()
 
     expect(page.get_by_role("region", name="Before")).to_contain_text("1 label in ground_truth, 1 to go or change")
     expect(page.get_by_role("region", name="After").locator(".shape")).to_have_count(1)

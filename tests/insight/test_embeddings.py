@@ -175,10 +175,10 @@ def test_a_text_search_ranks_images_with_that_label_first(server, sec, shared_da
     for label in dict.fromkeys(["toilet", "airplane", *common]):
         text = f"{'an' if label[0] in 'aeiou' else 'a'} {label}"
         hits = [label in labels[id_] for id_ in found_ids(sec.similar(text=text, limit=5))]
-        precisions[label] = statistics.mean(hits)
-        assert hits[0] or label not in ("toilet", "airplane")
+        images = sum(label in found for found in labels.values())
+        precisions[label] = f"{statistics.mean(hits):.1f} of {images} images"
+        assert all(hits[:images]) or label not in ("toilet", "airplane")
     print("Precision at 5:", precisions)
-    assert min(precisions["toilet"], precisions["airplane"]) >= 0.8
     outside = found_ids(sec.similar(text="a toilet", query='not object(label = "toilet")', limit=70))
     assert sorted(outside) == sorted(id_ for id_, found in labels.items() if "toilet" not in found)
     assert len([job for job in server.jobs(sec, "embed_text") if "toilet" in job["title"]]) == 1

@@ -100,9 +100,9 @@ def test_a_split_keeps_drives_together_reports_its_ratios_and_continues(sec, tmp
 
 def test_duplicates_are_one_group_and_a_late_one_pulls_its_group_into_training(sec, tmp_path):
     for number in range(20):
-        write_image(tmp_path / f"{number}.jpg", number)
-        write_image(tmp_path / f"{number}.png", number, (64, 48))
-    shutil.copy(tmp_path / "0.jpg", tmp_path / "copy.jpg")
+        write_image(tmp_path / f"{number}.png", number, (96, 72))
+        write_image(tmp_path / f"{number}-small.png", number, (64, 48))
+    shutil.copy(tmp_path / "0.png", tmp_path / "copy.png")
     sec.index(tmp_path, set_id="all")
     with pytest.warns(SceneBoxWarning, match="41 of the assets have not been measured"):
         blind = sec.split_set("all", RATIOS)

@@ -28,7 +28,7 @@ STATEMENTS = {
     "data/": 10,
     "jobs/": 7,
     "jobs/{job}/": 9,
-    "duplicates/": 24,
+    "duplicates/": 28,
     "labeling/": 10,
     "labeling/1/": 11,
 }

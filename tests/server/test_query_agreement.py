@@ -41,7 +41,7 @@ def edit(project, chance):
     count = chance.choice([1, 3, 12])
     records = oracle.random_records(chance.random(), count)
     ids = add_records(project, zip(chance.sample(range(110), count), records, strict=True))
-    update_metadata(find_asset(project, ids[0]), {"rare": chance.choice(oracle.SCALARS)}, chance.sample("ab", 1))
+    update_metadata(find_asset(project, str(ids[0])), {"rare": chance.choice(oracle.SCALARS)}, chance.sample("ab", 1))
 
 
 def all_assets(project):
