@@ -98,7 +98,7 @@ class Clicker:
 
     def _open(self, click: Click) -> None:
         self._page.goto(f"/projects/1m/?{urlencode({'q': click.before, 'f': SIDEBAR}, doseq=True)}")
-        self._page.wait_for_function("[...document.images].slice(0, 30).every(image => image.complete)")
+        self._page.wait_for_function("() => [...document.images].slice(0, 30).every(image => image.complete)")
         self._target(click).scroll_into_view_if_needed()
         time.sleep(0.3)
 

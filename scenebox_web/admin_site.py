@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib import admin
 from django.contrib.admin import apps
 from django.http import HttpRequest
@@ -10,6 +12,12 @@ class AdminSite(admin.AdminSite):
     def has_permission(self, request: HttpRequest) -> bool:
         """These pages show every project, so being staff is not enough."""
         return request.user.is_active and request.user.is_superuser
+
+    def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
+        from curation.accounts.admin_tools import Audited
+
+        audited = type(admin_class.__name__, (Audited, admin_class), {"__module__": admin_class.__module__})
+        super().register(model_or_iterable, audited, **options)
 
 
 class AdminConfig(apps.AdminConfig):

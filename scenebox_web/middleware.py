@@ -35,6 +35,19 @@ class Refusals(MiddlewareMixin):
         return error_response(request, refusal) if refusal else None
 
 
+class ContentSecurityPolicy(MiddlewareMixin):
+    """Only our own scripts run. Charts and overlays need style attributes, and videos may come from any bucket."""
+
+    _POLICY = (
+        "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; media-src 'self' http: https:; "
+        "object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    )
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        response.setdefault("Content-Security-Policy", self._POLICY)
+        return response
+
+
 class LimitedUploads(TemporaryFileUploadHandler):
     """Django reads a form's file before any view runs, so the limits are checked here."""
 

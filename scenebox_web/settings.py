@@ -1,6 +1,7 @@
 """Settings come from the environment and the data directory. docs/operations.md lists them."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,9 @@ DEBUG = False
 ALLOWED_HOSTS = [host.strip() for host in (os.environ.get("SCENEBOX_ALLOWED_HOSTS") or "*").split(",")]
 if os.environ.get("SCENEBOX_BEHIND_HTTPS", "").lower() in ("1", "true", "yes"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
-    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS, SECURE_HSTS_PRELOAD = 30 * 86_400, True, True
 
 _database: dict[str, Any] = {
     "ENGINE": "django.db.backends.postgresql",
@@ -67,6 +70,7 @@ INSTALLED_APPS = [
     "django.contrib.humanize",
     "django.contrib.postgres",
     "scenebox_web.admin_site.AdminConfig",
+    "axes",
     "django_htmx",
     "rest_framework",
     "drf_spectacular",
@@ -97,7 +101,9 @@ MIDDLEWARE = [
     "scenebox_web.middleware.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "scenebox_web.middleware.ContentSecurityPolicy",
     "scenebox_web.middleware.Refusals",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "scenebox_web.urls"
 TEMPLATES = [
@@ -123,6 +129,14 @@ LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
 # Cookies ignore ports, so Django's usual names would clash with other apps on the same machine.
 SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "scenebox_session", "scenebox_csrf"
+CSRF_COOKIE_HTTPONLY = True
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+# Behind a proxy all callers have one address, so an address alone must not lock everybody out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME, AXES_RESET_ON_SUCCESS = 10, timedelta(minutes=15), True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_DISABLE_ACCESS_LOG = True  # It would keep the path of a sign-in link.
+AXES_LOCKOUT_TEMPLATE = "accounts/locked_out.html"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
@@ -155,5 +169,5 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     # Its warnings would repeat the path of each refused request, and some paths are secrets.
-    "loggers": {"django.request": {"level": "ERROR"}},
+    "loggers": {"django.request": {"level": "ERROR"}, "axes": {"level": "ERROR"}},
 }

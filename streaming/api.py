@@ -23,6 +23,7 @@ class StreamRequestSerializer(serializers.Serializer):
     label_sources = label_sources_field()
     compression = serializers.ChoiceField(COMPRESSIONS, default="auto")
     force_recreate = serializers.BooleanField(default=False)
+    key_id = serializers.CharField(default=None, allow_null=True, help_text="To sign with; by default the newest.")
 
 
 class StreamAnswerSerializer(serializers.Serializer):
@@ -45,6 +46,7 @@ class StreamableSets(ApiView):
         After a job, ask again with the version as `set_id`; after a pack job, without `force_recreate`.
         """
         given, user = self.body(StreamRequestSerializer), self.caller.user
+        key = keys.key_for(given["key_id"])
         version = version_or_commit(
             self.project, user, given["set_id"], given["query"], given["label_sources"], given["force_recreate"]
         )
@@ -53,7 +55,8 @@ class StreamableSets(ApiView):
         pack = services.pack_or_build(version, user, given["compression"], given["force_recreate"])
         if isinstance(pack, Job):
             return _answer(str(version), job=pack)
-        return _answer(str(version), manifest=services.signed_manifest(version, pack, request.build_absolute_uri("/")))
+        manifest = services.signed_manifest(version, pack, request.build_absolute_uri("/"), key)
+        return _answer(str(version), manifest=manifest)
 
 
 def _answer(version: str | None = None, job: Job | None = None, manifest: str | None = None) -> Response:

@@ -60,7 +60,7 @@ class PackedShard(models.Model):
 
 
 class SigningKey(models.Model):
-    """In the database, so that all web processes sign alike. The newest one signs."""
+    """In the database, so that all web processes sign alike. The newest signs, unless a client names another."""
 
     encrypted_pem = models.TextField(help_text="The private key, encrypted with the server's secret.")
     public_pem = models.TextField()

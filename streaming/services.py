@@ -15,7 +15,7 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
 from streaming import keys, packing
-from streaming.models import Pack
+from streaming.models import Pack, SigningKey
 
 _LARGEST_INLINE_INDEX = 256 * 2**10
 
@@ -40,7 +40,7 @@ def start_commit_and_pack(
     return start_commit(asset_set, user, message, label_sources, COMMIT_AND_PACK)
 
 
-def signed_manifest(version: Version, pack: Pack, base_url: str) -> str:
+def signed_manifest(version: Version, pack: Pack, base_url: str, key: SigningKey) -> str:
     signer, snapshot = UrlSigner(base_url), version.snapshot
     entries = pack.entries.order_by("position").select_related("shard").defer("shard__block_table")
     index_name = pack.index_key.rpartition("/")[2]
@@ -61,7 +61,7 @@ def signed_manifest(version: Version, pack: Pack, base_url: str) -> str:
         expires_at=signer.expires_at,
         inline_index=_inline_index(pack),
     )
-    return sign_manifest(manifest, keys.private_key(keys.current_key()))
+    return sign_manifest(manifest, keys.private_key(key))
 
 
 def _inline_index(pack: Pack) -> str | None:

@@ -19,6 +19,7 @@ class Access(enum.IntEnum):
 _ACCESS_OF_ROLE: dict[str, Access] = {
     Membership.Role.VIEWER: Access.READ,
     Membership.Role.CURATOR: Access.WRITE,
+    Membership.Role.ADMINISTRATOR: Access.ADMINISTER,
 }
 
 
@@ -29,6 +30,7 @@ class Caller:
 
     @property
     def is_administrator(self) -> bool:
+        """Of the whole server."""
         return self.user.is_superuser and not self.read_only
 
     def projects(self) -> QuerySet[Project]:
@@ -48,9 +50,12 @@ class Caller:
         project = None if "\0" in name else self.projects().filter(name=name).first()
         if project is None:
             raise NotFound(f"There is no project {name!r}, or you are not a member of it.")
+        self.require(needed, project)
+        return project
+
+    def require(self, needed: Access, project: Project) -> None:
         if needed > Access.READ and self.access_to(project) < needed:
             self.refuse(needed)
-        return project
 
     def refuse(self, needed: Access) -> None:
         if self.read_only:

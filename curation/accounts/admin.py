@@ -6,7 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from curation.accounts import services
-from curation.accounts.models import ApiToken, Membership, Project
+from curation.accounts.admin_tools import ReadOnlyAdmin
+from curation.accounts.models import ApiToken, AuditEntry, Membership, Project
 
 admin.site.unregister(Group)  # Access comes from memberships; groups would suggest otherwise.
 
@@ -51,3 +52,11 @@ class ApiTokenAdmin(admin.ModelAdmin):
             "secret": vars(obj)["secret"],
         }
         return TemplateResponse(request, "admin/new_token.html", context)
+
+
+@admin.register(AuditEntry)
+class AuditAdmin(ReadOnlyAdmin):
+    list_display = ["created_at", "project", "user", "action", "details"]
+    list_filter = ["project"]
+    list_select_related = ["project"]
+    search_fields = ["user", "action"]

@@ -6,9 +6,11 @@ from typing import Any, TypeVar, cast
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.auth.models import User
 from django.http import HttpRequest
 
+from curation.accounts import audit
 from scenebox.errors import SceneBoxError
 
 Row = TypeVar("Row")
@@ -47,3 +49,27 @@ def refusals_as_form_errors(form: forms.BaseForm, field: str | None) -> Iterator
 def user_of(request: HttpRequest) -> User:
     """The middleware has turned away everybody who is not signed in."""
     return cast(User, request.user)
+
+
+class Audited(admin.ModelAdmin):
+    """The site puts it in front of every admin class."""
+
+    def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        audit.record_admin_change(user_of(request), "Add", obj, message)
+        return super().log_addition(request, obj, message)
+
+    def log_change(self, request: HttpRequest, obj: Any, message: Any) -> Any:
+        audit.record_admin_change(user_of(request), "Change", obj, message)
+        return super().log_change(request, obj, message)
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        for row in queryset:
+            audit.record_admin_change(user_of(request), "Delete", row)
+        return super().log_deletions(request, queryset)
+
+    def response_action(self, request: HttpRequest, queryset: Any) -> Any:
+        if (action := request.POST.get("action", "")) in self.get_actions(request).keys() - {"delete_selected"}:
+            is_all = request.POST.get("select_across") == "1"
+            for row in queryset if is_all else queryset.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME)):
+                audit.record_admin_change(user_of(request), action.replace("_", " ").capitalize(), row)
+        return super().response_action(request, queryset)

@@ -1,6 +1,7 @@
 from django.conf import settings
 from django.core.validators import RegexValidator
 from django.db import models
+from django.utils import timezone
 
 PROJECT_NAME = RegexValidator(
     r"\A\w[\w .-]*(?<! )\Z",
@@ -23,6 +24,7 @@ class Membership(models.Model):
     class Role(models.TextChoices):
         VIEWER = "viewer"
         CURATOR = "curator"
+        ADMINISTRATOR = "administrator"
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="memberships")
@@ -50,6 +52,28 @@ class ApiToken(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class AuditEntry(models.Model):
+    """Names are kept as text, so that an entry outlives what it speaks of."""
+
+    project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="audit_entries", db_index=False)
+    user = models.TextField()
+    token = models.TextField(blank=True, help_text="The name and start of the API token, if one was used.")
+    action = models.TextField()
+    details = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name_plural = "audit log"
+        indexes = [models.Index(fields=["project", "id"], name="audit_of_project")]
+
+    def __str__(self) -> str:
+        return self.action
 
 
 class SignInLink(models.Model):

@@ -1,5 +1,6 @@
-"""What every API view shares: the access check, validated input and paging."""
+"""What every API view shares: the access check, validated input, the audit log and paging."""
 
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
@@ -9,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import ApiToken, Project
 from scenebox.errors import InvalidInput
@@ -26,6 +28,7 @@ class ApiView(APIView):
     pagination_class = Pages
     caller: Caller
     project: Project
+    _given: dict[str, Any] = {}
 
     def admit(self, request: Request) -> bool:
         """Checks the caller against `access`, and sets `caller` and `project`."""
@@ -41,6 +44,14 @@ class ApiView(APIView):
             self.caller.refuse(Access.ADMINISTER)
         return True
 
+    def finalize_response(self, request: Request, response: Any, *arguments: Any, **options: Any) -> Any:
+        method = str(request.method).lower()
+        if method != "get" and self.access.get(method, Access.READ) > Access.READ and response.status_code < 300:
+            action = re.split(r"\.\s", f"{getattr(self, method).__doc__} ")[0]
+            given = self._given | self.kwargs
+            audit.record(getattr(self, "project", None), self.caller.user, action, given, cast(ApiToken, request.auth))
+        return super().finalize_response(request, response, *arguments, **options)
+
     def body(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
         if "Transfer-Encoding" in self.request.headers:  # Django would take such a body for an empty one.
             raise InvalidInput("Send the body with a Content-Length, not in chunks.")
@@ -48,6 +59,7 @@ class ApiView(APIView):
         serializer.is_valid(raise_exception=True)
         if unknown := sorted(set(self.request.data) - set(serializer.fields)):
             raise exceptions.ValidationError(dict.fromkeys(unknown[:10], "There is no such field."))
+        self._given = dict(self.request.data)
         return serializer.validated_data
 
     def page(self, rows: QuerySet, serializer_class: type[serializers.Serializer]) -> Response:

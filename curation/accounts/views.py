@@ -15,7 +15,7 @@ from curation.accounts.services import redeem_sign_in_code
 @never_cache
 def sign_in_with_link(request: HttpRequest, code: str) -> HttpResponse:
     if user := redeem_sign_in_code(code):
-        auth.login(request, user)
+        auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
     elif not request.user.is_authenticated:
         messages.error(request, "This sign-in link has been used or has expired.")
         return redirect("sign-in")

@@ -28,7 +28,21 @@ def check_source(uri: str) -> str:
 
 def register_source(project: Project, uri: str, user: User | None) -> Source:
     """The caller has checked that the user is an administrator."""
-    return project.sources.get_or_create(uri=check_source(uri), defaults={"created_by": user})[0]
+    return project.sources.get_or_create(uri=check_new_place(project, uri, user), defaults={"created_by": user})[0]
+
+
+def check_new_place(project: Project, uri: str, user: User | None) -> str:
+    """A project's administrator must not reach, through a new source, the files of a project that they are not in."""
+    root = storage.canonical_root(uri)
+    if user and not user.is_superuser and not any(_holds(own.uri, root) for own in project.sources.all()):
+        foreign = Source.objects.exclude(project__memberships__user=user).values_list("uri", flat=True)
+        if any(_holds(other, root) or _holds(root, other) for other in foreign):
+            raise PermissionDenied(f"Only an administrator of the whole server can add {root} to this project.")
+    return check_source(root)
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return outer == inner or storage.contains(outer, inner)
 
 
 class SourceFinder:

@@ -13,6 +13,7 @@ from django.utils.cache import patch_vary_headers
 from django.views.decorators.http import require_http_methods, require_safe
 from django_htmx.http import HttpResponseClientRedirect
 
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.admin_tools import user_of
 from curation.accounts.models import Project
@@ -80,18 +81,26 @@ def project_page(needed: Access, method: str | None = None) -> Callable[[View], 
             caller = Caller(user_of(request))
             visit = Visit(request, caller, caller.project(project, needed))
             try:
-                return view(visit, **arguments)
+                response = view(visit, **arguments)
             except SceneBoxError as error:
                 if request.headers.get("HX-Request"):
-                    return _refusal(error)
+                    return refusal_of(error)
                 raise
+            if method == "POST" and needed > Access.READ:
+                audit.record(visit.project, caller.user, _action_of(request), visit.given.dict() | arguments)
+            return response
 
         return checked
 
     return decorate
 
 
-def _refusal(error: SceneBoxError) -> HttpResponse:
+def _action_of(request: HttpRequest) -> str:
+    """Routes are named for what they do, as `rename-set` is."""
+    return str(request.resolver_match and request.resolver_match.url_name).replace("-", " ").capitalize()
+
+
+def refusal_of(error: SceneBoxError) -> HttpResponse:
     """The page shows it in the form that caused it. A taken name is no failure of HTTP, so the status is 200."""
     headers = {REFUSAL_HEADER: error.code, "HX-Reswap": "none", "Cache-Control": "no-store"}
     return HttpResponse(str(error), content_type="text/plain; charset=utf-8", headers=headers)

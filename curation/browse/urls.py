@@ -1,6 +1,19 @@
 from django.urls import URLPattern, URLResolver, include, path
 
-from curation.browse import actions, explore, history, jobs, media, pages, set_tools, sets, sources, versions, viewer
+from curation.browse import (
+    actions,
+    explore,
+    history,
+    jobs,
+    media,
+    pages,
+    set_tools,
+    sets,
+    sources,
+    team,
+    versions,
+    viewer,
+)
 from curation.browse.thumbnail_links import signed_thumbnail
 
 _of_asset = [
@@ -66,6 +79,9 @@ _of_project: list[URLPattern | URLResolver] = [
     path("sets/<str:set_id>/", include(_of_set)),
     path("", include("curation.browse.insight.urls")),
     path("labeling/", include("curation.browse.labeling.urls")),
+    path("members/", team.member_list, name="members"),
+    path("members/role/", team.set_role, name="set-role"),
+    path("audit-log/", team.audit_log, name="audit-log"),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<int:job_id>/", include(_of_job)),
     path("data/", sources.data_page, name="data"),
@@ -77,6 +93,9 @@ _of_project: list[URLPattern | URLResolver] = [
 
 urlpatterns = [
     path("", pages.home, name="home"),
+    path("tokens/", team.token_list, name="tokens"),
+    path("tokens/make/", team.make_token, name="make-token"),
+    path("tokens/<int:token_id>/revoke/", team.revoke_token, name="revoke-token"),
     path("thumbnails/<str:grant>", signed_thumbnail, name="signed-thumbnail"),
     path("projects/<str:project>/", include(_of_project)),
 ]

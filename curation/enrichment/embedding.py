@@ -44,8 +44,8 @@ def start_embedding(project: Project, caller: Caller, model: str, query: str = "
     is_folder = os.path.isabs(model) and storable_text(model) == model and len(model) <= 1_000
     if not (is_folder or re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", model, re.ASCII)):
         raise InvalidInput("Name the model as on the Hugging Face hub (owner/name), or by a folder's absolute path.")
-    if not (caller.is_administrator or project.spaces.filter(model=model).exists()):
-        caller.refuse(Access.ADMINISTER)
+    if not project.spaces.filter(model=model).exists():
+        caller.require(Access.ADMINISTER, project)
     count_assets(project, query)
     project.spaces.filter(name=(name := name or model.rpartition("/")[2]), count=0).exclude(model=model).delete()
     params = {"space": space_for(project, name, model).pk, "query": query}

@@ -6,7 +6,7 @@ from curation import storage
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.models import Source
-from curation.assets.sources import SourceFinder, check_source, register_source
+from curation.assets.sources import SourceFinder, check_new_place, check_source, register_source
 from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
 from curation.indexing.survey import Survey, survey
@@ -40,7 +40,7 @@ def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source,
 def survey_folder(project: Project, caller: Caller, source: str) -> Survey:
     """Looks where an index job would, with the same rights, and changes nothing."""
     if caller.access_to(project) == Access.ADMINISTER:
-        return survey(check_source(source), "")
+        return survey(check_new_place(project, source, caller.user), "")
     registered, folder = admit_folder(project, caller, source)
     return survey(registered.uri, _prefix_of(registered, folder))
 

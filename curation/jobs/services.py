@@ -67,8 +67,8 @@ def cancel_job(job: Job) -> Job:
 
 
 def retry_as(caller: Caller, job: Job) -> Job:
-    if KINDS[job.kind].needs_administrator and not caller.is_administrator:
-        caller.refuse(Access.ADMINISTER)
+    if KINDS[job.kind].needs_administrator:
+        caller.require(Access.ADMINISTER, job.project)
     return retry_job(job)
 
 

@@ -8,7 +8,7 @@ from scenebox.clients.jobs import wait_for
 from scenebox.clients.transport import Transport
 from scenebox.errors import IntegrityError
 from scenebox.loader.streamable import StreamableSet
-from scenebox.shards.manifest import verify_manifest
+from scenebox.shards.manifest import id_of_public_key, verify_manifest
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,22 @@ class ManifestRenewal:
     transport: Transport
     version: str
     compression: str
+    key_id: str
+    """Of the key that the loader verifies with, which the server may have replaced since."""
 
     def __call__(self) -> str:
         with closing(self.transport.impatient()) as transport:
-            return _signed_manifest(transport, {"set_id": self.version, "compression": self.compression})[1]
+            request = {"set_id": self.version, "compression": self.compression, "key_id": self.key_id}
+            return _signed_manifest(transport, request)[1]
 
 
 def get_streamable_set(transport: Transport, request: dict[str, Any], public_key: str) -> StreamableSet:
-    version, signed = _signed_manifest(transport, request)
+    key_id = id_of_public_key(public_key)
+    version, signed = _signed_manifest(transport, request | {"key_id": key_id})
     manifest = verify_manifest(signed, public_key)
     if (manifest.project, manifest.version) != (transport.project, version):
         raise IntegrityError(f"The manifest is for {manifest.version} in {manifest.project}, not for {version}.")
-    return StreamableSet(signed, public_key, ManifestRenewal(transport, version, request["compression"]))
+    return StreamableSet(signed, public_key, ManifestRenewal(transport, version, request["compression"], key_id))
 
 
 def _signed_manifest(transport: Transport, request: dict[str, Any]) -> tuple[str, str]:

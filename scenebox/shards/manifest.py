@@ -48,6 +48,10 @@ def key_id(key: Ed25519PublicKey) -> str:
     return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
 
 
+def id_of_public_key(pem: str | bytes) -> str:
+    return key_id(_load_key(pem))
+
+
 def sign_manifest(manifest: Manifest, key: Ed25519PrivateKey) -> str:
     payload = jsontext.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(manifest)})
     headers = {"kid": key_id(key.public_key()), "typ": "scenebox-manifest"}

@@ -137,7 +137,7 @@ def test_crops_sorting_size_and_overlays_are_in_the_address(page, server, many):
     assert page.locator(".tile").first.bounding_box()["width"] >= 400
     expect(page.locator(".tile").first).to_contain_text("bear")
     expect(page.locator(".tile svg").first).to_be_hidden()
-    page.wait_for_function("document.querySelector('.tile img').naturalWidth > 0")
+    page.wait_for_function("() => document.querySelector('.tile img').naturalWidth > 0")
     from_menu(page, "Copy as Python")
     assert run_copied_snippet(page, server).split() == [word for id_ in ids[24::-6] for word in (id_, "bear")]
 
@@ -158,10 +158,10 @@ def test_the_grid_is_endless_both_ways_and_back_restores_the_place(page, many):
     page.go_back()
     expect_count(page, 900)
     expect(query_box(page)).to_have_value("")
-    page.wait_for_function(f"{_FIRST_IN_SIGHT} === '{place}'")
+    page.wait_for_function(f"() => {_FIRST_IN_SIGHT} === '{place}'")
     page.get_by_role("link", name="Jobs").click()
     page.go_back()
-    page.wait_for_function(f"{_FIRST_IN_SIGHT} === '{place}'")
+    page.wait_for_function(f"() => {_FIRST_IN_SIGHT} === '{place}'")
     page.mouse.move(700, 400)
     scroll_to(page, ids[0], direction=-1)
     assert shown_ids(page)[:70] == ids[:70]

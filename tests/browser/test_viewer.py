@@ -52,7 +52,7 @@ def test_boxes_lie_on_their_pixels_in_every_orientation(page, sec, tmp_path, suf
     page.set_viewport_size({"width": 1280, "height": 900})
     for mode in ("objects", ""):
         visit(page, sec, f"?mode={mode}")
-        page.wait_for_function("[...document.querySelectorAll('.tile img')].every(image => image.naturalWidth)")
+        page.wait_for_function("() => [...document.querySelectorAll('.tile img')].every(image => image.naturalWidth)")
         assert page.locator(".picture path").count() == 8
         for shape in page.locator(".picture path").all():
             assert_white_inside_and_black_around(page, shape)
@@ -94,7 +94,7 @@ def test_every_type_is_drawn_in_its_place_also_after_zooming_and_panning(page, s
     page.mouse.move(300, 300)
     for _ in range(3):
         page.mouse.wheel(0, -120)
-    page.wait_for_function(f"document.querySelector('.sheet').offsetWidth > {2 * fitted['width']}")
+    page.wait_for_function(f"() => document.querySelector('.sheet').offsetWidth > {2 * fitted['width']}")
     zoomed = page.locator(".sheet").bounding_box()
     assert (300 - zoomed["x"]) / zoomed["width"] == pytest.approx((300 - fitted["x"]) / fitted["width"], abs=0.01)
     page.mouse.down()
@@ -185,7 +185,7 @@ def test_a_video_plays_and_seeks_with_the_boxes_of_its_frames(page, sec, tmp_pat
     boxes = [{"label": f"at {frame}", "bbox": [1, 30, 8, 8], "frame": frame} for frame in (0, 15)]
     one_asset(page, sec, write_video(tmp_path / name), boxes)
     video, shown = page.locator("video"), page.locator("#shapes .shape:visible text")
-    page.wait_for_function("document.querySelector('video').readyState >= 2")
+    page.wait_for_function("() => document.querySelector('video').readyState >= 2")
     expect(shown).to_have_text(["at 0"])
     page.get_by_role("slider", name="Frame").fill("15")
     expect(shown).to_have_text(["at 15"])
@@ -194,7 +194,7 @@ def test_a_video_plays_and_seeks_with_the_boxes_of_its_frames(page, sec, tmp_pat
     page.keyboard.press(".")
     expect(shown).to_have_count(0)
     button(page, "Play").click()
-    page.wait_for_function("document.querySelector('video').ended")
+    page.wait_for_function("() => document.querySelector('video').ended")
 
 
 def test_a_point_cloud_turns_with_its_cuboids(page, sec, tmp_path):
@@ -237,7 +237,7 @@ def test_a_deep_image_shows_its_whole_range(page, sec, tmp_path, name):
 def test_an_original_that_has_changed_is_not_shown_under_the_old_boxes(page, sec, tmp_path, faults):
     add_scenes(sec, tmp_path, 1)
     visit(page, sec)
-    page.wait_for_function("document.querySelector('.tile img').naturalWidth > 0")
+    page.wait_for_function("() => document.querySelector('.tile img').naturalWidth > 0")
     write_image(tmp_path / "0000.jpg", seed=99)
     open_tile(page)
     expect(page.locator("#stage")).to_contain_text("has changed since it was indexed")

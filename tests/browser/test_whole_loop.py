@@ -34,7 +34,7 @@ def test_from_a_folder_to_a_snippet_that_streams_the_chosen_assets(page, server,
     expect(page.locator("#shapes .shape")).to_have_count(
         len(next(sec.search(f'asset.id = "{people[1]}"'))["annotations"])
     )
-    page.wait_for_function("document.querySelector('.sheet img').naturalWidth > 0")
+    page.wait_for_function("() => document.querySelector('.sheet img').naturalWidth > 0")
     page.keyboard.press("x")
     page.keyboard.press("Escape")
     page.locator(".tile").nth(4).get_by_role("checkbox").click()

@@ -1,4 +1,4 @@
-"""Every route, as each kind of caller."""
+"""What callers can reach, beyond the table of routes, and how requests are refused."""
 
 import re
 import time
@@ -6,10 +6,8 @@ from datetime import timedelta
 from unittest import mock
 
 import pytest
-from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.test import Client
-from django.urls import get_resolver
 from django.utils import timezone
 from rest_framework.response import Response
 from rest_framework.test import APIRequestFactory
@@ -20,68 +18,8 @@ from curation.accounts.services import create_project, issue_sign_in_code, issue
 from curation.browse.thumbnail_links import ThumbnailLinks
 from curation.indexing.records import add_unprobed
 from curation.sets.services import create_set
+from tests.support.callers import api_calls, call, routes, signed_in, url_of, user, with_token
 from tests.support.images import write_image
-
-PUBLIC = {"healthz", "sign-in/", "sign-in/<str:code>/", "files/<str:grant>/<str:name>", "admin/login/"}
-PUBLIC |= {"thumbnails/<str:grant>", "vendors/webhooks/<int:account_id>"}
-PUBLIC |= {"vendors/<int:round_id>/<str:signature>/<int:asset_id>.<str:suffix>"}
-QUERY_POSTS = ("count/", "search/", "search-objects/", "facets/", "histogram/", "breakdown/", "complete/")
-READING_PAGE_POSTS = ("complete/", "dialogs/<slug:action>/", "export/", "playable/", "lasso/", "leaks/", "verify/")
-READING_POSTS = (*QUERY_POSTS, "asset-urls/", "streamable-sets/", "exports/", "duplicate-groups/", "similar/")
-READING_POSTS += ("embedding-map/", "leak-reports/", "diffs/", "verifications/")
-
-
-def routes(patterns=None, prefix=""):
-    for pattern in get_resolver().url_patterns if patterns is None else patterns:
-        if hasattr(pattern, "url_patterns"):
-            yield from routes(pattern.url_patterns, prefix + str(pattern.pattern))
-        else:
-            yield prefix + str(pattern.pattern), pattern.callback
-
-
-def url_of(route):
-    route = re.sub(r"\(\?P<\w+>([^|)]*)[^)]*\)", r"\1", route).replace("<str:project>", "local")
-    return "/" + re.sub(r"<[^>]+>", "1", route).replace("^", "").replace("$", "")
-
-
-def api_calls():
-    for route, view in routes():
-        if route.startswith("api/"):
-            yield from ((method, url_of(route)) for method in getattr(view.cls, "access", ["get"]))
-
-
-def user(project, role=None, **flags):
-    made = User.objects.create(username=f"user-{User.objects.count()}", **flags)
-    if role:
-        project.memberships.create(user=made, role=role)
-    return made
-
-
-def with_token(owner, **options):
-    return Client(headers={"Authorization": f"Bearer {issue_token(ApiToken(user=owner, name='t', **options))}"})
-
-
-def signed_in(owner):
-    client = Client()
-    client.force_login(owner)
-    return client
-
-
-def call(client, method, url, body=None):
-    answer = getattr(client, method)(url, body or {}, content_type="application/json")
-    return answer.status_code, answer.json()["error"] if answer.status_code >= 400 else None
-
-
-def test_nobody_gets_past_any_route_without_signing_in(project, client):
-    found = [route for route, _ in routes()]
-    assert len(found) > 50
-    for route in set(found) - PUBLIC:
-        for method in ("get", "post"):
-            answer = getattr(client, method)(url_of(route))
-            if route.startswith("api/"):
-                assert (answer.status_code, answer.json()["error"]["code"]) == (401, "not_authenticated"), route
-            else:
-                assert re.match("/sign-in/|/admin/login/", answer.get("Location", "")), route
 
 
 def test_an_outsider_cannot_tell_that_a_project_exists(project):
@@ -96,23 +34,6 @@ def test_an_outsider_cannot_tell_that_a_project_exists(project):
             assert {browser.get(url_of(route)).status_code, browser.post(url_of(route)).status_code} == {404, 405}
     assert [entry["name"] for entry in api.get("/api/v1/projects/").json()["results"]] == ["elsewhere"]
     assert browser.get("/admin/")["Location"].startswith("/admin/login/")
-
-
-def test_viewers_and_read_only_tokens_may_read_and_stream_and_nothing_else(project):
-    viewer = user(project, "viewer")
-    for client in (with_token(viewer), with_token(user(project, is_superuser=True), read_only=True)):
-        for method, url in api_calls():
-            only_reads = method == "get" or url.endswith(READING_POSTS)
-            assert (call(client, method, url)[0] != 403) == only_reads, url
-
-
-def test_viewers_may_post_only_to_pages_that_change_nothing(project):
-    viewer = signed_in(user(project, "viewer"))
-    statuses = {route: viewer.post(url_of(route)).status_code for route, _ in routes() if route.startswith("projects/")}
-    posts = {route: status for route, status in statuses.items() if status != 405}
-    assert len(posts) > 25
-    for route, status in posts.items():
-        assert (status != 403) == route.endswith(READING_PAGE_POSTS), route
 
 
 def test_a_curator_cannot_look_outside_the_sources_from_a_page(project, tmp_path):
@@ -131,15 +52,6 @@ def test_only_an_administrator_makes_the_server_read_a_new_place(project, tmp_pa
     assert call(curator, "post", "/api/v1/projects/local/sources/", {"uri": str(tmp_path)})[0] == 403
     assert call(curator, "post", "/api/v1/projects/", {"name": "mine"})[0] == 403
     assert project.sources.count() == 1
-
-
-def test_only_an_administrator_makes_the_server_call_a_new_host(project):
-    curator = user(project, "curator")
-    refused = [(method, url) for method, url in api_calls() if "/vendor-accounts/" in url and method != "get"]
-    assert [call(with_token(curator), *each)[0] for each in refused] == [403] * 4
-    browser, pages = signed_in(curator), "/projects/local/labeling/account/"
-    answers = [browser.get(pages), browser.post(f"{pages}save/"), browser.post(f"{pages}test/")]
-    assert [answer.status_code for answer in answers] == [403] * 3
 
 
 def test_only_an_administrator_evicts_shards_or_brings_in_a_new_model(project):

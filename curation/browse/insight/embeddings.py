@@ -50,7 +50,7 @@ def similar(visit: Visit) -> HttpResponse:
 def embeddings_dialog(visit: Visit) -> HttpResponse:
     spaces = list(visit.project.spaces.order_by("name"))
     used = {space.model: "In use" for space in spaces if space.model}
-    models = (_SUGGESTED if visit.caller.is_administrator else {}) | used
+    models = (_SUGGESTED if visit.caller.access_to(visit.project) == Access.ADMINISTER else {}) | used
     context = {"all_spaces": spaces, "models": models, "query": visit.text("q"), "most_bytes": MAX_VECTOR_FILE_BYTES}
     return visit.render("browse/insight/_embeddings.html", **spaces_context(visit), **context)
 
