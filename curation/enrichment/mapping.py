@@ -2,6 +2,7 @@
 
 import numpy as np
 from django.contrib.auth.models import User
+from threadpoolctl import threadpool_limits
 
 from curation.enrichment.embedding import space_of_job
 from curation.enrichment.matrix import Matrix, matrix_of
@@ -80,7 +81,8 @@ def _fitted(vectors: np.ndarray) -> np.ndarray:
         return np.full((len(vectors), 2), 0.5)
     places = PCA(min(_PRINCIPAL_AXES, *vectors.shape), random_state=0).fit_transform(vectors)
     if len(vectors) >= _FEWEST_FOR_TSNE:
-        places = TSNE(perplexity=min(30, len(vectors) / 4), max_iter=500, random_state=0).fit_transform(places)
+        with threadpool_limits(1):  # Its threads wait for one another by spinning, which crawls beside other work.
+            places = TSNE(perplexity=min(30, len(vectors) / 4), max_iter=500, random_state=0).fit_transform(places)
     low, high = places[:, :2].min(axis=0), places[:, :2].max(axis=0)
     return 0.5 + (places[:, :2] - (low + high) / 2) / (high - low).max()
 

@@ -51,6 +51,7 @@ def hostile(server, tmp_path_factory):
     sec.enrich()
     sec.add_embeddings(ids, [[1, n] for n in range(len(ids))])
     sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP]))
+    sec.embedding_map()
     split = sec.split_set(set_id, {MARKUP[:40]: 0.5, "b": 0.5}, stratify_by="label", label_source=MARKUP)
     sec.leak_report(*split.values(), group_by=f"`{MARKUP}`")
     findings = [server.jobs(sec, kind)[0]["id"] for kind in ("split", "leak_report")]

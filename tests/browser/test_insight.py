@@ -53,6 +53,7 @@ def test_uploaded_vectors_are_mapped_lassoed_and_searched_inside_the_filter(page
     button(page, "Add embeddings").click()
     page.get_by_label("File").set_input_files(tmp_path / "vectors.npz")
     button(page, "Upload").click()
+    page.locator("#plot").wait_for(timeout=90_000)
     page.get_by_label("Colour", exact=True).select_option("weather")
     expect(page.get_by_label("Legend").locator("li")).to_have_count(4)
 

@@ -17,8 +17,8 @@ def table():
 
 def is_refusal(answer, route):
     is_sent_to_sign_in = re.match("/sign-in/\\?|/admin/login/", answer.get("Location", ""))
-    if route == "admin/logout/":
-        return answer["Location"] == "/admin/"
+    if route == "admin/logout/" and answer.get("Location") == "/admin/":
+        return True
     return answer.status_code in (401, 403) or bool(is_sent_to_sign_in) or b"There is no project" in answer.content
 
 
