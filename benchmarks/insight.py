@@ -1,4 +1,4 @@
-"""Times similarity search, duplicate grouping, splits and diffs, through the client. It takes about 15 minutes."""
+"""Times similarity search, duplicate grouping, splits and diffs, through the client. It takes about 20 minutes."""
 
 import statistics
 import time
@@ -87,43 +87,52 @@ def duplicates(sec: SceneEngineClient, data: ModuleType) -> None:
     print_table(["Hashes", "Grouping and writing the groups, s", "Copies found", "Wrongly grouped"], [row])
 
 
-def versions(sec: SceneEngineClient, data: ModuleType, root: str) -> None:
-    old = sec.commit_set(sec.create_set("all", "", live=True))
+def commit_versions(sec: SceneEngineClient, data: ModuleType, root: str) -> None:
+    sec.commit_set(sec.create_set("all", "", live=True))
     sec.add_assets(({"uri": data.uri_of(root, n), **record(n, 1)} for n in range(0, ASSETS, ASSETS // _EDITS)), False)
-    few = sec.commit_set("all")
+    sec.commit_set("all")
     data.add_facts(sec.project, {id_: {"brightness": 0.5} for id_ in ids_matching(sec, "").tolist()})
-    every = sec.commit_set("all")
+    sec.commit_set("all")
+
+
+def diffs(sec: SceneEngineClient, data: ModuleType) -> None:
     at_rest(data, sec.project)
     rows = []
-    for name, pair in {
-        f"{_EDITS:,} edited": (old, few),
-        "All changed": (old, every),
-        "The same again": (old, every),
-    }.items():
-        started, diff = time.perf_counter(), sec.diff_versions(*pair)
-        rows.append([f"Diff: {name}", f"{time.perf_counter() - started:.1f}", repr(diff)])
-    for name, options in {"by label": {}, "by label, keeping 5,000 cities together": {"group_by": "city"}}.items():
-        started, split = (
-            time.perf_counter(),
-            sec.split_set("all", {"train": 0.8, "val": 0.2}, stratify_by="label", **options),
-        )
-        rows.append([f"Split {name}", f"{time.perf_counter() - started:.1f}", split.ratios])
-    print_table([f"With {ASSETS:,} assets", "s", "Result"], rows)
+    for name, new in {f"{_EDITS:,} edited": "all@v2", "All changed": "all@v3"}.items():
+        seconds = []
+        for _ in range(3):
+            data.forget_diffs()
+            seconds.append(timed(lambda: sec.diff_versions("all@v1", new)))  # noqa: B023
+        started, diff = time.perf_counter(), sec.diff_versions("all@v1", new)
+        rows.append([name, ", ".join(f"{each:.1f}" for each in seconds), f"{time.perf_counter() - started:.1f}", diff])
+    print_table([f"Diff of {ASSETS:,} assets", "s", "Asked again, s", "Result"], rows)
+
+
+def splits(sec: SceneEngineClient) -> None:
+    rows = []
+    for name, group_by in {"By label": None, "By label, keeping 5,000 cities together": "city"}.items():
+        started, split = time.perf_counter(), sec.split_set("all", {"train": 0.8, "val": 0.2}, group_by, "label")
+        rows.append([name, f"{time.perf_counter() - started:.1f}", split.ratios])
+    print_table([f"Split of {ASSETS:,} assets", "s", "Ratios"], rows)
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.set_defaults(runs=30, keep=False)
-    parser.add_argument("--skip", action="append", default=[], choices=["vectors", "versions"])
+    parser.set_defaults(runs=30)
+    parser.add_argument("--keep", action="store_true", help="time only the diffs, on an earlier run's versions")
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
     with query_server(options, "insight") as (server, data):
-        if "vectors" not in options.skip:
-            sec = loaded(server, options, data, "vectors", SEARCHED)
-            similarity(sec, data, options.runs)
-            duplicates(sec, data)
-        if "versions" not in options.skip:
-            versions(loaded(server, options, data, "versions", ASSETS), data, str(options.work / "absent-images"))
+        if options.keep:
+            diffs(SceneEngineClient(server.token, server.url, "versions"), data)
+            return
+        sec = loaded(server, options, data, "vectors", SEARCHED)
+        similarity(sec, data, options.runs)
+        duplicates(sec, data)
+        sec = loaded(server, options, data, "versions", ASSETS)
+        commit_versions(sec, data, str(options.work / "absent-images"))
+        diffs(sec, data)
+        splits(sec)
 
 
 if __name__ == "__main__":

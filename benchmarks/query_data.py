@@ -97,6 +97,10 @@ def load_copies(name: str, original_name: str, copies: int) -> None:
     record_revision(project)  # The project's first, so the keeper starts by reading all of it.
 
 
+def forget_diffs() -> None:
+    execute("DELETE FROM versions_diff")
+
+
 def tidy_database() -> None:
     """Now, so that PostgreSQL does not do it beside the timings."""
     execute("VACUUM ANALYZE")

@@ -16,7 +16,7 @@ from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.sets.models import Snapshot, Version
 from curation.sets.snapshots import read_groups, read_rows
-from curation.versions.models import ENTRY, Change, Diff
+from curation.versions.models import ENTRY, Change, Diff, pack_entries, unpack_entries
 from scenebox import jsontext
 
 _ROWS_PER_CHUNK = 50_000
@@ -38,8 +38,9 @@ def match_rows(lease: Lease) -> None:
     # Both snapshots are ordered by one hash of the id, so the rows that they share come in the same order.
     old_rows, new_rows = np.sort(old_rows[differ]), np.sort(new_rows[differ])
     changed = _entries(new_ids[new_rows], old_rows, new_rows, 0)
-    starts = range(0, len(changed), _ROWS_PER_CHUNK)
-    lease.spawn(compare_rows, (_packed(changed[start : start + _ROWS_PER_CHUNK]) for start in starts))
+    # By place and not by count: a few scattered rows cost as much to read as all around them.
+    parts = np.split(changed, np.searchsorted(new_rows, range(0, len(new_ids), _ROWS_PER_CHUNK)))
+    lease.spawn(compare_rows, (_packed(part) for part in parts if len(part)))
     lease.progress(total=len(changed))
     settled = _entries(old_ids[removed], removed, -1, Change.removed), _entries(new_ids[added], -1, added, Change.added)
     with lease.finishing(_packed(np.concatenate(settled))):
@@ -47,7 +48,7 @@ def match_rows(lease: Lease) -> None:
 
 
 def compare_rows(lease: Lease) -> None:
-    entries, (old, new) = _unpacked(lease.payload).copy(), _snapshots(lease)
+    entries, (old, new) = _unpacked(lease.payload), _snapshots(lease)
     sides = read_groups(old, _COMPARED, entries["old_row"]), read_groups(new, _COMPARED, entries["new_row"])
     entries["changes"] = np.concatenate([_changes(before, after) for before, after in _side_by_side(*sides)])
     with lease.finishing(_packed(entries)):
@@ -61,7 +62,8 @@ def save_diff(lease: Lease) -> None:
             lists = (jsontext.loads(row["annotations"]) for row in read_rows(snapshot, columns=["annotations"]))
             snapshot.class_counts = Counter(annotation["label"] for annotations in lists for annotation in annotations)
             snapshot.save(update_fields=["class_counts"])
-    entries = b"".join(base64.b64decode(part) for step in (match_rows, compare_rows) for part in lease.outputs(step))
+    parts = [_unpacked(part) for step in (match_rows, compare_rows) for part in lease.outputs(step)]
+    entries = pack_entries(np.concatenate(parts))
     with lease.finishing():
         Diff.objects.update_or_create(old=old, new=new, defaults={"entries": entries})
 
@@ -117,11 +119,11 @@ def _entries(ids: np.ndarray, old_rows: np.ndarray | int, new_rows: np.ndarray |
 
 
 def _packed(entries: np.ndarray) -> str:
-    return base64.b64encode(entries.tobytes()).decode()
+    return base64.b64encode(pack_entries(entries)).decode()
 
 
 def _unpacked(text: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text), ENTRY)
+    return unpack_entries(base64.b64decode(text))
 
 
 DIFF = JobKind("diff", phases=(match_rows, save_diff), spawned=(compare_rows,))

@@ -2,11 +2,27 @@ import enum
 
 import numpy as np
 from django.db import models
+from zlib_ng import zlib_ng
 
 from curation.sets.models import Snapshot
 
 ENTRY = np.dtype([("id", "<i8"), ("old_row", "<i8"), ("new_row", "<i8"), ("changes", "u1")])
 """A row is -1 in the snapshot that lacks the asset."""
+_COLUMNS = ENTRY.names or ()
+
+
+def pack_entries(entries: np.ndarray) -> bytes:
+    """As each column's steps, compressed. Rows mostly go up by one, and PostgreSQL is slow to take many megabytes."""
+    steps = np.diff(np.stack([entries[name].astype("<i8") for name in _COLUMNS]), prepend=0)
+    return zlib_ng.compress(steps.tobytes(), 2)
+
+
+def unpack_entries(packed: bytes | memoryview) -> np.ndarray:
+    columns = np.frombuffer(zlib_ng.decompress(packed), "<i8").reshape(len(_COLUMNS), -1).cumsum(axis=1)
+    entries = np.zeros(columns.shape[1], ENTRY)
+    for name, column in zip(_COLUMNS, columns, strict=True):
+        entries[name] = column
+    return entries
 
 
 class Change(enum.IntFlag):
@@ -31,7 +47,7 @@ class Diff(models.Model):
         return f"From {self.old} to {self.new}"
 
     def by_change(self) -> dict[str, np.ndarray]:
-        entries = np.frombuffer(self.entries, ENTRY)
+        entries = unpack_entries(self.entries)
         return {name: entries[entries["changes"] & change.value > 0] for name, change in Change.__members__.items()}
 
     def moved_classes(self) -> list[dict[str, str | int]]:
