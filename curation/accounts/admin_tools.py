@@ -67,9 +67,9 @@ class Audited(admin.ModelAdmin):
             audit.record_admin_change(user_of(request), "Delete", row)
         return super().log_deletions(request, queryset)
 
-    def response_action(self, request: HttpRequest, queryset: Any) -> Any:
+    def response_action(self, request: HttpRequest, queryset: Any, *arguments: Any, **options: Any) -> Any:
         if (action := request.POST.get("action", "")) in self.get_actions(request).keys() - {"delete_selected"}:
             is_all = request.POST.get("select_across") == "1"
             for row in queryset if is_all else queryset.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME)):
                 audit.record_admin_change(user_of(request), action.replace("_", " ").capitalize(), row)
-        return super().response_action(request, queryset)
+        return super().response_action(request, queryset, *arguments, **options)
