@@ -2,7 +2,7 @@
 
 from django.contrib.auth.models import User
 
-from curation.assets.sql import execute
+from curation.assets.sql import take_turn
 from curation.assets.store import open_store
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease, in_batches
@@ -26,7 +26,7 @@ def start_eviction(version: Version, user: User | None) -> Job:
 
 def take_turn_with_shards(project_id: int) -> None:
     """Until the transaction ends, no shard of the project is deleted, and no pack is published."""
-    execute("SELECT pg_advisory_xact_lock(hashtextextended('shards ' || %s, 0))", [str(project_id)])
+    take_turn(f"shards {project_id}")
 
 
 def withdraw_packs(lease: Lease) -> None:

@@ -34,6 +34,11 @@ def execute(statement: str, params: Sequence[Any] = ()) -> int:
         return cursor.rowcount
 
 
+def take_turn(name: str) -> None:
+    """Waits for the other transactions that have given this name, and holds later ones up until this one ends."""
+    execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
+
+
 def fetch_ids(statement: str, params: Sequence[Any] = ()) -> np.ndarray:
     """Ascending. They travel packed, a few million to a row."""
     packed = f"SELECT string_agg(int8send(id), '') FROM ({statement}) AS found (id) GROUP BY id >> 22"

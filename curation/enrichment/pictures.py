@@ -7,13 +7,11 @@ import numpy as np
 from PIL import Image
 
 from curation.accounts.models import Project
-from curation.assets.changes import AssetChange
-from curation.assets.probing import probe_assets
-from curation.assets.writes import write_assets
 from curation.formats.images import small_picture
 from curation.jobs.lease import Lease
 from curation.query.filters import all_of
 from curation.query.search import matching_ids
+from curation.sets.commit import probe_unread
 from curation.sets.originals import read_originals
 from scenebox.errors import InvalidInput
 
@@ -29,10 +27,7 @@ def read_pictures(
 ) -> Iterator[tuple[Facts, Image.Image]]:
     """Upright, in RGB, and at most `side` pixels wide and high. A file that cannot be used becomes a problem."""
     assets = lease.project.assets.filter(pk__in=ids)
-    probes = [AssetChange(*row) for row in assets.filter(fingerprint="").values_list("uri", "source_id")]
-    failures = probe_assets(lease.project, probes)
-    lease.add_problems((uri, str(error)) for uri, error in failures.items())
-    write_assets(lease.project, [change for change in probes if change.uri not in failures])
+    probe_unread(lease, ids)
     found = assets.exclude(fingerprint="").order_by("pk").values_list("metadata__asset", "source__uri", "version_id")
     rows = [facts | {"source": root, "version_id": version} for facts, root, version in found if is_wanted(facts)]
     for row, data in read_originals(rows):

@@ -113,13 +113,18 @@ def find_unprobed(lease: Lease) -> None:
 
 
 def probe_members(lease: Lease) -> None:
-    unprobed = lease.project.assets.filter(pk__in=lease.payload, fingerprint="")
+    probe_unread(lease, lease.payload)
+    lease.progress(done=len(lease.payload))
+
+
+def probe_unread(lease: Lease, ids: Sequence[int]) -> None:
+    """Reads those of these assets that were added without that. A file that cannot be used becomes a problem."""
+    unprobed = lease.project.assets.filter(pk__in=ids, fingerprint="")
     changes = [AssetChange(uri, source_id) for uri, source_id in unprobed.values_list("uri", "source_id")]
     failures = probe_assets(lease.project, changes)
     write_assets(lease.project, [change for change in changes if change.uri not in failures])
     for uri, error in failures.items():
         lease.problem(uri, str(error))
-    lease.progress(done=len(lease.payload))
 
 
 def write_version(lease: Lease) -> None:
