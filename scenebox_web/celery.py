@@ -3,12 +3,14 @@
 import logging
 import os
 from typing import Any
+from urllib.parse import quote
 
-from celery import Celery, bootsteps
-from django.conf import settings
+from celery import Celery, bootsteps, signals
 from django.db import Error as DatabaseError
 from django.db import close_old_connections
 from psycopg.conninfo import make_conninfo
+
+from scenebox_web.database import connection_options
 
 logger = logging.getLogger(__name__)
 _SWEEP_SECONDS = 2.0
@@ -20,13 +22,17 @@ def uses_database_queue() -> bool:
 
 def _broker() -> dict[str, Any]:
     if not uses_database_queue():
-        return {"broker_url": os.environ["CELERY_BROKER_URL"], "worker_prefetch_multiplier": 1}
-    database: dict[str, Any] = settings.DATABASES["default"]
-    names = {"HOST": "host", "PORT": "port", "NAME": "dbname", "USER": "user", "PASSWORD": "password"}
-    given: dict[str, Any] = {name: database.get(key) or None for key, name in names.items()}
-    given["host"] = given["host"] or database.get("OPTIONS", {}).get("host")
+        return {
+            "broker_url": os.environ["CELERY_BROKER_URL"],
+            # A request that starts a job must not hang while the broker is away.
+            "broker_transport_options": {"socket_connect_timeout": 2, "socket_timeout": 10, "max_retries": 0},
+            "worker_prefetch_multiplier": 1,
+        }
+    # pgmq keeps five parts of an address and joins them unquoted, the password last. Putting the whole address
+    # after an empty password overrides the rest, and brings `sslmode` and passwords with spaces through.
+    whole = quote("'' " + make_conninfo(**connection_options()), safe="")
     options = {
-        "conn_string": make_conninfo(**given),
+        "conn_string": f"postgresql://overridden:{whole}@localhost/",
         "init_extension": False,
         "use_notify": True,
         "notify_throttle_interval_ms": 0,
@@ -60,6 +66,11 @@ class Sweeper(bootsteps.StartStopStep):
             logger.warning("The sweep for lost work failed: %s", error)
 
 
+@signals.setup_logging.connect
+def keep_our_logging(**_: Any) -> None:
+    """With a receiver here, Celery adds no handlers of its own, which would not hide secrets."""
+
+
 app = Celery("scenebox", include=["curation.jobs.tasks"])
 app.conf.update(
     **_broker(),
@@ -67,7 +78,6 @@ app.conf.update(
     broker_connection_max_retries=None,
     task_ignore_result=True,
     worker_enable_remote_control=False,
-    worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
 )
 app.steps["worker"].add(Sweeper)

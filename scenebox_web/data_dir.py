@@ -26,6 +26,7 @@ class DataDir:
         self.store = self.path / "store"
         self.cache = self.path / "cache"
         self.demo = self.path / "demo"
+        self.restoring = self.path / "restoring"
 
     def create(self) -> None:
         try:
@@ -67,6 +68,10 @@ class DataDir:
         """A copy of this directory must not take the original's processes and socket for its own."""
         note = json.loads(read_if_there(self.path / name) or "{}")
         return note["value"] if note.get("directory") == str(self.path) else None
+
+    def refuse_if_half_restored(self) -> None:
+        if self.restoring.exists():
+            raise Conflict(f"A restore into {self.path} was cut off. Run the same `scenebox restore` again.")
 
     def ensure_secret_key(self) -> None:
         if not self.secret_key.exists():

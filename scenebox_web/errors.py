@@ -17,7 +17,7 @@ from scenebox.errors import (
     error_to_json,
 )
 
-_MACHINE_PATHS = ("/api/", "/files/", "/vendors/", "/healthz")
+_MACHINE_PATHS = ("/api/", "/files/", "/vendors/", "/healthz", "/metrics")
 
 
 def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:

@@ -1,7 +1,9 @@
 """The two kinds of server process. Django is set up before either starts."""
 
 import gc
+import logging
 import os
+import shutil
 import socket
 import warnings
 from typing import Any
@@ -10,6 +12,7 @@ from celery.exceptions import SecurityWarning
 from django.conf import settings
 from gunicorn.app.base import BaseApplication
 
+from scenebox.errors import InvalidInput
 from scenebox_web.arbiter import ArbiterWithKeeper
 
 _THREADS_PER_WEB_PROCESS = 16
@@ -41,6 +44,8 @@ class _WebServer(BaseApplication):
 
         from scenebox_web.wsgi import application
 
+        own_log = logging.getLogger("gunicorn.error")
+        own_log.handlers, own_log.propagate = [], True
         get_resolver().check()  # Imports every view now, once, and not in each process's first request.
         _calm_garbage_collector()
         return application
@@ -53,6 +58,20 @@ def _calm_garbage_collector() -> None:
     gc.set_threshold(50_000, 2, 2)
 
 
+def share_metrics(descriptor: int) -> None:
+    """Gives this server's processes a folder to count in. It must be named before prometheus_client is imported."""
+    with socket.socket(fileno=os.dup(descriptor)) as listener:
+        name = "-".join(map(str, [socket.gethostname(), *listener.getsockname()[:2]]))
+    folder = settings.SCENEBOX_CACHE_DIR / "metrics" / name
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        settings.SCENEBOX_CACHE_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise InvalidInput(f"Cannot write to {settings.SCENEBOX_CACHE_DIR}: {error.strerror}.") from None
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
+
+
 def run_web(descriptor: int) -> None:
     ArbiterWithKeeper(_WebServer(descriptor)).run()
 
@@ -63,7 +82,7 @@ def run_worker() -> None:
     # Celery warns root about pickled messages. Ours are JSON, and carry no arguments at all.
     os.environ["C_FORCE_ROOT"] = "1"
     warnings.filterwarnings("ignore", category=SecurityWarning)
-    options = ["--without-mingle", "--without-gossip", "--without-heartbeat", "--loglevel=WARNING"]
+    options = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
     name = f"--hostname=scenebox-{os.getpid()}@{socket.gethostname()}"
     _calm_garbage_collector()
     app.start(["--quiet", "worker", f"--concurrency={settings.SCENEBOX_WORKER_PROCESSES}", name, *options])

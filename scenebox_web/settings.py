@@ -7,11 +7,12 @@ from typing import Any
 
 import dj_database_url
 
-from curation.storage import canonical_root
+from curation.storage import LOGIN_FIELDS, canonical_root, clean_login
 from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput
 from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_if_there
+from scenebox_web.monitoring.logs import logging_settings
 
 
 def _positive(name: str, default: int, most: int = 2**31) -> int:
@@ -32,8 +33,12 @@ _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 
 SCENEBOX_DATA_DIR = _data.path
 SCENEBOX_STORE = canonical_root(os.environ.get("SCENEBOX_STORE") or str(_data.store))
+SCENEBOX_STORE_LOGIN = clean_login(
+    SCENEBOX_STORE,
+    **{name: os.environ.get(f"SCENEBOX_STORE_{name.upper()}", "") for name in LOGIN_FIELDS},
+)
 SCENEBOX_CACHE_DIR = Path(os.environ.get("SCENEBOX_CACHE_DIR") or _data.cache).expanduser().resolve()
-SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT") or None
+SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT", "")
 SCENEBOX_URL_TTL = _positive("SCENEBOX_URL_TTL", 12 * 3600, most=7 * 86_400)  # S3 signs for a week at most.
 SCENEBOX_LEASE_SECONDS = _positive("SCENEBOX_LEASE_SECONDS", 30)
 SCENEBOX_QUERY_SECONDS = _positive("SCENEBOX_QUERY_SECONDS", 120, most=86_400)
@@ -46,7 +51,7 @@ ALLOWED_HOSTS = [host.strip() for host in (os.environ.get("SCENEBOX_ALLOWED_HOST
 if os.environ.get("SCENEBOX_BEHIND_HTTPS", "").lower() in ("1", "true", "yes"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
-    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]
     SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS, SECURE_HSTS_PRELOAD = 30 * 86_400, True, True
 
 _database: dict[str, Any] = {
@@ -57,7 +62,12 @@ _database: dict[str, Any] = {
     "USER": "scenebox",
 }
 if os.environ.get("DATABASE_URL"):
-    _database = dict(dj_database_url.parse(os.environ["DATABASE_URL"]))
+    try:
+        _database = dict(dj_database_url.parse(os.environ["DATABASE_URL"].strip()))
+    except ValueError:  # Its message could quote the password.
+        raise InvalidInput(
+            "Write DATABASE_URL as postgres://USER:PASSWORD@HOST:PORT/NAME, with the password percent-encoded."
+        ) from None
 DATABASES = {"default": _database | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
@@ -93,6 +103,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "scenebox_web.monitoring.requests.record_requests",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -162,12 +173,4 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1(/projects/[^/]+)?",
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # Its warnings would repeat the path of each refused request, and some paths are secrets.
-    "loggers": {"django.request": {"level": "ERROR"}, "axes": {"level": "ERROR"}},
-}
+LOGGING = logging_settings()

@@ -29,6 +29,15 @@ def start_django() -> None:
     django.setup()
 
 
+def prepare() -> None:
+    from scenebox_web.upkeep.ownership import claim_store
+
+    check_store()
+    prepare_database()
+    claim_store()
+    connection.close()
+
+
 def prepare_database() -> None:
     from pgmq.install import get_embedded_install_sql
 
@@ -44,11 +53,14 @@ def prepare_database() -> None:
 
 
 def check_store() -> None:
+    from curation.assets.store import open_store
+
     if storage.is_bucket(settings.SCENEBOX_STORE):
         try:
-            store = storage.open_storage(settings.SCENEBOX_STORE)
+            store = open_store()
             store.check()
-            store.presigned_url("trial", 1, settings.SCENEBOX_S3_PUBLIC_ENDPOINT)
+            if not store.presigned_url("trial", 1):
+                raise InvalidInput("It needs the account's key, with which to sign URLs.")
         except SceneBoxError as error:
             raise InvalidInput(f"SCENEBOX_STORE cannot be used. {error}") from None
 
@@ -71,12 +83,16 @@ def ensure_administrator(data: DataDir, replace_lost_token: bool) -> None:
             write_private(data.admin_token, issue_token(ApiToken(user=administrator, name="admin-token file")))
 
 
-@contextmanager
-def _one_process_at_a_time() -> Iterator[None]:
+def connect() -> None:
     try:
         connection.ensure_connection()
     except OperationalError as error:
         raise Unavailable(f"Cannot connect to the database: {str(error).splitlines()[0]}") from None
+
+
+@contextmanager
+def _one_process_at_a_time() -> Iterator[None]:
+    connect()
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock(%s)", [_SET_UP_LOCK])
     try:

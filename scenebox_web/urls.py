@@ -8,6 +8,7 @@ from drf_spectacular.views import SpectacularAPIView
 from rest_framework.permissions import IsAuthenticated
 
 from curation.accounts.models import Project
+from scenebox_web.monitoring.metrics import metrics
 from streaming.api import server_urlpatterns
 
 
@@ -41,6 +42,7 @@ _schema = SpectacularAPIView.as_view(
 
 urlpatterns = [
     path("healthz", health),
+    path("metrics", metrics),
     path("api/v1/schema/", _schema),
     path("api/v1/", include("curation.accounts.api")),
     path("api/v1/", include(server_urlpatterns)),

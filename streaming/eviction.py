@@ -2,8 +2,7 @@
 
 from django.contrib.auth.models import User
 
-from curation.assets.sql import take_turn
-from curation.assets.store import open_store
+from curation.assets.store import open_store, take_turn_to_delete
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease, in_batches
 from curation.jobs.models import Job
@@ -24,11 +23,6 @@ def start_eviction(version: Version, user: User | None) -> Job:
     return start_job(EVICT, version.project, user, f"Evict the shards of {version}", params, key)
 
 
-def take_turn_with_shards(project_id: int) -> None:
-    """Until the transaction ends, no shard of the project is deleted, and no pack is published."""
-    take_turn(f"shards {project_id}")
-
-
 def withdraw_packs(lease: Lease) -> None:
     version = version_of_job(lease)
     if lost := findings_of(lease)["lost"]:
@@ -42,7 +36,7 @@ def withdraw_packs(lease: Lease) -> None:
     for _ in read_groups(version.snapshot):  # They would be the only copy of a damaged snapshot's labels too.
         lease.check()
     with lease.finishing():
-        take_turn_with_shards(lease.project.pk)
+        take_turn_to_delete(lease.project.pk)
         entries = PackedShard.objects.filter(pack__snapshot=version.snapshot)
         lease.spawn(
             delete_shards, in_batches(sorted(set(entries.values_list("shard_id", flat=True))), _SHARDS_PER_CHUNK)
@@ -54,7 +48,7 @@ def withdraw_packs(lease: Lease) -> None:
 def delete_shards(lease: Lease) -> None:
     """Those that another version's pack uses stay."""
     with lease.finishing():
-        take_turn_with_shards(lease.project.pk)
+        take_turn_to_delete(lease.project.pk)
         for shard in lease.project.shards.filter(pk__in=lease.payload).defer("block_table"):
             entries = PackedShard.objects.filter(shard__project=lease.project, shard__name=shard.name)
             if entries.filter(pack__evicted=False).exists():

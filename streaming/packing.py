@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from curation.assets.probing import in_threads
-from curation.assets.store import open_store
+from curation.assets.store import open_store, take_turn_with_store
 from curation.jobs.lease import Lease
 from curation.sets.lookup import version_of_job
 from curation.sets.models import Snapshot, Version
@@ -21,7 +21,6 @@ from scenebox.shards import writer
 from scenebox.shards.documents import encode_document
 from scenebox.shards.index import encode_index
 from streaming import layout
-from streaming.eviction import take_turn_with_shards
 from streaming.models import Pack, PackedShard, Shard
 
 _WORTHWHILE_SAVING = 0.15
@@ -50,7 +49,7 @@ def build_shard(lease: Lease) -> None:
     is_whole = True
     with tempfile.TemporaryFile() as file:
         shard_writer = writer.ShardWriter(file, plan["compression"] == "gzip", plan["block_bytes"])
-        for row, media in read_originals(read_rows(version.snapshot, rows)):
+        for row, media in read_originals(version.project_id, read_rows(version.snapshot, rows)):
             lease.check()
             if isinstance(media, str):
                 lease.problem(row["uri"], f"Asset {row['asset_id']}: {media}")
@@ -73,7 +72,7 @@ def publish_pack(lease: Lease) -> None:
     lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")
     *_, plan = lease.outputs(plan_shards)
     with lease.finishing():
-        take_turn_with_shards(lease.project.pk)
+        take_turn_with_store(lease.project.pk)
         if _built_recipes(lease, plan["recipes"]) == set(plan["recipes"]):
             _publish(lease, version.snapshot, plan)
         else:
@@ -149,7 +148,7 @@ def _choose_compression(version: Version) -> str:
     label_indexes = dict.fromkeys(version.classes, 0)
     trials = [writer.ShardWriter(io.BytesIO(), gzip, _TRIAL_BYTES) for gzip in (False, True)]
     tried = 0
-    for row, media in read_originals(read_rows(version.snapshot, range(_TRIAL_SAMPLES))):
+    for row, media in read_originals(version.project_id, read_rows(version.snapshot, range(_TRIAL_SAMPLES))):
         if isinstance(media, bytes):
             for trial in trials:
                 trial.add("trial", row["format"], media[:_TRIAL_BYTES], sample_document(row, label_indexes))

@@ -14,7 +14,7 @@ from scenebox.errors import IntegrityError
 
 def original_of(snapshot: Snapshot, number: int, row: Row) -> IO[bytes]:
     """From its source or an object version, and as a last resort from the shard that holds row `number`."""
-    if not isinstance(found := open_original(row), str):
+    if not isinstance(found := open_original(snapshot.project_id, row), str):
         return found
     pack, passed = snapshot.packs.filter(evicted=False).first(), 0
     for entry in pack.entries.order_by("position").select_related("shard").defer("shard__block_table") if pack else ():

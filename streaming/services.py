@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from django.contrib.auth.models import User
 
-from curation.assets.store import UrlSigner
+from curation.assets.links import UrlSigner
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job

@@ -8,11 +8,12 @@ from tests.support import needs
 from tests.support.enrichers import install_enrichers
 from tests.support.s3 import running_s3
 from tests.support.server import Server
+from tests.support.services import Postgres, running_azurite
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 hypothesis.settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith(("AWS_", "SCENEBOX_"))] + ["RANK", "WORLD_SIZE"]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "SCENEBOX_"))] + ["RANK", "WORLD_SIZE"]:
     os.environ.pop(name, None)
 # Nothing may reach a real cloud, even by mistake. Nothing listens on port 9.
 os.environ |= {
@@ -54,6 +55,18 @@ def sec(server):
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with running_s3(tmp_path_factory.mktemp("s3")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def azure(tmp_path_factory):
+    with running_azurite(tmp_path_factory.mktemp("azurite")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    with Postgres(tmp_path_factory.mktemp("postgres")) as running:
         yield running
 
 

@@ -15,7 +15,7 @@ _TELLING = {
     *("name", "number", "set", "set_id", "set_ids", "other", "operation", "version", "message", "locked", "live"),
     *("query", "q", "ids", "count", "records", "asset_id", "annotation_id", "job_id", "schedule_id"),
     *("label", "label_source", "target", "verdict", "field", "tags", "values", "remove", "dry_run", "force"),
-    *("source", "uri", "folder", "url", "account", "vendor", "schema", "model", "embeddings", "revoked"),
+    *("source", "uri", "folder", "endpoint", "url", "account", "vendor", "schema", "model", "embeddings", "revoked"),
     *("username", "role", "read_only", "days"),
 }
 """Only these parts of a request are kept, so that no secret can be."""

@@ -9,19 +9,26 @@ from curation.accounts.access import Access
 from curation.accounts.rest import ApiView
 from curation.assets import services
 from curation.assets.catalogue import describe_fields
+from curation.assets.links import UrlSigner
 from curation.assets.models import Field, Source
 from curation.assets.sources import register_source
-from curation.assets.store import UrlSigner
 from curation.jobs.api import ProblemSerializer
 from scenebox.constants import MAX_URLS_PER_REQUEST
 
 
 class SourceSerializer(serializers.ModelSerializer):
-    uri = serializers.CharField(trim_whitespace=False)
-
     class Meta:
         model = Source
-        fields = ["id", "uri", "created_at"]
+        fields = ["id", "uri", "endpoint", "public_endpoint", "region", "created_at"]
+
+
+class NewSourceSerializer(serializers.Serializer):
+    uri = serializers.CharField(trim_whitespace=False)
+    endpoint = serializers.CharField(default="", allow_blank=True, help_text="Of a service other than the usual one.")
+    public_endpoint = serializers.CharField(default="", allow_blank=True, help_text="The one that clients reach.")
+    region = serializers.CharField(default="", allow_blank=True)
+    key_id = serializers.CharField(default="", allow_blank=True)
+    secret = serializers.CharField(default="", allow_blank=True, help_text="Stored encrypted, and never shown again.")
 
 
 class FieldSerializer(serializers.Serializer):
@@ -62,10 +69,11 @@ class Sources(ApiView):
         """The places that the project may read."""
         return self.page(self.project.sources.all(), SourceSerializer)
 
-    @extend_schema(request=SourceSerializer, responses={201: SourceSerializer})
+    @extend_schema(request=NewSourceSerializer, responses={201: SourceSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Register a folder or S3 prefix without indexing it. Needs an administrator."""
-        source = register_source(self.project, self.body(SourceSerializer)["uri"], self.caller.user)
+        """Register a source, or replace its endpoint and keys. Needs an administrator."""
+        given = self.body(NewSourceSerializer)
+        source = register_source(self.project, given.pop("uri"), self.caller.user, given)
         return Response(SourceSerializer(source).data, status=201)
 
 

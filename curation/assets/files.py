@@ -12,9 +12,10 @@ from django.urls import path
 from django.views.decorators.http import require_safe
 
 from curation import storage
+from curation.assets.links import read_grant
 from curation.assets.models import Asset
-from curation.assets.sources import open_source
-from curation.assets.store import open_store, read_grant
+from curation.assets.places import open_source
+from curation.assets.store import open_store
 from curation.formats.media import CONTENT_TYPES
 from scenebox.errors import NotFound
 
@@ -46,7 +47,7 @@ def _open_original(asset_id: int) -> IO[bytes]:
     asset = Asset.objects.select_related("source").filter(pk=asset_id).first()
     if asset is None:
         raise NotFound("The asset no longer exists.")
-    return open_source(asset.source.uri).open(storage.relative_to(asset.source.uri, asset.uri))
+    return open_source(asset.project_id, asset.source.uri).open(storage.relative_to(asset.source.uri, asset.uri))
 
 
 def _wanted_range(header: str, size: int) -> range | None:

@@ -14,7 +14,13 @@ from curation.accounts.models import Project
 
 class Source(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="sources")
-    uri = models.TextField("folder or prefix", help_text="A folder on the server, or s3://bucket/prefix.")
+    uri = models.TextField("folder or prefix", help_text="A folder on the server, or a prefix in a bucket.")
+    former_uris = ArrayField(models.TextField(), default=list, editable=False, help_text="As older snapshots have it.")
+    endpoint = models.TextField(blank=True, help_text="Empty for the server's own, or the cloud's usual one.")
+    public_endpoint = models.TextField(blank=True, help_text="If clients reach the service by another address.")
+    region = models.TextField(blank=True)
+    key_id = models.TextField(blank=True)
+    encrypted_secret = models.TextField(blank=True, editable=False)
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -24,6 +30,11 @@ class Source(models.Model):
     def __str__(self) -> str:
         return self.uri
 
+    @property
+    def has_login(self) -> bool:
+        """One that has none is read like the nearest source around it that has, or else with the server's keys."""
+        return bool(self.endpoint or self.encrypted_secret)
+
 
 class Asset(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, "assets", db_constraint=False, db_index=False)
@@ -32,7 +43,7 @@ class Asset(models.Model):
     uri = models.TextField(db_collation="C")
     name_key = models.BigIntegerField(help_text="A hash of the file's bare name, by which other files find it.")
     fingerprint = models.TextField(blank=True, help_text="Of the file when it was read; empty until then.")
-    version_id = models.TextField(blank=True, help_text="The S3 version that was read, in a versioned bucket.")
+    version_id = models.TextField(blank=True, help_text="The object version that was read, in a versioned bucket.")
     metadata = models.JSONField(help_text="The user's object, with SceneBox's own fields under 'asset'.")
     written_by_job = models.BigIntegerField(null=True, help_text="Lets a job count an asset only once.")
 

@@ -7,8 +7,8 @@ from typing import IO, Any
 
 from curation import storage
 from curation.assets.models import Asset
+from curation.assets.places import open_source
 from curation.assets.probing import digest_of
-from curation.assets.sources import open_source
 from curation.assets.store import open_store
 from curation.formats import clouds, images, media
 from curation.formats.crops import Crop, make_crop
@@ -54,7 +54,7 @@ def preview_key(project_id: int, digest: str, ending: str = _THUMBNAIL) -> str:
 @contextmanager
 def opened_original(asset: Asset) -> Iterator[tuple[Facts, IO[bytes]]]:
     """Refuses a file that has changed, on which the annotations would be drawn wrongly."""
-    place, digest = open_source(asset.source.uri), asset.facts.get("sha256")
+    place, digest = open_source(asset.project_id, asset.source.uri), asset.facts.get("sha256")
     key = storage.relative_to(place.root, asset.uri)
     if digest and asset.facts["type"] == "video" and place.stat(key).fingerprint == asset.fingerprint:
         with place.open(key) as file:  # A poster needs only a small part of a large file.

@@ -9,7 +9,7 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import PROBED_FIELDS
-from curation.assets.sources import open_source
+from curation.assets.places import Places
 from curation.formats import media
 from curation.formats.images import read_image_facts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError
@@ -39,7 +39,8 @@ def probe_assets(
 ) -> dict[str, SceneBoxError]:
     """Fills in the facts of each change. Returns, by URI, why a file could not be used."""
     used = project.sources.filter(pk__in={change.source_id for change in changes})
-    places = {source.pk: open_source(source.uri) for source in used}
+    opened = Places(project.pk)
+    places = {source.pk: opened.open(source.uri) for source in used}
     failures: dict[str, SceneBoxError] = {}
 
     def probe(change: AssetChange) -> None:

@@ -1,48 +1,52 @@
-"""The places that a project may read. Nothing opens users' storage except through here."""
+"""Decides which places a project may read."""
 
 import functools
 import os
+from collections.abc import Mapping
 
 from django.conf import settings
 from django.contrib.auth.models import User
 
 from curation import storage
+from curation.accounts.encryption import encrypt
 from curation.accounts.models import Project
 from curation.assets.models import Source
+from curation.assets.places import Places, open_place
 from scenebox.errors import InvalidInput, PermissionDenied
 
-
-def open_source(root: str) -> storage.Storage:
-    # A source may surround the store or the data directory, which hold other projects' files and our secrets.
-    return storage.open_storage(root, excluded=[settings.SCENEBOX_STORE, str(settings.SCENEBOX_DATA_DIR)])
+TypedLogin = Mapping[str, str]
+"""Some of `LOGIN_FIELDS`, as an administrator gave them."""
 
 
-def check_source(uri: str) -> str:
-    """The canonical form of a place that can be a source and can be listed now."""
+def register_source(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> Source:
+    """The caller has checked that the user is an administrator. A login replaces the stored one, once it has worked."""
+    root = open_new_place(project, uri, user, typed).root
+    stored = {}
+    if login := storage.clean_login(root, **typed or {}):
+        stored = {name: getattr(login, name) for name in storage.LOGIN_FIELDS}
+        stored["encrypted_secret"] = encrypt(stored.pop("secret"))
+    return project.sources.update_or_create(uri=root, defaults=stored, create_defaults=stored | {"created_by": user})[0]
+
+
+def open_new_place(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> storage.Storage:
+    """A place that this administrator can make a source, and that can be listed now."""
     root = storage.canonical_root(uri)
-    if root == settings.SCENEBOX_STORE or storage.contains(settings.SCENEBOX_STORE, root):
+    if storage.holds(settings.SCENEBOX_STORE, root):
         raise InvalidInput(f"{root} is in SceneBox's own store. Give the store a folder or prefix of its own.")
-    open_source(root).check()
-    return root
+    login = storage.clean_login(root, **typed or {}) or Places(project.pk).login_for(root)
+    if login is None and user and not user.is_superuser:
+        _refuse_if_foreign(project, root, user)
+    place = open_place(root, login)
+    place.check()
+    return place
 
 
-def register_source(project: Project, uri: str, user: User | None) -> Source:
-    """The caller has checked that the user is an administrator."""
-    return project.sources.get_or_create(uri=check_new_place(project, uri, user), defaults={"created_by": user})[0]
-
-
-def check_new_place(project: Project, uri: str, user: User | None) -> str:
-    """A project's administrator must not reach, through a new source, the files of a project that they are not in."""
-    root = storage.canonical_root(uri)
-    if user and not user.is_superuser and not any(_holds(own.uri, root) for own in project.sources.all()):
+def _refuse_if_foreign(project: Project, root: str, user: User) -> None:
+    """The server's own rights must not lead a project's administrator to the files of a project they are not in."""
+    if not any(storage.holds(own.uri, root) for own in project.sources.all()):
         foreign = Source.objects.exclude(project__memberships__user=user).values_list("uri", flat=True)
-        if any(_holds(other, root) or _holds(root, other) for other in foreign):
+        if any(storage.holds(other, root) or storage.holds(root, other) for other in foreign):
             raise PermissionDenied(f"Only an administrator of the whole server can add {root} to this project.")
-    return check_source(root)
-
-
-def _holds(outer: str, inner: str) -> bool:
-    return outer == inner or storage.contains(outer, inner)
 
 
 class SourceFinder:

@@ -1,56 +1,30 @@
-"""The store of derived files, and expiring URLs for them and for originals."""
-
-import time
-from typing import Any
+"""The store of derived files, and the locks that keep deleting from racing with writing and backing up."""
 
 from django.conf import settings
-from django.core import signing
-from django.urls import reverse
 
 from curation import storage
-from curation.assets.models import Asset
-from curation.assets.sources import open_source
-from scenebox.errors import PermissionDenied
+from curation.assets.places import open_place
+from curation.assets.sql import execute, fetch_all, take_turn
+from scenebox.errors import Conflict
 
-_SALT = "scenebox.files"
+_BACKUP_LOCK = 0x5CE_BAC4
 
 
 def open_store() -> storage.Storage:
-    return storage.open_storage(settings.SCENEBOX_STORE)
+    return open_place(settings.SCENEBOX_STORE, settings.SCENEBOX_STORE_LOGIN)
 
 
-class UrlSigner:
-    """A bucket serves its own files. Those in a folder go through the server at `base_url`."""
-
-    def __init__(self, base_url: str) -> None:
-        self._base_url = base_url.rstrip("/")
-        self.expires_at = int(time.time()) + settings.SCENEBOX_URL_TTL
-
-    def stored(self, key: str) -> str:
-        return self._presigned(open_store(), key) or self._own({"key": key}, key.rpartition("/")[2])
-
-    def original(self, asset: Asset) -> str:
-        place = open_source(asset.source.uri)
-        name = f"{asset.pk}.{asset.facts.get('format', 'bin')}"
-        key = storage.relative_to(place.root, asset.uri)
-        return self._presigned(place, key) or self._own({"asset": asset.pk}, name)
-
-    def _presigned(self, place: storage.Storage, key: str) -> str | None:
-        return place.presigned_url(key, settings.SCENEBOX_URL_TTL, settings.SCENEBOX_S3_PUBLIC_ENDPOINT)
-
-    def _own(self, target: dict[str, Any], name: str) -> str:
-        grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self.expires_at, "name": name})
-        return self._base_url + reverse("file", args=[grant, name])
+def take_turn_with_store(project_id: int) -> None:
+    """Until the transaction ends, nobody else deletes a project's snapshots or shards, or starts to rely on one."""
+    take_turn(f"store {project_id}")
 
 
-def read_grant(grant: str, name: str) -> dict[str, Any]:
-    try:
-        target = signing.Signer(salt=_SALT).unsign_object(grant)
-    except signing.BadSignature:
-        target = None
-    if target is None or target["name"] != name:
-        raise PermissionDenied("This link is not valid.")
-    # The expiry was rounded down to a whole second.
-    if time.time() >= target["until"] + 1:
-        raise PermissionDenied("This link has expired.")
-    return target
+def take_turn_to_delete(project_id: int) -> None:
+    if not fetch_all("SELECT pg_try_advisory_xact_lock_shared(%s)", [_BACKUP_LOCK])[0][0]:
+        raise Conflict("Nothing is deleted from the store while a backup is being made. Try again afterwards.")
+    take_turn_with_store(project_id)
+
+
+def forbid_deleting() -> None:
+    """Until this connection to the database ends."""
+    execute("SELECT pg_advisory_lock(%s)", [_BACKUP_LOCK])

@@ -6,9 +6,9 @@ from django.utils.cache import patch_cache_control
 
 from curation.accounts.access import Access
 from curation.assets import playback, previews
+from curation.assets.links import UrlSigner
 from curation.assets.models import Asset
 from curation.assets.services import describe_assets, find_asset
-from curation.assets.store import UrlSigner
 from curation.browse.pages import Visit, project_page
 from curation.formats.crops import crop_around
 from curation.jobs.services import find_job

@@ -1,5 +1,6 @@
 """Bringing data in: sources, indexing, schedules and uploads."""
 
+from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db.models import BigIntegerField
 from django.db.models.functions import Cast
@@ -7,6 +8,8 @@ from django.http import HttpResponse
 
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
+from curation.assets.models import Source
+from curation.assets.sources import TypedLogin, register_source
 from curation.browse.pages import Visit, project_page
 from curation.indexing import imports, schedules
 from curation.indexing.services import start_index, survey_folder
@@ -14,8 +17,9 @@ from curation.indexing.survey import FILES_SURVEYED
 from curation.indexing.uploads import save_upload
 from curation.jobs.kinds import KINDS
 from curation.jobs.services import find_job
+from curation.storage import LOGIN_FIELDS, PLACE_HINT
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_UPLOAD_BYTES
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, NotFound
 
 _SOURCES_PER_PAGE = 20
 _REPEATS = {0: "Only now", 15: "Every 15 minutes", 60: "Every hour", 1_440: "Every day"}
@@ -43,7 +47,7 @@ def data_page(visit: Visit) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def test_source(visit: Visit) -> HttpResponse:
-    survey = survey_folder(visit.project, visit.caller, _typed_place(visit))
+    survey = survey_folder(visit.project, visit.caller, _typed_place(visit), _typed_login(visit))
     return visit.render("browse/data/_survey.html", survey=survey, counts=dict(survey.counts), surveyed=FILES_SURVEYED)
 
 
@@ -53,10 +57,26 @@ def index_source(visit: Visit) -> HttpResponse:
     minutes = visit.number("minutes")
     if minutes not in _REPEATS:
         raise InvalidInput("Choose how often to index.")
+    if login := _typed_login(visit):
+        register_source(visit.project, place, visit.caller.user, login)
     job = start_index(visit.project, visit.caller, place, set_id or None, pattern or None)
     if minutes:
         schedules.save_schedule(visit.project, visit.caller, place, minutes, set_id, pattern, has_just_run=True)
     return visit.go_to("job", job.pk)
+
+
+@project_page(Access.ADMINISTER, "GET")
+def login_dialog(visit: Visit, source_id: int) -> HttpResponse:
+    return visit.render("browse/data/_login_dialog.html", source=_source(visit, source_id))
+
+
+@project_page(Access.ADMINISTER)
+def save_login(visit: Visit) -> HttpResponse:
+    if not (login := _typed_login(visit)):
+        raise InvalidInput("Give an endpoint, keys, or both.")
+    source = register_source(visit.project, visit.text("source"), visit.caller.user, login)
+    messages.success(visit.request, f"Connected to {source}.")
+    return visit.go_to("data")
 
 
 @project_page(Access.WRITE)
@@ -100,5 +120,18 @@ def _typed_place(visit: Visit) -> str:
     """Pasting brings spaces, and file managers copy a path with quotes round it."""
     place = visit.text("source").strip()
     if not (place := place[1:-1] if len(place) > 1 and {place[0], place[-1]} <= set(_QUOTES) else place):
-        raise InvalidInput("Give a folder on the server, or s3://bucket/prefix.")
+        raise InvalidInput(PLACE_HINT)
     return place
+
+
+def _typed_login(visit: Visit) -> TypedLogin:
+    typed = {name: text for name in LOGIN_FIELDS if (text := visit.text(name).strip())}
+    if typed:
+        visit.caller.require(Access.ADMINISTER, visit.project)
+    return typed
+
+
+def _source(visit: Visit, source_id: int) -> Source:
+    if source := visit.project.sources.filter(pk=source_id).first():
+        return source
+    raise NotFound(f"The project has no source {source_id}.")

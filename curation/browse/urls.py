@@ -87,6 +87,8 @@ _of_project: list[URLPattern | URLResolver] = [
     path("data/", sources.data_page, name="data"),
     path("data/test/", sources.test_source, name="test-source"),
     path("data/index/", sources.index_source, name="index-source"),
+    path("data/sources/<int:source_id>/keys/", sources.login_dialog, name="source-keys"),
+    path("data/keys/", sources.save_login, name="save-source-keys"),
     path("data/upload/", sources.upload, name="upload"),
     path("data/schedules/<int:schedule_id>/end/", sources.end_schedule, name="end-schedule"),
 ]

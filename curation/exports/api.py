@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.accounts.rest import ApiView
-from curation.assets.store import UrlSigner
+from curation.assets.links import UrlSigner
 from curation.exports.services import find_part, part_ids, start_export
 from curation.jobs.api import JobSerializer, JobView, job_started
 from curation.jobs.models import Job

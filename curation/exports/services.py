@@ -94,10 +94,10 @@ def write_media(lease: Lease) -> None:
                 yield row
 
     with _archive(lease, zipfile.ZIP_STORED) as (archive, stored):
-        for row, content in read_originals(small()):
+        for row, content in read_originals(lease.project.pk, small()):
             _add(lease, archive, row, content)
         for row in large:
-            _add(lease, archive, row, open_original(row))
+            _add(lease, archive, row, open_original(lease.project.pk, row))
     with lease.finishing(stored[0]):
         lease.progress(done=sum(map(bool, files)))
 

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from curation.accounts.access import Caller
 from curation.accounts.admin_tools import act_on_each, refusals_as_form_errors, user_of
 from curation.assets.models import Source
-from curation.assets.sources import check_source
+from curation.assets.sources import open_new_place
 from curation.indexing.models import Schedule
 from curation.indexing.patterns import PathPattern
 from curation.indexing.schedules import save_schedule
@@ -24,9 +24,14 @@ class SourceForm(forms.ModelForm):
         widgets = {"uri": forms.TextInput({"size": 80})}
 
     def clean_uri(self) -> str | None:
-        with refusals_as_form_errors(self, "uri"):
-            return check_source(self.cleaned_data["uri"])
-        return None
+        return _checked_place(self, "uri")
+
+
+def _checked_place(form: forms.ModelForm, field: str) -> str | None:
+    if project := form.cleaned_data.get("project"):
+        with refusals_as_form_errors(form, field):
+            return open_new_place(project, form.cleaned_data[field], None).root
+    return None
 
 
 @admin.register(Source)
@@ -60,9 +65,7 @@ class ScheduleForm(forms.ModelForm):
         widgets = {"folder": forms.TextInput({"size": 80})}
 
     def clean_folder(self) -> str | None:
-        with refusals_as_form_errors(self, "folder"):
-            return check_source(self.cleaned_data["folder"])
-        return None
+        return _checked_place(self, "folder")
 
     def clean(self) -> dict[str, Any]:
         given = super().clean() or {}

@@ -78,7 +78,7 @@ class Index(ApiView):
 
     @extend_schema(request=IndexSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Index a folder or S3 prefix. The job's result holds the counts."""
+        """Index a folder or a prefix in a bucket. The job's result holds the counts."""
         return job_started(start_index(self.project, self.caller, **self.body(IndexSerializer)))
 
 

@@ -16,8 +16,8 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY
 from curation.assets.models import Asset, Source
+from curation.assets.places import open_source
 from curation.assets.probing import FILE_ERRORS, digest_of, in_threads, probe_assets
-from curation.assets.sources import open_source
 from curation.assets.sql import id_array
 from curation.assets.writes import write_assets
 from curation.formats.media import MAX_BYTES, without_media_suffix
@@ -69,7 +69,7 @@ def find_videos(lease: Lease) -> None:
 
 def extract_video(lease: Lease) -> None:
     video = lease.project.assets.select_related("source").get(pk=lease.payload["video"])
-    place = open_source(video.source.uri)
+    place = open_source(video.project_id, video.source.uri)
     try:
         file, _ = place.fetch(storage.relative_to(place.root, video.uri), MAX_BYTES["video"])
         with file:
@@ -88,7 +88,7 @@ def _frames_source(project: Project) -> Source:
 
 def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
     source, labels = _frames_source(lease.project), _labels_by_frame(video)
-    place = open_source(source.uri)
+    place = open_source(source.project_id, source.uri)
     stem = without_media_suffix(video.facts["name"]).encode()[:150].decode(errors="ignore").lstrip(".")
     start = f"{video.pk}-{video.facts['sha256'][:12]}/{stem}_"
     inherited = {name: value for name, value in video.metadata.items() if name != OWN_KEY}

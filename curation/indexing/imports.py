@@ -128,5 +128,5 @@ def _previewed(change: AssetChange) -> dict[str, Any]:
     return {"uri": change.uri, "metadata": change.defaults | change.metadata, "annotations": annotations[:20]}
 
 
-IMPORT_METADATA = JobKind("import_metadata", phases=(import_metadata, drop_upload))
-IMPORT_ANNOTATIONS = JobKind("import_annotations", phases=(import_annotations, drop_upload))
+IMPORT_METADATA = JobKind("import_metadata", phases=(import_metadata, drop_upload), retry_from_start=False)
+IMPORT_ANNOTATIONS = JobKind("import_annotations", phases=(import_annotations, drop_upload), retry_from_start=False)

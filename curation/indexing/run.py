@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from curation import storage
 from curation.assets.changes import AssetChange
 from curation.assets.models import Asset
+from curation.assets.places import Places
 from curation.assets.probing import FILE_ERRORS, in_threads, reader_count
-from curation.assets.sources import open_source
 from curation.assets.sql import fetch_all, id_array
 from curation.formats.companions import size_limit
 from curation.formats.values import storable_text
@@ -26,7 +26,7 @@ SMALL_FILE_BYTES = 2**20
 class IndexRun:
     def __init__(self, lease: Lease) -> None:
         self.lease, self.project = lease, lease.project
-        self.place = open_source(lease.params["root"])
+        self.place = Places(self.project.pk).as_recorded(lease.params["root"])
         self.folder = self.place.uri(lease.params["prefix"])
 
     def key_of(self, uri: str) -> str:

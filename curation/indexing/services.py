@@ -6,7 +6,8 @@ from curation import storage
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.models import Source
-from curation.assets.sources import SourceFinder, check_new_place, check_source, register_source
+from curation.assets.places import open_source
+from curation.assets.sources import SourceFinder, TypedLogin, open_new_place, register_source
 from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
 from curation.indexing.survey import Survey, survey
@@ -33,16 +34,16 @@ def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source,
         registered = register_source(project, source, caller.user)
         return registered, registered.uri
     registered, folder = SourceFinder(project).of_folder(source)
-    check_source(folder)
+    open_source(project.pk, folder).check()
     return registered, folder
 
 
-def survey_folder(project: Project, caller: Caller, source: str) -> Survey:
+def survey_folder(project: Project, caller: Caller, source: str, typed: TypedLogin | None = None) -> Survey:
     """Looks where an index job would, with the same rights, and changes nothing."""
     if caller.access_to(project) == Access.ADMINISTER:
-        return survey(check_new_place(project, source, caller.user), "")
+        return survey(open_new_place(project, source, caller.user, typed), "")
     registered, folder = admit_folder(project, caller, source)
-    return survey(registered.uri, _prefix_of(registered, folder))
+    return survey(open_source(project.pk, registered.uri), _prefix_of(registered, folder))
 
 
 def _prefix_of(registered: Source, folder: str) -> str:

@@ -4,9 +4,8 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from curation.assets.sources import open_source
 from curation.formats.media import has_media_suffix, type_of
-from curation.storage import Skipped
+from curation.storage import Skipped, Storage
 from scenebox.constants import COMPANION_SUFFIXES
 
 FILES_SURVEYED = 1_000
@@ -25,8 +24,7 @@ class Survey:
         return self.counts.total() < FILES_SURVEYED
 
 
-def survey(root: str, prefix: str) -> Survey:
-    place = open_source(root)
+def survey(place: Storage, prefix: str) -> Survey:
     found = Survey(place.uri(prefix))
     for item in itertools.islice(place.list(prefix), FILES_SURVEYED):
         if isinstance(item, Skipped):

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -39,24 +40,29 @@ def claim_chunk() -> Chunk | None:
 
 
 def run_chunk(chunk: Chunk) -> None:
-    lease = Lease(chunk)
+    lease, started = Lease(chunk), time.monotonic()
+    facts = {"project": lease.project.name, "job": chunk.job_id, "kind": lease.job.kind, "step": chunk.step}
+    log = logging.LoggerAdapter(logger, {"facts": facts})
     try:
         with _heartbeat(lease):
             KINDS[lease.job.kind].step(chunk.step)(lease)
             if not lease.finished:
                 with lease.finishing():
                     pass
+        facts["seconds"] = round(time.monotonic() - started, 3)
+        log.info("Finished %s.", chunk)
     except LeaseLost:
-        logger.info("Dropped %s: its lease has ended.", chunk)
+        log.info("Dropped %s: its lease has ended.", chunk)
     except (Unavailable, OperationalError, InterfaceError) as error:
-        logger.warning("Will try %s again: %s", chunk, error)
+        log.warning("Will try %s again: %s", chunk, error)
         connection.close_if_unusable_or_obsolete()
         reason = error if isinstance(error, Unavailable) else Unavailable(f"The database failed: {error}")
         _give_up_attempt(lease.own_row(), reason, may_retry=True)
     except SceneBoxError as error:
+        log.info("Gave up %s: %s", chunk, error)
         _give_up_attempt(lease.own_row(), error, may_retry=False)
     except Exception as error:
-        logger.exception("Unexpected error in %s", chunk)
+        log.exception("Unexpected error in %s", chunk)
         message = f"The step {chunk.step} stopped with {type(error).__name__}: {error}. See the worker's log."
         _give_up_attempt(lease.own_row(), JobFailed(message), may_retry=False)
 

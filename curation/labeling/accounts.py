@@ -14,10 +14,8 @@ from curation.labeling.models import Round, VendorAccount
 from curation.labeling.saved import clean_title, find_named
 from curation.labeling.vendors import VENDORS
 from curation.labeling.vendors.base import Connector, Login
+from curation.storage.logins import MOST_SECRET_CHARACTERS, PASTED_ALONG, clean_url, clean_word
 from scenebox.errors import Conflict, InvalidInput
-
-_MOST_SECRET_CHARACTERS, _MOST_URL_CHARACTERS = 4_000, 500
-_PASTED_ALONG = " \t\r\n\xa0\ufeff\u200b"
 
 
 def find_account(project: Project, name: str) -> VendorAccount:
@@ -29,11 +27,11 @@ def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_
     if account.vendor not in VENDORS:
         raise InvalidInput(f"The vendor must be one of {', '.join(VENDORS)}.")
     account.name = clean_title(account.name, "account")
-    account.url = _clean_url(account.url.strip(_PASTED_ALONG) or account.kind.hosted_url, f"{account.kind.title}'s URL")
-    account.public_url = _clean_url(account.public_url.strip(_PASTED_ALONG) or own_url, "SceneBox's URL")
-    account.organization = _clean_word(account.organization, "organization", 100)
-    secret = _clean_word(secret, "key", _MOST_SECRET_CHARACTERS)
-    webhook_secret = _clean_word(webhook_secret, "webhook secret", _MOST_SECRET_CHARACTERS)
+    account.url = clean_url(account.url.strip(PASTED_ALONG) or account.kind.hosted_url, f"{account.kind.title}'s URL")
+    account.public_url = clean_url(account.public_url.strip(PASTED_ALONG) or own_url, "SceneBox's URL")
+    account.organization = clean_word(account.organization, "organization", 100)
+    secret = clean_word(secret, "key", MOST_SECRET_CHARACTERS)
+    webhook_secret = clean_word(webhook_secret, "webhook secret", MOST_SECRET_CHARACTERS)
     stored = VendorAccount.objects.filter(pk=account.pk).first()
     if stored and stored.vendor != account.vendor:
         raise InvalidInput("An account's vendor cannot change. Add another account.")
@@ -95,26 +93,6 @@ def _has_webhook_secret(account: VendorAccount) -> bool:
         return bool(decrypt(account.encrypted_webhook_secret))
     except Conflict:
         return False
-
-
-def _clean_url(url: str, what: str) -> str:
-    try:
-        parts = urlsplit(url)
-        is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_usable = False
-    is_plain = url.isascii() and url.isprintable() and not set(url) & set("@?# \\")
-    if not (is_usable and is_plain and len(url) <= _MOST_URL_CHARACTERS):
-        raise InvalidInput(f"Give {what} as in https://example.com, in ASCII and without a password, ? or #.")
-    return parts.geturl().rstrip("/")
-
-
-def _clean_word(text: str, what: str, most: int) -> str:
-    """It goes into a header. The message does not quote it."""
-    text = text.strip(_PASTED_ALONG)
-    if not (text.isascii() and text.isprintable()) or " " in text or len(text) > most:
-        raise InvalidInput(f"The {what} has a space, a character outside ASCII, or more than {most:,} characters.")
-    return text
 
 
 def _is_loopback(url: str) -> bool:

@@ -14,7 +14,7 @@ from curation.assets.ledger import current_revision, extend_classes
 from curation.assets.models import Field
 from curation.assets.probing import probe_assets
 from curation.assets.sql import execute, id_array
-from curation.assets.store import open_store
+from curation.assets.store import open_store, take_turn_with_store
 from curation.assets.writes import write_assets
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease, in_batches
@@ -144,7 +144,11 @@ def write_version(lease: Lease) -> None:
             file.seek(0)
             open_store().write(snapshot.key, file)
     with lease.finishing():
-        lease.conclude(version=str(_save_version(lease, lock_set(asset_set), capture)))
+        take_turn_with_store(lease.project.pk)
+        if _is_stored(snapshot):
+            lease.conclude(version=str(_save_version(lease, lock_set(asset_set), capture)))
+        else:
+            lease.start_over()  # It was left from an earlier attempt, and has been cleaned up meanwhile.
 
 
 def _set_of(lease: Lease) -> AssetSet:

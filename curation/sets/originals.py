@@ -1,4 +1,4 @@
-"""Reads the originals of snapshot rows, checked against their digests, from an S3 object version where need be."""
+"""Reads the originals of snapshot rows, checked against their digests, from an object version where need be."""
 
 import hashlib
 from collections import deque
@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import IO, Any, TypeVar
 
 from curation import storage
+from curation.assets.places import Places
 from curation.assets.probing import FILE_ERRORS, digest_of
-from curation.assets.sources import open_source
 from scenebox.errors import InvalidInput, NotFound, Unavailable
 
 Row = dict[str, Any]
@@ -19,16 +19,17 @@ MAX_SAMPLE_BYTES = 2**30
 CHANGED = "The file has changed since it was indexed."
 
 
-def read_originals(rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
+def read_originals(project_id: int, rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
     """Each row, in order, with its bytes or the reason why they cannot be had."""
     ahead: deque[tuple[Row, Future[bytes | str]]] = deque()
-    bytes_ahead = 0
+    bytes_ahead, places = 0, Places(project_id)
     with ThreadPoolExecutor(32) as pool:
         for row in rows:
-            if not ahead and not storage.is_bucket(row["source"]):
-                yield row, _read(row)  # Threads only slow reads from a folder down.
+            place = places.as_recorded(row["source"])
+            if not ahead and not storage.is_bucket(place.root):
+                yield row, _read(place, row)  # Threads only slow reads from a folder down.
                 continue
-            ahead.append((row, pool.submit(_read, row)))
+            ahead.append((row, pool.submit(_read, place, row)))
             bytes_ahead += row["bytes"]
             while ahead and (bytes_ahead > _BYTES_AHEAD or len(ahead) > 128):
                 oldest, reading = ahead.popleft()
@@ -38,36 +39,38 @@ def read_originals(rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
             yield row, reading.result()
 
 
-def open_original(row: Row) -> IO[bytes] | str:
+def open_original(project_id: int, row: Row) -> IO[bytes] | str:
     """For a file of any size."""
-    return _now_or_earlier(row, _open_at)
+    return _now_or_earlier(Places(project_id).as_recorded(row["source"]), row, _open_at)
 
 
-def standing_of(row: Row) -> tuple[str, bool]:
+def standing_of(place: storage.Storage, row: Row) -> tuple[str, bool]:
     """Why the file at its URI is no longer this row's, if so, and whether the bucket has kept that one."""
-    now = _open_at(open_source(row["source"]), row)
-    found = _earlier(row, _open_at) if isinstance(now, str) else now
+    now = _open_at(place, row)
+    found = _earlier(place, row, _open_at) if isinstance(now, str) else now
     if found is not None:
         found.close()
     return (now, found is not None) if isinstance(now, str) else ("", False)
 
 
-def _read(row: Row) -> bytes | str:
+def _read(place: storage.Storage, row: Row) -> bytes | str:
     if row["bytes"] > MAX_SAMPLE_BYTES:
         return f"A sample may have at most {MAX_SAMPLE_BYTES:,} bytes. Extract its frames, or cut it into parts."
-    return _now_or_earlier(row, _read_at)
+    return _now_or_earlier(place, row, _read_at)
 
 
-def _now_or_earlier(row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | str:
+def _now_or_earlier(
+    place: storage.Storage, row: Row, get: Callable[[storage.Storage, Row], Content | str]
+) -> Content | str:
     """The present object is tried first, since reading a version takes a further permission."""
-    found = get(open_source(row["source"]), row)
-    return (_earlier(row, get) or found) if isinstance(found, str) else found
+    found = get(place, row)
+    return (_earlier(place, row, get) or found) if isinstance(found, str) else found
 
 
-def _earlier(row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | None:
+def _earlier(place: storage.Storage, row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | None:
     """S3 calls an object "null" that was written before versioning began. Other services refuse that name."""
     with suppress(NotFound) if row["version_id"] else suppress(NotFound, Unavailable):
-        found = get(open_source(row["source"]).at_version(row["version_id"] or "null"), row)
+        found = get(place.at_version(row["version_id"] or "null"), row)
         return None if isinstance(found, str) else found
     return None
 

@@ -1,8 +1,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
-from curation.storage.uris import contains, join
+from curation.storage.uris import holds, join
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied
 
 
@@ -16,6 +17,8 @@ class Entry(NamedTuple):
     fingerprint: str
     """Changes whenever the content does, and costs no read."""
     version_id: str = ""
+    modified: float = 0
+    """In Unix seconds. Only a listing gives it."""
 
 
 class Skipped(NamedTuple):
@@ -66,7 +69,11 @@ class Storage(ABC):
     def write(self, key: str, content: IO[bytes]) -> None:
         """Readers see the old file or the whole new one, never a part."""
 
-    def presigned_url(self, key: str, seconds: int, endpoint: str | None = None) -> str | None:
+    @abstractmethod
+    def discard_unfinished(self, prefix: str, before: float) -> None:
+        """Removes what is left of writes that began before that time, and were cut off."""
+
+    def presigned_url(self, key: str, seconds: int) -> str | None:
         """An expiring URL, if this storage serves files itself."""
         return None
 
@@ -74,11 +81,16 @@ class Storage(ABC):
         """Reads an object as it was then. Only a storage whose entries have a `version_id` can."""
         raise NotFound(f"{self.root} keeps no earlier versions of files.")
 
+    def list_if_there(self, prefix: str) -> Iterator[Entry | Skipped]:
+        """A folder that was never made is then like a prefix without objects."""
+        with suppress(NotFound):
+            yield from self.list(prefix)
+
     def uri(self, key: str) -> str:
         return join(self.root, key)
 
     def _is_excluded(self, uri: str) -> bool:
-        return any(uri == root or contains(root, uri) for root in self._excluded)
+        return any(holds(root, uri) for root in self._excluded)
 
 
 def is_hidden(name: str) -> bool:

@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden, refuse_if_larger
-from curation.storage.uris import contains, relative_to, unusable_because
+from curation.storage.uris import holds, relative_to, unusable_because
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
 # O_PATH opens a folder that may be entered but not listed; only Linux has it.
 _ENTER_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _READ_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_UNFINISHED = ".partial-"
 
 
 class Folder(Storage):
@@ -90,7 +91,7 @@ class Folder(Storage):
         path = self._resolve(key)
         with _explained(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".partial-")
+            descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(path), prefix=_UNFINISHED)
             try:
                 with os.fdopen(descriptor, "wb") as file:
                     shutil.copyfileobj(content, file, 2**20)
@@ -100,10 +101,18 @@ class Folder(Storage):
             except BaseException:
                 os.unlink(partial)
                 raise
+            flush_folder(os.path.dirname(path))
+
+    def discard_unfinished(self, prefix: str, before: float) -> None:
+        for folder, _, names in os.walk(self._resolve(prefix)):
+            for path in (os.path.join(folder, name) for name in names if name.startswith(_UNFINISHED)):
+                with suppress(NotFound), _explained(path):
+                    if os.lstat(path).st_mtime < before:
+                        os.unlink(path)
 
     def _resolve(self, key: str) -> str:
         path = os.path.realpath(self.uri(key))
-        if not (path == self.root or contains(self.root, path)):
+        if not holds(self.root, path):
             raise OutOfBounds(f"{self.uri(key)} leads out of the source {self.root}, so it is not read.")
         if self._is_excluded(path):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
@@ -125,7 +134,17 @@ class Folder(Storage):
             if stat.S_ISLNK(status.st_mode):
                 status = os.stat(self._resolve(key))
         # A link to a folder of this source is passed over: its files are listed under their real names.
-        return None if stat.S_ISDIR(status.st_mode) else _entry(key, status)
+        return None if stat.S_ISDIR(status.st_mode) else _entry(key, status)._replace(modified=status.st_mtime)
+
+
+def flush_folder(path: str) -> None:
+    """Or a power cut could undo a rename after the database has recorded the file."""
+    with suppress(OSError):  # Some network file systems cannot, and need not.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _entry(key: str, status: os.stat_result) -> Entry:

@@ -1,25 +1,31 @@
-"""One spelling for each place: `s3://bucket/key`, or an absolute path without links in its folders."""
+"""One spelling for each place: a bucket's scheme and key, or an absolute path without links in its folders."""
 
 import os
 import posixpath
 import re
 from collections.abc import Callable
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from scenebox.errors import InvalidInput
 
-S3_SCHEME = "s3://"
+S3_SCHEME, GOOGLE_SCHEME, AZURE_SCHEME = _SCHEMES = ("s3://", "gs://", "az://")
+PLACE_HINT = "Give a path on the server, s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
 MAX_URI_BYTES = 2_000
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9._-]{1,255}")
+_AZURE_PLACE = re.compile(r"[a-z0-9]{3,24}/[a-z0-9$-]{3,63}(/.*)?", re.DOTALL)
+_AZURE_HOST = r"(?P<account>\w+)\.(?:blob|dfs)\.core\.windows\.net"
+# As Azure's portal shows a place, and as Hadoop and Spark write it.
+_AZURE_URL = re.compile(rf"https://{_AZURE_HOST}/(?P<container>[^/]+)(?P<key>/.*)?")
+_AZURE_DRIVER = re.compile(rf"(?:abfss?|wasbs?)://(?P<container>[^@/]+)@{_AZURE_HOST}(?P<key>/.*)?")
 
 
 def is_bucket(uri: str) -> bool:
-    return uri.startswith(S3_SCHEME)
+    return uri.startswith(_SCHEMES)
 
 
 def canonical_root(uri: str) -> str:
     """A folder or prefix, without a closing slash."""
-    uri = _without_file_scheme(uri)
+    uri = _in_own_spelling(uri)
     if is_bucket(uri) and has_dot_parts(uri):
         raise InvalidInput(f"Cannot use {uri[:200]!r}: its key has a '.' or '..' part.")
     return uri.rstrip("/") if is_bucket(uri) else os.path.realpath(uri)
@@ -27,7 +33,7 @@ def canonical_root(uri: str) -> str:
 
 def canonical_file(uri: str, real_folder: Callable[[str], str] = os.path.realpath) -> str:
     """A file or object. A link keeps its own name, since two links to one file are two assets."""
-    uri = _without_file_scheme(uri)
+    uri = _in_own_spelling(uri)
     if is_bucket(uri):
         return uri
     folder, name = os.path.split(uri)
@@ -40,6 +46,11 @@ def join(root: str, key: str) -> str:
 
 def contains(root: str, uri: str) -> bool:
     return uri.startswith(join(root, "")) and uri != root
+
+
+def holds(root: str, uri: str) -> bool:
+    """Whether it is the root or lies under it."""
+    return uri == root or contains(root, uri)
 
 
 def relative_to(root: str, uri: str) -> str:
@@ -66,22 +77,31 @@ def has_dot_parts(key: str) -> bool:
 
 def resolved(uri: str) -> str:
     """Without `.` and `..`, by the text alone."""
-    scheme = S3_SCHEME if is_bucket(uri) else "/"
+    scheme = uri[: len(S3_SCHEME)] if is_bucket(uri) else "/"
     return scheme + posixpath.normpath("/" + uri.removeprefix(scheme).lstrip("/"))[1:]
 
 
-def _without_file_scheme(uri: str) -> str:
+def _in_own_spelling(uri: str) -> str:
     if not uri.strip():
-        raise InvalidInput("The address is empty. Give a path on the server, or s3://bucket/prefix.")
+        raise InvalidInput(f"The address is empty. {PLACE_HINT}")
     scheme, separator, rest = uri.partition("://")
     if not separator or "/" in scheme:
         uri = os.path.expanduser(uri) if uri.startswith("~/") else uri
     elif scheme.lower() == "file":
-        uri = unquote(urlsplit(uri, allow_fragments=False).path)
-    elif scheme.lower() == "s3" and _BUCKET_NAME.fullmatch(rest.partition("/")[0]):
-        uri = S3_SCHEME + rest
+        uri = unquote(rest[len(rest.partition("/")[0]) :])
     else:
-        raise InvalidInput(f"Cannot read {uri[:200]!r}. Give a path on the server, or s3://bucket/prefix.")
+        uri = _in_bucket(f"{scheme.lower()}://", rest)
     if reason := unusable_because(uri):
         raise InvalidInput(f"Cannot use {uri[:200]!r}: {reason}.")
     return uri
+
+
+def _in_bucket(scheme: str, rest: str) -> str:
+    if scheme.startswith("http") and "?" in rest:
+        raise InvalidInput("Give the address without what follows the '?'. A signature belongs in the source's secret.")
+    if found := _AZURE_URL.fullmatch(scheme + unquote(rest)) or _AZURE_DRIVER.fullmatch(scheme + rest):
+        scheme, rest = AZURE_SCHEME, f"{found['account']}/{found['container']}{found['key'] or ''}"
+    named = _AZURE_PLACE.fullmatch(rest) if scheme == AZURE_SCHEME else _BUCKET_NAME.fullmatch(rest.partition("/")[0])
+    if scheme not in _SCHEMES or not named:
+        raise InvalidInput(f"Cannot read {(scheme + rest)[:200]!r}. {PLACE_HINT}")
+    return scheme + rest

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from django.contrib.auth.models import User
 
+from curation.assets.places import Places
 from curation.assets.probing import in_threads, reader_count
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
@@ -38,10 +39,12 @@ def check_originals(lease: Lease) -> None:
 
     def check(row: Row) -> tuple[str, bool]:
         lease.check()
-        return standing_of(row)
+        return standing_of(sources[row["source"]], row)
 
     rows = list(read_rows(version_of_job(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
-    threads = reader_count({row["source"] for row in rows}, max(row["bytes"] for row in rows))
+    places = Places(lease.project.pk)
+    sources = {row["source"]: places.as_recorded(row["source"]) for row in rows}
+    threads = reader_count(sources, max(row["bytes"] for row in rows))
     found: dict[str, list[int]] = {name: [] for name in FINDINGS}
     for row, (fault, is_kept) in zip(rows, in_threads(check, rows, threads), strict=True):
         if fault:

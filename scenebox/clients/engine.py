@@ -44,14 +44,27 @@ class SceneEngineClient(QueryCalls, SetCalls, InsightCalls, LabelingCalls):
     def create_project(self, name: str) -> None:
         self._transport.call("POST", "/projects/", {"name": name}, repeatable=False)
 
-    def add_source(self, source: str | os.PathLike[str]) -> None:
-        """Lets the project read a folder or S3 prefix without indexing it. Needs an administrator."""
-        self._transport.call("POST", "sources/", {"uri": _place(source)})
+    def add_source(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        endpoint: str = "",
+        key_id: str = "",
+        secret: str = "",
+        region: str = "",
+        public_endpoint: str = "",
+    ) -> None:
+        """Lets the project read a folder or a prefix in a bucket, without indexing it. Needs an administrator.
+
+        An endpoint and keys hold for everything under the prefix, and replace those that it had.
+        """
+        login = {"endpoint": endpoint, "public_endpoint": public_endpoint, "region": region, "key_id": key_id}
+        self._transport.call("POST", "sources/", {"uri": _place(source), "secret": secret, **login})
 
     def index(
         self, source: str | os.PathLike[str], set_id: str | None = None, path_pattern: str | None = None
     ) -> Report:
-        """Indexes a folder or `s3://bucket/prefix`, as the server sees it, with its labels and metadata."""
+        """Indexes a folder or a prefix in a bucket, as the server sees it, with its labels and metadata."""
         request = {"source": _place(source), "set_id": set_id, "path_pattern": path_pattern}
         return report_of(self._transport, run_job(self._transport, "index/", request))
 

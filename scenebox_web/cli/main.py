@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from scenebox import SceneBoxError, __version__
 from scenebox.constants import DEFAULT_PROJECT, EXPORT_FORMATS, GROUND_TRUTH, IMPORT_FORMATS
@@ -27,6 +28,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return EXIT_INTERRUPTED
 
 
+def _hours(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < 1e9:
+            return float(text)
+    raise argparse.ArgumentTypeError("give a number of hours, 0 or more")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("scenebox", description="Index, curate and stream computer-vision data.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -41,6 +49,8 @@ def _parser() -> argparse.ArgumentParser:
     client.add_argument("--url", help="default: $SCENEBOX_URL, or http://127.0.0.1:8000")
     client.add_argument("--token", help="default: $SCENEBOX_TOKEN, or the admin-token in the data directory")
     client.add_argument("--project", default=DEFAULT_PROJECT, help="default: %(default)s")
+    trial = argparse.ArgumentParser(add_help=False)
+    trial.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")
 
     def command(name: str, handler: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, parents=parents)
@@ -48,7 +58,9 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     serve = command("serve", "server:serve", "Run the database, web server and worker together.", data, address)
-    serve.add_argument("data", nargs="?", metavar="DATA", help="a folder or s3://bucket/prefix to index")
+    serve.add_argument(
+        "data", nargs="?", metavar="DATA", help="a folder, or a prefix such as s3://bucket/prefix, to index"
+    )
     serve.add_argument("--demo", action="store_true", help="without DATA, index a small generated demo")
     serve.add_argument("--stream", action="store_true", help="then stream one epoch of it through PyTorch")
 
@@ -59,12 +71,18 @@ def _parser() -> argparse.ArgumentParser:
     manage = command("manage", "server:manage", "Run a Django management command on the server's database.", data)
     manage.add_argument("arguments", nargs=argparse.REMAINDER)
 
+    backup = command("backup", "server:backup", "Write the database, the store and the keys into one file.", data)
+    backup.add_argument("file", metavar="FILE")
+    backup.add_argument("--without-store", action="store_true", help="for a bucket that is kept safe by other means")
+    restore = command("restore", "server:restore", "Bring a backup into a new data directory or database.", data)
+    restore.add_argument("file", metavar="FILE")
+    clean_up = command("clean-up", "server:clean_up", "Remove files of the store that nothing refers to.", data, trial)
+    clean_up.add_argument("--older-than", type=_hours, default=24, metavar="HOURS", help="default: %(default)s")
+
     job = argparse.ArgumentParser(add_help=False, parents=[client, data])
     job.add_argument("--strict", action="store_true", help=f"exit with {EXIT_PROBLEMS} if there was any problem")
-    trial = argparse.ArgumentParser(add_help=False)
-    trial.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")
 
-    index = command("index", "client:index", "Index a folder or S3 prefix, as the server sees it.", job)
+    index = command("index", "client:index", "Index a folder or a prefix in a bucket, as the server sees it.", job)
     index.add_argument("source", metavar="SOURCE")
     index.add_argument("--set", "--set-id", dest="set_id", help="add what is found to this set, made if needed")
     index.add_argument("--path-pattern", help="fields to take from paths, as in {drive}/{camera}/{frame}.jpg")

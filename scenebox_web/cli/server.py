@@ -5,19 +5,18 @@ import json
 import os
 import shlex
 from argparse import Namespace
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 
 from django.core.management import execute_from_command_line
 from django.db import connections
 from django.urls import reverse
 
 from curation import storage
-from scenebox.errors import NotFound
 from scenebox_web import roles, startup
-from scenebox_web.data_dir import SOCKET_FOLDER, VARIABLE, DataDir
+from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.demo.files import generate
-from scenebox_web.embedded.postgres import is_answering, running_postgres
-from scenebox_web.embedded.processes import stop_leftovers
+from scenebox_web.embedded.postgres import reachable_database
 from scenebox_web.embedded.stack import Stack, Stopped, raise_on_stop_signals, running_stack
 from scenebox_web.listener import listen
 
@@ -48,9 +47,9 @@ def web(options: Namespace) -> int:
     data = _use_data_dir(options)
     descriptor = options.inherit_socket or listen(options.host, options.port).detach()
     startup.start_django()
+    roles.share_metrics(descriptor)
     if not options.inherit_socket:
-        startup.check_store()
-        startup.prepare_database()
+        startup.prepare()
         startup.ensure_administrator(data, replace_lost_token=False)
     roles.run_web(descriptor)
     return 0
@@ -60,26 +59,48 @@ def worker(options: Namespace) -> int:
     _use_data_dir(options)
     startup.start_django()
     if not options.prepared:
-        startup.prepare_database()
+        startup.prepare()
     roles.run_worker()
     return 0
 
 
 def manage(options: Namespace) -> int:
-    """Uses the running server's database, or starts the embedded one for as long as the command runs."""
     data = _use_data_dir(options)
     os.environ["DJANGO_SETTINGS_MODULE"] = "scenebox_web.settings"
-    socket_folder = data.recall(SOCKET_FOLDER)
-    with ExitStack() as cleanup:
-        if not os.environ.get("DATABASE_URL") and not (socket_folder and is_answering(socket_folder)):
-            if data.database.exists():
-                cleanup.enter_context(data.locked())
-                stop_leftovers(data)
-                cleanup.enter_context(running_postgres(data))
-                cleanup.callback(connections.close_all)
-            elif options.arguments and options.arguments[0] not in _COMMANDS_WITHOUT_DATABASE:
-                raise NotFound(f"{data.path} has no database yet. Run `scenebox serve` once, or give --data-dir.")
+    os.environ.setdefault("SCENEBOX_LOG_FORMAT", "text")
+    is_needed = options.arguments and options.arguments[0] not in _COMMANDS_WITHOUT_DATABASE
+    with reachable_database(data) if is_needed or data.database.exists() else nullcontext():
         execute_from_command_line(["scenebox manage", *options.arguments])
+    return 0
+
+
+def backup(options: Namespace) -> int:
+    data = _use_data_dir(options)
+    with reachable_database(data):
+        startup.start_django()
+        from scenebox_web.upkeep.backup import write_backup
+
+        print(write_backup(data, Path(options.file).expanduser(), with_store=not options.without_store))
+    return 0
+
+
+def restore(options: Namespace) -> int:
+    from scenebox_web.upkeep.restore import restore_backup
+
+    print(restore_backup(_use_data_dir(options), Path(options.file).expanduser()))
+    return 0
+
+
+def clean_up(options: Namespace) -> int:
+    with reachable_database(_use_data_dir(options)):
+        startup.start_django()
+        from scenebox_web.upkeep.clean_up import remove_unused
+
+        count = size = 0
+        for entry in remove_unused(options.older_than * 3_600, options.dry_run):
+            print(entry.key)
+            count, size = count + 1, size + entry.size
+    print(f"{'Would remove' if options.dry_run else 'Removed'} {count:,} files with {size:,} bytes.")
     return 0
 
 

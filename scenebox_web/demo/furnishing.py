@@ -27,7 +27,7 @@ _IMAGES = 'synthetic = true and asset.type = "image"'
 
 def furnish(folder: Path) -> None:
     """Only once, so that what the user deletes stays deleted."""
-    if (marker := folder / ".furnished").exists():
+    if (marker := folder / "furnished").exists():
         return
     project, user = Project.objects.get(name=DEFAULT_PROJECT), first_administrator()
     with suppress(Conflict), transaction.atomic():  # The user has a set of one of these names.

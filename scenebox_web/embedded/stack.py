@@ -136,7 +136,11 @@ def _ignore_stop_signals() -> None:
 
 def _configure(data: DataDir, host: str, listener: socket.socket) -> None:
     os.environ[VARIABLE] = str(data.path)
+    data.refuse_if_half_restored()
     data.ensure_secret_key()
+    # Somebody reads this terminal.
+    os.environ.setdefault("SCENEBOX_LOG_FORMAT", "text")
+    os.environ.setdefault("SCENEBOX_LOG_LEVEL", "warning")
     address = listener.getsockname()[0]
     if ipaddress.ip_address(address).is_loopback:
         # Refusing other names keeps a web page from reaching this server through a DNS name of its own.
@@ -145,8 +149,7 @@ def _configure(data: DataDir, host: str, listener: socket.socket) -> None:
 
 def _prepare(data: DataDir, is_only_user_of_database: bool) -> None:
     startup.start_django()
-    startup.check_store()
-    startup.prepare_database()
+    startup.prepare()
     if is_only_user_of_database:
         from curation.jobs.runner import release_all_leases
 

@@ -15,9 +15,10 @@ from curation.formats.images import read_image_facts
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
 from scenebox.loader import ranges
 from scenebox.loader.pytorch import collate
+from scenebox_web.embedded.processes import is_alive
 from tests.support import needs
 from tests.support.images import write_images
-from tests.support.server import Server, is_alive
+from tests.support.server import Server
 from tests.support.store import numbered_samples, numbers_in
 from tests.support.waiting import wait_until
 

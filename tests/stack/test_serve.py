@@ -14,20 +14,11 @@ import psutil
 import pytest
 import urllib3
 
+from scenebox_web.embedded.processes import is_alive
 from tests.support.images import streamed, write_images
 from tests.support.needs import CHECKOUT
-from tests.support.server import SCENEBOX, Server, is_alive, server_environment
+from tests.support.server import SCENEBOX, Server, assert_one_line, run, server_environment
 from tests.support.waiting import free_port, wait_until
-
-
-def run(*arguments, **settings):
-    command = [*SCENEBOX, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=server_environment(**settings), timeout=60)
-
-
-def assert_one_line(done, words):
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
-    assert words in done.stderr
 
 
 def test_first_start_prints_a_link_and_keeps_secrets_private(server):
@@ -155,25 +146,3 @@ def test_it_runs_as_an_ordinary_user(tmp_path):
             with suppress(psutil.NoSuchProcess):  # A database backend may end by itself meanwhile.
                 users.add(process.uids().real)
         assert users == {65534}
-
-
-def test_web_and_worker_run_apart_on_an_outside_database(server, tmp_path):
-    socket_folder = str(server.socket_folder)
-    server.manage("shell", "-c", "from django.db import connection as c; c.cursor().execute('CREATE DATABASE apart')")
-    url = f"postgres://scenebox@{socket_folder.replace('/', '%2F')}/apart"
-    settings = server_environment(
-        DATABASE_URL=url, SCENEBOX_SECRET_KEY="s" * 50, SCENEBOX_STORE=str(tmp_path / "store")
-    )
-    web = Server(tmp_path / "web")
-    commands = (["web", "--port", str(web.port), "--data-dir", web.data_dir], ["worker", "--data-dir", tmp_path / "w"])
-    processes = [subprocess.Popen([*SCENEBOX, *command], env=settings) for command in commands]
-    try:
-        wait_until((web.data_dir / "admin-token").exists, "the first start")
-        assert urllib3.request("GET", f"{web.url}/healthz", timeout=30).status == 200
-        write_images(tmp_path / "images", 3)
-        web.client().index(tmp_path / "images", set_id="s")
-        assert len(streamed(web.client().get_streamable_set("s"))) == 3
-    finally:
-        for process in processes:
-            process.terminate()
-        assert [process.wait(30) for process in processes] == [0, 0]

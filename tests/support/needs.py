@@ -19,7 +19,9 @@ def shared_data():
 
 
 def program(*names):
-    path = os.pathsep.join([str(CHECKOUT / ".tools" / "bin"), os.environ.get("PATH", "")])
+    path = os.pathsep.join(
+        [f"{CHECKOUT}/.tools/bin", f"{CHECKOUT}/.tools/azurite/node_modules/.bin", os.environ["PATH"]]
+    )
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
     return found or missing(f"{names[0]} is not installed; see docs/development.md")
 

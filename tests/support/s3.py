@@ -6,6 +6,7 @@ import os
 import random
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import boto3
@@ -16,6 +17,9 @@ from tests.support.waiting import wait_until
 
 
 class S3:
+    KEYS = {"key_id": "key-of-a-source", "secret": "secret-of-a-source"}
+    """Not the ones in the environment."""
+
     def __init__(self, port):
         self.url = f"http://127.0.0.1:{port}"
         config = botocore.config.Config(request_checksum_calculation="when_required", retries={"max_attempts": 0})
@@ -32,9 +36,13 @@ class S3:
 
     def upload(self, folder, prefix="data"):
         bucket = self.new_bucket()
-        for path in folder.rglob("*"):
-            if path.is_file():
-                self.put(bucket, f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
+        with ThreadPoolExecutor(4) as pool:
+            files = [path for path in folder.rglob("*") if path.is_file()]
+            list(
+                pool.map(
+                    lambda path: self.put(bucket, f"{prefix}/{path.relative_to(folder)}", path.read_bytes()), files
+                )
+            )
         return f"s3://{bucket}/{prefix}"
 
     def is_ready(self):
@@ -62,7 +70,8 @@ def _four_ports():
 def running_s3(folder):
     master, volume, filer, port = _four_ports()
     keys = {"accessKey": os.environ["AWS_ACCESS_KEY_ID"], "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"]}
-    identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
+    other = {"accessKey": S3.KEYS["key_id"], "secretKey": S3.KEYS["secret"]}
+    identity = {"name": "tests", "credentials": [keys, other], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     command = [
         *(needs.program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+import requests
 import urllib3
 
 from scenebox.clients import SceneEngineClient
@@ -21,14 +22,42 @@ def server_environment(**settings):
     return {name: value for name, value in os.environ.items() if name not in own} | settings
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+def run(*arguments, **settings):
+    command = [*SCENEBOX, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=server_environment(**settings), timeout=180)
 
 
-class Server:
+def assert_one_line(done, words):
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+    assert words in done.stderr
+
+
+class Address:
+    """Calls to whatever has a `url`, a `token` and `manage`."""
+
+    def client(self, project="default", token=None):
+        return SceneEngineClient(token or self.token, self.url, project)
+
+    def new_project(self, name):
+        self.client().create_project(name)
+        return self.client(name)
+
+    def api(self, method, path, token=None, **options):
+        headers = {"Authorization": f"Bearer {token or self.token}"} | options.pop("headers", {})
+        return urllib3.request(method, f"{self.url}/api/v1/{path}", headers=headers, retries=False, **options)
+
+    def browser(self):
+        """A session that has signed in by a link."""
+        session = requests.Session()
+        session.get(self.manage("sign_in_link", "--url", self.url).strip()).raise_for_status()
+        return session
+
+    def jobs(self, sec, kind):
+        found = self.api("GET", f"projects/{sec.project}/jobs/?limit=1000").json()["results"]
+        return [job for job in found if job["kind"] == kind]
+
+
+class Server(Address):
     """`scenebox serve` as a user starts it."""
 
     def __init__(self, data_dir, *arguments, command=SCENEBOX, cwd=None, **settings):
@@ -82,21 +111,6 @@ class Server:
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
-
-    def client(self, project="default", token=None):
-        return SceneEngineClient(token or self.token, self.url, project)
-
-    def new_project(self, name):
-        self.client().create_project(name)
-        return self.client(name)
-
-    def api(self, method, path, token=None, **options):
-        headers = {"Authorization": f"Bearer {token or self.token}"} | options.pop("headers", {})
-        return urllib3.request(method, f"{self.url}/api/v1/{path}", headers=headers, retries=False, **options)
-
-    def jobs(self, sec, kind):
-        found = self.api("GET", f"projects/{sec.project}/jobs/?limit=1000").json()["results"]
-        return [job for job in found if job["kind"] == kind]
 
     def manage(self, *arguments):
         command = [*self._command, "manage", "--data-dir", str(self.data_dir), *arguments]

@@ -1,0 +1,100 @@
+"""How a bucket is reached, and as whom."""
+
+import re
+from dataclasses import dataclass, field, fields
+from urllib.parse import urlsplit
+
+from curation.storage.uris import AZURE_SCHEME, is_bucket
+from scenebox.errors import InvalidInput
+
+PASTED_ALONG = " \t\r\n\xa0\ufeff\u200b"
+MOST_SECRET_CHARACTERS = 4_000
+_MOST_URL_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Login:
+    """With an endpoint and no secret, requests are not signed: the server's own keys never go to another host."""
+
+    endpoint: str = ""
+    public_endpoint: str = ""
+    """The one to sign URLs for, if clients reach the service by another address."""
+    region: str = ""
+    key_id: str = ""
+    secret: str = field(default="", repr=False)
+    """S3's secret key. For Azure, the account's key or a shared access signature."""
+
+    @property
+    def is_servers_own(self) -> bool:
+        return not (self.endpoint or self.secret)
+
+
+LOGIN_FIELDS = tuple(each.name for each in fields(Login))
+
+
+def clean_login(
+    root: str, endpoint: str = "", public_endpoint: str = "", region: str = "", key_id: str = "", secret: str = ""
+) -> Login | None:
+    """From what somebody typed for a canonical root. None if that was nothing."""
+    secret = clean_word(secret, "secret", MOST_SECRET_CHARACTERS)
+    if is_azure := root.startswith(AZURE_SCHEME):
+        named_endpoint, secret = _azure_parts(root, secret)
+        endpoint = endpoint.strip(PASTED_ALONG) or named_endpoint
+    login = Login(
+        endpoint.strip(PASTED_ALONG) and clean_url(endpoint, "the endpoint"),
+        public_endpoint.strip(PASTED_ALONG) and clean_url(public_endpoint, "the public endpoint"),
+        clean_word(region, "region", 60),
+        clean_word(key_id, "key id", 200),
+        secret,
+    )
+    if login == Login():
+        return None
+    if not is_bucket(root):
+        raise InvalidInput(f"{root} is a folder on the server, which has no endpoint or keys.")
+    if is_azure and (login.key_id or login.region):
+        raise InvalidInput("Azure takes no key id or region. The secret is the account's key or an access signature.")
+    if not is_azure and bool(login.key_id) != bool(login.secret):
+        raise InvalidInput("Give both the key id and the secret, or neither for a public bucket.")
+    if login.is_servers_own:
+        raise InvalidInput("A region or a public endpoint also needs an endpoint or keys.")
+    if not re.fullmatch(r"[A-Za-z0-9-]*", login.region):
+        raise InvalidInput("A region has only letters, digits and hyphens, as in eu-west-1.")
+    return login
+
+
+def settings_in(connection_string: str) -> dict[str, str]:
+    """Of Azure's, by their names in lower case."""
+    pairs = (part.partition("=") for part in connection_string.split(";"))
+    return {name.strip().lower(): value.strip() for name, _, value in pairs}
+
+
+def _azure_parts(root: str, secret: str) -> tuple[str, str]:
+    """The endpoint, if it is named, and the bare secret. The portal also offers connection strings and whole URLs."""
+    named, account = settings_in(secret), root.removeprefix(AZURE_SCHEME).partition("/")[0]
+    if not (inner := named.get("accountkey") or named.get("sharedaccesssignature")):
+        return "", secret.rpartition("?")[2]
+    if named.get("accountname", account) != account:
+        raise InvalidInput(f"The connection string is not for the account {account}.")
+    suffix = named.get("endpointsuffix")
+    return named.get("blobendpoint") or (f"https://{account}.blob.{suffix}" if suffix else ""), inner
+
+
+def clean_url(url: str, what: str) -> str:
+    url = url.strip(PASTED_ALONG)
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_usable = False
+    is_plain = url.isascii() and url.isprintable() and not set(url) & set("@?# \\")
+    if not (is_usable and is_plain and len(url) <= _MOST_URL_CHARACTERS):
+        raise InvalidInput(f"Give {what} as in https://example.com, in ASCII and without a password, ? or #.")
+    return parts.geturl().rstrip("/")
+
+
+def clean_word(text: str, what: str, most: int) -> str:
+    """It goes into a header. The message does not quote it."""
+    text = text.strip(PASTED_ALONG)
+    if not (text.isascii() and text.isprintable()) or " " in text or len(text) > most:
+        raise InvalidInput(f"The {what} has a space, a character outside ASCII, or more than {most:,} characters.")
+    return text

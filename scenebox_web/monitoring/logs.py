@@ -1,0 +1,92 @@
+"""Log lines, as text or as JSON, with secrets taken out of whatever a library may have put in them."""
+
+import functools
+import logging
+import os
+import re
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote
+
+import orjson
+
+from scenebox.errors import InvalidInput
+
+_HIDDEN = "[hidden]"
+_SECRET_SHAPES = re.compile(
+    r"""(?x)
+      (?<=sbx_)[\w-]{20,}
+    | (?<=://)[^/\s@]*:[^\s@]*(?=@)
+    | (?<=\?)[^\s'"]*(?:sig|Signature|Credential)=[^\s'"]*
+    | (?:(?<=/sign-in/)|(?<=/files/)|(?<=/thumbnails/))[\w:.%-]{40,}
+    | (?<=/vendors/)\d+/[\w-]{20,}
+    """
+)
+_SECRET_VARIABLES = re.compile(r"SECRET|PASSWORD|TOKEN|CONNECTION_STRING")
+_SHORTEST_SECRET = 8
+
+
+def logging_settings() -> dict[str, Any]:
+    format = os.environ.get("SCENEBOX_LOG_FORMAT", "").strip().lower() or "json"
+    level = os.environ.get("SCENEBOX_LOG_LEVEL", "").strip().upper() or "INFO"
+    if format not in _FORMATTERS or level not in ("INFO", "WARNING", "ERROR"):
+        raise InvalidInput("SCENEBOX_LOG_FORMAT must be json or text, and SCENEBOX_LOG_LEVEL info, warning or error.")
+    ours = {name: {"level": level} for name in ("curation", "streaming", "scenebox_web")}
+    # Our own line for each request says what these would, and names no path, which may be a secret.
+    repeating = {name: {"level": "ERROR"} for name in ("django.request", "axes")}
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"chosen": {"()": _FORMATTERS[format]}},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "chosen"}},
+        "root": {"handlers": ["stderr"], "level": "ERROR" if level == "ERROR" else "WARNING"},
+        "loggers": ours | repeating,
+    }
+
+
+def without_secrets(text: str) -> str:
+    for secret in _own_secrets():
+        text = text.replace(secret, _HIDDEN)
+    return _SECRET_SHAPES.sub(_HIDDEN, text)
+
+
+@functools.cache
+def _own_secrets() -> list[str]:
+    from django.conf import settings
+
+    secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLES.search(name)]
+    secrets += [unquote(found) for value in os.environ.values() for found in re.findall(r"://[^/:]*:(.*)@", value)]
+    secrets.append(settings.SCENEBOX_STORE_LOGIN.secret if settings.SCENEBOX_STORE_LOGIN else "")
+    return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+class _AsText(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))
+
+
+class _AsJson(logging.Formatter):
+    """What a caller passes as `extra={"facts": {...}}` becomes members of the line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "process": record.process,
+            "message": record.getMessage(),
+            **getattr(record, "facts", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return orjson.dumps({name: _cleaned(value) for name, value in line.items()}).decode()
+
+
+def _cleaned(value: Any) -> Any:
+    return without_secrets(value).encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+_FORMATTERS = {"json": _AsJson, "text": _AsText}

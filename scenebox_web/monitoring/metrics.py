@@ -1,0 +1,68 @@
+"""`GET /metrics`, for Prometheus. Jobs are counted in the database, so workers need no port of their own."""
+
+import os
+from collections.abc import Iterator
+
+from django.contrib.auth.decorators import login_not_required
+from django.db.models import Count, Min, Q, Sum
+from django.db.models.functions import Now
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from curation.accounts.services import find_token
+from curation.assets.models import Field
+from curation.jobs.kinds import KINDS
+from curation.jobs.models import Chunk, Job
+from scenebox.errors import PermissionDenied
+from streaming.models import Shard
+
+
+@login_not_required
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    """They name every project, so the token must be a server administrator's. It may be read-only."""
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    token = find_token(secret.strip()) if scheme.lower() == "bearer" else None
+    if token is None or not token.user.is_superuser:
+        raise PermissionDenied("Send a server administrator's API token as 'Authorization: Bearer TOKEN'.")
+    registry = CollectorRegistry()
+    registry.register(_FromDatabase())
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        MultiProcessCollector(registry)
+    else:
+        registry.register(REGISTRY)
+    return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
+
+
+class _FromDatabase(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        counts = Job.objects.values_list("kind", "state").annotate(Count("pk"))
+        # With zeros, so that a rule sees the first failure of a kind as a rise.
+        jobs = {(kind, state): 0 for kind in KINDS for state in Job.State.values} | {row[:2]: row[2] for row in counts}
+        yield _gauge("scenebox_jobs", "Jobs on record.", ["kind", "state"], [(*key, n) for key, n in jobs.items()])
+
+        is_due = Q(state=Chunk.State.PENDING, due_at__lte=Now())
+        chunks = Chunk.objects.filter(is_due | Q(state=Chunk.State.RUNNING)).aggregate(
+            waiting=Count("pk", filter=is_due),
+            running=Count("pk", filter=~is_due),
+            wait=Now() - Min("due_at", filter=is_due),
+        )
+        wait = chunks.pop("wait")
+        yield _gauge("scenebox_chunks", "Chunks of jobs.", ["state"], list(chunks.items()))
+        yield _gauge("scenebox_longest_wait_seconds", "Of a chunk.", [], [(wait.total_seconds() if wait else 0,)])
+
+        ids = Field.objects.filter(scope=Field.Scope.METADATA, path="asset.id", type=Field.ANY_TYPE)
+        yield _gauge("scenebox_assets", "Assets.", ["project"], list(ids.values_list("project__name", "count")))
+        sizes = Shard.objects.values_list("project__name").annotate(Sum("size"))
+        yield _gauge("scenebox_shard_bytes", "Shards in the store.", ["project"], list(sizes))
+
+
+def _gauge(name: str, meaning: str, labels: list[str], rows: list[tuple]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(name, meaning, labels=labels)
+    for *values, number in rows:
+        gauge.add_metric(values, number)
+    return gauge

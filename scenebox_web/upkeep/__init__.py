@@ -1,0 +1,1 @@
+"""Backing up, restoring and cleaning up a whole installation."""

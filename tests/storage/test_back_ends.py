@@ -1,0 +1,157 @@
+"""One suite for every kind of storage. Google's is reached as SceneBox reaches it, but SeaweedFS answers."""
+
+import hashlib
+import io
+import os
+import time
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import pytest
+import urllib3
+
+from curation import storage
+from curation.storage import Login, OutOfBounds
+from scenebox import InvalidInput, NotFound, PermissionDenied, Unavailable
+
+ODD_NAMES = ["a b.jpg", "a+b.jpg", "a%20b.jpg", "a#b?.jpg", "a&b=c;.jpg", "Ünï/日本.jpg", 'it\'s "x" <y>.jpg']
+
+
+@dataclass
+class Place:
+    base: str
+    login: Login | None = None
+
+    def open(self, prefix="data", excluded=(), **login):
+        changed = replace(self.login, **login) if login else self.login
+        return storage.open_storage(storage.canonical_root(f"{self.base}/{prefix}"), excluded, changed)
+
+    def fill(self, *keys):
+        for key in keys:
+            self.open("").write(key, io.BytesIO(key.encode()))
+        return self.open()
+
+
+@pytest.fixture(params=["folder", "s3", "gs", "azure", "azure with folders"])
+def place(request, tmp_path):
+    if request.param == "folder":
+        (tmp_path / "data").mkdir()
+        yield Place(str(tmp_path))
+    elif request.param.startswith("azure"):
+        azure = request.getfixturevalue("azure")
+        kind = {"is_hns_enabled": "folders" in request.param}  # Azurite has no such accounts.
+        with mock.patch("azure.storage.blob.ContainerClient.get_account_information", return_value=kind):
+            yield Place(f"az://{azure.ACCOUNT}/{azure.new_container()}", Login(azure.url, secret=azure.KEY))
+    else:
+        s3 = request.getfixturevalue("s3")
+        yield Place(f"{request.param}://{s3.new_bucket()}", Login(s3.url, **s3.KEYS))
+
+
+in_buckets = pytest.mark.parametrize("place", ["s3", "gs", "azure"], indirect=True)
+
+
+def keys(listing):
+    return [entry.key for entry in listing]
+
+
+def test_what_is_written_is_read_whole_in_parts_and_by_any_name(place):
+    files = place.open()
+    for name in [*ODD_NAMES, "empty"]:
+        content = b"" if name == "empty" else name.encode() * 9
+        files.write(name, io.BytesIO(content))
+        data, entry = files.read(name)
+        assert (data, entry.key, entry.size, entry) == (content, name, len(content), files.stat(name))
+        with files.fetch(name)[0] as whole, files.open(name) as parts:
+            assert (whole.read(), parts.seek(0, os.SEEK_END)) == (content, len(content))
+            parts.seek(3)
+            assert (parts.read(5), parts.read(), parts.read()) == (content[3:8], content[8:], b"")
+    assert keys(files.list()) == sorted([*ODD_NAMES, "empty"])
+
+
+def test_a_large_file_goes_in_parts_and_comes_back_the_same(place):
+    files, content = place.open(), os.urandom(2**20) * 33 + b"end"
+    files.write("large", io.BytesIO(content))
+    with files.fetch("large")[0] as file:
+        assert hashlib.sha256(file.read()).digest() == hashlib.sha256(content).digest()
+    for read in (files.read, files.fetch):
+        with pytest.raises(InvalidInput, match="the limit is 100"):
+            read("large", 100)
+
+
+def test_a_listing_is_in_byte_order_and_goes_on_after_any_key(place):
+    names = ["Z", "a0", "b/c/d", "b/e", "b0", "z\uff21", "z\U0001f600"]
+    if not place.base.startswith(("s3", "gs")):  # SeaweedFS itself puts a folder before these.
+        names = sorted([*names, "b-1", "b.jpg"])
+    files = place.fill(*(f"data/{name}" for name in names), "data/.hidden", "data/b/.git/x", "data2/other")
+    assert keys(files.list()) == names
+    assert [keys(files.list("", after)) for after in names] == [names[at + 1 :] for at in range(len(names))]
+    assert keys(files.list("b/")) == ["b/c/d", "b/e"]
+    assert keys(files.list_if_there("none/")) == []
+
+
+def test_a_fingerprint_is_the_same_everywhere_and_changes_with_the_content(place):
+    files = place.fill("data/a")
+    [listed] = files.list()
+    assert listed.fingerprint == files.stat("a").fingerprint == files.read("a")[1].fingerprint
+    assert abs(listed.modified - time.time()) < 60
+    time.sleep(0.02)
+    files.write("a", io.BytesIO(b"DATA/A"))
+    assert (files.stat("a").size, files.stat("a").fingerprint == listed.fingerprint) == (listed.size, False)
+
+
+def test_what_is_not_there_is_not_found(place):
+    files = place.fill("data/a")
+    files.check()
+    for _ in range(2):
+        files.delete("a")
+    for call in (files.read, files.stat, files.open, files.fetch):
+        with pytest.raises(NotFound, match="does not exist"):
+            call("a")
+    with pytest.raises(NotFound):
+        replace(place, base=place.base + "-none").open().check()
+
+
+def test_no_key_leads_out_of_the_root_or_into_what_is_excluded(place):
+    place.fill("secret", "data/store/x", "data/a")
+    files = place.open(excluded=[f"{place.base}/data/store"])
+    assert keys(files.list()) == ["a"]
+    for key in ("../secret", "b/../../secret", "store/x", "b/../store/x"):
+        with pytest.raises(OutOfBounds):
+            files.read(key)
+
+
+def test_a_write_that_fails_leaves_the_old_file(place):
+    class Breaking(io.BytesIO):
+        def read(self, *_):
+            raise ZeroDivisionError
+
+    files = place.fill("data/a")
+    with pytest.raises(ZeroDivisionError):
+        files.write("a", Breaking(b"new"))
+    files.discard_unfinished("", time.time() + 60)
+    assert (files.read("a")[0], keys(files.list())) == (b"data/a", ["a"])
+
+
+@in_buckets
+def test_a_signed_url_serves_ranges_of_one_file_for_a_while(place):
+    files = place.fill("data/other", *(f"data/{name}" for name in ODD_NAMES))
+    for name in ODD_NAMES:
+        answer = urllib3.request("GET", files.presigned_url(name, 60), headers={"Range": "bytes=5-"})
+        assert (answer.status, answer.data) == (206, name.encode())
+    assert urllib3.request("GET", files.presigned_url("x", 60).replace("/x?", "/other?")).status == 403
+    brief = files.presigned_url("other", 1)
+    time.sleep(2)
+    assert urllib3.request("GET", brief).status == 403
+    assert (
+        place.open(public_endpoint="https://files.example").presigned_url("a", 1).startswith("https://files.example/")
+    )
+
+
+@in_buckets
+def test_wrong_keys_and_a_dead_endpoint_are_told_apart_and_no_secret_is_quoted(place):
+    for change in ({"secret": "d3Jvbmc="}, {"secret": "", "key_id": ""}):
+        with pytest.raises(PermissionDenied, match="refused access"):
+            place.open(**change).check()
+    with pytest.raises(Unavailable, match="Cannot reach") as caught:
+        place.open(endpoint="http://127.0.0.1:9/tests").check()
+    assert place.login.secret not in str(caught.value) + repr(place.login)
