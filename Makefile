@@ -7,8 +7,8 @@ BIN := .venv/bin
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test test-labeling models lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
-	benchmark-insight pins
+.PHONY: run test test-labeling models tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
+	benchmark-insight benchmark-workers pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -24,6 +24,8 @@ models: .venv/installed
 	for model in google/siglip-base-patch16-224 facebook/dinov2-small; do \
 		HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet $$model --exclude '*.bin' || exit 1; \
 	done
+
+tools: .tools/installed
 
 lint: .venv/installed
 	$(BIN)/python -m ruff check .
@@ -46,6 +48,9 @@ benchmark-browsing: .venv/installed
 benchmark-insight: .venv/installed
 	$(BIN)/python -m benchmarks.insight $(ARGS)
 
+benchmark-workers: .venv/installed tools
+	$(BIN)/python -m benchmarks.workers $(ARGS)
+
 # After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
 pins:
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements-dev.txt
@@ -55,6 +60,12 @@ pins:
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,embeddings,dev]'
+	@touch $@
+
+.tools/installed:
+	micromamba create --yes --quiet --prefix "$$PWD/.tools" --channel conda-forge \
+		seaweedfs postgresql=18 redis-server docker-compose
+	npm install --silent --prefix .tools/azurite azurite@3.37.0
 	@touch $@
 
 # TensorFlow, Label Studio and the benchmark's peers each need versions that the main environment cannot have.

@@ -1,0 +1,53 @@
+import itertools
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.gate import Gate
+from tests.support.images import write_coco, write_images
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def gate(s3):
+    with Gate(s3.url) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def running_cluster(tmp_path_factory, postgres, s3, gate):
+    settings = {
+        "AWS_ENDPOINT_URL": gate.url,
+        "SCENEBOX_S3_PUBLIC_ENDPOINT": s3.url,
+        "SCENEBOX_STORE": f"s3://{s3.new_bucket()}/store",
+        "SCENEBOX_LEASE_SECONDS": "5",
+        "SCENEBOX_WORKER_PROCESSES": "2",
+    }
+    with Cluster(tmp_path_factory.mktemp("cluster"), postgres, **settings) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running_cluster, gate):
+    yield running_cluster
+    gate.is_away = gate.is_full = False
+    gate.release()
+
+
+@pytest.fixture
+def new_project(cluster):
+    return lambda: cluster.webs[0].new_project(f"project-{next(_numbers)}")
+
+
+@pytest.fixture(scope="module")
+def source(s3, tmp_path_factory):
+    """`a` takes two chunks to index, and the whole three. `b` packs into several shards."""
+    folder = tmp_path_factory.mktemp("source")
+    for name, count in {"a": 520, "b": 130, "c": 360}.items():
+        write_images(folder / name, count, (8, 8))
+    write_coco(
+        folder / "a" / "labels.json", {"0001.jpg": [{"bbox": [1, 2, 3, 4]}], "0510.jpg": [{"bbox": [1, 1, 2, 2]}]}
+    )
+    (folder / "a" / "0505.jpg").write_bytes(b"broken")
+    return s3.upload(folder)

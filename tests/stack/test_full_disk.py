@@ -1,0 +1,45 @@
+"""The store on a real file system that runs full."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from scenebox import Unavailable
+from tests.support import needs
+from tests.support.images import streamed, write_images, write_text
+from tests.support.server import SCENEBOX, Server
+from tests.support.waiting import wait_until
+
+
+def test_a_full_store_fails_jobs_with_the_reason_and_leaves_nothing_half_written(tmp_path):
+    if os.geteuid() != 0:
+        needs.missing("only root can mount a small file system")
+    (store := tmp_path / "store").mkdir()
+    # In a namespace of its own, so that the mount ends with the server.
+    mount = f'mount -t tmpfs -o size=4m none {shlex.quote(str(store))} && exec "$@"'
+    command = [needs.program("unshare"), "--mount", "sh", "-c", mount, "-", *SCENEBOX]
+    write_images(tmp_path / "images", 300)
+    with Server(tmp_path / "data", command=command, SCENEBOX_STORE=str(store)) as server:
+        sec, inside = server.client(), Path(f"/proc/{server.process.pid}/root{store}")
+        sec.index(tmp_path / "images", set_id="all")
+        sec.commit_set("all")
+        with (inside / "ballast").open("wb", buffering=0) as ballast:
+            with suppress(OSError):
+                while ballast.write(bytes(2**16)):
+                    pass
+            with pytest.raises(Unavailable, match="No space left"):
+                sec.import_metadata(write_text(tmp_path / "a.csv", "file,a\n0000.jpg,1\n"))
+            ballast.truncate(ballast.tell() - 500_000)
+        with pytest.raises(Unavailable, match="No space left"):
+            sec.get_streamable_set("all", compression="none")
+        wait_until(lambda: not list(inside.rglob(".partial-*")), "the other chunks to end")
+        some = set(inside.rglob("*.tar"))
+
+        (inside / "ballast").unlink()
+        [job] = server.jobs(sec, "pack")
+        assert server.api("POST", f"projects/default/jobs/{job['id']}/retry/").status == 202
+        assert len(streamed(sec.get_streamable_set("all", compression="none"))) == 300
+        assert set() < some < set(inside.rglob("*.tar"))
