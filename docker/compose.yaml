@@ -12,17 +12,18 @@ x-scenebox: &scenebox
   init: true
   restart: unless-stopped
   environment:
-    <<: *s3-keys
-    AWS_DEFAULT_REGION: us-east-1
     AWS_EC2_METADATA_DISABLED: "true"
-    AWS_ENDPOINT_URL: http://s3:8333
     CELERY_BROKER_URL: redis://redis:6379/0
     DATABASE_URL: postgres://scenebox:${POSTGRES_PASSWORD:?Put POSTGRES_PASSWORD into docker/.env}@postgres/scenebox
     SCENEBOX_ALLOWED_HOSTS: ${SCENEBOX_ALLOWED_HOSTS:-localhost},127.0.0.1,web
     SCENEBOX_BEHIND_HTTPS: ${SCENEBOX_BEHIND_HTTPS:-}
-    SCENEBOX_S3_PUBLIC_ENDPOINT: ${SCENEBOX_S3_PUBLIC_ENDPOINT:-http://127.0.0.1:8333}
     SCENEBOX_SECRET_KEY: ${SCENEBOX_SECRET_KEY:?Put SCENEBOX_SECRET_KEY into docker/.env}
+    # Not as AWS_*, with which every project's administrator could read this server, and none could reach AWS.
     SCENEBOX_STORE: s3://scenebox/store
+    SCENEBOX_STORE_ENDPOINT: http://s3:8333
+    SCENEBOX_STORE_KEY_ID: scenebox
+    SCENEBOX_STORE_PUBLIC_ENDPOINT: ${SCENEBOX_STORE_PUBLIC_ENDPOINT:-http://127.0.0.1:8333}
+    SCENEBOX_STORE_SECRET: ${S3_SECRET:?Put S3_SECRET into docker/.env}
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_healthy}
@@ -48,12 +49,13 @@ services:
   bucket:
     <<: *scenebox
     restart: "no"
+    environment: *s3-keys
     entrypoint:
       - python
       - -c
       - |
         import boto3
-        s3 = boto3.client("s3")
+        s3 = boto3.client("s3", endpoint_url="http://s3:8333")
         if "scenebox" not in [bucket["Name"] for bucket in s3.list_buckets().get("Buckets", [])]:
             s3.create_bucket(Bucket="scenebox")
     depends_on:

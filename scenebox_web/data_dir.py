@@ -25,6 +25,7 @@ class DataDir:
         self.database_log = self.path / "database.log"
         self.store = self.path / "store"
         self.cache = self.path / "cache"
+        self.metrics = self.path / "metrics"
         self.demo = self.path / "demo"
         self.restoring = self.path / "restoring"
 
@@ -74,7 +75,7 @@ class DataDir:
             raise Conflict(f"A restore into {self.path} was cut off. Run the same `scenebox restore` again.")
 
     def ensure_secret_key(self) -> None:
-        if not self.secret_key.exists():
+        if not (self.secret_key.exists() or os.environ.get("SCENEBOX_SECRET_KEY")):
             write_private(self.secret_key, secrets.token_urlsafe(64))
 
 

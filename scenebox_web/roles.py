@@ -12,8 +12,8 @@ from celery.exceptions import SecurityWarning
 from django.conf import settings
 from gunicorn.app.base import BaseApplication
 
-from scenebox.errors import InvalidInput
 from scenebox_web.arbiter import ArbiterWithKeeper
+from scenebox_web.data_dir import DataDir
 
 _THREADS_PER_WEB_PROCESS = 16
 
@@ -58,17 +58,14 @@ def _calm_garbage_collector() -> None:
     gc.set_threshold(50_000, 2, 2)
 
 
-def share_metrics(descriptor: int) -> None:
+def share_metrics(data: DataDir, descriptor: int) -> None:
     """Gives this server's processes a folder to count in. It must be named before prometheus_client is imported."""
     with socket.socket(fileno=os.dup(descriptor)) as listener:
         name = "-".join(map(str, [socket.gethostname(), *listener.getsockname()[:2]]))
-    folder = settings.SCENEBOX_CACHE_DIR / "metrics" / name
+    folder = data.metrics / name
     shutil.rmtree(folder, ignore_errors=True)
-    try:
-        settings.SCENEBOX_CACHE_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(parents=True)
-    except OSError as error:
-        raise InvalidInput(f"Cannot write to {settings.SCENEBOX_CACHE_DIR}: {error.strerror}.") from None
+    data.create()
+    folder.mkdir(mode=0o700, parents=True)
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
 
 

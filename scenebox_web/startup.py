@@ -34,6 +34,7 @@ def prepare() -> None:
 
     check_store()
     prepare_database()
+    check_secret_key()
     claim_store()
     connection.close()
 
@@ -50,6 +51,20 @@ def prepare_database() -> None:
             with transaction.atomic():
                 cursor.execute(get_embedded_install_sql())
                 cursor.execute("SELECT pgmq.create(%s)", [app.conf.task_default_queue])
+
+
+def check_secret_key() -> None:
+    """With a wrong one, the server would seem well until the first manifest or stored secret is needed."""
+    from streaming.keys import current_key, private_key
+
+    key = current_key()
+    try:
+        private_key(key)
+    except SceneBoxError:
+        raise InvalidInput(
+            "The secret key is not this database's. Set SCENEBOX_SECRET_KEY, or put its secret-key file back. "
+            "If it is lost for good, run `scenebox manage rotate_signing_key`, and enter stored secrets again."
+        ) from None
 
 
 def check_store() -> None:

@@ -4,7 +4,7 @@ from django.contrib.auth.models import User
 
 from curation.assets.store import open_store, take_turn_to_delete
 from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import MOST_NAMED_IN_ERROR, Lease, in_batches
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.sets.lookup import version_of_job
@@ -15,7 +15,6 @@ from scenebox.errors import IntegrityError, name_some
 from streaming.models import PackedShard
 
 _SHARDS_PER_CHUNK = 50
-_MOST_NAMED = 1_000
 
 
 def start_eviction(version: Version, user: User | None) -> Job:
@@ -27,7 +26,7 @@ def withdraw_packs(lease: Lease) -> None:
     version = version_of_job(lease)
     if lost := findings_of(lease)["lost"]:
         uris = list(
-            lease.project.assets.filter(pk__in=lost[:_MOST_NAMED]).order_by("uri").values_list("uri", flat=True)
+            lease.project.assets.filter(pk__in=lost[:MOST_NAMED_IN_ERROR]).order_by("uri").values_list("uri", flat=True)
         )
         raise IntegrityError(
             f"The shards of {version} are kept, because they are the only copy of originals that have been "

@@ -9,6 +9,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.assets.sql import execute
 from scenebox.errors import IntegrityError, SceneBoxError
 from scenebox.shards.manifest import id_of_public_key
@@ -39,6 +40,7 @@ def key_for(wanted_id: str | None) -> SigningKey:
 def rotate(retire_after: timedelta | None = None) -> int:
     """Makes a new key. Deletes those that were replaced longer ago than `retire_after`, and returns how many."""
     _new_key()
+    audit.record_command("Rotate the signing key")
     if retire_after is None:
         return 0
     in_use_then = SigningKey.objects.filter(created_at__lte=timezone.now() - retire_after).order_by("pk").last()

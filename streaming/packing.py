@@ -44,7 +44,7 @@ def plan_shards(lease: Lease) -> None:
 def build_shard(lease: Lease) -> None:
     version, plan = version_of_job(lease), lease.payload
     rows = range(plan["start"], plan["stop"])
-    label_indexes = {label: index for index, label in enumerate(version.classes)}
+    label_indexes = version.class_indexes
     lease.progress(done=len(rows))
     is_whole = True
     with tempfile.TemporaryFile() as file:

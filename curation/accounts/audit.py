@@ -40,6 +40,10 @@ def record_admin_change(user: User, verb: str, changed: Any, message: Any = "") 
     )
 
 
+def record_command(action: str, **details: str) -> None:
+    AuditEntry.objects.create(user="(a command on the server)", action=action, details=details)
+
+
 def _brief(value: Any) -> str:
     if isinstance(value, list | dict):
         names = [each.get("uri") if isinstance(each, dict) else each for each in itertools.islice(value, _MOST_LISTED)]

@@ -10,6 +10,7 @@ from django.db import connection
 
 from scenebox import jsontext
 
+IDS_PER_STATEMENT = 200_000
 _MAY_HOLD_LARGE_FLOAT = re.compile(r"e\+?[0-9]+[,\]}]")
 _STRING_OR_LARGE_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(\d(?:\.\d+)?e\+?\d+)')
 
@@ -86,3 +87,8 @@ def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:
 def id_array(ids: Iterable[int]) -> str:
     """A value for `%s::bigint[]`. Parsing one literal is much faster than adapting each element."""
     return "{" + ",".join(map(str, ids)) + "}"
+
+
+def id_arrays(ids: Sequence[int] | np.ndarray) -> Iterator[str]:
+    for start in range(0, len(ids), IDS_PER_STATEMENT):
+        yield id_array(np.asarray(ids[start : start + IDS_PER_STATEMENT]).tolist())

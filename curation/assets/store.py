@@ -19,8 +19,13 @@ def take_turn_with_store(project_id: int) -> None:
     take_turn(f"store {project_id}")
 
 
+def may_delete() -> bool:
+    """Unless a backup is being made. None then begins until the transaction ends."""
+    return fetch_all("SELECT pg_try_advisory_xact_lock_shared(%s)", [_BACKUP_LOCK])[0][0]
+
+
 def take_turn_to_delete(project_id: int) -> None:
-    if not fetch_all("SELECT pg_try_advisory_xact_lock_shared(%s)", [_BACKUP_LOCK])[0][0]:
+    if not may_delete():
         raise Conflict("Nothing is deleted from the store while a backup is being made. Try again afterwards.")
     take_turn_with_store(project_id)
 

@@ -3,12 +3,13 @@
 from datetime import timedelta
 from typing import IO
 
+from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
-from curation.assets.store import open_store
+from curation.assets.store import may_delete, open_store
 
 LIFETIME = timedelta(days=1)
 _REMOVALS_PER_SWEEP = 5
@@ -25,7 +26,9 @@ def expire(project: Project, ids: list[str]) -> None:
     project.temporary_files.filter(pk__in=ids).update(expires_at=Now())
 
 
+@transaction.atomic
 def remove_expired() -> None:
-    for file in TemporaryFile.objects.filter(expires_at__lte=Now())[:_REMOVALS_PER_SWEEP]:
+    expired = TemporaryFile.objects.filter(expires_at__lte=Now()).select_for_update(skip_locked=True)
+    for file in expired[:_REMOVALS_PER_SWEEP] if may_delete() else ():
         open_store().delete(file.key)
         file.delete()

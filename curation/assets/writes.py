@@ -1,8 +1,7 @@
-"""The one path by which assets and labels are written."""
+"""The path by which assets and labels are written."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import IntegrityError, OperationalError, transaction
@@ -13,14 +12,14 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.catalogue import CatalogueChange
 from curation.assets.changes import AssetChange
-from curation.assets.fields import LASTING_FIELDS, OWN_KEY
+from curation.assets.fields import OWN_KEY
 from curation.assets.ledger import record_revision
 from curation.assets.names import name_key
+from curation.assets.rows import Row, StoredLabels, apply_change, ids_of
 from curation.assets.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
 from curation.formats.media import type_of
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound
-from scenebox.geometry import Annotation
 
 MAX_METADATA_CHARACTERS = 2**20
 _ATTEMPTS = 8
@@ -37,32 +36,6 @@ class WriteResult:
     updated_first_time: int = 0
     """Of the updated assets, those that this job had not written before."""
     annotations: int = 0
-
-
-@dataclass
-class _Labels:
-    annotations: list[Annotation]
-    imported_digest: str = ""
-    imported_from: int | None = None
-
-
-@dataclass
-class _Row:
-    id: int
-    source_id: int
-    uri: str
-    metadata: dict[str, Any]
-    fingerprint: str = ""
-    version_id: str = ""
-    written_by_job: int | None = None
-    labels: dict[str, _Labels] = field(default_factory=dict)
-
-    @property
-    def digest(self) -> str | None:
-        return self.metadata[OWN_KEY].get("sha256")
-
-    def copy(self) -> "_Row":
-        return replace(self, metadata=dict(self.metadata), labels=dict(self.labels))
 
 
 def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int | None = None) -> WriteResult:
@@ -84,7 +57,7 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
     after = {uri: row.copy() for uri, row in before.items()}
     after |= _new_rows(project, {change.uri: change for change in changes if change.uri not in before})
     for change in changes:
-        _apply(change, after[change.uri])
+        apply_change(change, after[change.uri])
 
     result = WriteResult([after[change.uri].id for change in changes])
     catalogue = CatalogueChange()
@@ -118,7 +91,7 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
     return result
 
 
-def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _Row]:
+def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, Row]:
     found = fetch_all(
         """
         SELECT id, source_id, uri, metadata::text, fingerprint, version_id, written_by_job FROM assets_asset
@@ -126,7 +99,7 @@ def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _R
         """,
         [project.pk, [change.uri for change in changes]],
     )
-    rows = {id_: _Row(id_, source, uri, jsontext.loads(text), *rest) for id_, source, uri, text, *rest in found}
+    rows = {id_: Row(id_, source, uri, jsontext.loads(text), *rest) for id_, source, uri, text, *rest in found}
     label_sources = {name for change in changes for name in (*change.labels, *change.withdraw, *change.drop)}
     if rows and label_sources:
         for asset_id, source, annotations, *origin in fetch_all(
@@ -136,11 +109,11 @@ def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _R
             """,
             [id_array(rows), list(label_sources)],
         ):
-            rows[asset_id].labels[source] = _Labels(jsontext.loads(annotations), *origin)
+            rows[asset_id].labels[source] = StoredLabels(jsontext.loads(annotations), *origin)
     return {row.uri: row for row in rows.values()}
 
 
-def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _Row]:
+def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, Row]:
     if not changes:
         return {}
     roots = dict(project.sources.values_list("pk", "uri"))
@@ -158,73 +131,11 @@ def _new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _R
             "folder": uri.split("/")[-2],
             "tags": [],
         }
-        rows[uri] = _Row(asset_id, change.source_id, uri, {OWN_KEY: facts})
+        rows[uri] = Row(asset_id, change.source_id, uri, {OWN_KEY: facts})
     return rows
 
 
-def _apply(change: AssetChange, row: _Row) -> None:
-    row.metadata = change.defaults | row.metadata | change.metadata
-    for key in change.remove:
-        row.metadata.pop(key, None)
-    if change.facts and change.of_digest in ("", row.digest):
-        facts = row.metadata[OWN_KEY]
-        if change.facts.get("sha256", row.digest) != row.digest:
-            facts = {name: value for name, value in facts.items() if name in LASTING_FIELDS}
-        facts = facts | change.facts
-        row.metadata[OWN_KEY] = {name: value for name, value in facts.items() if value is not None}
-    if change.fingerprint is not None:
-        row.fingerprint, row.version_id = change.fingerprint, change.version_id
-    for source, given in change.labels.items():
-        old = row.labels.get(source)
-        new = _new_labels(change, old, _with_ids(row.id, given))
-        if old is None or _signature(new) != _signature(old):
-            row.labels[source] = new
-    for source in change.withdraw:
-        if (old := row.labels.get(source)) and old.imported_digest == _digest_of(old.annotations):
-            del row.labels[source]
-    for source in change.drop:
-        row.labels.pop(source, None)
-
-
-def _new_labels(change: AssetChange, old: _Labels | None, annotations: list[Annotation]) -> _Labels:
-    if not change.imported:
-        return replace(old, annotations=annotations) if old else _Labels(annotations)
-    if old and change.imported_from is None and (old.imported_from is not None or not old.imported_digest):
-        return old
-    digest = _digest_of(annotations)
-    return _Labels(
-        old.annotations if old and digest == old.imported_digest else annotations, digest, change.imported_from
-    )
-
-
-def _digest_of(annotations: list[Annotation]) -> str:
-    return _short_digest("".join(_ids(annotations)).encode())
-
-
-def _signature(labels: _Labels) -> tuple[Any, ...]:
-    return _ids(labels.annotations), labels.imported_digest, labels.imported_from
-
-
-def _with_ids(asset_id: int, annotations: list[Annotation]) -> list[Annotation]:
-    """An id follows from the content, so importing the same labels again changes nothing at all."""
-    seen: dict[bytes, int] = {}
-    identified = []
-    for annotation in annotations:
-        content = jsontext.dumps(annotation, sort_keys=True)
-        seen[content] = seen.get(content, 0) + 1
-        identified.append({"id": _short_digest(b"%d %d %b" % (asset_id, seen[content], content)), **annotation})
-    return identified
-
-
-def _ids(annotations: list[Annotation]) -> list[str]:
-    return [annotation["id"] for annotation in annotations]
-
-
-def _short_digest(content: bytes) -> str:
-    return hashlib.blake2b(content, digest_size=10).hexdigest()
-
-
-def _count_differences(old: _Row | None, new: _Row, catalogue: CatalogueChange, result: WriteResult) -> bool:
+def _count_differences(old: Row | None, new: Row, catalogue: CatalogueChange, result: WriteResult) -> bool:
     """Enters the differences in the catalogue, and says whether a reader could see any."""
     # Compared as text, because Python takes True for 1.
     changed = old is None or jsontext.dumps(old.metadata, True) != jsontext.dumps(new.metadata, True)
@@ -234,7 +145,7 @@ def _count_differences(old: _Row | None, new: _Row, catalogue: CatalogueChange, 
             catalogue.count_metadata(old.metadata, -1)
     for source, labels in new.labels.items():
         replaced = old.labels.get(source) if old else None
-        if replaced is None or _ids(replaced.annotations) != _ids(labels.annotations):
+        if replaced is None or ids_of(replaced.annotations) != ids_of(labels.annotations):
             changed = True
             result.annotations += len(labels.annotations)
             catalogue.count_labels(source, labels.annotations, 1)
@@ -247,15 +158,15 @@ def _count_differences(old: _Row | None, new: _Row, catalogue: CatalogueChange, 
     return changed
 
 
-def _metadata_text(row: _Row) -> str:
+def _metadata_text(row: Row) -> str:
     text = jsonb_text(row.metadata)
     if len(text) > MAX_METADATA_CHARACTERS:
         raise InvalidInput(f"The metadata of {row.uri} would be over {MAX_METADATA_CHARACTERS:,} characters.")
     return text
 
 
-def _save_assets(project: Project, added: list[_Row], rewritten: list[_Row]) -> None:
-    def columns(row: _Row) -> tuple[Any, ...]:
+def _save_assets(project: Project, added: list[Row], rewritten: list[Row]) -> None:
+    def columns(row: Row) -> tuple[Any, ...]:
         return row.id, _metadata_text(row), row.fingerprint, row.version_id, row.written_by_job
 
     if added:
@@ -281,7 +192,7 @@ def _save_assets(project: Project, added: list[_Row], rewritten: list[_Row]) -> 
         )
 
 
-def _save_labels(labels: list[tuple[int, str, _Labels]], dropped: list[tuple[int, str]]) -> None:
+def _save_labels(labels: list[tuple[int, str, StoredLabels]], dropped: list[tuple[int, str]]) -> None:
     if dropped:
         execute(
             "DELETE FROM assets_labels WHERE (asset_id, source) IN (SELECT * FROM unnest(%s::bigint[], %s::text[]))",

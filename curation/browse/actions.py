@@ -8,7 +8,7 @@ from django_htmx.http import trigger_client_event
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
 from curation.browse import snippets
-from curation.browse.fields import offered_fields
+from curation.browse.fields import MOST_OFFERED, offered_fields
 from curation.browse.forms import EXPORT_CHOICES, export_options, field_edit_of
 from curation.browse.pages import Visit, project_page
 from curation.browse.selection import Selection
@@ -23,10 +23,9 @@ from curation.query.parser import parse_query
 from curation.query.tree import InSet, walk
 from curation.sets import services as sets
 from curation.sets.lookup import find_set, slug_of
+from curation.sets.members import add_members, remove_members
 from curation.sets.models import AssetSet
 from scenebox.errors import NotFound
-
-_MOST_OFFERED = 500
 
 
 @project_page(Access.READ, "POST")
@@ -35,12 +34,12 @@ def action_dialog(visit: Visit, action: str) -> HttpResponse:
     context: dict[str, Any] = {"selection": selection, "count": selection.count(), "given": visit.given}
     if action in ("add-to-set", "remove-from-set"):
         in_view = {slug_of(node.reference) for node in walk(parse_query(visit.text("q"))) if isinstance(node, InSet)}
-        changeable = visit.project.sets.listed().filter(live=False).order_by("locked", "-pk")[:_MOST_OFFERED]
+        changeable = visit.project.sets.listed().filter(live=False).order_by("locked", "-pk")[:MOST_OFFERED]
         context["sets"] = sorted(changeable, key=lambda each: (each.slug in in_view) == (action == "add-to-set"))
     elif action == "tag":
         context["tags"] = facets(visit.project, ["asset.tags"], "", 30)["asset.tags"].get("values", [])
     elif action == "set-field":
-        fields = offered_fields(visit.project, limit=_MOST_OFFERED)
+        fields = offered_fields(visit.project, limit=MOST_OFFERED)
         context |= {"kinds": KINDS, "fields": [f for f in fields if not f.name.startswith(("asset.", "object."))]}
     elif action == "export":
         context |= {"formats": EXPORT_CHOICES, "label_sources": label_sources(visit.project)}
@@ -64,15 +63,15 @@ def save_set(visit: Visit) -> HttpResponse:
 @project_page(Access.WRITE)
 def add_to_set(visit: Visit) -> HttpResponse:
     selection, asset_set = _selection_and_set(visit)
-    added = sets.add_members(asset_set, selection.query)
-    return _done(visit, asset_set, f"Added {counted(added)} to", visit.number("count") - added, "already in it")
+    added = add_members(asset_set, selection.query)
+    return _done(asset_set, f"Added {counted(added)} to", visit.number("count") - added, "already in it")
 
 
 @project_page(Access.WRITE)
 def remove_from_set(visit: Visit) -> HttpResponse:
     selection, asset_set = _selection_and_set(visit)
-    removed = sets.remove_members(asset_set, selection.query)
-    return _done(visit, asset_set, f"Removed {counted(removed)} from", visit.number("count") - removed, "not in it")
+    removed = remove_members(asset_set, selection.query)
+    return _done(asset_set, f"Removed {counted(removed)} from", visit.number("count") - removed, "not in it")
 
 
 @project_page(Access.WRITE)
@@ -104,7 +103,7 @@ def _edit(visit: Visit, edit: Edit) -> HttpResponse:
     return _clearing_selection(visit.render("browse/jobs/_dialog.html", job=job))
 
 
-def _done(visit: Visit, asset_set: AssetSet, start: str, others: int, why: str) -> HttpResponse:
+def _done(asset_set: AssetSet, start: str, others: int, why: str) -> HttpResponse:
     message = f"{start} “{asset_set.name}”." + (f" {others:,} {'was' if others == 1 else 'were'} {why}." * (others > 0))
     response = trigger_client_event(HttpResponse(status=204), "done", {"message": message})
     return trigger_client_event(_clearing_selection(response), "data-changed")

@@ -16,6 +16,9 @@ from curation.assets.sql import fetch_all
 from curation.query.names import ATTRIBUTE, METADATA, OBJECT_FIELDS
 from scenebox import jsontext
 
+MOST_OFFERED = 500
+"""In a list to choose from."""
+
 _CANDIDATES = 60
 _ASSETS_SAMPLED = 50
 _BEST_VARIETY = 5

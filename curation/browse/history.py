@@ -23,10 +23,9 @@ from curation.sets.lookup import find_version
 from curation.sets.models import Version
 from curation.sets.snapshots import read_rows
 from curation.versions.diffing import diff_or_job
-from curation.versions.verifying import FILE_COLUMNS, start_verifying
+from curation.versions.verifying import FILE_COLUMNS
 from scenebox import jsontext
 from scenebox.errors import NotFound
-from streaming.eviction import start_eviction
 from streaming.samples import original_of
 
 Sample = dict[str, Any]
@@ -104,16 +103,6 @@ def changes(visit: Visit, set_id: str) -> HttpResponse:
     context |= {"kinds": [(name, title, len(entries[name])) for name, title in _CHANGES.items()], "only": only}
     context |= {"page": page, "pairs": _pairs(visit, old, new, shown), "classes": moved[:200]}
     return visit.render("browse/versions/changes.html", **context)
-
-
-@project_page(Access.READ, "POST")
-def verify(visit: Visit, set_id: str) -> HttpResponse:
-    return visit.go_to("job", start_verifying(find_version(visit.project, set_id), visit.caller.user).pk)
-
-
-@project_page(Access.ADMINISTER)
-def evict(visit: Visit, set_id: str) -> HttpResponse:
-    return visit.go_to("job", start_eviction(find_version(visit.project, set_id), visit.caller.user).pk)
 
 
 def _version_with(visit: Visit, set_id: str, row: int) -> Version:

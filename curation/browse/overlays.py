@@ -36,8 +36,8 @@ class Painter:
     """`mask_side` and `masks_left` bound the work; further masks are drawn as their boxes."""
 
     palette: Palette
-    mask_side: int
-    masks_left: int
+    mask_side: int = 2_048
+    masks_left: int = 200
     with_captions: bool = False
 
     def shape(self, annotation: Annotation, size: tuple[int, int], standing: str = "") -> SafeString:

@@ -6,15 +6,13 @@ from typing import Any
 from django.http import HttpResponse
 
 from curation.accounts.access import Access
-from curation.browse.fields import offered_fields
+from curation.browse.fields import MOST_OFFERED, offered_fields
 from curation.browse.pages import Visit, project_page
 from curation.enrichment.pictures import images_matching
 from curation.query.search import count_assets
 from curation.sets.lookup import find_set, query_for
 from curation.splits import leaks, sampling, splitting
 from scenebox.errors import InvalidInput, NotFound
-
-_MOST_OFFERED = 500
 
 
 @project_page(Access.READ)
@@ -30,8 +28,8 @@ def tool_dialog(visit: Visit, set_id: str, tool: str) -> HttpResponse:
         set=asset_set,
         count=count_assets(visit.project, query_for(asset_set)),
         unmeasured=len(images_matching(visit.project, query_for(asset_set), "not exists(asset.phash)")),
-        others=visit.project.sets.listed().exclude(pk=asset_set.pk).order_by("-pk")[:_MOST_OFFERED],
-        fields=offered_fields(visit.project, limit=_MOST_OFFERED),
+        others=visit.project.sets.listed().exclude(pk=asset_set.pk).order_by("-pk")[:MOST_OFFERED],
+        fields=offered_fields(visit.project, limit=MOST_OFFERED),
         latest=latest,
         options=options,
         ratios=", ".join(f"{name} {100 * ratio:g}" for name, ratio in largest_first),

@@ -51,8 +51,8 @@ _of_set = [
     path("samples/<int:row>/", history.sample_page, name="version-sample"),
     path("samples/<int:row>/picture", history.sample_picture, name="version-picture"),
     path("changes/", history.changes, name="changes"),
-    path("verify/", history.verify, name="verify"),
-    path("evict/", history.evict, name="evict"),
+    path("verify/", versions.verify, name="verify"),
+    path("evict/", versions.evict, name="evict"),
 ]
 _of_job = [
     path("", jobs.job_page, name="job"),

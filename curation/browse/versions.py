@@ -16,6 +16,8 @@ from curation.exports.services import start_commit_and_export, start_export
 from curation.query.search import count_assets
 from curation.sets.lookup import find_set, find_version, names_a_version, query_for
 from curation.sets.models import AssetSet
+from curation.versions.verifying import start_verifying
+from streaming.eviction import start_eviction
 from streaming.models import Pack
 from streaming.services import pack_or_build, start_commit_and_pack
 
@@ -87,3 +89,13 @@ def export(visit: Visit, set_id: str) -> HttpResponse:
     else:
         job = start_commit_and_export(find_set(visit.project, set_id), user, format, media, sources)
     return visit.render("browse/jobs/_dialog.html", job=job)
+
+
+@project_page(Access.READ, "POST")
+def verify(visit: Visit, set_id: str) -> HttpResponse:
+    return visit.go_to("job", start_verifying(find_version(visit.project, set_id), visit.caller.user).pk)
+
+
+@project_page(Access.ADMINISTER)
+def evict(visit: Visit, set_id: str) -> HttpResponse:
+    return visit.go_to("job", start_eviction(find_version(visit.project, set_id), visit.caller.user).pk)

@@ -30,7 +30,6 @@ from scenebox.errors import Conflict, QueryError, SceneBoxError
 from scenebox.geometry import Annotation
 
 _MOST_DRAWN, _MOST_LISTED, _MOST_FIELDS = 20_000, 300, 500
-_MOST_MASKS, _MASK_SIDE = 200, 2_048
 _BOX_FIELDS = ("x", "y", "width", "height")
 
 
@@ -147,7 +146,7 @@ def _context(visit: Visit, asset: Asset) -> dict[str, Any]:
 
 
 def _shapes(facts: dict[str, Any], annotations: list[tuple[str, Annotation]], palette: Palette) -> str:
-    painter = Painter(palette, _MASK_SIDE, _MOST_MASKS, with_captions=True)
+    painter = Painter(palette, with_captions=True)
     if "width" in facts:
         # Small shapes come last, where a click reaches them.
         flat = sorted(((how, each) for how, each in annotations if "bbox" in each), key=lambda pair: -_area(pair[1]))

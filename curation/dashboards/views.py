@@ -9,7 +9,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
-from curation.browse.fields import offered_fields
+from curation.browse.fields import MOST_OFFERED, offered_fields
 from curation.browse.pages import Visit, project_page
 from curation.browse.snippets import connect
 from curation.dashboards import services
@@ -22,7 +22,6 @@ from curation.query.search import count_assets
 from scenebox.errors import InvalidInput, NotFound
 
 _PER_PAGE = 50
-_MOST_OFFERED = 500
 
 
 @project_page(Access.READ)
@@ -94,7 +93,7 @@ def chart_dialog(visit: Visit, dashboard_id: int) -> HttpResponse:
         "dashboards/_add_chart.html",
         dashboard=services.find_dashboard(visit.project, dashboard_id),
         kinds=Chart.Kind.choices,
-        fields=offered_fields(visit.project, limit=_MOST_OFFERED),
+        fields=offered_fields(visit.project, limit=MOST_OFFERED),
         label_sources=label_sources(visit.project),
     )
 
@@ -141,7 +140,7 @@ def _chart(visit: Visit) -> Chart:
 def _references(visit: Visit, scope: Scope) -> dict[str, str]:
     """The sets and versions to choose from, with their names."""
     project = visit.project
-    sets = project.sets.listed().order_by("name").values_list("slug", "name")[:_MOST_OFFERED]
+    sets = project.sets.listed().order_by("name").values_list("slug", "name")[:MOST_OFFERED]
     versions = project.versions.filter(asset_set__hidden=False).select_related("asset_set").order_by("-pk")
-    others = [*map(str, versions[:_MOST_OFFERED]), *filter(None, (scope.set_id, scope.compared_id))]
+    others = [*map(str, versions[:MOST_OFFERED]), *filter(None, (scope.set_id, scope.compared_id))]
     return (named := dict(sets)) | {reference: reference for reference in others if reference not in named}

@@ -8,7 +8,7 @@ from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
 from curation.assets.models import Asset
 from curation.assets.sql import execute, fetch_all
 from curation.assets.writes import write_assets
-from curation.formats.annotations import clean_annotation, clean_name, tidy_label
+from curation.formats.annotations import clean_annotation, clean_name, tidy_label, without_ids
 from curation.formats.shapes import numbers
 from scenebox import jsontext
 from scenebox.errors import Conflict, InvalidInput
@@ -67,5 +67,4 @@ def _locate(asset: Asset, annotation_id: str) -> tuple[list[Annotation], int]:
 
 
 def _write(asset: Asset, source: str, annotations: list[Annotation]) -> None:
-    without_ids = [{key: value for key, value in annotation.items() if key != "id"} for annotation in annotations]
-    write_assets(asset.project, [AssetChange(asset.uri, labels={source: without_ids})])
+    write_assets(asset.project, [AssetChange(asset.uri, labels={source: without_ids(annotations)})])

@@ -30,7 +30,7 @@ def read_pictures(
     probe_unread(lease, ids)
     found = assets.exclude(fingerprint="").order_by("pk").values_list("metadata__asset", "source__uri", "version_id")
     rows = [facts | {"source": root, "version_id": version} for facts, root, version in found if is_wanted(facts)]
-    for row, data in read_originals(rows):
+    for row, data in read_originals(lease.project.pk, rows):
         lease.check()
         try:
             if isinstance(data, str):

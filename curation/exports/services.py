@@ -55,7 +55,7 @@ def find_part(job: Job, number: int) -> TemporaryFile:
 
 def write_labels(lease: Lease) -> None:
     version, format = version_of_job(lease), FORMATS[lease.params["format"]]
-    indexes = {label: index for index, label in enumerate(version.classes)}
+    indexes = version.class_indexes
     files: list[str | None] = []
 
     def samples() -> Iterator[Sample]:

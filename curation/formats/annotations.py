@@ -149,3 +149,7 @@ def _type(given: Any, geometry: dict[str, Any]) -> str:
     if needed and needed not in geometry:
         raise InvalidInput(f"An annotation of type {given} needs {needed!r}.")
     return given
+
+
+def without_ids(annotations: list[Annotation]) -> list[Annotation]:
+    return [{key: value for key, value in annotation.items() if key != "id"} for annotation in annotations]

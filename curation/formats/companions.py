@@ -74,7 +74,7 @@ def read_for_many_assets(path: str, data: bytes, count_found: CountFound, notes:
             statement = read_voc(root)
             statement.name = statement.name or path.rpartition("/")[2].rpartition(".")[0]
             return Listing("voc", [statement])
-        return read_cvat(path, root, notes) if root.tag == "annotations" else None
+        return read_cvat(path, root) if root.tag == "annotations" else None
     if suffix == "json" and coco.may_be_coco(data):
         return coco.read_coco(data, split_of_file(path), notes)
     table: Table | None

@@ -21,7 +21,7 @@ _OWN_ATTRIBUTES = ("occluded", "z_order", "group_id", "rotation", "keyframe", "t
 _InputTypes = dict[tuple[str, str], str]
 
 
-def read_cvat(path: str, root: Element, notes: list[str]) -> Listing:
+def read_cvat(path: str, root: Element) -> Listing:
     declared = root.findall("meta/*/labels/label")
     classes = [
         name for label in declared if (name := tidy_label(text_in(label, "name"))) and not text_in(label, "parent")

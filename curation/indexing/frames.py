@@ -26,7 +26,8 @@ from curation.jobs.lease import Lease, in_batches
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.query.sql import matching, sql
-from curation.sets.services import add_matching, lock_set, static_set_named
+from curation.sets.members import add_matching, lock_set
+from curation.sets.services import static_set_named
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 from scenebox.videos import numbered_frames, open_video, upright_frame

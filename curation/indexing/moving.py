@@ -30,6 +30,11 @@ def _move_rows(source: Source, old: str) -> None:
     change, choice = [source.uri, old], [source.project_id, old]
     for table, column in (("indexing_companion", "uri"), ("indexing_schedule", "folder")):
         execute(f"UPDATE {table} SET {column} = {moved} WHERE {under}".format(column), [*change, *choice])
+    for listed in source.project.coco_ids.iterator(1):
+        images = {id_: source.uri + uri[len(old) :] for id_, uri in listed.images.items() if storage.holds(old, uri)}
+        if images:
+            listed.images |= images
+            listed.save()
     statement = f"""
         UPDATE assets_asset SET uri = {moved}, metadata = jsonb_set(metadata, ARRAY['asset', 'uri'], to_jsonb({moved}))
         WHERE {under} RETURNING id

@@ -16,7 +16,8 @@ from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.query.sql import sql
-from curation.sets.services import add_matching, static_set_named
+from curation.sets.members import add_matching
+from curation.sets.services import static_set_named
 
 
 def start_index(

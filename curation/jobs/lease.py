@@ -17,7 +17,7 @@ from scenebox import jsontext
 from scenebox.errors import SceneBoxError, name_some
 
 Item = TypeVar("Item")
-_MOST_PROBLEMS_IN_ERROR = 1_000
+MOST_NAMED_IN_ERROR = 1_000
 
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -83,7 +83,7 @@ class Lease:
 
     def fail_on_problems(self, error_class: type[SceneBoxError], summary: str) -> None:
         """For jobs that must be whole: earlier chunks note every fault, and the job fails once, naming them."""
-        problems = list(self.job.problems.order_by("path").values("path", "reason")[:_MOST_PROBLEMS_IN_ERROR])
+        problems = list(self.job.problems.order_by("path").values("path", "reason")[:MOST_NAMED_IN_ERROR])
         if problems:
             named = [f"{problem['path']} ({problem['reason'].rstrip('.')})" for problem in problems]
             raise error_class(f"{summary}: {name_some(named, self.job.problems.count())}.", {"problems": problems})

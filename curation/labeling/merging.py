@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from curation.assets.models import Labels
-from curation.formats.annotations import GEOMETRY_OF_TYPE
+from curation.formats.annotations import GEOMETRY_OF_TYPE, without_ids
 from curation.labeling.prelabels import AREAS, Size, as_asked, asked_kind
 from curation.labeling.schema import ROUND_ATTRIBUTE, Schema
 from curation.labeling.vendors.shapes import revision_of
@@ -20,10 +20,6 @@ def stored_labels(asset_ids: Iterable[int], source: str) -> dict[int, list[Annot
 def labels_digest(annotations: list[Annotation] | None) -> str:
     """Of stored annotations, whose ids follow from their content."""
     return revision_of(annotations and [annotation["id"] for annotation in annotations])
-
-
-def without_ids(annotations: list[Annotation]) -> list[Annotation]:
-    return [{key: value for key, value in annotation.items() if key != "id"} for annotation in annotations]
 
 
 def merged(

@@ -11,12 +11,13 @@ from curation.assets.changes import AssetChange
 from curation.assets.services import checked_ids
 from curation.assets.sql import execute, id_array
 from curation.assets.writes import write_assets
+from curation.formats.annotations import without_ids
 from curation.formats.values import storable_text
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease, in_batches
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
-from curation.labeling.merging import labels_digest, merged, stored_labels, without_ids
+from curation.labeling.merging import labels_digest, merged, stored_labels
 from curation.labeling.models import TO_REVIEW, Item, Round
 from curation.labeling.progress import lock_round, save_items, settle
 from curation.labeling.vendors.shapes import revision_of

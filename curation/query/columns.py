@@ -11,7 +11,7 @@ import numpy as np
 
 from curation.accounts.models import Project
 from curation.assets.fields import is_date
-from curation.assets.sql import id_array, stream_rows
+from curation.assets.sql import IDS_PER_STATEMENT, id_arrays, stream_rows
 from curation.query.names import Catalogue, FieldRef
 from curation.query.selection import MOST_DISCRETE_VALUES
 from curation.query.sql import Sql, locate, sql
@@ -19,7 +19,6 @@ from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import QueryError
 
-_IDS_PER_STATEMENT = 200_000
 _LEAST_CLASS_SIZE = 3
 
 
@@ -105,12 +104,12 @@ def values_of(field: FieldRef, ids: np.ndarray, label_source: str | None) -> Ite
                 OFFSET 0) AS labels, jsonb_array_elements(annotations) AS each (annotation)""",
             label_source,
         )
-    for start in range(0, len(ids), _IDS_PER_STATEMENT):
+    for number, batch in enumerate(id_arrays(ids)):
         statement = sql(
             """
             SELECT place + {}, value::text FROM unnest({}::bigint[]) WITH ORDINALITY AS wanted (id, place),
                 LATERAL {}, {} WHERE value <> 'null'
             """,
-            *(start - 1, id_array(ids[start : start + _IDS_PER_STATEMENT].tolist()), documents, locate(field).values()),
+            *(number * IDS_PER_STATEMENT - 1, batch, documents, locate(field).values()),
         )
         yield from stream_rows(statement.text, statement.params, ["int8", "bytea"])

@@ -28,10 +28,13 @@ _EXPECTATIONS = {
 }
 
 
+def did_you_mean(suggestions: list[str] | None) -> str:
+    return f" Did you mean {' or '.join(suggestions)}?" if suggestions else ""
+
+
 def query_error(message: str, position: int, suggestions: list[str] | None = None) -> QueryError:
-    hint = f" Did you mean {' or '.join(suggestions)}?" if suggestions else ""
     details = {"position": position, "suggestions": suggestions or []}
-    return QueryError(f"{message} (at position {position}).{hint}", details)
+    return QueryError(f"{message} (at position {position}).{did_you_mean(suggestions)}", details)
 
 
 def parse_query(text: str) -> Node:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from curation.query import tree
 from curation.query.membership import resolve_set
 from curation.query.names import Catalogue
-from curation.query.parser import check_depth, parse_query, query_error
+from curation.query.parser import check_depth, did_you_mean, parse_query, query_error
 from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
@@ -68,8 +68,9 @@ class _Resolver:
         try:
             members = resolve_set(self._catalogue.project, node.reference)
         except NotFound as error:
-            message = str(error).partition(" Did you mean")[0].rstrip(".")
-            raise query_error(message, node.position, error.details.get("suggestions")) from None
+            suggestions = error.details.get("suggestions")
+            message = str(error).removesuffix(did_you_mean(suggestions)).rstrip(".")
+            raise query_error(message, node.position, suggestions) from None
         if isinstance(members, tree.Listed):
             return members
         chain = " → ".join([*self._open_sets, members.name])

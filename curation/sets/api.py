@@ -11,6 +11,7 @@ from curation.query.search import find_page
 from curation.sets import services
 from curation.sets.commit import start_commit
 from curation.sets.lookup import find_set, members_of, query_for
+from curation.sets.members import add_members, remove_members
 from curation.sets.models import AssetSet, Version
 from scenebox.constants import GROUND_TRUTH, MAX_IDS_PER_REQUEST
 
@@ -133,7 +134,7 @@ class AddMembers(ApiView):
     @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
     def post(self, request: Request, project: str, set_id: str) -> Response:
         """Add assets to a static set."""
-        changed = services.add_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
+        changed = add_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
         return Response({"changed": changed})
 
 
@@ -143,7 +144,7 @@ class RemoveMembers(ApiView):
     @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
     def post(self, request: Request, project: str, set_id: str) -> Response:
         """Take assets out of a static set."""
-        changed = services.remove_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
+        changed = remove_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
         return Response({"changed": changed})
 
 

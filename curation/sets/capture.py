@@ -13,6 +13,7 @@ from django.db import transaction
 
 from curation.assets.ledger import current_revision
 from curation.assets.sql import execute, in_batches_of_bytes, stream_rows
+from curation.jobs.lease import MOST_NAMED_IN_ERROR
 from curation.query.sql import Sql, matching, sql
 from curation.sets.lookup import query_for
 from curation.sets.models import AssetSet
@@ -20,7 +21,6 @@ from curation.sets.snapshots import PLACE_SQL, record_batch, write_snapshot
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, name_some
 
-_MOST_NAMED = 1_000
 _BYTES_PER_BATCH = 2**17
 """Less than a socket holds, so that PostgreSQL need not wait while a batch is worked on."""
 _COLUMNS = {
@@ -78,7 +78,7 @@ def _unless_missing(asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]) -> Ite
     for batch, _ in in_batches_of_bytes(rows, _BYTES_PER_BATCH):
         columns: dict[str, Sequence[Any]] = dict(zip(_COLUMNS, zip(*batch, strict=True), strict=True))
         gone = list(itertools.compress(columns["uri"], columns["missing"]))
-        missing, missing_count = (missing + gone)[:_MOST_NAMED], missing_count + len(gone)
+        missing, missing_count = (missing + gone)[:MOST_NAMED_IN_ERROR], missing_count + len(gone)
         if not missing:
             yield columns
     if missing:

@@ -13,7 +13,7 @@ from curation.assets.changes import AssetChange
 from curation.assets.ledger import current_revision, extend_classes
 from curation.assets.models import Field
 from curation.assets.probing import probe_assets
-from curation.assets.sql import execute, id_array
+from curation.assets.sql import execute, id_arrays
 from curation.assets.store import open_store, take_turn_with_store
 from curation.assets.writes import write_assets
 from curation.jobs.kinds import JobKind
@@ -24,13 +24,13 @@ from curation.query.names import nearest
 from curation.query.sql import matching, sql
 from curation.sets.capture import Capture, UnprobedMembers, capture_set
 from curation.sets.lookup import find_set, find_version, names_a_version, query_for
+from curation.sets.members import lock_set
 from curation.sets.models import AssetSet, Snapshot, Version
-from curation.sets.services import hidden_set_for, lock_set
+from curation.sets.services import hidden_set_for
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import IntegrityError, InvalidInput, NotFound, name_some
 
 _PROBES_PER_CHUNK = 500
-_MEMBERS_PER_INSERT = 200_000
 
 
 def checked_label_sources(project: Project, label_sources: Sequence[str]) -> list[str]:
@@ -199,11 +199,9 @@ def _save_snapshot(project: Project, capture: Capture) -> Snapshot:
         "image_size": list(sizes[0]) if len(sizes) == 1 and sizes[0] else None,
     }
     snapshot, is_new = project.snapshots.get_or_create(digest=capture.digest, defaults=facts)
-    for start in range(0, len(capture.asset_ids) if is_new else 0, _MEMBERS_PER_INSERT):
-        execute(
-            "INSERT INTO sets_snapshotmember (snapshot_id, asset_id) SELECT %s, unnest(%s::bigint[])",
-            [snapshot.pk, id_array(capture.asset_ids[start : start + _MEMBERS_PER_INSERT])],
-        )
+    statement = "INSERT INTO sets_snapshotmember (snapshot_id, asset_id) SELECT %s, unnest(%s::bigint[])"
+    for batch in id_arrays(capture.asset_ids) if is_new else ():
+        execute(statement, [snapshot.pk, batch])
     return snapshot
 
 

@@ -10,6 +10,7 @@ from curation.accounts.models import Project
 from curation.jobs.lease import Lease
 from curation.query.membership import Live
 from curation.query.names import nearest
+from curation.query.parser import did_you_mean
 from curation.query.tree import Listed
 from curation.sets.models import AssetSet, SetMember, SnapshotMember, Version
 from scenebox.errors import InvalidInput, NotFound
@@ -38,7 +39,7 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
             raise NotFound(f"The set {asset_set} has been deleted. Its versions remain, such as {asset_set}@v1.")
         return asset_set
     suggestions = nearest(slug, project.sets.listed().values_list("slug", flat=True)[:5_000])
-    hint = f" Did you mean {' or '.join(suggestions)}?" if suggestions else ""
+    hint = did_you_mean(suggestions)
     raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})
 
 

@@ -94,3 +94,7 @@ class Version(models.Model):
 
     def __str__(self) -> str:
         return f"{self.asset_set.slug}@v{self.number}"
+
+    @property
+    def class_indexes(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.classes)}

@@ -1,7 +1,7 @@
-"""Makes and changes sets."""
+"""Makes, renames, locks and deletes sets."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from django.contrib.auth.models import User
@@ -10,23 +10,16 @@ from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.assets.ledger import record_revision
-from curation.assets.services import checked_ids
-from curation.assets.sql import fetch_ids, id_array
 from curation.formats.values import storable_text
 from curation.query.parser import parse_query
-from curation.query.search import matching_ids
-from curation.query.sql import Sql, matching, sql, time_limit
+from curation.query.sql import matching
 from curation.query.tree import InSet, walk
 from curation.sets.lookup import find_set, names_a_version, set_with_slug, slug_of
+from curation.sets.members import add_ids, chosen_ids, lock_set, refuse_if_live, refuse_if_locked
 from curation.sets.models import AssetSet
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
 MAX_NAME_CHARACTERS = 200
-_INSERT = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
-_DELETE = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
-_IDS_PER_STATEMENT = 200_000
-_MOST_IDS_LOGGED = 10_000
-"""After a larger change, readers load the set's members anew."""
 
 
 def new_slug(project: Project, name: str, renamed: AssetSet | None = None) -> str:
@@ -57,7 +50,7 @@ def create_set(
     slug = new_slug(project, name)
     if live:
         matching(project, query or "")
-    chosen = None if live or (query is None and ids is None) else _chosen(project, query, ids)
+    chosen = None if live or (query is None and ids is None) else chosen_ids(project, query, ids)
     asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
     return _saved_with(asset_set, chosen)
 
@@ -68,37 +61,13 @@ def set_of_ids(project: Project, user: User | None, name: str, ids: np.ndarray) 
 
 
 @transaction.atomic
-def picked_set(project: Project, ids: np.ndarray) -> AssetSet:
-    """A hidden set that never changes. It lets a query name more assets than its text could list.
-
-    It takes no revision, since nothing that exists can depend on it.
-    """
-    slug = "_picked-" + hashlib.sha256((ids := np.unique(ids).astype("<i8")).tobytes()).hexdigest()[:16]
-    asset_set, is_new = project.sets.get_or_create(slug=slug, defaults={"name": slug, "hidden": True})
-    if is_new:
-        for start in range(0, len(ids), _IDS_PER_STATEMENT):
-            sql(_INSERT, asset_set.pk, id_array(ids[start : start + _IDS_PER_STATEMENT].tolist())).run()
-        set_locked(asset_set, True)
-    return asset_set
-
-
-@transaction.atomic
-def replace_members(asset_set: AssetSet, ids: np.ndarray) -> None:
-    lock_set(asset_set)
-    present = fetch_ids("SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s", [asset_set.pk])
-    for statement, changed in ((_DELETE, np.setdiff1d(present, ids)), (_INSERT, np.setdiff1d(ids, present))):
-        if len(changed):
-            _change_listed(asset_set, statement, changed)
-
-
-@transaction.atomic
 def _saved_with(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
     try:
         asset_set.save()
     except IntegrityError:
         raise _taken(asset_set.slug) from None
     if ids is not None:
-        _change_listed(asset_set, _INSERT, ids)
+        add_ids(asset_set, ids)
     return asset_set
 
 
@@ -111,8 +80,8 @@ def static_set_named(project: Project, user: User | None, set_id: str) -> AssetS
             asset_set = create_set(project, user, set_id)
         except Conflict:
             asset_set = find_set(project, set_id)
-    _refuse_if_live(asset_set)
-    _refuse_if_locked(asset_set)
+    refuse_if_live(asset_set)
+    refuse_if_locked(asset_set)
     return asset_set
 
 
@@ -124,28 +93,12 @@ def hidden_set_for(project: Project, query: str) -> AssetSet:
     return project.sets.get_or_create(slug=slug, defaults=defaults)[0]
 
 
-def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return _change_listed(asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", _chosen(asset_set.project, query, ids))
-
-
-def add_matching(asset_set: AssetSet, condition: Sql) -> int:
-    statement = """
-        INSERT INTO sets_setmember (asset_set_id, asset_id)
-        SELECT {}, id FROM assets_asset AS asset WHERE {} ON CONFLICT DO NOTHING
-    """
-    return _change_members(asset_set, [sql(statement, asset_set.pk, condition)])
-
-
-def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return _change_listed(asset_set, _DELETE, _chosen(asset_set.project, query, ids))
-
-
 @transaction.atomic
 def change_query(asset_set: AssetSet, query: str) -> None:
     if not asset_set.live or asset_set.hidden:
         raise InvalidInput(f"{asset_set} is not a live set, so it has no query to change.")
     matching(asset_set.project, query, within_set=asset_set.slug)
-    _refuse_if_locked(lock_set(asset_set))
+    refuse_if_locked(lock_set(asset_set))
     asset_set.query = query
     asset_set.save(update_fields=["query"])
     record_revision(asset_set.project, changed_set=asset_set.pk)
@@ -154,7 +107,7 @@ def change_query(asset_set: AssetSet, query: str) -> None:
 @transaction.atomic
 def rename_set(asset_set: AssetSet, name: str) -> None:
     """The id stays, since programs, queries and versions hold it."""
-    _refuse_if_locked(lock_set(asset_set))
+    refuse_if_locked(lock_set(asset_set))
     asset_set.alias, asset_set.name = new_slug(asset_set.project, name, asset_set), name.strip()
     asset_set.save(update_fields=["alias", "name"])
 
@@ -169,7 +122,7 @@ def set_locked(asset_set: AssetSet, locked: bool) -> None:
 @transaction.atomic
 def delete_set(asset_set: AssetSet) -> None:
     """Never deletes an asset or a version. A set with versions keeps its id, so `name@v1` never means anything else."""
-    _refuse_if_locked(lock_set(asset_set))
+    refuse_if_locked(lock_set(asset_set))
     set_pk = asset_set.pk
     if asset_set.versions.exists():
         asset_set.deleted_at = timezone.now()
@@ -194,47 +147,6 @@ def live_sets_using(asset_set: AssetSet) -> list[AssetSet]:
         for other in asset_set.project.sets.listed().filter(live=True, query__icontains="in_set")
         if any(isinstance(node, InSet) and slug_of(node.reference) in names for node in walk(parse_query(other.query)))
     ]
-
-
-def lock_set(asset_set: AssetSet) -> AssetSet:
-    """Takes the row's lock, which has nothing to do with `locked`, and returns the set as it is now."""
-    locked = AssetSet.objects.select_for_update(no_key=True).filter(pk=asset_set.pk, deleted_at=None).first()
-    if locked is None:
-        raise NotFound(f"The set {asset_set} has been deleted.")
-    return locked
-
-
-def _chosen(project: Project, query: str | None, ids: Sequence[str] | None) -> np.ndarray:
-    if query is not None and ids is None:
-        return matching_ids(project, query)
-    if ids is not None and query is None:
-        return np.array(sorted(set(checked_ids(project, ids))), np.int64)
-    raise InvalidInput("Give either a query or ids.")
-
-
-def _change_listed(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
-    batches = (ids[start : start + _IDS_PER_STATEMENT].tolist() for start in range(0, len(ids), _IDS_PER_STATEMENT))
-    statements = (sql(statement, asset_set.pk, id_array(batch)) for batch in batches)
-    return _change_members(asset_set, statements, ids.tolist() if len(ids) <= _MOST_IDS_LOGGED else ())
-
-
-def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: Sequence[int] = ()) -> int:
-    _refuse_if_live(asset_set)
-    with time_limit():
-        _refuse_if_locked(lock_set(asset_set))
-        if changed := sum(statement.run() for statement in statements):
-            record_revision(asset_set.project, logged_ids, changed_set=asset_set.pk)
-    return changed
-
-
-def _refuse_if_live(asset_set: AssetSet) -> None:
-    if asset_set.live:
-        raise InvalidInput(f"{asset_set} is a live set: its query decides its members. Use a static set.")
-
-
-def _refuse_if_locked(asset_set: AssetSet) -> None:
-    if asset_set.locked:
-        raise Conflict(f"The set {asset_set} is locked. A curator can unlock it on its page.")
 
 
 def _taken(slug: str) -> Conflict:

@@ -14,7 +14,7 @@ from curation.jobs.services import start_job
 from curation.query.columns import Column, field_named
 from curation.query.search import matching_ids
 from curation.sets.lookup import find_set_or_version, query_for
-from curation.sets.services import picked_set
+from curation.sets.members import picked_set
 from curation.splits.ties import blind_spots, ties_of
 
 _EXAMPLES, _ASSETS_PER_EXAMPLE = 4, 3

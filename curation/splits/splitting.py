@@ -20,6 +20,7 @@ from curation.sets import services as sets
 from curation.sets.commit import checked_label_sources
 from curation.sets.components import joined_by_code
 from curation.sets.lookup import find_set_or_version, query_for, set_with_slug, slug_of
+from curation.sets.members import lock_set, replace_members
 from curation.sets.models import AssetSet, Version
 from curation.splits.assignment import UNASSIGNED, Assets, assign
 from curation.splits.chance import lots_of
@@ -87,7 +88,7 @@ def split(lease: Lease) -> None:
             return
         # The first change locks the project's revision, and other writers lock their set before that.
         for asset_set in project.sets.listed().filter(pk__in=stored.values("asset_set")).order_by("pk"):
-            sets.lock_set(asset_set)
+            lock_set(asset_set)
         for entry in outcome["parts"]:
             is_in = parts == names.index(entry["name"])
             entry["set"] = _save(lease, record, entry["name"], ids[is_in], ids[is_in & is_member]).slug
@@ -169,7 +170,7 @@ def _outcome(
 def _save(lease: Lease, record: Split, name: str, assigned: np.ndarray, members: np.ndarray) -> AssetSet:
     part = record.parts.filter(name=name).first() or Part(split=record, name=name)
     if part.asset_set and not part.asset_set.deleted_at:
-        sets.replace_members(part.asset_set, members)
+        replace_members(part.asset_set, members)
     else:
         titles = (f"{record.asset_set.slug[:130]}-{name}" + f"-{n}" * (n > 1) for n in itertools.count(1))
         title = next(title for title in titles if not set_with_slug(lease.project, slug_of(title)))

@@ -16,7 +16,7 @@ from azure.storage.blob import BlobPrefix, ContainerClient, LinearRetry, generat
 
 from curation.storage.base import Entry, Storage, refuse_if_larger
 from curation.storage.buckets import Bucket, fingerprint
-from curation.storage.logins import Login, clean_login, settings_in
+from curation.storage.logins import Login, account_in, clean_login
 from curation.storage.uris import AZURE_SCHEME, has_dot_parts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 
@@ -27,7 +27,7 @@ class AzureContainer(Bucket):
     def __init__(self, root: str, excluded: Sequence[str], login: Login, version_id: str = "") -> None:
         self._account, self._container, *prefix = root.removeprefix(AZURE_SCHEME).split("/", 2)
         named = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
-        if login.is_servers_own and settings_in(named).get("accountname") == self._account:
+        if login.is_servers_own and account_in(named) == self._account:
             login = clean_login(root, secret=named) or login
         super().__init__(root, excluded, login, version_id)
         self._prefix = f"{prefix[0]}/" if prefix else ""

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden
 from curation.storage.logins import Login
-from curation.storage.uris import contains, has_dot_parts, resolved, unusable_because
+from curation.storage.uris import contains, has_dot_parts, resolved, tidied, unusable_because
 
 
 class Bucket(Storage):
@@ -61,11 +61,15 @@ class Bucket(Storage):
 
     def _unusable_because(self, key: str) -> str | None:
         """A key with `..` is read only if it stays in the source even where a server or proxy resolves it."""
-        if has_dot_parts(key):
-            readings = [resolved(self.uri(key)), resolved(self.uri(key.replace("//", "/_/")))]
+        if has_dot_parts(key.replace("\\", "/")):
+            spellings = [self.uri(key), self.uri(key.replace("//", "/_/")), tidied(self.uri(key))]
+            readings = map(resolved, spellings)
             if not all(contains(self.root, uri) and not self._is_excluded(uri) for uri in readings):
                 return "its key has a '..' part that leads out of the source"
         return unusable_because(self.uri(key))
+
+    def _is_excluded(self, uri: str) -> bool:
+        return bool(self._excluded) and super()._is_excluded(tidied(uri))
 
     def _is_data(self, key: str, prefix: str) -> bool:
         parts = key[len(prefix) :].split("/")

@@ -62,7 +62,13 @@ def clean_login(
     return login
 
 
-def settings_in(connection_string: str) -> dict[str, str]:
+def account_in(connection_string: str) -> str:
+    """One that holds a shared access signature names it only in its endpoint."""
+    named = _settings_in(connection_string)
+    return named.get("accountname") or re.sub(r".*//|\..*", "", named.get("blobendpoint", ""))
+
+
+def _settings_in(connection_string: str) -> dict[str, str]:
     """Of Azure's, by their names in lower case."""
     pairs = (part.partition("=") for part in connection_string.split(";"))
     return {name.strip().lower(): value.strip() for name, _, value in pairs}
@@ -70,7 +76,7 @@ def settings_in(connection_string: str) -> dict[str, str]:
 
 def _azure_parts(root: str, secret: str) -> tuple[str, str]:
     """The endpoint, if it is named, and the bare secret. The portal also offers connection strings and whole URLs."""
-    named, account = settings_in(secret), root.removeprefix(AZURE_SCHEME).partition("/")[0]
+    named, account = _settings_in(secret), root.removeprefix(AZURE_SCHEME).partition("/")[0]
     if not (inner := named.get("accountkey") or named.get("sharedaccesssignature")):
         return "", secret.rpartition("?")[2]
     if named.get("accountname", account) != account:

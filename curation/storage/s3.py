@@ -73,7 +73,10 @@ class S3Bucket(Bucket):
     def presigned_url(self, key: str, seconds: int) -> str | None:
         if has_dot_parts(key):
             return None  # A browser would ask for another key.
-        with self._calling(key, self._login.public_endpoint) as client:
+        with self._calling(key) as client:
+            region = self._login.region or _region_of(client, self._bucket)
+        signing = replace(self._login, region=region, endpoint=self._login.public_endpoint or self._login.endpoint)
+        with self._calling(key, signing) as client:
             return client.generate_presigned_url("get_object", self._address(key), seconds)
 
     def _objects(self, prefix: str, after: str) -> Iterator[Entry]:
@@ -109,11 +112,11 @@ class S3Bucket(Bucket):
         return Entry(key, size, fingerprint(size, response.get("ETag", "")), "" if version_id == "null" else version_id)
 
     @contextmanager
-    def _calling(self, key: str, endpoint: str = "") -> Iterator[Any]:
+    def _calling(self, key: str, changed: Login | None = None) -> Iterator[Any]:
         uri = self.uri(key) if key else self.root
         try:
             with _client_lock:
-                client = _client(os.getpid(), self._login, endpoint or self._login.endpoint)
+                client = _client(os.getpid(), changed or self._login, self._login.is_servers_own)
             yield client
         except NoCredentialsError:
             raise PermissionDenied(
@@ -135,14 +138,26 @@ class S3Bucket(Bucket):
 
 
 @functools.lru_cache(maxsize=64)
-def _client(pid: int, login: Login, endpoint: str) -> Any:
+def _client(pid: int, login: Login, with_servers_keys: bool) -> Any:
     """Keyed by process, because a forked worker must not share its parent's connections."""
-    options: dict[str, Any] = {"endpoint_url": endpoint or None, "region_name": login.region or None, "config": _CONFIG}
+    options = {"endpoint_url": login.endpoint or None, "region_name": login.region or None, "config": _CONFIG}
     if login.secret:
         options |= {"aws_access_key_id": login.key_id, "aws_secret_access_key": login.secret}
-    elif not login.is_servers_own:
+    elif not with_servers_keys:
         options["config"] = _CONFIG.merge(Config(signature_version=UNSIGNED))
     try:
         return boto3.session.Session().client("s3", **options)
     except ValueError as error:
         raise InvalidInput(f"The S3 settings are wrong. {error}. An endpoint starts with http(s)://.") from None
+
+
+@functools.lru_cache(maxsize=256)
+def _region_of(client: Any, bucket: str) -> str:
+    """AWS redirects a request that went to the wrong region, but refuses a URL that was signed for it."""
+    if not client.meta.endpoint_url.endswith(".amazonaws.com"):
+        return ""
+    try:
+        answer = client.head_bucket(Bucket=bucket)
+    except ClientError as error:  # A refusal names the region too.
+        answer = error.response
+    return answer["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-bucket-region", "")

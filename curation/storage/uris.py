@@ -28,6 +28,8 @@ def canonical_root(uri: str) -> str:
     uri = _in_own_spelling(uri)
     if is_bucket(uri) and has_dot_parts(uri):
         raise InvalidInput(f"Cannot use {uri[:200]!r}: its key has a '.' or '..' part.")
+    if is_bucket(uri) and tidied(uri.rstrip("/")) != uri.rstrip("/"):
+        raise InvalidInput(f"Cannot use {uri[:200]!r}: its key has a backslash, or two slashes in a row.")
     return uri.rstrip("/") if is_bucket(uri) else os.path.realpath(uri)
 
 
@@ -75,6 +77,11 @@ def has_dot_parts(key: str) -> bool:
     return not {".", ".."}.isdisjoint(key.split("/"))
 
 
+def tidied(uri: str) -> str:
+    """As SeaweedFS and Azure read an address in a bucket, where S3 itself would take every character as it is."""
+    return uri[: len(S3_SCHEME)] + re.sub(r"[/\\]+", "/", uri[len(S3_SCHEME) :])
+
+
 def resolved(uri: str) -> str:
     """Without `.` and `..`, by the text alone."""
     scheme = uri[: len(S3_SCHEME)] if is_bucket(uri) else "/"
@@ -97,7 +104,7 @@ def _in_own_spelling(uri: str) -> str:
 
 
 def _in_bucket(scheme: str, rest: str) -> str:
-    if scheme.startswith("http") and "?" in rest:
+    if re.search(r"[?&](sig|X-Amz-Signature)=", rest):
         raise InvalidInput("Give the address without what follows the '?'. A signature belongs in the source's secret.")
     if found := _AZURE_URL.fullmatch(scheme + unquote(rest)) or _AZURE_DRIVER.fullmatch(scheme + rest):
         scheme, rest = AZURE_SCHEME, f"{found['account']}/{found['container']}{found['key'] or ''}"

@@ -12,9 +12,9 @@ from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
 from curation.sets.lookup import version_of_job
+from curation.sets.members import picked_set
 from curation.sets.models import Version
 from curation.sets.originals import CHANGED, Row, standing_of
-from curation.sets.services import picked_set
 from curation.sets.snapshots import read_rows
 
 FINDINGS = ("overwritten", "removed", "lost")

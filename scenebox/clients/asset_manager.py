@@ -1,13 +1,8 @@
 from collections.abc import Iterable
 
-from scenebox.clients.transport import Transport
+from scenebox.clients.transport import Transport, as_list
 from scenebox.constants import MAX_URLS_PER_REQUEST
 from scenebox.errors import InvalidInput
-
-
-def as_list(names: Iterable[str] | str) -> list[str]:
-    """A single name would otherwise be taken letter by letter."""
-    return [names] if isinstance(names, str) else list(names)
 
 
 class AssetManager:

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from scenebox.clients.asset_manager import as_list
 from scenebox.clients.jobs import answer_after_jobs, run_job
 from scenebox.clients.reports import Report, report_of, set_made_by
-from scenebox.clients.transport import Transport, segment
+from scenebox.clients.transport import Transport, as_list, segment
 from scenebox.errors import InvalidInput, SceneBoxError, SceneBoxWarning, name_some
 
 _NUMBERS_PER_REQUEST = 2**21

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from scenebox.clients.asset_manager import as_list
-from scenebox.clients.transport import Transport
+from scenebox.clients.transport import Transport, as_list
 from scenebox.errors import InvalidInput
 
 Unit = Literal["asset", "object"]

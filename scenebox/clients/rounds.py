@@ -5,11 +5,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from scenebox.clients.asset_manager import as_list
 from scenebox.clients.jobs import wait_for
 from scenebox.clients.records import warn_of
 from scenebox.clients.reports import Report, report_of
-from scenebox.clients.transport import Transport
+from scenebox.clients.transport import Transport, as_list
 from scenebox.errors import SceneBoxError, SceneBoxWarning
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from scenebox.clients.asset_manager import as_list
 from scenebox.clients.findings import LeakReport, Split, Verification, VersionDiff
 from scenebox.clients.jobs import answer_after_jobs, run_job
 from scenebox.clients.reports import report_of, set_made_by
-from scenebox.clients.transport import Transport, segment
+from scenebox.clients.transport import Transport, as_list, segment
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import SceneBoxWarning
 

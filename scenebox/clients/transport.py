@@ -7,7 +7,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -53,6 +53,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     raise TypeError(f"JSON has no {type(value).__name__}, as in {str(value)[:60]}")
+
+
+def as_list(names: Iterable[str] | str) -> list[str]:
+    """A single name would otherwise be taken letter by letter."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def segment(name: str) -> str:

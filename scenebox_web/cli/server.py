@@ -4,16 +4,20 @@ import glob
 import json
 import os
 import shlex
+import sys
 from argparse import Namespace
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from django.conf import settings
 from django.core.management import execute_from_command_line
 from django.db import connections
 from django.urls import reverse
 
 from curation import storage
+from scenebox.errors import name_some
 from scenebox_web import roles, startup
+from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.demo.files import generate
 from scenebox_web.embedded.postgres import reachable_database
@@ -45,9 +49,10 @@ def serve(options: Namespace) -> int:
 
 def web(options: Namespace) -> int:
     data = _use_data_dir(options)
+    data.refuse_if_half_restored()
     descriptor = options.inherit_socket or listen(options.host, options.port).detach()
     startup.start_django()
-    roles.share_metrics(descriptor)
+    roles.share_metrics(data, descriptor)
     if not options.inherit_socket:
         startup.prepare()
         startup.ensure_administrator(data, replace_lost_token=False)
@@ -56,7 +61,7 @@ def web(options: Namespace) -> int:
 
 
 def worker(options: Namespace) -> int:
-    _use_data_dir(options)
+    _use_data_dir(options).refuse_if_half_restored()
     startup.start_django()
     if not options.prepared:
         startup.prepare()
@@ -80,8 +85,11 @@ def backup(options: Namespace) -> int:
         startup.start_django()
         from scenebox_web.upkeep.backup import write_backup
 
-        print(write_backup(data, Path(options.file).expanduser(), with_store=not options.without_store))
-    return 0
+        count, lost = write_backup(data, Path(options.file).expanduser(), with_store=not options.without_store)
+    print(f"Wrote {options.file}, with the database, the secret key and {count:,} files of the store. Keep it secret.")
+    if lost:
+        print(f"It lacks files that are not in {settings.SCENEBOX_STORE}: {name_some(lost)}.", file=sys.stderr)
+    return EXIT_PROBLEMS if lost else 0
 
 
 def restore(options: Namespace) -> int:

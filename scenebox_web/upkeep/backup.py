@@ -19,17 +19,21 @@ from curation import storage
 from curation.assets.store import forbid_deleting, open_store
 from curation.storage.folder import flush_folder
 from scenebox import __version__
-from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound, name_some
+from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
 from scenebox_web import startup
 from scenebox_web.data_dir import DataDir
 from scenebox_web.upkeep import archive as parts
 
 
-def write_backup(data: DataDir, path: Path, with_store: bool) -> str:
-    """The database comes first: a file is in the store before its row is, so the copy has all that the dump names."""
+def write_backup(data: DataDir, path: Path, with_store: bool) -> tuple[int, list[str]]:
+    """Returns how many of the store's files it holds, and those that the store has lost.
+
+    The database comes first: a file is in the store before its row is, so the copy has all that the dump names.
+    """
     startup.connect()
     if not (migrations := sorted(MigrationRecorder(connection).applied_migrations())):
         raise NotFound("The database is empty, so there is nothing to back up.")
+    startup.check_secret_key()
     forbid_deleting()
     needed = _files_with_rows() if with_store else set()
     about = {
@@ -55,9 +59,7 @@ def write_backup(data: DataDir, path: Path, with_store: bool) -> str:
             count += 1
             needed.discard(key)
         list(_add(archive, parts.DEMO, storage.open_storage(str(data.demo)), ""))
-    said = f"Wrote {path}, with the database, the secret key and {count:,} files of the store. Keep it secret."
-    lost = f"\nThe store has lost these, so the backup lacks them too: {name_some(sorted(needed))}."
-    return said + lost * bool(needed)
+    return count, sorted(needed)
 
 
 def _files_with_rows() -> set[str]:
@@ -67,6 +69,11 @@ def _files_with_rows() -> set[str]:
             """
             SELECT format('projects/%s/snapshots/%s.parquet', project_id, digest) FROM sets_snapshot
             UNION SELECT format('projects/%s/shards/%s', project_id, name) FROM streaming_shard
+            UNION SELECT substring(asset.uri FROM char_length(source.uri) - char_length(folder) + 1)
+            FROM assets_source AS source, format('projects/%s/frames', source.project_id) AS folder,
+                assets_asset AS asset
+            WHERE right(source.uri, char_length(folder)) = folder AND asset.project_id = source.project_id
+                AND asset.uri > source.uri || '/' AND asset.uri < source.uri || '0'
             """
         )
         return {key for (key,) in cursor.fetchall()}
@@ -75,8 +82,6 @@ def _files_with_rows() -> set[str]:
 def _add(archive: zipfile.ZipFile, folder: str, place: storage.Storage, prefix: str) -> Iterator[str]:
     for entry in place.list_if_there(prefix):
         if isinstance(entry, storage.Skipped):
-            if "/temporary/" in entry.key:  # Those expire at any moment.
-                continue
             raise IntegrityError(f"{place.uri(entry.key)} cannot be backed up. {entry.reason}")
         with (
             suppress(NotFound),

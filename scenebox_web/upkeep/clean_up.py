@@ -17,6 +17,7 @@ from curation.jobs.lease import in_batches
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import read_groups
 from curation.storage import Entry, Storage
+from scenebox.errors import IntegrityError
 from scenebox_web.upkeep.ownership import refuse_unless_only_owner
 from streaming.models import Pack, Shard
 
@@ -92,22 +93,27 @@ def _used_temporary_files(project_id: int, ids: list[str]) -> set[str]:
     return set(map(str, TemporaryFile.objects.filter(project=project_id, pk__in=ids).values_list("pk", flat=True)))
 
 
-def _used_previews(known: Callable[[], np.ndarray]) -> InUse:
+def _used_previews(known: Callable[[], np.ndarray | None]) -> InUse:
     def in_use(_: int, digests: list[str]) -> set[str]:
+        if (originals := known()) is None:
+            return set(digests)
         starts = _starts(digests)
-        counts = known().searchsorted(starts, "right") - known().searchsorted(starts)
+        counts = originals.searchsorted(starts, "right") - originals.searchsorted(starts)
         return {digest for digest, count in zip(digests, counts, strict=True) if count}
 
     return in_use
 
 
-def _known_originals(project_id: int) -> np.ndarray:
-    """Of assets as they are now, and as any version has them. Ascending."""
+def _known_originals(project_id: int) -> np.ndarray | None:
+    """Of assets as they are now, and as any version has them. Ascending, or None if a snapshot cannot be read."""
     assets = Asset.objects.filter(project=project_id).values_list(KT("metadata__asset__sha256"), flat=True)
     known = np.unique(_starts(digest for digest in assets.iterator(20_000) if digest))
     for snapshot in Snapshot.objects.filter(project=project_id):
         groups = (_starts(group["sha256"].to_pylist()) for group in read_groups(snapshot, ["sha256"]))
-        known = np.unique(np.concatenate([known, *groups]))
+        try:
+            known = np.unique(np.concatenate([known, *groups]))
+        except IntegrityError:
+            return None
     return known
 
 

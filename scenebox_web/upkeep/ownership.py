@@ -1,11 +1,16 @@
 """Each database leaves its mark in its store. A clean-up by the wrong one would take every file for unused."""
 
+import hashlib
 import io
 import logging
+import os
+
+from django.conf import settings
 
 from curation.assets.sql import fetch_all
 from curation.assets.store import open_store
 from scenebox.errors import Conflict, NotFound, SceneBoxError
+from scenebox_web.database import connection_options
 
 logger = logging.getLogger(__name__)
 _FOLDER = "databases/"
@@ -36,6 +41,8 @@ def refuse_unless_only_owner() -> None:
 
 
 def _own_mark() -> str:
-    """A restored or copied dump gets another, since it and its origin then go separate ways."""
+    """A restored dump or a cloned disk gets another, since it and its origin then go separate ways."""
     statement = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
-    return "{}{}-{}".format(_FOLDER, *fetch_all(statement)[0])
+    options = connection_options()
+    place = f"{options['host']}:{options['port']}" if os.environ.get("DATABASE_URL") else settings.SCENEBOX_DATA_DIR
+    return _FOLDER + hashlib.sha256(f"{fetch_all(statement)} {place}".encode()).hexdigest()[:16]

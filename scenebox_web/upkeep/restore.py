@@ -31,6 +31,8 @@ def restore_backup(data: DataDir, path: Path) -> str:
     if os.environ.setdefault("SCENEBOX_SECRET_KEY", secret) != secret:
         raise Conflict("SCENEBOX_SECRET_KEY is not the backup's, which its stored keys need. Unset it for the restore.")
     with archive, data.locked(), ExitStack() as cleanup:
+        if read_if_there(data.secret_key) not in ("", secret):
+            raise Conflict(f"{data.path} holds another installation's secret key. Give the restore a new --data-dir.")
         if is_embedded := not os.environ.get("DATABASE_URL"):
             stop_leftovers(data)
             cleanup.enter_context(running_postgres(data))
@@ -38,18 +40,20 @@ def restore_backup(data: DataDir, path: Path) -> str:
         startup.check_store()
         startup.connect()
         _refuse_unless_usable(path, about)
-        name = f"{about['made_at']} {archive.getinfo(parts.DUMP).CRC}"
+        # Tables alone prove nothing: a server that was started meanwhile may have made them.
+        dump_is_in = f"The dump {archive.getinfo(parts.DUMP).CRC} is in the database."
         is_filled = bool(connection.introspection.table_names())
-        if is_filled and read_if_there(data.restoring) != name:
+        if is_filled and read_if_there(data.restoring) != dump_is_in:
             instead = "data directory" if is_embedded else "database"
             raise Conflict(f"The database is not empty, and a restore overwrites nothing. Give it a new {instead}.")
 
-        write_private(data.restoring, name)
+        write_private(data.restoring, dump_is_in if is_filled else "Begun.")
         count = _restore_files(archive, data)
         if not is_filled:
             with archive.open(parts.DUMP) as dump:
                 options = ["--single-transaction", "--no-owner", "--no-privileges"]
                 parts.run_on_database("pg_restore", options, "stdin", lambda pipe: copyfileobj(dump, pipe))
+            write_private(data.restoring, dump_is_in)
         _settle(data, about)
         data.restoring.unlink()
     lines = [f"Restored the backup of {about['made_at']}, with {count:,} files in {settings.SCENEBOX_STORE}."]

@@ -214,7 +214,7 @@ def test_ctrl_c_and_kill_leave_no_worker(store, run_script, stop_signal):
 def test_batches_larger_than_a_containers_shared_memory_get_through(store, run_script):
     small_shm = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"', "-"]
     if subprocess.run([needs.program("unshare"), *small_shm[1:], "true"], capture_output=True).returncode:
-        pytest.skip("this user may not mount a file system")
+        needs.missing("this user may not mount a file system")
     options = {"loader": {"batch_size": 8, "num_workers": 2}, "enlarge": True, "torch": True}  # 100 MB a batch.
     [result] = run_script("one_epoch.py", store.pack(numbered_samples(32)), prefix=small_shm, **options)
     assert result["seen"] == 32

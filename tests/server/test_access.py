@@ -65,13 +65,15 @@ def test_only_an_administrator_evicts_shards_or_brings_in_a_new_model(project):
 
 
 def test_ids_of_another_project_lead_nowhere(project, tmp_path):
-    [asset_id] = add_unprobed(project, [{"uri": f"{tmp_path}/source/a.jpg"}])["ids"]
+    [asset_id] = add_unprobed(project, [{"uri": f"{tmp_path}/source/a.jpg", "metadata": {"only_theirs": 1}}])["ids"]
     create_set(project, None, "theirs", query="")
     member = user(create_project("other"), "curator")
     api, base = with_token(member), "/api/v1/projects/other"
     assert call(api, "get", f"{base}/assets/{asset_id}/")[0] == 404
     assert call(api, "post", f"{base}/asset-urls/", {"ids": [asset_id]})[0] == 404
     assert call(api, "post", f"{base}/count/", {"query": 'in_set("theirs")'})[0] == 400
+    assert call(api, "post", f"{base}/facets/", {"fields": ["only_theirs"]})[0] == 400
+    assert "only_theirs" not in api.post(f"{base}/complete/", {"query": "only"}, "application/json").text
     assert call(api, "post", f"{base}/embeddings/", {"name": "a", "ids": [asset_id], "vectors": [[1, 2]]})[0] == 404
     browser, dashboard = signed_in(member), project.dashboards.create(name="theirs")
     job = project.jobs.create(kind="index", title="theirs")

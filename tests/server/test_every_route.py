@@ -38,6 +38,7 @@ def test_each_route_serves_exactly_the_callers_that_the_table_names(project):
     for route, _ in sorted(routes(), key=lambda each: each[0] == "sign-out/"):
         callers, url = tokens if route.startswith("api/") else sessions, url_of(route)
         if route.startswith("admin/") and route != "admin/login/":  # Django's own: it is enough that others stay out.
+            found.add(("any", re.sub(r"(add/|<path:object_id>/(history/|delete/|change/)?)$", "", route)))
             wrong += [(route, rank) for rank, client in callers[:-1] if not is_refusal(client.post(url), route)]
             continue
         answers = {method: getattr(callers[-1][1], method)(url) for method in METHODS}

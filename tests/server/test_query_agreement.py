@@ -13,7 +13,8 @@ from curation.query.cache.views import fresh_view
 from curation.query.facets import breakdown, facets, histogram
 from curation.query.search import count_assets, find_page, matching_ids
 from curation.query.selection import POSITION_BITS
-from curation.sets.services import add_members, create_set, remove_members
+from curation.sets.members import add_members, remove_members
+from curation.sets.services import create_set
 from tests.support import oracle
 from tests.support.oracle_answers import check_facet, in_order, is_in
 from tests.support.queries import add_records, matches, only_cache, only_sql

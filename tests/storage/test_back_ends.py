@@ -118,6 +118,9 @@ def test_no_key_leads_out_of_the_root_or_into_what_is_excluded(place):
     for key in ("../secret", "b/../../secret", "store/x", "b/../store/x"):
         with pytest.raises(OutOfBounds):
             files.read(key)
+    for key in ("/store/x", "store//x", "store\\x", "..\\secret"):
+        with pytest.raises((OutOfBounds, NotFound)):
+            files.read(key)
 
 
 def test_a_write_that_fails_leaves_the_old_file(place):

@@ -2,10 +2,12 @@
 
 import io
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 import urllib3
 from azure.storage.blob import generate_container_sas
+from botocore.exceptions import ClientError
 
 from curation import storage
 from curation.accounts.models import AuditEntry
@@ -140,6 +142,8 @@ def test_a_place_in_azure_has_one_spelling(typed):
     [
         ("az://photos", {}, "az://account/container/prefix"),
         ("https://account.blob.core.windows.net/photos?sv=1&sig=PRIVATE", {}, "belongs in the source's secret"),
+        ("az://account/photos/a?sv=1&sig=PRIVATE", {}, "belongs in the source's secret"),
+        ("s3://bucket//theirs", {}, "two slashes"),
         ("/data", {"secret": "PRIVATE"}, "is a folder"),
         ("s3://bucket", {"secret": "PRIVATE"}, "both the key id and the secret"),
         ("s3://bucket", {"region": "eu-west-1"}, "also needs"),
@@ -160,6 +164,14 @@ def test_pasted_keys_lose_their_spaces_and_google_is_asked_at_its_own_host():
     url = storage.open_storage("gs://bucket", login=login).presigned_url("a.jpg", 60)  # Signing sends nothing.
     assert url.startswith("https://storage.googleapis.com/bucket/a.jpg?")
     assert "Credential=GOOG1%2F" in url and "%2Fauto%2F" in url
+
+
+def test_a_url_at_aws_is_signed_for_the_buckets_own_region(monkeypatch):
+    refusal = {"ResponseMetadata": {"HTTPHeaders": {"x-amz-bucket-region": "eu-west-3"}}, "Error": {}}
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    with mock.patch("botocore.client.BaseClient._make_api_call", side_effect=ClientError(refusal, "HeadBucket")):
+        place = storage.open_storage("s3://bucket", login=storage.Login(key_id="only-here", secret="secret"))
+        assert "%2Feu-west-3%2F" in place.presigned_url("a.jpg", 60)
 
 
 def test_a_public_container_needs_no_secret_and_a_private_one_says_so(azure):

@@ -44,7 +44,7 @@ def backup(restored, tmp_path_factory):
     """Of the running server, which has no cause to restart for it."""
     path = tmp_path_factory.mktemp("backup") / "my backup.zip"
     done = run("backup", path, "--data-dir", restored.data_dir)
-    assert (done.returncode, "has lost" in done.stdout, stat.S_IMODE(path.stat().st_mode)) == (0, False, 0o600), done
+    assert (done.returncode, stat.S_IMODE(path.stat().st_mode)) == (0, 0o600), done
     return path
 
 
@@ -108,6 +108,15 @@ def test_a_damaged_backup_is_refused_before_anything_is_written_and_none_is_over
     assert not (tmp_path / "new").exists()
     assert_one_line(run("restore", backup, "--data-dir", restored.data_dir), "is in use")
     assert_one_line(run("backup", backup, "--data-dir", restored.data_dir), "exists already")
+
+
+def test_another_secret_key_or_store_is_noticed(backup, restored, tmp_path):
+    command = ["backup", tmp_path / "a.zip", "--data-dir", restored.data_dir]
+    assert_one_line(run(*command, SCENEBOX_SECRET_KEY="another"), "is not this database's")
+    done = run(*command, SCENEBOX_STORE=str(tmp_path / "not mounted"))
+    assert (done.returncode, "projects/1/frames/" in done.stderr) == (3, True)
+    (tmp_path / "secret-key").write_text("another")
+    assert_one_line(run("restore", backup, "--data-dir", tmp_path), "another installation's secret key")
 
 
 def test_a_restore_that_fails_halfway_keeps_the_server_from_starting_and_can_be_run_again(release, postgres, tmp_path):

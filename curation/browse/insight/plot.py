@@ -16,7 +16,8 @@ from curation.enrichment.mapping import inside, layout_stamp, points_or_job
 from curation.jobs.models import Job
 from curation.query.columns import column_of, field_named
 from curation.sets.lookup import query_for
-from curation.sets.services import picked_set, set_of_ids
+from curation.sets.members import picked_set
+from curation.sets.services import set_of_ids
 from scenebox.errors import Conflict, InvalidInput
 
 _MOST_DRAWN, _TILES_SHOWN, _MOST_CORNERS = 30_000, 24, 500

@@ -20,7 +20,6 @@ from scenebox.errors import Conflict, NotFound
 from scenebox.geometry import Annotation
 
 _MOST_DRAWN, _MOST_LISTED = 5_000, 40
-_MOST_MASKS, _MASK_SIDE = 200, 2_048
 
 
 @project_page(Access.READ)
@@ -84,7 +83,7 @@ def _sides(case: Case, palette: Palette) -> list[dict[str, Any]]:
 
 
 def _side(case: Case, palette: Palette, annotations: list[Annotation] | None, differing: set[int]) -> dict[str, Any]:
-    painter = Painter(palette, _MASK_SIDE, _MOST_MASKS, with_captions=True)
+    painter = Painter(palette, with_captions=True)
     size = case.item.asset.facts.get("width", 0), case.item.asset.facts.get("height", 0)
     shapes = [
         painter.shape({"id": place} | annotation, size, "match" if place in differing else "")

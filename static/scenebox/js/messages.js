@@ -16,7 +16,7 @@ export function say(text, kind = "success") {
 }
 
 /** In the form or the part of the page that it concerns, if that has a place for it. */
-export function sayFailure(text, source) {
+function sayFailure(text, source) {
   const place = source?.closest?.("form, .drawing")?.querySelector("[data-errors]");
   if (!place?.parentElement.checkVisibility()) return say(text, "error");
   place.className = "notice error";

@@ -4,11 +4,11 @@ import { REFUSAL_HEADER, UNREACHABLE, explain } from "./messages.js";
 const LONGEST_ADDRESS = 8_000;
 export const csrfHeader = { "X-CSRFToken": document.body.dataset.csrf };
 
-export class Refusal extends Error {
+class Refusal extends Error {
   name = "Refusal";
 }
 
-export function checkLength(address) {
+function checkLength(address) {
   if (address.length <= LONGEST_ADDRESS) return address;
   throw new Refusal("The query is too long for a page's address. Make a set of it in Python, and use in_set(…).");
 }

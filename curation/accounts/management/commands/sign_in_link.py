@@ -4,6 +4,7 @@ from django.contrib.auth.models import User
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.urls import reverse
 
+from curation.accounts import audit
 from curation.accounts.services import issue_sign_in_code
 from scenebox.constants import DEFAULT_URL
 
@@ -19,4 +20,5 @@ class Command(BaseCommand):
         user = User.objects.filter(username=username, is_active=True).first()
         if user is None:
             raise CommandError(f"There is no active user {username!r}.")
+        audit.record_command("Make a sign-in link", username=username)
         self.stdout.write(url.rstrip("/") + reverse("sign-in-link", args=[issue_sign_in_code(user)]))
