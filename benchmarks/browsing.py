@@ -26,8 +26,8 @@ _WATCH = """() => {
         Promise.all([next("results"), next("facets")]).then(async () => {
             await painted();
             const drawn = performance.now() - start;
-            const inSight = [...document.images].filter(image => image.getBoundingClientRect().top < innerHeight);
-            await Promise.all(inSight.map(image => image.decode()));
+            const inSight = [...grid.children].filter(tile => tile.getBoundingClientRect().top < innerHeight);
+            await Promise.all(inSight.map(tile => tile.querySelector("img").decode()));
             await painted();
             report([drawn / 1000, (performance.now() - start) / 1000]);
         });

@@ -19,6 +19,11 @@ _ROOM_FOR_OTHER_FIELDS = 2**20
 class SignInRequired(LoginRequiredMiddleware):
     """Every page needs a signed-in user unless it says otherwise. API views check tokens themselves."""
 
+    def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> Any:
+        """Django's own looks the user up first, which would cost every thumbnail two statements."""
+        is_needed = getattr(view_func, "login_required", True)
+        return super().process_view(request, view_func, *arguments) if is_needed else None
+
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
         if request.headers.get("HX-Request"):
             # A plain redirect would put the sign-in page inside the part of the page that was being loaded.

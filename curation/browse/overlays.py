@@ -6,10 +6,11 @@ import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from html import escape
 
 import numpy as np
 from django.utils.html import format_html
-from django.utils.safestring import SafeString, mark_safe
+from django.utils.safestring import SafeString
 from PIL import Image
 
 from curation.formats.crops import frame_of
@@ -53,10 +54,11 @@ class Painter:
         return self.group(annotation, standing, [_path(f"M{_listed(corners.tolist())}Z")])
 
     def group(self, annotation: Annotation, standing: str, parts: Iterable[str]) -> SafeString:
-        colour, classes = self.palette[annotation["label"]], f"shape {annotation['type']} {standing}".strip()
+        colour, classes = self.palette[annotation["label"]], escape(f"shape {annotation['type']} {standing}".strip())
         classes += " predicted" * (annotation["confidence"] is not None)
         facts = shape_facts(annotation) if self.with_captions else ""
-        return format_html('<g class="{}" color="{}"{}>{}</g>', classes, colour, facts, mark_safe("".join(parts)))
+        # `format_html` would take half of the time that drawing a page of tiles does.
+        return SafeString(f'<g class="{classes}" color="{colour}"{facts}>{"".join(parts)}</g>')
 
     def _outline(self, annotation: Annotation, size: tuple[int, int]) -> str:
         outlines = []

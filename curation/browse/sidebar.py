@@ -7,7 +7,7 @@ from typing import Any
 from curation.accounts.models import Project
 from curation.assets.fields import is_date
 from curation.browse.pages import Visit
-from curation.browse.wording import shown_edge, shown_range, shown_value
+from curation.browse.wording import counted, shown_edge, shown_range, shown_value
 from curation.editing.typed_values import typed_number
 from curation.query.facets import Facet, FacetCounter
 from curation.query.filters import NO_OBJECTS, Filter, QueryText
@@ -48,6 +48,7 @@ class Panel:
         return next((str(value) for sign, value in self.chosen.bounds if "<" in sign), "")
 
     def fill(self, facet: Facet) -> None:
+        """Numbers become text here, since a template looks the locale up for each."""
         entries = facet.get("values") or facet.get("other_values", [])
         if all(type(entry["value"]) in (int, float) for entry in entries):
             entries.sort(key=lambda entry: entry["value"])
@@ -56,8 +57,8 @@ class Panel:
             {
                 "text": shown_value(entry["value"]),
                 "literal": literal(entry["value"]),
-                "count": entry["count"],
-                "percent": round(100 * entry["count"] / most),
+                "count": f"{entry['count']:,}",
+                "percent": str(round(100 * entry["count"] / most)),
                 "is_chosen": self.chosen.has(entry["value"]),
             }
             for entry in entries
@@ -68,9 +69,8 @@ class Panel:
             {
                 **{side: shown_edge(entry[side]) for side in ("start", "end")},
                 **{f"exact_{side}": str(entry[side]).removesuffix("T00:00:00Z") for side in ("start", "end")},
-                "text": shown_range(entry["start"], entry["end"]),
-                "count": entry["count"],
-                "percent": round(100 * entry["count"] / highest),
+                "tip": f"{shown_range(entry['start'], entry['end'])}: {counted(entry['count'], self.unit)}",
+                "percent": str(round(100 * entry["count"] / highest)) if entry["count"] else "",
                 "is_chosen": _overlaps(self.chosen, entry["start"], entry["end"]),
             }
             for entry in facet.get("bins", [])

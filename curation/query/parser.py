@@ -4,7 +4,8 @@ import functools
 import math
 import pathlib
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
@@ -26,6 +27,8 @@ _EXPECTATIONS = {
     "LPAR": "'('",
     "_IN": "'in'",
 }
+_LONGEST_REMEMBERED = 1_000
+Result = TypeVar("Result")
 
 
 def did_you_mean(suggestions: list[str] | None) -> str:
@@ -37,12 +40,20 @@ def query_error(message: str, position: int, suggestions: list[str] | None = Non
     return QueryError(f"{message} (at position {position}).{did_you_mean(suggestions)}", details)
 
 
+def _remembered(function: Callable[[str], Result]) -> Callable[[str], Result]:
+    """A sidebar parses the same clauses dozens of times. Long texts are not kept."""
+    cached = functools.lru_cache(maxsize=1_024)(function)
+    return functools.wraps(function)(lambda text: (cached if len(text) <= _LONGEST_REMEMBERED else function)(text))
+
+
+@_remembered
 def parse_query(text: str) -> Node:
     node = _parse(text, "query")
     check_depth(node)
     return node
 
 
+@_remembered
 def parse_field(text: str) -> Path:
     """A field named on its own, as in `sort` or `facets`. There, an odd name needs no backticks."""
     try:
@@ -53,7 +64,8 @@ def parse_field(text: str) -> Path:
         return Path(tuple(text.split(".")), 0)
 
 
-def outer_tokens(text: str) -> list[Token]:
+@_remembered
+def outer_tokens(text: str) -> tuple[Token, ...]:
     """The tokens of a query that stand in no brackets."""
     parse_query(text)
     tokens, depth = [], 0
@@ -61,7 +73,7 @@ def outer_tokens(text: str) -> list[Token]:
         depth += (token.type == "LPAR") - (token.type == "RPAR")
         if not depth:
             tokens.append(token)
-    return tokens
+    return tuple(tokens)
 
 
 def _parse(text: str, start: str) -> Any:

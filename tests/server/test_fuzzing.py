@@ -76,6 +76,7 @@ def test_no_request_makes_the_api_answer_500(project, known, monkeypatch, settin
     token = issue_token(ApiToken(user=user(project, is_superuser=True), name="fuzzing"))
     headers, statuses, crashes = {"Authorization": f"Bearer {token}"}, Counter(), {}
     schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", application, headers=headers)
+    schema.config.generation.update(with_security_parameters=False)
     operations = [result.ok() for result in schema.get_all_operations()]
     assert len(operations) == len(list(api_calls())) - 1  # The schema itself.
 

@@ -6,15 +6,19 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from curation.assets.changes import AssetChange
+from curation.assets.previews import current_facts
 from curation.assets.writes import write_assets
+from curation.browse.thumbnail_links import ThumbnailLinks
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
+from curation.indexing.records import add_unprobed
 from curation.jobs.models import Problem
 from curation.labeling.saved import save_schema
 from curation.labeling.schema import clean_schema
 from curation.query.cache.upkeep import refresh
 from curation.sets.services import create_set
+from tests.support.images import write_image
 from tests.support.queries import add_records
 
 STATEMENTS = {
@@ -64,6 +68,17 @@ def add_rows(project, numbers):
         )
         project.rounds.get(number=1).items.create(asset_id=ids[number], batch=0, resent_in=round_, reviewed_by=user)
     refresh(project.pk)
+
+
+def test_a_thumbnail_that_has_been_made_takes_no_statement(project, client, tmp_path, django_assert_num_queries):
+    [asset_id] = add_unprobed(project, [{"uri": str(write_image(tmp_path / "source" / "a.jpg"))}])["ids"]
+    asset = project.assets.get()
+    write_assets(project, [AssetChange(asset.uri, facts=current_facts(asset))])
+    link = ThumbnailLinks(project).of(project.assets.get(pk=asset_id).facts)
+    client.force_login(User.objects.create(username="anybody"))
+    made = client.get(link).content
+    with django_assert_num_queries(0):
+        assert client.get(link).content == made
 
 
 @pytest.mark.parametrize("rows", [2, 15])

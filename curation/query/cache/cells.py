@@ -1,7 +1,8 @@
 """Which rows of a table have which codes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ class Cells:
     rows: np.ndarray | None = None
     has_lists: bool = False
     """Some row has several codes."""
+    _known: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What is the same for every query is worked out once."""
 
     @classmethod
     def from_pairs(cls, size: int, rows: np.ndarray, codes: np.ndarray, code_count: int) -> "Cells":
@@ -42,6 +45,24 @@ class Cells:
         starts, stops = self.rows.searchsorted(wanted), self.rows.searchsorted(wanted, "right")
         places = ranges(starts, stops - starts)
         return self.rows.take(places), self.codes.take(places)
+
+    def totals(self, code_count: int) -> tuple[np.ndarray, int]:
+        """A new array of the rows with each code, and the number of rows with any."""
+        if "totals" not in self._known:
+            counts = np.bincount(self.codes, minlength=code_count)
+            small = counts.astype(np.min_scalar_type(counts[1:].max(initial=0)))
+            self._known["totals"] = small, self.rows_with_values(self.rows, self.codes)
+        small, present = self._known["totals"]
+        return small.astype(np.int64), present
+
+    def has_value(self) -> np.ndarray:
+        if "has_value" not in self._known:
+            self._known["has_value"] = self.rows_where(lambda codes: codes > 0)
+        return self._known["has_value"]
+
+    def rows_with_values(self, rows: np.ndarray | None, codes: np.ndarray) -> int:
+        """Among these of its pairs."""
+        return int(np.count_nonzero(starts_of_runs(rows) if self.has_lists and rows is not None else codes))
 
     def codes_of(self, row: int) -> list[int]:
         return self.pairs_in(np.array([row]))[1].tolist()

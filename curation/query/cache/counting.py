@@ -19,8 +19,17 @@ from curation.query.values import Key, Kind, key_of, microseconds_of, value_of
 def telling_keys(tally: Tally, kinds: tuple[Kind, ...]) -> set[Key]:
     """The greatest key in use, and enough of the least to tell whether the field is continuous."""
     span = tally.dictionary.span(*kinds)
-    used = np.flatnonzero(tally.counts[span] > 0)
-    return {tally.dictionary.key_at(span.start + int(n)) for n in [*used[: MOST_DISCRETE_VALUES + 1], *used[-1:]]}
+    counts = tally.counts[span]
+    used = [*_first_used(counts, MOST_DISCRETE_VALUES + 1), *(len(counts) - 1 - _first_used(counts[::-1], 1))]
+    return {tally.dictionary.key_at(span.start + int(place)) for place in used}
+
+
+def _first_used(counts: np.ndarray, most: int) -> np.ndarray:
+    """Looks no further than it must, since a field may have a million values."""
+    reach = 1_024
+    while len(used := np.flatnonzero(counts[:reach])) < most and reach < len(counts):
+        reach *= 8
+    return used[:most]
 
 
 def spread_of(present: int, keys: set[Key]) -> Spread:

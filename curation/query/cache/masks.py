@@ -55,6 +55,8 @@ class Masks:
 
     def _object_count(self, node: tree.ObjectCount, segment: Segment) -> np.ndarray:
         size = len(segment.rows.ids)
+        if node.condition == tree.EVERYTHING:
+            return _OPERATORS[node.operator](segment.rows.object_counts, node.count)
         owners = segment.rows.owners.take(np.flatnonzero(self.of(node.condition, segment, True)))
         if (node.operator, node.count) == (">=", 1):
             return mask_of_rows(size, owners)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curation.query.cache.cells import Cells, starts_of_runs
+from curation.query.cache.cells import Cells
 from curation.query.cache.dictionary import Dictionary
 from curation.query.cache.segments import Segment
 from curation.query.names import FieldRef
 from curation.query.selection import POSITION_BITS
 
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _MANY = 0.9, 0.15
+_FEW_CODES, _PIECE = 16, 2**18
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,22 @@ class Matches:
     def tally(self, field: FieldRef) -> Tally:
         if field not in self._latest_tally:
             cells, dictionary = self.cells(field), self.segment.column(field).dictionary
-            is_nearly_all = self.count > len(self.mask) * _NEARLY_ALL
-            rows, codes = (cells.rows, cells.codes) if is_nearly_all else self.pairs(cells)
-            counts, present = np.bincount(codes, minlength=len(dictionary)), _with_values(cells, rows, codes)
-            if is_nearly_all:  # As with no filter after some edits. Taking a few away is faster than picking the rest.
-                rows, codes = cells.pairs_in(np.flatnonzero(~self.mask))
-                np.subtract.at(counts, codes, 1)
-                present -= _with_values(cells, rows, codes)
-            self._latest_tally = {field: Tally(dictionary, counts, present)}
+            self._latest_tally = {field: Tally(dictionary, *self._counted(cells, len(dictionary)))}
         return self._latest_tally[field]
+
+    def _counted(self, cells: Cells, code_count: int) -> tuple[np.ndarray, int]:
+        """In the way that is fastest for this share of the rows. The count of code 0 means nothing."""
+        if self.count > len(self.mask) * _NEARLY_ALL:  # As with no filter, after some edits.
+            counts, present = cells.totals(code_count)
+            rows, codes = cells.pairs_in(np.flatnonzero(~self.mask))
+            np.subtract.at(counts, codes, 1)
+            return counts, present - cells.rows_with_values(rows, codes)
+        if code_count <= _FEW_CODES and self.count > len(self.mask) * _MANY:
+            counts = _count_by_comparing(cells.codes, self.mask if cells.rows is None else self.mask.take(cells.rows))
+            present = np.count_nonzero(self.mask & cells.has_value()) if cells.has_lists else counts[1:].sum()
+            return counts[:code_count], int(present)
+        rows, codes = self.pairs(cells)
+        return np.bincount(codes, minlength=code_count), cells.rows_with_values(rows, codes)
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
         table = self.segment.rows
@@ -86,5 +94,11 @@ class Matches:
         return int(min(table.starts[row] + position, table.starts[row + 1]))
 
 
-def _with_values(cells: Cells, rows: np.ndarray | None, codes: np.ndarray) -> int:
-    return int(np.count_nonzero(starts_of_runs(rows) if cells.has_lists and rows is not None else codes))
+def _count_by_comparing(codes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """A pass for each code, over a piece that stays in the processor's cache, beats picking the rows out."""
+    counts = np.zeros(_FEW_CODES, np.int64)
+    for start in range(0, len(codes), _PIECE):
+        piece = codes[start : start + _PIECE] * wanted[start : start + _PIECE].view(np.uint8)
+        for code in range(1, piece.max() + 1):
+            counts[code] += np.count_nonzero(piece == code)
+    return counts

@@ -1,14 +1,15 @@
 """A segment: some assets and their annotations, as two tables that never change, with a column for each field."""
 
+import functools
 import uuid
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from curation.query.cache.cells import Cells
+from curation.query.cache.cells import Cells, ranges
 from curation.query.cache.dictionary import Dictionary
 from curation.query.cache.files import ArrayFile, Arrays, write_file
 from curation.query.names import METADATA, FieldRef
@@ -49,6 +50,21 @@ class Rows:
         owners = np.repeat(np.arange(len(ids), dtype=np.uint32), object_counts)
         return cls(ids, np.concatenate([[0], np.cumsum(object_counts)]), owners)
 
+    @functools.cached_property
+    def object_counts(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def of_objects(self, mask: np.ndarray) -> np.ndarray:
+        """A mask of the objects of these assets."""
+        count = np.count_nonzero(mask)
+        if min(count, len(mask) - count) > len(mask) / 8:
+            return np.repeat(mask, self.object_counts)
+        is_most = count > len(mask) / 2
+        exceptions, objects = np.flatnonzero(mask != is_most), np.full(len(self.owners), is_most)
+        firsts = self.starts.take(exceptions)
+        objects[ranges(firsts, self.starts.take(exceptions + 1) - firsts)] = not is_most
+        return objects
+
     def column(self, name: str, dictionary: Dictionary, rows: np.ndarray, codes: np.ndarray) -> Column:
         asset_rows = self.owners.take(rows) if is_of_objects(name) else rows
         by_asset = Cells.from_pairs(len(self.ids), asset_rows, codes, len(dictionary))
@@ -80,7 +96,7 @@ class Segment:
         return open_segment(path)
 
     def _groups(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        yield _ROWS, vars(self.rows)
+        yield _ROWS, {each.name: getattr(self.rows, each.name) for each in fields(Rows)}
         for name in self.names:
             column = self._load(name)
             if len(column.dictionary) > 1:

@@ -36,7 +36,9 @@ class CachedSelection:
             if part.current is not None:
                 mask &= part.current
             if self._of_objects:
-                mask = mask.take(part.segment.rows.owners) & masks.of(on_objects, part.segment, True)
+                mask = part.segment.rows.of_objects(mask)
+                if on_objects != tree.EVERYTHING:
+                    mask &= masks.of(on_objects, part.segment, True)
             return Matches(part.segment, mask, self._of_objects)
 
         self._matches = [matches for matches in self._map(matches_in, view.parts) if matches.count]

@@ -4,7 +4,7 @@ import { newestOnly, parsed, requestText } from "../requests.js";
 import { address, amend, changed, ofResults } from "./address.js";
 import { answer, isStale } from "./results.js";
 
-const LOOK_AHEAD = 1_200;
+export const LOOK_AHEAD = 1_200;
 const MOST_TILES = 600;
 const PAUSE_AFTER_FAILURE = 3_000;
 const nextSignal = newestOnly();

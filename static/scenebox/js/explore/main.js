@@ -2,6 +2,7 @@
 import { on, onKeys } from "../events.js";
 import { followAddress, openTile, viewer } from "../viewer/viewer.js";
 import { bringIntoSight, columns, firstInSight, neighbour, notePlace, startGrid } from "./grid.js";
+import "./pictures.js";
 import { isStale, reload, start } from "./results.js";
 import { clearSelection, toggleTile } from "./selection.js";
 import { paintToolbar } from "./toolbar.js";

@@ -6,6 +6,9 @@ import { address, changed, ofResults, push } from "./address.js";
 
 const [results, facets] = ["results", "facets"].map((id) => document.getElementById(id));
 const nextFacetsSignal = newestOnly();
+const QUICK = 500;
+const PATIENCE = 250;
+const dimmers = new Map();
 let queue = Promise.resolve();
 let controller = new AbortController();
 let shownFor = `${ofResults()}`;
@@ -44,16 +47,17 @@ function load(wanted, isNewPlace, edit) {
     const [parameters, typed] = [wanted(), input.value];
     const asked = changed({ at: parameters.get("at"), ...edit }, ofResults(parameters));
     const [html, sidebar] = [requestText(`?${asked}`, { part: "results", signal }), askForFacets(asked)];
-    for (const part of [results, facets]) part.classList.add("is-loading");
+    for (const part of [results, facets]) setLoading(part, true);
     try {
       const [error, found] = parsed(await html);
+      holdPictures(found, sidebar);
       document.getElementById("query-error").replaceWith(error);
       results.replaceChildren(found);
     } catch (error) {
-      facets.classList.remove("is-loading");
+      setLoading(facets, false);
       throw error;
     } finally {
-      results.classList.remove("is-loading");
+      setLoading(results, false);
     }
     if (isNewPlace) push(changed({ q: answer().query }, parameters));
     if (input.value === typed) input.value = answer().query;
@@ -63,6 +67,20 @@ function load(wanted, isNewPlace, edit) {
   });
   queue = loading.catch(() => {});
   return loading.then(); // A promise of its own, whose failure nothing has caught yet.
+}
+
+/** Fetching and decoding thumbnails would make the sidebar take twice as long. */
+async function holdPictures(found, sidebar) {
+  found.classList.add("holds-pictures");
+  await Promise.race([sidebar, new Promise((resume) => setTimeout(resume, PATIENCE))]);
+  found.classList.remove("holds-pictures");
+}
+
+/** By a timer: a delayed transition would have the browser draw the part anew at once, for every quick answer too. */
+function setLoading(part, isLoading) {
+  clearTimeout(dimmers.get(part));
+  if (isLoading) dimmers.set(part, setTimeout(() => part.classList.add("is-loading"), QUICK));
+  else part.classList.remove("is-loading");
 }
 
 /** It matters only if the results come, so a failure is returned and not thrown. */
@@ -78,7 +96,7 @@ async function showResults(sidebar) {
   announce("results");
   const html = await sidebar;
   if (html.name === "AbortError") return;
-  facets.classList.remove("is-loading");
+  setLoading(facets, false);
   // Counts that belong to another query stay in sight, but cannot be clicked.
   facets.inert = html instanceof Error;
   if (facets.inert) {
