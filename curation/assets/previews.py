@@ -60,7 +60,9 @@ def opened_original(asset: Asset) -> Iterator[tuple[Facts, IO[bytes]]]:
         with place.open(key) as file:  # A poster needs only a small part of a large file.
             yield asset.facts, file
         return
-    file, _ = place.fetch(key, media.MAX_BYTES[asset.facts["type"]])
+    limit = media.MAX_BYTES[asset.facts["type"]]
+    # An image is read once, so that it cannot be overwritten between its check and its use.
+    file = io.BytesIO(place.read(key, limit)[0]) if asset.facts["type"] == "image" else place.fetch(key, limit)[0]
     with file:
         if digest and digest_of(file) != digest:
             raise IntegrityError(f"{asset.uri} has changed since it was indexed. Index its source again.")

@@ -33,6 +33,29 @@ def test_a_source_is_tested_indexed_and_scheduled_and_its_problems_are_listed(pa
     assert sec.count('drive = "day 2" and in_set("inbox")') == 1
 
 
+def test_a_bucket_is_added_with_its_keys_which_can_be_replaced_and_are_never_shown(page, sec, s3, tmp_path):
+    write_image(tmp_path / "a.jpg")
+    visit(page, sec, "data/")
+    page.get_by_label("Folder on the server").fill(s3.upload(tmp_path))
+    page.get_by_text("Endpoint and keys").click()
+    for label, text in (("Endpoint", s3.url), ("Key id", s3.KEYS["key_id"]), ("Secret", s3.KEYS["secret"])):
+        page.get_by_label(label, exact=True).fill(text)
+    button(page, "Test the connection").click()
+    expect(page.locator("#survey")).to_contain_text("1 image")
+    button(page, "Index").click()
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+
+    visit(page, sec, "data/")
+    button(page, "Keys").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_label("Key id")).to_have_value(s3.KEYS["key_id"])
+    assert s3.KEYS["secret"] not in page.content()
+    for secret, outcome in (("wrong", "refused access"), (s3.KEYS["secret"], "Connected to s3://")):
+        dialog.get_by_label("Secret").fill(secret)
+        button(page, "Test and save").click()
+        expect(page.locator("body")).to_contain_text(outcome)
+
+
 def test_indexing_shows_its_progress_and_can_be_cancelled_and_retried(page, sec, tmp_path):
     picture = write_image(tmp_path / "0.png", size=(400, 300))
     for number in range(1, 2_000):

@@ -168,6 +168,21 @@ def test_the_grid_is_endless_both_ways_and_back_restores_the_place(page, many):
     assert shown_ids(page, ".tile.selected")[:3] == ids[2:5]
 
 
+def test_a_sidebar_that_hangs_holds_no_picture_up_and_those_just_out_of_sight_are_fetched_too(page, many):
+    visit(page, many[0])
+    rain = facet(page, "weather").get_by_label("rain")
+    rain.wait_for()
+    page.route("**/facets/**", lambda route: None)
+    rain.click()
+    expect(query_box(page)).to_have_value('weather = "rain"')
+    page.wait_for_function(
+        """() => [...grid.children].slice(0, 28).every(tile => tile.querySelector("img").naturalWidth)
+            && grid.children[27].getBoundingClientRect().top > innerHeight"""
+    )
+    expect(page.locator(".tile img").first).to_be_visible()
+    expect(page.locator("#facets")).to_have_class("is-loading")
+
+
 def test_keys_work_except_while_typing(page, many):
     sec, ids = many
     visit(page, sec)

@@ -53,7 +53,8 @@ def all_assets(project):
 def assets(project, monkeypatch):
     """They lie in a merged segment, a later one, and overlays. Each hides rows of those before it."""
     monkeypatch.setattr(selection, "_ROWS_WORTH_A_THREAD", 5)
-    monkeypatch.setattr("curation.query.cache.matches._NEARLY_ALL", 0.5)
+    monkeypatch.setattr("curation.query.cache.matches._NEARLY_ALL", 0.6)
+    monkeypatch.setattr("curation.query.cache.matches._PIECE", 16)
     monkeypatch.setattr("curation.query.cache.upkeep._FEW_CHANGES", 0)
     chance = random.Random(0)
     add_records(project, enumerate(oracle.random_records(0, 80)))
