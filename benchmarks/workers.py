@@ -1,4 +1,4 @@
-"""Times one index job and one pack job on one worker and on two, over the far link. It takes about five minutes."""
+"""Times one index job and one pack job on one worker and on two, over the far link. It takes about ten minutes."""
 
 import os
 import shutil
