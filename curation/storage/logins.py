@@ -36,16 +36,15 @@ def clean_login(
     root: str, endpoint: str = "", public_endpoint: str = "", region: str = "", key_id: str = "", secret: str = ""
 ) -> Login | None:
     """From what somebody typed for a canonical root. None if that was nothing."""
-    secret = clean_word(secret, "secret", MOST_SECRET_CHARACTERS)
     if is_azure := root.startswith(AZURE_SCHEME):
-        named_endpoint, secret = _azure_parts(root, secret)
+        named_endpoint, secret = _azure_parts(root, secret.strip(PASTED_ALONG + "\"'"))
         endpoint = endpoint.strip(PASTED_ALONG) or named_endpoint
     login = Login(
         endpoint.strip(PASTED_ALONG) and clean_url(endpoint, "the endpoint"),
         public_endpoint.strip(PASTED_ALONG) and clean_url(public_endpoint, "the public endpoint"),
         clean_word(region, "region", 60),
         clean_word(key_id, "key id", 200),
-        secret,
+        clean_word(secret, "secret", MOST_SECRET_CHARACTERS),
     )
     if login == Login():
         return None

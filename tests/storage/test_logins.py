@@ -166,6 +166,19 @@ def test_pasted_keys_lose_their_spaces_and_google_is_asked_at_its_own_host():
     assert "Credential=GOOG1%2F" in url and "%2Fauto%2F" in url
 
 
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "DefaultEndpointsProtocol=https;AccountName=account;AccountKey=a2V5==;EndpointSuffix=core.windows.net",
+        '"accountname=account; accountkey=a2V5==;\r\n EndpointSuffix=core.windows.net;"\n',
+        "BlobEndpoint=https://account.blob.core.windows.net/;AccountKey=a2V5==",
+    ],
+)
+def test_a_connection_string_means_the_same_however_it_is_pasted(typed):
+    expected = storage.Login("https://account.blob.core.windows.net", secret="a2V5==")
+    assert storage.clean_login("az://account/photos", secret=typed) == expected
+
+
 def test_a_url_at_aws_is_signed_for_the_buckets_own_region(monkeypatch):
     refusal = {"ResponseMetadata": {"HTTPHeaders": {"x-amz-bucket-region": "eu-west-3"}}, "Error": {}}
     monkeypatch.delenv("AWS_ENDPOINT_URL")

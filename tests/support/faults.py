@@ -133,9 +133,13 @@ def kill_the_web_server(cluster, gate, afterwards):
 
 
 def kill_postgres(cluster, gate, afterwards):
+    def complaints():
+        return sum(worker.output.count("Will try") for worker in cluster.workers)
+
+    before = complaints()
     cluster.postgres.kill()
     gate.release()  # So that the workers come to write while it is away.
-    wait_until(lambda: any("Will try" in worker.output for worker in cluster.workers), "a worker to notice")
+    wait_until(lambda: complaints() > before, "a worker to notice")
     cluster.postgres.start()
 
 
