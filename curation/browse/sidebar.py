@@ -57,7 +57,8 @@ class Panel:
             {
                 "text": shown_value(entry["value"]),
                 "literal": literal(entry["value"]),
-                "count": f"{entry['count']:,}",
+                "count": entry["count"],
+                "shown_count": f"{entry['count']:,}",
                 "percent": str(round(100 * entry["count"] / most)),
                 "is_chosen": self.chosen.has(entry["value"]),
             }
@@ -69,6 +70,7 @@ class Panel:
             {
                 **{side: shown_edge(entry[side]) for side in ("start", "end")},
                 **{f"exact_{side}": str(entry[side]).removesuffix("T00:00:00Z") for side in ("start", "end")},
+                "count": entry["count"],
                 "tip": f"{shown_range(entry['start'], entry['end'])}: {counted(entry['count'], self.unit)}",
                 "percent": str(round(100 * entry["count"] / highest)) if entry["count"] else "",
                 "is_chosen": _overlaps(self.chosen, entry["start"], entry["end"]),

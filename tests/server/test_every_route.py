@@ -36,11 +36,13 @@ def callers_of(project):
 def test_each_route_serves_exactly_the_callers_that_the_table_names(project):
     (tokens, sessions), known, found, wrong = callers_of(project), table(), set(), []
     for route, _ in sorted(routes(), key=lambda each: each[0] == "sign-out/"):
-        callers, url = tokens if route.startswith("api/") else sessions, url_of(route)
+        callers, url = tokens if route.startswith(("api/", "metrics")) else sessions, url_of(route)
         if route.startswith("admin/") and route != "admin/login/":  # Django's own: it is enough that others stay out.
             found.add(("any", re.sub(r"(add/|<path:object_id>/(history/|delete/|change/)?)$", "", route)))
             wrong += [(route, rank) for rank, client in callers[:-1] if not is_refusal(client.post(url), route)]
             continue
+        if route == "metrics":  # Prometheus should get a read-only token, so that one is served too.
+            callers = [("superuser", client) if client is tokens[1][1] else (rank, client) for rank, client in callers]
         answers = {method: getattr(callers[-1][1], method)(url) for method in METHODS}
         for method in (method for method, answer in answers.items() if answer.status_code != 405):
             found.add((method, route))

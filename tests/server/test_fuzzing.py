@@ -7,6 +7,7 @@ import os
 import socket
 import time
 from collections import Counter
+from contextlib import suppress
 
 import hypothesis
 import pytest
@@ -98,6 +99,8 @@ def test_no_request_makes_the_api_answer_500(project, known, monkeypatch, settin
                 if status == 500:
                     crashes[case.operation.label] = f"{case.path_parameters} {case.body!r:.300} {caplog.text[-500:]}"
 
-            send()
+            # A call without parameters cannot be made wrongly.
+            with suppress(*[hypothesis.errors.Unsatisfiable] * mode.is_negative):
+                send()
     assert not crashes, "\n\n".join(f"{label} {crash}" for label, crash in crashes.items())
     assert sum(count for status, count in statuses.items() if status < 300) > statuses.total() / 5

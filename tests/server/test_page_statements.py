@@ -6,13 +6,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from curation.assets.changes import AssetChange
-from curation.assets.previews import current_facts
+from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
 from curation.browse.thumbnail_links import ThumbnailLinks
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
-from curation.indexing.records import add_unprobed
 from curation.jobs.models import Problem
 from curation.labeling.saved import save_schema
 from curation.labeling.schema import clean_schema
@@ -71,10 +70,10 @@ def add_rows(project, numbers):
 
 
 def test_a_thumbnail_that_has_been_made_takes_no_statement(project, client, tmp_path, django_assert_num_queries):
-    [asset_id] = add_unprobed(project, [{"uri": str(write_image(tmp_path / "source" / "a.jpg"))}])["ids"]
-    asset = project.assets.get()
-    write_assets(project, [AssetChange(asset.uri, facts=current_facts(asset))])
-    link = ThumbnailLinks(project).of(project.assets.get(pk=asset_id).facts)
+    changes = [AssetChange(str(write_image(tmp_path / "source" / "a.jpg")), project.sources.get().pk)]
+    probe_assets(project, changes)
+    write_assets(project, changes)
+    link = ThumbnailLinks(project).of(project.assets.get().facts)
     client.force_login(User.objects.create(username="anybody"))
     made = client.get(link).content
     with django_assert_num_queries(0):
