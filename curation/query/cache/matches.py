@@ -70,8 +70,8 @@ class Matches:
             return counts, present - cells.rows_with_values(rows, codes)
         if code_count <= _FEW_CODES and self.count > len(self.mask) * _MANY:
             counts = _count_by_comparing(cells.codes, self.mask if cells.rows is None else self.mask.take(cells.rows))
-            present = np.count_nonzero(self.mask & cells.has_value()) if cells.has_lists else counts[1:].sum()
-            return counts[:code_count], int(present)
+            found = np.count_nonzero(self.mask & cells.has_value()) if cells.has_lists else counts[1:].sum()
+            return counts[:code_count], int(found)
         rows, codes = self.pairs(cells)
         return np.bincount(codes, minlength=code_count), cells.rows_with_values(rows, codes)
 
