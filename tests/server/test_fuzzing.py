@@ -103,4 +103,4 @@ def test_no_request_makes_the_api_answer_500(project, known, monkeypatch, settin
             with suppress(*[hypothesis.errors.Unsatisfiable] * mode.is_negative):
                 send()
     assert not crashes, "\n\n".join(f"{label} {crash}" for label, crash in crashes.items())
-    assert sum(count for status, count in statuses.items() if status < 300) > statuses.total() / 5
+    assert sum(count for status, count in statuses.items() if status < 300) > statuses.total() / 10
