@@ -31,14 +31,18 @@ def register_source(project: Project, uri: str, user: User | None, typed: TypedL
 def open_new_place(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> storage.Storage:
     """A place that this administrator can make a source, and that can be listed now."""
     root = storage.canonical_root(uri)
-    if storage.holds(settings.SCENEBOX_STORE, root):
-        raise InvalidInput(f"{root} is in SceneBox's own store. Give the store a folder or prefix of its own.")
+    refuse_if_in_store(root)
     login = storage.clean_login(root, **typed or {}) or Places(project.pk).login_for(root)
     if login is None and user and not user.is_superuser:
         _refuse_if_foreign(project, root, user)
     place = open_place(root, login)
     place.check()
     return place
+
+
+def refuse_if_in_store(root: str) -> None:
+    if storage.holds(settings.SCENEBOX_STORE, root):
+        raise InvalidInput(f"{root} is in SceneBox's own store. Give the store a folder or prefix of its own.")
 
 
 def _refuse_if_foreign(project: Project, root: str, user: User) -> None:

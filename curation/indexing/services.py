@@ -7,7 +7,7 @@ from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.models import Source
 from curation.assets.places import open_source
-from curation.assets.sources import SourceFinder, TypedLogin, open_new_place, register_source
+from curation.assets.sources import SourceFinder, TypedLogin, open_new_place, refuse_if_in_store, register_source
 from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
 from curation.indexing.survey import Survey, survey
@@ -35,6 +35,7 @@ def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source,
         registered = register_source(project, source, caller.user)
         return registered, registered.uri
     registered, folder = SourceFinder(project).of_folder(source)
+    refuse_if_in_store(folder)
     open_source(project.pk, folder).check()
     return registered, folder
 

@@ -54,6 +54,14 @@ def test_only_an_administrator_makes_the_server_read_a_new_place(project, tmp_pa
     assert project.sources.count() == 1
 
 
+def test_a_curator_cannot_index_the_frames_in_the_store(project, tmp_path):
+    (frames := tmp_path / "store" / "projects" / str(project.pk) / "frames").mkdir(parents=True)
+    project.sources.create(uri=str(frames))
+    curator = with_token(user(project, "curator"))
+    status, error = call(curator, "post", "/api/v1/projects/local/index/", {"source": str(frames)})
+    assert (status, "own store" in error["message"]) == (400, True)
+
+
 def test_only_an_administrator_evicts_shards_or_brings_in_a_new_model(project):
     curator, base = with_token(user(project, "curator")), "/api/v1/projects/local"
     assert call(curator, "post", f"{base}/evictions/", {"version": "a@v1"})[0] == 403
