@@ -20,9 +20,11 @@ TypedLogin = Mapping[str, str]
 
 def register_source(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> Source:
     """The caller has checked that the user is an administrator. A login replaces the stored one, once it has worked."""
-    root = open_new_place(project, uri, user, typed).root
+    root = storage.canonical_root(uri)
+    login = storage.clean_login(root, **typed or {})
+    _open_checked(project, root, user, login)
     stored = {}
-    if login := storage.clean_login(root, **typed or {}):
+    if login:
         stored = {name: getattr(login, name) for name in storage.LOGIN_FIELDS}
         stored["encrypted_secret"] = encrypt(stored.pop("secret"))
     return project.sources.update_or_create(uri=root, defaults=stored, create_defaults=stored | {"created_by": user})[0]
@@ -31,8 +33,12 @@ def register_source(project: Project, uri: str, user: User | None, typed: TypedL
 def open_new_place(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> storage.Storage:
     """A place that this administrator can make a source, and that can be listed now."""
     root = storage.canonical_root(uri)
+    return _open_checked(project, root, user, storage.clean_login(root, **typed or {}))
+
+
+def _open_checked(project: Project, root: str, user: User | None, login: storage.Login | None) -> storage.Storage:
     refuse_if_in_store(root)
-    login = storage.clean_login(root, **typed or {}) or Places(project.pk).login_for(root)
+    login = login or Places(project.pk).login_for(root)
     if login is None and user and not user.is_superuser:
         _refuse_if_foreign(project, root, user)
     place = open_place(root, login)

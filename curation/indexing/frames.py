@@ -20,6 +20,7 @@ from curation.assets.places import open_source
 from curation.assets.probing import FILE_ERRORS, digest_of, in_threads, probe_assets
 from curation.assets.sql import id_array
 from curation.assets.writes import write_assets
+from curation.formats.annotations import without_ids
 from curation.formats.media import MAX_BYTES, without_media_suffix
 from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease, in_batches
@@ -168,12 +169,10 @@ def _labels_by_frame(video: Asset) -> dict[str, _ByFrame]:
     """Under None are the classifications of the whole video. A frame with no annotation stays unlabelled."""
     labels: dict[str, _ByFrame] = defaultdict(_ByFrame)
     for of_source in video.labels.all():
-        for annotation in of_source.annotations:
+        for annotation in without_ids(of_source.annotations):
             frame = annotation["attributes"].get("frame")
             if type(frame) is int or (frame is None and annotation["type"] == "classification"):
-                labels[of_source.source].setdefault(frame, []).append(
-                    {k: v for k, v in annotation.items() if k != "id"}
-                )
+                labels[of_source.source].setdefault(frame, []).append(annotation)
     return labels
 
 

@@ -91,17 +91,8 @@ class Folder(Storage):
         path = self._resolve(key)
         with _explained(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(dir=os.path.dirname(path), prefix=_UNFINISHED)
-            try:
-                with os.fdopen(descriptor, "wb") as file:
-                    shutil.copyfileobj(content, file, 2**20)
-                    file.flush()
-                    os.fsync(descriptor)
-                os.replace(partial, path)
-            except BaseException:
-                os.unlink(partial)
-                raise
-            flush_folder(os.path.dirname(path))
+            with whole_or_nothing(path) as file:
+                shutil.copyfileobj(content, file, 2**20)
 
     def discard_unfinished(self, prefix: str, before: float) -> None:
         for folder, _, names in os.walk(self._resolve(prefix)):
@@ -137,7 +128,24 @@ class Folder(Storage):
         return None if stat.S_ISDIR(status.st_mode) else _entry(key, status)._replace(modified=status.st_mtime)
 
 
-def flush_folder(path: str) -> None:
+@contextmanager
+def whole_or_nothing(path: str) -> Iterator[IO[bytes]]:
+    """A file that takes its name only once all of it is on the disk."""
+    folder = os.path.dirname(path)
+    descriptor, partial = tempfile.mkstemp(dir=folder, prefix=_UNFINISHED)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(partial, path)
+    except BaseException:
+        os.unlink(partial)
+        raise
+    _flush_folder(folder)
+
+
+def _flush_folder(path: str) -> None:
     """Or a power cut could undo a rename after the database has recorded the file."""
     with suppress(OSError):  # Some network file systems cannot, and need not.
         descriptor = os.open(path, os.O_RDONLY)

@@ -13,6 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from curation.accounts.authentication import bearer_secret
 from curation.accounts.services import find_token
 from curation.assets.models import Field
 from curation.jobs.kinds import KINDS
@@ -25,8 +26,7 @@ from streaming.models import Shard
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
     """They name every project, so the token must be a server administrator's. It may be read-only."""
-    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    token = find_token(secret.strip()) if scheme.lower() == "bearer" else None
+    token = find_token(secret) if (secret := bearer_secret(request)) else None
     if token is None or not token.user.is_superuser:
         raise PermissionDenied("Send a server administrator's API token as 'Authorization: Bearer TOKEN'.")
     registry = CollectorRegistry()

@@ -1,8 +1,6 @@
 """Writes the database, the store and the secret key into one ZIP archive, while the server goes on working."""
 
 import json
-import os
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +15,7 @@ from django.utils import timezone
 
 from curation import storage
 from curation.assets.store import forbid_deleting, open_store
-from curation.storage.folder import flush_folder
+from curation.storage.folder import whole_or_nothing
 from scenebox import __version__
 from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
 from scenebox_web import startup
@@ -45,7 +43,7 @@ def write_backup(data: DataDir, path: Path, with_store: bool) -> tuple[int, list
         "with_store": with_store,
         "demo": str(data.demo),
     }
-    with _whole_or_nothing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with _new_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(parts.ABOUT, json.dumps(about, indent=1))
         archive.writestr(parts.SECRET_KEY, settings.SECRET_KEY)
         if data.admin_token.exists():
@@ -93,19 +91,11 @@ def _add(archive: zipfile.ZipFile, folder: str, place: storage.Storage, prefix: 
 
 
 @contextmanager
-def _whole_or_nothing(path: Path) -> Iterator[IO[bytes]]:
+def _new_file(path: Path) -> Iterator[IO[bytes]]:
     if path.exists():
         raise Conflict(f"{path} exists already. Name a new file.")
     try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".partial-", delete=False) as file:
-            try:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                os.replace(file.name, path)
-            except BaseException:
-                os.unlink(file.name)
-                raise
-        flush_folder(str(path.parent))
+        with whole_or_nothing(str(path.absolute())) as file:
+            yield file
     except OSError as error:
         raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
