@@ -100,12 +100,14 @@ class Track:
             shape = SHAPES[self._case.shape]
             task |= {"stored_size": shape.size[::-1], "size": shape.delivered_size, "augment": self._case.augment}
             process = self.python("measure", FUNCTIONS[name], json.dumps(task))
-            while watch_memory and process.poll() is None:
+            outcome = Path(scratch, "result")
+            # Not during the exit, in which memory leaps for a moment whatever the loader.
+            while watch_memory and process.poll() is None and not outcome.exists():
                 score.peak_bytes = max(score.peak_bytes, memory_of_family(process.pid))
                 time.sleep(0.1)
             if process.wait():
                 raise SystemExit(f"{name} failed.")
-            result = json.loads(Path(scratch, "result").read_text())
+            result = json.loads(outcome.read_text())
         assert result["samples"] == self._case.count, f"{name} gave {result['samples']} samples."
         if not watch_memory:
             score.rates.append(result["samples"] / result["seconds"])
