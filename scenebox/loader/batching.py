@@ -1,7 +1,8 @@
 """Turns stored samples into a batch: first decoding, then the caller's transforms and collation."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from scenebox.errors import LoaderError
 from scenebox.geometry import scale_annotation
 from scenebox.loader import other_media, pixels
 from scenebox.loader.arrays import Arrays
+from scenebox.loader.buffers import Buffers
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.randomness import Seeder
 from scenebox.shards.blocks import PackedSample
@@ -64,11 +66,11 @@ class BatchMaker:
         batch = self.transform(decoded, key, on_sample)
         return Made(batch, len(samples), 1 - (halfway - started) / (time.perf_counter() - started))
 
-    def decode(self, samples: list[PackedSample]) -> Decoded:
+    def decode(self, samples: list[PackedSample], buffers: Buffers | None = None) -> Decoded:
         """Sample by sample: parsing all the JSON at once would hold the GIL so long that other threads ran dry."""
         size = self.options.image_size
         common_size = (size or self.version_image_size) if self.options.image_form == "tensor" else None
-        batch = self._empty(len(samples), *common_size) if common_size else None
+        batch = self._empty(len(samples), common_size, buffers) if common_size else None
         decoded, others = Decoded([], [], []), {}
         for number, (media, text) in enumerate(samples):
             document = decode_document(text)
@@ -138,7 +140,7 @@ class BatchMaker:
             return bytes(media)
         if self.options.image_form == "pil":
             return pixels.decode_pil(media, facts, self.options.image_size)
-        [image] = self._empty(1, facts["height"], facts["width"])
+        [image] = self._empty(1, (facts["height"], facts["width"]))
         pixels.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
         return self.arrays.wrap(image)
 
@@ -148,8 +150,11 @@ class BatchMaker:
         decode = other_media.decode_video if facts["type"] == "video" else other_media.decode_cloud
         return decode(media, facts, self.options, self.arrays)
 
-    def _empty(self, count: int, height: int, width: int) -> np.ndarray:
-        return np.empty((count, height, width, 3) if self.arrays.channels_last else (count, 3, height, width), np.uint8)
+    def _empty(self, count: int, size: Sequence[int], buffers: Buffers | None = None) -> np.ndarray:
+        shape = (count, *size, 3) if self.arrays.channels_last else (count, 3, *size)
+        if buffers is None:
+            return np.empty(shape, np.uint8)
+        return np.frombuffer(buffers.take(math.prod(shape)), np.uint8).reshape(shape)
 
 
 def _described(error: Exception) -> str:

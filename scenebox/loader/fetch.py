@@ -5,16 +5,18 @@ import random
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied, SceneBoxError, Unavailable
-from scenebox.loader.buffers import Buffers
+from scenebox.loader.buffers import BLOCK_CAPACITY, Buffers
 from scenebox.loader.cache import BlockCache
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.ranges import Passing, RangeReader, Refused, WrongBytes
 from scenebox.loader.stats import LoaderStats
+from scenebox.loader.threads import Closed
 from scenebox.shards.blocks import inflate_into
 from scenebox.shards.index import decode_index
 from scenebox.shards.manifest import Manifest, StoredFile
@@ -25,17 +27,13 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _jitter = random.SystemRandom()  # The global generator is the caller's, and may be seeded.
 
 
-class Closed(Exception):
-    """The pass has been left, and nobody wants the answer."""
-
-
 class Fetcher:
     def __init__(self, links: Links, options: StreamOptions, stats: LoaderStats) -> None:
         self._links, self._stats, self._retry_seconds = links, stats, options.retry_seconds
         self._cache = None if options.cache_dir is None else BlockCache(options.cache_dir, options.cache_limit)
         self._reader = RangeReader(links.manifest.index.url)
         self._closed = threading.Event()
-        self._buffers = Buffers()
+        self._buffers = Buffers(largest=BLOCK_CAPACITY)
 
     def index(self) -> np.ndarray:
         if self._links.index is None:
@@ -43,13 +41,13 @@ class Fetcher:
             self._links.index = decode_index(bytes(self._verified(None, 0, file.size, bytes.fromhex(file.sha256))))
         return self._links.index
 
-    def block(self, number: int) -> memoryview:
+    def block(self, number: int, inflate: Callable[[memoryview, memoryview], None] = inflate_into) -> memoryview:
         """The block's part of the tar, inflated if need be."""
         shard, _, offset, length, tar_length, digest = self.index()[number].item()
         stored = self._verified(shard, offset, length, digest)
         if self._links.manifest.compression != "gzip":
             return stored
-        inflate_into(tar := self._buffers.take(tar_length), stored)
+        inflate(tar := self._buffers.take(tar_length), stored)
         return tar
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scenebox.loader.batching import BatchMaker, Made
+from scenebox.loader.buffers import Buffers
 from scenebox.loader.fetch import Fetcher
 from scenebox.loader.links import Links
 from scenebox.loader.order import EpochOrder, Shuffling
@@ -37,6 +38,12 @@ class Execution:
     worker_init_fn: Callable[[int], None] | None = None
     last_step: Callable[[Any], Any] | None = None
     """Applied to each finished batch, off the caller's thread where possible."""
+
+    @property
+    def threads(self) -> int:
+        """For work that keeps a core busy."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(self.num_workers or _DEFAULT_THREADS, cores)
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,8 @@ class Pass:
         self._workers: list[Worker] = []
         self._uses_processes = maker.runs_callers_code and execution.num_workers > 0
         self._fetcher = Fetcher(links, maker.options, stats)
-        self._prefetcher = Prefetcher(self._fetcher)
+        self._prefetcher = Prefetcher(self._fetcher, execution.threads)
+        self._batch_buffers = Buffers(smallest=2**20, most_idle=2 * execution.threads)
         self._pipeline: Pipeline | None = None
         self._owner: int | None = os.getpid()
         _open_passes.add(self)
@@ -118,8 +126,7 @@ class Pass:
     def _start_stages(self) -> list[Stage]:
         execution = self._execution
         if not self._uses_processes:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            return [self._decode] * min(execution.num_workers or _DEFAULT_THREADS, cores)
+            return [self._decode] * execution.threads
         self._workers, self._spare_workers[:] = list(self._spare_workers), []
         # Before this pass has any thread: forking is only safe without them.
         for number in range(len(self._workers), execution.num_workers):
@@ -141,7 +148,7 @@ class Pass:
         yield from self._prefetcher.samples(order.windows(work.places))
 
     def _decode(self, samples: list[PackedSample]) -> Made:
-        decoded = self._maker.decode(samples)
+        decoded = self._maker.decode(samples, self._batch_buffers)
         return Made(decoded if self._maker.runs_callers_code else self._finished(tuple(decoded)), len(samples), 0)
 
     def _in_process(self, worker: Worker, samples: list[PackedSample]) -> Made:

@@ -1,17 +1,18 @@
 """Fetches the blocks of the coming windows ahead of need, within a budget of bytes."""
 
-import queue
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 
-from scenebox.loader.fetch import Closed, Fetcher
+from scenebox.loader.fetch import Fetcher
 from scenebox.loader.order import WINDOW_BYTES, Window
 from scenebox.loader.ranges import CONNECTIONS
-from scenebox.shards.blocks import Block, PackedSample
+from scenebox.loader.threads import DaemonPool
+from scenebox.shards.blocks import Block, PackedSample, inflate_into
 
 _Block = Future[Block]
 _PACE = 3
@@ -19,16 +20,15 @@ _PACE = 3
 
 
 class Prefetcher:
-    """Its threads are daemons, unlike an executor's, so that a stalled request cannot hold up the exit."""
-
-    def __init__(self, fetcher: Fetcher) -> None:
+    def __init__(self, fetcher: Fetcher, inflating_threads: int) -> None:
         self._fetcher = fetcher
         self._planned: deque[tuple[int, _Block]] = deque()
-        self._requests: queue.SimpleQueue[tuple[int, _Block] | None] = queue.SimpleQueue()
-        self._idle_threads = threading.Semaphore(0)
-        self._lock = threading.Lock()
-        self._is_closed = False
-        self.threads: list[threading.Thread] = []
+        self._fetching = DaemonPool("scenebox-fetch", CONNECTIONS)
+        self._inflating = DaemonPool("scenebox-inflate", inflating_threads)
+
+    @property
+    def threads(self) -> list[threading.Thread]:
+        return [*self._fetching.threads, *self._inflating.threads]
 
     def samples(self, windows: Iterable[Window]) -> Iterator[PackedSample]:
         """Holds one window, and at most as much again on its way."""
@@ -49,10 +49,8 @@ class Prefetcher:
             yield from self._in_order(*ahead.popleft()[:2])
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            for _ in self.threads:
-                self._requests.put(None)
+        self._fetching.close()
+        self._inflating.close()
         self._fetcher.close()
 
     def _in_order(self, window: Window, coming: dict[int, _Block]) -> Iterator[PackedSample]:
@@ -75,21 +73,15 @@ class Prefetcher:
         return self._planned[-1][1]
 
     def _request(self, count: int) -> None:
-        with self._lock:
-            if self._is_closed:
-                raise Closed
-            for _ in range(min(count, len(self._planned))):
-                self._requests.put(self._planned.popleft())
-                if not self._idle_threads.acquire(blocking=False) and len(self.threads) < CONNECTIONS:
-                    self.threads.append(threading.Thread(target=self._serve, name="scenebox-fetch", daemon=True))
-                    self.threads[-1].start()
+        for _ in range(min(count, len(self._planned))):
+            number, block = self._planned.popleft()
+            self._fetching.fulfil(block, partial(self._fetch, number))
 
-    def _serve(self) -> None:
-        while request := self._requests.get():
-            try:
-                request[1].set_result(Block(self._fetcher.block(request[0])))
-            except BaseException as error:
-                request[1].set_exception(error)
-            del request  # An idle thread must not keep its last block alive.
-            if self._requests.empty():
-                self._idle_threads.release()
+    def _fetch(self, number: int) -> Block:
+        return Block(self._fetcher.block(number, self._inflate))
+
+    def _inflate(self, tar: memoryview, stored: memoryview) -> None:
+        """On a few threads only: zlib makes its own output, and malloc keeps that much for each thread that asked."""
+        done: Future[None] = Future()
+        self._inflating.fulfil(done, partial(inflate_into, tar, stored))
+        done.result()

@@ -41,6 +41,21 @@ def test_images_of_one_size_come_as_one_tensor_with_pillows_pixels(store, gzip):
     assert np.array_equal(torch.cat([images for images, _, _ in batches]), expected)
 
 
+@pytest.mark.parametrize(
+    "last_of", [lambda images: images[-1], lambda images: images.numpy()[-1]], ids=["tensor", "array"]
+)
+def test_a_view_of_a_large_batch_outlives_the_reuse_of_other_batches(store, last_of):
+    files = [encoded(picture(n % 7, (400, 300))) for n in range(7)]
+    loader = store.pack(unlabelled(*(files[n % 7] for n in range(160)))).pytorch_dataloader(batch_size=4)
+    kept, addresses = [], set()
+    for step, (images, metadata, _) in enumerate(loader):
+        addresses.add(images.data_ptr())
+        if step % 4 == 0:
+            kept.append((last_of(images), metadata[-1]["n"]))
+    assert len(addresses) < len(loader), "No memory was reused, so this shows nothing."
+    assert all(np.array_equal(image, pillow_pixels(io.BytesIO(files[n % 7]))) for image, n in kept)
+
+
 def test_a_version_of_mixed_sizes_gives_lists_even_where_a_batch_agrees(store):
     files = [encoded(picture(0, size)) for size in [(8, 8), (8, 8), (1, 1)]]
     batches = list(store.pack(unlabelled(*files)).pytorch_dataloader(batch_size=2))
