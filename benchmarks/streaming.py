@@ -1,4 +1,4 @@
-"""Compares the loader with its peers over shaped links. A whole run takes about 45 minutes on two cores."""
+"""Compares the loader with its peers over shaped links. A whole run takes about an hour on two cores."""
 
 import json
 import math
