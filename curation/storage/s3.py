@@ -6,14 +6,18 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import IO, Any
 
 import boto3
+import botocore.session
 from boto3.exceptions import S3UploadFailedError
 from boto3.s3.transfer import TransferConfig
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.utils import parse_timestamp
 
 from curation.storage.base import Entry, refuse_if_larger
 from curation.storage.buckets import Bucket, fingerprint
@@ -145,10 +149,22 @@ def _client(pid: int, login: Login, with_servers_keys: bool) -> Any:
         options |= {"aws_access_key_id": login.key_id, "aws_secret_access_key": login.secret}
     elif not with_servers_keys:
         options["config"] = _CONFIG.merge(Config(signature_version=UNSIGNED))
+    session = botocore.session.get_session()
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse_time)
     try:
-        return boto3.session.Session().client("s3", **options)
+        return boto3.session.Session(botocore_session=session).client("s3", **options)
     except ValueError as error:
         raise InvalidInput(f"The S3 settings are wrong. {error}. An endpoint starts with http(s)://.") from None
+
+
+def parse_time(given: str | float) -> datetime:
+    """botocore's own parser guesses each time's format, which is most of the work of a listing."""
+    if isinstance(given, str):
+        with suppress(ValueError):
+            time = parsedate_to_datetime(given) if given.endswith(" GMT") else datetime.fromisoformat(given)
+            if time.tzinfo:
+                return time
+    return parse_timestamp(given)
 
 
 @functools.lru_cache(maxsize=256)

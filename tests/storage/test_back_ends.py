@@ -9,9 +9,11 @@ from unittest import mock
 
 import pytest
 import urllib3
+from botocore.utils import parse_timestamp
 
 from curation import storage
 from curation.storage import Login, OutOfBounds
+from curation.storage.s3 import parse_time
 from scenebox import InvalidInput, NotFound, PermissionDenied, Unavailable
 
 ODD_NAMES = ["a b.jpg", "a+b.jpg", "a%20b.jpg", "a#b?.jpg", "a&b=c;.jpg", "Ünï/日本.jpg", 'it\'s "x" <y>.jpg']
@@ -158,3 +160,21 @@ def test_wrong_keys_and_a_dead_endpoint_are_told_apart_and_no_secret_is_quoted(p
     with pytest.raises(Unavailable, match="Cannot reach") as caught:
         place.open(endpoint="http://127.0.0.1:9/tests").check()
     assert place.login.secret not in str(caught.value) + repr(place.login)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "2024-02-29T23:59:58.123Z",
+        "2024-02-29T23:59:58.123456789Z",
+        "2024-02-29T23:59:58+02:00",
+        "2024-02-29T23:59:58",
+        "Thu, 29 Feb 2024 23:59:58 GMT",
+        "Thu, 29 Feb 2024 23:59:58 +0200",
+        "2024-02-29 23:59:58 GMT",
+        "1709251198",
+        1709251198.5,
+    ],
+)
+def test_a_time_in_an_answer_means_what_it_does_to_botocore(given):
+    assert parse_time(given) == parse_timestamp(given)
