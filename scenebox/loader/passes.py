@@ -2,48 +2,36 @@
 
 import atexit
 import functools
+import math
+import multiprocessing
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from scenebox.loader.batching import BatchMaker, Made
 from scenebox.loader.buffers import Buffers
+from scenebox.loader.execution import Execution
 from scenebox.loader.fetch import Fetcher
 from scenebox.loader.links import Links
 from scenebox.loader.order import EpochOrder, Shuffling
 from scenebox.loader.pipeline import Pipeline, Stage
 from scenebox.loader.prefetch import Prefetcher
+from scenebox.loader.shared_decoding import SharedDecoding
 from scenebox.loader.shares import Interval
 from scenebox.loader.stats import LoaderStats
-from scenebox.loader.workers import Worker
+from scenebox.loader.workers import LANES, Init, Job, Worker, stop_workers
 from scenebox.shards.blocks import PackedSample
 
-_DEFAULT_THREADS = 4
+_Job = TypeVar("_Job", bound=Job)
+_LARGE_BATCH = 2**20
+_KEPT_BY_A_LOOP = 2
 _JOIN_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Execution:
-    """How batches are made. None of it affects what is in them."""
-
-    num_workers: int = 0
-    prefetch_factor: int | None = None
-    timeout: float = 0
-    persistent_workers: bool = False
-    multiprocessing_context: Any = None
-    worker_init_fn: Callable[[int], None] | None = None
-    last_step: Callable[[Any], Any] | None = None
-    """Applied to each finished batch, off the caller's thread where possible."""
-
-    @property
-    def threads(self) -> int:
-        """For work that keeps a core busy."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(self.num_workers or _DEFAULT_THREADS, cores)
 
 
 @dataclass(frozen=True)
@@ -72,10 +60,11 @@ class Pass:
         self._snapshot = links.manifest.snapshot
         self._spare_workers = spare_workers
         self._workers: list[Worker] = []
-        self._uses_processes = maker.runs_callers_code and execution.num_workers > 0
+        self._transforms_in_workers = maker.runs_callers_code and execution.num_workers > 0
         self._fetcher = Fetcher(links, maker.options, stats)
         self._prefetcher = Prefetcher(self._fetcher, execution.threads)
-        self._batch_buffers = Buffers(smallest=2**20, most_idle=2 * execution.threads)
+        self._largest_batch = min(assignment.batch_size, links.manifest.samples)
+        self._buffers = Buffers(_LARGE_BATCH, most_idle=2 * execution.threads)
         self._pipeline: Pipeline | None = None
         self._owner: int | None = os.getpid()
         _open_passes.add(self)
@@ -83,15 +72,14 @@ class Pass:
     def batch(self, number: int) -> Any:
         asked_at = time.perf_counter()
         if self._pipeline is None:
-            stages = self._start_stages()
-            ahead = len(stages) * (self._execution.prefetch_factor or 2)
+            stages, ahead = self._start_stages()
             self._pipeline = Pipeline(self._samples(), self._assignment.batch_size, stages, ahead)
             self._pipeline.start()
         made, arrived_at = self._pipeline.take(number, self._execution.timeout or None)
         ready_at = time.perf_counter()
         working = ready_at - max(asked_at, arrived_at)
         batch = made.batch
-        if self._maker.runs_callers_code and not self._uses_processes:
+        if self._maker.runs_callers_code and not self._transforms_in_workers:
             with self._maker.seeder.sparing_the_caller():
                 batch = self._finished(self._maker.transform(batch, self._key))
         self._stats.add(
@@ -123,17 +111,35 @@ class Pass:
         else:
             stop_workers(self._workers)
 
-    def _start_stages(self) -> list[Stage]:
-        execution = self._execution
-        if not self._uses_processes:
-            return [self._decode] * execution.threads
-        self._workers, self._spare_workers[:] = list(self._spare_workers), []
-        # Before this pass has any thread: forking is only safe without them.
-        for number in range(len(self._workers), execution.num_workers):
-            self._workers.append(
-                Worker(number, self._maker, execution.multiprocessing_context, execution.worker_init_fn)
-            )
-        return [functools.partial(self._in_process, worker) for worker in self._workers]
+    def _start_stages(self) -> tuple[Sequence[Stage], int]:
+        """Also says how many batches may be begun and not yet taken."""
+        execution, count = self._execution, self._execution.threads
+        if self._transforms_in_workers:
+            self._start_workers(self._maker.make, execution.num_workers, execution.worker_init_fn)
+            ahead = execution.ahead(execution.num_workers)
+            return [functools.partial(self._make_in, worker) for worker in self._workers] * LANES, ahead
+        if self._decodes_in_workers():
+            ahead = execution.ahead(count) + count  # Lanes stay full while a finished batch waits for its turn.
+            job = SharedDecoding(self._maker, self._largest_batch, count * LANES, ahead + _KEPT_BY_A_LOOP)
+            decoding = self._start_workers(job, count)
+            return [functools.partial(self._decode_in, decoding, worker) for worker in self._workers] * LANES, ahead
+        return [self._decode] * count, execution.ahead(count)
+
+    def _decodes_in_workers(self) -> bool:
+        """Only where it pays: a process that is not forked takes seconds to start, and each batch costs a message."""
+        if not (self._execution.num_workers and self._maker.common_size) or multiprocessing.current_process().daemon:
+            return False
+        return self._execution.forks and math.prod(self._maker.batch_shape(self._largest_batch)) >= _LARGE_BATCH
+
+    def _start_workers(self, job: _Job, count: int, init: Init = None) -> _Job:
+        """Before this pass has any thread: forking is only safe without them. Spare workers keep the job they have."""
+        spare = self._spare_workers
+        if spare and type(spare[0].job) is type(job):
+            job, self._workers, spare[:] = spare[0].job, list(spare), []
+        stop_workers(spare)
+        for number in range(len(self._workers), count):
+            self._workers.append(Worker(number, job, self._maker.arrays, self._execution.context, init))
+        return job
 
     def _samples(self) -> Iterator[PackedSample]:
         index, work = self._fetcher.index(), self._assignment
@@ -147,21 +153,19 @@ class Pass:
         )
         yield from self._prefetcher.samples(order.windows(work.places))
 
-    def _decode(self, samples: list[PackedSample]) -> Made:
-        decoded = self._maker.decode(samples, self._batch_buffers)
+    def _decode_in(self, decoding: SharedDecoding, worker: Worker, samples: list[PackedSample]) -> Made:
+        return self._decode(samples, decoding.images(worker, samples))
+
+    def _decode(self, samples: list[PackedSample], images: np.ndarray | None = None) -> Made:
+        decoded = self._maker.decode(samples, self._buffers, images)
         return Made(decoded if self._maker.runs_callers_code else self._finished(tuple(decoded)), len(samples), 0)
 
-    def _in_process(self, worker: Worker, samples: list[PackedSample]) -> Made:
-        made = worker.make(samples, self._key)
+    def _make_in(self, worker: Worker, samples: list[PackedSample]) -> Made:
+        made = worker.run(samples, self._key)
         return made._replace(batch=self._finished(made.batch))
 
     def _finished(self, batch: Any) -> Any:
         return self._execution.last_step(batch) if self._execution.last_step else batch
-
-
-def stop_workers(workers: list[Worker], owner: int | None = None) -> None:
-    while workers and owner in (None, os.getpid()):
-        workers.pop().stop()
 
 
 _open_passes: weakref.WeakSet[Pass] = weakref.WeakSet()

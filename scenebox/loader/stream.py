@@ -11,14 +11,15 @@ from typing import Any
 from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchMaker
 from scenebox.loader.cursor import Cursor, Position
+from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import whole_number
 from scenebox.loader.order import Shuffling
-from scenebox.loader.passes import Assignment, Execution, Pass, stop_workers
+from scenebox.loader.passes import Assignment, Pass
 from scenebox.loader.ranks import Agreement, rank_and_world_size
 from scenebox.loader.shares import Deal, Interval, length_of
 from scenebox.loader.stats import LoaderStats
-from scenebox.loader.workers import Worker
+from scenebox.loader.workers import Worker, stop_workers
 
 
 class BatchStream:

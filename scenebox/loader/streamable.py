@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from scenebox.errors import IntegrityError, NotFound, Unavailable
 from scenebox.loader.arrays import Arrays
 from scenebox.loader.batching import BatchMaker
+from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions, whole_number
-from scenebox.loader.passes import Execution
 from scenebox.loader.stream import Batches, BatchStream
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from scenebox import jsontext
 from scenebox.geometry import Annotation
 
 _LONG_INTEGERS = "long_integers"
+_FACTS_KEY = b'"asset":'
 
 
 def encode_document(metadata: dict[str, Any], annotations: list[Annotation]) -> bytes:
@@ -21,3 +22,15 @@ def encode_document(metadata: dict[str, Any], annotations: list[Annotation]) -> 
 def decode_document(text: bytes | memoryview) -> dict[str, Any]:
     document = orjson.loads(text)
     return json.loads(bytes(text)) if _LONG_INTEGERS in document else document
+
+
+def decode_facts(document: bytes | memoryview) -> dict[str, Any]:
+    """`metadata.asset` alone. The rest is parsed only if the key may be another, or the facts hold a brace."""
+    text = bytes(document)
+    start = text.find(_FACTS_KEY) + len(_FACTS_KEY)
+    if text.startswith(b'{"metadata":{' + _FACTS_KEY) or text.find(_FACTS_KEY, start) < 0:
+        try:
+            return orjson.loads(text[start : text.find(b"}", start) + 1])
+        except orjson.JSONDecodeError:
+            pass
+    return decode_document(text)["metadata"]["asset"]

@@ -166,11 +166,14 @@ def held_resources(store):
         {child.pid for child in process.children()},
         [c.laddr for c in process.net_connections() if c.raddr and c.raddr.port == store.server_port],
         [name for name in descriptors if "memfd:scenebox" in name],
-        os.listdir("/dev/shm"),
+        [part.addr for part in process.memory_maps(grouped=False) if "memfd:scenebox" in part.path],
+        [name for name in os.listdir("/dev/shm") if not name.startswith("PostgreSQL.")],  # Those are other tests'.
     )
 
 
-@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "asset_transform": id}])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2, "asset_transform": id}, {"num_workers": 2, "image_size": (300, 300)}]
+)
 def test_leaving_early_leaves_nothing_behind_even_with_stalled_requests(store, options):
     loader = store.pack(numbered_samples(200, padding=100_000), block_bytes=500_000).pytorch_dataloader(4, **options)
     before = held_resources(store)

@@ -84,6 +84,9 @@ def test_all_three_types_share_a_set_from_a_bucket(s3, s3_sec, tmp_path):
     assert (samples["a.jpg"][0].shape, samples["b.mp4"][0]) == ((3, 8, 8), files["b.mp4"])
     assert (samples["c.pcd.bin"][0].numpy() == points[:, [0, 4]]).all()
     assert samples["c.pcd.bin"][2][0]["cuboid"] == CUBOID
+    [(media, metadata, _)] = streamable_set.pytorch_dataloader(3, num_workers=2, image_size=(400, 400))
+    large = {entry["asset"]["name"]: sample for entry, sample in zip(metadata, media, strict=True)}
+    assert (large["a.jpg"].shape, large["b.mp4"], len(large["c.pcd.bin"])) == ((3, 400, 400), files["b.mp4"], 50)
     assert {key for sample in streamable_set.webdataset() for key in sample} >= {"jpg", "mp4", "pcd.bin"}
     with pytest.raises(LoaderError, match=r"c\.pcd\.bin.*no 'red'"):
         streamed(streamable_set, point_fields=["red"])

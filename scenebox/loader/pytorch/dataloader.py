@@ -8,9 +8,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from scenebox.errors import InvalidInput
 from scenebox.loader.batching import BatchMaker
+from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions, whole_number
-from scenebox.loader.passes import Execution
 from scenebox.loader.pytorch.tensors import Tensors, pinning_step
 from scenebox.loader.stream import BatchStream, Resumable
 
@@ -109,6 +109,6 @@ class StreamingDataLoader(Resumable, DataLoader):
         )
 
     def check_worker_number_rationality(self) -> None:
-        """Without transforms there are no processes to warn of, and threads are capped at the cores."""
+        """Without transforms, workers are capped at the cores, so there is nothing to warn of."""
         if self._stream.maker.runs_callers_code:
             super().check_worker_number_rationality()

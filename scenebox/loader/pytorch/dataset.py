@@ -8,9 +8,10 @@ from typing import Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from scenebox.loader.batching import BatchMaker
+from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions, whole_number
-from scenebox.loader.passes import Assignment, Execution, Pass
+from scenebox.loader.passes import Assignment, Pass
 from scenebox.loader.pytorch.pass_counter import PassCounter
 from scenebox.loader.pytorch.tensors import Tensors
 from scenebox.loader.ranks import process_group, rank_and_world_size
