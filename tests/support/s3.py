@@ -11,9 +11,12 @@ from contextlib import ExitStack, contextmanager
 
 import boto3
 import botocore
+import psutil
 
 from tests.support import needs
 from tests.support.waiting import wait_until
+
+_MOST_STARTS, _IDLE_PERCENT = 4, 20
 
 
 class S3:
@@ -68,6 +71,17 @@ def _four_ports():
 
 @contextmanager
 def running_s3(folder):
+    """After some starts, SeaweedFS 4.18's gateway and master talk in an endless loop, which takes both cores."""
+    for attempt in range(1, _MOST_STARTS + 1):
+        with _started(folder / f"start-{attempt}") as (s3, process):
+            if attempt == _MOST_STARTS or psutil.Process(process.pid).cpu_percent(1) < _IDLE_PERCENT:
+                yield s3
+                return
+
+
+@contextmanager
+def _started(folder):
+    folder.mkdir(parents=True)
     master, volume, filer, port = _four_ports()
     keys = {"accessKey": os.environ["AWS_ACCESS_KEY_ID"], "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"]}
     other = {"accessKey": S3.KEYS["key_id"], "secretKey": S3.KEYS["secret"]}
@@ -84,7 +98,7 @@ def running_s3(folder):
     try:
         s3 = S3(port)
         wait_until(s3.is_ready, "SeaweedFS")
-        yield s3
+        yield s3, process
     finally:
         process.kill()
         process.wait()
