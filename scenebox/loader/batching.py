@@ -20,7 +20,6 @@ from scenebox.shards.blocks import PackedSample
 from scenebox.shards.documents import decode_document
 
 Facts = dict[str, Any]
-MediaFile = tuple[memoryview, Facts]
 
 
 class Decoded(NamedTuple):
@@ -63,7 +62,7 @@ class BatchMaker:
         return size if size and self.options.image_form == "tensor" else ()
 
     def batch_shape(self, count: int) -> tuple[int, ...]:
-        return (count, *self._image_shape(self.common_size))
+        return self._shape(count, self.common_size)
 
     @cached_property
     def seeder(self) -> Seeder:
@@ -79,30 +78,41 @@ class BatchMaker:
     def decode(
         self, samples: list[PackedSample], buffers: Buffers | None = None, filled: np.ndarray | None = None
     ) -> Decoded:
-        """`filled` has the images, if a worker has decoded them."""
-        documents = [decode_document(text) for _, text in samples]
-        metadata = [document["metadata"] for document in documents]
-        files = [(media, entry["asset"]) for (media, _), entry in zip(samples, metadata, strict=True)]
-        if filled is not None:
-            images = self.arrays.wrap(filled)
-        elif self.common_size and all(facts["type"] == "image" for _, facts in files):
-            images = self.arrays.wrap(self.images(files, buffers))
-        else:
-            images = [self._alone(media, facts) for media, facts in files]
-            if self.common_size and all("sampled_frames" in facts for _, facts in files):
-                images = self.arrays.stack(images)
-        return Decoded(images, metadata, [self._annotations(document) for document in documents])
+        """Sample by sample: parsing all the JSON at once would hold the GIL so long that other threads ran dry.
 
-    def images(self, files: list[MediaFile], buffers: Buffers | None = None) -> np.ndarray:
-        shape = self.batch_shape(len(files))
-        if buffers is None:
-            batch = np.empty(shape, np.uint8)
-        else:
-            batch = np.frombuffer(buffers.take(math.prod(shape)), np.uint8).reshape(shape)
-        self.fill(batch, files)
-        return batch
+        `filled` has the images, if a worker has decoded them.
+        """
+        size, batch = self.options.image_size, filled
+        if batch is None and self.common_size:
+            batch = self._empty(len(samples), self.common_size, buffers)
+        decoded, others = Decoded([], [], []), {}
+        for number, (media, text) in enumerate(samples):
+            document = decode_document(text)
+            facts, annotations = document["metadata"]["asset"], document["annotations"]
+            try:
+                if facts["type"] != "image":
+                    others[number] = self._other(media, facts)
+                    decoded.images.append(others[number])
+                elif batch is None:
+                    decoded.images.append(self._image(media, facts))
+                elif filled is None:
+                    pixels.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
+            except Exception as error:
+                raise _undecodable(facts, error) from error
+            if size and (facts["type"] == "image" or "sampled_frames" in facts):
+                scales = size[1] / facts["width"], size[0] / facts["height"]
+                annotations = [scale_annotation(annotation, *scales) for annotation in annotations]
+            decoded.metadata.append(document["metadata"])
+            decoded.annotations.append(annotations)
+        if batch is None:
+            return decoded
+        if not others:
+            return decoded._replace(images=self.arrays.wrap(batch))
+        mixed = [others[number] if number in others else self.arrays.wrap(image) for number, image in enumerate(batch)]
+        are_clips = all("sampled_frames" in entry["asset"] for entry in decoded.metadata)
+        return decoded._replace(images=self.arrays.stack(mixed) if are_clips else mixed)
 
-    def fill(self, batch: np.ndarray, files: list[MediaFile], on_sample: Callable[[int], Any] = int) -> None:
+    def fill(self, batch: np.ndarray, files: list[tuple[memoryview, Facts]], on_sample: Callable[[int], Any]) -> None:
         for number, (media, facts) in enumerate(files):
             on_sample(number)
             try:
@@ -147,18 +157,12 @@ class BatchMaker:
             annotations if options.annotation_transform is None else options.annotation_transform(annotations),
         )
 
-    def _alone(self, media: memoryview, facts: Facts) -> Any:
-        try:
-            return self._image(media, facts) if facts["type"] == "image" else self._other(media, facts)
-        except Exception as error:
-            raise _undecodable(facts, error) from error
-
     def _image(self, media: memoryview, facts: Facts) -> Any:
         if self.options.image_form == "bytes":
             return bytes(media)
         if self.options.image_form == "pil":
             return pixels.decode_pil(media, facts, self.options.image_size)
-        image = np.empty(self._image_shape(self.common_size or (facts["height"], facts["width"])), np.uint8)
+        [image] = self._empty(1, (facts["height"], facts["width"]))
         pixels.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
         return self.arrays.wrap(image)
 
@@ -168,15 +172,14 @@ class BatchMaker:
         decode = other_media.decode_video if facts["type"] == "video" else other_media.decode_cloud
         return decode(media, facts, self.options, self.arrays)
 
-    def _annotations(self, document: dict[str, Any]) -> list[Any]:
-        size, facts = self.options.image_size, document["metadata"]["asset"]
-        if not size or not (facts["type"] == "image" or "sampled_frames" in facts):
-            return document["annotations"]
-        scales = size[1] / facts["width"], size[0] / facts["height"]
-        return [scale_annotation(annotation, *scales) for annotation in document["annotations"]]
+    def _empty(self, count: int, size: Sequence[int], buffers: Buffers | None = None) -> np.ndarray:
+        shape = self._shape(count, size)
+        if buffers is None:
+            return np.empty(shape, np.uint8)
+        return np.frombuffer(buffers.take(math.prod(shape)), np.uint8).reshape(shape)
 
-    def _image_shape(self, size: Sequence[int]) -> tuple[int, ...]:
-        return (*size, 3) if self.arrays.channels_last else (3, *size)
+    def _shape(self, count: int, size: Sequence[int]) -> tuple[int, ...]:
+        return (count, *size, 3) if self.arrays.channels_last else (count, 3, *size)
 
 
 def _undecodable(facts: Facts, error: Exception) -> LoaderError:
