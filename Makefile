@@ -20,10 +20,15 @@ test: .venv/installed
 test-labeling: .venv/installed .venv-label-studio/installed
 	$(BIN)/python -m pytest tests/labeling -m long $(ARGS)
 
+# The files are named because a mirror of the hub may serve a model's files and no listing of them.
+MODEL_FILES := config.json model.safetensors preprocessor_config.json
+TOKENIZER_FILES := special_tokens_map.json spiece.model tokenizer.json tokenizer_config.json
+DOWNLOAD := HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'import sys, huggingface_hub as hub; \
+	[hub.hf_hub_download(sys.argv[1], name) for name in sys.argv[2:]]'
+
 models: .venv/installed
-	for model in google/siglip-base-patch16-224 facebook/dinov2-small; do \
-		HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet $$model --exclude '*.bin' || exit 1; \
-	done
+	$(DOWNLOAD) google/siglip-base-patch16-224 $(MODEL_FILES) $(TOKENIZER_FILES)
+	$(DOWNLOAD) facebook/dinov2-small $(MODEL_FILES)
 
 tools: .tools/installed
 
