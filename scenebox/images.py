@@ -14,7 +14,7 @@ def open_image(data: bytes | memoryview) -> Image.Image:
     return Image.open(io.BytesIO(data), formats=PILLOW_FORMATS)
 
 
-def orientation_of(image: Image.Image) -> int:
+def get_orientation(image: Image.Image) -> int:
     """The EXIF orientation, 1 to 8. Viewers take a damaged or illegal one for 1, and so do we."""
     try:
         orientation = image.getexif().get(ORIENTATION_TAG, 1)
@@ -40,7 +40,7 @@ def upright_rgb(image: Image.Image, for_display: bool = False) -> Image.Image:
     For display, what is transparent becomes white, and 12-bit data in a 16-bit file is not left nearly black.
     """
     image.load()  # Pillow turns a TIFF upright here, and takes its tag away.
-    turn = _TURNS.get(orientation_of(image))
+    turn = _TURNS.get(get_orientation(image))
     if turn is not None:
         image = image.transpose(turn)
     if image.mode.startswith("I") or image.mode == "F":

@@ -49,14 +49,14 @@ def numbered_frames(container: Any, stream: Any, damaged: list[int] | None = Non
                 number += 1
 
 
-def rotation_of(frame: Any) -> int:
+def get_rotation(frame: Any) -> int:
     """The degrees by which a player turns the frame clockwise: 0, 90, 180 or 270."""
     return round(-frame.rotation / 90) % 4 * 90
 
 
 def upright_frame(frame: Any) -> np.ndarray:
     """`[height, width, 3]`."""
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), -rotation_of(frame) // 90))
+    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), -get_rotation(frame) // 90))
 
 
 def sample_frames(data: bytes | memoryview, total: int, count: int) -> Iterator[tuple[int, np.ndarray]]:

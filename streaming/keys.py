@@ -12,7 +12,7 @@ from django.utils import timezone
 from curation.accounts import audit
 from curation.assets.sql import execute
 from scenebox.errors import IntegrityError, SceneBoxError
-from scenebox.shards.manifest import id_of_public_key
+from scenebox.shards.manifest import public_key_id
 from streaming.models import SigningKey
 
 
@@ -30,7 +30,7 @@ def key_for(wanted_id: str | None) -> SigningKey:
     if wanted_id is None:
         return current_key()
     for key in SigningKey.objects.order_by("-pk"):
-        if id_of_public_key(key.public_pem) == wanted_id:
+        if public_key_id(key.public_pem) == wanted_id:
             return key
     raise IntegrityError(
         "The server signs with another key. The one that was asked for is not its own, or has been retired."

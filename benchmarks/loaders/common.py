@@ -13,8 +13,8 @@ import orjson
 import torch
 from PIL import Image
 
-from scenebox.loader import pixels
-from scenebox.loader.pytorch.tensors import Tensors
+from scenebox.loader import decoding
+from scenebox.loader.pytorch.backend import TorchBackend
 
 BATCH_SIZE = 32
 Batch = tuple[torch.Tensor, list[Any], list[Any]]
@@ -54,14 +54,17 @@ class Task:
         """Decodes straight into the shared memory that DataLoader sends, and leaves the JSON unparsed for the trip."""
         documents = [document for _, document in samples]
         if self.augment:
-            images = [crop_and_flip()(pixels.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
+            images = [crop_and_flip()(decoding.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
             return torch.utils.data.default_collate(images), documents
         height, width = self.size or self.stored_size
-        facts, resize = _PLAIN_JPEG | dict(zip(("height", "width"), self.stored_size, strict=True)), Tensors().resize
+        facts, resize = (
+            _PLAIN_JPEG | dict(zip(("height", "width"), self.stored_size, strict=True)),
+            TorchBackend().resize,
+        )
         storage = torch.UntypedStorage._new_shared(len(samples) * 3 * height * width)
         batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(samples), 3, height, width)
         for image, (media, _) in zip(batch.numpy(), samples, strict=True):
-            pixels.decode_into(image, media, facts, resize, channels_last=False)
+            decoding.decode_into(image, media, facts, resize, channels_last=False)
         return batch, documents
 
 

@@ -144,7 +144,7 @@ def limit(task: Task) -> Timed:
     """Decoding alone (and resizing, where the task has it), from memory, on every core. It makes no batches."""
     import simplejpeg
 
-    from scenebox.loader.pytorch.tensors import Tensors
+    from scenebox.loader.pytorch.backend import TorchBackend
 
     files = [media for media, _ in samples_in_tars(task.folder)]
     cores, context = len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")
@@ -156,7 +156,7 @@ def limit(task: Task) -> Timed:
         for media in part:
             decoded = simplejpeg.decode_jpeg(media, "RGBX" if task.size else "RGB")
             if task.size:
-                Tensors().resize(decoded, task.size)
+                TorchBackend().resize(decoded, task.size)
         gate.wait()
 
     for core in range(cores):

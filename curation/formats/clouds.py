@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from curation.formats.values import storable_text
-from scenebox.clouds import AXES, read_points
 from scenebox.errors import InvalidInput
+from scenebox.point_clouds import AXES, read_points
 
 POINTS_SHOWN = 300_000
 _BACKGROUND = (16, 20, 28)

@@ -11,7 +11,7 @@ from PIL import Image, UnidentifiedImageError
 
 from curation.formats.exif import exif_facts
 from scenebox.errors import InvalidInput
-from scenebox.images import open_image, orientation_of, upright_rgb
+from scenebox.images import get_orientation, open_image, upright_rgb
 
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
@@ -124,7 +124,7 @@ def _facts(data: bytes) -> dict[str, Any]:
         image.load()
         if pillow_format == "TIFF":
             width, height = image.size
-        orientation = orientation_of(image)
+        orientation = get_orientation(image)
         recorded = recorded or exif_facts(image)
     if orientation >= 5:
         width, height = height, width

@@ -13,7 +13,7 @@ from PIL import Image
 
 from curation.formats.images import MAX_PIXELS
 from scenebox.errors import InvalidInput
-from scenebox.videos import numbered_frames, open_video, rotation_of, upright_frame
+from scenebox.videos import get_rotation, numbered_frames, open_video, upright_frame
 
 _FORMAT_OF_CONTAINER = {
     "mov": "mp4",
@@ -69,7 +69,7 @@ def read_video_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
         rate = float(stream.average_rate or (frames / seconds if seconds else 0))
         if kind.startswith("mpeg") and rate and frames / rate > seconds + _SLACK_SECONDS:
             seconds = frames / rate  # It has no clock, or one that starts again where recordings were joined.
-        rotation = rotation_of(first)
+        rotation = get_rotation(first)
         width, height = (first.height, first.width) if rotation % 180 else (first.width, first.height)
         format, suffix = _FORMAT_OF_CONTAINER.get(kind, kind), name.rpartition(".")[2].lower()
         return {

@@ -1,6 +1,6 @@
 """The client of a SceneBox server. It imports neither Django nor torch."""
 
-from scenebox.clients.asset_manager import AssetManager
+from scenebox.clients.assets import AssetManager
 from scenebox.clients.engine import SceneEngineClient
 from scenebox.clients.findings import LeakReport, Split, Verification, VersionDiff
 from scenebox.clients.reports import Report

@@ -6,11 +6,11 @@ from typing import Any
 
 from scenebox.clients import exports, streaming, uploads
 from scenebox.clients import records as record_calls
-from scenebox.clients.asset_manager import AssetManager
-from scenebox.clients.insight import InsightCalls
+from scenebox.clients.assets import AssetManager
+from scenebox.clients.enrichment import InsightCalls
 from scenebox.clients.jobs import run_job
 from scenebox.clients.labeling import LabelingCalls
-from scenebox.clients.queries import QueryCalls
+from scenebox.clients.query import QueryCalls
 from scenebox.clients.reports import Report, report_of
 from scenebox.clients.sets import SetCalls
 from scenebox.clients.transport import Transport, as_list, segment

@@ -8,7 +8,7 @@ from scenebox.clients.jobs import wait_for
 from scenebox.clients.transport import Transport
 from scenebox.errors import IntegrityError
 from scenebox.loader.streamable import StreamableSet
-from scenebox.shards.manifest import id_of_public_key, verify_manifest
+from scenebox.shards.manifest import public_key_id, verify_manifest
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ManifestRenewal:
 
 
 def get_streamable_set(transport: Transport, request: dict[str, Any], public_key: str) -> StreamableSet:
-    key_id = id_of_public_key(public_key)
+    key_id = public_key_id(public_key)
     version, signed = _signed_manifest(transport, request | {"key_id": key_id})
     manifest = verify_manifest(signed, public_key)
     if (manifest.project, manifest.version) != (transport.project, version):

@@ -11,13 +11,13 @@ import numpy as np
 
 from scenebox.errors import LoaderError
 from scenebox.geometry import scale_annotation
-from scenebox.loader import other_media, pixels
-from scenebox.loader.arrays import Arrays
+from scenebox.loader import decoding, other_media
+from scenebox.loader.backend import Arrays
 from scenebox.loader.buffers import Buffers
 from scenebox.loader.options import StreamOptions
-from scenebox.loader.randomness import Seeder
-from scenebox.shards.blocks import PackedSample
+from scenebox.loader.seeding import Seeder
 from scenebox.shards.documents import decode_document
+from scenebox.shards.reader import PackedSample
 
 Facts = dict[str, Any]
 
@@ -96,7 +96,7 @@ class BatchMaker:
                 elif batch is None:
                     decoded.images.append(self._image(media, facts))
                 elif filled is None:
-                    pixels.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
+                    decoding.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
             except Exception as error:
                 raise _undecodable(facts, error) from error
             if size and (facts["type"] == "image" or "sampled_frames" in facts):
@@ -116,7 +116,7 @@ class BatchMaker:
         for number, (media, facts) in enumerate(files):
             on_sample(number)
             try:
-                pixels.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
+                decoding.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
             except Exception as error:
                 raise _undecodable(facts, error) from error
 
@@ -161,9 +161,9 @@ class BatchMaker:
         if self.options.image_form == "bytes":
             return bytes(media)
         if self.options.image_form == "pil":
-            return pixels.decode_pil(media, facts, self.options.image_size)
+            return decoding.decode_pil(media, facts, self.options.image_size)
         [image] = self._empty(1, (facts["height"], facts["width"]))
-        pixels.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
+        decoding.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
         return self.arrays.wrap(image)
 
     def _other(self, media: memoryview, facts: Facts) -> Any:

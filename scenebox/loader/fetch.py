@@ -14,12 +14,12 @@ from scenebox.loader.buffers import BLOCK_CAPACITY, Buffers
 from scenebox.loader.cache import BlockCache
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions
-from scenebox.loader.ranges import Passing, RangeReader, Refused, WrongBytes
+from scenebox.loader.range_requests import Passing, RangeReader, Refused, WrongBytes
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.threads import Closed
-from scenebox.shards.blocks import inflate_into
 from scenebox.shards.index import decode_index
 from scenebox.shards.manifest import Manifest, StoredFile
+from scenebox.shards.reader import inflate_into
 
 _MOST_WRONG_ANSWERS = 3
 _MOST_REFUSALS = 6

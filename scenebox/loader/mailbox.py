@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from scenebox.shards.blocks import PackedSample
+from scenebox.shards.reader import PackedSample
 
 _MARK_BYTES = 8
 _MOST_PARTS_A_CALL = 1_024

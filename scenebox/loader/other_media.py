@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from scenebox.clouds import point_array
-from scenebox.loader.arrays import Arrays
+from scenebox.loader.backend import Arrays
 from scenebox.loader.options import StreamOptions
+from scenebox.point_clouds import read_point_array
 from scenebox.videos import sample_frames
 
 _DEFAULT_FRAMES = 8
 
 
 def decode_cloud(media: memoryview, facts: dict[str, Any], options: StreamOptions, arrays: Arrays) -> Any:
-    return arrays.wrap(point_array(media, facts["format"], options.point_fields))
+    return arrays.wrap(read_point_array(media, facts["format"], options.point_fields))
 
 
 def decode_video(media: memoryview, facts: dict[str, Any], options: StreamOptions, arrays: Arrays) -> Any:

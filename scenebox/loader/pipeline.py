@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from scenebox.errors import LoaderError
-from scenebox.shards.blocks import PackedSample
+from scenebox.shards.reader import PackedSample
 
 Stage = Callable[[list[PackedSample]], Any]
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from scenebox.loader.fetch import Fetcher
 from scenebox.loader.order import WINDOW_BYTES, Window
-from scenebox.loader.ranges import CONNECTIONS
+from scenebox.loader.range_requests import CONNECTIONS
 from scenebox.loader.threads import DaemonPool
-from scenebox.shards.blocks import Block, PackedSample, inflate_into
+from scenebox.shards.reader import Block, PackedSample, inflate_into
 
 _Block = Future[Block]
 _PACE = 3

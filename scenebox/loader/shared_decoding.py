@@ -16,8 +16,8 @@ import numpy as np
 
 from scenebox.loader.batching import BatchMaker
 from scenebox.loader.workers import Worker
-from scenebox.shards.blocks import PackedSample
-from scenebox.shards.documents import decode_facts
+from scenebox.shards.documents import decode_asset_info
+from scenebox.shards.reader import PackedSample
 
 _forks = 0
 
@@ -43,7 +43,7 @@ class SharedDecoding:
         self._has_other_media = False
 
     def __call__(self, samples: list[PackedSample], slot: int, on_sample: Callable[[int], Any]) -> bool:
-        files = [(media, decode_facts(document)) for media, document in samples]
+        files = [(media, decode_asset_info(document)) for media, document in samples]
         if are_images := all(facts["type"] == "image" for _, facts in files):
             batch = np.ndarray(self._maker.batch_shape(len(files)), np.uint8, self._slots[slot])
             self._maker.fill(batch, files, on_sample)

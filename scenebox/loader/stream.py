@@ -10,14 +10,13 @@ from typing import Any
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchMaker
-from scenebox.loader.cursor import Cursor, Position
+from scenebox.loader.distributed import Agreement, rank_and_world_size
+from scenebox.loader.epoch import Assignment, Pass
 from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import whole_number
-from scenebox.loader.order import Shuffling
-from scenebox.loader.passes import Assignment, Pass
-from scenebox.loader.ranks import Agreement, rank_and_world_size
-from scenebox.loader.shares import Deal, Interval, length_of
+from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, length_of
+from scenebox.loader.state import Cursor, Position
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.workers import Worker, stop_workers
 
@@ -29,7 +28,7 @@ class BatchStream:
             raise InvalidInput('uneven="exact" promises every sample, so it cannot go with drop_last.')
         self.links, self.maker = links, maker
         self.batch_size, self._drop_last = whole_number("batch_size", batch_size, 1), bool(drop_last)
-        self.cursor = Cursor(links.manifest, Shuffling(options.shuffle, options.seed, options.shuffle_buffer))
+        self.cursor = Cursor(links.manifest, ShuffleConfig(options.shuffle, options.seed, options.shuffle_buffer))
         self.stats = LoaderStats()
         self._agreement = Agreement(options)
         self._spare_workers: list[Worker] = []
@@ -43,10 +42,12 @@ class BatchStream:
         rank, world_size = rank_and_world_size(self.maker.options)
         return self.deal(world_size).steps(rank)
 
-    def deal(self, world_size: int, remaining: list[Interval] | None = None) -> Deal:
+    def deal(self, world_size: int, remaining: list[Interval] | None = None) -> RankPartition:
         samples = self.links.manifest.samples
         places = [(0, samples)] if remaining is None else remaining
-        return Deal(samples, places, world_size, self.batch_size, self._drop_last, self.maker.options.uneven == "pad")
+        return RankPartition(
+            samples, places, world_size, self.batch_size, self._drop_last, self.maker.options.uneven == "pad"
+        )
 
     def check_ranks_agree(self) -> None:
         manifest, shuffling = self.links.manifest, self.cursor.shuffling

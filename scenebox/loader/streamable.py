@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scenebox.errors import IntegrityError, NotFound, Unavailable
-from scenebox.loader.arrays import Arrays
+from scenebox.loader.backend import Arrays
 from scenebox.loader.batching import BatchMaker
 from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
@@ -70,7 +70,7 @@ class StreamableSet:
 
     def webdataset(self, **options: Any) -> "WebDataset":
         """Takes `WebDataset`'s arguments. Its bytes are verified, and its URLs renewed, like the loader's."""
-        from scenebox.loader.tar_streams import open_webdataset
+        from scenebox.loader.webdataset import open_webdataset
 
         return open_webdataset(self._links, **options)
 

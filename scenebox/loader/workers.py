@@ -13,12 +13,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from scenebox.errors import InvalidInput, LoaderError
-from scenebox.loader.arrays import Arrays
+from scenebox.loader.backend import Arrays
 from scenebox.loader.batching import name_asset
 from scenebox.loader.mailbox import Mailbox, new_memory_file, with_mail
 from scenebox.loader.threads import Closed
-from scenebox.shards.blocks import PackedSample
-from scenebox.shards.documents import decode_facts
+from scenebox.shards.documents import decode_asset_info
+from scenebox.shards.reader import PackedSample
 
 Job = Callable[[list[PackedSample], Any, Callable[[int], Any]], Any]
 """Takes the samples, the note that came with them, and a function to tell which sample is next."""
@@ -116,7 +116,7 @@ class Worker:
         hint = " The system may have run out of memory." if code == -signal.SIGKILL else ""
         begun = [(lane.mark(), sent) for lane, sent in self._sent.copy().items() if lane.mark() != _NOT_AT_WORK]
         mark, samples = begun[0] if begun else (_WHOLE_BATCH, own)
-        asset = name_asset(decode_facts(samples[max(mark, 0)][1]))
+        asset = name_asset(decode_asset_info(samples[max(mark, 0)][1]))
         where = asset if mark >= 0 else f"the batch that starts with {asset}"
         return f"Worker process {self._process.pid} died ({cause}) while it worked on {where}.{hint}"
 

@@ -24,7 +24,7 @@ def decode_document(text: bytes | memoryview) -> dict[str, Any]:
     return json.loads(bytes(text)) if _LONG_INTEGERS in document else document
 
 
-def decode_facts(document: bytes | memoryview) -> dict[str, Any]:
+def decode_asset_info(document: bytes | memoryview) -> dict[str, Any]:
     """`metadata.asset` alone. The rest is parsed only if the key may be another, or the facts hold a brace."""
     text = bytes(document)
     start = text.find(_FACTS_KEY) + len(_FACTS_KEY)

@@ -48,7 +48,7 @@ def key_id(key: Ed25519PublicKey) -> str:
     return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
 
 
-def id_of_public_key(pem: str | bytes) -> str:
+def public_key_id(pem: str | bytes) -> str:
     return key_id(_load_key(pem))
 
 

@@ -14,7 +14,7 @@ from scenebox import IntegrityError
 from scenebox.clients import SceneEngineClient
 from scenebox.clients.streaming import ManifestRenewal
 from scenebox.clients.transport import Transport
-from scenebox.shards.manifest import id_of_public_key, verify_manifest
+from scenebox.shards.manifest import public_key_id, verify_manifest
 from tests.support.callers import call, signed_in, user, with_token
 from tests.support.images import streamed, write_images
 from tests.support.server import SCENEBOX, server_environment
@@ -122,7 +122,7 @@ def test_rotating_the_key_breaks_no_running_job_until_the_old_one_is_retired(ser
     old_key = sec.public_key()
     pinned = SceneEngineClient(server.token, server.url, sec.project, public_key=old_key)
     transport = Transport(server.url, server.token, sec.project)
-    renew = ManifestRenewal(transport, sec.get_streamable_set("all").version, "auto", id_of_public_key(old_key))
+    renew = ManifestRenewal(transport, sec.get_streamable_set("all").version, "auto", public_key_id(old_key))
     server.manage("rotate_signing_key", "--retire-after", "30")
     assert sec.public_key() != old_key
     assert verify_manifest(renew(), old_key).samples == len(streamed(pinned.get_streamable_set("all"))) == 3

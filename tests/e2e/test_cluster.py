@@ -9,7 +9,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.cluster import SECRET_KEY
-from tests.support.faults import FAULTS, WORK, outcomes_under
+from tests.support.faults import FAULTS, SCENARIOS, run_scenarios
 from tests.support.images import streamed
 from tests.support.waiting import wait_until
 
@@ -86,15 +86,15 @@ def test_metrics_count_over_all_of_a_servers_processes(cluster, source, new_proj
 
 @pytest.fixture(scope="module")
 def undisturbed(running_cluster, gate, source, tmp_path_factory):
-    return outcomes_under(None, running_cluster, gate, source, tmp_path_factory.mktemp("undisturbed"))
+    return run_scenarios(None, running_cluster, gate, source, tmp_path_factory.mktemp("undisturbed"))
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
 def test_after_a_fault_in_the_middle_every_job_has_the_undisturbed_result(
     fault, undisturbed, cluster, gate, source, tmp_path
 ):
-    found = outcomes_under(fault, cluster, gate, source, tmp_path)
-    for work in WORK:
+    found = run_scenarios(fault, cluster, gate, source, tmp_path)
+    for work in SCENARIOS:
         assert found[work] == undisturbed[work], work.__name__
 
 

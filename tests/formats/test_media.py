@@ -6,7 +6,7 @@ from PIL import Image
 
 from curation.formats import media
 from scenebox import InvalidInput
-from scenebox.clouds import point_array
+from scenebox.point_clouds import read_point_array
 from tests.support.images import encoded, picture
 from tests.support.media import pcd_bomb, pcd_header, sweep, write_video
 
@@ -76,7 +76,7 @@ def test_kitti_and_nuscenes_are_told_apart_where_the_size_fits_both(name, column
     points = sweep(100, columns)
     facts = facts_of(name, points.tobytes())
     assert (facts["format"], facts["points"]) == (format, 100)
-    assert (point_array(points.tobytes(), format) == points[:, :4]).all()
+    assert (read_point_array(points.tobytes(), format) == points[:, :4]).all()
 
 
 def test_text_clouds_as_other_programs_write_them():

@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.needs import CHECKOUT
 from tests.support.server import server_environment
-from tests.support.store import PUBLIC_KEY, Store
+from tests.support.store import PUBLIC_KEY, FakeStore
 from tests.support.waiting import free_port
 
 
 @pytest.fixture
 def store():
-    with Store() as running:
+    with FakeStore() as running:
         yield running
 
 

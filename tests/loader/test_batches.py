@@ -66,7 +66,7 @@ def test_a_version_of_mixed_sizes_gives_lists_even_where_a_batch_agrees(store):
 @pytest.mark.parametrize("has_opencv", [True, False])
 def test_every_mode_and_format_decodes_to_the_right_rgb(store, monkeypatch, has_opencv):
     if not has_opencv:
-        monkeypatch.setattr("scenebox.loader.pixels.split_with_opencv", None)
+        monkeypatch.setattr("scenebox.loader.decoding.split_with_opencv", None)
     rgb = picture(1, (40, 24))
     palette = rgb.quantize(16)
     files = [encoded(rgb.convert(mode), "PNG") for mode in ("RGBA", "LA", "L", "1")]

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from curation.formats.images import read_image_facts
 from scenebox import LoaderError
-from scenebox.loader import pixels
-from scenebox.shards.documents import decode_facts, encode_document
+from scenebox.loader import decoding as pixels
+from scenebox.shards.documents import decode_asset_info, encode_document
 from tests.support.images import pillow_pixels
 from tests.support.store import numbered_samples, numbers_in
 
@@ -124,4 +124,4 @@ _objects = st.dictionaries(_texts, _values, max_size=3)
 @given(before=_objects, facts=_objects, attributes=_objects)
 def test_the_facts_are_found_whatever_users_have_named_their_fields(before, facts, attributes):
     document = encode_document(before | {"asset": facts}, [{"attributes": attributes}])
-    assert decode_facts(memoryview(document)) == facts
+    assert decode_asset_info(memoryview(document)) == facts

@@ -13,7 +13,7 @@ import torch
 
 from curation.formats.images import read_image_facts
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
-from scenebox.loader import ranges
+from scenebox.loader import range_requests
 from scenebox.loader.pytorch import collate
 from scenebox_web.embedded.processes import is_alive
 from tests.support import needs
@@ -25,8 +25,8 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(ranges, "_STALL_SECONDS", 0.5)
-    monkeypatch.setattr(ranges, "_SLOWEST_BYTES_PER_SECOND", 10**6)
+    monkeypatch.setattr(range_requests, "_STALL_SECONDS", 0.5)
+    monkeypatch.setattr(range_requests, "_SLOWEST_BYTES_PER_SECOND", 10**6)
 
 
 def failing_at_first(*faults):

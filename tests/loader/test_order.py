@@ -6,16 +6,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenebox.loader.order import EpochOrder, Shuffling
-from scenebox.loader.shares import Deal
+from scenebox.loader.order import EpochOrder, RankPartition, ShuffleConfig
 
 block_lists = st.lists(st.integers(1, 12), max_size=40)
 sample_sizes = st.sampled_from([1_000, 300_000, 5_000_000])
-shufflings = st.builds(Shuffling, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
+shufflings = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
 worlds, batch_sizes = st.integers(1, 9), st.integers(1, 7)
 
 
-def order_of(blocks, sample_size=10_000, shuffling=Shuffling(True), epoch=0, world_size=1, snapshot="x"):  # noqa: B008
+def order_of(blocks, sample_size=10_000, shuffling=ShuffleConfig(True), epoch=0, world_size=1, snapshot="x"):  # noqa: B008
     blocks = np.array(blocks, np.uint32)
     return EpochOrder(blocks, blocks.astype(np.uint64) * sample_size, snapshot, shuffling, epoch, world_size)
 
@@ -29,7 +28,7 @@ def all_samples(blocks):
 
 
 def whole_deal(blocks, world_size, batch_size=1, **policy):
-    return Deal(sum(blocks), [(0, sum(blocks))], world_size, batch_size, **policy)
+    return RankPartition(sum(blocks), [(0, sum(blocks))], world_size, batch_size, **policy)
 
 
 @given(block_lists, sample_sizes, shufflings, worlds, batch_sizes, st.sampled_from(["pad", "exact", "drop"]))
@@ -60,7 +59,7 @@ def test_resuming_after_any_step_gives_the_same_rest(blocks, sample_size, shuffl
     for rank in {0, world_size - 1}:
         whole = samples_at(order, deal.share(rank))
         for steps in range(0, deal.steps(0) + 1, 1 + deal.steps(0) // 8):
-            rest = Deal(deal.samples, deal.left_after(steps), world_size, batch_size, drop, pad)
+            rest = RankPartition(deal.samples, deal.left_after(steps), world_size, batch_size, drop, pad)
             assert samples_at(order, rest.share(rank)) == whole[steps * batch_size :]
 
 
@@ -69,7 +68,7 @@ def test_an_epoch_that_moves_between_clusters_is_still_exact(blocks, sample_size
     order = order_of(blocks, sample_size, shuffling, world_size=legs[0][0])
     remaining, seen = [(0, sum(blocks))], []
     for world_size, batch_size, steps in legs:
-        deal = Deal(sum(blocks), remaining, world_size, batch_size, pad=False)
+        deal = RankPartition(sum(blocks), remaining, world_size, batch_size, pad=False)
         for rank in range(world_size):
             seen += samples_at(order, deal.share(rank))[: steps * batch_size]
         remaining = deal.left_after(steps)
@@ -82,9 +81,9 @@ def test_the_order_follows_version_seed_and_epoch_and_is_the_same_in_every_relea
         return samples_at(order_of([80] * 200, **changes), [(0, 4)])
 
     assert first() == [(90, 5), (160, 43), (16, 23), (16, 22)]
-    others = [first(epoch=1), first(snapshot="y"), first(shuffling=Shuffling(True, seed=1))]
+    others = [first(epoch=1), first(snapshot="y"), first(shuffling=ShuffleConfig(True, seed=1))]
     assert len({tuple(samples) for samples in [first(), *others]}) == 4
-    assert first(shuffling=Shuffling(False), epoch=3) == [(0, 0), (0, 1), (0, 2), (0, 3)]
+    assert first(shuffling=ShuffleConfig(False), epoch=3) == [(0, 0), (0, 1), (0, 2), (0, 3)]
 
 
 def test_a_rank_needs_little_more_than_its_share_of_blocks_and_others_each_epoch():

@@ -156,7 +156,7 @@ def kill_redis(cluster, gate, afterwards):
 
 def take_s3_away(cluster, gate, afterwards):
     gate.is_away = True
-    return dict.fromkeys(WORK, "Cannot reach s3://")
+    return dict.fromkeys(SCENARIOS, "Cannot reach s3://")
 
 
 def fill_the_store(cluster, gate, afterwards):
@@ -164,16 +164,16 @@ def fill_the_store(cluster, gate, afterwards):
     return {Committing: "507 (StorageFull)", Packing: "507 (StorageFull)"}
 
 
-WORK = (Packing, Indexing, Importing, Committing)
+SCENARIOS = (Packing, Indexing, Importing, Committing)
 FAULTS = (kill_the_workers, kill_the_web_server, kill_postgres, flush_redis, kill_redis, take_s3_away, fill_the_store)
 
 
-def outcomes_under(fault, cluster, gate, source, folder):
+def run_scenarios(fault, cluster, gate, source, folder):
     """A fault returns the reason with which each job must fail, if any. The others must finish by themselves."""
-    with ThreadPoolExecutor(len(WORK)) as pool, ExitStack() as afterwards:
+    with ThreadPoolExecutor(len(SCENARIOS)) as pool, ExitStack() as afterwards:
         with ExitStack() as holding:
             holding.callback(gate.release)
-            started = {work: work(cluster, gate, source, folder, holding) for work in WORK}
+            started = {work: work(cluster, gate, source, folder, holding) for work in SCENARIOS}
             for each in started.values():
                 each.begin(pool, fault)
             assert not any(each.call.done() for each in started.values())

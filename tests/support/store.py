@@ -36,7 +36,7 @@ def numbers_in(batches):
     return [entry["n"] for _, metadata, _ in batches for entry in metadata]
 
 
-class Store(http.server.ThreadingHTTPServer):
+class FakeStore(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self):

@@ -7,8 +7,8 @@ try:
 except ModuleNotFoundError:
     raise SceneBoxError("This needs PyTorch: install SceneBox with its [torch] extra, or use batches().") from None
 
+from scenebox.loader.pytorch.backend import collate
 from scenebox.loader.pytorch.dataloader import LoaderSource, StreamingDataLoader
 from scenebox.loader.pytorch.dataset import StreamingDataset
-from scenebox.loader.pytorch.tensors import collate
 
 __all__ = ["LoaderSource", "StreamingDataLoader", "StreamingDataset", "collate"]

@@ -11,7 +11,7 @@ from scenebox.loader.batching import BatchMaker
 from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions, whole_number
-from scenebox.loader.pytorch.tensors import Tensors, pinning_step
+from scenebox.loader.pytorch.backend import TorchBackend, pinning_step
 from scenebox.loader.stream import BatchStream, Resumable
 
 
@@ -72,7 +72,7 @@ class StreamingDataLoader(Resumable, DataLoader):
             raise InvalidInput("Memory is pinned for the current CUDA device, so pin_memory_device is not taken.")
         if batch_size is None:
             raise InvalidInput("batch_size cannot be None. For single samples, use pytorch_dataset().")
-        maker = BatchMaker(dataset.options, Tensors(), dataset.links.manifest.image_size, collate_fn)
+        maker = BatchMaker(dataset.options, TorchBackend(), dataset.links.manifest.image_size, collate_fn)
         self._stream = BatchStream(dataset.links, maker, batch_size, drop_last)
         try:
             super().__init__(

@@ -8,14 +8,14 @@ from typing import Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from scenebox.loader.batching import BatchMaker
+from scenebox.loader.distributed import process_group, rank_and_world_size
+from scenebox.loader.epoch import Assignment, Pass
 from scenebox.loader.execution import Execution
 from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions, whole_number
-from scenebox.loader.passes import Assignment, Pass
+from scenebox.loader.order import cut, even_bounds, length_of
+from scenebox.loader.pytorch.backend import TorchBackend
 from scenebox.loader.pytorch.pass_counter import PassCounter
-from scenebox.loader.pytorch.tensors import Tensors
-from scenebox.loader.ranks import process_group, rank_and_world_size
-from scenebox.loader.shares import cut, even_bounds, length_of
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.stream import BatchStream
 
@@ -28,7 +28,7 @@ class StreamingDataset(IterableDataset):
     def __init__(self, links: Links, options: StreamOptions, batch_size: int = 1) -> None:
         self._links, self._options = links, options
         self._batch_size = whole_number("batch_size", batch_size, 1)
-        maker = BatchMaker(options, Tensors(), links.manifest.image_size, collate_fn=list)
+        maker = BatchMaker(options, TorchBackend(), links.manifest.image_size, collate_fn=list)
         self._stream = BatchStream(links, maker, batch_size=1, drop_last=False)
         self._passes = PassCounter()
         self._stream.check_ranks_agree()  # At each chance, because a DataLoader's workers cannot reach other ranks.

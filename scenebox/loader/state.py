@@ -7,8 +7,7 @@ from typing import Any
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.options import whole_number
-from scenebox.loader.order import Shuffling
-from scenebox.loader.shares import Deal, Interval
+from scenebox.loader.order import Interval, RankPartition, ShuffleConfig
 from scenebox.shards.manifest import Manifest
 
 STATE_FORMAT = 1
@@ -24,12 +23,12 @@ class Position:
 
 
 class Cursor:
-    def __init__(self, manifest: Manifest, shuffling: Shuffling) -> None:
+    def __init__(self, manifest: Manifest, shuffling: ShuffleConfig) -> None:
         self._version, self._snapshot, self._samples = manifest.version, manifest.snapshot, manifest.samples
         self.shuffling = shuffling
         self.next = Position(0)
         self._loaded: Position | None = None
-        self._reached: tuple[Position, Deal, int] | None = None
+        self._reached: tuple[Position, RankPartition, int] | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """Naming the epoch of a state that was just loaded keeps its position."""
@@ -40,7 +39,7 @@ class Cursor:
             self.next = Position(int(epoch))
         self._reached = None
 
-    def gave_out(self, start: Position, deal: Deal, steps: int) -> None:
+    def gave_out(self, start: Position, deal: RankPartition, steps: int) -> None:
         self._reached = (start, deal, steps)
         if steps == 1:
             self.next = Position(start.epoch + 1)
@@ -77,7 +76,7 @@ class Cursor:
                     f"To resume, use get_streamable_set(set_id={state['version']!r})."
                 )
             buffer = state["shuffle_buffer"] and whole_number("shuffle_buffer", state["shuffle_buffer"], 1)
-            shuffling = Shuffling(bool(state["shuffle"]), whole_number("seed", state["seed"]), buffer)
+            shuffling = ShuffleConfig(bool(state["shuffle"]), whole_number("seed", state["seed"]), buffer)
             position = Position(whole_number("epoch", state["epoch"], 0))
             if state["remaining"] is not None:
                 world_size = whole_number("order_world_size", state["order_world_size"], 1)

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from zlib_ng import zlib_ng
 
 from scenebox.errors import IntegrityError
-from scenebox.shards.deflate import LAST_DEFLATE_BLOCK
-from scenebox.shards.writer import TAR_UNIT
+from scenebox.shards.writer import LAST_DEFLATE_BLOCK, TAR_UNIT
 
 PackedSample = tuple[memoryview, memoryview]
 """The original file and its JSON document."""

@@ -48,7 +48,7 @@ def read_points(file: IO[bytes], format: str) -> Iterator[Columns]:
         raise InvalidInput(f"The file is not a {format.upper()} point cloud, or is damaged: {reason}.") from None
 
 
-def point_array(data: bytes | memoryview, format: str, fields: Sequence[str] | None = None) -> np.ndarray:
+def read_point_array(data: bytes | memoryview, format: str, fields: Sequence[str] | None = None) -> np.ndarray:
     """`[points, fields]`: by default x, y, z, and intensity if there is one. Doubles stay doubles, as LAS needs."""
     parts = []
     for columns in read_points(io.BytesIO(data), format):

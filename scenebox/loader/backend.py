@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scenebox.loader.pixels import resize_with_pillow
+from scenebox.loader.decoding import resize_with_pillow
 
 
 class Arrays:

@@ -19,14 +19,13 @@ from scenebox.loader.buffers import Buffers
 from scenebox.loader.execution import Execution
 from scenebox.loader.fetch import Fetcher
 from scenebox.loader.links import Links
-from scenebox.loader.order import EpochOrder, Shuffling
+from scenebox.loader.order import EpochOrder, Interval, ShuffleConfig
 from scenebox.loader.pipeline import Pipeline, Stage
 from scenebox.loader.prefetch import Prefetcher
 from scenebox.loader.shared_decoding import SharedDecoding
-from scenebox.loader.shares import Interval
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.workers import LANES, Init, Job, Worker, stop_workers
-from scenebox.shards.blocks import PackedSample
+from scenebox.shards.reader import PackedSample
 
 _Job = TypeVar("_Job", bound=Job)
 _LARGE_BATCH = 2**20
@@ -36,7 +35,7 @@ _JOIN_SECONDS = 5
 
 @dataclass(frozen=True)
 class Assignment:
-    shuffling: Shuffling
+    shuffling: ShuffleConfig
     epoch: int
     order_world_size: int
     places: list[Interval]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from scenebox.loader.arrays import Arrays
+from scenebox.loader.backend import Arrays
 
 
-class Tensors(Arrays):
+class TorchBackend(Arrays):
     def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Antialiased like Pillow's bilinear filter, and three times as fast."""
         channels_last = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
@@ -43,7 +43,7 @@ def _tensor_from(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) ->
 
 def collate(samples: list[tuple[Any, Any, Any]]) -> tuple[Any, ...]:
     """A `collate_fn` for a plain DataLoader, whose own cannot batch schemaless metadata and annotations."""
-    return tuple(Tensors().stack(list(column)) for column in zip(*samples, strict=True))
+    return tuple(TorchBackend().stack(list(column)) for column in zip(*samples, strict=True))
 
 
 def pinning_step() -> Callable[[Any], Any] | None:
