@@ -4,18 +4,26 @@ HOST = 127.0.0.1
 PORT = 8000
 DATA_DIR =
 BIN := .venv/bin
+# The tests start hundreds of processes. Without bytecode files, each would compile the project again.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 # Exported, and read by the shell below, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test test-labeling models tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
+.PHONY: run test-fast test test-all test-labeling models tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
 	benchmark-insight benchmark-workers pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
 		--host $(HOST) --port $(PORT) --demo --stream
 
+test-fast: .venv/installed
+	$(PYTEST) -m 'not slow' $(ARGS)
+
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-all: .venv/installed tools models .venv-tensorflow/installed .venv-label-studio/installed
+	$(PYTEST) -m '' $(ARGS)
 
 test-labeling: .venv/installed .venv-label-studio/installed
 	$(BIN)/python -m pytest tests/labeling -m long $(ARGS)

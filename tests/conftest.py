@@ -1,11 +1,37 @@
+"""The fixtures that all tests share, and the three tiers of tests.
+
+Tiers
+    make test-fast   Every test without a marker. By hand: `pytest -m 'not slow'`.
+    make test        Also the tests marked `slow`, which need a real part: Chromium, `scenebox serve`, S3, Azurite, a
+                     model, or a trainer in a subprocess. A test that uses a slow fixture is marked for you. Mark it
+                     yourself if it starts a `Server`, loads a model, or gets a slow fixture by `getfixturevalue`.
+    make test-all    Also the tests marked `long`: long matrices and heavy installs.
+
+Quick fixtures. Each test process starts one PostgreSQL server for them, without fsync.
+    project, db      Django's ORM and test client, on a database that no worker watches: the test runs the chunks of its
+                     jobs itself. Its writes are rolled back, or flushed under `django_db(transaction=True)`.
+    server, sec      The WSGI application and a worker as threads of the test process, and a client of a new project.
+                     It speaks real HTTP, retries chunks without a back-off, and answers queries by SQL. It has a
+                     database of its own, so one test cannot use both this and `project` or `db`.
+
+Slow fixtures
+    real_server, real_sec   A real `scenebox serve` with gunicorn, Celery and the query cache, for tests about those.
+    s3_server, s3_sec       Another one, whose store is in a bucket.
+    page                    Chromium, signed in to `server`.
+    s3, azure, postgres     SeaweedFS, Azurite, and a PostgreSQL server such as a cluster would use.
+"""
+
 import itertools
 import os
+from contextlib import ExitStack
 
 import hypothesis
 import pytest
 
 from tests.support import needs
+from tests.support.database import running_database
 from tests.support.enrichers import install_enrichers
+from tests.support.in_process import InProcessServer
 from tests.support.s3 import running_s3
 from tests.support.server import Server
 from tests.support.services import Postgres, running_azurite
@@ -29,27 +55,100 @@ os.environ |= {
 _project_numbers = itertools.count()
 
 
+_SLOW_FIXTURES = {"real_server", "browser", "s3", "azure", "postgres", "run_script"}
+_IN_PROCESS_SERVER = pytest.StashKey()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that use a real part as slow, before `-m` selects among them."""
+    for item in items:
+        if _SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Let the in-process server run only during the tests that use it."""
+    uses_server = "in_process_server" in item.fixturenames
+    if uses_server and ({"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db")):
+        pytest.fail("A test cannot use both the in-process server and `db`. Use `real_server` beside `db`.")
+    if server := item.config.stash.get(_IN_PROCESS_SERVER, None):
+        if uses_server:
+            server.resume()
+        else:
+            server.pause()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
+    """Add the logs of the real servers that a failed test used to its report."""
     report = yield
-    if report.failed and (running := getattr(item, "funcargs", {}).get("server")):
-        report.sections.append(("The end of the server's log", running.output[-3_000:]))
+    if report.failed:
+        for server in {value for value in getattr(item, "funcargs", {}).values() if isinstance(value, Server)}:
+            report.sections.append(("The end of the server's log", server.output[-3_000:]))
     return report
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    """A real `scenebox serve`, shared by all tests. Each test has a project of its own."""
-    folder = tmp_path_factory.mktemp("server")
-    with Server(folder / "data dir", PYTHONPATH=str(install_enrichers(folder / "packages"))) as running:
+def database(tmp_path_factory, django_db_blocker):
+    """The data directory of this process's PostgreSQL server."""
+    with ExitStack() as cleanup:
+        with django_db_blocker.unblock():
+            data = cleanup.enter_context(running_database(tmp_path_factory.mktemp("server") / "data dir"))
+        yield data
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(database):
+    """Replace pytest-django's own set-up, since `database` has made the test database."""
+
+
+@pytest.fixture(scope="session")
+def enricher_packages(tmp_path_factory):
+    """A folder in which a team's package of enrichers is installed."""
+    return install_enrichers(tmp_path_factory.mktemp("packages"))
+
+
+@pytest.fixture(scope="session")
+def in_process_server(database, django_db_blocker, enricher_packages, pytestconfig):
+    with InProcessServer(database, django_db_blocker, enricher_packages) as running:
+        pytestconfig.stash[_IN_PROCESS_SERVER] = running
         yield running
+
+
+@pytest.fixture(scope="session")
+def server(in_process_server):
+    """The server behind `sec` and `page`. A module may override it."""
+    return in_process_server
 
 
 @pytest.fixture
 def sec(server):
+    """A client of a new project on `server`."""
+    if isinstance(server, InProcessServer):
+        server.resume()  # The set-up hook does not see a fixture that the test asks for by `getfixturevalue`.
+    yield from _new_project(server)
+
+
+@pytest.fixture(scope="session")
+def real_server(tmp_path_factory, enricher_packages):
+    """A real `scenebox serve`, which tests share and so must not kill."""
+    with Server(tmp_path_factory.mktemp("real-server") / "data dir", PYTHONPATH=str(enricher_packages)) as running:
+        yield running
+
+
+@pytest.fixture
+def real_sec(real_server):
+    """A client of a new project on `real_server`."""
+    yield from _new_project(real_server)
+
+
+def _new_project(server):
     client = server.new_project(f"project-{next(_project_numbers)}")
     yield client
-    for round_ in client.labeling_rounds():  # Or the server would go on polling a port that another test may get.
+    # An open round would make the server go on polling a port that another test may get.
+    for round_ in client.labeling_rounds():
         if round_.state != "done":
             round_.cancel(force=True)
 
@@ -88,13 +187,6 @@ def s3_sec(s3_server):
 @pytest.fixture(scope="session")
 def shared_data():
     return needs.shared_data()
-
-
-@pytest.fixture(scope="session")
-def django_db_modify_db_settings(server):
-    from django.conf import settings
-
-    settings.DATABASES["default"]["HOST"] = str(server.socket_folder)
 
 
 @pytest.fixture

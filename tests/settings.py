@@ -7,6 +7,6 @@ os.environ.pop("DATABASE_URL", None)
 
 from scenebox_web.settings import *  # noqa: F403
 
-SECRET_KEY = "only for tests"
-ALLOWED_HOSTS = ["testserver"]
+SECRET_KEY = "a secret key that is only for tests, and long enough for the deployment check"
+ALLOWED_HOSTS = ["testserver", "127.0.0.1", ".localhost"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -14,6 +14,7 @@ from tests.support.server import SCENEBOX, Server
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_a_full_store_fails_jobs_with_the_reason_and_leaves_nothing_half_written(tmp_path):
     if os.geteuid() != 0:
         needs.missing("only root can mount a small file system")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import urllib3
 
 from scenebox.constants import AssetsConstants
@@ -76,6 +77,7 @@ print(len(ids), len(urls))
 """
 
 
+@pytest.mark.slow
 def test_the_promised_client_example_runs(server, shared_data):
     server.client().index(shared_data / "coco-subset", set_id="streamingset")
     command = [sys.executable, "-W", "error", "-c", CLIENT_EXAMPLE.replace("TOKEN", server.token)]
@@ -83,6 +85,7 @@ def test_the_promised_client_example_runs(server, shared_data):
     assert (done.stdout, done.returncode) == ("32 32 32\n32 32 32\n12 12 12\n76 32\n", 0), done.stderr
 
 
+@pytest.mark.slow
 def test_the_training_example_lowers_its_loss(server, sec, shared_data):
     sec.index(shared_data / "coco-subset")
     environment = server_environment(SCENEBOX_URL=server.url, SCENEBOX_TOKEN=server.token)

@@ -47,6 +47,7 @@ def install(folder, requirement):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_a_wheel_serves_without_torch_and_a_git_install_is_a_client_without_django(repository, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each process would compile Django anew.
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, repository]

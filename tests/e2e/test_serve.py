@@ -20,6 +20,13 @@ from tests.support.needs import CHECKOUT
 from tests.support.server import SCENEBOX, Server, assert_one_line, run, server_environment
 from tests.support.waiting import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def server(real_server):
+    return real_server
+
 
 def test_first_start_prints_a_link_and_keeps_secrets_private(server):
     assert urllib3.request("GET", f"{server.url}/healthz").status == 200

@@ -165,32 +165,33 @@ def test_a_file_of_vectors_reads_the_same_however_it_was_saved():
             read_vectors(file)
 
 
-def test_a_text_search_ranks_images_with_that_label_first(server, sec, shared_data):
+def test_a_text_search_ranks_images_with_that_label_first(real_server, real_sec, shared_data):
     needs.model(SIGLIP)
-    sec.index(shared_data / "coco-subset")
-    assert sec.compute_embeddings(SIGLIP).added == 76
-    labels = {asset["id"]: {each["label"] for each in asset["annotations"]} for asset in sec.search()}
-    common = [each["value"] for each in sec.facets(["object.label"])["object.label"]["values"][:10]]
+    real_sec.index(shared_data / "coco-subset")
+    assert real_sec.compute_embeddings(SIGLIP).added == 76
+    labels = {asset["id"]: {each["label"] for each in asset["annotations"]} for asset in real_sec.search()}
+    common = [each["value"] for each in real_sec.facets(["object.label"])["object.label"]["values"][:10]]
     precisions = {}
     for label in dict.fromkeys(["toilet", "airplane", *common]):
         text = f"{'an' if label[0] in 'aeiou' else 'a'} {label}"
-        hits = [label in labels[id_] for id_ in found_ids(sec.similar(text=text, limit=5))]
+        hits = [label in labels[id_] for id_ in found_ids(real_sec.similar(text=text, limit=5))]
         images = sum(label in found for found in labels.values())
         precisions[label] = f"{statistics.mean(hits):.1f} of {images} images"
         assert all(hits[:images]) or label not in ("toilet", "airplane")
     print("Precision at 5:", precisions)
-    outside = found_ids(sec.similar(text="a toilet", query='not object(label = "toilet")', limit=70))
+    outside = found_ids(real_sec.similar(text="a toilet", query='not object(label = "toilet")', limit=70))
     assert sorted(outside) == sorted(id_ for id_, found in labels.items() if "toilet" not in found)
-    assert len([job for job in server.jobs(sec, "embed_text") if "toilet" in job["title"]]) == 1
+    assert len([job for job in real_server.jobs(real_sec, "embed_text") if "toilet" in job["title"]]) == 1
 
     loaded = {
         " ".join(each.cmdline())
-        for each in server.descendants()
+        for each in real_server.descendants()
         if "libtorch" in Path(f"/proc/{each.pid}/maps").read_text()
     }
     assert [("worker" in command) for command in loaded] == [True]
 
 
+@pytest.mark.slow
 def test_a_model_in_a_folder_computes_only_what_is_new_or_replaced(sec, tmp_path):
     shutil.copytree(needs.model(DINO), model := tmp_path / "ours")
     write_images(folder := tmp_path / "images", 3)

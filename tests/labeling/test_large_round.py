@@ -25,23 +25,23 @@ def whole_round(sec, vendor):
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-def test_workers_hold_only_a_part_of_a_large_round_at_a_time(server, sec, vendor, tmp_path):
-    cars(sec, vendor, tmp_path, 500)
-    sec.save_label_schema("cars", {"box": ["car"]}, [{"name": "story", "type": "text"}])
+def test_workers_hold_only_a_part_of_a_large_round_at_a_time(real_server, real_sec, vendor, tmp_path):
+    cars(real_sec, vendor, tmp_path, 500)
+    real_sec.save_label_schema("cars", {"box": ["car"]}, [{"name": "story", "type": "text"}])
     picture = write_image(tmp_path / "one.jpg")
     vendor.frames_per_job, vendor.fetch = None, lambda url: (200, picture.read_bytes())
-    assert whole_round(sec, vendor) == 500
+    assert whole_round(real_sec, vendor) == 500
     for number in range(500, ITEMS):
         os.link(picture, tmp_path / f"{number}.jpg")
-    sec.add_assets(({"uri": tmp_path / f"{number}.jpg"} for number in range(500, ITEMS)), probe=False)
-    sec.add_assets_to_set("all", "")
+    real_sec.add_assets(({"uri": tmp_path / f"{number}.jpg"} for number in range(500, ITEMS)), probe=False)
+    real_sec.add_assets_to_set("all", "")
 
-    workers = [each for each in server.descendants() if "worker" in " ".join(each.cmdline())]
+    workers = [each for each in real_server.descendants() if "worker" in " ".join(each.cmdline())]
     for worker in workers:
         Path(f"/proc/{worker.pid}/clear_refs").write_text("5")  # Forgets its peak so far.
     # One of them may not have loaded the SDK yet, so all are held against the largest.
     before = max(memory(worker, "VmRSS") for worker in workers)
-    assert whole_round(sec, vendor) == ITEMS
+    assert whole_round(real_sec, vendor) == ITEMS
     growth = max(memory(worker, "VmHWM") for worker in workers) - before
     print(f"{vendor.vendor}: the largest worker grew by {growth / 1e6:.0f} MB")
     assert growth < ITEMS * RESULT_BYTES / 3

@@ -34,7 +34,10 @@ class Place:
         return self.open()
 
 
-@pytest.fixture(params=["folder", "s3", "gs", "azure", "azure with folders"])
+BUCKET_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("s3", "gs", "azure", "azure with folders")]
+
+
+@pytest.fixture(params=["folder", *BUCKET_KINDS])
 def place(request, tmp_path):
     if request.param == "folder":
         (tmp_path / "data").mkdir()
@@ -49,7 +52,7 @@ def place(request, tmp_path):
         yield Place(f"{request.param}://{s3.new_bucket()}", Login(s3.url, **s3.KEYS))
 
 
-in_buckets = pytest.mark.parametrize("place", ["s3", "gs", "azure"], indirect=True)
+in_buckets = pytest.mark.parametrize("place", BUCKET_KINDS[:3], indirect=True)
 
 
 def keys(listing):

@@ -35,6 +35,7 @@ def url_of_original(sec):
     return sec.get_asset_manager().get_url_in_batch([first])[first]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["s3", "gs", "azure", "azure signature"])
 def test_a_source_is_indexed_shown_and_streamed_with_its_own_keys(kind, request, sec, tmp_path):
     if kind.startswith("azure"):

@@ -19,6 +19,8 @@ from tests.stored.make_fixture import LOADER, VENDOR_KEY, contents, ids_in
 from tests.support.images import streamed, write_image
 from tests.support.server import Server, assert_one_line, run
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 
 

@@ -160,6 +160,7 @@ def test_signed_urls_serve_ranges_and_nothing_else(sec, files):
     assert urllib3.request("GET", first.replace("/files/e", "/files/f")).status == 403
 
 
+@pytest.mark.slow
 def test_urls_expire_and_the_loader_renews_them(tmp_path):
     write_images(tmp_path / "images", 20)
     with Server(tmp_path / "data", tmp_path / "images", SCENEBOX_URL_TTL="1") as server:

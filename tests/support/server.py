@@ -57,8 +57,21 @@ class Address:
         return [job for job in found if job["kind"] == kind]
 
 
-class Server(Address):
-    """`scenebox serve` as a user starts it."""
+class BaseServer(Address):
+    """A server that has a `data_dir`."""
+
+    @property
+    def token(self):
+        return (self.data_dir / "admin-token").read_text()
+
+    def stored(self, name):
+        """Return the path of the only file in the store that has this name."""
+        [path] = (self.data_dir / "store").rglob(name)
+        return path
+
+
+class Server(BaseServer):
+    """`scenebox serve` as a user starts it. Mark a test that starts one as `slow`."""
 
     def __init__(self, data_dir, *arguments, command=SCENEBOX, cwd=None, **settings):
         self.data_dir, self.port = Path(data_dir), free_port()
@@ -102,10 +115,6 @@ class Server(Address):
         return Path(DataDir(str(self.data_dir)).recall("database-socket"))
 
     @property
-    def token(self):
-        return (self.data_dir / "admin-token").read_text()
-
-    @property
     def sign_in_link(self):
         return re.search(r"http://\S+/sign-in/\S+", self.output)[0]
 
@@ -115,7 +124,3 @@ class Server(Address):
     def manage(self, *arguments):
         command = [*self._command, "manage", "--data-dir", str(self.data_dir), *arguments]
         return subprocess.run(command, env=self._environment, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-    def stored(self, name):
-        [path] = (self.data_dir / "store").rglob(name)
-        return path
