@@ -15,9 +15,9 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, changes_from_records
 from curation.assets.ledger import current_revision, record_revision
 from curation.assets.sources import SourceFinder
-from curation.assets.sql import execute, fetch_all
 from curation.assets.writes import write_assets
-from curation.jobs.lease import in_batches
+from curation.core.batching import in_batches
+from curation.core.sql import execute, fetch_all
 from curation.query.cache.files import Damaged, project_folder
 from curation.query.cache.state import STATE, load_view
 from curation.query.cache.upkeep import locked

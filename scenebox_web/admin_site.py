@@ -14,7 +14,7 @@ class AdminSite(admin.AdminSite):
         return request.user.is_active and request.user.is_superuser
 
     def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
-        from curation.accounts.admin_tools import Audited
+        from curation.core.admin import Audited
 
         audited = type(admin_class.__name__, (Audited, admin_class), {"__module__": admin_class.__module__})
         super().register(model_or_iterable, audited, **options)

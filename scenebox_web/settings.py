@@ -128,7 +128,11 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ],
-            "builtins": ["django.contrib.humanize.templatetags.humanize", "curation.browse.template_tags"],
+            "builtins": [
+                "django.contrib.humanize.templatetags.humanize",
+                "curation.core.template_tags",
+                "curation.sets.template_tags",
+            ],
         },
     }
 ]

@@ -7,7 +7,9 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiYamlRenderer
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.permissions import IsAuthenticated
 
+from curation.accounts import urls as accounts_urls
 from curation.accounts.models import Project
+from curation.browse import urls as browse_urls
 from scenebox_web.monitoring.metrics import metrics
 from streaming.api import server_urlpatterns
 
@@ -36,6 +38,21 @@ _project_api = [
         "streaming",
     )
 ]
+_project_pages = [
+    path("", include("curation.accounts.urls")),
+    path("", include("curation.jobs.urls")),
+    path("", include("curation.browse.urls")),
+    path("", include("curation.sets.urls")),
+    path("", include("curation.indexing.urls")),
+    path("", include("curation.exports.urls")),
+    path("", include("curation.editing.urls")),
+    path("", include("curation.enrichment.urls")),
+    path("", include("curation.splits.urls")),
+    path("", include("curation.versions.urls")),
+    path("", include("streaming.urls")),
+    path("labeling/", include("curation.labeling.urls")),
+    path("dashboards/", include("curation.dashboards.urls")),
+]
 _schema = SpectacularAPIView.as_view(
     permission_classes=[IsAuthenticated], renderer_classes=[OpenApiJsonRenderer, OpenApiYamlRenderer]
 )
@@ -48,11 +65,11 @@ urlpatterns = [
     path("api/v1/", include(server_urlpatterns)),
     path("api/v1/projects/<str:project>/", include(_project_api)),
     path("admin/", admin.site.urls),
-    path("", include("curation.accounts.views")),
+    path("", include(accounts_urls.server_urlpatterns)),
+    path("", include(browse_urls.server_urlpatterns)),
     path("", include("curation.assets.files")),
     path("", include("curation.labeling.public")),
-    path("", include("curation.browse.urls")),
-    path("projects/<str:project>/dashboards/", include("curation.dashboards.urls")),
+    path("projects/<str:project>/", include(_project_pages)),
 ]
 
 handler400 = "scenebox_web.errors.bad_request"

@@ -5,7 +5,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.defaultfilters import filesizeformat
 
-from curation.accounts.admin_tools import act_on_each, user_of
+from curation.accounts.access import signed_in_user
+from curation.core.admin import act_on_each
 from curation.jobs.models import Job
 from curation.sets.admin import SetAdmin, VersionAdmin
 from curation.sets.models import AssetSet, Version
@@ -22,7 +23,7 @@ class PackableSetAdmin(SetAdmin):
     @admin.action(description="Pack for streaming")
     def pack(self, request: HttpRequest, sets: QuerySet[AssetSet]) -> None:
         def start(asset_set: AssetSet) -> str:
-            start_commit_and_pack(asset_set, user_of(request))
+            start_commit_and_pack(asset_set, signed_in_user(request))
             return f"Started to commit and pack {asset_set}. See Jobs for progress."
 
         act_on_each(request, sets, start)
@@ -43,11 +44,11 @@ class PackableVersionAdmin(VersionAdmin):
     @admin.action(description="Pack for streaming")
     def pack(self, request: HttpRequest, versions: QuerySet[Version]) -> None:
         def start(version: Version) -> str:
-            outcome = pack_or_build(version, user_of(request))
+            outcome = pack_or_build(version, signed_in_user(request))
             return f"Started “{outcome}”." if isinstance(outcome, Job) else f"{version} is packed already."
 
         act_on_each(request, versions, start)
 
     @admin.action(description="Evict the shards")
     def evict(self, request: HttpRequest, versions: QuerySet[Version]) -> None:
-        act_on_each(request, versions, lambda version: f"Started “{start_eviction(version, user_of(request))}”.")
+        act_on_each(request, versions, lambda version: f"Started “{start_eviction(version, signed_in_user(request))}”.")

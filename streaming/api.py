@@ -5,9 +5,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView, QueryField
-from curation.jobs.api import JobSerializer, job_started
+from curation.core.api import ApiView, QueryField
 from curation.jobs.models import Job
+from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.api import label_sources_field
 from curation.sets.commit import version_or_commit
 from curation.sets.lookup import find_version
@@ -65,6 +65,7 @@ def _answer(version: str | None = None, job: Job | None = None, manifest: str | 
 
 class Evictions(ApiView):
     access = {"post": Access.ADMINISTER}
+    audit_actions = {"post": "Verify a version and, if it passes, take its shards out of the store"}
 
     @extend_schema(request=NamedVersionSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:

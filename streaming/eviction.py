@@ -3,9 +3,10 @@
 from django.contrib.auth.models import User
 
 from curation.assets.store import open_store, take_turn_to_delete
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import MOST_NAMED_IN_ERROR, Lease, in_batches
+from curation.core.batching import in_batches
+from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.sets.lookup import version_of_job
 from curation.sets.models import Version
@@ -22,11 +23,14 @@ def start_eviction(version: Version, user: User | None) -> Job:
     return start_job(EVICT, version.project, user, f"Evict the shards of {version}", params, key)
 
 
+@job_step("withdraw_packs")
 def withdraw_packs(lease: Lease) -> None:
     version = version_of_job(lease)
     if lost := findings_of(lease)["lost"]:
         uris = list(
-            lease.project.assets.filter(pk__in=lost[:MOST_NAMED_IN_ERROR]).order_by("uri").values_list("uri", flat=True)
+            lease.project.assets.filter(pk__in=lost[:MAX_PROBLEMS_IN_ERROR])
+            .order_by("uri")
+            .values_list("uri", flat=True)
         )
         raise IntegrityError(
             f"The shards of {version} are kept, because they are the only copy of originals that have been "
@@ -44,6 +48,7 @@ def withdraw_packs(lease: Lease) -> None:
         lease.count(shards_evicted=0, shards_shared=0, bytes_freed=0)
 
 
+@job_step("delete_shards")
 def delete_shards(lease: Lease) -> None:
     """Those that another version's pack uses stay."""
     with lease.finishing():
@@ -60,5 +65,9 @@ def delete_shards(lease: Lease) -> None:
 
 
 EVICT = JobKind(
-    "evict", phases=(plan_checks, withdraw_packs), spawned=(check_originals, delete_shards), needs_administrator=True
+    "evict",
+    phases=(plan_checks, withdraw_packs),
+    spawned=(check_originals, delete_shards),
+    needs_administrator=True,
+    result_template="streaming/results/evict.html",
 )

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from curation.accounts import audit
-from curation.assets.sql import execute
+from curation.core.sql import execute
 from scenebox.errors import IntegrityError, SceneBoxError
 from scenebox.shards.manifest import public_key_id
 from streaming.models import SigningKey

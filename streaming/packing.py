@@ -10,7 +10,7 @@ import numpy as np
 
 from curation.assets.probing import in_threads
 from curation.assets.store import open_store, take_turn_with_store
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.sets.lookup import version_of_job
 from curation.sets.models import Snapshot, Version
 from curation.sets.originals import Row, read_originals
@@ -27,6 +27,7 @@ _WORTHWHILE_SAVING = 0.15
 _TRIAL_SAMPLES, _TRIAL_BYTES = 64, 8 * 2**20
 
 
+@job_step("plan_shards")
 def plan_shards(lease: Lease) -> None:
     version = version_of_job(lease)
     compression = lease.params["compression"]
@@ -41,6 +42,7 @@ def plan_shards(lease: Lease) -> None:
         lease.count(shards_built=0, shards_reused=len(plans) - len(missing))
 
 
+@job_step("build_shard")
 def build_shard(lease: Lease) -> None:
     version, plan = version_of_job(lease), lease.payload
     rows = range(plan["start"], plan["stop"])
@@ -67,6 +69,7 @@ def build_shard(lease: Lease) -> None:
         lease.count(shards_built=1)
 
 
+@job_step("publish_pack")
 def publish_pack(lease: Lease) -> None:
     version = version_of_job(lease)
     lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")

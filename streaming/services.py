@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from django.contrib.auth.models import User
 
 from curation.assets.links import UrlSigner
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.sets.commit import COMMIT, start_commit
 from curation.sets.lookup import version_of_job
@@ -71,6 +71,7 @@ def _inline_index(pack: Pack) -> str | None:
     return base64.b64encode(encode_index(map(bytes, tables))).decode()
 
 
+@job_step("start_packing")
 def start_packing(lease: Lease) -> None:
     pack_or_build(version_of_job(lease), lease.job.created_by)
 

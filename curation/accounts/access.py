@@ -2,9 +2,11 @@
 
 import enum
 from dataclasses import dataclass
+from typing import cast
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
+from django.http import HttpRequest
 
 from curation.accounts.models import Membership, Project
 from scenebox.errors import NotFound, PermissionDenied
@@ -62,3 +64,8 @@ class Caller:
             raise PermissionDenied("This token is read-only.")
         who = "an administrator" if needed == Access.ADMINISTER else "a curator of the project"
         raise PermissionDenied(f"Only {who} may do this.")
+
+
+def signed_in_user(request: HttpRequest) -> User:
+    """The middleware has turned away everybody who is not signed in."""
+    return cast(User, request.user)

@@ -6,8 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from curation.accounts import services
-from curation.accounts.admin_tools import ReadOnlyAdmin
 from curation.accounts.models import ApiToken, AuditEntry, Membership, Project
+from curation.core.admin import ReadOnlyAdmin
 
 admin.site.unregister(Group)  # Access comes from memberships; groups would suggest otherwise.
 

@@ -1,39 +1,23 @@
 from django.db.models import F
 from django.urls import path
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from curation.accounts import members, services
+from curation.accounts import services
 from curation.accounts.access import Access
-from curation.accounts.models import AuditEntry, Membership
-from curation.accounts.rest import ApiView
-
-
-class ProjectSerializer(serializers.Serializer):
-    name = serializers.CharField()
-    created_at = serializers.DateTimeField(read_only=True)
-
-
-class MemberSerializer(serializers.Serializer):
-    username = serializers.CharField()
-    role = serializers.ChoiceField(Membership.Role.choices, allow_null=True)
-
-
-class AuditSerializer(serializers.ModelSerializer):
-    class Meta:
-        model = AuditEntry
-        fields = ["created_at", "user", "token", "action", "details"]
+from curation.accounts.serializers import AuditSerializer, MemberSerializer, ProjectSerializer
+from curation.core.api import ApiView
 
 
 class Projects(ApiView):
     access = {"get": Access.READ, "post": Access.ADMINISTER}
+    audit_actions = {"post": "Make a project"}
 
     @extend_schema(responses=ProjectSerializer(many=True))
     def get(self, request: Request) -> Response:
         """The projects that the caller may see."""
-        return self.page(self.caller.projects(), ProjectSerializer)
+        return self.paginate(self.caller.projects(), ProjectSerializer)
 
     @extend_schema(request=ProjectSerializer, responses={201: ProjectSerializer})
     def post(self, request: Request) -> Response:
@@ -44,17 +28,18 @@ class Projects(ApiView):
 
 class Members(ApiView):
     access = {"get": Access.READ, "post": Access.ADMINISTER}
+    audit_actions = {"post": "Set a user's role"}
 
     @extend_schema(responses=MemberSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's members."""
         rows = self.project.memberships.annotate(username=F("user__username"))
-        return self.page(rows, MemberSerializer)
+        return self.paginate(rows, MemberSerializer)
 
     @extend_schema(request=MemberSerializer, responses={204: None})
     def post(self, request: Request, project: str) -> Response:
         """Set a user's role. Null takes them out of the project."""
-        members.set_role(self.project, self.caller, **self.body(MemberSerializer))
+        services.set_role(self.project, self.caller, **self.body(MemberSerializer))
         return Response(status=204)
 
 
@@ -64,7 +49,7 @@ class AuditLog(ApiView):
     @extend_schema(responses=AuditSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """Who has changed what in the project, oldest first."""
-        return self.page(self.project.audit_entries.all(), AuditSerializer)
+        return self.paginate(self.project.audit_entries.all(), AuditSerializer)
 
 
 urlpatterns = [

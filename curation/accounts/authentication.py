@@ -41,4 +41,4 @@ class BearerScheme(OpenApiAuthenticationExtension):
 
 class DeclaredAccess(BasePermission):
     def has_permission(self, request: Request, view: Any) -> bool:
-        return request.user.is_authenticated and hasattr(view, "admit") and view.admit(request)
+        return request.user.is_authenticated and hasattr(view, "authorize") and view.authorize(request)

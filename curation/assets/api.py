@@ -6,13 +6,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
 from curation.assets import services
 from curation.assets.catalogue import describe_fields
 from curation.assets.links import UrlSigner
 from curation.assets.models import Field, Source
 from curation.assets.sources import register_source
-from curation.jobs.api import ProblemSerializer
+from curation.core.api import ApiView
+from curation.jobs.serializers import ProblemSerializer
 from scenebox.constants import MAX_URLS_PER_REQUEST
 
 
@@ -63,11 +63,12 @@ class UrlsSerializer(serializers.Serializer):
 
 class Sources(ApiView):
     access = {"get": Access.READ, "post": Access.ADMINISTER}
+    audit_actions = {"post": "Register a source, or replace its endpoint and keys"}
 
     @extend_schema(responses=SourceSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The places that the project may read."""
-        return self.page(self.project.sources.all(), SourceSerializer)
+        return self.paginate(self.project.sources.all(), SourceSerializer)
 
     @extend_schema(request=NewSourceSerializer, responses={201: SourceSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -84,7 +85,7 @@ class Fields(ApiView):
     def get(self, request: Request, project: str) -> Response:
         """The field catalogue: one entry for each path or label source that is in use."""
         totals = self.project.fields.filter(Q(type=Field.ANY_TYPE) | Q(scope=Field.Scope.LABEL_SOURCE), count__gt=0)
-        return self.described_page(totals, lambda page: describe_fields(self.project, page))
+        return self.paginate_with(totals, lambda page: describe_fields(self.project, page))
 
 
 class AssetDetail(ApiView):
@@ -98,6 +99,7 @@ class AssetDetail(ApiView):
 
 class AssetMetadata(ApiView):
     access = {"patch": Access.WRITE}
+    audit_actions = {"patch": "Merge `values` into the metadata and drop the keys in `remove`"}
 
     @extend_schema(request=MetadataChangeSerializer, responses=ProblemsSerializer)
     def patch(self, request: Request, project: str, asset_id: str) -> Response:

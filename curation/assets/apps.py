@@ -8,6 +8,6 @@ class AssetsConfig(AppConfig):
     def ready(self) -> None:
         from curation.assets import playback  # noqa: F401 (it declares the job kind)
         from curation.assets.temporary import remove_expired
-        from curation.jobs.kinds import CHORES
+        from curation.jobs.registry import PERIODIC_TASKS
 
-        CHORES.append(remove_expired)
+        PERIODIC_TASKS.append(remove_expired)

@@ -7,7 +7,7 @@ from typing import Any
 from curation.accounts.models import Project
 from curation.assets.fields import Shape, fields_of, shape_of
 from curation.assets.models import Field
-from curation.assets.sql import fetch_all
+from curation.core.sql import fetch_all
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from curation.core.dates import is_date
+
 OWN_KEY = "asset"
 RENAMED_OWN_KEY = "user_asset"
 PROBED_FIELDS = (
@@ -20,21 +22,10 @@ OWN_FIELDS = (*LASTING_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur",
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
 
-# One pattern for Python and PostgreSQL. It admits only days that exist, so casting a match never fails.
-_LEAP_YEAR = r"(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00)"
-_MONTH_AND_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-_TIME = r"(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,9})?)?"
-_ZONE = r"(?:Z|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)"
-DATE_PATTERN = rf"\A(?!0000)(?:[0-9]{{4}}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)(?:[T ]{_TIME}{_ZONE}?)?\Z"
-_DATE = re.compile(DATE_PATTERN)
 
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "float", type(None): "null"}
 Shape = tuple[tuple[str, ...] | None, tuple[Any, ...]]
 """The keys of an object, or None for a list, and the name or shape of each value's type."""
-
-
-def is_date(text: str) -> bool:
-    return text[4:5] == "-" and _DATE.match(text) is not None
 
 
 @functools.lru_cache(maxsize=2**14)

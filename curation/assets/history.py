@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from curation.assets.sql import fetch_all, fetch_ids
+from curation.core.sql import fetch_all, fetch_ids
 
 
 class Mark(NamedTuple):

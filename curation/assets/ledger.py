@@ -7,7 +7,7 @@ from django.db import transaction
 from curation.accounts.models import Project
 from curation.assets.catalogue import CatalogueChange
 from curation.assets.models import Ledger
-from curation.assets.sql import execute, fetch_all, id_array
+from curation.core.sql import execute, fetch_all, id_array
 
 
 def current_revision(project: Project) -> int:

@@ -9,9 +9,9 @@ from curation.assets.previews import opened_original, preview_key
 from curation.assets.services import find_asset
 from curation.assets.store import open_store
 from curation.formats.videos import write_playable
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from scenebox.errors import InvalidInput, NotFound
 
@@ -33,6 +33,7 @@ def start_converting(asset: Asset, user: User) -> Job:
     return start_job(CONVERT_VIDEO, asset.project, user, title, {"asset": str(asset.pk)}, key)
 
 
+@job_step("convert_video")
 def convert_video(lease: Lease) -> None:
     asset = find_asset(lease.project, lease.params["asset"])
     if playable_key(asset):

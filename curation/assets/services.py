@@ -6,8 +6,8 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
 from curation.assets.models import Asset
-from curation.assets.sql import fetch_all, id_array, stream_rows
 from curation.assets.writes import write_assets
+from curation.core.sql import fetch_all, id_array, stream_rows
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound, name_some
 

@@ -4,7 +4,7 @@ from django.conf import settings
 
 from curation import storage
 from curation.assets.places import open_place
-from curation.assets.sql import execute, fetch_all, take_turn
+from curation.core.sql import advisory_lock, execute, fetch_all
 from scenebox.errors import Conflict
 
 _BACKUP_LOCK = 0x5CE_BAC4
@@ -16,7 +16,7 @@ def open_store() -> storage.Storage:
 
 def take_turn_with_store(project_id: int) -> None:
     """Until the transaction ends, nobody else deletes a project's snapshots or shards, or starts to rely on one."""
-    take_turn(f"store {project_id}")
+    advisory_lock(f"store {project_id}")
 
 
 def may_delete() -> bool:

@@ -16,7 +16,7 @@ from curation.assets.fields import OWN_KEY
 from curation.assets.ledger import record_revision
 from curation.assets.names import name_key
 from curation.assets.rows import Row, StoredLabels, apply_change, ids_of
-from curation.assets.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
+from curation.core.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
 from curation.formats.media import type_of
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound

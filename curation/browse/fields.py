@@ -12,11 +12,11 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import describe_fields
 from curation.assets.fields import OWN_KEY, spell_path
 from curation.assets.models import Field
-from curation.assets.sql import fetch_all
+from curation.core.sql import fetch_all
 from curation.query.names import ATTRIBUTE, METADATA, OBJECT_FIELDS
 from scenebox import jsontext
 
-MOST_OFFERED = 500
+MAX_CHOICES = 500
 """In a list to choose from."""
 
 _CANDIDATES = 60
@@ -28,7 +28,7 @@ LATITUDES, LONGITUDES = ("latitude", "lat"), ("longitude", "lon", "lng", "long")
 
 
 @dataclass(frozen=True)
-class Offered:
+class FieldChoice:
     name: str
     """As `sort` and `facets` take it."""
     types: tuple[str, ...]
@@ -43,7 +43,7 @@ class Offered:
         return bool({"integer", "float"} & {*self.types})
 
 
-def offered_fields(project: Project, typed: str = "", limit: int = 100) -> list[Offered]:
+def field_choices(project: Project, typed: str = "", limit: int = 100) -> list[FieldChoice]:
     """Those whose names hold the text: the user's, then those of annotations, then SceneBox's own."""
     entries = project.fields.filter(scope__in=[METADATA, ATTRIBUTE], type=Field.ANY_TYPE, count__gt=0)
     typed = typed.strip().lower()
@@ -52,22 +52,22 @@ def offered_fields(project: Project, typed: str = "", limit: int = 100) -> list[
     own_last = Case(When(scope=METADATA, path__startswith=f"{OWN_KEY}.", then=1), default=0)
     found = entries.filter(path__icontains=typed).order_by(own_last, "-scope", "-count", "path")[:limit]
     offered = [
-        Offered(_name_of(entry), tuple(entry["types"]), entry["count"])
+        FieldChoice(_name_of(entry), tuple(entry["types"]), entry["count"])
         for entry in describe_fields(project, list(found))
         if entry["types"].keys() - {"object", "null"}
     ]
-    offered += [Offered(f"object.{name}", (kind,)) for name, kind in OBJECT_FIELDS.items() if typed in name]
+    offered += [FieldChoice(f"object.{name}", (kind,)) for name, kind in OBJECT_FIELDS.items() if typed in name]
     return sorted(offered, key=lambda each: (each.name.startswith(f"{OWN_KEY}."), each.name.startswith("object.")))
 
 
-def telling_fields(project: Project) -> list[Offered]:
+def suggested_fields(project: Project) -> list[FieldChoice]:
     """The best first. Names, ids and the like, which differ for every asset, are left out."""
     values: dict[str, list[Any]] = defaultdict(list)
     for metadata in _sample(project):
-        for keys, value in leaves(metadata):
+        for keys, value in flatten_metadata(metadata):
             values[spell_path(keys)].append(repr(value))
 
-    def is_telling(field: Offered) -> bool:
+    def is_telling(field: FieldChoice) -> bool:
         if field.name.startswith("object."):
             return field.count is not None and not _BOOKKEEPING.fullmatch(field.last_key)
         if field.name.startswith(f"{OWN_KEY}."):
@@ -76,15 +76,15 @@ def telling_fields(project: Project) -> list[Offered]:
         is_unique = field.types[0] == "string" and len(seen) >= 5 and len(set(seen)) > 0.95 * len(seen)
         return not (is_unique or _BOOKKEEPING.fullmatch(field.last_key) or field.last_key in LATITUDES + LONGITUDES)
 
-    own = [field for field in offered_fields(project, f"{OWN_KEY}.") if field.name in _OWN_TELLING]
-    theirs = list(filter(is_telling, offered_fields(project, limit=_CANDIDATES)))
+    own = [field for field in field_choices(project, f"{OWN_KEY}.") if field.name in _OWN_TELLING]
+    theirs = list(filter(is_telling, field_choices(project, limit=_CANDIDATES)))
     variety = {field.name: len(set(values[field.name])) for field in theirs}
     theirs.sort(key=lambda field: (variety[field.name] <= 1, abs(variety[field.name] - _BEST_VARIETY)))
     return theirs + sorted(own, key=lambda field: _OWN_TELLING.index(field.name))
 
 
 def default_facets(project: Project, label_sources: list[str]) -> tuple[str, ...]:
-    fields = telling_fields(project)
+    fields = suggested_fields(project)
     of_objects = [field.name for field in fields if field.name.startswith("object.")][:2]
     own = [field.name for field in fields if field.name.startswith(f"{OWN_KEY}.")]
     others = [field for field in fields if not field.name.startswith(("object.", f"{OWN_KEY}."))]
@@ -95,11 +95,11 @@ def default_facets(project: Project, label_sources: list[str]) -> tuple[str, ...
     return (*labels[:1], *theirs, *of_objects, *labels[1:], *own[: max(2, 5 - len(theirs))])
 
 
-def leaves(metadata: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+def flatten_metadata(metadata: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
     """The keys on the way to each value. A list is one value."""
     for key, value in sorted(metadata.items()):
         if isinstance(value, dict) and value:
-            yield from leaves(value, (*above, key))
+            yield from flatten_metadata(value, (*above, key))
         else:
             yield (*above, key), value
 

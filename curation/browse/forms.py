@@ -1,43 +1,24 @@
-"""Reads the parts that several forms share."""
+"""The parameters of the grid, its sidebar and its selection."""
 
-from curation.browse.pages import Visit
-from curation.editing.edits import Edit, field_edit, own_field_keys
-from curation.editing.typed_values import typed_value
-from curation.query.names import Catalogue
-from curation.query.tree import Path
-from scenebox.constants import GROUND_TRUTH
+from django import forms
+
+from curation.assets.services import may_be_id
+from curation.core.forms import MAX_SAFE_INTEGER, PageForm, QueryField
 from scenebox.errors import InvalidInput
 
-EXPORT_CHOICES = {
-    "coco": "COCO",
-    "yolo": "YOLO, as labelled",
-    "yolo-boxes": "YOLO, boxes only",
-    "yolo-polygons": "YOLO, polygons only",
-    "voc": "Pascal VOC",
-    "csv": "CSV",
-    "jsonl": "JSON Lines",
-    "parquet": "Parquet",
-}
+MAX_SELECTED_IDS = 5_000
 
 
-def field_edit_of(visit: Visit) -> Edit:
-    name = visit.text("field")
-    if "remove" in visit.given:
-        return field_edit(name, None, remove=True)
-    known = Catalogue(visit.project).field(Path(own_field_keys(name), 0), in_object=False)
-    types = known.types | ({"list"} if known.list_depth else set())
-    return field_edit(name, typed_value(visit.text("value"), visit.text("kind"), types))
+class SelectionForm(PageForm):
+    """Reads the grid's selection. `ids` are the selected assets or, with `all`, the exceptions."""
 
+    q = QueryField()
+    ids = forms.CharField(required=False)
+    all = forms.BooleanField(required=False)
+    count = forms.IntegerField(required=False, min_value=0, max_value=MAX_SAFE_INTEGER)
 
-def chosen_label_sources(visit: Visit) -> list[str]:
-    """A project without labels offers none, and takes the default."""
-    if "offers_label_sources" not in visit.given:
-        return [GROUND_TRUTH]
-    return visit.given.getlist("label_source")
-
-
-def export_options(visit: Visit) -> tuple[str, bool, list[str]]:
-    """The format, whether the originals come too, and the label sources."""
-    if (format := visit.text("format")) not in EXPORT_CHOICES:
-        raise InvalidInput("Choose a format.")
-    return format, "media" in visit.given, chosen_label_sources(visit)
+    def clean_ids(self) -> list[str]:
+        ids = self.cleaned_data["ids"].split()
+        if len(ids) > MAX_SELECTED_IDS or not all(map(may_be_id, ids)):
+            raise InvalidInput(f"At most {MAX_SELECTED_IDS:,} assets can be picked one by one. Use a query for more.")
+        return ids

@@ -33,7 +33,7 @@ class Palette:
 
 
 @dataclass
-class Painter:
+class OverlayRenderer:
     """`mask_side` and `masks_left` bound the work; further masks are drawn as their boxes."""
 
     palette: Palette
@@ -45,18 +45,18 @@ class Painter:
         """Of an image or a video with this width and height."""
         parts = [self._outline(annotation, size)]
         if self.with_captions:
-            parts.append(format_html('<text x="{}" y="{}">{}</text>', *_place(annotation), caption_of(annotation)))
+            parts.append(format_html('<text x="{}" y="{}">{}</text>', *_place(annotation), format_caption(annotation)))
         return self.group(annotation, standing, parts)
 
     def footprint(self, annotation: Annotation, left: float, top: float, standing: str = "") -> SafeString:
         """Of a cuboid seen from above, with y downwards from this corner."""
-        corners = (corners_of(annotation)[[0, 1, 3, 2], :2] - (left, top)) * (1, -1)
+        corners = (cuboid_corners(annotation)[[0, 1, 3, 2], :2] - (left, top)) * (1, -1)
         return self.group(annotation, standing, [_path(f"M{_listed(corners.tolist())}Z")])
 
     def group(self, annotation: Annotation, standing: str, parts: Iterable[str]) -> SafeString:
         colour, classes = self.palette[annotation["label"]], escape(f"shape {annotation['type']} {standing}".strip())
         classes += " predicted" * (annotation["confidence"] is not None)
-        facts = shape_facts(annotation) if self.with_captions else ""
+        facts = shape_attributes(annotation) if self.with_captions else ""
         # `format_html` would take half of the time that drawing a page of tiles does.
         return SafeString(f'<g class="{classes}" color="{colour}"{facts}>{"".join(parts)}</g>')
 
@@ -87,7 +87,7 @@ class Painter:
         return f'<image width="{size[0]:d}" height="{size[1]:d}" preserveAspectRatio="none" href="{address}"/>'
 
 
-def shape_facts(annotation: Annotation) -> SafeString:
+def shape_attributes(annotation: Annotation) -> SafeString:
     """The attributes by which the viewer finds, hides and shows a shape."""
     frame = frame_of(annotation)
     return format_html(
@@ -97,12 +97,12 @@ def shape_facts(annotation: Annotation) -> SafeString:
     )
 
 
-def caption_of(annotation: Annotation) -> str:
+def format_caption(annotation: Annotation) -> str:
     confidence = annotation["confidence"]
     return annotation["label"] + ("" if confidence is None else f" {confidence:.2f}")
 
 
-def corners_of(annotation: Annotation) -> np.ndarray:
+def cuboid_corners(annotation: Annotation) -> np.ndarray:
     """`[8, 3]`. Bits 0, 1 and 2 of a corner's number say on which side of the length, width and height it lies."""
     cuboid = annotation["cuboid"]
     corners = (np.array([[n & 1, n >> 1 & 1, n >> 2] for n in range(8)]) - 0.5) * cuboid["size"]

@@ -1,47 +1,99 @@
-"""What a user has selected: some assets, or all that match a query but some."""
+"""The assets that a user has selected in the grid, and the dialogs of the actions on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
-from curation.assets.services import may_be_id
-from curation.browse.pages import Visit
+from django.http import HttpResponse
+from django_htmx.http import trigger_client_event
+
+from curation.accounts.models import Project
+from curation.browse.forms import SelectionForm
+from curation.core.pages import ProjectRequest
 from curation.query.filters import all_of
 from curation.query.search import count_assets, matching_ids
 from curation.query.sql import literal
-from scenebox.errors import Conflict, InvalidInput
-
-MAX_PICKED = 5_000
+from scenebox.errors import Conflict
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Either way it is a query, so that every action takes it, and Python can too."""
+class GridSelection:
+    """Either some assets, or all assets that match the grid's query except some."""
 
-    visit: Visit
-    query: str
-    is_whole_query: bool = False
+    project: Project
+    grid_query: str
+    ids: list[str]
+    """These are the selected assets or, with `is_all`, the exceptions."""
+    is_all: bool
+    stated_count: int | None
+    """This is the number of assets that the action's dialog told the user."""
 
     @classmethod
-    def of(cls, visit: Visit) -> "Selection":
-        """`ids` are what is selected or, with `all`, the exceptions."""
-        ids = visit.text("ids").split()
-        if len(ids) > MAX_PICKED or not all(map(may_be_id, ids)):
-            raise InvalidInput(f"At most {MAX_PICKED:,} assets can be picked one by one. Use a query for more.")
-        listed = f"asset.id in ({','.join(map(literal, ids))})"
-        if not visit.given.get("all"):
-            return cls(visit, listed)
-        query = visit.text("q")
-        return cls(visit, all_of(query, f"not {listed}")) if ids else cls(visit, query, is_whole_query=True)
+    def from_request(cls, request: ProjectRequest) -> Self:
+        data = request.validate(SelectionForm)
+        return cls(request.project, data["q"], data["ids"], data["all"], data["count"])
+
+    @property
+    def is_whole_query(self) -> bool:
+        return self.is_all and not self.ids
+
+    @property
+    def query(self) -> str:
+        """Return the selection as a query, so that every action takes a million assets as it takes three."""
+        if self.is_whole_query:
+            return self.grid_query
+        listed = f"asset.id in ({','.join(map(literal, self.ids))})"
+        return all_of(self.grid_query, f"not {listed}") if self.is_all else listed
 
     def count(self) -> int:
-        return count_assets(self.visit.project, self.query)
+        return count_assets(self.project, self.query)
 
     def confirmed_ids(self) -> list[int]:
-        ids = matching_ids(self.visit.project, self.query).tolist()
-        self.confirm(len(ids))
+        """Return the ids of the selected assets, after checking their number as `confirm` does."""
+        ids = matching_ids(self.project, self.query).tolist()
+        self._check_count(len(ids))
         return ids
 
-    def confirm(self, count: int | None = None) -> None:
-        """Refuses to act on another number of assets than the user was told."""
-        count = self.count() if count is None else count
-        if (told := self.visit.number("count", count)) != count:
-            raise Conflict(f"The selection now has {count:,} assets, not {told:,}. Nothing was done; start again.")
+    def confirm(self) -> int:
+        """Return the number of selected assets. Raise `Conflict` if the user was told another number."""
+        count = self.count()
+        self._check_count(count)
+        return count
+
+    def _check_count(self, count: int) -> None:
+        if self.stated_count not in (None, count):
+            raise Conflict(
+                f"The selection now has {count:,} assets, not {self.stated_count:,}. Nothing was done; start again."
+            )
+
+
+def clear_selection(response: HttpResponse) -> HttpResponse:
+    """Make the response tell the grid to clear its selection."""
+    return trigger_client_event(response, "selection-used")
+
+
+DialogContext = Callable[[ProjectRequest, GridSelection], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class SelectionDialog:
+    """The dialog that opens for one action on the grid's selection."""
+
+    template: str
+    build_context: DialogContext
+
+
+SELECTION_DIALOGS: dict[str, SelectionDialog] = {}
+
+
+def selection_dialog(action: str, template: str) -> Callable[[DialogContext], DialogContext]:
+    """Decorate a function in an app's views, so that it supplies the context of the dialog at `dialogs/ACTION/`.
+
+    The template also gets the `selection` and its `count`.
+    """
+
+    def register(build_context: DialogContext) -> DialogContext:
+        SELECTION_DIALOGS[action] = SelectionDialog(template, build_context)
+        return build_context
+
+    return register

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from curation.accounts.models import Project
-from curation.assets.fields import is_date
-from curation.browse.pages import Visit
-from curation.browse.wording import counted, shown_edge, shown_range, shown_value
-from curation.editing.typed_values import typed_number
+from curation.core.dates import is_date
+from curation.core.formatting import format_bin_edge, format_count, format_range, format_value
+from curation.core.pages import ProjectRequest
+from curation.core.parsing import parse_number
 from curation.query.facets import Facet, FacetCounter
 from curation.query.filters import NO_OBJECTS, Filter, QueryText
 from curation.query.names import BUILT_IN, Catalogue, FieldRef
@@ -55,7 +55,7 @@ class Panel:
         most = max((entry["count"] for entry in entries), default=0) or 1
         self.rows = [
             {
-                "text": shown_value(entry["value"]),
+                "text": format_value(entry["value"]),
                 "literal": literal(entry["value"]),
                 "count": entry["count"],
                 "shown_count": f"{entry['count']:,}",
@@ -68,10 +68,10 @@ class Panel:
         highest = max((entry["count"] for entry in facet.get("bins", [])), default=0) or 1
         self.bins = [
             {
-                **{side: shown_edge(entry[side]) for side in ("start", "end")},
+                **{side: format_bin_edge(entry[side]) for side in ("start", "end")},
                 **{f"exact_{side}": str(entry[side]).removesuffix("T00:00:00Z") for side in ("start", "end")},
                 "count": entry["count"],
-                "tip": f"{shown_range(entry['start'], entry['end'])}: {counted(entry['count'], self.unit)}",
+                "tip": f"{format_range(entry['start'], entry['end'])}: {format_count(entry['count'], self.unit)}",
                 "percent": str(round(100 * entry["count"] / highest)) if entry["count"] else "",
                 "is_chosen": _overlaps(self.chosen, entry["start"], entry["end"]),
             }
@@ -103,22 +103,22 @@ def panels_of(
     return panels
 
 
-def edited_query(visit: Visit, query: str) -> str:
+def edited_query(request: ProjectRequest, query: str) -> str:
     """Applies the request's `edit` of a `field`."""
-    action, text = visit.text("edit"), QueryText(query)
-    found = Catalogue(visit.project).named(visit.text("field"))
+    action, text = request.text("edit"), QueryText(query)
+    found = Catalogue(request.project).named(request.text("field"))
     chosen = text.filter_on(found)
     if action == "missing" and _is_label(found):
         return text.with_object_clause("" if text.wants_no_objects else NO_OBJECTS)
     if action == "exclude":
-        condition = Filter((_value(visit.text("value")),)).text(found)
+        condition = Filter((_value(request.text("value")),)).text(found)
         return text.with_clause(f"not object({condition})" if found.is_of_objects else f"not {condition}")
     if action == "toggle":
-        chosen = chosen.toggled(_value(visit.text("value")))
+        chosen = chosen.toggled(_value(request.text("value")))
     elif action == "missing":
         chosen = replace(chosen, missing=not chosen.missing)
     elif action == "range":
-        ends = (_edge(visit.text(side).strip(), found) for side in ("start", "end"))
+        ends = (_edge(request.text(side).strip(), found) for side in ("start", "end"))
         chosen = replace(Filter.between(*ends), missing=chosen.missing)
     else:
         chosen = Filter()
@@ -170,7 +170,7 @@ def _value(text: str) -> Value:
 
 def _edge(text: str, found: FieldRef) -> Value | None:
     if not text or found.measured_kinds == NUMBERS:
-        return typed_number(text) if text else None
+        return parse_number(text) if text else None
     if not is_date(text):
         raise InvalidInput(f"{text[:40]!r} is not a date. Write it like 2024-06-01 or 2024-06-01 12:30.")
     return text

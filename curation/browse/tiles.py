@@ -1,18 +1,22 @@
 """What the grid shows of one asset, or of one object."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from django.conf import settings
+from django.core import signing
+from django.urls import reverse
 from django.utils.safestring import mark_safe
 
+from curation.accounts.models import Project
 from curation.assets.ledger import class_list
 from curation.assets.services import describe_assets
-from curation.browse.overlays import Painter, Palette, caption_of
-from curation.browse.pages import Visit
-from curation.browse.thumbnail_links import ThumbnailLinks
+from curation.browse.overlays import OverlayRenderer, Palette, format_caption
 from curation.browse.view_state import ViewState
-from curation.browse.wording import shown_value
+from curation.core.formatting import format_value
+from curation.core.pages import ProjectRequest
 from curation.formats.clouds import view_of
 from curation.formats.crops import Crop, crop_around
 from curation.query.search import Page, find_page, picked_objects
@@ -46,29 +50,31 @@ class Tile:
         return "" if "sha256" in self.facts else "Not read yet"
 
 
-def tiles_of(visit: Visit, view: ViewState, cursor: str = "", limit: int = TILES_PER_PAGE) -> tuple[Page, list[Tile]]:
-    project, offset = visit.project, 0 if cursor else view.offset
+def page_of_tiles(
+    request: ProjectRequest, view: ViewState, cursor: str = "", limit: int = TILES_PER_PAGE
+) -> tuple[Page, list[Tile]]:
+    project, offset = request.project, 0 if cursor else view.offset
     page = find_page(
         project, view.query, limit, view.sort, cursor, offset=offset, count=not cursor, unit=view.unit, describe=True
     )
-    maker = TileMaker(visit)
+    maker = TileBuilder(request)
     if view.unit == "object":
         return page, [maker.of_object(found["metadata"]["asset"], found["annotation"]) for found in page.results]
     picked = picked_objects(project, view.query, page.ids)
     return page, [maker.of_asset(found, picked, view.sort.removeprefix("-")) for found in page.results]
 
 
-def tiles_by_id(visit: Visit, ids: list[int]) -> dict[int, Tile]:
-    maker = TileMaker(visit)
+def tiles_by_id(request: ProjectRequest, ids: list[int]) -> dict[int, Tile]:
+    maker = TileBuilder(request)
     return {int(asset["id"]): maker.of_asset(asset) for asset in describe_assets(ids)}
 
 
-class TileMaker:
-    def __init__(self, visit: Visit, is_large: bool = False) -> None:
+class TileBuilder:
+    def __init__(self, request: ProjectRequest, is_large: bool = False) -> None:
         self._detail = _LARGE_DETAIL if is_large else 1
-        self._assets_url = visit.url("explore") + "assets/"
-        self._thumbnails = ThumbnailLinks(visit.project)
-        self.palette = Palette(class_list(visit.project))
+        self._assets_url = request.url("explore") + "assets/"
+        self._thumbnails = ThumbnailLinks(request.project)
+        self.palette = Palette(class_list(request.project))
 
     def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sorted_by: str = "") -> Tile:
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
@@ -85,7 +91,7 @@ class TileMaker:
     def of_object(self, facts: Facts, annotation: Annotation) -> Tile:
         crop = crop_around(annotation, facts)
         tile = Tile(
-            facts, self._thumbnails.of(facts), caption_of(annotation), facts["name"], object_id=annotation["id"]
+            facts, self._thumbnails.of(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
         )
         if crop:
             tile.picture_url = f"{self._assets_url}{facts['id']}/objects/{tile.object_id}/crop?v={facts['sha256'][:12]}"
@@ -94,7 +100,7 @@ class TileMaker:
 
     def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
         mask_side = _MASK_SIDE * (_LARGE_DETAIL if crop else self._detail)
-        facts, painter = tile.facts, Painter(self.palette, mask_side, _MASKS_PER_TILE * self._detail)
+        facts, painter = tile.facts, OverlayRenderer(self.palette, mask_side, _MASKS_PER_TILE * self._detail)
         shapes = []
         if "points" in facts:
             left, top, side = (crop.left, crop.top, crop.width) if crop else view_of(facts)
@@ -116,6 +122,21 @@ def _detail(asset: dict[str, Any], sorted_by: str) -> str:
     for key in sorted_by.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     if sorted_by and value is not None:
-        return f"{sorted_by}: {shown_value(value)}"
+        return f"{sorted_by}: {format_value(value)}"
     labels = Counter(annotation["label"] for annotation in asset["annotations"]).most_common(_LABELS_PER_TILE)
     return ", ".join(label + f" ×{count}" * (count > 1) for label, count in labels) or "No annotations"
+
+
+THUMBNAIL_SALT = "scenebox.thumbnails"
+
+
+class ThumbnailLinks:
+    """A link stays the same for half of its lifetime, so that browsers can keep the picture."""
+
+    def __init__(self, project: Project) -> None:
+        half_life = settings.SCENEBOX_URL_TTL // 2 + 1
+        self._start = f"{project.pk}.{int(time.time()) // half_life * half_life + settings.SCENEBOX_URL_TTL}"
+        self._signer, self._address = signing.Signer(salt=THUMBNAIL_SALT), reverse("signed-thumbnail", args=["-"])[:-1]
+
+    def of(self, facts: dict[str, Any]) -> str:
+        return self._address + self._signer.sign(f"{self._start}.{facts['id']}.{facts.get('sha256', '')}")

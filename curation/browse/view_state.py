@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from curation.browse.pages import Visit
+from curation.core.pages import ProjectRequest
 from curation.query.selection import Unit
 from scenebox.errors import InvalidInput
 
@@ -19,10 +19,10 @@ class ViewState:
     """Of the sidebar; None for the default."""
 
     @classmethod
-    def of(cls, visit: Visit) -> "ViewState":
-        given = visit.given
+    def from_request(cls, request: ProjectRequest) -> "ViewState":
+        given = request.data
         fields = tuple(dict.fromkeys(filter(None, given.getlist("f")))) if "f" in given else None
         if len(fields or ()) > MAX_FACETS:
             raise InvalidInput(f"The sidebar holds at most {MAX_FACETS} fields. Remove one first.")
         unit: Unit = "object" if given.get("mode") == "objects" else "asset"
-        return cls(given.get("q", ""), visit.text("sort"), unit, visit.number("at"), fields)
+        return cls(given.get("q", ""), request.text("sort"), unit, request.number("at"), fields)

@@ -2,7 +2,7 @@
 
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
-from curation.browse.fields import LATITUDES, LONGITUDES, Offered, offered_fields, telling_fields
+from curation.browse.fields import LATITUDES, LONGITUDES, FieldChoice, field_choices, suggested_fields
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Side
 from curation.query.facets import facets
@@ -15,7 +15,7 @@ _MOST_CATEGORIES = 30
 
 def default_charts(project: Project, side: Side) -> list[Chart]:
     """Only of fields whose values vary among these assets."""
-    telling, positions = telling_fields(project), _position_fields(project)
+    telling, positions = suggested_fields(project), _position_fields(project)
     own = [field for field in telling if field.name.startswith("asset.")]
     candidates = [field for field in telling if field not in own][:_CANDIDATES] + own
     names = [field.name for field in candidates] + [latitude for latitude, _ in positions] + ["object.width"]
@@ -56,8 +56,8 @@ def _varies(facet: dict, total: int) -> bool:
 def _position_fields(project: Project) -> list[tuple[str, str]]:
     """Pairs of latitude and longitude that lie side by side."""
 
-    def named(typed: str, keys: tuple[str, ...]) -> dict[str, Offered]:
-        found = [field for field in offered_fields(project, typed) if field.is_numeric and field.last_key in keys]
+    def named(typed: str, keys: tuple[str, ...]) -> dict[str, FieldChoice]:
+        found = [field for field in field_choices(project, typed) if field.is_numeric and field.last_key in keys]
         return {field.name.rpartition(".")[0]: field for field in found}
 
     latitudes, longitudes = named("lat", LATITUDES), named("lng", LONGITUDES) | named("lon", LONGITUDES)

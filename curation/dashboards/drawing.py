@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from curation.accounts.models import Project
-from curation.browse.wording import counted, share, shown_edge, shown_range, shown_value
+from curation.core.formatting import format_bin_edge, format_count, format_percent, format_range, format_value
 from curation.dashboards.counting import Scale, Tally
 from curation.dashboards.models import Chart
 from curation.dashboards.plane import Plane
@@ -30,7 +30,7 @@ _FEW_POSITIONS, _FINE_GRID, _COARSE_GRID = 2_000, 300, 60
 class Mark:
     side: int
     count: int
-    share: str
+    format_percent: str
     size: float
     """In percent of the largest mark. Sides are compared by shares, since one may be far larger."""
     url: str
@@ -42,7 +42,7 @@ def fields_of(project: Project, chart: Chart) -> list[FieldRef]:
     if chart.kind not in Chart.Kind.values:
         raise InvalidInput("Choose a kind of chart.")
     if len(chart.fields) != (wanted := Chart.FIELD_COUNTS.get(chart.kind, 0)):
-        raise InvalidInput(f"This kind of chart needs {counted(wanted, 'field')}.")
+        raise InvalidInput(f"This kind of chart needs {format_count(wanted, 'field')}.")
     fields = list(map(Catalogue(project).named, chart.fields))
     needed = {"histogram": "numbers or dates", "time": "dates", "map": "numbers"}.get(chart.kind, "")
     for name, field in zip(chart.fields, fields, strict=True):
@@ -112,7 +112,7 @@ class Draughtsman:
         if bins:
             step = -(-len(groups) // _TICKS)
             drawing["ticks"] = [
-                (100 * n / len(groups), shown_edge(scale.edges[n])) for n in range(0, len(groups), step)
+                (100 * n / len(groups), format_bin_edge(scale.edges[n])) for n in range(0, len(groups), step)
             ]
             drawing["top"] = f"{round(top * self._tally.totals[0]):,}" if len(counts) == 1 else f"{top:.1%}"
             drawing["lines"] = [
@@ -190,9 +190,11 @@ class Draughtsman:
     def _mark(self, number: int, count: int, top: float, label: str, *filters: tuple[FieldRef, Filter]) -> Mark:
         side, total = self._tally.sides[number], self._tally.totals[number]
         whose = f" of {side.name}" if len(self._tally.sides) > 1 else ""
-        tip = f"{label}: {counted(count, self._noun)}, {share(count, total)}{whose}"
+        tip = f"{label}: {format_count(count, self._noun)}, {format_percent(count, total)}{whose}"
         size = round(100 * count / (total or 1) / (top or 1), 2)
-        return Mark(number, count, share(count, total), size, self._url(self._tally.query_of(side, *filters)), tip)
+        return Mark(
+            number, count, format_percent(count, total), size, self._url(self._tally.query_of(side, *filters)), tip
+        )
 
     def _url(self, query: str) -> str:
         return f"{self._explore_url}?q={quote(query)}"
@@ -200,12 +202,12 @@ class Draughtsman:
 
 def _label(bucket: Filter) -> str:
     if len(bucket.bounds) == 2:
-        return shown_range(bucket.bounds[0][1], bucket.bounds[1][1])
+        return format_range(bucket.bounds[0][1], bucket.bounds[1][1])
     return _short_label(bucket)
 
 
 def _short_label(bucket: Filter) -> str:
     if bucket.values:
-        return shown_value(bucket.values[0])
+        return format_value(bucket.values[0])
     sign, edge = bucket.bounds[0]
-    return f"<{shown_edge(edge)}" if sign == "<" else f"{shown_edge(edge)}+"
+    return f"<{format_bin_edge(edge)}" if sign == "<" else f"{format_bin_edge(edge)}+"

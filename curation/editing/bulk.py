@@ -5,10 +5,11 @@ from dataclasses import asdict
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
+from curation.core.batching import in_batches
 from curation.editing.edits import Edit, apply_edit
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 
 _ASSETS_PER_CHUNK = 1_000
@@ -20,12 +21,14 @@ def start_edit(project: Project, user: User, ids: list[int], edit: Edit) -> Job:
     return start_job(EDIT, project, user, title, asdict(edit), bulk=ids)
 
 
+@job_step("plan_edit")
 def plan_edit(lease: Lease) -> None:
     ids = lease.bulk_input()
     lease.spawn(edit_assets, in_batches(ids, _ASSETS_PER_CHUNK))
     lease.progress(total=len(ids))
 
 
+@job_step("edit_assets")
 def edit_assets(lease: Lease) -> None:
     refused: dict[str, str] = {}
     with lease.finishing():

@@ -11,8 +11,8 @@ from django.db import transaction
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY, spell_path
-from curation.assets.sql import fetch_all, id_array
 from curation.assets.writes import write_assets
+from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name, tidy_label
 from curation.formats.values import storable
 from curation.query.parser import parse_field

@@ -6,8 +6,8 @@ from django.db import transaction
 
 from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
 from curation.assets.models import Asset
-from curation.assets.sql import execute, fetch_all
 from curation.assets.writes import write_assets
+from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_annotation, clean_name, tidy_label, without_ids
 from curation.formats.shapes import numbers
 from scenebox import jsontext

@@ -10,12 +10,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView, QueryField
+from curation.core.api import ApiView, QueryField
 from curation.enrichment import diversity, embedding, keeping, mapping, similarity, spaces
 from curation.enrichment.enriching import start_enriching
 from curation.enrichment.models import Space
-from curation.jobs.api import AfterJobSerializer, JobSerializer, job_first, job_started
 from curation.jobs.models import Job
+from curation.jobs.serializers import AfterJobSerializer, JobSerializer, job_pending, job_started
 from scenebox.constants import MAX_DIMENSIONS, MAX_IDS_PER_REQUEST
 from scenebox.errors import InvalidInput
 
@@ -88,6 +88,9 @@ class DiverseSerializer(InSpaceSerializer):
 
 class Enrich(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {
+        "post": "Measure the matching images that have not been measured, and group the project's duplicates"
+    }
 
     @extend_schema(request=EnrichSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -107,6 +110,7 @@ class DuplicateGroups(ApiView):
 
 class KeepBest(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Make a set of the matches, with only the best of each duplicate group"}
 
     @extend_schema(request=KeepBestSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -116,11 +120,12 @@ class KeepBest(ApiView):
 
 class Embeddings(ApiView):
     access = {"get": Access.READ, "post": Access.WRITE}
+    audit_actions = {"post": "Add or replace vectors of your own"}
 
     @extend_schema(responses=SpaceSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's embeddings."""
-        return self.page(self.project.spaces.all(), SpaceSerializer)
+        return self.paginate(self.project.spaces.all(), SpaceSerializer)
 
     @extend_schema(request=VectorsSerializer, responses=WrittenSerializer)
     def post(self, request: Request, project: str) -> Response:
@@ -132,6 +137,7 @@ class Embeddings(ApiView):
 
 class EmbeddingsDetail(ApiView):
     access = {"delete": Access.WRITE}
+    audit_actions = {"delete": "Delete these embeddings, with all their vectors"}
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, name: str) -> Response:
@@ -142,6 +148,7 @@ class EmbeddingsDetail(ApiView):
 
 class ComputeEmbeddings(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Compute the vectors that matching images lack"}
 
     @extend_schema(request=ComputeSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -166,7 +173,7 @@ class Similar(ApiView):
         else:
             [vector] = spaces.normalised(_as_rows([given["vector"]], 1), space.dimensions, ["the search"])
         if isinstance(vector, Job):
-            return job_first(vector)
+            return job_pending(vector)
         found = similarity.nearest(space, given["query"], vector, given["limit"], int(given["asset_id"] or 0))
         return Response(vars(found) | {"ids": list(map(str, found.ids)), "job": None})
 
@@ -180,13 +187,14 @@ class EmbeddingMap(ApiView):
         given = self.body(InSpaceSerializer)
         space = spaces.find_space(self.project, given["embeddings"])
         if isinstance(points := mapping.points_or_job(space, self.caller.user, given["query"]), Job):
-            return job_first(points)
+            return job_pending(points)
         places = points["place"].astype(float).round(5).tolist()
         return Response({"ids": list(map(str, points["id"].tolist())), "places": places, "job": None})
 
 
 class PickDiverse(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Make a set of the most diverse matches"}
 
     @extend_schema(request=DiverseSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:

@@ -8,9 +8,9 @@ from django.contrib.auth.models import User
 from curation.enrichment.embedding import space_of_job
 from curation.enrichment.matrix import matching_rows
 from curation.enrichment.models import Space
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.sets.making import finish_with_set, start_making
 from scenebox.errors import InvalidInput
 
@@ -25,6 +25,7 @@ def start_picking(space: Space, user: User, name: str, query: str, count: int) -
     return start_making(PICK_DIVERSE, space.project, user, name, query, title, params)
 
 
+@job_step("pick_diverse")
 def pick_diverse(lease: Lease) -> None:
     space = space_of_job(lease)
     matrix, rows, without_vector = matching_rows(space, lease.params["query"])
@@ -65,4 +66,4 @@ def farthest_first(vectors: np.ndarray, rows: np.ndarray, count: int) -> Iterato
             in_pool[best] = np.inf
 
 
-PICK_DIVERSE = JobKind("pick_diverse", phases=(pick_diverse,))
+PICK_DIVERSE = JobKind("pick_diverse", phases=(pick_diverse,), result_template="sets/results/new_set.html")

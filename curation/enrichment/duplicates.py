@@ -9,11 +9,12 @@ from django.db.models import Max, Q, QuerySet
 
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
-from curation.assets.sql import stream_rows
 from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
+from curation.core.sql import stream_rows
 from curation.enrichment.grouping import near_groups
 from curation.enrichment.measures import HASH_BITS
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.sets.components import joined, joined_by_code
 
@@ -34,6 +35,7 @@ class _Prints:
     """As stored; 0 for none."""
 
 
+@job_step("group_duplicates")
 def group_duplicates(lease: Lease) -> None:
     """Always of the whole project, since a copy can lie anywhere."""
     prints = _read_prints(lease.project.pk)
@@ -53,6 +55,7 @@ def group_duplicates(lease: Lease) -> None:
     lease.conclude(duplicate_groups=int((sizes > 1).sum()), duplicates=int((names > 0).sum()))
 
 
+@job_step("regroup_after_others")
 def regroup_after_others(lease: Lease) -> None:
     """A job that ran beside this one may have written groups that it had worked out from less."""
     if _jobs(lease.project).exclude(pk=lease.job.pk).exclude(finished_at__lt=lease.job.created_at).exists():
@@ -70,6 +73,7 @@ def _jobs(project: Project) -> QuerySet[Job]:
     return project.jobs.filter(kind="enrich")
 
 
+@job_step("write_groups")
 def write_groups(lease: Lease) -> None:
     uris = dict(lease.project.assets.filter(pk__in=[id_ for id_, *_ in lease.payload]).values_list("pk", "uri"))
     changes = [

@@ -12,14 +12,15 @@ from django.db import transaction
 
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
-from curation.assets.sql import fetch_ids
+from curation.core.batching import in_batches
+from curation.core.sql import fetch_ids
 from curation.enrichment.models import Space
 from curation.enrichment.pictures import images_matching, read_pictures
 from curation.enrichment.spaces import normalised, space_for, write_vectors
 from curation.formats.values import storable_text
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.search import count_assets
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError
@@ -71,6 +72,7 @@ def space_of_job(lease: Lease) -> Space:
     raise NotFound("The embeddings have been deleted.")
 
 
+@job_step("plan_embedding")
 def plan_embedding(lease: Lease) -> None:
     space = space_of_job(lease)
     if not space.revision:  # Pinned, so that a later version of the model never adds to these vectors.
@@ -84,6 +86,7 @@ def plan_embedding(lease: Lease) -> None:
     lease.count(added=0, unchanged=len(images) - len(wanted))
 
 
+@job_step("embed_images")
 def embed_images(lease: Lease) -> None:
     space = space_of_job(lease)
     encoder, computed = _encoder(space), dict[tuple[int, str], np.ndarray]()
@@ -99,6 +102,7 @@ def embed_images(lease: Lease) -> None:
         lease.progress(done=len(lease.payload))
 
 
+@job_step("embed_text")
 def embed_text(lease: Lease) -> None:
     space, text = space_of_job(lease), lease.params["text"]
     [vector] = normalised(_encoder(space).of_text(text), space.dimensions, ["the text"])
@@ -115,5 +119,7 @@ def _encoder(space: Space) -> "Encoder":
     return encoder_for(space.model, space.revision)
 
 
-EMBED = JobKind("embed", phases=(plan_embedding,), spawned=(embed_images,))
+EMBED = JobKind(
+    "embed", phases=(plan_embedding,), spawned=(embed_images,), result_template="enrichment/results/embed.html"
+)
 EMBED_TEXT = JobKind("embed_text", phases=(embed_text,))

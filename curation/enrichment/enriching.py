@@ -10,14 +10,15 @@ from PIL import Image
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
 from curation.enrichment import measures
 from curation.enrichment.duplicates import group_duplicates, regroup_after_others, write_groups
 from curation.enrichment.enrichers import Enricher, checked_name, load_enricher
 from curation.enrichment.pictures import Facts, images_matching, read_pictures
 from curation.formats.values import storable
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.search import count_assets
 
@@ -34,6 +35,7 @@ def start_enriching(
     return start_job(ENRICH, project, user, "Measure images and group duplicates", params)
 
 
+@job_step("plan_enriching")
 def plan_enriching(lease: Lease) -> None:
     """An image is done if it has the fields. The write path takes them away when its file changes."""
     query, names = lease.params["query"], lease.params["enrichers"]
@@ -47,6 +49,7 @@ def plan_enriching(lease: Lease) -> None:
     lease.count(updated=0, unchanged=len(images) - len(wanted))
 
 
+@job_step("enrich_images")
 def enrich_images(lease: Lease) -> None:
     enrichers = {name: load_enricher(name) for name in lease.params["enrichers"]}
 
@@ -86,5 +89,8 @@ def _run(lease: Lease, name: str, enricher: Enricher, uri: str, picture: Image.I
 
 
 ENRICH = JobKind(
-    "enrich", phases=(plan_enriching, group_duplicates, regroup_after_others), spawned=(enrich_images, write_groups)
+    "enrich",
+    phases=(plan_enriching, group_duplicates, regroup_after_others),
+    spawned=(enrich_images, write_groups),
+    result_template="enrichment/results/enrich.html",
 )

@@ -9,12 +9,12 @@ from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
 from curation.assets.services import checked_ids
-from curation.assets.sql import id_array, stream_rows
+from curation.core.sql import id_array, stream_rows
 from curation.enrichment.grouping import MOST_DIFFERING_BITS
 from curation.enrichment.measures import HASH_BITS
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.query.filters import all_of
 from curation.query.search import matching_ids
 from curation.sets.making import finish_with_set, start_making
@@ -58,6 +58,7 @@ def start_keeping_best(project: Project, user: User, name: str, query: str, keep
     return start_making(KEEP_BEST, project, user, name, query, "Keep the best of each duplicate group", params)
 
 
+@job_step("keep_best")
 def keep_best(lease: Lease) -> None:
     query, chosen = lease.params["query"], set(lease.params["keep"])
     matches, spare = matching_ids(lease.project, query), []
@@ -67,4 +68,4 @@ def keep_best(lease: Lease) -> None:
     finish_with_set(lease, np.setdiff1d(matches, np.array(spare, np.int64)))
 
 
-KEEP_BEST = JobKind("keep_best", phases=(keep_best,))
+KEEP_BEST = JobKind("keep_best", phases=(keep_best,), result_template="sets/results/new_set.html")

@@ -7,9 +7,9 @@ from threadpoolctl import threadpool_limits
 from curation.enrichment.embedding import space_of_job
 from curation.enrichment.matrix import Matrix, matrix_of
 from curation.enrichment.models import Layout, Space
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.cache.cells import mask_of_ids
 from curation.query.search import matching_ids
@@ -43,6 +43,7 @@ def inside(places: np.ndarray, outline: np.ndarray) -> np.ndarray:
     return near[turns != 0]
 
 
+@job_step("lay_out")
 def lay_out(lease: Lease) -> None:
     """Points stay where they are, until most of them are new or have changed since t-SNE ran."""
     space = space_of_job(lease)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from django.conf import settings
 
-from curation.assets.sql import fetch_all, id_array, stream_rows
+from curation.core.sql import fetch_all, id_array, stream_rows
 from curation.enrichment.models import Space
 from curation.query.cache.cells import mask_of_ids
 from curation.query.search import matching_ids

@@ -11,7 +11,7 @@ from django.db import transaction
 
 from curation.accounts.models import Project
 from curation.assets.services import checked_ids
-from curation.assets.sql import copy_rows, execute, fetch_all, id_array
+from curation.core.sql import copy_rows, execute, fetch_all, id_array
 from curation.enrichment.models import Space
 from curation.formats.values import storable_text
 from scenebox.constants import MAX_DIMENSIONS

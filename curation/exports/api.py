@@ -5,11 +5,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
 from curation.assets.links import UrlSigner
+from curation.core.api import ApiView
 from curation.exports.services import find_part, part_ids, start_export
-from curation.jobs.api import JobSerializer, JobView, job_started
+from curation.jobs.api import JobView
 from curation.jobs.models import Job
+from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.api import label_sources_field
 from curation.sets.commit import version_or_commit
 from scenebox.constants import EXPORT_FORMATS

@@ -13,9 +13,9 @@ from curation.assets.models import TemporaryFile
 from curation.assets.temporary import keep_for_a_while
 from curation.exports.names import FileNames
 from curation.formats.writers import FORMATS, Export, Format, Sample
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.sets.commit import COMMIT, start_commit
 from curation.sets.lookup import version_of_job
@@ -53,6 +53,7 @@ def find_part(job: Job, number: int) -> TemporaryFile:
     raise NotFound(f"The job {job.pk} has no part {number} of an export, or it has expired.")
 
 
+@job_step("write_labels")
 def write_labels(lease: Lease) -> None:
     version, format = version_of_job(lease), FORMATS[lease.params["format"]]
     indexes = version.class_indexes
@@ -77,6 +78,7 @@ def write_labels(lease: Lease) -> None:
         lease.conclude(version=str(version), added=exported, annotations=export.annotations)
 
 
+@job_step("write_media")
 def write_media(lease: Lease) -> None:
     version, files = version_of_job(lease), lease.payload["files"]
     rows = read_rows(version.snapshot, range(lease.payload["start"], lease.payload["start"] + len(files)))
@@ -102,6 +104,7 @@ def write_media(lease: Lease) -> None:
         lease.progress(done=sum(map(bool, files)))
 
 
+@job_step("publish_export")
 def publish_export(lease: Lease) -> None:
     lease.fail_on_problems(IntegrityError, f"{version_of_job(lease)} cannot be exported, because of these originals")
     [labels] = lease.outputs(write_labels)
@@ -157,5 +160,15 @@ def _add(lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: b
             shutil.copyfileobj(content, member, 2**20)
 
 
-EXPORT = JobKind("export", phases=(write_labels, publish_export), spawned=(write_media,))
-COMMIT_AND_EXPORT = JobKind("commit_and_export", COMMIT.phases + EXPORT.phases, COMMIT.spawned + EXPORT.spawned)
+EXPORT = JobKind(
+    "export",
+    phases=(write_labels, publish_export),
+    spawned=(write_media,),
+    actions_template="exports/results/downloads.html",
+)
+COMMIT_AND_EXPORT = JobKind(
+    "commit_and_export",
+    COMMIT.phases + EXPORT.phases,
+    COMMIT.spawned + EXPORT.spawned,
+    actions_template="exports/results/downloads.html",
+)

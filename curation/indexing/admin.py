@@ -6,10 +6,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from curation.accounts.access import Caller
-from curation.accounts.admin_tools import act_on_each, refusals_as_form_errors, user_of
+from curation.accounts.access import Caller, signed_in_user
 from curation.assets.models import Source
 from curation.assets.sources import open_new_place
+from curation.core.admin import act_on_each, refusals_as_form_errors
 from curation.indexing.models import Schedule
 from curation.indexing.patterns import PathPattern
 from curation.indexing.schedules import save_schedule
@@ -49,12 +49,12 @@ class SourceAdmin(admin.ModelAdmin):
         return obj is not None and not obj.assets.exists()
 
     def save_model(self, request: HttpRequest, obj: Source, form: Any, change: bool) -> None:
-        obj.created_by = user_of(request)
+        obj.created_by = signed_in_user(request)
         obj.save()
 
     @admin.action(description="Index")
     def index(self, request: HttpRequest, sources: QuerySet[Source]) -> None:
-        caller = Caller(user_of(request))
+        caller = Caller(signed_in_user(request))
         act_on_each(request, sources, lambda source: f"Started “{start_index(source.project, caller, source.uri)}”.")
 
 
@@ -90,5 +90,5 @@ class ScheduleAdmin(admin.ModelAdmin):
         return ["project", "folder"] if obj else []
 
     def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
-        caller = Caller(user_of(request))
+        caller = Caller(signed_in_user(request))
         obj.pk = save_schedule(obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern).pk

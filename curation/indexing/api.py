@@ -6,14 +6,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView, QueryField
 from curation.assets.api import ProblemsSerializer
+from curation.core.api import ApiView, QueryField
 from curation.indexing import frames, imports, records
 from curation.indexing.models import Schedule
 from curation.indexing.schedules import end_schedule, save_schedule
 from curation.indexing.services import start_index
 from curation.indexing.uploads import save_upload
-from curation.jobs.api import JobSerializer, job_started
+from curation.jobs.serializers import JobSerializer, job_started
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
 from scenebox.errors import InvalidInput
 
@@ -75,6 +75,7 @@ class ScheduleSerializer(serializers.ModelSerializer):
 
 class Index(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Index a folder or a prefix in a bucket"}
 
     @extend_schema(request=IndexSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -84,6 +85,7 @@ class Index(ApiView):
 
 class AddAssets(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Add or update assets by URI"}
 
     @extend_schema(request=RecordsSerializer, responses={200: AddedSerializer, 202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -96,6 +98,7 @@ class AddAssets(ApiView):
 
 class Uploads(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Send a file, or a ZIP archive of a folder, to be imported"}
 
     @extend_schema(
         request={"application/octet-stream": OpenApiTypes.BINARY},
@@ -112,6 +115,7 @@ class Uploads(ApiView):
 
 class ImportMetadata(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Merge an uploaded table into the metadata of the assets that its rows name"}
 
     @extend_schema(request=MetadataImportSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -122,6 +126,7 @@ class ImportMetadata(ApiView):
 
 class ImportAnnotations(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Replace a label source's annotations on the assets that an upload names"}
 
     @extend_schema(request=AnnotationImportSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -132,6 +137,7 @@ class ImportAnnotations(ApiView):
 
 class ExtractFrames(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Make image assets of the frames of the videos that match a query"}
 
     @extend_schema(request=FramesSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -141,11 +147,12 @@ class ExtractFrames(ApiView):
 
 class Schedules(ApiView):
     access = {"get": Access.READ, "post": Access.WRITE}
+    audit_actions = {"post": "Index a folder now and then every so many minutes"}
 
     @extend_schema(responses=ScheduleSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The folders that are indexed again and again."""
-        return self.page(self.project.schedules.all(), ScheduleSerializer)
+        return self.paginate(self.project.schedules.all(), ScheduleSerializer)
 
     @extend_schema(request=ScheduleSerializer, responses={201: ScheduleSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -156,6 +163,7 @@ class Schedules(ApiView):
 
 class ScheduleDetail(ApiView):
     access = {"delete": Access.WRITE}
+    audit_actions = {"delete": "End a schedule"}
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, schedule_id: int) -> Response:

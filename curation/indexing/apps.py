@@ -6,6 +6,6 @@ class IndexingConfig(AppConfig):
 
     def ready(self) -> None:
         from curation.indexing import frames, imports, records, schedules  # noqa: F401 (they declare the job kinds)
-        from curation.jobs.kinds import CHORES
+        from curation.jobs.registry import PERIODIC_TASKS
 
-        CHORES.append(schedules.start_due_runs)
+        PERIODIC_TASKS.append(schedules.start_due_runs)

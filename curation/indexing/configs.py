@@ -8,13 +8,13 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.names import path_parts
+from curation.core.batching import in_batches
 from curation.formats.yolo import YoloConfig, may_be_config, read_config
 from curation.indexing.finder import folders_around
 from curation.indexing.folders import folder_of
 from curation.indexing.models import Companion
 from curation.indexing.run import IndexRun
 from curation.indexing.statements import ASSETS_PER_WRITE
-from curation.jobs.lease import in_batches
 from scenebox.errors import InvalidInput
 
 _USUAL_NAME = re.compile(r".*/data(?:set)?\.ya?ml")

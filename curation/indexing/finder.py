@@ -9,7 +9,7 @@ from django.db.models.functions import Substr
 
 from curation.accounts.models import Project
 from curation.assets.names import name_key
-from curation.assets.sql import fetch_all, id_array
+from curation.core.sql import fetch_all, id_array
 from curation.formats.listings import Listing
 from curation.formats.splits import split_of_file, split_of_folder, splits_differ
 from curation.indexing import pairing

@@ -18,13 +18,14 @@ from curation.assets.fields import OWN_KEY
 from curation.assets.models import Asset, Source
 from curation.assets.places import open_source
 from curation.assets.probing import FILE_ERRORS, digest_of, in_threads, probe_assets
-from curation.assets.sql import id_array
 from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
+from curation.core.sql import id_array
 from curation.formats.annotations import without_ids
 from curation.formats.media import MAX_BYTES, without_media_suffix
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.sql import matching, sql
 from curation.sets.members import add_matching, lock_set
@@ -60,6 +61,7 @@ def start_extracting(
     return start_job(EXTRACT_FRAMES, project, user, "Extract frames", params)
 
 
+@job_step("find_videos")
 def find_videos(lease: Lease) -> None:
     chosen = matching(lease.project, lease.params["query"])
     statement = sql("SELECT id FROM assets_asset AS asset WHERE metadata #>> '{{asset,type}}' = 'video' AND {}", chosen)
@@ -69,6 +71,7 @@ def find_videos(lease: Lease) -> None:
     lease.progress(total=len(ids))
 
 
+@job_step("extract_video")
 def extract_video(lease: Lease) -> None:
     video = lease.project.assets.select_related("source").get(pk=lease.payload["video"])
     place = open_source(video.project_id, video.source.uri)

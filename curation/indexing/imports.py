@@ -10,6 +10,7 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.ledger import extend_classes
 from curation.assets.temporary import expire
+from curation.core.batching import in_batches
 from curation.formats.annotations import clean_name
 from curation.formats.companions import read_metadata_file
 from curation.indexing.finder import NameFinder
@@ -24,9 +25,9 @@ from curation.indexing.statements import (
 )
 from curation.indexing.uploaded_labels import UploadedLabels
 from curation.indexing.uploads import find_upload, opened_upload
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from scenebox.errors import InvalidInput, name_some
 
@@ -45,6 +46,7 @@ def is_preview(job: Job) -> bool:
     return job.kind in (IMPORT_METADATA.name, IMPORT_ANNOTATIONS.name) and job.params["dry_run"]
 
 
+@job_step("import_metadata")
 def import_metadata(lease: Lease) -> None:
     notes: list[str] = []
     with opened_upload(lease.project, lease.params["upload"], unpack=False) as upload:
@@ -66,6 +68,7 @@ def import_metadata(lease: Lease) -> None:
     lease.add_problems((name, note) for note in shortened(notes))
 
 
+@job_step("import_annotations")
 def import_annotations(lease: Lease) -> None:
     with opened_upload(lease.project, lease.params["upload"], unpack=True) as upload:
         labels = UploadedLabels(lease, upload)
@@ -117,6 +120,7 @@ def _write(lease: Lease, changes: Iterable[AssetChange], total: int, classes: li
     )
 
 
+@job_step("drop_upload")
 def drop_upload(lease: Lease) -> None:
     """After a dry run, the same upload can be imported for real."""
     if not lease.params["dry_run"]:
@@ -128,5 +132,17 @@ def _previewed(change: AssetChange) -> dict[str, Any]:
     return {"uri": change.uri, "metadata": change.defaults | change.metadata, "annotations": annotations[:20]}
 
 
-IMPORT_METADATA = JobKind("import_metadata", phases=(import_metadata, drop_upload), retry_from_start=False)
-IMPORT_ANNOTATIONS = JobKind("import_annotations", phases=(import_annotations, drop_upload), retry_from_start=False)
+IMPORT_METADATA = JobKind(
+    "import_metadata",
+    phases=(import_metadata, drop_upload),
+    retry_from_start=False,
+    result_template="indexing/results/import_preview.html",
+    actions_template="indexing/results/explore_link.html",
+)
+IMPORT_ANNOTATIONS = JobKind(
+    "import_annotations",
+    phases=(import_annotations, drop_upload),
+    retry_from_start=False,
+    result_template="indexing/results/import_preview.html",
+    actions_template="indexing/results/explore_link.html",
+)

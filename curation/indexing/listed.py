@@ -9,7 +9,8 @@ from django.db import transaction
 
 from curation.assets.changes import AssetChange
 from curation.assets.ledger import extend_classes
-from curation.assets.sql import fetch_all, id_array
+from curation.core.batching import in_batches
+from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
 from curation.formats.listings import Listing
 from curation.indexing.finder import NameFinder
@@ -25,7 +26,6 @@ from curation.indexing.statements import (
     rank_of,
     respelled,
 )
-from curation.jobs.lease import in_batches
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from django.db.models import QuerySet
 from django.db.models.functions import Substr
 
-from curation.assets.sql import fetch_all
+from curation.core.batching import in_batches
+from curation.core.sql import fetch_all
 from curation.formats import coco, yolo
 from curation.formats.companions import read_for_many_assets
 from curation.formats.listings import Listing
@@ -21,7 +22,7 @@ from curation.indexing.listed import apply_listing
 from curation.indexing.models import Companion
 from curation.indexing.results import results_listing
 from curation.indexing.run import IndexRun
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
@@ -31,12 +32,14 @@ _NO_ASSET_FOR_FILE = "No indexed file is named like it, beside it or in a folder
 _FILES_TO_NAME_ONE_BY_ONE = 20
 
 
+@job_step("read_label_listings")
 def read_label_listings(lease: Lease) -> None:
     run = IndexRun(lease)
     read_configs(run)
     _Reader(run).read_all(_unpaired(run).filter(uri__iregex=r"\.(json|xml)$").exclude(format=Companion.RESULTS))
 
 
+@job_step("read_other_listings")
 def read_other_listings(lease: Lease) -> None:
     """After the files for single assets, whose labels count before a table's."""
     run = IndexRun(lease)

@@ -5,8 +5,8 @@ from django.db import transaction
 from curation import storage
 from curation.assets.ledger import record_revision
 from curation.assets.models import Source
-from curation.assets.sql import execute, fetch_all
-from curation.jobs.lease import in_batches
+from curation.core.batching import in_batches
+from curation.core.sql import execute, fetch_all
 
 _IDS_PER_REVISION = 10_000
 

@@ -9,9 +9,10 @@ from curation.assets.changes import AssetChange, changes_from_records
 from curation.assets.probing import probe_assets
 from curation.assets.sources import SourceFinder
 from curation.assets.writes import write_assets
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.core.batching import in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.storage import OutOfBounds
 
@@ -30,12 +31,14 @@ def start_adding(project: Project, user: User, records: list[Any], first_number:
     return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
 
 
+@job_step("plan_reads")
 def plan_reads(lease: Lease) -> None:
     files = {change["uri"]: change["source_id"] for change in lease.bulk_input()["changes"]}
     lease.spawn(read_originals, in_batches(files.items(), _FILES_PER_CHUNK))
     lease.progress(total=len(files))
 
 
+@job_step("read_originals")
 def read_originals(lease: Lease) -> None:
     probed = [AssetChange(uri, source_id) for uri, source_id in lease.payload]
     failures = probe_assets(lease.project, probed)
@@ -47,6 +50,7 @@ def read_originals(lease: Lease) -> None:
         lease.progress(done=len(probed))
 
 
+@job_step("write_records")
 def write_records(lease: Lease) -> None:
     given = lease.bulk_input()
     probed = {change["uri"]: change for output in lease.outputs(read_originals) for change in output}

@@ -9,7 +9,7 @@ from curation.assets.changes import AssetChange
 from curation.assets.models import Asset
 from curation.assets.places import Places
 from curation.assets.probing import FILE_ERRORS, in_threads, reader_count
-from curation.assets.sql import fetch_all, id_array
+from curation.core.sql import fetch_all, id_array
 from curation.formats.companions import size_limit
 from curation.formats.values import storable_text
 from curation.indexing.finder import uri_range

@@ -9,8 +9,8 @@ from django.db.models import QuerySet
 from curation import storage
 from curation.assets.changes import AssetChange
 from curation.assets.probing import FILE_ERRORS, in_threads, probe_assets, reader_count
-from curation.assets.sql import execute
 from curation.assets.writes import write_assets
+from curation.core.sql import execute
 from curation.formats.annotations import clean_annotation, tidy_label
 from curation.formats.media import has_media_suffix
 from curation.formats.splits import split_of_folder
@@ -19,7 +19,7 @@ from curation.indexing.finder import uri_range
 from curation.indexing.models import Companion
 from curation.indexing.patterns import PathPattern
 from curation.indexing.run import IndexRun
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.storage import Entry, Skipped
 from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH
 from scenebox.errors import InvalidInput, PermissionDenied
@@ -30,6 +30,7 @@ _BYTES_PER_CHUNK = 128 * 2**20
 _MASK_FOLDER = re.compile(r"(?:^|/)(?:Segmentation(?:Class|Object)\w*|annotations/(?:panoptic|stuff)_\w+)/(?=.*\.png$)")
 
 
+@job_step("list_source")
 def list_source(lease: Lease) -> None:
     """Hands out chunks while it lists. Each covers a range of keys, in which it also notices vanished files."""
     after, prefix = lease.payload or "", lease.params["prefix"]
@@ -52,6 +53,7 @@ def list_source(lease: Lease) -> None:
     _hand_out(lease, entries, after, None)
 
 
+@job_step("read_files")
 def read_files(lease: Lease) -> None:
     run = IndexRun(lease)
     listed = {run.place.uri(entry[0]): Entry(*entry) for entry in lease.payload["entries"]}

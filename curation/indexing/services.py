@@ -11,9 +11,9 @@ from curation.assets.sources import SourceFinder, TypedLogin, open_new_place, re
 from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
 from curation.indexing.survey import Survey, survey
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.sql import sql
 from curation.sets.members import add_matching
@@ -71,6 +71,7 @@ def queue_index(
     return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
 
 
+@job_step("fill_set")
 def fill_set(lease: Lease) -> None:
     if lease.params["set"]:
         found = sql(
@@ -93,4 +94,5 @@ INDEX = JobKind(
     ),
     spawned=(scan.read_files, sidecars.pair_companions, sidecars.read_sidecars),
     retry_from_start=False,
+    actions_template="indexing/results/explore_link.html",
 )

@@ -7,7 +7,8 @@ from django.db.models import QuerySet
 
 from curation.assets.changes import AssetChange
 from curation.assets.ledger import extend_classes
-from curation.assets.sql import execute
+from curation.core.batching import in_batches
+from curation.core.sql import execute
 from curation.formats.companions import SUFFIXES_FOR_ONE_ASSET, read_for_one_asset
 from curation.formats.listings import Listing
 from curation.formats.yolo import YoloConfig, may_be_config
@@ -17,7 +18,7 @@ from curation.indexing.matching import NO_ASSET, Candidate
 from curation.indexing.models import Companion
 from curation.indexing.run import IndexRun, Owner
 from curation.indexing.statements import Said, rank_of
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
@@ -26,10 +27,12 @@ _FILES_PER_CHUNK = 500
 _SUFFIX = r"\.(" + "|".join(suffix[1:] for suffix in SUFFIXES_FOR_ONE_ASSET) + ")$"
 
 
+@job_step("plan_pairing")
 def plan_pairing(lease: Lease) -> None:
     lease.spawn(pair_companions, list(_ranges(_may_pair(IndexRun(lease)), "uri")))
 
 
+@job_step("pair_companions")
 def pair_companions(lease: Lease) -> None:
     """Reads no file. One that is ambiguous is settled here, and one without an asset is left to the listings."""
     run = IndexRun(lease)
@@ -47,11 +50,13 @@ def pair_companions(lease: Lease) -> None:
         _save(changed)
 
 
+@job_step("plan_sidecars")
 def plan_sidecars(lease: Lease) -> None:
     """By asset, so that one chunk sees all the files that compete for it."""
     lease.spawn(read_sidecars, list(_ranges(IndexRun(lease).companions().exclude(asset_id=None), "asset_id")))
 
 
+@job_step("read_sidecars")
 def read_sidecars(lease: Lease) -> None:
     run = IndexRun(lease)
     files = list(run.companions().filter(asset_id__range=lease.payload).order_by("uri"))

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from curation.assets.changes import AssetChange
 from curation.assets.models import Labels
 from curation.assets.names import name_key
+from curation.core.batching import in_batches
 from curation.formats import coco, yolo
 from curation.formats.annotations import clean_name
 from curation.formats.companions import SUFFIXES_FOR_ONE_ASSET, read_for_many_assets, read_for_one_asset
@@ -19,7 +20,7 @@ from curation.indexing.folders import folder_of
 from curation.indexing.matching import NO_ASSET, Candidate, Found
 from curation.indexing.statements import Said, group_by_asset, shortened
 from curation.indexing.uploads import Upload
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 

@@ -3,7 +3,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 
-from curation.accounts.admin_tools import ReadOnlyAdmin, act_on_each
+from curation.core.admin import ReadOnlyAdmin, act_on_each
 from curation.jobs import services
 from curation.jobs.models import Job
 

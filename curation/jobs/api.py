@@ -2,50 +2,16 @@ import time
 
 from django.urls import path
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
+from curation.core.api import ApiView
 from curation.jobs import services
 from curation.jobs.models import Job
+from curation.jobs.serializers import JobSerializer, ProblemSerializer, job_started
 
 _WAIT_SECONDS = 0.5
-
-
-class JobSerializer(serializers.ModelSerializer):
-    class Meta:
-        model = Job
-        fields = [
-            "id",
-            "kind",
-            "title",
-            "state",
-            "done",
-            "total",
-            "result",
-            "error",
-            "created_at",
-            "finished_at",
-        ]
-
-
-class ProblemSerializer(serializers.Serializer):
-    path = serializers.CharField()
-    reason = serializers.CharField()
-
-
-def job_started(job: Job) -> Response:
-    return Response(JobSerializer(job).data, status=202)
-
-
-class AfterJobSerializer(serializers.Serializer):
-    job = JobSerializer(allow_null=True, help_text="If there is one, wait for it and ask again.")
-
-
-def job_first(job: Job) -> Response:
-    return Response({"job": JobSerializer(job).data})
 
 
 class JobView(ApiView):
@@ -59,7 +25,7 @@ class Jobs(ApiView):
     @extend_schema(operation_id="jobs_list", responses=JobSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's jobs, oldest first."""
-        return self.page(self.project.jobs.all(), JobSerializer)
+        return self.paginate(self.project.jobs.all(), JobSerializer)
 
 
 class JobDetail(JobView):
@@ -85,11 +51,12 @@ class JobProblems(JobView):
     @extend_schema(responses=ProblemSerializer(many=True))
     def get(self, request: Request, project: str, job_id: int) -> Response:
         """The files and records that the job could not use as they were."""
-        return self.page(self.job().problems.all(), ProblemSerializer)
+        return self.paginate(self.job().problems.all(), ProblemSerializer)
 
 
 class CancelJob(JobView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Stop a job"}
 
     @extend_schema(request=None, responses=JobSerializer)
     def post(self, request: Request, project: str, job_id: int) -> Response:
@@ -99,6 +66,7 @@ class CancelJob(JobView):
 
 class RetryJob(JobView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Carry on with a failed or cancelled job"}
 
     @extend_schema(request=None, responses={202: JobSerializer})
     def post(self, request: Request, project: str, job_id: int) -> Response:

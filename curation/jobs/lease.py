@@ -1,29 +1,39 @@
-"""What a step sees of its job while it holds the lease on one chunk."""
+"""The steps of a job, and the lease through which a step reads its input and reports its results."""
 
-import itertools
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
 
 from curation.formats.values import storable_text
-from curation.jobs.kinds import Step
 from curation.jobs.models import Chunk, Job, JobInput, Problem
-from curation.jobs.services import add_chunks, advance_job, lock_job
+from curation.jobs.transitions import add_chunks, advance_job, lock_job
 from scenebox import jsontext
 from scenebox.errors import SceneBoxError, name_some
 
-Item = TypeVar("Item")
-MOST_NAMED_IN_ERROR = 1_000
+MAX_PROBLEMS_IN_ERROR = 1_000
 
 
-def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch
+@dataclass(frozen=True)
+class Step:
+    """A function that works on one chunk of a job, and the name under which chunk rows refer to it."""
+
+    name: str
+    run: Callable[[Lease], None]
+
+    def __call__(self, lease: Lease) -> None:
+        self.run(lease)
+
+
+def job_step(name: str) -> Callable[[Callable[[Lease], None]], Step]:
+    """Decorate a function as a step. Unfinished jobs store `name`, so a released one never changes."""
+    return lambda function: Step(name, function)
 
 
 class LeaseLost(Exception):
@@ -31,13 +41,14 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    """A step does its slow work first, then writes inside `finishing()`.
+    """A worker's claim on one chunk of a job.
 
-    Progress, counts, problems and spawned chunks are held back and commit with those writes, so a chunk
-    that runs twice counts once.
+    A step does its slow work first, then writes inside `finishing()`. Progress, counts, problems and spawned chunks
+    are buffered and commit with those writes, so a chunk that runs twice counts once.
     """
 
-    def __init__(self, chunk: Chunk) -> None:
+    def __init__(self, chunk: Chunk, phase_names: Sequence[str]) -> None:
+        self._phase_names = phase_names
         self.chunk = chunk
         self.job = chunk.job
         self.project = chunk.job.project
@@ -46,24 +57,28 @@ class Lease:
         self.lost = False
         self.finished = False
         self._starts_over = False
-        self._forget_held_back()
+        self._clear_buffers()
 
     def progress(self, done: int = 0, total: int = 0) -> None:
+        """Add to the job's counts of finished and of known items."""
         self._done += done
         self._total += total
 
     def report(self, done: int, total: int) -> None:
-        """Shows at once how far a job of one long step is, and stops that step if it can no longer count."""
+        """Show at once how far a job of one long step has come. Raise `LeaseLost` if the lease has ended."""
         self.check()
         Job.objects.filter(pk=self.job.pk, state=Job.State.RUNNING).update(done=done, total=total)
 
     def count(self, **counts: int) -> None:
+        """Add to the named counters in the job's result."""
         self._counts.update(counts)
 
     def conclude(self, **result: Any) -> None:
+        """Set entries of the job's result."""
         self._result |= result
 
     def problem(self, path: str, reason: str) -> None:
+        """Report a file or record that could not be used. The job goes on."""
         self._problems.append(Problem(job=self.job, path=storable_text(path), reason=storable_text(reason)))
 
     def add_problems(self, problems: Iterable[tuple[str, str]]) -> None:
@@ -71,47 +86,49 @@ class Lease:
             self.problem(path, reason)
 
     def spawn(self, step: Step, payloads: Iterable[Any]) -> None:
+        """Add one chunk of `step` to the current phase for each payload."""
         self._spawned.append((step, payloads))
 
     def bulk_input(self) -> Any:
+        """Return what was passed to `start_job` as `bulk`."""
         return jsontext.loads(bytes(JobInput.objects.get(job=self.job).content))
 
     def outputs(self, step: Step) -> Iterator[Any]:
-        """What the chunks of an earlier phase handed to `finishing()`, in the order they were spawned."""
-        chunks = self.job.chunks.filter(step=step.__name__, output__isnull=False).order_by("turn")
+        """Yield what the chunks of an earlier phase passed to `finishing()`, in the order they were spawned."""
+        chunks = self.job.chunks.filter(step=step.name, output__isnull=False).order_by("turn")
         return (jsontext.loads(bytes(chunk.output or b"")) for chunk in chunks.iterator(10))
 
     def fail_on_problems(self, error_class: type[SceneBoxError], summary: str) -> None:
-        """For jobs that must be whole: earlier chunks note every fault, and the job fails once, naming them."""
-        problems = list(self.job.problems.order_by("path").values("path", "reason")[:MOST_NAMED_IN_ERROR])
+        """Fail the job if earlier chunks reported problems, with one error that names them all."""
+        problems = list(self.job.problems.order_by("path").values("path", "reason")[:MAX_PROBLEMS_IN_ERROR])
         if problems:
             named = [f"{problem['path']} ({problem['reason'].rstrip('.')})" for problem in problems]
             raise error_class(f"{summary}: {name_some(named, self.job.problems.count())}.", {"problems": problems})
 
     def start_over(self) -> None:
-        """Makes the job's first phase the next one."""
+        """Make the job's first phase the next one."""
         self._starts_over = True
 
     def check(self) -> None:
-        """Lets a long step stop early when nothing that it does can count any more."""
+        """Raise `LeaseLost` if the lease has ended, so that a long step stops early."""
         if self.lost:
             raise LeaseLost
 
     def checkpoint(self, payload: Any) -> None:
-        """Commits what is held back. If the worker dies, the step starts again with this payload."""
+        """Commit what is buffered. If the worker dies, the step starts again with this payload."""
         with transaction.atomic():
             self._commit(payload=jsontext.dumps(payload), failures=0)
 
     @contextmanager
     def finishing(self, output: Any = None) -> Iterator[None]:
-        """A transaction that marks the chunk done, and commits only if the lease is still ours."""
+        """Open the transaction that marks the chunk done. It commits only if the lease is still ours."""
         with transaction.atomic():
             yield
             stored = None if output is None else jsontext.dumps(output)
             self._commit(state=Chunk.State.DONE, payload=b"null", output=stored)
         self.finished = True
 
-    def _forget_held_back(self) -> None:
+    def _clear_buffers(self) -> None:
         self._done = self._total = 0
         self._counts: Counter[str] = Counter()
         self._result: dict[str, Any] = {}
@@ -119,6 +136,7 @@ class Lease:
         self._spawned: list[tuple[Step, Iterable[Any]]] = []
 
     def own_row(self) -> QuerySet[Chunk]:
+        """Return a query for the chunk's row, which matches only while this lease holds."""
         return Chunk.objects.filter(pk=self.chunk.pk, attempt=self.chunk.attempt, state=Chunk.State.RUNNING)
 
     def _commit(self, **chunk_fields: Any) -> None:
@@ -130,7 +148,7 @@ class Lease:
         job.result |= {name: job.result.get(name, 0) + more for name, more in self._counts.items()} | self._result
         Problem.objects.bulk_create(self._problems, batch_size=1_000)
         for step, payloads in self._spawned:
-            add_chunks(job, step, payloads)
-        advance_job(job, self._starts_over)
+            add_chunks(job, step.name, payloads)
+        advance_job(job, self._phase_names, self._starts_over)
         job.save()
-        self._forget_held_back()
+        self._clear_buffers()

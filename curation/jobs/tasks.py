@@ -3,7 +3,7 @@ import time
 from celery import shared_task
 
 from curation.jobs.runner import claim_chunk, run_chunk
-from curation.jobs.services import WORK_TASK, wake_workers
+from curation.jobs.transitions import WORK_TASK, wake_workers
 
 # A task hands over to a fresh one after this long, so that a worker asked to stop does so soon.
 _SHIFT_SECONDS = 10

@@ -7,7 +7,8 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.html import format_html
 
-from curation.accounts.admin_tools import ReadOnlyAdmin, act_on_each, refusals_as_form_errors, user_of
+from curation.accounts.access import signed_in_user
+from curation.core.admin import ReadOnlyAdmin, act_on_each, refusals_as_form_errors
 from curation.labeling import accounts, rounds, schema_text
 from curation.labeling.cancelling import cancel_round
 from curation.labeling.models import LabelSchema, Round, VendorAccount
@@ -149,15 +150,15 @@ class RoundAdmin(ReadOnlyAdmin):
         return ", ".join(f"{name}: {count:,}" for name, count in counts_of([round_])[round_.pk].items() if count)
 
     def save_model(self, request: HttpRequest, obj: Round, form: Any, change: bool) -> None:
-        made = rounds.send_set(user_of(request), *(form.cleaned_data[name] for name in SendForm.Meta.fields))
+        made = rounds.send_set(signed_in_user(request), *(form.cleaned_data[name] for name in SendForm.Meta.fields))
         obj.pk, obj.number = made.pk, made.number
         for warning in made.warnings:
             messages.warning(request, warning)
 
     @admin.action(description="Check at the vendor")
     def poll(self, request: HttpRequest, chosen: QuerySet[Round]) -> None:
-        act_on_each(request, chosen, lambda each: f"Started “{request_poll(each, user_of(request))}”.")
+        act_on_each(request, chosen, lambda each: f"Started “{request_poll(each, signed_in_user(request))}”.")
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, chosen: QuerySet[Round]) -> None:
-        act_on_each(request, chosen, lambda each: f"{each} is {cancel_round(each, user_of(request)).state}.")
+        act_on_each(request, chosen, lambda each: f"{each} is {cancel_round(each, signed_in_user(request)).state}.")

@@ -6,8 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
-from curation.jobs.api import JobSerializer, job_started
+from curation.core.api import ApiView
+from curation.jobs.serializers import JobSerializer, job_started
 from curation.labeling import accounts, rounds, serializers
 from curation.labeling.cancelling import cancel_round
 from curation.labeling.models import Round, VendorAccount
@@ -29,11 +29,12 @@ class AccountView(ApiView):
 
 class Accounts(AccountView):
     access = {"get": Access.READ, "post": Access.ADMINISTER}
+    audit_actions = {"post": "Add an account at a vendor"}
 
     @extend_schema(responses=serializers.AccountSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's vendor accounts, without their secrets."""
-        return self.page(self.project.vendor_accounts.all(), serializers.AccountSerializer)
+        return self.paginate(self.project.vendor_accounts.all(), serializers.AccountSerializer)
 
     @extend_schema(request=serializers.NewAccountSerializer, responses={201: serializers.AccountSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -43,6 +44,7 @@ class Accounts(AccountView):
 
 class AccountDetail(AccountView):
     access = {"patch": Access.ADMINISTER, "delete": Access.ADMINISTER}
+    audit_actions = {"patch": "Change an account, or replace its key", "delete": "Delete an account that has no rounds"}
 
     @extend_schema(request=serializers.AccountChangeSerializer, responses=serializers.AccountSerializer)
     def patch(self, request: Request, project: str, name: str) -> Response:
@@ -58,6 +60,7 @@ class AccountDetail(AccountView):
 
 class AccountTest(ApiView):
     access = {"post": Access.ADMINISTER}
+    audit_actions = {"post": "Call the vendor with the account's key"}
 
     @extend_schema(request=None, responses=serializers.MessageSerializer)
     def post(self, request: Request, project: str, name: str) -> Response:
@@ -67,11 +70,12 @@ class AccountTest(ApiView):
 
 class Schemas(ApiView):
     access = {"get": Access.READ, "post": Access.WRITE}
+    audit_actions = {"post": "Save a label schema, in place of one with the same name"}
 
     @extend_schema(responses=serializers.LabelSchemaSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's label schemas."""
-        return self.page(self.project.label_schemas.all(), serializers.LabelSchemaSerializer)
+        return self.paginate(self.project.label_schemas.all(), serializers.LabelSchemaSerializer)
 
     @extend_schema(request=serializers.LabelSchemaSerializer, responses=serializers.LabelSchemaSerializer)
     def post(self, request: Request, project: str) -> Response:
@@ -83,6 +87,7 @@ class Schemas(ApiView):
 
 class SchemaDetail(ApiView):
     access = {"delete": Access.WRITE}
+    audit_actions = {"delete": "Delete a label schema"}
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, name: str) -> Response:
@@ -101,11 +106,12 @@ class RoundView(ApiView):
 
 class Rounds(RoundView):
     access = {"get": Access.READ, "post": Access.WRITE}
+    audit_actions = {"post": "Send a set to a vendor"}
 
     @extend_schema(operation_id="rounds_list", responses=serializers.RoundSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's labeling rounds, oldest first."""
-        return self.described_page(
+        return self.paginate_with(
             rounds_of(self.project),
             lambda page: serializers.RoundSerializer(page, many=True, context={"counts": counts_of(page)}).data,
         )
@@ -121,6 +127,7 @@ class Rounds(RoundView):
 
 class RoundDetail(RoundView):
     access = {"get": Access.READ, "patch": Access.WRITE}
+    audit_actions = {"patch": "Revoke the links to the round's images, or let them work again"}
 
     @extend_schema(responses=serializers.RoundSerializer)
     def get(self, request: Request, project: str, number: int) -> Response:
@@ -140,11 +147,12 @@ class Items(RoundView):
     @extend_schema(responses=serializers.ItemSerializer(many=True), parameters=[OpenApiParameter("only", enum=COUNTS)])
     def get(self, request: Request, project: str, number: int) -> Response:
         """The round's images, each with its state and verdict."""
-        return self.page(items_of(self.round(), request.query_params.get("only", "")), serializers.ItemSerializer)
+        return self.paginate(items_of(self.round(), request.query_params.get("only", "")), serializers.ItemSerializer)
 
 
 class Poll(RoundView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Ask the vendor now, and take back what is finished"}
 
     @extend_schema(request=None, responses={202: JobSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:
@@ -154,6 +162,7 @@ class Poll(RoundView):
 
 class Cancel(RoundView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "End the round and its links"}
 
     @extend_schema(request=serializers.CancelSerializer, responses=serializers.RoundSerializer)
     def post(self, request: Request, project: str, number: int) -> Response:
@@ -164,6 +173,7 @@ class Cancel(RoundView):
 
 class Review(RoundView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Accept or reject results"}
 
     @extend_schema(request=serializers.ReviewSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:
@@ -174,6 +184,7 @@ class Review(RoundView):
 
 class Resend(RoundView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Send the rejects out again, as a new round"}
 
     @extend_schema(request=None, responses={201: serializers.RoundSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:

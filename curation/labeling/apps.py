@@ -5,7 +5,7 @@ class LabelingConfig(AppConfig):
     name = "curation.labeling"
 
     def ready(self) -> None:
-        from curation.jobs.kinds import CHORES
+        from curation.jobs.registry import PERIODIC_TASKS
         from curation.labeling import cancelling, polling, review, sending  # noqa: F401 (they declare the job kinds)
 
-        CHORES.append(polling.start_due_polls)
+        PERIODIC_TASKS.append(polling.start_due_polls)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from django.db import Error as DatabaseError
 
-from curation.assets.sql import execute
+from curation.core.sql import execute
 from curation.jobs.lease import Lease, LeaseLost
 from curation.labeling.accounts import connect, webhook_url
 from curation.labeling.models import Round

@@ -5,8 +5,9 @@ from contextlib import suppress
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.core.batching import in_batches
+from curation.jobs.lease import Lease, job_step
+from curation.jobs.registry import JobKind
 from curation.jobs.services import cancel_job, start_job
 from curation.labeling.at_vendor import line_to_vendor
 from curation.labeling.models import Item, Round
@@ -40,6 +41,7 @@ def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round
     return locked
 
 
+@job_step("withdraw_tasks")
 def withdraw_tasks(lease: Lease) -> None:
     with line_to_vendor(lease) as line:
         unavailable = TakingBack(line).run() if line.round.place else None
@@ -63,4 +65,4 @@ def _close(locked: Round) -> None:
     locked.save()
 
 
-CANCEL = JobKind("cancel_round", phases=(withdraw_tasks,))
+CANCEL = JobKind("cancel_round", phases=(withdraw_tasks,), actions_template="labeling/results/round_link.html")

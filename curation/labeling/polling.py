@@ -8,9 +8,9 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.labeling.at_vendor import line_to_vendor
 from curation.labeling.models import Round
@@ -47,6 +47,7 @@ def start_due_polls() -> None:
         request_poll(round_, None)
 
 
+@job_step("poll_round")
 def poll_round(lease: Lease) -> None:
     row = Round.objects.filter(pk=lease.params["round"])
     with line_to_vendor(lease) as line:
@@ -61,4 +62,4 @@ def poll_round(lease: Lease) -> None:
             row.update(rests_until=timezone.now() + rest)
 
 
-POLL = JobKind("poll_round", phases=(poll_round,))
+POLL = JobKind("poll_round", phases=(poll_round,), actions_template="labeling/results/round_link.html")

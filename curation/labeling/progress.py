@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from django.db.models import Count, F, QuerySet
 
 from curation.accounts.models import Project
-from curation.assets.sql import execute, id_array, jsonb_text
+from curation.core.sql import execute, id_array, jsonb_text
 from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, Item, Round
 from scenebox.errors import InvalidInput, NotFound
 

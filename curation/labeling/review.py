@@ -9,13 +9,14 @@ from django.utils import timezone
 
 from curation.assets.changes import AssetChange
 from curation.assets.services import checked_ids
-from curation.assets.sql import execute, id_array
 from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
+from curation.core.sql import execute, id_array
 from curation.formats.annotations import without_ids
 from curation.formats.values import storable_text
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.labeling.merging import labels_digest, merged, stored_labels
 from curation.labeling.models import TO_REVIEW, Item, Round
@@ -162,12 +163,14 @@ def start_review(round_: Round, user: User | None, ids: Sequence[str] | None, de
     return start_job(REVIEW, round_.project, user, title, params | {"decision": asdict(decision)}, bulk=sorted(chosen))
 
 
+@job_step("plan_review")
 def plan_review(lease: Lease) -> None:
     ids = lease.bulk_input()
     lease.spawn(review_items, in_batches(ids, _ITEMS_PER_CHUNK))
     lease.progress(total=len(ids))
 
 
+@job_step("review_items")
 def review_items(lease: Lease) -> None:
     round_ = lease.project.rounds.get(pk=lease.params["round"])
     with lease.finishing():
@@ -177,4 +180,10 @@ def review_items(lease: Lease) -> None:
         lease.progress(done=len(lease.payload))
 
 
-REVIEW = JobKind("review_round", phases=(plan_review,), spawned=(review_items,), retry_from_start=False)
+REVIEW = JobKind(
+    "review_round",
+    phases=(plan_review,),
+    spawned=(review_items,),
+    retry_from_start=False,
+    actions_template="labeling/results/round_link.html",
+)

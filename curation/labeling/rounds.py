@@ -9,7 +9,7 @@ from django.db.models import Max
 
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
-from curation.assets.sql import execute, fetch_all, id_array, take_turn
+from curation.core.sql import advisory_lock, execute, fetch_all, id_array
 from curation.formats.annotations import clean_name, tidy_label
 from curation.jobs.services import start_job
 from curation.labeling.models import OPEN, TO_RESEND, Item, LabelSchema, Round, VendorAccount
@@ -102,7 +102,7 @@ def set_links_revoked(round_: Round, revoked: bool) -> None:
 
 def _take_turn(project: Project) -> None:
     """Or two rounds that start at once would both find an asset free."""
-    take_turn(f"labeling project {project.pk}")
+    advisory_lock(f"labeling project {project.pk}")
 
 
 def _choose(project: Project, ids: list[int]) -> Choice:

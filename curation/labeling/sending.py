@@ -11,8 +11,8 @@ from curation.assets.changes import AssetChange
 from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
 from curation.formats.images import LARGEST_SIDE_SHOWN, shown_format
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
+from curation.jobs.registry import JobKind
 from curation.labeling.at_vendor import Line, line_to_vendor
 from curation.labeling.links import task_of
 from curation.labeling.merging import labels_digest, stored_labels
@@ -24,6 +24,7 @@ from scenebox.errors import Conflict
 _FIRST_POLL = timedelta(seconds=30)
 
 
+@job_step("open_round")
 def open_round(lease: Lease) -> None:
     with line_to_vendor(lease) as line:
         _check_sending(line.round)
@@ -34,6 +35,7 @@ def open_round(lease: Lease) -> None:
         _spawn_next(lease, line.round, after=-1)
 
 
+@job_step("send_batch")
 def send_batch(lease: Lease) -> None:
     with line_to_vendor(lease) as line:
         _check_sending(line.round)
@@ -56,6 +58,7 @@ def send_batch(lease: Lease) -> None:
             _spawn_next(lease, line.round, after=lease.payload)
 
 
+@job_step("start_work")
 def start_work(lease: Lease) -> None:
     with line_to_vendor(lease) as line:
         _check_sending(line.round)
@@ -115,4 +118,9 @@ def _why_unfit(item: Item, facts: dict[str, Any]) -> str:
     return ""
 
 
-SEND = JobKind("send_round", phases=(open_round, start_work), spawned=(send_batch,))
+SEND = JobKind(
+    "send_round",
+    phases=(open_round, start_work),
+    spawned=(send_batch,),
+    actions_template="labeling/results/round_link.html",
+)

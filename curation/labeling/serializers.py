@@ -5,7 +5,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from curation.jobs.api import JobSerializer
+from curation.jobs.serializers import JobSerializer
 from curation.labeling.accounts import webhook_url
 from curation.labeling.models import Item, LabelSchema, Round, VendorAccount
 from curation.labeling.progress import COUNTS, counts_of

@@ -7,8 +7,8 @@ from django.db import transaction
 from curation.assets.changes import AssetChange
 from curation.assets.services import may_be_id
 from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
 from curation.formats.values import storable_text
-from curation.jobs.lease import in_batches
 from curation.labeling.at_vendor import Line
 from curation.labeling.links import task_of
 from curation.labeling.models import Item, Round

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
+from curation.core.api import ApiView
 from curation.query import serializers
 from curation.query.completion import complete
 from curation.query.facets import breakdown, facets, histogram

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from curation.accounts.models import Project
-from curation.assets.fields import is_date
-from curation.assets.sql import IDS_PER_STATEMENT, id_arrays, stream_rows
+from curation.core.dates import is_date
+from curation.core.sql import IDS_PER_STATEMENT, id_arrays, stream_rows
 from curation.query.names import Catalogue, FieldRef
 from curation.query.selection import MOST_DISCRETE_VALUES
 from curation.query.sql import Sql, locate, sql

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from curation.accounts.models import Project
 from curation.assets.fields import OWN_FIELDS, OWN_KEY, spell_path
 from curation.assets.models import Field
-from curation.assets.sql import fetch_all
+from curation.core.sql import fetch_all
 from curation.query.parser import parse_field, query_error
 from curation.query.tree import Path
 from curation.query.values import NUMBERS, Kind

@@ -6,7 +6,7 @@ from typing import TypeVar
 from django.db import connection
 
 from curation.accounts.models import Project
-from curation.assets.sql import execute
+from curation.core.sql import execute
 from curation.query import tree
 from curation.query.cache.files import Damaged
 from curation.query.cache.selection import CachedSelection

@@ -8,7 +8,7 @@ from django.core import signing
 
 from curation.accounts.models import Project
 from curation.assets.services import checked_ids, describe_assets
-from curation.assets.sql import id_array
+from curation.core.sql import id_array
 from curation.query import tree
 from curation.query.names import Catalogue
 from curation.query.reading import answer

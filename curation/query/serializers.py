@@ -2,8 +2,8 @@
 
 from rest_framework import serializers
 
-from curation.accounts.rest import QueryField
 from curation.assets.api import AssetSerializer
+from curation.core.api import QueryField
 from curation.query.facets import BINS
 from curation.query.parser import MAX_QUERY_CHARACTERS
 

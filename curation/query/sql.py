@@ -11,8 +11,8 @@ from django.db import DataError, OperationalError, transaction
 from psycopg.errors import QueryCanceled
 
 from curation.accounts.models import Project
-from curation.assets.fields import DATE_PATTERN, is_date
-from curation.assets.sql import execute, fetch_all
+from curation.core.dates import DATE_PATTERN, is_date
+from curation.core.sql import execute, fetch_all
 from curation.query import names, tree
 from curation.query.globs import glob_to_regex
 from curation.query.limits import too_complex, too_slow

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from curation.assets.sql import fetch_ids
+from curation.core.sql import fetch_ids
 from curation.query import tree
 from curation.query.names import Catalogue, FieldRef
 from curation.query.resolve import object_condition

@@ -6,7 +6,7 @@ from decimal import Decimal
 from enum import IntEnum
 from typing import Any
 
-from curation.assets.fields import is_date
+from curation.core.dates import is_date
 from curation.formats.values import MAX_INTEGER_DIGITS
 from curation.query.tree import Value
 

@@ -6,7 +6,8 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from curation.accounts.admin_tools import ReadOnlyAdmin, act_on_each, refusals_as_form_errors, user_of
+from curation.accounts.access import signed_in_user
+from curation.core.admin import ReadOnlyAdmin, act_on_each, refusals_as_form_errors
 from curation.query.search import count_assets
 from curation.query.sql import matching
 from curation.sets import services
@@ -63,7 +64,7 @@ class SetAdmin(admin.ModelAdmin):
 
     def save_model(self, request: HttpRequest, obj: AssetSet, form: Any, change: bool) -> None:
         if not change:
-            made = services.create_set(obj.project, user_of(request), obj.name, obj.query, live=obj.live)
+            made = services.create_set(obj.project, signed_in_user(request), obj.name, obj.query, live=obj.live)
             obj.pk, obj.slug = made.pk, made.slug
         elif "query" in form.changed_data:
             services.change_query(obj, obj.query)
@@ -80,7 +81,7 @@ class SetAdmin(admin.ModelAdmin):
 
     @admin.action(description="Commit a version")
     def commit(self, request: HttpRequest, sets: QuerySet[AssetSet]) -> None:
-        user = user_of(request)
+        user = signed_in_user(request)
         act_on_each(request, sets, lambda chosen: f"Started “{start_commit(chosen, user)}”.")
 
 

@@ -5,8 +5,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView, QueryField
-from curation.jobs.api import JobSerializer, job_started
+from curation.core.api import ApiView, QueryField
+from curation.jobs.serializers import JobSerializer, job_started
 from curation.query.search import find_page
 from curation.sets import services
 from curation.sets.commit import start_commit
@@ -77,11 +77,12 @@ class MemberPageSerializer(serializers.Serializer):
 
 class Sets(ApiView):
     access = {"get": Access.READ, "post": Access.WRITE}
+    audit_actions = {"post": "Make a static or live set"}
 
     @extend_schema(operation_id="sets_list", responses=SetSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
         """The project's sets."""
-        return self.page(self.project.sets.listed(), SetSerializer)
+        return self.paginate(self.project.sets.listed(), SetSerializer)
 
     @extend_schema(request=NewSetSerializer, responses={201: SetSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -92,6 +93,7 @@ class Sets(ApiView):
 
 class SetDetail(ApiView):
     access = {"get": Access.READ, "patch": Access.WRITE, "delete": Access.WRITE}
+    audit_actions = {"patch": "Rename a set, and then lock or unlock it", "delete": "Delete a set"}
 
     @extend_schema(responses=SetSerializer)
     def get(self, request: Request, project: str, set_id: str) -> Response:
@@ -130,6 +132,7 @@ class Members(ApiView):
 
 class AddMembers(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Add assets to a static set"}
 
     @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
     def post(self, request: Request, project: str, set_id: str) -> Response:
@@ -140,6 +143,7 @@ class AddMembers(ApiView):
 
 class RemoveMembers(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Take assets out of a static set"}
 
     @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
     def post(self, request: Request, project: str, set_id: str) -> Response:
@@ -150,12 +154,13 @@ class RemoveMembers(ApiView):
 
 class Versions(ApiView):
     access = {"get": Access.READ, "post": Access.WRITE}
+    audit_actions = {"post": "Commit the set"}
 
     @extend_schema(responses=VersionSerializer(many=True))
     def get(self, request: Request, project: str, set_id: str) -> Response:
         """The versions of a set."""
         versions = find_set(self.project, set_id, or_deleted=True).versions
-        return self.page(versions.select_related("snapshot", "created_by"), VersionSerializer)
+        return self.paginate(versions.select_related("snapshot", "created_by"), VersionSerializer)
 
     @extend_schema(request=CommitSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str, set_id: str) -> Response:

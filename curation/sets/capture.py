@@ -12,8 +12,9 @@ import pyarrow as pa
 from django.db import transaction
 
 from curation.assets.ledger import current_revision
-from curation.assets.sql import execute, in_batches_of_bytes, stream_rows
-from curation.jobs.lease import MOST_NAMED_IN_ERROR
+from curation.core.batching import in_batches_of_bytes
+from curation.core.sql import execute, stream_rows
+from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
 from curation.query.sql import Sql, matching, sql
 from curation.sets.lookup import query_for
 from curation.sets.models import AssetSet
@@ -78,7 +79,7 @@ def _unless_missing(asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]) -> Ite
     for batch, _ in in_batches_of_bytes(rows, _BYTES_PER_BATCH):
         columns: dict[str, Sequence[Any]] = dict(zip(_COLUMNS, zip(*batch, strict=True), strict=True))
         gone = list(itertools.compress(columns["uri"], columns["missing"]))
-        missing, missing_count = (missing + gone)[:MOST_NAMED_IN_ERROR], missing_count + len(gone)
+        missing, missing_count = (missing + gone)[:MAX_PROBLEMS_IN_ERROR], missing_count + len(gone)
         if not missing:
             yield columns
     if missing:

@@ -13,12 +13,13 @@ from curation.assets.changes import AssetChange
 from curation.assets.ledger import current_revision, extend_classes
 from curation.assets.models import Field
 from curation.assets.probing import probe_assets
-from curation.assets.sql import execute, id_arrays
 from curation.assets.store import open_store, take_turn_with_store
 from curation.assets.writes import write_assets
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease, in_batches
+from curation.core.batching import in_batches
+from curation.core.sql import execute, id_arrays
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.names import nearest
 from curation.query.sql import matching, sql
@@ -104,6 +105,7 @@ def version_or_commit(
     return known or start_commit(asset_set, user, label_sources=sources)
 
 
+@job_step("find_unprobed")
 def find_unprobed(lease: Lease) -> None:
     members = matching(lease.project, query_for(_set_of(lease)))
     statement = sql("SELECT id FROM assets_asset AS asset WHERE fingerprint = '' AND {} ORDER BY id", members)
@@ -112,6 +114,7 @@ def find_unprobed(lease: Lease) -> None:
     lease.progress(total=len(ids))
 
 
+@job_step("probe_members")
 def probe_members(lease: Lease) -> None:
     probe_unread(lease, lease.payload)
     lease.progress(done=len(lease.payload))
@@ -127,6 +130,7 @@ def probe_unread(lease: Lease, ids: Sequence[int]) -> None:
         lease.problem(uri, str(error))
 
 
+@job_step("write_version")
 def write_version(lease: Lease) -> None:
     lease.fail_on_problems(IntegrityError, "The set cannot be committed, because originals cannot be read")
     asset_set, label_sources = _set_of(lease), lease.params["label_sources"]

@@ -6,9 +6,9 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
-from curation.jobs.kinds import JobKind
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.search import count_assets
 from curation.sets.services import new_slug, set_of_ids

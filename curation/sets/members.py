@@ -9,7 +9,7 @@ from django.db import transaction
 from curation.accounts.models import Project
 from curation.assets.ledger import record_revision
 from curation.assets.services import checked_ids
-from curation.assets.sql import fetch_ids, id_arrays
+from curation.core.sql import fetch_ids, id_arrays
 from curation.query.search import matching_ids
 from curation.query.sql import Sql, sql, time_limit
 from curation.sets.models import AssetSet

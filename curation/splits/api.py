@@ -5,8 +5,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
-from curation.jobs.api import JobSerializer, job_started
+from curation.core.api import ApiView
+from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.api import SetSerializer
 from curation.splits import leaks, sampling, splitting
 from scenebox.constants import GROUND_TRUTH
@@ -47,6 +47,7 @@ class CombinationSerializer(serializers.Serializer):
 
 class Splits(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Split a set, or continue the split with these options"}
 
     @extend_schema(request=SplitSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -65,6 +66,7 @@ class LeakReports(ApiView):
 
 class Samples(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Make a set of a seeded or class-balanced sample"}
 
     @extend_schema(request=SampleSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
@@ -74,6 +76,7 @@ class Samples(ApiView):
 
 class Combinations(ApiView):
     access = {"post": Access.WRITE}
+    audit_actions = {"post": "Make a set of the union, intersection or difference of others"}
 
     @extend_schema(request=CombinationSerializer, responses={201: SetSerializer})
     def post(self, request: Request, project: str) -> Response:

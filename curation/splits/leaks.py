@@ -7,9 +7,9 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.columns import Column, field_named
 from curation.query.search import matching_ids
@@ -30,6 +30,7 @@ def start_leak_report(
     return start_job(LEAKS, project, user, f"Look for leaks between {first} and {second}", params)
 
 
+@job_step("find_leaks")
 def find_leaks(lease: Lease) -> None:
     """An asset is listed under the first cause that fits it."""
     project, queries = lease.project, list(map(query_for, lease.params["sets"]))
@@ -71,4 +72,4 @@ def _examples(ids: np.ndarray, column: Column, in_first: np.ndarray, leaking: np
     ]
 
 
-LEAKS = JobKind("leak_report", phases=(find_leaks,))
+LEAKS = JobKind("leak_report", phases=(find_leaks,), result_template="splits/results/leak_report.html")

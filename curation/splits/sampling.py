@@ -7,9 +7,9 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.query.columns import Column, column_of, field_named
 from curation.query.search import matching_ids
 from curation.sets.commit import checked_label_sources
@@ -55,6 +55,7 @@ def start_sample(
     return start_making(SAMPLE, project, user, name, query_for(chosen), f"Sample {count:,} of {chosen}", params)
 
 
+@job_step("draw_sample")
 def draw_sample(lease: Lease) -> None:
     params, ids = lease.params, matching_ids(lease.project, lease.params["query"])
     order = np.argsort(lots_of(ids, params["seed"]), kind="stable")
@@ -91,4 +92,4 @@ def balanced(column: Column, order: np.ndarray, count: int) -> np.ndarray:
     return order[sorted(taken)]
 
 
-SAMPLE = JobKind("sample", phases=(draw_sample,))
+SAMPLE = JobKind("sample", phases=(draw_sample,), result_template="sets/results/new_set.html")

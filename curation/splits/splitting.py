@@ -10,9 +10,9 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.columns import Column, column_of, field_named
 from curation.query.search import matching_ids
@@ -55,6 +55,7 @@ def start_split(
     return start_job(SPLIT, project, user, f"Split {chosen}", params)
 
 
+@job_step("split")
 def split(lease: Lease) -> None:
     project, options = lease.project, lease.params["options"]
     chosen = find_set_or_version(project, lease.params["set_id"])
@@ -180,4 +181,4 @@ def _save(lease: Lease, record: Split, name: str, assigned: np.ndarray, members:
     return part.asset_set
 
 
-SPLIT = JobKind("split", phases=(split,))
+SPLIT = JobKind("split", phases=(split,), result_template="splits/results/split.html")

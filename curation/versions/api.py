@@ -6,9 +6,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.accounts.rest import ApiView
-from curation.jobs.api import AfterJobSerializer, JobSerializer, job_first, job_started
+from curation.core.api import ApiView
 from curation.jobs.models import Job
+from curation.jobs.serializers import AfterJobSerializer, JobSerializer, job_pending, job_started
 from curation.sets.lookup import find_version
 from curation.versions.diffing import diff_or_job
 from curation.versions.verifying import start_verifying
@@ -41,7 +41,7 @@ class Diffs(ApiView):
         given = self.body(PairSerializer)
         old, new = (find_version(self.project, given[side]) for side in ("old", "new"))
         if isinstance(diff := diff_or_job(old, new, self.caller.user), Job):
-            return job_first(diff)
+            return job_pending(diff)
         ids = {name: list(map(str, np.sort(entries["id"]).tolist())) for name, entries in diff.by_change().items()}
         return Response({"ids": ids, "classes": diff.moved_classes(), "job": None})
 

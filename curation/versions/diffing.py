@@ -10,9 +10,9 @@ import pyarrow.compute as compute
 from django.contrib.auth.models import User
 
 from curation.assets.fields import LASTING_FIELDS, OWN_KEY
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.sets.models import Snapshot, Version
 from curation.sets.snapshots import read_groups, read_rows
@@ -30,6 +30,7 @@ def diff_or_job(old: Version, new: Version, user: User | None) -> Diff | Job:
     return start_job(DIFF, old.project, user, f"Compare {old} with {new}", params, key)
 
 
+@job_step("match_rows")
 def match_rows(lease: Lease) -> None:
     (old_ids, old_digests), (new_ids, new_digests) = map(_ids_and_digests, _snapshots(lease))
     _, old_rows, new_rows = np.intersect1d(old_ids, new_ids, assume_unique=True, return_indices=True)
@@ -47,6 +48,7 @@ def match_rows(lease: Lease) -> None:
         pass
 
 
+@job_step("compare_rows")
 def compare_rows(lease: Lease) -> None:
     entries, (old, new) = _unpacked(lease.payload), _snapshots(lease)
     sides = read_groups(old, _COMPARED, entries["old_row"]), read_groups(new, _COMPARED, entries["new_row"])
@@ -55,6 +57,7 @@ def compare_rows(lease: Lease) -> None:
         lease.progress(done=len(entries))
 
 
+@job_step("save_diff")
 def save_diff(lease: Lease) -> None:
     old, new = snapshots = _snapshots(lease)
     for snapshot in snapshots:

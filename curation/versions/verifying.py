@@ -7,9 +7,9 @@ from django.contrib.auth.models import User
 
 from curation.assets.places import Places
 from curation.assets.probing import in_threads, reader_count
-from curation.jobs.kinds import JobKind
-from curation.jobs.lease import Lease
+from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.sets.lookup import version_of_job
 from curation.sets.members import picked_set
@@ -27,6 +27,7 @@ def start_verifying(version: Version, user: User | None) -> Job:
     return start_job(VERIFY, version.project, user, f"Verify {version}", {"version": version.pk})
 
 
+@job_step("plan_checks")
 def plan_checks(lease: Lease) -> None:
     snapshot = version_of_job(lease).snapshot
     step = min(_FILES_PER_CHUNK, 1 + _BYTES_PER_CHUNK * snapshot.asset_count // (1 + snapshot.media_bytes))
@@ -34,6 +35,7 @@ def plan_checks(lease: Lease) -> None:
     lease.progress(total=snapshot.asset_count)
 
 
+@job_step("check_originals")
 def check_originals(lease: Lease) -> None:
     """Every byte is read: a file can be overwritten and keep its size and time."""
 
@@ -61,6 +63,7 @@ def findings_of(lease: Lease) -> dict[str, list[int]]:
     return {name: [id_ for output in outputs for id_ in output[name]] for name in FINDINGS}
 
 
+@job_step("report_findings")
 def report_findings(lease: Lease) -> None:
     with lease.finishing():
         findings: dict[str, Any] = {
@@ -70,4 +73,10 @@ def report_findings(lease: Lease) -> None:
         lease.conclude(findings=findings, version=str(version_of_job(lease)))
 
 
-VERIFY = JobKind("verify", phases=(plan_checks, report_findings), spawned=(check_originals,), retry_from_start=False)
+VERIFY = JobKind(
+    "verify",
+    phases=(plan_checks, report_findings),
+    spawned=(check_originals,),
+    retry_from_start=False,
+    result_template="versions/results/verify.html",
+)

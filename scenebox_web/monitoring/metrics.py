@@ -16,8 +16,8 @@ from prometheus_client.registry import Collector
 from curation.accounts.authentication import bearer_secret
 from curation.accounts.services import find_token
 from curation.assets.models import Field
-from curation.jobs.kinds import KINDS
 from curation.jobs.models import Chunk, Job
+from curation.jobs.registry import JOB_KINDS
 from scenebox.errors import PermissionDenied
 from streaming.models import Shard
 
@@ -42,7 +42,9 @@ class _FromDatabase(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         counts = Job.objects.values_list("kind", "state").annotate(Count("pk"))
         # With zeros, so that a rule sees the first failure of a kind as a rise.
-        jobs = {(kind, state): 0 for kind in KINDS for state in Job.State.values} | {row[:2]: row[2] for row in counts}
+        jobs = {(kind, state): 0 for kind in JOB_KINDS for state in Job.State.values} | {
+            row[:2]: row[2] for row in counts
+        }
         yield _gauge("scenebox_jobs", "Jobs on record.", ["kind", "state"], [(*key, n) for key, n in jobs.items()])
 
         is_due = Q(state=Chunk.State.PENDING, due_at__lte=Now())

@@ -11,9 +11,9 @@ from django.db.models.fields.json import KT
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset, TemporaryFile
-from curation.assets.sql import fetch_all
 from curation.assets.store import open_store, take_turn_to_delete
-from curation.jobs.lease import in_batches
+from curation.core.batching import in_batches
+from curation.core.sql import fetch_all
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import read_groups
 from curation.storage import Entry, Storage

@@ -7,8 +7,8 @@ import os
 
 from django.conf import settings
 
-from curation.assets.sql import fetch_all
 from curation.assets.store import open_store
+from curation.core.sql import fetch_all
 from scenebox.errors import Conflict, NotFound, SceneBoxError
 from scenebox_web.database import connection_options
 

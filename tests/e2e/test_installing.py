@@ -71,7 +71,7 @@ def test_a_wheel_serves_without_torch_and_a_git_install_is_a_client_without_djan
         assert b"3 added" in subprocess.check_output([on_client / "scenebox", "index", "images"], **options)
         printed = subprocess.check_output([on_client / "python", "-c", MAIN_JOB, "images"], **options)
         assert printed == b"(1, 3, 24, 32) [1.0, 2.0, 3.0, 4.0] []\n"
-        for path in ("sign-in/", "static/scenebox/css/base.css", "static/admin/css/base.css"):
+        for path in ("sign-in/", "static/scenebox/core/base.css", "static/admin/css/base.css"):
             assert urllib3.request("GET", f"{server.url}/{path}").status == 200
     assert subprocess.run([on_server / "python", "-c", "import torch"], capture_output=True).returncode == 1
     refused = subprocess.run([on_client / "scenebox", "serve"], capture_output=True, text=True, cwd=tmp_path)

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from curation.assets.changes import AssetChange
 from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
-from curation.browse.thumbnail_links import ThumbnailLinks
+from curation.browse.tiles import ThumbnailLinks
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard

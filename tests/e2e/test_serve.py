@@ -54,7 +54,7 @@ def test_a_copy_of_a_running_data_directory_leaves_the_original_alone(server, tm
 def test_only_the_worker_listens_to_the_queue(server, sec, tmp_path):
     sec.index(tmp_path)
     script = (
-        "from curation.assets.sql import fetch_all;"
+        "from curation.core.sql import fetch_all;"
         "print(len(fetch_all(\"SELECT pid FROM pg_stat_activity WHERE starts_with(query, 'LISTEN')\")))"
     )
     assert server.manage("shell", "--no-imports", "-c", script) == "1\n"

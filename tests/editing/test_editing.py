@@ -1,9 +1,9 @@
 import pytest
 
 from curation.assets.services import describe_assets, find_asset
+from curation.core.parsing import parse_value
 from curation.editing import labels
 from curation.editing.edits import apply_edit, field_edit, tag_edit
-from curation.editing.typed_values import typed_value
 from scenebox import InvalidInput
 from tests.support.queries import add_records
 
@@ -28,7 +28,7 @@ def own_metadata(ids):
     ],
 )
 def test_typed_values_take_the_type_that_is_meant(text, kind, types, value):
-    assert repr(typed_value(text, kind, types)) == repr(value)
+    assert repr(parse_value(text, kind, types)) == repr(value)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_typed_values_take_the_type_that_is_meant(text, kind, types, value):
 )
 def test_values_that_could_mean_something_else_are_refused(text, kind, types, words):
     with pytest.raises(InvalidInput, match=words):
-        field_edit("a", typed_value(text, kind, types))
+        field_edit("a", parse_value(text, kind, types))
 
 
 @pytest.mark.parametrize("name", ["", "a..b", "`open", "asset", "asset.width"])

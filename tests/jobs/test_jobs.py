@@ -7,8 +7,9 @@ from django.db.models.functions import Now
 
 from curation.accounts.models import Project
 from curation.jobs import runner
-from curation.jobs.kinds import JobKind
+from curation.jobs.lease import job_step
 from curation.jobs.models import Chunk
+from curation.jobs.registry import JobKind
 from curation.jobs.services import cancel_job, retry_job, start_job
 from scenebox import Conflict, InvalidInput, Unavailable
 
@@ -16,11 +17,13 @@ pytestmark = pytest.mark.django_db(transaction=True)
 faults = []
 
 
+@job_step("plan")
 def plan(lease):
     lease.spawn(work, range(lease.params["chunks"]))
     lease.progress(total=lease.params["chunks"])
 
 
+@job_step("work")
 def work(lease):
     if faults:
         raise faults.pop()
@@ -31,6 +34,7 @@ def work(lease):
         lease.count(chunks=1)
 
 
+@job_step("conclude")
 def conclude(lease):
     lease.conclude(outputs=list(lease.outputs(work)))
 

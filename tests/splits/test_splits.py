@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation.browse.set_tools import read_ratios
 from curation.sets.components import joined_by_code
 from curation.splits.assignment import UNASSIGNED, Assets, assign
 from curation.splits.chance import lots_of
+from curation.splits.views import read_ratios
 from scenebox import Conflict, InvalidInput, QueryError, SceneBoxWarning
 from tests.support.images import write_image
 

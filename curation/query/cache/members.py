@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from curation.assets.history import Mark, changed_members, is_in_history, newest_mark
-from curation.assets.sql import fetch_ids, id_array
+from curation.core.sql import fetch_ids, id_array
 from curation.query.cache.cells import mask_of_ids
 from curation.query.cache.files import ArrayFile, Damaged, project_folder, write_file
 from curation.query.tree import Listed

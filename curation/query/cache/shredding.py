@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from curation.assets.fields import is_date, spell_key
+from curation.assets.fields import spell_key
 from curation.assets.services import stream_documents
-from curation.assets.sql import in_batches_of_bytes
+from curation.core.batching import in_batches_of_bytes
+from curation.core.dates import is_date
 from curation.query.cache.cells import starts_of_runs
 from curation.query.cache.dictionary import KEY_TYPES, rank_keys
 from curation.query.cache.segments import LABELLED, Column, Rows, Segment, column_name

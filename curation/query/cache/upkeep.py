@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from curation.assets.history import changed_assets, is_in_history, newest_mark
-from curation.assets.sql import fetch_ids
+from curation.core.sql import fetch_ids
 from curation.query.cache.files import Damaged, project_folder
 from curation.query.cache.members import MEMBERS
 from curation.query.cache.merging import merged

@@ -1,0 +1,96 @@
+"""The base of every API view: the access check, validated input, the audit log and pagination."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, cast
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import QuerySet
+from rest_framework import exceptions, pagination, serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from curation.accounts import audit
+from curation.accounts.access import Access, Caller
+from curation.accounts.models import ApiToken, Project
+from scenebox.errors import InvalidInput
+
+_MAX_UNKNOWN_FIELDS_NAMED = 10
+
+
+class IdCursorPagination(pagination.CursorPagination):
+    """Lists rows oldest first, so that rows which are added meanwhile shift no page."""
+
+    ordering = "id"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1_000
+
+
+class ApiView(APIView):
+    """An API view that serves only the methods that it declares, and only to callers with the declared access."""
+
+    access: ClassVar[dict[str, Access]] = {}
+    """The least access that each HTTP method needs."""
+    audit_actions: ClassVar[dict[str, str]] = {}
+    """The audit log's words for each method that writes. They are stored, so a released one never changes."""
+    pagination_class = IdCursorPagination
+    caller: Caller
+    project: Project
+    _raw_body: dict[str, Any] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        writing = {method for method, needed in cls.access.items() if method != "get" and needed > Access.READ}
+        if writing != cls.audit_actions.keys():
+            raise ImproperlyConfigured(f"{cls.__name__}.audit_actions must name the methods {sorted(writing)}.")
+
+    def authorize(self, request: Request) -> bool:
+        """Check the caller against `access`, and set `caller` and `project`."""
+        method = "get" if request.method == "HEAD" else str(request.method).lower()
+        if method not in self.access:
+            raise exceptions.MethodNotAllowed(str(request.method))
+        token = cast(ApiToken, request.auth)
+        self.caller = Caller(token.user, token.read_only)
+        needed = self.access[method]
+        if "project" in self.kwargs:
+            self.project = self.caller.project(self.kwargs["project"], needed)
+        elif needed > Access.READ and not self.caller.is_administrator:
+            self.caller.refuse(Access.ADMINISTER)
+        return True
+
+    def finalize_response(self, request: Request, response: Any, *arguments: Any, **options: Any) -> Any:
+        action = self.audit_actions.get(str(request.method).lower())
+        if action and response.status_code < 300:
+            project = getattr(self, "project", None)
+            audit.record(project, self.caller.user, action, self._raw_body | self.kwargs, cast(ApiToken, request.auth))
+        return super().finalize_response(request, response, *arguments, **options)
+
+    def body(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
+        """Return the request's validated body. A field that the serializer does not know is an error."""
+        if "Transfer-Encoding" in self.request.headers:  # Django would take such a body for an empty one.
+            raise InvalidInput("Send the body with a Content-Length, not in chunks.")
+        serializer = serializer_class(data=self.request.data)
+        serializer.is_valid(raise_exception=True)
+        if unknown := sorted(set(self.request.data) - set(serializer.fields)):
+            named = unknown[:_MAX_UNKNOWN_FIELDS_NAMED]
+            raise exceptions.ValidationError(dict.fromkeys(named, "There is no such field."))
+        self._raw_body = dict(self.request.data)
+        return serializer.validated_data
+
+    def paginate(self, rows: QuerySet, serializer_class: type[serializers.Serializer]) -> Response:
+        """Respond with the page of `rows` that the request's cursor names."""
+        return self.paginate_with(rows, lambda page: serializer_class(page, many=True).data)
+
+    def paginate_with(self, rows: QuerySet, serialize: Callable[[list[Any]], Any]) -> Response:
+        """Respond as `paginate` does, with a function that turns the whole page into JSON at once."""
+        paginator = self.pagination_class()
+        page = paginator.paginate_queryset(rows, self.request, self) or []
+        return paginator.get_paginated_response(serialize(page))
+
+
+class QueryField(serializers.CharField):
+    """Holds the text of a query. It is not trimmed, so that error positions match what was typed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_blank=True, trim_whitespace=False, **options)

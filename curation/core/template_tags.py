@@ -1,0 +1,19 @@
+"""Tags and filters that every template has."""
+
+from django import template
+from django.templatetags.static import static
+from django.utils.html import format_html
+
+from curation.core.formatting import format_compact, format_count, format_duration
+
+register = template.Library()
+register.filter("compact", format_compact)
+register.filter("counted", format_count)
+register.filter("duration", format_duration)
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html(
+        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("scenebox/icons.svg"), name
+    )

@@ -1,0 +1,14 @@
+"""The routes of the pages for edits. They lie under a project's address."""
+
+from django.urls import path
+
+from curation.editing import views
+
+urlpatterns = [
+    path("tag/", views.tag, name="tag"),
+    path("set-field/", views.set_field, name="set-field"),
+    path("assets/<str:asset_id>/tags/", views.edit_tags, name="edit-tags"),
+    path("assets/<str:asset_id>/field/", views.edit_field, name="edit-field"),
+    path("assets/<str:asset_id>/restore-object/", views.restore_annotation, name="restore-annotation"),
+    path("assets/<str:asset_id>/objects/<str:annotation_id>/edit/", views.edit_annotation, name="edit-annotation"),
+]

@@ -1,0 +1,16 @@
+"""The routes of the pages for sources, indexing and imports. They lie under a project's address."""
+
+from django.urls import path
+
+from curation.indexing import views
+
+urlpatterns = [
+    path("data/", views.data_page, name="data"),
+    path("data/test/", views.test_source, name="test-source"),
+    path("data/index/", views.index_source, name="index-source"),
+    path("data/sources/<int:source_id>/keys/", views.login_dialog, name="source-keys"),
+    path("data/keys/", views.save_login, name="save-source-keys"),
+    path("data/upload/", views.upload, name="upload"),
+    path("data/schedules/<int:schedule_id>/end/", views.end_schedule, name="end-schedule"),
+    path("jobs/<int:job_id>/import/", views.confirm_import, name="confirm-import"),
+]

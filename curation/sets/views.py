@@ -1,0 +1,190 @@
+"""The list of sets, a set's page, and what changes a set as a whole."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import Max, Prefetch, Q
+from django.http import HttpResponse
+from django_htmx.http import trigger_client_event
+
+from curation.accounts.access import Access
+from curation.assets.catalogue import label_sources
+from curation.assets.ledger import current_revision
+from curation.browse.fields import MAX_CHOICES
+from curation.browse.selection import GridSelection, clear_selection, selection_dialog
+from curation.browse.tiles import page_of_tiles
+from curation.browse.view_state import ViewState
+from curation.core.formatting import format_count
+from curation.core.pages import ProjectRequest, project_page
+from curation.query.parser import parse_query
+from curation.query.search import count_assets
+from curation.query.tree import InSet, walk
+from curation.sets import services
+from curation.sets.lookup import find_set, query_for, slug_of
+from curation.sets.members import add_members, remove_members
+from curation.sets.models import AssetSet
+from curation.sets.snippets import set_snippets
+from scenebox.errors import QueryError
+from streaming.models import Pack
+
+_SETS_PER_PAGE = 50
+_MEMBERS_SHOWN = 12
+
+
+@project_page(Access.READ)
+def set_list(request: ProjectRequest) -> HttpResponse:
+    typed, shows_deleted = request.text("name").strip(), "deleted" in request.data
+    deleted = request.project.sets.filter(hidden=False, deleted_at__isnull=False)
+    sets = (deleted if shows_deleted else request.project.sets.listed()).select_related("created_by")
+    sets = sets.filter(Q(name__icontains=typed) | Q(slug__icontains=typed))
+    newest_first = sets.annotate(newest=Max("versions__number")).order_by("-pk")
+    page = Paginator(newest_first, _SETS_PER_PAGE).get_page(request.data.get("page"))
+    context = {"page": page, "typed": typed, "shows_deleted": shows_deleted, "deleted_count": deleted.count()}
+    return request.render("sets/list.html", **context)
+
+
+@project_page(Access.READ)
+def set_size(request: ProjectRequest, set_id: str) -> HttpResponse:
+    """The list loads these one by one, since each live set is a query."""
+    try:
+        size = f"{count_assets(request.project, query_for(find_set(request.project, set_id))):,}"
+    except QueryError:
+        size = "Its query is broken"
+    return HttpResponse(size, content_type="text/plain")
+
+
+@project_page(Access.READ)
+def set_page(request: ProjectRequest, set_id: str) -> HttpResponse:
+    """The whole page or, for htmx, the part that changes while the set is being packed."""
+    asset_set = find_set(request.project, set_id, or_deleted=True)
+    context: dict[str, Any] = {"set": asset_set, **versions_context(request, asset_set)}
+    if request.targets("versions"):
+        return request.render("sets/_versions.html", **context)
+    if not asset_set.deleted_at:
+        view = ViewState(query_for(asset_set))
+        try:
+            members, tiles = page_of_tiles(request, view, limit=_MEMBERS_SHOWN)
+            context |= {"view": view, "tiles": tiles, "count": members.count}
+        except QueryError as error:
+            context["error"] = error
+    return request.render("sets/set.html", **context, dependants=services.live_sets_using(asset_set))
+
+
+@project_page(Access.WRITE)
+def rename_set(request: ProjectRequest, set_id: str) -> HttpResponse:
+    asset_set = find_set(request.project, set_id)
+    services.rename_set(asset_set, request.text("name"))
+    return request.redirect("set", asset_set.slug)
+
+
+@project_page(Access.WRITE)
+def change_query(request: ProjectRequest, set_id: str) -> HttpResponse:
+    asset_set = find_set(request.project, set_id)
+    services.change_query(asset_set, request.text("q"))
+    return request.redirect("set", asset_set.slug)
+
+
+@project_page(Access.WRITE)
+def lock_set(request: ProjectRequest, set_id: str) -> HttpResponse:
+    asset_set = find_set(request.project, set_id)
+    services.set_locked(asset_set, request.text("locked") == "true")
+    return request.redirect("set", asset_set.slug)
+
+
+@project_page(Access.WRITE)
+def delete_set(request: ProjectRequest, set_id: str) -> HttpResponse:
+    asset_set = find_set(request.project, set_id)
+    services.delete_set(asset_set)
+    kept = "Its assets and versions stay." if asset_set.deleted_at else "Its assets stay."
+    messages.success(request.http, f"Deleted the set “{asset_set.name}”. {kept}")
+    return request.redirect("sets")
+
+
+@project_page(Access.WRITE)
+def restore_set(request: ProjectRequest, set_id: str) -> HttpResponse:
+    asset_set = find_set(request.project, set_id, or_deleted=True)
+    services.restore_set(asset_set)
+    return request.redirect("set", asset_set.slug)
+
+
+def versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str, Any]:
+    newest_first = asset_set.versions.order_by("-number").select_related("snapshot", "created_by")
+    page = Paginator(
+        newest_first.prefetch_related(Prefetch("snapshot__packs", Pack.objects.filter(evicted=False))),
+        _VERSIONS_PER_PAGE,
+    )
+    versions, newest = page.get_page(request.data.get("page")), newest_first.first()
+    commits = Q(kind__in=["commit", "commit_and_pack"], params__set=asset_set.pk)
+    packs = Q(kind="pack", params__version__in=[version.pk for version in versions])
+    return {
+        "versions": versions,
+        "newest": newest,
+        "may_have_changed": newest and newest.checked_revision != current_revision(request.project),
+        "job": request.project.jobs.filter(commits | packs).order_by("pk").last(),
+        "snippets": set_snippets(request, str(newest or asset_set)),
+        "label_sources": label_sources(request.project),
+    }
+
+
+_VERSIONS_PER_PAGE = 20
+
+
+@project_page(Access.WRITE)
+def save_set(request: ProjectRequest) -> HttpResponse:
+    is_live = request.text("kind") == "live"
+    selection = GridSelection.from_request(request)
+    if not is_live:
+        selection.confirm()
+    asset_set = services.create_set(
+        request.project, request.caller.user, request.text("name"), selection.query, live=is_live
+    )
+    return clear_selection(request.redirect("set", asset_set.slug))
+
+
+@project_page(Access.WRITE)
+def add_to_set(request: ProjectRequest) -> HttpResponse:
+    selection, asset_set = _selection_and_set(request)
+    added = add_members(asset_set, selection.query)
+    return _done(asset_set, f"Added {format_count(added)} to", request.number("count") - added, "already in it")
+
+
+@project_page(Access.WRITE)
+def remove_from_set(request: ProjectRequest) -> HttpResponse:
+    selection, asset_set = _selection_and_set(request)
+    removed = remove_members(asset_set, selection.query)
+    return _done(asset_set, f"Removed {format_count(removed)} from", request.number("count") - removed, "not in it")
+
+
+def _selection_and_set(request: ProjectRequest) -> tuple[GridSelection, AssetSet]:
+    selection = GridSelection.from_request(request)
+    selection.confirm()
+    return selection, find_set(request.project, request.text("set"))
+
+
+def _done(asset_set: AssetSet, start: str, others: int, why: str) -> HttpResponse:
+    message = f"{start} “{asset_set.name}”." + (f" {others:,} {'was' if others == 1 else 'were'} {why}." * (others > 0))
+    response = trigger_client_event(HttpResponse(status=204), "done", {"message": message})
+    return trigger_client_event(clear_selection(response), "data-changed")
+
+
+@selection_dialog("save-set", "sets/_save_dialog.html")
+def save_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
+    return {}
+
+
+@selection_dialog("add-to-set", "sets/_add_dialog.html")
+def add_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
+    return {"sets": _static_sets(request, selection, named_first=False)}
+
+
+@selection_dialog("remove-from-set", "sets/_remove_dialog.html")
+def remove_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
+    return {"sets": _static_sets(request, selection, named_first=True)}
+
+
+def _static_sets(request: ProjectRequest, selection: GridSelection, named_first: bool) -> list[AssetSet]:
+    """Return the static sets, with those that the grid's query names either first or last."""
+    named = {slug_of(node.reference) for node in walk(parse_query(selection.grid_query)) if isinstance(node, InSet)}
+    sets = request.project.sets.listed().filter(live=False).order_by("locked", "-pk")[:MAX_CHOICES]
+    return sorted(sets, key=lambda asset_set: (asset_set.slug in named) != named_first)

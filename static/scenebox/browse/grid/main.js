@@ -1,0 +1,58 @@
+// Joins the parts of the grid's page: clicks on tiles, keys, Back, and changes to the data.
+import { on, onKeys } from "../../core/events.js";
+import { followAddress, openTile, viewer } from "../viewer/viewer.js";
+import { bringIntoSight, columns, firstInSight, neighbour, notePlace, startGrid } from "./grid.js";
+import "./pictures.js";
+import { isStale, reload, start } from "./results.js";
+import { clearSelection, toggleTile } from "./selection.js";
+import { paintToolbar } from "./toolbar.js";
+
+let hasDataChanged = false;
+
+const focusedTile = () => document.activeElement.closest(".tile");
+
+async function move(step) {
+  const from = focusedTile();
+  const tile = from ? await neighbour(from, step()) : firstInSight();
+  tile?.firstElementChild.focus({ preventScroll: true });
+  if (tile) bringIntoSight(tile);
+}
+
+function reloadIfChanged() {
+  if (!hasDataChanged || viewer.open) return;
+  hasDataChanged = false;
+  notePlace();
+  reload();
+}
+
+on("click", ".tile", (tile, event) => {
+  const isOnBox = event.target.type === "checkbox";
+  if (!isOnBox) event.preventDefault();
+  if (isOnBox || event.shiftKey || event.ctrlKey || event.metaKey) toggleTile(tile, event.shiftKey);
+  else openTile(tile);
+});
+onKeys(null, {
+  ArrowLeft: () => move(() => -1),
+  ArrowRight: () => move(() => 1),
+  // Without a tile in focus, these two scroll as on any page.
+  ArrowUp: () => Boolean(focusedTile()) && move(() => -columns()),
+  ArrowDown: () => Boolean(focusedTile()) && move(columns),
+  Escape: clearSelection,
+  x: ({ shiftKey }) => {
+    const tile = focusedTile() ?? document.querySelector(".tile:hover");
+    if (tile) toggleTile(tile, shiftKey);
+  },
+});
+
+document.addEventListener("results", () => {
+  paintToolbar();
+  startGrid();
+  followAddress();
+});
+document.addEventListener("data-changed", () => {
+  hasDataChanged = true;
+  reloadIfChanged();
+});
+document.addEventListener("viewer-closed", reloadIfChanged);
+addEventListener("popstate", () => (isStale() ? reload() : (paintToolbar(), followAddress())));
+start();

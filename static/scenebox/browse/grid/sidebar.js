@@ -1,0 +1,102 @@
+// Clicks and drags in the sidebar become edits of the query's text.
+import { debounced, on } from "../../core/events.js";
+import { fill, newestOnly, requestText } from "../../core/requests.js";
+import { address } from "./address.js";
+import { notePlace } from "./grid.js";
+import { answer, editQuery, navigate } from "./results.js";
+
+const sidebar = document.getElementById("sidebar");
+const nextSignal = newestOnly();
+const VALUES_FOUND = 30;
+const facetOf = (element) => element.closest(".facet");
+const fields = () =>
+  address().has("f") ? address().getAll("f").filter(Boolean) : [...sidebar.querySelectorAll(".facet")].map((facet) => facet.dataset.field);
+let focused = null;
+let hasNewField = false;
+
+export function addField(name) {
+  hasNewField = true;
+  setFields([name, ...fields().filter((other) => other !== name)]);
+}
+
+function setFields(names) {
+  notePlace();
+  return navigate({ f: names.length ? names : [""], at: address().get("at") });
+}
+
+function edit(element, changes) {
+  return editQuery({ field: facetOf(element).dataset.field, ...changes });
+}
+
+async function listValues(facet, limit) {
+  const containing = facet.querySelector("[data-finds-values]")?.value ?? "";
+  const asked = new URLSearchParams({ q: answer().query, field: facet.dataset.field, containing, limit });
+  fill(facet.querySelector(".values"), await requestText(`facet/?${asked}`, { signal: nextSignal() }));
+}
+
+function showSidebar(isOpen) {
+  document.getElementById("shows-sidebar").ariaExpanded = sidebar.classList.toggle("open", isOpen);
+}
+
+on("click", ".value", (row, event) => {
+  const { value, dataset } = row.firstElementChild;
+  if (!event.altKey || dataset.edit !== "toggle") return;
+  event.preventDefault();
+  edit(row, { edit: "exclude", value });
+});
+on("change", "input[data-edit]", (box) => {
+  focused = [facetOf(box).dataset.field, box.value];
+  edit(box, { edit: box.dataset.edit, value: box.value }).catch((error) => {
+    box.checked = box.defaultChecked;
+    throw error;
+  });
+});
+on("click", "button[data-edit]", (button) => edit(button, { edit: "clear" }));
+on("submit", ".range", (form, event) => {
+  event.preventDefault();
+  edit(form, { edit: "range", ...Object.fromEntries(new FormData(form)) });
+});
+on("click", "[data-removes-field]", (button) => setFields(fields().filter((name) => name !== facetOf(button).dataset.field)));
+on("click", "[data-more-values]", (button) => listValues(facetOf(button), button.dataset.moreValues));
+on("input", "[data-finds-values]", debounced((box) => listValues(facetOf(box), VALUES_FOUND), 150));
+
+on("pointerdown", ".bins", (bins, down) => {
+  if (down.button) return;
+  const all = [...bins.children];
+  const { left, width } = bins.getBoundingClientRect();
+  const placeAt = ({ clientX }) => Math.max(0, Math.min(all.length - 1, Math.floor(((clientX - left) / width) * all.length)));
+  const before = all.filter((bin) => bin.matches(".chosen"));
+  const under = (event) => all.slice(Math.min(placeAt(down), placeAt(event)), Math.max(placeAt(down), placeAt(event)) + 1);
+  const light = (chosen) => {
+    for (const bin of all) bin.classList.toggle("chosen", chosen.includes(bin));
+    bins.classList.toggle("has-range", chosen.length > 0);
+  };
+  bins.setPointerCapture(down.pointerId);
+  bins.onpointermove = (event) => light(under(event));
+  bins.onpointercancel = () => light(before);
+  bins.onlostpointercapture = () => (bins.onpointermove = bins.onpointerup = null);
+  bins.onpointerup = (event) => {
+    const chosen = under(event);
+    const isUndoing = chosen.length === 1 && before.length === 1 && chosen[0] === before[0];
+    edit(bins, isUndoing ? { edit: "range" } : { edit: "range", start: chosen[0].dataset.start, end: chosen.at(-1).dataset.end });
+  };
+});
+
+document.addEventListener("facets", () => {
+  if (hasNewField) sidebar.scrollTo(0, 0);
+  hasNewField = false;
+  const boxes = [...sidebar.querySelectorAll("input[data-edit]")];
+  const same = boxes.find((box) => facetOf(box).dataset.field === focused?.[0] && box.value === focused[1]);
+  if (document.activeElement === document.body) same?.focus({ preventScroll: true });
+  focused = null;
+});
+
+on("click", "#shows-sidebar", () => showSidebar(true));
+on("click", "#hides-sidebar", () => showSidebar(false));
+// A tap beside the open drawer closes it, and does nothing else.
+on("click", "main", (_, event) => {
+  if (!sidebar.matches(".open") || sidebar.contains(event.target) || getComputedStyle(sidebar).position !== "fixed") return;
+  event.preventDefault();
+  event.stopImmediatePropagation();
+  showSidebar(false);
+}, true);

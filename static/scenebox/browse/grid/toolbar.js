@@ -1,0 +1,59 @@
+// The controls above the grid. Each shows what the address says.
+import { on } from "../../core/events.js";
+import { input } from "../query_box.js";
+import { address, amend } from "./address.js";
+import { keepingPlace } from "./grid.js";
+import { answer, navigate } from "./results.js";
+import { addField } from "./sidebar.js";
+
+const results = document.getElementById("results");
+const [size, direction, overlays] = ["tile-size", "sort-direction", "shows-overlays"].map((id) => document.getElementById(id));
+const USUAL_SIZE = 190;
+
+export function paintToolbar() {
+  const parameters = address();
+  const sort = parameters.get("sort") ?? "";
+  for (const button of document.querySelectorAll(".segments [data-view]")) {
+    button.ariaPressed = (button.value === "objects") === (parameters.get("mode") === "objects");
+  }
+  const name = document.getElementById("sort-name");
+  name.textContent = sort.replace(/^-/, "") || "Sort";
+  name.parentElement.title = sort ? `Sorted by ${name.textContent}` : "Sort";
+  Object.assign(direction, { hidden: !sort, ariaPressed: sort.startsWith("-") });
+  overlays.ariaPressed = !results.classList.toggle("hides-overlays", parameters.has("plain"));
+  size.value = Number(parameters.get("size")) || USUAL_SIZE;
+  if (parameters.has("size")) showSize();
+  else results.style.removeProperty("--chosen-tile");
+}
+
+function showSize() {
+  results.style.setProperty("--chosen-tile", `${size.value}px`);
+}
+
+on("submit", "#search", (_, event) => {
+  event.preventDefault();
+  navigate({ q: input.value });
+});
+on("click", "[data-view]", ({ dataset, value }) => navigate({ [dataset.view]: value }));
+on("click", "[data-picks-field]", (button) => {
+  button.closest("dialog").close();
+  if (button.closest("[data-picks-for]").dataset.picksFor === "sort") navigate({ sort: button.value });
+  else addField(button.value);
+});
+on("keydown", "[data-picks-for] input", (_, event) => {
+  if (event.key === "Enter") document.querySelector("[data-picks-field]")?.click();
+});
+direction.addEventListener("click", () => {
+  const sort = address().get("sort");
+  navigate({ sort: sort.startsWith("-") ? sort.slice(1) : `-${sort}` });
+});
+overlays.addEventListener("click", () => {
+  amend({ plain: address().has("plain") ? "" : "1" });
+  paintToolbar();
+});
+size.addEventListener("input", () => {
+  keepingPlace(showSize);
+  dispatchEvent(new Event("resize"));
+});
+size.addEventListener("change", () => amend({ size: size.value }));
+on("click", "[data-takes-query]", ({ value }) => location.assign(`${value}?${new URLSearchParams({ q: answer().query })}`));

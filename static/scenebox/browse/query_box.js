@@ -1,0 +1,120 @@
+// Completion in the query box, and the mark on an error.
+import { debounced, onKeys } from "../core/events.js";
+import { newestOnly, request } from "../core/requests.js";
+
+export const input = document.getElementById("query");
+const box = input.parentElement;
+const echo = box.querySelector(".query-echo");
+const list = document.getElementById("suggestions");
+const nextSignal = newestOnly();
+const CONTEXT = 10_000;
+const TOKEN = /^(?:"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|(?:`[^`]*`?|[\p{L}\p{N}_.])+|.|$)/su;
+let offer = null;
+let chosen = -1;
+
+export function markError() {
+  const { hidden, dataset } = document.getElementById("query-error");
+  const hasPlace = !hidden && dataset.position !== "";
+  input.ariaInvalid = hasPlace;
+  echo.replaceChildren();
+  if (!hasPlace) return;
+  // The server counts characters, and JavaScript counts halves of some.
+  const before = [...input.value].slice(0, Number(dataset.position)).join("");
+  const [wrong] = input.value.slice(before.length).match(TOKEN);
+  const mark = Object.assign(document.createElement("mark"), { textContent: wrong || "  " });
+  echo.append(before, mark, input.value.slice(before.length + wrong.length));
+  if (document.activeElement === input) input.setSelectionRange(before.length, before.length);
+  input.scrollLeft = Math.max(0, mark.offsetLeft - echo.clientWidth / 2);
+  echo.scrollLeft = input.scrollLeft;
+}
+
+export function focusQuery() {
+  input.focus();
+  input.setSelectionRange(input.value.length, input.value.length);
+}
+
+function show(found) {
+  offer = found?.suggestions.length ? found : null;
+  list.replaceChildren(...(offer?.suggestions ?? []).map(optionOf));
+  list.hidden = !offer;
+  input.ariaExpanded = Boolean(offer);
+  choose(-1);
+}
+
+function optionOf({ text, types, count }, place) {
+  const option = Object.assign(document.createElement("li"), { id: `suggestion-${place}`, role: "option" });
+  const hint = [types?.join(", "), count?.toLocaleString("en")].filter(Boolean).join(" · ");
+  option.append(
+    Object.assign(document.createElement("code"), { textContent: text }),
+    Object.assign(document.createElement("span"), { textContent: hint, className: "quiet" }),
+  );
+  option.addEventListener("click", () => accept(place));
+  return option;
+}
+
+function choose(place) {
+  chosen = place;
+  [...list.children].forEach((option, other) => (option.ariaSelected = other === place));
+  if (place < 0) input.removeAttribute("aria-activedescendant");
+  else input.setAttribute("aria-activedescendant", list.children[place].id);
+}
+
+function accept(place) {
+  const { text, kind, types } = offer.suggestions[place];
+  const start = input.selectionStart - offer.typed.length;
+  const end = offer.typed ? start + input.value.slice(start).match(TOKEN)[0].length : start;
+  const isLast = kind === "field" && end === input.value.length && !/exists\s*\(\s*$/i.test(input.value.slice(0, start));
+  input.setRangeText(text + (isLast ? (types[0] === "object" ? "." : " ") : ""), start, end, "end");
+  echo.replaceChildren();
+  show(null);
+  if (isLast && types[0] === "object") suggest();
+}
+
+async function suggest() {
+  if (document.activeElement !== input || !isWanted) return;
+  const [value, caret] = [input.value, input.selectionStart];
+  const before = value.slice(Math.max(0, caret - CONTEXT), caret);
+  const found = await (await request(box.dataset.completions, { form: { q: before }, signal: nextSignal() })).json();
+  if (!isWanted || input.value !== value || input.selectionStart !== caret) return;
+  const typed = [...before].slice(found.start).join("");
+  show({ typed, suggestions: found.suggestions.filter(({ text }) => text !== typed) });
+}
+
+let isWanted = false;
+const suggestSoon = debounced(suggest, 80);
+
+function want(wanted) {
+  isWanted = wanted;
+  show(null);
+  if (wanted) suggestSoon();
+}
+
+input.addEventListener("input", () => {
+  echo.replaceChildren();
+  want(true);
+});
+input.addEventListener("focus", () => want(!input.value));
+input.addEventListener("click", () => want(!input.value));
+input.addEventListener("blur", () => want(false));
+input.addEventListener("scroll", () => (echo.scrollLeft = input.scrollLeft));
+input.form.addEventListener("submit", () => want(false));
+list.addEventListener("pointerdown", (event) => event.preventDefault());
+input.addEventListener("keydown", (event) => {
+  const { key } = event;
+  const count = list.children.length;
+  if (event.isComposing) return;
+  if (key === "ArrowLeft" || key === "ArrowRight" || key === "Home" || key === "End") return want(false);
+  if (key === "Escape") offer ? want(false) : input.blur();
+  else if (key === "ArrowDown") offer ? choose((chosen + 1) % count) : want(true);
+  else if (key === "ArrowUp" && offer) choose((Math.max(chosen, 0) + count - 1) % count);
+  else if ((key === "Enter" || key === "Tab") && chosen >= 0) accept(chosen);
+  else if (key === "Tab" && !event.shiftKey && offer?.typed) accept(0);
+  else return;
+  event.preventDefault();
+});
+box.querySelector("[data-clears-query]").addEventListener("click", () => {
+  input.value = "";
+  input.form.requestSubmit();
+});
+onKeys(null, { "/": focusQuery });
+markError();

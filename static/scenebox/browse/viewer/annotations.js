@@ -1,0 +1,81 @@
+// Which annotations are shown, and the one that is chosen. A shape and its row in the list share their `data-id`.
+import { on } from "../../core/events.js";
+import { address, amend } from "../grid/address.js";
+import { fill, newestOnly, requestText } from "../../core/requests.js";
+import { editBox } from "./box_handles.js";
+
+const MOST_CAPTIONS = 24;
+const nextSignal = newestOnly();
+const byId = (id) => document.getElementById(id);
+const everyOne = () => [...document.querySelectorAll("#shapes .shape, .objects > button")];
+let stage = null;
+
+export function startAnnotations(shownStage, chosenId) {
+  stage = shownStage;
+  paint();
+  choose(chosenId);
+}
+
+function paint() {
+  const slider = byId("confidence");
+  if (slider) slider.value = Number(address().get("confidence"));
+  for (const chip of document.querySelectorAll("[data-toggles]")) {
+    chip.ariaPressed = !address().has(chip.dataset.toggles, chip.value);
+  }
+  hideUnwanted();
+}
+
+function hideUnwanted() {
+  const [labels, sources] = ["hide", "hide_source"].map((name) => new Set(address().getAll(name)));
+  const least = Number(byId("confidence")?.value ?? 0);
+  for (const element of everyOne()) {
+    const { label, source, confidence } = element.dataset;
+    const isDoubtful = least > 0 && confidence !== "" && Number(confidence) < least;
+    element.classList.toggle("unshown", labels.has(label) || sources.has(source) || isDoubtful);
+  }
+  if (byId("confidence")) byId("least-confidence").textContent = `≥ ${least.toFixed(2)}`;
+  const shown = document.querySelectorAll("#shapes .shape:not(.unshown, .other-frame)").length;
+  byId("shapes")?.classList.toggle("is-crowded", shown > MOST_CAPTIONS);
+}
+
+function mark(name, id) {
+  for (const element of document.querySelectorAll(`#viewer [data-id].${name}`)) element.classList.remove(name);
+  const marked = id ? [...document.querySelectorAll(`#viewer [data-id="${CSS.escape(id)}"]`)] : [];
+  for (const element of marked) element.classList.add(name);
+  return marked;
+}
+
+async function choose(id) {
+  const signal = nextSignal();
+  const [first] = mark("chosen", id);
+  if (!first) return byId("annotation")?.replaceChildren();
+  stage?.reveal?.(first);
+  fill("#annotation", await requestText(`assets/${byId("stage").dataset.asset}/objects/${id}/`, { signal }));
+  const form = byId("annotation").firstElementChild;
+  form.scrollIntoView({ block: "nearest" });
+  if (form.elements.x?.readOnly === false && first.matches(".shape")) editBox(first, form, signal);
+}
+
+on("click", "[data-toggles]", ({ dataset, value, ariaPressed }) => {
+  const others = address().getAll(dataset.toggles).filter((other) => other !== value);
+  amend({ [dataset.toggles]: ariaPressed === "true" ? [...others, value] : others });
+  paint();
+});
+on("input", "#confidence", hideUnwanted);
+on("change", "#confidence", ({ value }) => amend({ confidence: Number(value) }));
+on("click", ".objects > button", ({ dataset }) => choose(dataset.id));
+on("click", "#annotation [data-dismisses]", () => choose(null));
+on("pointerover", "#viewer", (_, { target }) => mark("lit", target.closest("[data-id]")?.dataset.id));
+document.addEventListener("shape-tapped", ({ detail }) => choose(detail.closest(".shape")?.dataset.id));
+
+// An edit brings the details anew, and with them the shapes.
+on("htmx:afterSwap", "#details", (details) => {
+  const fresh = byId("new-shapes");
+  if (!fresh) return;
+  nextSignal();
+  byId("shapes")?.replaceChildren(...fresh.children);
+  fresh.remove();
+  stage?.takeShapes?.();
+  paint();
+  if (!details.contains(document.activeElement)) byId("viewer").focus();
+});

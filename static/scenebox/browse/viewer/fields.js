@@ -1,0 +1,19 @@
+// The one form with which the viewer adds, changes and removes a field.
+import { on } from "../../core/events.js";
+
+on("click", "[data-edits-field]", ({ dataset, value }) => {
+  const form = document.getElementById("field-form");
+  const { field, kind, value: typed, remove } = form.elements;
+  const isNew = !dataset.editsField;
+  Object.assign(field, { value: dataset.editsField, readOnly: !isNew });
+  [kind.value, typed.value] = [dataset.kind ?? "auto", value];
+  [form.hidden, remove.hidden, form.querySelector("[data-errors]").hidden] = [false, isNew, true];
+  (isNew ? field : typed).focus();
+  typed.setSelectionRange(0, typed.value.length);
+});
+on("click", "#field-form [data-dismisses]", ({ form }) => (form.hidden = true));
+on("keydown", "#field-form textarea", ({ form }, event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  form.requestSubmit();
+});

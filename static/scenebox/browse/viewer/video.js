@@ -1,0 +1,85 @@
+// Plays a video with the shapes of the frame that shows. One that the browser cannot decode is converted first.
+import { request } from "../../core/requests.js";
+import { showFlat } from "./flat.js";
+import { sayOnStage } from "../../core/gestures.js";
+
+const POLL_MILLISECONDS = 400;
+const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
+
+export function showVideo(stage, lifetime) {
+  const parts = ["video", "[data-plays]", "[data-seeks]", "[data-clock]", "[data-sounds]"];
+  const [video, plays, slider, display, sounds] = parts.map((selector) => stage.querySelector(selector));
+  const [rate, last] = [Number(video.dataset.rate) || 25, Number(video.dataset.frames) - 1];
+  let frame = 0;
+  let shapesByFrame = new Map();
+
+  function showFrame(number) {
+    for (const shape of shapesByFrame.get(frame) ?? []) shape.classList.add("other-frame");
+    frame = Math.max(0, Math.min(number, last));
+    for (const shape of shapesByFrame.get(frame) ?? []) shape.classList.remove("other-frame");
+    if (!video.seeking) slider.value = frame;
+    display.textContent = `${clock(frame / rate)} / ${clock((last + 1) / rate)} · ${frame}`;
+  }
+
+  function takeShapes() {
+    const shapes = [...stage.querySelectorAll(".shape:not([data-frame=''])")];
+    for (const shape of shapes) shape.classList.add("other-frame");
+    shapesByFrame = Map.groupBy(shapes, (shape) => Number(shape.dataset.frame));
+    showFrame(frame);
+  }
+
+  function seek(number) {
+    slider.value = number;
+    video.currentTime = (Number(slider.value) + 0.5) / rate;
+  }
+
+  function followFrames(_, shown) {
+    if (shown) showFrame(Math.round(shown.mediaTime * rate));
+    video.requestVideoFrameCallback(followFrames);
+  }
+
+  async function playCopy() {
+    const address = video.dataset.playable;
+    delete video.dataset.playable;
+    if (!address) return sayOnStage(stage, "The browser cannot play this video.", true);
+    try {
+      let state = {};
+      while (!state.url) {
+        sayOnStage(stage, `Converting it for the browser… ${Math.floor(100 * (state.share ?? 0))}%`);
+        if (state.job) await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
+        state = await (await request(address, { form: { job: state.job ?? "" }, signal: lifetime })).json();
+      }
+      sayOnStage(stage, "");
+      video.src = state.url;
+    } catch (error) {
+      sayOnStage(stage, error.message, true);
+    }
+  }
+
+  // A failure to play also comes as the error event.
+  const play = () => void (video.paused ? video.play().catch(() => {}) : video.pause());
+  video.addEventListener("error", playCopy, { signal: lifetime });
+  video.addEventListener("loadedmetadata", () => video.videoWidth || playCopy());
+  for (const type of ["play", "pause"]) video.addEventListener(type, () => (plays.ariaPressed = !video.paused));
+  plays.addEventListener("click", play);
+  sounds.addEventListener("click", () => (sounds.ariaPressed = !(video.muted = !video.muted)));
+  slider.addEventListener("input", () => seek(slider.value));
+  lifetime.addEventListener("abort", () => {
+    video.removeAttribute("src");
+    video.load();
+  });
+  video.muted = true;
+  video.src = video.dataset.src;
+  followFrames();
+  takeShapes();
+  return {
+    ...showFlat(stage, lifetime),
+    play,
+    takeShapes,
+    reveal: ({ dataset }) => dataset.frame && (video.pause(), seek(dataset.frame)),
+    stepFrames(by) {
+      video.pause();
+      seek(Number(slider.value) + by);
+    },
+  };
+}

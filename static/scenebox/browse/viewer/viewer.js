@@ -1,0 +1,140 @@
+// Opens and closes the viewer as the address says, and steps through the grid's tiles.
+import { openHelp } from "../../core/dialogs.js";
+import { announce, isTyping, on, onKeys } from "../../core/events.js";
+import { address, amend, changed, push } from "../grid/address.js";
+import { bringIntoSight, firstInSight, neighbour, notePlace, placeOf, tiles } from "../grid/grid.js";
+import { answer } from "../grid/results.js";
+import { isSelected, openDialog, toggle } from "../grid/selection.js";
+import { focusQuery } from "../query_box.js";
+import { fill, newestOnly, requestText } from "../../core/requests.js";
+import { startAnnotations } from "./annotations.js";
+import { showCloud } from "./cloud.js";
+import "./fields.js";
+import { showFlat } from "./flat.js";
+import { showVideo } from "./video.js";
+
+export const viewer = document.getElementById("viewer");
+const STAGES = { image: showFlat, video: showVideo, lidar: showCloud };
+const SHOWN_PARAMETERS = ["hide", "hide_source", "confidence"];
+const nextRequest = newestOnly();
+const nextLifetime = newestOnly();
+let wanted = null;
+let stage = null;
+let afterClosing = null;
+
+const tileShown = () =>
+  tiles().find(({ dataset }) => dataset.id === wanted?.asset && (!dataset.object || dataset.object === wanted.object));
+const whatAddressWants = () => ({ asset: address().get("asset"), object: address().get("object") ?? "" });
+
+export function openTile(tile) {
+  notePlace();
+  push(changed({ asset: tile.dataset.id, object: tile.dataset.object }), { overGrid: true });
+  followAddress();
+}
+
+export async function followAddress() {
+  const next = whatAddressWants();
+  if (!next.asset) return close();
+  if (next.asset === wanted?.asset && next.object === wanted.object) return;
+  wanted = next;
+  const url = `assets/${encodeURIComponent(next.asset)}/?${new URLSearchParams({ q: answer().query })}`;
+  try {
+    show(await requestText(url, { signal: nextRequest() }));
+  } catch (error) {
+    if (error.name !== "AbortError") {
+      amend({ asset: "", object: "" });
+      close();
+    }
+    throw error;
+  }
+}
+
+function show(html) {
+  const scrolled = document.getElementById("details")?.scrollTop;
+  const lifetime = nextLifetime();
+  fill(viewer, html);
+  if (!viewer.open) viewer.showModal();
+  viewer.focus();
+  const [element, tile] = [document.getElementById("stage"), tileShown()];
+  document.getElementById("details").scrollTop = scrolled;
+  if (tile) document.getElementById("viewer-place").textContent = `No. ${(placeOf(tile) + 1).toLocaleString("en")}`;
+  if (tile) viewer.querySelector("[data-steps='-1']").disabled = !placeOf(tile);
+  if (tile) viewer.querySelector("[data-steps='1']").disabled = !tile.nextElementSibling && !tile.dataset.next;
+  stage = STAGES[element.dataset.type]?.(element, lifetime) ?? null;
+  startAnnotations(stage, wanted.object);
+  paintSelection();
+}
+
+function close() {
+  if (!wanted) return;
+  const tile = tileShown();
+  wanted = stage = null;
+  nextRequest();
+  nextLifetime();
+  viewer.close();
+  viewer.replaceChildren();
+  tile?.firstElementChild.focus({ preventScroll: true });
+  if (tile) bringIntoSight(tile);
+  afterClosing?.();
+  afterClosing = null;
+  announce("viewer-closed");
+}
+
+async function step(by) {
+  const from = tileShown();
+  const tile = from ? await neighbour(from, by) : firstInSight();
+  if (!tile || !wanted) return;
+  bringIntoSight(tile);
+  amend({ asset: tile.dataset.id, object: tile.dataset.object });
+  followAddress();
+}
+
+function paintSelection() {
+  const box = document.getElementById("viewer-selects");
+  if (box) box.checked = isSelected(assetShown());
+}
+
+const assetShown = () => document.getElementById("stage").dataset.asset;
+
+viewer.addEventListener("close", () => {
+  if (!wanted || viewer.open) return;
+  const shown = Object.fromEntries(SHOWN_PARAMETERS.map((name) => [name, address().getAll(name)]));
+  if (history.state?.overGrid) {
+    addEventListener("popstate", () => amend(shown), { once: true });
+    history.back();
+  } else {
+    amend({ asset: "", object: "" });
+    close();
+  }
+});
+viewer.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || !isTyping(event)) return;
+  event.preventDefault();
+  event.target.closest("form")?.querySelector("[data-dismisses]")?.click();
+  viewer.focus();
+});
+viewer.addEventListener("htmx:configRequest", ({ detail }) => (detail.parameters.q = answer().query));
+document.addEventListener("selection", paintSelection);
+on("click", "[data-steps]", ({ dataset }) => step(Number(dataset.steps)));
+on("click", "[data-zooms]", ({ dataset }) => stage?.zoom(Number(dataset.zooms)));
+on("change", "#viewer-selects", () => toggle(assetShown()));
+on("click", "[data-copies-asset]", () => openDialog("python", { ids: assetShown(), mode: "", sort: "" }));
+onKeys(viewer, {
+  ArrowLeft: () => step(-1),
+  ArrowUp: () => step(-1),
+  ArrowRight: () => step(1),
+  ArrowDown: () => step(1),
+  x: () => toggle(assetShown()),
+  "+": () => stage?.zoom(1),
+  "=": () => stage?.zoom(1),
+  "-": () => stage?.zoom(-1),
+  0: () => stage?.zoom(0),
+  " ": () => stage?.play?.(),
+  ",": () => stage?.stepFrames?.(-1),
+  ".": () => stage?.stepFrames?.(1),
+  "?": openHelp,
+  "/": () => {
+    afterClosing = focusQuery;
+    viewer.close();
+  },
+});
