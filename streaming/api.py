@@ -8,10 +8,9 @@ from curation.accounts.access import Access
 from curation.core.api import ApiView, QueryField
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, job_started
-from curation.sets.api import label_sources_field
-from curation.sets.commit import version_or_commit
 from curation.sets.lookup import find_version
-from curation.versions.api import NamedVersionSerializer
+from curation.sets.serializers import VersionReferenceSerializer, label_sources_field
+from curation.sets.services import get_version_or_commit
 from scenebox.constants import COMPRESSIONS
 from streaming import keys, services
 from streaming.eviction import start_eviction
@@ -47,7 +46,7 @@ class StreamableSets(ApiView):
         """
         given, user = self.body(StreamRequestSerializer), self.caller.user
         key = keys.key_for(given["key_id"])
-        version = version_or_commit(
+        version = get_version_or_commit(
             self.project, user, given["set_id"], given["query"], given["label_sources"], given["force_recreate"]
         )
         if isinstance(version, Job):
@@ -67,10 +66,10 @@ class Evictions(ApiView):
     access = {"post": Access.ADMINISTER}
     audit_actions = {"post": "Verify a version and, if it passes, take its shards out of the store"}
 
-    @extend_schema(request=NamedVersionSerializer, responses={202: JobSerializer})
+    @extend_schema(request=VersionReferenceSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Verify a version and, if it passes, take its shards out of the store. Streaming builds them again."""
-        version = find_version(self.project, self.body(NamedVersionSerializer)["version"])
+        version = find_version(self.project, self.body(VersionReferenceSerializer)["version"])
         return job_started(start_eviction(version, self.caller.user))
 
 

@@ -8,10 +8,10 @@ from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.sets.lookup import version_of_job
+from curation.sets.lookup import get_job_version
 from curation.sets.models import Version
-from curation.sets.snapshots import read_groups
-from curation.versions.verifying import check_originals, findings_of, plan_checks
+from curation.sets.snapshots import read_row_groups
+from curation.versions.verification import check_originals, collect_findings, plan_checks
 from scenebox.errors import IntegrityError, name_some
 from streaming.models import PackedShard
 
@@ -25,8 +25,8 @@ def start_eviction(version: Version, user: User | None) -> Job:
 
 @job_step("withdraw_packs")
 def withdraw_packs(lease: Lease) -> None:
-    version = version_of_job(lease)
-    if lost := findings_of(lease)["lost"]:
+    version = get_job_version(lease)
+    if lost := collect_findings(lease)["lost"]:
         uris = list(
             lease.project.assets.filter(pk__in=lost[:MAX_PROBLEMS_IN_ERROR])
             .order_by("uri")
@@ -36,7 +36,7 @@ def withdraw_packs(lease: Lease) -> None:
             f"The shards of {version} are kept, because they are the only copy of originals that have been "
             f"overwritten or removed: {name_some(uris, len(lost))}."
         )
-    for _ in read_groups(version.snapshot):  # They would be the only copy of a damaged snapshot's labels too.
+    for _ in read_row_groups(version.snapshot):  # They would be the only copy of a damaged snapshot's labels too.
         lease.check()
     with lease.finishing():
         take_turn_to_delete(lease.project.pk)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from curation.sets.snapshots import PLACE_BITS
+from curation.sets.snapshots import SORT_KEY_BITS
 
 MAX_SHARD_BYTES = 128 * 2**20
 MAX_SHARD_SAMPLES = 20_000
@@ -23,8 +23,8 @@ def cut_shards(places: np.ndarray, media_bytes: np.ndarray) -> list[range]:
     def cut(rows: range, low: int, halvings: int) -> Iterator[range]:
         too_large = weights[rows.stop] - weights[rows.start] > MAX_SHARD_BYTES or len(rows) > MAX_SHARD_SAMPLES
         too_few = halvings < _LEAST_HALVINGS and len(rows) >= _FEWEST_SAMPLES_TO_HALVE
-        if len(rows) > 1 and halvings < PLACE_BITS and (too_large or too_few):
-            middle = low + 2 ** (PLACE_BITS - halvings - 1)
+        if len(rows) > 1 and halvings < SORT_KEY_BITS and (too_large or too_few):
+            middle = low + 2 ** (SORT_KEY_BITS - halvings - 1)
             split = int(np.searchsorted(places, middle))
             yield from cut(range(rows.start, split), low, halvings + 1)
             yield from cut(range(split, rows.stop), middle, halvings + 1)

@@ -11,10 +11,10 @@ import numpy as np
 from curation.assets.probing import in_threads
 from curation.assets.store import open_store, take_turn_with_store
 from curation.jobs.lease import Lease, job_step
-from curation.sets.lookup import version_of_job
+from curation.sets.lookup import get_job_version
 from curation.sets.models import Snapshot, Version
-from curation.sets.originals import Row, read_originals
-from curation.sets.snapshots import annotations_of, read_groups, read_rows
+from curation.sets.originals import ReadFailure, SnapshotRow, read_originals
+from curation.sets.snapshots import parse_annotations, read_row_groups, read_rows
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 from scenebox.shards import writer
@@ -29,7 +29,7 @@ _TRIAL_SAMPLES, _TRIAL_BYTES = 64, 8 * 2**20
 
 @job_step("plan_shards")
 def plan_shards(lease: Lease) -> None:
-    version = version_of_job(lease)
+    version = get_job_version(lease)
     compression = lease.params["compression"]
     if compression == "auto":
         compression = _choose_compression(version)
@@ -44,7 +44,7 @@ def plan_shards(lease: Lease) -> None:
 
 @job_step("build_shard")
 def build_shard(lease: Lease) -> None:
-    version, plan = version_of_job(lease), lease.payload
+    version, plan = get_job_version(lease), lease.payload
     rows = range(plan["start"], plan["stop"])
     label_indexes = version.class_indexes
     lease.progress(done=len(rows))
@@ -53,8 +53,8 @@ def build_shard(lease: Lease) -> None:
         shard_writer = writer.ShardWriter(file, plan["compression"] == "gzip", plan["block_bytes"])
         for row, media in read_originals(version.project_id, read_rows(version.snapshot, rows)):
             lease.check()
-            if isinstance(media, str):
-                lease.problem(row["uri"], f"Asset {row['asset_id']}: {media}")
+            if isinstance(media, ReadFailure):
+                lease.problem(row["uri"], f"Asset {row['asset_id']}: {media.reason}")
                 is_whole = False
             elif is_whole:
                 shard_writer.add(str(row["asset_id"]), row["format"], media, sample_document(row, label_indexes))
@@ -71,7 +71,7 @@ def build_shard(lease: Lease) -> None:
 
 @job_step("publish_pack")
 def publish_pack(lease: Lease) -> None:
-    version = version_of_job(lease)
+    version = get_job_version(lease)
     lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")
     *_, plan = lease.outputs(plan_shards)
     with lease.finishing():
@@ -101,14 +101,14 @@ def _publish(lease: Lease, snapshot: Snapshot, plan: dict[str, Any]) -> None:
     PackedShard.objects.bulk_create(entries, 5_000)
 
 
-def sample_document(row: Row, label_indexes: dict[str, int]) -> bytes:
-    return encode_document(jsontext.loads(row["metadata"]), annotations_of(row, label_indexes))
+def sample_document(row: SnapshotRow, label_indexes: dict[str, int]) -> bytes:
+    return encode_document(jsontext.loads(row["metadata"]), parse_annotations(row, label_indexes))
 
 
 def _plan(snapshot: Snapshot, compression: str) -> list[dict[str, Any]]:
     places, media_bytes = np.empty(snapshot.asset_count, np.int64), np.empty(snapshot.asset_count, np.int64)
     digests = bytearray()
-    for group in read_groups(snapshot, ["place", "bytes", "digest"]):
+    for group in read_row_groups(snapshot, ["place", "bytes", "digest"]):
         rows = slice(len(digests) // 32, len(digests) // 32 + len(group))
         places[rows], media_bytes[rows] = group["place"].to_numpy(), group["bytes"].to_numpy()
         digests += b"".join(group["digest"].to_pylist())

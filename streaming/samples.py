@@ -8,13 +8,13 @@ from typing import IO
 from curation.assets.probing import digest_of
 from curation.assets.store import open_store
 from curation.sets.models import Snapshot
-from curation.sets.originals import Row, open_original
+from curation.sets.originals import ReadFailure, SnapshotRow, open_original
 from scenebox.errors import IntegrityError
 
 
-def original_of(snapshot: Snapshot, number: int, row: Row) -> IO[bytes]:
+def original_of(snapshot: Snapshot, number: int, row: SnapshotRow) -> IO[bytes]:
     """From its source or an object version, and as a last resort from the shard that holds row `number`."""
-    if not isinstance(found := open_original(snapshot.project_id, row), str):
+    if not isinstance(found := open_original(snapshot.project_id, row), ReadFailure):
         return found
     pack, passed = snapshot.packs.filter(evicted=False).first(), 0
     for entry in pack.entries.order_by("position").select_related("shard").defer("shard__block_table") if pack else ():
@@ -24,7 +24,7 @@ def original_of(snapshot: Snapshot, number: int, row: Row) -> IO[bytes]:
                 return file
             file.close()
             break
-    raise IntegrityError(f"No copy is left of {row['uri']} as it was then. {found}")
+    raise IntegrityError(f"No copy is left of {row['uri']} as it was then. {found.reason}")
 
 
 def _member(key: str, name: str) -> IO[bytes]:

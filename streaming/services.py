@@ -8,9 +8,10 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.sets.commit import COMMIT, start_commit
-from curation.sets.lookup import version_of_job
+from curation.sets.jobs import COMMIT
+from curation.sets.lookup import get_job_version
 from curation.sets.models import AssetSet, Version
+from curation.sets.services import start_commit
 from scenebox.constants import GROUND_TRUTH
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
@@ -73,7 +74,7 @@ def _inline_index(pack: Pack) -> str | None:
 
 @job_step("start_packing")
 def start_packing(lease: Lease) -> None:
-    pack_or_build(version_of_job(lease), lease.job.created_by)
+    pack_or_build(get_job_version(lease), lease.job.created_by)
 
 
 PACK = JobKind("pack", phases=(packing.plan_shards, packing.publish_pack), spawned=(packing.build_shard,))

@@ -5,8 +5,8 @@ from django.http import HttpResponse
 from curation.accounts.access import Access
 from curation.core.pages import ProjectRequest, project_page
 from curation.sets.forms import chosen_label_sources
-from curation.sets.lookup import find_set, find_version, names_a_version
-from curation.sets.snippets import set_snippets
+from curation.sets.lookup import find_set, find_version, is_version_reference
+from curation.sets.snippets import build_set_snippets
 from streaming.eviction import start_eviction
 from streaming.services import pack_or_build, start_commit_and_pack
 
@@ -18,7 +18,7 @@ _MAX_MESSAGE_CHARACTERS = 10_000
 def pack(request: ProjectRequest, set_id: str) -> HttpResponse:
     """Of a version or, after a commit, of a set."""
     user = request.caller.user
-    if names_a_version(set_id):
+    if is_version_reference(set_id):
         version = find_version(request.project, set_id)
         pack_or_build(version, user)
         return request.redirect("set", version.asset_set.slug)
@@ -35,7 +35,12 @@ def version_details(request: ProjectRequest, set_id: str) -> HttpResponse:
         for each in version.snapshot.packs.filter(evicted=False)
     ]
     largest = max((shard["shard__size"] for _, shards in packs for shard in shards), default=1)
-    context = {"version": version, "packs": packs, "largest": largest, "snippets": set_snippets(request, str(version))}
+    context = {
+        "version": version,
+        "packs": packs,
+        "largest": largest,
+        "snippets": build_set_snippets(request, str(version)),
+    }
     return request.render("streaming/_version.html", **context)
 
 

@@ -6,7 +6,7 @@ from curation.accounts.models import Project
 from curation.query.filters import all_of, as_clause
 from curation.query.names import Catalogue
 from curation.query.resolve import resolve_query
-from curation.sets.lookup import members_of, query_for
+from curation.sets.lookup import members_query, resolve_members
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Scope:
     def check(self, project: Project) -> None:
         resolve_query(Catalogue(project), self.query)
         for reference in filter(None, (self.set_id, self.compared_id)):
-            members_of(project, reference)
+            resolve_members(project, reference)
 
     def sides(self) -> list[Side]:
         references = [self.set_id, self.compared_id] if self.compared_id else [self.set_id]
         return [
-            Side(reference or "All assets", as_clause(all_of(reference and query_for(reference), self.query)))
+            Side(reference or "All assets", as_clause(all_of(reference and members_query(reference), self.query)))
             for reference in references
         ]

@@ -11,7 +11,7 @@ from curation.enrichment.models import Space
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.sets.making import finish_with_set, start_making
+from curation.sets.services import finish_with_set, start_set_job
 from scenebox.errors import InvalidInput
 
 MAX_PICKS = 100_000
@@ -22,7 +22,7 @@ def start_picking(space: Space, user: User, name: str, query: str, count: int) -
     if not 1 <= count <= MAX_PICKS:
         raise InvalidInput(f"Pick from 1 to {MAX_PICKS:,} assets.")
     title, params = f"Pick the {count:,} most diverse assets", {"space": space.pk, "count": count}
-    return start_making(PICK_DIVERSE, space.project, user, name, query, title, params)
+    return start_set_job(PICK_DIVERSE, space.project, user, name, query, title, params)
 
 
 @job_step("pick_diverse")

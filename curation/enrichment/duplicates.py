@@ -12,11 +12,11 @@ from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import stream_rows
+from curation.enrichment.components import merge_by_code, merge_pairs
 from curation.enrichment.grouping import near_groups
 from curation.enrichment.measures import HASH_BITS
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
-from curation.sets.components import joined, joined_by_code
 
 _LEAST_CONTRAST = 0.01
 """Below it a picture is blank, and its hash says nothing."""
@@ -41,10 +41,10 @@ def group_duplicates(lease: Lease) -> None:
     prints = _read_prints(lease.project.pk)
     rows = np.arange(len(prints.ids))
     hashed = rows[prints.hashes.any(axis=1)]
-    groups = joined(rows, hashed, hashed[near_groups(prints.hashes[hashed], lease.check)])
-    groups = joined_by_code(groups, rows, prints.digests)
+    groups = merge_pairs(rows, hashed, hashed[near_groups(prints.hashes[hashed], lease.check)])
+    groups = merge_by_code(groups, rows, prints.digests)
     if not lease.params["force"]:  # A pair that was found once stays found, however many others come between.
-        groups = joined_by_code(groups, rows[prints.groups > 0], prints.groups[prints.groups > 0])
+        groups = merge_by_code(groups, rows[prints.groups > 0], prints.groups[prints.groups > 0])
     sizes = np.bincount(groups, minlength=len(rows))
     names = np.where(sizes[groups] > 1, prints.ids[groups], 0)
     changed = np.flatnonzero(names != prints.groups)

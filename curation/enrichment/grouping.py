@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from curation.enrichment.components import merge_pairs
 from curation.enrichment.measures import HASH_BITS
-from curation.sets.components import joined
 
 MOST_DIFFERING_BITS = 48
 PASSES = 128
@@ -30,6 +30,6 @@ def near_groups(hashes: np.ndarray, after_pass: Callable[[], None] = lambda: Non
         for step in range(1, _NEIGHBOURS + 1):
             distances = np.bitwise_count(in_order[:, step:] ^ in_order[:, :-step]).sum(axis=0, dtype=np.uint16)
             places = np.flatnonzero(distances <= MOST_DIFFERING_BITS)
-            groups = joined(groups, order[places], order[places + step])
+            groups = merge_pairs(groups, order[places], order[places + step])
         after_pass()
     return groups

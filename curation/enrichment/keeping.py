@@ -17,7 +17,7 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.query.filters import all_of
 from curation.query.search import matching_ids
-from curation.sets.making import finish_with_set, start_making
+from curation.sets.services import finish_with_set, start_set_job
 from scenebox.constants import GROUND_TRUTH
 
 
@@ -55,7 +55,7 @@ def _around_the_best(chain: list[tuple[int, bytes]]) -> Iterator[list[int]]:
 def start_keeping_best(project: Project, user: User, name: str, query: str, keep: Sequence[str] = ()) -> Job:
     """In a group that has any of `keep`, those are kept and not the best."""
     params = {"keep": checked_ids(project, keep)}
-    return start_making(KEEP_BEST, project, user, name, query, "Keep the best of each duplicate group", params)
+    return start_set_job(KEEP_BEST, project, user, name, query, "Keep the best of each duplicate group", params)
 
 
 @job_step("keep_best")

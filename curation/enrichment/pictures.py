@@ -11,8 +11,8 @@ from curation.formats.images import small_picture
 from curation.jobs.lease import Lease
 from curation.query.filters import all_of
 from curation.query.search import matching_ids
-from curation.sets.commit import probe_unread
-from curation.sets.originals import read_originals
+from curation.sets.jobs import probe_unread_assets
+from curation.sets.originals import ReadFailure, read_originals
 from scenebox.errors import InvalidInput
 
 Facts = dict[str, Any]
@@ -27,14 +27,14 @@ def read_pictures(
 ) -> Iterator[tuple[Facts, Image.Image]]:
     """Upright, in RGB, and at most `side` pixels wide and high. A file that cannot be used becomes a problem."""
     assets = lease.project.assets.filter(pk__in=ids)
-    probe_unread(lease, ids)
+    probe_unread_assets(lease, ids)
     found = assets.exclude(fingerprint="").order_by("pk").values_list("metadata__asset", "source__uri", "version_id")
     rows = [facts | {"source": root, "version_id": version} for facts, root, version in found if is_wanted(facts)]
     for row, data in read_originals(lease.project.pk, rows):
         lease.check()
         try:
-            if isinstance(data, str):
-                raise InvalidInput(data)
+            if isinstance(data, ReadFailure):
+                raise InvalidInput(data.reason)
             picture = small_picture(data, side or max(row["width"], row["height"]))
         except InvalidInput as error:
             lease.problem(row["uri"], str(error))

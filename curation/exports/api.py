@@ -11,8 +11,8 @@ from curation.exports.services import find_part, part_ids, start_export
 from curation.jobs.api import JobView
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, job_started
-from curation.sets.api import label_sources_field
-from curation.sets.commit import version_or_commit
+from curation.sets.serializers import label_sources_field
+from curation.sets.services import get_version_or_commit
 from scenebox.constants import EXPORT_FORMATS
 
 
@@ -35,7 +35,7 @@ class Exports(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Export a version. For a set that has changed, the job is a commit: ask again with its `result.version`."""
         given, user = self.body(ExportSerializer), self.caller.user
-        version = version_or_commit(self.project, user, given["set_id"], None, given["label_sources"])
+        version = get_version_or_commit(self.project, user, given["set_id"], None, given["label_sources"])
         if isinstance(version, Job):
             return job_started(version)
         return job_started(start_export(version, user, given["format"], given["media"]))

@@ -17,11 +17,12 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.sets.commit import COMMIT, start_commit
-from curation.sets.lookup import version_of_job
+from curation.sets.jobs import COMMIT
+from curation.sets.lookup import get_job_version
 from curation.sets.models import AssetSet, Version
-from curation.sets.originals import open_original, read_originals
-from curation.sets.snapshots import annotations_of, read_rows
+from curation.sets.originals import ReadFailure, open_original, read_originals
+from curation.sets.services import start_commit
+from curation.sets.snapshots import parse_annotations, read_rows
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 
@@ -55,7 +56,7 @@ def find_part(job: Job, number: int) -> TemporaryFile:
 
 @job_step("write_labels")
 def write_labels(lease: Lease) -> None:
-    version, format = version_of_job(lease), FORMATS[lease.params["format"]]
+    version, format = get_job_version(lease), FORMATS[lease.params["format"]]
     indexes = version.class_indexes
     files: list[str | None] = []
 
@@ -63,7 +64,7 @@ def write_labels(lease: Lease) -> None:
         for row, file in zip(read_rows(version.snapshot), files, strict=True):
             lease.check()
             if file:
-                yield Sample(file, jsontext.loads(row["metadata"]), annotations_of(row, indexes), row["labelled"])
+                yield Sample(file, jsontext.loads(row["metadata"]), parse_annotations(row, indexes), row["labelled"])
 
     with _archive(lease, zipfile.ZIP_DEFLATED) as (archive, stored):
         export = Export(samples, version.classes, lambda name: archive.open(name, "w", force_zip64=True))
@@ -80,7 +81,7 @@ def write_labels(lease: Lease) -> None:
 
 @job_step("write_media")
 def write_media(lease: Lease) -> None:
-    version, files = version_of_job(lease), lease.payload["files"]
+    version, files = get_job_version(lease), lease.payload["files"]
     rows = read_rows(version.snapshot, range(lease.payload["start"], lease.payload["start"] + len(files)))
     folder = FORMATS[lease.params["format"]].media_folder
     wanted: Iterator[dict[str, Any]] = (
@@ -106,7 +107,7 @@ def write_media(lease: Lease) -> None:
 
 @job_step("publish_export")
 def publish_export(lease: Lease) -> None:
-    lease.fail_on_problems(IntegrityError, f"{version_of_job(lease)} cannot be exported, because of these originals")
+    lease.fail_on_problems(IntegrityError, f"{get_job_version(lease)} cannot be exported, because of these originals")
     [labels] = lease.outputs(write_labels)
     lease.add_problems((problem["path"], problem["reason"]) for problem in labels["losses"])
     lease.conclude(files=[labels["file"], *lease.outputs(write_media)])
@@ -149,10 +150,10 @@ def _archive(lease: Lease, compression: int) -> Iterator[tuple[zipfile.ZipFile, 
         stored.append(str(keep_for_a_while(lease.project, f"export-{lease.job.pk}.zip", file).pk))
 
 
-def _add(lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: bytes | IO[bytes] | str) -> None:
+def _add(lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: bytes | IO[bytes] | ReadFailure) -> None:
     lease.check()
-    if isinstance(content, str):
-        lease.problem(row["uri"], f"Asset {row['asset_id']}: {content}")
+    if isinstance(content, ReadFailure):
+        lease.problem(row["uri"], f"Asset {row['asset_id']}: {content.reason}")
     elif isinstance(content, bytes):
         archive.writestr(row["file"], content)
     else:

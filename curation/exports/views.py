@@ -21,7 +21,7 @@ from curation.jobs.models import Job
 from curation.jobs.results import job_context, job_counts
 from curation.query.search import count_assets
 from curation.sets import services as sets
-from curation.sets.lookup import find_set, find_version, names_a_version, query_for
+from curation.sets.lookup import find_set, find_version, is_version_reference, members_query
 
 
 @project_page(Access.READ)
@@ -37,7 +37,7 @@ def download_part(request: ProjectRequest, job_id: int, number: int) -> FileResp
 @project_page(Access.READ, "POST")
 def export_set(request: ProjectRequest, set_id: str) -> HttpResponse:
     (format, media, sources), user = export_options(request), request.caller.user
-    if names_a_version(set_id):
+    if is_version_reference(set_id):
         job = start_export(find_version(request.project, set_id), user, format, media)
     else:
         job = start_commit_and_export(find_set(request.project, set_id), user, format, media, sources)
@@ -48,10 +48,10 @@ def export_set(request: ProjectRequest, set_id: str) -> HttpResponse:
 def export_set_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
     return request.render(
         "exports/_export_dialog.html",
-        count=count_assets(request.project, query_for(set_id)),
+        count=count_assets(request.project, members_query(set_id)),
         address=request.url("export-set", set_id),
         formats=EXPORT_CHOICES,
-        label_sources=[] if names_a_version(set_id) else label_sources(request.project),
+        label_sources=[] if is_version_reference(set_id) else label_sources(request.project),
     )
 
 
@@ -59,7 +59,9 @@ def export_set_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
 def export_selection(request: ProjectRequest) -> HttpResponse:
     selection, options = GridSelection.from_request(request), export_options(request)
     selection.confirm()
-    job = start_commit_and_export(sets.hidden_set_for(request.project, selection.query), request.caller.user, *options)
+    job = start_commit_and_export(
+        sets.get_or_create_query_set(request.project, selection.query), request.caller.user, *options
+    )
     return request.render("jobs/_dialog.html", job=job)
 
 

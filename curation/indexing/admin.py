@@ -14,7 +14,7 @@ from curation.indexing.models import Schedule
 from curation.indexing.patterns import PathPattern
 from curation.indexing.schedules import save_schedule
 from curation.indexing.services import start_index
-from curation.sets.services import static_set_named
+from curation.sets.services import get_or_create_static_set
 
 
 class SourceForm(forms.ModelForm):
@@ -74,7 +74,7 @@ class ScheduleForm(forms.ModelForm):
                 PathPattern(given["path_pattern"])
         with refusals_as_form_errors(self, "set_id"), transaction.atomic():
             if given.get("set_id") and (project := given.get("project") or getattr(self.instance, "project", None)):
-                static_set_named(project, None, given["set_id"])
+                get_or_create_static_set(project, None, given["set_id"])
                 transaction.set_rollback(True)
         return given
 

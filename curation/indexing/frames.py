@@ -28,8 +28,8 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.sql import matching, sql
-from curation.sets.members import add_matching, lock_set
-from curation.sets.services import static_set_named
+from curation.sets.members import add_matching, lock_set_row
+from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 from scenebox.videos import numbered_frames, open_video, upright_frame
@@ -56,7 +56,7 @@ def start_extracting(
         "query": query,
         "fps": fps,
         "format": format,
-        "set": set_id and str(static_set_named(project, user, set_id)),
+        "set": set_id and str(get_or_create_static_set(project, user, set_id)),
     }
     return start_job(EXTRACT_FRAMES, project, user, "Extract frames", params)
 
@@ -128,9 +128,11 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
         for change in changes:
             change.facts |= {name: video.facts[name] for name in _INHERITED_FACTS if name in video.facts}
         with transaction.atomic():
-            into = lease.params["set"] and static_set_named(lease.project, lease.job.created_by, lease.params["set"])
+            into = lease.params["set"] and get_or_create_static_set(
+                lease.project, lease.job.created_by, lease.params["set"]
+            )
             if into:
-                lock_set(into)  # Before the write takes the ledger, which is the order that all others keep.
+                lock_set_row(into)  # Before the write takes the ledger, which is the order that all others keep.
             written = write_assets(lease.project, changes, lease.job.pk)
             if into:
                 add_matching(into, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *known.values()])))

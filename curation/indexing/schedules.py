@@ -12,7 +12,7 @@ from curation.indexing.models import Schedule
 from curation.indexing.patterns import PathPattern
 from curation.indexing.services import admit_folder, queue_index
 from curation.jobs.models import Job
-from curation.sets.services import static_set_named
+from curation.sets.services import get_or_create_static_set
 from scenebox.errors import NotFound, PermissionDenied, SceneBoxError
 
 _RUNS_KEPT = 10
@@ -33,7 +33,7 @@ def save_schedule(
     _, folder = admit_folder(project, caller, folder)
     settings = {
         "minutes": minutes,
-        "set_id": str(static_set_named(project, caller.user, set_id)) if set_id else "",
+        "set_id": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else "",
         "path_pattern": path_pattern,
         "next_run_at": timezone.now() + timedelta(minutes=minutes if has_just_run else 0),
         "created_by": caller.user,

@@ -17,7 +17,7 @@ from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.sql import sql
 from curation.sets.members import add_matching
-from curation.sets.services import static_set_named
+from curation.sets.services import get_or_create_static_set
 
 
 def start_index(
@@ -65,7 +65,7 @@ def queue_index(
         "source": registered.pk,
         "root": registered.uri,
         "prefix": _prefix_of(registered, folder),
-        "set": str(static_set_named(project, caller.user, set_id)) if set_id else None,
+        "set": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else None,
         "path_pattern": path_pattern,
     }
     return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
@@ -79,7 +79,7 @@ def fill_set(lease: Lease) -> None:
             lease.project.pk,
             storage.join(lease.params["root"], lease.params["prefix"]),
         )
-        add_matching(static_set_named(lease.project, lease.job.created_by, lease.params["set"]), found)
+        add_matching(get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"]), found)
 
 
 INDEX = JobKind(

@@ -16,7 +16,7 @@ from curation.labeling.models import OPEN, TO_RESEND, Item, LabelSchema, Round, 
 from curation.labeling.progress import lock_round
 from curation.labeling.sending import SEND
 from curation.query.search import matching_ids
-from curation.sets.lookup import find_set_or_version, query_for
+from curation.sets.lookup import find_set_or_version, members_query
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
 
@@ -33,7 +33,7 @@ class Choice:
 
 def choose_from_set(project: Project, set_id: str) -> tuple[str, Choice]:
     chosen = find_set_or_version(project, set_id)
-    ids = matching_ids(project, query_for(chosen))
+    ids = matching_ids(project, members_query(chosen))
     if len(ids) > MAX_ITEMS:
         raise InvalidInput(f"A round takes at most {MAX_ITEMS:,} assets, and {chosen} has {len(ids):,}. Split it.")
     return str(chosen), _choose(project, ids.tolist())

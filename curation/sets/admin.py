@@ -11,9 +11,9 @@ from curation.core.admin import ReadOnlyAdmin, act_on_each, refusals_as_form_err
 from curation.query.search import count_assets
 from curation.query.sql import matching
 from curation.sets import services
-from curation.sets.commit import start_commit
-from curation.sets.lookup import query_for
+from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet, Version
+from curation.sets.services import start_commit
 from scenebox.errors import QueryError
 
 
@@ -29,7 +29,7 @@ class SetForm(forms.ModelForm):
         project = given.get("project") if is_new else self.instance.project
         if project and is_new and "name" in given:
             with refusals_as_form_errors(self, "name"):
-                services.new_slug(project, given["name"])
+                services.get_available_slug(project, given["name"])
         if project and "query" in given:
             with refusals_as_form_errors(self, "query"):
                 matching(project, given["query"], within_set=self.instance.slug or None)
@@ -58,7 +58,7 @@ class SetAdmin(admin.ModelAdmin):
 
     def assets(self, asset_set: AssetSet) -> str:
         try:
-            return f"{count_assets(asset_set.project, query_for(asset_set)):,}"
+            return f"{count_assets(asset_set.project, members_query(asset_set)):,}"
         except QueryError as error:
             return str(error)
 

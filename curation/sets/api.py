@@ -1,78 +1,27 @@
 from django.urls import path
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.core.api import ApiView, QueryField
+from curation.core.api import ApiView
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.query.search import find_page
 from curation.sets import services
-from curation.sets.commit import start_commit
-from curation.sets.lookup import find_set, members_of, query_for
+from curation.sets.lookup import find_set, members_query, resolve_members
 from curation.sets.members import add_members, remove_members
-from curation.sets.models import AssetSet, Version
-from scenebox.constants import GROUND_TRUTH, MAX_IDS_PER_REQUEST
-
-
-def label_sources_field() -> serializers.ListField:
-    name = serializers.CharField(trim_whitespace=False)
-    return serializers.ListField(child=name, default=[GROUND_TRUTH], max_length=100)
-
-
-class SetSerializer(serializers.ModelSerializer):
-    id = serializers.CharField(source="slug")
-
-    class Meta:
-        model = AssetSet
-        fields = ["id", "name", "live", "locked", "query", "created_at"]
-
-
-class VersionSerializer(serializers.ModelSerializer):
-    id = serializers.CharField(source="__str__")
-    asset_count = serializers.IntegerField(source="snapshot.asset_count")
-
-    author = serializers.CharField(source="created_by.username", allow_null=True)
-
-    class Meta:
-        model = Version
-        fields = ["id", "number", "asset_count", "label_sources", "query", "message", "author", "created_at"]
-
-
-class ChoiceSerializer(serializers.Serializer):
-    query = QueryField(default=None, allow_null=True)
-    # The ids are checked together afterwards; a field for each would take seconds on a long list.
-    ids = serializers.ListField(default=None, allow_null=True, max_length=MAX_IDS_PER_REQUEST)
-
-
-class NewSetSerializer(ChoiceSerializer):
-    name = serializers.CharField()
-    live = serializers.BooleanField(default=False)
-
-
-class SetChangeSerializer(serializers.Serializer):
-    name = serializers.CharField(required=False, help_text="The id stays.")
-    locked = serializers.BooleanField(required=False)
-
-
-class ChangedSerializer(serializers.Serializer):
-    changed = serializers.IntegerField()
-
-
-class CommitSerializer(serializers.Serializer):
-    message = serializers.CharField(default="", allow_blank=True, max_length=10_000)
-    label_sources = label_sources_field()
-
-
-class MemberPageRequestSerializer(serializers.Serializer):
-    limit = serializers.IntegerField(default=10_000, min_value=1, max_value=100_000)
-    cursor = serializers.CharField(default=None)
-
-
-class MemberPageSerializer(serializers.Serializer):
-    results = serializers.ListField(child=serializers.CharField())
-    next_cursor = serializers.CharField(allow_null=True)
+from curation.sets.serializers import (
+    CommitSerializer,
+    MemberPageRequestSerializer,
+    MemberPageSerializer,
+    MembersChangedSerializer,
+    MemberSelectionSerializer,
+    NewSetSerializer,
+    SetChangeSerializer,
+    SetSerializer,
+    VersionSerializer,
+)
+from curation.sets.services import start_commit
 
 
 class Sets(ApiView):
@@ -125,8 +74,8 @@ class Members(ApiView):
         """A page of the asset ids in a set or a version."""
         options = MemberPageRequestSerializer(data=request.query_params)
         options.is_valid(raise_exception=True)
-        members_of(self.project, set_id)  # An unknown set is a 404 here, not a fault in a query.
-        page = find_page(self.project, query_for(set_id), **options.validated_data)
+        resolve_members(self.project, set_id)  # An unknown set is a 404 here, not a fault in a query.
+        page = find_page(self.project, members_query(set_id), **options.validated_data)
         return Response({"results": list(map(str, page.ids)), "next_cursor": page.next_cursor})
 
 
@@ -134,10 +83,10 @@ class AddMembers(ApiView):
     access = {"post": Access.WRITE}
     audit_actions = {"post": "Add assets to a static set"}
 
-    @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
+    @extend_schema(request=MemberSelectionSerializer, responses=MembersChangedSerializer)
     def post(self, request: Request, project: str, set_id: str) -> Response:
         """Add assets to a static set."""
-        changed = add_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
+        changed = add_members(find_set(self.project, set_id), **self.body(MemberSelectionSerializer))
         return Response({"changed": changed})
 
 
@@ -145,10 +94,10 @@ class RemoveMembers(ApiView):
     access = {"post": Access.WRITE}
     audit_actions = {"post": "Take assets out of a static set"}
 
-    @extend_schema(request=ChoiceSerializer, responses=ChangedSerializer)
+    @extend_schema(request=MemberSelectionSerializer, responses=MembersChangedSerializer)
     def post(self, request: Request, project: str, set_id: str) -> Response:
         """Take assets out of a static set."""
-        changed = remove_members(find_set(self.project, set_id), **self.body(ChoiceSerializer))
+        changed = remove_members(find_set(self.project, set_id), **self.body(MemberSelectionSerializer))
         return Response({"changed": changed})
 
 

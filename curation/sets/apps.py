@@ -6,7 +6,8 @@ class SetsConfig(AppConfig):
     verbose_name = "Sets and versions"
 
     def ready(self) -> None:
+        import curation.sets.jobs  # noqa: F401 (It registers the job kinds.)
         from curation.query.membership import register_resolver
-        from curation.sets import commit, lookup  # noqa: F401 (importing `commit` declares its job kind)
+        from curation.sets.lookup import resolve_members, suggest_references
 
-        register_resolver(lookup.members_of, lookup.references_with)
+        register_resolver(resolve_members, suggest_references)

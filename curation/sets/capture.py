@@ -16,9 +16,9 @@ from curation.core.batching import in_batches_of_bytes
 from curation.core.sql import execute, stream_rows
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
 from curation.query.sql import Sql, matching, sql
-from curation.sets.lookup import query_for
+from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet
-from curation.sets.snapshots import PLACE_SQL, record_batch, write_snapshot
+from curation.sets.snapshots import SORT_KEY_SQL, build_record_batch, write_snapshot
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, name_some
 
@@ -26,7 +26,7 @@ _BYTES_PER_BATCH = 2**17
 """Less than a socket holds, so that PostgreSQL need not wait while a batch is worked on."""
 _COLUMNS = {
     "asset_id": ("asset.id", "int8"),
-    "place": (PLACE_SQL, "int8"),
+    "place": (SORT_KEY_SQL, "int8"),
     "source": ("source_id", "int8"),
     **{name: (name, "text") for name in ("uri", "version_id")},
     **{name: (f"facts ->> '{name}'", "text") for name in ("sha256", "format", "type")},
@@ -60,14 +60,14 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
         asset_set.refresh_from_db()
         capture = Capture(current_revision(asset_set.project), asset_set.query)
         roots = dict(asset_set.project.sources.values_list("pk", "uri"))
-        with closing(_rows(matching(asset_set.project, query_for(asset_set)), label_sources)) as rows:
+        with closing(_rows(matching(asset_set.project, members_query(asset_set)), label_sources)) as rows:
 
             def batches() -> Iterator[pa.RecordBatch]:
                 for columns in _unless_missing(asset_set, rows):
                     check()
                     columns["source"] = list(map(roots.__getitem__, columns["source"]))
                     _take_in(capture, columns)
-                    yield record_batch(columns)
+                    yield build_record_batch(columns)
 
             capture.digest = write_snapshot(file, batches(), check)
     return capture

@@ -1,11 +1,34 @@
-"""Reads the parts that several forms share."""
+"""The forms of the pages for sets, and of the dialogs that put the grid's selection into a set."""
 
+from typing import Any
+
+from django import forms
+
+from curation.core.forms import ApiField, PageForm
 from curation.core.pages import ProjectRequest
+from curation.sets.serializers import CommitSerializer
 from scenebox.constants import GROUND_TRUTH
 
 
+class LabelSourcesForm(PageForm):
+    """Reads the checkboxes of `sets/_label_sources.html`, and gives the chosen names as `label_sources`."""
+
+    offers_label_sources = forms.BooleanField(required=False)
+    label_source = ApiField(CommitSerializer, "label_sources", initial=[])
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        checked = list(data.pop("label_source", []))
+        # A project without labels offers no checkboxes, which differs from a user who has cleared them all.
+        data["label_sources"] = checked if data.pop("offers_label_sources") else [GROUND_TRUTH]
+        return data
+
+
+class CommitForm(LabelSourcesForm):
+    """Describes the version to commit."""
+
+    message = ApiField(CommitSerializer, "message")
+
+
 def chosen_label_sources(request: ProjectRequest) -> list[str]:
-    """A project without labels offers none, and takes the default."""
-    if "offers_label_sources" not in request.data:
-        return [GROUND_TRUTH]
-    return request.data.getlist("label_source")
+    return request.validate(LabelSourcesForm)["label_sources"]

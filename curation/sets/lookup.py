@@ -18,23 +18,23 @@ from scenebox.errors import InvalidInput, NotFound
 _VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
 
 
-def slug_of(name: str) -> str:
+def make_slug(name: str) -> str:
     """Keeps the letters of any script. Django's `slugify` drops vowel signs, which merges distinct words."""
     characters = unicodedata.normalize("NFKC", name).lower()
     kept = "".join(c if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in characters)
     return "-".join(kept.split()).lstrip("_-")  # A leading underscore is kept for hidden sets.
 
 
-def names_a_version(reference: str) -> bool:
+def is_version_reference(reference: str) -> bool:
     return _VERSION_REFERENCE.fullmatch(reference) is not None
 
 
 def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSet:
     """By its id, by the name that it was made with, or by its present name."""
-    if names_a_version(set_id):
+    if is_version_reference(set_id):
         raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
-    slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+", set_id) else slug_of(set_id)
-    if asset_set := set_with_slug(project, slug):
+    slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+", set_id) else make_slug(set_id)
+    if asset_set := get_set_by_slug(project, slug):
         if asset_set.deleted_at and not or_deleted:
             raise NotFound(f"The set {asset_set} has been deleted. Its versions remain, such as {asset_set}@v1.")
         return asset_set
@@ -43,18 +43,18 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
     raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})
 
 
-def set_with_slug(project: Project, slug: str) -> AssetSet | None:
+def get_set_by_slug(project: Project, slug: str) -> AssetSet | None:
     found = list(project.sets.filter(Q(slug=slug) | Q(alias=slug))) if slug else []
     return max(found, key=lambda asset_set: asset_set.slug == slug, default=None)
 
 
-def references_with(project: Project, text: str, limit: int) -> list[str]:
+def suggest_references(project: Project, text: str, limit: int) -> list[str]:
     """Set ids or, once the text has an @, versions."""
     name, at, _ = text.partition("@")
     if at:
-        versions = project.versions.filter(asset_set__slug=slug_of(name)).select_related("asset_set")
+        versions = project.versions.filter(asset_set__slug=make_slug(name)).select_related("asset_set")
         return list(map(str, versions.order_by("-number")[:limit]))
-    sets = project.sets.listed().filter(Q(slug__contains=slug_of(name)) | Q(name__icontains=name))
+    sets = project.sets.listed().filter(Q(slug__contains=make_slug(name)) | Q(name__icontains=name))
     return list(sets.order_by("slug").values_list("slug", flat=True)[:limit])
 
 
@@ -70,11 +70,11 @@ def find_version(project: Project, reference: str) -> Version:
 
 
 def find_set_or_version(project: Project, reference: str) -> AssetSet | Version:
-    return find_version(project, reference) if names_a_version(reference) else find_set(project, reference)
+    return find_version(project, reference) if is_version_reference(reference) else find_set(project, reference)
 
 
-def members_of(project: Project, reference: str) -> Listed | Live:
-    if names_a_version(reference):
+def resolve_members(project: Project, reference: str) -> Listed | Live:
+    if is_version_reference(reference):
         snapshot = find_version(project, reference).snapshot
         return Listed(SnapshotMember._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
     asset_set = find_set(project, reference)
@@ -83,11 +83,11 @@ def members_of(project: Project, reference: str) -> Listed | Live:
     return Listed(SetMember._meta.db_table, "asset_set_id", asset_set.pk)
 
 
-def query_for(reference: str | AssetSet | Version) -> str:
+def members_query(reference: str | AssetSet | Version) -> str:
     return f"in_set({json.dumps(str(reference), ensure_ascii=False)})"
 
 
-def version_of_job(lease: Lease) -> Version:
+def get_job_version(lease: Lease) -> Version:
     """The one that the job was started with, or that an earlier phase of it committed."""
     if "version" not in lease.params:
         return find_version(lease.project, lease.job.result["version"])

@@ -22,7 +22,7 @@ _MOST_IDS_LOGGED = 10_000
 
 
 @transaction.atomic
-def picked_set(project: Project, ids: np.ndarray) -> AssetSet:
+def get_or_create_picked_set(project: Project, ids: np.ndarray) -> AssetSet:
     """A hidden set that never changes. It lets a query name more assets than its text could list.
 
     It takes no revision, since nothing that exists can depend on it.
@@ -37,7 +37,7 @@ def picked_set(project: Project, ids: np.ndarray) -> AssetSet:
 
 @transaction.atomic
 def replace_members(asset_set: AssetSet, ids: np.ndarray) -> None:
-    lock_set(asset_set)
+    lock_set_row(asset_set)
     present = fetch_ids("SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s", [asset_set.pk])
     for statement, changed in ((_DELETE, np.setdiff1d(present, ids)), (_INSERT, np.setdiff1d(ids, present))):
         if len(changed):
@@ -45,10 +45,10 @@ def replace_members(asset_set: AssetSet, ids: np.ndarray) -> None:
 
 
 def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return _change_listed(asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", chosen_ids(asset_set.project, query, ids))
+    return _change_listed(asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", resolve_ids(asset_set.project, query, ids))
 
 
-def add_ids(asset_set: AssetSet, ids: np.ndarray) -> None:
+def add_initial_members(asset_set: AssetSet, ids: np.ndarray) -> None:
     """To a new set."""
     _change_listed(asset_set, _INSERT, ids)
 
@@ -62,10 +62,10 @@ def add_matching(asset_set: AssetSet, condition: Sql) -> int:
 
 
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return _change_listed(asset_set, _DELETE, chosen_ids(asset_set.project, query, ids))
+    return _change_listed(asset_set, _DELETE, resolve_ids(asset_set.project, query, ids))
 
 
-def lock_set(asset_set: AssetSet) -> AssetSet:
+def lock_set_row(asset_set: AssetSet) -> AssetSet:
     """Takes the row's lock, which has nothing to do with `locked`, and returns the set as it is now."""
     locked = AssetSet.objects.select_for_update(no_key=True).filter(pk=asset_set.pk, deleted_at=None).first()
     if locked is None:
@@ -73,7 +73,7 @@ def lock_set(asset_set: AssetSet) -> AssetSet:
     return locked
 
 
-def chosen_ids(project: Project, query: str | None, ids: Sequence[str] | None) -> np.ndarray:
+def resolve_ids(project: Project, query: str | None, ids: Sequence[str] | None) -> np.ndarray:
     if query is not None and ids is None:
         return matching_ids(project, query)
     if ids is not None and query is None:
@@ -89,7 +89,7 @@ def _change_listed(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
 def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: Sequence[int] = ()) -> int:
     refuse_if_live(asset_set)
     with time_limit():
-        refuse_if_locked(lock_set(asset_set))
+        refuse_if_locked(lock_set_row(asset_set))
         if changed := sum(statement.run() for statement in statements):
             record_revision(asset_set.project, logged_ids, changed_set=asset_set.pk)
     return changed

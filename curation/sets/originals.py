@@ -1,94 +1,137 @@
-"""Reads the originals of snapshot rows, checked against their digests, from an object version where need be."""
+"""Reads the original files of snapshot rows, and checks each against the digest that the snapshot recorded.
+
+If a file has been overwritten or removed, the object version that its bucket may have kept is read instead.
+"""
 
 import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple, TypeVar
 
 from curation import storage
 from curation.assets.places import Places
 from curation.assets.probing import FILE_ERRORS, digest_of
 from scenebox.errors import InvalidInput, NotFound, Unavailable
 
-Row = dict[str, Any]
-Content = TypeVar("Content", bytes, IO[bytes])
-_BYTES_AHEAD = 32 * 2**20
+SnapshotRow = dict[str, Any]
+_Content = TypeVar("_Content", bytes, IO[bytes])
+
 MAX_SAMPLE_BYTES = 2**30
-CHANGED = "The file has changed since it was indexed."
+_READER_THREADS = 32
+_MAX_BYTES_AHEAD = 32 * 2**20
+_MAX_FILES_AHEAD = 128
 
 
-def read_originals(project_id: int, rows: Iterable[Row]) -> Iterator[tuple[Row, bytes | str]]:
-    """Each row, in order, with its bytes or the reason why they cannot be had."""
-    ahead: deque[tuple[Row, Future[bytes | str]]] = deque()
-    bytes_ahead, places = 0, Places(project_id)
-    with ThreadPoolExecutor(32) as pool:
+@dataclass(frozen=True)
+class ReadFailure:
+    """Stands in for an original that could not be read. It is returned, so that a job can report every such file."""
+
+    reason: str
+    is_overwritten: bool = False
+
+
+class OriginalStatus(NamedTuple):
+    """The state of the file at a row's URI. `failure` is None if the file is still as the snapshot recorded it."""
+
+    failure: ReadFailure | None = None
+    has_object_version: bool = False
+    """After a failure, this says whether the bucket has kept the recorded file as an earlier object version."""
+
+
+_OVERWRITTEN = ReadFailure("The file has changed since it was indexed.", is_overwritten=True)
+_TOO_LARGE = ReadFailure(
+    f"A sample may have at most {MAX_SAMPLE_BYTES:,} bytes. Extract its frames, or cut it into parts."
+)
+
+
+def read_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[tuple[SnapshotRow, bytes | ReadFailure]]:
+    """Yield each row with the bytes of its original, in the order of `rows`. Files in buckets are read ahead."""
+    pending: deque[tuple[SnapshotRow, Future[bytes | ReadFailure]]] = deque()
+    pending_bytes = 0
+    resolver = Places(project_id)
+    with ThreadPoolExecutor(_READER_THREADS) as pool:
         for row in rows:
-            place = places.as_recorded(row["source"])
-            if not ahead and not storage.is_bucket(place.root):
-                yield row, _read(place, row)  # Threads only slow reads from a folder down.
+            source = resolver.as_recorded(row["source"])
+            if not pending and not storage.is_bucket(source.root):
+                yield row, _read_original(source, row)  # Threads only slow reads from a folder down.
                 continue
-            ahead.append((row, pool.submit(_read, place, row)))
-            bytes_ahead += row["bytes"]
-            while ahead and (bytes_ahead > _BYTES_AHEAD or len(ahead) > 128):
-                oldest, reading = ahead.popleft()
-                bytes_ahead -= oldest["bytes"]
-                yield oldest, reading.result()
-        for row, reading in ahead:
-            yield row, reading.result()
+            pending.append((row, pool.submit(_read_original, source, row)))
+            pending_bytes += row["bytes"]
+            while pending and (pending_bytes > _MAX_BYTES_AHEAD or len(pending) > _MAX_FILES_AHEAD):
+                oldest, future = pending.popleft()
+                pending_bytes -= oldest["bytes"]
+                yield oldest, future.result()
+        for row, future in pending:
+            yield row, future.result()
 
 
-def open_original(project_id: int, row: Row) -> IO[bytes] | str:
-    """For a file of any size."""
-    return _now_or_earlier(Places(project_id).as_recorded(row["source"]), row, _open_at)
+def open_original(project_id: int, row: SnapshotRow) -> IO[bytes] | ReadFailure:
+    """Open a row's original, which may be too large to hold in memory. The caller closes it."""
+    return _load_with_fallback(Places(project_id).as_recorded(row["source"]), row, _open_checked)
 
 
-def standing_of(place: storage.Storage, row: Row) -> tuple[str, bool]:
-    """Why the file at its URI is no longer this row's, if so, and whether the bucket has kept that one."""
-    now = _open_at(place, row)
-    found = _earlier(place, row, _open_at) if isinstance(now, str) else now
-    if found is not None:
-        found.close()
-    return (now, found is not None) if isinstance(now, str) else ("", False)
+def check_original(source: storage.Storage, row: SnapshotRow) -> OriginalStatus:
+    """Read every byte of a row's original, and return whether it is still there and unchanged."""
+    current = _open_checked(source, row)
+    if not isinstance(current, ReadFailure):
+        current.close()
+        return OriginalStatus()
+    earlier = _load_object_version(source, row, _open_checked)
+    if earlier is not None:
+        earlier.close()
+    return OriginalStatus(current, has_object_version=earlier is not None)
 
 
-def _read(place: storage.Storage, row: Row) -> bytes | str:
+def _read_original(source: storage.Storage, row: SnapshotRow) -> bytes | ReadFailure:
     if row["bytes"] > MAX_SAMPLE_BYTES:
-        return f"A sample may have at most {MAX_SAMPLE_BYTES:,} bytes. Extract its frames, or cut it into parts."
-    return _now_or_earlier(place, row, _read_at)
+        return _TOO_LARGE
+    return _load_with_fallback(source, row, _read_checked)
 
 
-def _now_or_earlier(
-    place: storage.Storage, row: Row, get: Callable[[storage.Storage, Row], Content | str]
-) -> Content | str:
-    """The present object is tried first, since reading a version takes a further permission."""
-    found = get(place, row)
-    return (_earlier(place, row, get) or found) if isinstance(found, str) else found
+def _load_with_fallback(
+    source: storage.Storage, row: SnapshotRow, load: Callable[[storage.Storage, SnapshotRow], _Content | ReadFailure]
+) -> _Content | ReadFailure:
+    # The current object is tried first, because reading an object version takes a further permission.
+    current = load(source, row)
+    if not isinstance(current, ReadFailure):
+        return current
+    earlier = _load_object_version(source, row, load)
+    return current if earlier is None else earlier
 
 
-def _earlier(place: storage.Storage, row: Row, get: Callable[[storage.Storage, Row], Content | str]) -> Content | None:
-    """S3 calls an object "null" that was written before versioning began. Other services refuse that name."""
-    with suppress(NotFound) if row["version_id"] else suppress(NotFound, Unavailable):
-        found = get(place.at_version(row["version_id"] or "null"), row)
-        return None if isinstance(found, str) else found
+def _load_object_version(
+    source: storage.Storage, row: SnapshotRow, load: Callable[[storage.Storage, SnapshotRow], _Content | ReadFailure]
+) -> _Content | None:
+    # S3 names a version "null" if it was written before versioning began. Other services refuse that name.
+    expected_errors = (NotFound,) if row["version_id"] else (NotFound, Unavailable)
+    with suppress(*expected_errors):
+        content = load(source.at_version(row["version_id"] or "null"), row)
+        return None if isinstance(content, ReadFailure) else content
     return None
 
 
-def _open_at(place: storage.Storage, row: Row) -> IO[bytes] | str:
+def _open_checked(source: storage.Storage, row: SnapshotRow) -> IO[bytes] | ReadFailure:
     try:
-        file, _ = place.fetch(storage.relative_to(row["source"], row["uri"]), row["bytes"])
+        file, _ = source.fetch(storage.relative_to(row["source"], row["uri"]), row["bytes"])
     except FILE_ERRORS as error:
-        return CHANGED if isinstance(error, InvalidInput) else str(error)
+        return _to_failure(error)
     if digest_of(file) == row["sha256"]:
         return file
     file.close()
-    return CHANGED
+    return _OVERWRITTEN
 
 
-def _read_at(place: storage.Storage, row: Row) -> bytes | str:
+def _read_checked(source: storage.Storage, row: SnapshotRow) -> bytes | ReadFailure:
     try:
-        data, _ = place.read(storage.relative_to(row["source"], row["uri"]), row["bytes"])
+        data, _ = source.read(storage.relative_to(row["source"], row["uri"]), row["bytes"])
     except FILE_ERRORS as error:
-        return CHANGED if isinstance(error, InvalidInput) else str(error)
-    return data if hashlib.sha256(data).hexdigest() == row["sha256"] else CHANGED
+        return _to_failure(error)
+    return data if hashlib.sha256(data).hexdigest() == row["sha256"] else _OVERWRITTEN
+
+
+def _to_failure(error: Exception) -> ReadFailure:
+    # Storage raises `InvalidInput` for a file that is larger than the recorded size.
+    return _OVERWRITTEN if isinstance(error, InvalidInput) else ReadFailure(str(error))

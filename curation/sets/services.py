@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from django.contrib.auth.models import User
@@ -9,27 +10,36 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from curation.accounts.models import Project
-from curation.assets.ledger import record_revision
+from curation.assets.ledger import current_revision, record_revision
+from curation.assets.models import Field
 from curation.formats.values import storable_text
+from curation.jobs.lease import Lease
+from curation.jobs.models import Job
+from curation.jobs.registry import JobKind
+from curation.jobs.services import start_job
+from curation.query.names import nearest
 from curation.query.parser import parse_query
+from curation.query.search import count_assets
 from curation.query.sql import matching
 from curation.query.tree import InSet, walk
-from curation.sets.lookup import find_set, names_a_version, set_with_slug, slug_of
-from curation.sets.members import add_ids, chosen_ids, lock_set, refuse_if_live, refuse_if_locked
-from curation.sets.models import AssetSet
-from scenebox.errors import Conflict, InvalidInput, NotFound
+from curation.sets.jobs import COMMIT, get_current_version
+from curation.sets.lookup import find_set, find_version, get_set_by_slug, is_version_reference, make_slug, members_query
+from curation.sets.members import add_initial_members, lock_set_row, refuse_if_live, refuse_if_locked, resolve_ids
+from curation.sets.models import AssetSet, Version
+from scenebox.constants import GROUND_TRUTH
+from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
 
 MAX_NAME_CHARACTERS = 200
 
 
-def new_slug(project: Project, name: str, renamed: AssetSet | None = None) -> str:
+def get_available_slug(project: Project, name: str, renamed: AssetSet | None = None) -> str:
     """The id that a set of this name would get."""
-    slug = slug_of(name)
+    slug = make_slug(name)
     if not slug or max(len(name), len(slug)) > MAX_NAME_CHARACTERS or storable_text(name) != name:
         raise InvalidInput(f"A set's name needs a letter or digit, and at most {MAX_NAME_CHARACTERS} characters.")
-    if names_a_version(name):
+    if is_version_reference(name):
         raise InvalidInput(f"{name!r} looks like a version. Choose a name that does not end in @v and a number.")
-    if (other := set_with_slug(project, slug)) and other != renamed:
+    if (other := get_set_by_slug(project, slug)) and other != renamed:
         if other.deleted_at:
             raise Conflict(f"The versions of a deleted set still use {slug!r}. Restore it, or choose another name.")
         raise _taken(slug)
@@ -47,17 +57,19 @@ def create_set(
     """With neither `query` nor `ids`, the set starts empty."""
     if live and (query is None or ids is not None):
         raise InvalidInput("A live set is a saved query, so it needs a query and takes no ids.")
-    slug = new_slug(project, name)
+    slug = get_available_slug(project, name)
     if live:
         matching(project, query or "")
-    chosen = None if live or (query is None and ids is None) else chosen_ids(project, query, ids)
+    chosen = None if live or (query is None and ids is None) else resolve_ids(project, query, ids)
     asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
     return _saved_with(asset_set, chosen)
 
 
-def set_of_ids(project: Project, user: User | None, name: str, ids: np.ndarray) -> AssetSet:
+def create_set_from_ids(project: Project, user: User | None, name: str, ids: np.ndarray) -> AssetSet:
     """For distinct ids that are known to be the project's."""
-    return _saved_with(AssetSet(project=project, name=name.strip(), slug=new_slug(project, name), created_by=user), ids)
+    return _saved_with(
+        AssetSet(project=project, name=name.strip(), slug=get_available_slug(project, name), created_by=user), ids
+    )
 
 
 @transaction.atomic
@@ -67,11 +79,11 @@ def _saved_with(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
     except IntegrityError:
         raise _taken(asset_set.slug) from None
     if ids is not None:
-        add_ids(asset_set, ids)
+        add_initial_members(asset_set, ids)
     return asset_set
 
 
-def static_set_named(project: Project, user: User | None, set_id: str) -> AssetSet:
+def get_or_create_static_set(project: Project, user: User | None, set_id: str) -> AssetSet:
     """Makes the set if it is not there yet."""
     try:
         asset_set = find_set(project, set_id)
@@ -85,7 +97,7 @@ def static_set_named(project: Project, user: User | None, set_id: str) -> AssetS
     return asset_set
 
 
-def hidden_set_for(project: Project, query: str) -> AssetSet:
+def get_or_create_query_set(project: Project, query: str) -> AssetSet:
     """The live set that holds the versions of a bare query."""
     matching(project, query)
     slug = "_query-" + hashlib.sha256(query.strip().encode()).hexdigest()[:16]
@@ -98,7 +110,7 @@ def change_query(asset_set: AssetSet, query: str) -> None:
     if not asset_set.live or asset_set.hidden:
         raise InvalidInput(f"{asset_set} is not a live set, so it has no query to change.")
     matching(asset_set.project, query, within_set=asset_set.slug)
-    refuse_if_locked(lock_set(asset_set))
+    refuse_if_locked(lock_set_row(asset_set))
     asset_set.query = query
     asset_set.save(update_fields=["query"])
     record_revision(asset_set.project, changed_set=asset_set.pk)
@@ -107,8 +119,8 @@ def change_query(asset_set: AssetSet, query: str) -> None:
 @transaction.atomic
 def rename_set(asset_set: AssetSet, name: str) -> None:
     """The id stays, since programs, queries and versions hold it."""
-    refuse_if_locked(lock_set(asset_set))
-    asset_set.alias, asset_set.name = new_slug(asset_set.project, name, asset_set), name.strip()
+    refuse_if_locked(lock_set_row(asset_set))
+    asset_set.alias, asset_set.name = get_available_slug(asset_set.project, name, asset_set), name.strip()
     asset_set.save(update_fields=["alias", "name"])
 
 
@@ -122,7 +134,7 @@ def set_locked(asset_set: AssetSet, locked: bool) -> None:
 @transaction.atomic
 def delete_set(asset_set: AssetSet) -> None:
     """Never deletes an asset or a version. A set with versions keeps its id, so `name@v1` never means anything else."""
-    refuse_if_locked(lock_set(asset_set))
+    refuse_if_locked(lock_set_row(asset_set))
     set_pk = asset_set.pk
     if asset_set.versions.exists():
         asset_set.deleted_at = timezone.now()
@@ -139,15 +151,100 @@ def restore_set(asset_set: AssetSet) -> None:
     record_revision(asset_set.project, changed_set=asset_set.pk)
 
 
-def live_sets_using(asset_set: AssetSet) -> list[AssetSet]:
+def find_dependent_sets(asset_set: AssetSet) -> list[AssetSet]:
     """Those that would stop working without it."""
     names = {asset_set.slug, asset_set.alias}
     return [
         other
         for other in asset_set.project.sets.listed().filter(live=True, query__icontains="in_set")
-        if any(isinstance(node, InSet) and slug_of(node.reference) in names for node in walk(parse_query(other.query)))
+        if any(
+            isinstance(node, InSet) and make_slug(node.reference) in names for node in walk(parse_query(other.query))
+        )
     ]
 
 
 def _taken(slug: str) -> Conflict:
     return Conflict(f"The set id {slug!r} is taken. Choose another name.")
+
+
+# FROM making: What the jobs share that choose among the matches of a query, and end in a new set.
+
+
+def start_set_job(
+    kind: JobKind, project: Project, user: User, name: str, query: str, title: str, params: dict[str, Any]
+) -> Job:
+    """A taken name or a faulty query is refused now, and not after the work."""
+    get_available_slug(project, name)
+    count_assets(project, query)
+    return start_job(kind, project, user, f"{title} as “{name.strip()}”", params | {"name": name, "query": query})
+
+
+def finish_with_set(lease: Lease, ids: np.ndarray) -> None:
+    with lease.finishing():
+        made = create_set_from_ids(lease.project, lease.job.created_by, lease.params["name"], np.sort(ids))
+        lease.conclude(set=made.slug, added=len(ids))
+
+
+def validate_label_sources(project: Project, label_sources: Sequence[str]) -> list[str]:
+    """A misspelt source is refused, or training would quietly get no labels."""
+    known = {
+        GROUND_TRUTH,
+        *project.fields.filter(scope=Field.Scope.LABEL_SOURCE).values_list("path", flat=True),
+    }
+    for name in label_sources:
+        if name not in known:
+            others = nearest(name, known) or sorted(known)
+            raise InvalidInput(f"The project has no label source {name!r}. It has: {name_some(others)}.")
+    return sorted(set(label_sources))
+
+
+def start_commit(
+    asset_set: AssetSet,
+    user: User | None,
+    message: str = "",
+    label_sources: Sequence[str] = (GROUND_TRUTH,),
+    kind: JobKind | None = None,
+    title: str = "",
+    **more_params: Any,
+) -> Job:
+    """The job's result names the version. A set that has not changed keeps the one that it has.
+
+    Another `kind` of job may be given, which starts with the phases of `COMMIT` and then does more.
+    """
+    project, kind = asset_set.project, kind or COMMIT
+    matching(project, members_query(asset_set))  # A broken live set is refused now, not in a job.
+    params = {
+        "set": asset_set.pk,
+        "label_sources": validate_label_sources(project, label_sources),
+        "message": message,
+        **more_params,
+    }
+    # With the revision in the key, nobody joins a job that read the set before their last edit.
+    key = f"{kind.name}:{current_revision(project)}:{hashlib.sha256(repr(params).encode()).hexdigest()}"
+    return start_job(kind, project, user, title or f"Commit {asset_set}", params, key)
+
+
+def get_version_or_commit(
+    project: Project,
+    user: User,
+    set_id: str | None,
+    query: str | None,
+    label_sources: Sequence[str],
+    force: bool = False,
+) -> Version | Job:
+    """The version that a caller means, or the job whose result will name it."""
+    sources = validate_label_sources(project, label_sources)
+    if set_id is not None and query is None and is_version_reference(set_id):
+        version = find_version(project, set_id)
+        if sources not in ([GROUND_TRUTH], version.label_sources):
+            raise InvalidInput(f"{version} holds the label sources {version.label_sources}, not {sources}.")
+        return version
+    if set_id is not None and query is None:
+        asset_set = find_set(project, set_id)
+    elif query is not None and set_id is None:
+        asset_set = get_or_create_query_set(project, query)
+    else:
+        raise InvalidInput("Give either set_id or query.")
+    # A forced commit makes no new version of an unchanged set, but puts back a snapshot that the store has lost.
+    known = None if force else get_current_version(asset_set, sources)
+    return known or start_commit(asset_set, user, label_sources=sources)

@@ -36,15 +36,15 @@ SCHEMA = pa.schema(
     ],
     metadata={_VERSION_KEY: str(FORMAT_VERSION)},
 )
-PLACE_BITS = 60
-PLACE_SQL = "('x' || left(encode(sha256(asset.id::text::bytea), 'hex'), 15))::bit(60)::bigint"
+SORT_KEY_BITS = 60
+SORT_KEY_SQL = "('x' || left(encode(sha256(asset.id::text::bytea), 'hex'), 15))::bit(60)::bigint"
 """An asset's place in the hash space. Sorting by it shuffles a set once and for all."""
 
 _ROWS_PER_GROUP = 2_000
 _BYTES_PER_GROUP = 16 * 2**20
 
 
-def record_batch(columns: dict[str, Sequence[Any]]) -> pa.RecordBatch:
+def build_record_batch(columns: dict[str, Sequence[Any]]) -> pa.RecordBatch:
     """From all columns but `digest`, with the two of JSON as bytes."""
     # The metadata holds the asset's id and the media's digest. Annotation ids follow from their content.
     contents = zip(columns["metadata"], columns["annotations"], columns["labelled"], strict=True)
@@ -60,14 +60,14 @@ def write_snapshot(file: IO[bytes], batches: Iterable[pa.RecordBatch], check: Ca
     digest = hashlib.sha256(b"scenebox snapshot %d" % FORMAT_VERSION)
     options = {"use_dictionary": ["source", "format"], "write_statistics": False, "write_page_checksum": True}
     with parquet.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer:
-        for table in sorted_by("place", PLACE_BITS, batches):
+        for table in sorted_by("place", SORT_KEY_BITS, batches):
             check()
             digest.update(b"".join(table["digest"].to_pylist()))
             writer.write_table(table, min(_ROWS_PER_GROUP, 1 + len(table) * _BYTES_PER_GROUP // table.nbytes))
     return digest.hexdigest()
 
 
-def read_groups(
+def read_row_groups(
     snapshot: Snapshot, columns: Sequence[str] | None = None, rows: Rows | None = None
 ) -> Iterator[pa.Table]:
     """One row group at a time, cut to `rows`, which ascend. Only the groups that hold those rows are fetched."""
@@ -93,11 +93,11 @@ def read_groups(
 def read_rows(
     snapshot: Snapshot, rows: Rows | None = None, columns: Sequence[str] | None = None
 ) -> Iterator[dict[str, Any]]:
-    for group in read_groups(snapshot, columns, rows):
+    for group in read_row_groups(snapshot, columns, rows):
         yield from group.to_pylist()
 
 
-def annotations_of(row: dict[str, Any], label_indexes: dict[str, int]) -> list[Annotation]:
+def parse_annotations(row: dict[str, Any], label_indexes: dict[str, int]) -> list[Annotation]:
     """A snapshot leaves `label_index` out, since the class list is the version's."""
     annotations = jsontext.loads(row["annotations"])
     for annotation in annotations:

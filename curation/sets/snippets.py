@@ -4,7 +4,7 @@ from curation.core.snippets import TRAINING_LOOP, connect_snippet
 _WEBDATASET_LOOP = "for sample in streamable_set.webdataset():\n    ..."
 
 
-def set_snippets(request: ProjectRequest, reference: str) -> dict[str, str]:
+def build_set_snippets(request: ProjectRequest, reference: str) -> dict[str, str]:
     start = f"{connect_snippet(request)}streamable_set = sec.get_streamable_set(set_id={reference!r})\n"
     return {
         "PyTorch": start + TRAINING_LOOP,

@@ -2,7 +2,7 @@
 
 from django import template
 
-from curation.sets.lookup import query_for
+from curation.sets.lookup import members_query
 
 register = template.Library()
-register.filter("members_query", query_for)
+register.filter("members_query", members_query)

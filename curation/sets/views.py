@@ -21,10 +21,10 @@ from curation.query.parser import parse_query
 from curation.query.search import count_assets
 from curation.query.tree import InSet, walk
 from curation.sets import services
-from curation.sets.lookup import find_set, query_for, slug_of
+from curation.sets.lookup import find_set, make_slug, members_query
 from curation.sets.members import add_members, remove_members
 from curation.sets.models import AssetSet
-from curation.sets.snippets import set_snippets
+from curation.sets.snippets import build_set_snippets
 from scenebox.errors import QueryError
 from streaming.models import Pack
 
@@ -48,7 +48,7 @@ def set_list(request: ProjectRequest) -> HttpResponse:
 def set_size(request: ProjectRequest, set_id: str) -> HttpResponse:
     """The list loads these one by one, since each live set is a query."""
     try:
-        size = f"{count_assets(request.project, query_for(find_set(request.project, set_id))):,}"
+        size = f"{count_assets(request.project, members_query(find_set(request.project, set_id))):,}"
     except QueryError:
         size = "Its query is broken"
     return HttpResponse(size, content_type="text/plain")
@@ -62,13 +62,13 @@ def set_page(request: ProjectRequest, set_id: str) -> HttpResponse:
     if request.targets("versions"):
         return request.render("sets/_versions.html", **context)
     if not asset_set.deleted_at:
-        view = ViewState(query_for(asset_set))
+        view = ViewState(members_query(asset_set))
         try:
             members, tiles = page_of_tiles(request, view, limit=_MEMBERS_SHOWN)
             context |= {"view": view, "tiles": tiles, "count": members.count}
         except QueryError as error:
             context["error"] = error
-    return request.render("sets/set.html", **context, dependants=services.live_sets_using(asset_set))
+    return request.render("sets/set.html", **context, dependants=services.find_dependent_sets(asset_set))
 
 
 @project_page(Access.WRITE)
@@ -122,7 +122,7 @@ def versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str, 
         "newest": newest,
         "may_have_changed": newest and newest.checked_revision != current_revision(request.project),
         "job": request.project.jobs.filter(commits | packs).order_by("pk").last(),
-        "snippets": set_snippets(request, str(newest or asset_set)),
+        "snippets": build_set_snippets(request, str(newest or asset_set)),
         "label_sources": label_sources(request.project),
     }
 
@@ -185,6 +185,6 @@ def remove_dialog_context(request: ProjectRequest, selection: GridSelection) -> 
 
 def _static_sets(request: ProjectRequest, selection: GridSelection, named_first: bool) -> list[AssetSet]:
     """Return the static sets, with those that the grid's query names either first or last."""
-    named = {slug_of(node.reference) for node in walk(parse_query(selection.grid_query)) if isinstance(node, InSet)}
+    named = {make_slug(node.reference) for node in walk(parse_query(selection.grid_query)) if isinstance(node, InSet)}
     sets = request.project.sets.listed().filter(live=False).order_by("locked", "-pk")[:MAX_CHOICES]
     return sorted(sets, key=lambda asset_set: (asset_set.slug in named) != named_first)

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.core.api import ApiView
 from curation.jobs.serializers import JobSerializer, job_started
-from curation.sets.api import SetSerializer
+from curation.sets.serializers import SetSerializer
 from curation.splits import leaks, sampling, splitting
 from scenebox.constants import GROUND_TRUTH
 

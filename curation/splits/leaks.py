@@ -13,8 +13,8 @@ from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.columns import Column, field_named
 from curation.query.search import matching_ids
-from curation.sets.lookup import find_set_or_version, query_for
-from curation.sets.members import picked_set
+from curation.sets.lookup import find_set_or_version, members_query
+from curation.sets.members import get_or_create_picked_set
 from curation.splits.ties import blind_spots, ties_of
 
 _EXAMPLES, _ASSETS_PER_EXAMPLE = 4, 3
@@ -33,7 +33,7 @@ def start_leak_report(
 @job_step("find_leaks")
 def find_leaks(lease: Lease) -> None:
     """An asset is listed under the first cause that fits it."""
-    project, queries = lease.project, list(map(query_for, lease.params["sets"]))
+    project, queries = lease.project, list(map(members_query, lease.params["sets"]))
     chosen = [find_set_or_version(project, reference) for reference in lease.params["sets"]]
     sides = [matching_ids(project, query) for query in queries]
     ids = np.union1d(*sides)
@@ -55,7 +55,7 @@ def find_leaks(lease: Lease) -> None:
 
 
 def _listed(project: Project, ids: np.ndarray) -> dict[str, Any]:
-    return {"count": len(ids), "set": picked_set(project, ids).slug}
+    return {"count": len(ids), "set": get_or_create_picked_set(project, ids).slug}
 
 
 def _examples(ids: np.ndarray, column: Column, in_first: np.ndarray, leaking: np.ndarray) -> list[dict[str, Any]]:

@@ -12,11 +12,9 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.query.columns import Column, column_of, field_named
 from curation.query.search import matching_ids
-from curation.sets.commit import checked_label_sources
-from curation.sets.lookup import find_set_or_version, query_for
-from curation.sets.making import finish_with_set, start_making
+from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet
-from curation.sets.services import create_set
+from curation.sets.services import create_set, finish_with_set, start_set_job, validate_label_sources
 from curation.splits.chance import lots_of
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
@@ -31,7 +29,7 @@ def combine_sets(
     """A difference is the first set without all the others."""
     if operation not in OPERATIONS or len(set_ids) < 2:
         raise InvalidInput(f"Give two or more sets, and one of the operations {', '.join(OPERATIONS)}.")
-    query = OPERATIONS[operation].join(query_for(find_set_or_version(project, set_id)) for set_id in set_ids)
+    query = OPERATIONS[operation].join(members_query(find_set_or_version(project, set_id)) for set_id in set_ids)
     return create_set(project, user, name, query, live=live)
 
 
@@ -49,10 +47,10 @@ def start_sample(
         raise InvalidInput("A sample has at least one asset.")
     if balance_by:
         field_named(project, balance_by)
-    checked_label_sources(project, [label_source])
+    validate_label_sources(project, [label_source])
     chosen = find_set_or_version(project, set_id)
     params = {"count": count, "seed": seed, "balance_by": balance_by, "label_source": label_source}
-    return start_making(SAMPLE, project, user, name, query_for(chosen), f"Sample {count:,} of {chosen}", params)
+    return start_set_job(SAMPLE, project, user, name, members_query(chosen), f"Sample {count:,} of {chosen}", params)
 
 
 @job_step("draw_sample")

@@ -10,6 +10,7 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
+from curation.enrichment.components import merge_by_code
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -17,11 +18,10 @@ from curation.jobs.services import start_job
 from curation.query.columns import Column, column_of, field_named
 from curation.query.search import matching_ids
 from curation.sets import services as sets
-from curation.sets.commit import checked_label_sources
-from curation.sets.components import joined_by_code
-from curation.sets.lookup import find_set_or_version, query_for, set_with_slug, slug_of
-from curation.sets.members import lock_set, replace_members
+from curation.sets.lookup import find_set_or_version, get_set_by_slug, make_slug, members_query
+from curation.sets.members import lock_set_row, replace_members
 from curation.sets.models import AssetSet, Version
+from curation.sets.services import validate_label_sources
 from curation.splits.assignment import UNASSIGNED, Assets, assign
 from curation.splits.chance import lots_of
 from curation.splits.models import Part, Split
@@ -48,7 +48,7 @@ def start_split(
     chosen = find_set_or_version(project, set_id)
     for name in filter(None, [*group_by, stratify_by]):
         field_named(project, name)
-    checked_label_sources(project, [label_source])
+    validate_label_sources(project, [label_source])
     ratios = _checked_ratios(ratios)
     options = {"ratios": ratios, "group_by": sorted(set(group_by)), "stratify_by": stratify_by or None, "seed": seed}
     params = {"set_id": str(chosen), "options": options | {"label_source": label_source}, "parts": list(ratios)}
@@ -63,7 +63,7 @@ def split(lease: Lease) -> None:
     before = {part.name: part.ids for part in record.parts.all()}
     names = sorted(options["ratios"])
 
-    members = matching_ids(project, query_for(chosen))
+    members = matching_ids(project, members_query(chosen))
     ids = np.unique(np.concatenate([members, *before.values()]))
     is_member, earlier = np.isin(ids, members), np.full(len(ids), UNASSIGNED)
     for name, assigned in before.items():
@@ -71,7 +71,7 @@ def split(lease: Lease) -> None:
     lease.report(len(members) // _STEPS, len(members))
     groups, ties = np.arange(len(ids)), ties_of(project, ids, options["group_by"], [chosen])
     for column in ties.values():
-        groups = joined_by_code(groups, column.rows, column.codes)
+        groups = merge_by_code(groups, column.rows, column.codes)
     lease.report(len(members) * 2 // _STEPS, len(members))
     strata = _strata(project, ids, options)
     assets = Assets(groups, earlier, is_member, lots_of(ids, options["seed"]), strata.rows, strata.codes)
@@ -81,7 +81,7 @@ def split(lease: Lease) -> None:
     lease.report(len(members) * 3 // _STEPS, len(members))
 
     outcome = _outcome(lease.params["parts"], names, options, assets, parts, strata)
-    outcome["warnings"] += blind_spots(project, query_for(chosen), is_member, ties)
+    outcome["warnings"] += blind_spots(project, members_query(chosen), is_member, ties)
     with lease.finishing():
         stored = Split.objects.select_for_update().get(pk=record.pk).parts.all()
         if {part.name: part.ids.tobytes() for part in stored} != {name: was.tobytes() for name, was in before.items()}:
@@ -89,7 +89,7 @@ def split(lease: Lease) -> None:
             return
         # The first change locks the project's revision, and other writers lock their set before that.
         for asset_set in project.sets.listed().filter(pk__in=stored.values("asset_set")).order_by("pk"):
-            lock_set(asset_set)
+            lock_set_row(asset_set)
         for entry in outcome["parts"]:
             is_in = parts == names.index(entry["name"])
             entry["set"] = _save(lease, record, entry["name"], ids[is_in], ids[is_in & is_member]).slug
@@ -114,11 +114,11 @@ def _checked_ratios(given: Any) -> dict[str, float]:
     if not isinstance(given, Mapping) or not 2 <= len(given) <= MAX_PARTS:
         raise InvalidInput(f'Give 2 to {MAX_PARTS} parts with their ratios, as in {{"train": 0.8, "val": 0.2}}.')
     for name, ratio in given.items():
-        if not slug_of(name) or len(name) > 50 or not name.isprintable() or "@" in name:
+        if not make_slug(name) or len(name) > 50 or not name.isprintable() or "@" in name:
             raise InvalidInput(f"A part cannot be named {name[:50]!r}: it needs a letter or digit, and no @.")
         if type(ratio) not in (int, float) or not 0 < ratio <= 100:
             raise InvalidInput(f"The ratio of {name} must be a number above 0, not {str(ratio)[:40]}.")
-    if len(set(map(slug_of, given))) < len(given):
+    if len(set(map(make_slug, given))) < len(given):
         raise InvalidInput("Two parts have the same name.")
     total = math.fsum(given.values())
     if not any(math.isclose(total, whole, rel_tol=0.015) for whole in (1, 100)):
@@ -174,8 +174,8 @@ def _save(lease: Lease, record: Split, name: str, assigned: np.ndarray, members:
         replace_members(part.asset_set, members)
     else:
         titles = (f"{record.asset_set.slug[:130]}-{name}" + f"-{n}" * (n > 1) for n in itertools.count(1))
-        title = next(title for title in titles if not set_with_slug(lease.project, slug_of(title)))
-        part.asset_set = sets.set_of_ids(lease.project, lease.job.created_by, title, members)
+        title = next(title for title in titles if not get_set_by_slug(lease.project, make_slug(title)))
+        part.asset_set = sets.create_set_from_ids(lease.project, lease.job.created_by, title, members)
     part.assigned = assigned.astype("<i8").tobytes()
     part.save()
     return part.asset_set

@@ -13,7 +13,7 @@ from curation.query.filters import all_of
 from curation.query.names import ATTRIBUTE, FieldRef
 from curation.query.search import count_assets
 from curation.sets.models import AssetSet, Version
-from curation.sets.snapshots import read_groups
+from curation.sets.snapshots import read_row_groups
 from scenebox import jsontext
 
 DUPLICATES = ("asset.sha256", "asset.duplicate_group")
@@ -48,7 +48,7 @@ def blind_spots(project: Project, query: str, is_member: np.ndarray, ties: dict[
 def _frozen_values(field: FieldRef, version: Version, ids: np.ndarray) -> Iterator[tuple[int, bytes]]:
     column = "annotations" if field.is_of_objects else "metadata"
     keys = ("attributes", *field.keys) if field.scope == ATTRIBUTE else field.keys
-    for group in read_groups(version.snapshot, ["asset_id", column]):
+    for group in read_row_groups(version.snapshot, ["asset_id", column]):
         rows = np.searchsorted(ids, group["asset_id"].to_numpy()).tolist()
         for row, text in zip(rows, group[column].to_pylist(), strict=True):
             yield from ((row, jsontext.dumps(value)) for value in _values_at(jsontext.loads(text), keys))

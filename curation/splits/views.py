@@ -14,7 +14,7 @@ from curation.enrichment.pictures import images_matching
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
 from curation.query.search import count_assets
-from curation.sets.lookup import find_set, query_for
+from curation.sets.lookup import find_set, members_query
 from curation.splits import leaks, sampling, splitting
 from scenebox.errors import InvalidInput, NotFound
 
@@ -30,8 +30,8 @@ def tool_dialog(request: ProjectRequest, set_id: str, tool: str) -> HttpResponse
     return request.render(
         f"splits/{tool}.html",
         set=asset_set,
-        count=count_assets(request.project, query_for(asset_set)),
-        unmeasured=len(images_matching(request.project, query_for(asset_set), "not exists(asset.phash)")),
+        count=count_assets(request.project, members_query(asset_set)),
+        unmeasured=len(images_matching(request.project, members_query(asset_set), "not exists(asset.phash)")),
         others=request.project.sets.listed().exclude(pk=asset_set.pk).order_by("-pk")[:MAX_CHOICES],
         fields=field_choices(request.project, limit=MAX_CHOICES),
         latest=latest,

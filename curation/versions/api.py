@@ -10,8 +10,9 @@ from curation.core.api import ApiView
 from curation.jobs.models import Job
 from curation.jobs.serializers import AfterJobSerializer, JobSerializer, job_pending, job_started
 from curation.sets.lookup import find_version
-from curation.versions.diffing import diff_or_job
-from curation.versions.verifying import start_verifying
+from curation.sets.serializers import VersionReferenceSerializer
+from curation.versions.diffs import diff_or_job
+from curation.versions.verification import start_verifying
 
 
 class PairSerializer(serializers.Serializer):
@@ -26,10 +27,6 @@ class DiffSerializer(AfterJobSerializer):
         help_text="For added, removed, relabelled, metadata_changed and media_changed.",
     )
     classes = serializers.ListField(child=serializers.DictField(), required=False, help_text="label, old and new.")
-
-
-class NamedVersionSerializer(serializers.Serializer):
-    version = serializers.CharField(help_text="As name@v1.")
 
 
 class Diffs(ApiView):
@@ -49,10 +46,10 @@ class Diffs(ApiView):
 class Verifications(ApiView):
     access = {"post": Access.READ}
 
-    @extend_schema(request=NamedVersionSerializer, responses={202: JobSerializer})
+    @extend_schema(request=VersionReferenceSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Read a version's originals. The job's problems list those that were overwritten or removed."""
-        version = find_version(self.project, self.body(NamedVersionSerializer)["version"])
+        version = find_version(self.project, self.body(VersionReferenceSerializer)["version"])
         return job_started(start_verifying(version, self.caller.user))
 
 

@@ -5,4 +5,5 @@ class VersionsConfig(AppConfig):
     name = "curation.versions"
 
     def ready(self) -> None:
-        from curation.versions import diffing, verifying  # noqa: F401 (they declare the job kinds)
+        import curation.versions.diffs
+        import curation.versions.verification  # noqa: F401 (It registers the job kinds.)

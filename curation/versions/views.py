@@ -22,8 +22,8 @@ from curation.jobs.models import Job
 from curation.sets.lookup import find_version
 from curation.sets.models import Version
 from curation.sets.snapshots import read_rows
-from curation.versions.diffing import diff_or_job
-from curation.versions.verifying import FILE_COLUMNS, start_verifying
+from curation.versions.diffs import diff_or_job
+from curation.versions.verification import FILE_COLUMNS, start_verifying
 from scenebox import jsontext
 from scenebox.errors import NotFound
 from streaming.samples import original_of

@@ -15,7 +15,7 @@ from curation.assets.store import open_store, take_turn_to_delete
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
 from curation.sets.models import Snapshot
-from curation.sets.snapshots import read_groups
+from curation.sets.snapshots import read_row_groups
 from curation.storage import Entry, Storage
 from scenebox.errors import IntegrityError
 from scenebox_web.upkeep.ownership import refuse_unless_only_owner
@@ -109,7 +109,7 @@ def _known_originals(project_id: int) -> np.ndarray | None:
     assets = Asset.objects.filter(project=project_id).values_list(KT("metadata__asset__sha256"), flat=True)
     known = np.unique(_starts(digest for digest in assets.iterator(20_000) if digest))
     for snapshot in Snapshot.objects.filter(project=project_id):
-        groups = (_starts(group["sha256"].to_pylist()) for group in read_groups(snapshot, ["sha256"]))
+        groups = (_starts(group["sha256"].to_pylist()) for group in read_row_groups(snapshot, ["sha256"]))
         try:
             known = np.unique(np.concatenate([known, *groups]))
         except IntegrityError:

@@ -9,10 +9,10 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
+from curation.enrichment.components import merge_pairs
 from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.enrichment.grouping import MOST_DIFFERING_BITS, near_groups
 from curation.enrichment.keeping import groups_in
-from curation.sets.components import joined
 from scenebox import InvalidInput, JobFailed, NotFound
 from tests.support.images import by_path, picture, reasons, write_image, write_images
 from tests.support.media import write_video
@@ -169,7 +169,7 @@ def test_joining_pairs_agrees_with_a_plain_search(pairs):
     for first, second in pairs:
         low, high = sorted((expected[first], expected[second]))
         expected = [low if group == high else group for group in expected]
-    assert joined(np.arange(20), *np.array(pairs, int).reshape(-1, 2).T).tolist() == expected
+    assert merge_pairs(np.arange(20), *np.array(pairs, int).reshape(-1, 2).T).tolist() == expected
 
 
 def test_a_chain_is_reviewed_in_pieces_that_are_each_near_their_best(project):

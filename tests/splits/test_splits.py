@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation.sets.components import joined_by_code
+from curation.enrichment.components import merge_by_code
 from curation.splits.assignment import UNASSIGNED, Assets, assign
 from curation.splits.chance import lots_of
 from curation.splits.views import read_ratios
@@ -22,7 +22,7 @@ some_ratios = st.lists(st.integers(1, 9), min_size=2, max_size=4).map(lambda eac
 def assigned(assets, ratios, seed=0, earlier=(), gone=()):
     """Each asset is its drive and its labels."""
     rows = np.arange(len(assets))
-    groups = joined_by_code(rows, rows, np.array([drive for drive, _ in assets], int))
+    groups = merge_by_code(rows, rows, np.array([drive for drive, _ in assets], int))
     pairs = np.array([(row, label) for row, (_, labels) in enumerate(assets) for label in labels], int).reshape(-1, 2)
     before = np.array([*earlier, *[UNASSIGNED] * (len(assets) - len(earlier))], int)
     return assign(

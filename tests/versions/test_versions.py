@@ -8,10 +8,9 @@ from curation.jobs import runner
 from curation.jobs.models import Chunk
 from curation.jobs.services import cancel_job, retry_job
 from curation.sets import snapshots
-from curation.sets.commit import start_commit
 from curation.sets.lookup import find_version
-from curation.sets.services import create_set
-from curation.versions import diffing
+from curation.sets.services import create_set, start_commit
+from curation.versions import diffs
 from scenebox import IntegrityError, NotFound
 from streaming.eviction import start_eviction
 from streaming.services import pack_or_build
@@ -158,7 +157,7 @@ def add_files(project, folder, numbers, **record):
 @pytest.mark.django_db(transaction=True)
 def test_a_diff_over_many_row_groups_and_chunks_pairs_the_right_rows(project, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_ROWS_PER_GROUP", 7)
-    monkeypatch.setattr(diffing, "_ROWS_PER_CHUNK", 11)
+    monkeypatch.setattr(diffs, "_ROWS_PER_CHUNK", 11)
     ids = add_files(project, tmp_path, range(90), annotations=[CAT])
     asset_set = create_set(project, None, "all", "not exists(left)", live=True)
     old = committed(project, asset_set)
@@ -166,9 +165,9 @@ def test_a_diff_over_many_row_groups_and_chunks_pairs_the_right_rows(project, tm
     add_records(project, [(n, {"metadata": {"a": 1} if n < 60 else {"left": 1}}) for n in range(0, 90, 3)])
     new = committed(project, asset_set)
     project.snapshots.update(class_counts=None)
-    diffing.diff_or_job(old, new, None)
+    diffs.diff_or_job(old, new, None)
     work()
-    diff = diffing.diff_or_job(old, new, None)
+    diff = diffs.diff_or_job(old, new, None)
     found = {name: sorted(entries["id"]) for name, entries in diff.by_change().items() if len(entries)}
     assert found == {"relabelled": ids[:60:2], "metadata_changed": ids[:60:3], "removed": ids[60::3]}
     assert diff.moved_classes() == [{"label": "cat", "old": 90, "new": 50}, {"label": "dog", "old": 0, "new": 30}]

@@ -15,9 +15,9 @@ from curation.enrichment.mapping import inside, layout_stamp, points_or_job
 from curation.enrichment.views.scope import Context, filtered_page, posted_space, spaces_context
 from curation.jobs.models import Job
 from curation.query.columns import column_of, field_named
-from curation.sets.lookup import query_for
-from curation.sets.members import picked_set
-from curation.sets.services import set_of_ids
+from curation.sets.lookup import members_query
+from curation.sets.members import get_or_create_picked_set
+from curation.sets.services import create_set_from_ids
 from scenebox.errors import Conflict, InvalidInput
 
 _MOST_DRAWN, _TILES_SHOWN, _MOST_CORNERS = 30_000, 24, 500
@@ -52,7 +52,7 @@ def lasso(request: ProjectRequest) -> HttpResponse:
     """It takes in all matches inside the outline, drawn or not."""
     ids = _lassoed(request)
     if "grid" in request.data:
-        return request.redirect("explore", q=query_for(picked_set(request.project, ids)))
+        return request.redirect("explore", q=members_query(get_or_create_picked_set(request.project, ids)))
     tiles = tiles_by_id(request, ids[:: max(1, len(ids) // _TILES_SHOWN)][:_TILES_SHOWN].tolist()).values()
     context = {"count": len(ids), "tiles": tiles, "given": request.data, "view": ViewState(request.text("q"))}
     return request.render("enrichment/_lassoed.html", **context)
@@ -62,7 +62,9 @@ def lasso(request: ProjectRequest) -> HttpResponse:
 def save_lasso(request: ProjectRequest) -> HttpResponse:
     if len(ids := _lassoed(request)) != (told := request.number("count")):
         raise Conflict(f"The outline now holds {len(ids):,} assets, not {told:,}. Draw it again.")
-    return request.redirect("set", set_of_ids(request.project, request.caller.user, request.text("name"), ids).slug)
+    return request.redirect(
+        "set", create_set_from_ids(request.project, request.caller.user, request.text("name"), ids).slug
+    )
 
 
 def _lassoed(request: ProjectRequest) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def merge_pairs(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`groups` names the least row of each row's group. So does the result, in which each pair shares a group."""
     while (are_apart := groups[first] != groups[second]).any():
         first, second = first[are_apart], second[are_apart]
@@ -15,7 +15,7 @@ def joined(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndar
     return groups
 
 
-def joined_by_code(groups: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def merge_by_code(groups: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Joins the rows that have the same code. A row may have several."""
     _, firsts, of_row = np.unique(codes, return_index=True, return_inverse=True)
-    return joined(groups, rows, rows[firsts][of_row])
+    return merge_pairs(groups, rows, rows[firsts][of_row])

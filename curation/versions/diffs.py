@@ -15,7 +15,7 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.sets.models import Snapshot, Version
-from curation.sets.snapshots import read_groups, read_rows
+from curation.sets.snapshots import read_row_groups, read_rows
 from curation.versions.models import ENTRY, Change, Diff, pack_entries, unpack_entries
 from scenebox import jsontext
 
@@ -51,7 +51,7 @@ def match_rows(lease: Lease) -> None:
 @job_step("compare_rows")
 def compare_rows(lease: Lease) -> None:
     entries, (old, new) = _unpacked(lease.payload), _snapshots(lease)
-    sides = read_groups(old, _COMPARED, entries["old_row"]), read_groups(new, _COMPARED, entries["new_row"])
+    sides = read_row_groups(old, _COMPARED, entries["old_row"]), read_row_groups(new, _COMPARED, entries["new_row"])
     entries["changes"] = np.concatenate([_changes(before, after) for before, after in _side_by_side(*sides)])
     with lease.finishing(_packed(entries)):
         lease.progress(done=len(entries))
@@ -109,7 +109,7 @@ def _snapshots(lease: Lease) -> list[Snapshot]:
 
 def _ids_and_digests(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
     ids, digests = bytearray(), bytearray()
-    for group in read_groups(snapshot, ["asset_id", "digest"]):
+    for group in read_row_groups(snapshot, ["asset_id", "digest"]):
         ids += group["asset_id"].to_numpy().tobytes()
         digests += b"".join(group["digest"].to_numpy())
     return np.frombuffer(ids, np.int64), np.frombuffer(digests, np.int64).reshape(-1, 4)

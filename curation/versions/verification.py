@@ -11,10 +11,10 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.sets.lookup import version_of_job
-from curation.sets.members import picked_set
+from curation.sets.lookup import get_job_version
+from curation.sets.members import get_or_create_picked_set
 from curation.sets.models import Version
-from curation.sets.originals import CHANGED, Row, standing_of
+from curation.sets.originals import OriginalStatus, SnapshotRow, check_original
 from curation.sets.snapshots import read_rows
 
 FINDINGS = ("overwritten", "removed", "lost")
@@ -29,7 +29,7 @@ def start_verifying(version: Version, user: User | None) -> Job:
 
 @job_step("plan_checks")
 def plan_checks(lease: Lease) -> None:
-    snapshot = version_of_job(lease).snapshot
+    snapshot = get_job_version(lease).snapshot
     step = min(_FILES_PER_CHUNK, 1 + _BYTES_PER_CHUNK * snapshot.asset_count // (1 + snapshot.media_bytes))
     lease.spawn(check_originals, ((start, start + step) for start in range(0, snapshot.asset_count, step)))
     lease.progress(total=snapshot.asset_count)
@@ -39,26 +39,26 @@ def plan_checks(lease: Lease) -> None:
 def check_originals(lease: Lease) -> None:
     """Every byte is read: a file can be overwritten and keep its size and time."""
 
-    def check(row: Row) -> tuple[str, bool]:
+    def check(row: SnapshotRow) -> OriginalStatus:
         lease.check()
-        return standing_of(sources[row["source"]], row)
+        return check_original(sources[row["source"]], row)
 
-    rows = list(read_rows(version_of_job(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
+    rows = list(read_rows(get_job_version(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
     places = Places(lease.project.pk)
     sources = {row["source"]: places.as_recorded(row["source"]) for row in rows}
     threads = reader_count(sources, max(row["bytes"] for row in rows))
     found: dict[str, list[int]] = {name: [] for name in FINDINGS}
     for row, (fault, is_kept) in zip(rows, in_threads(check, rows, threads), strict=True):
         if fault:
-            found["overwritten" if fault == CHANGED else "removed"].append(row["asset_id"])
+            found["overwritten" if fault.is_overwritten else "removed"].append(row["asset_id"])
             found["lost"] += [row["asset_id"]] * (not is_kept)
-            said = "It has been overwritten." if fault == CHANGED else fault
+            said = "It has been overwritten." if fault.is_overwritten else fault.reason
             lease.problem(row["uri"], said + " The bucket has kept the earlier object." * is_kept)
     with lease.finishing(found):
         lease.progress(done=len(rows))
 
 
-def findings_of(lease: Lease) -> dict[str, list[int]]:
+def collect_findings(lease: Lease) -> dict[str, list[int]]:
     outputs = list(lease.outputs(check_originals))
     return {name: [id_ for output in outputs for id_ in output[name]] for name in FINDINGS}
 
@@ -67,10 +67,10 @@ def findings_of(lease: Lease) -> dict[str, list[int]]:
 def report_findings(lease: Lease) -> None:
     with lease.finishing():
         findings: dict[str, Any] = {
-            name: {"count": len(ids), "set": picked_set(lease.project, np.array(ids, np.int64)).slug}
-            for name, ids in findings_of(lease).items()
+            name: {"count": len(ids), "set": get_or_create_picked_set(lease.project, np.array(ids, np.int64)).slug}
+            for name, ids in collect_findings(lease).items()
         }
-        lease.conclude(findings=findings, version=str(version_of_job(lease)))
+        lease.conclude(findings=findings, version=str(get_job_version(lease)))
 
 
 VERIFY = JobKind(
