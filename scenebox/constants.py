@@ -1,7 +1,9 @@
-"""Names that programs may rely on."""
+"""Defaults, choices and limits that the client and the server share. Programs may rely on these names."""
 
 
 class AssetsConstants:
+    """The asset types that `SceneEngineClient.get_asset_manager` accepts."""
+
     IMAGES_ASSET_ID = "images"
     VIDEOS_ASSET_ID = "videos"
     LIDARS_ASSET_ID = "lidars"
@@ -10,17 +12,30 @@ class AssetsConstants:
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_PROJECT = "default"
 GROUND_TRUTH = "ground_truth"
-COMPRESSIONS = ("auto", "none", "gzip")
+"""The label source that calls read and write unless they are given another."""
+
 MAX_RECORDS_PER_REQUEST = 5_000
 MAX_IDS_PER_REQUEST = 1_000_000
 MAX_URLS_PER_REQUEST = 1_000
 MAX_DIMENSIONS = 8_192
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_UPLOAD_BYTES = 2 * 2**30
+
+COMPRESSIONS = ("auto", "none", "gzip")
 IMPORT_FORMATS = ("auto", "coco", "voc", "yolo", "cvat", "csv", "jsonl", "parquet")
 EXPORT_FORMATS = ("coco", "voc", "yolo", "yolo-boxes", "yolo-polygons", "csv", "jsonl", "parquet")
 COMPANION_SUFFIXES = (
-    *(".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels"),
-    *(".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"),
+    ".json",
+    ".xml",
+    ".txt",
+    ".yaml",
+    ".yml",
+    ".names",
+    ".labels",
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".ndjson",
+    ".parquet",
 )
-"""Of the files that may hold labels or metadata."""
+"""A file with one of these suffixes may hold labels or metadata."""

@@ -1,4 +1,7 @@
-"""The errors of both sides. The server raises one, the API sends its code, and the client raises it again."""
+"""The errors that the server and the client share.
+
+The server raises one, the API sends its code, and the client raises the same class again.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +19,7 @@ class SceneBoxError(Exception):
 
     @property
     def problems(self) -> list[dict[str, str]]:
-        """The files at fault, as `{"path", "reason"}`, where the error is about files."""
+        """Return a `{"path", "reason"}` dict for each file at fault. It is empty unless the error is about files."""
         return list(self.details.get("problems", []))
 
 
@@ -34,11 +37,12 @@ class QueryError(InvalidInput):
 
     @property
     def position(self) -> int | None:
-        """Where the fault starts in the query text, counting from 0."""
+        """Return the index in the query text at which the fault starts, counting from 0."""
         return self.details.get("position")
 
     @property
     def suggestions(self) -> list[str]:
+        """Return the known names that resemble the one that was not found."""
         return list(self.details.get("suggestions", []))
 
 
@@ -50,6 +54,8 @@ class PermissionDenied(SceneBoxError):
 
 
 class NotFound(SceneBoxError):
+    """The project, set, asset or file that was named does not exist."""
+
     code = "not_found"
     status = 404
 
@@ -88,28 +94,47 @@ class LoaderError(SceneBoxError, RuntimeError):
 
 
 class SceneBoxWarning(UserWarning):
-    """Input was accepted, but not quite as given. `problems` has each `{"path", "reason"}`, where it is about files."""
+    """Input was accepted, but not quite as it was given.
+
+    If the warning is about files, `problems` has a `{"path", "reason"}` dict for each of them.
+    """
 
     def __init__(self, message: str = "", problems: Sequence[dict[str, str]] = ()) -> None:
         super().__init__(message)
         self.problems = list(problems)
 
 
-_BY_CODE = {
-    error.code: error
-    for error in (InvalidInput, QueryError, PermissionDenied, NotFound, Conflict, IntegrityError, Unavailable)
-} | {"not_authenticated": PermissionDenied, "too_large": InvalidInput, JobFailed.code: JobFailed}
+_ERROR_CLASSES: dict[str, type[SceneBoxError]] = {
+    InvalidInput.code: InvalidInput,
+    QueryError.code: QueryError,
+    PermissionDenied.code: PermissionDenied,
+    NotFound.code: NotFound,
+    Conflict.code: Conflict,
+    IntegrityError.code: IntegrityError,
+    Unavailable.code: Unavailable,
+    JobFailed.code: JobFailed,
+    "not_authenticated": PermissionDenied,
+    "too_large": InvalidInput,
+}
 
 
 def error_from_json(error: dict[str, Any]) -> SceneBoxError:
-    return _BY_CODE.get(error["code"], SceneBoxError)(error["message"], error.get("details"))
+    """Rebuild the exception that the API sent. An unknown code gives a plain `SceneBoxError`."""
+    error_class = _ERROR_CLASSES.get(error["code"], SceneBoxError)
+    return error_class(error["message"], error.get("details"))
 
 
 def error_to_json(error: SceneBoxError) -> dict[str, Any]:
+    """Return the error in the form that the API sends and that jobs store."""
     return {"code": error.code, "message": str(error), "details": error.details}
 
 
 def name_some(names: Sequence[str], total: int | None = None, most: int = 10) -> str:
-    """Lists the first few names for a message, and counts the others."""
-    others = (len(names) if total is None else total) - len(names[:most])
-    return "; ".join(names[:most]) + (f"; and {others:,} more" if others > 0 else "")
+    """List the first `most` names for a message, and say how many more there are.
+
+    Pass `total` if `names` holds only the start of a longer list.
+    """
+    shown = names[:most]
+    omitted = (len(names) if total is None else total) - len(shown)
+    text = "; ".join(shown)
+    return f"{text}; and {omitted:,} more" if omitted > 0 else text

@@ -9,14 +9,17 @@ RunLengths = dict[str, list[int]]
 
 
 def decode_mask(mask: RunLengths) -> np.ndarray:
-    """The `mask` of an annotation as a boolean `[height, width]` array."""
+    """Expand an annotation's run-length `mask` into a boolean `[height, width]` array."""
     height, width = mask["size"]
     inside = np.arange(len(mask["counts"])) % 2 == 1
     return np.repeat(inside, mask["counts"]).reshape(width, height).T
 
 
 def encode_mask(pixels: np.ndarray) -> RunLengths:
-    """Run lengths down the columns, starting with a run of background, as in COCO."""
+    """Encode a `[height, width]` array as an annotation's `mask`.
+
+    As in COCO, the runs go down the columns, and the first run is of background.
+    """
     column_major = np.concatenate([[False], pixels.T.reshape(-1).astype(bool)])
     changes = np.flatnonzero(column_major[1:] != column_major[:-1])
     counts = np.diff(changes, prepend=0, append=pixels.size)
@@ -24,7 +27,10 @@ def encode_mask(pixels: np.ndarray) -> RunLengths:
 
 
 def scale_annotation(annotation: Annotation, x_scale: float, y_scale: float) -> Annotation:
-    """A copy that fits the image once it is stretched by these factors. Cuboids are not in pixels."""
+    """Return a copy of the annotation that fits its image after that is stretched by these factors.
+
+    Cuboids are left as they are, because they are not measured in pixels.
+    """
     scaled = dict(annotation)
     if "bbox" in scaled:
         x, y, width, height = scaled["bbox"]
@@ -34,7 +40,7 @@ def scale_annotation(annotation: Annotation, x_scale: float, y_scale: float) -> 
     if "points" in scaled:
         scaled["points"] = [[x * x_scale, y * y_scale] for x, y in scaled["points"]]
     if "keypoints" in scaled:
-        scaled["keypoints"] = [[x * x_scale, y * y_scale, seen] for x, y, seen in scaled["keypoints"]]
+        scaled["keypoints"] = [[x * x_scale, y * y_scale, visibility] for x, y, visibility in scaled["keypoints"]]
     if "mask" in scaled:
         scaled["mask"] = _scale_mask(scaled["mask"], x_scale, y_scale)
     return scaled
@@ -42,13 +48,15 @@ def scale_annotation(annotation: Annotation, x_scale: float, y_scale: float) -> 
 
 def _scale_mask(mask: RunLengths, x_scale: float, y_scale: float) -> RunLengths:
     height, width = mask["size"]
-    rows, columns = _nearest_pixels(height, y_scale), _nearest_pixels(width, x_scale)
+    rows = _nearest_pixels(height, y_scale)
+    columns = _nearest_pixels(width, x_scale)
     # Looking the kept pixels up among the runs avoids ever holding the full-size mask.
-    places = columns[None, :] * height + rows[:, None]
-    runs = np.searchsorted(np.cumsum(mask["counts"]), places, side="right")
+    pixel_indices = columns[None, :] * height + rows[:, None]
+    runs = np.searchsorted(np.cumsum(mask["counts"]), pixel_indices, side="right")
     return encode_mask(runs % 2 == 1)
 
 
 def _nearest_pixels(length: int, scale: float) -> np.ndarray:
+    """Return the index of the nearest original pixel for each pixel of a scaled axis."""
     new_length = max(1, round(length * scale))
     return ((np.arange(new_length) + 0.5) * length / new_length).astype(np.int64)

@@ -9,13 +9,18 @@ from scenebox.geometry import Annotation
 
 
 def class_index(annotations: list[Annotation], default: int | None = None) -> int:
-    """The sample's one class. Classification annotations count before shapes.
+    """Return the index of the sample's one class. Shapes are considered only if it has no classification.
 
-    No label, or several different ones, is an error unless `default` is given; -100 is what
-    `cross_entropy` ignores. Bind it with `functools.partial`.
+    Args:
+        annotations: The sample's annotations, as the loader passes them.
+        default: The index for a sample that has no label, or several different ones. `cross_entropy` ignores -100.
+            Bind it with `functools.partial`.
+
+    Raises:
+        InvalidInput: The sample does not have exactly one label, and there is no `default`.
     """
-    chosen = [annotation for annotation in annotations if annotation["type"] == "classification"] or annotations
-    indexes = {annotation["label"]: annotation["label_index"] for annotation in chosen}
+    classifications = [annotation for annotation in annotations if annotation["type"] == "classification"]
+    indexes = {annotation["label"]: annotation["label_index"] for annotation in classifications or annotations}
     if len(indexes) == 1:
         return indexes.popitem()[1]
     if default is None:
@@ -24,18 +29,23 @@ def class_index(annotations: list[Annotation], default: int | None = None) -> in
 
 
 def detection_target(annotations: list[Annotation], label_offset: int = 0) -> dict[str, Any]:
-    """`boxes` as `[x1, y1, x2, y2]`, `labels`, `area` and `iscrowd`, as torchvision's detection models take them.
+    """Return the target that torchvision's detection models take. Boxes without area are left out, as they refuse them.
 
-    Those models keep label 0 for the background, so give them `label_offset=1`. They also refuse boxes without
-    area, which are therefore left out.
+    Args:
+        annotations: The sample's annotations, as the loader passes them.
+        label_offset: A number to add to each label index. Pass 1 for models that keep label 0 for the background.
+
+    Returns:
+        A dict of the tensors `boxes` (each `[x1, y1, x2, y2]`), `labels`, `area` and `iscrowd`.
     """
     import torch
 
-    boxed = [annotation for annotation in annotations if min(annotation.get("bbox", [0] * 4)[2:]) > 0]
+    boxed = [annotation for annotation in annotations if "bbox" in annotation and min(annotation["bbox"][2:]) > 0]
     boxes = np.array([annotation["bbox"] for annotation in boxed], np.float64).reshape(-1, 4)
     crowds = [annotation["attributes"].get("iscrowd") in (1, "1") for annotation in boxed]
+    corners, sizes = boxes[:, :2], boxes[:, 2:]
     return {
-        "boxes": torch.from_numpy(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])).float(),
+        "boxes": torch.from_numpy(np.hstack([corners, corners + sizes])).float(),
         "labels": torch.tensor([annotation["label_index"] + label_offset for annotation in boxed], dtype=torch.int64),
         "area": torch.from_numpy(boxes[:, 2] * boxes[:, 3]).float(),
         "iscrowd": torch.tensor(crowds, dtype=torch.int64),

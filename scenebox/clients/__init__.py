@@ -1,10 +1,14 @@
-"""The client of a SceneBox server. It imports neither Django nor torch."""
+"""The client of a SceneBox server. It imports neither Django nor torch.
+
+Start with `SceneEngineClient`. Its calls, and the classes that they return, lie in a module for each server app.
+"""
 
 from scenebox.clients.assets import AssetManager
 from scenebox.clients.engine import SceneEngineClient
-from scenebox.clients.findings import LeakReport, Split, Verification, VersionDiff
-from scenebox.clients.reports import Report
-from scenebox.clients.rounds import LabelingRound
+from scenebox.clients.jobs import Report
+from scenebox.clients.labeling import LabelingRound
+from scenebox.clients.splits import LeakReport, Split
+from scenebox.clients.versions import Verification, VersionDiff
 
 __all__ = [
     "AssetManager",

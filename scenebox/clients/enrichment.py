@@ -1,4 +1,4 @@
-"""The client's calls for enrichment, duplicates and embeddings."""
+"""The client's calls for image measures, duplicates and embeddings."""
 
 import base64
 import os
@@ -8,57 +8,85 @@ from typing import Any
 
 import numpy as np
 
-from scenebox.clients.jobs import answer_after_jobs, run_job
-from scenebox.clients.reports import Report, report_of, set_made_by
-from scenebox.clients.transport import Transport, as_list, segment
+from scenebox.clients.jobs import Report, post_until_ready, run_job_for_report, run_job_for_set
+from scenebox.clients.transport import Transport, as_list, quote_segment
 from scenebox.errors import InvalidInput, SceneBoxError, SceneBoxWarning, name_some
 
-_NUMBERS_PER_REQUEST = 2**21
+_MAX_VECTORS_PER_REQUEST = 50_000
+_MAX_FLOATS_PER_REQUEST = 2**21
 
 
-class InsightCalls:
-    """`embeddings` names the vectors to use. It is needed only if the project has several."""
+class EnrichmentCalls:
+    """The methods of `SceneEngineClient` that measure and compare images."""
 
     _transport: Transport
 
     def enrich(self, query: str = "", enrichers: Iterable[str] = (), force: bool = False) -> Report:
-        """Measures the matching images that have not been measured, and groups the project's duplicates."""
+        """Measure the brightness, contrast, blur and perceptual hash of images, then group the project's duplicates.
+
+        Args:
+            query: A query that picks the images.
+            enrichers: The names of your own enrichers to run, which must be installed on the workers.
+            force: Whether to measure images again that have been measured before.
+        """
         request = {"query": query, "enrichers": as_list(enrichers), "force": force}
-        return report_of(self._transport, run_job(self._transport, "enrich/", request))
+        return run_job_for_report(self._transport, "enrich/", request)
 
     def duplicate_groups(self, query: str = "") -> list[list[str]]:
-        """The ids in each group that has two or more matches, the best first."""
+        """Return the ids in each group of duplicates that has two or more matches, with the best asset first."""
         return self._transport.call("POST", "duplicate-groups/", {"query": query})["groups"]
 
     def keep_best(self, name: str, query: str = "", keep: Iterable[str] = ()) -> str:
-        """Makes a set of the matches, with only the best of each duplicate group, or else its ids among `keep`."""
-        return set_made_by(self._transport, "keep-best/", {"name": name, "query": query, "keep": as_list(keep)})
+        """Make a set of the matches with only the best of each group of duplicates, and return its id.
+
+        Args:
+            name: The new set's name.
+            query: A query that picks the assets.
+            keep: The ids of assets to keep in place of the best of their groups.
+        """
+        return run_job_for_set(self._transport, "keep-best/", {"name": name, "query": query, "keep": as_list(keep)})
 
     def add_embeddings(self, ids: Iterable[str], vectors: Any, name: str = "default") -> int:
-        """`vectors` is an array, tensor or list with a row for each id. Returns how many were new or different."""
+        """Store vectors that you computed yourself, and return how many were new or different.
+
+        Args:
+            ids: The assets' ids.
+            vectors: An array, tensor or list with one row for each id. All rows are checked before any is sent.
+            name: The name under which the vectors are kept.
+        """
         ids = as_list(ids)
-        rows, written = _as_rows(ids, vectors), 0
-        step = max(1, min(50_000, _NUMBERS_PER_REQUEST // rows.shape[1]))
-        for start in range(0, len(ids), step):
-            packed = base64.b64encode(rows[start : start + step].tobytes()).decode()
-            request = {"name": name, "ids": ids[start : start + step], "vectors": packed}
+        rows = _validate_vectors(ids, vectors)
+        batch_size = max(1, min(_MAX_VECTORS_PER_REQUEST, _MAX_FLOATS_PER_REQUEST // rows.shape[1]))
+        written = 0
+        for start in range(0, len(ids), batch_size):
+            batch = slice(start, start + batch_size)
+            request = {"name": name, "ids": ids[batch], "vectors": base64.b64encode(rows[batch].tobytes()).decode()}
             try:
                 written += self._transport.call("POST", "embeddings/", request)["written"]
             except SceneBoxError as error:
-                note = f" The first {start:,} vectors were written; sending them again does no harm." * (start > 0)
+                note = f" The first {start:,} vectors were written; sending them again does no harm." if start else ""
                 raise type(error)(f"{error}{note}", error.details) from None
         return written
 
     def compute_embeddings(self, model: str | os.PathLike[str], query: str = "", name: str | None = None) -> Report:
-        """`model` is on the Hugging Face hub, or in a folder on the workers. Its first use needs an administrator."""
+        """Have the workers compute a vector for each matching image that has none yet.
+
+        Args:
+            model: A model's name on the Hugging Face hub, or its folder on the workers. Its first use needs an
+                administrator.
+            query: A query that picks the images.
+            name: The name under which the vectors are kept. By default it follows from the model.
+        """
         request = {"model": os.fspath(model), "query": query, "name": name}
-        return report_of(self._transport, run_job(self._transport, "compute-embeddings/", request))
+        return run_job_for_report(self._transport, "compute-embeddings/", request)
 
     def embeddings(self) -> list[dict[str, Any]]:
+        """Describe each named collection of vectors in the project."""
         return list(self._transport.pages("embeddings/"))
 
     def delete_embeddings(self, name: str) -> None:
-        self._transport.call("DELETE", f"embeddings/{segment(name)}/", repeatable=False)
+        """Delete all vectors that are kept under this name."""
+        self._transport.call("DELETE", f"embeddings/{quote_segment(name)}/", repeatable=False)
 
     def similar(
         self,
@@ -69,38 +97,65 @@ class InsightCalls:
         limit: int = 50,
         embeddings: str | None = None,
     ) -> list[dict[str, Any]]:
-        """`{"id", "score"}` of the matches that are most like an asset, a text or a vector, the closest first."""
-        request = {"asset_id": asset_id, "text": text, "query": query, "limit": limit, "embeddings": embeddings}
-        request["vector"] = None if vector is None else _as_numbers(vector).ravel().tolist()
-        found = answer_after_jobs(self._transport, "similar/", request)
-        if count := found["without_vector"]:
+        """Find the assets that are most like an asset, a text or a vector. Give exactly one of the three.
+
+        Args:
+            asset_id: An asset to compare with.
+            text: A description to compare with, if the vectors come from a model that reads text.
+            vector: An array, tensor or list to compare with.
+            query: A query that picks the candidates. Those that have no vector are counted in a warning.
+            limit: The maximum number of results.
+            embeddings: The name of the vectors to use. It is needed only if the project has several.
+
+        Returns:
+            An `{"id", "score"}` dict for each result, the closest first. The score is the cosine similarity.
+        """
+        request = {
+            "asset_id": asset_id,
+            "text": text,
+            "query": query,
+            "limit": limit,
+            "embeddings": embeddings,
+            "vector": None if vector is None else _to_float32(vector).ravel().tolist(),
+        }
+        response = post_until_ready(self._transport, "similar/", request)
+        if count := response["without_vector"]:
             warnings.warn(SceneBoxWarning(f"{count:,} of the matching assets have no vector."), stacklevel=2)
-        return [{"id": id_, "score": score} for id_, score in zip(found["ids"], found["scores"], strict=True)]
+        return [{"id": id_, "score": score} for id_, score in zip(response["ids"], response["scores"], strict=True)]
 
     def embedding_map(self, query: str = "", embeddings: str | None = None) -> tuple[list[str], np.ndarray]:
-        """The ids of the matches that have a vector, and their `[N, 2]` places from 0 to 1."""
-        found = answer_after_jobs(self._transport, "embedding-map/", {"query": query, "embeddings": embeddings})
-        return found["ids"], np.array(found["places"]).reshape(-1, 2)
+        """Return the ids of the matches that have a vector, and their `[N, 2]` coordinates from 0 to 1 on the map.
+
+        `embeddings` names the vectors to use, and is needed only if the project has several.
+        """
+        response = post_until_ready(self._transport, "embedding-map/", {"query": query, "embeddings": embeddings})
+        return response["ids"], np.array(response["places"]).reshape(-1, 2)
 
     def pick_diverse(self, name: str, count: int, query: str = "", embeddings: str | None = None) -> str:
-        """Makes a set of the `count` most diverse matches, and returns its id."""
+        """Make a set of the `count` matches that differ most from each other, and return its id.
+
+        `embeddings` names the vectors to use, and is needed only if the project has several.
+        """
         request = {"name": name, "count": count, "query": query, "embeddings": embeddings}
-        return set_made_by(self._transport, "pick-diverse/", request)
+        return run_job_for_set(self._transport, "pick-diverse/", request)
 
 
-def _as_numbers(given: Any) -> np.ndarray:
+def _to_float32(values: Any) -> np.ndarray:
     try:
+        if hasattr(values, "detach"):  # This recognizes a tensor without importing torch.
+            values = values.detach().cpu().float()
         with np.errstate(over="ignore"):
-            return np.asarray(given.detach().cpu().float() if hasattr(given, "detach") else given, "<f4")
+            return np.asarray(values, "<f4")
     except (TypeError, ValueError, OverflowError):
         raise InvalidInput("Vectors must hold only numbers, and all have one length.") from None
 
 
-def _as_rows(ids: list[str], vectors: Any) -> np.ndarray:
-    """All are checked before the first is sent."""
-    rows = _as_numbers(vectors)
+def _validate_vectors(ids: list[str], vectors: Any) -> np.ndarray:
+    """Return the vectors as a matrix with one row for each id, or raise if any of them has no direction."""
+    rows = _to_float32(vectors)
     if rows.ndim != 2 or len(rows) != len(ids) or not rows.size:
         raise InvalidInput(f"Give one vector for each of the {len(ids):,} ids. These have the shape {rows.shape}.")
-    if faulty := [str(ids[row]) for row in np.flatnonzero(~(np.isfinite(rows).all(axis=1) & rows.any(axis=1)))]:
-        raise InvalidInput(f"The vector of {name_some(faulty)} is all zeros, or holds NaN or infinity.")
+    is_valid = np.isfinite(rows).all(axis=1) & rows.any(axis=1)
+    if invalid_ids := [str(ids[row]) for row in np.flatnonzero(~is_valid)]:
+        raise InvalidInput(f"The vector of {name_some(invalid_ids)} is all zeros, or holds NaN or infinity.")
     return rows

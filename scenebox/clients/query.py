@@ -1,5 +1,6 @@
 """The client's calls that read: counts, searches, facets and the field catalogue."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -7,69 +8,112 @@ from scenebox.clients.transport import Transport, as_list
 from scenebox.errors import InvalidInput
 
 Unit = Literal["asset", "object"]
-_SEARCH_PAGE = 2_000
+_SEARCH_PAGE_SIZE = 2_000
 
 
 class QueryCalls:
-    """With `unit="object"`, a call counts the annotations that the query's `object(…)` picks, and not assets."""
+    """The methods of `SceneEngineClient` that answer queries. An empty query matches every asset."""
 
     _transport: Transport
 
     def count(self, query: str = "", unit: Unit = "asset") -> int:
+        """Return the number of matching assets.
+
+        With `unit="object"`, count the annotations that the query's `object(…)` picks instead.
+        """
         return self._transport.call("POST", "count/", {"query": query, "unit": unit})["count"]
 
     def search(
         self, query: str = "", sort: str | None = None, limit: int | None = None, offset: int = 0
     ) -> Iterator[dict[str, Any]]:
-        """Yields `{"id", "metadata", "annotations"}`. A faulty query raises here, not on the first `next()`."""
-        return self._results("search/", {"query": query, "sort": sort or None}, limit, offset)
+        """Iterate over the matching assets, each as `{"id", "metadata", "annotations"}`.
+
+        Args:
+            query: The query. A faulty one raises `QueryError` at once, and not at the first `next()`.
+            sort: A field to sort by. A leading `-` sorts in descending order.
+            limit: The maximum number of results. By default there is none, and pages are fetched as they are needed.
+            offset: The number of results to skip.
+        """
+        return self._search("search/", {"query": query, "sort": sort or None}, limit, offset)
 
     def search_objects(
         self, query: str = "", sort: str | None = None, limit: int | None = None, offset: int = 0
     ) -> Iterator[dict[str, Any]]:
-        """Yields `{"asset_id", "metadata", "annotation"}` for each annotation that the query's `object(…)` picks."""
-        return self._results("search-objects/", {"query": query, "sort": sort or None}, limit, offset)
+        """Iterate over the annotations that the query's `object(…)` picks.
+
+        Each comes as `{"asset_id", "metadata", "annotation"}`. The arguments are those of `search`.
+        """
+        return self._search("search-objects/", {"query": query, "sort": sort or None}, limit, offset)
 
     def facets(
         self, fields: Iterable[str], query: str = "", limit: int = 1_000, unit: Unit = "asset", containing: str = ""
     ) -> dict[str, dict[str, Any]]:
-        """For each field, the `limit` commonest `values`, or `bins`, and `missing`."""
+        """Count the matches by the values of each field.
+
+        Args:
+            fields: The paths of the fields.
+            query: A query that picks what is counted.
+            limit: The number of values to return for each field, starting with the commonest.
+            unit: Whether to count assets, or the annotations that the query's `object(…)` picks.
+            containing: A text that the returned values must contain.
+
+        Returns:
+            For each field, a dict of its `values` or `bins` with their counts, and the count of `missing` values.
+        """
         request = {"fields": as_list(fields), "query": query, "limit": limit, "unit": unit, "containing": containing}
         return self._transport.call("POST", "facets/", request)
 
     def histogram(self, field: str, query: str = "", bins: int = 20, unit: Unit = "asset") -> dict[str, Any]:
-        """`bins` of a field's numbers or dates, and `missing`. Edges are round, so there may be fewer."""
+        """Return the `bins` of a field's numbers or dates among the matches, and the count of `missing` values.
+
+        The edges are round numbers, so there may be fewer bins than were asked for. `unit` is as for `count`.
+        """
         return self._transport.call("POST", "histogram/", {"field": field, "query": query, "bins": bins, "unit": unit})
 
     def breakdown(
         self, rows: str, columns: str, query: str = "", limit: int = 20, unit: Unit = "asset"
     ) -> dict[str, Any]:
-        """The facets of two fields as `rows` and `columns`, and `counts[row][column]` of what is in both."""
+        """Count the matches by two fields at once, with up to `limit` values of each. `unit` is as for `count`.
+
+        Returns:
+            The facets of the two fields as `rows` and `columns`, and the matches in both as `counts[row][column]`.
+        """
         request = {"rows": rows, "columns": columns, "query": query, "limit": limit, "unit": unit}
         return self._transport.call("POST", "breakdown/", request)
 
     def fields(self) -> list[dict[str, Any]]:
-        """The field catalogue: `{"scope", "path", "count", "types"}` for each field that has a value somewhere."""
+        """Return `{"scope", "path", "count", "types"}` for each field that has a value somewhere in the project."""
         return sorted(self._transport.pages("fields/"), key=lambda field: (field["scope"], field["path"]))
 
     def complete(self, query: str, position: int | None = None, limit: int = 20) -> dict[str, Any]:
-        """`suggestions` of fields or values, each with a `text` to replace the query from `start` to `end`."""
+        """Suggest fields, values or sets for a query that is being typed.
+
+        Args:
+            query: The text so far.
+            position: The index of the cursor in the text. It defaults to the end.
+            limit: The maximum number of suggestions.
+
+        Returns:
+            A dict of `suggestions`, each with a `text` that replaces the query from `start` to `end`.
+        """
         return self._transport.call("POST", "complete/", {"query": query, "position": position, "limit": limit})
 
-    def _results(self, path: str, request: dict[str, Any], limit: int | None, offset: int) -> Iterator[dict[str, Any]]:
+    def _search(self, path: str, request: dict[str, Any], limit: int | None, offset: int) -> Iterator[dict[str, Any]]:
+        """Fetch the first page now, so that a faulty query raises at the call, and the others on demand."""
         if limit is not None and limit < 0:
             raise InvalidInput(f"limit cannot be negative, and is {limit}.")
 
-        def page(wanted: float, **start: Any) -> dict[str, Any]:
-            return self._transport.call("POST", path, request | start | {"limit": max(1, min(wanted, _SEARCH_PAGE))})
+        def fetch_page(remaining: float, start: dict[str, Any]) -> dict[str, Any]:
+            page_size = max(1, min(remaining, _SEARCH_PAGE_SIZE))
+            return self._transport.call("POST", path, request | start | {"limit": page_size})
 
-        def results(answer: dict[str, Any], wanted: float) -> Iterator[dict[str, Any]]:
-            while wanted:
-                yield from answer["results"]
-                wanted -= len(answer["results"])
-                if not wanted or not answer["next_cursor"]:
+        def iterate_results(page: dict[str, Any], remaining: float) -> Iterator[dict[str, Any]]:
+            while remaining:
+                yield from page["results"]
+                remaining -= len(page["results"])
+                if not remaining or not page["next_cursor"]:
                     return
-                answer = page(wanted, cursor=answer["next_cursor"])
+                page = fetch_page(remaining, {"cursor": page["next_cursor"]})
 
-        most = float("inf") if limit is None else limit
-        return results(page(most, offset=offset), most)
+        max_results = math.inf if limit is None else limit
+        return iterate_results(fetch_page(max_results, {"offset": offset}), max_results)

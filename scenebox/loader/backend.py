@@ -1,36 +1,40 @@
-"""What differs between NumPy and torch batches. `pytorch.tensors` overrides it."""
+"""Defines the array operations in which NumPy and torch batches differ. `pytorch.backend` has those for torch."""
 
 import numbers
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from scenebox.loader.decoding import resize_with_pillow
 
+class NumpyBackend:
+    """Makes batches of NumPy arrays."""
 
-class Arrays:
     def __init__(self, channels_last: bool = False) -> None:
         self.channels_last = channels_last
 
     def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        return resize_with_pillow(pixels, size)
+        """Stretch `[height, width, 4]` RGBX pixels to `(height, width)` with an antialiased bilinear filter."""
+        image = Image.frombuffer("RGBX", (pixels.shape[1], pixels.shape[0]), pixels, "raw", "RGBX", 0, 1)
+        return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
 
-    def wrap(self, array: np.ndarray) -> Any:
+    def from_numpy(self, array: np.ndarray) -> Any:
+        """Return the array as this backend's type, without copying it."""
         return array
 
     def stack(self, values: list[Any]) -> Any:
-        """Numbers and equal-shaped arrays become one array. Anything else stays a list."""
+        """Stack numbers, or arrays of one shape, into one array. Return any other list as it is."""
         if all(isinstance(value, numbers.Real | np.bool_) for value in values):
             stacked = np.array(values)
         elif all(isinstance(value, np.ndarray) and value.shape == values[0].shape for value in values):
             stacked = np.stack(values)
         else:
             return values
-        return self.wrap(stacked) if stacked.dtype.kind in "biuf" else values
+        return self.from_numpy(stacked) if stacked.dtype.kind in "biuf" else values
 
-    def start_worker_process(self) -> None:
-        """Prepares a process that will only make batches."""
+    def init_worker(self) -> None:
+        """Prepare a new worker process, before it builds its first batch."""
 
     def reduce(self, value: Any) -> Any:
-        """A faster way than pickle's own to send this value between processes, if there is one."""
+        """Act as pickle's `reducer_override` for batches that leave a worker. NumPy needs no special handling."""
         return NotImplemented

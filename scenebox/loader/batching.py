@@ -1,4 +1,4 @@
-"""Turns stored samples into a batch: first decoding, then the caller's transforms and collation."""
+"""Builds a batch from raw samples: first by decoding them, then with the user's transforms and `collate_fn`."""
 
 import math
 import time
@@ -11,180 +11,229 @@ import numpy as np
 
 from scenebox.errors import LoaderError
 from scenebox.geometry import scale_annotation
-from scenebox.loader import decoding, other_media
-from scenebox.loader.backend import Arrays
-from scenebox.loader.buffers import Buffers
+from scenebox.loader import decoding
+from scenebox.loader.backend import NumpyBackend
+from scenebox.loader.buffers import BufferPool
 from scenebox.loader.options import StreamOptions
-from scenebox.loader.seeding import Seeder
-from scenebox.shards.documents import decode_document
-from scenebox.shards.reader import PackedSample
+from scenebox.loader.seeding import TransformSeeder
+from scenebox.shards.documents import AssetInfo, decode_document
+from scenebox.shards.reader import RawSample
 
-Facts = dict[str, Any]
+ProgressFn = Callable[[int], Any]
+"""This is called with a sample's index before work on it begins, so that a crash can be traced to its asset."""
+WHOLE_BATCH = -1
+"""A `ProgressFn` gets this in place of an index when the work is on no single sample."""
 
 
-class Decoded(NamedTuple):
+class DecodedBatch(NamedTuple):
+    """A batch before the user's transforms. `images` is one array if they have one size, and otherwise a list."""
+
     images: Any
     metadata: list[Any]
     annotations: list[Any]
 
 
-class Made(NamedTuple):
+class BatchResult(NamedTuple):
+    """A batch, together with what `LoaderStats` needs to know about it."""
+
     batch: Any
-    samples: int
-    transform_share: float
-    """The part of the work that was the caller's code."""
-
-
-def name_asset(facts: Facts) -> str:
-    return f"asset {facts['id']} ({facts['uri']})"
+    sample_count: int
+    transform_fraction: float
+    """This fraction of the time for the batch was spent in the user's code."""
 
 
 @dataclass
-class BatchMaker:
-    """Travels to worker processes, so it holds nothing but the caller's choices."""
+class BatchBuilder:
+    """Decodes and transforms batches. It is sent to worker processes, so it holds nothing but the user's choices."""
 
     options: StreamOptions
-    arrays: Arrays
+    backend: NumpyBackend
     version_image_size: list[int] | None
+    """This is `[height, width]` if every image of the version has that size."""
     collate_fn: Callable[[list[Any]], Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
+        # The seeder refers to this process's generators, so each process makes its own.
         return {name: value for name, value in vars(self).items() if name != "seeder"}
 
     @property
-    def runs_callers_code(self) -> bool:
+    def has_user_code(self) -> bool:
+        """Return whether there is a transform or a `collate_fn` to run."""
         return bool(self.options.transforms) or self.collate_fn is not None
 
     @property
-    def common_size(self) -> Sequence[int]:
-        """Empty unless images come as one array."""
+    def stacked_size(self) -> Sequence[int]:
+        """Return the images' height and width if they are decoded into one array, and otherwise an empty tuple."""
         size = self.options.image_size or self.version_image_size
         return size if size and self.options.image_form == "tensor" else ()
 
-    def batch_shape(self, count: int) -> tuple[int, ...]:
-        return self._shape(count, self.common_size)
-
     @cached_property
-    def seeder(self) -> Seeder:
-        return Seeder([*self.options.transforms, self.collate_fn])
+    def seeder(self) -> TransformSeeder:
+        return TransformSeeder([*self.options.transforms, self.collate_fn])
 
-    def make(self, samples: list[PackedSample], key: tuple[int, int], on_sample: Callable[[int], Any]) -> Made:
-        started = time.perf_counter()
+    def batch_shape(self, count: int) -> tuple[int, ...]:
+        """Return the shape of the one array that holds `count` images."""
+        return self._shape(count, self.stacked_size)
+
+    def build(self, samples: list[RawSample], seed_and_epoch: tuple[int, int], on_sample: ProgressFn) -> BatchResult:
+        """Decode and transform a batch, as a worker process does."""
+        started_at = time.perf_counter()
         decoded = self.decode(samples)
-        halfway = time.perf_counter()
-        batch = self.transform(decoded, key, on_sample)
-        return Made(batch, len(samples), 1 - (halfway - started) / (time.perf_counter() - started))
+        decoded_at = time.perf_counter()
+        batch = self.transform(decoded, seed_and_epoch, on_sample)
+        decode_fraction = (decoded_at - started_at) / (time.perf_counter() - started_at)
+        return BatchResult(batch, len(samples), 1 - decode_fraction)
 
     def decode(
-        self, samples: list[PackedSample], buffers: Buffers | None = None, filled: np.ndarray | None = None
-    ) -> Decoded:
-        """Sample by sample: parsing all the JSON at once would hold the GIL so long that other threads ran dry.
+        self, samples: list[RawSample], buffers: BufferPool | None = None, decoded_images: np.ndarray | None = None
+    ) -> DecodedBatch:
+        """Decode the samples' media and documents, and scale their annotations to `image_size`.
 
-        `filled` has the images, if a worker has decoded them.
+        If a worker has decoded the images already, pass them as `decoded_images`.
         """
-        size, batch = self.options.image_size, filled
-        if batch is None and self.common_size:
-            batch = self._empty(len(samples), self.common_size, buffers)
-        decoded, others = Decoded([], [], []), {}
-        for number, (media, text) in enumerate(samples):
+        size = self.options.image_size
+        stacked = decoded_images
+        if stacked is None and self.stacked_size:
+            stacked = self._allocate(len(samples), self.stacked_size, buffers)
+        decoded = DecodedBatch([], [], [])
+        non_images = {}
+        # Parsing all the JSON first would hold the GIL for so long that the other decoding threads ran dry.
+        for index, (media, text) in enumerate(samples):
             document = decode_document(text)
-            facts, annotations = document["metadata"]["asset"], document["annotations"]
+            asset = document["metadata"]["asset"]
+            annotations = document["annotations"]
             try:
-                if facts["type"] != "image":
-                    others[number] = self._other(media, facts)
-                    decoded.images.append(others[number])
-                elif batch is None:
-                    decoded.images.append(self._image(media, facts))
-                elif filled is None:
-                    decoding.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
+                if asset["type"] != "image":
+                    non_images[index] = self._decode_non_image(media, asset)
+                    decoded.images.append(non_images[index])
+                elif stacked is None:
+                    decoded.images.append(self._decode_single_image(media, asset))
+                elif decoded_images is None:
+                    decoding.decode_into(stacked[index], media, asset, self.backend.resize, self.backend.channels_last)
             except Exception as error:
-                raise _undecodable(facts, error) from error
-            if size and (facts["type"] == "image" or "sampled_frames" in facts):
-                scales = size[1] / facts["width"], size[0] / facts["height"]
-                annotations = [scale_annotation(annotation, *scales) for annotation in annotations]
+                raise _decoding_error(asset, error) from error
+            if size and (asset["type"] == "image" or "sampled_frames" in asset):
+                x_scale = size[1] / asset["width"]
+                y_scale = size[0] / asset["height"]
+                annotations = [scale_annotation(annotation, x_scale, y_scale) for annotation in annotations]
             decoded.metadata.append(document["metadata"])
             decoded.annotations.append(annotations)
-        if batch is None:
+        if stacked is None:
             return decoded
-        if not others:
-            return decoded._replace(images=self.arrays.wrap(batch))
-        mixed = [others[number] if number in others else self.arrays.wrap(image) for number, image in enumerate(batch)]
-        are_clips = all("sampled_frames" in entry["asset"] for entry in decoded.metadata)
-        return decoded._replace(images=self.arrays.stack(mixed) if are_clips else mixed)
+        if non_images:
+            return decoded._replace(images=self._merge_media(stacked, non_images, decoded.metadata))
+        return decoded._replace(images=self.backend.from_numpy(stacked))
 
-    def fill(self, batch: np.ndarray, files: list[tuple[memoryview, Facts]], on_sample: Callable[[int], Any]) -> None:
-        for number, (media, facts) in enumerate(files):
-            on_sample(number)
+    def decode_images_into(
+        self, out: np.ndarray, images: list[tuple[memoryview, AssetInfo]], on_sample: ProgressFn
+    ) -> None:
+        """Decode only the pixels of a batch of images, into an array of `batch_shape`."""
+        for index, (media, asset) in enumerate(images):
+            on_sample(index)
             try:
-                decoding.decode_into(batch[number], media, facts, self.arrays.resize, self.arrays.channels_last)
+                decoding.decode_into(out[index], media, asset, self.backend.resize, self.backend.channels_last)
             except Exception as error:
-                raise _undecodable(facts, error) from error
+                raise _decoding_error(asset, error) from error
 
-    def transform(self, decoded: Decoded, key: tuple[int, int], on_sample: Callable[[int], Any] = int) -> Any:
-        """`key` is the seed and the epoch. `on_sample` hears which sample is next, or -1 for `collate_fn`."""
-        options = self.options
-        if not self.runs_callers_code:
+    def transform(
+        self, decoded: DecodedBatch, seed_and_epoch: tuple[int, int], on_sample: ProgressFn | None = None
+    ) -> Any:
+        """Run the user's transforms on each sample, with random generators seeded for it, and collate the results."""
+        if not self.has_user_code:
             return tuple(decoded)
-        all_facts = [dict(entry["asset"]) for entry in decoded.metadata]
+        seed, epoch = seed_and_epoch
+        # These are copies, because a transform may change the metadata that an error message needs.
+        assets = [dict(metadata["asset"]) for metadata in decoded.metadata]
         samples = []
-        for number, (facts, sample) in enumerate(zip(all_facts, zip(*decoded, strict=True), strict=True)):
-            on_sample(number)
-            self.seeder.seed(*key, facts["id"])
+        for index, (asset, image, metadata, annotations) in enumerate(zip(assets, *decoded, strict=True)):
+            if on_sample:
+                on_sample(index)
+            self.seeder.seed(seed, epoch, asset["id"])
             try:
-                samples.append(self._transformed(*sample))
+                samples.append(self._transform_sample(image, metadata, annotations))
             except Exception as error:
-                raise LoaderError(f"A transform failed on {name_asset(facts)}: {_described(error)}") from error
-        if self.collate_fn is not None:
-            on_sample(-1)
-            try:
-                return self.collate_fn(samples)
-            except Exception as error:
-                ids = ", ".join(facts["id"] for facts in all_facts)
-                raise LoaderError(f"collate_fn failed on the assets {ids}: {_described(error)}") from error
-        own_transforms = (options.asset_transform, options.metadata_transform, options.annotation_transform)
-        return tuple(
-            untouched if own is None and options.transform is None else self.arrays.stack(list(column))
-            for untouched, own, column in zip(decoded, own_transforms, zip(*samples, strict=True), strict=True)
-        )
+                raise LoaderError(f"A transform failed on {describe_asset(asset)}: {_describe_error(error)}") from error
+        if self.collate_fn is None:
+            return self._default_collate(decoded, samples)
+        if on_sample:
+            on_sample(WHOLE_BATCH)
+        try:
+            return self.collate_fn(samples)
+        except Exception as error:
+            ids = ", ".join(asset["id"] for asset in assets)
+            raise LoaderError(f"collate_fn failed on the assets {ids}: {_describe_error(error)}") from error
 
-    def _transformed(self, image: Any, metadata: Any, annotations: Any) -> tuple[Any, Any, Any]:
+    def _transform_sample(self, image: Any, metadata: Any, annotations: Any) -> tuple[Any, Any, Any]:
         options = self.options
         if options.transform is not None:
             image, metadata, annotations = options.transform(image, metadata, annotations)
-        return (
-            image if options.asset_transform is None else options.asset_transform(image),
-            metadata if options.metadata_transform is None else options.metadata_transform(metadata),
-            annotations if options.annotation_transform is None else options.annotation_transform(annotations),
-        )
+        if options.asset_transform is not None:
+            image = options.asset_transform(image)
+        if options.metadata_transform is not None:
+            metadata = options.metadata_transform(metadata)
+        if options.annotation_transform is not None:
+            annotations = options.annotation_transform(annotations)
+        return image, metadata, annotations
 
-    def _image(self, media: memoryview, facts: Facts) -> Any:
+    def _default_collate(self, decoded: DecodedBatch, samples: list[tuple[Any, Any, Any]]) -> tuple[Any, ...]:
+        """Stack each of the batch's three columns that a transform has touched, and keep the others as decoded."""
+        options = self.options
+        column_transforms = (options.asset_transform, options.metadata_transform, options.annotation_transform)
+        transformed_columns = zip(*samples, strict=True)
+        batch = []
+        for original, transformed, column_transform in zip(
+            decoded, transformed_columns, column_transforms, strict=True
+        ):
+            if column_transform is None and options.transform is None:
+                batch.append(original)
+            else:
+                batch.append(self.backend.stack(list(transformed)))
+        return tuple(batch)
+
+    def _decode_single_image(self, media: memoryview, asset: AssetInfo) -> Any:
+        """Decode an image that goes into a list, and not into one array with the others."""
         if self.options.image_form == "bytes":
             return bytes(media)
         if self.options.image_form == "pil":
-            return decoding.decode_pil(media, facts, self.options.image_size)
-        [image] = self._empty(1, (facts["height"], facts["width"]))
-        decoding.decode_into(image, media, facts, self.arrays.resize, self.arrays.channels_last)
-        return self.arrays.wrap(image)
+            return decoding.decode_pil(media, asset, self.options.image_size)
+        [image] = self._allocate(1, (asset["height"], asset["width"]))
+        decoding.decode_into(image, media, asset, self.backend.resize, self.backend.channels_last)
+        return self.backend.from_numpy(image)
 
-    def _other(self, media: memoryview, facts: Facts) -> Any:
+    def _decode_non_image(self, media: memoryview, asset: AssetInfo) -> Any:
         if self.options.decode == "bytes":
             return bytes(media)
-        decode = other_media.decode_video if facts["type"] == "video" else other_media.decode_cloud
-        return decode(media, facts, self.options, self.arrays)
+        if asset["type"] == "video":
+            return decoding.decode_video(media, asset, self.options, self.backend)
+        return decoding.decode_point_cloud(media, asset, self.options, self.backend)
 
-    def _empty(self, count: int, size: Sequence[int], buffers: Buffers | None = None) -> np.ndarray:
+    def _merge_media(self, stacked: np.ndarray, non_images: dict[int, Any], metadata: list[Any]) -> Any:
+        """Return images and other media in one list, or in one array if all the samples are video clips."""
+        media = [
+            non_images[index] if index in non_images else self.backend.from_numpy(image)
+            for index, image in enumerate(stacked)
+        ]
+        are_clips = all("sampled_frames" in entry["asset"] for entry in metadata)
+        return self.backend.stack(media) if are_clips else media
+
+    def _allocate(self, count: int, size: Sequence[int], buffers: BufferPool | None = None) -> np.ndarray:
         shape = self._shape(count, size)
         if buffers is None:
             return np.empty(shape, np.uint8)
-        return np.frombuffer(buffers.take(math.prod(shape)), np.uint8).reshape(shape)
+        return np.frombuffer(buffers.allocate(math.prod(shape)), np.uint8).reshape(shape)
 
     def _shape(self, count: int, size: Sequence[int]) -> tuple[int, ...]:
-        return (count, *size, 3) if self.arrays.channels_last else (count, 3, *size)
+        return (count, *size, 3) if self.backend.channels_last else (count, 3, *size)
 
 
-def _undecodable(facts: Facts, error: Exception) -> LoaderError:
-    return LoaderError(f"Cannot decode {name_asset(facts)}: {_described(error)}")
+def describe_asset(asset: AssetInfo) -> str:
+    """Name an asset in an error message."""
+    return f"asset {asset['id']} ({asset['uri']})"
 
 
-def _described(error: Exception) -> str:
+def _decoding_error(asset: AssetInfo, error: Exception) -> LoaderError:
+    return LoaderError(f"Cannot decode {describe_asset(asset)}: {_describe_error(error)}")
+
+
+def _describe_error(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"

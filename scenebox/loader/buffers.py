@@ -1,4 +1,4 @@
-"""Reused memory for blocks and batches."""
+"""Reuses the memory of blocks and batches."""
 
 import math
 import mmap
@@ -8,25 +8,31 @@ from collections import deque
 import numpy as np
 
 BLOCK_CAPACITY = 2 * 2**20
+"""Every pooled buffer has at least this many bytes, so that any ordinary block fits into any of them."""
 
 
-class Buffers:
-    """With malloc, each thread would hoard the megabytes that it once used, and fault in new ones."""
+class BufferPool:
+    """Lends out memory, and takes it back when nothing refers to it any more.
 
-    def __init__(self, smallest: int = 1, largest: float = math.inf, most_idle: int | None = None) -> None:
-        """Sizes outside the bounds are left to malloc."""
-        self._smallest, self._largest = smallest, largest
-        self._idle: deque[mmap.mmap] = deque(maxlen=most_idle)
+    With malloc, each thread would hoard the megabytes that it once used, and would fault in new ones. Only sizes
+    below `min_bytes` or above `max_bytes` are left to malloc.
+    """
 
-    def take(self, size: int) -> memoryview:
-        """It comes back by itself when the last view of it is gone. Pages that are never written cost nothing."""
-        if not self._smallest <= size <= self._largest:
+    def __init__(self, min_bytes: int = 1, max_bytes: float = math.inf, max_idle: int | None = None) -> None:
+        self._min_bytes = min_bytes
+        self._max_bytes = max_bytes
+        self._idle: deque[mmap.mmap] = deque(maxlen=max_idle)
+
+    def allocate(self, size: int) -> memoryview:
+        """Return `size` uninitialized bytes, which go back to the pool when the last view of them is gone."""
+        if not self._min_bytes <= size <= self._max_bytes:
             return np.empty(size, np.uint8).data
         try:
             memory = self._idle.pop()
         except IndexError:
             memory = None
         if memory is None or len(memory) < size:
+            # Pages that are never written cost nothing, so the spare capacity is free.
             memory = mmap.mmap(-1, max(size, BLOCK_CAPACITY), access=mmap.ACCESS_COPY)
         owner = np.frombuffer(memory, np.uint8, size)
         weakref.finalize(owner, self._idle.append, memory).atexit = False

@@ -1,4 +1,7 @@
-"""Decodes stored files to upright RGB, by the fastest route that gives Pillow's pixels."""
+"""Decodes a sample's original file: an image, a video or a point cloud.
+
+Images become upright RGB, by the fastest route that gives the same pixels as Pillow.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +11,14 @@ import simplejpeg
 from PIL import Image
 
 from scenebox.images import open_image, upright_rgb
+from scenebox.loader.backend import NumpyBackend
+from scenebox.loader.options import StreamOptions
+from scenebox.point_clouds import read_point_array
+from scenebox.shards.documents import AssetInfo
+from scenebox.videos import sample_frames
 
-# Used if it is there, and never required: its several packages overwrite each other, and users have chosen one.
+# OpenCV is used if it is installed, and is never required: its several packages overwrite each other's files, so
+# requiring one would break the one that a user has chosen.
 split_with_opencv: Any
 try:
     import cv2
@@ -18,54 +27,79 @@ try:
 except (ImportError, AttributeError):
     split_with_opencv = None
 
-Facts = dict[str, Any]
 Size = tuple[int, int]
-Resize = Callable[[np.ndarray, Size], np.ndarray]
+"""An image's size is its height and then its width."""
+ResizeFn = Callable[[np.ndarray, Size], np.ndarray]
 
-
-def decode_array(media: bytes | memoryview, facts: Facts, layout: str) -> np.ndarray:
-    """`[height, width, channels]`. "RGBX" has a byte to spare: whole 32-bit pixels resize and split much faster."""
-    if facts["format"] == "jpg" and facts["orientation"] == 1 and facts["mode"] in ("RGB", "L"):
-        try:
-            return simplejpeg.decode_jpeg(media, layout)
-        except ValueError:
-            pass  # Pillow forgives flaws that this decoder does not.
-    return np.array(upright_rgb(open_image(media)).convert(layout))
-
-
-def decode_pil(media: bytes | memoryview, facts: Facts, size: Size | None) -> Image.Image:
-    pixels = decode_array(media, facts, "RGBX")
-    image = Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data, "raw", "RGBX")
-    return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
+_DEFAULT_VIDEO_FRAMES = 8
 
 
 def decode_into(
-    image: np.ndarray, media: bytes | memoryview, facts: Facts, resize: Resize, channels_last: bool
+    out: np.ndarray, media: bytes | memoryview, asset: AssetInfo, resize: ResizeFn, channels_last: bool
 ) -> None:
-    """Fills `[3, height, width]` or `[height, width, 3]`. An image of another size is stretched to fit."""
-    size = (image.shape[0], image.shape[1]) if channels_last else (image.shape[1], image.shape[2])
-    indexed_size = (facts["height"], facts["width"])
-    is_packed = indexed_size == size and (channels_last or split_with_opencv is not None)
-    pixels = decode_array(media, facts, "RGB" if is_packed else "RGBX")
+    """Decode an image into `out`, which is `[3, height, width]` or `[height, width, 3]`, and stretch it to fit."""
+    size = (out.shape[0], out.shape[1]) if channels_last else (out.shape[1], out.shape[2])
+    indexed_size = (asset["height"], asset["width"])
+    # RGBX has a byte to spare in each pixel, and whole 32-bit pixels resize and split much faster in NumPy.
+    use_rgb = indexed_size == size and (channels_last or split_with_opencv is not None)
+    pixels = _decode_pixels(media, asset, "RGB" if use_rgb else "RGBX")
     if pixels.shape[:2] != indexed_size:
         raise ValueError(f"it decodes to {pixels.shape[1]}x{pixels.shape[0]}, not to the size that was indexed")
     if indexed_size != size:
         pixels = resize(pixels, size)
     if channels_last:
-        image[...] = pixels[..., :3]
-    elif is_packed:
-        split_with_opencv(pixels, list(image))
+        out[...] = pixels[..., :3]
+    elif use_rgb:
+        split_with_opencv(pixels, list(out))
     else:
-        _split_words(pixels, image)
+        _split_rgbx(pixels, out)
 
 
-def resize_with_pillow(pixels: np.ndarray, size: Size) -> np.ndarray:
-    image = Image.frombuffer("RGBX", (pixels.shape[1], pixels.shape[0]), pixels, "raw", "RGBX", 0, 1)
-    return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+def decode_pil(media: bytes | memoryview, asset: AssetInfo, size: Size | None) -> Image.Image:
+    """Decode an image to a Pillow image in RGB, and stretch it to `size` if there is one."""
+    pixels = _decode_pixels(media, asset, "RGBX")
+    image = Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data, "raw", "RGBX")
+    return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
 
 
-def _split_words(pixels: np.ndarray, planes: np.ndarray) -> None:
-    """Copies RGBX pixels into planes, three times as fast as a transposed copy.
+def decode_video(media: memoryview, asset: AssetInfo, options: StreamOptions, backend: NumpyBackend) -> Any:
+    """Return evenly spaced frames if the options ask for frames, and otherwise the file's bytes.
+
+    The frames' numbers are stored in `asset["sampled_frames"]`.
+    """
+    if options.decode == "auto" and options.video_frames is None:
+        return bytes(media)
+    height, width = options.image_size or (asset["height"], asset["width"])
+    asset["sampled_frames"] = []
+    frames = []
+    for number, pixels in sample_frames(media, asset["frames"], options.video_frames or _DEFAULT_VIDEO_FRAMES):
+        frames.append(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+        asset["sampled_frames"].append(number)
+    if options.decode == "pil":
+        return frames
+    clip = np.stack([np.asarray(frame) for frame in frames])
+    if not backend.channels_last:
+        clip = np.ascontiguousarray(clip.transpose(0, 3, 1, 2))
+    return backend.from_numpy(clip)
+
+
+def decode_point_cloud(media: memoryview, asset: AssetInfo, options: StreamOptions, backend: NumpyBackend) -> Any:
+    """Return the points as a `[points, fields]` array."""
+    return backend.from_numpy(read_point_array(media, asset["format"], options.point_fields))
+
+
+def _decode_pixels(media: bytes | memoryview, asset: AssetInfo, mode: str) -> np.ndarray:
+    """Return upright `[height, width, channels]` pixels in the mode "RGB" or "RGBX"."""
+    if asset["format"] == "jpg" and asset["orientation"] == 1 and asset["mode"] in ("RGB", "L"):
+        try:
+            return simplejpeg.decode_jpeg(media, mode)
+        except ValueError:
+            pass  # Pillow forgives flaws that this decoder does not.
+    return np.array(upright_rgb(open_image(media)).convert(mode))
+
+
+def _split_rgbx(pixels: np.ndarray, planes: np.ndarray) -> None:
+    """Copy RGBX pixels into three planes, three times as fast as a transposed copy would.
 
     Read as 32-bit words from byte 0, 1 and 2, the buffer has red, green and blue as each word's lowest byte,
     and NumPy narrows words to bytes with vector instructions. The last pixel has no whole word of green or blue.

@@ -1,177 +1,300 @@
-"""One pass over a rank's share: the threads and processes that it needs, and their end."""
+"""Runs one rank's share of one epoch: starts the threads and processes that build its batches, and stops them.
+
+Blocks are always fetched in the training process. Batches are then built in one of three ways:
+
+- With user code and `num_workers`, worker processes decode and transform.
+- With `num_workers`, large batches and no user code, forked workers decode into shared memory.
+- Otherwise threads decode, and any user code runs on the training loop's own thread.
+"""
 
 import atexit
 import functools
+import itertools
 import math
 import multiprocessing
 import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from scenebox.loader.batching import BatchMaker, Made
-from scenebox.loader.buffers import Buffers
-from scenebox.loader.execution import Execution
-from scenebox.loader.fetch import Fetcher
-from scenebox.loader.links import Links
+from scenebox.errors import LoaderError
+from scenebox.loader.batching import BatchBuilder, BatchResult
+from scenebox.loader.buffers import BufferPool
+from scenebox.loader.fetch import BlockFetcher, ManifestHandle
+from scenebox.loader.options import ExecutionOptions
 from scenebox.loader.order import EpochOrder, Interval, ShuffleConfig
-from scenebox.loader.pipeline import Pipeline, Stage
 from scenebox.loader.prefetch import Prefetcher
-from scenebox.loader.shared_decoding import SharedDecoding
+from scenebox.loader.shared_decoding import SharedMemoryDecoder
 from scenebox.loader.stats import LoaderStats
-from scenebox.loader.workers import LANES, Init, Job, Worker, stop_workers
-from scenebox.shards.reader import PackedSample
+from scenebox.loader.workers import CHANNELS_PER_WORKER, Worker, WorkerFn, WorkerInitFn, stop_workers
+from scenebox.shards.reader import RawSample
 
-_Job = TypeVar("_Job", bound=Job)
-_LARGE_BATCH = 2**20
-_KEPT_BY_A_LOOP = 2
+_BuildFn = Callable[[list[RawSample]], BatchResult]
+_WorkerFnT = TypeVar("_WorkerFnT", bound=WorkerFn)
+
+_LARGE_BATCH_BYTES = 2**20
+# A `for` loop still refers to its previous batch while it gets the next one.
+_BATCHES_HELD_BY_A_LOOP = 2
 _JOIN_SECONDS = 5
+
+_open_runners: "weakref.WeakSet[EpochRunner]" = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
-class Assignment:
-    shuffling: ShuffleConfig
+class EpochPlan:
+    """Says which samples to yield: those at `positions` in the order that the first three fields fix."""
+
+    shuffle_config: ShuffleConfig
     epoch: int
     order_world_size: int
-    places: list[Interval]
+    positions: list[Interval]
     batch_size: int
 
 
-class Pass:
-    """Takes the worker processes that it needs from `spare_workers`, and may leave them there for the next pass."""
+class EpochRunner:
+    """Builds the batches of one plan ahead of need. Nothing is started until the first one is asked for.
+
+    It takes worker processes from the list `idle_workers`, and puts persistent ones back there when it is closed.
+    """
 
     def __init__(
         self,
-        links: Links,
-        maker: BatchMaker,
-        assignment: Assignment,
-        execution: Execution,
+        handle: ManifestHandle,
+        builder: BatchBuilder,
+        plan: EpochPlan,
+        execution: ExecutionOptions,
         stats: LoaderStats,
-        spare_workers: list[Worker],
+        idle_workers: list[Worker],
     ) -> None:
-        self._maker, self._assignment, self._execution, self._stats = maker, assignment, execution, stats
-        self._key = (assignment.shuffling.seed, assignment.epoch)
-        self._snapshot = links.manifest.snapshot
-        self._spare_workers = spare_workers
+        self._builder = builder
+        self._plan = plan
+        self._execution = execution
+        self._stats = stats
+        self._seed_and_epoch = (plan.shuffle_config.seed, plan.epoch)
+        self._snapshot = handle.manifest.snapshot
+        self._idle_workers = idle_workers
         self._workers: list[Worker] = []
-        self._transforms_in_workers = maker.runs_callers_code and execution.num_workers > 0
-        self._fetcher = Fetcher(links, maker.options, stats)
-        self._prefetcher = Prefetcher(self._fetcher, execution.threads)
-        self._largest_batch = min(assignment.batch_size, links.manifest.samples)
-        self._buffers = Buffers(_LARGE_BATCH, most_idle=2 * execution.threads)
-        self._pipeline: Pipeline | None = None
-        self._owner: int | None = os.getpid()
-        _open_passes.add(self)
+        self._transforms_in_workers = builder.has_user_code and execution.num_workers > 0
+        self._fetcher = BlockFetcher(handle, builder.options, stats)
+        self._prefetcher = Prefetcher(self._fetcher, execution.num_threads)
+        self._max_batch_size = min(plan.batch_size, handle.manifest.samples)
+        self._buffers = BufferPool(min_bytes=_LARGE_BATCH_BYTES, max_idle=2 * execution.num_threads)
+        self._pipeline: _Pipeline | None = None
+        self._owner_pid: int | None = os.getpid()
+        _open_runners.add(self)
 
-    def batch(self, number: int) -> Any:
-        asked_at = time.perf_counter()
+    def get_batch(self, index: int) -> Any:
+        """Wait for a batch, and add the wait to the stats. Batches must be asked for in order."""
+        requested_at = time.perf_counter()
         if self._pipeline is None:
-            stages, ahead = self._start_stages()
-            self._pipeline = Pipeline(self._samples(), self._assignment.batch_size, stages, ahead)
+            self._pipeline = self._create_pipeline()
             self._pipeline.start()
-        made, arrived_at = self._pipeline.take(number, self._execution.timeout or None)
-        ready_at = time.perf_counter()
-        working = ready_at - max(asked_at, arrived_at)
-        batch = made.batch
-        if self._maker.runs_callers_code and not self._transforms_in_workers:
-            with self._maker.seeder.sparing_the_caller():
-                batch = self._finished(self._maker.transform(batch, self._key))
+        result, fetched_at = self._pipeline.take(index, self._execution.timeout or None)
+        built_at = time.perf_counter()
+        build_seconds = built_at - max(requested_at, fetched_at)
+        batch = result.batch
+        if self._builder.has_user_code and not self._transforms_in_workers:
+            with self._builder.seeder.fork_rng():
+                batch = self._pin(self._builder.transform(batch, self._seed_and_epoch))
         self._stats.add(
-            samples=made.samples,
+            samples=result.sample_count,
             batches=1,
-            network_seconds=max(0, arrived_at - asked_at),
-            decode_seconds=working * (1 - made.transform_share),
-            transform_seconds=working * made.transform_share + time.perf_counter() - ready_at,
+            network_seconds=max(0, fetched_at - requested_at),
+            decode_seconds=build_seconds * (1 - result.transform_fraction),
+            transform_seconds=build_seconds * result.transform_fraction + time.perf_counter() - built_at,
         )
         return batch
 
     def close(self) -> None:
+        """Stop all threads, connections and workers, except for persistent workers. A second call does nothing."""
         # A forked child inherits this object, and must not cut its parent's connections.
-        if self._owner != os.getpid():
+        if self._owner_pid != os.getpid():
             return
-        self._owner = None
+        self._owner_pid = None
         if self._pipeline:
             self._pipeline.close()
         self._prefetcher.close()
-        keeps_workers = self._execution.persistent_workers
-        if not keeps_workers:
+        if not self._execution.persistent_workers:
             stop_workers(self._workers)
-        deadline = time.monotonic() + _JOIN_SECONDS
-        for thread in [*(self._pipeline.threads if self._pipeline else []), *self._prefetcher.threads]:
-            if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(max(0, deadline - time.monotonic()))
-        if all(worker.is_idle for worker in self._workers) and not self._spare_workers:
-            self._spare_workers += self._workers
+        self._join_threads()
+        if all(worker.is_idle for worker in self._workers) and not self._idle_workers:
+            self._idle_workers.extend(self._workers)
         else:
             stop_workers(self._workers)
 
-    def _start_stages(self) -> tuple[Sequence[Stage], int]:
-        """Also says how many batches may be begun and not yet taken."""
-        execution, count = self._execution, self._execution.threads
+    def _join_threads(self) -> None:
+        deadline = time.monotonic() + _JOIN_SECONDS
+        pipeline_threads = self._pipeline.threads if self._pipeline else []
+        for thread in [*pipeline_threads, *self._prefetcher.threads]:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def _create_pipeline(self) -> "_Pipeline":
+        """Choose where batches are built, and start any worker processes that this needs."""
+        execution = self._execution
+        num_threads = execution.num_threads
+        build_fns: list[_BuildFn]
         if self._transforms_in_workers:
-            self._start_workers(self._maker.make, execution.num_workers, execution.worker_init_fn)
-            ahead = execution.ahead(execution.num_workers)
-            return [functools.partial(self._make_in, worker) for worker in self._workers] * LANES, ahead
-        if self._decodes_in_workers():
-            ahead = execution.ahead(count) + count  # Lanes stay full while a finished batch waits for its turn.
-            job = SharedDecoding(self._maker, self._largest_batch, count * LANES, ahead + _KEPT_BY_A_LOOP)
-            decoding = self._start_workers(job, count)
-            return [functools.partial(self._decode_in, decoding, worker) for worker in self._workers] * LANES, ahead
-        return [self._decode] * count, execution.ahead(count)
+            max_prefetched = execution.max_prefetched_batches(execution.num_workers)
+            self._start_workers(self._builder.build, execution.num_workers, execution.worker_init_fn)
+            build_fns = [functools.partial(self._build_in_worker, worker) for worker in self._workers]
+            build_fns *= CHANNELS_PER_WORKER
+        elif self._should_decode_in_workers():
+            # One more batch for each worker keeps its channels full while a finished batch waits for its turn.
+            max_prefetched = execution.max_prefetched_batches(num_threads) + num_threads
+            decoder = SharedMemoryDecoder(
+                self._builder,
+                self._max_batch_size,
+                max_in_flight=num_threads * CHANNELS_PER_WORKER,
+                max_lent=max_prefetched + _BATCHES_HELD_BY_A_LOOP,
+            )
+            decoder = self._start_workers(decoder, num_threads)
+            build_fns = [functools.partial(self._decode_in_worker, decoder, worker) for worker in self._workers]
+            build_fns *= CHANNELS_PER_WORKER
+        else:
+            max_prefetched = execution.max_prefetched_batches(num_threads)
+            build_fns = [self._decode] * num_threads
+        return _Pipeline(self._iter_samples(), self._plan.batch_size, build_fns, max_prefetched)
 
-    def _decodes_in_workers(self) -> bool:
-        """Only where it pays: a process that is not forked takes seconds to start, and each batch costs a message."""
-        if not (self._execution.num_workers and self._maker.common_size) or multiprocessing.current_process().daemon:
+    def _should_decode_in_workers(self) -> bool:
+        if not self._execution.num_workers or not self._builder.stacked_size:
             return False
-        return self._execution.forks and math.prod(self._maker.batch_shape(self._largest_batch)) >= _LARGE_BATCH
+        if multiprocessing.current_process().daemon:  # A daemon process may not have children.
+            return False
+        # A process that is not forked takes seconds to start, and a small batch is not worth a message.
+        batch_bytes = math.prod(self._builder.batch_shape(self._max_batch_size))
+        return self._execution.uses_fork and batch_bytes >= _LARGE_BATCH_BYTES
 
-    def _start_workers(self, job: _Job, count: int, init: Init = None) -> _Job:
-        """Before this pass has any thread: forking is only safe without them. Spare workers keep the job they have."""
-        spare = self._spare_workers
-        if spare and type(spare[0].job) is type(job):
-            job, self._workers, spare[:] = spare[0].job, list(spare), []
-        stop_workers(spare)
-        for number in range(len(self._workers), count):
-            self._workers.append(Worker(number, job, self._maker.arrays, self._execution.context, init))
-        return job
+    def _start_workers(self, function: _WorkerFnT, count: int, init_fn: WorkerInitFn | None = None) -> _WorkerFnT:
+        """Reuse or start `count` workers, and return the function that they run. Reused ones keep the one they have.
 
-    def _samples(self) -> Iterator[PackedSample]:
-        index, work = self._fetcher.index(), self._assignment
+        This must come before the runner starts any thread, because forking is only safe without threads.
+        """
+        idle = self._idle_workers
+        if idle and type(idle[0].function) is type(function):
+            function = idle[0].function
+            self._workers = list(idle)
+            idle.clear()
+        stop_workers(idle)
+        for worker_id in range(len(self._workers), count):
+            self._workers.append(Worker(worker_id, function, self._builder.backend, self._execution.context, init_fn))
+        return function
+
+    def _iter_samples(self) -> Iterator[RawSample]:
+        index = self._fetcher.get_index()
+        plan = self._plan
         order = EpochOrder(
             index["samples"],
             index["tar_length"],
             self._snapshot,
-            work.shuffling,
-            work.epoch,
-            work.order_world_size,
+            plan.shuffle_config,
+            plan.epoch,
+            plan.order_world_size,
         )
-        yield from self._prefetcher.samples(order.windows(work.places))
+        yield from self._prefetcher.iter_samples(order.windows(plan.positions))
 
-    def _decode_in(self, decoding: SharedDecoding, worker: Worker, samples: list[PackedSample]) -> Made:
-        return self._decode(samples, decoding.images(worker, samples))
+    def _build_in_worker(self, worker: Worker, samples: list[RawSample]) -> BatchResult:
+        result = worker.run(samples, self._seed_and_epoch)
+        return result._replace(batch=self._pin(result.batch))
 
-    def _decode(self, samples: list[PackedSample], images: np.ndarray | None = None) -> Made:
-        decoded = self._maker.decode(samples, self._buffers, images)
-        return Made(decoded if self._maker.runs_callers_code else self._finished(tuple(decoded)), len(samples), 0)
+    def _decode_in_worker(self, decoder: SharedMemoryDecoder, worker: Worker, samples: list[RawSample]) -> BatchResult:
+        return self._decode(samples, decoder.decode_in(worker, samples))
 
-    def _make_in(self, worker: Worker, samples: list[PackedSample]) -> Made:
-        made = worker.run(samples, self._key)
-        return made._replace(batch=self._finished(made.batch))
+    def _decode(self, samples: list[RawSample], decoded_images: np.ndarray | None = None) -> BatchResult:
+        """Decode a batch on this thread. It is finished, unless `get_batch` has user code to run on it."""
+        decoded = self._builder.decode(samples, self._buffers, decoded_images)
+        batch = decoded if self._builder.has_user_code else self._pin(tuple(decoded))
+        return BatchResult(batch, len(samples), transform_fraction=0)
 
-    def _finished(self, batch: Any) -> Any:
-        return self._execution.last_step(batch) if self._execution.last_step else batch
+    def _pin(self, batch: Any) -> Any:
+        pin_memory_fn = self._execution.pin_memory_fn
+        return pin_memory_fn(batch) if pin_memory_fn else batch
 
 
-_open_passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+class _Pipeline:
+    """Runs a thread for each build function over one stream of samples, and hands the batches back in order."""
+
+    def __init__(
+        self, samples: Iterator[RawSample], batch_size: int, build_fns: Sequence[_BuildFn], max_prefetched: int
+    ) -> None:
+        self._samples = samples
+        self._batch_size = batch_size
+        self._prefetch_permits = threading.Semaphore(max_prefetched)
+        self._samples_lock = threading.Lock()
+        self._results_changed = threading.Condition()
+        self._next_index = 0
+        self._is_stopping = False
+        self._is_closed = False
+        self._fetched_at: dict[int, float] = {}
+        self._results: dict[int, BatchResult | BaseException] = {}
+        self.threads = [
+            threading.Thread(target=self._run, args=[build], name="scenebox-decode", daemon=True) for build in build_fns
+        ]
+
+    def start(self) -> None:
+        for thread in self.threads:
+            thread.start()
+
+    def take(self, index: int, timeout: float | None) -> tuple[BatchResult, float]:
+        """Return a batch and the time at which all its samples had arrived, or raise the error that it met."""
+        with self._results_changed:
+            if not self._results_changed.wait_for(lambda: index in self._results or self._is_closed, timeout):
+                waiting_for = "its transforms" if index in self._fetched_at else "the network"
+                raise LoaderError(f"Batch {index} was not ready after timeout={timeout} s; it waits for {waiting_for}.")
+            if self._is_closed:
+                raise LoaderError("This pass has been closed, because the loader began another.")
+            result = self._results.pop(index)
+        if isinstance(result, BaseException):
+            raise result
+        self._prefetch_permits.release()
+        return result, self._fetched_at.pop(index)
+
+    def close(self) -> None:
+        """Drop the finished batches, and wake every thread so that it ends."""
+        with self._results_changed:
+            self._is_closed = True
+            self._is_stopping = True
+            self._results.clear()
+            self._results_changed.notify_all()
+        self._prefetch_permits.release(len(self.threads))
+
+    def _run(self, build: _BuildFn) -> None:
+        while True:
+            self._prefetch_permits.acquire()
+            if not self._build_next(build):
+                return
+
+    def _build_next(self, build: _BuildFn) -> bool:
+        """Build the next batch and store its result or error. Return False if there is nothing more to do."""
+        result: BatchResult | BaseException
+        try:
+            with self._samples_lock:
+                if self._is_stopping:
+                    return False
+                index = self._next_index
+                self._next_index += 1
+                samples = list(itertools.islice(self._samples, self._batch_size))
+                self._fetched_at[index] = time.perf_counter()
+            # The caller knows how many batches to expect, and asks for an empty one only if samples were lost.
+            result = build(samples) if samples else LoaderError("The samples ended too soon.")
+        except BaseException as error:
+            result = error
+        with self._results_changed:
+            if isinstance(result, BaseException):
+                self._is_stopping = True
+            if not self._is_closed:
+                self._results[index] = result
+            self._results_changed.notify_all()
+        return True
 
 
 @atexit.register
-def _close_open_passes() -> None:
-    """A thread that is still inside torch when the interpreter goes would abort the process."""
-    for open_pass in list(_open_passes):
-        open_pass.close()
+def _close_open_runners() -> None:
+    """Stop all threads at exit. One that is still inside torch when the interpreter ends would abort the process."""
+    for runner in list(_open_runners):
+        runner.close()

@@ -1,60 +1,139 @@
-"""Gets verified blocks: from the cache, or from the store with retries and renewed URLs."""
+"""Gets verified blocks from the cache or from the store, retrying failed requests and renewing expired URLs."""
 
+import base64
 import hashlib
+import os
 import random
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied, SceneBoxError, Unavailable
-from scenebox.loader.buffers import BLOCK_CAPACITY, Buffers
+from scenebox.loader.buffers import BLOCK_CAPACITY, BufferPool
 from scenebox.loader.cache import BlockCache
-from scenebox.loader.links import Links
 from scenebox.loader.options import StreamOptions
-from scenebox.loader.range_requests import Passing, RangeReader, Refused, WrongBytes
+from scenebox.loader.range_requests import ContentMismatch, RangeReader, TransientError, UrlRejected
 from scenebox.loader.stats import LoaderStats
-from scenebox.loader.threads import Closed
 from scenebox.shards.index import decode_index
-from scenebox.shards.manifest import Manifest, StoredFile
+from scenebox.shards.manifest import Manifest, StoredFile, verify_manifest
 from scenebox.shards.reader import inflate_into
 
-_MOST_WRONG_ANSWERS = 3
-_MOST_REFUSALS = 6
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
-_jitter = random.SystemRandom()  # The global generator is the caller's, and may be seeded.
+_NEARLY_EXPIRED_SECONDS = 600
+# Transient errors are retried for `retry_seconds`. The others get a number of attempts.
+_MAX_ATTEMPTS = 3
+_MAX_ATTEMPTS_WITH_RENEWAL = 6
+_FIRST_BACKOFF_SECONDS = 0.05
+_MAX_BACKOFF_SECONDS = 5.0
+_jitter = random.SystemRandom()  # The global generator belongs to the user, who may have seeded it.
 
 
-class Fetcher:
-    def __init__(self, links: Links, options: StreamOptions, stats: LoaderStats) -> None:
-        self._links, self._stats, self._retry_seconds = links, stats, options.retry_seconds
+class FetchCancelled(Exception):
+    """The loader was closed, so nobody wants the block any more."""
+
+
+class ManifestHandle:
+    """Holds a verified manifest, and replaces it when its URLs are renewed.
+
+    All loaders of a `StreamableSet` and their threads share one. It can be pickled and forked.
+
+    Attributes:
+        manifest: The newest manifest.
+        signed: That manifest's signed text.
+        index: The block index. Unless the manifest includes it, it is None until a loader has fetched it.
+    """
+
+    def __init__(self, signed: str, public_key: str | bytes, renewal: Callable[[], str] | None) -> None:
+        self.manifest = verify_manifest(signed, public_key)
+        self.signed = signed
+        inline_index = self.manifest.inline_index
+        self.index: np.ndarray | None = decode_index(base64.b64decode(inline_index)) if inline_index else None
+        self._public_key = public_key
+        self._renewal = renewal
+        # Each process has its own lock, because one that is held during a fork stays held in the child.
+        self._locks_by_pid: dict[int, threading.Lock] = {}
+        self._last_failure_at = 0.0
+        self._last_failure_message = ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_locks_by_pid": {}}
+
+    @property
+    def can_renew(self) -> bool:
+        """Return whether there is a server to ask. A manifest that was read from a file has none."""
+        return self._renewal is not None
+
+    def renew(self, refused: Manifest) -> None:
+        """Replace the manifest whose URL was refused, unless that has been done already.
+
+        Of all the threads that call this at once, only the first asks the server. The others share its outcome.
+        """
+        called_at = time.time()
+        with self._locks_by_pid.setdefault(os.getpid(), threading.Lock()):
+            if self._renewal is None or self.manifest is not refused:
+                return
+            if self._last_failure_at > called_at:
+                raise Unavailable(self._last_failure_message)
+            try:
+                signed = self._renewal()
+            except Unavailable as error:
+                self._last_failure_at = time.time()
+                self._last_failure_message = str(error)
+                raise
+            renewed = verify_manifest(signed, self._public_key)
+            if (renewed.snapshot, renewed.index.sha256) != (refused.snapshot, refused.index.sha256):
+                raise IntegrityError(f"{refused.version} now has other shards than before. Get the set again.")
+            self.manifest = renewed
+            self.signed = signed
+
+    def renew_if_nearly_expired(self) -> None:
+        """Try to renew URLs that are about to go to other code, which cannot renew them when they are refused."""
+        if self.manifest.expires_at - time.time() < _NEARLY_EXPIRED_SECONDS:
+            with suppress(Unavailable):
+                self.renew(self.manifest)
+
+
+class BlockFetcher:
+    """Returns blocks whose digests have been checked. Many threads may call it at once."""
+
+    def __init__(self, handle: ManifestHandle, options: StreamOptions, stats: LoaderStats) -> None:
+        self._handle = handle
+        self._stats = stats
+        self._retry_seconds = options.retry_seconds
         self._cache = None if options.cache_dir is None else BlockCache(options.cache_dir, options.cache_limit)
-        self._reader = RangeReader(links.manifest.index.url)
+        self._reader = RangeReader(handle.manifest.index.url)
         self._closed = threading.Event()
-        self._buffers = Buffers(largest=BLOCK_CAPACITY)
+        self._buffers = BufferPool(max_bytes=BLOCK_CAPACITY)
 
-    def index(self) -> np.ndarray:
-        if self._links.index is None:
-            file = self._links.manifest.index
-            self._links.index = decode_index(bytes(self._verified(None, 0, file.size, bytes.fromhex(file.sha256))))
-        return self._links.index
+    def get_index(self) -> np.ndarray:
+        """Return the block index, which is fetched only once for all loaders of a set."""
+        if self._handle.index is None:
+            file = self._handle.manifest.index
+            data = self._get_verified(shard=None, offset=0, length=file.size, digest=bytes.fromhex(file.sha256))
+            self._handle.index = decode_index(bytes(data))
+        return self._handle.index
 
-    def block(self, number: int, inflate: Callable[[memoryview, memoryview], None] = inflate_into) -> memoryview:
-        """The block's part of the tar, inflated if need be."""
-        shard, _, offset, length, tar_length, digest = self.index()[number].item()
-        stored = self._verified(shard, offset, length, digest)
-        if self._links.manifest.compression != "gzip":
+    def get_block(self, block_id: int, inflate: Callable[[memoryview, memoryview], None] = inflate_into) -> memoryview:
+        """Return the uncompressed tar bytes of the block in this row of the index."""
+        shard, _, offset, length, tar_length, digest = self.get_index()[block_id].item()
+        stored = self._get_verified(shard, offset, length, digest)
+        if self._handle.manifest.compression != "gzip":
             return stored
-        inflate(tar := self._buffers.take(tar_length), stored)
+        tar = self._buffers.allocate(tar_length)
+        inflate(tar, stored)
         return tar
 
     def close(self) -> None:
+        """Cut all connections, and make every download that is under way raise."""
         self._closed.set()
         self._reader.close()
 
-    def _verified(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
+    def _get_verified(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
+        """Return a byte range of a shard, or of the block index if `shard` is None."""
         if self._cache and (cached := self._cache.get(digest)) is not None:
             self._stats.add(bytes_from_cache=length)
             return memoryview(cached)
@@ -64,56 +143,65 @@ class Fetcher:
         return data
 
     def _download(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
-        data = self._buffers.take(length)
-        faults: Counter[type] = Counter()
+        data = self._buffers.allocate(length)
+        failures: Counter[type] = Counter()
         deadline = time.monotonic() + self._retry_seconds
         while not self._closed.is_set():
-            manifest = self._links.manifest
+            manifest = self._handle.manifest
             file = manifest.index if shard is None else manifest.shards[shard]
             try:
                 try:
                     self._reader.read_into(data, file.url, offset, file.size)
-                except Refused:
-                    self._renew(manifest)
+                except UrlRejected:
+                    self._renew_urls(manifest)
                     raise
                 self._stats.add(bytes_fetched=length)
                 if hashlib.sha256(data).digest() == digest:
                     return data
-                raise WrongBytes(f"the block at byte {offset:,} does not match its digest")
-            except (Passing, Refused, WrongBytes) as fault:
-                faults[type(fault)] += 1
-                if self._is_lasting(fault, faults[type(fault)], deadline):
-                    raise self._error(fault, manifest, file, faults.total()) from None
-                pause = min(_FIRST_PAUSE * 2 ** min(faults.total() - 1, 10), _LONGEST_PAUSE) * _jitter.uniform(0.5, 1)
-                asked = min(getattr(fault, "retry_after", 0), deadline - time.monotonic())
-            if not self._closed.wait(max(pause, asked)):
+                raise ContentMismatch(f"the block at byte {offset:,} does not match its digest")
+            except (TransientError, UrlRejected, ContentMismatch) as error:
+                failures[type(error)] += 1
+                if self._should_give_up(error, failures[type(error)], deadline):
+                    raise self._to_public_error(error, manifest, file, failures.total()) from None
+                pause = _backoff_seconds(error, failures.total(), deadline)
+            if not self._closed.wait(pause):
                 self._stats.add(retries=1)
-        raise Closed
+        raise FetchCancelled
 
-    def _renew(self, refused: Manifest) -> None:
+    def _renew_urls(self, refused: Manifest) -> None:
         try:
-            self._links.renew(refused)
+            self._handle.renew(refused)
         except Unavailable as error:
-            raise Passing(f"its URL was refused, and could not be renewed. {error}") from None
+            raise TransientError(f"its URL was refused, and could not be renewed. {error}") from None
 
-    def _is_lasting(self, fault: Exception, times: int, deadline: float) -> bool:
-        if isinstance(fault, Passing):
+    def _should_give_up(self, error: Exception, failures_of_this_type: int, deadline: float) -> bool:
+        if isinstance(error, TransientError):
             return time.monotonic() >= deadline
-        return times >= (
-            _MOST_REFUSALS if isinstance(fault, Refused) and self._links.can_renew else _MOST_WRONG_ANSWERS
+        if isinstance(error, UrlRejected) and self._handle.can_renew:
+            return failures_of_this_type >= _MAX_ATTEMPTS_WITH_RENEWAL
+        return failures_of_this_type >= _MAX_ATTEMPTS
+
+    def _to_public_error(self, error: Exception, manifest: Manifest, file: StoredFile, attempts: int) -> SceneBoxError:
+        """Return the exception that the user sees, which names the file and says what to do."""
+        kind = "block index" if file is manifest.index else "shard"
+        name = f"{kind} {file.name} of {manifest.version}"
+        rebuild = "get_streamable_set(force_recreate=True) builds it again."
+        if isinstance(error, ContentMismatch):
+            return IntegrityError(f"The {name} is damaged: {error}. {rebuild}")
+        if not isinstance(error, UrlRejected):
+            return Unavailable(f"The {name} could not be fetched in {attempts} attempts: {error}")
+        if error.status == 404:
+            return NotFound(f"The {name} is not in the store. {rebuild}")
+        if self._handle.can_renew:
+            return PermissionDenied(f"The store refuses the {name} ({error}), even with renewed URLs.")
+        return PermissionDenied(
+            f"The store refuses the {name} ({error}). The saved manifest's URLs have probably expired; save a new one."
         )
 
-    def _error(self, fault: Exception, manifest: Manifest, file: StoredFile, attempts: int) -> SceneBoxError:
-        what = f"{'block index' if file is manifest.index else 'shard'} {file.name} of {manifest.version}"
-        rebuild = "get_streamable_set(force_recreate=True) builds it again."
-        if isinstance(fault, WrongBytes):
-            return IntegrityError(f"The {what} is damaged: {fault}. {rebuild}")
-        if not isinstance(fault, Refused):
-            return Unavailable(f"The {what} could not be fetched in {attempts} attempts: {fault}")
-        if fault.status == 404:
-            return NotFound(f"The {what} is not in the store. {rebuild}")
-        if self._links.can_renew:
-            return PermissionDenied(f"The store refuses the {what} ({fault}), even with renewed URLs.")
-        return PermissionDenied(
-            f"The store refuses the {what} ({fault}). The saved manifest's URLs have probably expired; save a new one."
-        )
+
+def _backoff_seconds(error: Exception, attempts: int, deadline: float) -> float:
+    """Return a pause that doubles with each attempt, or the longer one that the store asked for, up to the deadline."""
+    doublings = min(attempts - 1, 10)
+    backoff = min(_FIRST_BACKOFF_SECONDS * 2**doublings, _MAX_BACKOFF_SECONDS) * _jitter.uniform(0.5, 1)
+    retry_after = error.retry_after if isinstance(error, TransientError) else 0
+    return max(backoff, min(retry_after, deadline - time.monotonic()))

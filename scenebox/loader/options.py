@@ -1,5 +1,6 @@
-"""The arguments that all faces of the loader share, checked once."""
+"""Holds and checks the arguments that all kinds of loader share."""
 
+import multiprocessing
 import operator
 import os
 import re
@@ -9,22 +10,36 @@ from typing import Any
 
 from scenebox.errors import InvalidInput
 
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
-
-
-def whole_number(name: str, value: Any, least: int | None = None) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise InvalidInput(f"{name} must be a whole number, not {value!r}.") from None
-    if least is not None and number < least:
-        raise InvalidInput(f"{name} must be at least {least}, not {number}.")
-    return number
+_DEFAULT_THREADS = 4
+_DEFAULT_PREFETCH_FACTOR = 2
+_BYTE_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_PREFIX_EXPONENTS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
 @dataclass
 class StreamOptions:
-    """docs/streaming.md describes each."""
+    """Says which samples a loader yields, and in what form. docs/streaming.md has the details.
+
+    Attributes:
+        shuffle: Whether each epoch has a new random order.
+        seed: The seed of that order and of random transforms. All ranks must use the same one.
+        shuffle_buffer: The number of samples that are shuffled together. The default is about 16 MB of them.
+        asset_transform: A function of a sample's image.
+        metadata_transform: A function of a sample's metadata.
+        annotation_transform: A function of a sample's list of annotations.
+        transform: A function from `(image, metadata, annotations)` to the same three. It runs before the others.
+        image_size: The `(height, width)` to which images are stretched. Annotations are scaled with them.
+        decode: `"tensor"`, `"pil"`, or `"bytes"` for the original file. With `"auto"`, image transforms get a
+            Pillow image, and images are otherwise tensors.
+        rank: This process's rank. It defaults to that of `torch.distributed`, and then to the variable `RANK`.
+        world_size: The number of ranks, with the same defaults as `rank`.
+        uneven: With `"pad"`, a few samples are repeated so that all ranks take equal steps. With `"exact"`, none are.
+        cache_dir: A folder in which to keep fetched blocks for later epochs.
+        cache_limit: The cache's maximum size, in bytes or as text such as `"50GB"`.
+        retry_seconds: How long one block may keep failing before the loader raises.
+        video_frames: The number of evenly spaced frames to decode from each video.
+        point_fields: The fields to return for each point of a point cloud.
+    """
 
     shuffle: bool = False
     seed: int = 0
@@ -45,17 +60,18 @@ class StreamOptions:
     point_fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        self.shuffle, self.seed = bool(self.shuffle), whole_number("seed", self.seed)
-        for name, least in (("shuffle_buffer", 1), ("rank", 0), ("world_size", 1), ("video_frames", 1)):
-            if getattr(self, name) is not None:
-                setattr(self, name, whole_number(name, getattr(self, name), least))
-        for name, choices in (("decode", ("auto", "pil", "tensor", "bytes")), ("uneven", ("pad", "exact"))):
-            if getattr(self, name) not in choices:
-                raise InvalidInput(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
+        self.shuffle = bool(self.shuffle)
+        self.seed = check_int("seed", self.seed)
+        self.shuffle_buffer = check_optional_int("shuffle_buffer", self.shuffle_buffer, minimum=1)
+        self.rank = check_optional_int("rank", self.rank, minimum=0)
+        self.world_size = check_optional_int("world_size", self.world_size, minimum=1)
+        self.video_frames = check_optional_int("video_frames", self.video_frames, minimum=1)
+        _check_choice("decode", self.decode, ("auto", "pil", "tensor", "bytes"))
+        _check_choice("uneven", self.uneven, ("pad", "exact"))
         if not all(map(callable, self.transforms)):
             raise InvalidInput("A transform must be a function or another callable.")
         if self.image_size is not None:
-            self.image_size = _height_and_width(self.image_size)
+            self.image_size = _parse_image_size(self.image_size)
             if self.decode == "bytes":
                 raise InvalidInput('decode="bytes" keeps the original file, so it cannot have an image_size.')
         if self.decode == "bytes" and (self.video_frames or self.point_fields):
@@ -63,37 +79,103 @@ class StreamOptions:
         if isinstance(self.point_fields, str):
             raise InvalidInput('point_fields must be a list of names, such as ["x", "y", "z"].')
         if self.cache_limit is not None:
-            self.cache_limit = _byte_count(self.cache_limit)
+            self.cache_limit = _parse_cache_limit(self.cache_limit)
             if self.cache_dir is None:
                 raise InvalidInput("cache_limit needs a cache_dir.")
 
     @property
     def transforms(self) -> list[Any]:
-        given = [self.transform, self.asset_transform, self.metadata_transform, self.annotation_transform]
-        return [transform for transform in given if transform is not None]
+        """Return the transforms that are set, in the order in which they run."""
+        candidates = [self.transform, self.asset_transform, self.metadata_transform, self.annotation_transform]
+        return [transform for transform in candidates if transform is not None]
 
     @property
     def transforms_images(self) -> bool:
+        """Return whether any transform gets the images."""
         return self.transform is not None or self.asset_transform is not None
 
     @property
     def image_form(self) -> str:
+        """Return what images are decoded to: `"tensor"`, `"pil"` or `"bytes"`."""
         if self.decode == "auto":
             return "pil" if self.transforms_images else "tensor"
         return self.decode
 
 
-def _height_and_width(size: Any) -> tuple[int, int]:
+@dataclass(frozen=True)
+class ExecutionOptions:
+    """Says which threads and processes build the batches, in `DataLoader`'s terms. It never affects their content."""
+
+    num_workers: int = 0
+    prefetch_factor: int | None = None
+    timeout: float = 0
+    persistent_workers: bool = False
+    multiprocessing_context: Any = None
+    worker_init_fn: Callable[[int], None] | None = None
+    pin_memory_fn: Callable[[Any], Any] | None = None
+    """This is applied to each finished batch, off the training loop's thread where that is possible."""
+
+    @property
+    def num_threads(self) -> int:
+        """Return how many threads or processes to use for work that keeps a core busy."""
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return min(self.num_workers or _DEFAULT_THREADS, cores or 1)
+
+    @property
+    def context(self) -> Any:
+        """Return the multiprocessing context in which workers are started."""
+        if hasattr(self.multiprocessing_context, "Process"):
+            return self.multiprocessing_context
+        # Asking for the default context would fix it, and the user's later `set_start_method` would fail.
+        method = self.multiprocessing_context or multiprocessing.get_start_method(allow_none=True)
+        return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
+
+    @property
+    def uses_fork(self) -> bool:
+        return self.context.get_start_method() == "fork"
+
+    def max_prefetched_batches(self, num_workers: int) -> int:
+        """Return how many batches this many threads or processes may begin before the loop has taken any of them."""
+        return num_workers * (self.prefetch_factor or _DEFAULT_PREFETCH_FACTOR)
+
+
+def check_int(name: str, value: Any, minimum: int | None = None) -> int:
+    """Return the argument as an int, or raise `InvalidInput` with its name."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidInput(f"{name} must be a whole number, not {value!r}.") from None
+    if minimum is not None and number < minimum:
+        raise InvalidInput(f"{name} must be at least {minimum}, not {number}.")
+    return number
+
+
+def check_optional_int(name: str, value: Any, minimum: int) -> int | None:
+    """Do as `check_int` does, but let None through."""
+    return None if value is None else check_int(name, value, minimum)
+
+
+def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidInput(f"{name} must be one of {choices}, not {value!r}.")
+
+
+def _parse_image_size(size: Any) -> tuple[int, int]:
+    """Return the height and width. A single number means a square."""
     try:
         height, width = size if hasattr(size, "__len__") else (size, size)
     except ValueError:
         raise InvalidInput(f"image_size must be (height, width), not {size!r}.") from None
-    return whole_number("image_size", height, 1), whole_number("image_size", width, 1)
+    return check_int("image_size", height, minimum=1), check_int("image_size", width, minimum=1)
 
 
-def _byte_count(size: Any) -> int:
-    found = _SIZE.fullmatch(f"{size:.0f}" if isinstance(size, float) else str(size).strip())
-    if not found:
+def _parse_cache_limit(size: Any) -> int:
+    """Return the number of bytes in a number, or in text such as "50GB" or "2 GiB"."""
+    text = f"{size:.0f}" if isinstance(size, float) else str(size).strip()
+    match = _BYTE_SIZE.fullmatch(text)
+    if not match:
         raise InvalidInput(f'cache_limit must be a number of bytes, or a size such as "50GB", not {size!r}.')
-    number, prefix, binary = found.groups()
-    return int(float(number) * (1024 if binary else 1000) ** (" kmgt".index(prefix.lower()) if prefix else 0))
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    exponent = _PREFIX_EXPONENTS[prefix.lower()] if prefix else 0
+    return int(float(number) * base**exponent)

@@ -1,12 +1,15 @@
-"""The order of an epoch, as pure arithmetic on version, seed, epoch and world size.
+"""Works out an epoch's order and each rank's share of it, as pure arithmetic on version, seed, epoch and world size.
 
-Blocks are permuted, that run of samples is cut into one stretch per rank, and samples are shuffled inside
-windows of a stretch. A rank thus needs its own blocks only, and a few dozen of them at a time.
+The blocks are permuted, and that sequence of samples is cut into one span for each rank. A span is cut into windows
+of a few dozen blocks, and samples are shuffled inside each window. A rank thus needs only its own blocks, and only
+one window of them at a time.
 
-Saved loader states refer to places in this order. Changing it means a new state format.
+A sample's *position* is its index in the resulting order. Saved loader states refer to positions, so any change to
+this order needs a new state format.
 """
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,126 +17,107 @@ from typing import NamedTuple
 import numpy as np
 
 Interval = tuple[int, int]
+"""An interval holds the positions from its start up to, but not including, its stop."""
+
 WINDOW_BYTES = 16 * 2**20
-_FIRST_WINDOW_SHARE = 8
-"""A stretch's first window is this many times smaller, so the first batch comes early. Each next one doubles."""
+# A span's first window is this many times smaller, so that the first batch comes early. Each next one doubles.
+_FIRST_WINDOW_DIVISOR = 8
+# A set of this size has too few blocks to divide well, so all ranks shuffle it as one window.
 _TINY_SET_BYTES = 4 * 2**20
-"""Such a set has too few blocks to deal out well, so all ranks shuffle it as one window."""
 
 
 @dataclass(frozen=True)
 class ShuffleConfig:
+    """The options that decide the order. Their names are keys of the saved state."""
+
     shuffle: bool = False
     seed: int = 0
     shuffle_buffer: int | None = None
 
 
 class Window(NamedTuple):
-    """Samples in the order they are to be given out: the block of each, and its number in that block."""
+    """Lists samples in the order in which they are yielded, by the block of each and its index within that block."""
 
     blocks: np.ndarray
-    numbers: np.ndarray
-
-
-def permutation(length: int, *key: object) -> np.ndarray:
-    """Made from a hash function, because NumPy does not promise its generators' output across releases."""
-    noise = hashlib.shake_128(repr(key).encode()).digest(8 * length)
-    return np.argsort(np.frombuffer(noise, "<u8"), kind="stable")
+    indices: np.ndarray
 
 
 class EpochOrder:
+    """Maps the positions of one epoch to samples, given each block's number of samples and of bytes."""
+
     def __init__(
         self,
         block_samples: np.ndarray,
         block_bytes: np.ndarray,
         snapshot: str,
-        shuffling: ShuffleConfig,
+        config: ShuffleConfig,
         epoch: int,
         world_size: int,
     ) -> None:
-        self._shuffling = shuffling
-        self._key = (snapshot, shuffling.seed, epoch)
-        count = len(block_samples)
-        self._blocks = permutation(count, *self._key) if shuffling.shuffle else np.arange(count)
-        self._starts = _running_total(block_samples[self._blocks])
-        self._byte_starts = _running_total(block_bytes[self._blocks])
-        is_tiny = shuffling.shuffle and self._byte_starts[-1] <= _TINY_SET_BYTES
-        self._stretches = even_bounds(int(self._starts[-1]), 1 if is_tiny else world_size)
+        self._config = config
+        self._key = (snapshot, config.seed, epoch)
+        block_count = len(block_samples)
+        self._block_order = _permutation(block_count, self._key) if config.shuffle else np.arange(block_count)
+        # These have the samples and the bytes before each block in that order, and end with the totals.
+        self._sample_offsets = _offsets(block_samples[self._block_order])
+        self._byte_offsets = _offsets(block_bytes[self._block_order])
+        is_one_window = config.shuffle and self._byte_offsets[-1] <= _TINY_SET_BYTES
+        self._span_bounds = even_bounds(int(self._sample_offsets[-1]), 1 if is_one_window else world_size)
 
     def windows(self, intervals: Iterable[Interval]) -> Iterator[Window]:
-        """The samples at these places of the order. Neighbouring places in one window come as one."""
+        """Yield the samples at these positions. Consecutive intervals that lie in one window come as one."""
         current: Interval | None = None
-        places: list[np.ndarray] = []
+        positions: list[np.ndarray] = []
         for start, stop in intervals:
-            for window in self._windows_over(start, stop):
+            for window in self._windows_overlapping(start, stop):
                 if current and window != current:
-                    yield self._samples_at(current, np.concatenate(places))
-                    places = []
+                    yield self._locate_samples(current, np.concatenate(positions))
+                    positions = []
                 current = window
-                places.append(np.arange(max(start, window[0]), min(stop, window[1])))
+                window_start, window_stop = window
+                positions.append(np.arange(max(start, window_start), min(stop, window_stop)))
         if current:
-            yield self._samples_at(current, np.concatenate(places))
+            yield self._locate_samples(current, np.concatenate(positions))
 
-    def _windows_over(self, start: int, stop: int) -> Iterator[Interval]:
-        for first, last in zip(self._stretches, self._stretches[1:], strict=False):
-            if first < stop and start < last:
-                for window in self._windows_of_stretch(first, last):
-                    if window[0] >= stop:
+    def _windows_overlapping(self, start: int, stop: int) -> Iterator[Interval]:
+        for span_start, span_stop in itertools.pairwise(self._span_bounds):
+            if span_start < stop and start < span_stop:
+                for window_start, window_stop in self._cut_into_windows(span_start, span_stop):
+                    if window_start >= stop:
                         return
-                    if window[1] > start:
-                        yield window
+                    if window_stop > start:
+                        yield window_start, window_stop
 
-    def _windows_of_stretch(self, first: int, last: int) -> Iterator[Interval]:
-        buffer = self._shuffling.shuffle_buffer
-        totals, size = (self._starts, buffer) if buffer else (self._byte_starts, WINDOW_BYTES)
-        is_small = totals[self._block_at(last - 1) + 1] - totals[self._block_at(first)] <= size
-        share = 1 if self._shuffling.shuffle and (is_small or buffer) else _FIRST_WINDOW_SHARE
-        while first < last:
-            after = np.searchsorted(totals, totals[self._block_at(first)] + max(1, size // share))
-            stop = min(last, int(self._starts[min(after, len(self._blocks))]))
-            yield first, stop
-            first, share = stop, max(1, share // 2)
+    def _cut_into_windows(self, start: int, span_stop: int) -> Iterator[Interval]:
+        """Cut a span at the ends of blocks. A window's size is in samples with `shuffle_buffer`, else in bytes."""
+        shuffle_buffer = self._config.shuffle_buffer
+        offsets = self._sample_offsets if shuffle_buffer else self._byte_offsets
+        window_size = shuffle_buffer or WINDOW_BYTES
+        span_size = offsets[self._block_at(span_stop - 1) + 1] - offsets[self._block_at(start)]
+        starts_at_full_size = self._config.shuffle and (span_size <= window_size or shuffle_buffer)
+        divisor = 1 if starts_at_full_size else _FIRST_WINDOW_DIVISOR
+        while start < span_stop:
+            next_block = np.searchsorted(offsets, offsets[self._block_at(start)] + max(1, window_size // divisor))
+            stop = min(span_stop, int(self._sample_offsets[min(next_block, len(self._block_order))]))
+            yield start, stop
+            start = stop
+            divisor = max(1, divisor // 2)
 
-    def _block_at(self, place: int) -> int:
-        return int(np.searchsorted(self._starts, place, side="right")) - 1
+    def _block_at(self, position: int) -> int:
+        """Return the index in `_block_order` of the block that holds this position before windows are shuffled."""
+        return int(np.searchsorted(self._sample_offsets, position, side="right")) - 1
 
-    def _samples_at(self, window: Interval, places: np.ndarray) -> Window:
-        first, stop = window
-        if self._shuffling.shuffle:
-            places = first + permutation(stop - first, *self._key, first)[places - first]
-        slots = np.searchsorted(self._starts, places, side="right") - 1
-        return Window(self._blocks[slots], places - self._starts[slots])
-
-
-def _running_total(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(values, dtype=np.int64)])
-
-
-def even_bounds(total: int, parts: int) -> list[int]:
-    """The first `total % parts` parts are one longer than the others."""
-    size, longer = divmod(total, parts)
-    return [part * size + min(part, longer) for part in range(parts + 1)]
-
-
-def length_of(intervals: Sequence[Interval]) -> int:
-    return sum(stop - start for start, stop in intervals)
-
-
-def cut(intervals: Sequence[Interval], start: int, stop: int) -> list[Interval]:
-    """Like `[start:stop]` on the list of all places in the intervals."""
-    kept = []
-    passed = 0
-    for first, last in intervals:
-        low, high = max(first, first + start - passed), min(last, first + stop - passed)
-        if low < high:
-            kept.append((low, high))
-        passed += last - first
-    return kept
+    def _locate_samples(self, window: Interval, positions: np.ndarray) -> Window:
+        start, stop = window
+        if self._config.shuffle:
+            positions = start + _permutation(stop - start, (*self._key, start))[positions - start]
+        order_indices = np.searchsorted(self._sample_offsets, positions, side="right") - 1
+        return Window(self._block_order[order_indices], positions - self._sample_offsets[order_indices])
 
 
 @dataclass(frozen=True)
 class RankPartition:
-    """How the `remaining` places of a set of `samples` are shared. Every rank works out the same deal."""
+    """Divides the `remaining` positions of an epoch of `samples` among the ranks. Every rank works out the same one."""
 
     samples: int
     remaining: Sequence[Interval]
@@ -142,38 +126,78 @@ class RankPartition:
     drop_last: bool = False
     pad: bool = True
 
-    def share(self, rank: int) -> list[Interval]:
+    def positions(self, rank: int) -> list[Interval]:
+        """Return the positions that this rank yields, after padding or dropping."""
         bounds = self._bounds()
-        own = cut(self.remaining, bounds[rank], bounds[rank + 1])
-        count = self._count(rank)
-        if count <= length_of(own):
-            return cut(own, 0, count)
-        # The rank repeats the last sample of its stretch: it has that block anyway, and a resumed pass agrees.
-        end = even_bounds(self.samples, self.world_size)[rank + 1]
-        return [*own, (end - 1, end)]
+        own = slice_intervals(self.remaining, bounds[rank], bounds[rank + 1])
+        count = self._sample_count(rank)
+        if count <= count_positions(own):
+            return slice_intervals(own, 0, count)
+        # The rank pads with the last sample of its span: it has that block anyway, and a resumed epoch agrees.
+        span_stop = even_bounds(self.samples, self.world_size)[rank + 1]
+        return [*own, (span_stop - 1, span_stop)]
 
     def steps(self, rank: int) -> int:
-        return -(-self._count(rank) // self.batch_size)
+        """Return the number of batches that this rank yields."""
+        return count_batches(self._sample_count(rank), self.batch_size)
 
-    def left_after(self, steps: int) -> list[Interval]:
-        """What no rank has given out once each has taken this many steps."""
-        bounds = self._bounds()
+    def remaining_after(self, steps: int) -> list[Interval]:
+        """Return the positions that no rank has yielded once each has taken this many steps."""
         return [
             interval
-            for rank in range(self.world_size)
-            for interval in cut(self.remaining, bounds[rank] + steps * self.batch_size, bounds[rank + 1])
+            for start, stop in itertools.pairwise(self._bounds())
+            for interval in slice_intervals(self.remaining, start + steps * self.batch_size, stop)
         ]
 
     @property
     def surplus(self) -> int:
-        """Over all ranks: the samples that are repeated or, if negative, dropped."""
-        return sum(map(self._count, range(self.world_size))) - length_of(self.remaining)
+        """Return how many samples all ranks together repeat. If they drop samples, the number is negative."""
+        return sum(self._sample_count(rank) for rank in range(self.world_size)) - count_positions(self.remaining)
 
     def _bounds(self) -> list[int]:
-        return even_bounds(length_of(self.remaining), self.world_size)
+        return even_bounds(count_positions(self.remaining), self.world_size)
 
-    def _count(self, rank: int) -> int:
-        size, longer = divmod(length_of(self.remaining), self.world_size)
+    def _sample_count(self, rank: int) -> int:
+        per_rank, remainder = divmod(count_positions(self.remaining), self.world_size)
         if self.drop_last:
-            return size - size % self.batch_size
-        return size + (longer > 0 if self.pad else rank < longer)
+            return per_rank - per_rank % self.batch_size
+        gets_one_more = remainder > 0 if self.pad else rank < remainder
+        return per_rank + 1 if gets_one_more else per_rank
+
+
+def even_bounds(total: int, parts: int) -> list[int]:
+    """Return the `parts + 1` bounds that cut `total` items evenly. The first `total % parts` parts get one more."""
+    size, remainder = divmod(total, parts)
+    return [part * size + min(part, remainder) for part in range(parts + 1)]
+
+
+def count_positions(intervals: Sequence[Interval]) -> int:
+    return sum(stop - start for start, stop in intervals)
+
+
+def count_batches(samples: int, batch_size: int) -> int:
+    """Return how many batches the samples make, counting a short last one."""
+    return (samples + batch_size - 1) // batch_size
+
+
+def slice_intervals(intervals: Sequence[Interval], start: int, stop: int) -> list[Interval]:
+    """Return the intervals that hold `positions[start:stop]`, where `positions` lists all that these hold."""
+    sliced = []
+    offset = 0
+    for interval_start, interval_stop in intervals:
+        low = max(interval_start, interval_start + start - offset)
+        high = min(interval_stop, interval_start + stop - offset)
+        if low < high:
+            sliced.append((low, high))
+        offset += interval_stop - interval_start
+    return sliced
+
+
+def _permutation(length: int, key: tuple[object, ...]) -> np.ndarray:
+    """Return the permutation for this key. It comes from a hash, as NumPy's generators may change between releases."""
+    noise = hashlib.shake_128(repr(key).encode()).digest(8 * length)
+    return np.argsort(np.frombuffer(noise, "<u8"), kind="stable")
+
+
+def _offsets(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])

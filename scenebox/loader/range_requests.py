@@ -1,4 +1,4 @@
-"""One attempt at one Range request, on kept-alive connections that another thread can cut."""
+"""Makes one attempt at one HTTP Range request, on kept-alive connections that another thread can cut."""
 
 import http.client
 import io
@@ -13,21 +13,23 @@ import urllib3
 
 from scenebox.connections import pool_for
 
-CONNECTIONS = 32
+MAX_CONNECTIONS = 32
 _STALL_SECONDS = 10
-_of_thread = threading.local()
-_SLOWEST_BYTES_PER_SECOND = 10_000
+_MIN_BYTES_PER_SECOND = 10_000
+_REDIRECTS_ONLY = urllib3.Retry(total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False)
+# Each thread's newest `http.client` response is kept here. Reading through urllib3 would copy every byte twice more.
+_thread_state = threading.local()
 
 
-class Passing(Exception):
-    """A fault that may be gone on the next attempt."""
+class TransientError(Exception):
+    """The request failed in a way that may be gone on the next attempt. The store may ask for a pause first."""
 
     def __init__(self, reason: str, retry_after: float = 0) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
 
 
-class Refused(Exception):
+class UrlRejected(Exception):
     """The store will not serve this URL, which may have expired."""
 
     def __init__(self, status: int) -> None:
@@ -35,21 +37,24 @@ class Refused(Exception):
         self.status = status
 
 
-class WrongBytes(Exception):
-    """The store's file is not the one in the manifest."""
+class ContentMismatch(Exception):
+    """The store's file is not the one that the manifest describes."""
 
 
 class RangeReader:
-    def __init__(self, any_url: str) -> None:
+    """Reads byte ranges for many threads at once. `store_url` is any URL of the store, and decides on the proxy."""
+
+    def __init__(self, store_url: str) -> None:
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._is_closed = False
-        self._pool = pool_for(any_url, maxsize=CONNECTIONS, timeout=_STALL_SECONDS, retries=False)
+        self._pool = pool_for(store_url, maxsize=MAX_CONNECTIONS, timeout=_STALL_SECONDS, retries=False)
         self._pool.pool_classes_by_scheme = {
-            scheme: self._watching(pool_class) for scheme, pool_class in self._pool.pool_classes_by_scheme.items()
+            scheme: self._track_sockets(pool_class) for scheme, pool_class in self._pool.pool_classes_by_scheme.items()
         }
 
     def read_into(self, buffer: memoryview, url: str, offset: int, file_size: int) -> None:
+        """Fill the buffer from this offset in the file, or raise one of this module's three exceptions."""
         length = len(buffer)
         headers = {"Range": f"bytes={offset}-{offset + length - 1}"}
         try:
@@ -62,21 +67,21 @@ class RangeReader:
                 retries=_REDIRECTS_ONLY,
             )
             try:
-                _check_answer(response, offset, length, file_size)
-                _read_body(_of_thread.response, buffer)
+                _check_headers(response, offset, length, file_size)
+                _read_body(_thread_state.response, buffer)
             except BaseException:
-                response.close()  # Unread bytes would be taken for the next answer.
+                response.close()  # Unread bytes would be taken for the next response.
                 raise
             finally:
                 response.release_conn()
         except urllib3.exceptions.HTTPError as error:
-            # The reason alone: the whole error would quote the URL, and with it the signature.
-            raise Passing(str(getattr(error, "reason", None) or type(error).__name__)) from None
+            # Only the reason is kept, because the whole error would quote the URL, and with it the signature.
+            raise TransientError(str(getattr(error, "reason", None) or type(error).__name__)) from None
         except (OSError, http.client.HTTPException) as error:
-            raise Passing(str(error)) from None
+            raise TransientError(str(error)) from None
 
     def close(self) -> None:
-        """Wakes every thread that is waiting for an answer."""
+        """Cut all connections, which wakes every thread that is waiting for a response."""
         with self._lock:
             self._is_closed = True
             sockets = list(self._sockets)
@@ -87,11 +92,12 @@ class RangeReader:
             self._pool.pools[key].close()
         self._pool.clear()
 
-    def _watching(self, pool_class: Any) -> type:
+    def _track_sockets(self, pool_class: Any) -> type:
+        """Return a subclass of the urllib3 pool whose connections register their sockets here, for `close`."""
         reader = weakref.proxy(self)
 
         class Connection(pool_class.ConnectionCls):
-            response_class = _PacedResponse
+            response_class = _DeadlineResponse
 
             def connect(self) -> None:
                 super().connect()
@@ -103,34 +109,17 @@ class RangeReader:
         return type(pool_class.__name__, (pool_class,), {"ConnectionCls": Connection})
 
 
-_REDIRECTS_ONLY = urllib3.Retry(total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False)
+class _DeadlineResponse(http.client.HTTPResponse):
+    """A response that reads through a `_DeadlineStream`, and that its thread can reach without urllib3."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fp = io.BufferedReader(_DeadlineStream(self.fp.detach()))
+        _thread_state.response = self
 
 
-def _check_answer(response: urllib3.BaseHTTPResponse, offset: int, length: int, file_size: int) -> None:
-    status = response.status
-    if status in (408, 429) or status >= 500:
-        asked = response.headers.get("Retry-After", "")
-        raise Passing(f"HTTP {status}", float(asked) if asked.isascii() and asked.isdigit() else 0)
-    if status == 416:
-        raise WrongBytes(f"it ends before byte {offset:,}, and should have {file_size:,} bytes")
-    if status not in (200, 206):
-        raise Refused(status)
-    if status == 200 and length != file_size:
-        raise WrongBytes("its server, or a proxy on the way, ignores Range requests")
-    stored_size = response.headers.get("Content-Range", "").rpartition("/")[2]
-    if stored_size.isdigit() and int(stored_size) != file_size:
-        raise WrongBytes(f"it has {int(stored_size):,} bytes, and should have {file_size:,}")
-
-
-class _PacedResponse(http.client.HTTPResponse):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.fp = io.BufferedReader(_PacedStream(self.fp.detach()))
-        _of_thread.response = self  # Read through urllib3, every byte would be copied twice more.
-
-
-class _PacedStream(io.RawIOBase):
-    """A socket's time-out alone would let a trickle go on for ever."""
+class _DeadlineStream(io.RawIOBase):
+    """Times out if bytes come too slowly. A socket's own timeout would let a trickle go on for ever."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -143,7 +132,7 @@ class _PacedStream(io.RawIOBase):
         if time.monotonic() > self._deadline:
             raise TimeoutError("the answer came too slowly")
         received = self._stream.readinto(buffer)
-        self._deadline += received / _SLOWEST_BYTES_PER_SECOND
+        self._deadline += received / _MIN_BYTES_PER_SECOND
         return received
 
     def close(self) -> None:
@@ -151,8 +140,26 @@ class _PacedStream(io.RawIOBase):
         super().close()
 
 
+def _check_headers(response: urllib3.BaseHTTPResponse, offset: int, length: int, file_size: int) -> None:
+    status = response.status
+    if status in (408, 429) or status >= 500:
+        retry_after = response.headers.get("Retry-After", "")
+        is_seconds = retry_after.isascii() and retry_after.isdigit()
+        raise TransientError(f"HTTP {status}", float(retry_after) if is_seconds else 0)
+    if status == 416:
+        raise ContentMismatch(f"it ends before byte {offset:,}, and should have {file_size:,} bytes")
+    if status not in (200, 206):
+        raise UrlRejected(status)
+    if status == 200 and length != file_size:
+        raise ContentMismatch("its server, or a proxy on the way, ignores Range requests")
+    stored_size = response.headers.get("Content-Range", "").rpartition("/")[2]
+    if stored_size.isdigit() and int(stored_size) != file_size:
+        raise ContentMismatch(f"it has {int(stored_size):,} bytes, and should have {file_size:,}")
+
+
 def _read_body(response: http.client.HTTPResponse, buffer: memoryview) -> None:
-    if (received := response.readinto(buffer)) < len(buffer):
-        raise Passing(f"the answer ended after {received:,} of {len(buffer):,} bytes")
+    received = response.readinto(buffer)
+    if received < len(buffer):
+        raise TransientError(f"the answer ended after {received:,} of {len(buffer):,} bytes")
     if response.read(1):
-        raise WrongBytes("its server sent more bytes than were asked for")
+        raise ContentMismatch("its server sent more bytes than were asked for")

@@ -1,4 +1,4 @@
-"""Seeds the random numbers of transforms by sample, so that they do not depend on who runs them."""
+"""Seeds the random numbers of transforms for each sample, so that they do not depend on which worker runs them."""
 
 import functools
 import hashlib
@@ -12,25 +12,30 @@ from typing import Any
 
 import numpy as np
 
-_MOST_OBJECTS_SEARCHED = 5_000
-_LONGEST_CONTAINER_SEARCHED = 200
+_MAX_OBJECTS_SEARCHED = 5_000
+_MAX_CONTAINER_LENGTH = 200
 
 
-class Seeder:
-    """Covers the global generators of Python, NumPy and torch, and those that the transforms hold themselves."""
+class TransformSeeder:
+    """Seeds the global generators of Python, NumPy and torch, and those that the transforms hold themselves.
+
+    Otherwise each worker would get copies of the transforms' generators in one state, and would repeat the other
+    workers' augmentations.
+    """
 
     def __init__(self, transforms: Iterable[Any]) -> None:
         self._torch = sys.modules.get("torch")
-        self._held = _generators_in(transforms, self._torch)
+        self._own_generators = _find_generators(transforms, self._torch)
 
     def seed(self, *key: object) -> None:
-        noise = hashlib.shake_128(repr(key).encode()).digest(8 * (3 + len(self._held)))
-        for_python, for_numpy, for_torch, *others = np.frombuffer(noise, "<u8").tolist()
-        random.seed(for_python)
-        np.random.seed(for_numpy % 2**32)
+        """Give each generator a seed of its own that follows from the key."""
+        noise = hashlib.shake_128(repr(key).encode()).digest(8 * (3 + len(self._own_generators)))
+        python_seed, numpy_seed, torch_seed, *own_seeds = np.frombuffer(noise, "<u8").tolist()
+        random.seed(python_seed)
+        np.random.seed(numpy_seed % 2**32)
         if self._torch:
-            self._torch.default_generator.manual_seed(for_torch)
-        for generator, seed in zip(self._held, others, strict=True):
+            self._torch.default_generator.manual_seed(torch_seed)
+        for generator, seed in zip(self._own_generators, own_seeds, strict=True):
             if isinstance(generator, np.random.Generator):
                 generator.bit_generator.state = type(generator.bit_generator)(seed).state
             elif isinstance(generator, random.Random | np.random.RandomState):
@@ -39,49 +44,56 @@ class Seeder:
                 generator.manual_seed(seed)
 
     @contextmanager
-    def sparing_the_caller(self) -> Iterator[None]:
-        """For transforms in the caller's own process, whose dropout must not follow from the last sample."""
-        python, numpy, torch = (
-            random.getstate(),
-            np.random.get_state(),
-            self._torch and self._torch.get_rng_state(),
-        )
+    def fork_rng(self) -> Iterator[None]:
+        """Restore the global generators afterwards, as `torch.random.fork_rng` does.
+
+        This is for transforms that run in the training process, whose dropout must not follow from the last sample.
+        """
+        python_state = random.getstate()
+        numpy_state = np.random.get_state()
+        torch_state = self._torch.get_rng_state() if self._torch else None
         try:
             yield
         finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
             if self._torch:
-                self._torch.set_rng_state(torch)
+                self._torch.set_rng_state(torch_state)
 
 
-def _generators_in(roots: Iterable[Any], torch: Any) -> list[Any]:
-    """Each worker would otherwise get a copy in the same state, and repeat the others' augmentations."""
-    kinds = (random.Random, np.random.Generator, np.random.RandomState, *([torch.Generator] if torch else []))
-    waiting, found = deque(roots), []
+def _find_generators(roots: Iterable[Any], torch: Any) -> list[Any]:
+    """Search breadth-first for the random generators that these objects refer to."""
+    generator_types: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState)
+    if torch:
+        generator_types += (torch.Generator,)
+    generators = []
+    pending = deque(roots)
     seen: dict[int, Any] = {}  # Holding each object keeps its id from being reused.
-    while waiting and len(seen) < _MOST_OBJECTS_SEARCHED:
-        item = waiting.popleft()
-        if id(item) not in seen:
-            seen[id(item)] = item
-            if isinstance(item, kinds):
-                found.append(item)
-            else:
-                waiting += _parts_of(item)
-    return found
+    while pending and len(seen) < _MAX_OBJECTS_SEARCHED:
+        item = pending.popleft()
+        if id(item) in seen:
+            continue
+        seen[id(item)] = item
+        if isinstance(item, generator_types):
+            generators.append(item)
+        else:
+            pending += _get_referents(item)
+    return generators
 
 
-def _parts_of(item: Any) -> list[Any]:
+def _get_referents(item: Any) -> list[Any]:
+    """Return the objects through which a transform could reach a generator from this one."""
     if isinstance(item, dict | list | tuple):
-        parts = item.values() if isinstance(item, dict) else item
-        return list(parts) if len(item) <= _LONGEST_CONTAINER_SEARCHED else []
+        if len(item) > _MAX_CONTAINER_LENGTH:
+            return []
+        return list(item.values() if isinstance(item, dict) else item)
     if isinstance(item, functools.partial):
         return [item.func, item.args, item.keywords]
     if isinstance(item, types.MethodType):
         return [item.__self__, item.__func__]
     if isinstance(item, types.FunctionType):
-        named = [item.__globals__.get(name) for name in item.__code__.co_names]
-        return [*named, item.__defaults__, item.__kwdefaults__, *(item.__closure__ or ())]
+        used_globals = [item.__globals__.get(name) for name in item.__code__.co_names]
+        return [*used_globals, item.__defaults__, item.__kwdefaults__, *(item.__closure__ or ())]
     if isinstance(item, types.CellType):
         try:
             return [item.cell_contents]

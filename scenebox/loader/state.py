@@ -1,12 +1,12 @@
-"""Which epoch comes next, how far the current one has got, and both of those as a state to save."""
+"""Tracks which epoch comes next and how far the current one has got, and saves and restores both."""
 
 import dataclasses
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
-from scenebox.loader.options import whole_number
+from scenebox.loader.options import check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig
 from scenebox.shards.manifest import Manifest
 
@@ -14,83 +14,107 @@ STATE_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Position:
+class EpochStart:
+    """Says where an iteration over the loader starts: at the beginning of an epoch, or in the middle of one."""
+
     epoch: int
     remaining: list[Interval] | None = None
-    """None for an epoch that has not begun."""
+    """These positions are still to be yielded. It is None for an epoch that has not begun."""
     order_world_size: int | None = None
-    """The world size that the epoch began with. Its order stays that one, whoever finishes it."""
+    """The epoch began with this world size. Its order stays the same, however many ranks finish it."""
 
 
-class Cursor:
-    def __init__(self, manifest: Manifest, shuffling: ShuffleConfig) -> None:
-        self._version, self._snapshot, self._samples = manifest.version, manifest.snapshot, manifest.samples
-        self.shuffling = shuffling
-        self.next = Position(0)
-        self._loaded: Position | None = None
-        self._reached: tuple[Position, RankPartition, int] | None = None
+class _Progress(NamedTuple):
+    """Says how many steps the running iteration has yielded."""
+
+    start: EpochStart
+    partition: RankPartition
+    steps: int
+
+
+class LoaderState:
+    """The position of a loader, which is the same on all ranks."""
+
+    def __init__(self, manifest: Manifest, shuffle_config: ShuffleConfig) -> None:
+        self._version = manifest.version
+        self._snapshot = manifest.snapshot
+        self._samples = manifest.samples
+        self.shuffle_config = shuffle_config
+        self.next_start = EpochStart(0)
+        self._loaded_start: EpochStart | None = None
+        self._progress: _Progress | None = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Naming the epoch of a state that was just loaded keeps its position."""
-        if whole_number("epoch", epoch, 0) != self.next.epoch:
-            if self.next is self._loaded and epoch < self.next.epoch:
-                message = f"set_epoch({epoch}) discards the state that was loaded for epoch {self.next.epoch}."
+        """Choose the next epoch. Naming the epoch of a state that was just loaded keeps its position."""
+        if check_int("epoch", epoch, minimum=0) != self.next_start.epoch:
+            if self.next_start is self._loaded_start and epoch < self.next_start.epoch:
+                message = f"set_epoch({epoch}) discards the state that was loaded for epoch {self.next_start.epoch}."
                 warnings.warn(message, SceneBoxWarning, stacklevel=3)
-            self.next = Position(int(epoch))
-        self._reached = None
+            self.next_start = EpochStart(int(epoch))
+        self._progress = None
 
-    def gave_out(self, start: Position, deal: RankPartition, steps: int) -> None:
-        self._reached = (start, deal, steps)
+    def record_step(self, start: EpochStart, partition: RankPartition, steps: int) -> None:
+        """Note that this many batches have been yielded. After the first, the next iteration is the next epoch."""
+        self._progress = _Progress(start, partition, steps)
         if steps == 1:
-            self.next = Position(start.epoch + 1)
+            self.next_start = EpochStart(start.epoch + 1)
 
-    def ended(self, start: Position) -> None:
-        self._reached = None
-        if self.next == start:
-            self.next = Position(start.epoch + 1)
+    def record_end(self, start: EpochStart) -> None:
+        """Note that the iteration has run to its end. The epoch is over even if it had no batch."""
+        self._progress = None
+        if self.next_start == start:
+            self.next_start = EpochStart(start.epoch + 1)
 
     def state_dict(self) -> dict[str, Any]:
-        position = self.next
-        if self._reached:
-            start, deal, steps = self._reached
-            position = Position(start.epoch, deal.left_after(steps), start.order_world_size or deal.world_size)
+        """Return the position after the last batch that was yielded, in the form that docs/formats.md describes."""
+        resume_at = self.next_start
+        if self._progress:
+            start, partition, steps = self._progress
+            order_world_size = start.order_world_size or partition.world_size
+            resume_at = EpochStart(start.epoch, partition.remaining_after(steps), order_world_size)
         return {
             "format": STATE_FORMAT,
             "version": self._version,
             "snapshot": self._snapshot,
-            **dataclasses.asdict(self.shuffling),
-            "epoch": position.epoch,
-            "order_world_size": position.order_world_size,
-            "remaining": None if position.remaining is None else list(map(list, position.remaining)),
+            **dataclasses.asdict(self.shuffle_config),
+            "epoch": resume_at.epoch,
+            "order_world_size": resume_at.order_world_size,
+            "remaining": None if resume_at.remaining is None else [list(interval) for interval in resume_at.remaining],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The state's seed and shuffling replace the loader's, since its places mean nothing under others."""
+        """Restore a position. Its seed and shuffling replace the loader's, as positions mean nothing under others."""
         try:
-            if state["format"] != STATE_FORMAT:
-                raise InvalidInput(f"The loader state has format {state['format']}. Upgrade the SceneBox client.")
-            if (state["version"], state["snapshot"]) != (self._version, self._snapshot):
-                raise InvalidInput(
-                    f"The loader state belongs to the version {state['version']} (snapshot {state['snapshot'][:12]}), "
-                    f"but this loader streams {self._version} (snapshot {self._snapshot[:12]}). "
-                    f"To resume, use get_streamable_set(set_id={state['version']!r})."
-                )
-            buffer = state["shuffle_buffer"] and whole_number("shuffle_buffer", state["shuffle_buffer"], 1)
-            shuffling = ShuffleConfig(bool(state["shuffle"]), whole_number("seed", state["seed"]), buffer)
-            position = Position(whole_number("epoch", state["epoch"], 0))
+            self._check_compatible(state)
+            shuffle_buffer = state["shuffle_buffer"]
+            if shuffle_buffer:
+                shuffle_buffer = check_int("shuffle_buffer", shuffle_buffer, minimum=1)
+            shuffle_config = ShuffleConfig(bool(state["shuffle"]), check_int("seed", state["seed"]), shuffle_buffer)
+            start = EpochStart(check_int("epoch", state["epoch"], minimum=0))
             if state["remaining"] is not None:
-                world_size = whole_number("order_world_size", state["order_world_size"], 1)
-                position = Position(position.epoch, self._checked(state["remaining"]), world_size)
+                world_size = check_int("order_world_size", state["order_world_size"], minimum=1)
+                start = EpochStart(start.epoch, self._parse_intervals(state["remaining"]), world_size)
         except InvalidInput:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidInput(f"This is not a SceneBox loader state ({type(error).__name__}: {error}).") from None
-        self.shuffling, self.next, self._reached = shuffling, position, None
-        self._loaded = position
+        self.shuffle_config = shuffle_config
+        self.next_start = self._loaded_start = start
+        self._progress = None
 
-    def _checked(self, given: list[list[int]]) -> list[Interval]:
-        intervals = [(int(start), int(stop)) for start, stop in given]
-        edges = [0, *(edge for interval in intervals for edge in interval), self._samples]
-        if edges != sorted(edges):
+    def _check_compatible(self, state: dict[str, Any]) -> None:
+        if state["format"] != STATE_FORMAT:
+            raise InvalidInput(f"The loader state has format {state['format']}. Upgrade the SceneBox client.")
+        if (state["version"], state["snapshot"]) != (self._version, self._snapshot):
+            raise InvalidInput(
+                f"The loader state belongs to the version {state['version']} (snapshot {state['snapshot'][:12]}), "
+                f"but this loader streams {self._version} (snapshot {self._snapshot[:12]}). "
+                f"To resume, use get_streamable_set(set_id={state['version']!r})."
+            )
+
+    def _parse_intervals(self, saved: list[list[int]]) -> list[Interval]:
+        intervals = [(int(start), int(stop)) for start, stop in saved]
+        bounds = [0, *(bound for interval in intervals for bound in interval), self._samples]
+        if bounds != sorted(bounds):
             raise InvalidInput("The loader state is damaged: its intervals overlap or lie outside the set.")
         return intervals

@@ -1,41 +1,52 @@
+"""Measures where a loader's time goes."""
+
 import os
 import threading
 from dataclasses import dataclass
 
-_locks: dict[int, threading.Lock] = {}  # By process: a lock that is held at a fork stays held in the child.
+# Each process has its own lock, because one that is held during a fork stays held in the child.
+_locks_by_pid: dict[int, threading.Lock] = {}
 
 
 @dataclass
 class LoaderStats:
-    """Where the time of the latest pass went, as the caller's loop saw it."""
+    """Says where the time of the latest epoch went, as the training loop saw it. Print it for a summary.
+
+    Attributes:
+        samples: The number of samples that were yielded.
+        batches: The number of batches that were yielded.
+        network_seconds: The time spent waiting for blocks to arrive.
+        decode_seconds: The time spent waiting for images to be decoded.
+        transform_seconds: The time spent waiting for your transforms and `collate_fn`.
+        user_seconds: The time spent in the body of your loop.
+        bytes_fetched: The number of bytes that were read from the network.
+        bytes_from_cache: The number of bytes that were read from `cache_dir`.
+        retries: The number of requests that were repeated.
+        padded: The number of samples that all ranks together repeat in this epoch.
+        dropped: The number of samples that `drop_last` leaves out of this epoch, over all ranks.
+    """
 
     samples: int = 0
     batches: int = 0
     network_seconds: float = 0
-    """Waiting for blocks to arrive."""
     decode_seconds: float = 0
-    """Waiting for images to be decoded."""
     transform_seconds: float = 0
-    """Waiting for the caller's transforms and `collate_fn`."""
     user_seconds: float = 0
-    """In the body of the caller's loop."""
     bytes_fetched: int = 0
     bytes_from_cache: int = 0
     retries: int = 0
     padded: int = 0
-    """Samples that all ranks together repeat in this pass."""
     dropped: int = 0
-    """Samples that `drop_last` leaves out of this pass, over all ranks."""
 
     def add(self, **amounts: float) -> None:
-        """For counters that several threads raise."""
-        with _locks.setdefault(os.getpid(), threading.Lock()):
+        """Add to the named counters. Several threads may call this at once."""
+        with _locks_by_pid.setdefault(os.getpid(), threading.Lock()):
             for name, amount in amounts.items():
                 setattr(self, name, getattr(self, name) + amount)
 
     @property
     def bottleneck(self) -> str:
-        """Whichever took longest: "network", "decode", "transform" or "user"."""
+        """Return whichever took longest: "network", "decode", "transform" or "user"."""
         return max(("network", "decode", "transform", "user"), key=lambda name: getattr(self, f"{name}_seconds"))
 
     def __str__(self) -> str:

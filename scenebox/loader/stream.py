@@ -1,4 +1,4 @@
-"""Epoch after epoch of batches for one rank. The NumPy, PyTorch and TensorFlow faces are thin covers over this."""
+"""Yields epoch after epoch of batches for one rank. The NumPy, PyTorch and TensorFlow loaders wrap this."""
 
 import os
 import sys
@@ -9,151 +9,171 @@ from collections.abc import Iterator
 from typing import Any
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
-from scenebox.loader.batching import BatchMaker
-from scenebox.loader.distributed import Agreement, rank_and_world_size
-from scenebox.loader.epoch import Assignment, Pass
-from scenebox.loader.execution import Execution
-from scenebox.loader.links import Links
-from scenebox.loader.options import whole_number
-from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, length_of
-from scenebox.loader.state import Cursor, Position
+from scenebox.loader.batching import BatchBuilder
+from scenebox.loader.distributed import RankConsistency, get_rank_and_world_size
+from scenebox.loader.epoch import EpochPlan, EpochRunner
+from scenebox.loader.fetch import ManifestHandle
+from scenebox.loader.options import ExecutionOptions, check_int
+from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, count_positions
+from scenebox.loader.state import EpochStart, LoaderState
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.workers import Worker, stop_workers
 
 
 class BatchStream:
-    def __init__(self, links: Links, maker: BatchMaker, batch_size: int, drop_last: bool) -> None:
-        options = maker.options
+    """Holds what outlasts an epoch: the loader's state, its latest stats, and its persistent workers."""
+
+    def __init__(self, handle: ManifestHandle, builder: BatchBuilder, batch_size: int, drop_last: bool) -> None:
+        options = builder.options
         if drop_last and options.uneven == "exact":
             raise InvalidInput('uneven="exact" promises every sample, so it cannot go with drop_last.')
-        self.links, self.maker = links, maker
-        self.batch_size, self._drop_last = whole_number("batch_size", batch_size, 1), bool(drop_last)
-        self.cursor = Cursor(links.manifest, ShuffleConfig(options.shuffle, options.seed, options.shuffle_buffer))
+        self._handle = handle
+        self.builder = builder
+        self.batch_size = check_int("batch_size", batch_size, minimum=1)
+        self._drop_last = bool(drop_last)
+        self.state = LoaderState(handle.manifest, ShuffleConfig(options.shuffle, options.seed, options.shuffle_buffer))
         self.stats = LoaderStats()
-        self._agreement = Agreement(options)
-        self._spare_workers: list[Worker] = []
-        weakref.finalize(self, stop_workers, self._spare_workers, os.getpid())
+        self._consistency = RankConsistency(options)
+        self._idle_workers: list[Worker] = []
+        weakref.finalize(self, stop_workers, self._idle_workers, os.getpid())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_spare_workers": []}
+        return vars(self) | {"_idle_workers": []}
 
     def __len__(self) -> int:
-        """Of a whole epoch, even after `load_state_dict`: trainers restore their own count of steps."""
-        rank, world_size = rank_and_world_size(self.maker.options)
-        return self.deal(world_size).steps(rank)
+        """Return the steps of a whole epoch, even after `load_state_dict`, as trainers restore their own step count."""
+        rank, world_size = get_rank_and_world_size(self.builder.options)
+        return self.partition(world_size).steps(rank)
 
-    def deal(self, world_size: int, remaining: list[Interval] | None = None) -> RankPartition:
-        samples = self.links.manifest.samples
-        places = [(0, samples)] if remaining is None else remaining
-        return RankPartition(
-            samples, places, world_size, self.batch_size, self._drop_last, self.maker.options.uneven == "pad"
-        )
+    def partition(self, world_size: int, remaining: list[Interval] | None = None) -> RankPartition:
+        """Divide the remaining positions among the ranks. By default, the whole epoch remains."""
+        samples = self._handle.manifest.samples
+        if remaining is None:
+            remaining = [(0, samples)]
+        pad = self.builder.options.uneven == "pad"
+        return RankPartition(samples, remaining, world_size, self.batch_size, self._drop_last, pad)
 
     def check_ranks_agree(self) -> None:
-        manifest, shuffling = self.links.manifest, self.cursor.shuffling
-        order = (
-            f"shuffled with seed {shuffling.seed}, buffer {shuffling.shuffle_buffer}"
-            if shuffling.shuffle
-            else "in order"
-        )
-        start = self.cursor.next
-        place = f"epoch {start.epoch}" + ("" if start.remaining is None else f" with {length_of(start.remaining)} left")
-        self._agreement.check(f"{manifest.version} (snapshot {manifest.snapshot[:12]}, {order}, from {place})")
+        """Raise `IntegrityError` if another rank has another version, order or starting point."""
+        manifest = self._handle.manifest
+        config = self.state.shuffle_config
+        order = f"shuffled with seed {config.seed}, buffer {config.shuffle_buffer}" if config.shuffle else "in order"
+        start = self.state.next_start
+        origin = f"epoch {start.epoch}"
+        if start.remaining is not None:
+            origin += f" with {count_positions(start.remaining)} left"
+        self._consistency.check(f"{manifest.version} (snapshot {manifest.snapshot[:12]}, {order}, from {origin})")
 
-    def one_pass(self, execution: Execution) -> Iterator[Any]:
-        """Does nothing until its first batch is asked for, because trainers call `set_epoch` after `iter`."""
-        rank, world_size = rank_and_world_size(self.maker.options)
+    def iter_epoch(self, execution: ExecutionOptions) -> Iterator[Any]:
+        """Yield this rank's batches of the next epoch, or of the rest of a restored one.
+
+        Nothing happens until the first batch is asked for, because trainers call `set_epoch` after `iter`.
+        """
+        rank, world_size = get_rank_and_world_size(self.builder.options)
         self.check_ranks_agree()
-        start = self.cursor.next
-        deal = self.deal(world_size, start.remaining)
-        assignment = Assignment(
-            self.cursor.shuffling,
-            start.epoch,
-            start.order_world_size or world_size,
-            deal.share(rank),
-            self.batch_size,
+        start = self.state.next_start
+        partition = self.partition(world_size, start.remaining)
+        plan = EpochPlan(
+            shuffle_config=self.state.shuffle_config,
+            epoch=start.epoch,
+            order_world_size=start.order_world_size or world_size,
+            positions=partition.positions(rank),
+            batch_size=self.batch_size,
         )
-        stats = self.stats = LoaderStats(padded=max(0, deal.surplus), dropped=max(0, -deal.surplus))
-        steps = deal.steps(rank)
-        self._agreement.announce_epoch(rank, start.epoch)
+        stats = self.stats = LoaderStats(padded=max(0, partition.surplus), dropped=max(0, -partition.surplus))
+        steps = partition.steps(rank)
+        middle_step = steps // 2 + 2
+        self._consistency.publish_epoch(rank, start.epoch)
         _warn_if_lightning_will_stop_early(start, world_size)
-        running = Pass(self.links, self.maker, assignment, execution, stats, self._spare_workers)
+        runner = EpochRunner(self._handle, self.builder, plan, execution, stats, self._idle_workers)
         try:
             for step in range(1, steps + 1):
-                batch = [running.batch(step - 1)]
-                if step == 2 + steps // 2 < steps and self.cursor.shuffling.shuffle:
-                    self._agreement.compare_epoch(rank, start.epoch)
+                # The batch is popped from a list, so that no variable here keeps it alive while the user has it.
+                holder = [runner.get_batch(step - 1)]
                 if step == steps:
-                    running.close()  # Trainers that know the length never ask for the batch after the last.
-                self.cursor.gave_out(start, deal, step)
-                handed_at = time.perf_counter()
-                yield batch.pop()  # Popped, so that only the caller keeps the batch alive.
-                stats.user_seconds += time.perf_counter() - handed_at
+                    runner.close()  # Trainers that know the length never ask for the batch after the last.
+                elif step == middle_step and self.state.shuffle_config.shuffle:
+                    self._consistency.warn_if_epochs_differ(rank, start.epoch)
+                self.state.record_step(start, partition, step)
+                yielded_at = time.perf_counter()
+                yield holder.pop()
+                stats.user_seconds += time.perf_counter() - yielded_at
         finally:
-            running.close()
-        self.cursor.ended(start)
+            runner.close()
+        self.state.record_end(start)
 
 
-def _warn_if_lightning_will_stop_early(start: Position, world_size: int) -> None:
-    if world_size > (start.order_world_size or world_size) and {"lightning", "pytorch_lightning"} & sys.modules.keys():
+class StatefulLoader:
+    """The methods that the NumPy and PyTorch loaders share."""
+
+    _stream: BatchStream
+
+    def __len__(self) -> int:
+        """Return the number of batches that this rank gets in a whole epoch."""
+        return len(self._stream)
+
+    @property
+    def stats(self) -> LoaderStats:
+        """Return where the time of the latest epoch went."""
+        return self._stream.stats
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the next iteration. Without this call, each iteration is the epoch after the last."""
+        self._stream.state.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the position after the last batch that was yielded. It is JSON-safe, and the same on all ranks."""
+        return self._stream.state.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next iteration yield the rest of the state's epoch.
+
+        The batch size, the number of workers and the world size may differ from those of the loader that saved it.
+
+        Raises:
+            InvalidInput: The state is damaged, or belongs to another version.
+        """
+        self._stream.state.load_state_dict(state)
+
+
+class NumpyLoader(StatefulLoader):
+    """Yields batches of NumPy arrays. As with a DataLoader, each `for` over it is one epoch. `next()` works too."""
+
+    def __init__(self, stream: BatchStream, execution: ExecutionOptions) -> None:
+        self._stream = stream
+        self._execution = execution
+        # This is the epoch that calls of `next()` are stepping through.
+        self._open_epoch: Iterator[Any] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        """Return the rest of the epoch that `next()` has begun, or else a new epoch."""
+        epoch = self._open_epoch or self._stream.iter_epoch(self._execution)
+        self._open_epoch = None
+        return epoch
+
+    def __next__(self) -> Any:
+        self._open_epoch = iter(self)
+        try:
+            return next(self._open_epoch)
+        except BaseException:
+            self._open_epoch = None
+            raise
+
+    def set_epoch(self, epoch: int) -> None:
+        self._open_epoch = None
+        super().set_epoch(epoch)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._open_epoch = None
+        super().load_state_dict(state)
+
+
+def _warn_if_lightning_will_stop_early(start: EpochStart, world_size: int) -> None:
+    has_more_ranks = start.order_world_size is not None and world_size > start.order_world_size
+    if has_more_ranks and ("lightning" in sys.modules or "pytorch_lightning" in sys.modules):
         warnings.warn(
             "Lightning's Trainer ends a resumed epoch by its own count of steps, so with more ranks than before it "
             "skips part of this epoch. Resume from the end of an epoch, or with the same number of ranks.",
             SceneBoxWarning,
             stacklevel=3,
         )
-
-
-class Resumable:
-    """The calls that loaders share."""
-
-    _stream: BatchStream
-
-    def __len__(self) -> int:
-        return len(self._stream)
-
-    @property
-    def stats(self) -> LoaderStats:
-        """Where the time of the latest pass went."""
-        return self._stream.stats
-
-    def set_epoch(self, epoch: int) -> None:
-        """Picks the epoch of the next pass. Without it, each pass is the epoch after the last."""
-        self._stream.cursor.set_epoch(epoch)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch that was handed out. JSON-safe, and the same on all ranks."""
-        return self._stream.cursor.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Makes the next pass the rest of the state's epoch, for any number of workers and ranks."""
-        self._stream.cursor.load_state_dict(state)
-
-
-class Batches(Resumable):
-    """NumPy batches. Like a DataLoader, each `for` over it is one epoch."""
-
-    def __init__(self, stream: BatchStream, execution: Execution) -> None:
-        self._stream, self._execution = stream, execution
-        self._stepping: Iterator[Any] | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        """Carries on with a pass that `next()` has begun."""
-        stepping, self._stepping = self._stepping, None
-        return stepping or self._stream.one_pass(self._execution)
-
-    def set_epoch(self, epoch: int) -> None:
-        self._stepping = None
-        super().set_epoch(epoch)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._stepping = None
-        super().load_state_dict(state)
-
-    def __next__(self) -> Any:
-        self._stepping = iter(self)
-        try:
-            return next(self._stepping)
-        except BaseException:
-            self._stepping = None
-            raise

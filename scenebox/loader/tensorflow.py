@@ -1,4 +1,4 @@
-"""The TensorFlow face, built on NumPy batches."""
+"""Wraps the NumPy loader as a `tf.data.Dataset`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,31 +8,34 @@ import tensorflow as tf
 
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
-from scenebox.loader.stream import Batches
+from scenebox.loader.stream import NumpyLoader
 
 
-def tensorflow_dataset(batches: Batches, trial: Batches) -> Any:
-    """`trial` is a second loader with the same options. Its first batch tells the types and shapes."""
-    first = next(iter(trial), None)
-    if first is None:
+def tensorflow_dataset(loader: NumpyLoader, probe: NumpyLoader) -> Any:
+    """Return a dataset of the loader's batches.
+
+    `probe` is a second loader with the same options. Its first batch tells TensorFlow the types and shapes.
+    """
+    first_batch = next(iter(probe), None)
+    if first_batch is None:
         raise InvalidInput("There is no batch to stream, so TensorFlow cannot be told its shape.")
 
     def generate() -> Iterator[Any]:
-        return map(_as_arrays, batches)
+        return map(_to_arrays, loader)
 
-    signature = tf.nest.map_structure(_spec, _as_arrays(first))
+    signature = tf.nest.map_structure(_tensor_spec, _to_arrays(first_batch))
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
-    dataset.loader = batches  # For `set_epoch`, the state and `stats`.
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(loader)))
+    dataset.loader = loader  # Users reach `set_epoch`, the state and `stats` through this.
     return dataset
 
 
-def _as_arrays(part: Any) -> Any:
-    """Schemaless metadata and annotations have no tensor form, so each sample's travel as JSON text."""
+def _to_arrays(part: Any) -> Any:
+    """Convert each part of a batch to an array. Metadata and annotations have no schema, so they become JSON text."""
     if isinstance(part, tuple):
-        return tuple(map(_as_arrays, part))
+        return tuple(map(_to_arrays, part))
     if isinstance(part, dict):
-        return {name: _as_arrays(inner) for name, inner in part.items()}
+        return {name: _to_arrays(inner) for name, inner in part.items()}
     if not isinstance(part, list):
         return np.asarray(part)
     try:
@@ -44,5 +47,5 @@ def _as_arrays(part: Any) -> Any:
         ) from None
 
 
-def _spec(array: np.ndarray) -> Any:
+def _tensor_spec(array: np.ndarray) -> Any:
     return tf.TensorSpec((None, *array.shape[1:]), tf.string if array.dtype == object else array.dtype)

@@ -1,4 +1,4 @@
-"""Feeds stock webdataset from verified blocks, since `tarfile` takes some truncations for a clean end."""
+"""Feeds stock `webdataset` from verified blocks, because `tarfile` takes some truncations for a clean end."""
 
 import io
 import itertools
@@ -11,45 +11,49 @@ import webdataset
 from webdataset.cache import FileCache, StreamingOpen
 
 from scenebox.errors import InvalidInput
-from scenebox.loader.fetch import Fetcher
-from scenebox.loader.links import Links
+from scenebox.loader.fetch import BlockFetcher, ManifestHandle
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.stats import LoaderStats
 from scenebox.shards.writer import END_OF_TAR
 
 
-def open_webdataset(links: Links, **options: Any) -> webdataset.WebDataset:
-    if not links.manifest.shards:
-        raise InvalidInput(f"{links.manifest.version} is empty, and webdataset needs at least one shard.")
+def open_webdataset(handle: ManifestHandle, **options: Any) -> webdataset.WebDataset:
+    """Return a `WebDataset` of the shards, with the stage that opens or caches URLs replaced by the loader's own."""
+    if not handle.manifest.shards:
+        raise InvalidInput(f"{handle.manifest.version} is empty, and webdataset needs at least one shard.")
     defaults = {"shardshuffle": False, "nodesplitter": webdataset.split_by_node, "empty_check": False}
-    urls = [shard.url for shard in links.manifest.shards]
-    dataset = webdataset.WebDataset(urls, **defaults | options)
-    for number, stage in enumerate(dataset.pipeline):
+    urls = [shard.url for shard in handle.manifest.shards]
+    dataset = webdataset.WebDataset(urls, **(defaults | options))
+    for index, stage in enumerate(dataset.pipeline):
         if isinstance(stage, StreamingOpen):
-            dataset.pipeline[number] = _ShardOpener(links, urls, StreamOptions())
+            dataset.pipeline[index] = _ShardOpener(handle, urls, StreamOptions())
         elif isinstance(stage, FileCache):
-            caching = StreamOptions(
-                cache_dir=stage.cache_dir, cache_limit=size if (size := int(options.get("cache_size", 0))) > 0 else None
-            )
-            dataset.pipeline[number] = _ShardOpener(links, urls, caching)
+            cache_size = int(options.get("cache_size", 0))
+            cache_options = StreamOptions(cache_dir=stage.cache_dir, cache_limit=cache_size if cache_size > 0 else None)
+            dataset.pipeline[index] = _ShardOpener(handle, urls, cache_options)
     return dataset
 
 
 class _ShardOpener:
-    def __init__(self, links: Links, urls: list[str], options: StreamOptions) -> None:
-        self._links, self._options = links, options
-        self._shard_of_url = {url: shard for shard, url in enumerate(urls)}
+    """A stage of a webdataset pipeline that adds an open `stream` to each `{"url"}`."""
+
+    def __init__(self, handle: ManifestHandle, urls: list[str], options: StreamOptions) -> None:
+        self._handle = handle
+        self._options = options
+        self._shard_by_url = {url: shard for shard, url in enumerate(urls)}
 
     def __call__(self, sources: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        with closing(Fetcher(self._links, self._options, LoaderStats())) as fetcher:
+        with closing(BlockFetcher(self._handle, self._options, LoaderStats())) as fetcher:
             for source in sources:
-                blocks = np.flatnonzero(fetcher.index()["shard"] == self._shard_of_url[source["url"]])
-                yield source | {"stream": _TarStream(fetcher, blocks.tolist())}
+                block_ids = np.flatnonzero(fetcher.get_index()["shard"] == self._shard_by_url[source["url"]])
+                yield source | {"stream": _TarStream(fetcher, block_ids.tolist())}
 
 
 class _TarStream:
-    def __init__(self, fetcher: Fetcher, blocks: list[int]) -> None:
-        self._parts = itertools.chain(map(fetcher.block, blocks), [memoryview(END_OF_TAR)])
+    """A file-like object that reads a shard's uncompressed tar, fetching each block when it is reached."""
+
+    def __init__(self, fetcher: BlockFetcher, block_ids: list[int]) -> None:
+        self._parts = itertools.chain(map(fetcher.get_block, block_ids), [memoryview(END_OF_TAR)])
         self._current = io.BytesIO()
 
     def read(self, size: int) -> bytes:

@@ -1,4 +1,4 @@
-"""The manifest: a JWS, signed with Ed25519, that names every byte of a streamable set."""
+"""Signs and verifies the manifest: a JWS, signed with Ed25519, whose digests cover every byte of a streamable set."""
 
 import dataclasses
 import hashlib
@@ -19,6 +19,8 @@ _ALGORITHM = "EdDSA"
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A shard or block index in the store, with an expiring URL."""
+
     name: str
     size: int
     sha256: str
@@ -28,6 +30,8 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Manifest:
+    """Everything that a loader needs to stream one version. docs/formats.md describes each field."""
+
     project: str
     version: str
     snapshot: str
@@ -35,31 +39,29 @@ class Manifest:
     label_sources: list[str]
     samples: int
     image_size: list[int] | None
-    """`[height, width]`, if every image of the version has that size."""
+    """This is `[height, width]` if every image of the version has that size."""
     compression: str
     index: StoredFile
     shards: list[StoredFile]
     expires_at: int
     inline_index: str | None = dataclasses.field(default=None, repr=False)
-    """A small index in base64 as well, which spares the first batch a round trip."""
-
-
-def key_id(key: Ed25519PublicKey) -> str:
-    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+    """A small index is repeated here in base64, which spares the first batch a round trip."""
 
 
 def public_key_id(pem: str | bytes) -> str:
-    return key_id(_load_key(pem))
+    """Return the id by which a manifest's header names this public key."""
+    return _key_id(_load_key(pem))
 
 
 def sign_manifest(manifest: Manifest, key: Ed25519PrivateKey) -> str:
+    """Return the manifest as a compact JWS."""
     payload = jsontext.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(manifest)})
-    headers = {"kid": key_id(key.public_key()), "typ": "scenebox-manifest"}
+    headers = {"kid": _key_id(key.public_key()), "typ": "scenebox-manifest"}
     return jwt.PyJWS().encode(payload, key, algorithm=_ALGORITHM, headers=headers)
 
 
 def verify_manifest(signed: str, public_key: str | bytes) -> Manifest:
-    """The manifest, if this PEM key signed it and not one character has changed since."""
+    """Return the manifest, or raise `IntegrityError` unless this PEM key signed exactly this text."""
     try:
         payload = jsontext.loads(jwt.PyJWS().decode(signed, _load_key(public_key), algorithms=[_ALGORITHM]))
     except jwt.PyJWTError as error:
@@ -70,9 +72,13 @@ def verify_manifest(signed: str, public_key: str | bytes) -> Manifest:
         raise IntegrityError(
             f"The manifest has format {payload.get('format')}. Upgrade the SceneBox client to read it."
         )
-    payload["index"] = _build(StoredFile, payload["index"])
-    payload["shards"] = [_build(StoredFile, shard) for shard in payload["shards"]]
-    return _build(Manifest, payload)
+    payload["index"] = _from_json(StoredFile, payload["index"])
+    payload["shards"] = [_from_json(StoredFile, shard) for shard in payload["shards"]]
+    return _from_json(Manifest, payload)
+
+
+def _key_id(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
 
 
 def _load_key(pem: str | bytes) -> Ed25519PublicKey:
@@ -85,6 +91,6 @@ def _load_key(pem: str | bytes) -> Ed25519PublicKey:
     return key
 
 
-def _build(record: Any, values: dict[str, Any]) -> Any:
-    """Passes over unknown members, so that a newer server may add some within one format version."""
-    return record(**{field.name: values[field.name] for field in dataclasses.fields(record)})
+def _from_json(data_class: Any, values: dict[str, Any]) -> Any:
+    """Build the dataclass and ignore unknown keys, so that a newer server may add some within one format version."""
+    return data_class(**{field.name: values[field.name] for field in dataclasses.fields(data_class)})

@@ -1,4 +1,4 @@
-"""Reads the samples out of one block whose digest has been checked."""
+"""Reads the samples out of one block of a shard, after its digest has been checked."""
 
 from collections.abc import Iterator
 
@@ -7,46 +7,54 @@ from zlib_ng import zlib_ng
 from scenebox.errors import IntegrityError
 from scenebox.shards.writer import LAST_DEFLATE_BLOCK, TAR_UNIT
 
-PackedSample = tuple[memoryview, memoryview]
-"""The original file and its JSON document."""
+RawSample = tuple[memoryview, memoryview]
+"""A sample that is not yet decoded is a pair of the original file and its JSON document."""
 
-_SIZE_START, _SIZE_STOP = 124, 135
-_PIECE_BYTES = 2**20
+# A tar header holds the member's size between these offsets, as octal digits.
+_SIZE_START = 124
+_SIZE_STOP = 135
+_INFLATE_CHUNK_BYTES = 2**20
 
 
-def inflate_into(tar: memoryview, stored: memoryview) -> None:
-    """zlib-ng takes half the time of zlib."""
+class Block:
+    """Gives access to the samples of one uncompressed block by their index.
+
+    It keeps only offsets, because an object for each waiting sample would keep the garbage collector busy.
+    """
+
+    def __init__(self, tar: memoryview) -> None:
+        self._tar = tar
+        self._member_bounds: list[int] = []
+        offset = 0
+        # Only the size is read from each header, since `tarfile` would cost half as much as decoding a small JPEG.
+        while offset < len(tar):
+            size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP].tobytes(), 8)
+            offset += TAR_UNIT
+            self._member_bounds += (offset, offset + size)
+            padding = -size % TAR_UNIT
+            offset += size + padding
+
+    def sample(self, index: int) -> RawSample:
+        """Return views of the sample's media and document. Nothing is copied."""
+        media_start, media_stop, document_start, document_stop = self._member_bounds[4 * index : 4 * index + 4]
+        return self._tar[media_start:media_stop], self._tar[document_start:document_stop]
+
+
+def inflate_into(tar: memoryview, compressed: memoryview) -> None:
+    """Inflate a block into `tar`, which it must fill exactly. This uses zlib-ng, which takes half the time of zlib."""
     filled = 0
-    for piece in _inflated(stored, len(tar)):
-        tar[filled : filled + len(piece)] = piece
-        filled += len(piece)
+    for chunk in _inflate_chunks(compressed, len(tar)):
+        tar[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
     if filled != len(tar):
         raise IntegrityError(f"A block inflates to {filled:,} bytes, and the index promises {len(tar):,}.")
 
 
-def _inflated(stored: memoryview, size: int) -> Iterator[bytes]:
-    """An output that has to grow waits for the GIL each time, so only a huge sample goes in pieces."""
-    if len(stored) <= _PIECE_BYTES:
-        yield zlib_ng.decompress(b"".join([stored, LAST_DEFLATE_BLOCK]), -zlib_ng.MAX_WBITS, size + 1)
+def _inflate_chunks(compressed: memoryview, size: int) -> Iterator[bytes]:
+    # An output buffer that has to grow waits for the GIL each time, so only a huge sample is inflated in chunks.
+    if len(compressed) <= _INFLATE_CHUNK_BYTES:
+        yield zlib_ng.decompress(b"".join([compressed, LAST_DEFLATE_BLOCK]), -zlib_ng.MAX_WBITS, size + 1)
         return
     inflater = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS)
-    for start in range(0, len(stored), _PIECE_BYTES):
-        yield inflater.decompress(stored[start : start + _PIECE_BYTES], size + 1)
-
-
-class Block:
-    """Keeps only offsets: an object for each waiting sample would keep the garbage collector busy."""
-
-    def __init__(self, tar: memoryview) -> None:
-        """Reads only the size from each header: `tarfile` would cost half as much as decoding a small JPEG."""
-        self._tar, offset = tar, 0
-        self._edges: list[int] = []
-        while offset < len(tar):
-            size = int(tar[offset + _SIZE_START : offset + _SIZE_STOP].tobytes(), 8)
-            offset += TAR_UNIT
-            self._edges += (offset, offset + size)
-            offset += size + -size % TAR_UNIT
-
-    def sample(self, number: int) -> PackedSample:
-        media_start, media_stop, start, stop = self._edges[4 * number : 4 * number + 4]
-        return self._tar[media_start:media_stop], self._tar[start:stop]
+    for start in range(0, len(compressed), _INFLATE_CHUNK_BYTES):
+        yield inflater.decompress(compressed[start : start + _INFLATE_CHUNK_BYTES], size + 1)

@@ -1,4 +1,4 @@
-"""What is in a batch."""
+"""Batches hold the right pixels, metadata and annotations, with and without transforms."""
 
 import functools
 import io
@@ -32,7 +32,7 @@ def only_images(streamable_set, **options):
 def test_images_of_one_size_come_as_one_tensor_with_pillows_pixels(store, gzip):
     samples = list(numbered_samples(70))
     loader = store.pack(samples, per_shard=30, gzip=gzip).pytorch_dataloader(batch_size=32)
-    batches = list(loader)  # Kept, so a batch that was overwritten later would show.
+    batches = list(loader)  # All are kept, so a batch that was overwritten later would show.
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert [tuple(images.shape) for images, _, _ in batches] == [(32, 3, 12, 16), (32, 3, 12, 16), (6, 3, 12, 16)]
     assert (len(loader), numbers_in(batches)) == (3, list(range(70)))
@@ -42,16 +42,17 @@ def test_images_of_one_size_come_as_one_tensor_with_pillows_pixels(store, gzip):
 
 
 @pytest.mark.parametrize(
-    "last_of", [lambda images: images[-1], lambda images: images.numpy()[-1]], ids=["tensor", "array"]
+    "take_last", [lambda images: images[-1], lambda images: images.numpy()[-1]], ids=["tensor", "array"]
 )
-def test_a_view_of_a_large_batch_outlives_the_reuse_of_other_batches(store, last_of):
+def test_a_view_of_a_large_batch_outlives_the_reuse_of_other_batches(store, take_last):
     files = [encoded(picture(n % 7, (400, 300))) for n in range(7)]
     loader = store.pack(unlabelled(*(files[n % 7] for n in range(160)))).pytorch_dataloader(batch_size=4)
-    kept, addresses = [], set()
+    kept = []
+    addresses = set()
     for step, (images, metadata, _) in enumerate(loader):
         addresses.add(images.data_ptr())
         if step % 4 == 0:
-            kept.append((last_of(images), metadata[-1]["n"]))
+            kept.append((take_last(images), metadata[-1]["n"]))
     assert len(addresses) < len(loader), "No memory was reused, so this shows nothing."
     assert all(np.array_equal(image, pillow_pixels(io.BytesIO(files[n % 7]))) for image, n in kept)
 
@@ -135,11 +136,19 @@ def to_tensor(image):
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).to(torch.bfloat16)
 
 
-def number_of(metadata):
+def get_number(metadata):
     return metadata["n"]
 
 
-@pytest.mark.parametrize(("workers", "context"), [(0, None), (2, "fork"), (2, "spawn"), (1, "forkserver")])
+@pytest.mark.parametrize(
+    ("workers", "context"),
+    [
+        (0, None),
+        (2, "fork"),
+        pytest.param(2, "spawn", marks=pytest.mark.slow),
+        pytest.param(1, "forkserver", marks=pytest.mark.slow),
+    ],
+)
 def test_transforms_run_in_order_and_their_results_are_stacked(store, workers, context):
     samples = list(numbered_samples(10))
     loader = store.pack(samples).pytorch_dataloader(
@@ -148,7 +157,7 @@ def test_transforms_run_in_order_and_their_results_are_stacked(store, workers, c
         multiprocessing_context=context,
         transform=flip,
         asset_transform=to_tensor,
-        metadata_transform=number_of,
+        metadata_transform=get_number,
         annotation_transform=detection_target,
     )
     images, numbers, targets = zip(*loader, strict=True)
@@ -184,6 +193,8 @@ MODULE_GENERATOR = np.random.default_rng(0)
 
 
 class Noisy:
+    """A transform that draws from every kind of generator: global, its module's, and its own."""
+
     def __init__(self):
         self.held = [random.Random(0), torch.Generator()]
 
@@ -200,9 +211,9 @@ def test_random_transforms_differ_by_sample_and_epoch_and_repeat_by_seed(store):
         loader = streamable_set.pytorch_dataloader(asset_transform=Noisy(), **options)
         return torch.cat([images for _ in range(2) for images, _, _ in loader])
 
-    callers_state = random.getstate(), torch.get_rng_state().tolist()
+    state_before = random.getstate(), torch.get_rng_state().tolist()
     reference = draws(batch_size=5)
-    assert (random.getstate(), torch.get_rng_state().tolist()) == callers_state
+    assert (random.getstate(), torch.get_rng_state().tolist()) == state_before
     assert len(reference.unique()) == 2 * 12 * 6
     assert torch.equal(reference, draws(batch_size=3, num_workers=2))
     assert torch.equal(reference, draws(batch_size=3, num_workers=2, persistent_workers=True))
@@ -226,7 +237,7 @@ def test_the_dataset_works_in_a_plain_dataloader_with_a_new_order_each_epoch(sto
     assert len({tuple(order) for order in orders[0]}) == 3
 
 
-@pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_a_dataset_that_has_been_read_can_go_to_workers_and_its_loaders_length_is_true(store, context):
     dataset = store.pack(numbered_samples(42), renewable=False).pytorch_dataset(batch_size=4)
     next(iter(dataset))
@@ -236,7 +247,8 @@ def test_a_dataset_that_has_been_read_can_go_to_workers_and_its_loaders_length_i
 
 
 def test_ranks_that_start_from_one_copy_of_a_dataset_share_it_exactly(store, monkeypatch):
-    original, shares = store.pack(numbered_samples(30), renewable=False).pytorch_dataset(shuffle=True), []
+    original = store.pack(numbered_samples(30), renewable=False).pytorch_dataset(shuffle=True)
+    shares = []
     copies = [pickle.loads(pickle.dumps(original)) for _ in range(2)]
     monkeypatch.setenv("WORLD_SIZE", "2")
     for rank, dataset in enumerate(copies):
@@ -271,10 +283,10 @@ def test_stats_name_what_the_loop_waits_for(store):
         assert (loader.stats.samples, loader.stats.batches) == (12, 3)
         return loader.stats.bottleneck
 
-    assert bottleneck(pause=0.3) == "user"
-    assert bottleneck(metadata_transform=lambda _: time.sleep(0.1)) == "transform"
-    assert bottleneck(metadata_transform=lambda _: time.sleep(0.2), num_workers=1) == "transform"
-    store.fault = lambda _: time.sleep(1)
+    assert bottleneck(pause=0.2) == "user"
+    assert bottleneck(metadata_transform=lambda _: time.sleep(0.05)) == "transform"
+    assert bottleneck(metadata_transform=lambda _: time.sleep(0.1), num_workers=1) == "transform"
+    store.fault = lambda _: time.sleep(0.5)
     assert bottleneck() == "network"
 
 
@@ -310,12 +322,12 @@ def test_an_image_that_decodes_to_another_size_than_indexed_is_an_error(store):
 
 
 def test_pin_memory_pins_where_there_is_a_gpu_and_warns_elsewhere(store):
-    make = functools.partial(store.pack(numbered_samples(4)).pytorch_dataloader, 2, pin_memory=True)
+    make_loader = functools.partial(store.pack(numbered_samples(4)).pytorch_dataloader, 2, pin_memory=True)
     if not torch.cuda.is_available():
         with pytest.warns(UserWarning, match="no CUDA device"):
-            assert numbers_in(make()) == [0, 1, 2, 3]
+            assert numbers_in(make_loader()) == [0, 1, 2, 3]
         return
     for workers in (0, 2):
-        for images, _, targets in make(num_workers=workers, annotation_transform=detection_target):
+        for images, _, targets in make_loader(num_workers=workers, annotation_transform=detection_target):
             assert images.is_pinned() and targets[0]["boxes"].is_pinned()
-    assert all(images.is_pinned() for images, _, _ in make())
+    assert all(images.is_pinned() for images, _, _ in make_loader())

@@ -1,3 +1,5 @@
+"""The disk cache spares the network, keeps to its limit, and survives damage."""
+
 import errno
 import pathlib
 from concurrent.futures import ThreadPoolExecutor
@@ -9,19 +11,20 @@ from tests.support.store import numbered_samples, numbers_in
 from tests.support.waiting import wait_until
 
 
-def size_of(folder):
+def folder_size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def epoch(streamable_set, **options):
+def read_epoch(streamable_set, **options):
+    """Stream one shuffled epoch, and return its samples' numbers in ascending order."""
     return sorted(numbers_in(streamable_set.batches(16, shuffle=True, **options)))
 
 
 def test_a_second_epoch_reads_nothing_from_the_network_even_in_a_new_process(store, tmp_path, run_script):
     streamable_set = store.pack(numbered_samples(300))
-    epoch(streamable_set, cache_dir=tmp_path / "cache")
+    read_epoch(streamable_set, cache_dir=tmp_path / "cache")
     store.served.clear()
-    assert epoch(streamable_set, cache_dir=tmp_path / "cache", seed=1) == list(range(300))
+    assert read_epoch(streamable_set, cache_dir=tmp_path / "cache", seed=1) == list(range(300))
     [result] = run_script("one_epoch.py", streamable_set, loader={"cache_dir": str(tmp_path / "cache")})
     assert (result["seen"], store.served) == (300, [])
 
@@ -31,12 +34,13 @@ def test_ranks_and_sets_share_one_folder_within_its_limit(store, tmp_path):
     (tmp_path / "mine.txt").write_text("not the cache's")
     options = {"cache_dir": tmp_path, "cache_limit": "200kB", "world_size": 2, "uneven": "exact"}
     with ThreadPoolExecutor(4) as pool:
-        shares = list(pool.map(lambda n: epoch(sets[n // 2], rank=n % 2, **options), range(4)))
+        futures = [pool.submit(read_epoch, packed, rank=rank, **options) for packed in sets for rank in (0, 1)]
+    shares = [future.result() for future in futures]
     assert sorted(shares[0] + shares[1]) == sorted(shares[2] + shares[3]) == list(range(400))
-    assert 100_000 < size_of(tmp_path) - len("not the cache's") <= 200_000
+    assert 100_000 < folder_size(tmp_path) - len("not the cache's") <= 200_000
 
-    epoch(sets[0], cache_dir=tmp_path, cache_limit=10)
-    assert size_of(tmp_path) < 100
+    read_epoch(sets[0], cache_dir=tmp_path, cache_limit=10)
+    assert folder_size(tmp_path) < 100
     assert (tmp_path / "mine.txt").exists()
 
 
@@ -49,12 +53,12 @@ def test_webdatasets_cache_option_uses_the_verified_cache(store, tmp_path):
 
 def test_damaged_entries_are_fetched_again(store, tmp_path):
     streamable_set = store.pack(numbered_samples(100))
-    epoch(streamable_set, cache_dir=tmp_path)
+    read_epoch(streamable_set, cache_dir=tmp_path)
     for path in filter(pathlib.Path.is_file, tmp_path.rglob("*")):
         path.write_bytes(b"?" * (path.stat().st_size // 2))
-    assert epoch(streamable_set, cache_dir=tmp_path) == list(range(100))
+    assert read_epoch(streamable_set, cache_dir=tmp_path) == list(range(100))
     store.served.clear()
-    epoch(streamable_set, cache_dir=tmp_path)
+    read_epoch(streamable_set, cache_dir=tmp_path)
     assert store.served == []
 
 
@@ -66,8 +70,8 @@ def test_a_killed_writer_blocks_and_spoils_nothing(store, tmp_path, run_script):
         with run_script("one_epoch.py", streamable_set, wait=False, loader=options) as script:
             wait_until(lambda: len(store.served) > 80, "some blocks")
             script.kill()
-        assert size_of(tmp_path / "cache") <= 2_000_000
-    assert epoch(streamable_set, **options) == list(range(2_000))
+        assert folder_size(tmp_path / "cache") <= 2_000_000
+    assert read_epoch(streamable_set, **options) == list(range(2_000))
 
 
 def test_a_full_disk_costs_a_warning_and_no_sample(store, tmp_path, monkeypatch):
@@ -78,5 +82,5 @@ def test_a_full_disk_costs_a_warning_and_no_sample(store, tmp_path, monkeypatch)
 
     monkeypatch.setattr(pathlib.Path, "write_bytes", write_half)
     with pytest.warns(SceneBoxWarning, match="No space left"):
-        assert epoch(store.pack(numbered_samples(100)), cache_dir=tmp_path) == list(range(100))
-    assert size_of(tmp_path) < 100
+        assert read_epoch(store.pack(numbered_samples(100)), cache_dir=tmp_path) == list(range(100))
+    assert folder_size(tmp_path) < 100

@@ -1,4 +1,4 @@
-"""Epochs, ranks and resuming, through the real loader."""
+"""The real loader counts epochs, divides them among ranks, and resumes in the middle of one."""
 
 import itertools
 import json
@@ -10,7 +10,8 @@ from tests.support.images import write_images
 from tests.support.store import numbered_samples, numbers_in
 
 
-def saved(loader):
+def saved_state(loader):
+    """Return the loader's state after a trip through JSON."""
     return json.loads(json.dumps(loader.state_dict()))
 
 
@@ -26,10 +27,10 @@ def test_tiny_sets_are_shared_exactly_among_many_ranks_and_workers(store, sample
         assert loader.stats.padded == -samples % ranks
 
 
-def test_each_pass_is_a_new_epoch_whatever_the_workers_and_batch_size(store):
+def test_each_iteration_is_a_new_epoch_whatever_the_workers_and_batch_size(store):
     streamable_set = store.pack(numbered_samples(60))
     loader = streamable_set.pytorch_dataloader(7, shuffle=True)
-    iter(loader)  # Takes no batch, so it is no epoch.
+    iter(loader)  # This takes no batch, so it does not count as an epoch.
     epochs = [numbers_in(loader) for _ in range(3)]
     assert len({tuple(order) for order in epochs}) == 3
 
@@ -51,30 +52,32 @@ def test_rank_and_world_size_come_from_the_environment_when_iterating(store, mon
 def test_a_state_saved_after_any_batch_resumes_exactly(store):
     streamable_set = store.pack(numbered_samples(50), per_shard=10)
     loader = streamable_set.pytorch_dataloader(4, shuffle=True, seed=3)
-    stream, states = [], [(0, saved(loader))]
+    stream = []
+    states = [(0, saved_state(loader))]
     for _ in range(3):
         for batch in loader:
             stream += numbers_in([batch])
-            states.append((len(stream), saved(loader)))
+            states.append((len(stream), saved_state(loader)))
     for consumed, state in states[:28]:
         resumed = streamable_set.pytorch_dataloader(4, shuffle=True, num_workers=consumed % 3)
         resumed.load_state_dict(state)
-        assert saved(resumed) == state
+        assert saved_state(resumed) == state
         resumed.set_epoch(state["epoch"])
         end_of_epoch = 50 * (state["epoch"] + 1)
         assert numbers_in(resumed) == stream[consumed:end_of_epoch]
-        assert end_of_epoch == 150 or numbers_in(resumed) == stream[end_of_epoch : end_of_epoch + 50]
+        if end_of_epoch < 150:
+            assert numbers_in(resumed) == stream[end_of_epoch : end_of_epoch + 50]
 
 
 def test_a_state_saved_after_the_loop_starts_the_next_epoch(store):
     streamable_set = store.pack(numbered_samples(20))
     first, second = (streamable_set.pytorch_dataloader(4, shuffle=True) for _ in range(2))
     list(first)
-    second.load_state_dict(saved(first))
+    second.load_state_dict(saved_state(first))
     assert numbers_in(second) == numbers_in(first)
 
 
-def test_ranks_fetch_their_share_and_a_resumed_pass_skips_what_was_consumed(store):
+def test_ranks_fetch_their_share_and_a_resumed_epoch_skips_what_was_consumed(store):
     streamable_set = store.pack(numbered_samples(2_400, padding=100_000), block_bytes=768_000)
     size = sum(map(len, store.files.values()))
     options = {"batch_size": 20, "shuffle": True, "decode": "bytes"}
@@ -87,7 +90,7 @@ def test_ranks_fetch_their_share_and_a_resumed_pass_skips_what_was_consumed(stor
     consumed = numbers_in(itertools.islice(loader, 96))
     store.served.clear()
     resumed = streamable_set.pytorch_dataloader(**options)
-    resumed.load_state_dict(saved(loader))
+    resumed.load_state_dict(saved_state(loader))
     assert sorted(consumed + numbers_in(resumed)) == list(range(2_400))
     assert store.bytes_served <= 0.3 * size
 
@@ -96,7 +99,7 @@ def test_nothing_discards_a_loaded_state_in_silence(store):
     batches = store.pack(numbered_samples(6)).batches(2)
     batches.set_epoch(3)
     next(batches)
-    state = saved(batches)
+    state = saved_state(batches)
     next(batches)
     batches.load_state_dict(state)
     assert numbers_in(batches) == [2, 3, 4, 5]
@@ -107,10 +110,10 @@ def test_nothing_discards_a_loaded_state_in_silence(store):
 
 def test_a_state_of_something_else_is_refused(store):
     loader = store.pack(numbered_samples(5)).pytorch_dataloader()
-    state = saved(store.pack(numbered_samples(5), version="s@v2").pytorch_dataloader())
+    state = saved_state(store.pack(numbered_samples(5), version="s@v2").pytorch_dataloader())
     with pytest.raises(InvalidInput, match=r"belongs to the version s@v2.*streams s@v1"):
         loader.load_state_dict(state)
-    own = saved(loader) | {"order_world_size": 1}
+    own = saved_state(loader) | {"order_world_size": 1}
     for damaged in (
         {},
         None,

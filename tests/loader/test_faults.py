@@ -1,4 +1,4 @@
-"""Never a short epoch, never a hang, and nothing left behind."""
+"""Under faults, an epoch is whole or it raises. The loader never hangs, and leaves nothing behind."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ import torch
 
 from curation.formats.images import read_image_facts
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
-from scenebox.loader import range_requests
+from scenebox.loader import fetch, range_requests
 from scenebox.loader.pytorch import collate
 from scenebox_web.embedded.processes import is_alive
 from tests.support import needs
@@ -24,12 +24,15 @@ from tests.support.waiting import wait_until
 
 
 @pytest.fixture
-def impatient(monkeypatch):
+def short_waits(monkeypatch):
+    """Shorten the loader's time-outs and its pauses between attempts."""
     monkeypatch.setattr(range_requests, "_STALL_SECONDS", 0.5)
-    monkeypatch.setattr(range_requests, "_SLOWEST_BYTES_PER_SECOND", 10**6)
+    monkeypatch.setattr(range_requests, "_MIN_BYTES_PER_SECOND", 10**6)
+    monkeypatch.setattr(fetch, "_FIRST_BACKOFF_SECONDS", 0.02)
 
 
 def failing_at_first(*faults):
+    """Return a `FakeStore.fault` under which each block meets these faults in turn, and is then served."""
     attempts = Counter()
 
     def fault(request):
@@ -40,7 +43,7 @@ def failing_at_first(*faults):
 
 
 @pytest.mark.parametrize("fault", ["reset", "short_body", "corrupt", "stall", "trickle", 429, 500, 503, 400, 403])
-def test_a_passing_fault_costs_no_sample(store, impatient, fault):
+def test_a_transient_fault_costs_no_sample(store, short_waits, fault):
     loader = store.pack(numbered_samples(60), per_shard=20).pytorch_dataloader(8)
     store.fault = failing_at_first(fault, fault)
     assert numbers_in(loader) == list(range(60))
@@ -59,14 +62,24 @@ def test_a_passing_fault_costs_no_sample(store, impatient, fault):
         (404, NotFound, "not in the store"),
     ],
 )
-def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store, impatient, fault, error, words):
+def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store, short_waits, fault, error, words):
     streamable_set = store.pack(numbered_samples(60), per_shard=20)
-    bad, attempts = list(store.files)[1], Counter()
-    store.fault = lambda request: request[0] == bad and (attempts.update([request]) or fault)
-    with pytest.raises(error, match=f"{bad}.*{words}") as raised:
-        list(streamable_set.pytorch_dataloader(8, retry_seconds=1.5))
+    bad_shard = list(store.files)[1]
+    attempts = Counter()
+
+    def fail_on_bad_shard(request):
+        if request.name != bad_shard:
+            return None
+        attempts[request] += 1
+        return fault
+
+    store.fault = fail_on_bad_shard
+    # Three stalls must fit into the time for retries. For the other faults it shrinks with the pauses.
+    retry_seconds = 1.5 if fault == "stall" else 0.5
+    with pytest.raises(error, match=f"{bad_shard}.*{words}") as raised:
+        list(streamable_set.pytorch_dataloader(8, retry_seconds=retry_seconds))
     assert 3 <= max(attempts.values()) <= 9
-    assert "?" not in str(raised.value)  # No signature in a message.
+    assert "?" not in str(raised.value)  # A message must not quote a URL's signature.
 
 
 @pytest.mark.parametrize("plain_workers", [None, 2])
@@ -76,9 +89,13 @@ def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers):
     loader = streamable_set.pytorch_dataloader(50)
     if plain_workers:
         loader = torch.utils.data.DataLoader(streamable_set.pytorch_dataset(), 50, num_workers=2, collate_fn=collate)
-    assert sorted(numbers_in(time.sleep(0.1) or batch for batch in loader)) == list(range(1_200))
+    seen = []
+    for batch in loader:
+        seen += numbers_in([batch])
+        time.sleep(0.1)
+    assert sorted(seen) == list(range(1_200))
     assert store.refused > 0
-    assert store.renewals <= 12  # Not once for each thread.
+    assert store.renewals <= 12  # The threads share each renewal.
 
 
 def test_a_saved_manifest_says_when_it_has_expired(store):
@@ -138,27 +155,32 @@ def test_a_worker_that_dies_or_hangs_raises_in_the_caller(store, misbehave, word
 
 
 def test_an_undecodable_image_raises_and_is_never_skipped(store):
-    sound, (media, *_) = list(numbered_samples(4)), next(numbered_samples(1))
+    sound = list(numbered_samples(4))
+    media, _, _ = sound[0]
     loader = store.pack([*sound, (media[:-30], {"asset": read_image_facts(media)}, [])]).pytorch_dataloader(2)
     with pytest.raises(LoaderError, match="Cannot decode asset 4"):
         list(loader)
 
 
 def test_threads_share_one_failed_renewal(store):
-    streamable_set, asked = store.pack(numbered_samples(300)), []
+    streamable_set = store.pack(numbered_samples(300))
+    renewals = []
 
     def hanging_server():
-        asked.append(time.sleep(0.5))
+        time.sleep(0.5)
+        renewals.append("failed")
         raise Unavailable("No answer.")
 
     list(streamable_set.batches(300))
-    store.fault, streamable_set._links._renewal = lambda _: 403, hanging_server
+    store.fault = lambda _: 403
+    streamable_set._handle._renewal = hanging_server
     with pytest.raises(Unavailable, match="No answer"):
         list(streamable_set.batches(300, retry_seconds=0.1))
-    assert len(asked) <= 2
+    assert len(renewals) <= 2
 
 
 def held_resources(store):
+    """Return the threads, processes, connections and memory files that a loader could leave behind."""
     process = psutil.Process()
     descriptors = [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")]
     return (
@@ -167,7 +189,7 @@ def held_resources(store):
         [c.laddr for c in process.net_connections() if c.raddr and c.raddr.port == store.server_port],
         [name for name in descriptors if "memfd:scenebox" in name],
         [part.addr for part in process.memory_maps(grouped=False) if "memfd:scenebox" in part.path],
-        [name for name in os.listdir("/dev/shm") if not name.startswith("PostgreSQL.")],  # Those are other tests'.
+        [name for name in os.listdir("/dev/shm") if not name.startswith("PostgreSQL.")],  # Other tests own those.
     )
 
 
@@ -178,7 +200,7 @@ def test_leaving_early_leaves_nothing_behind_even_with_stalled_requests(store, o
     loader = store.pack(numbered_samples(200, padding=100_000), block_bytes=500_000).pytorch_dataloader(4, **options)
     before = held_resources(store)
     first_shard = next(iter(store.files))
-    store.fault = lambda request: None if request[0] == first_shard else "stall"
+    store.fault = lambda request: None if request.name == first_shard else "stall"
     for number, _ in enumerate(loader):
         if number == 15:
             assert held_resources(store) != before
@@ -207,29 +229,34 @@ def test_ctrl_c_and_kill_leave_no_worker(store, run_script, stop_signal):
     with run_script("one_epoch.py", store.pack(numbered_samples(50)), wait=False, **options) as script:
         assert script.stdout.readline() == "streaming\n"
         workers = psutil.Process(script.pid).children()
-        (os.killpg if stop_signal == signal.SIGINT else os.kill)(script.pid, stop_signal)
+        if stop_signal == signal.SIGINT:
+            os.killpg(script.pid, stop_signal)  # A terminal sends Ctrl-C to the whole process group.
+        else:
+            os.kill(script.pid, stop_signal)
         assert script.wait(20) == -stop_signal
         wait_until(lambda: not any(map(is_alive, workers)), "the workers to end", 5)
         assert len(workers) == 2
-        assert script.stderr.read().count("Traceback") == (stop_signal == signal.SIGINT)
+        assert script.stderr.read().count("Traceback") == (1 if stop_signal == signal.SIGINT else 0)
 
 
 def test_batches_larger_than_a_containers_shared_memory_get_through(store, run_script):
     small_shm = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m none /dev/shm && exec "$@"', "-"]
     if subprocess.run([needs.program("unshare"), *small_shm[1:], "true"], capture_output=True).returncode:
         needs.missing("this user may not mount a file system")
-    options = {"loader": {"batch_size": 8, "num_workers": 2}, "enlarge": True, "torch": True}  # 100 MB a batch.
+    # Each enlarged batch has 100 MB.
+    options = {"loader": {"batch_size": 8, "num_workers": 2}, "enlarge": True, "torch": True}
     [result] = run_script("one_epoch.py", store.pack(numbered_samples(32)), prefix=small_shm, **options)
     assert result["seen"] == 32
 
 
-def test_memory_stays_flat_at_ten_times_the_samples_with_the_cache_on(store, run_script):
+@pytest.mark.parametrize("smaller", [1_500, pytest.param(4_000, marks=pytest.mark.long)])
+def test_memory_stays_flat_at_ten_times_the_samples_with_the_cache_on(store, run_script, smaller):
     peaks = []
-    for count in (4_000, 40_000):
+    for count in (smaller, 10 * smaller):
         streamable_set = store.pack(numbered_samples(count, padding=20_000), 5_000, 768_000, gzip=True)
         [result] = run_script(
             "one_epoch.py", streamable_set, loader={"batch_size": 64, "shuffle": True, "cache_dir": "cache"}
         )
         assert result["seen"] == count
         peaks.append(result["peak"])
-    assert peaks[1] < peaks[0] + 80 * 2**20  # The larger set has 800 MB more.
+    assert peaks[1] < peaks[0] + 80 * 2**20  # The larger set has 300 MB more, or 800 MB in the long case.

@@ -1,5 +1,6 @@
-"""The pure arithmetic: for any shape of set and cluster, nothing is lost and nothing doubled."""
+"""The order's arithmetic loses and repeats no sample, whatever the shape of the set and of the cluster."""
 
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -10,94 +11,109 @@ from scenebox.loader.order import EpochOrder, RankPartition, ShuffleConfig
 
 block_lists = st.lists(st.integers(1, 12), max_size=40)
 sample_sizes = st.sampled_from([1_000, 300_000, 5_000_000])
-shufflings = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
-worlds, batch_sizes = st.integers(1, 9), st.integers(1, 7)
+shuffle_configs = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
+world_sizes = st.integers(1, 9)
+batch_sizes = st.integers(1, 7)
 
 
-def order_of(blocks, sample_size=10_000, shuffling=ShuffleConfig(True), epoch=0, world_size=1, snapshot="x"):  # noqa: B008
+def make_order(blocks, sample_size=10_000, config=ShuffleConfig(True), epoch=0, world_size=1, snapshot="x"):  # noqa: B008
     blocks = np.array(blocks, np.uint32)
-    return EpochOrder(blocks, blocks.astype(np.uint64) * sample_size, snapshot, shuffling, epoch, world_size)
+    return EpochOrder(blocks, blocks.astype(np.uint64) * sample_size, snapshot, config, epoch, world_size)
 
 
-def samples_at(order, places):
-    return [pair for window in order.windows(places) for pair in zip(*map(np.ndarray.tolist, window), strict=True)]
+def samples_at(order, positions):
+    """Return the samples at these positions, each as its block and its index within that block."""
+    samples = []
+    for window in order.windows(positions):
+        samples += zip(window.blocks.tolist(), window.indices.tolist(), strict=True)
+    return samples
 
 
 def all_samples(blocks):
     return [(block, number) for block, count in enumerate(blocks) for number in range(count)]
 
 
-def whole_deal(blocks, world_size, batch_size=1, **policy):
+def partition_all(blocks, world_size, batch_size=1, **policy):
     return RankPartition(sum(blocks), [(0, sum(blocks))], world_size, batch_size, **policy)
 
 
-@given(block_lists, sample_sizes, shufflings, worlds, batch_sizes, st.sampled_from(["pad", "exact", "drop"]))
-def test_ranks_share_every_sample(blocks, sample_size, shuffling, world_size, batch_size, policy):
-    order = order_of(blocks, sample_size, shuffling, world_size=world_size)
-    deal = whole_deal(blocks, world_size, batch_size, drop_last=policy == "drop", pad=policy != "exact")
-    shares = [samples_at(order, deal.share(rank)) for rank in range(world_size)]
+@given(block_lists, sample_sizes, shuffle_configs, world_sizes, batch_sizes, st.sampled_from(["pad", "exact", "drop"]))
+def test_ranks_share_every_sample(blocks, sample_size, config, world_size, batch_size, policy):
+    order = make_order(blocks, sample_size, config, world_size=world_size)
+    partition = partition_all(blocks, world_size, batch_size, drop_last=policy == "drop", pad=policy != "exact")
+    shares = [samples_at(order, partition.positions(rank)) for rank in range(world_size)]
     seen = Counter(sample for share in shares for sample in share)
 
-    assert [deal.steps(rank) for rank in range(world_size)] == [-(-len(share) // batch_size) for share in shares]
-    assert seen.total() - sum(blocks) == deal.surplus
+    assert [partition.steps(rank) for rank in range(world_size)] == [-(-len(share) // batch_size) for share in shares]
+    assert seen.total() - sum(blocks) == partition.surplus
     assert policy == "exact" or len(set(map(len, shares))) == 1
     if policy == "drop":
         assert set(seen.values()) <= {1} and len(shares[0]) % batch_size == 0
-        assert -deal.surplus < world_size * batch_size
+        assert -partition.surplus < world_size * batch_size
     else:
         assert sorted(seen) == all_samples(blocks)
-        assert 0 <= deal.surplus < (world_size if policy == "pad" else 1)
-    assert all(set(one).isdisjoint(other) for one in shares for other in shares if one is not other) or (
-        policy == "pad" and sum(blocks) < world_size
-    )
+        assert 0 <= partition.surplus < (world_size if policy == "pad" else 1)
+    pads_with_other_ranks_samples = policy == "pad" and sum(blocks) < world_size
+    if not pads_with_other_ranks_samples:
+        assert all(set(one).isdisjoint(other) for one, other in itertools.combinations(shares, 2))
 
 
-@given(block_lists, sample_sizes, shufflings, worlds, batch_sizes, st.booleans(), st.booleans())
-def test_resuming_after_any_step_gives_the_same_rest(blocks, sample_size, shuffling, world_size, batch_size, drop, pad):
-    order = order_of(blocks, sample_size, shuffling, world_size=world_size)
-    deal = whole_deal(blocks, world_size, batch_size, drop_last=drop, pad=pad)
+@given(block_lists, sample_sizes, shuffle_configs, world_sizes, batch_sizes, st.booleans(), st.booleans())
+def test_resuming_after_any_step_gives_the_same_rest(blocks, sample_size, config, world_size, batch_size, drop, pad):
+    order = make_order(blocks, sample_size, config, world_size=world_size)
+    partition = partition_all(blocks, world_size, batch_size, drop_last=drop, pad=pad)
     for rank in {0, world_size - 1}:
-        whole = samples_at(order, deal.share(rank))
-        for steps in range(0, deal.steps(0) + 1, 1 + deal.steps(0) // 8):
-            rest = RankPartition(deal.samples, deal.left_after(steps), world_size, batch_size, drop, pad)
-            assert samples_at(order, rest.share(rank)) == whole[steps * batch_size :]
+        whole = samples_at(order, partition.positions(rank))
+        for steps in range(0, partition.steps(0) + 1, 1 + partition.steps(0) // 8):
+            rest = RankPartition(partition.samples, partition.remaining_after(steps), world_size, batch_size, drop, pad)
+            assert samples_at(order, rest.positions(rank)) == whole[steps * batch_size :]
 
 
-@given(block_lists, sample_sizes, shufflings, st.lists(st.tuples(worlds, batch_sizes, st.integers(0, 9)), min_size=1))
-def test_an_epoch_that_moves_between_clusters_is_still_exact(blocks, sample_size, shuffling, legs):
-    order = order_of(blocks, sample_size, shuffling, world_size=legs[0][0])
+@given(
+    block_lists,
+    sample_sizes,
+    shuffle_configs,
+    st.lists(st.tuples(world_sizes, batch_sizes, st.integers(0, 9)), min_size=1),
+)
+def test_an_epoch_that_moves_between_clusters_is_still_exact(blocks, sample_size, config, legs):
+    order = make_order(blocks, sample_size, config, world_size=legs[0][0])
     remaining, seen = [(0, sum(blocks))], []
     for world_size, batch_size, steps in legs:
-        deal = RankPartition(sum(blocks), remaining, world_size, batch_size, pad=False)
+        partition = RankPartition(sum(blocks), remaining, world_size, batch_size, pad=False)
         for rank in range(world_size):
-            seen += samples_at(order, deal.share(rank))[: steps * batch_size]
-        remaining = deal.left_after(steps)
+            seen += samples_at(order, partition.positions(rank))[: steps * batch_size]
+        remaining = partition.remaining_after(steps)
     assert sorted(seen + samples_at(order, remaining)) == all_samples(blocks)
     assert len(remaining) <= sum(world_size for world_size, _, _ in legs)
 
 
 def test_the_order_follows_version_seed_and_epoch_and_is_the_same_in_every_release():
     def first(**changes):
-        return samples_at(order_of([80] * 200, **changes), [(0, 4)])
+        return samples_at(make_order([80] * 200, **changes), [(0, 4)])
 
     assert first() == [(90, 5), (160, 43), (16, 23), (16, 22)]
-    others = [first(epoch=1), first(snapshot="y"), first(shuffling=ShuffleConfig(True, seed=1))]
+    others = [first(epoch=1), first(snapshot="y"), first(config=ShuffleConfig(True, seed=1))]
     assert len({tuple(samples) for samples in [first(), *others]}) == 4
-    assert first(shuffling=ShuffleConfig(False), epoch=3) == [(0, 0), (0, 1), (0, 2), (0, 3)]
+    assert first(config=ShuffleConfig(False), epoch=3) == [(0, 0), (0, 1), (0, 2), (0, 3)]
 
 
 def test_a_rank_needs_little_more_than_its_share_of_blocks_and_others_each_epoch():
-    blocks, earlier = [80] * 128, set()
+    blocks = [80] * 128
+    earlier = set()
     for epoch in range(3):
-        order, deal = order_of(blocks, epoch=epoch, world_size=7), whole_deal(blocks, 7)
-        needed = [[b for window in order.windows(deal.share(r)) for b in set(window.blocks)] for r in range(7)]
+        order = make_order(blocks, epoch=epoch, world_size=7)
+        partition = partition_all(blocks, 7)
+        needed = [
+            [block for window in order.windows(partition.positions(rank)) for block in set(window.blocks)]
+            for rank in range(7)
+        ]
         assert max(map(len, needed)) <= 1.2 * 128 / 7
         assert len(set(needed[0]) - earlier) > 10
         earlier |= set(needed[0])
 
 
 def test_a_small_set_mixes_fully():
-    batch = samples_at(order_of([16] * 64), [(0, 64)])
+    batch = samples_at(make_order([16] * 64), [(0, 64)])
     assert len({block for block, _ in batch}) > 32
-    rank_0 = {frozenset(samples_at(order_of([10], epoch=epoch, world_size=2), [(0, 5)])) for epoch in range(3)}
+    rank_0 = {frozenset(samples_at(make_order([10], epoch=epoch, world_size=2), [(0, 5)])) for epoch in range(3)}
     assert len(rank_0) == 3

@@ -1,9 +1,10 @@
-"""Real processes: torchrun with gloo, Lightning, Accelerate and TensorFlow."""
+"""The loader works in real trainer processes: torchrun with gloo, Lightning, Accelerate and TensorFlow."""
 
 import io
 import itertools
 
 import numpy as np
+import pytest
 
 from tests.support import needs
 from tests.support.images import pillow_pixels
@@ -15,8 +16,11 @@ def seen_in(results):
 
 
 def test_ranks_that_all_reduce_take_equal_steps_and_resume_on_another_world_size(store, run_script):
-    sets = [store.pack(numbered_samples(25), per_shard=10), store.pack(numbered_samples(2), version="t@v1")]
-    sets.append(store.pack(numbered_samples(900, padding=10_000), block_bytes=200_000, version="u@v1"))
+    sets = [
+        store.pack(numbered_samples(25), per_shard=10),
+        store.pack(numbered_samples(2), version="t@v1"),
+        store.pack(numbered_samples(900, padding=10_000), block_bytes=200_000, version="u@v1"),
+    ]
     shuffled = {"batch_size": 4, "shuffle": True}
     cases = [
         {"set": 0, "loader": shuffled},
@@ -24,7 +28,7 @@ def test_ranks_that_all_reduce_take_equal_steps_and_resume_on_another_world_size
         {"set": 1, "loader": shuffled},
         {"set": 2, "loader": shuffled, "stop_after": 31},
     ]
-    ranks = run_script("all_reduce.py", sets, ranks=3, cases=cases, then_disagree=True)
+    ranks = run_script("all_reduce.py", *sets, ranks=3, cases=cases, then_disagree=True)
     padded, dropped, tiny, stopped, drifts, disagreements = zip(*ranks, strict=True)
     for results, steps in ((padded, 3), (dropped, 2), (tiny, 1)):
         assert {(len(result["batches"]), result["len"]) for result in results} == {(steps, steps)}
@@ -37,7 +41,7 @@ def test_ranks_that_all_reduce_take_equal_steps_and_resume_on_another_world_size
     state = stopped[0]["state"]
     assert all(result["state"] == state for result in stopped)
     cases = [{"set": 2, "loader": {"batch_size": 7, "shuffle": True, "num_workers": 3}, "state": state}]
-    [resumed] = zip(*run_script("all_reduce.py", sets, ranks=2, cases=cases), strict=True)
+    [resumed] = zip(*run_script("all_reduce.py", *sets, ranks=2, cases=cases), strict=True)
     assert sorted(seen_in(stopped) + seen_in(resumed)) == list(range(900))
 
 
@@ -57,6 +61,7 @@ def test_accelerate_does_not_shard_it_a_second_time(store, run_script):
     assert first[0] != first[1]
 
 
+@pytest.mark.long
 def test_keras_trains_in_an_environment_without_torch(store, run_script):
     python = needs.CHECKOUT / ".venv-tensorflow" / "bin" / "python"
     if not python.exists():

@@ -1,4 +1,8 @@
-"""Four jobs, each stopped in its middle on a cluster, and the faults that then befall them."""
+"""Holds four kinds of job in their middle on a cluster, injects a fault, and collects what the jobs then produce.
+
+A fault is a function of the cluster, the gate in front of S3, and an `ExitStack` that is closed after the jobs have
+finished. It may return the reason with which each scenario's job must fail. The other jobs must finish by themselves.
+"""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -10,16 +14,23 @@ from scenebox import Unavailable
 from tests.support.images import by_path, streamed, write_text
 from tests.support.waiting import wait_until
 
-_numbers = itertools.count()
+_project_numbers = itertools.count()
 
 
-class Work:
-    """In a project of its own. Asset ids differ between projects, so outcomes leave them out."""
+class Scenario:
+    """One job in a project of its own. A subclass starts the job in `begin`, and returns once it is held in its middle.
+
+    Asset ids differ between projects, so outcomes leave them out.
+    """
 
     def __init__(self, cluster, gate, source, folder, cleanup):
-        self.cluster, self.gate, self.source, self.folder, self.cleanup = cluster, gate, source, folder, cleanup
+        self.cluster = cluster
+        self.gate = gate
+        self.source = source
+        self.folder = folder
+        self.cleanup = cleanup
         self.web = cluster.webs[0]
-        self.sec = self.web.new_project(f"faults-{next(_numbers)}")
+        self.sec = self.web.new_project(f"faults-{next(_project_numbers)}")
         self.sec.add_source(source)
 
     def job(self):
@@ -31,25 +42,36 @@ class Work:
         wait_until(lambda: self.job()["state"] not in ("queued", "running"), "the retry")
 
     def outcome(self):
-        job, assets = self.job(), by_path(self.sec)
+        """Return what the job produced, in a form that can be compared between projects."""
+        job = self.job()
+        assets = by_path(self.sec)
         problems = self.web.api("GET", f"projects/{self.sec.project}/jobs/{job['id']}/problems/").json()["results"]
         assert job["state"] == "succeeded", job
-        return job["result"], problems, {path: _without_id(**asset) for path, asset in assets.items()}
+        return (
+            job["result"],
+            problems,
+            {path: _without_ids(asset["metadata"], asset["annotations"]) for path, asset in assets.items()},
+        )
 
     def add_set(self, count, **options):
         records = [{"uri": f"{self.source}/b/{n:04}.jpg", "metadata": {"n": n}} for n in range(count)]
         self.sec.create_set("all", ids=self.sec.add_assets(records, **options))
 
     def samples(self):
-        found = streamed(self.sec.get_streamable_set("all@v1"), decode="bytes")
-        return {path: (bytes(data), _without_id(metadata, labels)) for path, (data, metadata, labels) in found.items()}
+        by_name = streamed(self.sec.get_streamable_set("all@v1"), decode="bytes")
+        return {
+            path: (bytes(data), _without_ids(metadata, labels)) for path, (data, metadata, labels) in by_name.items()
+        }
 
 
-def _without_id(metadata, annotations, id=None):
-    return metadata | {"asset": metadata["asset"] | {"id": None}}, [each | {"id": None} for each in annotations]
+def _without_ids(metadata, annotations):
+    metadata = metadata | {"asset": metadata["asset"] | {"id": None}}
+    return metadata, [annotation | {"id": None} for annotation in annotations]
 
 
-class Indexing(Work):
+class Indexing(Scenario):
+    """An index job, held after its first chunk."""
+
     kind = "index"
 
     def begin(self, pool, fault):
@@ -62,11 +84,15 @@ class Indexing(Work):
         return super().outcome(), self.sec.count('in_set("all")')
 
 
-class Importing(Work):
+class Importing(Scenario):
+    """An import of metadata, held between its batches.
+
+    An import needs the store only to read its file, so for a fault of the store it is held there instead.
+    """
+
     kind = "import_metadata"
 
     def begin(self, pool, fault):
-        """Between its batches, unless the fault is the store's, which an import needs only to read its file."""
         ids = self.sec.add_assets([{"uri": f"{self.source}/none/{n}.jpg"} for n in range(700)], probe=False)
         table = write_text(self.folder / "table.csv", "file,speed\n" + "".join(f"{n}.jpg,{n}\n" for n in range(701)))
         if fault in (take_s3_away, fill_the_store):
@@ -83,7 +109,9 @@ class Importing(Work):
         wait_until(reached, "the import")
 
 
-class Committing(Work):
+class Committing(Scenario):
+    """A commit, held while it writes its snapshot."""
+
     kind = "commit"
 
     def begin(self, pool, fault):
@@ -97,7 +125,9 @@ class Committing(Work):
         return super().outcome(), len(versions), self.samples()
 
 
-class Packing(Work):
+class Packing(Scenario):
+    """A pack job, held while it writes its second shard."""
+
     kind = "pack"
 
     def begin(self, pool, fault):
@@ -108,9 +138,10 @@ class Packing(Work):
         hold.wait()
 
     def outcome(self):
-        """Shards are named by their bytes, and hold ids. So they are compared with this project's own, built again."""
+        """Return the samples. Shards hold ids, so their names are compared only with those of a second build here."""
         assert self.job()["state"] == "succeeded"
-        samples, names = self.samples(), self._shard_names()
+        samples = self.samples()
+        names = self._shard_names()
         assert names == self._shard_names(force_recreate=True)
         return samples
 
@@ -120,7 +151,7 @@ class Packing(Work):
 
 
 def kill_the_workers(cluster, gate, afterwards):
-    """One comes back, and takes the other's chunks too."""
+    """Kill both workers and restart one, which must take over the other's chunks too."""
     for worker in cluster.workers:
         worker.kill()
     cluster.workers[0].start()
@@ -133,13 +164,13 @@ def kill_the_web_server(cluster, gate, afterwards):
 
 
 def kill_postgres(cluster, gate, afterwards):
-    def complaints():
+    def count_retry_messages():
         return sum(worker.output.count("Will try") for worker in cluster.workers)
 
-    before = complaints()
+    before = count_retry_messages()
     cluster.postgres.kill()
-    gate.release()  # So that the workers come to write while it is away.
-    wait_until(lambda: complaints() > before, "a worker to notice")
+    gate.release()  # This lets the workers reach a write while the database is down.
+    wait_until(lambda: count_retry_messages() > before, "a worker to notice")
     cluster.postgres.start()
 
 
@@ -149,7 +180,7 @@ def flush_redis(cluster, gate, afterwards):
 
 def kill_redis(cluster, gate, afterwards):
     cluster.redis.kill()
-    sec = cluster.webs[1].new_project(f"faults-{next(_numbers)}")
+    sec = cluster.webs[1].new_project(f"faults-{next(_project_numbers)}")
     assert cluster.webs[1].api("POST", f"projects/{sec.project}/enrich/", json={}, timeout=20).status < 300
     cluster.redis.start()
 
@@ -169,20 +200,23 @@ FAULTS = (kill_the_workers, kill_the_web_server, kill_postgres, flush_redis, kil
 
 
 def run_scenarios(fault, cluster, gate, source, folder):
-    """A fault returns the reason with which each job must fail, if any. The others must finish by themselves."""
+    """Run all scenarios through the fault, or through none, retry the jobs that failed, and return each outcome."""
     with ThreadPoolExecutor(len(SCENARIOS)) as pool, ExitStack() as afterwards:
         with ExitStack() as holding:
             holding.callback(gate.release)
-            started = {work: work(cluster, gate, source, folder, holding) for work in SCENARIOS}
-            for each in started.values():
-                each.begin(pool, fault)
-            assert not any(each.call.done() for each in started.values())
-            reasons = (fault and fault(cluster, gate, afterwards)) or {}
-        failures = {work: error for work, each in started.items() if (error := each.call.exception(150))}
+            scenarios = {kind: kind(cluster, gate, source, folder, holding) for kind in SCENARIOS}
+            for scenario in scenarios.values():
+                scenario.begin(pool, fault)
+            assert not any(scenario.call.done() for scenario in scenarios.values())
+            reasons = {}
+            if fault:
+                reasons = fault(cluster, gate, afterwards) or {}
+        errors = {kind: scenario.call.exception(timeout=150) for kind, scenario in scenarios.items()}
+        failures = {kind: error for kind, error in errors.items() if error}
         gate.is_away = gate.is_full = False
         assert failures.keys() == reasons.keys(), failures
-        for work, error in failures.items():
-            assert isinstance(error, Unavailable) and reasons[work] in str(error)
-            started[work].retry()
+        for kind, error in failures.items():
+            assert isinstance(error, Unavailable) and reasons[kind] in str(error)
+            scenarios[kind].retry()
         cluster.wait_until_healthy()
-        return {work: each.outcome() for work, each in started.items()}
+        return {kind: scenario.outcome() for kind, scenario in scenarios.items()}

@@ -1,4 +1,4 @@
-"""A packed set on a loopback store that can be told to fail. It needs no SceneBox server."""
+"""Packs samples and serves them from a loopback store that can be told to fail. It needs no SceneBox server."""
 
 import hashlib
 import http.server
@@ -9,6 +9,7 @@ import struct
 import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -25,7 +26,10 @@ PUBLIC_KEY = KEY.public_key().public_bytes(serialization.Encoding.PEM, serializa
 
 
 def numbered_samples(count, padding=0, size=(16, 12)):
-    """Sample `n` has the metadata `n` and shows `picture(n % 50)`. Padding makes a set large at little cost."""
+    """Yield `(media, metadata, annotations)` for each sample. Sample `n` has the field `n` and shows `picture(n % 50)`.
+
+    Padding is added to each file, which makes a set large at little cost.
+    """
     files = [encoded(picture(seed, size)) + bytes(padding) for seed in range(50)]
     for n in range(count):
         box = {"label": "ab"[n % 2], "label_index": n % 2, "type": "box", "attributes": {}, "bbox": [2, 3, 4, 6]}
@@ -33,18 +37,40 @@ def numbered_samples(count, padding=0, size=(16, 12)):
 
 
 def numbers_in(batches):
+    """Return the field `n` of each sample in the batches."""
     return [entry["n"] for _, metadata, _ in batches for entry in metadata]
 
 
+class RangeRequest(NamedTuple):
+    """A request for the block that starts at this offset in the named file."""
+
+    name: str
+    offset: int
+
+
 class FakeStore(http.server.ThreadingHTTPServer):
+    """An HTTP server of shards, whose URLs expire.
+
+    Attributes:
+        files: The bytes of each shard and index, by name.
+        served: The name, offset and length of each range that was served without a fault.
+        fault: A function of each `RangeRequest` for a shard. It may return an HTTP status, or the name of a fault
+            method of `_Handler`. If it returns None, the range is served.
+        url_seconds: How long the URLs in a newly signed manifest last.
+        renewals: The number of manifests that have been signed, counting the first.
+        refused: The number of requests that got an error status.
+    """
+
     request_queue_size = 256
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.files, self.served = {}, []
+        self.files = {}
+        self.served = []
         self.fault = lambda request: None
-        """Gets each request for a shard, and may name a fault of `_Handler` or an HTTP status."""
-        self.url_seconds, self.renewals, self.refused = 3_600, 0, 0
+        self.url_seconds = 3_600
+        self.renewals = 0
+        self.refused = 0
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -57,31 +83,42 @@ class FakeStore(http.server.ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, *_):
-        """Loaders hang up on purpose."""
+        """Print nothing, because loaders hang up on purpose."""
 
     @property
     def bytes_served(self):
         return sum(length for _, _, length in self.served)
 
     def pack(self, samples, per_shard=100, block_bytes=20_000, gzip=False, version="s@v1", renewable=True):
-        samples, shards, tables, sizes, facts_of = list(samples), [], [], set(), {}
+        """Write the samples into shards, and return their `StreamableSet`.
+
+        A sample's metadata may bring its own `asset`, to describe a file wrongly or one that cannot be read.
+        """
+        samples = list(samples)
+        shards = []
+        tables = []
+        sizes = set()
+        assets_by_media = {}
         for start in range(0, len(samples), per_shard):
             file = io.BytesIO()
             writer = ShardWriter(file, gzip, block_bytes)
             for number, (media, metadata, annotations) in enumerate(samples[start : start + per_shard], start):
-                if id(media) not in facts_of:
-                    facts_of[id(media)] = metadata.get("asset") or read_image_facts(media)
-                facts = facts_of[id(media)]
-                facts = facts | {"id": str(number), "uri": f"/images/{number}.jpg", "type": "image"}
-                sizes.add((facts["height"], facts["width"]))
-                document = {"metadata": metadata | {"asset": facts}}
-                writer.add(str(number), "jpg", media, json.dumps(document | {"annotations": annotations}).encode())
+                if id(media) not in assets_by_media:
+                    assets_by_media[id(media)] = metadata.get("asset") or read_image_facts(media)
+                asset = assets_by_media[id(media)] | {
+                    "id": str(number),
+                    "uri": f"/images/{number}.jpg",
+                    "type": "image",
+                }
+                sizes.add((asset["height"], asset["width"]))
+                document = {"metadata": metadata | {"asset": asset}, "annotations": annotations}
+                writer.add(str(number), "jpg", media, json.dumps(document).encode())
             written = writer.finish()
-            shards.append((self._keep(file.getvalue(), ".tar"), written.samples))
+            shards.append((self._add_file(file.getvalue(), ".tar"), written.samples))
             tables.append(written.block_table)
-        index = self._keep(encode_index(tables), ".index")
+        index = self._add_file(encode_index(tables), ".index")
 
-        def signed():
+        def sign():
             self.renewals += 1
             manifest = Manifest(
                 project="p",
@@ -90,27 +127,29 @@ class FakeStore(http.server.ThreadingHTTPServer):
                 classes=["a", "b"],
                 label_sources=["ground_truth"],
                 samples=len(samples),
-                image_size=list(*sizes) if len(sizes) == 1 else None,
+                image_size=list(next(iter(sizes))) if len(sizes) == 1 else None,
                 compression="gzip" if gzip else "none",
-                index=self._stored(index),
-                shards=[self._stored(*shard) for shard in shards],
+                index=self._describe_file(index),
+                shards=[self._describe_file(name, count) for name, count in shards],
                 expires_at=int(time.time() + self.url_seconds),
             )
             return sign_manifest(manifest, KEY)
 
-        return StreamableSet(signed(), PUBLIC_KEY, signed if renewable else None)
+        return StreamableSet(sign(), PUBLIC_KEY, sign if renewable else None)
 
-    def _keep(self, data, suffix):
+    def _add_file(self, data, suffix):
         name = hashlib.sha256(data).hexdigest() + suffix
         self.files[name] = data
         return name
 
-    def _stored(self, name, samples=0):
+    def _describe_file(self, name, samples=0):
         url = f"http://127.0.0.1:{self.server_port}/{name}?{time.time() + self.url_seconds}"
         return StoredFile(name, len(self.files[name]), name.partition(".")[0], url, samples)
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
+    """Serves one range, or commits a fault. The methods after `respond` are the faults."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -121,21 +160,26 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         name, _, expiry = self.path[1:].partition("?")
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
         data = self.server.files[name]
-        self.part, self.whole = data[first : last + 1], data
-        self.range = {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
-        fault = 403 if time.time() > float(expiry) else name.endswith(".tar") and self.server.fault((name, first))
+        self.whole = data
+        self.part = data[first : last + 1]
+        self.range_headers = {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+        fault = None
+        if time.time() > float(expiry):
+            fault = 403
+        elif name.endswith(".tar"):
+            fault = self.server.fault(RangeRequest(name, first))
         if isinstance(fault, str):
             getattr(self, fault)()
         elif fault:
             self.server.refused += 1
-            self.answer(fault, b"<Error/>", {"Retry-After": "1"} if fault == 429 else {})
+            self.respond(fault, b"<Error/>", {"Retry-After": "1"} if fault == 429 else {})
         else:
             self.server.served.append((name, first, len(self.part)))
-            self.answer(206, self.part, self.range)
+            self.respond(206, self.part, self.range_headers)
 
-    def answer(self, status, body, headers, announced=None):
+    def respond(self, status, body, headers, content_length=None):
         self.send_response(status)
-        for name, value in {"Content-Length": announced or len(body), **headers}.items():
+        for name, value in {"Content-Length": content_length or len(body), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
@@ -145,22 +189,22 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.close_connection = True
 
     def short_body(self):
-        self.answer(206, self.part[:100], self.range, announced=len(self.part))
+        self.respond(206, self.part[:100], self.range_headers, content_length=len(self.part))
         self.close_connection = True
 
     def corrupt(self):
-        self.answer(206, self.part[:-1] + bytes([self.part[-1] ^ 1]), self.range)
+        self.respond(206, self.part[:-1] + bytes([self.part[-1] ^ 1]), self.range_headers)
 
     def ignore_range(self):
-        self.answer(200, self.whole, {})
+        self.respond(200, self.whole, {})
 
     def stall(self):
         with suppress(OSError):
-            self.connection.recv(1)  # Until the loader hangs up.
+            self.connection.recv(1)  # This blocks until the loader hangs up.
         self.close_connection = True
 
     def trickle(self):
-        self.answer(206, b"", self.range, announced=len(self.part))
+        self.respond(206, b"", self.range_headers, content_length=len(self.part))
         for byte in self.part:
             if self.server.closing.wait(0.05):
                 break

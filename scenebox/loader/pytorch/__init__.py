@@ -1,4 +1,4 @@
-"""The PyTorch faces of the loader."""
+"""The loader's `DataLoader` and `IterableDataset`. Importing this package imports torch."""
 
 from scenebox.errors import SceneBoxError
 

@@ -1,4 +1,4 @@
-"""The DataLoader. Its shape is dictated by trainers, which inspect, rebuild and re-shard loaders."""
+"""Defines the loader's `DataLoader`. Its shape is dictated by trainers, which inspect, rebuild and re-shard loaders."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,19 +7,24 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from scenebox.errors import InvalidInput
-from scenebox.loader.batching import BatchMaker
-from scenebox.loader.execution import Execution
-from scenebox.loader.links import Links
-from scenebox.loader.options import StreamOptions, whole_number
-from scenebox.loader.pytorch.backend import TorchBackend, pinning_step
-from scenebox.loader.stream import BatchStream, Resumable
+from scenebox.loader.batching import BatchBuilder
+from scenebox.loader.fetch import ManifestHandle
+from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int, check_optional_int
+from scenebox.loader.pytorch.backend import TorchBackend, create_pin_memory_fn
+from scenebox.loader.stream import BatchStream, StatefulLoader
 
 
 class LoaderSource(IterableDataset):
-    """The loader's `dataset`: what it takes to build the loader again."""
+    """The `dataset` of a `StreamingDataLoader`. It holds what trainers need to rebuild that, and yields nothing.
 
-    def __init__(self, links: Links, options: StreamOptions) -> None:
-        self.links, self.options = links, options
+    Attributes:
+        links: The handle on the version's manifest and its URLs.
+        options: The options that the loader was made with.
+    """
+
+    def __init__(self, links: ManifestHandle, options: StreamOptions) -> None:
+        self.links = links
+        self.options = options
 
     def __len__(self) -> int:
         return self.links.manifest.samples
@@ -33,14 +38,17 @@ class LoaderSource(IterableDataset):
 
 
 class EpochSampler:
-    """Stands where trainers look for a DistributedSampler to tell the epoch to."""
+    """Stands in for a `DistributedSampler`, on which trainers call `set_epoch`."""
 
     def __init__(self, stream: BatchStream) -> None:
-        self.set_epoch = stream.cursor.set_epoch
+        self.set_epoch = stream.state.set_epoch
 
 
-class StreamingDataLoader(Resumable, DataLoader):
-    """Its dataset is iterable, so Lightning leaves it alone; its arguments are attributes, so it can be rebuilt."""
+class StreamingDataLoader(StatefulLoader, DataLoader):
+    """A `DataLoader` that shuffles, shards and resumes by itself. Get one from `StreamableSet.pytorch_dataloader`.
+
+    Its dataset is iterable, so Lightning adds no sampler. Its arguments are attributes, so trainers can rebuild it.
+    """
 
     # Without this, Accelerate's `prepare` shards the loader a second time and loses half the samples.
     _is_accelerate_prepared = True
@@ -72,43 +80,43 @@ class StreamingDataLoader(Resumable, DataLoader):
             raise InvalidInput("Memory is pinned for the current CUDA device, so pin_memory_device is not taken.")
         if batch_size is None:
             raise InvalidInput("batch_size cannot be None. For single samples, use pytorch_dataset().")
-        maker = BatchMaker(dataset.options, TorchBackend(), dataset.links.manifest.image_size, collate_fn)
-        self._stream = BatchStream(dataset.links, maker, batch_size, drop_last)
+        builder = BatchBuilder(dataset.options, TorchBackend(), dataset.links.manifest.image_size, collate_fn)
+        self._stream = BatchStream(dataset.links, builder, batch_size, drop_last)
         try:
             super().__init__(
                 dataset,
                 batch_size=self._stream.batch_size,
-                num_workers=whole_number("num_workers", num_workers, 0),
+                num_workers=check_int("num_workers", num_workers, minimum=0),
                 drop_last=bool(drop_last),
                 pin_memory=pin_memory,
                 timeout=timeout,
                 worker_init_fn=worker_init_fn,
                 multiprocessing_context=multiprocessing_context,
-                prefetch_factor=None
-                if prefetch_factor is None
-                else whole_number("prefetch_factor", prefetch_factor, 1),
+                prefetch_factor=check_optional_int("prefetch_factor", prefetch_factor, minimum=1),
                 persistent_workers=persistent_workers,
             )
         except ValueError as error:
             raise InvalidInput(str(error)) from None
-        self.collate_fn = collate_fn  # type: ignore[assignment]  # None must stay None when this is rebuilt.
+        # DataLoader replaces None with its default function, but None must stay None when a trainer rebuilds this.
+        self.collate_fn = collate_fn  # type: ignore[assignment]
+        # DataLoader's own `__setattr__` refuses a sampler once it is initialized.
         object.__setattr__(self, "sampler", EpochSampler(self._stream))
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self._stream.maker.collate_fn = self.collate_fn
-        return self._stream.one_pass(
-            Execution(
+        self._stream.builder.collate_fn = self.collate_fn
+        return self._stream.iter_epoch(
+            ExecutionOptions(
                 num_workers=self.num_workers,
                 prefetch_factor=self.prefetch_factor,
                 timeout=self.timeout,
                 persistent_workers=self.persistent_workers,
                 multiprocessing_context=self.multiprocessing_context,
                 worker_init_fn=self.worker_init_fn,
-                last_step=pinning_step() if self.pin_memory else None,
+                pin_memory_fn=create_pin_memory_fn() if self.pin_memory else None,
             )
         )
 
     def check_worker_number_rationality(self) -> None:
-        """Without transforms, workers are capped at the cores, so there is nothing to warn of."""
-        if self._stream.maker.runs_callers_code:
+        """Warn of too many workers only if they run user code. Otherwise there is at most one for each core."""
+        if self._stream.builder.has_user_code:
             super().check_worker_number_rationality()

@@ -1,11 +1,11 @@
-"""Each step all-reduces, so ranks with unequal steps would hang here as they would in training."""
+"""Runs the test's cases with an all-reduce at each step, so that ranks with unequal steps hang as in training."""
 
 import datetime
 import warnings
 
 import torch
 import torch.distributed as distributed
-from setting import OPTIONS, numbers, report, streamable_set
+from harness import OPTIONS, numbers, open_set, report
 
 from scenebox import SceneBoxError
 
@@ -22,21 +22,21 @@ def run(loader, case):
     return {"batches": batches, "len": len(loader), "state": loader.state_dict()}
 
 
-# Before the process group exists, as trainers do.
-loaders = [streamable_set(case["set"]).pytorch_dataloader(**case["loader"]) for case in OPTIONS["cases"]]
+# The loaders are made before the process group exists, as trainers make them.
+loaders = [open_set(case["set"]).pytorch_dataloader(**case["loader"]) for case in OPTIONS["cases"]]
 distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=60))
 results = [run(loader, case) for loader, case in zip(loaders, OPTIONS["cases"], strict=True)]
 if OPTIONS.get("then_disagree"):
-    drifting = streamable_set(2).pytorch_dataloader(20, shuffle=True)
+    drifting = open_set(2).pytorch_dataloader(20, shuffle=True)
     run(drifting, {"stop_after": 1})
-    if distributed.get_rank() == 0:
+    if distributed.get_rank() == 0:  # Its peek at a batch puts it one epoch ahead of the others.
         next(iter(drifting))
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         run(drifting, {})
     results.append([str(warning.message) for warning in warned])
-    try:
-        results.append(len(list(streamable_set(distributed.get_rank() % 2).pytorch_dataloader())))
+    try:  # Here, even and odd ranks stream different versions.
+        results.append(len(list(open_set(distributed.get_rank() % 2).pytorch_dataloader())))
     except SceneBoxError as error:
         results.append(str(error))
 report(results, distributed.get_rank())

@@ -1,11 +1,12 @@
-"""Streams one epoch without torch, unless a transform is asked for, and reports what it took."""
+"""Streams one epoch, with torch only if the test asks for it, and reports the samples and the peak memory."""
 
+import signal
 import sys
 import time
 
 import numpy as np
 import psutil
-from setting import OPTIONS, numbers, report, streamable_set
+from harness import OPTIONS, numbers, open_set, report
 
 
 def enlarge(image):
@@ -13,10 +14,14 @@ def enlarge(image):
 
 
 if __name__ == "__main__":
-    options = OPTIONS["loader"] | ({"asset_transform": enlarge} if OPTIONS.get("enlarge") else {})
+    # A shell's background job inherits an ignored SIGINT, and then Python installs no handler for Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    options = OPTIONS["loader"]
+    if OPTIONS.get("enlarge"):
+        options["asset_transform"] = enlarge
     seen = peak = 0
-    make = streamable_set().pytorch_dataloader if OPTIONS.get("torch") else streamable_set().batches
-    for batch in make(**options):
+    make_loader = open_set().pytorch_dataloader if OPTIONS.get("torch") else open_set().batches
+    for batch in make_loader(**options):
         seen += len(numbers(batch))
         peak = max(peak, psutil.Process().memory_info().rss)
         if OPTIONS.get("pause"):

@@ -1,8 +1,10 @@
+"""Trains for two epochs under Accelerate, and reports the samples that this rank saw in each."""
+
 import torch
 from accelerate import Accelerator
-from setting import numbers, report, streamable_set
+from harness import numbers, open_set, report
 
-loader = streamable_set().pytorch_dataloader(batch_size=4, shuffle=True)
+loader = open_set().pytorch_dataloader(batch_size=4, shuffle=True)
 accelerator = Accelerator(cpu=True)
 model = torch.nn.Linear(3, 1)
 model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 1e-6), loader)

@@ -1,6 +1,8 @@
+"""Trains and predicts under Lightning, resumes from its checkpoints, and reports the samples that this rank saw."""
+
 import lightning
 import torch
-from setting import OPTIONS, numbers, report, streamable_set
+from harness import OPTIONS, numbers, open_set, report
 
 
 class Model(lightning.LightningModule):
@@ -21,7 +23,7 @@ class Model(lightning.LightningModule):
 
 
 def loader(**options):
-    return streamable_set().pytorch_dataloader(batch_size=4, **options)
+    return open_set().pytorch_dataloader(batch_size=4, **options)
 
 
 model = Model()
@@ -34,9 +36,9 @@ trainer.predict(model, loader(uneven="exact"), return_predictions=False)
 results = {"straight": model.seen}
 for step in OPTIONS["resume_at"]:
     model = Model()
-    again = lightning.Trainer(
+    resumed = lightning.Trainer(
         accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, logger=False, enable_checkpointing=False
     )
-    again.fit(model, loader(shuffle=True), ckpt_path=f"saved/step={step}.ckpt")
+    resumed.fit(model, loader(shuffle=True), ckpt_path=f"saved/step={step}.ckpt")
     results[step] = model.seen
 report(results, trainer.global_rank)

@@ -1,16 +1,18 @@
+"""Reads two epochs as a `tf.data.Dataset`, and trains a Keras model on the set."""
+
 import importlib.util
 import json
 
 import keras
-from setting import report, streamable_set
+from harness import open_set, report
 
 from scenebox.targets import class_index
 
-plain = streamable_set().tensorflow_dataset(batch_size=8, shuffle=True)
+plain = open_set().tensorflow_dataset(batch_size=8, shuffle=True)
 epochs = [[json.loads(text)["n"] for _, metadata, _ in plain for text in metadata.numpy()] for _ in range(2)]
-first_images, _, _ = next(iter(streamable_set().tensorflow_dataset(batch_size=2)))
+first_images, _, _ = next(iter(open_set().tensorflow_dataset(batch_size=2)))
 
-labelled = streamable_set().tensorflow_dataset(8, shuffle=True, image_size=(8, 8), annotation_transform=class_index)
+labelled = open_set().tensorflow_dataset(8, shuffle=True, image_size=(8, 8), annotation_transform=class_index)
 keras.utils.set_random_seed(0)
 model = keras.Sequential([keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(2)])
 model.compile(keras.optimizers.Adam(0.01), keras.losses.SparseCategoricalCrossentropy(from_logits=True))

@@ -1,0 +1,276 @@
+"""The client's calls that bring data in: indexing, schedules, imports of local files, and records."""
+
+import codecs
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+from scenebox.clients.assets import source_uri
+from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
+from scenebox.clients.transport import Transport, encode_json
+from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_UPLOAD_BYTES
+from scenebox.errors import InvalidInput, NotFound, SceneBoxError
+
+_RECORD_BYTES_PER_REQUEST = 16 * 2**20
+_CLASS_LIST_PATTERNS = ("*.yaml", "*.yml", "*.names", "*.labels", "classes.txt")
+_MAX_CLASS_LIST_BYTES = 2**20
+_MAX_PARENT_FOLDERS_SEARCHED = 3
+
+
+class IndexingCalls:
+    """The methods of `SceneEngineClient` that add assets, labels and metadata. docs/indexing.md has the formats."""
+
+    _transport: Transport
+
+    def index(
+        self, source: str | os.PathLike[str], set_id: str | None = None, path_pattern: str | None = None
+    ) -> Report:
+        """Index the media, labels and metadata under a folder or a prefix in a bucket.
+
+        A later run reads only what has changed. A broken file is listed in the report, and does not stop the run.
+
+        Args:
+            source: The folder or prefix, as the server sees it. Only an administrator may name one outside the
+                registered sources.
+            set_id: A static set to add the assets to. It is made if it does not exist.
+            path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
+        """
+        request = {"source": source_uri(source), "set_id": set_id, "path_pattern": path_pattern}
+        return run_job_for_report(self._transport, "index/", request)
+
+    def schedule_index(
+        self, source: str | os.PathLike[str], minutes: int, set_id: str | None = None, path_pattern: str | None = None
+    ) -> None:
+        """Have the server index the source now, and again every `minutes` minutes. See `index` for the rest."""
+        request = {
+            "folder": source_uri(source),
+            "minutes": minutes,
+            "set_id": set_id or "",
+            "path_pattern": path_pattern or "",
+        }
+        self._transport.call("POST", "schedules/", request)
+
+    def schedules(self) -> list[dict[str, Any]]:
+        """Return the project's schedules, each with its `folder`, `minutes`, `last_job` and `last_error`."""
+        return list(self._transport.pages("schedules/"))
+
+    def unschedule_index(self, source: str | os.PathLike[str]) -> None:
+        """Stop indexing the source on a schedule, or raise `NotFound` if it has none."""
+        spellings = {source_uri(source).rstrip("/"), os.path.realpath(source)}
+        for schedule in self.schedules():
+            if schedule["folder"] in spellings:
+                self._transport.call("DELETE", f"schedules/{schedule['id']}/")
+                return
+        raise NotFound(f"{source} has no schedule. schedules() lists them.")
+
+    def import_metadata(
+        self, file: str | os.PathLike[str], key: str | None = None, dry_run: bool = False, encoding: str | None = None
+    ) -> Report:
+        """Merge a table on this machine into the metadata of the assets that its rows name.
+
+        Args:
+            file: A CSV, TSV, Parquet, JSON or JSON Lines file.
+            key: The column that names the assets. By default it is the one whose values name indexed files.
+            dry_run: Whether to return the report without changing anything.
+            encoding: The file's text encoding, such as `"cp1251"`, if it is not Unicode.
+        """
+        request = {"upload": _upload_file(self._transport, file), "key": key, "encoding": encoding, "dry_run": dry_run}
+        return run_job_for_report(self._transport, "import-metadata/", request)
+
+    def import_annotations(
+        self,
+        path: str | os.PathLike[str],
+        format: str = "auto",
+        label_source: str = GROUND_TRUTH,
+        dry_run: bool = False,
+    ) -> Report:
+        """Replace a label source's annotations on the assets that label files on this machine name.
+
+        Args:
+            path: A label file, or a folder or ZIP archive of them.
+            format: One of `scenebox.constants.IMPORT_FORMATS`. With `"auto"`, all formats are read.
+            label_source: The label source to write to.
+            dry_run: Whether to return the report without changing anything.
+        """
+        request = {
+            "format": format.lower(),
+            "label_source": label_source,
+            "dry_run": dry_run,
+            "upload": _upload_labels(self._transport, path),
+        }
+        return run_job_for_report(self._transport, "import-annotations/", request)
+
+    def extract_frames(
+        self, query: str = "", fps: float | None = 1.0, set_id: str | None = None, format: str = "jpg"
+    ) -> Report:
+        """Make image assets from the frames of videos. Frames that exist already are not made again.
+
+        Args:
+            query: A query that picks the videos.
+            fps: The number of frames to take from each second, or None for every frame.
+            set_id: A static set to add the frames to.
+            format: The frames' file format, `"jpg"` or `"png"`.
+        """
+        request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
+        return run_job_for_report(self._transport, "extract-frames/", request)
+
+    def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str | None]:
+        """Add or update assets. The records are sent in as many requests as they need.
+
+        Args:
+            records: Dicts of `uri` and, optionally, `metadata` and `annotations`. Each URI must lie in a source.
+            probe: Whether to read the files now. Otherwise a commit reads those that it needs.
+
+        Returns:
+            The asset id of each record. One whose file cannot be read gets None, and a warning gives the reason.
+
+        Raises:
+            InvalidInput: A record is malformed, or none of the files can be read. If earlier requests were written,
+                the error's `details["ids"]` has their ids.
+        """
+        if isinstance(records, Mapping | str):
+            raise InvalidInput("add_assets takes a list of records. Put a single one in a list.")
+        ids: list[str | None] = []
+        problems: list[dict[str, str]] = []
+        try:
+            for batch in _encode_in_batches(records):
+                result = _send_records(self._transport, batch, len(ids), bool(probe))
+                ids += result["ids"]
+                problems += result["problems"]
+        except SceneBoxError as error:
+            if not ids:
+                raise
+            message = f"{error} The first {len(ids):,} records were written; sending them again does no harm."
+            raise type(error)(message, error.details | {"ids": ids}) from None
+        if ids and not any(ids):
+            raise InvalidInput(f"None of the files can be read. {describe_problems(problems)}", {"problems": problems})
+        warn_about_problems(problems, stacklevel=3)
+        return ids
+
+
+def _encode_in_batches(records: Iterable[Mapping[str, Any]]) -> Iterator[list[bytes]]:
+    """Yield the records as JSON, in lists that each fit into one request."""
+    batch: list[bytes] = []
+    batch_bytes = 0
+    for index, record in enumerate(records):
+        try:
+            encoded = encode_json(record)
+        except InvalidInput as error:
+            raise InvalidInput(f"Record {index}: {error}") from None
+        batch.append(encoded)
+        batch_bytes += len(encoded)
+        if len(batch) >= MAX_RECORDS_PER_REQUEST or batch_bytes >= _RECORD_BYTES_PER_REQUEST:
+            yield batch
+            batch = []
+            batch_bytes = 0
+    if batch:
+        yield batch
+
+
+def _send_records(transport: Transport, batch: list[bytes], first_index: int, probe: bool) -> dict[str, Any]:
+    """Send one batch of encoded records, and return their `ids` and `problems`. Probing files takes a job."""
+    body = b'{"probe":%b,"first_number":%d,"records":[%b]}' % (encode_json(probe), first_index, b",".join(batch))
+    response = transport.call("POST", "assets/", body)
+    return wait_for_job(transport, response)["result"] if probe else response
+
+
+def _upload_file(transport: Transport, path: str | os.PathLike[str]) -> str:
+    """Upload one file, and return the upload's id."""
+    file = _resolve_local_path(path)
+    if file.is_dir():
+        raise InvalidInput(f"{path} is a folder. Give one file.")
+    try:
+        content = file.open("rb")
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {file}: {error.strerror}.") from None
+    with content:
+        return _upload(transport, str(file), content)
+
+
+def _upload_labels(transport: Transport, path: str | os.PathLike[str]) -> str:
+    """Upload a label file, or a folder's label files as one archive, and return the upload's id.
+
+    YOLO's text files go together with the nearest files that may name their classes.
+    """
+    local_path = _resolve_local_path(path)
+    if local_path.is_dir():
+        root, files = local_path, list(_find_label_files(local_path))
+    elif local_path.suffix.lower() == ".txt":
+        root, files = local_path.parent, [local_path]
+    else:
+        return _upload_file(transport, local_path)
+    if not files:
+        raise InvalidInput(f"{path} has no files that could hold annotations: {', '.join(COMPANION_SUFFIXES)}.")
+    if any(file.suffix.lower() == ".txt" for file in files):
+        root, class_lists = _find_class_lists(root)
+        files = list(dict.fromkeys(files + class_lists))
+    with tempfile.TemporaryFile() as content:
+        _write_archive(content, root, files)
+        return _upload(transport, f"{root}.zip", content)
+
+
+def _upload(transport: Transport, name: str, content: IO[bytes]) -> str:
+    size = content.seek(0, os.SEEK_END)
+    if not size:
+        raise InvalidInput(f"{name} is empty.")
+    if size > MAX_UPLOAD_BYTES:
+        raise InvalidInput(f"An upload may have at most {MAX_UPLOAD_BYTES:,} bytes.")
+    content.seek(0)
+    return transport.send_file(f"uploads/?name={quote(name, errors='replace')}", content, size)["upload"]
+
+
+def _resolve_local_path(path: str | os.PathLike[str]) -> Path:
+    """Return the real path of a file or folder that exists. A link to a file keeps its own name."""
+    absolute = Path(os.path.abspath(os.path.expanduser(path)))
+    if absolute.is_dir():
+        return absolute.resolve()
+    if absolute.is_file():
+        return absolute.parent.resolve() / absolute.name
+    raise NotFound(f"There is no {path} on this machine. Files on the server or in a bucket are found by index().")
+
+
+def _find_label_files(root: Path) -> Iterator[Path]:
+    """Yield the files under a folder that may hold labels, leaving out hidden files and folders."""
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for name in names:
+            path = Path(folder, name)
+            if name.lower().endswith(COMPANION_SUFFIXES) and not name.startswith(".") and path.is_file():
+                yield path
+
+
+def _find_class_lists(start: Path) -> tuple[Path, list[Path]]:
+    """Return the nearest folder at or above `start` that has class lists, and those lists. The default is `start`."""
+    for folder in [start, *start.parents[:_MAX_PARENT_FOLDERS_SEARCHED]]:
+        class_lists = [
+            file for pattern in _CLASS_LIST_PATTERNS for file in folder.glob(pattern) if _is_class_list(file)
+        ]
+        if class_lists:
+            return folder, class_lists
+    return start, []
+
+
+def _is_class_list(file: Path) -> bool:
+    # The user did not name this file, so it leaves the machine only if it looks like what is needed.
+    if file.name.startswith(".") or not file.is_file() or not os.access(file, os.R_OK):
+        return False
+    if file.stat().st_size > _MAX_CLASS_LIST_BYTES:
+        return False
+    if file.suffix not in (".yaml", ".yml"):
+        return True
+    text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+    return text.startswith(b"names:") or b"\nnames:" in text
+
+
+def _write_archive(content: IO[bytes], root: Path, files: list[Path]) -> None:
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        for file in files:
+            name = str(file.relative_to(root)).encode(errors="replace").decode()
+            try:
+                archive.write(file, name)
+            except OSError as error:
+                raise InvalidInput(f"Cannot read {file}: {error.strerror}.") from None

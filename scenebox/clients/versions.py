@@ -1,0 +1,79 @@
+"""The client's calls that compare versions and check their originals."""
+
+from dataclasses import dataclass
+
+from scenebox.clients.jobs import fetch_report, post_until_ready, run_job
+from scenebox.clients.sets import fetch_member_ids
+from scenebox.clients.transport import Transport
+
+
+@dataclass(frozen=True, repr=False)
+class VersionDiff:
+    """Lists the ids of the assets that differ between two versions. Its `repr` gives only their counts.
+
+    Attributes:
+        added: These assets are only in the new version.
+        removed: These assets are only in the old version.
+        relabelled: These assets have other annotations.
+        metadata_changed: These assets have other metadata.
+        media_changed: These assets have another original file.
+        classes: For each label whose count has changed, this has the numbers of annotations before and after.
+    """
+
+    added: list[str]
+    removed: list[str]
+    relabelled: list[str]
+    metadata_changed: list[str]
+    media_changed: list[str]
+    classes: dict[str, tuple[int, int]]
+
+    def __repr__(self) -> str:
+        return f"<Diff: {_describe_counts(self, exclude='classes')}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """Lists the ids of the assets whose originals are no longer those of a version. Its `repr` gives only counts.
+
+    Attributes:
+        overwritten: These assets' files have other bytes now.
+        removed: These assets' files are gone, or can no longer be read.
+        lost: These are the overwritten and removed assets of which the bucket has kept no object version.
+        problems: This has a `{"path", "reason"}` dict for each file at fault.
+    """
+
+    overwritten: list[str]
+    removed: list[str]
+    lost: list[str]
+    problems: list[dict[str, str]]
+
+    @property
+    def ok(self) -> bool:
+        """Return whether every original of the version can still be had."""
+        return not self.lost
+
+    def __repr__(self) -> str:
+        return f"<Verification: {_describe_counts(self, exclude='problems')}>"
+
+
+class VersionCalls:
+    """The methods of `SceneEngineClient` that look back at versions, which are named like `"train@v3"`."""
+
+    _transport: Transport
+
+    def diff_versions(self, old: str, new: str) -> VersionDiff:
+        """Compare two versions, which may be of different sets."""
+        response = post_until_ready(self._transport, "diffs/", {"old": old, "new": new})
+        classes = {change["label"]: (change["old"], change["new"]) for change in response["classes"]}
+        return VersionDiff(**response["ids"], classes=classes)
+
+    def verify(self, version: str) -> Verification:
+        """Read every original of the version, and list those that have been overwritten or removed since."""
+        job = run_job(self._transport, "verifications/", {"version": version})
+        findings = job["result"]["findings"]
+        ids = {name: fetch_member_ids(self._transport, finding["set"]) for name, finding in findings.items()}
+        return Verification(**ids, problems=fetch_report(self._transport, job).problems)
+
+
+def _describe_counts(result: VersionDiff | Verification, exclude: str) -> str:
+    return ", ".join(f"{len(ids):,} {name}" for name, ids in vars(result).items() if name != exclude)
