@@ -1,6 +1,7 @@
-"""Writes what this release stores into a new folder: `python -m tests.stored.make_fixture tests/stored/v2`.
+"""Writes what SceneBox stores into a folder of fixtures: `python -m tests.stored.make_fixture FOLDER [COMMIT]`.
 
-Run it when a format's version rises. The folders of earlier releases stay as they are.
+Make a new folder, such as tests/stored/v2, when a format's version rises. Files that exist are never replaced. The
+workspace, a second and fuller backup, is made by the code of COMMIT if one is given, and else by the checkout's.
 """
 
 import json
@@ -11,6 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.released import workspace
+from tests.released.annotators import PromptVendor
+from tests.released.releases import TODAY, unpack_release
 from tests.support.images import write_coco, write_images
 from tests.support.media import write_video
 from tests.support.server import Server, run
@@ -42,42 +46,59 @@ def fill(sec):
 
 
 def contents(sec):
-    """Without addresses, which a restore may change."""
+    """Return what the project holds, without addresses, which a restore may change."""
     assets = list(sec.search())
     for asset in assets:
         del asset["metadata"]["asset"]["uri"]
+    nearest = sec.similar(asset_id=assets[0]["id"], query='in_set("train")', limit=5)
     return {
         "assets": assets,
         "sets": {name: sec.assets_in_set(name) for name in ("train@v1", "rainy", "frames", "train-a", "train-b")},
         "changed": sec.diff_versions("train@v1", "train@v2").metadata_changed,
-        "similar": [each["id"] for each in sec.similar(asset_id=assets[0]["id"], query='in_set("train")', limit=5)],
+        "similar": [match["id"] for match in nearest],
         "schemas": [schema["name"] for schema in sec.label_schemas()],
         "public_key": sec.public_key(),
     }
 
 
 def ids_in(batches):
-    return [each["asset"]["id"] for _, metadata, _ in batches for each in metadata]
+    return [entry["asset"]["id"] for _, metadata, _ in batches for entry in metadata]
 
 
-def main(folder):
+def write_formats(folder):
+    """Write a backup whose originals are gone, a manifest and a loader's state."""
+    with Server(WORK / "data") as server:
+        fill(sec := server.client())
+        streamable_set = sec.get_streamable_set("train@v2", compression="gzip")
+        streamable_set.save_manifest(folder / "manifest.jws")
+        loader = streamable_set.pytorch_dataloader(**LOADER)
+        next(batches := iter(loader))
+        (folder / "loader-state.json").write_text(json.dumps(loader.state_dict()))
+        expected = contents(sec) | {"rest_of_epoch": ids_in(batches)}
+        (folder / "expected.json").write_text(json.dumps(expected))
+        run("backup", folder / "backup.zip", "--data-dir", server.data_dir).check_returncode()
+
+
+def write_workspace(folder, code):
+    """Write a backup with users, a dashboard, a schedule, a labeling round and unfinished jobs."""
+    with PromptVendor() as vendor, code.server(WORK / "workspace") as server:
+        (folder / "workspace.json").write_text(json.dumps(workspace.fill(code, server, vendor)))
+        code.run_command("backup", folder / "workspace.zip", "--data-dir", server.data_dir)
+
+
+def main(folder, commit=None):
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    folder = Path(folder).resolve()
+    folder.mkdir(exist_ok=True)
     WORK.mkdir()
-    folder.mkdir()
     try:
-        with Server(WORK / "data") as server:
-            fill(sec := server.client())
-            streamable_set = sec.get_streamable_set("train@v2", compression="gzip")
-            streamable_set.save_manifest(folder / "manifest.jws")
-            loader = streamable_set.pytorch_dataloader(**LOADER)
-            next(batches := iter(loader))
-            (folder / "loader-state.json").write_text(json.dumps(loader.state_dict()))
-            expected = contents(sec) | {"rest_of_epoch": ids_in(batches)}
-            (folder / "expected.json").write_text(json.dumps(expected))
-            run("backup", folder / "backup.zip", "--data-dir", server.data_dir).check_returncode()
+        if not (folder / "backup.zip").exists():
+            write_formats(folder)
+        if not (folder / "workspace.zip").exists():
+            write_workspace(folder, unpack_release(commit, WORK / "release") if commit else TODAY)
     finally:
         shutil.rmtree(WORK)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(*sys.argv[1:])
