@@ -2,9 +2,11 @@ import itertools
 
 import pytest
 
+from tests.e2e.sample_project import fill_project
 from tests.support.cluster import Cluster
 from tests.support.gate import Gate
 from tests.support.images import write_coco, write_images
+from tests.support.vendors.segments import SegmentsDouble
 
 _numbers = itertools.count()
 
@@ -51,3 +53,10 @@ def source(s3, tmp_path_factory):
     )
     (folder / "a" / "0505.jpg").write_bytes(b"broken")
     return s3.upload(folder)
+
+
+@pytest.fixture
+def sample_ids(transactional_db, project, tmp_path):
+    """The ids of the objects with which `fill_project` has filled `project`."""
+    with SegmentsDouble() as vendor:
+        yield fill_project(project, tmp_path / "source", vendor)

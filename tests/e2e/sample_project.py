@@ -1,0 +1,119 @@
+"""A project that holds one of everything that a route can name, made through the API and the pages."""
+
+import re
+from urllib.parse import urlsplit
+
+from curation.jobs.runner import claim_chunk, run_chunk
+from tests.support.callers import signed_in, user, with_token
+from tests.support.images import write_coco, write_images
+from tests.support.media import sweep, write_video
+from tests.support.rounds import CAR
+from tests.support.vendors.base import KEY
+
+API = "/api/v1/projects/local"
+PAGES = "/projects/local"
+
+
+def fill_project(project, folder, vendor):
+    """Fill `project` from its source `folder`, and return the ids of what was made, by descriptive names.
+
+    The sets "all" (versions 1 and 2), "other" and "live" exist, and "gone" is deleted. The embeddings, the label
+    schema and the vendor account are each named "known", and there is an unused schema and account named "spare".
+    Round 1 has a submitted item, a rejected one, and one that the vendor still has.
+    """
+    administrator = _Administrator(project)
+    ids = _add_assets(administrator, folder)
+    _add_sets(administrator, ids)
+    _add_round(administrator, vendor, ids)
+    ids |= _add_dashboard(administrator, project)
+    ids |= _add_jobs(administrator, folder)
+    return ids | {"folder": str(folder), "source": project.sources.get(uri=str(folder)).pk, "vendor_url": vendor.url}
+
+
+class _Administrator:
+    def __init__(self, project):
+        account = user(project, is_superuser=True)
+        self.api, self.browser = with_token(account), signed_in(account)
+
+    def post(self, path, body=None, run_jobs=True, content_type="application/json"):
+        """Call the API, run the jobs that are due, and return the call's JSON."""
+        response = self.api.post(f"{API}/{path}", body or {}, content_type=content_type)
+        assert response.status_code < 300, response.content
+        while run_jobs and (chunk := claim_chunk()):
+            run_chunk(chunk)
+        return response.json() if response.content else None
+
+
+def _add_assets(administrator, folder):
+    write_images(folder, 3)
+    write_coco(folder / "labels.json", {"0000.jpg": [{"bbox": [1, 2, 3, 4]}]})
+    write_video(folder / "clip.mp4", frames=2)
+    sweep().tofile(folder / "sweep.bin")
+    administrator.post("index/", {"source": str(folder)})
+    assets = {asset["metadata"]["asset"]["name"]: asset for asset in administrator.post("search/")["results"]}
+    images = [assets[f"{number:04}.jpg"]["id"] for number in range(3)]
+    administrator.post("enrich/")
+    administrator.post("embeddings/", {"name": "known", "ids": images, "vectors": [[1, 2], [2, 1], [0, 1]]})
+    administrator.post("embedding-map/")
+    map_page = administrator.browser.get(f"{PAGES}/map/").content.decode()
+    return {
+        "image": images[0],
+        "rejected_image": images[1],
+        "video": assets["clip.mp4"]["id"],
+        "point_cloud": assets["sweep.bin"]["id"],
+        "annotation": assets["0000.jpg"]["annotations"][0]["id"],
+        "map_stamp": re.search(r'name="stamp" value="([^"]*)"', map_page)[1],
+    }
+
+
+def _add_sets(administrator, ids):
+    for name in ("all", "other", "gone"):
+        administrator.post("sets/", {"name": name, "query": 'asset.type = "image"'})
+    administrator.post("sets/", {"name": "live", "query": 'asset.type = "image"', "live": True})
+    assert administrator.api.delete(f"{API}/sets/gone/").status_code == 204
+    for speed in (1, 2):
+        change = {"values": {"speed": speed}}
+        administrator.api.patch(f"{API}/assets/{ids['image']}/metadata/", change, content_type="application/json")
+        administrator.post("sets/all/versions/")
+    administrator.post("streamable-sets/", {"set_id": "all@v2"})
+
+
+def _add_round(administrator, vendor, ids):
+    def fetch(url):
+        response = administrator.browser.get(urlsplit(url).path)
+        return response.status_code, response.content
+
+    vendor.fetch = fetch
+    for name in ("known", "spare"):
+        administrator.post("label-schemas/", {"name": name, "classes": {"box": ["car"]}})
+        account = {"name": name, "vendor": vendor.vendor, "secret": KEY, "url": vendor.url}
+        administrator.post("vendor-accounts/", account)
+    administrator.post("rounds/", {"set_id": "all", "account": "known", "schema": "known"})
+    for name in ("image", "rejected_image"):
+        vendor.submit(ids[name], [CAR])
+    administrator.post("rounds/1/poll/")
+    administrator.post("rounds/1/review/", {"verdict": "rejected", "ids": [ids["rejected_image"]], "comment": "Loose."})
+
+
+def _add_dashboard(administrator, project):
+    administrator.browser.post(f"{PAGES}/dashboards/save/", {"name": "known"})
+    dashboard = project.dashboards.get()
+    return {"dashboard": dashboard.pk, "chart": dashboard.charts.first().pk}
+
+
+def _add_jobs(administrator, folder):
+    table = administrator.post("uploads/?name=table.csv", b"file,a\n0000.jpg,1\n", content_type="application/octet-stream")
+    export = administrator.post("exports/", {"set_id": "all@v2", "format": "coco"})
+    preview = administrator.post("import-metadata/", table | {"dry_run": True})
+    cancelled = administrator.post("enrich/", {"force": True}, run_jobs=False)
+    administrator.post(f"jobs/{cancelled['id']}/cancel/")
+    schedule = administrator.post("schedules/", {"folder": str(folder), "minutes": 60})
+    queued = administrator.post("extract-frames/", run_jobs=False)
+    return {
+        "upload": table["upload"],
+        "export_job": export["id"],
+        "preview_job": preview["id"],
+        "cancelled_job": cancelled["id"],
+        "queued_job": queued["id"],
+        "schedule": schedule["id"],
+    }
