@@ -109,7 +109,10 @@ class Benchmark:
             ["Making it from a query, s", ", ".join(f"{seconds:.1f}" for seconds in making)],
             ["Committing it, s", ", ".join(f"{seconds:.1f}" for seconds in committing)],
             ["Peak memory of all worker processes, one of which commits, MB", f"{max(of_workers) / 1e6:,.0f}"],
-            ["Meanwhile, of the web processes and the keeper with the mapped cache, MB", f"{max(of_web) / 1e6:,.0f}"],
+            [
+                "Meanwhile, of the web processes and the refresher with the mapped cache, MB",
+                f"{max(of_web) / 1e6:,.0f}",
+            ],
             ["Sidebar of that version, ms", median_and_95th(in_set)],
         ]
         print_table([f"A static set of {SIZES[self.size] // 2:,}", ""], rows)

@@ -13,14 +13,14 @@ from django.db import connection, transaction
 from benchmarks.query_workload import record
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, changes_from_records
-from curation.assets.ledger import current_revision, record_revision
+from curation.assets.revisions import current_revision, record_revision
 from curation.assets.sources import SourceFinder
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import execute, fetch_all
-from curation.query.cache.files import Damaged, project_folder
-from curation.query.cache.state import STATE, load_view
-from curation.query.cache.upkeep import locked
+from curation.query.columnar.compaction import lock_folder
+from curation.query.columnar.files import DamagedFile, project_folder
+from curation.query.columnar.state import STATE_FILE, load_state
 
 _BATCH = 2_000
 
@@ -44,7 +44,14 @@ def _load_batch(name: str, start: int) -> None:
     changes, _ = changes_from_records(SourceFinder(project), records)
     for change in changes:
         change.fingerprint = digest = hashlib.sha256(change.uri.encode()).hexdigest()
-        change.facts = {"sha256": digest, "bytes": 105_000, "format": "jpg", "width": 640, "height": 480, "mode": "RGB"}
+        change.properties = {
+            "sha256": digest,
+            "bytes": 105_000,
+            "format": "jpg",
+            "width": 640,
+            "height": 480,
+            "mode": "RGB",
+        }
     write_assets(project, changes)
 
 
@@ -58,7 +65,7 @@ def add_facts(name: str, facts: dict[int, dict[str, Any]]) -> None:
 def _add_facts(name: str, facts: dict[int, dict[str, Any]]) -> None:
     project = Project.objects.get(name=name)
     uris = project.assets.filter(pk__in=facts).values_list("pk", "uri")
-    write_assets(project, [AssetChange(uri, facts=facts[id_]) for id_, uri in uris])
+    write_assets(project, [AssetChange(uri, properties=facts[id_]) for id_, uri in uris])
 
 
 @transaction.atomic
@@ -94,7 +101,7 @@ def load_copies(name: str, original_name: str, copies: int) -> None:
         """,
         [project.pk, copies, original.pk],
     )
-    record_revision(project)  # The project's first, so the keeper starts by reading all of it.
+    record_revision(project)  # The project's first, so the refresher starts by reading all of it.
 
 
 def forget_diffs() -> None:
@@ -108,15 +115,15 @@ def tidy_database() -> None:
 
 
 def settle(name: str) -> int:
-    """Waits until the keeper has nothing left to do. Returns the bytes of the project's cache."""
+    """Waits until the refresher has nothing left to do. Returns the bytes of the project's cache."""
     project = Project.objects.get(name=name)
     folder, before = project_folder(project.pk), None
     while True:
         time.sleep(4)
-        with locked(folder):
+        with lock_folder(folder):
             try:
-                view = load_view(folder)
-            except Damaged:
+                view = load_state(folder)
+            except DamagedFile:
                 continue
         if view.revision == current_revision(project) and before and before.is_unchanged():
             return sum(file.path.stat().st_size for file in view.files)
@@ -124,8 +131,8 @@ def settle(name: str) -> int:
 
 
 def rebuild(name: str) -> float:
-    """Seconds from deleting the cache until the keeper has stored a new one."""
-    state = project_folder(Project.objects.get(name=name).pk) / STATE
+    """Seconds from deleting the cache until the refresher has stored a new one."""
+    state = project_folder(Project.objects.get(name=name).pk) / STATE_FILE
     state.unlink()
     started = time.perf_counter()
     while not state.exists():
@@ -135,11 +142,11 @@ def rebuild(name: str) -> float:
 
 @contextmanager
 def without_cache(name: str) -> Iterator[None]:
-    """The server then answers in SQL. Holding the folder's lock keeps the keeper from building meanwhile."""
+    """The server then answers in SQL. Holding the folder's lock keeps the refresher from building meanwhile."""
     folder = project_folder(Project.objects.get(name=name).pk)
-    with locked(folder):
-        hidden = (folder / STATE).rename(folder / "hidden")
+    with lock_folder(folder):
+        hidden = (folder / STATE_FILE).rename(folder / "hidden")
         try:
             yield
         finally:
-            hidden.rename(folder / STATE)
+            hidden.rename(folder / STATE_FILE)

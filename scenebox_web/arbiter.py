@@ -28,14 +28,14 @@ class ArbiterWithKeeper(Arbiter):
 
     def _become_keeper(self) -> NoReturn:
         try:
-            from curation.query.cache.keeper import keep_caches
+            from curation.query.columnar.refresher import run_refresher
 
             end_with_parent(self.pid, signal.SIGKILL)
             for number in (*self.SIGNALS, signal.SIGCHLD):
                 signal.signal(number, signal.SIG_DFL)
             for listener in self.LISTENERS:
                 listener.sock.close()
-            keep_caches()
+            run_refresher()
         except Exception:
             traceback.print_exc()
         finally:

@@ -7,7 +7,7 @@ from typing import Any
 
 import dj_database_url
 
-from curation.storage import LOGIN_FIELDS, canonical_root, clean_login
+from curation.storage import CREDENTIAL_FIELDS, canonical_root, clean_credentials
 from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput
@@ -33,9 +33,9 @@ _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 
 SCENEBOX_DATA_DIR = _data.path
 SCENEBOX_STORE = canonical_root(os.environ.get("SCENEBOX_STORE") or str(_data.store))
-SCENEBOX_STORE_LOGIN = clean_login(
+SCENEBOX_STORE_LOGIN = clean_credentials(
     SCENEBOX_STORE,
-    **{name: os.environ.get(f"SCENEBOX_STORE_{name.upper()}", "") for name in LOGIN_FIELDS},
+    **{name: os.environ.get(f"SCENEBOX_STORE_{name.upper()}", "") for name in CREDENTIAL_FIELDS},
 )
 SCENEBOX_CACHE_DIR = Path(os.environ.get("SCENEBOX_CACHE_DIR") or _data.cache).expanduser().resolve()
 SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT", "")

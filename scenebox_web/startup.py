@@ -55,7 +55,7 @@ def prepare_database() -> None:
 
 def check_secret_key() -> None:
     """With a wrong one, the server would seem well until the first manifest or stored secret is needed."""
-    from streaming.keys import current_key, private_key
+    from streaming.manifests import current_key, private_key
 
     key = current_key()
     try:

@@ -67,7 +67,7 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include(accounts_urls.server_urlpatterns)),
     path("", include(browse_urls.server_urlpatterns)),
-    path("", include("curation.assets.files")),
+    path("", include("curation.assets.urls")),
     path("", include("curation.labeling.public")),
     path("projects/<str:project>/", include(_project_pages)),
 ]

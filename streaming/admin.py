@@ -11,7 +11,7 @@ from curation.jobs.models import Job
 from curation.sets.admin import SetAdmin, VersionAdmin
 from curation.sets.models import AssetSet, Version
 from streaming.eviction import start_eviction
-from streaming.services import pack_or_build, start_commit_and_pack
+from streaming.services import get_or_start_pack, start_commit_and_pack
 
 admin.site.unregister([AssetSet, Version])
 
@@ -44,7 +44,7 @@ class PackableVersionAdmin(VersionAdmin):
     @admin.action(description="Pack for streaming")
     def pack(self, request: HttpRequest, versions: QuerySet[Version]) -> None:
         def start(version: Version) -> str:
-            outcome = pack_or_build(version, signed_in_user(request))
+            outcome = get_or_start_pack(version, signed_in_user(request))
             return f"Started “{outcome}”." if isinstance(outcome, Job) else f"{version} is packed already."
 
         act_on_each(request, versions, start)

@@ -14,4 +14,4 @@ class StreamingConfig(AppConfig):
     path = os.path.dirname(__file__)
 
     def ready(self) -> None:
-        from streaming import services  # noqa: F401 (it declares the job kinds)
+        from streaming import eviction, services  # noqa: F401 (Importing it registers the job kinds.)

@@ -1,8 +1,8 @@
-"""The job that takes a version's shards out of the store, once it has seen that they can be built again."""
+"""The job that takes a version's shards out of the store, after checking that they can be built again."""
 
 from django.contrib.auth.models import User
 
-from curation.assets.store import open_store, take_turn_to_delete
+from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.jobs.models import Job
@@ -25,6 +25,7 @@ def start_eviction(version: Version, user: User | None) -> Job:
 
 @job_step("withdraw_packs")
 def withdraw_packs(lease: Lease) -> None:
+    """Mark the version's packs as evicted, unless their shards are the only copy of something."""
     version = get_job_version(lease)
     if lost := collect_findings(lease)["lost"]:
         uris = list(
@@ -36,10 +37,11 @@ def withdraw_packs(lease: Lease) -> None:
             f"The shards of {version} are kept, because they are the only copy of originals that have been "
             f"overwritten or removed: {name_some(uris, len(lost))}."
         )
-    for _ in read_row_groups(version.snapshot):  # They would be the only copy of a damaged snapshot's labels too.
+    # Reading the snapshot proves that it is whole. Otherwise the shards would be the only copy of its labels.
+    for _ in read_row_groups(version.snapshot):
         lease.check()
     with lease.finishing():
-        take_turn_to_delete(lease.project.pk)
+        lock_store_for_deletion(lease.project.pk)
         entries = PackedShard.objects.filter(pack__snapshot=version.snapshot)
         lease.spawn(
             delete_shards, in_batches(sorted(set(entries.values_list("shard_id", flat=True))), _SHARDS_PER_CHUNK)
@@ -50,9 +52,9 @@ def withdraw_packs(lease: Lease) -> None:
 
 @job_step("delete_shards")
 def delete_shards(lease: Lease) -> None:
-    """Those that another version's pack uses stay."""
+    """Delete shards, except those that another version's pack still uses."""
     with lease.finishing():
-        take_turn_to_delete(lease.project.pk)
+        lock_store_for_deletion(lease.project.pk)
         for shard in lease.project.shards.filter(pk__in=lease.payload).defer("block_table"):
             entries = PackedShard.objects.filter(shard__project=lease.project, shard__name=shard.name)
             if entries.filter(pack__evicted=False).exists():

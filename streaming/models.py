@@ -1,3 +1,5 @@
+"""Shards, the packs that list them, and the keys that sign manifests."""
+
 from django.db import models
 
 from curation.accounts.models import Project
@@ -5,7 +7,7 @@ from curation.sets.models import Snapshot
 
 
 class Shard(models.Model):
-    """A row exists only once its file is whole in the store."""
+    """A tar file of samples, which any number of packs share. Its row exists only once the file is whole."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="shards")
     recipe = models.CharField(max_length=64, help_text="A digest of all that decides its bytes.")
@@ -27,7 +29,7 @@ class Shard(models.Model):
 
 
 class Pack(models.Model):
-    """The shards of one snapshot. It is made last, so one that is not evicted is complete."""
+    """The shards of one snapshot. Its row is written last, so a pack that is not evicted is complete."""
 
     snapshot = models.ForeignKey(Snapshot, models.CASCADE, related_name="packs")
     requested = models.CharField(max_length=10, help_text="The compression that was asked for; may be auto.")
@@ -51,6 +53,8 @@ class Pack(models.Model):
 
 
 class PackedShard(models.Model):
+    """The position of one shard in one pack."""
+
     pack = models.ForeignKey(Pack, models.CASCADE, related_name="entries")
     position = models.PositiveIntegerField()
     shard = models.ForeignKey(Shard, models.RESTRICT, related_name="+")
@@ -60,7 +64,7 @@ class PackedShard(models.Model):
 
 
 class SigningKey(models.Model):
-    """In the database, so that all web processes sign alike. The newest signs, unless a client names another."""
+    """An Ed25519 key, kept in the database so that all web processes sign alike. The newest is the default."""
 
     encrypted_pem = models.TextField(help_text="The private key, encrypted with the server's secret.")
     public_pem = models.TextField()

@@ -1,4 +1,4 @@
-"""The part of a set's page that is about its versions: committing, packing, shards and exports."""
+"""The pages that pack a version, list its shards and evict them."""
 
 from django.http import HttpResponse
 
@@ -8,7 +8,7 @@ from curation.sets.forms import chosen_label_sources
 from curation.sets.lookup import find_set, find_version, is_version_reference
 from curation.sets.snippets import build_set_snippets
 from streaming.eviction import start_eviction
-from streaming.services import pack_or_build, start_commit_and_pack
+from streaming.services import get_or_start_pack, start_commit_and_pack
 
 _SHARDS_LISTED = 1_000
 _MAX_MESSAGE_CHARACTERS = 10_000
@@ -16,11 +16,11 @@ _MAX_MESSAGE_CHARACTERS = 10_000
 
 @project_page(Access.WRITE)
 def pack(request: ProjectRequest, set_id: str) -> HttpResponse:
-    """Of a version or, after a commit, of a set."""
+    """Pack a version, or commit a set and then pack it."""
     user = request.caller.user
     if is_version_reference(set_id):
         version = find_version(request.project, set_id)
-        pack_or_build(version, user)
+        get_or_start_pack(version, user)
         return request.redirect("set", version.asset_set.slug)
     asset_set, message = find_set(request.project, set_id), request.text("message")[:_MAX_MESSAGE_CHARACTERS]
     start_commit_and_pack(asset_set, user, message, chosen_label_sources(request))
@@ -30,18 +30,13 @@ def pack(request: ProjectRequest, set_id: str) -> HttpResponse:
 @project_page(Access.READ)
 def version_details(request: ProjectRequest, set_id: str) -> HttpResponse:
     version = find_version(request.project, set_id)
-    packs = [
-        (each, list(each.entries.order_by("position").values("shard__size", "shard__samples")[:_SHARDS_LISTED]))
-        for each in version.snapshot.packs.filter(evicted=False)
-    ]
+    packs = []
+    for version_pack in version.snapshot.packs.filter(evicted=False):
+        entries = version_pack.entries.order_by("position").values("shard__size", "shard__samples")
+        packs.append((version_pack, list(entries[:_SHARDS_LISTED])))
     largest = max((shard["shard__size"] for _, shards in packs for shard in shards), default=1)
-    context = {
-        "version": version,
-        "packs": packs,
-        "largest": largest,
-        "snippets": build_set_snippets(request, str(version)),
-    }
-    return request.render("streaming/_version.html", **context)
+    snippets = build_set_snippets(request, str(version))
+    return request.render("streaming/_version.html", version=version, packs=packs, largest=largest, snippets=snippets)
 
 
 @project_page(Access.ADMINISTER)

@@ -36,7 +36,7 @@ from tests.support.s3 import running_s3
 from tests.support.server import Server
 from tests.support.services import Postgres, running_azurite
 
-pytest_plugins = ["tests.support.browser"]
+pytest_plugins = ["tests.support.browser", "tests.support.varied_project"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 hypothesis.settings.load_profile("seeded")

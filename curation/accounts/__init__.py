@@ -1,1 +1,1 @@
-"""Projects, their members and API tokens, and the rule that every route asks who is calling."""
+"""Projects, their members, API tokens, the access check and the audit log."""

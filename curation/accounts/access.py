@@ -1,4 +1,4 @@
-"""Who may do what. Pages and API both ask here."""
+"""Decides who may do what. Pages and the API both ask here."""
 
 import enum
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from scenebox.errors import NotFound, PermissionDenied
 
 
 class Access(enum.IntEnum):
+    """The levels of access to a project. Each includes those below it."""
+
     READ = 1
     WRITE = 2
     ADMINISTER = 3
@@ -27,15 +29,18 @@ _ACCESS_OF_ROLE: dict[str, Access] = {
 
 @dataclass(frozen=True)
 class Caller:
+    """The user behind a request, and whether their token limits them to reading."""
+
     user: User
     read_only: bool = False
 
     @property
     def is_administrator(self) -> bool:
-        """Of the whole server."""
+        """Return whether the caller administers the whole server."""
         return self.user.is_superuser and not self.read_only
 
     def projects(self) -> QuerySet[Project]:
+        """Return the projects that the caller may see."""
         if self.user.is_superuser:
             return Project.objects.all()
         return Project.objects.filter(memberships__user=self.user)
@@ -48,7 +53,10 @@ class Caller:
         return _ACCESS_OF_ROLE[project.memberships.get(user=self.user).role]
 
     def project(self, name: str, needed: Access) -> Project:
-        """A project of others is answered like one that does not exist, so that names do not leak."""
+        """Return the named project, if the caller has this access to it.
+
+        Somebody else's project is answered like one that does not exist, so that names do not leak.
+        """
         project = None if "\0" in name else self.projects().filter(name=name).first()
         if project is None:
             raise NotFound(f"There is no project {name!r}, or you are not a member of it.")
@@ -56,10 +64,12 @@ class Caller:
         return project
 
     def require(self, needed: Access, project: Project) -> None:
+        """Raise `PermissionDenied` unless the caller has this access to a project that they can see."""
         if needed > Access.READ and self.access_to(project) < needed:
             self.refuse(needed)
 
     def refuse(self, needed: Access) -> None:
+        """Raise the `PermissionDenied` that explains what the caller lacks."""
         if self.read_only:
             raise PermissionDenied("This token is read-only.")
         who = "an administrator" if needed == Access.ADMINISTER else "a curator of the project"
@@ -67,5 +77,5 @@ class Caller:
 
 
 def signed_in_user(request: HttpRequest) -> User:
-    """The middleware has turned away everybody who is not signed in."""
+    """Return the user of a page's request. The middleware has turned away everybody who is not signed in."""
     return cast(User, request.user)

@@ -1,3 +1,5 @@
+"""The admin pages for projects, tokens and the audit log."""
+
 from typing import Any
 
 from django.contrib import admin, messages
@@ -24,7 +26,7 @@ class ProjectAdmin(admin.ModelAdmin):
     inlines = [MembershipInline]
 
     def has_delete_permission(self, request: HttpRequest, obj: Project | None = None) -> bool:
-        """Django would load every row of the project to ask for confirmation."""
+        """Allow deleting only a project without sources, since Django would load all its rows to confirm it."""
         return obj is not None and not obj.sources.exists()
 
 
@@ -41,7 +43,7 @@ class ApiTokenAdmin(admin.ModelAdmin):
         if change:
             obj.save()
         else:
-            # Kept on the object, not in a message: messages pass through a cookie or the session table.
+            # The secret is kept on the object, because a message would pass through a cookie or the session table.
             vars(obj)["secret"] = services.issue_token(obj)
 
     def response_add(self, request: HttpRequest, obj: ApiToken, post_url_continue: Any = None) -> HttpResponse:

@@ -1,3 +1,5 @@
+"""The API for projects, members and the audit log."""
+
 from django.db.models import F
 from django.urls import path
 from drf_spectacular.utils import extend_schema
@@ -16,7 +18,7 @@ class Projects(ApiView):
 
     @extend_schema(responses=ProjectSerializer(many=True))
     def get(self, request: Request) -> Response:
-        """The projects that the caller may see."""
+        """List the projects that the caller may see."""
         return self.paginate(self.caller.projects(), ProjectSerializer)
 
     @extend_schema(request=ProjectSerializer, responses={201: ProjectSerializer})
@@ -32,7 +34,7 @@ class Members(ApiView):
 
     @extend_schema(responses=MemberSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The project's members."""
+        """List the project's members."""
         rows = self.project.memberships.annotate(username=F("user__username"))
         return self.paginate(rows, MemberSerializer)
 
@@ -48,7 +50,7 @@ class AuditLog(ApiView):
 
     @extend_schema(responses=AuditSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """Who has changed what in the project, oldest first."""
+        """List who has changed what in the project, oldest first."""
         return self.paginate(self.project.audit_entries.all(), AuditSerializer)
 
 

@@ -1,4 +1,4 @@
-"""The audit log. Pages, the API and the admin each write it in one place, so no route can forget to."""
+"""Writes the audit log. Pages, the API and the admin each call it from one place, so no route can forget to."""
 
 import itertools
 import json
@@ -11,28 +11,35 @@ from django.contrib.auth.models import User
 from curation.accounts.models import ApiToken, AuditEntry, Project
 from curation.formats.values import storable_text
 
-_TELLING = {
+_RECORDED_FIELDS = {
     *("name", "number", "set", "set_id", "set_ids", "other", "operation", "version", "message", "locked", "live"),
     *("query", "q", "ids", "count", "records", "asset_id", "annotation_id", "job_id", "schedule_id"),
     *("label", "label_source", "target", "verdict", "field", "tags", "values", "remove", "dry_run", "force"),
     *("source", "uri", "folder", "endpoint", "url", "account", "vendor", "schema", "model", "embeddings", "revoked"),
     *("username", "role", "read_only", "days"),
 }
-"""Only these parts of a request are kept, so that no secret can be."""
-_MOST_CHARACTERS, _MOST_LISTED = 300, 5
+"""Only these parts of a request are kept, so that no secret can end up in the log."""
+_MAX_CHARACTERS = 300
+_MAX_ITEMS = 5
 
 
 def record(
-    project: Project | None, user: User, action: str, given: Mapping[str, Any], token: ApiToken | None = None
+    project: Project | None, user: User, action: str, fields: Mapping[str, Any], token: ApiToken | None = None
 ) -> None:
+    """Enter what a user has done, with the harmless ones among the request's `fields`."""
     details = {
-        name: _brief(given[name]) for name in sorted(_TELLING & given.keys()) if given[name] not in (None, "", [])
+        name: _summarize(fields[name])
+        for name in sorted(_RECORDED_FIELDS & fields.keys())
+        if fields[name] not in (None, "", [])
     }
-    used = f"{token.name} ({token.start}…)" if token else ""
-    AuditEntry.objects.create(project=project, user=user.get_username(), token=used, action=action, details=details)
+    token_name = f"{token.name} ({token.start}…)" if token else ""
+    AuditEntry.objects.create(
+        project=project, user=user.get_username(), token=token_name, action=action, details=details
+    )
 
 
 def record_admin_change(user: User, verb: str, changed: Any, message: Any = "") -> None:
+    """Enter a change that was made in the admin. `message` is the admin's own description of it."""
     fields = LogEntry(change_message=message if isinstance(message, str) else json.dumps(message)).get_change_message()
     project = changed if isinstance(changed, Project) else getattr(changed, "project", None)
     record(
@@ -41,12 +48,15 @@ def record_admin_change(user: User, verb: str, changed: Any, message: Any = "") 
 
 
 def record_command(action: str, **details: str) -> None:
+    """Enter something that was done by a command on the server."""
     AuditEntry.objects.create(user="(a command on the server)", action=action, details=details)
 
 
-def _brief(value: Any) -> str:
+def _summarize(value: Any) -> str:
+    """Return a value as short text. A long list is given by its length and its first items."""
     if isinstance(value, list | dict):
-        names = [each.get("uri") if isinstance(each, dict) else each for each in itertools.islice(value, _MOST_LISTED)]
-        value = f"{len(value):,}: " * (len(value) > _MOST_LISTED) + ", ".join(map(str, names))
-    text = storable_text(str(value)[: _MOST_CHARACTERS + 1])
-    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 1] + "…"
+        names = [item.get("uri") if isinstance(item, dict) else item for item in itertools.islice(value, _MAX_ITEMS)]
+        prefix = f"{len(value):,}: " if len(value) > _MAX_ITEMS else ""
+        value = prefix + ", ".join(map(str, names))
+    text = storable_text(str(value)[: _MAX_CHARACTERS + 1])
+    return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 1] + "…"

@@ -1,4 +1,4 @@
-"""The API's defaults: callers show a token, and a view that does not say whom it serves serves nobody."""
+"""The API's default checks: every caller shows a token, and a view that declares no access serves nobody."""
 
 from typing import Any
 
@@ -14,11 +14,14 @@ from curation.accounts.services import find_token
 
 
 def bearer_secret(request: HttpRequest) -> str | None:
+    """Return the secret in the request's `Authorization: Bearer` header, if it has one."""
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else None
 
 
 class BearerAuthentication(BaseAuthentication):
+    """Identifies the caller by an API token."""
+
     def authenticate(self, request: Request) -> tuple[Any, ApiToken] | None:
         if (secret := bearer_secret(request)) is None:
             return None
@@ -32,6 +35,8 @@ class BearerAuthentication(BaseAuthentication):
 
 
 class BearerScheme(OpenApiAuthenticationExtension):
+    """Describes the tokens in the OpenAPI schema."""
+
     target_class = BearerAuthentication
     name = "token"
 
@@ -40,5 +45,7 @@ class BearerScheme(OpenApiAuthenticationExtension):
 
 
 class DeclaredAccess(BasePermission):
+    """Leaves the decision to the view's `authorize`, and refuses views that have none."""
+
     def has_permission(self, request: Request, view: Any) -> bool:
         return request.user.is_authenticated and hasattr(view, "authorize") and view.authorize(request)

@@ -1,4 +1,4 @@
-"""Keeps other services' secrets unreadable to whoever has the database and not the server's secret key."""
+"""Encrypts other services' secrets, so that the database alone, without the server's secret key, reveals none."""
 
 import base64
 

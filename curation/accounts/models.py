@@ -1,3 +1,5 @@
+"""Projects, memberships, tokens, sign-in links and audit entries."""
+
 from django.conf import settings
 from django.core.validators import RegexValidator
 from django.db import models
@@ -10,6 +12,8 @@ PROJECT_NAME = RegexValidator(
 
 
 class Project(models.Model):
+    """A namespace for assets and sets, and the unit of access."""
+
     name = models.CharField(max_length=100, unique=True, validators=[PROJECT_NAME])
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -21,6 +25,8 @@ class Project(models.Model):
 
 
 class Membership(models.Model):
+    """A user's role in a project."""
+
     class Role(models.TextChoices):
         VIEWER = "viewer"
         CURATOR = "curator"
@@ -38,6 +44,8 @@ class Membership(models.Model):
 
 
 class ApiToken(models.Model):
+    """Lets a program act as a user. Only the digest of its secret is stored."""
+
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="api_tokens")
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True, editable=False)
@@ -59,7 +67,7 @@ class ApiToken(models.Model):
 
 
 class AuditEntry(models.Model):
-    """Names are kept as text, so that an entry outlives what it speaks of."""
+    """One change and its author. Names are kept as text, so that an entry outlives what it speaks of."""
 
     project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="audit_entries", db_index=False)
     user = models.TextField()
@@ -77,6 +85,8 @@ class AuditEntry(models.Model):
 
 
 class SignInLink(models.Model):
+    """Signs a user in once, without a password. Only the digest of its code is stored."""
+
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE)
     digest = models.CharField(max_length=64, unique=True)
     expires_at = models.DateTimeField()

@@ -1,3 +1,5 @@
+"""The API's forms of projects, members and audit entries."""
+
 from rest_framework import serializers
 
 from curation.accounts.models import AuditEntry, Membership
@@ -14,6 +16,8 @@ class MemberSerializer(serializers.Serializer):
 
 
 class AuditSerializer(serializers.ModelSerializer):
+    details = serializers.DictField(child=serializers.CharField(), help_text="Parts of the request, shortened.")
+
     class Meta:
         model = AuditEntry
         fields = ["created_at", "user", "token", "action", "details"]

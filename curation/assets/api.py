@@ -1,64 +1,26 @@
 from django.db.models import Q
 from django.urls import path
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.assets import services
 from curation.assets.catalogue import describe_fields
-from curation.assets.links import UrlSigner
-from curation.assets.models import Field, Source
+from curation.assets.models import Field
+from curation.assets.serializers import (
+    AssetSerializer,
+    FieldSerializer,
+    MetadataChangeSerializer,
+    NewSourceSerializer,
+    ProblemsSerializer,
+    SourceSerializer,
+    UrlRequestSerializer,
+    UrlsSerializer,
+)
+from curation.assets.signed_urls import UrlSigner
 from curation.assets.sources import register_source
 from curation.core.api import ApiView
-from curation.jobs.serializers import ProblemSerializer
-from scenebox.constants import MAX_URLS_PER_REQUEST
-
-
-class SourceSerializer(serializers.ModelSerializer):
-    class Meta:
-        model = Source
-        fields = ["id", "uri", "endpoint", "public_endpoint", "region", "created_at"]
-
-
-class NewSourceSerializer(serializers.Serializer):
-    uri = serializers.CharField(trim_whitespace=False)
-    endpoint = serializers.CharField(default="", allow_blank=True, help_text="Of a service other than the usual one.")
-    public_endpoint = serializers.CharField(default="", allow_blank=True, help_text="The one that clients reach.")
-    region = serializers.CharField(default="", allow_blank=True)
-    key_id = serializers.CharField(default="", allow_blank=True)
-    secret = serializers.CharField(default="", allow_blank=True, help_text="Stored encrypted, and never shown again.")
-
-
-class FieldSerializer(serializers.Serializer):
-    scope = serializers.ChoiceField(Field.Scope.values)
-    path = serializers.CharField(help_text="As it is written in a query.")
-    count = serializers.IntegerField(help_text="The assets or, for an attribute, the annotations that have a value.")
-    types = serializers.DictField(child=serializers.IntegerField(), help_text="The same count for each type.")
-
-
-class AssetSerializer(serializers.Serializer):
-    id = serializers.CharField()
-    metadata = serializers.DictField()
-    annotations = serializers.ListField(child=serializers.DictField())
-
-
-class MetadataChangeSerializer(serializers.Serializer):
-    values = serializers.DictField(default=dict)
-    remove = serializers.ListField(child=serializers.CharField(allow_blank=True, trim_whitespace=False), default=list)
-
-
-class ProblemsSerializer(serializers.Serializer):
-    problems = ProblemSerializer(many=True)
-
-
-class UrlRequestSerializer(serializers.Serializer):
-    ids = serializers.ListField(child=serializers.CharField(), max_length=MAX_URLS_PER_REQUEST)
-
-
-class UrlsSerializer(serializers.Serializer):
-    urls = serializers.DictField(child=serializers.URLField())
 
 
 class Sources(ApiView):
@@ -94,7 +56,7 @@ class AssetDetail(ApiView):
     @extend_schema(responses=AssetSerializer)
     def get(self, request: Request, project: str, asset_id: str) -> Response:
         """One asset, with the annotations of every label source."""
-        return Response(services.describe_assets(services.checked_ids(self.project, [asset_id]))[0])
+        return Response(services.describe_assets(services.check_asset_ids(self.project, [asset_id]))[0])
 
 
 class AssetMetadata(ApiView):
@@ -115,7 +77,7 @@ class AssetUrls(ApiView):
     @extend_schema(request=UrlRequestSerializer, responses=UrlsSerializer)
     def post(self, request: Request, project: str) -> Response:
         """Expiring URLs of the originals, by asset id."""
-        ids = services.checked_ids(self.project, self.body(UrlRequestSerializer)["ids"])
+        ids = services.check_asset_ids(self.project, self.body(UrlRequestSerializer)["ids"])
         assets = self.project.assets.select_related("source").in_bulk(ids)
         signer = UrlSigner(request.build_absolute_uri("/"))
         return Response({"urls": {str(id_): signer.original(assets[id_]) for id_ in ids}})

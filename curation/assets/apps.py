@@ -6,8 +6,8 @@ class AssetsConfig(AppConfig):
     verbose_name = "Data"
 
     def ready(self) -> None:
-        from curation.assets import playback  # noqa: F401 (it declares the job kind)
-        from curation.assets.temporary import remove_expired
+        from curation.assets import jobs  # noqa: F401 (it declares the job kind)
+        from curation.assets.store import delete_expired_files
         from curation.jobs.registry import PERIODIC_TASKS
 
-        PERIODIC_TASKS.append(remove_expired)
+        PERIODIC_TASKS.append(delete_expired_files)

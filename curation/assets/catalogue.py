@@ -1,12 +1,14 @@
 """The field catalogue: keeps it in step with writes, and describes its entries."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from django.db import transaction
 
 from curation.accounts.models import Project
 from curation.assets.fields import Shape, fields_of, shape_of
-from curation.assets.models import Field
+from curation.assets.models import Field, Ledger
 from curation.core.sql import fetch_all
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
@@ -88,3 +90,18 @@ def label_sources(project: Project) -> list[str]:
     """Those that are in use, `ground_truth` first."""
     names = project.fields.filter(scope=_LABEL_SOURCE, count__gt=0).values_list("path", flat=True)
     return sorted(names, key=lambda name: (name != GROUND_TRUTH, name))
+
+
+def class_list(project: Project) -> list[str]:
+    return Ledger.objects.filter(project=project).values_list("classes", flat=True).first() or []
+
+
+@transaction.atomic
+def extend_classes(project: Project, labels: Iterable[str]) -> list[str]:
+    """Appends the new labels and returns the whole list. It never shrinks, so an index never changes."""
+    ledger, _ = Ledger.objects.select_for_update().get_or_create(project=project)
+    classes = list(dict.fromkeys([*ledger.classes, *labels]))
+    if len(classes) > len(ledger.classes):
+        ledger.classes = classes
+        ledger.save(update_fields=["classes"])
+    return classes

@@ -1,4 +1,4 @@
-"""What a write asks for, and the checks that turn users' records into such requests."""
+"""The description of a change to one asset, and the checks that turn users' records into such changes."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,85 +6,110 @@ from typing import Any
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
 from curation.assets.sources import SourceFinder
 from curation.formats.annotations import clean_annotation, clean_name
-from curation.formats.values import storable
+from curation.formats.values import storable_value
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, SceneBoxError
 from scenebox.geometry import Annotation
 
 MAX_ANNOTATIONS_PER_ASSET = 100_000
 _RECORD_KEYS = ("uri", "metadata", "annotations", "label_sources")
+_PAYLOAD_KEYS = {"properties": "facts", "expected_digest": "of_digest"}
+"""The attributes of `AssetChange` that are stored under another key in jobs' payloads."""
 
 
 @dataclass
 class AssetChange:
-    """Holds only JSON values, so that it can travel in a job's payload."""
+    """Says what `write_assets` should do to one asset. It holds only JSON values, so that a job can store it."""
 
     uri: str
     source_id: int | None = None
-    """Needed where the asset may be new."""
+    """The source that holds the file. It is needed only if the asset may be new."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    """Top-level metadata keys to set."""
     remove: list[str] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
-    """Merged into `metadata["asset"]`; None takes a fact away."""
-    of_digest: str = ""
-    """The facts were found in the file with this digest, and are passed over if the asset has another by now."""
+    """Top-level metadata keys to remove."""
+    properties: dict[str, Any] = field(default_factory=dict)
+    """Values to merge into `metadata["asset"]`. None removes a property."""
+    expected_digest: str = ""
+    """The digest of the file that the properties describe. They are ignored if the asset has another by now."""
     fingerprint: str | None = None
     version_id: str = ""
     labels: dict[str, list[Annotation]] = field(default_factory=dict)
+    """The annotations that replace those of each label source."""
     imported: bool = False
-    """The labels come from a file in the source. While it says the same, edits made since are kept."""
+    """Whether the labels come from a file in the source. While that file says the same, later edits are kept."""
     imported_from: int | None = None
-    """That file's id. Labels that only follow from a folder's name have none, and replace no others."""
+    """The id of that file. Labels that only follow from a folder's name have none, and replace no others."""
     withdraw: list[str] = field(default_factory=list)
-    """Label sources whose imported labels are taken back, unless they have been edited."""
+    """Label sources whose imported labels are removed, unless they have been edited."""
     drop: list[str] = field(default_factory=list)
-    """Label sources that then count as not having looked at the asset."""
+    """Label sources to remove, which then count as not having looked at the asset."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Metadata for keys that the asset does not have yet."""
 
+    def to_payload(self) -> dict[str, Any]:
+        """Return the form in which a job stores the change."""
+        payload = vars(self).copy()
+        for attribute, key in _PAYLOAD_KEYS.items():
+            payload[key] = payload.pop(attribute)
+        return payload
 
-def clean_metadata(values: Any, notes: list[str], uri: str) -> dict[str, Any]:
-    if not isinstance(values, dict):
-        raise InvalidInput(f"Metadata must be a JSON object, not {str(values)[:60]}.")
-    metadata = storable(values, notes)
-    if OWN_KEY not in metadata:
-        return metadata
-    theirs = metadata.pop(OWN_KEY)
-    if isinstance(theirs, dict) and theirs.get("uri") == uri and "id" in theirs:
-        return metadata  # Our own fields, sent back along with the rest of what `search` returned.
-    if RENAMED_OWN_KEY in metadata:
-        raise InvalidInput(f"The key {OWN_KEY!r} is kept as {RENAMED_OWN_KEY!r}, which is given too. Rename one.")
-    notes.append(f"The key {OWN_KEY!r} is SceneBox's own; yours is kept as {RENAMED_OWN_KEY!r}.")
-    return metadata | {RENAMED_OWN_KEY: theirs}
+    @classmethod
+    def from_payload(cls, payload: dict[str, Any]) -> "AssetChange":
+        """Return the change that `to_payload` stored."""
+        values = payload.copy()
+        for attribute, key in _PAYLOAD_KEYS.items():
+            values[attribute] = values.pop(key)
+        return cls(**values)
 
 
 def changes_from_records(
     sources: SourceFinder, records: list[Any], first_number: int = 0
 ) -> tuple[list[AssetChange], list[dict[str, str]]]:
-    """One change per record, and the problems that did not stop one. The first unusable record raises."""
+    """Return a change for each record of `add_assets`, and the problems that did not make a record unusable.
+
+    The first unusable record raises an error that gives its number, counted from `first_number`.
+    """
     changes, problems = [], []
     for number, record in enumerate(records, first_number):
         notes: list[str] = []
         try:
-            changes.append(_change_from_record(sources, record, notes))
+            changes.append(_parse_record(sources, record, notes))
         except SceneBoxError as error:
             raise type(error)(f"Record {number}: {error}", {"record": number}) from None
         problems += [{"path": changes[-1].uri, "reason": note} for note in dict.fromkeys(notes)]
     return changes, problems
 
 
-def _change_from_record(sources: SourceFinder, record: Any, notes: list[str]) -> AssetChange:
+def clean_metadata(values: Any, notes: list[str], uri: str) -> dict[str, Any]:
+    """Return a user's metadata in a form that can be stored, and add a sentence to `notes` for each replacement."""
+    if not isinstance(values, dict):
+        raise InvalidInput(f"Metadata must be a JSON object, not {str(values)[:60]}.")
+    metadata = storable_value(values, notes)
+    if OWN_KEY not in metadata:
+        return metadata
+    user_value = metadata.pop(OWN_KEY)
+    if isinstance(user_value, dict) and user_value.get("uri") == uri and "id" in user_value:
+        return metadata  # These are our own fields, sent back along with the rest of what `search` returned.
+    if RENAMED_OWN_KEY in metadata:
+        raise InvalidInput(f"The key {OWN_KEY!r} is kept as {RENAMED_OWN_KEY!r}, which is given too. Rename one.")
+    notes.append(f"The key {OWN_KEY!r} is SceneBox's own; yours is kept as {RENAMED_OWN_KEY!r}.")
+    return metadata | {RENAMED_OWN_KEY: user_value}
+
+
+def _parse_record(sources: SourceFinder, record: Any, notes: list[str]) -> AssetChange:
     if not isinstance(record, dict) or not isinstance(record.get("uri"), str):
         raise InvalidInput('A record must be an object with a "uri".')
     if unknown := [key for key in record if key not in _RECORD_KEYS]:
         raise InvalidInput(f'{unknown[0][:60]!r} is not one of {", ".join(_RECORD_KEYS)}. Put it in "metadata".')
-    source, uri = sources.of_file(record["uri"])
+    source, uri = sources.find_for_file(record["uri"])
     metadata = {} if record.get("metadata") is None else clean_metadata(record["metadata"], notes, uri)
-    return AssetChange(uri, source.pk, metadata, labels=_labels(record, notes))
+    return AssetChange(uri, source.pk, metadata, labels=_parse_labels(record, notes))
 
 
-def _labels(record: dict[str, Any], notes: list[str]) -> dict[str, list[Annotation]]:
-    annotations, named_sources = record.get("annotations"), record.get("label_sources") or []
+def _parse_labels(record: dict[str, Any], notes: list[str]) -> dict[str, list[Annotation]]:
+    annotations = record.get("annotations")
+    named_sources = record.get("label_sources") or []
     if not isinstance(annotations, list | None) or not isinstance(named_sources, list):
         raise InvalidInput("annotations and label_sources must be lists.")
     if len(annotations or []) > MAX_ANNOTATIONS_PER_ASSET:
@@ -92,9 +117,9 @@ def _labels(record: dict[str, Any], notes: list[str]) -> dict[str, list[Annotati
     labels: dict[str, list[Annotation]] = {clean_name(name, "label source"): [] for name in named_sources}
     if annotations == [] and not labels:
         labels[GROUND_TRUTH] = []
-    for number, given in enumerate(annotations or []):
+    for number, raw_annotation in enumerate(annotations or []):
         try:
-            annotation = clean_annotation(given, notes)
+            annotation = clean_annotation(raw_annotation, notes)
         except InvalidInput as error:
             raise InvalidInput(f"annotation {number}: {error}") from None
         labels.setdefault(annotation["source"], []).append(annotation)

@@ -16,9 +16,9 @@ PROBED_FIELDS = (
     *("points", "finite_points", "point_fields", "bounds", "view"),
 )
 """What reading the file tells. A new reading replaces them all."""
-LASTING_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time")
+STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time")
 """These outlast a change of the file. All others describe its content, as those of teams' enrichers do."""
-OWN_FIELDS = (*LASTING_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
+OWN_FIELDS = (*STABLE_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
 
@@ -29,12 +29,12 @@ Shape = tuple[tuple[str, ...] | None, tuple[Any, ...]]
 
 
 @functools.lru_cache(maxsize=2**14)
-def spell_key(key: str) -> str:
+def format_key(key: str) -> str:
     return key if _PLAIN_NAME.fullmatch(key) and key.lower() != "not" else "`" + key.replace("`", "``") + "`"
 
 
-def spell_path(keys: Iterable[str]) -> str:
-    return ".".join(map(spell_key, keys))
+def format_path(keys: Iterable[str]) -> str:
+    return ".".join(map(format_key, keys))
 
 
 def shape_of(value: dict[str, Any] | list[Any]) -> Shape:
@@ -60,8 +60,8 @@ def fields_of(shape: Shape) -> dict[tuple[str, str], int]:
         found[field] = max(lists, found.get(field, 0))
         if not isinstance(inner, str):
             for key, item in zip(inner[0] or (), inner[1], strict=True):
-                visit(f"{path}.{spell_key(key)}", item, lists)
+                visit(f"{path}.{format_key(key)}", item, lists)
 
     for key, inner in zip(shape[0] or (), shape[1], strict=True):
-        visit(spell_key(key), inner, 0)
+        visit(format_key(key), inner, 0)
     return found

@@ -59,7 +59,7 @@ class Asset(models.Model):
         return self.uri
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def properties(self) -> dict[str, Any]:
         return self.metadata["asset"]
 
 

@@ -9,9 +9,9 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import PROBED_FIELDS
-from curation.assets.places import Places
+from curation.assets.sources import StorageResolver
 from curation.formats import media
-from curation.formats.images import read_image_facts
+from curation.formats.images import read_image_info
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError
 
 Item = TypeVar("Item")
@@ -23,13 +23,13 @@ FILE_ERRORS = (InvalidInput, NotFound, PermissionDenied)
 _BYTES_IN_FLIGHT = 256 * 2**20
 
 
-def reader_count(roots: Iterable[str], largest_file: int) -> int:
+def reader_thread_count(roots: Iterable[str], largest_file: int) -> int:
     """Enough threads to hide the latency of a bucket, and few enough to bound memory."""
     wanted = 32 if any(map(storage.is_bucket, roots)) else 4
     return max(1, min(wanted, _BYTES_IN_FLIGHT // max(1, largest_file)))
 
 
-def in_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(function, items))
 
@@ -39,7 +39,7 @@ def probe_assets(
 ) -> dict[str, SceneBoxError]:
     """Fills in the facts of each change. Returns, by URI, why a file could not be used."""
     used = project.sources.filter(pk__in={change.source_id for change in changes})
-    opened = Places(project.pk)
+    opened = StorageResolver(project.pk)
     places = {source.pk: opened.open(source.uri) for source in used}
     failures: dict[str, SceneBoxError] = {}
 
@@ -50,25 +50,25 @@ def probe_assets(
         except FILE_ERRORS as error:
             failures[change.uri] = type(error)(str(error))  # The original's frames hold the file's bytes.
             return
-        change.facts |= dict.fromkeys(PROBED_FIELDS) | facts
+        change.properties |= dict.fromkeys(PROBED_FIELDS) | facts
         change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
 
-    in_threads(probe, changes, reader_count((place.root for place in places.values()), largest_file))
+    map_in_threads(probe, changes, reader_thread_count((place.root for place in places.values()), largest_file))
     return failures
 
 
 def _read_facts(place: storage.Storage, key: str) -> tuple[dict[str, Any], storage.Entry]:
-    kind = media.type_of(key)
+    kind = media.get_media_type(key)
     if kind == "image":
         data, entry = place.read(key, media.MAX_BYTES[kind])
-        return read_image_facts(data) | {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}, entry
+        return read_image_info(data) | {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}, entry
     file, entry = place.fetch(key, media.MAX_BYTES[kind])
     with file:
-        facts = media.read_facts(key, file)
-        return facts | {"bytes": entry.size, "sha256": digest_of(file)}, entry
+        facts = media.read_media_info(key, file)
+        return facts | {"bytes": entry.size, "sha256": file_digest(file)}, entry
 
 
-def digest_of(file: IO[bytes]) -> str:
+def file_digest(file: IO[bytes]) -> str:
     """Leaves the file at its start."""
     digest = hashlib.sha256()
     file.seek(0)

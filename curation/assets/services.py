@@ -12,14 +12,14 @@ from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound, name_some
 
 
-def may_be_id(text: str) -> bool:
+def is_valid_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
 
-def checked_ids(project: Project, ids: Iterable[Any]) -> list[int]:
+def check_asset_ids(project: Project, ids: Iterable[Any]) -> list[int]:
     """The ids as numbers, if each one is an asset of this project."""
     texts = list(map(str, ids))
-    unknown = [text for text in texts if not may_be_id(text)]
+    unknown = [text for text in texts if not is_valid_id(text)]
     if not unknown:
         unknown = [
             str(number)
@@ -37,7 +37,7 @@ def checked_ids(project: Project, ids: Iterable[Any]) -> list[int]:
 
 
 def find_asset(project: Project, asset_id: str) -> Asset:
-    if may_be_id(asset_id) and (asset := project.assets.select_related("source").filter(pk=asset_id).first()):
+    if is_valid_id(asset_id) and (asset := project.assets.select_related("source").filter(pk=asset_id).first()):
         return asset
     raise _not_found([asset_id])
 

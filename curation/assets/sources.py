@@ -3,59 +3,62 @@
 import functools
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from django.conf import settings
 from django.contrib.auth.models import User
 
 from curation import storage
-from curation.accounts.encryption import encrypt
+from curation.accounts.encryption import decrypt, encrypt
 from curation.accounts.models import Project
 from curation.assets.models import Source
-from curation.assets.places import Places, open_place
+from curation.storage.uris import S3_SCHEME
 from scenebox.errors import InvalidInput, PermissionDenied
 
-TypedLogin = Mapping[str, str]
+LoginInput = Mapping[str, str]
 """Some of `LOGIN_FIELDS`, as an administrator gave them."""
 
 
-def register_source(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> Source:
+def register_source(project: Project, uri: str, user: User | None, typed: LoginInput | None = None) -> Source:
     """The caller has checked that the user is an administrator. A login replaces the stored one, once it has worked."""
     root = storage.canonical_root(uri)
-    login = storage.clean_login(root, **typed or {})
+    login = storage.clean_credentials(root, **typed or {})
     _open_checked(project, root, user, login)
     stored = {}
     if login:
-        stored = {name: getattr(login, name) for name in storage.LOGIN_FIELDS}
+        stored = {name: getattr(login, name) for name in storage.CREDENTIAL_FIELDS}
         stored["encrypted_secret"] = encrypt(stored.pop("secret"))
     return project.sources.update_or_create(uri=root, defaults=stored, create_defaults=stored | {"created_by": user})[0]
 
 
-def open_new_place(project: Project, uri: str, user: User | None, typed: TypedLogin | None = None) -> storage.Storage:
+def open_candidate_source(
+    project: Project, uri: str, user: User | None, typed: LoginInput | None = None
+) -> storage.Storage:
     """A place that this administrator can make a source, and that can be listed now."""
     root = storage.canonical_root(uri)
-    return _open_checked(project, root, user, storage.clean_login(root, **typed or {}))
+    return _open_checked(project, root, user, storage.clean_credentials(root, **typed or {}))
 
 
-def _open_checked(project: Project, root: str, user: User | None, login: storage.Login | None) -> storage.Storage:
+def _open_checked(project: Project, root: str, user: User | None, login: storage.Credentials | None) -> storage.Storage:
     refuse_if_in_store(root)
-    login = login or Places(project.pk).login_for(root)
+    login = login or StorageResolver(project.pk).login_for(root)
     if login is None and user and not user.is_superuser:
         _refuse_if_foreign(project, root, user)
-    place = open_place(root, login)
+    place = open_root(root, login)
     place.check()
     return place
 
 
 def refuse_if_in_store(root: str) -> None:
-    if storage.holds(settings.SCENEBOX_STORE, root):
+    if storage.contains_or_equals(settings.SCENEBOX_STORE, root):
         raise InvalidInput(f"{root} is in SceneBox's own store. Give the store a folder or prefix of its own.")
 
 
 def _refuse_if_foreign(project: Project, root: str, user: User) -> None:
     """The server's own rights must not lead a project's administrator to the files of a project they are not in."""
-    if not any(storage.holds(own.uri, root) for own in project.sources.all()):
+    if not any(storage.contains_or_equals(own.uri, root) for own in project.sources.all()):
         foreign = Source.objects.exclude(project__memberships__user=user).values_list("uri", flat=True)
-        if any(storage.holds(other, root) or storage.holds(root, other) for other in foreign):
+        if any(storage.contains_or_equals(other, root) or storage.contains_or_equals(root, other) for other in foreign):
             raise PermissionDenied(f"Only an administrator of the whole server can add {root} to this project.")
 
 
@@ -66,12 +69,12 @@ class SourceFinder:
         self._innermost_first = sorted(project.sources.all(), key=lambda source: -len(source.uri))
         self._real_folder = functools.cache(os.path.realpath)
 
-    def of_file(self, uri: str) -> tuple[Source, str]:
+    def find_for_file(self, uri: str) -> tuple[Source, str]:
         """The source and the canonical address."""
         canonical = storage.canonical_file(uri, self._real_folder)
         return self._around(canonical, uri), canonical
 
-    def of_folder(self, uri: str) -> tuple[Source, str]:
+    def find_for_folder(self, uri: str) -> tuple[Source, str]:
         canonical = storage.canonical_root(uri)
         return self._around(storage.join(canonical, "any file"), uri), canonical
 
@@ -83,3 +86,49 @@ class SourceFinder:
             f"{given} is outside the project's sources. "
             "An administrator can register its folder or prefix with add_source() or index()."
         )
+
+
+def open_source(project_id: int, root: str) -> storage.Storage:
+    return StorageResolver(project_id).open(root)
+
+
+def open_root(root: str, login: storage.Credentials | None) -> storage.Storage:
+    login = login or storage.Credentials()
+    if root.startswith(S3_SCHEME) and not (login.endpoint or login.public_endpoint):
+        login = replace(login, public_endpoint=settings.SCENEBOX_S3_PUBLIC_ENDPOINT)
+    # A source may surround the store or the data directory, which hold other projects' files and our secrets.
+    own = [settings.SCENEBOX_STORE, str(settings.SCENEBOX_DATA_DIR), str(settings.SCENEBOX_CACHE_DIR)]
+    return storage.open_storage(root, [] if root == settings.SCENEBOX_STORE else own, login)
+
+
+class StorageResolver:
+    """Asks the database once at most. Open them before handing them to threads, which have no connection."""
+
+    def __init__(self, project_id: int) -> None:
+        self._project_id = project_id
+        self.open = functools.cache(self._open)
+        self.open_recorded = functools.cache(self._as_recorded)
+
+    def login_for(self, root: str) -> storage.Credentials | None:
+        if not storage.is_bucket(root):
+            return None
+        if storage.contains_or_equals(settings.SCENEBOX_STORE, root):
+            return settings.SCENEBOX_STORE_LOGIN
+        for source in self._innermost_first:
+            if source.has_login and storage.contains_or_equals(source.uri, root):
+                secret = decrypt(source.encrypted_secret)
+                return storage.Credentials(
+                    source.endpoint, source.public_endpoint, source.region, source.key_id, secret
+                )
+        return None
+
+    def _open(self, root: str) -> storage.Storage:
+        return open_root(root, self.login_for(root))
+
+    def _as_recorded(self, root: str) -> storage.Storage:
+        """The source that a snapshot names, which a restore may have moved since."""
+        return self.open(next((source.uri for source in self._innermost_first if root in source.former_uris), root))
+
+    @functools.cached_property
+    def _innermost_first(self) -> list[Source]:
+        return sorted(Source.objects.filter(project_id=self._project_id), key=lambda source: -len(source.uri))

@@ -1,9 +1,17 @@
 """The store of derived files, and the locks that keep deleting from racing with writing and backing up."""
 
+from datetime import timedelta
+from typing import IO
+
 from django.conf import settings
+from django.db import transaction
+from django.db.models.functions import Now
+from django.utils import timezone
 
 from curation import storage
-from curation.assets.places import open_place
+from curation.accounts.models import Project
+from curation.assets.models import TemporaryFile
+from curation.assets.sources import open_root
 from curation.core.sql import advisory_lock, execute, fetch_all
 from scenebox.errors import Conflict
 
@@ -11,10 +19,10 @@ _BACKUP_LOCK = 0x5CE_BAC4
 
 
 def open_store() -> storage.Storage:
-    return open_place(settings.SCENEBOX_STORE, settings.SCENEBOX_STORE_LOGIN)
+    return open_root(settings.SCENEBOX_STORE, settings.SCENEBOX_STORE_LOGIN)
 
 
-def take_turn_with_store(project_id: int) -> None:
+def lock_store(project_id: int) -> None:
     """Until the transaction ends, nobody else deletes a project's snapshots or shards, or starts to rely on one."""
     advisory_lock(f"store {project_id}")
 
@@ -24,12 +32,35 @@ def may_delete() -> bool:
     return fetch_all("SELECT pg_try_advisory_xact_lock_shared(%s)", [_BACKUP_LOCK])[0][0]
 
 
-def take_turn_to_delete(project_id: int) -> None:
+def lock_store_for_deletion(project_id: int) -> None:
     if not may_delete():
         raise Conflict("Nothing is deleted from the store while a backup is being made. Try again afterwards.")
-    take_turn_with_store(project_id)
+    lock_store(project_id)
 
 
-def forbid_deleting() -> None:
+def hold_backup_lock() -> None:
     """Until this connection to the database ends."""
     execute("SELECT pg_advisory_lock(%s)", [_BACKUP_LOCK])
+
+
+TEMPORARY_FILE_LIFETIME = timedelta(days=1)
+_REMOVALS_PER_SWEEP = 5
+
+
+def store_temporary_file(project: Project, name: str, content: IO[bytes]) -> TemporaryFile:
+    """The row comes first, so that no failure leaves a file that nothing knows of."""
+    file = project.temporary_files.create(name=name, expires_at=timezone.now() + TEMPORARY_FILE_LIFETIME)
+    open_store().write(file.key, content)
+    return file
+
+
+def expire_temporary_files(project: Project, ids: list[str]) -> None:
+    project.temporary_files.filter(pk__in=ids).update(expires_at=Now())
+
+
+@transaction.atomic
+def delete_expired_files() -> None:
+    expired = TemporaryFile.objects.filter(expires_at__lte=Now()).select_for_update(skip_locked=True)
+    for file in expired[:_REMOVALS_PER_SWEEP] if may_delete() else ():
+        open_store().delete(file.key)
+        file.delete()

@@ -1,1 +1,1 @@
-"""The pages."""
+"""The grid, its sidebar and the viewer, with the tiles and overlays that other apps' pages also show."""

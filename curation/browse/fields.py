@@ -1,4 +1,4 @@
-"""The fields that pages offer, and those that they show unasked."""
+"""Lists the fields that pages offer, and suggests those that are worth showing unasked."""
 
 import re
 from collections import defaultdict
@@ -10,27 +10,30 @@ from django.db.models import Case, When
 
 from curation.accounts.models import Project
 from curation.assets.catalogue import describe_fields
-from curation.assets.fields import OWN_KEY, spell_path
+from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
-from curation.query.names import ATTRIBUTE, METADATA, OBJECT_FIELDS
+from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS
 from scenebox import jsontext
 
 MAX_CHOICES = 500
-"""In a list to choose from."""
+"""A list to choose from holds at most this many entries."""
 
 _CANDIDATES = 60
 _ASSETS_SAMPLED = 50
 _BEST_VARIETY = 5
-_OWN_TELLING = ("asset.tags", "asset.type", "asset.taken_at", "asset.folder", "asset.width", "asset.height")
+_SUGGESTED_OWN_FIELDS = ("asset.tags", "asset.type", "asset.taken_at", "asset.folder", "asset.width", "asset.height")
 _BOOKKEEPING = re.compile(r"((coco|image|category|track)_)*id|(.*_)?(url|uri|uuid|hash)|frame|area|licen[cs]e")
-LATITUDES, LONGITUDES = ("latitude", "lat"), ("longitude", "lon", "lng", "long")
+LATITUDES = ("latitude", "lat")
+LONGITUDES = ("longitude", "lon", "lng", "long")
 
 
 @dataclass(frozen=True)
 class FieldChoice:
+    """A field that a page can offer, with its types and the number of assets or annotations that have it."""
+
     name: str
-    """As `sort` and `facets` take it."""
+    """The name is spelt as `sort` and `facets` take it."""
     types: tuple[str, ...]
     count: int | None = None
 
@@ -39,73 +42,94 @@ class FieldChoice:
         return self.name.rpartition(".")[2].lower()
 
     @property
+    def is_of_objects(self) -> bool:
+        return self.name.startswith("object.")
+
+    @property
+    def is_built_in(self) -> bool:
+        """Return whether this is one of the fields that SceneBox itself keeps under `asset`."""
+        return self.name.startswith(f"{OWN_KEY}.")
+
+    @property
+    def is_user_metadata(self) -> bool:
+        return not (self.is_of_objects or self.is_built_in)
+
+    @property
     def is_numeric(self) -> bool:
         return bool({"integer", "float"} & {*self.types})
 
 
-def field_choices(project: Project, typed: str = "", limit: int = 100) -> list[FieldChoice]:
-    """Those whose names hold the text: the user's, then those of annotations, then SceneBox's own."""
+def field_choices(project: Project, search: str = "", limit: int = 100) -> list[FieldChoice]:
+    """Return the fields whose names contain the text: the user's, then those of annotations, then built-in ones."""
     entries = project.fields.filter(scope__in=[METADATA, ATTRIBUTE], type=Field.ANY_TYPE, count__gt=0)
-    typed = typed.strip().lower()
-    if typed in ("object", "object.") or typed.startswith("object."):
-        entries, typed = entries.filter(scope=ATTRIBUTE), typed[len("object.") :]
+    search = search.strip().lower()
+    if search in ("object", "object.") or search.startswith("object."):
+        entries = entries.filter(scope=ATTRIBUTE)
+        search = search[len("object.") :]
     own_last = Case(When(scope=METADATA, path__startswith=f"{OWN_KEY}.", then=1), default=0)
-    found = entries.filter(path__icontains=typed).order_by(own_last, "-scope", "-count", "path")[:limit]
-    offered = [
-        FieldChoice(_name_of(entry), tuple(entry["types"]), entry["count"])
-        for entry in describe_fields(project, list(found))
+    matches = entries.filter(path__icontains=search).order_by(own_last, "-scope", "-count", "path")[:limit]
+    choices = [
+        FieldChoice(_query_name(entry), tuple(entry["types"]), entry["count"])
+        for entry in describe_fields(project, list(matches))
         if entry["types"].keys() - {"object", "null"}
     ]
-    offered += [FieldChoice(f"object.{name}", (kind,)) for name, kind in OBJECT_FIELDS.items() if typed in name]
-    return sorted(offered, key=lambda each: (each.name.startswith(f"{OWN_KEY}."), each.name.startswith("object.")))
+    choices += [FieldChoice(f"object.{name}", (kind,)) for name, kind in OBJECT_FIELDS.items() if search in name]
+    return sorted(choices, key=lambda choice: (choice.is_built_in, choice.is_of_objects))
 
 
 def suggested_fields(project: Project) -> list[FieldChoice]:
-    """The best first. Names, ids and the like, which differ for every asset, are left out."""
+    """Return the fields that are worth charting, best first. Names, ids and other unique values are left out."""
     values: dict[str, list[Any]] = defaultdict(list)
-    for metadata in _sample(project):
+    for metadata in _sample_metadata(project):
         for keys, value in flatten_metadata(metadata):
-            values[spell_path(keys)].append(repr(value))
+            values[format_path(keys)].append(repr(value))
 
-    def is_telling(field: FieldChoice) -> bool:
-        if field.name.startswith("object."):
+    def is_informative(field: FieldChoice) -> bool:
+        if field.is_of_objects:
             return field.count is not None and not _BOOKKEEPING.fullmatch(field.last_key)
-        if field.name.startswith(f"{OWN_KEY}."):
+        if field.is_built_in:
             return False
         seen = values[field.name]
         is_unique = field.types[0] == "string" and len(seen) >= 5 and len(set(seen)) > 0.95 * len(seen)
         return not (is_unique or _BOOKKEEPING.fullmatch(field.last_key) or field.last_key in LATITUDES + LONGITUDES)
 
-    own = [field for field in field_choices(project, f"{OWN_KEY}.") if field.name in _OWN_TELLING]
-    theirs = list(filter(is_telling, field_choices(project, limit=_CANDIDATES)))
-    variety = {field.name: len(set(values[field.name])) for field in theirs}
-    theirs.sort(key=lambda field: (variety[field.name] <= 1, abs(variety[field.name] - _BEST_VARIETY)))
-    return theirs + sorted(own, key=lambda field: _OWN_TELLING.index(field.name))
+    built_in = [field for field in field_choices(project, f"{OWN_KEY}.") if field.name in _SUGGESTED_OWN_FIELDS]
+    user_fields = list(filter(is_informative, field_choices(project, limit=_CANDIDATES)))
+    variety = {field.name: len(set(values[field.name])) for field in user_fields}
+    user_fields.sort(key=lambda field: (variety[field.name] <= 1, abs(variety[field.name] - _BEST_VARIETY)))
+    return user_fields + sorted(built_in, key=lambda field: _SUGGESTED_OWN_FIELDS.index(field.name))
 
 
 def default_facets(project: Project, label_sources: list[str]) -> tuple[str, ...]:
+    """Return the fields that the sidebar shows until the user chooses others."""
     fields = suggested_fields(project)
-    of_objects = [field.name for field in fields if field.name.startswith("object.")][:2]
-    own = [field.name for field in fields if field.name.startswith(f"{OWN_KEY}.")]
-    others = [field for field in fields if not field.name.startswith(("object.", f"{OWN_KEY}."))]
+    of_objects = [field.name for field in fields if field.is_of_objects][:2]
+    built_in = [field.name for field in fields if field.is_built_in]
+    others = [field for field in fields if field.is_user_metadata]
     measures = [field.name for field in others if field.is_numeric or field.types[0] == "date"]
     categories = [field.name for field in others if field.name not in measures]
-    theirs = [*categories[:2], *measures[:2], *categories[2:], *measures[2:]][:6]
-    labels = ["object.label", "object.source"][: len(label_sources)]
-    return (*labels[:1], *theirs, *of_objects, *labels[1:], *own[: max(2, 5 - len(theirs))])
+    user_fields = [*categories[:2], *measures[:2], *categories[2:], *measures[2:]][:6]
+    label = ["object.label"] if label_sources else []
+    source = ["object.source"] if len(label_sources) > 1 else []
+    return (*label, *user_fields, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])
 
 
-def flatten_metadata(metadata: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The keys on the way to each value. A list is one value."""
+def flatten_metadata(
+    metadata: dict[str, Any], parent_keys: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Yield each value with the keys on the way to it. A list counts as one value."""
     for key, value in sorted(metadata.items()):
         if isinstance(value, dict) and value:
-            yield from flatten_metadata(value, (*above, key))
+            yield from flatten_metadata(value, (*parent_keys, key))
         else:
-            yield (*above, key), value
+            yield (*parent_keys, key), value
 
 
-def _sample(project: Project) -> list[dict[str, Any]]:
-    """Spread over the ids, since neighbours come from one folder. It costs the same in a project of any size."""
+def _sample_metadata(project: Project) -> list[dict[str, Any]]:
+    """Return the metadata of a few assets, at the same cost in a project of any size.
+
+    They are spread over the ids, since neighbours come from one folder.
+    """
     rows = fetch_all(
         """
         SELECT DISTINCT ON (id) metadata::text
@@ -118,9 +142,10 @@ def _sample(project: Project) -> list[dict[str, Any]]:
     return [jsontext.loads(text) for (text,) in rows]
 
 
-def _name_of(entry: dict[str, Any]) -> str:
+def _query_name(entry: dict[str, Any]) -> str:
     if entry["scope"] == METADATA:
         return entry["path"]
-    return (
-        "object." + "attributes." * (entry["path"].partition(".")[0] in (*OBJECT_FIELDS, "attributes")) + entry["path"]
-    )
+    first_key = entry["path"].partition(".")[0]
+    # An attribute that is named like one of an annotation's own fields needs its full path.
+    prefix = "object.attributes." if first_key in (*OBJECT_FIELDS, "attributes") else "object."
+    return prefix + entry["path"]

@@ -1,24 +1,97 @@
-"""The parameters of the grid, its sidebar and its selection."""
+"""The parameters of the grid, its sidebar, its selection and the viewer."""
+
+from typing import Any
 
 from django import forms
 
-from curation.assets.services import may_be_id
-from curation.core.forms import MAX_SAFE_INTEGER, PageForm, QueryField
+from curation.assets.services import is_valid_id
+from curation.browse.sidebar import MAX_VALUES_SHOWN, VALUES_SHOWN, FilterEdit
+from curation.core.forms import MAX_SAFE_INTEGER, ListField, PageForm, QueryField
 from scenebox.errors import InvalidInput
 
 MAX_SELECTED_IDS = 5_000
+MAX_FACETS = 40
 
 
-class SelectionForm(PageForm):
+def _choices(*values: str) -> dict[str, str]:
+    return {value: value for value in values}
+
+
+class QueryForm(PageForm):
+    q = QueryField()
+
+
+class ViewForm(QueryForm):
+    """Reads the part of the grid's address that decides its results. `f` is None if the address names no fields."""
+
+    sort = forms.CharField(required=False, strip=False)
+    mode = forms.ChoiceField(choices=_choices("assets", "objects"), required=False)
+    at = forms.IntegerField(label="Position", required=False, initial=0, min_value=0, max_value=MAX_SAFE_INTEGER)
+    f = ListField(label="Fields")
+
+    def clean_f(self) -> tuple[str, ...] | None:
+        if "f" not in self.data:
+            return None
+        fields = tuple(dict.fromkeys(self.cleaned_data["f"]))
+        if len(fields) > MAX_FACETS:
+            raise InvalidInput(f"The sidebar holds at most {MAX_FACETS} fields. Remove one first.")
+        return fields
+
+
+class CursorForm(PageForm):
+    cursor = forms.CharField(required=False)
+
+
+class FilterEditForm(PageForm):
+    """Reads a click in the sidebar. `edit` is a `FilterEdit`, or None if the request holds no click."""
+
+    edit = forms.ChoiceField(choices=_choices("toggle", "exclude", "missing", "range", "clear"), required=False)
+    field = forms.CharField(required=False, strip=False)
+    value = forms.CharField(required=False, strip=False)
+    start = forms.CharField(required=False)
+    end = forms.CharField(required=False)
+
+    def validated_data(self) -> dict[str, Any]:
+        data = super().validated_data()
+        if not data["edit"]:
+            return {"edit": None}
+        return {"edit": FilterEdit(data["edit"], data["field"], data["value"], data["start"], data["end"])}
+
+
+class FacetValuesForm(QueryForm):
+    field = forms.CharField(required=False, strip=False)
+    containing = forms.CharField(label="Search", required=False, max_length=1_000)
+    limit = forms.IntegerField(required=False, initial=VALUES_SHOWN, min_value=1, max_value=MAX_VALUES_SHOWN)
+
+
+class FieldPickerForm(PageForm):
+    typed = forms.CharField(label="Search", required=False, max_length=500)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # The parameter's name is a keyword in Python, so the field cannot be declared above.
+        self.fields["for"] = forms.ChoiceField(choices=_choices("sort", "sidebar"), required=False)
+
+
+class SelectionForm(QueryForm):
     """Reads the grid's selection. `ids` are the selected assets or, with `all`, the exceptions."""
 
-    q = QueryField()
     ids = forms.CharField(required=False)
     all = forms.BooleanField(required=False)
     count = forms.IntegerField(required=False, min_value=0, max_value=MAX_SAFE_INTEGER)
 
     def clean_ids(self) -> list[str]:
         ids = self.cleaned_data["ids"].split()
-        if len(ids) > MAX_SELECTED_IDS or not all(map(may_be_id, ids)):
+        if len(ids) > MAX_SELECTED_IDS or not all(map(is_valid_id, ids)):
             raise InvalidInput(f"At most {MAX_SELECTED_IDS:,} assets can be picked one by one. Use a query for more.")
         return ids
+
+
+class PreviewForm(PageForm):
+    """Reads `v`, which holds the original's digest so that another file has another address."""
+
+    v = forms.CharField(required=False)
+
+
+class PlaybackForm(PageForm):
+    job = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)

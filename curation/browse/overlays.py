@@ -13,7 +13,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from PIL import Image
 
-from curation.formats.crops import frame_of
+from curation.formats.crops import get_frame_number
 from scenebox.geometry import Annotation, decode_mask, scale_annotation
 
 _COLOURS = (
@@ -22,43 +22,55 @@ _COLOURS = (
 )
 
 
+def highlight_class(picked: set[tuple[int, str]] | None, asset_id: int, annotation: Annotation) -> str:
+    """Return the CSS class that says whether a query picked this annotation. It is empty if `picked` is None."""
+    if picked is None:
+        return ""
+    return "match" if (asset_id, annotation["id"]) in picked else "other"
+
+
 class Palette:
-    """A label has one colour on every page. Going by the class list keeps the first twelve apart."""
+    """Gives a label the same colour on every page. Going by the class list keeps the first twelve apart."""
 
     def __init__(self, classes: Sequence[str]) -> None:
-        self._places = {label: place for place, label in enumerate(classes)}
+        self._indexes = {label: index for index, label in enumerate(classes)}
 
     def __getitem__(self, label: str) -> str:
-        return _COLOURS[self._places.get(label, zlib.crc32(label.encode())) % len(_COLOURS)]
+        return _COLOURS[self._indexes.get(label, zlib.crc32(label.encode())) % len(_COLOURS)]
 
 
 @dataclass
 class OverlayRenderer:
-    """`mask_side` and `masks_left` bound the work; further masks are drawn as their boxes."""
+    """Draws annotations as SVG. `mask_side` and `masks_left` bound the work, and further masks are drawn as boxes."""
 
     palette: Palette
     mask_side: int = 2_048
     masks_left: int = 200
     with_captions: bool = False
 
-    def shape(self, annotation: Annotation, size: tuple[int, int], standing: str = "") -> SafeString:
-        """Of an image or a video with this width and height."""
+    def shape(self, annotation: Annotation, size: tuple[int, int], highlight: str = "") -> SafeString:
+        """Draw an annotation on an image or a video with this width and height."""
         parts = [self._outline(annotation, size)]
         if self.with_captions:
-            parts.append(format_html('<text x="{}" y="{}">{}</text>', *_place(annotation), format_caption(annotation)))
-        return self.group(annotation, standing, parts)
+            parts.append(
+                format_html('<text x="{}" y="{}">{}</text>', *_caption_position(annotation), format_caption(annotation))
+            )
+        return self.group(annotation, highlight, parts)
 
-    def footprint(self, annotation: Annotation, left: float, top: float, standing: str = "") -> SafeString:
-        """Of a cuboid seen from above, with y downwards from this corner."""
+    def footprint(self, annotation: Annotation, left: float, top: float, highlight: str = "") -> SafeString:
+        """Draw a cuboid as seen from above, with y running downwards from this corner."""
         corners = (cuboid_corners(annotation)[[0, 1, 3, 2], :2] - (left, top)) * (1, -1)
-        return self.group(annotation, standing, [_path(f"M{_listed(corners.tolist())}Z")])
+        return self.group(annotation, highlight, [_path(f"M{_format_points(corners.tolist())}Z")])
 
-    def group(self, annotation: Annotation, standing: str, parts: Iterable[str]) -> SafeString:
-        colour, classes = self.palette[annotation["label"]], escape(f"shape {annotation['type']} {standing}".strip())
-        classes += " predicted" * (annotation["confidence"] is not None)
-        facts = shape_attributes(annotation) if self.with_captions else ""
+    def group(self, annotation: Annotation, highlight: str, parts: Iterable[str]) -> SafeString:
+        """Wrap an annotation's parts in the element that gives them their colour and classes."""
+        colour = self.palette[annotation["label"]]
+        classes = escape(f"shape {annotation['type']} {highlight}".strip())
+        if annotation["confidence"] is not None:
+            classes += " predicted"
+        attributes = shape_attributes(annotation) if self.with_captions else ""
         # `format_html` would take half of the time that drawing a page of tiles does.
-        return SafeString(f'<g class="{classes}" color="{colour}"{facts}>{"".join(parts)}</g>')
+        return SafeString(f'<g class="{classes}" color="{colour}"{attributes}>{"".join(parts)}</g>')
 
     def _outline(self, annotation: Annotation, size: tuple[int, int]) -> str:
         outlines = []
@@ -66,11 +78,13 @@ class OverlayRenderer:
             self.masks_left -= 1
             outlines.append(self._mask(annotation, size))
         elif "polygons" in annotation:
-            outlines.append(_path("".join(f"M{_listed(outline)}Z" for outline in annotation["polygons"]), "area"))
+            outlines.append(
+                _path("".join(f"M{_format_points(outline)}Z" for outline in annotation["polygons"]), "area")
+            )
         if "points" in annotation:
-            outlines.append(_path(f"M{_listed(annotation['points'])}h0", "line"))
+            outlines.append(_path(f"M{_format_points(annotation['points'])}h0", "line"))
         if "keypoints" in annotation:
-            dots = "".join(f"M{_listed([point])}h0" for point in annotation["keypoints"] if point[2] > 0)
+            dots = "".join(f"M{_format_points([point])}h0" for point in annotation["keypoints"] if point[2] > 0)
             outlines.append(_path(dots, "dots"))
         if annotation["type"] in ("box", "mask") or not outlines:
             x, y, width, height = annotation["bbox"]
@@ -79,8 +93,9 @@ class OverlayRenderer:
 
     def _mask(self, annotation: Annotation, size: tuple[int, int]) -> str:
         scale = self.mask_side / max(annotation["mask"]["size"])
-        runs = scale_annotation({"mask": annotation["mask"]}, scale, scale) if scale < 1 else annotation
-        picture, file = Image.fromarray(decode_mask(runs["mask"]).astype(np.uint8)), io.BytesIO()
+        scaled = scale_annotation({"mask": annotation["mask"]}, scale, scale) if scale < 1 else annotation
+        picture = Image.fromarray(decode_mask(scaled["mask"]).astype(np.uint8))
+        file = io.BytesIO()
         picture.putpalette(bytes(3) + bytes.fromhex(self.palette[annotation["label"]][1:]))
         picture.save(file, "PNG", transparency=0, bits=1)
         address = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
@@ -88,8 +103,8 @@ class OverlayRenderer:
 
 
 def shape_attributes(annotation: Annotation) -> SafeString:
-    """The attributes by which the viewer finds, hides and shows a shape."""
-    frame = frame_of(annotation)
+    """Return the HTML attributes by which the viewer finds, hides and shows a shape."""
+    frame = get_frame_number(annotation)
     return format_html(
         ' data-id="{}" data-label="{}" data-source="{}" data-confidence="{}" data-frame="{}"',
         *(annotation[key] for key in ("id", "label", "source")),
@@ -103,7 +118,10 @@ def format_caption(annotation: Annotation) -> str:
 
 
 def cuboid_corners(annotation: Annotation) -> np.ndarray:
-    """`[8, 3]`. Bits 0, 1 and 2 of a corner's number say on which side of the length, width and height it lies."""
+    """Return a cuboid's corners as an `[8, 3]` array.
+
+    Bits 0, 1 and 2 of a corner's number say on which side of the length, width and height it lies.
+    """
     cuboid = annotation["cuboid"]
     corners = (np.array([[n & 1, n >> 1 & 1, n >> 2] for n in range(8)]) - 0.5) * cuboid["size"]
     for angle, plane in zip(cuboid["rotation"], ([1, 2], [2, 0], [0, 1]), strict=True):
@@ -112,11 +130,11 @@ def cuboid_corners(annotation: Annotation) -> np.ndarray:
     return corners + cuboid["center"]
 
 
-def _place(annotation: Annotation) -> list[str]:
+def _caption_position(annotation: Annotation) -> list[str]:
     return [f"{max(number, 0):.7g}" for number in annotation["bbox"][:2]]
 
 
-def _listed(points: Iterable[Sequence[float]]) -> str:
+def _format_points(points: Iterable[Sequence[float]]) -> str:
     return " ".join(f"{point[0]:.7g} {point[1]:.7g}" for point in points)
 
 

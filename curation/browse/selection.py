@@ -10,9 +10,9 @@ from django_htmx.http import trigger_client_event
 from curation.accounts.models import Project
 from curation.browse.forms import SelectionForm
 from curation.core.pages import ProjectRequest
-from curation.query.filters import all_of
-from curation.query.search import count_assets, matching_ids
-from curation.query.sql import literal
+from curation.query.language.filters import all_of
+from curation.query.language.parser import literal
+from curation.query.services import count_assets, matching_ids
 from scenebox.errors import Conflict
 
 

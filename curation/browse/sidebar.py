@@ -1,4 +1,4 @@
-"""The facets beside the grid, and what a click on one does to the query."""
+"""Builds the facets beside the grid, and turns a click on one into an edit of the query."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -7,27 +7,35 @@ from typing import Any
 from curation.accounts.models import Project
 from curation.core.dates import is_date
 from curation.core.formatting import format_bin_edge, format_count, format_range, format_value
-from curation.core.pages import ProjectRequest
 from curation.core.parsing import parse_number
+from curation.query.engine import Axis, ResultSet, Unit
 from curation.query.facets import Facet, FacetCounter
-from curation.query.filters import NO_OBJECTS, Filter, QueryText
-from curation.query.names import BUILT_IN, Catalogue, FieldRef
-from curation.query.parser import parse_query
-from curation.query.reading import answer
-from curation.query.search import count_assets
-from curation.query.selection import Axis, Selection, Unit
-from curation.query.sql import literal
-from curation.query.tree import Comparison, Value
-from curation.query.values import NUMBERS, key_of, microseconds_of
+from curation.query.language.fields import BUILT_IN, Catalogue, FieldRef
+from curation.query.language.filters import NO_OBJECTS, Filter, QueryText
+from curation.query.language.parser import literal, parse_query
+from curation.query.language.tree import Comparison, Value
+from curation.query.language.values import NUMBERS, to_key, to_microseconds
+from curation.query.services import count_assets, run_query
 from scenebox.errors import InvalidInput, QueryError
 
 VALUES_SHOWN = 8
-MOST_VALUES_SHOWN = 500
+MAX_VALUES_SHOWN = 500
+
+
+@dataclass(frozen=True)
+class FilterEdit:
+    """A click or a drag on one field's panel. `value` is spelt as in a query, and the range's ends as typed."""
+
+    action: str
+    field_name: str
+    value: str
+    start: str
+    end: str
 
 
 @dataclass
 class Panel:
-    """One field. Its counts leave its own filter out, so that the other values stay in sight to be added."""
+    """One field's facet. Its counts leave its own filter out, so that other values stay in sight to be added."""
 
     name: str
     chosen: Filter = field(default_factory=Filter)
@@ -48,129 +56,147 @@ class Panel:
         return next((str(value) for sign, value in self.chosen.bounds if "<" in sign), "")
 
     def fill(self, facet: Facet) -> None:
-        """Numbers become text here, since a template looks the locale up for each."""
-        entries = facet.get("values") or facet.get("other_values", [])
+        """Take over a facet's counts. Numbers become text here, since a template looks the locale up for each."""
+        self.rows = self._value_rows(facet.get("values") or facet.get("other_values", []))
+        self.unlisted = facet.get("distinct", 0) - sum(entry["count"] > 0 for entry in facet.get("values", []))
+        self.bins = self._bin_rows(facet.get("bins", []))
+        self.missing = facet["missing"]
+
+    def _value_rows(self, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if all(type(entry["value"]) in (int, float) for entry in entries):
-            entries.sort(key=lambda entry: entry["value"])
-        most = max((entry["count"] for entry in entries), default=0) or 1
-        self.rows = [
+            entries = sorted(entries, key=lambda entry: entry["value"])
+        highest = max((entry["count"] for entry in entries), default=0) or 1
+        return [
             {
                 "text": format_value(entry["value"]),
                 "literal": literal(entry["value"]),
                 "count": entry["count"],
                 "shown_count": f"{entry['count']:,}",
-                "percent": str(round(100 * entry["count"] / most)),
+                "percent": str(round(100 * entry["count"] / highest)),
                 "is_chosen": self.chosen.has(entry["value"]),
             }
             for entry in entries
         ]
-        self.unlisted = facet.get("distinct", 0) - sum(entry["count"] > 0 for entry in facet.get("values", []))
-        highest = max((entry["count"] for entry in facet.get("bins", [])), default=0) or 1
-        self.bins = [
+
+    def _bin_rows(self, bins: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        highest = max((entry["count"] for entry in bins), default=0) or 1
+        return [
             {
-                **{side: format_bin_edge(entry[side]) for side in ("start", "end")},
-                **{f"exact_{side}": str(entry[side]).removesuffix("T00:00:00Z") for side in ("start", "end")},
+                "start": format_bin_edge(entry["start"]),
+                "end": format_bin_edge(entry["end"]),
+                "exact_start": str(entry["start"]).removesuffix("T00:00:00Z"),
+                "exact_end": str(entry["end"]).removesuffix("T00:00:00Z"),
                 "count": entry["count"],
                 "tip": f"{format_range(entry['start'], entry['end'])}: {format_count(entry['count'], self.unit)}",
                 "percent": str(round(100 * entry["count"] / highest)) if entry["count"] else "",
                 "is_chosen": _overlaps(self.chosen, entry["start"], entry["end"]),
             }
-            for entry in facet.get("bins", [])
+            for entry in bins
         ]
-        self.missing = facet["missing"]
 
 
-def panels_of(
+def build_panels(
     project: Project, query: str, names: tuple[str, ...], limit: int = VALUES_SHOWN, containing: str = ""
 ) -> list[Panel]:
-    text, catalogue = QueryText(query), Catalogue(project)
-    panels = list(map(Panel, names))
-    questions: dict[tuple[str, Unit], list[tuple[Panel, FieldRef]]] = defaultdict(list)
+    """Return a panel for each named field. Panels that count under the same query share one read."""
+    text = QueryText(query)
+    catalogue = Catalogue(project)
+    panels = [Panel(name) for name in names]
+    by_query: dict[tuple[str, Unit], list[tuple[Panel, FieldRef]]] = defaultdict(list)
     for panel in panels:
         try:
-            found = catalogue.named(panel.name)
+            field_ref = catalogue.get_field(panel.name)
         except QueryError as error:
             panel.error = str(error)
             continue
-        panel.chosen, panel.unit = text.filter_on(found), "object" if found.is_of_objects else "asset"
-        questions[text.with_filter(found, Filter()), panel.unit].append((panel, found))
-    for (others, unit), asked in questions.items():
-        _count(project, others, unit, asked, limit, containing)
-    for panel, found in (pair for asked in questions.values() for pair in asked):
-        if _is_label(found):
-            panel.missing_name, panel.chosen = "No annotations", replace(panel.chosen, missing=text.wants_no_objects)
-            panel.missing = count_assets(project, text.with_object_clause(NO_OBJECTS))
+        panel.chosen = text.filter_on(field_ref)
+        panel.unit = "object" if field_ref.is_object_field else "asset"
+        by_query[text.with_filter(field_ref, Filter()), panel.unit].append((panel, field_ref))
+    for (other_filters, unit), group in by_query.items():
+        _count(project, other_filters, unit, group, limit, containing)
+        for panel, field_ref in group:
+            if _is_label(field_ref):
+                panel.missing_name = "No annotations"
+                panel.chosen = replace(panel.chosen, missing=text.wants_no_objects)
+                panel.missing = count_assets(project, text.with_object_clause(NO_OBJECTS))
     return panels
 
 
-def edited_query(request: ProjectRequest, query: str) -> str:
-    """Applies the request's `edit` of a `field`."""
-    action, text = request.text("edit"), QueryText(query)
-    found = Catalogue(request.project).named(request.text("field"))
-    chosen = text.filter_on(found)
-    if action == "missing" and _is_label(found):
+def edit_query(project: Project, query: str, edit: FilterEdit) -> str:
+    """Return the query's text after a click in the sidebar."""
+    text = QueryText(query)
+    field_ref = Catalogue(project).get_field(edit.field_name)
+    chosen = text.filter_on(field_ref)
+    if edit.action == "missing" and _is_label(field_ref):
         return text.with_object_clause("" if text.wants_no_objects else NO_OBJECTS)
-    if action == "exclude":
-        condition = Filter((_value(request.text("value")),)).text(found)
-        return text.with_clause(f"not object({condition})" if found.is_of_objects else f"not {condition}")
-    if action == "toggle":
-        chosen = chosen.toggled(_value(request.text("value")))
-    elif action == "missing":
+    if edit.action == "exclude":
+        condition = Filter((_parse_literal(edit.value),)).text(field_ref)
+        return text.with_clause(f"not object({condition})" if field_ref.is_object_field else f"not {condition}")
+    if edit.action == "toggle":
+        chosen = chosen.toggled(_parse_literal(edit.value))
+    elif edit.action == "missing":
         chosen = replace(chosen, missing=not chosen.missing)
-    elif action == "range":
-        ends = (_edge(request.text(side).strip(), found) for side in ("start", "end"))
-        chosen = replace(Filter.between(*ends), missing=chosen.missing)
+    elif edit.action == "range":
+        between = Filter.between(_parse_edge(edit.start, field_ref), _parse_edge(edit.end, field_ref))
+        chosen = replace(between, missing=chosen.missing)
     else:
         chosen = Filter()
-    return text.with_filter(found, chosen)
+    return text.with_filter(field_ref, chosen)
 
 
 def _count(
-    project: Project, query: str, unit: Unit, asked: list[tuple[Panel, FieldRef]], limit: int, containing: str
+    project: Project, query: str, unit: Unit, group: list[tuple[Panel, FieldRef]], limit: int, containing: str
 ) -> None:
-    def ask(selection: Selection, _: Catalogue) -> None:
+    """Fill the panels of one group from a single read."""
+
+    def fill_panels(selection: ResultSet, _: Catalogue) -> None:
         counter = FacetCounter(selection)
-        for panel, found in asked:
-            facet = counter.facet(found, limit, containing=containing)
+        for panel, field_ref in group:
+            facet = counter.facet(field_ref, limit, containing=containing)
             entries = facet.setdefault("other_values" if "bins" in facet else "values", [])
+            # A ticked value must stay in sight, even if it is too rare for the list.
             listed = Filter(tuple(entry["value"] for entry in entries))
-            rare = tuple(value for value in panel.chosen.values[:MOST_VALUES_SHOWN] if not listed.has(value))
-            if rare and not containing:
-                counts = selection.bin_counts(Axis(found, rare, is_binned=False))
-                entries += [{"value": value, "count": count} for value, count in zip(rare, counts, strict=True)]
+            unlisted = tuple(value for value in panel.chosen.values[:MAX_VALUES_SHOWN] if not listed.has(value))
+            if unlisted and not containing:
+                counts = selection.bin_counts(Axis(field_ref, unlisted, is_binned=False))
+                entries += [{"value": value, "count": count} for value, count in zip(unlisted, counts, strict=True)]
             panel.fill(facet)
 
-    answer(project, query, unit, ask)
+    run_query(project, query, unit, fill_panels)
 
 
-def _is_label(found: FieldRef) -> bool:
-    """Every annotation has one, so what lacks it is an asset without annotations."""
-    return (found.scope, found.keys) == (BUILT_IN, ("label",))
+def _is_label(field_ref: FieldRef) -> bool:
+    """Return whether this is the label. Every annotation has one, so it is missing only where there are none."""
+    return (field_ref.scope, field_ref.keys) == (BUILT_IN, ("label",))
 
 
 def _overlaps(chosen: Filter, start: Value, end: Value) -> bool:
-    def measure(value: Value) -> Any:
-        return (True, microseconds_of(value)) if isinstance(value, str) and is_date(value) else (False, key_of(value))
+    """Return whether the filter's range covers any part of the bin from `start` to `end`."""
 
-    return bool(chosen.bounds) and all(
-        measure(end) > measure(bound)
-        if ">" in sign
-        else measure(start) < measure(bound) or (sign == "<=" and measure(start) == measure(bound))
-        for sign, bound in chosen.bounds
-    )
+    def sort_key(value: Value) -> Any:
+        return (True, to_microseconds(value)) if isinstance(value, str) and is_date(value) else (False, to_key(value))
+
+    def admits(sign: str, bound: Value) -> bool:
+        if ">" in sign:
+            return sort_key(end) > sort_key(bound)
+        return sort_key(start) <= sort_key(bound) if sign == "<=" else sort_key(start) < sort_key(bound)
+
+    return bool(chosen.bounds) and all(admits(sign, bound) for sign, bound in chosen.bounds)
 
 
-def _value(text: str) -> Value:
-    """As a query spells it."""
+def _parse_literal(text: str) -> Value:
+    """Return the single value that the text spells in the query language."""
     match parse_query(f"value = {text}"):
         case Comparison(values=(value,)):
             return value
     raise InvalidInput(f"{text[:40]!r} is not a single value.")
 
 
-def _edge(text: str, found: FieldRef) -> Value | None:
-    if not text or found.measured_kinds == NUMBERS:
-        return parse_number(text) if text else None
+def _parse_edge(text: str, field_ref: FieldRef) -> Value | None:
+    if not text:
+        return None
+    if field_ref.histogram_kinds == NUMBERS:
+        return parse_number(text)
     if not is_date(text):
         raise InvalidInput(f"{text[:40]!r} is not a date. Write it like 2024-06-01 or 2024-06-01 12:30.")
     return text

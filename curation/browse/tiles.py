@@ -1,9 +1,9 @@
-"""What the grid shows of one asset, or of one object."""
+"""Builds the tiles that show assets and objects in grids, and the signed links to their thumbnails."""
 
 import time
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core import signing
@@ -11,26 +11,33 @@ from django.urls import reverse
 from django.utils.safestring import mark_safe
 
 from curation.accounts.models import Project
-from curation.assets.ledger import class_list
+from curation.assets.catalogue import class_list
 from curation.assets.services import describe_assets
-from curation.browse.overlays import OverlayRenderer, Palette, format_caption
+from curation.browse.overlays import OverlayRenderer, Palette, format_caption, highlight_class
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
-from curation.formats.clouds import view_of
 from curation.formats.crops import Crop, crop_around
-from curation.query.search import Page, find_page, picked_objects
+from curation.formats.point_clouds import get_top_view
+from curation.query.services import Page, find_matching_objects, find_page
+from scenebox.errors import PermissionDenied
 from scenebox.geometry import Annotation
 
 TILES_PER_PAGE = 60
 _SHAPES_PER_TILE = 100
-_MASKS_PER_TILE, _MASK_SIDE = 12, 192
-_LABELS_PER_TILE, _LARGE_DETAIL = 6, 4
+_MASKS_PER_TILE = 12
+_MASK_SIDE = 192
+_LABELS_PER_TILE = 6
+_LARGE_DETAIL = 4
+"""A large tile may have this many times the shapes, masks and mask resolution of a small one."""
+_THUMBNAIL_SALT = "scenebox.thumbnails"
 Facts = dict[str, Any]
 
 
 @dataclass
 class Tile:
+    """What a grid shows of one asset or one object."""
+
     facts: Facts
     picture_url: str
     title: str
@@ -39,7 +46,7 @@ class Tile:
     shapes: str = ""
     object_id: str = ""
     link: str = ""
-    """Where it leads, if not to the viewer."""
+    """The tile leads here. If it is empty, the tile opens the viewer."""
 
     @property
     def badge(self) -> str:
@@ -53,45 +60,53 @@ class Tile:
 def page_of_tiles(
     request: ProjectRequest, view: ViewState, cursor: str = "", limit: int = TILES_PER_PAGE
 ) -> tuple[Page, list[Tile]]:
-    project, offset = request.project, 0 if cursor else view.offset
+    """Return one page of the view's results, from its position or from a cursor, and their tiles."""
+    project = request.project
+    offset = 0 if cursor else view.offset
     page = find_page(
         project, view.query, limit, view.sort, cursor, offset=offset, count=not cursor, unit=view.unit, describe=True
     )
-    maker = TileBuilder(request)
+    builder = TileBuilder(request)
     if view.unit == "object":
-        return page, [maker.of_object(found["metadata"]["asset"], found["annotation"]) for found in page.results]
-    picked = picked_objects(project, view.query, page.ids)
-    return page, [maker.of_asset(found, picked, view.sort.removeprefix("-")) for found in page.results]
+        return page, [builder.object_tile(result["metadata"]["asset"], result["annotation"]) for result in page.results]
+    picked = find_matching_objects(project, view.query, page.ids)
+    return page, [builder.asset_tile(result, picked, view.sort.removeprefix("-")) for result in page.results]
 
 
 def tiles_by_id(request: ProjectRequest, ids: list[int]) -> dict[int, Tile]:
-    maker = TileBuilder(request)
-    return {int(asset["id"]): maker.of_asset(asset) for asset in describe_assets(ids)}
+    builder = TileBuilder(request)
+    return {int(asset["id"]): builder.asset_tile(asset) for asset in describe_assets(ids)}
 
 
 class TileBuilder:
+    """Builds the tiles of one page, which share a palette and a signer."""
+
     def __init__(self, request: ProjectRequest, is_large: bool = False) -> None:
         self._detail = _LARGE_DETAIL if is_large else 1
         self._assets_url = request.url("explore") + "assets/"
-        self._thumbnails = ThumbnailLinks(request.project)
+        self._thumbnails = ThumbnailUrls(request.project)
         self.palette = Palette(class_list(request.project))
 
-    def of_asset(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sorted_by: str = "") -> Tile:
+    def asset_tile(
+        self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sorted_by: str = ""
+    ) -> Tile:
+        """Return an asset's tile. The annotations in `picked` stand out from the others."""
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
 
-        def standing(annotation: Annotation) -> str:
-            return "" if picked is None else "match" if (int(asset["id"]), annotation["id"]) in picked else "other"
-
-        tile = Tile(facts, self._thumbnails.of(facts), facts["name"], _detail(asset, sorted_by))
+        tile = Tile(facts, self._thumbnails.url(facts), facts["name"], _subtitle(asset, sorted_by))
         if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
-            shown = sorted(((standing(each), each) for each in annotations), key=lambda pair: pair[0])
+            asset_id = int(asset["id"])
+            shown = [(highlight_class(picked, asset_id, annotation), annotation) for annotation in annotations]
+            # Matches sort first, so they survive the cut, and are then drawn last, on top of the others.
+            shown.sort(key=lambda pair: pair[0])
             self._draw(tile, None, shown[: _SHAPES_PER_TILE * self._detail][::-1])
         return tile
 
-    def of_object(self, facts: Facts, annotation: Annotation) -> Tile:
+    def object_tile(self, facts: Facts, annotation: Annotation) -> Tile:
+        """Return a tile that shows the crop around one annotation."""
         crop = crop_around(annotation, facts)
         tile = Tile(
-            facts, self._thumbnails.of(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
+            facts, self._thumbnails.url(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
         )
         if crop:
             tile.picture_url = f"{self._assets_url}{facts['id']}/objects/{tile.object_id}/crop?v={facts['sha256'][:12]}"
@@ -100,22 +115,23 @@ class TileBuilder:
 
     def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
         mask_side = _MASK_SIDE * (_LARGE_DETAIL if crop else self._detail)
-        facts, painter = tile.facts, OverlayRenderer(self.palette, mask_side, _MASKS_PER_TILE * self._detail)
+        facts = tile.facts
+        renderer = OverlayRenderer(self.palette, mask_side, _MASKS_PER_TILE * self._detail)
         shapes = []
         if "points" in facts:
-            left, top, side = (crop.left, crop.top, crop.width) if crop else view_of(facts)
+            left, top, side = (crop.left, crop.top, crop.width) if crop else get_top_view(facts)
             tile.view_box = f"0 0 {side} {side}"
-            shapes = [painter.footprint(each, left, top, how) for how, each in annotations if "cuboid" in each]
+            shapes = [renderer.footprint(item, left, top, css) for css, item in annotations if "cuboid" in item]
         elif "width" in facts:
             size = facts["width"], facts["height"]
             crop = crop or Crop(0, 0, *size)
             tile.view_box = f"{crop.left} {crop.top} {crop.width} {crop.height}"
-            shapes = [painter.shape(each, size, how) for how, each in annotations if "bbox" in each]
+            shapes = [renderer.shape(item, size, css) for css, item in annotations if "bbox" in item]
         tile.shapes = mark_safe("".join(shapes))
 
 
-def _detail(asset: dict[str, Any], sorted_by: str) -> str:
-    """What the grid is sorted by, or else the labels."""
+def _subtitle(asset: dict[str, Any], sorted_by: str) -> str:
+    """Return the value that the grid is sorted by, or else the asset's labels."""
     if asset["metadata"]["asset"].get("missing"):
         return "The original is missing"
     value = asset["metadata"]
@@ -124,19 +140,39 @@ def _detail(asset: dict[str, Any], sorted_by: str) -> str:
     if sorted_by and value is not None:
         return f"{sorted_by}: {format_value(value)}"
     labels = Counter(annotation["label"] for annotation in asset["annotations"]).most_common(_LABELS_PER_TILE)
-    return ", ".join(label + f" ×{count}" * (count > 1) for label, count in labels) or "No annotations"
+    return ", ".join(f"{label} ×{count}" if count > 1 else label for label, count in labels) or "No annotations"
 
 
-THUMBNAIL_SALT = "scenebox.thumbnails"
+class ThumbnailUrls:
+    """Signs links to thumbnails, since looking up the session for each would double the time that a grid takes.
 
-
-class ThumbnailLinks:
-    """A link stays the same for half of its lifetime, so that browsers can keep the picture."""
+    A link stays the same for half of its lifetime, so that browsers can keep the picture.
+    """
 
     def __init__(self, project: Project) -> None:
         half_life = settings.SCENEBOX_URL_TTL // 2 + 1
         self._start = f"{project.pk}.{int(time.time()) // half_life * half_life + settings.SCENEBOX_URL_TTL}"
-        self._signer, self._address = signing.Signer(salt=THUMBNAIL_SALT), reverse("signed-thumbnail", args=["-"])[:-1]
+        self._signer = signing.Signer(salt=_THUMBNAIL_SALT)
+        # Reversing the route once, and not for each tile, saves time.
+        self._address = reverse("signed-thumbnail", args=["-"]).removesuffix("-")
 
-    def of(self, facts: dict[str, Any]) -> str:
+    def url(self, facts: dict[str, Any]) -> str:
         return self._address + self._signer.sign(f"{self._start}.{facts['id']}.{facts.get('sha256', '')}")
+
+
+class ThumbnailGrant(NamedTuple):
+    """What a signed link to a thumbnail says."""
+
+    project_id: int
+    expires_at: int
+    asset_id: str
+    digest: str
+
+
+def read_thumbnail_grant(grant: str) -> ThumbnailGrant:
+    """Check the signature of a link that `ThumbnailUrls` made. The caller checks its expiry."""
+    try:
+        project_id, expires_at, asset_id, digest = signing.Signer(salt=_THUMBNAIL_SALT).unsign(grant).split(".")
+    except signing.BadSignature:
+        raise PermissionDenied("This link is not valid.") from None
+    return ThumbnailGrant(int(project_id), int(expires_at), asset_id, digest)

@@ -1,28 +1,45 @@
-"""The part of the grid's URL that the server reads."""
+"""What the grid shows, as its address says, and the Python that gives the same results."""
 
 from dataclasses import dataclass
+from typing import Self
 
+from curation.browse.forms import ViewForm
 from curation.core.pages import ProjectRequest
-from curation.query.selection import Unit
-from scenebox.errors import InvalidInput
-
-MAX_FACETS = 40
+from curation.core.snippets import TRAINING_LOOP, connect_snippet
+from curation.query.engine import Unit
 
 
 @dataclass(frozen=True)
 class ViewState:
+    """The query, order, unit and position of the grid."""
+
     query: str = ""
     sort: str = ""
     unit: Unit = "asset"
     offset: int = 0
     fields: tuple[str, ...] | None = None
-    """Of the sidebar; None for the default."""
+    """These are the sidebar's fields. None stands for the default ones."""
 
     @classmethod
-    def from_request(cls, request: ProjectRequest) -> "ViewState":
-        given = request.data
-        fields = tuple(dict.fromkeys(filter(None, given.getlist("f")))) if "f" in given else None
-        if len(fields or ()) > MAX_FACETS:
-            raise InvalidInput(f"The sidebar holds at most {MAX_FACETS} fields. Remove one first.")
-        unit: Unit = "object" if given.get("mode") == "objects" else "asset"
-        return cls(given.get("q", ""), request.text("sort"), unit, request.number("at"), fields)
+    def from_request(cls, request: ProjectRequest) -> Self:
+        data = request.validate(ViewForm)
+        unit: Unit = "object" if data["mode"] == "objects" else "asset"
+        return cls(data["q"], data["sort"], unit, data["at"], data["f"])
+
+
+def view_snippets(request: ProjectRequest, query: str, view: ViewState) -> dict[str, str]:
+    """Return Python for users to copy, by title. Names go in through `repr`, so none can become code."""
+    start = f"{connect_snippet(request)}query = {query!r}\n"
+    arguments = f"query, sort={view.sort!r}" if view.sort else "query"
+    if view.unit == "object":
+        search = f"for found in sec.search_objects({arguments}):\n"
+        search += '    print(found["asset_id"], found["annotation"]["label"])'
+    else:
+        search = f'for asset in sec.search({arguments}):\n    print(asset["id"], asset["metadata"]["asset"]["uri"])'
+    snippets = {
+        "Search": start + search,
+        "PyTorch": f"{start}streamable_set = sec.get_streamable_set(query=query)\n{TRAINING_LOOP}",
+    }
+    if view.fields:
+        snippets["Facets"] = f"{start}print(sec.facets({list(view.fields)!r}, query))"
+    return snippets

@@ -1,4 +1,4 @@
-"""One asset up close, and the edits that are made there."""
+"""Gathers what the viewer shows of one asset: its shapes, its annotations and its fields."""
 
 import json
 from collections import Counter
@@ -9,105 +9,156 @@ from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 from django_htmx.http import trigger_client_event
 
+from curation.accounts.models import Project
 from curation.assets import previews
-from curation.assets.fields import OWN_KEY, spell_path
-from curation.assets.ledger import class_list
-from curation.assets.links import UrlSigner
+from curation.assets.catalogue import class_list
+from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.models import Asset
 from curation.assets.services import describe_assets
+from curation.assets.signed_urls import UrlSigner
 from curation.browse.fields import flatten_metadata
-from curation.browse.overlays import OverlayRenderer, Palette, cuboid_corners, format_caption, shape_attributes
+from curation.browse.forms import QueryForm
+from curation.browse.overlays import (
+    OverlayRenderer,
+    Palette,
+    cuboid_corners,
+    format_caption,
+    highlight_class,
+    shape_attributes,
+)
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.core.parsing import VALUE_KINDS
-from curation.formats.clouds import POINTS_SHOWN, middle_of, view_of
-from curation.query.search import picked_objects
-from scenebox.errors import QueryError, SceneBoxError
+from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view, get_view_center
+from curation.query.services import find_matching_objects
+from scenebox.errors import Conflict, QueryError, SceneBoxError
 from scenebox.geometry import Annotation
 
-_MOST_DRAWN, _MOST_LISTED, _MOST_FIELDS = 20_000, 300, 500
 BOX_FIELDS = ("x", "y", "width", "height")
-
-
-def render_edited(request: ProjectRequest, asset: Asset, **more: Any) -> HttpResponse:
-    """Leaves the picture alone, so that the zoom and a video's place stay."""
-    response = request.render("browse/viewer/_edited.html", **viewer_context(request, asset), **more)
-    return trigger_client_event(response, "data-changed")
+_MAX_DRAWN = 20_000
+_MAX_LISTED = 300
+_MAX_FIELDS = 500
+_MAX_SUGGESTED_CLASSES = 2_000
 
 
 def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
-    [found] = describe_assets([asset.pk])
-    metadata, annotations, classes = found["metadata"], found["annotations"], class_list(request.project)
-    context: dict[str, Any] = {"asset": asset, "kinds": VALUE_KINDS, "points_shown": POINTS_SHOWN}
-    facts = asset.facts | metadata.pop(OWN_KEY)
+    """Return the context of the viewer's templates. If the original cannot be shown, `failure` says why."""
+    [described] = describe_assets([asset.pk])
+    metadata, annotations = described["metadata"], described["annotations"]
+    context: dict[str, Any] = {"asset": asset, "kinds": VALUE_KINDS, "points_shown": MAX_POINTS_SHOWN}
+    facts = asset.properties | metadata.pop(OWN_KEY)
     try:
-        facts = previews.current_facts(asset) | facts
+        facts = previews.get_properties(asset) | facts
         if facts["type"] == "video":
-            with previews.opened_original(asset):  # The browser reads it directly, so a change is noticed here.
+            # The browser reads a video directly, so this is the only chance to notice that it has changed.
+            with previews.open_original(asset):
                 pass
     except SceneBoxError as error:
         context["failure"] = error
-    try:
-        picked = picked_objects(request.project, request.text("q"), [asset.pk])
-    except QueryError:
-        picked = None
 
-    def standing(annotation: Annotation) -> str:
-        return "" if picked is None else "match" if (asset.pk, annotation["id"]) in picked else "other"
-
-    palette, ranked = Palette(classes), sorted(annotations, key=standing)
-    listed = [
-        {"caption": format_caption(each), "colour": palette[each["label"]], "facts": shape_attributes(each)} | each
-        for each in ranked[:_MOST_LISTED]
-    ]
-    label_counts = Counter(each["label"] for each in annotations).most_common(_MOST_LISTED)
-    confidences = [each["confidence"] for each in annotations if each["confidence"] is not None]
+    palette = Palette(class_list(request.project))
+    picked = _picked_annotations(request.project, request.validate(QueryForm)["q"], asset)
+    # The annotations that the query matches sort first, so that they survive the limits.
+    ranked = [(highlight_class(picked, asset.pk, annotation), annotation) for annotation in annotations]
+    ranked.sort(key=lambda pair: pair[0])
+    label_counts = Counter(annotation["label"] for annotation in annotations).most_common(_MAX_LISTED)
+    confidences = [annotation["confidence"] for annotation in annotations if annotation["confidence"] is not None]
     return context | {
         "facts": facts,
-        "shapes": _shapes(facts, [(standing(each), each) for each in ranked[:_MOST_DRAWN]], palette),
-        "span": view_of(facts)[2],
-        "annotations": listed,
+        "shapes": _draw_shapes(facts, ranked[:_MAX_DRAWN], palette),
+        "span": get_top_view(facts)[2],
+        "annotations": [_annotation_row(annotation, palette) for _, annotation in ranked[:_MAX_LISTED]],
         "annotation_count": len(annotations),
-        "undrawn": max(0, len(annotations) - _MOST_DRAWN),
+        "undrawn": max(0, len(annotations) - _MAX_DRAWN),
         "labels": [(label, count, palette[label]) for label, count in label_counts],
-        "sources": sorted(Counter(each["source"] for each in annotations).items()),
+        "sources": sorted(Counter(annotation["source"] for annotation in annotations).items()),
         "top_confidence": max(1, *confidences) if confidences else None,
-        "fields": field_rows(metadata),
-        "own_fields": field_rows({name: value for name, value in facts.items() if name not in ("tags", "view")}),
+        "fields": _field_table(metadata),
+        "own_fields": _field_table({name: value for name, value in facts.items() if name not in ("tags", "view")}),
     }
 
 
-def _shapes(facts: dict[str, Any], annotations: list[tuple[str, Annotation]], palette: Palette) -> str:
-    painter = OverlayRenderer(palette, with_captions=True)
+def annotation_context(request: ProjectRequest, asset: Asset, annotation_id: str) -> dict[str, Any]:
+    """Return the context of the form for one annotation."""
+    annotations = describe_assets([asset.pk])[0]["annotations"]
+    annotation = next((other for other in annotations if other["id"] == annotation_id), None)
+    if annotation is None:
+        raise Conflict("This annotation has been changed or deleted meanwhile.")
+    box = [repr(number).removesuffix(".0") for number in annotation.get("bbox", [])]
+    own_labels = [other["label"] for other in annotations[:_MAX_SUGGESTED_CLASSES]]
+    return {
+        "asset": asset,
+        "annotation": annotation,
+        "box": dict(zip(BOX_FIELDS, box, strict=False)),
+        "attributes": _field_table(annotation["attributes"] | annotation.get("cuboid", {})),
+        "classes": dict.fromkeys([*class_list(request.project)[:_MAX_SUGGESTED_CLASSES], *own_labels]),
+    }
+
+
+def render_edited(request: ProjectRequest, asset: Asset, **context: Any) -> HttpResponse:
+    """Respond to an edit with new details and shapes. The picture is left alone, so its zoom and time stay."""
+    response = request.render("browse/viewer/_edited.html", **viewer_context(request, asset), **context)
+    return trigger_client_event(response, "data-changed")
+
+
+def url_signer(request: ProjectRequest) -> UrlSigner:
+    return UrlSigner(request.http.build_absolute_uri("/"))
+
+
+def _picked_annotations(project: Project, query: str, asset: Asset) -> set[tuple[int, str]] | None:
+    """Return the annotations that the grid's query matches. A query with a mistake must not block the viewer."""
+    try:
+        return find_matching_objects(project, query, [asset.pk])
+    except QueryError:
+        return None
+
+
+def _annotation_row(annotation: Annotation, palette: Palette) -> dict[str, Any]:
+    return annotation | {
+        "caption": format_caption(annotation),
+        "colour": palette[annotation["label"]],
+        "html_attributes": shape_attributes(annotation),
+    }
+
+
+def _draw_shapes(facts: dict[str, Any], ranked: list[tuple[str, Annotation]], palette: Palette) -> str:
+    renderer = OverlayRenderer(palette, with_captions=True)
+    shapes = []
     if "width" in facts:
-        # Small shapes come last, where a click reaches them.
-        flat = sorted(((how, each) for how, each in annotations if "bbox" in each), key=lambda pair: -_area(pair[1]))
-        return mark_safe("".join(painter.shape(each, (facts["width"], facts["height"]), how) for how, each in flat))
-    cuboids = []
-    for how, each in annotations:
-        if "cuboid" in each:  # The browser projects the corners.
-            corners = json.dumps((cuboid_corners(each) - middle_of(facts)).tolist())
-            parts = format_html('<path class="edge" data-corners="{}"/><text>{}</text>', corners, format_caption(each))
-            cuboids.append(painter.group(each, how, [parts]))
-    return mark_safe("".join(cuboids))
+        flat = [(highlight, annotation) for highlight, annotation in ranked if "bbox" in annotation]
+        # Small shapes are drawn last, where a click reaches them.
+        for highlight, annotation in sorted(flat, key=lambda pair: -_area(pair[1])):
+            shapes.append(renderer.shape(annotation, (facts["width"], facts["height"]), highlight))
+    else:
+        for highlight, annotation in ranked:
+            if "cuboid" in annotation:
+                # The browser projects the corners, since it alone knows the camera.
+                corners = json.dumps((cuboid_corners(annotation) - get_view_center(facts)).tolist())
+                caption = format_caption(annotation)
+                parts = format_html('<path class="edge" data-corners="{}"/><text>{}</text>', corners, caption)
+                shapes.append(renderer.group(annotation, highlight, [parts]))
+    return mark_safe("".join(shapes))
 
 
 def _area(annotation: Annotation) -> float:
     return annotation["bbox"][2] * annotation["bbox"][3]
 
 
-def field_rows(document: dict[str, Any]) -> dict[str, Any]:
+def _field_table(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a row for each value, with the text to show and the text and kind that its editor starts with."""
     rows = [
         {
-            "name": spell_path(keys),
+            "name": format_path(keys),
             "shown": value if isinstance(value, str) and value.strip() else format_value(value),
-            "typed": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-            "kind": "text" if isinstance(value, str) else "number" if type(value) in (int, float) else "json",
+            "editable": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            "kind": _value_kind(value),
         }
         for keys, value in flatten_metadata(document)
     ]
-    return {"rows": rows[:_MOST_FIELDS], "unlisted": max(0, len(rows) - _MOST_FIELDS)}
+    return {"rows": rows[:_MAX_FIELDS], "unlisted": max(0, len(rows) - _MAX_FIELDS)}
 
 
-def url_signer(request: ProjectRequest) -> UrlSigner:
-    return UrlSigner(request.http.build_absolute_uri("/"))
+def _value_kind(value: Any) -> str:
+    if isinstance(value, str):
+        return "text"
+    return "number" if type(value) in (int, float) else "json"

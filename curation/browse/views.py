@@ -1,4 +1,4 @@
-"""The grid, with its query box and sidebar."""
+"""The grid with its sidebar, the viewer, and the pictures, points and videos that they load."""
 
 import time
 from contextlib import suppress
@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.core import signing
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect
 from django.utils.cache import patch_cache_control
@@ -14,100 +13,97 @@ from django.views.decorators.http import require_safe
 
 from curation.accounts.access import Access
 from curation.accounts.models import Project
-from curation.assets import playback, previews
+from curation.assets import jobs, previews
 from curation.assets.catalogue import label_sources
-from curation.assets.ledger import class_list
 from curation.assets.models import Asset
+from curation.assets.previews import find_playable_copy
 from curation.assets.services import describe_assets, find_asset
 from curation.assets.store import open_store
 from curation.browse import sidebar
 from curation.browse.fields import default_facets, field_choices
-from curation.browse.forms import MAX_SELECTED_IDS
+from curation.browse.forms import (
+    MAX_SELECTED_IDS,
+    CursorForm,
+    FacetValuesForm,
+    FieldPickerForm,
+    FilterEditForm,
+    PlaybackForm,
+    PreviewForm,
+    QueryForm,
+)
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
-from curation.browse.snippets import view_snippets
-from curation.browse.tiles import THUMBNAIL_SALT, page_of_tiles
-from curation.browse.view_state import ViewState
-from curation.browse.viewer import BOX_FIELDS, field_rows, url_signer, viewer_context
+from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
+from curation.browse.view_state import ViewState, view_snippets
+from curation.browse.viewer import annotation_context, url_signer, viewer_context
 from curation.core.pages import ProjectRequest, project_page
 from curation.formats.crops import crop_around
 from curation.jobs.services import find_job
-from curation.query.completion import complete
-from curation.query.names import Catalogue
-from curation.query.search import count_assets
-from curation.query.selection import Unit
-from scenebox.errors import Conflict, JobFailed, NotFound, PermissionDenied, QueryError
+from curation.query.completion import complete_query
+from curation.query.engine import Unit
+from curation.query.language.fields import Catalogue
+from curation.query.services import count_assets
+from scenebox.errors import JobFailed, NotFound, PermissionDenied, QueryError
 
 _FIELDS_OFFERED = 60
+_COMPLETIONS_OFFERED = 12
+_COMPLETION_CONTEXT_CHARACTERS = 10_000
+_PREVIEW_MAX_AGE = 86_400
 
 
 @project_page(Access.READ)
 def explore(request: ProjectRequest) -> HttpResponse:
-    """The whole page or, for htmx, its results, or one more page of tiles."""
+    """Show the grid's whole page or, for scripts, its results alone or one more page of tiles."""
     view = ViewState.from_request(request)
-    if cursor := request.text("cursor"):
+    if cursor := request.validate(CursorForm)["cursor"]:
         page, tiles = page_of_tiles(request, view, cursor)
         return request.render("browse/grid/_tiles.html", view=view, page=page, tiles=tiles)
-    context: dict[str, Any] = {"max_picked": MAX_SELECTED_IDS}
     try:
-        view = _edited(request, view)
-        context |= _results(request, view)
+        view = _apply_sidebar_click(request, view)
+        context = _results_context(request, view)
     except QueryError as error:
-        context |= {"view": view, "error": error}
-    return request.render(f"browse/grid/{'_refresh' if request.targets('results') else 'page'}.html", **context)
-
-
-def _results(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
-    project, context = request.project, dict[str, Any]()
-    if view.sort:
-        try:
-            Catalogue(project).named(view.sort.removeprefix("-"))
-        except QueryError as error:
-            view, context["sort_error"] = replace(view, sort=""), error
-    page, tiles = page_of_tiles(request, view)
-    if view.offset and not tiles:
-        page, tiles = page_of_tiles(request, view := replace(view, offset=0))
-    other: Unit = "object" if view.unit == "asset" else "asset"
-    counts = {view.unit: page.count, other: count_assets(project, view.query, other)}
-    return context | {"view": view, "counts": counts, "page": page, "tiles": tiles}
-
-
-def _edited(request: ProjectRequest, view: ViewState) -> ViewState:
-    return replace(view, query=sidebar.edited_query(request, view.query)) if "edit" in request.data else view
+        context = {"view": view, "error": error}
+    template = "browse/grid/_refresh.html" if request.targets("results") else "browse/grid/page.html"
+    return request.render(template, max_selected=MAX_SELECTED_IDS, **context)
 
 
 @project_page(Access.READ)
 def facets(request: ProjectRequest) -> HttpResponse:
-    """The sidebar. It is asked for beside the results, with the same parameters, so the grid never waits."""
-    view, project = _edited(request, ViewState.from_request(request)), request.project
+    """Show the sidebar. It is requested beside the results, with the same parameters, so the grid never waits."""
+    project = request.project
+    view = _apply_sidebar_click(request, ViewState.from_request(request))
     fields = default_facets(project, label_sources(project)) if view.fields is None else view.fields
-    return request.render("browse/grid/_facets.html", panels=sidebar.panels_of(project, view.query, fields))
+    return request.render("browse/grid/_facets.html", panels=sidebar.build_panels(project, view.query, fields))
 
 
 @project_page(Access.READ)
 def facet_values(request: ProjectRequest) -> HttpResponse:
-    """More of one field's values, or those that hold a text."""
-    limit = request.number("limit", sidebar.VALUES_SHOWN, 1, sidebar.MOST_VALUES_SHOWN)
-    containing = request.text("containing").strip()[:1_000]
-    [panel] = sidebar.panels_of(request.project, request.text("q"), (request.text("field"),), limit, containing)
-    more = min(limit * 4, sidebar.MOST_VALUES_SHOWN) if limit < sidebar.MOST_VALUES_SHOWN else 0
-    return request.render("browse/grid/_values.html", panel=panel, more=more, containing=containing)
+    """Show more of one field's values, or those that contain a text."""
+    data = request.validate(FacetValuesForm)
+    limit, containing = data["limit"], data["containing"]
+    [panel] = sidebar.build_panels(request.project, data["q"], (data["field"],), limit, containing)
+    next_limit = min(limit * 4, sidebar.MAX_VALUES_SHOWN) if limit < sidebar.MAX_VALUES_SHOWN else 0
+    return request.render("browse/grid/_values.html", panel=panel, more=next_limit, containing=containing)
 
 
 @project_page(Access.READ)
 def field_picker(request: ProjectRequest) -> HttpResponse:
-    """To sort by a field, or to add one to the sidebar."""
-    fields = field_choices(request.project, request.text("typed")[:500], _FIELDS_OFFERED)
-    template = "_field_list" if request.targets("field-list") else "_field_picker"
-    return request.render(f"browse/grid/{template}.html", fields=fields, is_for_sort=request.text("for") == "sort")
+    """Offer fields to sort by, or to add to the sidebar."""
+    data = request.validate(FieldPickerForm)
+    fields = field_choices(request.project, data["typed"], _FIELDS_OFFERED)
+    template = "browse/grid/_field_list.html" if request.targets("field-list") else "browse/grid/_field_picker.html"
+    return request.render(template, fields=fields, search=data["typed"], is_for_sort=data["for"] == "sort")
 
 
 @project_page(Access.READ, "POST")
 def completions(request: ProjectRequest) -> HttpResponse:
-    return JsonResponse(complete(request.project, request.data.get("q", "")[-10_000:], limit=12))
+    """Offer ways to go on with a query. Only the end of the text decides them."""
+    text = request.validate(QueryForm)["q"][-_COMPLETION_CONTEXT_CHARACTERS:]
+    return JsonResponse(complete_query(request.project, text, limit=_COMPLETIONS_OFFERED))
 
 
 @project_page(Access.READ, "POST")
 def action_dialog(request: ProjectRequest, action: str) -> HttpResponse:
+    """Show the dialog of an action on the selection. The apps register theirs with `selection_dialog`."""
     selection = GridSelection.from_request(request)
     if (dialog := SELECTION_DIALOGS.get(action)) is None:
         raise NotFound(f"There is no action {action[:40]!r}.")
@@ -122,12 +118,14 @@ def python_dialog_context(request: ProjectRequest, selection: GridSelection) -> 
 
 @project_page(Access.READ)
 def viewer_page(request: ProjectRequest, asset_id: str) -> HttpResponse:
+    """Show the viewer's content. A plain visit is sent to the grid, which opens the viewer over it."""
     asset = find_asset(request.project, asset_id)
-    if not request.http.headers.get("HX-Request"):
+    if not request.is_htmx:
         return request.redirect("explore", q=f'asset.id = "{asset.pk}"', asset=asset.pk)
     context = viewer_context(request, asset)
-    if asset.facts["type"] == "video" and "failure" not in context:
-        key, signer = playback.playable_key(asset), url_signer(request)
+    if asset.properties["type"] == "video" and "failure" not in context:
+        key = find_playable_copy(asset)
+        signer = url_signer(request)
         context |= {"video_url": signer.stored(key) if key else signer.original(asset), "is_copy": bool(key)}
     return request.render("browse/viewer/_viewer.html", **context)
 
@@ -135,42 +133,33 @@ def viewer_page(request: ProjectRequest, asset_id: str) -> HttpResponse:
 @project_page(Access.READ)
 def annotation_details(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset = find_asset(request.project, asset_id)
-    annotations = describe_assets([asset.pk])[0]["annotations"]
-    annotation = next((each for each in annotations if each["id"] == annotation_id), None)
-    if annotation is None:
-        raise Conflict("This annotation has been changed or deleted meanwhile.")
-    return request.render(
-        "browse/viewer/_annotation.html",
-        asset=asset,
-        annotation=annotation,
-        box=dict(zip(BOX_FIELDS, (repr(n).removesuffix(".0") for n in annotation.get("bbox", [])), strict=False)),
-        attributes=field_rows(annotation["attributes"] | annotation.get("cuboid", {})),
-        classes=dict.fromkeys([*class_list(request.project)[:2_000], *(each["label"] for each in annotations[:2_000])]),
-    )
+    return request.render("browse/viewer/_annotation.html", **annotation_context(request, asset, annotation_id))
 
 
 @project_page(Access.READ)
 def thumbnail(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _cached(request, previews.thumbnail(find_asset(request.project, asset_id)), "image/jpeg")
+    return _preview_response(request, previews.get_thumbnail(find_asset(request.project, asset_id)), "image/jpeg")
 
 
 @project_page(Access.READ)
 def crop(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset = find_asset(request.project, asset_id)
     for annotation in describe_assets([asset.pk])[0]["annotations"]:
-        if annotation["id"] == annotation_id and (part := crop_around(annotation, asset.facts)):
-            return _cached(request, previews.cropped(asset, part), "image/jpeg")
+        if annotation["id"] == annotation_id and (region := crop_around(annotation, asset.properties)):
+            return _preview_response(request, previews.get_crop(asset, region), "image/jpeg")
     raise NotFound("The asset has no such object.")
 
 
 @project_page(Access.READ)
 def picture(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _cached(request, *previews.picture(_asset_of_type(request, asset_id, "image")))
+    return _preview_response(request, *previews.get_full_image(_asset_of_type(request, asset_id, "image")))
 
 
 @project_page(Access.READ)
 def points(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _cached(request, previews.points(_asset_of_type(request, asset_id, "lidar")), "application/octet-stream")
+    return _preview_response(
+        request, previews.get_sampled_points(_asset_of_type(request, asset_id, "lidar")), "application/octet-stream"
+    )
 
 
 @project_page(Access.READ)
@@ -180,50 +169,73 @@ def original(request: ProjectRequest, asset_id: str) -> HttpResponse:
 
 @project_page(Access.READ, "POST")
 def playable(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    """The `url` of a copy that browsers play, or the `job` that makes it, with which to ask again."""
+    """Return the `url` of a copy that browsers can play, or else the `job` that makes it, to ask again with."""
     asset = _asset_of_type(request, asset_id, "video")
-    if key := playback.playable_key(asset):
+    if key := find_playable_copy(asset):
         return JsonResponse({"url": url_signer(request).stored(key)})
-    job_id = request.number("job")
-    job = find_job(request.project, job_id) if job_id else playback.start_converting(asset, request.caller.user)
+    job_id = request.validate(PlaybackForm)["job"]
+    job = find_job(request.project, job_id) if job_id else jobs.start_video_conversion(asset, request.caller.user)
     if job.error:
         raise JobFailed(job.error["message"])
     return JsonResponse({"job": job.pk, "share": job.done / (job.total or 1)})
 
 
-def _asset_of_type(request: ProjectRequest, asset_id: str, wanted: str) -> Asset:
-    asset = find_asset(request.project, asset_id)
-    if asset.facts["type"] != wanted:
-        raise NotFound(f"The asset {asset_id} is of type {asset.facts['type']}, not {wanted}.")
-    return asset
+@login_not_required
+@require_safe
+def signed_thumbnail(request: HttpRequest, grant: str) -> HttpResponse:
+    """Serve a thumbnail to whoever has its signed link. One that has been made before takes no SQL."""
+    project_id, expires_at, asset_id, digest = read_thumbnail_grant(grant)
+    project = Project(pk=project_id)
+    if time.time() > expires_at:
+        return _redirect_to_session_route(request, project, asset_id)
+    max_age = _PREVIEW_MAX_AGE if digest else 0
+    headers = {"Cache-Control": f"private, max-age={max_age}", "Content-Type": "image/jpeg"}
+    with suppress(NotFound):
+        return HttpResponse(open_store().read(previews.preview_key(project.pk, digest))[0], headers=headers)
+    return HttpResponse(previews.thumbnail(find_asset(project, asset_id)), headers=headers)
 
 
-def _cached(request: ProjectRequest, content: bytes, content_type: str) -> HttpResponse:
-    """`v` holds the original's digest, so another file has another URL."""
-    response = HttpResponse(content, content_type=content_type)
-    patch_cache_control(response, private=True, max_age=86_400 if request.data.get("v") else 0)
-    return response
-
-
-def _by_session(request: HttpRequest, project: Project, asset_id: str) -> HttpResponse:
-    """A page that has been open for long still gets its pictures, by the route that checks the session."""
+def _redirect_to_session_route(request: HttpRequest, project: Project, asset_id: str) -> HttpResponse:
+    """Let a page that has been open for long still get its pictures, by the route that checks the session."""
     name = Project.objects.filter(pk=project.pk).values_list("name", flat=True).first()
     if name is None or not request.user.is_authenticated:
         raise PermissionDenied("This link has expired.")
     return redirect("thumbnail", name, asset_id)
 
 
-@login_not_required
-@require_safe
-def signed_thumbnail(request: HttpRequest, grant: str) -> HttpResponse:
-    try:
-        project_id, until, asset_id, digest = signing.Signer(salt=THUMBNAIL_SALT).unsign(grant).split(".")
-    except signing.BadSignature:
-        raise PermissionDenied("This link is not valid.") from None
-    project = Project(pk=int(project_id))
-    if time.time() > int(until):
-        return _by_session(request, project, asset_id)
-    headers = {"Cache-Control": f"private, max-age={86_400 if digest else 0}", "Content-Type": "image/jpeg"}
-    with suppress(NotFound):
-        return HttpResponse(open_store().read(previews.preview_key(project.pk, digest))[0], headers=headers)
-    return HttpResponse(previews.thumbnail(find_asset(project, asset_id)), headers=headers)
+def _apply_sidebar_click(request: ProjectRequest, view: ViewState) -> ViewState:
+    edit = request.validate(FilterEditForm)["edit"]
+    return replace(view, query=sidebar.edit_query(request.project, view.query, edit)) if edit else view
+
+
+def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
+    """Return the tiles and counts. A wrong sort field or a position past the end falls back to the default."""
+    sort_error = None
+    if view.sort:
+        try:
+            Catalogue(request.project).named(view.sort.removeprefix("-"))
+        except QueryError as error:
+            sort_error = error
+            view = replace(view, sort="")
+    page, tiles = page_of_tiles(request, view)
+    if view.offset and not tiles:
+        view = replace(view, offset=0)
+        page, tiles = page_of_tiles(request, view)
+    other_unit: Unit = "object" if view.unit == "asset" else "asset"
+    counts = {view.unit: page.count, other_unit: count_assets(request.project, view.query, other_unit)}
+    return {"view": view, "counts": counts, "page": page, "tiles": tiles, "sort_error": sort_error}
+
+
+def _asset_of_type(request: ProjectRequest, asset_id: str, wanted: str) -> Asset:
+    asset = find_asset(request.project, asset_id)
+    if asset.properties["type"] != wanted:
+        raise NotFound(f"The asset {asset_id} is of type {asset.properties['type']}, not {wanted}.")
+    return asset
+
+
+def _preview_response(request: ProjectRequest, content: bytes, content_type: str) -> HttpResponse:
+    """Return a preview, which the browser may keep if its address names the original's digest."""
+    response = HttpResponse(content, content_type=content_type)
+    max_age = _PREVIEW_MAX_AGE if request.validate(PreviewForm)["v"] else 0
+    patch_cache_control(response, private=True, max_age=max_age)
+    return response

@@ -1,4 +1,4 @@
-"""Parts that the admin pages of all apps share."""
+"""The base classes and helpers that the admin pages of all apps share."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ Row = TypeVar("Row")
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
-    """For rows that only service functions may write."""
+    """Shows rows that only service functions may write."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -30,7 +30,7 @@ class ReadOnlyAdmin(admin.ModelAdmin):
 
 
 def act_on_each(request: HttpRequest, rows: Iterable[Row], action: Callable[[Row], str]) -> None:
-    """Shows what the action says of each row. One that is refused does not stop the others."""
+    """Run an action on each row, and show the message that it returns. An error does not stop the other rows."""
     for row in rows:
         try:
             messages.success(request, action(row))
@@ -40,6 +40,7 @@ def act_on_each(request: HttpRequest, rows: Iterable[Row], action: Callable[[Row
 
 @contextmanager
 def refusals_as_form_errors(form: forms.BaseForm, field: str | None) -> Iterator[None]:
+    """Turn a `SceneBoxError` that the block raises into an error of the form's field."""
     try:
         yield
     except SceneBoxError as error:
@@ -47,7 +48,7 @@ def refusals_as_form_errors(form: forms.BaseForm, field: str | None) -> Iterator
 
 
 class Audited(admin.ModelAdmin):
-    """The site puts it in front of every admin class."""
+    """Enters the admin's changes in the audit log. The admin site mixes it into every admin class."""
 
     def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         audit.record_admin_change(signed_in_user(request), "Add", obj, message)
@@ -63,8 +64,12 @@ class Audited(admin.ModelAdmin):
         return super().log_deletions(request, queryset)
 
     def response_action(self, request: HttpRequest, queryset: Any, *arguments: Any, **options: Any) -> Any:
-        if (action := request.POST.get("action", "")) in self.get_actions(request).keys() - {"delete_selected"}:
-            is_all = request.POST.get("select_across") == "1"
-            for row in queryset if is_all else queryset.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME)):
+        action = request.POST.get("action", "")
+        # Deletions are entered by `log_deletions`, once the user has confirmed them.
+        if action != "delete_selected" and action in self.get_actions(request):
+            rows = queryset
+            if request.POST.get("select_across") != "1":
+                rows = queryset.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME))
+            for row in rows:
                 audit.record_admin_change(signed_in_user(request), action.replace("_", " ").capitalize(), row)
         return super().response_action(request, queryset, *arguments, **options)

@@ -1,4 +1,4 @@
-"""Bulk statements that the ORM would make several times slower."""
+"""Helpers for raw SQL, for the bulk statements that the ORM would make several times slower."""
 
 import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -16,11 +16,14 @@ _STRING_OR_LARGE_FLOAT = re.compile(r'"(?:[^"\\]|\\.)*"|(\d(?:\.\d+)?e\+?\d+)')
 
 
 def jsonb_text(value: dict[str, Any] | list[Any]) -> str:
-    """JSONB would hand 1e+23 back as an integer. Written out with a decimal point, it stays the same float."""
+    """Return JSON text for a JSONB column.
+
+    JSONB would hand 1e+23 back as an integer, so such floats are written out with a decimal point.
+    """
     text = jsontext.dumps(value).decode()
     if not _MAY_HOLD_LARGE_FLOAT.search(text):
         return text
-    return _STRING_OR_LARGE_FLOAT.sub(lambda found: f"{Decimal(found[1]):f}.0" if found[1] else found[0], text)
+    return _STRING_OR_LARGE_FLOAT.sub(lambda match: f"{Decimal(match[1]):f}.0" if match[1] else match[0], text)
 
 
 def fetch_all(statement: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -30,18 +33,22 @@ def fetch_all(statement: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...
 
 
 def execute(statement: str, params: Sequence[Any] = ()) -> int:
+    """Run a statement, and return the number of rows that it affected."""
     with connection.cursor() as cursor:
         cursor.execute(statement, params)
         return cursor.rowcount
 
 
 def advisory_lock(name: str) -> None:
-    """Waits for the other transactions that have given this name, and holds later ones up until this one ends."""
+    """Wait for the lock with this name, and hold it until the current transaction ends."""
     execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [name])
 
 
 def fetch_ids(statement: str, params: Sequence[Any] = ()) -> np.ndarray:
-    """Ascending. They travel packed, a few million to a row."""
+    """Return the ids that a statement selects, in ascending order.
+
+    PostgreSQL sends them as packed arrays, which is faster than a row each.
+    """
     packed = f"SELECT string_agg(int8send(id), '') FROM ({statement}) AS found (id) GROUP BY id >> 22"
     ids = np.frombuffer(b"".join(part for (part,) in fetch_all(packed, params)), ">i8").astype(np.int64)
     ids.sort()
@@ -49,11 +56,11 @@ def fetch_ids(statement: str, params: Sequence[Any] = ()) -> np.ndarray:
 
 
 def stream_rows(statement: str, params: Sequence[Any], types: Sequence[str]) -> Generator[tuple[Any, ...], None, None]:
-    """PostgreSQL makes the next rows while the caller works on these. No other statement runs until it is closed."""
+    """Yield a statement's rows while PostgreSQL makes the next. No other statement can run until this is closed."""
     with (
         connection.wrap_database_errors,
         connection.cursor() as cursor,
-        # The driver's own: with DEBUG on, Django's `copy` takes no parameters.
+        # This is the driver's own cursor, because with DEBUG on Django's `copy` takes no parameters.
         cursor.cursor.copy(f"COPY ({statement}) TO STDOUT (FORMAT BINARY)", params) as copy,
     ):
         copy.set_types(types)
@@ -61,7 +68,7 @@ def stream_rows(statement: str, params: Sequence[Any], types: Sequence[str]) -> 
 
 
 def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:
-    """Given a generator, PostgreSQL stores the first rows while the later ones are being made."""
+    """Insert rows with COPY. PostgreSQL stores the first rows of a generator while it makes the later ones."""
     with (
         connection.wrap_database_errors,
         connection.cursor() as cursor,
@@ -72,10 +79,11 @@ def copy_rows(table_and_columns: str, rows: Iterable[Sequence[Any]]) -> None:
 
 
 def id_array(ids: Iterable[int]) -> str:
-    """A value for `%s::bigint[]`. Parsing one literal is much faster than adapting each element."""
+    """Return a value for `%s::bigint[]`. Parsing one literal is much faster than adapting each element."""
     return "{" + ",".join(map(str, ids)) + "}"
 
 
 def id_arrays(ids: Sequence[int] | np.ndarray) -> Iterator[str]:
+    """Yield `id_array` values that together hold the ids, each small enough for one statement."""
     for start in range(0, len(ids), IDS_PER_STATEMENT):
         yield id_array(np.asarray(ids[start : start + IDS_PER_STATEMENT]).tolist())

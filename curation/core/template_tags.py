@@ -1,4 +1,4 @@
-"""Tags and filters that every template has."""
+"""The tags and filters that every template has."""
 
 from django import template
 from django.templatetags.static import static
@@ -14,6 +14,7 @@ register.filter("duration", format_duration)
 
 @register.simple_tag
 def icon(name: str) -> str:
+    """Return the markup of one symbol of icons.svg."""
     return format_html(
         '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("scenebox/icons.svg"), name
     )

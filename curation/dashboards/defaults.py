@@ -4,22 +4,22 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
 from curation.browse.fields import LATITUDES, LONGITUDES, FieldChoice, field_choices, suggested_fields
 from curation.dashboards.models import Chart
-from curation.dashboards.scope import Side
-from curation.query.facets import facets
-from curation.query.search import count_assets
+from curation.dashboards.scope import Series
+from curation.query.facets import get_facets
+from curation.query.services import count_assets
 
 _CANDIDATES = 24
 _MOST_BARS, _MOST_HISTOGRAMS = 6, 2
 _MOST_CATEGORIES = 30
 
 
-def default_charts(project: Project, side: Side) -> list[Chart]:
+def default_charts(project: Project, side: Series) -> list[Chart]:
     """Only of fields whose values vary among these assets."""
     telling, positions = suggested_fields(project), _position_fields(project)
     own = [field for field in telling if field.name.startswith("asset.")]
     candidates = [field for field in telling if field not in own][:_CANDIDATES] + own
     names = [field.name for field in candidates] + [latitude for latitude, _ in positions] + ["object.width"]
-    found, total = facets(project, names, side.query, 1), count_assets(project, side.query)
+    found, total = get_facets(project, names, side.query, 1), count_assets(project, side.query)
     varied = [field for field in candidates if _varies(found[field.name], total)]
     dates = [field.name for field in varied if field.types[0] == "date" and not field.is_numeric]
     numbers = [field.name for field in varied if field.is_numeric and "bins" in found[field.name]]

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from curation.accounts.models import Project
-from curation.query.filters import all_of, as_clause
-from curation.query.names import Catalogue
-from curation.query.resolve import resolve_query
+from curation.query.language.fields import Catalogue
+from curation.query.language.filters import all_of, as_clause
+from curation.query.language.resolver import resolve_query
 from curation.sets.lookup import members_query, resolve_members
 
 
 @dataclass(frozen=True)
-class Side:
+class Series:
     name: str
     query: str
     """It can be followed by `and`."""
@@ -33,9 +33,9 @@ class Scope:
         for reference in filter(None, (self.set_id, self.compared_id)):
             resolve_members(project, reference)
 
-    def sides(self) -> list[Side]:
+    def series(self) -> list[Series]:
         references = [self.set_id, self.compared_id] if self.compared_id else [self.set_id]
         return [
-            Side(reference or "All assets", as_clause(all_of(reference and members_query(reference), self.query)))
+            Series(reference or "All assets", as_clause(all_of(reference and members_query(reference), self.query)))
             for reference in references
         ]

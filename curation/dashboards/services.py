@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.dashboards.drawing import fields_of
+from curation.dashboards.charts import fields_of
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
 from scenebox.errors import InvalidInput, NotFound

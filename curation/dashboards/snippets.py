@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from curation.dashboards.models import Chart
-from curation.dashboards.scope import Side
-from curation.query.sql import literal
+from curation.dashboards.scope import Series
+from curation.query.language.parser import literal
 
 _FIELDS_OF_KIND = {"classes": ["object.label"], "sizes": ["object.height", "object.width"]}
 
 
-def dashboard_snippet(sides: list[Side], charts: Sequence[Chart]) -> str:
+def dashboard_snippet(sides: list[Series], charts: Sequence[Chart]) -> str:
     lines = [f"for query in {[side.query for side in sides]!r}:", '    print("assets", sec.count(query))']
     for chart in charts:
         fields, arguments = chart.fields or _FIELDS_OF_KIND.get(chart.kind, []), "query"

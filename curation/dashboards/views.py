@@ -13,12 +13,12 @@ from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.snippets import connect_snippet
 from curation.dashboards import services
+from curation.dashboards.charts import ChartBuilder
 from curation.dashboards.defaults import default_charts
-from curation.dashboards.drawing import Draughtsman
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
 from curation.dashboards.snippets import dashboard_snippet
-from curation.query.search import count_assets
+from curation.query.services import count_assets
 from scenebox.errors import InvalidInput, NotFound
 
 _PER_PAGE = 50
@@ -40,7 +40,7 @@ def dashboard_page(request: ProjectRequest, dashboard_id: int | None = None) -> 
     context: dict[str, Any] = {"dashboard": dashboard, "scope": scope, "references": _references(request, scope)}
     try:
         scope.check(request.project)
-        sides = scope.sides()
+        sides = scope.series()
         charts = _charts(request, dashboard, scope)
         context |= {
             "sides": sides,
@@ -57,7 +57,9 @@ def dashboard_page(request: ProjectRequest, dashboard_id: int | None = None) -> 
 @project_page(Access.READ)
 def chart(request: ProjectRequest) -> HttpResponse:
     try:
-        drawing = Draughtsman(request.project, _chart(request), _scope(request).sides(), request.url("explore")).draw()
+        drawing = ChartBuilder(
+            request.project, _chart(request), _scope(request).series(), request.url("explore")
+        ).draw()
     except InvalidInput as error:
         drawing = {"form": "empty", "error": error}
     return request.render(f"dashboards/charts/{drawing['form']}.html", **drawing)
@@ -132,7 +134,7 @@ def _scope(request: ProjectRequest, dashboard: Dashboard | None = None) -> Scope
 
 
 def _charts(request: ProjectRequest, dashboard: Dashboard | None, scope: Scope) -> list[Chart]:
-    return list(dashboard.charts.all()) if dashboard else default_charts(request.project, scope.sides()[0])
+    return list(dashboard.charts.all()) if dashboard else default_charts(request.project, scope.series()[0])
 
 
 def _chart(request: ProjectRequest) -> Chart:

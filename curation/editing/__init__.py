@@ -1,1 +1,1 @@
-"""Changes that people make by hand: tags, fields and single labels."""
+"""Edits of tags, fields and single annotations, on one asset or on a selection."""

@@ -5,4 +5,4 @@ class EditingConfig(AppConfig):
     name = "curation.editing"
 
     def ready(self) -> None:
-        from curation.editing import bulk  # noqa: F401 (it declares the job kind)
+        from curation.editing import jobs  # noqa: F401 (Importing it registers the job kind.)

@@ -1,14 +1,86 @@
-from curation.core.pages import ProjectRequest
-from curation.core.parsing import parse_value
-from curation.editing.edits import Edit, field_edit, own_field_keys
-from curation.query.names import Catalogue
-from curation.query.tree import Path
+"""The forms that edit tags, fields and single annotations."""
+
+from typing import Any
+
+from django import forms
+
+from curation.accounts.models import Project
+from curation.browse.viewer import BOX_FIELDS
+from curation.core.forms import MAX_SAFE_INTEGER, PageForm
+from curation.core.parsing import VALUE_KINDS, parse_number, parse_value
+from curation.editing.services import Edit, field_edit, parse_user_field, tag_edit
+from curation.query.language.fields import Catalogue
+from curation.query.language.tree import Path
 
 
-def field_edit_of(request: ProjectRequest) -> Edit:
-    name = request.text("field")
-    if "remove" in request.data:
-        return field_edit(name, None, remove=True)
-    known = Catalogue(request.project).field(Path(own_field_keys(name), 0), in_object=False)
-    types = known.types | ({"list"} if known.list_depth else set())
-    return field_edit(name, parse_value(request.text("value"), request.text("kind"), types))
+class TagSelectionForm(PageForm):
+    """Adds or removes comma-separated tags. The result is under `edit`."""
+
+    tags = forms.CharField(required=False)
+    remove = forms.BooleanField(required=False)
+
+    def validated_data(self) -> dict[str, Any]:
+        data = super().validated_data()
+        return {"edit": tag_edit(data["tags"], data["remove"])}
+
+
+class TagAssetForm(PageForm):
+    """Adds comma-separated tags, or removes the one tag in `remove`. The result is under `edit`."""
+
+    tags = forms.CharField(required=False)
+    # A tag that came through the API may hold commas, so this one is taken exactly as it is.
+    remove = forms.CharField(required=False, strip=False)
+
+    def validated_data(self) -> dict[str, Any]:
+        data = super().validated_data()
+        return {"edit": Edit("untag", [data["remove"]]) if "remove" in self.data else tag_edit(data["tags"])}
+
+
+class FieldForm(PageForm):
+    """Sets or removes one field. The result is under `edit`."""
+
+    field = forms.CharField(required=False)
+    value = forms.CharField(required=False, strip=False)
+    kind = forms.ChoiceField(label="Type", choices=VALUE_KINDS, required=False, initial="auto")
+    remove = forms.BooleanField(required=False)
+
+    def __init__(self, *arguments: Any, project: Project) -> None:
+        super().__init__(*arguments)
+        self._project = project
+
+    def validated_data(self) -> dict[str, Any]:
+        data = super().validated_data()
+        if data["remove"]:
+            return {"edit": field_edit(data["field"], None, remove=True)}
+        value = parse_value(data["value"], data["kind"], self._existing_types(data["field"]))
+        return {"edit": field_edit(data["field"], value)}
+
+    def _existing_types(self, name: str) -> set[str]:
+        field = Catalogue(self._project).field(Path(parse_user_field(name), 0), in_object=False)
+        return {*field.types, "list"} if field.list_depth else set(field.types)
+
+
+class AnnotationForm(PageForm):
+    """Corrects or deletes an annotation. `bbox` is None unless the form holds a box."""
+
+    label = forms.CharField(required=False)
+    x = forms.CharField(required=False)
+    y = forms.CharField(required=False)
+    width = forms.CharField(required=False)
+    height = forms.CharField(required=False)
+    remove = forms.BooleanField(required=False)
+
+    def validated_data(self) -> dict[str, Any]:
+        data = super().validated_data()
+        has_box = "x" in self.data and not data["remove"]
+        return data | {"bbox": [parse_number(data[name]) for name in BOX_FIELDS] if has_box else None}
+
+
+class RestoreAnnotationForm(PageForm):
+    """Carries a deleted annotation as JSON, and the index that it had."""
+
+    annotation = forms.CharField()
+    place = forms.IntegerField(required=False, initial=0, min_value=0, max_value=MAX_SAFE_INTEGER)
+
+    def clean_annotation(self) -> Any:
+        return parse_value(self.cleaned_data["annotation"], "json")

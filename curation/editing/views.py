@@ -1,3 +1,5 @@
+"""The pages that edit the grid's selection, and those that edit the asset in the viewer."""
+
 import json
 from typing import Any
 
@@ -7,76 +9,78 @@ from curation.accounts.access import Access
 from curation.assets.services import find_asset
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
-from curation.browse.viewer import BOX_FIELDS, render_edited
+from curation.browse.viewer import render_edited
 from curation.core.pages import ProjectRequest, project_page
-from curation.core.parsing import VALUE_KINDS, parse_number, parse_value
-from curation.editing import labels
-from curation.editing.bulk import start_edit
-from curation.editing.edits import Edit, apply_edit, tag_edit
-from curation.editing.forms import field_edit_of
-from curation.query.facets import facets
+from curation.core.parsing import VALUE_KINDS
+from curation.editing import annotations
+from curation.editing.forms import AnnotationForm, FieldForm, RestoreAnnotationForm, TagAssetForm, TagSelectionForm
+from curation.editing.jobs import start_edit
+from curation.editing.services import Edit, apply_edit
+from curation.query.facets import get_facets
+
+_TAGS_SUGGESTED = 30
+
+
+@selection_dialog("tag", "editing/_tag_dialog.html")
+def tag_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
+    facet = get_facets(request.project, ["asset.tags"], "", _TAGS_SUGGESTED)["asset.tags"]
+    return {"tags": facet.get("values", [])}
 
 
 @project_page(Access.WRITE)
 def tag(request: ProjectRequest) -> HttpResponse:
-    return _edit_selection(request, tag_edit(request.text("tags"), remove="remove" in request.data))
+    return _edit_selection(request, **request.validate(TagSelectionForm))
+
+
+@selection_dialog("set-field", "editing/_set_field_dialog.html")
+def set_field_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
+    fields = field_choices(request.project, limit=MAX_CHOICES)
+    return {"kinds": VALUE_KINDS, "fields": [field for field in fields if field.is_user_metadata]}
 
 
 @project_page(Access.WRITE)
 def set_field(request: ProjectRequest) -> HttpResponse:
-    return _edit_selection(request, field_edit_of(request))
-
-
-def _edit_selection(request: ProjectRequest, edit: Edit) -> HttpResponse:
-    job = start_edit(request.project, request.caller.user, GridSelection.from_request(request).confirmed_ids(), edit)
-    return clear_selection(request.render("jobs/_dialog.html", job=job))
+    return _edit_selection(request, **request.validate(FieldForm, project=request.project))
 
 
 @project_page(Access.WRITE)
 def edit_tags(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    is_removal = "remove" in request.data
-    return _edit_asset(
-        request, asset_id, Edit("untag", [request.text("remove")]) if is_removal else tag_edit(request.text("tags"))
-    )
+    return _edit_asset(request, asset_id, **request.validate(TagAssetForm))
 
 
 @project_page(Access.WRITE)
 def edit_field(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _edit_asset(request, asset_id, field_edit_of(request))
+    return _edit_asset(request, asset_id, **request.validate(FieldForm, project=request.project))
 
 
 @project_page(Access.WRITE)
 def edit_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
+    """Correct or delete an annotation. After a deletion, the page holds what is needed to undo it."""
     asset = find_asset(request.project, asset_id)
-    if "remove" in request.data:
-        deleted, place = labels.delete_annotation(asset, annotation_id)
-        return render_edited(
-            request, asset, deleted={"label": deleted["label"], "json": json.dumps(deleted), "place": place}
-        )
-    box = [parse_number(request.text(name)) for name in BOX_FIELDS] if "x" in request.data else None
-    labels.fix_annotation(asset, annotation_id, request.text("label"), box)
+    data = request.validate(AnnotationForm)
+    if data["remove"]:
+        deleted, index = annotations.delete_annotation(asset, annotation_id)
+        undo = {"label": deleted["label"], "json": json.dumps(deleted), "place": index}
+        return render_edited(request, asset, deleted=undo)
+    annotations.fix_annotation(asset, annotation_id, data["label"], data["bbox"])
     return render_edited(request, asset)
 
 
 @project_page(Access.WRITE)
 def restore_annotation(request: ProjectRequest, asset_id: str) -> HttpResponse:
     asset = find_asset(request.project, asset_id)
-    labels.restore_annotation(asset, parse_value(request.text("annotation"), "json"), request.number("place"))
+    data = request.validate(RestoreAnnotationForm)
+    annotations.restore_annotation(asset, data["annotation"], data["place"])
     return render_edited(request, asset)
+
+
+def _edit_selection(request: ProjectRequest, edit: Edit) -> HttpResponse:
+    ids = GridSelection.from_request(request).confirmed_ids()
+    job = start_edit(request.project, request.caller.user, ids, edit)
+    return clear_selection(request.render("jobs/_dialog.html", job=job))
 
 
 def _edit_asset(request: ProjectRequest, asset_id: str, edit: Edit) -> HttpResponse:
     asset = find_asset(request.project, asset_id)
     apply_edit(request.project, [asset.pk], edit)
     return render_edited(request, asset)
-
-
-@selection_dialog("tag", "editing/_tag_dialog.html")
-def tag_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
-    return {"tags": facets(request.project, ["asset.tags"], "", 30)["asset.tags"].get("values", [])}
-
-
-@selection_dialog("set-field", "editing/_set_field_dialog.html")
-def set_field_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
-    fields = field_choices(request.project, limit=MAX_CHOICES)
-    return {"kinds": VALUE_KINDS, "fields": [f for f in fields if not f.name.startswith(("asset.", "object."))]}

@@ -77,7 +77,7 @@ def _jobs(project: Project) -> QuerySet[Job]:
 def write_groups(lease: Lease) -> None:
     uris = dict(lease.project.assets.filter(pk__in=[id_ for id_, *_ in lease.payload]).values_list("pk", "uri"))
     changes = [
-        AssetChange(uris[id_], facts={"duplicate_group": str(name) if name else None}, of_digest=digest)
+        AssetChange(uris[id_], properties={"duplicate_group": str(name) if name else None}, expected_digest=digest)
         for id_, name, digest in lease.payload
     ]
     with lease.finishing():

@@ -22,7 +22,7 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.search import count_assets
+from curation.query.services import count_assets
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError
 
 if TYPE_CHECKING:

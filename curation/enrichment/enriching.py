@@ -15,12 +15,12 @@ from curation.enrichment import measures
 from curation.enrichment.duplicates import group_duplicates, regroup_after_others, write_groups
 from curation.enrichment.enrichers import Enricher, checked_name, load_enricher
 from curation.enrichment.pictures import Facts, images_matching, read_pictures
-from curation.formats.values import storable
+from curation.formats.values import storable_value
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.search import count_assets
+from curation.query.services import count_assets
 
 _IMAGES_PER_CHUNK = 100
 _MOST_VALUE_BYTES = 64 * 2**10
@@ -65,7 +65,7 @@ def enrich_images(lease: Lease) -> None:
             else:
                 found |= _run(lease, name, enrichers[name], facts["uri"], picture)
         if found:
-            changes.append(AssetChange(facts["uri"], facts=found, of_digest=facts["sha256"]))
+            changes.append(AssetChange(facts["uri"], properties=found, expected_digest=facts["sha256"]))
     with lease.finishing():
         write_assets(lease.project, changes)
         lease.count(updated=len(changes))
@@ -80,7 +80,7 @@ def _run(lease: Lease, name: str, enricher: Enricher, uri: str, picture: Image.I
         if len(text) > _MOST_VALUE_BYTES:
             raise ValueError(f"Its result has more than {_MOST_VALUE_BYTES:,} bytes.")
         value = orjson.loads(text)
-        return storable({name: {} if value in (None, []) else value}, notes)
+        return storable_value({name: {} if value in (None, []) else value}, notes)
     except Exception as error:
         notes.append(f"The enricher {name} failed with {type(error).__name__}: {str(error)[:300]}")
         return {}

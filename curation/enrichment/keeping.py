@@ -8,15 +8,15 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
-from curation.assets.services import checked_ids
+from curation.assets.services import check_asset_ids
 from curation.core.sql import id_array, stream_rows
 from curation.enrichment.grouping import MOST_DIFFERING_BITS
 from curation.enrichment.measures import HASH_BITS
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.query.filters import all_of
-from curation.query.search import matching_ids
+from curation.query.language.filters import all_of
+from curation.query.services import matching_ids
 from curation.sets.services import finish_with_set, start_set_job
 from scenebox.constants import GROUND_TRUTH
 
@@ -54,7 +54,7 @@ def _around_the_best(chain: list[tuple[int, bytes]]) -> Iterator[list[int]]:
 
 def start_keeping_best(project: Project, user: User, name: str, query: str, keep: Sequence[str] = ()) -> Job:
     """In a group that has any of `keep`, those are kept and not the best."""
-    params = {"keep": checked_ids(project, keep)}
+    params = {"keep": check_asset_ids(project, keep)}
     return start_set_job(KEEP_BEST, project, user, name, query, "Keep the best of each duplicate group", params)
 
 

@@ -11,8 +11,8 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.cache.cells import mask_of_ids
-from curation.query.search import matching_ids
+from curation.query.columnar.arrays import isin_sorted
+from curation.query.services import matching_ids
 
 POINT = np.dtype([("id", "<i8"), ("checksum", "<i8"), ("place", "<f4", (2,)), ("is_landmark", "?")])
 _MOST_LANDMARKS, _NEIGHBOURS, _ROWS_AT_ONCE = 3_000, 4, 4_096
@@ -25,7 +25,7 @@ def points_or_job(space: Space, user: User | None, query: str) -> np.ndarray | J
     layout = Layout.objects.filter(space=space).first()
     if layout and (layout.stamp == space.stamp or space.is_being_computed):
         points = np.frombuffer(layout.points, POINT)
-        return points[mask_of_ids(np.array(points["id"]), ids)]
+        return points[isin_sorted(np.array(points["id"]), ids)]
     return start_job(MAP, space.project, user, f"Map the embeddings “{space}”", {"space": space.pk}, f"map:{space.pk}")
 
 
@@ -53,7 +53,7 @@ def lay_out(lease: Lease) -> None:
     lease.report(0, len(points))
     if 2 * is_placed.sum() <= len(points) or 2 * len(landmarks) <= min(len(points), _MOST_LANDMARKS):
         landmarks = np.sort(np.random.default_rng(0).permutation(len(points))[:_MOST_LANDMARKS])
-        points["is_landmark"] = is_placed = mask_of_ids(np.arange(len(points)), landmarks)
+        points["is_landmark"] = is_placed = isin_sorted(np.arange(len(points)), landmarks)
         points["place"][landmarks] = _fitted(matrix.vectors[landmarks])
     others, known = np.flatnonzero(~is_placed), matrix.vectors[landmarks]
     for start in range(0, len(others), _ROWS_AT_ONCE):

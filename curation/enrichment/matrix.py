@@ -13,8 +13,8 @@ from django.conf import settings
 
 from curation.core.sql import fetch_all, id_array, stream_rows
 from curation.enrichment.models import Space
-from curation.query.cache.cells import mask_of_ids
-from curation.query.search import matching_ids
+from curation.query.columnar.arrays import isin_sorted
+from curation.query.services import matching_ids
 from scenebox.errors import Unavailable
 
 _ROWS_AT_ONCE = 20_000
@@ -29,7 +29,7 @@ class Matrix:
     vectors: np.ndarray
 
     def rows_among(self, ids: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(mask_of_ids(self.ids, ids))
+        return np.flatnonzero(isin_sorted(self.ids, ids))
 
 
 def matrix_of(space: Space, may_lag: bool = False) -> Matrix:

@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 
 from curation.accounts.models import Project
-from curation.formats.images import small_picture
+from curation.formats.images import decode_downscaled
 from curation.jobs.lease import Lease
-from curation.query.filters import all_of
-from curation.query.search import matching_ids
+from curation.query.language.filters import all_of
+from curation.query.services import matching_ids
 from curation.sets.jobs import probe_unread_assets
 from curation.sets.originals import ReadFailure, read_originals
 from scenebox.errors import InvalidInput
@@ -35,7 +35,7 @@ def read_pictures(
         try:
             if isinstance(data, ReadFailure):
                 raise InvalidInput(data.reason)
-            picture = small_picture(data, side or max(row["width"], row["height"]))
+            picture = decode_downscaled(data, side or max(row["width"], row["height"]))
         except InvalidInput as error:
             lease.problem(row["uri"], str(error))
         else:

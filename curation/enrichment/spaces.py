@@ -10,7 +10,7 @@ import numpy as np
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.assets.services import checked_ids
+from curation.assets.services import check_asset_ids
 from curation.core.sql import copy_rows, execute, fetch_all, id_array
 from curation.enrichment.models import Space
 from curation.formats.values import storable_text
@@ -51,7 +51,7 @@ def space_for(project: Project, name: str, model: str = "") -> Space:
 
 @transaction.atomic
 def add_vectors(project: Project, name: str, ids: Sequence[Any], vectors: np.ndarray) -> int:
-    return write_vectors(space_for(project, name), checked_ids(project, ids), vectors)
+    return write_vectors(space_for(project, name), check_asset_ids(project, ids), vectors)
 
 
 @transaction.atomic

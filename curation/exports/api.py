@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.assets.links import UrlSigner
+from curation.assets.signed_urls import UrlSigner
 from curation.core.api import ApiView
 from curation.exports.services import find_part, part_ids, start_export
 from curation.jobs.api import JobView

@@ -10,7 +10,7 @@ from typing import IO, Any
 from django.contrib.auth.models import User
 
 from curation.assets.models import TemporaryFile
-from curation.assets.temporary import keep_for_a_while
+from curation.assets.store import store_temporary_file
 from curation.exports.names import FileNames
 from curation.formats.writers import FORMATS, Export, Format, Sample
 from curation.jobs.lease import Lease, job_step
@@ -147,7 +147,7 @@ def _archive(lease: Lease, compression: int) -> Iterator[tuple[zipfile.ZipFile, 
         with zipfile.ZipFile(file, "w", compression, compresslevel=3) as archive:
             yield archive, stored
         file.seek(0)
-        stored.append(str(keep_for_a_while(lease.project, f"export-{lease.job.pk}.zip", file).pk))
+        stored.append(str(store_temporary_file(lease.project, f"export-{lease.job.pk}.zip", file).pk))
 
 
 def _add(lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: bytes | IO[bytes] | ReadFailure) -> None:

@@ -19,7 +19,7 @@ from curation.exports.services import (
 from curation.jobs import services
 from curation.jobs.models import Job
 from curation.jobs.results import job_context, job_counts
-from curation.query.search import count_assets
+from curation.query.services import count_assets
 from curation.sets import services as sets
 from curation.sets.lookup import find_set, find_version, is_version_reference, members_query
 

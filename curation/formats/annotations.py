@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from curation.formats import shapes
-from curation.formats.values import storable, storable_text
+from curation.formats.values import storable_text, storable_value
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
 MAX_NAME_CHARACTERS = 256
 _PIXELS_PAST_EDGE = 1
-GEOMETRY_OF_TYPE = {
+GEOMETRY_KEY_BY_TYPE = {
     "keypoints": "keypoints",
     "mask": "mask",
     "polygon": "polygons",
@@ -23,7 +23,7 @@ GEOMETRY_OF_TYPE = {
 }
 # `id` and `label_index` are SceneBox's to give, so what `search` returned can be sent back as it is.
 _OWN_KEYS = {"id", "label_index", "label", "type", "source", "confidence", "attributes", "segmentation"} | {
-    key for key in GEOMETRY_OF_TYPE.values() if key
+    key for key in GEOMETRY_KEY_BY_TYPE.values() if key
 }
 
 
@@ -43,8 +43,8 @@ def clean_annotation(given: Any, notes: list[str], default_source: str = GROUND_
         "label": clean_name(given.get("label"), "label"),
         "type": _type(given.get("type"), geometry),
         "source": clean_name(given.get("source") or default_source, "source"),
-        "confidence": None if confidence is None else shapes.number(confidence, "confidence"),
-        "attributes": storable(others | attributes, notes, "attributes") if others or attributes else {},
+        "confidence": None if confidence is None else shapes.parse_number(confidence, "confidence"),
+        "attributes": storable_value(others | attributes, notes, "attributes") if others or attributes else {},
         **geometry,
     }
     if annotation["type"] == "box" and min(geometry["bbox"][2:]) <= 0:
@@ -74,7 +74,7 @@ def clean_annotations(
     return annotations
 
 
-def misfits(annotations: list[Annotation], size: tuple[int, int]) -> Iterator[str]:
+def get_bounds_warnings(annotations: list[Annotation], size: tuple[int, int]) -> Iterator[str]:
     """A sentence for each shape that does not fit an image of this width and height."""
     for annotation in annotations:
         if "mask" in annotation and annotation["mask"]["size"] != list(size[::-1]):
@@ -86,7 +86,7 @@ def misfits(annotations: list[Annotation], size: tuple[int, int]) -> Iterator[st
                 yield f"The {shape} reaches outside the {size[0]}x{size[1]} image; it is kept as given."
 
 
-def tidy_label(name: Any) -> Any:
+def normalize_label(name: Any) -> Any:
     """A label from a file, as it will be typed in queries."""
     return unicodedata.normalize("NFC", " ".join(name.split())) if isinstance(name, str) else name
 
@@ -106,13 +106,13 @@ def _geometry(given: dict[str, Any]) -> dict[str, Any]:
     geometry: dict[str, Any] = {}
     segmentation = given.get("segmentation")
     if runs := given.get("mask") or (isinstance(segmentation, dict) and segmentation):
-        geometry["mask"] = shapes.mask(runs)
+        geometry["mask"] = shapes.parse_mask(runs)
     if given.get("polygons"):
-        geometry["polygons"] = shapes.polygons(given["polygons"], "polygons")
+        geometry["polygons"] = shapes.parse_polygons(given["polygons"], "polygons")
     elif segmentation and segmentation != [[]] and not isinstance(segmentation, dict):
-        geometry["polygons"] = shapes.polygons(segmentation, "segmentation")
+        geometry["polygons"] = shapes.parse_polygons(segmentation, "segmentation")
     if given.get("points"):
-        outline = shapes.points(given["points"], "points")
+        outline = shapes.parse_points(given["points"], "points")
         if given.get("type") == "polygon" and "polygons" not in geometry:
             geometry["polygons"] = [outline]
         elif given.get("type") == "keypoints" and not given.get("keypoints"):
@@ -120,11 +120,11 @@ def _geometry(given: dict[str, Any]) -> dict[str, Any]:
         else:
             geometry["points"] = outline
     if given.get("keypoints"):
-        geometry["keypoints"] = shapes.points(given["keypoints"], "keypoints", width=3)
+        geometry["keypoints"] = shapes.parse_points(given["keypoints"], "keypoints", width=3)
     if given.get("cuboid") is not None:
-        geometry["cuboid"] = shapes.cuboid(given["cuboid"])
+        geometry["cuboid"] = shapes.parse_cuboid(given["cuboid"])
     if given.get("bbox") not in (None, []):
-        geometry["bbox"] = shapes.numbers(given["bbox"], "bbox", 4)
+        geometry["bbox"] = shapes.parse_numbers(given["bbox"], "bbox", 4)
     elif geometry.keys() - {"cuboid"}:
         geometry["bbox"] = _box_around(geometry)
     return geometry
@@ -132,20 +132,20 @@ def _geometry(given: dict[str, Any]) -> dict[str, Any]:
 
 def _box_around(geometry: dict[str, Any]) -> list[float]:
     if "mask" in geometry:
-        return shapes.box_around_mask(geometry["mask"])
+        return shapes.mask_bounding_box(geometry["mask"])
     if "polygons" in geometry:
-        return shapes.box_around([point for outline in geometry["polygons"] for point in outline])
+        return shapes.bounding_box([point for outline in geometry["polygons"] for point in outline])
     if "points" in geometry:
-        return shapes.box_around(geometry["points"])
-    return shapes.box_around([point for point in geometry["keypoints"] if point[2] > 0])
+        return shapes.bounding_box(geometry["points"])
+    return shapes.bounding_box([point for point in geometry["keypoints"] if point[2] > 0])
 
 
 def _type(given: Any, geometry: dict[str, Any]) -> str:
     if given is None:
-        return next(name for name, key in GEOMETRY_OF_TYPE.items() if key is None or key in geometry)
-    if not isinstance(given, str) or given not in GEOMETRY_OF_TYPE:
-        raise InvalidInput(f"The type {str(given)[:40]!r} is not one of {', '.join(GEOMETRY_OF_TYPE)}.")
-    needed = GEOMETRY_OF_TYPE[given]
+        return next(name for name, key in GEOMETRY_KEY_BY_TYPE.items() if key is None or key in geometry)
+    if not isinstance(given, str) or given not in GEOMETRY_KEY_BY_TYPE:
+        raise InvalidInput(f"The type {str(given)[:40]!r} is not one of {', '.join(GEOMETRY_KEY_BY_TYPE)}.")
+    needed = GEOMETRY_KEY_BY_TYPE[given]
     if needed and needed not in geometry:
         raise InvalidInput(f"An annotation of type {given} needs {needed!r}.")
     return given

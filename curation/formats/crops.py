@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import IO, Any
 
-from curation.formats import clouds, images, videos
+from curation.formats import images, point_clouds, videos
 from scenebox.geometry import Annotation
 
 _MARGIN = 1.3
@@ -38,10 +38,10 @@ def crop_around(annotation: Annotation, facts: dict[str, Any]) -> Crop | None:
     tall = max(width / _SHAPE, height, _LEAST_PIXELS) * _MARGIN
     left, width = _fitted(x + width / 2, tall * _SHAPE, facts["width"])
     top, height = _fitted(y + height / 2, tall, facts["height"])
-    return Crop(left, top, width, height, frame_of(annotation) or 0 if "frames" in facts else 0)
+    return Crop(left, top, width, height, get_frame_number(annotation) or 0 if "frames" in facts else 0)
 
 
-def frame_of(annotation: Annotation) -> int | None:
+def get_frame_number(annotation: Annotation) -> int | None:
     frame = annotation["attributes"].get("frame")
     return int(frame) if type(frame) in (int, float) and 0 <= frame < 2**31 else None
 
@@ -49,14 +49,14 @@ def frame_of(annotation: Annotation) -> int | None:
 def make_crop(facts: dict[str, Any], file: IO[bytes], crop: Crop) -> bytes:
     box = (crop.left, crop.top, crop.left + crop.width, crop.top + crop.height)
     if facts["type"] == "image":
-        picture = images.small_part(file.read(), facts["width"], box)
+        picture = images.decode_region(file.read(), facts["width"], box)
     elif facts["type"] == "video":
         left, top, right, bottom = map(round, box)
-        picture = videos.frame_numbered(file, facts, crop.frame).crop((left, top, right, bottom))
+        picture = videos.read_frame(file, facts, crop.frame).crop((left, top, right, bottom))
     else:
         view = {"view": (crop.left, crop.top, crop.width)}
-        picture = clouds.view_from_above(file, facts | view, images.THUMBNAIL_SIDE // 2)
-    return images.as_thumbnail(picture)
+        picture = point_clouds.render_top_view(file, facts | view, images.THUMBNAIL_SIDE // 2)
+    return images.encode_thumbnail(picture)
 
 
 def _fitted(middle: float, wanted: float, whole: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from curation.formats import shapes
-from curation.formats.listings import Size
+from curation.formats.readers.base import Size
 from scenebox.errors import InvalidInput
 from scenebox.geometry import encode_mask
 
@@ -18,23 +18,25 @@ _ELLIPSE_CORNERS = 64
 
 
 def geometry(shape: Element, size: Size | None, notes: list[str]) -> dict[str, Any]:
-    turn = math.radians(shapes.number(shape.get("rotation") or 0, "rotation"))
+    turn = math.radians(shapes.parse_number(shape.get("rotation") or 0, "rotation"))
     match shape.tag:
         case "tag":
             return {}
         case "box" if not turn:
-            return {"bbox": shapes.box_between(_numbers(shape, _BOX))}
+            return {"bbox": shapes.box_from_corners(_numbers(shape, _BOX))}
         case "box":
             left, top, right, bottom = _numbers(shape, _BOX)
             corners = [
                 ((right - left) / 2 * x, (bottom - top) / 2 * y) for x, y in ((-1, -1), (1, -1), (1, 1), (-1, 1))
             ]
-            return {"polygons": [shapes.turned(corners, (left + right) / 2, (top + bottom) / 2, turn)]}
+            return {"polygons": [shapes.rotate_points(corners, (left + right) / 2, (top + bottom) / 2, turn)]}
         case "ellipse":
             x, y, across, down = _numbers(shape, _ELLIPSE)
             angles = np.linspace(0, 2 * math.pi, _ELLIPSE_CORNERS, endpoint=False)
             return {
-                "polygons": [shapes.turned([(across * math.cos(a), down * math.sin(a)) for a in angles], x, y, turn)]
+                "polygons": [
+                    shapes.rotate_points([(across * math.cos(a), down * math.sin(a)) for a in angles], x, y, turn)
+                ]
             }
         case "polygon":
             return {"polygons": [_points(shape)]}
@@ -46,7 +48,7 @@ def geometry(shape: Element, size: Size | None, notes: list[str]) -> dict[str, A
             return {"keypoints": [[*_points(joint)[0], _visibility(joint)] for joint in shape.iterfind("points")]}
         case "cuboid":
             notes.append("A cuboid drawn on an image is kept as eight keypoints.")
-            return {"keypoints": [[x, y, 2] for x, y in shapes.points(_numbers(shape, _CUBOID), "The cuboid")]}
+            return {"keypoints": [[x, y, 2] for x, y in shapes.parse_points(_numbers(shape, _CUBOID), "The cuboid")]}
         case "mask":
             return {"mask": _mask(shape, size)}
     raise InvalidInput(f"<{shape.tag[:40]}> is not a shape.")
@@ -68,11 +70,11 @@ def moved(shape: Element, following: Element, share: float) -> Element:
 
 
 def _numbers(shape: Element, names: Any) -> list[float]:
-    return [shapes.number(shape.get(name, ""), name) for name in names]
+    return [shapes.parse_number(shape.get(name, ""), name) for name in names]
 
 
 def _points(shape: Element) -> shapes.Points:
-    return shapes.points(re.split("[,;]", shape.get("points", "").strip("; ")), "points")
+    return shapes.parse_points(re.split("[,;]", shape.get("points", "").strip("; ")), "points")
 
 
 def _visibility(joint: Element) -> int:
@@ -82,7 +84,7 @@ def _visibility(joint: Element) -> int:
 def _mask(shape: Element, size: Size | None) -> dict[str, list[int]]:
     """CVAT's runs go along the rows of the mask's own box; ours go down the columns of the whole image."""
     left, top, width, height = map(int, _numbers(shape, _MASK))
-    runs = shapes.mask({"size": [height, width], "counts": shape.get("rle", "").split(",")})["counts"]
+    runs = shapes.parse_mask({"size": [height, width], "counts": shape.get("rle", "").split(",")})["counts"]
     if size is None or min(left, top) < 0 or left + width > size[0] or top + height > size[1]:
         raise InvalidInput("The mask does not lie inside the image.")
     pixels = np.zeros(size[::-1], bool)

@@ -16,7 +16,7 @@ from scenebox.images import get_orientation, open_image, upright_rgb
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
 THUMBNAIL_SIDE = 384
-LARGEST_SIDE_SHOWN = 8_192
+MAX_DISPLAY_SIDE = 8_192
 _MOST_LOSSLESS_PIXELS = 4_200_000
 _MOST_BYTES_SHOWN = 32 * 2**20
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg"}
@@ -48,21 +48,21 @@ class _PixelBudget:
 _decoding = _PixelBudget()
 
 
-def read_image_facts(data: bytes) -> dict[str, Any]:
+def read_image_info(data: bytes) -> dict[str, Any]:
     """The format and upright size. The pixels are decoded too, so a cut-off file is found now, not in training."""
     try:
         return _facts(data)
     except InvalidInput:
         raise
     except UnidentifiedImageError:
-        raise InvalidInput(why_not_media(data) or _UNKNOWN_FORMAT) from None
+        raise InvalidInput(describe_placeholder(data) or _UNKNOWN_FORMAT) from None
     except Image.DecompressionBombError:
         raise InvalidInput(_TOO_MANY_PIXELS) from None
     except Exception as error:  # Pillow's readers raise many types on damaged input.
         raise InvalidInput(f"The image is damaged: {error}.") from None
 
 
-def small_picture(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
+def decode_downscaled(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
     image = open_image(data)
     image.draft("RGB", (side, side))
     with _decoding.room_for(image):
@@ -71,7 +71,7 @@ def small_picture(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
     return image
 
 
-def small_part(data: bytes, upright_width: int, box: tuple[float, float, float, float]) -> Image.Image:
+def decode_region(data: bytes, upright_width: int, box: tuple[float, float, float, float]) -> Image.Image:
     image = open_image(data)
     shrink = max(1, max(box[2] - box[0], box[3] - box[1]) / THUMBNAIL_SIDE)
     image.draft("RGB", (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
@@ -81,26 +81,26 @@ def small_part(data: bytes, upright_width: int, box: tuple[float, float, float, 
         return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
 
 
-def as_thumbnail(picture: Image.Image) -> bytes:
+def encode_thumbnail(picture: Image.Image) -> bytes:
     picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     return _encoded(picture, "JPEG", quality=85)
 
 
-def for_browsers(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
+def encode_for_browser(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
     """The image and its format. Browsers differ on EXIF, depth and colour modes, so they get only plain originals."""
     is_plain = (facts["format"], facts["orientation"]) == ("jpg", 1) and facts["mode"] in ("RGB", "L")
-    if is_plain and len(data) <= _MOST_BYTES_SHOWN and max(facts["width"], facts["height"]) <= LARGEST_SIDE_SHOWN:
+    if is_plain and len(data) <= _MOST_BYTES_SHOWN and max(facts["width"], facts["height"]) <= MAX_DISPLAY_SIDE:
         return data, "jpg"
     image = open_image(data)
     with _decoding.room_for(image):
         image = upright_rgb(image, for_display=True)
-        image.thumbnail((LARGEST_SIDE_SHOWN, LARGEST_SIDE_SHOWN))
-        if shown_format(facts) == "png":
+        image.thumbnail((MAX_DISPLAY_SIDE, MAX_DISPLAY_SIDE))
+        if get_display_format(facts) == "png":
             return _encoded(image, "PNG", compress_level=1), "png"
         return _encoded(image, "JPEG", quality=95, subsampling=0), "jpg"
 
 
-def shown_format(facts: dict[str, Any]) -> str:
+def get_display_format(facts: dict[str, Any]) -> str:
     return "png" if facts["format"] != "jpg" and facts["width"] * facts["height"] <= _MOST_LOSSLESS_PIXELS else "jpg"
 
 
@@ -138,7 +138,7 @@ def _facts(data: bytes) -> dict[str, Any]:
     }
 
 
-def why_not_media(data: bytes) -> str | None:
+def describe_placeholder(data: bytes) -> str | None:
     """The usual stand-ins for a file that did not arrive."""
     start = data[:200].lstrip().lower()
     if start.startswith((b"<!doctype", b"<html", b"<?xml")):

@@ -2,7 +2,7 @@
 
 from typing import IO, Any
 
-from curation.formats import clouds, images, videos
+from curation.formats import images, point_clouds, videos
 from scenebox.errors import InvalidInput
 
 _TYPE_OF_SUFFIX = {
@@ -34,27 +34,31 @@ def without_media_suffix(name: str) -> str:
     return stem.removesuffix(".pcd") if name.endswith(".pcd.bin") else stem
 
 
-def type_of(name: str) -> str:
+def get_media_type(name: str) -> str:
     """Files without a known suffix, which `add_assets` can name, are taken for images."""
     return _TYPE_OF_SUFFIX.get(name.rpartition(".")[2].lower(), "image")
 
 
-def read_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
-    if type_of(name) == "image":
-        return images.read_image_facts(file.read())
+def read_media_info(name: str, file: IO[bytes]) -> dict[str, Any]:
+    if get_media_type(name) == "image":
+        return images.read_image_info(file.read())
     start = file.read(200)
     file.seek(0)
-    if reason := images.why_not_media(start):
+    if reason := images.describe_placeholder(start):
         raise InvalidInput(reason)
-    return videos.read_video_facts(name, file) if type_of(name) == "video" else clouds.read_cloud_facts(name, file)
+    return (
+        videos.read_video_info(name, file)
+        if get_media_type(name) == "video"
+        else point_clouds.read_point_cloud_info(name, file)
+    )
 
 
 def make_thumbnail(facts: dict[str, Any], file: IO[bytes]) -> bytes:
     """A JPEG: the image, a video's poster, or a point cloud from above."""
     if facts["type"] == "image":
-        picture = images.small_picture(file.read())
+        picture = images.decode_downscaled(file.read())
     elif facts["type"] == "video":
-        picture = videos.poster(file, facts)
+        picture = videos.read_poster(file, facts)
     else:
-        picture = clouds.view_from_above(file, facts, images.THUMBNAIL_SIDE)
-    return images.as_thumbnail(picture)
+        picture = point_clouds.render_top_view(file, facts, images.THUMBNAIL_SIDE)
+    return images.encode_thumbnail(picture)

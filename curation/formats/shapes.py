@@ -13,7 +13,7 @@ _LARGEST_COORDINATE = 1e12
 Points = list[list[float]]
 
 
-def number(value: Any, name: str) -> float:
+def parse_number(value: Any, name: str) -> float:
     """Accepts a number written as text, which some labelling tools export."""
     if isinstance(value, str):
         try:
@@ -25,78 +25,78 @@ def number(value: Any, name: str) -> float:
     return value + 0.0
 
 
-def numbers(values: Any, name: str, length: int | None = None) -> list[float]:
+def parse_numbers(values: Any, name: str, length: int | None = None) -> list[float]:
     if not isinstance(values, list) or (length is not None and len(values) != length):
         raise InvalidInput(f"{name} must be a list of {length or 'some'} numbers, not {str(values)[:60]}.")
     return [
-        value + 0.0 if type(value) is float and abs(value) < _LARGEST_COORDINATE else number(value, name)
+        value + 0.0 if type(value) is float and abs(value) < _LARGEST_COORDINATE else parse_number(value, name)
         for value in values
     ]
 
 
-def points(values: Any, name: str, width: int = 2) -> Points:
+def parse_points(values: Any, name: str, width: int = 2) -> Points:
     """Takes `[[x, y], …]` or the flat `[x, y, x, y, …]`."""
     if isinstance(values, list) and values and isinstance(values[0], list):
-        return [numbers(point, f"A point of {name}", width) for point in values]
-    flat = numbers(values, name)
+        return [parse_numbers(point, f"A point of {name}", width) for point in values]
+    flat = parse_numbers(values, name)
     if not flat or len(flat) % width:
         raise InvalidInput(f"{name} has {len(flat)} numbers; each point needs {width}.")
     return [flat[start : start + width] for start in range(0, len(flat), width)]
 
 
-def polygons(values: Any, name: str) -> list[Points]:
+def parse_polygons(values: Any, name: str) -> list[Points]:
     """Takes a list of outlines, or one outline alone."""
     if not isinstance(values, list) or not values:
         raise InvalidInput(f"{name} must be a list of outlines.")
     first = values[0]
     is_one_outline = not isinstance(first, list) or (len(first) == 2 and not isinstance(first[0], list))
-    return [points(outline, name) for outline in ([values] if is_one_outline else values)]
+    return [parse_points(outline, name) for outline in ([values] if is_one_outline else values)]
 
 
-def cuboid(values: Any) -> dict[str, list[float]]:
+def parse_cuboid(values: Any) -> dict[str, list[float]]:
     if not isinstance(values, dict) or not set(values) <= {"center", "size", "rotation"}:
         raise InvalidInput("cuboid must be an object with center, size and, optionally, rotation.")
     return {
-        "center": numbers(values.get("center"), "cuboid.center", 3),
-        "size": numbers(values.get("size"), "cuboid.size", 3),
-        "rotation": numbers(values.get("rotation", [0, 0, 0]), "cuboid.rotation", 3),
+        "center": parse_numbers(values.get("center"), "cuboid.center", 3),
+        "size": parse_numbers(values.get("size"), "cuboid.size", 3),
+        "rotation": parse_numbers(values.get("rotation", [0, 0, 0]), "cuboid.rotation", 3),
     }
 
 
-def mask(values: Any) -> dict[str, list[int]]:
+def parse_mask(values: Any) -> dict[str, list[int]]:
     """Takes COCO's run lengths, as a list or in their compressed text form."""
     if not isinstance(values, dict) or "counts" not in values:
         raise InvalidInput('A mask must be {"size": [height, width], "counts": run lengths}.')
-    height, width = map(int, numbers(values.get("size"), "The mask's size", 2))
+    height, width = map(int, parse_numbers(values.get("size"), "The mask's size", 2))
     if min(height, width) < 1 or height * width > MAX_PIXELS:
         raise InvalidInput(f"A mask cannot be {width}x{height} pixels.")
     counts = values["counts"]
-    runs = _expand_runs(counts) if isinstance(counts, str) else list(map(int, numbers(counts, "counts")))
+    runs = _expand_runs(counts) if isinstance(counts, str) else list(map(int, parse_numbers(counts, "counts")))
     if min(runs, default=0) < 0 or sum(runs) != height * width:
         raise InvalidInput(f"The mask's runs cover {sum(runs):,} pixels, but its size is {width}x{height}.")
     return {"size": [height, width], "counts": runs}
 
 
-def box_between(corners: list[Any]) -> list[float]:
+def box_from_corners(corners: list[Any]) -> list[float]:
     """From left, top, right and bottom. Rounding takes away what the subtraction adds to decimal fractions."""
-    left, top, right, bottom = numbers(corners, "The box", 4)
+    left, top, right, bottom = parse_numbers(corners, "The box", 4)
     return [left, top, round(right - left, 9), round(bottom - top, 9)]
 
 
-def turned(offsets: list[tuple[float, float]], x: float, y: float, turn: float) -> Points:
+def rotate_points(offsets: list[tuple[float, float]], x: float, y: float, turn: float) -> Points:
     """Points at these offsets from x and y, turned clockwise about there by `turn` radians."""
     cos, sin = math.cos(turn), math.sin(turn)
     return [[round(x + dx * cos - dy * sin, 4), round(y + dx * sin + dy * cos, 4)] for dx, dy in offsets]
 
 
-def box_around(outline: Points) -> list[float]:
+def bounding_box(outline: Points) -> list[float]:
     if not outline:
         return [0.0] * 4
     xs, ys = [point[0] for point in outline], [point[1] for point in outline]
     return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
 
 
-def box_around_mask(runs: dict[str, list[int]]) -> list[float]:
+def mask_bounding_box(runs: dict[str, list[int]]) -> list[float]:
     height = runs["size"][0]
     counts = np.array(runs["counts"], np.int64)
     inside = (np.arange(len(counts)) % 2 == 1) & (counts > 0)

@@ -18,7 +18,7 @@ def storable_text(text: str) -> str:
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
-def storable(value: Any, notes: list[str], path: str = "", depth: int = 0) -> Any:
+def storable_value(value: Any, notes: list[str], path: str = "", depth: int = 0) -> Any:
     """A copy that JSONB can hold. Each replacement adds a sentence to `notes`."""
     if isinstance(value, str):
         text = storable_text(value)
@@ -35,7 +35,7 @@ def storable(value: Any, notes: list[str], path: str = "", depth: int = 0) -> An
     if depth >= MAX_DEPTH:
         raise InvalidInput(f"{path[:200]} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
     if isinstance(value, list):
-        return [storable(item, notes, path, depth + 1) for item in value]
+        return [storable_value(item, notes, path, depth + 1) for item in value]
     if isinstance(value, dict):
         return _storable_object(value, notes, path, depth)
     if isinstance(value, int):
@@ -64,5 +64,5 @@ def _storable_object(values: dict[str, Any], notes: list[str], path: str, depth:
             if name in values or name in stored:
                 raise InvalidInput(f"Two keys would both be stored as {inner_path!r}. Rename one.")
             notes.append(f"{inner_path}: a NUL or an invalid character in the key was replaced with U+FFFD.")
-        stored[name] = storable(value, notes, inner_path, depth + 1)
+        stored[name] = storable_value(value, notes, inner_path, depth + 1)
     return stored

@@ -31,7 +31,7 @@ _MOST_FRAMES_OUT_OF_ORDER = 32
 _ISO_6709 = re.compile(r"([+-][0-9]{2}\.[0-9]+)([+-][0-9]{3}\.[0-9]+)")
 
 
-def read_video_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
+def read_video_info(name: str, file: IO[bytes]) -> dict[str, Any]:
     """Frames are counted, not taken from the header, which may be absent or promise more than a cut-off file has."""
     with open_video(file) as (container, stream):
         if stream.width * stream.height > MAX_PIXELS:
@@ -85,7 +85,7 @@ def read_video_facts(name: str, file: IO[bytes]) -> dict[str, Any]:
         }
 
 
-def poster(file: IO[bytes], facts: dict[str, Any]) -> Image.Image:
+def read_poster(file: IO[bytes], facts: dict[str, Any]) -> Image.Image:
     """The key frame before a tenth of the way: many videos start black."""
     for share in (0.1, 0) if facts["format"] not in _WITHOUT_INDEX else (0,):
         file.seek(0)
@@ -99,7 +99,7 @@ def poster(file: IO[bytes], facts: dict[str, Any]) -> Image.Image:
     raise InvalidInput("The video has no frame that can be decoded.")
 
 
-def frame_numbered(file: IO[bytes], facts: dict[str, Any], number: int) -> Image.Image:
+def read_frame(file: IO[bytes], facts: dict[str, Any], number: int) -> Image.Image:
     """The packets' times tell when the frame comes, also at a varying rate, and only its group is decoded."""
     with open_video(file) as (container, stream):
         wanted = None

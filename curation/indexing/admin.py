@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 from curation.accounts.access import Caller, signed_in_user
 from curation.assets.models import Source
-from curation.assets.sources import open_new_place
+from curation.assets.sources import open_candidate_source
 from curation.core.admin import act_on_each, refusals_as_form_errors
 from curation.indexing.models import Schedule
 from curation.indexing.patterns import PathPattern
@@ -30,7 +30,7 @@ class SourceForm(forms.ModelForm):
 def _checked_place(form: forms.ModelForm, field: str) -> str | None:
     if project := form.cleaned_data.get("project"):
         with refusals_as_form_errors(form, field):
-            return open_new_place(project, form.cleaned_data[field], None).root
+            return open_candidate_source(project, form.cleaned_data[field], None).root
     return None
 
 

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.assets.api import ProblemsSerializer
+from curation.assets.serializers import ProblemsSerializer
 from curation.core.api import ApiView, QueryField
 from curation.indexing import frames, imports, records
 from curation.indexing.models import Schedule

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
-from curation.assets.names import path_parts
+from curation.assets.filenames import path_parts
 from curation.core.batching import in_batches
-from curation.formats.yolo import YoloConfig, may_be_config, read_config
+from curation.formats.readers.yolo import YoloConfig, may_be_config, read_config
 from curation.indexing.finder import folders_around
 from curation.indexing.folders import folder_of
 from curation.indexing.models import Companion
@@ -111,7 +111,7 @@ def _places(folder: str, root: str, entry: str) -> Iterator[str]:
     inside = ["/".join(parts[start:]) for start in range(len(parts) - shortest + 1)]
     for path in [whole, *inside] if root else [*inside, whole]:
         for spelling in (path, re.sub(r"\bvalid\b", "val", path), re.sub(r"\bval\b", "valid", path)):
-            yield storage.resolved(spelling if spelling.startswith("/") else folder + spelling)
+            yield storage.resolve_dot_parts(spelling if spelling.startswith("/") else folder + spelling)
 
 
 def _give_split(run: IndexRun, folder: str, split: str) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 from django.db.models.functions import Substr
 
 from curation.accounts.models import Project
-from curation.assets.names import name_key
+from curation.assets.filenames import name_key
 from curation.core.sql import fetch_all, id_array
-from curation.formats.listings import Listing
-from curation.formats.splits import split_of_file, split_of_folder, splits_differ
+from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.splits import split_from_file, split_from_folder, splits_differ
 from curation.indexing import pairing
 from curation.indexing.folders import are_siblings, folder_of, home_of, own_words, words_in
 from curation.indexing.matching import NO_ASSET, Candidate, Found, lower_case, match_names, unique_by, without_suffix
@@ -50,15 +50,15 @@ class NameFinder:
     def count_found(self, names: Sequence[str]) -> int:
         return sum(found is not NO_ASSET for found in self._match(names))
 
-    def assets_of(self, listing: Listing, notes: list[str]) -> tuple[Listing, list[Found]]:
+    def assets_of(self, listing: ParsedFile, notes: list[str]) -> tuple[ParsedFile, list[Found]]:
         """The form of the listing that applies, and the asset of each of its statements."""
         self.keys = set()
-        if (video := listing.on_video) and isinstance((found := self.assets_of(video, notes)[1])[0], Candidate):
+        if (video := listing.video_variant) and isinstance((found := self.assets_of(video, notes)[1])[0], Candidate):
             return video, found
-        names = [statement.name for statement in listing.statements]
-        found = self._match(names, "video" if listing.is_of_videos else None)
+        names = [statement.name for statement in listing.records]
+        found = self._match(names, "video" if listing.describes_video else None)
         if video:
-            found = [self._unless_of_another_video(video.statements[0].name, result) for result in found]
+            found = [self._unless_of_another_video(video.records[0].name, result) for result in found]
             if not any(isinstance(result, Candidate) for result in found):
                 return video, [NO_ASSET]
         return listing, self._guarded(listing, found, notes) if listing.format in ("coco", "cvat", "voc") else found
@@ -98,20 +98,20 @@ class NameFinder:
         is_its_own = not own_words([folder]) or without_suffix(video)[-1] in folder.lower()
         return found if is_its_own else f"{found.path} seems to be of another video than {video[:200]}."
 
-    def _guarded(self, listing: Listing, found: list[Found], notes: list[str]) -> list[Found]:
+    def _guarded(self, listing: ParsedFile, found: list[Found], notes: list[str]) -> list[Found]:
         """`train.json` must not label `val/1.jpg` because only that is there. But a folder may have been split anew."""
         *folders, name = self._file.split("/")
-        split, stem = split_of_file("/".join([*folders[-1:], name])), pairing.asset_name_of(name)
+        split, stem = split_from_file("/".join([*folders[-1:], name])), pairing.asset_name_of(name)
 
         @functools.cache
         def is_other(folder: str) -> bool:
             near = folder.split("/")[-2:]
             is_sibling = stem not in near and any(are_siblings(stem, part) for part in near)
-            return is_sibling or splits_differ(split, split_of_folder("/".join([*near, ""])))
+            return is_sibling or splits_differ(split, split_from_folder("/".join([*near, ""])))
 
         doubtful = {
             result
-            for statement, result in zip(listing.statements, found, strict=True)
+            for statement, result in zip(listing.records, found, strict=True)
             if isinstance(result, Candidate) and "/" not in statement.name and is_other(result.uri.rpartition("/")[0])
         }
         if doubtful and listing.format != "voc" and all(isinstance(result, Candidate) for result in found):
@@ -133,7 +133,7 @@ def _only_if_named_in_full(name: str, found: Found) -> Found:
 def handicap(project: Project, file: str, folder: str) -> int:
     """COCO's instances go before its other files. A file for a split of which `folder` has no sign goes last."""
     name = file.rpartition("/")[2].lower()
-    split = split_of_file(name) if name.endswith(".json") else None
+    split = split_from_file(name) if name.endswith(".json") else None
     low, high = uri_range(folder)
     assets = project.assets.filter(uri__gte=low, uri__lt=high).annotate(rest=Substr("uri", len(folder) + 1))
     return 2 * ("instances" not in name) + bool(

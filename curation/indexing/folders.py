@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from curation.formats.splits import split_of_folder, splits_differ
+from curation.formats.readers.splits import split_from_folder, splits_differ
 
 USUAL_MEDIA_FOLDERS = ("images", "JPEGImages", "Images")
 _LABEL_WORD = re.compile(
@@ -25,7 +25,7 @@ def folder_of(file: str) -> str:
 def words_in(parts: Iterable[str]) -> set[str]:
     """`train2017` counts as `train`."""
     words = (word for part in parts for word in re.findall(r"[^\W_]+", part.lower()))
-    return {split_of_folder(f"{word}/") or word for word in words}
+    return {split_from_folder(f"{word}/") or word for word in words}
 
 
 def own_words(parts: Iterable[str]) -> set[str]:
@@ -49,7 +49,7 @@ def are_siblings(one: str, other: str) -> bool:
 
 
 def are_other_splits(one: str, other: str) -> bool:
-    return splits_differ(split_of_folder(f"{one}/"), split_of_folder(f"{other}/"))
+    return splits_differ(split_from_folder(f"{one}/"), split_from_folder(f"{other}/"))
 
 
 def shared_length(one: Sequence[str], other: Sequence[str]) -> int:

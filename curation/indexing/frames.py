@@ -16,8 +16,8 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY
 from curation.assets.models import Asset, Source
-from curation.assets.places import open_source
-from curation.assets.probing import FILE_ERRORS, digest_of, in_threads, probe_assets
+from curation.assets.probing import FILE_ERRORS, file_digest, map_in_threads, probe_assets
+from curation.assets.sources import open_source
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import id_array
@@ -27,7 +27,8 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.sql import matching, sql
+from curation.query.sql.compiler import compile_query
+from curation.query.sql.statements import sql
 from curation.sets.members import add_matching, lock_set_row
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
@@ -47,7 +48,7 @@ _EARLY_SECONDS = 0.001
 def start_extracting(
     project: Project, user: User, query: str, fps: float | None, format: str, set_id: str | None
 ) -> Job:
-    matching(project, query)
+    compile_query(project, query)
     if fps is not None and not 0 < fps <= _HIGHEST_FPS:
         raise InvalidInput(
             f"fps must be more than 0 and at most {_HIGHEST_FPS:,}, or None for every frame, and is {fps}."
@@ -63,7 +64,7 @@ def start_extracting(
 
 @job_step("find_videos")
 def find_videos(lease: Lease) -> None:
-    chosen = matching(lease.project, lease.params["query"])
+    chosen = compile_query(lease.project, lease.params["query"])
     statement = sql("SELECT id FROM assets_asset AS asset WHERE metadata #>> '{{asset,type}}' = 'video' AND {}", chosen)
     if not (ids := [asset_id for (asset_id,) in statement.fetch()]):
         raise InvalidInput("No video matches the query.")
@@ -78,11 +79,11 @@ def extract_video(lease: Lease) -> None:
     try:
         file, _ = place.fetch(storage.relative_to(place.root, video.uri), MAX_BYTES["video"])
         with file:
-            if video.facts.get("sha256") != digest_of(file):
+            if video.properties.get("sha256") != file_digest(file):
                 raise InvalidInput("The video has not been read yet, or has changed since. Index its source.")
             _extract(lease, video, file)
     except FILE_ERRORS as error:
-        lease.problem(video.facts["path"], str(error))
+        lease.problem(video.properties["path"], str(error))
     lease.progress(done=1)
 
 
@@ -94,8 +95,8 @@ def _frames_source(project: Project) -> Source:
 def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
     source, labels = _frames_source(lease.project), _labels_by_frame(video)
     place = open_source(source.project_id, source.uri)
-    stem = without_media_suffix(video.facts["name"]).encode()[:150].decode(errors="ignore").lstrip(".")
-    start = f"{video.pk}-{video.facts['sha256'][:12]}/{stem}_"
+    stem = without_media_suffix(video.properties["name"]).encode()[:150].decode(errors="ignore").lstrip(".")
+    start = f"{video.pk}-{video.properties['sha256'][:12]}/{stem}_"
     inherited = {name: value for name, value in video.metadata.items() if name != OWN_KEY}
 
     def store(item: tuple[str, Any]) -> None:
@@ -112,13 +113,13 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
         )
         known = dict(usable.values_list("uri", "pk"))
         new = [(number, time, frame) for number, time, frame in batch if place.uri(keys[number]) not in known]
-        in_threads(store, [(keys[number], upright_frame(frame)) for number, _, frame in new], 4)
+        map_in_threads(store, [(keys[number], upright_frame(frame)) for number, _, frame in new], 4)
         changes = [
             AssetChange(
                 place.uri(keys[number]),
                 source.pk,
                 inherited,
-                facts={"video": str(video.pk), "frame": number, "time": round(time, 6)},
+                properties={"video": str(video.pk), "frame": number, "time": round(time, 6)},
                 labels={name: of[None] + of[number] for name, of in labels.items() if None in of or number in of},
             )
             for number, time, _ in new
@@ -126,7 +127,7 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
         for error in probe_assets(lease.project, changes).values():
             raise error
         for change in changes:
-            change.facts |= {name: video.facts[name] for name in _INHERITED_FACTS if name in video.facts}
+            change.properties |= {name: video.properties[name] for name in _INHERITED_FACTS if name in video.properties}
         with transaction.atomic():
             into = lease.params["set"] and get_or_create_static_set(
                 lease.project, lease.job.created_by, lease.params["set"]
@@ -142,7 +143,7 @@ def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
             lease.checkpoint({"video": video.pk, "next": batch[-1][0] + 1})
     if damaged:
         lease.problem(
-            video.facts["path"], f"{len(damaged):,} frames are damaged and left out, from frame {damaged[0]} on."
+            video.properties["path"], f"{len(damaged):,} frames are damaged and left out, from frame {damaged[0]} on."
         )
 
 

@@ -7,12 +7,12 @@ from django.contrib.auth.models import User
 from django.db import transaction
 
 from curation.accounts.models import Project
+from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
-from curation.assets.ledger import extend_classes
-from curation.assets.temporary import expire
+from curation.assets.store import expire_temporary_files
 from curation.core.batching import in_batches
 from curation.formats.annotations import clean_name
-from curation.formats.companions import read_metadata_file
+from curation.formats.readers.auxiliary_files import read_metadata_file
 from curation.indexing.finder import NameFinder
 from curation.indexing.matching import NO_ASSET
 from curation.indexing.statements import (
@@ -124,7 +124,7 @@ def _write(lease: Lease, changes: Iterable[AssetChange], total: int, classes: li
 def drop_upload(lease: Lease) -> None:
     """After a dry run, the same upload can be imported for real."""
     if not lease.params["dry_run"]:
-        expire(lease.project, [lease.params["upload"]])
+        expire_temporary_files(lease.project, [lease.params["upload"]])
 
 
 def _previewed(change: AssetChange) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from collections import Counter
 import numpy as np
 from django.db import transaction
 
+from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
-from curation.assets.ledger import extend_classes
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
-from curation.formats.listings import Listing
+from curation.formats.readers.base import ParsedFile
 from curation.indexing.finder import NameFinder
 from curation.indexing.models import Companion
 from curation.indexing.results import remember_ids
@@ -34,7 +34,7 @@ _HINT = "To have both, give this one to import_annotations with another label_so
 
 
 def apply_listing(
-    run: IndexRun, file: Companion, handicap: int, listing: Listing, finder: NameFinder, notes: list[str]
+    run: IndexRun, file: Companion, handicap: int, listing: ParsedFile, finder: NameFinder, notes: list[str]
 ) -> None:
     listing, found = finder.assets_of(listing, notes)
     if listing.format == "coco":
@@ -44,14 +44,14 @@ def apply_listing(
     notes += lone_notes if said else lone_notes[:3]
 
     label_source = _label_source(run, file, listing)
-    has_labels = label_source == GROUND_TRUTH and any(statement.labels for statement in listing.statements)
+    has_labels = label_source == GROUND_TRUTH and any(statement.labels for statement in listing.records)
     file.rank = (LAST_RANK if listing.format == "voc" else rank_of(listing.format)) + handicap if has_labels else None
     file.save(update_fields=["rank"])
     before = dict(np.frombuffer(file.said or b"", "<i8").reshape(-1, 2).tolist())
     now: dict[int, int] = {}
     lost_to: Counter[str] = Counter()
     spellings = in_known_spelling(run.project, listing)
-    if said and any(one.statements[0].labels for one in said):
+    if said and any(one.records[0].labels for one in said):
         extend_classes(run.project, (clean_name(label, "label") for label in listing.classes))
     for batch in in_batches(said, ASSETS_PER_WRITE):
         winners = _winners(run, file, batch)
@@ -77,7 +77,7 @@ def apply_listing(
     file.save(update_fields=["said"])
 
 
-def _label_source(run: IndexRun, file: Companion, listing: Listing) -> str:
+def _label_source(run: IndexRun, file: Companion, listing: ParsedFile) -> str:
     """Predictions never become ground truth by lying in a folder."""
     *_, folder, name = file.uri.split("/")
     if listing.format != Companion.RESULTS and not (listing.is_all_scored and _NAMES_RESULTS.search(name)):
@@ -104,7 +104,7 @@ def _hash(change: AssetChange) -> int:
     return int.from_bytes(digest, signed=True)
 
 
-def _let_go(run: IndexRun, file: Companion, listing: Listing, asset_ids: set[int], notes: list[str]) -> None:
+def _let_go(run: IndexRun, file: Companion, listing: ParsedFile, asset_ids: set[int], notes: list[str]) -> None:
     """If the file is as it was, its names now mean other assets, and these had its labels by mistake."""
     rows = fetch_all(
         """
@@ -117,7 +117,7 @@ def _let_go(run: IndexRun, file: Companion, listing: Listing, asset_ids: set[int
     if rows and file.format in ("", Companion.RESULTS):
         notes.append(f"{len(rows):,} assets are no longer in it. They keep the labels that it gave them.")
         return
-    splits = {statement.split for statement in listing.statements} - {None}
+    splits = {statement.split for statement in listing.records} - {None}
     for batch in in_batches(rows, ASSETS_PER_WRITE):
         run.write(
             [AssetChange(uri, withdraw=[source], remove=["split"] * (split in splits)) for uri, source, split in batch]

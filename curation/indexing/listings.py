@@ -11,10 +11,10 @@ from django.db.models.functions import Substr
 
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
-from curation.formats import coco, yolo
-from curation.formats.companions import read_for_many_assets
-from curation.formats.listings import Listing
-from curation.formats.rows import NoKey
+from curation.formats.readers import coco, yolo
+from curation.formats.readers.auxiliary_files import read_multi_asset_file
+from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.configs import read_configs
 from curation.indexing.finder import NameFinder, handicap, uri_range
 from curation.indexing.folders import folder_of, home_of
@@ -124,7 +124,7 @@ class _Reader:
         run, notes = self._run, list[str]()
         finder = NameFinder(run.project, file.uri, run.place.uri(""))
         format = Companion.NOTHING
-        listing: Listing | None
+        listing: ParsedFile | None
         try:
             if isinstance(content, Exception):
                 format = format if isinstance(content, InvalidInput) else ""
@@ -148,13 +148,13 @@ class _Reader:
         file.scope, file.name_keys, file.context = finder.scope, list(finder.keys) if has_names else None, ""
         file.save(update_fields=["format", "problems", "read_by_job", "scope", "name_keys", "context"])
 
-    def _listing(self, file: Companion, content: bytes, finder: NameFinder, notes: list[str]) -> Listing | None:
+    def _listing(self, file: Companion, content: bytes, finder: NameFinder, notes: list[str]) -> ParsedFile | None:
         suffix = file.uri.rpartition(".")[2].lower()
         try:
-            listing = read_for_many_assets(self._run.key_of(file.uri), content, finder.count_found, notes)
+            listing = read_multi_asset_file(self._run.key_of(file.uri), content, finder.count_found, notes)
         except InvalidInput as error:
             # Sources are full of settings and notes, which are nobody's problem.
-            if suffix != "txt" and not (suffix == "json" and isinstance(error, NoKey)):
+            if suffix != "txt" and not (suffix == "json" and isinstance(error, NoKeyColumn)):
                 raise
             listing = None
         if listing is None:

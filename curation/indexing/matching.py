@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from curation.assets.names import Parts, path_parts
-from curation.formats.listings import Size
+from curation.assets.filenames import PathParts, path_parts
 from curation.formats.media import has_media_suffix, without_media_suffix
+from curation.formats.readers.base import Size
 from curation.indexing.folders import are_other_splits, are_siblings, is_role, shared_length, words_in
 
 NO_ASSET = "No indexed file has this name."
@@ -27,14 +27,14 @@ class Candidate(NamedTuple):
 
 Found = Candidate | str
 """The asset, or the reason why there is none."""
-View = Callable[[str], Parts]
+View = Callable[[str], PathParts]
 
 
-def lower_case(path: str) -> Parts:
+def lower_case(path: str) -> PathParts:
     return path_parts(path.lower())
 
 
-def without_suffix(path: str) -> Parts:
+def without_suffix(path: str) -> PathParts:
     return path_parts(without_media_suffix(path.strip().lower()))
 
 
@@ -69,7 +69,7 @@ class AssetNames:
     def __init__(self, candidates: Iterable[Candidate], view: View = path_parts) -> None:
         self._view = view
         self._all = [(view(candidate.uri), candidate) for candidate in sorted(candidates)]
-        self._by_part_before: dict[Parts, dict[str, list[tuple[Parts, Candidate]]]] = {}
+        self._by_part_before: dict[PathParts, dict[str, list[tuple[PathParts, Candidate]]]] = {}
 
     def match(self, file: str, names: Sequence[str]) -> list[Found]:
         """If a name occurs in several folders, as `1.jpg` may in `train` and `val`, one is chosen for all names."""
@@ -86,13 +86,13 @@ class AssetNames:
         endings = [() if start in contradicted else ending for start, ending in zip(starts, endings, strict=True)]
 
         found = self._resolve(file, set(endings) - {()})
-        named_as: dict[Parts, set[Parts]] = defaultdict(set)
+        named_as: dict[PathParts, set[PathParts]] = defaultdict(set)
         for path, ending in zip(paths, endings, strict=True):
             named_as[ending].add(path)
         results = [NO_ASSET if not end else _CLASH if len(named_as[end]) > 1 else found[end] for end in endings]
         return list(map(self._unless_contradicted, names, paths, endings, results))
 
-    def _unless_contradicted(self, name: str, path: Parts, ending: Parts, found: Found) -> Found:
+    def _unless_contradicted(self, name: str, path: PathParts, ending: PathParts, found: Found) -> Found:
         """Folders may have been renamed or be those of another machine, but `day2/1.jpg` is not `day1/1.jpg`."""
         if isinstance(found, str) or len(ending) == len(path) or len(ending) == len(whole := self._view(found.uri)):
             return found
@@ -103,7 +103,7 @@ class AssetNames:
             return f"No indexed file has this path. {found.path} has the name, but is in {theirs}, not in {ours}."
         return found
 
-    def _resolve(self, file: str, endings: set[Parts]) -> dict[Parts, Found]:
+    def _resolve(self, file: str, endings: set[PathParts]) -> dict[PathParts, Found]:
         options = {
             ending: [(parts[: -len(ending)], candidate) for parts, candidate in self._ending_in(ending)]
             for ending in endings
@@ -114,14 +114,14 @@ class AssetNames:
         chosen = _chosen_folder(self._view(file), names_in)
         return {ending: _one_of(found, chosen) for ending, found in options.items()}
 
-    def _longest_ending(self, path: Parts) -> Parts:
+    def _longest_ending(self, path: PathParts) -> PathParts:
         """The most of the path's end that some asset shares."""
         length = 0
         while length < len(path) and self._ending_in(path[-length - 1 :]):
             length += 1
         return path[len(path) - length :]
 
-    def _ending_in(self, ending: Parts) -> list[tuple[Parts, Candidate]]:
+    def _ending_in(self, ending: PathParts) -> list[tuple[PathParts, Candidate]]:
         """Each group is split once, when it is first asked for."""
         if not ending:
             return self._all
@@ -139,10 +139,10 @@ def ambiguous(candidates: Iterable[Candidate]) -> str:
     return f"The name is ambiguous: it could mean {paths}, or a file that is not there."
 
 
-def _chosen_folder(file: Parts, names_in: Counter[Parts]) -> Parts | None:
+def _chosen_folder(file: PathParts, names_in: Counter[PathParts]) -> PathParts | None:
     """The file's own folder, else the nearest, else the one named like it, else the one with far most of its names."""
 
-    def closeness(folder: Parts) -> tuple[bool, int, int]:
+    def closeness(folder: PathParts) -> tuple[bool, int, int]:
         shared = shared_length(folder, file[:-1])
         # Folders that lie elsewhere altogether are not nearer for sharing /home with the file.
         depth = shared if shared >= len(file) - 3 else 0
@@ -154,7 +154,7 @@ def _chosen_folder(file: Parts, names_in: Counter[Parts]) -> Parts | None:
     return folder if count >= max(_NAMES_THAT_SETTLE_A_FOLDER, 2 * others[-1][1]) else None
 
 
-def _one_of(candidates: list[tuple[Parts, Candidate]], chosen: Parts | None) -> Found:
+def _one_of(candidates: list[tuple[PathParts, Candidate]], chosen: PathParts | None) -> Found:
     in_chosen = [candidate for folder, candidate in candidates if folder == chosen]
     if len(in_chosen) == 1 or (chosen is None and len(candidates) == 1):
         return in_chosen[0] if in_chosen else candidates[0][1]

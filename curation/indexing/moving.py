@@ -3,8 +3,8 @@
 from django.db import transaction
 
 from curation import storage
-from curation.assets.ledger import record_revision
 from curation.assets.models import Source
+from curation.assets.revisions import record_revision
 from curation.core.batching import in_batches
 from curation.core.sql import execute, fetch_all
 
@@ -17,7 +17,7 @@ def move_sources(old_root: str, new_root: str) -> None:
     if old_root == new_root:
         return
     for source in Source.objects.select_related("project"):
-        if storage.holds(old_root, source.uri):
+        if storage.contains_or_equals(old_root, source.uri):
             old, source.uri = source.uri, new_root + source.uri[len(old_root) :]
             source.former_uris = [*(uri for uri in source.former_uris if uri != source.uri), old]
             source.save()
@@ -31,7 +31,11 @@ def _move_rows(source: Source, old: str) -> None:
     for table, column in (("indexing_companion", "uri"), ("indexing_schedule", "folder")):
         execute(f"UPDATE {table} SET {column} = {moved} WHERE {under}".format(column), [*change, *choice])
     for listed in source.project.coco_ids.iterator(1):
-        images = {id_: source.uri + uri[len(old) :] for id_, uri in listed.images.items() if storage.holds(old, uri)}
+        images = {
+            id_: source.uri + uri[len(old) :]
+            for id_, uri in listed.images.items()
+            if storage.contains_or_equals(old, uri)
+        }
         if images:
             listed.images |= images
             listed.save()

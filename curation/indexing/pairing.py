@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from curation.assets.names import Parts, path_parts
+from curation.assets.filenames import PathParts, path_parts
 from curation.formats.media import has_media_suffix, without_media_suffix
 from curation.indexing.folders import USUAL_MEDIA_FOLDERS, is_for_labels, is_role, own_words, shared_length, words_in
 from curation.indexing.matching import NO_ASSET, AssetNames, Candidate, Found, ambiguous, unique_by, without_suffix
@@ -52,7 +52,7 @@ def pair_from_elsewhere(files: Sequence[str], candidates: Sequence[Candidate]) -
     return [(isinstance(result, str) and exact) or result for result, exact in zip(found, whole, strict=True)]
 
 
-def _without_roles(path: str) -> Parts:
+def _without_roles(path: str) -> PathParts:
     *folders, name = without_suffix(path)
     return (*(folder for folder in folders if not is_role(folder)), name)
 

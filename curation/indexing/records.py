@@ -27,7 +27,7 @@ def add_unprobed(project: Project, records: list[Any], first_number: int = 0) ->
 def start_adding(project: Project, user: User, records: list[Any], first_number: int = 0) -> Job:
     """The job's result is what `add_unprobed` returns, with None for the id of an unreadable file."""
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
-    bulk = {"changes": list(map(vars, changes)), "problems": problems}
+    bulk = {"changes": [change.to_payload() for change in changes], "problems": problems}
     return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
 
 
@@ -46,7 +46,7 @@ def read_originals(lease: Lease) -> None:
         if isinstance(error, OutOfBounds):
             raise error
         lease.problem(uri, str(error))
-    with lease.finishing([vars(change) for change in probed if change.uri not in failures]):
+    with lease.finishing([change.to_payload() for change in probed if change.uri not in failures]):
         lease.progress(done=len(probed))
 
 
@@ -54,7 +54,9 @@ def read_originals(lease: Lease) -> None:
 def write_records(lease: Lease) -> None:
     given = lease.bulk_input()
     probed = {change["uri"]: change for output in lease.outputs(read_originals) for change in output}
-    changes = [AssetChange(**change) for change in [*given["changes"], *probed.values()] if change["uri"] in probed]
+    changes = [
+        AssetChange.from_payload(change) for change in [*given["changes"], *probed.values()] if change["uri"] in probed
+    ]
     unreadable = list(lease.job.problems.order_by("path").values("path", "reason"))
     with lease.finishing():
         written = write_assets(lease.project, changes)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from curation.accounts.models import Project
 from curation.assets.models import Ledger
-from curation.formats import coco
-from curation.formats.listings import Listing, Statement
-from curation.formats.splits import split_of_file
-from curation.formats.values import storable, storable_text
+from curation.formats.export_markers import COCO_IMAGE_ID_OFFSET
+from curation.formats.readers import coco
+from curation.formats.readers.base import ParsedFile, Record
+from curation.formats.readers.splits import split_from_file
+from curation.formats.values import storable_text, storable_value
 from curation.indexing.finder import candidates_by_id
 from curation.indexing.folders import shared_length
 from curation.indexing.matching import Candidate, Found
@@ -17,19 +18,21 @@ _Ids = tuple[dict[str, str], dict[str, str]]
 """Asset URIs by image id, and labels by category id."""
 
 
-def ids_of(listing: Listing, found: Sequence[Found]) -> _Ids:
+def ids_of(listing: ParsedFile, found: Sequence[Found]) -> _Ids:
     uris = {id_: asset.uri for id_, asset in zip(listing.coco_ids, found, strict=True) if isinstance(asset, Candidate)}
-    return storable(uris, []), storable(listing.coco_categories, [])
+    return storable_value(uris, []), storable_value(listing.coco_categories, [])
 
 
-def remember_ids(project: Project, file: str, listing: Listing, found: Sequence[Found]) -> None:
+def remember_ids(project: Project, file: str, listing: ParsedFile, found: Sequence[Found]) -> None:
     images, categories = ids_of(listing, found)
     if images:
         defaults = {"images": images, "categories": categories}
         project.coco_ids.update_or_create(file=storable_text(file)[-500:], defaults=defaults)
 
 
-def results_listing(project: Project, file: str, data: bytes, notes: list[str], beside: Sequence[_Ids] = ()) -> Listing:
+def results_listing(
+    project: Project, file: str, data: bytes, notes: list[str], beside: Sequence[_Ids] = ()
+) -> ParsedFile:
     """`beside` are the ids of COCO files that came with the results, and count before those imported earlier."""
     records = coco.read_results(data, notes)
     images, categories = (
@@ -38,21 +41,21 @@ def results_listing(project: Project, file: str, data: bytes, notes: list[str], 
         or _best(file, list(records), {ids.file: (ids.images, ids.categories) for ids in project.coco_ids.all()})
         or ({}, {})
     )
-    if not images and not all(map(coco.name_in, records.values())):
+    if not images and not all(map(coco.get_image_name, records.values())):
         notes.append("No COCO file of this project has its image ids, so they are taken as file names.")
     statements = [
-        Statement(
-            coco.name_in(packed) or images.get(id_) or (id_.zfill(12) if id_.isdigit() else id_),
-            coco.labeller(packed, categories),
-            place=f"Image {id_[:40]}",
+        Record(
+            coco.get_image_name(packed) or images.get(id_) or (id_.zfill(12) if id_.isdigit() else id_),
+            coco.make_annotation_loader(packed, categories),
+            location=f"Image {id_[:40]}",
         )
         for id_, packed in records.items()
     ]
-    return Listing("coco_results", statements, coco_ids=images)
+    return ParsedFile("coco_results", statements, coco_ids=images)
 
 
 def _of_export(project: Project, ids: list[str]) -> _Ids | None:
-    numbers = {id_: int(id_) - coco.EXPORTED_IMAGE_IDS for id_ in ids if id_.isdecimal() and len(id_) < 19}
+    numbers = {id_: int(id_) - COCO_IMAGE_ID_OFFSET for id_ in ids if id_.isdecimal() and len(id_) < 19}
     assets = candidates_by_id(project, numbers.values())
     if len(assets) * 2 <= len(ids):
         return None
@@ -63,7 +66,7 @@ def _of_export(project: Project, ids: list[str]) -> _Ids | None:
 
 def _best(file: str, ids: list[str], known: dict) -> _Ids | None:
     """The file that has most of the ids; among equals, the nearest, that of the same split, that with instances."""
-    split = split_of_file(file.rpartition("/")[2])
+    split = split_from_file(file.rpartition("/")[2])
 
     def nearness(other: str) -> int:
         shared = shared_length(file.split("/")[:-1], other.split("/")[:-1])
@@ -73,7 +76,7 @@ def _best(file: str, ids: list[str], known: dict) -> _Ids | None:
         name: (
             sum(id_ in images for id_ in ids),
             nearness(str(name)),
-            split is not None and split_of_file(str(name)) == split,
+            split is not None and split_from_file(str(name)) == split,
         )
         for name, (images, _) in known.items()
     }

@@ -7,10 +7,10 @@ from django.db.models import QuerySet
 from curation import storage
 from curation.assets.changes import AssetChange
 from curation.assets.models import Asset
-from curation.assets.places import Places
-from curation.assets.probing import FILE_ERRORS, in_threads, reader_count
+from curation.assets.probing import FILE_ERRORS, map_in_threads, reader_thread_count
+from curation.assets.sources import StorageResolver
 from curation.core.sql import fetch_all, id_array
-from curation.formats.companions import size_limit
+from curation.formats.readers.auxiliary_files import get_size_limit
 from curation.formats.values import storable_text
 from curation.indexing.finder import uri_range
 from curation.indexing.models import Companion
@@ -26,7 +26,7 @@ SMALL_FILE_BYTES = 2**20
 class IndexRun:
     def __init__(self, lease: Lease) -> None:
         self.lease, self.project = lease, lease.project
-        self.place = Places(self.project.pk).as_recorded(lease.params["root"])
+        self.place = StorageResolver(self.project.pk).open_recorded(lease.params["root"])
         self.folder = self.place.uri(lease.params["prefix"])
 
     def key_of(self, uri: str) -> str:
@@ -42,14 +42,14 @@ class IndexRun:
 
     def read(self, file: Companion) -> bytes | Exception:
         try:
-            return self.place.read(self.key_of(file.uri), size_limit(file.uri))[0]
+            return self.place.read(self.key_of(file.uri), get_size_limit(file.uri))[0]
         except FILE_ERRORS as error:
             return error
 
     def read_small(self, files: Sequence[Companion]) -> dict[int, bytes | Exception]:
         """Together, by id. Large ones are left to be read one at a time."""
         small = [file for file in files if file.size <= SMALL_FILE_BYTES]
-        contents = in_threads(self.read, small, reader_count([self.place.root], SMALL_FILE_BYTES))
+        contents = map_in_threads(self.read, small, reader_thread_count([self.place.root], SMALL_FILE_BYTES))
         return {file.pk: content for file, content in zip(small, contents, strict=True)}
 
     def owners(self, asset_ids: Sequence[int], label_source: str) -> dict[int, Owner]:

@@ -8,12 +8,12 @@ from django.db.models import QuerySet
 
 from curation import storage
 from curation.assets.changes import AssetChange
-from curation.assets.probing import FILE_ERRORS, in_threads, probe_assets, reader_count
+from curation.assets.probing import FILE_ERRORS, map_in_threads, probe_assets, reader_thread_count
 from curation.assets.writes import write_assets
 from curation.core.sql import execute
-from curation.formats.annotations import clean_annotation, tidy_label
+from curation.formats.annotations import clean_annotation, normalize_label
 from curation.formats.media import has_media_suffix
-from curation.formats.splits import split_of_folder
+from curation.formats.readers.splits import split_from_folder
 from curation.formats.values import storable_text
 from curation.indexing.finder import uri_range
 from curation.indexing.models import Companion
@@ -90,7 +90,7 @@ def read_files(lease: Lease) -> None:
             uri: entry for uri, entry in listed.items() if uri not in media or uri in broken or uri in newly_broken
         }
         _note_companions(run, others, newly_broken)
-        written = write_assets(lease.project, [c for c in usable if c.facts or c.metadata], lease.job.pk)
+        written = write_assets(lease.project, [c for c in usable if c.properties or c.metadata], lease.job.pk)
         unchanged = len(usable) - written.added - written.updated
         lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
         lease.progress(done=len(listed))
@@ -118,13 +118,13 @@ def _apply_path_pattern(lease: Lease, changes: list[AssetChange], media: dict[st
             lease.problem(key, "The path does not fit path_pattern, so the file is indexed without those fields.")
         elif CLASS_FIELD in change.metadata:
             try:
-                annotation = clean_annotation({"label": tidy_label(change.metadata[CLASS_FIELD])}, [])
+                annotation = clean_annotation({"label": normalize_label(change.metadata[CLASS_FIELD])}, [])
             except InvalidInput as error:
                 lease.problem(key, str(error))
                 continue
             change.labels, change.imported = {GROUND_TRUTH: [annotation]}, True
             # The class's own folder says nothing of the split: there are classes called "train".
-            if split := split_of_folder(key.rpartition("/")[0]):
+            if split := split_from_folder(key.rpartition("/")[0]):
                 change.defaults = {"split": split}
 
 
@@ -142,13 +142,13 @@ def _vanished(run: IndexRun, listed: dict[str, Entry]) -> Iterator[list[str]]:
     while uris := list(in_range.filter(uri__gt=after)[: 2 * _FILES_PER_CHUNK]):
         run.lease.check()
         after, unlisted = uris[-1], [uri for uri in uris if uri not in listed]
-        gone = in_threads(is_gone, unlisted, reader_count([run.place.root], 0))
+        gone = map_in_threads(is_gone, unlisted, reader_thread_count([run.place.root], 0))
         yield [uri for uri, is_it in zip(unlisted, gone, strict=True) if is_it]
 
 
 def _mark_missing(lease: Lease, uris: list[str]) -> None:
     if uris:
-        write_assets(lease.project, [AssetChange(uri, facts={"missing": True}) for uri in uris])
+        write_assets(lease.project, [AssetChange(uri, properties={"missing": True}) for uri in uris])
         lease.count(missing=len(uris))
 
 

@@ -67,5 +67,5 @@ def _start(schedule: Schedule) -> Job:
     project = caller.project(schedule.project.name, Access.WRITE)
     ended = project.jobs.filter(key=key).exclude(state__in=Job.ACTIVE).order_by("-pk")
     project.jobs.filter(pk__in=list(ended.values_list("pk", flat=True)[_RUNS_KEPT:])).delete()
-    source, folder = SourceFinder(project).of_folder(schedule.folder)
+    source, folder = SourceFinder(project).find_for_folder(schedule.folder)
     return queue_index(project, caller, source, folder, schedule.set_id, schedule.path_pattern, key)

@@ -6,8 +6,14 @@ from curation import storage
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.models import Source
-from curation.assets.places import open_source
-from curation.assets.sources import SourceFinder, TypedLogin, open_new_place, refuse_if_in_store, register_source
+from curation.assets.sources import (
+    LoginInput,
+    SourceFinder,
+    open_candidate_source,
+    open_source,
+    refuse_if_in_store,
+    register_source,
+)
 from curation.indexing import listings, scan, sidecars
 from curation.indexing.patterns import PathPattern
 from curation.indexing.survey import Survey, survey
@@ -15,7 +21,7 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.sql import sql
+from curation.query.sql.statements import sql
 from curation.sets.members import add_matching
 from curation.sets.services import get_or_create_static_set
 
@@ -34,16 +40,16 @@ def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source,
     if caller.access_to(project) == Access.ADMINISTER:
         registered = register_source(project, source, caller.user)
         return registered, registered.uri
-    registered, folder = SourceFinder(project).of_folder(source)
+    registered, folder = SourceFinder(project).find_for_folder(source)
     refuse_if_in_store(folder)
     open_source(project.pk, folder).check()
     return registered, folder
 
 
-def survey_folder(project: Project, caller: Caller, source: str, typed: TypedLogin | None = None) -> Survey:
+def survey_folder(project: Project, caller: Caller, source: str, typed: LoginInput | None = None) -> Survey:
     """Looks where an index job would, with the same rights, and changes nothing."""
     if caller.access_to(project) == Access.ADMINISTER:
-        return survey(open_new_place(project, source, caller.user, typed), "")
+        return survey(open_candidate_source(project, source, caller.user, typed), "")
     registered, folder = admit_folder(project, caller, source)
     return survey(open_source(project.pk, registered.uri), _prefix_of(registered, folder))
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from django.db.models import QuerySet
 
+from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
-from curation.assets.ledger import extend_classes
 from curation.core.batching import in_batches
 from curation.core.sql import execute
-from curation.formats.companions import SUFFIXES_FOR_ONE_ASSET, read_for_one_asset
-from curation.formats.listings import Listing
-from curation.formats.yolo import YoloConfig, may_be_config
+from curation.formats.readers.auxiliary_files import SINGLE_ASSET_SUFFIXES, read_single_asset_file
+from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.configs import Configs
 from curation.indexing.finder import candidates_by_id, pair_files
 from curation.indexing.matching import NO_ASSET, Candidate
@@ -24,7 +24,7 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
 _FILES_PER_CHUNK = 500
-_SUFFIX = r"\.(" + "|".join(suffix[1:] for suffix in SUFFIXES_FOR_ONE_ASSET) + ")$"
+_SUFFIX = r"\.(" + "|".join(suffix[1:] for suffix in SINGLE_ASSET_SUFFIXES) + ")$"
 
 
 @job_step("plan_pairing")
@@ -75,7 +75,7 @@ def read_sidecars(lease: Lease) -> None:
         notes = notes_of[file.pk] = list[str]()
         content = contents.pop(file.pk) if file.pk in contents else run.read(file)
         if listing := _listing(run, file, asset_of[file.pk], content, configs, notes):
-            changes[file.pk] = Said(asset_of[file.pk], listing.statements).change(listing, GROUND_TRUTH, notes)
+            changes[file.pk] = Said(asset_of[file.pk], listing.records).change(listing, GROUND_TRUTH, notes)
             file.rank = rank_of(listing.format) if changes[file.pk].labels else None
             classes[tuple(listing.classes)] = None
     for file in sorted((file for file in stale if file.rank and file.pk in changes), key=lambda f: (f.rank, f.uri)):
@@ -135,7 +135,7 @@ class _Contexts:
 
 def _listing(
     run: IndexRun, file: Companion, asset: Candidate, content: bytes | Exception, configs: Configs, notes: list[str]
-) -> Listing | None:
+) -> ParsedFile | None:
     file.format, file.rank = Companion.NOTHING, None
     if isinstance(content, Exception):
         file.format = file.format if isinstance(content, InvalidInput) else ""
@@ -143,7 +143,7 @@ def _listing(
         return None
     try:
         config = _config_of(file, asset, configs)
-        listing = read_for_one_asset(run.key_of(file.uri), content, config, notes)
+        listing = read_single_asset_file(run.key_of(file.uri), content, config, notes)
     except InvalidInput as error:
         notes.append(str(error))
         return None

@@ -7,9 +7,8 @@ from typing import Any
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.writes import WriteResult, write_assets
-from curation.formats.annotations import misfits
-from curation.formats.faults import blaming_the_file
-from curation.formats.listings import Listing, Statement
+from curation.formats.annotations import get_bounds_warnings
+from curation.formats.readers.base import ParsedFile, Record, convert_parse_errors
 from curation.indexing.matching import Candidate, Found
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
@@ -32,14 +31,14 @@ class Said:
     """All that one file says of one asset."""
 
     asset: Candidate
-    statements: list[Statement]
+    records: list[Record]
 
-    def change(self, listing: Listing, label_source: str | None, notes: list[str]) -> AssetChange:
+    def change(self, listing: ParsedFile, label_source: str | None, notes: list[str]) -> AssetChange:
         """Without a label source, labels are left out."""
         own_notes: list[str] = []
         change = AssetChange(self.asset.uri)
         try:
-            with blaming_the_file():
+            with convert_parse_errors():
                 change.metadata = clean_metadata(self._metadata(own_notes), own_notes, self.asset.uri)
                 annotations = self._annotations(listing, own_notes) if label_source else None
             if label_source and annotations is not None and len(listing.label_sources) > 1:
@@ -51,30 +50,30 @@ class Said:
                 change.labels = {label_source: [annotation | {"source": label_source} for annotation in annotations]}
         except InvalidInput as error:
             own_notes.append(str(error))
-        if label_source in (None, GROUND_TRUTH) and self.statements[0].split:
-            change.defaults = clean_metadata({"split": self.statements[0].split}, own_notes, self.asset.uri)
-        start = f"{self.statements[0]}: " if self.statements[0].name else ""
+        if label_source in (None, GROUND_TRUTH) and self.records[0].split:
+            change.defaults = clean_metadata({"split": self.records[0].split}, own_notes, self.asset.uri)
+        start = f"{self.records[0]}: " if self.records[0].name else ""
         notes += [start + note for note in dict.fromkeys(own_notes)]
         return change
 
     def _metadata(self, notes: list[str]) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         disputed = set()
-        for statement in self.statements:
+        for statement in self.records:
             for name, value in statement.metadata().items():
                 if merged.setdefault(name, value) is not value and repr(merged[name]) != repr(value):
                     disputed.add(name)
         if disputed:
-            others = name_some([statement.place.lower() for statement in self.statements[1:]], most=3)
+            others = name_some([statement.location.lower() for statement in self.records[1:]], most=3)
             notes.append(
                 f"The rows are ambiguous: {others} name the same file with other values of "
                 f"{name_some(sorted(disputed), most=5)}. Those fields are left out."
             )
         return {name: value for name, value in merged.items() if name not in disputed}
 
-    def _annotations(self, listing: Listing, notes: list[str]) -> list[Annotation] | None:
-        size, declared = self.asset.size, self.statements[0].size
-        lists = [statement.labels(size or declared, notes) for statement in self.statements if statement.labels]
+    def _annotations(self, listing: ParsedFile, notes: list[str]) -> list[Annotation] | None:
+        size, declared = self.asset.size, self.records[0].size
+        lists = [statement.labels(size or declared, notes) for statement in self.records if statement.labels]
         if not (given := [annotations for annotations in lists if annotations is not None]):
             return None
         if len(given) > 1:
@@ -89,17 +88,17 @@ class Said:
                 )
             )
         elif size:
-            notes += misfits(annotations, size)
+            notes += get_bounds_warnings(annotations, size)
         return annotations
 
 
-def group_by_asset(listing: Listing, found: Sequence[Found], notes: list[str]) -> tuple[list[Said], int]:
+def group_by_asset(listing: ParsedFile, found: Sequence[Found], notes: list[str]) -> tuple[list[Said], int]:
     """Also counts the statements that have no asset."""
     said: dict[int, Said] = {}
     unmatched = 0
-    for statement, asset in zip(listing.statements, found, strict=True):
+    for statement, asset in zip(listing.records, found, strict=True):
         if isinstance(asset, Candidate):
-            said.setdefault(asset.id, Said(asset, [])).statements.append(statement)
+            said.setdefault(asset.id, Said(asset, [])).records.append(statement)
         elif not statement.is_optional:
             notes.append(f"{statement}: {asset}")
             unmatched += 1
@@ -129,9 +128,9 @@ def shortened(notes: Iterable[str]) -> list[str]:
     return distinct[:MOST_NOTES_PER_FILE] + ([f"There are {more:,} more problems in this file."] if more > 0 else [])
 
 
-def in_known_spelling(project: Project, listing: Listing) -> dict[str, str]:
+def in_known_spelling(project: Project, listing: ParsedFile) -> dict[str, str]:
     """For each column such as `Weather`, the field `weather` that the project has instead."""
-    if listing.format != "csv" or not listing.statements:
+    if listing.format != "csv" or not listing.records:
         return {}
     top_level = project.fields.filter(scope="metadata", count__gt=0).exclude(path__contains=".")
     known = {path.strip("`") for path in top_level.values_list("path", flat=True)}

@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from curation.formats.media import has_media_suffix, type_of
+from curation.formats.media import get_media_type, has_media_suffix
 from curation.storage import Skipped, Storage
 from scenebox.constants import COMPANION_SUFFIXES
 
@@ -30,7 +30,7 @@ def survey(place: Storage, prefix: str) -> Survey:
         if isinstance(item, Skipped):
             found.counts["skipped"] += 1
         elif has_media_suffix(item.key):
-            found.counts[type_of(item.key)] += 1
+            found.counts[get_media_type(item.key)] += 1
             found.examples += [item.key][: _EXAMPLES - len(found.examples)]
         else:
             found.counts["companion" if item.key.lower().endswith(COMPANION_SUFFIXES) else "other"] += 1

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from curation.assets.changes import AssetChange
+from curation.assets.filenames import name_key
 from curation.assets.models import Labels
-from curation.assets.names import name_key
 from curation.core.batching import in_batches
-from curation.formats import coco, yolo
 from curation.formats.annotations import clean_name
-from curation.formats.companions import SUFFIXES_FOR_ONE_ASSET, read_for_many_assets, read_for_one_asset
-from curation.formats.listings import Listing
-from curation.formats.rows import NoKey
+from curation.formats.readers import coco, yolo
+from curation.formats.readers.auxiliary_files import (
+    SINGLE_ASSET_SUFFIXES,
+    read_multi_asset_file,
+    read_single_asset_file,
+)
+from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing import pairing, results
 from curation.indexing.configs import Configs, PlacedConfig
 from curation.indexing.finder import NameFinder, candidates_named, handicap, pair_files
@@ -60,7 +64,7 @@ class UploadedLabels:
         paths = [
             p for p in self._upload.paths if p not in taken and p.lower().endswith(_SUFFIXES_OF.get(self._format, ""))
         ]
-        paired = self._paired([path for path in paths if path.lower().endswith(SUFFIXES_FOR_ONE_ASSET)])
+        paired = self._paired([path for path in paths if path.lower().endswith(SINGLE_ASSET_SUFFIXES)])
         unpaired = [path for path in paths if path not in paired and not path.lower().endswith((".yaml", ".yml"))]
         unpaired.sort(key=lambda path: handicap(self._project, path, ""))
         early = {path for path in unpaired if path.lower().endswith((".json", ".xml"))}
@@ -128,7 +132,7 @@ class UploadedLabels:
             config = None
             if path.lower().endswith(".txt") and isinstance(asset, Candidate):
                 config = self._config_for(path, asset, own, indexed)
-            listing = read_for_one_asset(self._upload.shown(path), self._upload.read(path), config, notes)
+            listing = read_single_asset_file(self._upload.shown(path), self._upload.read(path), config, notes)
             if listing is None:
                 yield from self._of_listing(path)
             elif self._is_wanted(listing):
@@ -160,24 +164,24 @@ class UploadedLabels:
                     return
             yield from self._changes(path, listing, found, notes)
 
-    def _listing(self, path: str, finder: NameFinder, notes: list[str]) -> Listing | None:
+    def _listing(self, path: str, finder: NameFinder, notes: list[str]) -> ParsedFile | None:
         data, is_text = self._upload.read(path), path.lower().endswith(".txt")
         if not is_text and coco.may_be_results(data):
             return results.results_listing(self._project, path, data, notes, self._coco_ids)
         try:
-            listing = read_for_many_assets(self._upload.shown(path), data, finder.count_found, notes)
-        except NoKey:
+            listing = read_multi_asset_file(self._upload.shown(path), data, finder.count_found, notes)
+        except NoKeyColumn:
             return None
         if listing is None and is_text and yolo.has_label_rows(data):
             self.unmatched += 1
             notes.append(NO_ASSET)
         return listing
 
-    def _is_wanted(self, listing: Listing) -> bool:
-        has_labels = listing.format in ("splits", "coco") or any(statement.labels for statement in listing.statements)
+    def _is_wanted(self, listing: ParsedFile) -> bool:
+        has_labels = listing.format in ("splits", "coco") or any(statement.labels for statement in listing.records)
         return has_labels and listing.format in _FORMATS_READ_AS.get(self._format, [listing.format])
 
-    def _changes(self, path: str, listing: Listing, found: list[Found], notes: list[str]) -> Iterator[AssetChange]:
+    def _changes(self, path: str, listing: ParsedFile, found: list[Found], notes: list[str]) -> Iterator[AssetChange]:
         said, unmatched = group_by_asset(listing, found, notes)
         self.unmatched += unmatched
         if listing.format != "splits":
@@ -203,13 +207,13 @@ class UploadedLabels:
                 f"{lost_to.total():,} of its images are labelled by other files too, such as {other}, which are used."
             )
 
-    def _count_older(self, listing: Listing, said: list[Said]) -> int:
+    def _count_older(self, listing: ParsedFile, said: list[Said]) -> int:
         """Results do not say which images the model saw and found empty."""
         others = set(listing.coco_ids.values()) - {one.asset.uri for one in said}
         labels = Labels.objects.filter(asset__project=self._project, asset__uri__in=others, source=self._label_source)
         return labels.exclude(annotations=[]).count()
 
-    def _labels_of(self, one: Said, listing: Listing, notes: list[str]) -> AssetChange | None:
+    def _labels_of(self, one: Said, listing: ParsedFile, notes: list[str]) -> AssetChange | None:
         change = one.change(listing, self._label_source, notes)
         change.metadata = {}
         return change if change.labels else None

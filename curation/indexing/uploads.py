@@ -10,11 +10,10 @@ from typing import IO
 
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
-from curation.assets.store import open_store
-from curation.assets.temporary import keep_for_a_while
-from curation.formats.companions import size_limit
+from curation.assets.store import open_store, store_temporary_file
+from curation.formats.readers.auxiliary_files import get_size_limit
 from curation.formats.values import storable_text
-from curation.storage.base import is_hidden, refuse_if_larger
+from curation.storage.base import check_size_limit, is_hidden
 from scenebox.constants import COMPANION_SUFFIXES, MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound
 
@@ -22,14 +21,14 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 
 
 def save_upload(project: Project, name: str, stream: IO[bytes] | None, length: int) -> TemporaryFile:
-    refuse_if_larger(length, MAX_UPLOAD_BYTES)
+    check_size_limit(length, MAX_UPLOAD_BYTES)
     with tempfile.TemporaryFile() as file:
         if stream is not None:
             shutil.copyfileobj(stream, file, 2**20)
         if not length or file.tell() != length:
             raise InvalidInput("The file is empty, or did not arrive whole. Send it with a Content-Length.")
         file.seek(0)
-        return keep_for_a_while(project, storable_text(name).replace("\\", "/"), file)
+        return store_temporary_file(project, storable_text(name).replace("\\", "/"), file)
 
 
 def find_upload(project: Project, upload_id: str) -> TemporaryFile:
@@ -59,10 +58,10 @@ class Upload:
 
     def read(self, path: str) -> bytes:
         if self._archive is None:
-            refuse_if_larger(self._file.seek(0, 2), size_limit(path))
+            check_size_limit(self._file.seek(0, 2), get_size_limit(path))
             self._file.seek(0)
             return self._file.read()
-        refuse_if_larger(self._members[path].file_size, size_limit(path))
+        check_size_limit(self._members[path].file_size, get_size_limit(path))
         try:
             with self._archive.open(self._members[path]) as member:
                 return member.read(self._members[path].file_size + 1)

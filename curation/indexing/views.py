@@ -13,7 +13,7 @@ from curation import storage
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
 from curation.assets.models import Source
-from curation.assets.sources import TypedLogin, register_source
+from curation.assets.sources import LoginInput, register_source
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.indexing import imports, schedules
@@ -24,8 +24,8 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JOB_KINDS
 from curation.jobs.results import job_context, job_counts
 from curation.jobs.services import find_job
-from curation.query.sql import literal
-from curation.storage import LOGIN_FIELDS, PLACE_HINT
+from curation.query.language.parser import literal
+from curation.storage import CREDENTIAL_FIELDS, LOCATION_HINT
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound
 
@@ -135,12 +135,12 @@ def _typed_place(request: ProjectRequest) -> str:
     """Pasting brings spaces, and file managers copy a path with quotes round it."""
     place = request.text("source").strip()
     if not (place := place[1:-1] if len(place) > 1 and {place[0], place[-1]} <= set(_QUOTES) else place):
-        raise InvalidInput(PLACE_HINT)
+        raise InvalidInput(LOCATION_HINT)
     return place
 
 
-def _typed_login(request: ProjectRequest) -> TypedLogin:
-    typed = {name: text for name in LOGIN_FIELDS if (text := request.text(name).strip())}
+def _typed_login(request: ProjectRequest) -> LoginInput:
+    typed = {name: text for name in CREDENTIAL_FIELDS if (text := request.text(name).strip())}
     if typed:
         request.caller.require(Access.ADMINISTER, request.project)
     return typed

@@ -1,1 +1,1 @@
-"""Long work, cut into leased chunks. Rows are the truth; the broker only wakes workers."""
+"""Runs long work as jobs that are cut into leased chunks. Rows hold the state, and the broker only wakes workers."""

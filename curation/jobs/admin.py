@@ -1,3 +1,5 @@
+"""The admin's list of jobs."""
+
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest

@@ -1,3 +1,5 @@
+"""The API for following, cancelling and retrying jobs."""
+
 import time
 
 from django.urls import path
@@ -24,7 +26,7 @@ class Jobs(ApiView):
 
     @extend_schema(operation_id="jobs_list", responses=JobSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The project's jobs, oldest first."""
+        """List the project's jobs, oldest first."""
         return self.paginate(self.project.jobs.all(), JobSerializer)
 
 
@@ -36,10 +38,11 @@ class JobDetail(JobView):
         parameters=[OpenApiParameter("wait", bool, description="Wait up to half a second for the job to end.")],
     )
     def get(self, request: Request, project: str, job_id: int) -> Response:
-        """A job's state and progress."""
+        """Return a job's state and progress."""
         job = self.job()
-        deadline = time.monotonic() + (_WAIT_SECONDS if request.query_params.get("wait") == "true" else 0)
-        while job.is_active and time.monotonic() < deadline:
+        should_wait = request.query_params.get("wait") == "true"
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while should_wait and job.is_active and time.monotonic() < deadline:
             time.sleep(0.05)
             job = self.job()
         return Response(JobSerializer(job).data)
@@ -50,7 +53,7 @@ class JobProblems(JobView):
 
     @extend_schema(responses=ProblemSerializer(many=True))
     def get(self, request: Request, project: str, job_id: int) -> Response:
-        """The files and records that the job could not use as they were."""
+        """List the files and records that the job could not use as they were."""
         return self.paginate(self.job().problems.all(), ProblemSerializer)
 
 

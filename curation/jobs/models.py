@@ -1,3 +1,5 @@
+"""Jobs, their chunks and the problems that they report."""
+
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
@@ -7,6 +9,8 @@ from curation.accounts.models import Project
 
 
 class Job(models.Model):
+    """One run of a kind of job, with its progress and its result or error."""
+
     class State(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
@@ -52,13 +56,14 @@ class Job(models.Model):
 
     @property
     def seconds(self) -> float:
-        """How long it has run since it was last started."""
+        """Return how long the job has run since it was last started."""
         if self.started_at is None or self.state == self.State.QUEUED:
             return 0
         return max(0, ((self.finished_at or timezone.now()) - self.started_at).total_seconds())
 
     @property
     def rate(self) -> float:
+        """Return the items finished in a second since the job was last started."""
         return max(0, self.done - self.done_at_start) / self.seconds if self.seconds else 0
 
     @property
@@ -67,7 +72,7 @@ class Job(models.Model):
 
 
 class JobInput(models.Model):
-    """Bulky input, kept out of the job's own row, which every chunk reads and writes."""
+    """A job's bulky input. It is kept out of the job's own row, which every chunk reads and writes."""
 
     job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="+")
     content = models.BinaryField()
@@ -77,6 +82,8 @@ class JobInput(models.Model):
 
 
 class Chunk(models.Model):
+    """One call of a step. Its rows are deleted when the job succeeds."""
+
     class State(models.TextChoices):
         PENDING = "pending"
         RUNNING = "running"

@@ -1,10 +1,21 @@
+"""The API's form of a job, and the responses with which other apps hand a job to the client."""
+
 from rest_framework import serializers
 from rest_framework.response import Response
 
 from curation.jobs.models import Job
 
 
+class ErrorDetailSerializer(serializers.Serializer):
+    code = serializers.CharField()
+    message = serializers.CharField()
+    details = serializers.DictField()
+
+
 class JobSerializer(serializers.ModelSerializer):
+    result = serializers.DictField(read_only=True, help_text="Its entries depend on the kind of job.")
+    error = ErrorDetailSerializer(read_only=True, allow_null=True)
+
     class Meta:
         model = Job
         fields = [
@@ -31,8 +42,10 @@ class AfterJobSerializer(serializers.Serializer):
 
 
 def job_started(job: Job) -> Response:
+    """Respond that a job has been accepted."""
     return Response(JobSerializer(job).data, status=202)
 
 
 def job_pending(job: Job) -> Response:
+    """Respond that the client must wait for this job and then repeat its request."""
     return Response({"job": JobSerializer(job).data})

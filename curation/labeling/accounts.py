@@ -14,7 +14,7 @@ from curation.labeling.models import Round, VendorAccount
 from curation.labeling.saved import clean_title, find_named
 from curation.labeling.vendors import VENDORS
 from curation.labeling.vendors.base import Connector, Login
-from curation.storage.logins import MOST_SECRET_CHARACTERS, PASTED_ALONG, clean_url, clean_word
+from curation.storage.credentials import MAX_SECRET_CHARACTERS, PASTED_WHITESPACE, clean_header_value, clean_url
 from scenebox.errors import Conflict, InvalidInput
 
 
@@ -27,11 +27,13 @@ def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_
     if account.vendor not in VENDORS:
         raise InvalidInput(f"The vendor must be one of {', '.join(VENDORS)}.")
     account.name = clean_title(account.name, "account")
-    account.url = clean_url(account.url.strip(PASTED_ALONG) or account.kind.hosted_url, f"{account.kind.title}'s URL")
-    account.public_url = clean_url(account.public_url.strip(PASTED_ALONG) or own_url, "SceneBox's URL")
-    account.organization = clean_word(account.organization, "organization", 100)
-    secret = clean_word(secret, "key", MOST_SECRET_CHARACTERS)
-    webhook_secret = clean_word(webhook_secret, "webhook secret", MOST_SECRET_CHARACTERS)
+    account.url = clean_url(
+        account.url.strip(PASTED_WHITESPACE) or account.kind.hosted_url, f"{account.kind.title}'s URL"
+    )
+    account.public_url = clean_url(account.public_url.strip(PASTED_WHITESPACE) or own_url, "SceneBox's URL")
+    account.organization = clean_header_value(account.organization, "organization", 100)
+    secret = clean_header_value(secret, "key", MAX_SECRET_CHARACTERS)
+    webhook_secret = clean_header_value(webhook_secret, "webhook secret", MAX_SECRET_CHARACTERS)
     stored = VendorAccount.objects.filter(pk=account.pk).first()
     if stored and stored.vendor != account.vendor:
         raise InvalidInput("An account's vendor cannot change. Add another account.")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from curation.assets.models import Labels
-from curation.formats.annotations import GEOMETRY_OF_TYPE, without_ids
+from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE, without_ids
 from curation.labeling.prelabels import AREAS, Size, as_asked, asked_kind
 from curation.labeling.schema import ROUND_ATTRIBUTE, Schema
 from curation.labeling.vendors.shapes import revision_of
@@ -73,5 +73,5 @@ def _is_asked_about(schema: Schema, annotation: Annotation) -> bool:
 
 
 def _shape_key(annotation: Annotation) -> str:
-    geometry = annotation.get(GEOMETRY_OF_TYPE[annotation["type"]] or "")
+    geometry = annotation.get(GEOMETRY_KEY_BY_TYPE[annotation["type"]] or "")
     return revision_of([annotation["type"], annotation["label"], geometry, annotation.get("polygons")])

@@ -41,10 +41,10 @@ def _picture(item: Item, suffix: str) -> HttpResponse:
 def _unchanged_picture(item: Item) -> tuple[bytes, str]:
     """The usual messages name the file, which is none of the vendor's business."""
     gone = IntegrityError("The image has changed or gone since it was sent.")
-    if item.asset.facts.get("sha256") != item.sent_image["sha256"]:
+    if item.asset.properties.get("sha256") != item.sent_image["sha256"]:
         raise gone
     try:
-        return previews.picture(item.asset)
+        return previews.get_full_image(item.asset)
     except SceneBoxError as error:
         raise Unavailable("The image cannot be read now.") if isinstance(error, Unavailable) else gone from None
 

@@ -1,7 +1,7 @@
 """Checks what a vendor returned. Vendors store unknown labels and impossible coordinates without a word."""
 
 from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET
-from curation.formats.annotations import clean_annotation, misfits, tidy_label
+from curation.formats.annotations import clean_annotation, get_bounds_warnings, normalize_label
 from curation.labeling.prelabels import Size, rejoined
 from curation.labeling.schema import Schema
 from scenebox.errors import InvalidInput
@@ -17,7 +17,7 @@ def checked_result(
     notes: list[str] = []
     usable = []
     for given in returned:
-        shape = _with_attributes(schema, given | {"label": tidy_label(given["label"])})
+        shape = _with_attributes(schema, given | {"label": normalize_label(given["label"])})
         cleaned = clean_annotation(shape, [])
         if not schema.asks_for(cleaned["type"], cleaned["label"]):
             raise InvalidInput(f"The schema does not ask for a {cleaned['type']} of the class {cleaned['label']!r}.")
@@ -28,7 +28,7 @@ def checked_result(
         else:
             usable.append(shape | {"label": cleaned["label"]})
     annotations = [clean_annotation(shape, notes, source) for shape in rejoined(prelabels, usable, notes)]
-    return annotations, list(dict.fromkeys([*notes, *misfits(annotations, size)]))
+    return annotations, list(dict.fromkeys([*notes, *get_bounds_warnings(annotations, size)]))
 
 
 def _with_attributes(schema: Schema, shape: Annotation) -> Annotation:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from curation.assets.changes import AssetChange
-from curation.assets.services import checked_ids
+from curation.assets.services import check_asset_ids
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import execute, id_array
@@ -77,7 +77,7 @@ class Case:
             return "It has been sent out again, and is reviewed in that round."
         if not item.may_be_rejected or (verdict == Item.Verdict.ACCEPTED and self.result is None):
             return f"It has no result: its state is “{item.get_state_display()}”."
-        if verdict == Item.Verdict.ACCEPTED and item.asset.facts.get("sha256") != item.sent_image["sha256"]:
+        if verdict == Item.Verdict.ACCEPTED and item.asset.properties.get("sha256") != item.sent_image["sha256"]:
             return "The image has changed since it was sent, so the result is of another picture."
         return ""
 
@@ -155,7 +155,7 @@ def start_review(round_: Round, user: User | None, ids: Sequence[str] | None, de
         states = Item.WITH_RESULT if decision.verdict == Item.Verdict.ACCEPTED else Item.RETURNED
         chosen = set(round_.items.filter(TO_REVIEW, state__in=states).values_list("asset_id", flat=True))
     else:
-        chosen = set(checked_ids(round_.project, ids))
+        chosen = set(check_asset_ids(round_.project, ids))
         if strangers := chosen - set(round_.items.values_list("asset_id", flat=True)):
             raise NotFound(f"{round_} has no asset {name_some(list(map(str, sorted(strangers))))}.")
     verb = "Accept" if decision.verdict == Item.Verdict.ACCEPTED else "Reject"

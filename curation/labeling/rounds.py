@@ -10,12 +10,12 @@ from django.db.models import Max
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
 from curation.core.sql import advisory_lock, execute, fetch_all, id_array
-from curation.formats.annotations import clean_name, tidy_label
+from curation.formats.annotations import clean_name, normalize_label
 from curation.jobs.services import start_job
 from curation.labeling.models import OPEN, TO_RESEND, Item, LabelSchema, Round, VendorAccount
 from curation.labeling.progress import lock_round
 from curation.labeling.sending import SEND
-from curation.query.search import matching_ids
+from curation.query.services import matching_ids
 from curation.sets.lookup import find_set_or_version, members_query
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
@@ -48,7 +48,7 @@ def plan_round(
     sources = label_sources(project)
     if prelabels and prelabels not in sources:
         raise NotFound(f"The project has no label source {prelabels[:100]!r}. It has: {name_some(sources) or 'none'}.")
-    target = target if target in sources else clean_name(tidy_label(target), "target label source")
+    target = target if target in sources else clean_name(normalize_label(target), "target label source")
     if project.rounds.filter(source=target).exists():
         raise InvalidInput(f"{target} holds a round's own results. Choose another target, such as {GROUND_TRUTH}.")
     reference, choice = choose_from_set(project, set_id)

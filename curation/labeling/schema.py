@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from curation.formats import shapes
-from curation.formats.annotations import clean_name, tidy_label
+from curation.formats.annotations import clean_name, normalize_label
 from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput
 
@@ -38,7 +38,7 @@ class Attribute:
         if value in (None, "", []):
             return False if self.type == "checkbox" else None
         if self.type == "number":
-            number = shapes.number(value, f"The attribute {self.name!r}")
+            number = shapes.parse_number(value, f"The attribute {self.name!r}")
             return int(number) if number.is_integer() else number
         if self.type == "checkbox" and str(value).lower() in _TICKS:
             return _TICKS[str(value).lower()]
@@ -138,7 +138,7 @@ def _attribute(given: Any) -> Attribute:
 def _names(given: Any, what: str) -> list[str]:
     if not isinstance(given, list | tuple) or len(given) > MAX_CLASSES:
         raise InvalidInput(f"Each {what} must be an entry in a list of at most {MAX_CLASSES:,}.")
-    names = [clean_name(tidy_label(name), what) for name in given]
+    names = [clean_name(normalize_label(name), what) for name in given]
     for name, count in Counter(names).items():
         if count > 1:
             raise InvalidInput(f"The {what} {name!r} is given twice.")

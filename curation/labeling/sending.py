@@ -10,7 +10,7 @@ from django.utils import timezone
 from curation.assets.changes import AssetChange
 from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
-from curation.formats.images import LARGEST_SIDE_SHOWN, shown_format
+from curation.formats.images import MAX_DISPLAY_SIDE, get_display_format
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.labeling.at_vendor import Line, line_to_vendor
@@ -97,7 +97,9 @@ def _prepare(line: Line, items: list[Item]) -> None:
             item.state = Item.State.UNSENT
         if item.note or item.image:
             continue
-        item.image = {name: facts[name] for name in ("width", "height", "sha256")} | {"suffix": shown_format(facts)}
+        item.image = {name: facts[name] for name in ("width", "height", "sha256")} | {
+            "suffix": get_display_format(facts)
+        }
         # A reject that has no result goes out with the pre-labels, and the knowledge of the target, that it had.
         offered = prelabels.get(item.asset_id, item.prelabels or [])
         asked = (as_asked(line.round.schema, each, (facts["width"], facts["height"])) for each in offered)
@@ -106,15 +108,17 @@ def _prepare(line: Line, items: list[Item]) -> None:
     with transaction.atomic():
         _check_sending(lock_round(line.round.pk))
         save_items(items, ["state", "note", "image", "prelabels", "target_digest"])
-        if unprobed := [probes[item.asset_id] for item in items if not item.note and "sha256" not in item.asset.facts]:
+        if unprobed := [
+            probes[item.asset_id] for item in items if not item.note and "sha256" not in item.asset.properties
+        ]:
             write_assets(line.lease.project, unprobed)
 
 
 def _why_unfit(item: Item, facts: dict[str, Any]) -> str:
-    if (item.image or item.asset.facts).get("sha256", facts["sha256"]) != facts["sha256"]:
+    if (item.image or item.asset.properties).get("sha256", facts["sha256"]) != facts["sha256"]:
         return "The file has changed since it was indexed. Index its source again."
-    if max(facts["width"], facts["height"]) > LARGEST_SIDE_SHOWN:
-        return f"The image is more than {LARGEST_SIDE_SHOWN:,} pixels wide or high, which vendors do not take."
+    if max(facts["width"], facts["height"]) > MAX_DISPLAY_SIDE:
+        return f"The image is more than {MAX_DISPLAY_SIDE:,} pixels wide or high, which vendors do not take."
     return ""
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from django.db import transaction
 
 from curation.assets.changes import AssetChange
-from curation.assets.services import may_be_id
+from curation.assets.services import is_valid_id
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.formats.values import storable_text
@@ -65,7 +65,7 @@ class TakingBack:
         return self._unavailable
 
     def _take(self, reports: list[Report]) -> None:
-        ids = [int(report.asset_id) for report in reports if may_be_id(report.asset_id)]
+        ids = [int(report.asset_id) for report in reports if is_valid_id(report.asset_id)]
         items = self.line.round.items.filter(asset_id__in=ids, image__isnull=False, resent_in=None).defer("replaced")
         if self.line.round.state == Round.State.SENDING:  # The job that sends them may have more to add.
             items = items.exclude(state=State.WAITING)

@@ -9,9 +9,9 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.core.api import ApiView
 from curation.query import serializers
-from curation.query.completion import complete
-from curation.query.facets import breakdown, facets, histogram
-from curation.query.search import Page, count_assets, find_page
+from curation.query.completion import complete_query
+from curation.query.facets import get_breakdown, get_facets, get_histogram
+from curation.query.services import Page, count_assets, find_page
 
 
 class _Reading(ApiView):
@@ -44,28 +44,28 @@ class Facets(_Reading):
     @extend_schema(request=serializers.FacetRequestSerializer, responses=OpenApiTypes.OBJECT)
     def post(self, request: Request, project: str) -> Response:
         """For each field, its `values` or `bins` with counts, and how many matches have it `missing`."""
-        return Response(facets(self.project, **self.body(serializers.FacetRequestSerializer)))
+        return Response(get_facets(self.project, **self.body(serializers.FacetRequestSerializer)))
 
 
 class Histogram(_Reading):
     @extend_schema(request=serializers.HistogramRequestSerializer, responses=OpenApiTypes.OBJECT)
     def post(self, request: Request, project: str) -> Response:
         """`bins` of a field's numbers or dates, and how many matches have it `missing`."""
-        return Response(histogram(self.project, **self.body(serializers.HistogramRequestSerializer)))
+        return Response(get_histogram(self.project, **self.body(serializers.HistogramRequestSerializer)))
 
 
 class Breakdown(_Reading):
     @extend_schema(request=serializers.BreakdownRequestSerializer, responses=OpenApiTypes.OBJECT)
     def post(self, request: Request, project: str) -> Response:
         """The facets of two fields as `rows` and `columns`, and `counts[row][column]` of the matches in both."""
-        return Response(breakdown(self.project, **self.body(serializers.BreakdownRequestSerializer)))
+        return Response(get_breakdown(self.project, **self.body(serializers.BreakdownRequestSerializer)))
 
 
 class Complete(_Reading):
     @extend_schema(request=serializers.CompletionRequestSerializer, responses=OpenApiTypes.OBJECT)
     def post(self, request: Request, project: str) -> Response:
         """`suggestions` of fields or values, each with a `text` to replace the query from `start` to `end`."""
-        return Response(complete(self.project, **self.body(serializers.CompletionRequestSerializer)))
+        return Response(complete_query(self.project, **self.body(serializers.CompletionRequestSerializer)))
 
 
 def _paged(page: Page) -> Response:

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from fractions import Fraction
 
-from curation.query.tree import Value
-from curation.query.values import EPOCH, MICROSECOND
+from curation.query.language.tree import Value
+from curation.query.language.values import EPOCH, MICROSECOND
 
 _DAY = 86_400
 _STEPS_OF_TIME = (1, 5, 15, 60, 300, 900, 3_600, 21_600)

@@ -9,13 +9,12 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import describe_fields
 from curation.assets.models import Field
 from curation.formats.values import storable_text
-from curation.query.membership import references_with
-from curation.query.names import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
-from curation.query.parser import parse_field
-from curation.query.reading import answer
-from curation.query.selection import Selection
-from curation.query.sql import literal
-from curation.query.values import SCALARS
+from curation.query.engine import ResultSet
+from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
+from curation.query.language.parser import literal, parse_field
+from curation.query.language.resolver import references_with
+from curation.query.language.values import SCALARS
+from curation.query.services import run_query
 from scenebox.errors import QueryError
 
 Suggestion = dict[str, Any]
@@ -24,7 +23,7 @@ _TOKEN = re.compile(r"""(?P<word>"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|(?:`[^`
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "contains", "matches")
 
 
-def complete(project: Project, query: str, position: int | None = None, limit: int = 20) -> dict[str, Any]:
+def complete_query(project: Project, query: str, position: int | None = None, limit: int = 20) -> dict[str, Any]:
     """Each suggestion's `text` is meant to replace the query from `start` to `end`."""
     text = storable_text(query[:position])
     tokens = list(_TOKEN.finditer(text))
@@ -87,7 +86,7 @@ def _fields(project: Project, in_object: bool, typed: str, limit: int) -> list[S
 
 
 def _values(project: Project, name: str, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
-    def ask(selection: Selection, catalogue: Catalogue) -> list[Suggestion]:
+    def ask(selection: ResultSet, catalogue: Catalogue) -> list[Suggestion]:
         field = catalogue.field(path, in_object)
         counts = selection.commonest(field, SCALARS, limit, typed).counts if field.is_known else []
         if "boolean" in field.types and typed:
@@ -99,7 +98,7 @@ def _values(project: Project, name: str, in_object: bool, typed: str, limit: int
         path = parse_field(name)
     except QueryError:
         return []
-    return answer(project, "", "asset", ask)
+    return run_query(project, "", "asset", ask)
 
 
 def _label_sources(project: Project, typed: str, limit: int) -> list[Suggestion]:

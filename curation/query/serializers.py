@@ -2,10 +2,10 @@
 
 from rest_framework import serializers
 
-from curation.assets.api import AssetSerializer
+from curation.assets.serializers import AssetSerializer
 from curation.core.api import QueryField
-from curation.query.facets import BINS
-from curation.query.parser import MAX_QUERY_CHARACTERS
+from curation.query.facets import DEFAULT_BINS
+from curation.query.language.parser import MAX_QUERY_CHARACTERS
 
 
 def _field_name() -> serializers.CharField:
@@ -72,7 +72,7 @@ class FacetRequestSerializer(CountRequestSerializer):
 
 class HistogramRequestSerializer(CountRequestSerializer):
     field = _field_name()
-    bins = serializers.IntegerField(default=BINS, min_value=1, max_value=1_000)
+    bins = serializers.IntegerField(default=DEFAULT_BINS, min_value=1, max_value=1_000)
 
 
 class BreakdownRequestSerializer(CountRequestSerializer):

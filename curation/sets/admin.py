@@ -8,8 +8,8 @@ from django.http import HttpRequest
 
 from curation.accounts.access import signed_in_user
 from curation.core.admin import ReadOnlyAdmin, act_on_each, refusals_as_form_errors
-from curation.query.search import count_assets
-from curation.query.sql import matching
+from curation.query.services import count_assets
+from curation.query.sql.compiler import compile_query
 from curation.sets import services
 from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet, Version
@@ -32,7 +32,7 @@ class SetForm(forms.ModelForm):
                 services.get_available_slug(project, given["name"])
         if project and "query" in given:
             with refusals_as_form_errors(self, "query"):
-                matching(project, given["query"], within_set=self.instance.slug or None)
+                compile_query(project, given["query"], within_set=self.instance.slug or None)
 
 
 @admin.register(AssetSet)

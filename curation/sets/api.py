@@ -6,7 +6,7 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.core.api import ApiView
 from curation.jobs.serializers import JobSerializer, job_started
-from curation.query.search import find_page
+from curation.query.services import find_page
 from curation.sets import services
 from curation.sets.lookup import find_set, members_query, resolve_members
 from curation.sets.members import add_members, remove_members

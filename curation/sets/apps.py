@@ -7,7 +7,7 @@ class SetsConfig(AppConfig):
 
     def ready(self) -> None:
         import curation.sets.jobs  # noqa: F401 (It registers the job kinds.)
-        from curation.query.membership import register_resolver
+        from curation.query.language.resolver import register_set_lookup
         from curation.sets.lookup import resolve_members, suggest_references
 
-        register_resolver(resolve_members, suggest_references)
+        register_set_lookup(resolve_members, suggest_references)

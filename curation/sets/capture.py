@@ -11,11 +11,12 @@ from typing import IO, Any
 import pyarrow as pa
 from django.db import transaction
 
-from curation.assets.ledger import current_revision
+from curation.assets.revisions import current_revision
 from curation.core.batching import in_batches_of_bytes
 from curation.core.sql import execute, stream_rows
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
-from curation.query.sql import Sql, matching, sql
+from curation.query.sql.compiler import compile_query
+from curation.query.sql.statements import Sql, sql
 from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet
 from curation.sets.snapshots import SORT_KEY_SQL, build_record_batch, write_snapshot
@@ -60,7 +61,7 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
         asset_set.refresh_from_db()
         capture = Capture(current_revision(asset_set.project), asset_set.query)
         roots = dict(asset_set.project.sources.values_list("pk", "uri"))
-        with closing(_rows(matching(asset_set.project, members_query(asset_set)), label_sources)) as rows:
+        with closing(_rows(compile_query(asset_set.project, members_query(asset_set)), label_sources)) as rows:
 
             def batches() -> Iterator[pa.RecordBatch]:
                 for columns in _unless_missing(asset_set, rows):

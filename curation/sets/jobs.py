@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from django.db.models import Max
 
 from curation.accounts.models import Project
+from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
-from curation.assets.ledger import current_revision, extend_classes
 from curation.assets.probing import probe_assets
-from curation.assets.store import open_store, take_turn_with_store
+from curation.assets.revisions import current_revision
+from curation.assets.store import lock_store, open_store
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import execute, id_arrays
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
-from curation.query.sql import matching, sql
+from curation.query.sql.compiler import compile_query
+from curation.query.sql.statements import sql
 from curation.sets.capture import Capture, UnprobedMembers, capture_set
 from curation.sets.lookup import members_query
 from curation.sets.members import lock_set_row
@@ -33,7 +35,7 @@ def get_current_version(asset_set: AssetSet, label_sources: list[str]) -> Versio
 
 @job_step("find_unprobed")
 def find_unprobed(lease: Lease) -> None:
-    members = matching(lease.project, members_query(_set_of(lease)))
+    members = compile_query(lease.project, members_query(_set_of(lease)))
     statement = sql("SELECT id FROM assets_asset AS asset WHERE fingerprint = '' AND {} ORDER BY id", members)
     ids = [asset_id for (asset_id,) in statement.fetch()]
     lease.spawn(probe_members, in_batches(ids, _PROBES_PER_CHUNK))
@@ -74,7 +76,7 @@ def write_version(lease: Lease) -> None:
             file.seek(0)
             open_store().write(snapshot.key, file)
     with lease.finishing():
-        take_turn_with_store(lease.project.pk)
+        lock_store(lease.project.pk)
         if _is_stored(snapshot):
             lease.conclude(version=str(_save_version(lease, lock_set_row(asset_set), capture)))
         else:

@@ -8,10 +8,10 @@ from django.db.models import Q
 
 from curation.accounts.models import Project
 from curation.jobs.lease import Lease
-from curation.query.membership import Live
-from curation.query.names import nearest
-from curation.query.parser import did_you_mean
-from curation.query.tree import Listed
+from curation.query.language.fields import suggest_names
+from curation.query.language.parser import did_you_mean
+from curation.query.language.resolver import LiveSet
+from curation.query.language.tree import StoredMembers
 from curation.sets.models import AssetSet, SetMember, SnapshotMember, Version
 from scenebox.errors import InvalidInput, NotFound
 
@@ -38,7 +38,7 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
         if asset_set.deleted_at and not or_deleted:
             raise NotFound(f"The set {asset_set} has been deleted. Its versions remain, such as {asset_set}@v1.")
         return asset_set
-    suggestions = nearest(slug, project.sets.listed().values_list("slug", flat=True)[:5_000])
+    suggestions = suggest_names(slug, project.sets.listed().values_list("slug", flat=True)[:5_000])
     hint = did_you_mean(suggestions)
     raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})
 
@@ -73,14 +73,14 @@ def find_set_or_version(project: Project, reference: str) -> AssetSet | Version:
     return find_version(project, reference) if is_version_reference(reference) else find_set(project, reference)
 
 
-def resolve_members(project: Project, reference: str) -> Listed | Live:
+def resolve_members(project: Project, reference: str) -> StoredMembers | LiveSet:
     if is_version_reference(reference):
         snapshot = find_version(project, reference).snapshot
-        return Listed(SnapshotMember._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
+        return StoredMembers(SnapshotMember._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
     asset_set = find_set(project, reference)
     if asset_set.live:
-        return Live(asset_set.slug, asset_set.query)
-    return Listed(SetMember._meta.db_table, "asset_set_id", asset_set.pk)
+        return LiveSet(asset_set.slug, asset_set.query)
+    return StoredMembers(SetMember._meta.db_table, "asset_set_id", asset_set.pk)
 
 
 def members_query(reference: str | AssetSet | Version) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.assets.ledger import record_revision
-from curation.assets.services import checked_ids
+from curation.assets.revisions import record_revision
+from curation.assets.services import check_asset_ids
 from curation.core.sql import fetch_ids, id_arrays
-from curation.query.search import matching_ids
-from curation.query.sql import Sql, sql, time_limit
+from curation.query.services import matching_ids
+from curation.query.sql.statements import Sql, sql, time_limit
 from curation.sets.models import AssetSet
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
@@ -77,7 +77,7 @@ def resolve_ids(project: Project, query: str | None, ids: Sequence[str] | None) 
     if query is not None and ids is None:
         return matching_ids(project, query)
     if ids is not None and query is None:
-        return np.array(sorted(set(checked_ids(project, ids))), np.int64)
+        return np.array(sorted(set(check_asset_ids(project, ids))), np.int64)
     raise InvalidInput("Give either a query or ids.")
 
 

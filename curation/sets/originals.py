@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeVar
 
 from curation import storage
-from curation.assets.places import Places
-from curation.assets.probing import FILE_ERRORS, digest_of
+from curation.assets.probing import FILE_ERRORS, file_digest
+from curation.assets.sources import StorageResolver
 from scenebox.errors import InvalidInput, NotFound, Unavailable
 
 SnapshotRow = dict[str, Any]
@@ -51,10 +51,10 @@ def read_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[tup
     """Yield each row with the bytes of its original, in the order of `rows`. Files in buckets are read ahead."""
     pending: deque[tuple[SnapshotRow, Future[bytes | ReadFailure]]] = deque()
     pending_bytes = 0
-    resolver = Places(project_id)
+    resolver = StorageResolver(project_id)
     with ThreadPoolExecutor(_READER_THREADS) as pool:
         for row in rows:
-            source = resolver.as_recorded(row["source"])
+            source = resolver.open_recorded(row["source"])
             if not pending and not storage.is_bucket(source.root):
                 yield row, _read_original(source, row)  # Threads only slow reads from a folder down.
                 continue
@@ -70,7 +70,7 @@ def read_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[tup
 
 def open_original(project_id: int, row: SnapshotRow) -> IO[bytes] | ReadFailure:
     """Open a row's original, which may be too large to hold in memory. The caller closes it."""
-    return _load_with_fallback(Places(project_id).as_recorded(row["source"]), row, _open_checked)
+    return _load_with_fallback(StorageResolver(project_id).open_recorded(row["source"]), row, _open_checked)
 
 
 def check_original(source: storage.Storage, row: SnapshotRow) -> OriginalStatus:
@@ -118,7 +118,7 @@ def _open_checked(source: storage.Storage, row: SnapshotRow) -> IO[bytes] | Read
         file, _ = source.fetch(storage.relative_to(row["source"], row["uri"]), row["bytes"])
     except FILE_ERRORS as error:
         return _to_failure(error)
-    if digest_of(file) == row["sha256"]:
+    if file_digest(file) == row["sha256"]:
         return file
     file.close()
     return _OVERWRITTEN

@@ -10,18 +10,18 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from curation.accounts.models import Project
-from curation.assets.ledger import current_revision, record_revision
 from curation.assets.models import Field
+from curation.assets.revisions import current_revision, record_revision
 from curation.formats.values import storable_text
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.names import nearest
-from curation.query.parser import parse_query
-from curation.query.search import count_assets
-from curation.query.sql import matching
-from curation.query.tree import InSet, walk
+from curation.query.language.fields import suggest_names
+from curation.query.language.parser import parse_query
+from curation.query.language.tree import InSet, walk
+from curation.query.services import count_assets
+from curation.query.sql.compiler import compile_query
 from curation.sets.jobs import COMMIT, get_current_version
 from curation.sets.lookup import find_set, find_version, get_set_by_slug, is_version_reference, make_slug, members_query
 from curation.sets.members import add_initial_members, lock_set_row, refuse_if_live, refuse_if_locked, resolve_ids
@@ -59,7 +59,7 @@ def create_set(
         raise InvalidInput("A live set is a saved query, so it needs a query and takes no ids.")
     slug = get_available_slug(project, name)
     if live:
-        matching(project, query or "")
+        compile_query(project, query or "")
     chosen = None if live or (query is None and ids is None) else resolve_ids(project, query, ids)
     asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
     return _saved_with(asset_set, chosen)
@@ -99,7 +99,7 @@ def get_or_create_static_set(project: Project, user: User | None, set_id: str) -
 
 def get_or_create_query_set(project: Project, query: str) -> AssetSet:
     """The live set that holds the versions of a bare query."""
-    matching(project, query)
+    compile_query(project, query)
     slug = "_query-" + hashlib.sha256(query.strip().encode()).hexdigest()[:16]
     defaults = {"name": slug, "live": True, "hidden": True, "query": query.strip()}
     return project.sets.get_or_create(slug=slug, defaults=defaults)[0]
@@ -109,7 +109,7 @@ def get_or_create_query_set(project: Project, query: str) -> AssetSet:
 def change_query(asset_set: AssetSet, query: str) -> None:
     if not asset_set.live or asset_set.hidden:
         raise InvalidInput(f"{asset_set} is not a live set, so it has no query to change.")
-    matching(asset_set.project, query, within_set=asset_set.slug)
+    compile_query(asset_set.project, query, within_set=asset_set.slug)
     refuse_if_locked(lock_set_row(asset_set))
     asset_set.query = query
     asset_set.save(update_fields=["query"])
@@ -193,7 +193,7 @@ def validate_label_sources(project: Project, label_sources: Sequence[str]) -> li
     }
     for name in label_sources:
         if name not in known:
-            others = nearest(name, known) or sorted(known)
+            others = suggest_names(name, known) or sorted(known)
             raise InvalidInput(f"The project has no label source {name!r}. It has: {name_some(others)}.")
     return sorted(set(label_sources))
 
@@ -212,7 +212,7 @@ def start_commit(
     Another `kind` of job may be given, which starts with the phases of `COMMIT` and then does more.
     """
     project, kind = asset_set.project, kind or COMMIT
-    matching(project, members_query(asset_set))  # A broken live set is refused now, not in a job.
+    compile_query(project, members_query(asset_set))  # A broken live set is refused now, not in a job.
     params = {
         "set": asset_set.pk,
         "label_sources": validate_label_sources(project, label_sources),

@@ -10,16 +10,16 @@ from django_htmx.http import trigger_client_event
 
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
-from curation.assets.ledger import current_revision
+from curation.assets.revisions import current_revision
 from curation.browse.fields import MAX_CHOICES
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.browse.tiles import page_of_tiles
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_count
 from curation.core.pages import ProjectRequest, project_page
-from curation.query.parser import parse_query
-from curation.query.search import count_assets
-from curation.query.tree import InSet, walk
+from curation.query.language.parser import parse_query
+from curation.query.language.tree import InSet, walk
+from curation.query.services import count_assets
 from curation.sets import services
 from curation.sets.lookup import find_set, make_slug, members_query
 from curation.sets.members import add_members, remove_members

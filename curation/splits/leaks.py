@@ -11,8 +11,8 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.columns import Column, field_named
-from curation.query.search import matching_ids
+from curation.query.field_values import FieldValues, get_field
+from curation.query.services import matching_ids
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.members import get_or_create_picked_set
 from curation.splits.ties import blind_spots, ties_of
@@ -25,7 +25,7 @@ def start_leak_report(
 ) -> Job:
     first, second = (str(find_set_or_version(project, reference)) for reference in (first, second))
     for name in group_by:
-        field_named(project, name)
+        get_field(project, name)
     params = {"sets": [first, second], "group_by": list(group_by)}
     return start_job(LEAKS, project, user, f"Look for leaks between {first} and {second}", params)
 
@@ -44,7 +44,7 @@ def find_leaks(lease: Lease) -> None:
     warnings = blind_spots(project, " or ".join(queries), np.ones(len(ids), bool), ties)
     leaks, causes = np.zeros(len(ids), bool), []
     with lease.finishing():
-        for name, column in ({"asset.id": Column(rows, rows, [])} | ties).items():
+        for name, column in ({"asset.id": FieldValues(rows, rows, [])} | ties).items():
             in_first, in_second = (mask[column.rows] for mask in is_in)
             is_new = in_second & ~leaks[column.rows] & np.isin(column.codes, column.codes[in_first])
             leaks[found := np.unique(column.rows[is_new])] = True
@@ -58,7 +58,7 @@ def _listed(project: Project, ids: np.ndarray) -> dict[str, Any]:
     return {"count": len(ids), "set": get_or_create_picked_set(project, ids).slug}
 
 
-def _examples(ids: np.ndarray, column: Column, in_first: np.ndarray, leaking: np.ndarray) -> list[dict[str, Any]]:
+def _examples(ids: np.ndarray, column: FieldValues, in_first: np.ndarray, leaking: np.ndarray) -> list[dict[str, Any]]:
     def some(mask: np.ndarray) -> list[str]:
         return list(map(str, np.unique(ids[mask])[:_ASSETS_PER_EXAMPLE]))
 

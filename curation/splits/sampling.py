@@ -10,8 +10,8 @@ from curation.accounts.models import Project
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.query.columns import Column, column_of, field_named
-from curation.query.search import matching_ids
+from curation.query.field_values import FieldValues, get_field, read_field_values
+from curation.query.services import matching_ids
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet
 from curation.sets.services import create_set, finish_with_set, start_set_job, validate_label_sources
@@ -46,7 +46,7 @@ def start_sample(
     if count < 1:
         raise InvalidInput("A sample has at least one asset.")
     if balance_by:
-        field_named(project, balance_by)
+        get_field(project, balance_by)
     validate_label_sources(project, [label_source])
     chosen = find_set_or_version(project, set_id)
     params = {"count": count, "seed": seed, "balance_by": balance_by, "label_source": label_source}
@@ -59,9 +59,9 @@ def draw_sample(lease: Lease) -> None:
     order = np.argsort(lots_of(ids, params["seed"]), kind="stable")
     lease.report(0, len(ids))
     if params["balance_by"]:
-        column = column_of(field_named(lease.project, params["balance_by"]), ids, params["label_source"])
+        column = read_field_values(get_field(lease.project, params["balance_by"]), ids, params["label_source"])
         order = balanced(
-            column if column.has_classes else column.binned(_BINS, of_equal_width=True), order, params["count"]
+            column if column.has_classes else column.binned(_BINS, equal_width=True), order, params["count"]
         )
     if len(order) < params["count"]:
         having = f" with a value of {params['balance_by']}" if params["balance_by"] else ""
@@ -69,7 +69,7 @@ def draw_sample(lease: Lease) -> None:
     finish_with_set(lease, ids[order[: params["count"]]])
 
 
-def balanced(column: Column, order: np.ndarray, count: int) -> np.ndarray:
+def balanced(column: FieldValues, order: np.ndarray, count: int) -> np.ndarray:
     """Each next asset has the value that is rarest among those taken, until that value has run out."""
     width, rank = max(1, len(column.values)), np.argsort(order)
     ranks, codes = np.divmod(np.unique(rank[column.rows] * width + column.codes), width)

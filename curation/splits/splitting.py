@@ -15,8 +15,8 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.columns import Column, column_of, field_named
-from curation.query.search import matching_ids
+from curation.query.field_values import FieldValues, get_field, read_field_values
+from curation.query.services import matching_ids
 from curation.sets import services as sets
 from curation.sets.lookup import find_set_or_version, get_set_by_slug, make_slug, members_query
 from curation.sets.members import lock_set_row, replace_members
@@ -47,7 +47,7 @@ def start_split(
 ) -> Job:
     chosen = find_set_or_version(project, set_id)
     for name in filter(None, [*group_by, stratify_by]):
-        field_named(project, name)
+        get_field(project, name)
     validate_label_sources(project, [label_source])
     ratios = _checked_ratios(ratios)
     options = {"ratios": ratios, "group_by": sorted(set(group_by)), "stratify_by": stratify_by or None, "seed": seed}
@@ -126,15 +126,20 @@ def _checked_ratios(given: Any) -> dict[str, float]:
     return {name: max(round(ratio / total, 6), 1e-6) for name, ratio in given.items()}
 
 
-def _strata(project: Project, ids: np.ndarray, options: dict[str, Any]) -> Column:
+def _strata(project: Project, ids: np.ndarray, options: dict[str, Any]) -> FieldValues:
     if not options["stratify_by"]:
-        return Column(np.zeros(0, np.int64), np.zeros(0, np.int64), [])
-    column = column_of(field_named(project, options["stratify_by"]), ids, options["label_source"])
+        return FieldValues(np.zeros(0, np.int64), np.zeros(0, np.int64), [])
+    column = read_field_values(get_field(project, options["stratify_by"]), ids, options["label_source"])
     return column if column.has_classes else column.binned(_BINS)
 
 
 def _outcome(
-    in_order: list[str], names: list[str], options: dict[str, Any], assets: Assets, parts: np.ndarray, strata: Column
+    in_order: list[str],
+    names: list[str],
+    options: dict[str, Any],
+    assets: Assets,
+    parts: np.ndarray,
+    strata: FieldValues,
 ) -> dict[str, Any]:
     order, is_member = [names.index(name) for name in in_order], assets.is_member
     counts = np.bincount(parts[is_member], minlength=len(names))[order].tolist()

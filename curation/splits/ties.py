@@ -8,10 +8,10 @@ import numpy as np
 
 from curation.accounts.models import Project
 from curation.enrichment.duplicates import is_grouping_unfinished
-from curation.query.columns import Column, coded, field_named, values_of
-from curation.query.filters import all_of
-from curation.query.names import ATTRIBUTE, FieldRef
-from curation.query.search import count_assets
+from curation.query.field_values import FieldValues, encode_values, get_field, stream_field_values
+from curation.query.language.fields import ATTRIBUTE, FieldRef
+from curation.query.language.filters import all_of
+from curation.query.services import count_assets
 from curation.sets.models import AssetSet, Version
 from curation.sets.snapshots import read_row_groups
 from scenebox import jsontext
@@ -22,17 +22,17 @@ _UNMEASURED = '(asset.type = "image" and not exists(asset.phash)) or not exists(
 
 def ties_of(
     project: Project, ids: np.ndarray, group_by: list[str], chosen: list[AssetSet | Version]
-) -> dict[str, Column]:
+) -> dict[str, FieldValues]:
     """A version streams what it froze, so its members are tied by the values that they had then, too."""
     ties = {}
     for name in dict.fromkeys([*DUPLICATES, *group_by]):
-        field = field_named(project, name)
+        field = get_field(project, name)
         frozen = (_frozen_values(field, each, ids) for each in chosen if isinstance(each, Version))
-        ties[name] = coded(itertools.chain(values_of(field, ids, label_source=None), *frozen))
+        ties[name] = encode_values(itertools.chain(stream_field_values(field, ids, label_source=None), *frozen))
     return ties
 
 
-def blind_spots(project: Project, query: str, is_member: np.ndarray, ties: dict[str, Column]) -> list[str]:
+def blind_spots(project: Project, query: str, is_member: np.ndarray, ties: dict[str, FieldValues]) -> list[str]:
     """A sentence for each way in which tied assets could have gone unnoticed."""
     notes, advice = [], "Find duplicates first (enrich), and then do this again."
     if count := count_assets(project, all_of(query, _UNMEASURED)):
@@ -46,7 +46,7 @@ def blind_spots(project: Project, query: str, is_member: np.ndarray, ties: dict[
 
 
 def _frozen_values(field: FieldRef, version: Version, ids: np.ndarray) -> Iterator[tuple[int, bytes]]:
-    column = "annotations" if field.is_of_objects else "metadata"
+    column = "annotations" if field.is_object_field else "metadata"
     keys = ("attributes", *field.keys) if field.scope == ATTRIBUTE else field.keys
     for group in read_row_groups(version.snapshot, ["asset_id", column]):
         rows = np.searchsorted(ids, group["asset_id"].to_numpy()).tolist()

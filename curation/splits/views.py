@@ -13,7 +13,7 @@ from curation.core.pages import ProjectRequest, project_page
 from curation.enrichment.pictures import images_matching
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
-from curation.query.search import count_assets
+from curation.query.services import count_assets
 from curation.sets.lookup import find_set, members_query
 from curation.splits import leaks, sampling, splitting
 from scenebox.errors import InvalidInput, NotFound

@@ -14,9 +14,9 @@ import requests
 from azure.core.exceptions import AzureError, HttpResponseError
 from azure.storage.blob import BlobPrefix, ContainerClient, LinearRetry, generate_blob_sas
 
-from curation.storage.base import Entry, Storage, refuse_if_larger
+from curation.storage.base import Entry, Storage, check_size_limit
 from curation.storage.buckets import Bucket, fingerprint
-from curation.storage.logins import Login, account_in, clean_login
+from curation.storage.credentials import Credentials, account_in, clean_credentials
 from curation.storage.uris import AZURE_SCHEME, has_dot_parts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 
@@ -24,11 +24,11 @@ _BLOCK_BYTES = 16 * 2**20
 
 
 class AzureContainer(Bucket):
-    def __init__(self, root: str, excluded: Sequence[str], login: Login, version_id: str = "") -> None:
+    def __init__(self, root: str, excluded: Sequence[str], login: Credentials, version_id: str = "") -> None:
         self._account, self._container, *prefix = root.removeprefix(AZURE_SCHEME).split("/", 2)
         named = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
-        if login.is_servers_own and account_in(named) == self._account:
-            login = clean_login(root, secret=named) or login
+        if login.uses_server_keys and account_in(named) == self._account:
+            login = clean_credentials(root, secret=named) or login
         super().__init__(root, excluded, login, version_id)
         self._prefix = f"{prefix[0]}/" if prefix else ""
         self._endpoint = login.endpoint or f"https://{self._account}.blob.core.windows.net"
@@ -78,7 +78,7 @@ class AzureContainer(Bucket):
     def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry:
         with self._calling(key) as client:
             download = self._start_download(client, key)
-            refuse_if_larger(download.size, max_bytes)
+            check_size_limit(download.size, max_bytes)
             for part in download.chunks():
                 write(part)
             return _entry(key, download.properties)

@@ -3,7 +3,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
-from curation.storage.uris import holds, join
+from curation.storage.uris import contains_or_equals, join
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied
 
 
@@ -81,7 +81,7 @@ class Storage(ABC):
         """Reads an object as it was then. Only a storage whose entries have a `version_id` can."""
         raise NotFound(f"{self.root} keeps no earlier versions of files.")
 
-    def list_if_there(self, prefix: str) -> Iterator[Entry | Skipped]:
+    def list_if_exists(self, prefix: str) -> Iterator[Entry | Skipped]:
         """A folder that was never made is then like a prefix without objects."""
         with suppress(NotFound):
             yield from self.list(prefix)
@@ -90,7 +90,7 @@ class Storage(ABC):
         return join(self.root, key)
 
     def _is_excluded(self, uri: str) -> bool:
-        return any(holds(root, uri) for root in self._excluded)
+        return any(contains_or_equals(root, uri) for root in self._excluded)
 
 
 def is_hidden(name: str) -> bool:
@@ -98,6 +98,6 @@ def is_hidden(name: str) -> bool:
     return (name.startswith(".") and name not in (".", "..")) or name in ("__MACOSX", "@eaDir")
 
 
-def refuse_if_larger(size: int, max_bytes: int | None) -> None:
+def check_size_limit(size: int, max_bytes: int | None) -> None:
     if max_bytes is not None and size > max_bytes:
         raise InvalidInput(f"The file has {size:,} bytes; the limit is {max_bytes:,}.")

@@ -9,14 +9,14 @@ from contextlib import ExitStack
 from typing import IO, Any
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden
-from curation.storage.logins import Login
-from curation.storage.uris import contains, has_dot_parts, resolved, tidied, unusable_because
+from curation.storage.credentials import Credentials
+from curation.storage.uris import contains, has_dot_parts, resolve_dot_parts, tidied, unusable_because
 
 
 class Bucket(Storage):
     """An object's *name* is its key with the root's prefix before it."""
 
-    def __init__(self, root: str, excluded: Sequence[str], login: Login, version_id: str = "") -> None:
+    def __init__(self, root: str, excluded: Sequence[str], login: Credentials, version_id: str = "") -> None:
         super().__init__(root, excluded)
         self._login, self._version_id = login, version_id
         self._prefix = ""
@@ -63,7 +63,7 @@ class Bucket(Storage):
         """A key with `..` is read only if it stays in the source even where a server or proxy resolves it."""
         if has_dot_parts(key.replace("\\", "/")):
             spellings = [self.uri(key), self.uri(key.replace("//", "/_/")), tidied(self.uri(key))]
-            readings = map(resolved, spellings)
+            readings = map(resolve_dot_parts, spellings)
             if not all(contains(self.root, uri) and not self._is_excluded(uri) for uri in readings):
                 return "its key has a '..' part that leads out of the source"
         return unusable_because(self.uri(key))

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden, refuse_if_larger
-from curation.storage.uris import holds, relative_to, unusable_because
+from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, check_size_limit, is_hidden
+from curation.storage.uris import contains_or_equals, relative_to, unusable_because
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
 # O_PATH opens a folder that may be entered but not listed; only Linux has it.
@@ -60,7 +60,7 @@ class Folder(Storage):
         file = self.open(key)
         try:
             entry = _entry(key, os.fstat(file.fileno()))
-            refuse_if_larger(entry.size, max_bytes)
+            check_size_limit(entry.size, max_bytes)
         except BaseException:
             file.close()
             raise
@@ -91,7 +91,7 @@ class Folder(Storage):
         path = self._resolve(key)
         with _explained(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with whole_or_nothing(path) as file:
+            with atomic_write(path) as file:
                 shutil.copyfileobj(content, file, 2**20)
 
     def discard_unfinished(self, prefix: str, before: float) -> None:
@@ -103,7 +103,7 @@ class Folder(Storage):
 
     def _resolve(self, key: str) -> str:
         path = os.path.realpath(self.uri(key))
-        if not holds(self.root, path):
+        if not contains_or_equals(self.root, path):
             raise OutOfBounds(f"{self.uri(key)} leads out of the source {self.root}, so it is not read.")
         if self._is_excluded(path):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
@@ -129,7 +129,7 @@ class Folder(Storage):
 
 
 @contextmanager
-def whole_or_nothing(path: str) -> Iterator[IO[bytes]]:
+def atomic_write(path: str) -> Iterator[IO[bytes]]:
     """A file that takes its name only once all of it is on the disk."""
     folder = os.path.dirname(path)
     descriptor, partial = tempfile.mkstemp(dir=folder, prefix=_UNFINISHED)

@@ -19,9 +19,9 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 from botocore.utils import parse_timestamp
 
-from curation.storage.base import Entry, refuse_if_larger
+from curation.storage.base import Entry, check_size_limit
 from curation.storage.buckets import Bucket, fingerprint
-from curation.storage.logins import Login
+from curation.storage.credentials import Credentials
 from curation.storage.uris import GOOGLE_SCHEME, has_dot_parts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 
@@ -41,7 +41,7 @@ _client_lock = threading.Lock()
 
 
 class S3Bucket(Bucket):
-    def __init__(self, root: str, excluded: Sequence[str], login: Login, version_id: str = "") -> None:
+    def __init__(self, root: str, excluded: Sequence[str], login: Credentials, version_id: str = "") -> None:
         if root.startswith(GOOGLE_SCHEME):
             login = replace(login, endpoint=login.endpoint or GOOGLE_ENDPOINT, region=login.region or "auto")
         super().__init__(root, excluded, login, version_id)
@@ -96,7 +96,7 @@ class S3Bucket(Bucket):
             response = client.get_object(**self._address(key))
             with closing(response["Body"]) as body:
                 entry = self._entry(key, response)
-                refuse_if_larger(entry.size, max_bytes)
+                check_size_limit(entry.size, max_bytes)
                 while part := body.read(2**20):
                     write(part)
                 return entry
@@ -116,11 +116,11 @@ class S3Bucket(Bucket):
         return Entry(key, size, fingerprint(size, response.get("ETag", "")), "" if version_id == "null" else version_id)
 
     @contextmanager
-    def _calling(self, key: str, changed: Login | None = None) -> Iterator[Any]:
+    def _calling(self, key: str, changed: Credentials | None = None) -> Iterator[Any]:
         uri = self.uri(key) if key else self.root
         try:
             with _client_lock:
-                client = _client(os.getpid(), changed or self._login, self._login.is_servers_own)
+                client = _client(os.getpid(), changed or self._login, self._login.uses_server_keys)
             yield client
         except NoCredentialsError:
             raise PermissionDenied(
@@ -134,7 +134,7 @@ class S3Bucket(Bucket):
             if status == 404:
                 raise NotFound(f"{'The bucket of ' * (code == 'NoSuchBucket')}{uri} does not exist.") from None
             if status in (401, 403):
-                whose = "the server's" if self._login.is_servers_own else "its"
+                whose = "the server's" if self._login.uses_server_keys else "its"
                 raise PermissionDenied(f"S3 refused access to {uri} ({code}). Check {whose} keys.") from None
             raise Unavailable(f"S3 answered {status} ({code}) for {uri}.") from None
         except (BotoCoreError, S3UploadFailedError) as error:
@@ -142,7 +142,7 @@ class S3Bucket(Bucket):
 
 
 @functools.lru_cache(maxsize=64)
-def _client(pid: int, login: Login, with_servers_keys: bool) -> Any:
+def _client(pid: int, login: Credentials, with_servers_keys: bool) -> Any:
     """Keyed by process, because a forked worker must not share its parent's connections."""
     options = {"endpoint_url": login.endpoint or None, "region_name": login.region or None, "config": _CONFIG}
     if login.secret:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from scenebox.errors import InvalidInput
 
 S3_SCHEME, GOOGLE_SCHEME, AZURE_SCHEME = _SCHEMES = ("s3://", "gs://", "az://")
-PLACE_HINT = "Give a path on the server, s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
+LOCATION_HINT = "Give a path on the server, s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
 MAX_URI_BYTES = 2_000
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9._-]{1,255}")
 _AZURE_PLACE = re.compile(r"[a-z0-9]{3,24}/[a-z0-9$-]{3,63}(/.*)?", re.DOTALL)
@@ -50,7 +50,7 @@ def contains(root: str, uri: str) -> bool:
     return uri.startswith(join(root, "")) and uri != root
 
 
-def holds(root: str, uri: str) -> bool:
+def contains_or_equals(root: str, uri: str) -> bool:
     """Whether it is the root or lies under it."""
     return uri == root or contains(root, uri)
 
@@ -82,7 +82,7 @@ def tidied(uri: str) -> str:
     return uri[: len(S3_SCHEME)] + re.sub(r"[/\\]+", "/", uri[len(S3_SCHEME) :])
 
 
-def resolved(uri: str) -> str:
+def resolve_dot_parts(uri: str) -> str:
     """Without `.` and `..`, by the text alone."""
     scheme = uri[: len(S3_SCHEME)] if is_bucket(uri) else "/"
     return scheme + posixpath.normpath("/" + uri.removeprefix(scheme).lstrip("/"))[1:]
@@ -90,7 +90,7 @@ def resolved(uri: str) -> str:
 
 def _in_own_spelling(uri: str) -> str:
     if not uri.strip():
-        raise InvalidInput(f"The address is empty. {PLACE_HINT}")
+        raise InvalidInput(f"The address is empty. {LOCATION_HINT}")
     scheme, separator, rest = uri.partition("://")
     if not separator or "/" in scheme:
         uri = os.path.expanduser(uri) if uri.startswith("~/") else uri
@@ -110,5 +110,5 @@ def _in_bucket(scheme: str, rest: str) -> str:
         scheme, rest = AZURE_SCHEME, f"{found['account']}/{found['container']}{found['key'] or ''}"
     named = _AZURE_PLACE.fullmatch(rest) if scheme == AZURE_SCHEME else _BUCKET_NAME.fullmatch(rest.partition("/")[0])
     if scheme not in _SCHEMES or not named:
-        raise InvalidInput(f"Cannot read {(scheme + rest)[:200]!r}. {PLACE_HINT}")
+        raise InvalidInput(f"Cannot read {(scheme + rest)[:200]!r}. {LOCATION_HINT}")
     return scheme + rest

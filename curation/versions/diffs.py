@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as compute
 from django.contrib.auth.models import User
 
-from curation.assets.fields import LASTING_FIELDS, OWN_KEY
+from curation.assets.fields import OWN_KEY, STABLE_FIELDS
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -89,7 +89,7 @@ def _changes(before: pa.Table, after: pa.Table) -> np.ndarray:
 
 def _lasting(text: str) -> bytes:
     metadata = jsontext.loads(text)
-    return jsontext.dumps(metadata | {OWN_KEY: [metadata[OWN_KEY].get(name) for name in LASTING_FIELDS]}, True)
+    return jsontext.dumps(metadata | {OWN_KEY: [metadata[OWN_KEY].get(name) for name in STABLE_FIELDS]}, True)
 
 
 def _side_by_side(olds: Iterator[pa.Table], news: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, pa.Table]]:

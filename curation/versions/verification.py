@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from django.contrib.auth.models import User
 
-from curation.assets.places import Places
-from curation.assets.probing import in_threads, reader_count
+from curation.assets.probing import map_in_threads, reader_thread_count
+from curation.assets.sources import StorageResolver
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -44,11 +44,11 @@ def check_originals(lease: Lease) -> None:
         return check_original(sources[row["source"]], row)
 
     rows = list(read_rows(get_job_version(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
-    places = Places(lease.project.pk)
-    sources = {row["source"]: places.as_recorded(row["source"]) for row in rows}
-    threads = reader_count(sources, max(row["bytes"] for row in rows))
+    places = StorageResolver(lease.project.pk)
+    sources = {row["source"]: places.open_recorded(row["source"]) for row in rows}
+    threads = reader_thread_count(sources, max(row["bytes"] for row in rows))
     found: dict[str, list[int]] = {name: [] for name in FINDINGS}
-    for row, (fault, is_kept) in zip(rows, in_threads(check, rows, threads), strict=True):
+    for row, (fault, is_kept) in zip(rows, map_in_threads(check, rows, threads), strict=True):
         if fault:
             found["overwritten" if fault.is_overwritten else "removed"].append(row["asset_id"])
             found["lost"] += [row["asset_id"]] * (not is_kept)

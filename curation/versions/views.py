@@ -26,7 +26,7 @@ from curation.versions.diffs import diff_or_job
 from curation.versions.verification import FILE_COLUMNS, start_verifying
 from scenebox import jsontext
 from scenebox.errors import NotFound
-from streaming.samples import original_of
+from streaming.originals import open_version_original
 
 Sample = dict[str, Any]
 _SAMPLES_PER_PAGE, _CHANGES_PER_PAGE, _MOST_LISTED = 60, 12, 30
@@ -73,9 +73,9 @@ def sample_picture(request: ProjectRequest, set_id: str, row: int) -> HttpRespon
     if not content:
         [stored] = read_rows(version.snapshot, [row], [*FILE_COLUMNS, "format", "metadata"])
         facts = jsontext.loads(stored["metadata"])["asset"]
-        with original_of(version.snapshot, row, stored) as file:
+        with open_version_original(version.snapshot, row, stored) as file:
             if "full" in request.data and facts["type"] == "image":
-                content, kind = images.for_browsers(file.read(), facts)
+                content, kind = images.encode_for_browser(file.read(), facts)
             else:
                 content = media.make_thumbnail(facts, file)
                 open_store().write(preview_key(request.project.pk, facts["sha256"]), io.BytesIO(content))
@@ -125,7 +125,7 @@ def _tile(
     differing = None
     if other and (own := _annotation_ids(sample)) != (theirs := _annotation_ids(other)):
         differing = {(sample["id"], id_) for id_ in own - theirs}
-    tile = maker.of_asset(sample, differing)
+    tile = maker.asset_tile(sample, differing)
     tile.link = request.url("version-sample", version, row)
     tile.picture_url = request.url("version-picture", version, row, v=tile.facts["sha256"])
     return tile

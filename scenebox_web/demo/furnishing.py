@@ -8,14 +8,14 @@ from django.db import transaction
 
 from curation.accounts.models import Project
 from curation.accounts.services import first_administrator
-from curation.assets.ledger import extend_classes
+from curation.assets.catalogue import extend_classes
 from curation.assets.services import describe_assets
 from curation.dashboards.defaults import default_charts
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
-from curation.editing.edits import apply_edit, tag_edit
+from curation.editing.services import apply_edit, tag_edit
 from curation.indexing.records import add_unprobed
-from curation.query.search import matching_ids
+from curation.query.services import matching_ids
 from curation.sets.services import create_set
 from scenebox.constants import DEFAULT_PROJECT
 from scenebox.errors import Conflict
@@ -42,7 +42,7 @@ def furnish(folder: Path) -> None:
         create_set(project, user, "Demo validation", f'{_IMAGES} and taken >= "2025-09-15"')
         create_set(project, user, "Demo bears", f'{_IMAGES} and object(label = "bear")', live=True)
         scope = Scope("demo-train", compared_id="demo-validation")
-        create_dashboard(project, user, "Train against validation", scope, default_charts(project, scope.sides()[0]))
+        create_dashboard(project, user, "Train against validation", scope, default_charts(project, scope.series()[0]))
     marker.touch()
 
 

@@ -14,8 +14,8 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from curation import storage
-from curation.assets.store import forbid_deleting, open_store
-from curation.storage.folder import whole_or_nothing
+from curation.assets.store import hold_backup_lock, open_store
+from curation.storage.folder import atomic_write
 from scenebox import __version__
 from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
 from scenebox_web import startup
@@ -32,7 +32,7 @@ def write_backup(data: DataDir, path: Path, with_store: bool) -> tuple[int, list
     if not (migrations := sorted(MigrationRecorder(connection).applied_migrations())):
         raise NotFound("The database is empty, so there is nothing to back up.")
     startup.check_secret_key()
-    forbid_deleting()
+    hold_backup_lock()
     needed = _files_with_rows() if with_store else set()
     about = {
         "format": parts.FORMAT_VERSION,
@@ -78,7 +78,7 @@ def _files_with_rows() -> set[str]:
 
 
 def _add(archive: zipfile.ZipFile, folder: str, place: storage.Storage, prefix: str) -> Iterator[str]:
-    for entry in place.list_if_there(prefix):
+    for entry in place.list_if_exists(prefix):
         if isinstance(entry, storage.Skipped):
             raise IntegrityError(f"{place.uri(entry.key)} cannot be backed up. {entry.reason}")
         with (
@@ -95,7 +95,7 @@ def _new_file(path: Path) -> Iterator[IO[bytes]]:
     if path.exists():
         raise Conflict(f"{path} exists already. Name a new file.")
     try:
-        with whole_or_nothing(str(path.absolute())) as file:
+        with atomic_write(str(path.absolute())) as file:
             yield file
     except OSError as error:
         raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None

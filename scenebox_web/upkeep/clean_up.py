@@ -11,7 +11,7 @@ from django.db.models.fields.json import KT
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset, TemporaryFile
-from curation.assets.store import open_store, take_turn_to_delete
+from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
 from curation.sets.models import Snapshot
@@ -40,7 +40,7 @@ def remove_unused(least_age: float, dry_run: bool) -> Iterator[Entry]:
                 if in_use(project_id, names) >= set(names):  # So that commits wait neither for this nor for nothing.
                     continue
                 with transaction.atomic():
-                    take_turn_to_delete(project_id)
+                    lock_store_for_deletion(project_id)
                     used = in_use(project_id, names)
                     unused = [entry for name, entry in batch if name not in used]
                     for entry in () if dry_run else unused:
@@ -71,7 +71,7 @@ def _kinds(project_id: int) -> dict[str, tuple[str, InUse]]:
 
 
 def _old_files(store: Storage, folder: str, pattern: str, before: float) -> Iterator[tuple[str, Entry]]:
-    for entry in store.list_if_there(folder):
+    for entry in store.list_if_exists(folder):
         found = re.fullmatch(pattern, entry.key.removeprefix(folder))
         if found and isinstance(entry, Entry) and entry.modified < before:
             yield found[1], entry

@@ -31,7 +31,7 @@ def claim_store() -> None:
 
 def refuse_unless_only_owner() -> None:
     store, own = open_store(), _own_mark()
-    marks = [entry.key for entry in store.list_if_there(_FOLDER)]
+    marks = [entry.key for entry in store.list_if_exists(_FOLDER)]
     if own not in marks:
         raise Conflict(f"No server has run on this database with the store {store.root}, so nothing is removed.")
     if others := [store.uri(key) for key in marks if key != own]:

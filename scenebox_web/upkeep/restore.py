@@ -86,7 +86,7 @@ def _refuse_unless_usable(path: Path, about: dict[str, Any]) -> None:
     if {*map(tuple, about["migrations"])} - MigrationLoader(None).disk_migrations.keys():
         raise InvalidInput(f"{path} is from SceneBox {about['scenebox']}, which is newer. Upgrade this one first.")
     is_store_elsewhere = not about["with_store"] and about["store"] != settings.SCENEBOX_STORE
-    if is_store_elsewhere and not any(open_store().list_if_there("projects/")):
+    if is_store_elsewhere and not any(open_store().list_if_exists("projects/")):
         raise InvalidInput(f"{path} was made without the store. Set SCENEBOX_STORE to {about['store']}, or to a copy.")
 
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from curation.formats import clouds, images, media, videos
+from curation.formats import images, media, point_clouds, videos
 from curation.formats.crops import crop_around, make_crop
 from tests.support.images import encoded
 from tests.support.media import frame_number, sweep, write_video
 
 
 def facts_of(name, data):
-    return media.read_facts(name, io.BytesIO(data)) | {"type": media.type_of(name)}
+    return media.read_media_info(name, io.BytesIO(data)) | {"type": media.get_media_type(name)}
 
 
 @pytest.mark.parametrize("bbox", [[1500, 900, 40, 20], [0, 0, 2000, 1000], [-50, 990, 80, 80], [3000, 9, 0, 0]])
@@ -31,7 +31,7 @@ def test_a_crop_lies_inside_the_image_and_shows_that_part(bbox):
 def test_any_frame_is_found_by_its_number(tmp_path, name, times):
     data = write_video(tmp_path / name, times=times).read_bytes()
     facts = facts_of(name, data)
-    assert [frame_number(videos.frame_numbered(io.BytesIO(data), facts, n)) for n in (0, 7, 13, 19)] == [0, 7, 13, 19]
+    assert [frame_number(videos.read_frame(io.BytesIO(data), facts, n)) for n in (0, 7, 13, 19)] == [0, 7, 13, 19]
 
 
 @pytest.mark.parametrize("name", ["100_0306.AVI", "ftyp3gp5.mp4"])
@@ -48,14 +48,14 @@ def test_every_valid_png_is_shown_at_its_size(shared_data):
     assert len(paths) == 161
     for path in paths:
         facts = facts_of(path.name, data := path.read_bytes())
-        shown = Image.open(io.BytesIO(images.for_browsers(data, facts)[0]))
+        shown = Image.open(io.BytesIO(images.encode_for_browser(data, facts)[0]))
         assert (shown.mode, shown.size) == ("RGB", (facts["width"], facts["height"]))
 
 
 def test_a_large_cloud_is_thinned_evenly(monkeypatch):
-    monkeypatch.setattr(clouds, "POINTS_SHOWN", 1_000)
+    monkeypatch.setattr(point_clouds, "MAX_POINTS_SHOWN", 1_000)
     points = sweep(20_000)
     points[:, 2] = np.arange(20_000) % 20
     facts = facts_of("a.bin", points.tobytes())
-    sample = np.frombuffer(clouds.sample_points(io.BytesIO(points.tobytes()), facts), "<f4").reshape(-1, 3)
+    sample = np.frombuffer(point_clouds.sample_points(io.BytesIO(points.tobytes()), facts), "<f4").reshape(-1, 3)
     assert (len(sample), len(set(sample[:, 2]))) == (pytest.approx(1_000, rel=0.1), 20)

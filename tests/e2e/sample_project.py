@@ -102,7 +102,9 @@ def _add_dashboard(administrator, project):
 
 
 def _add_jobs(administrator, folder):
-    table = administrator.post("uploads/?name=table.csv", b"file,a\n0000.jpg,1\n", content_type="application/octet-stream")
+    table = administrator.post(
+        "uploads/?name=table.csv", b"file,a\n0000.jpg,1\n", content_type="application/octet-stream"
+    )
     export = administrator.post("exports/", {"set_id": "all@v2", "format": "coco"})
     preview = administrator.post("import-metadata/", table | {"dry_run": True})
     cancelled = administrator.post("enrich/", {"force": True}, run_jobs=False)

@@ -8,14 +8,14 @@ from django.test.utils import CaptureQueriesContext
 from curation.assets.changes import AssetChange
 from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
-from curation.browse.tiles import ThumbnailLinks
+from curation.browse.tiles import ThumbnailUrls
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
 from curation.jobs.models import Problem
 from curation.labeling.saved import save_schema
 from curation.labeling.schema import clean_schema
-from curation.query.cache.upkeep import refresh
+from curation.query.columnar.compaction import refresh_cache
 from curation.sets.services import create_set
 from tests.support.images import write_image
 from tests.support.queries import add_records
@@ -43,7 +43,10 @@ def add_rows(project, numbers):
     uris = project.assets.order_by("pk").values_list("uri", flat=True)
     write_assets(
         project,
-        [AssetChange(uri, facts={"duplicate_group": str(n // 2), "phash": "0" * 64}) for n, uri in enumerate(uris)],
+        [
+            AssetChange(uri, properties={"duplicate_group": str(n // 2), "phash": "0" * 64})
+            for n, uri in enumerate(uris)
+        ],
     )
     for number in numbers:
         user = User.objects.create(username=f"user {number}")
@@ -66,14 +69,14 @@ def add_rows(project, numbers):
             number=number + 1, account=account, schema_content=schema.content, created_by=user
         )
         project.rounds.get(number=1).items.create(asset_id=ids[number], batch=0, resent_in=round_, reviewed_by=user)
-    refresh(project.pk)
+    refresh_cache(project.pk)
 
 
 def test_a_thumbnail_that_has_been_made_takes_no_statement(project, client, tmp_path, django_assert_num_queries):
     changes = [AssetChange(str(write_image(tmp_path / "source" / "a.jpg")), project.sources.get().pk)]
     probe_assets(project, changes)
     write_assets(project, changes)
-    link = ThumbnailLinks(project).of(project.assets.get().facts)
+    link = ThumbnailUrls(project).of(project.assets.get().properties)
     client.force_login(User.objects.create(username="anybody"))
     made = client.get(link).content
     with django_assert_num_queries(0):

@@ -2,8 +2,8 @@ import pytest
 
 from curation.assets.services import describe_assets, find_asset
 from curation.core.parsing import parse_value
-from curation.editing import labels
-from curation.editing.edits import apply_edit, field_edit, tag_edit
+from curation.editing import annotations
+from curation.editing.services import apply_edit, field_edit, tag_edit
 from scenebox import InvalidInput
 from tests.support.queries import add_records
 
@@ -71,7 +71,7 @@ def test_tags_are_tidied_and_added_once(project):
     ids = add_records(project, [(0, {})])
     assert [apply_edit(project, ids, tag_edit(text)) for text in ("a,  b c ,,cafe\u0301", "caf\xe9, a")] == [1, 0]
     apply_edit(project, ids, tag_edit("a", remove=True))
-    assert find_asset(project, str(ids[0])).facts["tags"] == ["b c", "caf\xe9"]
+    assert find_asset(project, str(ids[0])).properties["tags"] == ["b c", "caf\xe9"]
 
 
 def test_fixing_one_label_leaves_the_others_and_their_ids(project):
@@ -79,8 +79,8 @@ def test_fixing_one_label_leaves_the_others_and_their_ids(project):
     ids = add_records(project, [(0, {"annotations": [*given, {"label": "cat", "source": "model"}]})])
     asset, before = find_asset(project, str(ids[0])), describe_assets(ids)[0]["annotations"]
     with pytest.raises(InvalidInput, match="above zero"):
-        labels.fix_annotation(asset, before[1]["id"], "dog", [0, 0, 0, 1])
-    labels.fix_annotation(asset, before[1]["id"], " dog ")
+        annotations.fix_annotation(asset, before[1]["id"], "dog", [0, 0, 0, 1])
+    annotations.fix_annotation(asset, before[1]["id"], " dog ")
     after = describe_assets(ids)[0]["annotations"]
     assert after.pop(1) | {"id": ""} == before.pop(1) | {"id": "", "label": "dog", "attributes": {"n": 1}}
     assert after == before

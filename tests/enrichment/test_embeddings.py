@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from curation.enrichment import diversity
 from curation.enrichment.mapping import inside
-from curation.formats.vectors import read_vectors
+from curation.formats.readers.vectors import read_vectors
 from scenebox import Conflict, InvalidInput, NotFound, SceneBoxWarning
 from tests.support import needs
 from tests.support.images import by_path, write_image, write_images

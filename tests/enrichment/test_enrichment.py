@@ -114,9 +114,9 @@ def test_only_what_is_new_or_replaced_is_done_again(sec, tmp_path):
 def test_facts_of_a_file_that_was_replaced_meanwhile_are_passed_over(project):
     add_records(project, [(0, {})])
     uri = project.assets.get().uri
-    write_assets(project, [AssetChange(uri, facts={"sha256": "new"})])
-    write_assets(project, [AssetChange(uri, facts={name: 1}, of_digest=name) for name in ("old", "new")])
-    assert {"old", "new"} & project.assets.get().facts.keys() == {"new"}
+    write_assets(project, [AssetChange(uri, properties={"sha256": "new"})])
+    write_assets(project, [AssetChange(uri, properties={name: 1}, expected_digest=name) for name in ("old", "new")])
+    assert {"old", "new"} & project.assets.get().properties.keys() == {"new"}
 
 
 def test_the_best_has_labels_or_else_most_pixels_and_can_be_overruled(sec, tmp_path):
@@ -176,7 +176,7 @@ def test_a_chain_is_reviewed_in_pieces_that_are_each_near_their_best(project):
     ids = add_records(project, [(n, {}) for n in range(6)])
     for step, asset in enumerate(project.assets.order_by("pk")):
         facts = {"duplicate_group": "1", "phash": f"{2 ** (20 * step) - 1:064x}"}
-        write_assets(project, [AssetChange(asset.uri, facts=facts)])
+        write_assets(project, [AssetChange(asset.uri, properties=facts)])
     assert groups_in(project, "") == [ids[:3], ids[3:]]
 
 

@@ -12,7 +12,7 @@ from tests.support.media import pcd_bomb, pcd_header, sweep, write_video
 
 
 def facts_of(name, data):
-    return {"type": media.type_of(name)} | media.read_facts(name, io.BytesIO(data))
+    return {"type": media.get_media_type(name)} | media.read_media_info(name, io.BytesIO(data))
 
 
 def thumbnail_of(data, name="a.png"):

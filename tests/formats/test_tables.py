@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curation.formats.tables import read_table
+from curation.formats.readers.tables import read_table
 from scenebox import InvalidInput
 
 CLEAN = 'file,place,speed,note\na.jpg,Köln,1.5,"one, two"\nb.jpg,Paris,30,"line\nbreak"\n'

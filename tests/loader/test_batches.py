@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from curation.formats.images import read_image_facts
+from curation.formats.images import read_image_info
 from scenebox import InvalidInput, LoaderError
 from scenebox.geometry import decode_mask, encode_mask
 from scenebox.loader.pytorch import collate
@@ -316,7 +316,7 @@ def test_arguments_that_cannot_be_honoured_are_refused_with_a_reason(store, opti
 
 def test_an_image_that_decodes_to_another_size_than_indexed_is_an_error(store):
     media = encoded(picture(0))
-    streamable_set = store.pack([(media, {"asset": read_image_facts(media) | {"width": 5}}, [])])
+    streamable_set = store.pack([(media, {"asset": read_image_info(media) | {"width": 5}}, [])])
     with pytest.raises(LoaderError, match=r"asset 0 \(/images/0.jpg\).*32x24"):
         list(streamable_set.pytorch_dataloader())
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 
-from curation.formats.images import read_image_facts
+from curation.formats.images import read_image_info
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
 from scenebox.loader import fetch, range_requests
 from scenebox.loader.pytorch import collate
@@ -157,7 +157,7 @@ def test_a_worker_that_dies_or_hangs_raises_in_the_caller(store, misbehave, word
 def test_an_undecodable_image_raises_and_is_never_skipped(store):
     sound = list(numbered_samples(4))
     media, _, _ = sound[0]
-    loader = store.pack([*sound, (media[:-30], {"asset": read_image_facts(media)}, [])]).pytorch_dataloader(2)
+    loader = store.pack([*sound, (media[:-30], {"asset": read_image_info(media)}, [])]).pytorch_dataloader(2)
     with pytest.raises(LoaderError, match="Cannot decode asset 4"):
         list(loader)
 

@@ -13,7 +13,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curation.formats.images import read_image_facts
+from curation.formats.images import read_image_info
 from scenebox import LoaderError
 from scenebox.loader import decoding
 from scenebox.shards.documents import decode_asset_info, encode_document
@@ -103,7 +103,7 @@ def test_threads_decode_where_processes_would_not_pay(store, options):
 
 def test_an_undecodable_image_is_named(store):
     media = SAMPLES[0][0]
-    samples = [*SAMPLES[:9], (media[:-300], {"asset": read_image_facts(media)}, []), *SAMPLES[:9]]
+    samples = [*SAMPLES[:9], (media[:-300], {"asset": read_image_info(media)}, []), *SAMPLES[:9]]
     with pytest.raises(LoaderError, match=r"Cannot decode asset 9 \(/images/9.jpg\)"):
         list(store.pack(samples).pytorch_dataloader(4, num_workers=2))
 

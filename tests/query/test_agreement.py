@@ -7,12 +7,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from curation.assets.services import describe_assets, find_asset, update_metadata
-from curation.query.cache import selection
-from curation.query.cache.upkeep import refresh
-from curation.query.cache.views import fresh_view
-from curation.query.facets import breakdown, facets, histogram
-from curation.query.search import count_assets, find_page, matching_ids
-from curation.query.selection import POSITION_BITS
+from curation.query.columnar import engine
+from curation.query.columnar.compaction import refresh_cache
+from curation.query.columnar.reader import get_fresh_state
+from curation.query.engine import POSITION_BITS
+from curation.query.facets import get_breakdown, get_facets, get_histogram
+from curation.query.services import count_assets, find_page, matching_ids
 from curation.sets.members import add_members, remove_members
 from curation.sets.services import create_set
 from tests.support import oracle
@@ -52,16 +52,16 @@ def all_assets(project):
 @pytest.fixture
 def assets(project, monkeypatch):
     """They lie in a merged segment, a later one, and overlays. Each hides rows of those before it."""
-    monkeypatch.setattr(selection, "_ROWS_WORTH_A_THREAD", 5)
-    monkeypatch.setattr("curation.query.cache.matches._NEARLY_ALL", 0.6)
-    monkeypatch.setattr("curation.query.cache.matches._PIECE", 16)
-    monkeypatch.setattr("curation.query.cache.upkeep._FEW_CHANGES", 0)
+    monkeypatch.setattr(engine, "_ROWS_WORTH_A_THREAD", 5)
+    monkeypatch.setattr("curation.query.columnar.matches._NEARLY_ALL", 0.6)
+    monkeypatch.setattr("curation.query.columnar.matches._PIECE", 16)
+    monkeypatch.setattr("curation.query.columnar.compaction._FEW_CHANGES", 0)
     chance = random.Random(0)
     add_records(project, enumerate(oracle.random_records(0, 80)))
     for step in range(9):
-        refresh(project.pk, is_quiet=step < 5) if step < 6 else fresh_view(project.pk)
+        refresh_cache(project.pk, is_quiet=step < 5) if step < 6 else get_fresh_state(project.pk)
         edit(project, chance)
-    assert len({part.segment.file for part in fresh_view(project.pk).parts}) > 2
+    assert len({part.segment.file for part in get_fresh_state(project.pk).layers}) > 2
     return all_assets(project)
 
 
@@ -125,10 +125,10 @@ def test_facets_histograms_and_breakdowns(project, assets):
     def check(query, field, other, unit, limit):
         text, found = matched(assets, query, unit)
         text = as_query(project, text, unit)
-        check_facet(on_both_paths(lambda: facets(project, [field], text, limit, unit))[field], found, field, limit)
-        check_facet(on_both_paths(lambda: histogram(project, other, text, limit, unit)), found, other, 20)
-        on_both_paths(lambda: facets(project, [field], text, limit, unit, containing="R"))
-        table = on_both_paths(lambda: breakdown(project, field, other, text, limit, unit))
+        check_facet(on_both_paths(lambda: get_facets(project, [field], text, limit, unit))[field], found, field, limit)
+        check_facet(on_both_paths(lambda: get_histogram(project, other, text, limit, unit)), found, other, 20)
+        on_both_paths(lambda: get_facets(project, [field], text, limit, unit, containing="R"))
+        table = on_both_paths(lambda: get_breakdown(project, field, other, text, limit, unit))
         rows, columns = (table[side].get("bins", table[side].get("values")) for side in ("rows", "columns"))
         in_rows = [[item for item in found if is_in(item, field, row)] for row in rows]
         assert table["counts"] == [[sum(is_in(i, other, column) for i in row) for column in columns] for row in in_rows]
@@ -153,10 +153,10 @@ def test_every_edit_shows_in_the_next_read(project, assets):
             assert changed == len(ids - members if step == "join" else ids & members)
             (members.update if step == "join" else members.difference_update)(ids)
         elif step != "edit":
-            refresh(project.pk, is_quiet=step == "merge")
+            refresh_cache(project.pk, is_quiet=step == "merge")
         assert on_both_paths(lambda: matches(project, text)) == sorted(ids)
         assert on_both_paths(lambda: matches(project, 'in_set("chosen")')) == sorted(members)
-        check_facet(on_both_paths(lambda: facets(project, ["rare"], "", 50))["rare"], now, "rare", 50)
+        check_facet(on_both_paths(lambda: get_facets(project, ["rare"], "", 50))["rare"], now, "rare", 50)
         on_both_paths(lambda: count_assets(project, 'labelled("model") and not labelled("ground_truth")'))
 
     check()

@@ -8,12 +8,12 @@ import psutil
 import pytest
 from django.db import transaction
 
-from curation.query.cache import upkeep, views
-from curation.query.cache.files import project_folder
-from curation.query.cache.upkeep import refresh
-from curation.query.cache.views import fresh_view
-from curation.query.facets import facets
-from curation.query.search import count_assets, find_page
+from curation.query.columnar import compaction, reader
+from curation.query.columnar.compaction import refresh_cache
+from curation.query.columnar.files import project_folder
+from curation.query.columnar.reader import get_fresh_state
+from curation.query.facets import get_facets
+from curation.query.services import count_assets, find_page
 from curation.sets.services import create_set
 from tests.support import oracle
 from tests.support.queries import add_records, matches, only_cache, only_sql
@@ -25,19 +25,19 @@ def numbered(count, **constant):
 
 def test_thousands_of_sparse_keys_cost_only_the_columns_in_use(project):
     ids = add_records(project, [(n, {"metadata": {f"key_{n}": n, "nested": {f"k{n}": [n]}}}) for n in range(3_000)])
-    refresh(project.pk)
+    refresh_cache(project.pk)
     with only_cache():
         assert matches(project, "key_7 = 7 or nested.k2999 > 0") == [ids[7], ids[2_999]]
-        assert facets(project, ["key_5"], "", 10)["key_5"]["missing"] == 2_999
-    [part] = fresh_view(project.pk).parts
+        assert get_facets(project, ["key_5"], "", 10)["key_5"]["missing"] == 2_999
+    [part] = get_fresh_state(project.pk).layers
     assert sorted(part.segment._columns) == ["metadata key_5", "metadata key_7", "metadata nested.k2999"]
     assert part.segment.file.path.stat().st_size < 3_000 * 2 * 2_000  # A dense column would have 3,000 bytes.
 
 
 def test_columns_are_views_of_the_mapped_file(project):
     add_records(project, numbered(100))
-    refresh(project.pk)
-    [part] = fresh_view(project.pk).parts
+    refresh_cache(project.pk)
+    [part] = get_fresh_state(project.pk).layers
     address = part.segment.column("metadata n").cells.codes.ctypes.data
     maps = [entry for entry in psutil.Process().memory_maps(grouped=False) if entry.path == str(part.segment.file.path)]
     assert any(int(low, 16) <= address < int(high, 16) for low, high in (entry.addr.split("-") for entry in maps))
@@ -51,12 +51,12 @@ def test_no_harm_to_any_file_changes_an_answer(project, harm):
 
     def ask():
         query = 'in_set("some") or object(label = "z")'
-        return facets(project, ["a", "b", "object.a"], query, 50), matches(project, query, "-nested.a")
+        return get_facets(project, ["a", "b", "object.a"], query, 50), matches(project, query, "-nested.a")
 
     with only_sql():
         right = ask()
     for turn in range(30 if harm == "flip" else 3):
-        refresh(project.pk)
+        refresh_cache(project.pk)
         with only_cache():
             assert ask() == right
         files = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: len(path.name))
@@ -72,13 +72,13 @@ def test_no_harm_to_any_file_changes_an_answer(project, harm):
 
 def test_a_damaged_column_is_found_when_it_is_first_read_and_built_again(project):
     add_records(project, numbered(100))
-    [part] = refresh(project.pk).parts
+    [part] = refresh_cache(project.pk).layers
     offset, length, _ = part.segment.file.groups["metadata n"]
     part.segment.file.path.chmod(0o600)
     with part.segment.file.path.open("r+b") as file:
         os.pwrite(file.fileno(), b"\7" * 20, offset + length - 60)
     assert count_assets(project, "n >= 10") == 90
-    refresh(project.pk)
+    refresh_cache(project.pk)
     with only_cache():
         assert count_assets(project, "n >= 10") == 90
 
@@ -89,34 +89,34 @@ def test_a_cache_of_writes_that_the_database_does_not_have_is_not_believed(proje
     with transaction.atomic():
         add_records(project, numbered(5, state="lost"))
         create_set(project, None, "set", "n < 4")
-        refresh(project.pk)
+        refresh_cache(project.pk)
         assert count_assets(project, 'state = "lost" and in_set("set")') == 4
         transaction.set_rollback(True)
     add_records(project, numbered(1, state="new"))
     create_set(project, None, "set", "n < 2")
     assert [count_assets(project, f'state = "{state}"') for state in ("kept", "lost", "new")] == [4, 0, 1]
-    refresh(project.pk)
+    refresh_cache(project.pk)
     with only_cache():
         assert count_assets(project, 'state = "kept" and in_set("set")') == 1
 
 
 def test_sql_answers_while_too_many_changes_wait(project, monkeypatch):
-    monkeypatch.setattr(views, "MOST_CHANGES", 10)
+    monkeypatch.setattr(reader, "MAX_PENDING_CHANGES", 10)
     add_records(project, numbered(5))
-    refresh(project.pk)
+    refresh_cache(project.pk)
     add_records(project, numbered(20, new=True))
-    assert fresh_view(project.pk) is None
+    assert get_fresh_state(project.pk) is None
     assert count_assets(project, "new = true") == 20
 
 
 def test_segments_stay_few_and_bounded_and_old_files_go(project, monkeypatch):
-    monkeypatch.setattr(upkeep, "_MOST_ASSETS", 64)
+    monkeypatch.setattr(compaction, "_MOST_ASSETS", 64)
     for start in range(0, 200, 10):
         add_records(project, numbered(start + 10, round=start)[max(0, start - 5) :])
-        view = refresh(project.pk)
-    assert len(view.parts) <= 6
-    assert max(part.size for part in view.parts) <= 64
-    assert len(list(project_folder(project.pk).glob("*.segment"))) == len(view.parts)
+        view = refresh_cache(project.pk)
+    assert len(view.layers) <= 6
+    assert max(part.size for part in view.layers) <= 64
+    assert len(list(project_folder(project.pk).glob("*.segment"))) == len(view.layers)
     with only_cache():
         page = find_page(project, "", 3, "-n", offset=150, count=True, describe=True)
     assert ([asset["metadata"]["n"] for asset in page.results], page.count) == ([49, 48, 47], 200)

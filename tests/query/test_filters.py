@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curation.query.filters import Filter, QueryText, all_of
-from curation.query.names import ATTRIBUTE, BUILT_IN, METADATA, FieldRef
+from curation.query.language.fields import ATTRIBUTE, BUILT_IN, METADATA, FieldRef
+from curation.query.language.filters import Filter, QueryText, all_of
 
 A, ODD = FieldRef(METADATA, ("a",)), FieldRef(METADATA, ("and", "odd `one`"))
 LABEL, POSE, SHADOWED = FieldRef(BUILT_IN, ("label",)), FieldRef(ATTRIBUTE, ("pose",)), FieldRef(ATTRIBUTE, ("label",))

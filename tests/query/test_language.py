@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from curation.query import tree
-from curation.query.cache.upkeep import refresh
-from curation.query.completion import complete
-from curation.query.facets import breakdown, facets, histogram
-from curation.query.parser import parse_query
-from curation.query.search import count_assets, find_page
+from curation.query.columnar.compaction import refresh_cache
+from curation.query.completion import complete_query
+from curation.query.facets import get_breakdown, get_facets, get_histogram
+from curation.query.language import tree
+from curation.query.language.parser import parse_query
+from curation.query.services import count_assets, find_page
 from curation.sets.services import change_query, create_set
 from scenebox import InvalidInput, QueryError
 from tests.support.queries import add_records, matches, only_cache, only_sql
@@ -22,7 +22,7 @@ def add(request, project, tmp_path):
     def add_assets(*records):
         ids = add_records(project, enumerate(records))
         if request.param == "cache":
-            refresh(project.pk)
+            refresh_cache(project.pk)
         return ids
 
     with only_cache() if request.param == "cache" else only_sql():
@@ -117,7 +117,7 @@ def test_facets_count_assets(project, add):
         {"metadata": {"tags": [], "Odd name": True, "x": "fast"}},
         {"metadata": {"x": float("nan")}},
     )
-    found = facets(project, ["tags", "Odd name", "object.label", "x"], "", 10)
+    found = get_facets(project, ["tags", "Odd name", "object.label", "x"], "", 10)
 
     def counts(values):
         return [(entry["value"], entry["count"]) for entry in values]
@@ -127,7 +127,7 @@ def test_facets_count_assets(project, add):
     assert counts(found["object.label"]["values"]) == [("car", 2), ("bus", 1)]
     assert (sum(entry["count"] for entry in found["x"]["bins"]), found["x"]["missing"]) == (2, 1)
     assert counts(found["x"]["other_values"]) == [("fast", 1)]
-    assert facets(project, ["tags"], "x = 1", 1)["tags"] == {
+    assert get_facets(project, ["tags"], "x = 1", 1)["tags"] == {
         "values": [{"value": "a", "count": 1}],
         "distinct": 2,
         "missing": 0,
@@ -136,7 +136,7 @@ def test_facets_count_assets(project, add):
 
 def test_a_bin_holds_what_its_edges_select(project, add):
     add(*({"metadata": {"x": n * n / 10, "n": n, "t": f"2024-06-{n % 28 + 1:02}T{n % 24:02}:00Z"}} for n in range(90)))
-    for name, facet in facets(project, ["x", "n", "t"], "", 10).items():
+    for name, facet in get_facets(project, ["x", "n", "t"], "", 10).items():
         assert sum(entry["count"] for entry in facet["bins"]) == 90
         for entry in facet["bins"]:
             assert (
@@ -161,17 +161,17 @@ def test_objects_are_counted_and_paged_one_by_one(project, add):
     )
     cars = 'object(label = "car")'
     assert [count_assets(project, query, "object") for query in ("", cars, f'{cars} and weather = "sun"')] == [4, 3, 1]
-    assert facets(project, ["weather"], cars, 10, "object")["weather"]["values"] == [
+    assert get_facets(project, ["weather"], cars, 10, "object")["weather"]["values"] == [
         {"value": "rain", "count": 2},
         {"value": "sun", "count": 1},
     ]
     page = find_page(project, cars, 2, "-object.height", unit="object", describe=True)
     assert [found["annotation"]["bbox"][3] for found in page.results] == [9, 5]
     assert (page.results[0]["asset_id"], page.results[0]["metadata"]["weather"]) == (str(rainy), "rain")
-    table = breakdown(project, "weather", "object.label", "", 10, "object")
+    table = get_breakdown(project, "weather", "object.label", "", 10, "object")
     assert table["counts"] == [[2, 1], [1, 0]]
     with pytest.raises(QueryError, match=r"Did you mean object\.label"):
-        facets(project, ["label"], "", 10)
+        get_facets(project, ["label"], "", 10)
 
 
 def test_integers_of_any_size_stay_exact(project, add):
@@ -181,25 +181,25 @@ def test_integers_of_any_size_stay_exact(project, add):
     for place, number in enumerate(numbers):
         assert matches(project, f"n = {number}") == [ids[place]]
         assert matches(project, f"n > {number}") == ids[place + 1 :]
-    whole = [entry["value"] for entry in facets(project, ["whole"], "", 20)["whole"]["values"]]
+    whole = [entry["value"] for entry in get_facets(project, ["whole"], "", 20)["whole"]["values"]]
     assert whole == [number for number in numbers if isinstance(number, int)]
-    assert sum(entry["count"] for entry in histogram(project, "n", "")["bins"]) == len(numbers)
+    assert sum(entry["count"] for entry in get_histogram(project, "n", "")["bins"]) == len(numbers)
 
 
 def test_a_histogram_needs_numbers_or_dates(project, add):
     add(*({"metadata": {"n": n, "word": "x", "day": f"2024-06-0{n}"}} for n in (1, 2, 2)), {})
-    assert histogram(project, "n", "", 1) == {
+    assert get_histogram(project, "n", "", 1) == {
         "bins": [{"start": 1, "end": 2, "count": 1}, {"start": 2, "end": 3, "count": 2}],
         "missing": 1,
     }
-    assert histogram(project, "day", "", 1)["bins"][1] == {
+    assert get_histogram(project, "day", "", 1)["bins"][1] == {
         "start": "2024-06-02T00:00:00Z",
         "end": "2024-06-03T00:00:00Z",
         "count": 2,
     }
-    assert histogram(project, "n", "n > 5") == {"bins": [], "missing": 0}
+    assert get_histogram(project, "n", "n > 5") == {"bins": [], "missing": 0}
     with pytest.raises(InvalidInput, match="neither numbers nor dates"):
-        histogram(project, "word", "")
+        get_histogram(project, "word", "")
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_completion_offers_what_the_project_has(project, add, typed, suggested):
         {"metadata": {"weather": "rain", "Odd name": 1, "underwear": 2}},
         {"metadata": {"weather": "Drizzle"}},
     )
-    assert [suggestion["text"] for suggestion in complete(project, typed)["suggestions"]] == suggested
+    assert [suggestion["text"] for suggestion in complete_query(project, typed)["suggestions"]] == suggested
 
 
 def test_a_query_is_stopped_at_the_time_limit(project, add, settings):

@@ -12,7 +12,7 @@ import urllib3
 from botocore.utils import parse_timestamp
 
 from curation import storage
-from curation.storage import Login, OutOfBounds
+from curation.storage import Credentials, OutOfBounds
 from curation.storage.s3 import parse_time
 from scenebox import InvalidInput, NotFound, PermissionDenied, Unavailable
 
@@ -22,7 +22,7 @@ ODD_NAMES = ["a b.jpg", "a+b.jpg", "a%20b.jpg", "a#b?.jpg", "a&b=c;.jpg", "Ünï
 @dataclass
 class Place:
     base: str
-    login: Login | None = None
+    login: Credentials | None = None
 
     def open(self, prefix="data", excluded=(), **login):
         changed = replace(self.login, **login) if login else self.login
@@ -46,10 +46,10 @@ def place(request, tmp_path):
         azure = request.getfixturevalue("azure")
         kind = {"is_hns_enabled": "folders" in request.param}  # Azurite has no such accounts.
         with mock.patch("azure.storage.blob.ContainerClient.get_account_information", return_value=kind):
-            yield Place(f"az://{azure.ACCOUNT}/{azure.new_container()}", Login(azure.url, secret=azure.KEY))
+            yield Place(f"az://{azure.ACCOUNT}/{azure.new_container()}", Credentials(azure.url, secret=azure.KEY))
     else:
         s3 = request.getfixturevalue("s3")
-        yield Place(f"{request.param}://{s3.new_bucket()}", Login(s3.url, **s3.KEYS))
+        yield Place(f"{request.param}://{s3.new_bucket()}", Credentials(s3.url, **s3.KEYS))
 
 
 in_buckets = pytest.mark.parametrize("place", BUCKET_KINDS[:3], indirect=True)
@@ -91,7 +91,7 @@ def test_a_listing_is_in_byte_order_and_goes_on_after_any_key(place):
     assert keys(files.list()) == names
     assert [keys(files.list("", after)) for after in names] == [names[at + 1 :] for at in range(len(names))]
     assert keys(files.list("b/")) == ["b/c/d", "b/e"]
-    assert keys(files.list_if_there("none/")) == []
+    assert keys(files.list_if_exists("none/")) == []
 
 
 def test_a_fingerprint_is_the_same_everywhere_and_changes_with_the_content(place):

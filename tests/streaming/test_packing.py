@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from scenebox import IntegrityError, InvalidInput, NotFound
 from scenebox.clients import SceneEngineClient
 from scenebox.loader import StreamableSet
-from streaming import layout
+from streaming import planning
 from tests.support import needs
 from tests.support.images import streamed, write_image, write_images
 from tests.support.server import Server
@@ -183,9 +183,9 @@ def test_shards_stay_within_their_size_and_a_new_asset_moves_few_boundaries():
     places, sizes = np.sort(random.integers(0, 2**60, 50_000)), random.integers(1_000, 300_000, 50_000)
 
     def cut(kept):
-        shards = layout.cut_shards(places[kept], sizes[kept])
+        shards = planning.cut_shards(places[kept], sizes[kept])
         assert [row for shard in shards for row in shard] == list(range(len(kept)))
-        assert max(sizes[kept][shard].sum() for shard in shards) <= layout.MAX_SHARD_BYTES
+        assert max(sizes[kept][shard].sum() for shard in shards) <= planning.MAX_SHARD_BYTES
         return {tuple(places[kept][shard]) for shard in shards}
 
     everything = np.arange(50_000)

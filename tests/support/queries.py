@@ -3,15 +3,15 @@
 from unittest import mock
 
 from curation.indexing.records import add_unprobed
-from curation.query.search import find_page
+from curation.query.services import find_page
 
 
 def only_sql():
-    return mock.patch("curation.query.reading.fresh_view", return_value=None)
+    return mock.patch("curation.query.services.get_fresh_state", return_value=None)
 
 
 def only_cache():
-    return mock.patch("curation.query.reading.SqlSelection", side_effect=AssertionError("SQL had to answer."))
+    return mock.patch("curation.query.services.SqlResultSet", side_effect=AssertionError("SQL had to answer."))
 
 
 def add_records(project, numbered):

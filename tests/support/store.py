@@ -14,7 +14,7 @@ from typing import NamedTuple
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from curation.formats.images import read_image_facts
+from curation.formats.images import read_image_info
 from scenebox.loader import StreamableSet
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
@@ -104,7 +104,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
             writer = ShardWriter(file, gzip, block_bytes)
             for number, (media, metadata, annotations) in enumerate(samples[start : start + per_shard], start):
                 if id(media) not in assets_by_media:
-                    assets_by_media[id(media)] = metadata.get("asset") or read_image_facts(media)
+                    assets_by_media[id(media)] = metadata.get("asset") or read_image_info(media)
                 asset = assets_by_media[id(media)] | {
                     "id": str(number),
                     "uri": f"/images/{number}.jpg",

@@ -13,7 +13,7 @@ from curation.sets.services import create_set, start_commit
 from curation.versions import diffs
 from scenebox import IntegrityError, NotFound
 from streaming.eviction import start_eviction
-from streaming.services import pack_or_build
+from streaming.services import get_or_start_pack
 from tests.support.images import encoded, picture, streamed, write_image, write_images
 from tests.support.queries import add_records
 
@@ -178,14 +178,14 @@ def test_a_pack_that_meant_to_share_an_evicted_shard_builds_it(project, tmp_path
     add_files(project, tmp_path, range(40), annotations=[CAT])
     asset_set = create_set(project, None, "all", "")
     old = committed(project, asset_set)
-    pack_or_build(old, None)
+    get_or_start_pack(old, None)
     add_records(project, [(0, {"annotations": [DOG]})])
     new = committed(project, asset_set)
-    work(pack_or_build(new, None), until="publish_pack")
+    work(get_or_start_pack(new, None), until="publish_pack")
     work(start_eviction(old, None))
     assert project.shards.count() == 1
     work()
-    shards = [entry.shard for entry in pack_or_build(new, None).entries.all()]
+    shards = [entry.shard for entry in get_or_start_pack(new, None).entries.all()]
     assert sum(shard.samples for shard in shards) == 40
     assert all((tmp_path / "store" / shard.key).exists() for shard in shards)
 
@@ -194,7 +194,7 @@ def test_a_pack_that_meant_to_share_an_evicted_shard_builds_it(project, tmp_path
 def test_an_eviction_that_was_stopped_half_way_finishes_when_it_is_retried(project, tmp_path):
     add_files(project, tmp_path, range(3))
     version = committed(project, create_set(project, None, "all", ""))
-    work(pack_or_build(version, None))
+    work(get_or_start_pack(version, None))
     work(job := start_eviction(version, None), until="delete_shards")
     work(retry_job(cancel_job(job)))
     assert list((tmp_path / "store").rglob("*.tar*")) == []

@@ -16,7 +16,7 @@ from curation.enrichment.diversity import start_picking
 from curation.enrichment.embedding import EMBED
 from curation.enrichment.spaces import add_vectors
 from curation.enrichment.views.scope import Context, filtered_page, posted_space, spaces_context
-from curation.formats.vectors import MAX_VECTOR_FILE_BYTES, read_vectors
+from curation.formats.readers.vectors import MAX_VECTOR_FILE_BYTES, read_vectors
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
 from scenebox.errors import InvalidInput

@@ -14,7 +14,7 @@ from curation.core.pages import ProjectRequest, project_page
 from curation.enrichment.mapping import inside, layout_stamp, points_or_job
 from curation.enrichment.views.scope import Context, filtered_page, posted_space, spaces_context
 from curation.jobs.models import Job
-from curation.query.columns import column_of, field_named
+from curation.query.field_values import get_field, read_field_values
 from curation.sets.lookup import members_query
 from curation.sets.members import get_or_create_picked_set
 from curation.sets.services import create_set_from_ids
@@ -85,7 +85,7 @@ def _colours(request: ProjectRequest, name: str, ids: np.ndarray) -> tuple[np.nd
     """Each point's place in the legend. Of several values it takes the rarest that has a colour."""
     if not name:
         return np.zeros(len(ids), int), [{"name": "", "colour": _CATEGORIES[0]}]
-    raw = column_of(field_named(request.project, name), ids, label_source=None)
+    raw = read_field_values(get_field(request.project, name), ids, label_source=None)
     column, palette = (raw.binned(len(_RAMP)), _RAMP) if raw.is_continuous else (raw, _CATEGORIES)
     counts = np.bincount(column.codes, minlength=len(column.values))
     shown = (np.arange(len(counts)) if raw.is_continuous else np.argsort(-counts, kind="stable"))[: len(palette)]

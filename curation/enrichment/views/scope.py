@@ -10,7 +10,7 @@ from curation.core.pages import ProjectRequest
 from curation.enrichment.embedding import HOW_TO_GET_THE_EXTRA, has_extra
 from curation.enrichment.models import Space
 from curation.enrichment.spaces import find_space
-from curation.query.search import count_assets
+from curation.query.services import count_assets
 from scenebox.errors import InvalidInput, NotFound, QueryError
 
 Context = dict[str, Any]

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from curation.formats.coco import EXPORTED_IMAGE_IDS
+from curation.formats.export_markers import COCO_IMAGE_ID_OFFSET
 from curation.formats.writers.base import Export, Sample, user_attributes
 from scenebox import jsontext
 from scenebox.geometry import Annotation
@@ -37,7 +37,7 @@ def _image(export: Export, sample: Sample) -> dict[str, Any]:
 
 
 def _image_id(sample: Sample) -> int:
-    return EXPORTED_IMAGE_IDS + int(sample.facts["id"])
+    return COCO_IMAGE_ID_OFFSET + int(sample.facts["id"])
 
 
 def _records(export: Export, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:

@@ -31,10 +31,10 @@ def points_of(annotation: Annotation) -> shapes.Points:
 
 def geometry_of(kind: str, given: Iterable[Point]) -> dict[str, Any]:
     """The reverse of `points_of`. Rounding takes away what percentages and 32-bit numbers add."""
-    points = [[round(number, 4) for number in shapes.numbers(list(point), "A point", 2)] for point in given]
+    points = [[round(number, 4) for number in shapes.parse_numbers(list(point), "A point", 2)] for point in given]
     match kind:
         case "box" if len(points) == 2:
-            return {"type": kind, "bbox": [round(number, 4) for number in shapes.box_around(points)]}
+            return {"type": kind, "bbox": [round(number, 4) for number in shapes.bounding_box(points)]}
         case "polygon":
             return {"type": kind, "polygons": [points]}
         case "polyline":
@@ -50,8 +50,8 @@ def turned_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[s
         return geometry_of("box", corners)
     (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
     offsets = [(left, top), (right, top), (right, bottom), (left, bottom)]
-    outline = shapes.turned(offsets, pivot[0], pivot[1], math.radians(degrees))
-    return {"type": "box", "bbox": shapes.box_around(outline), "polygons": [outline]}
+    outline = shapes.rotate_points(offsets, pivot[0], pivot[1], math.radians(degrees))
+    return {"type": "box", "bbox": shapes.bounding_box(outline), "polygons": [outline]}
 
 
 def classifications(labels: Any) -> list[Annotation]:

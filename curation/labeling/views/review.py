@@ -7,7 +7,7 @@ from django.http import HttpResponse
 from django.utils.safestring import mark_safe
 
 from curation.accounts.access import Access
-from curation.assets.ledger import class_list
+from curation.assets.catalogue import class_list
 from curation.assets.services import find_asset
 from curation.browse.overlays import OverlayRenderer, Palette
 from curation.core.formatting import format_value
@@ -38,7 +38,7 @@ def review_page(request: ProjectRequest, number: int, asset_id: str) -> HttpResp
         round=round_,
         item=item,
         case=case,
-        facts=item.asset.facts,
+        facts=item.asset.properties,
         sides=_sides(case, Palette(list(dict.fromkeys(class_list(request.project) + round_.schema.shape_labels)))),
         counts=counts_of([round_])[round_.pk],
         earlier=returned.filter(asset_id__lt=item.asset_id).order_by("asset_id").last(),
@@ -86,7 +86,7 @@ def _sides(case: Case, palette: Palette) -> list[dict[str, Any]]:
 
 def _side(case: Case, palette: Palette, annotations: list[Annotation] | None, differing: set[int]) -> dict[str, Any]:
     painter = OverlayRenderer(palette, with_captions=True)
-    size = case.item.asset.facts.get("width", 0), case.item.asset.facts.get("height", 0)
+    size = case.item.asset.properties.get("width", 0), case.item.asset.properties.get("height", 0)
     shapes = [
         painter.shape({"id": place} | annotation, size, "match" if place in differing else "")
         for place, annotation in enumerate((annotations or [])[:_MOST_DRAWN])

@@ -19,7 +19,7 @@ from curation.labeling.progress import counts_of, find_round, items_of, rounds_o
 from curation.labeling.review import REVIEW, Decision, start_review
 from curation.labeling.saved import find_schema
 from curation.labeling.sending import SEND
-from curation.query.sql import literal
+from curation.query.language.parser import literal
 from scenebox.constants import GROUND_TRUTH
 
 _ROUNDS_PER_PAGE, _ITEMS_PER_PAGE = 20, 50

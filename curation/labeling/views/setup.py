@@ -4,13 +4,13 @@ from django.contrib import messages
 from django.http import HttpResponse
 
 from curation.accounts.access import Access
-from curation.assets.ledger import class_list
+from curation.assets.catalogue import class_list
 from curation.core.pages import ProjectRequest, project_page
 from curation.labeling import accounts, saved, schema_text
 from curation.labeling.models import VendorAccount
 from curation.labeling.schema import MAX_CLASSES, SHAPE_TYPES
 from curation.labeling.vendors import VENDORS
-from curation.query.facets import facets
+from curation.query.facets import get_facets
 from scenebox.errors import Conflict, SceneBoxError
 
 
@@ -65,7 +65,7 @@ def save_schema(request: ProjectRequest) -> HttpResponse:
 
 def _classes(request: ProjectRequest) -> list[str]:
     """The class list lacks labels that no import has declared and no version holds."""
-    used = facets(request.project, ["object.label"], "", MAX_CLASSES)["object.label"]["values"]
+    used = get_facets(request.project, ["object.label"], "", MAX_CLASSES)["object.label"]["values"]
     return list(dict.fromkeys([*class_list(request.project), *(each["value"] for each in used)]))[:MAX_CLASSES]
 
 

@@ -1,12 +1,12 @@
-// Completion in the query box, and the mark on an error.
+// Offers completions in the query box, and marks an error in its text.
 import { debounced, onKeys } from "../core/events.js";
-import { newestOnly, request } from "../core/requests.js";
+import { latestSignal, request } from "../core/requests.js";
 
 export const input = document.getElementById("query");
 const box = input.parentElement;
 const echo = box.querySelector(".query-echo");
 const list = document.getElementById("suggestions");
-const nextSignal = newestOnly();
+const nextSignal = latestSignal();
 const CONTEXT = 10_000;
 const TOKEN = /^(?:"(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?|(?:`[^`]*`?|[\p{L}\p{N}_.])+|.|$)/su;
 let offer = null;
@@ -18,7 +18,7 @@ export function markError() {
   input.ariaInvalid = hasPlace;
   echo.replaceChildren();
   if (!hasPlace) return;
-  // The server counts characters, and JavaScript counts halves of some.
+  // The server counts code points, while JavaScript counts UTF-16 units.
   const before = [...input.value].slice(0, Number(dataset.position)).join("");
   const [wrong] = input.value.slice(before.length).match(TOKEN);
   const mark = Object.assign(document.createElement("mark"), { textContent: wrong || "  " });

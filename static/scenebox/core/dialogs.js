@@ -1,6 +1,6 @@
-// Dialogs and menus. Whatever is loaded into #dialog is shown.
+// Opens and closes dialogs and menus. Whatever is loaded into #dialog is shown.
 import { on, onKeys } from "./events.js";
-import { say } from "./messages.js";
+import { showToast } from "./messages.js";
 
 const loaded = document.getElementById("dialog");
 const menus = () => document.querySelectorAll(".menu[open]");
@@ -18,7 +18,7 @@ on("pointerdown", "dialog.card", (dialog, { target, clientX: x, clientY: y }) =>
 loaded.addEventListener("htmx:afterSwap", ({ target }) => target === loaded && !loaded.open && loaded.showModal());
 document.addEventListener("done", ({ detail }) => {
   loaded.close();
-  say(detail.message);
+  showToast(detail.message);
 });
 
 document.addEventListener("click", ({ target }) => {

@@ -1,4 +1,4 @@
-// Listening to parts of the page that come and go, and to the keyboard.
+// Listens to parts of the page that come and go, and to the keyboard.
 
 export function on(type, selector, handle, options) {
   const listener = (event) => {
@@ -8,7 +8,7 @@ export function on(type, selector, handle, options) {
   document.addEventListener(type, listener, options);
 }
 
-export function announce(name, detail) {
+export function emit(name, detail) {
   document.dispatchEvent(new CustomEvent(name, { detail }));
 }
 
@@ -16,14 +16,14 @@ export function isTyping({ target }) {
   return target.matches?.("input:not([type=checkbox], [type=range]), textarea, select") || target.isContentEditable;
 }
 
-/** They work while `dialog` is the topmost one or, with null, while none is open. A handler may decline with false. */
+/** Binds keys that work while `dialog` is the topmost one or, with null, while none is open. A handler declines with false. */
 export function onKeys(dialog, handlers) {
   document.addEventListener("keydown", (event) => {
     const { key, target } = event;
     const isOnTop = ([...document.querySelectorAll("dialog:modal")].find((open) => open !== dialog) ?? null) === null;
-    const isTheControls = (key.startsWith("Arrow") && target.type === "range") || (key === " " && target.matches("button, input, summary"));
+    const belongsToControl = (key.startsWith("Arrow") && target.type === "range") || (key === " " && target.matches("button, input, summary"));
     const hasModifier = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-    if (!isOnTop || dialog?.open === false || hasModifier || isTheControls || isTyping(event) || event.defaultPrevented) return;
+    if (!isOnTop || dialog?.open === false || hasModifier || belongsToControl || isTyping(event) || event.defaultPrevented) return;
     const handle = handlers[key.length === 1 ? key.toLowerCase() : key];
     if (handle && handle(event) !== false) event.preventDefault();
   });

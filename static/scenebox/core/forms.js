@@ -1,4 +1,4 @@
-// What all forms share: the CSRF token, no double sending, fields that depend on a choice, and uploads.
+// Gives all forms the CSRF token, a guard against double sending, fields that depend on a choice, and upload progress.
 import { on } from "./events.js";
 import { csrfHeader } from "./requests.js";
 

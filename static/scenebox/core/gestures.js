@@ -2,7 +2,7 @@
 
 const TAP_PIXELS = 4;
 
-/** `drag(dx, dy, isSecondary)`, `zoom(factor, x, y)` and `tap(target)` get pixels inside the element. */
+/** The handlers `drag(dx, dy, isSecondary)`, `zoom(factor, x, y)` and `tap(target)` get pixels inside the element. */
 export function watchGestures(element, { drag, zoom, tap }) {
   const pointers = new Map();
   let start = null;
@@ -45,7 +45,7 @@ export function watchSize(element, lifetime, handle) {
   lifetime.addEventListener("abort", () => observer.disconnect());
 }
 
-export function sayOnStage(stage, text, isError = false) {
+export function showStageMessage(stage, text, isError = false) {
   const message = stage.querySelector("[data-stage-message]");
   Object.assign(message, { hidden: !text, textContent: text, className: `notice${isError ? " error" : ""}` });
 }

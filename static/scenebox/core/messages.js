@@ -5,8 +5,8 @@ export const UNREACHABLE = "The server cannot be reached. Check the connection, 
 const toast = document.getElementById("toast");
 let toastTimer;
 
-export function say(text, kind = "success") {
-  // Outside an open dialog, screen readers would not see it.
+export function showToast(text, kind = "success") {
+  // The toast moves into the open dialog, since screen readers would not see it outside.
   ([...document.querySelectorAll("dialog:modal")].at(-1) ?? document.body).append(toast);
   toast.className = `notice ${kind}`;
   toast.textContent = text;
@@ -15,10 +15,10 @@ export function say(text, kind = "success") {
   toastTimer = setTimeout(() => toast.isConnected && toast.hidePopover(), kind === "error" ? 12_000 : 5_000);
 }
 
-/** In the form or the part of the page that it concerns, if that has a place for it. */
-function sayFailure(text, source) {
+/** Shows a failure in the form or the part of the page that it concerns, or else in a toast. */
+function showFailure(text, source) {
   const place = source?.closest?.("form, .drawing")?.querySelector("[data-errors]");
-  if (!place?.parentElement.checkVisibility()) return say(text, "error");
+  if (!place?.parentElement.checkVisibility()) return showToast(text, "error");
   place.className = "notice error";
   place.textContent = text;
   place.hidden = false;
@@ -37,14 +37,14 @@ document.addEventListener("htmx:beforeRequest", ({ target }) => {
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (!detail.xhr.getResponseHeader(REFUSAL_HEADER)) return;
   detail.shouldSwap = false;
-  sayFailure(detail.xhr.responseText, detail.requestConfig.elt);
+  showFailure(detail.xhr.responseText, detail.requestConfig.elt);
 });
 document.addEventListener("htmx:responseError", ({ target, detail: { xhr } }) => {
-  sayFailure(explain(xhr.status, xhr.getResponseHeader("Content-Type"), xhr.responseText), target);
+  showFailure(explain(xhr.status, xhr.getResponseHeader("Content-Type"), xhr.responseText), target);
 });
-document.addEventListener("htmx:sendError", ({ target }) => sayFailure(UNREACHABLE, target));
+document.addEventListener("htmx:sendError", ({ target }) => showFailure(UNREACHABLE, target));
 addEventListener("unhandledrejection", (event) => {
   if (event.reason?.name === "AbortError") return event.preventDefault();
   if (event.reason?.name === "Refusal") event.preventDefault();
-  say(event.reason?.message ?? "Something went wrong. Reload the page.", "error");
+  showToast(event.reason?.message ?? "Something went wrong. Reload the page.", "error");
 });

@@ -1,20 +1,20 @@
-// What every page does.
+// Runs on every page. It handles copying, the theme, tooltips and pictures that fail to load.
 import "./dialogs.js";
 import "./forms.js";
 import { on } from "./events.js";
-import { say } from "./messages.js";
+import { showToast } from "./messages.js";
 
 // Browsers offer the clipboard only over HTTPS and on localhost.
 const copied = (text) => navigator.clipboard?.writeText(text).then(() => true, () => false);
 
 on("click", "[data-copies]", async (button) => {
   const code = button.closest(".snippets").querySelector("pre:not([hidden]) code");
-  if (await copied(code.textContent)) return say("Copied.");
+  if (await copied(code.textContent)) return showToast("Copied.");
   getSelection().selectAllChildren(code);
-  say("The code is selected. Press Ctrl+C to copy it.");
+  showToast("The code is selected. Press Ctrl+C to copy it.");
 });
 on("click", "[data-copies-link]", async () => {
-  say((await copied(location.href)) ? "Copied. Members of the project can open it." : "Copy it from the address bar.");
+  showToast((await copied(location.href)) ? "Copied. Members of the project can open it." : "Copy it from the address bar.");
 });
 on("click", "[data-shows-snippet]", (chosen) => {
   const snippets = chosen.closest(".snippets");

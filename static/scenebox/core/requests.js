@@ -1,4 +1,4 @@
-// Requests that scripts make. One that fails throws a Refusal, which is shown to the user unless it is caught.
+// Makes the requests of scripts. One that fails throws a Refusal, which is shown to the user unless it is caught.
 import { REFUSAL_HEADER, UNREACHABLE, explain } from "./messages.js";
 
 const LONGEST_ADDRESS = 8_000;
@@ -13,7 +13,7 @@ function checkLength(address) {
   throw new Refusal("The query is too long for a page's address. Make a set of it in Python, and use in_set(…).");
 }
 
-/** `part` names the element whose content is wanted. With `form`, it is a POST. */
+/** Fetches the content of the element that `part` names. With `form`, the request is a POST. */
 export async function request(address, { part = "", form, signal } = {}) {
   const headers = { "HX-Request": "true", "HX-Target": part, ...csrfHeader };
   const options = { headers, signal, method: form ? "POST" : "GET", body: form && new URLSearchParams(form) };
@@ -32,17 +32,17 @@ export async function requestText(address, options) {
   return (await request(address, options)).text();
 }
 
-export function parsed(html) {
+export function parseHtml(html) {
   return [...Object.assign(document.createElement("template"), { innerHTML: html }).content.children];
 }
 
-/** For parts that use htmx. It visits every element, so large plain ones go faster with `parsed`. */
+/** Fills an element with markup that uses htmx. That visits every element, so `parseHtml` is faster for plain markup. */
 export function fill(element, html) {
   htmx.swap(element, html, { swapStyle: "innerHTML", settleDelay: 0 });
 }
 
-/** Each call gives a new signal, and aborts the one before it. */
-export function newestOnly() {
+/** Returns a function that gives a new abort signal on each call, and aborts the one before it. */
+export function latestSignal() {
   let controller;
   return () => {
     controller?.abort();

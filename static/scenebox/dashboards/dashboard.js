@@ -1,4 +1,4 @@
-import "./query_box.js";
+import "../browse/query_box.js";
 import { on } from "../core/events.js";
 
 on("change", "#scope select", (select) => select.form.requestSubmit());

@@ -1,6 +1,6 @@
 // The review page's keys, and zooming and panning its two pictures together.
 import { on, onKeys } from "../core/events.js";
-import { say } from "../core/messages.js";
+import { showToast } from "../core/messages.js";
 import { watchGestures } from "../core/gestures.js";
 
 const MOST_SCALE = 40;
@@ -34,7 +34,7 @@ function decide(verdict, { shiftKey, repeat }) {
   const button = document.querySelector(`#verdict [value=${verdict}]`);
   // A key that is held down, or pressed by habit, must not pass over what nobody has looked at.
   if (repeat) return;
-  if (button?.matches("[data-warned]") && !shiftKey) say("There is a warning above. Press Shift and A to accept anyway.", "error");
+  if (button?.matches("[data-warned]") && !shiftKey) showToast("There is a warning above. Press Shift and A to accept anyway.", "error");
   else button?.click();
 }
 

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
-from streaming import keys
+from streaming import manifests
 
 
 class Command(BaseCommand):
@@ -15,5 +15,5 @@ class Command(BaseCommand):
     def handle(self, *args: Any, retire_after: int | None, **options: Any) -> None:
         if retire_after is not None and not 0 <= retire_after <= 36_500:
             raise CommandError("--retire-after takes from 0 to 36,500 days.")
-        retired = keys.rotate(None if retire_after is None else timedelta(days=retire_after))
-        self.stdout.write(f"Retired {retired}. The new public key:\n{keys.current_key().public_pem}")
+        retired = manifests.rotate_key(None if retire_after is None else timedelta(days=retire_after))
+        self.stdout.write(f"Retired {retired}. The new public key:\n{manifests.current_key().public_pem}")

@@ -1,11 +1,11 @@
 // The page's address is its state. docs/browser.md lists the parameters.
 
-const OF_RESULTS = ["q", "sort", "mode", "f"];
+const RESULT_PARAMETERS = ["q", "sort", "mode", "f"];
 
 export const address = () => new URLSearchParams(location.search);
 
-/** A list gives a parameter several times; an empty value leaves it out. */
-export function changed(changes, parameters = address()) {
+/** Returns the parameters with these changes. A list repeats a parameter, and an empty value leaves it out. */
+export function withChanges(changes, parameters = address()) {
   for (const [name, value] of Object.entries(changes)) {
     parameters.delete(name);
     for (const each of Array.isArray(value) ? value : value ? [value] : []) parameters.append(name, each);
@@ -13,18 +13,19 @@ export function changed(changes, parameters = address()) {
   return parameters;
 }
 
-/** The parameters that decide the results and the sidebar. */
-export function ofResults(parameters = address()) {
-  return new URLSearchParams(OF_RESULTS.flatMap((name) => parameters.getAll(name).map((value) => [name, value])));
+/** Returns the parameters that decide the results and the sidebar. */
+export function resultParameters(parameters = address()) {
+  return new URLSearchParams(RESULT_PARAMETERS.flatMap((name) => parameters.getAll(name).map((value) => [name, value])));
 }
 
-const urlOf = (parameters) => location.pathname + (parameters.size ? `?${parameters}` : "");
+const toUrl = (parameters) => location.pathname + (parameters.size ? `?${parameters}` : "");
 
-/** Back undoes it. */
+/** Goes to a new address, which Back undoes. */
 export function push(parameters, state = null) {
-  if (`${parameters}` !== `${address()}`) history.pushState(state, "", urlOf(parameters));
+  if (`${parameters}` !== `${address()}`) history.pushState(state, "", toUrl(parameters));
 }
 
-export function amend(changes) {
-  history.replaceState(history.state, "", urlOf(changed(changes)));
+/** Changes the address without adding an entry to the history. */
+export function replaceParameters(changes) {
+  history.replaceState(history.state, "", toUrl(withChanges(changes)));
 }

@@ -1,64 +1,64 @@
-// The endless grid. It loads pages in both directions, drops distant ones, and notes its place in the address.
-import { announce, debounced } from "../../core/events.js";
-import { newestOnly, parsed, requestText } from "../../core/requests.js";
-import { address, amend, changed, ofResults } from "./address.js";
-import { answer, isStale } from "./results.js";
+// The endless grid. It loads pages in both directions, drops distant ones, and keeps its position in the address.
+import { emit, debounced } from "../../core/events.js";
+import { latestSignal, parseHtml, requestText } from "../../core/requests.js";
+import { address, replaceParameters, withChanges, resultParameters } from "./address.js";
+import { resultInfo, isStale } from "./results.js";
 
 export const LOOK_AHEAD = 1_200;
-const MOST_TILES = 600;
+const MAX_TILES = 600;
 const PAUSE_AFTER_FAILURE = 3_000;
-const nextSignal = newestOnly();
+const nextSignal = latestSignal();
 let grid, signal, loading;
 let failedAt = -Infinity;
 
-/** Of all tiles that were ever loaded for these results. */
-export const idsByPlace = new Map();
+/** Holds the id of every tile that was ever loaded for these results. */
+export const idsByIndex = new Map();
 export const tiles = () => [...(grid?.children ?? [])];
-export const placeOf = (tile) => Number(tile.dataset.place);
+export const indexOf = (tile) => Number(tile.dataset.index);
 export const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 
 const topEdge = () => Math.max(...[".bar", "#top"].map((name) => document.querySelector(name).getBoundingClientRect().bottom));
 
-export function firstInSight() {
+export function firstVisibleTile() {
   const edge = topEdge();
   return tiles().find((tile) => tile.getBoundingClientRect().top + tile.offsetHeight / 2 > edge);
 }
 
-export function bringIntoSight(tile) {
+export function scrollToTile(tile) {
   const { top, bottom } = tile.getBoundingClientRect();
   scrollBy(0, Math.min(0, top - topEdge() - 8) || Math.max(0, bottom - innerHeight + 72));
 }
 
-/** The tile so many places further on, loaded if need be. */
+/** Returns the tile that is `step` positions further on, and loads it if need be. */
 export async function neighbour(tile, step) {
-  const find = () => grid.children[placeOf(tile) + step - placeOf(grid.firstElementChild)];
+  const find = () => grid.children[indexOf(tile) + step - indexOf(grid.firstElementChild)];
   if (!find()) await loading;
   if (!find()) await loadMore(step > 0);
   return find();
 }
 
-/** Makes a change to the layout, after which the tile at the top is still there. */
-export function keepingPlace(change) {
-  const anchor = grid && firstInSight();
+/** Makes a change to the layout, and scrolls so that the tile at the top stays there. */
+export function preservingScroll(change) {
+  const anchor = grid && firstVisibleTile();
   const before = anchor?.getBoundingClientRect().top;
   change();
   if (!grid) return;
   // A tile keeps its column, however many before it are loaded.
   for (const tile of grid.querySelectorAll(":scope > [style]")) tile.removeAttribute("style");
-  grid.firstElementChild.style.gridColumnStart = (placeOf(grid.firstElementChild) % columns()) + 1;
+  grid.firstElementChild.style.gridColumnStart = (indexOf(grid.firstElementChild) % columns()) + 1;
   if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - before);
 }
 
-export function notePlace() {
+export function saveScrollPosition() {
   if (!grid || isStale()) return;
-  const place = placeOf(firstInSight() ?? grid.lastElementChild);
-  if (place !== Number(address().get("at"))) amend({ at: place });
+  const index = indexOf(firstVisibleTile() ?? grid.lastElementChild);
+  if (index !== Number(address().get("at"))) replaceParameters({ at: index });
 }
 
-function number(added, first) {
+function numberTiles(added, first) {
   added.forEach((tile, count) => {
-    tile.dataset.place = first + count;
-    idsByPlace.set(first + count, tile.dataset.id);
+    tile.dataset.index = first + count;
+    idsByIndex.set(first + count, tile.dataset.id);
   });
 }
 
@@ -81,29 +81,29 @@ function loadMore(isForward) {
 }
 
 async function addPage(cursor, isForward) {
-  const added = parsed(await requestText(`?${changed({ cursor }, ofResults())}`, { signal }));
+  const added = parseHtml(await requestText(`?${withChanges({ cursor }, resultParameters())}`, { signal }));
   const end = isForward ? grid.lastElementChild : grid.firstElementChild;
   if (!added.length) delete end.dataset[isForward ? "next" : "previous"];
-  keepingPlace(() => {
-    number(added, isForward ? placeOf(end) + 1 : placeOf(end) - added.length);
+  preservingScroll(() => {
+    numberTiles(added, isForward ? indexOf(end) + 1 : indexOf(end) - added.length);
     grid[isForward ? "append" : "prepend"](...added);
     renumberIfShifted();
     dropDistantPage(isForward);
   });
   document.getElementById("more").textContent = "Loading more…";
-  announce("tiles");
+  emit("tiles");
 }
 
-/** Others' edits may have added or removed assets before those that are loaded. */
+/** Numbers the tiles anew if others' edits have added or removed assets before those that are loaded. */
 function renumberIfShifted() {
   const first = grid.firstElementChild;
-  if (placeOf(first) >= 0 && (first.dataset.previous || placeOf(first) === 0)) return;
-  idsByPlace.clear();
-  number(tiles(), 0);
+  if (indexOf(first) >= 0 && (first.dataset.previous || indexOf(first) === 0)) return;
+  idsByIndex.clear();
+  numberTiles(tiles(), 0);
 }
 
 function dropDistantPage(isAtStart) {
-  if (grid.children.length <= MOST_TILES) return;
+  if (grid.children.length <= MAX_TILES) return;
   const inward = isAtStart ? tiles() : tiles().reverse();
   const length = inward.findIndex((tile, count) => count > 0 && tile.dataset[isAtStart ? "previous" : "next"]);
   const top = inward[length]?.getBoundingClientRect().top;
@@ -122,22 +122,22 @@ function fillWindow() {
 export function startGrid() {
   signal = nextSignal();
   grid = document.getElementById("grid");
-  idsByPlace.clear();
-  number(tiles(), Number(answer().offset));
+  idsByIndex.clear();
+  numberTiles(tiles(), Number(resultInfo().offset));
   scrollTo(0, 0);
-  keepingPlace(() => {});
+  preservingScroll(() => {});
   // Where the top of the page scrolls away, the tile that the address names still belongs at the top.
   const top = document.getElementById("top");
-  if (Number(answer().offset) && getComputedStyle(top).position !== "sticky") scrollTo(0, top.offsetHeight);
-  announce("tiles");
+  if (Number(resultInfo().offset) && getComputedStyle(top).position !== "sticky") scrollTo(0, top.offsetHeight);
+  emit("tiles");
   fillWindow();
 }
 
 history.scrollRestoration = "manual";
 addEventListener("scroll", fillWindow, { passive: true });
-addEventListener("scroll", debounced(notePlace, 150), { passive: true });
+addEventListener("scroll", debounced(saveScrollPosition, 150), { passive: true });
 addEventListener("resize", () => {
-  keepingPlace(() => {});
+  preservingScroll(() => {});
   fillWindow();
 });
-document.addEventListener("leaving", notePlace);
+document.addEventListener("leaving", saveScrollPosition);

@@ -1,7 +1,7 @@
 // Joins the parts of the grid's page: clicks on tiles, keys, Back, and changes to the data.
 import { on, onKeys } from "../../core/events.js";
 import { followAddress, openTile, viewer } from "../viewer/viewer.js";
-import { bringIntoSight, columns, firstInSight, neighbour, notePlace, startGrid } from "./grid.js";
+import { scrollToTile, columns, firstVisibleTile, neighbour, saveScrollPosition, startGrid } from "./grid.js";
 import "./pictures.js";
 import { isStale, reload, start } from "./results.js";
 import { clearSelection, toggleTile } from "./selection.js";
@@ -13,15 +13,15 @@ const focusedTile = () => document.activeElement.closest(".tile");
 
 async function move(step) {
   const from = focusedTile();
-  const tile = from ? await neighbour(from, step()) : firstInSight();
+  const tile = from ? await neighbour(from, step()) : firstVisibleTile();
   tile?.firstElementChild.focus({ preventScroll: true });
-  if (tile) bringIntoSight(tile);
+  if (tile) scrollToTile(tile);
 }
 
 function reloadIfChanged() {
   if (!hasDataChanged || viewer.open) return;
   hasDataChanged = false;
-  notePlace();
+  saveScrollPosition();
   reload();
 }
 

@@ -2,7 +2,7 @@
 import { debounced } from "../../core/events.js";
 import { LOOK_AHEAD, tiles } from "./grid.js";
 
-const HEAD_START = 600;
+const PREFETCH_DELAY_MS = 600;
 const observer = new IntersectionObserver(
   (entries) => {
     for (const { target, isIntersecting } of entries) if (isIntersecting) target.querySelector("img").loading = "eager";
@@ -17,7 +17,7 @@ function watch() {
   for (const tile of tiles()) observer.observe(tile);
 }
 
-const watchSoon = debounced(watch, HEAD_START);
-// In the capturing phase, which comes before the new grid announces its tiles.
+const watchSoon = debounced(watch, PREFETCH_DELAY_MS);
+// This listens in the capturing phase, which comes before the new grid emits "tiles".
 addEventListener("results", () => (isWatching = false), true);
 document.addEventListener("tiles", () => (isWatching ? watch() : watchSoon()));

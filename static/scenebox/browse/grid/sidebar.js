@@ -1,12 +1,12 @@
 // Clicks and drags in the sidebar become edits of the query's text.
 import { debounced, on } from "../../core/events.js";
-import { fill, newestOnly, requestText } from "../../core/requests.js";
+import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { address } from "./address.js";
-import { notePlace } from "./grid.js";
-import { answer, editQuery, navigate } from "./results.js";
+import { saveScrollPosition } from "./grid.js";
+import { resultInfo, editQuery, navigate } from "./results.js";
 
 const sidebar = document.getElementById("sidebar");
-const nextSignal = newestOnly();
+const nextSignal = latestSignal();
 const VALUES_FOUND = 30;
 const facetOf = (element) => element.closest(".facet");
 const fields = () =>
@@ -20,7 +20,7 @@ export function addField(name) {
 }
 
 function setFields(names) {
-  notePlace();
+  saveScrollPosition();
   return navigate({ f: names.length ? names : [""], at: address().get("at") });
 }
 
@@ -30,7 +30,7 @@ function edit(element, changes) {
 
 async function listValues(facet, limit) {
   const containing = facet.querySelector("[data-finds-values]")?.value ?? "";
-  const asked = new URLSearchParams({ q: answer().query, field: facet.dataset.field, containing, limit });
+  const asked = new URLSearchParams({ q: resultInfo().query, field: facet.dataset.field, containing, limit });
   fill(facet.querySelector(".values"), await requestText(`facet/?${asked}`, { signal: nextSignal() }));
 }
 
@@ -64,9 +64,9 @@ on("pointerdown", ".bins", (bins, down) => {
   if (down.button) return;
   const all = [...bins.children];
   const { left, width } = bins.getBoundingClientRect();
-  const placeAt = ({ clientX }) => Math.max(0, Math.min(all.length - 1, Math.floor(((clientX - left) / width) * all.length)));
+  const indexAt = ({ clientX }) => Math.max(0, Math.min(all.length - 1, Math.floor(((clientX - left) / width) * all.length)));
   const before = all.filter((bin) => bin.matches(".chosen"));
-  const under = (event) => all.slice(Math.min(placeAt(down), placeAt(event)), Math.max(placeAt(down), placeAt(event)) + 1);
+  const under = (event) => all.slice(Math.min(indexAt(down), indexAt(event)), Math.max(indexAt(down), indexAt(event)) + 1);
   const light = (chosen) => {
     for (const bin of all) bin.classList.toggle("chosen", chosen.includes(bin));
     bins.classList.toggle("has-range", chosen.length > 0);

@@ -1,9 +1,9 @@
-// The controls above the grid. Each shows what the address says.
+// Runs the controls above the grid. Each shows what the address says.
 import { on } from "../../core/events.js";
 import { input } from "../query_box.js";
-import { address, amend } from "./address.js";
-import { keepingPlace } from "./grid.js";
-import { answer, navigate } from "./results.js";
+import { address, replaceParameters } from "./address.js";
+import { preservingScroll } from "./grid.js";
+import { resultInfo, navigate } from "./results.js";
 import { addField } from "./sidebar.js";
 
 const results = document.getElementById("results");
@@ -48,12 +48,12 @@ direction.addEventListener("click", () => {
   navigate({ sort: sort.startsWith("-") ? sort.slice(1) : `-${sort}` });
 });
 overlays.addEventListener("click", () => {
-  amend({ plain: address().has("plain") ? "" : "1" });
+  replaceParameters({ plain: address().has("plain") ? "" : "1" });
   paintToolbar();
 });
 size.addEventListener("input", () => {
-  keepingPlace(showSize);
+  preservingScroll(showSize);
   dispatchEvent(new Event("resize"));
 });
-size.addEventListener("change", () => amend({ size: size.value }));
-on("click", "[data-takes-query]", ({ value }) => location.assign(`${value}?${new URLSearchParams({ q: answer().query })}`));
+size.addEventListener("change", () => replaceParameters({ size: size.value }));
+on("click", "[data-takes-query]", ({ value }) => location.assign(`${value}?${new URLSearchParams({ q: resultInfo().query })}`));

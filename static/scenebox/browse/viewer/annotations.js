@@ -1,11 +1,11 @@
-// Which annotations are shown, and the one that is chosen. A shape and its row in the list share their `data-id`.
+// Filters the annotations, and marks the one that is chosen. A shape and its row in the list share their `data-id`.
 import { on } from "../../core/events.js";
-import { address, amend } from "../grid/address.js";
-import { fill, newestOnly, requestText } from "../../core/requests.js";
+import { address, replaceParameters } from "../grid/address.js";
+import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { editBox } from "./box_handles.js";
 
-const MOST_CAPTIONS = 24;
-const nextSignal = newestOnly();
+const MAX_CAPTIONS = 24;
+const nextSignal = latestSignal();
 const byId = (id) => document.getElementById(id);
 const everyOne = () => [...document.querySelectorAll("#shapes .shape, .objects > button")];
 let stage = null;
@@ -22,10 +22,10 @@ function paint() {
   for (const chip of document.querySelectorAll("[data-toggles]")) {
     chip.ariaPressed = !address().has(chip.dataset.toggles, chip.value);
   }
-  hideUnwanted();
+  applyFilters();
 }
 
-function hideUnwanted() {
+function applyFilters() {
   const [labels, sources] = ["hide", "hide_source"].map((name) => new Set(address().getAll(name)));
   const least = Number(byId("confidence")?.value ?? 0);
   for (const element of everyOne()) {
@@ -35,7 +35,7 @@ function hideUnwanted() {
   }
   if (byId("confidence")) byId("least-confidence").textContent = `≥ ${least.toFixed(2)}`;
   const shown = document.querySelectorAll("#shapes .shape:not(.unshown, .other-frame)").length;
-  byId("shapes")?.classList.toggle("is-crowded", shown > MOST_CAPTIONS);
+  byId("shapes")?.classList.toggle("is-crowded", shown > MAX_CAPTIONS);
 }
 
 function mark(name, id) {
@@ -58,24 +58,24 @@ async function choose(id) {
 
 on("click", "[data-toggles]", ({ dataset, value, ariaPressed }) => {
   const others = address().getAll(dataset.toggles).filter((other) => other !== value);
-  amend({ [dataset.toggles]: ariaPressed === "true" ? [...others, value] : others });
+  replaceParameters({ [dataset.toggles]: ariaPressed === "true" ? [...others, value] : others });
   paint();
 });
-on("input", "#confidence", hideUnwanted);
-on("change", "#confidence", ({ value }) => amend({ confidence: Number(value) }));
+on("input", "#confidence", applyFilters);
+on("change", "#confidence", ({ value }) => replaceParameters({ confidence: Number(value) }));
 on("click", ".objects > button", ({ dataset }) => choose(dataset.id));
 on("click", "#annotation [data-dismisses]", () => choose(null));
 on("pointerover", "#viewer", (_, { target }) => mark("lit", target.closest("[data-id]")?.dataset.id));
 document.addEventListener("shape-tapped", ({ detail }) => choose(detail.closest(".shape")?.dataset.id));
 
-// An edit brings the details anew, and with them the shapes.
+// After an edit the server sends the details again, and the shapes with them.
 on("htmx:afterSwap", "#details", (details) => {
   const fresh = byId("new-shapes");
   if (!fresh) return;
   nextSignal();
   byId("shapes")?.replaceChildren(...fresh.children);
   fresh.remove();
-  stage?.takeShapes?.();
+  stage?.readShapes?.();
   paint();
   if (!details.contains(document.activeElement)) byId("viewer").focus();
 });

@@ -1,10 +1,10 @@
 // Draws a point cloud in perspective, coloured by height. It needs no WebGL: a few hundred thousand points take milliseconds.
-import { announce } from "../../core/events.js";
+import { emit } from "../../core/events.js";
 import { request } from "../../core/requests.js";
-import { sayOnStage, watchGestures, watchSize } from "../../core/gestures.js";
+import { showStageMessage, watchGestures, watchSize } from "../../core/gestures.js";
 
 const HEIGHT_COLOURS = [[79, 102, 220], [33, 165, 170], [122, 209, 81], [253, 231, 37]];
-// The corners of a cuboid that its edges join; the last two cross its front.
+// These pairs of corners make a cuboid's edges. The last two draw a cross on its front.
 const EDGES = ["01", "23", "45", "67", "02", "13", "46", "57", "04", "15", "26", "37", "17", "35"];
 
 export function showCloud(stage, lifetime) {
@@ -22,13 +22,13 @@ export function showCloud(stage, lifetime) {
     scheduled ||= requestAnimationFrame(() => {
       scheduled = 0;
       if (lifetime.aborted || !frame.clientWidth) return;
-      const lens = lensOf(camera, frame.clientWidth, frame.clientHeight);
+      const lens = projection(camera, frame.clientWidth, frame.clientHeight);
       drawPoints(canvas, points, colours, lens);
       for (const cuboid of cuboids) drawCuboid(cuboid, lens);
     });
   }
 
-  function takeShapes() {
+  function readShapes() {
     cuboids = [...stage.querySelectorAll("[data-corners]")].map((path) => ({ path, corners: JSON.parse(path.dataset.corners) }));
     redraw();
   }
@@ -39,7 +39,7 @@ export function showCloud(stage, lifetime) {
   }
 
   function drag(dx, dy, isMoving) {
-    const { right, up, focus } = lensOf(camera, frame.clientWidth, frame.clientHeight);
+    const { right, up, focus } = projection(camera, frame.clientWidth, frame.clientHeight);
     if (isMoving) {
       camera.target = camera.target.map((place, axis) => place + ((dy * up[axis] - dx * right[axis]) * camera.distance) / focus);
     } else {
@@ -50,23 +50,23 @@ export function showCloud(stage, lifetime) {
   }
 
   async function load() {
-    sayOnStage(stage, "Loading the points…");
+    showStageMessage(stage, "Loading the points…");
     points = new Float32Array(await (await request(canvas.dataset.points, { signal: lifetime })).arrayBuffer());
-    [colours, ground] = coloursOf(points);
-    sayOnStage(stage, points.length ? "" : "It has no finite points.");
+    [colours, ground] = heightColours(points);
+    showStageMessage(stage, points.length ? "" : "It has no finite points.");
     reset();
   }
 
-  watchGestures(frame, { drag, zoom, tap: (target) => announce("shape-tapped", target) });
+  watchGestures(frame, { drag, zoom, tap: (target) => emit("shape-tapped", target) });
   frame.addEventListener("contextmenu", (event) => event.preventDefault());
   watchSize(frame, lifetime, redraw);
   reset();
-  takeShapes();
-  load().catch((error) => sayOnStage(stage, error.message, true));
-  return { takeShapes, zoom: (direction) => (direction ? zoom(1.4 ** direction) : reset()) };
+  readShapes();
+  load().catch((error) => showStageMessage(stage, error.message, true));
+  return { readShapes, zoom: (direction) => (direction ? zoom(1.4 ** direction) : reset()) };
 }
 
-function lensOf({ yaw, pitch, distance, target }, width, height) {
+function projection({ yaw, pitch, distance, target }, width, height) {
   const [sinYaw, cosYaw, sin, cos] = [Math.sin(yaw), Math.cos(yaw), Math.sin(pitch), Math.cos(pitch)];
   const ahead = [sinYaw * cos, cosYaw * cos, -sin];
   const eye = target.map((place, axis) => place - ahead[axis] * distance);
@@ -74,7 +74,7 @@ function lensOf({ yaw, pitch, distance, target }, width, height) {
   return { eye, right, up, ahead, width, height, focus: Math.min(width, height * 1.2), nearest: distance / 1_000 };
 }
 
-function coloursOf(points) {
+function heightColours(points) {
   const heights = points.filter((_, place) => place % 3 === 2);
   const sorted = heights.toSorted();
   const [low, middle, high] = [0.02, 0.5, 0.98].map((share) => sorted[Math.floor(share * sorted.length)] ?? 0);

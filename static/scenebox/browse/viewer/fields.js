@@ -1,4 +1,4 @@
-// The one form with which the viewer adds, changes and removes a field.
+// Runs the one form with which the viewer adds, changes and removes a field.
 import { on } from "../../core/events.js";
 
 on("click", "[data-edits-field]", ({ dataset, value }) => {

@@ -1,10 +1,10 @@
 // Zooms and pans an image or a video together with its shapes.
-import { announce } from "../../core/events.js";
+import { emit } from "../../core/events.js";
 import { request } from "../../core/requests.js";
-import { sayOnStage, watchGestures, watchSize } from "../../core/gestures.js";
+import { showStageMessage, watchGestures, watchSize } from "../../core/gestures.js";
 
 const MARGIN = 20;
-const MOST_SCALE = 48;
+const MAX_SCALE = 48;
 
 export function showFlat(stage, lifetime) {
   const [frame, sheet, image] = [".window", ".sheet", "img"].map((selector) => stage.querySelector(selector));
@@ -28,7 +28,7 @@ export function showFlat(stage, lifetime) {
   }
 
   function zoom(factor, x = frame.clientWidth / 2, y = frame.clientHeight / 2) {
-    const next = Math.max(Math.min(fitted(), 1), Math.min(scale * factor, Math.max(MOST_SCALE, fitted())));
+    const next = Math.max(Math.min(fitted(), 1), Math.min(scale * factor, Math.max(MAX_SCALE, fitted())));
     [left, top, scale] = [x - ((x - left) * next) / scale, y - ((y - top) * next) / scale, next];
     place();
   }
@@ -39,7 +39,7 @@ export function showFlat(stage, lifetime) {
       [left, top] = [left + dx, top + dy];
       place();
     },
-    tap: (target) => announce("shape-tapped", target),
+    tap: (target) => emit("shape-tapped", target),
   });
   frame.addEventListener("dblclick", ({ clientX, clientY }) => {
     const corner = frame.getBoundingClientRect();
@@ -51,7 +51,7 @@ export function showFlat(stage, lifetime) {
   image?.addEventListener("error", async () => {
     sheet.hidden = true;
     const reason = await request(image.src).then(() => "The browser cannot show this image.", (error) => error.message);
-    sayOnStage(stage, reason, true);
+    showStageMessage(stage, reason, true);
   });
   return { zoom: (direction) => (direction ? zoom(1.6 ** direction) : fit()) };
 }

@@ -1,7 +1,7 @@
 // Plays a video with the shapes of the frame that shows. One that the browser cannot decode is converted first.
 import { request } from "../../core/requests.js";
 import { showFlat } from "./flat.js";
-import { sayOnStage } from "../../core/gestures.js";
+import { showStageMessage } from "../../core/gestures.js";
 
 const POLL_MILLISECONDS = 400;
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
@@ -21,7 +21,7 @@ export function showVideo(stage, lifetime) {
     display.textContent = `${clock(frame / rate)} / ${clock((last + 1) / rate)} · ${frame}`;
   }
 
-  function takeShapes() {
+  function readShapes() {
     const shapes = [...stage.querySelectorAll(".shape:not([data-frame=''])")];
     for (const shape of shapes) shape.classList.add("other-frame");
     shapesByFrame = Map.groupBy(shapes, (shape) => Number(shape.dataset.frame));
@@ -41,18 +41,18 @@ export function showVideo(stage, lifetime) {
   async function playCopy() {
     const address = video.dataset.playable;
     delete video.dataset.playable;
-    if (!address) return sayOnStage(stage, "The browser cannot play this video.", true);
+    if (!address) return showStageMessage(stage, "The browser cannot play this video.", true);
     try {
       let state = {};
       while (!state.url) {
-        sayOnStage(stage, `Converting it for the browser… ${Math.floor(100 * (state.share ?? 0))}%`);
+        showStageMessage(stage, `Converting it for the browser… ${Math.floor(100 * (state.share ?? 0))}%`);
         if (state.job) await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
         state = await (await request(address, { form: { job: state.job ?? "" }, signal: lifetime })).json();
       }
-      sayOnStage(stage, "");
+      showStageMessage(stage, "");
       video.src = state.url;
     } catch (error) {
-      sayOnStage(stage, error.message, true);
+      showStageMessage(stage, error.message, true);
     }
   }
 
@@ -71,11 +71,11 @@ export function showVideo(stage, lifetime) {
   video.muted = true;
   video.src = video.dataset.src;
   followFrames();
-  takeShapes();
+  readShapes();
   return {
     ...showFlat(stage, lifetime),
     play,
-    takeShapes,
+    readShapes,
     reveal: ({ dataset }) => dataset.frame && (video.pause(), seek(dataset.frame)),
     stepFrames(by) {
       video.pause();

@@ -1,12 +1,12 @@
 // Opens and closes the viewer as the address says, and steps through the grid's tiles.
 import { openHelp } from "../../core/dialogs.js";
-import { announce, isTyping, on, onKeys } from "../../core/events.js";
-import { address, amend, changed, push } from "../grid/address.js";
-import { bringIntoSight, firstInSight, neighbour, notePlace, placeOf, tiles } from "../grid/grid.js";
-import { answer } from "../grid/results.js";
+import { emit, isTyping, on, onKeys } from "../../core/events.js";
+import { address, replaceParameters, withChanges, push } from "../grid/address.js";
+import { scrollToTile, firstVisibleTile, neighbour, saveScrollPosition, indexOf, tiles } from "../grid/grid.js";
+import { resultInfo } from "../grid/results.js";
 import { isSelected, openDialog, toggle } from "../grid/selection.js";
 import { focusQuery } from "../query_box.js";
-import { fill, newestOnly, requestText } from "../../core/requests.js";
+import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { startAnnotations } from "./annotations.js";
 import { showCloud } from "./cloud.js";
 import "./fields.js";
@@ -16,8 +16,8 @@ import { showVideo } from "./video.js";
 export const viewer = document.getElementById("viewer");
 const STAGES = { image: showFlat, video: showVideo, lidar: showCloud };
 const SHOWN_PARAMETERS = ["hide", "hide_source", "confidence"];
-const nextRequest = newestOnly();
-const nextLifetime = newestOnly();
+const nextRequest = latestSignal();
+const nextLifetime = latestSignal();
 let wanted = null;
 let stage = null;
 let afterClosing = null;
@@ -27,8 +27,8 @@ const tileShown = () =>
 const whatAddressWants = () => ({ asset: address().get("asset"), object: address().get("object") ?? "" });
 
 export function openTile(tile) {
-  notePlace();
-  push(changed({ asset: tile.dataset.id, object: tile.dataset.object }), { overGrid: true });
+  saveScrollPosition();
+  push(withChanges({ asset: tile.dataset.id, object: tile.dataset.object }), { overGrid: true });
   followAddress();
 }
 
@@ -37,12 +37,12 @@ export async function followAddress() {
   if (!next.asset) return close();
   if (next.asset === wanted?.asset && next.object === wanted.object) return;
   wanted = next;
-  const url = `assets/${encodeURIComponent(next.asset)}/?${new URLSearchParams({ q: answer().query })}`;
+  const url = `assets/${encodeURIComponent(next.asset)}/?${new URLSearchParams({ q: resultInfo().query })}`;
   try {
     show(await requestText(url, { signal: nextRequest() }));
   } catch (error) {
     if (error.name !== "AbortError") {
-      amend({ asset: "", object: "" });
+      replaceParameters({ asset: "", object: "" });
       close();
     }
     throw error;
@@ -57,8 +57,8 @@ function show(html) {
   viewer.focus();
   const [element, tile] = [document.getElementById("stage"), tileShown()];
   document.getElementById("details").scrollTop = scrolled;
-  if (tile) document.getElementById("viewer-place").textContent = `No. ${(placeOf(tile) + 1).toLocaleString("en")}`;
-  if (tile) viewer.querySelector("[data-steps='-1']").disabled = !placeOf(tile);
+  if (tile) document.getElementById("viewer-place").textContent = `No. ${(indexOf(tile) + 1).toLocaleString("en")}`;
+  if (tile) viewer.querySelector("[data-steps='-1']").disabled = !indexOf(tile);
   if (tile) viewer.querySelector("[data-steps='1']").disabled = !tile.nextElementSibling && !tile.dataset.next;
   stage = STAGES[element.dataset.type]?.(element, lifetime) ?? null;
   startAnnotations(stage, wanted.object);
@@ -74,18 +74,18 @@ function close() {
   viewer.close();
   viewer.replaceChildren();
   tile?.firstElementChild.focus({ preventScroll: true });
-  if (tile) bringIntoSight(tile);
+  if (tile) scrollToTile(tile);
   afterClosing?.();
   afterClosing = null;
-  announce("viewer-closed");
+  emit("viewer-closed");
 }
 
 async function step(by) {
   const from = tileShown();
-  const tile = from ? await neighbour(from, by) : firstInSight();
+  const tile = from ? await neighbour(from, by) : firstVisibleTile();
   if (!tile || !wanted) return;
-  bringIntoSight(tile);
-  amend({ asset: tile.dataset.id, object: tile.dataset.object });
+  scrollToTile(tile);
+  replaceParameters({ asset: tile.dataset.id, object: tile.dataset.object });
   followAddress();
 }
 
@@ -100,10 +100,10 @@ viewer.addEventListener("close", () => {
   if (!wanted || viewer.open) return;
   const shown = Object.fromEntries(SHOWN_PARAMETERS.map((name) => [name, address().getAll(name)]));
   if (history.state?.overGrid) {
-    addEventListener("popstate", () => amend(shown), { once: true });
+    addEventListener("popstate", () => replaceParameters(shown), { once: true });
     history.back();
   } else {
-    amend({ asset: "", object: "" });
+    replaceParameters({ asset: "", object: "" });
     close();
   }
 });
@@ -113,7 +113,7 @@ viewer.addEventListener("keydown", (event) => {
   event.target.closest("form")?.querySelector("[data-dismisses]")?.click();
   viewer.focus();
 });
-viewer.addEventListener("htmx:configRequest", ({ detail }) => (detail.parameters.q = answer().query));
+viewer.addEventListener("htmx:configRequest", ({ detail }) => (detail.parameters.q = resultInfo().query));
 document.addEventListener("selection", paintSelection);
 on("click", "[data-steps]", ({ dataset }) => step(Number(dataset.steps)));
 on("click", "[data-zooms]", ({ dataset }) => stage?.zoom(Number(dataset.zooms)));

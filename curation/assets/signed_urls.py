@@ -1,0 +1,52 @@
+"""Expiring URLs for originals and for files in the store."""
+
+import functools
+import time
+from typing import Any
+
+from django.conf import settings
+from django.core import signing
+from django.urls import reverse
+
+from curation import storage
+from curation.assets.models import Asset
+from curation.assets.sources import StorageResolver
+from curation.assets.store import open_store
+from scenebox.errors import PermissionDenied
+
+_SALT = "scenebox.files"
+
+
+class UrlSigner:
+    """A bucket serves its own files. Those in a folder go through the server at `base_url`."""
+
+    def __init__(self, base_url: str) -> None:
+        self._base_url = base_url.rstrip("/")
+        self._places_of = functools.cache(StorageResolver)
+        self.expires_at = int(time.time()) + settings.SCENEBOX_URL_TTL
+
+    def stored(self, key: str) -> str:
+        presigned = open_store().presigned_url(key, settings.SCENEBOX_URL_TTL)
+        return presigned or self._own({"key": key}, key.rpartition("/")[2])
+
+    def original(self, asset: Asset) -> str:
+        place = self._places_of(asset.project_id).open(asset.source.uri)
+        presigned = place.presigned_url(storage.relative_to(place.root, asset.uri), settings.SCENEBOX_URL_TTL)
+        return presigned or self._own({"asset": asset.pk}, f"{asset.pk}.{asset.properties.get('format', 'bin')}")
+
+    def _own(self, target: dict[str, Any], name: str) -> str:
+        grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self.expires_at, "name": name})
+        return self._base_url + reverse("file", args=[grant, name])
+
+
+def read_grant(grant: str, name: str) -> dict[str, Any]:
+    try:
+        target = signing.Signer(salt=_SALT).unsign_object(grant)
+    except signing.BadSignature:
+        target = None
+    if target is None or target["name"] != name:
+        raise PermissionDenied("This link is not valid.")
+    # The expiry was rounded down to a whole second.
+    if time.time() >= target["until"] + 1:
+        raise PermissionDenied("This link has expired.")
+    return target

@@ -1,0 +1,124 @@
+"""Builds edits of tags and of single fields, and applies them to assets."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from django.db import transaction
+
+from curation.accounts.models import Project
+from curation.assets.changes import AssetChange
+from curation.assets.fields import OWN_KEY, format_path
+from curation.assets.writes import write_assets
+from curation.core.sql import fetch_all, id_array
+from curation.formats.annotations import clean_name, normalize_label
+from curation.formats.values import storable_value
+from curation.query.language.parser import parse_field
+from scenebox import jsontext
+from scenebox.errors import InvalidInput, QueryError
+
+MAX_TAGS_PER_EDIT = 100
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One change to tags or to a field. It is stored in a job's parameters, so its attributes keep their names."""
+
+    action: Literal["tag", "untag", "set", "unset"]
+    names: Sequence[str]
+    """These are the tags, or the keys on the way to the field."""
+    value_json: str = "null"
+
+    def __str__(self) -> str:
+        if self.action in ("tag", "untag"):
+            return f"{self.action.capitalize()} “{', '.join(self.names)}”"
+        return f"{'Set' if self.action == 'set' else 'Remove'} {format_path(self.names)}"
+
+    def to_change(self, uri: str, metadata: dict[str, Any]) -> AssetChange:
+        """Return what this edit does to the asset with this metadata, which may be modified."""
+        tags = metadata[OWN_KEY]["tags"]
+        if self.action == "tag":
+            return AssetChange(uri, properties={"tags": list(dict.fromkeys([*tags, *self.names]))})
+        if self.action == "untag":
+            return AssetChange(uri, properties={"tags": [tag for tag in tags if tag not in self.names]})
+        return self._to_field_change(uri, metadata)
+
+    def _to_field_change(self, uri: str, metadata: dict[str, Any]) -> AssetChange:
+        parent = metadata
+        for depth, name in enumerate(self.names[:-1], 1):
+            if parent.get(name) is None:
+                if self.action == "unset":
+                    return AssetChange(uri)
+                parent[name] = {}
+            parent = parent[name]
+            if not isinstance(parent, dict):
+                raise InvalidInput(f"{format_path(self.names[:depth])} holds a value or a list, and not fields.")
+        if self.action == "set":
+            parent[self.names[-1]] = jsontext.loads(self.value_json)
+        else:
+            parent.pop(self.names[-1], None)
+        # The write path merges only top-level keys, so the whole value under the first key is replaced.
+        key = self.names[0]
+        return AssetChange(uri, metadata={key: metadata[key]}) if key in metadata else AssetChange(uri, remove=[key])
+
+
+def tag_edit(text: str, remove: bool = False) -> Edit:
+    """Return the edit that adds or removes the tags in a comma-separated text."""
+    tags = [clean_name(tag, "tag") for tag in dict.fromkeys(map(normalize_label, text.split(","))) if tag]
+    if not 0 < len(tags) <= MAX_TAGS_PER_EDIT:
+        raise InvalidInput(f"Give from 1 to {MAX_TAGS_PER_EDIT} tags, with commas between them.")
+    return Edit("untag" if remove else "tag", tags)
+
+
+def field_edit(name: str, value: Any, remove: bool = False) -> Edit:
+    """Return the edit that sets or removes a field."""
+    keys = parse_user_field(name)
+    notes: list[str] = []
+    nested = value
+    for key in reversed(keys):
+        nested = {key: nested}
+    storable_value(nested, notes)
+    if notes:
+        raise InvalidInput("The value cannot be stored: it holds NaN, infinity, a NUL or an invalid character.")
+    return Edit("unset" if remove else "set", keys, json.dumps(value))
+
+
+def parse_user_field(name: str) -> tuple[str, ...]:
+    """Return the keys of a field that users may write, from its name as a query spells it."""
+    name = name.strip()
+    try:
+        keys = parse_field(name if "`" in name else unicodedata.normalize("NFC", name)).keys
+    except QueryError:
+        keys = ("",)
+    if "" in keys and "`" not in name:
+        raise InvalidInput("Name the field, as in weather or camera.lens. A name with a dot in it goes in backticks.")
+    if keys == ("",) and name != "``":
+        raise InvalidInput("A backtick in the field's name is never closed.")
+    if keys[0] == OWN_KEY:
+        raise InvalidInput(f"The fields under {OWN_KEY!r} are SceneBox's own, and cannot be set.")
+    return keys
+
+
+@transaction.atomic
+def apply_edit(project: Project, ids: Sequence[int], edit: Edit, refused: dict[str, str] | None = None) -> int:
+    """Apply an edit, and return how many assets changed.
+
+    If `refused` is given, an asset that cannot take the edit is entered there by its URI, and raises no error.
+    """
+    changes = []
+    for uri, text in fetch_all(
+        """
+        SELECT uri, metadata::text FROM assets_asset WHERE project_id = %s AND id = ANY(%s::bigint[])
+        ORDER BY id FOR NO KEY UPDATE
+        """,
+        [project.pk, id_array(ids)],
+    ):
+        try:
+            changes.append(edit.to_change(uri, jsontext.loads(text)))
+        except InvalidInput as error:
+            if refused is None:
+                raise
+            refused[uri] = str(error)
+    return write_assets(project, changes).updated

@@ -1,0 +1,1 @@
+"""Reads label and metadata files."""

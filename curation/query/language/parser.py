@@ -1,0 +1,211 @@
+"""Query text to tree. Any text gives a tree or a `QueryError`."""
+
+import functools
+import json
+import math
+import pathlib
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
+
+from curation.formats.values import MAX_INTEGER_DIGITS, storable_text
+from curation.query.language import tree
+from curation.query.language.tree import Node, Path, Value
+from scenebox.errors import QueryError
+
+MAX_QUERY_CHARACTERS = 100_000
+MAX_DEPTH = 64
+
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))", re.DOTALL)
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\\": "\\", '"': '"', "'": "'", "/": "/"}
+_EXPECTATIONS = {
+    "NAME": "a field name",
+    "STRING": "a value (text and dates go in quotes)",
+    "NUMBER": "a number",
+    "OPERATOR": "an operator such as =, <, in or contains",
+    "LPAR": "'('",
+    "_IN": "'in'",
+}
+_LONGEST_REMEMBERED = 1_000
+Result = TypeVar("Result")
+
+
+def did_you_mean(suggestions: list[str] | None) -> str:
+    return f" Did you mean {' or '.join(suggestions)}?" if suggestions else ""
+
+
+def query_error(message: str, position: int, suggestions: list[str] | None = None) -> QueryError:
+    details = {"position": position, "suggestions": suggestions or []}
+    return QueryError(f"{message} (at position {position}).{did_you_mean(suggestions)}", details)
+
+
+def _remembered(function: Callable[[str], Result]) -> Callable[[str], Result]:
+    """A sidebar parses the same clauses dozens of times. Long texts are not kept."""
+    cached = functools.lru_cache(maxsize=1_024)(function)
+    return functools.wraps(function)(lambda text: (cached if len(text) <= _LONGEST_REMEMBERED else function)(text))
+
+
+@_remembered
+def parse_query(text: str) -> Node:
+    node = _parse(text, "query")
+    check_depth(node)
+    return node
+
+
+@_remembered
+def parse_field(text: str) -> Path:
+    """A field named on its own, as in `sort` or `facets`. There, an odd name needs no backticks."""
+    try:
+        return _parse(text, "field")
+    except QueryError:
+        if "`" in text or not text.strip() or len(text) > MAX_QUERY_CHARACTERS or storable_text(text) != text:
+            raise
+        return Path(tuple(text.split(".")), 0)
+
+
+@_remembered
+def outer_tokens(text: str) -> tuple[Token, ...]:
+    """The tokens of a query that stand in no brackets."""
+    parse_query(text)
+    tokens, depth = [], 0
+    for token in _parser().parse_interactive(text, "query").iter_parse():
+        depth += (token.type == "LPAR") - (token.type == "RPAR")
+        if not depth:
+            tokens.append(token)
+    return tuple(tokens)
+
+
+def _parse(text: str, start: str) -> Any:
+    if len(text) > MAX_QUERY_CHARACTERS:
+        raise query_error(f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters", MAX_QUERY_CHARACTERS)
+    try:
+        return _parser().parse(text, start)
+    except UnexpectedInput as error:
+        raise _syntax_error(text, error) from None
+
+
+@functools.cache
+def _parser() -> Lark:
+    grammar = pathlib.Path(__file__).with_name("grammar.lark").read_text()
+    return Lark(grammar, parser="lalr", start=["query", "field"], transformer=_TreeBuilder())
+
+
+def _syntax_error(text: str, error: UnexpectedInput) -> QueryError:
+    at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+    position = len(text) if at_end else error.pos_in_stream or 0
+    rest = text[position:]
+    expected = error.expected if isinstance(error, UnexpectedToken) else getattr(error, "allowed", ())
+    if rest[:1] in ("“", "”", "‘", "’"):
+        return query_error('Curly quotes are not quotes here; type straight ones, as in "rain"', position)
+    if rest[:1] in ('"', "'", "`") and not isinstance(error, UnexpectedToken):
+        return query_error("This quote is never closed", position)
+    if re.match(r"(null|none)\b", rest, re.IGNORECASE):
+        return query_error("There is no null to compare with; use not exists(field)", position)
+    if re.match(r"-\d\d-\d\d", rest):
+        return query_error('A date goes in quotes, as in "2024-06-01"', position)
+    wanted = next((words for name, words in _EXPECTATIONS.items() if name in expected), None)
+    if wanted is None:
+        wanted = "')'" if at_end else "'and', 'or' or the end of the condition"
+    found = "the query ends" if at_end else f"found {storable_text(rest[:20])!r}"
+    return query_error(f"Expected {wanted}, but {found}", position)
+
+
+def check_depth(root: Node, levels_above: int = 0) -> None:
+    level = [root]
+    for _ in range(MAX_DEPTH - levels_above):
+        level = [child for node in level for child in tree.children(node)]
+    if level:
+        raise query_error(f"The query is nested more than {MAX_DEPTH} levels deep", 0)
+
+
+def _position(token: Token) -> int:
+    return token.start_pos or 0
+
+
+def _checked_text(text: str, token: Token) -> str:
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")  # Joins escaped pairs.
+    if storable_text(text) != text:
+        raise query_error("Text cannot hold a NUL or an invalid character", _position(token))
+    return text
+
+
+def _unescape(found: re.Match[str]) -> str:
+    return chr(int(found[1], 16)) if found[1] else _ESCAPED.get(found[2], found[0])
+
+
+def _with_operator(operator: str, build: Any) -> Node:
+    node = build("=" if operator in ("==", "!=") else str(operator))
+    return tree.Not(node) if operator == "!=" else node
+
+
+@v_args(inline=True)
+class _TreeBuilder(Transformer):
+    def query(self, node: Node | None) -> Node:
+        return node or tree.EVERYTHING
+
+    def field(self, path: Path) -> Path:
+        return path
+
+    def any_of(self, *operands: Node) -> Node:
+        return tree.Or(operands)
+
+    def all_of(self, *operands: Node) -> Node:
+        return tree.And(operands)
+
+    def negation(self, operand: Node) -> Node:
+        return operand.operand if isinstance(operand, tree.Not) else tree.Not(operand)
+
+    def comparison(self, path: Path, operator: Token, value: Value) -> Node:
+        return _with_operator(operator, lambda plain: tree.Comparison(path, plain, (value,)))
+
+    def one_of(self, path: Path, values: tuple[Value, ...]) -> Node:
+        return tree.Comparison(path, "in", values)
+
+    def none_of(self, path: Path, values: tuple[Value, ...]) -> Node:
+        return tree.Not(self.one_of(path, values))
+
+    def contains(self, path: Path, value: Value) -> Node:
+        return tree.Comparison(path, "contains" if isinstance(value, str) else "=", (value,))
+
+    def matches(self, path: Path, pattern: Token) -> Node:
+        return tree.Comparison(path, "matches", (self.text(pattern),))
+
+    def exists(self, path: Path) -> Node:
+        return tree.Exists(path)
+
+    def some_object(self, keyword: Token, condition: Node | None) -> Node:
+        return tree.ObjectCount(self.query(condition), ">=", 1, _position(keyword))
+
+    def object_count(self, keyword: Token, condition: Node | None, operator: Token, count: Token) -> Node:
+        inner, number = self.query(condition), self.number(count)
+        return _with_operator(operator, lambda plain: tree.ObjectCount(inner, plain, number, _position(keyword)))
+
+    def in_set(self, keyword: Token, reference: Token) -> Node:
+        return tree.InSet(self.text(reference), _position(keyword))
+
+    def labelled(self, keyword: Token, source: Token) -> Node:
+        return tree.Labelled(self.text(source), _position(keyword))
+
+    def values(self, *values: Value) -> tuple[Value, ...]:
+        return values
+
+    def path(self, *names: Token) -> Path:
+        keys = (name[1:-1].replace("``", "`") if name.type == "QUOTED_NAME" else str(name) for name in names)
+        return Path(tuple(_checked_text(key, names[0]) for key in keys), _position(names[0]))
+
+    def text(self, token: Token) -> str:
+        return _checked_text(_ESCAPE.sub(_unescape, token[1:-1]), token)
+
+    def number(self, token: Token) -> int | float:
+        if len(token) > MAX_INTEGER_DIGITS or not math.isfinite(float(token)):
+            raise query_error("This number is too large", _position(token))
+        return int(token) if token.lstrip("+-").isdigit() else float(token)
+
+    def boolean(self, token: Token) -> bool:
+        return token.lower() == "true"
+
+
+def literal(value: tree.Value) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""The SQL engine, which compiles a query to PostgreSQL and scans the project. It needs no cache."""

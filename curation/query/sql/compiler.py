@@ -1,0 +1,112 @@
+"""Translates a query's tree to a parameterised SQL condition on `assets_asset AS asset`."""
+
+from dataclasses import dataclass
+from typing import assert_never
+
+from curation.accounts.models import Project
+from curation.core.dates import DATE_PATTERN, is_date
+from curation.query.language import fields, tree
+from curation.query.language.fields import Catalogue, FieldRef
+from curation.query.language.globs import glob_to_regex
+from curation.query.language.parser import literal
+from curation.query.language.resolver import resolve_query
+from curation.query.sql.statements import Sql, join_conditions, sql
+
+ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS each (annotation)")
+_WIDTH, _HEIGHT = "annotation -> 'bbox' -> 2", "annotation -> 'bbox' -> 3"
+_OBJECT_DOCUMENTS = {name: f"annotation -> '{name}'" for name in fields.OBJECT_FIELDS} | {
+    "width": _WIDTH,
+    "height": _HEIGHT,
+    "area": f"to_jsonb(({_WIDTH})::float8 * ({_HEIGHT})::float8)",
+}
+VALUE_TEXT = Sql("(value #>> '{}')")
+VALUE_INSTANT = sql("CASE WHEN {} ~ {} THEN {}::timestamptz END", VALUE_TEXT, DATE_PATTERN, VALUE_TEXT)
+
+
+@dataclass(frozen=True)
+class FieldLocation:
+    """Where the values of a field are: a JSONB expression, and a JSON path that unwraps every list."""
+
+    document: Sql
+    json_path: str
+
+    def values(self) -> Sql:
+        return sql("jsonb_path_query({}, {}::jsonpath) AS value", self.document, self.json_path)
+
+    def any_value(self, json_condition: str) -> Sql:
+        return sql("(({}) @? {}::jsonpath IS TRUE)", self.document, f"{self.json_path} ? ({json_condition})")
+
+    def any_value_where(self, condition: Sql) -> Sql:
+        return sql("EXISTS (SELECT FROM {} WHERE {})", self.values(), condition)
+
+
+def compile_query(project: Project, query: str, within_set: str | None = None) -> Sql:
+    """The condition for the project's assets that match. `within_set` names the live set that holds the query."""
+    catalogue = Catalogue(project)
+    return compile_tree(catalogue, resolve_query(catalogue, query, within_set))
+
+
+def compile_tree(catalogue: Catalogue, node: tree.Node) -> Sql:
+    return sql("asset.project_id = {} AND {}", catalogue.project.pk, compile_condition(catalogue, node, False))
+
+
+def locate_field(field: FieldRef) -> FieldLocation:
+    if field.scope == fields.BUILT_IN:
+        return FieldLocation(Sql(_OBJECT_DOCUMENTS[field.keys[0]]), "lax $")
+    unwrap = "[*]" * field.list_depth
+    return FieldLocation(
+        Sql("annotation -> 'attributes'" if field.is_object_field else "asset.metadata"),
+        "lax $" + "".join(f".{literal(key)}{unwrap}" for key in field.keys),
+    )
+
+
+def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) -> Sql:
+    """Of a resolved tree. It is never NULL, so that NOT is the complement."""
+    match node:
+        case tree.And(operands):
+            return join_conditions(
+                "AND", [compile_condition(catalogue, operand, in_object) for operand in operands], "TRUE"
+            )
+        case tree.Or(operands):
+            return join_conditions(
+                "OR", [compile_condition(catalogue, operand, in_object) for operand in operands], "FALSE"
+            )
+        case tree.Not(operand):
+            return sql("(NOT {})", compile_condition(catalogue, operand, in_object))
+        case tree.Exists(path):
+            return locate_field(catalogue.field(path, in_object)).any_value('@.type() != "null"')
+        case tree.Comparison(path):
+            return _comparison(locate_field(catalogue.field(path, in_object)), node)
+        case tree.ObjectCount():
+            return _object_count(compile_condition(catalogue, node.condition, True), node)
+        case tree.Labelled(source):
+            return sql("EXISTS (SELECT FROM assets_labels WHERE asset_id = asset.id AND source = {})", source)
+        case tree.StoredMembers(table, column, owner_id):
+            return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND asset_id = asset.id)", owner_id)
+        case tree.InSet():
+            raise ValueError("The tree has not been resolved.")
+    assert_never(node)
+
+
+def _object_count(on_annotation: Sql, node: tree.ObjectCount) -> Sql:
+    rows = sql("FROM {} WHERE labels.asset_id = asset.id AND {}", ANNOTATIONS, on_annotation)
+    if (node.operator, node.count) == (">=", 1):
+        return sql("EXISTS (SELECT {})", rows)
+    return sql("((SELECT count(*) {}) {} {})", rows, Sql(node.operator), node.count)
+
+
+def _comparison(field: FieldLocation, node: tree.Comparison) -> Sql:
+    if node.operator == "in":
+        dates = [value for value in node.values if isinstance(value, str) and is_date(value)]
+        others = [literal(value) for value in node.values if not (isinstance(value, str) and is_date(value))]
+        tests = [sql("value = ANY({}::jsonb[])", others)] if others else []
+        tests += [sql("{} = ANY({}::timestamptz[])", VALUE_INSTANT, dates)] if dates else []
+        return field.any_value_where(join_conditions("OR", tests, "FALSE"))
+    [value] = node.values
+    if node.operator == "contains":
+        return field.any_value_where(sql("jsonb_typeof(value) = 'string' AND strpos({}, {}) > 0", VALUE_TEXT, value))
+    if node.operator == "matches":
+        return field.any_value(f'@ like_regex {literal(glob_to_regex(str(value)))} flag "s"')
+    if isinstance(value, str) and is_date(value):
+        return field.any_value_where(sql("{} {} {}::timestamptz", VALUE_INSTANT, Sql(node.operator), value))
+    return field.any_value(f"@ {'==' if node.operator == '=' else node.operator} {literal(value)}")
