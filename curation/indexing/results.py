@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from curation.accounts.models import Project
 from curation.assets.models import Ledger
-from curation.formats.export_markers import COCO_IMAGE_ID_OFFSET
 from curation.formats.readers import coco
 from curation.formats.readers.base import ParsedFile, Record
 from curation.formats.readers.splits import split_from_file
 from curation.formats.values import storable_text, storable_value
+from curation.formats.writers.coco import COCO_IMAGE_ID_OFFSET
 from curation.indexing.finder import candidates_by_id
 from curation.indexing.folders import shared_length
 from curation.indexing.matching import Candidate, Found

@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from curation.formats.export_markers import COCO_IMAGE_ID_OFFSET
 from curation.formats.writers.base import Export, Sample, user_attributes
 from scenebox import jsontext
 from scenebox.geometry import Annotation
+
+COCO_IMAGE_ID_OFFSET = 1_000_000_000
+"""An export adds this to an asset's id, so that results on it cannot be taken for results on another file."""
 
 
 def write(export: Export) -> None:
