@@ -58,14 +58,14 @@ class DataDir:
             print(os.getpid(), file=lock, flush=True)
             yield
 
-    def remember(self, name: str, value: Any) -> None:
+    def write_state(self, name: str, value: Any) -> None:
         """Notes something about the running server. None takes the note away."""
         if value is None:
             (self.path / name).unlink(missing_ok=True)
         else:
             write_private(self.path / name, json.dumps({"directory": str(self.path), "value": value}))
 
-    def recall(self, name: str) -> Any:
+    def read_state(self, name: str) -> Any:
         """A copy of this directory must not take the original's processes and socket for its own."""
         note = json.loads(read_if_there(self.path / name) or "{}")
         return note["value"] if note.get("directory") == str(self.path) else None

@@ -29,7 +29,7 @@ def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
     return HttpResponse(render_to_string("error.html", {"error": error}), status=error.status)
 
 
-def as_refusal(exception: Exception) -> SceneBoxError | None:
+def to_scenebox_error(exception: Exception) -> SceneBoxError | None:
     if isinstance(exception, OperationalError | InterfaceError):
         return Unavailable("The database did not answer. Try again shortly.")
     return exception if isinstance(exception, SceneBoxError) else None
@@ -41,7 +41,7 @@ def api_exception_handler(exception: Exception, context: dict[str, Any]) -> Http
         exception = InvalidInput(" ".join(f"{name}: {fault}" for name, fault in faults.items()), {"fields": faults})
     elif isinstance(exception, RecursionError):  # The parser goes a little deeper than the code after it can.
         exception = InvalidInput("The request is nested too deeply.")
-    if refusal := as_refusal(exception):
+    if refusal := to_scenebox_error(exception):
         return error_response(context["request"], refusal)
     if not isinstance(exception, exceptions.APIException):
         return None

@@ -15,7 +15,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise InvalidInput(f"Cannot listen on {host} port {port}: {error}") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def get_url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -11,12 +11,12 @@ from django.utils.deprecation import MiddlewareMixin
 from django_htmx.http import HttpResponseClientRedirect
 
 from scenebox.constants import MAX_UPLOAD_BYTES
-from scenebox_web.errors import as_refusal, error_response
+from scenebox_web.errors import error_response, to_scenebox_error
 
 _ROOM_FOR_OTHER_FIELDS = 2**20
 
 
-class SignInRequired(LoginRequiredMiddleware):
+class SignInRequiredMiddleware(LoginRequiredMiddleware):
     """Every page needs a signed-in user unless it says otherwise. API views check tokens themselves."""
 
     def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> Any:
@@ -32,15 +32,15 @@ class SignInRequired(LoginRequiredMiddleware):
         return super().handle_no_permission(request, view_func)
 
 
-class Refusals(MiddlewareMixin):
+class ErrorResponseMiddleware(MiddlewareMixin):
     """Lets pages raise the same errors as the API does."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
-        refusal = as_refusal(exception)
+        refusal = to_scenebox_error(exception)
         return error_response(request, refusal) if refusal else None
 
 
-class ContentSecurityPolicy(MiddlewareMixin):
+class ContentSecurityPolicyMiddleware(MiddlewareMixin):
     """Only our own scripts run. Charts and overlays need style attributes, and videos may come from any bucket."""
 
     _POLICY = (
@@ -53,7 +53,7 @@ class ContentSecurityPolicy(MiddlewareMixin):
         return response
 
 
-class LimitedUploads(TemporaryFileUploadHandler):
+class LimitedUploadHandler(TemporaryFileUploadHandler):
     """Django reads a form's file before any view runs, so the limits are checked here."""
 
     def handle_raw_input(self, input_data: Any, META: Any, content_length: int, *args: Any, **kwargs: Any) -> None:

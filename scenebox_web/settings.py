@@ -11,7 +11,7 @@ from curation.storage import CREDENTIAL_FIELDS, canonical_root, clean_credential
 from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput
-from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_if_there
+from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_text_or_empty
 from scenebox_web.monitoring.logs import logging_settings
 
 
@@ -45,7 +45,7 @@ SCENEBOX_QUERY_SECONDS = _positive("SCENEBOX_QUERY_SECONDS", 120, most=86_400)
 SCENEBOX_WORKER_PROCESSES = _positive("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
 SCENEBOX_WEB_PROCESSES = _positive("SCENEBOX_WEB_PROCESSES", 2)
 
-SECRET_KEY = os.environ.get("SCENEBOX_SECRET_KEY") or read_if_there(_data.secret_key)
+SECRET_KEY = os.environ.get("SCENEBOX_SECRET_KEY") or read_text_or_empty(_data.secret_key)
 DEBUG = False
 ALLOWED_HOSTS = [host.strip() for host in (os.environ.get("SCENEBOX_ALLOWED_HOSTS") or "*").split(",")]
 if os.environ.get("SCENEBOX_BEHIND_HTTPS", "").lower() in ("1", "true", "yes"):
@@ -56,7 +56,7 @@ if os.environ.get("SCENEBOX_BEHIND_HTTPS", "").lower() in ("1", "true", "yes"):
 
 _database: dict[str, Any] = {
     "ENGINE": "django.db.backends.postgresql",
-    "HOST": _data.recall(SOCKET_FOLDER) or str(_data.database),
+    "HOST": _data.read_state(SOCKET_FOLDER) or str(_data.database),
     "PORT": 5432,
     "NAME": "postgres",
     "USER": "scenebox",
@@ -109,11 +109,11 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "scenebox_web.middleware.SignInRequired",
+    "scenebox_web.middleware.SignInRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "scenebox_web.middleware.ContentSecurityPolicy",
-    "scenebox_web.middleware.Refusals",
+    "scenebox_web.middleware.ContentSecurityPolicyMiddleware",
+    "scenebox_web.middleware.ErrorResponseMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "scenebox_web.urls"
@@ -158,7 +158,7 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 DATA_UPLOAD_MAX_MEMORY_SIZE = MAX_REQUEST_BYTES
 DATA_UPLOAD_MAX_NUMBER_FILES = 1
-FILE_UPLOAD_HANDLERS = ["scenebox_web.middleware.LimitedUploads"]
+FILE_UPLOAD_HANDLERS = ["scenebox_web.middleware.LimitedUploadHandler"]
 TIME_ZONE = "UTC"
 USE_TZ = True
 

@@ -30,7 +30,7 @@ def start_django() -> None:
 
 
 def prepare() -> None:
-    from scenebox_web.upkeep.ownership import claim_store
+    from scenebox_web.maintenance.store_owner import claim_store
 
     check_store()
     prepare_database()

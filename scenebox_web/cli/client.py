@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from scenebox.clients import Report, SceneEngineClient
 from scenebox.constants import DEFAULT_URL, GROUND_TRUTH
 from scenebox_web.cli.main import EXIT_PROBLEMS
-from scenebox_web.data_dir import DataDir, read_if_there
+from scenebox_web.data_dir import DataDir, read_text_or_empty
 
 _PROBLEMS_SHOWN = 50
 
@@ -57,7 +57,7 @@ def _client(options: Namespace) -> SceneEngineClient:
     token = options.token or os.environ.get("SCENEBOX_TOKEN")
     # The local administrator's token must never be sent to some other server.
     if not token and urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"):
-        token = read_if_there(DataDir(options.data_dir).admin_token)
+        token = read_text_or_empty(DataDir(options.data_dir).admin_token)
     return SceneEngineClient(token, url, options.project)
 
 

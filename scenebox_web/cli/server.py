@@ -16,11 +16,11 @@ from django.urls import reverse
 
 from curation import storage
 from scenebox.errors import name_some
-from scenebox_web import roles, startup
+from scenebox_web import runners, startup
 from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.demo.files import generate
-from scenebox_web.embedded.postgres import reachable_database
+from scenebox_web.embedded.postgres import ensure_database_running
 from scenebox_web.embedded.stack import Stack, Stopped, raise_on_stop_signals, running_stack
 from scenebox_web.listener import listen
 
@@ -52,11 +52,11 @@ def web(options: Namespace) -> int:
     data.refuse_if_half_restored()
     descriptor = options.inherit_socket or listen(options.host, options.port).detach()
     startup.start_django()
-    roles.share_metrics(data, descriptor)
+    runners.share_metrics(data, descriptor)
     if not options.inherit_socket:
         startup.prepare()
         startup.ensure_administrator(data, replace_lost_token=False)
-    roles.run_web(descriptor)
+    runners.run_web(descriptor)
     return 0
 
 
@@ -65,7 +65,7 @@ def worker(options: Namespace) -> int:
     startup.start_django()
     if not options.prepared:
         startup.prepare()
-    roles.run_worker()
+    runners.run_worker()
     return 0
 
 
@@ -74,16 +74,16 @@ def manage(options: Namespace) -> int:
     os.environ["DJANGO_SETTINGS_MODULE"] = "scenebox_web.settings"
     os.environ.setdefault("SCENEBOX_LOG_FORMAT", "text")
     is_needed = options.arguments and options.arguments[0] not in _COMMANDS_WITHOUT_DATABASE
-    with reachable_database(data) if is_needed or data.database.exists() else nullcontext():
+    with ensure_database_running(data) if is_needed or data.database.exists() else nullcontext():
         execute_from_command_line(["scenebox manage", *options.arguments])
     return 0
 
 
 def backup(options: Namespace) -> int:
     data = _use_data_dir(options)
-    with reachable_database(data):
+    with ensure_database_running(data):
         startup.start_django()
-        from scenebox_web.upkeep.backup import write_backup
+        from scenebox_web.maintenance.backup import write_backup
 
         count, lost = write_backup(data, Path(options.file).expanduser(), with_store=not options.without_store)
     print(f"Wrote {options.file}, with the database, the secret key and {count:,} files of the store. Keep it secret.")
@@ -93,16 +93,16 @@ def backup(options: Namespace) -> int:
 
 
 def restore(options: Namespace) -> int:
-    from scenebox_web.upkeep.restore import restore_backup
+    from scenebox_web.maintenance.restore import restore_backup
 
     print(restore_backup(_use_data_dir(options), Path(options.file).expanduser()))
     return 0
 
 
 def clean_up(options: Namespace) -> int:
-    with reachable_database(_use_data_dir(options)):
+    with ensure_database_running(_use_data_dir(options)):
         startup.start_django()
-        from scenebox_web.upkeep.clean_up import remove_unused
+        from scenebox_web.maintenance.clean_up import remove_unused
 
         count = size = 0
         for entry in remove_unused(options.older_than * 3_600, options.dry_run):
@@ -129,9 +129,9 @@ def _bring_in_data(stack: Stack, options: Namespace) -> None:
     if stack.run_client(["index", root]) != 0:
         return
     if not options.data:
-        from scenebox_web.demo.furnishing import furnish
+        from scenebox_web.demo.seed_data import seed_project
 
-        furnish(stack.data.demo)
+        seed_project(stack.data.demo)
     if options.stream:
         pattern = json.dumps(glob.escape(storage.join(root, "")) + "*")
         stack.run_client(["stream", "--query", f"asset.uri matches {pattern} and not exists(asset.missing)"])

@@ -16,8 +16,8 @@ import psutil
 import psycopg
 
 from scenebox.errors import InvalidInput, NotFound, Unavailable
-from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_if_there
-from scenebox_web.embedded.processes import Child, kill_and_wait, stop_leftovers
+from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_text_or_empty
+from scenebox_web.embedded.processes import ChildProcess, kill_and_wait, stop_leftovers
 
 MAJOR_VERSION = "18"
 USER = "scenebox"
@@ -51,7 +51,7 @@ class Postgres:
         settings = _SETTINGS | {"unix_socket_directories": f'"{socket_folder}"'}
         arguments = [part for name, value in settings.items() for part in ("-c", f"{name}={value}")]
         command = [*self._prefix, program("postgres"), "-D", str(data.database), *arguments]
-        self._child = Child(data, self.name, command, signal.SIGINT, **self._options)
+        self._child = ChildProcess(data, self.name, command, signal.SIGINT, **self._options)
 
     @property
     def exit_code(self) -> int | None:
@@ -92,7 +92,7 @@ class Postgres:
             *options,
             "--builtin-locale=C.UTF-8",
         ]
-        initdb = Child(self._data, "initdb", command, signal.SIGINT, **self._options)
+        initdb = ChildProcess(self._data, "initdb", command, signal.SIGINT, **self._options)
         try:
             initdb.start()
             while initdb.exit_code is None:
@@ -104,7 +104,7 @@ class Postgres:
         unfinished.rename(self._data.database)
 
     def _check_version(self) -> None:
-        if (found := read_if_there(self._data.database / "PG_VERSION")) != MAJOR_VERSION:
+        if (found := read_text_or_empty(self._data.database / "PG_VERSION")) != MAJOR_VERSION:
             raise InvalidInput(
                 f"{self._data.database} was made by PostgreSQL {found or '(unreadable)'}, "
                 f"and this SceneBox runs PostgreSQL {MAJOR_VERSION}."
@@ -129,7 +129,7 @@ class Postgres:
 def running_postgres(data: DataDir) -> Iterator[Postgres]:
     """The caller holds the data directory's lock."""
     _check_owner(data.database)
-    if (stale := Path(data.recall(SOCKET_FOLDER) or "")).name.startswith(_SOCKET_PREFIX):
+    if (stale := Path(data.read_state(SOCKET_FOLDER) or "")).name.startswith(_SOCKET_PREFIX):
         shutil.rmtree(stale, ignore_errors=True)
     # Not in the data directory or TMPDIR: a socket's path may have only about 100 characters.
     short = "/tmp" if os.access("/tmp", os.W_OK) else None
@@ -137,20 +137,20 @@ def running_postgres(data: DataDir) -> Iterator[Postgres]:
         tempfile.TemporaryDirectory(prefix=_SOCKET_PREFIX, dir=short) as socket_folder,
         os.fdopen(os.open(data.database_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log,
     ):
-        data.remember(SOCKET_FOLDER, socket_folder)
+        data.write_state(SOCKET_FOLDER, socket_folder)
         postgres = Postgres(data, Path(socket_folder), log)
         try:
             postgres.start()
             yield postgres
         finally:
             postgres.stop()
-            data.remember(SOCKET_FOLDER, None)
+            data.write_state(SOCKET_FOLDER, None)
 
 
 @contextmanager
-def reachable_database(data: DataDir) -> Iterator[None]:
+def ensure_database_running(data: DataDir) -> Iterator[None]:
     """For a command: the outside database, the running server's, or the embedded one started for the while."""
-    socket_folder = data.recall(SOCKET_FOLDER)
+    socket_folder = data.read_state(SOCKET_FOLDER)
     with ExitStack() as cleanup:
         if not os.environ.get("DATABASE_URL") and not (socket_folder and is_answering(socket_folder)):
             if not data.database.exists():

@@ -1,4 +1,4 @@
-"""Child processes that end with their parent, even when it is killed."""
+"""ChildProcess processes that end with their parent, even when it is killed."""
 
 import ctypes
 import functools
@@ -19,7 +19,7 @@ _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
 
-class Child:
+class ChildProcess:
     """A process in a session of its own, so that Ctrl-C reaches only the supervisor, which stops them in order."""
 
     def __init__(
@@ -72,7 +72,7 @@ def stop_leftovers(data: DataDir) -> None:
         with suppress(psutil.Error):
             if family and abs(family[0].create_time() - started) < 1:
                 kill_and_wait(family)
-    data.remember(PROCESSES, None)
+    data.write_state(PROCESSES, None)
 
 
 def kill_and_wait(processes: Iterable[psutil.Process]) -> None:
@@ -101,9 +101,9 @@ def _family_of(pid: int) -> list[psutil.Process]:
 
 
 def _recorded(data: DataDir) -> dict[str, list[Any]]:
-    return data.recall(PROCESSES) or {}
+    return data.read_state(PROCESSES) or {}
 
 
 def _record(data: DataDir, name: str, pid: int) -> None:
     with suppress(psutil.Error):
-        data.remember(PROCESSES, _recorded(data) | {name: [pid, psutil.Process(pid).create_time()]})
+        data.write_state(PROCESSES, _recorded(data) | {name: [pid, psutil.Process(pid).create_time()]})

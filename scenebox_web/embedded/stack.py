@@ -17,8 +17,8 @@ from scenebox.errors import Unavailable
 from scenebox_web import startup
 from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.embedded.postgres import running_postgres
-from scenebox_web.embedded.processes import Child, stop_leftovers
-from scenebox_web.listener import listen, url_of
+from scenebox_web.embedded.processes import ChildProcess, stop_leftovers
+from scenebox_web.listener import get_url, listen
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MOST_RESTARTS_A_MINUTE = 6
@@ -59,7 +59,9 @@ class Stack:
     def run_client(self, arguments: Sequence[str]) -> int:
         """Runs a `scenebox` subcommand as the administrator, and returns its exit code."""
         settings = {"SCENEBOX_URL": self.url, "SCENEBOX_TOKEN": self.data.admin_token.read_text().strip()}
-        client = Child(self.data, "client", [*SCENEBOX_COMMAND, *arguments], signal.SIGKILL, env=os.environ | settings)
+        client = ChildProcess(
+            self.data, "client", [*SCENEBOX_COMMAND, *arguments], signal.SIGKILL, env=os.environ | settings
+        )
         try:
             client.start()
             while (code := client.exit_code) is None:
@@ -106,14 +108,14 @@ def running_stack(data: DataDir, host: str, port: int) -> Iterator[Stack]:
         web = [*SCENEBOX_COMMAND, "web", "--inherit-socket", str(descriptor)]
         # The worker is killed outright: chunks commit whole or not at all, and the next start takes them up.
         for child in (
-            Child(data, "worker", [*SCENEBOX_COMMAND, "worker", "--prepared"], signal.SIGKILL),
-            Child(data, "web server", web, signal.SIGQUIT, pass_fds=[descriptor]),
+            ChildProcess(data, "worker", [*SCENEBOX_COMMAND, "worker", "--prepared"], signal.SIGKILL),
+            ChildProcess(data, "web server", web, signal.SIGQUIT, pass_fds=[descriptor]),
         ):
             cleanup.callback(child.stop)
             child.start()
             services.append(child)
         cleanup.callback(_ignore_stop_signals)
-        stack = Stack(data, url_of(listener), services)
+        stack = Stack(data, get_url(listener), services)
         stack.wait_until_healthy()
         yield stack
 

@@ -22,7 +22,7 @@ def running_database(folder):
     data.create()
     write_private(data.secret_key, settings.SECRET_KEY)
     with running_postgres(data):
-        settings.DATABASES["default"] |= {"HOST": data.recall("database-socket"), "NAME": TEST_DATABASE}
+        settings.DATABASES["default"] |= {"HOST": data.read_state("database-socket"), "NAME": TEST_DATABASE}
         with use_database(SERVER_DATABASE), connection.cursor() as cursor:
             for name in ("fsync", "full_page_writes"):
                 cursor.execute(f"ALTER SYSTEM SET {name} = off")

@@ -112,7 +112,7 @@ class Server(BaseServer):
 
     @property
     def socket_folder(self):
-        return Path(DataDir(str(self.data_dir)).recall("database-socket"))
+        return Path(DataDir(str(self.data_dir)).read_state("database-socket"))
 
     @property
     def sign_in_link(self):

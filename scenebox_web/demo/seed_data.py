@@ -25,7 +25,7 @@ from scenebox_web.demo.scenes import LABELS
 _IMAGES = 'synthetic = true and asset.type = "image"'
 
 
-def furnish(folder: Path) -> None:
+def seed_project(folder: Path) -> None:
     """Only once, so that what the user deletes stays deleted."""
     if (marker := folder / "furnished").exists():
         return

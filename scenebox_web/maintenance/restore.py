@@ -16,10 +16,10 @@ from django.db.migrations.loader import MigrationLoader
 from curation import storage
 from scenebox.errors import Conflict, IntegrityError, InvalidInput
 from scenebox_web import startup
-from scenebox_web.data_dir import DataDir, read_if_there, write_private
+from scenebox_web.data_dir import DataDir, read_text_or_empty, write_private
 from scenebox_web.embedded.postgres import running_postgres
 from scenebox_web.embedded.processes import stop_leftovers
-from scenebox_web.upkeep import archive as parts
+from scenebox_web.maintenance import archive as parts
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, KeyError, ValueError, OSError)
 
@@ -31,7 +31,7 @@ def restore_backup(data: DataDir, path: Path) -> str:
     if os.environ.setdefault("SCENEBOX_SECRET_KEY", secret) != secret:
         raise Conflict("SCENEBOX_SECRET_KEY is not the backup's, which its stored keys need. Unset it for the restore.")
     with archive, data.locked(), ExitStack() as cleanup:
-        if read_if_there(data.secret_key) not in ("", secret):
+        if read_text_or_empty(data.secret_key) not in ("", secret):
             raise Conflict(f"{data.path} holds another installation's secret key. Give the restore a new --data-dir.")
         if is_embedded := not os.environ.get("DATABASE_URL"):
             stop_leftovers(data)
@@ -43,7 +43,7 @@ def restore_backup(data: DataDir, path: Path) -> str:
         # Tables alone prove nothing: a server that was started meanwhile may have made them.
         dump_is_in = f"The dump {archive.getinfo(parts.DUMP).CRC} is in the database."
         is_filled = bool(connection.introspection.table_names())
-        if is_filled and read_if_there(data.restoring) != dump_is_in:
+        if is_filled and read_text_or_empty(data.restoring) != dump_is_in:
             instead = "data directory" if is_embedded else "database"
             raise Conflict(f"The database is not empty, and a restore overwrites nothing. Give it a new {instead}.")
 

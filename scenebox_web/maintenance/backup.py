@@ -20,7 +20,7 @@ from scenebox import __version__
 from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
 from scenebox_web import startup
 from scenebox_web.data_dir import DataDir
-from scenebox_web.upkeep import archive as parts
+from scenebox_web.maintenance import archive as parts
 
 
 def write_backup(data: DataDir, path: Path, with_store: bool) -> tuple[int, list[str]]:
