@@ -67,7 +67,7 @@ class DataDir:
 
     def read_state(self, name: str) -> Any:
         """A copy of this directory must not take the original's processes and socket for its own."""
-        note = json.loads(read_if_there(self.path / name) or "{}")
+        note = json.loads(read_text_or_empty(self.path / name) or "{}")
         return note["value"] if note.get("directory") == str(self.path) else None
 
     def refuse_if_half_restored(self) -> None:
@@ -90,7 +90,7 @@ def write_private(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-def read_if_there(path: Path) -> str:
+def read_text_or_empty(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError:

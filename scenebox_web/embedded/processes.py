@@ -1,4 +1,4 @@
-"""ChildProcess processes that end with their parent, even when it is killed."""
+"""Child processes that end with their parent, even when it is killed."""
 
 import ctypes
 import functools
