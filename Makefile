@@ -1,12 +1,14 @@
 PYTHON ?= python3
-# Set with =, so that only the command line overrides them: shells export variables of these names.
+# These are set with =, so that only the command line overrides them: shells export variables of the same names.
 HOST = 127.0.0.1
 PORT = 8000
 DATA_DIR =
 BIN := .venv/bin
 # The tests start hundreds of processes. Without bytecode files, each would compile the project again.
-PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
-# Exported, and read by the shell below, so that paths may hold spaces and quotes.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest
+# Each process takes whole files, in the order that tests/conftest.py gives them: the slowest first.
+PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# The shell reads these from the environment, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
 .PHONY: run test-fast test test-all test-labeling models tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
@@ -16,17 +18,18 @@ run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
 		--host $(HOST) --port $(PORT) --demo --stream
 
+# A -m on the command line replaces the one in pyproject.toml, so each target spells its whole selection.
 test-fast: .venv/installed
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) $(PARALLEL) -m 'not slow and not long' $(ARGS)
 
 test: .venv/installed
-	$(PYTEST) $(ARGS)
+	$(PYTEST) $(PARALLEL) -m 'not long' $(ARGS)
 
 test-all: .venv/installed tools models .venv-tensorflow/installed .venv-label-studio/installed
-	$(PYTEST) -m '' $(ARGS)
+	$(PYTEST) $(PARALLEL) -m '' $(ARGS)
 
 test-labeling: .venv/installed .venv-label-studio/installed
-	$(BIN)/python -m pytest tests/labeling -m long $(ARGS)
+	$(PYTEST) tests/labeling -m long $(ARGS)
 
 # The files are named because a mirror of the hub may serve a model's files and no listing of them.
 MODEL_FILES := config.json model.safetensors preprocessor_config.json
@@ -64,7 +67,7 @@ benchmark-insight: .venv/installed
 benchmark-workers: .venv/installed tools
 	$(BIN)/python -m benchmarks.workers $(ARGS)
 
-# After changing the ranges in pyproject.toml: install what is new into .venv, then record it.
+# After changing the ranges in pyproject.toml, install what is new into .venv and record it with this target.
 pins:
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements-dev.txt
 
@@ -92,7 +95,7 @@ pins:
 	$(@D)/bin/python -m pip install --quiet label-studio==1.23.2
 	@touch $@
 
-# Without SceneBox itself, whose `streaming` app would stand beside mosaicml's package of that name.
+# SceneBox is left out, because its `streaming` app would collide with mosaicml's package of that name.
 .venv-peers/installed: benchmarks/requirements-peers.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<

@@ -1,11 +1,13 @@
 """The fixtures that all tests share, and the three tiers of tests.
 
 Tiers
-    make test-fast   Every test without a marker. By hand: `pytest -m 'not slow'`.
+    make test-fast   Every test without a marker. `pytest -m 'not slow'` does the same, as long tests count as slow.
     make test        Also the tests marked `slow`, which need a real part: Chromium, `scenebox serve`, S3, Azurite, a
                      model, or a trainer in a subprocess. A test that uses a slow fixture is marked for you. Mark it
                      yourself if it starts a `Server`, loads a model, or gets a slow fixture by `getfixturevalue`.
     make test-all    Also the tests marked `long`: long matrices and heavy installs.
+
+A test that lacks a program, a model or the sample data skips and says what to install. With `CI` set, it fails.
 
 Quick fixtures. Each test process starts one PostgreSQL server for them, without fsync.
     project, db      Django's ORM and test client, on a database that no worker watches: the test runs the chunks of its
@@ -23,6 +25,7 @@ Slow fixtures
 
 import itertools
 import os
+from collections import Counter
 from contextlib import ExitStack
 
 import hypothesis
@@ -52,19 +55,24 @@ os.environ |= {
     "AWS_DEFAULT_REGION": "us-east-1",
     "HF_HUB_OFFLINE": "1",
 }
+
 _project_numbers = itertools.count()
-
-
 _SLOW_FIXTURES = {"real_server", "browser", "s3", "azure", "postgres", "run_script"}
 _IN_PROCESS_SERVER = pytest.StashKey()
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Mark the tests that use a real part as slow, before `-m` selects among them."""
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """Mark the tests that use a real part as slow before `-m` selects among them, and order the selected ones."""
     for item in items:
         if _SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
+    result = yield
+    if hasattr(config, "workerinput"):
+        # The processes take whole files in this order. With the quick files last, they finish at about the same time.
+        slow_tests = Counter(item.path for item in items if item.get_closest_marker("slow"))
+        items.sort(key=lambda item: -slow_tests[item.path])
+    return result
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -92,7 +100,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def database(tmp_path_factory, django_db_blocker):
-    """The data directory of this process's PostgreSQL server."""
+    """Start this process's PostgreSQL server, and return its data directory."""
     with ExitStack() as cleanup:
         with django_db_blocker.unblock():
             data = cleanup.enter_context(running_database(tmp_path_factory.mktemp("server") / "data dir"))
@@ -106,7 +114,7 @@ def django_db_setup(database):
 
 @pytest.fixture(scope="session")
 def enricher_packages(tmp_path_factory):
-    """A folder in which a team's package of enrichers is installed."""
+    """Return a folder in which a team's package of enrichers is installed."""
     return install_enrichers(tmp_path_factory.mktemp("packages"))
 
 
@@ -119,13 +127,13 @@ def in_process_server(database, django_db_blocker, enricher_packages, pytestconf
 
 @pytest.fixture(scope="session")
 def server(in_process_server):
-    """The server behind `sec` and `page`. A module may override it."""
+    """Return the server behind `sec` and `page`. A module may override it."""
     return in_process_server
 
 
 @pytest.fixture
 def sec(server):
-    """A client of a new project on `server`."""
+    """Return a client of a new project on `server`."""
     if isinstance(server, InProcessServer):
         server.resume()  # The set-up hook does not see a fixture that the test asks for by `getfixturevalue`.
     yield from _new_project(server)
@@ -133,14 +141,14 @@ def sec(server):
 
 @pytest.fixture(scope="session")
 def real_server(tmp_path_factory, enricher_packages):
-    """A real `scenebox serve`, which tests share and so must not kill."""
+    """Start a real `scenebox serve`, which tests share and so must not kill."""
     with Server(tmp_path_factory.mktemp("real-server") / "data dir", PYTHONPATH=str(enricher_packages)) as running:
         yield running
 
 
 @pytest.fixture
 def real_sec(real_server):
-    """A client of a new project on `real_server`."""
+    """Return a client of a new project on `real_server`."""
     yield from _new_project(real_server)
 
 
@@ -173,7 +181,7 @@ def postgres(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3_server(s3, tmp_path_factory):
-    """A second server, whose store is in a bucket."""
+    """Start a second real server, whose store is in a bucket."""
     settings = {"AWS_ENDPOINT_URL": s3.url, "SCENEBOX_STORE": f"s3://{s3.new_bucket()}/derived"}
     with Server(tmp_path_factory.mktemp("s3-server"), **settings) as running:
         yield running
@@ -191,13 +199,13 @@ def shared_data():
 
 @pytest.fixture
 def project(db, settings, tmp_path):
-    """In the test process's own database, with a source at `tmp_path / "source"`."""
+    """Return a project in the test database, with a source at `tmp_path / "source"`."""
     from curation.accounts.services import create_project
     from curation.assets.sources import register_source
 
     settings.SCENEBOX_STORE = str(tmp_path / "store")
     settings.SCENEBOX_CACHE_DIR = tmp_path / "cache"
     (tmp_path / "source").mkdir()
-    made = create_project("local")
-    register_source(made, str(tmp_path / "source"), None)
-    return made
+    created = create_project("local")
+    register_source(created, str(tmp_path / "source"), None)
+    return created

@@ -1,4 +1,4 @@
-"""For tests that use Django in the test process. They get a database of their own, which no worker watches."""
+"""Django's settings in the test process. tests/support/database.py points them at that process's own PostgreSQL."""
 
 import os
 

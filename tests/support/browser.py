@@ -1,3 +1,5 @@
+"""The fixtures of tests in Chromium."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -9,20 +11,21 @@ expect.set_options(timeout=15_000)
 
 @pytest.fixture(scope="module")
 def browser():
-    """Per module: Playwright's event loop must be gone before tests that use Django's ORM run."""
+    """Start Chromium for one module, since Django's ORM refuses to run while Playwright's event loop exists."""
+    chromium = needs.program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        chromium = needs.program("chromium", "chromium-browser", "google-chrome")
         yield playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
 
 
 @pytest.fixture(scope="session")
 def sign_ins():
+    """Keep the administrator's cookies for each server, so that only the first test signs in."""
     return {}
 
 
 @pytest.fixture
 def faults():
-    """Console errors, and requests to other places. A test takes out those that it causes on purpose."""
+    """Collect console errors and requests to other hosts, which fail the test unless it removes them."""
     found = []
     yield found
     assert found == []
@@ -30,7 +33,7 @@ def faults():
 
 @pytest.fixture
 def page(browser, server, sign_ins, faults):
-    """Signed in as the administrator."""
+    """Return a page that is signed in to `server` as the administrator."""
     options = {"base_url": server.url, "permissions": ["clipboard-read", "clipboard-write"]}
     with browser.new_context(storage_state=sign_ins.get(server), **options) as context:
         context.set_default_timeout(15_000)

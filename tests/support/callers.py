@@ -11,6 +11,7 @@ from curation.accounts.services import issue_token
 
 
 def routes(patterns=None, prefix=""):
+    """Yield each route with its view."""
     for pattern in get_resolver().url_patterns if patterns is None else patterns:
         if hasattr(pattern, "url_patterns"):
             yield from routes(pattern.url_patterns, prefix + str(pattern.pattern))
@@ -19,21 +20,23 @@ def routes(patterns=None, prefix=""):
 
 
 def url_of(route):
+    """Return a URL of the route, in the project "local" and with 1 for every other parameter."""
     route = re.sub(r"\(\?P<\w+>([^|)]*)[^)]*\)", r"\1", route).replace("<str:project>", "local")
     return "/" + re.sub(r"<[^>]+>", "1", route).replace("^", "").replace("$", "")
 
 
 def api_calls():
+    """Yield the method and a URL of each API call."""
     for route, view in routes():
         if route.startswith("api/"):
             yield from ((method, url_of(route)) for method in getattr(view.cls, "access", ["get"]))
 
 
 def user(project, role=None, **flags):
-    made = User.objects.create(username=f"user-{User.objects.count()}", **flags)
+    account = User.objects.create(username=f"user-{User.objects.count()}", **flags)
     if role:
-        project.memberships.create(user=made, role=role)
-    return made
+        project.memberships.create(user=account, role=role)
+    return account
 
 
 def with_token(owner, **options):
@@ -47,5 +50,6 @@ def signed_in(owner):
 
 
 def call(client, method, url, body=None):
-    answer = getattr(client, method)(url, body or {}, content_type="application/json")
-    return answer.status_code, answer.json()["error"] if answer.status_code >= 400 else None
+    """Send JSON, and return the status with the error, which is None after a success."""
+    response = getattr(client, method)(url, body or {}, content_type="application/json")
+    return response.status_code, response.json()["error"] if response.status_code >= 400 else None

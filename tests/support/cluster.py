@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import urllib3
 
-from tests.support.server import SCENEBOX, Address, server_environment
+from tests.support.server import SCENEBOX, ServerCalls, server_environment
 from tests.support.services import Redis, Service
 from tests.support.waiting import free_port, wait_until
 
@@ -14,16 +14,18 @@ SECRET_KEY = "the secret key of a cluster that exists only for tests"
 
 
 class Role(Service):
+    """A `scenebox web` or `scenebox worker` with a home, a temporary folder and a data directory of its own."""
+
     def __init__(self, folder, arguments, settings):
         own = dict.fromkeys(["HOME", "TMPDIR"], str(folder)) | {"SCENEBOX_DATA_DIR": str(folder / "data")}
         super().__init__(folder, [*SCENEBOX, *arguments], server_environment(**settings, **own))
 
     def lines(self):
-        """Fails on a line that is not JSON."""
+        """Return the log's records. A line that is not JSON is an error."""
         return [json.loads(line) for line in self.output.splitlines()]
 
 
-class Web(Role, Address):
+class Web(Role, ServerCalls):
     def __init__(self, folder, settings):
         port = free_port()
         self.url, self.token = f"http://127.0.0.1:{port}", None
@@ -50,7 +52,7 @@ class Cluster(ExitStack):
         self.workers = [Role(folder / f"worker-{number}", ["worker"], settings) for number in range(workers)]
 
     def __enter__(self):
-        """All at once, on an empty database."""
+        """Start all processes at once, so that they race to migrate the empty database."""
         try:
             for service in (self.redis, *self.webs, *self.workers):
                 self.enter_context(service)

@@ -10,9 +10,9 @@ from scenebox_web.data_dir import DataDir, write_private
 from scenebox_web.embedded.postgres import running_postgres
 
 SERVER_DATABASE = "postgres"
-"""The in-process server's. It has the name that `scenebox manage --data-dir` expects."""
+"""The in-process server uses this database. It has the name that `scenebox manage --data-dir` expects."""
 TEST_DATABASE = "tests"
-"""The one behind the `db` fixture. No worker watches it."""
+"""The `db` fixture uses this database. No worker watches it."""
 
 
 @contextmanager

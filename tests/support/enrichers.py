@@ -21,8 +21,8 @@ def picky(picture):
 
 
 def install_enrichers(folder):
-    (facts := folder / "team_enrichers-1.dist-info").mkdir(parents=True)
-    (facts / "METADATA").write_text("Metadata-Version: 2.1\nName: team-enrichers\nVersion: 1\n")
-    (facts / "entry_points.txt").write_text(ENTRY_POINTS)
+    (dist_info := folder / "team_enrichers-1.dist-info").mkdir(parents=True)
+    (dist_info / "METADATA").write_text("Metadata-Version: 2.1\nName: team-enrichers\nVersion: 1\n")
+    (dist_info / "entry_points.txt").write_text(ENTRY_POINTS)
     shutil.copy(__file__, folder / "team_enrichers.py")
     return folder

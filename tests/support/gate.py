@@ -22,6 +22,8 @@ class Hold:
 
 
 class Gate(socketserver.ThreadingTCPServer):
+    """The proxy. It drops connections while `is_away` is set, and refuses writes while `is_full` is."""
+
     daemon_threads, request_queue_size = True, 256
 
     def __init__(self, url):
@@ -41,7 +43,7 @@ class Gate(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def hold(self, pattern, skip=0):
-        """One request whose first line matches, after `skip` have passed."""
+        """Hold one request whose first line matches the pattern, after `skip` such requests have passed."""
         self._holds.append(Hold(pattern, skip))
         return self._holds[-1]
 
@@ -66,10 +68,10 @@ class Gate(socketserver.ThreadingTCPServer):
 class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
         gate = self.server
-        with suppress(OSError), socket.create_connection(("127.0.0.1", gate.target)) as onward:
-            for end in (self.request, onward):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", gate.target)) as upstream:
+            for end in (self.request, upstream):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._answers, args=[onward], daemon=True).start()
+            threading.Thread(target=self._relay_responses, args=[upstream], daemon=True).start()
             while data := self.request.recv(2**16):
                 if data.startswith((b"GET /", b"PUT /", b"HEAD /")):
                     gate.admit(data)
@@ -79,11 +81,11 @@ class _Connection(socketserver.BaseRequestHandler):
                     break
                 if gate.is_away:
                     break
-                onward.sendall(data)
-            onward.shutdown(socket.SHUT_RDWR)
+                upstream.sendall(data)
+            upstream.shutdown(socket.SHUT_RDWR)
 
-    def _answers(self, onward):
+    def _relay_responses(self, upstream):
         with suppress(OSError):
-            while data := onward.recv(2**16):
+            while data := upstream.recv(2**16):
                 self.request.sendall(data)
             self.request.shutdown(socket.SHUT_RDWR)

@@ -1,3 +1,5 @@
+"""Writes small images and label files, and reads back what SceneBox made of them."""
+
 import io
 import json
 
@@ -27,12 +29,12 @@ def write_images(folder, count, size=(32, 24)):
 
 
 def pillow_pixels(path):
-    """`[3, H, W]`, as Pillow alone gives them."""
+    """Return the upright pixels that Pillow decodes, with the shape `[3, H, W]`."""
     return np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB")).transpose(2, 0, 1)
 
 
 def write_coco(path, labels, categories=None, **image_fields):
-    """`labels` maps each file name to its annotation records."""
+    """Write a COCO file. `labels` maps each file name to its annotation records."""
     images = [{"id": number, "file_name": name, **image_fields} for number, name in enumerate(labels)]
     annotations = [
         {"image_id": number, "category_id": 1, **record}
@@ -50,7 +52,7 @@ def by_path(sec, query=""):
 
 
 def streamed(streamable_set, **options):
-    """`{path: (image, metadata, annotations)}`, having checked that no sample came twice."""
+    """Stream one epoch, check that each sample came once, and return `{path: (image, metadata, annotations)}`."""
     loader = streamable_set.pytorch_dataloader(batch_size=7, **options)
     samples = [sample for batch in loader for sample in zip(*batch, strict=True)]
     found = {sample[1]["asset"]["path"]: sample for sample in samples}
@@ -65,7 +67,7 @@ def write_text(path, text, encoding="utf-8"):
 
 
 def voc_text(*objects, filename=""):
-    """Each object is a label and its corners."""
+    """Return a Pascal VOC document. Each object is a label followed by four corner coordinates."""
     box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
     listed = "".join(f"<object><name>{label}</name>{box.format(*corners)}</object>" for label, *corners in objects)
     return f"<annotation><filename>{filename}</filename>{listed}</annotation>"
@@ -76,7 +78,7 @@ def labels_by_path(sec):
 
 
 def fields_by_path(sec):
-    """The user's own metadata."""
+    """Return each asset's metadata without the built-in `asset` fields."""
     return {path: {k: v for k, v in asset["metadata"].items() if k != "asset"} for path, asset in by_path(sec).items()}
 
 

@@ -32,7 +32,7 @@ def write_all_orientations(folder):
 
 
 def mark_in(pixels):
-    """`pixels` is `[H, W, 3]`."""
+    """Return the mask of the red mark in pixels of the shape `[H, W, 3]`."""
     return np.asarray(pixels)[..., 1] < 100
 
 

@@ -1,3 +1,5 @@
+"""Writes small videos and point clouds."""
+
 import struct
 from fractions import Fraction
 
@@ -6,7 +8,7 @@ import numpy as np
 
 
 def write_video(path, frames=20, rate=10, times=None, size=(64, 48)):
-    """Frame `n` is a grey of `10 * n`, so its number can be read from its pixels. `times` are in milliseconds."""
+    """Write a video whose frame `n` is a grey of `10 * n`. `times` gives the frames' times in milliseconds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(

@@ -10,25 +10,31 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def missing(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    """Skip the test for this reason, or fail it in CI."""
+    if os.environ.get("CI", "").lower() in ("", "0", "false"):
+        pytest.skip(reason)
+    pytest.fail(reason, pytrace=False)
 
 
 def shared_data():
+    """Return the folder of public sample data that lies beside the checkout."""
     folder = CHECKOUT.parent / "shared" / "data"
     return folder if folder.is_dir() else missing("../shared/data is not there")
 
 
 def program(*names):
+    """Return the path of the first of these programs that is in .tools or on the PATH."""
     path = os.pathsep.join(
         [f"{CHECKOUT}/.tools/bin", f"{CHECKOUT}/.tools/azurite/node_modules/.bin", os.environ["PATH"]]
     )
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
-    return found or missing(f"{names[0]} is not installed; see docs/development.md")
+    return found or missing(f"{names[0]} is not installed; `make tools` or the system's packages bring it")
 
 
 def model(name):
-    """The folder of a model that `make models` has downloaded."""
-    from huggingface_hub import try_to_load_from_cache  # Not before the tests have switched the hub off.
+    """Return the folder of a model that `make models` has downloaded."""
+    # The library reads HF_HUB_OFFLINE when it is imported, which must be after conftest.py has set it.
+    from huggingface_hub import try_to_load_from_cache
 
     found = try_to_load_from_cache(name, "model.safetensors")
     return Path(found).parent if isinstance(found, str) else missing(f"{name} is not downloaded; run make models")

@@ -1,4 +1,4 @@
-"""What browser tests do again and again."""
+"""Steps and locators that many browser tests share."""
 
 import io
 import subprocess
@@ -12,14 +12,16 @@ from tests.support.server import server_environment
 
 
 def add_scenes(sec, folder, count):
-    """Asset `n` has the speed `n`, a car, and if `n` is a multiple of 3 a bear, which sits if `n` is even."""
+    """Add assets. Asset `n` has the speed `n` and a car. Every third has a bear too, which sits if `n` is even."""
     sec.add_source(folder)
     records = []
     for number in range(count):
         bear = {"label": "bear", "bbox": [16, 4, 12, 12], "pose": ("sitting", "standing")[number % 2]}
         weather = {"weather": ("rain", "clear", "snow")[number % 4]} if number % 4 < 3 else {}
         metadata = {"speed": number, "city": f"city {number % 50}", **weather}
-        annotations = [{"label": "car", "bbox": [2, 2, 10, 8]}, *[bear] * (number % 3 == 0)]
+        annotations = [{"label": "car", "bbox": [2, 2, 10, 8]}]
+        if number % 3 == 0:
+            annotations.append(bear)
         uri = write_image(folder / f"{number:04}.jpg", number)
         records.append({"uri": uri, "metadata": metadata, "annotations": annotations})
     return sec.add_assets(records)
@@ -47,7 +49,7 @@ def facet(page, name):
 
 
 def expect_count(page, count):
-    expect(page.locator("#count")).to_have_text(f"{count:,} asset{'s' * (count != 1)}")
+    expect(page.locator("#count")).to_have_text("1 asset" if count == 1 else f"{count:,} assets")
 
 
 def shown_ids(page, selector=".tile"):

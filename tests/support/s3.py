@@ -16,12 +16,12 @@ import psutil
 from tests.support import needs
 from tests.support.waiting import wait_until
 
-_MOST_STARTS, _IDLE_PERCENT = 4, 20
+_MAX_STARTS, _IDLE_PERCENT = 4, 20
 
 
 class S3:
     KEYS = {"key_id": "key-of-a-source", "secret": "secret-of-a-source"}
-    """Not the ones in the environment."""
+    """The server accepts these keys as well as those in the environment."""
 
     def __init__(self, port):
         self.url = f"http://127.0.0.1:{port}"
@@ -56,8 +56,8 @@ class S3:
         return True
 
 
-def _four_ports():
-    """SeaweedFS also listens 10,000 above each."""
+def _find_four_ports():
+    """Return four free ports in a row. SeaweedFS also listens 10,000 above each, so those are free too."""
     while True:
         first = random.SystemRandom().randrange(12_000, 22_000)
         try:
@@ -71,18 +71,21 @@ def _four_ports():
 
 @contextmanager
 def running_s3(folder):
-    """After some starts, SeaweedFS 4.18's gateway and master talk in an endless loop, which takes both cores."""
-    for attempt in range(1, _MOST_STARTS + 1):
-        with _started(folder / f"start-{attempt}") as (s3, process):
-            if attempt == _MOST_STARTS or psutil.Process(process.pid).cpu_percent(1) < _IDLE_PERCENT:
+    """Run SeaweedFS, and start it again if it is busy while idle.
+
+    After some starts, the gateway and the master of version 4.18 talk in an endless loop, which takes two cores.
+    """
+    for attempt in range(1, _MAX_STARTS + 1):
+        with _run_seaweedfs(folder / f"start-{attempt}") as (s3, process):
+            if attempt == _MAX_STARTS or psutil.Process(process.pid).cpu_percent(1) < _IDLE_PERCENT:
                 yield s3
                 return
 
 
 @contextmanager
-def _started(folder):
+def _run_seaweedfs(folder):
     folder.mkdir(parents=True)
-    master, volume, filer, port = _four_ports()
+    master, volume, filer, port = _find_four_ports()
     keys = {"accessKey": os.environ["AWS_ACCESS_KEY_ID"], "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"]}
     other = {"accessKey": S3.KEYS["key_id"], "secretKey": S3.KEYS["secret"]}
     identity = {"name": "tests", "credentials": [keys, other], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}

@@ -1,3 +1,5 @@
+"""Runs the `scenebox` command and its server as a user would, and calls any server's API."""
+
 import os
 import re
 import subprocess
@@ -17,7 +19,7 @@ SCENEBOX = (sys.executable, "-m", "scenebox_web")
 
 
 def server_environment(**settings):
-    """Without what tests/settings.py set for the test process itself."""
+    """Return the environment for a subprocess, without the variables that are meant for the test process."""
     own = ("CELERY_BROKER_URL", "DJANGO_SETTINGS_MODULE")
     return {name: value for name, value in os.environ.items() if name not in own} | settings
 
@@ -27,13 +29,14 @@ def run(*arguments, **settings):
     return subprocess.run(command, capture_output=True, text=True, env=server_environment(**settings), timeout=180)
 
 
-def assert_one_line(done, words):
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
-    assert words in done.stderr
+def assert_one_line(process, words):
+    """Check that a command failed with one line on stderr, which holds the words."""
+    assert (process.returncode, process.stdout, process.stderr.count("\n")) == (1, "", 1), process.stderr
+    assert words in process.stderr
 
 
-class Address:
-    """Calls to whatever has a `url`, a `token` and `manage`."""
+class ServerCalls:
+    """Ways to call a server. A subclass supplies `url`, `token` and `manage`."""
 
     def client(self, project="default", token=None):
         return SceneEngineClient(token or self.token, self.url, project)
@@ -47,7 +50,7 @@ class Address:
         return urllib3.request(method, f"{self.url}/api/v1/{path}", headers=headers, retries=False, **options)
 
     def browser(self):
-        """A session that has signed in by a link."""
+        """Return a `requests` session that is signed in as the administrator."""
         session = requests.Session()
         session.get(self.manage("sign_in_link", "--url", self.url).strip()).raise_for_status()
         return session
@@ -57,7 +60,7 @@ class Address:
         return [job for job in found if job["kind"] == kind]
 
 
-class BaseServer(Address):
+class BaseServer(ServerCalls):
     """A server that has a `data_dir`."""
 
     @property

@@ -40,7 +40,7 @@ class Service:
         if self.process and self.process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 parent = psutil.Process(self.process.pid)
-                parent.suspend()  # Or it could start a child in between.
+                parent.suspend()  # Otherwise it could start a child after the children were listed.
                 kill_and_wait([*parent.children(recursive=True), parent])
             self.process.wait()
 
@@ -50,7 +50,7 @@ class Service:
 
 
 class Postgres(Service):
-    """Unlike the embedded one: on TCP, with a password, a language's sort order, and no superuser for SceneBox."""
+    """An outside PostgreSQL. It has TCP, a password and an English sort order, and SceneBox is no superuser."""
 
     PASSWORD = "it's p@ss/ word://"
 
@@ -58,7 +58,7 @@ class Postgres(Service):
         self.port, self._numbers = free_port(), itertools.count()
         (data := folder / "data").mkdir(mode=0o700, parents=True)
         prefix = []
-        if os.geteuid() == 0:  # It refuses root. The capability lets nobody pass through root's temporary folders.
+        if os.geteuid() == 0:  # PostgreSQL refuses root. The capability lets `nobody` enter root's temporary folders.
             os.chown(data, 65534, 65534)
             prefix = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--securebits=+no_setuid_fixup"]
             prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
@@ -81,7 +81,7 @@ class Postgres(Service):
         )
 
     def new_database(self):
-        """Its name and its URL."""
+        """Create a database and its owner, and return its name and its URL."""
         name = f"scenebox_{next(self._numbers)}"
         with self.connect(autocommit=True) as connection:
             connection.execute(f"CREATE USER {name} PASSWORD $${self.PASSWORD}$$")
