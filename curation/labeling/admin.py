@@ -9,13 +9,10 @@ from django.utils.html import format_html
 
 from curation.accounts.access import signed_in_user
 from curation.core.admin import ReadOnlyAdmin, act_on_each, refusals_as_form_errors
-from curation.labeling import accounts, rounds, schema_text
-from curation.labeling.cancelling import cancel_round
+from curation.labeling import schemas, services
 from curation.labeling.models import LabelSchema, Round, VendorAccount
-from curation.labeling.polling import request_poll
-from curation.labeling.progress import counts_of
-from curation.labeling.saved import clean_title
-from curation.labeling.schema import SHAPE_TYPES
+from curation.labeling.progress import count_items
+from curation.labeling.schemas import SHAPE_TYPES
 from scenebox.constants import GROUND_TRUTH
 
 
@@ -42,7 +39,7 @@ class AccountForm(forms.ModelForm):
         if not self.errors:
             with refusals_as_form_errors(self, None):
                 secrets = self.cleaned_data["secret"], self.cleaned_data["webhook_secret"]
-                accounts.clean_account(self.instance, *secrets, self.own_url)
+                services.clean_account(self.instance, *secrets, self.own_url)
 
 
 @admin.register(VendorAccount)
@@ -61,11 +58,11 @@ class AccountAdmin(admin.ModelAdmin):
         return ["project", "vendor"] if obj else []
 
     @admin.action(description="Test the connection")
-    def test(self, request: HttpRequest, chosen: QuerySet[VendorAccount]) -> None:
-        act_on_each(request, chosen, accounts.check_account)
+    def test(self, request: HttpRequest, queryset: QuerySet[VendorAccount]) -> None:
+        act_on_each(request, queryset, services.check_account)
 
 
-def _text_field(label: str, help_text: str = "") -> forms.CharField:
+def _build_text_field(label: str, help_text: str = "") -> forms.CharField:
     return forms.CharField(label=label, required=False, widget=forms.Textarea({"rows": 2}), help_text=help_text)
 
 
@@ -77,20 +74,22 @@ class SchemaForm(forms.ModelForm):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if self.instance.pk:
-            self.initial = {**self.initial, **schema_text.write_form(self.instance.schema)}
+            self.initial = {**self.initial, **schemas.format_schema_text(self.instance.schema)}
 
     def clean(self) -> None:
         super().clean()
         with refusals_as_form_errors(self, None):
-            self.instance.content = schema_text.read_form(self.cleaned_data).as_json()
-            self.cleaned_data["name"] = clean_title(self.cleaned_data.get("name", ""), "schema")
+            self.instance.content = schemas.parse_schema_text(self.cleaned_data).as_json()
+            self.cleaned_data["name"] = services.clean_display_name(self.cleaned_data.get("name", ""), "schema")
 
 
-_SCHEMA_FIELDS = {kind: _text_field(title, "Classes, with commas between them.") for kind, title in SHAPE_TYPES.items()}
-_SCHEMA_FIELDS["attributes"] = _text_field(
+_SCHEMA_FIELDS = {
+    kind: _build_text_field(title, "Classes, with commas between them.") for kind, title in SHAPE_TYPES.items()
+}
+_SCHEMA_FIELDS["attributes"] = _build_text_field(
     "Attributes", "One a line, as in “pose: sitting, standing” or “age: number”."
 )
-_SCHEMA_FIELDS["instructions"] = _text_field("Instructions")
+_SCHEMA_FIELDS["instructions"] = _build_text_field("Instructions")
 
 
 @admin.register(LabelSchema)
@@ -123,7 +122,7 @@ class SendForm(forms.ModelForm):
         if self.cleaned_data["account"].project != self.cleaned_data["label_schema"].project:
             raise forms.ValidationError("The account and the schema belong to different projects.")
         with refusals_as_form_errors(self, None):
-            rounds.plan_round(*(self.cleaned_data[name] for name in self.Meta.fields))
+            services.plan_round(*(self.cleaned_data[name] for name in self.Meta.fields))
 
 
 @admin.register(Round)
@@ -147,18 +146,22 @@ class RoundAdmin(ReadOnlyAdmin):
         return format_html('<a href="{}">{}</a>', reverse("round", args=[round_.project.name, round_.number]), round_)
 
     def counts(self, round_: Round) -> str:
-        return ", ".join(f"{name}: {count:,}" for name, count in counts_of([round_])[round_.pk].items() if count)
+        return ", ".join(f"{name}: {count:,}" for name, count in count_items([round_])[round_.pk].items() if count)
 
     def save_model(self, request: HttpRequest, obj: Round, form: Any, change: bool) -> None:
-        made = rounds.send_set(signed_in_user(request), *(form.cleaned_data[name] for name in SendForm.Meta.fields))
-        obj.pk, obj.number = made.pk, made.number
-        for warning in made.warnings:
+        round_ = services.send_set(signed_in_user(request), *(form.cleaned_data[name] for name in SendForm.Meta.fields))
+        obj.pk, obj.number = round_.pk, round_.number
+        for warning in round_.warnings:
             messages.warning(request, warning)
 
     @admin.action(description="Check at the vendor")
-    def poll(self, request: HttpRequest, chosen: QuerySet[Round]) -> None:
-        act_on_each(request, chosen, lambda each: f"Started “{request_poll(each, signed_in_user(request))}”.")
+    def poll(self, request: HttpRequest, queryset: QuerySet[Round]) -> None:
+        act_on_each(
+            request, queryset, lambda each: f"Started “{services.request_poll(each, signed_in_user(request))}”."
+        )
 
     @admin.action(description="Cancel")
-    def cancel(self, request: HttpRequest, chosen: QuerySet[Round]) -> None:
-        act_on_each(request, chosen, lambda each: f"{each} is {cancel_round(each, signed_in_user(request)).state}.")
+    def cancel(self, request: HttpRequest, queryset: QuerySet[Round]) -> None:
+        act_on_each(
+            request, queryset, lambda each: f"{each} is {services.cancel_round(each, signed_in_user(request)).state}."
+        )

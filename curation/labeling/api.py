@@ -8,22 +8,19 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.core.api import ApiView
 from curation.jobs.serializers import JobSerializer, job_started
-from curation.labeling import accounts, rounds, serializers
-from curation.labeling.cancelling import cancel_round
+from curation.labeling import serializers, services
 from curation.labeling.models import Round, VendorAccount
-from curation.labeling.polling import request_poll
-from curation.labeling.progress import COUNTS, counts_of, find_round, items_of, rounds_of
-from curation.labeling.review import Decision, start_review
-from curation.labeling.saved import find_schema, save_schema
-from curation.labeling.schema import clean_schema
+from curation.labeling.progress import COUNTS, count_items, find_round, get_items, get_rounds
+from curation.labeling.review import Decision
+from curation.labeling.schemas import clean_schema
 
 
 class AccountView(ApiView):
-    def save(self, account: VendorAccount, given: dict[str, Any], status: int = 200) -> Response:
-        secret, webhook_secret = given.pop("secret"), given.pop("webhook_secret")
-        for name, value in given.items():
+    def save(self, account: VendorAccount, data: dict[str, Any], status: int = 200) -> Response:
+        secret, webhook_secret = data.pop("secret"), data.pop("webhook_secret")
+        for name, value in data.items():
             setattr(account, name, value)
-        accounts.save_account(account, secret, webhook_secret, self.request.build_absolute_uri("/"))
+        services.save_account(account, secret, webhook_secret, self.request.build_absolute_uri("/"))
         return Response(serializers.AccountSerializer(account).data, status=status)
 
 
@@ -49,12 +46,12 @@ class AccountDetail(AccountView):
     @extend_schema(request=serializers.AccountChangeSerializer, responses=serializers.AccountSerializer)
     def patch(self, request: Request, project: str, name: str) -> Response:
         """Change an account, or replace its key."""
-        return self.save(accounts.find_account(self.project, name), self.body(serializers.AccountChangeSerializer))
+        return self.save(services.find_account(self.project, name), self.body(serializers.AccountChangeSerializer))
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, name: str) -> Response:
         """Delete an account that has no rounds."""
-        accounts.delete_account(accounts.find_account(self.project, name))
+        services.delete_account(services.find_account(self.project, name))
         return Response(status=204)
 
 
@@ -65,7 +62,7 @@ class AccountTest(ApiView):
     @extend_schema(request=None, responses=serializers.MessageSerializer)
     def post(self, request: Request, project: str, name: str) -> Response:
         """Call the vendor with the account's key. Nothing is changed there."""
-        return Response({"message": accounts.check_account(accounts.find_account(self.project, name))})
+        return Response({"message": services.check_account(services.find_account(self.project, name))})
 
 
 class Schemas(ApiView):
@@ -80,8 +77,8 @@ class Schemas(ApiView):
     @extend_schema(request=serializers.LabelSchemaSerializer, responses=serializers.LabelSchemaSerializer)
     def post(self, request: Request, project: str) -> Response:
         """Save a label schema, in place of one with the same name."""
-        given = self.body(serializers.LabelSchemaSerializer)
-        saved = save_schema(self.project, given.pop("name"), clean_schema(**given))
+        data = self.body(serializers.LabelSchemaSerializer)
+        saved = services.save_schema(self.project, data.pop("name"), clean_schema(**data))
         return Response(serializers.LabelSchemaSerializer(saved).data)
 
 
@@ -92,15 +89,15 @@ class SchemaDetail(ApiView):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, name: str) -> Response:
         """Delete a label schema. Rounds keep their copy."""
-        find_schema(self.project, name).delete()
+        services.find_schema(self.project, name).delete()
         return Response(status=204)
 
 
 class RoundView(ApiView):
-    def round(self) -> Round:
+    def get_round(self) -> Round:
         return find_round(self.project, self.kwargs["number"])
 
-    def described(self, number: int, status: int = 200) -> Response:
+    def respond_with_round(self, number: int, status: int = 200) -> Response:
         return Response(serializers.RoundSerializer(find_round(self.project, number)).data, status=status)
 
 
@@ -112,17 +109,20 @@ class Rounds(RoundView):
     def get(self, request: Request, project: str) -> Response:
         """The project's labeling rounds, oldest first."""
         return self.paginate_with(
-            rounds_of(self.project),
-            lambda page: serializers.RoundSerializer(page, many=True, context={"counts": counts_of(page)}).data,
+            get_rounds(self.project),
+            lambda page: serializers.RoundSerializer(page, many=True, context={"counts": count_items(page)}).data,
         )
 
     @extend_schema(request=serializers.NewRoundSerializer, responses={201: serializers.RoundSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Send a set to a vendor. The round's `job` does the sending."""
-        given = self.body(serializers.NewRoundSerializer)
-        chosen = accounts.find_account(self.project, given["account"]), find_schema(self.project, given["schema"])
-        sent = rounds.send_set(self.caller.user, given["set_id"], *chosen, given["prelabels"] or "", given["target"])
-        return self.described(sent.number, 201)
+        data = self.body(serializers.NewRoundSerializer)
+        chosen = (
+            services.find_account(self.project, data["account"]),
+            services.find_schema(self.project, data["schema"]),
+        )
+        sent = services.send_set(self.caller.user, data["set_id"], *chosen, data["prelabels"] or "", data["target"])
+        return self.respond_with_round(sent.number, 201)
 
 
 class RoundDetail(RoundView):
@@ -132,13 +132,13 @@ class RoundDetail(RoundView):
     @extend_schema(responses=serializers.RoundSerializer)
     def get(self, request: Request, project: str, number: int) -> Response:
         """A round's state and counts, as of its last poll."""
-        return self.described(number)
+        return self.respond_with_round(number)
 
     @extend_schema(request=serializers.RoundChangeSerializer, responses=serializers.RoundSerializer)
     def patch(self, request: Request, project: str, number: int) -> Response:
         """Revoke the links to the round's images, or let them work again."""
-        rounds.set_links_revoked(self.round(), self.body(serializers.RoundChangeSerializer)["links_revoked"])
-        return self.described(number)
+        services.set_links_revoked(self.get_round(), self.body(serializers.RoundChangeSerializer)["links_revoked"])
+        return self.respond_with_round(number)
 
 
 class Items(RoundView):
@@ -147,7 +147,9 @@ class Items(RoundView):
     @extend_schema(responses=serializers.ItemSerializer(many=True), parameters=[OpenApiParameter("only", enum=COUNTS)])
     def get(self, request: Request, project: str, number: int) -> Response:
         """The round's images, each with its state and verdict."""
-        return self.paginate(items_of(self.round(), request.query_params.get("only", "")), serializers.ItemSerializer)
+        return self.paginate(
+            get_items(self.get_round(), request.query_params.get("only", "")), serializers.ItemSerializer
+        )
 
 
 class Poll(RoundView):
@@ -157,7 +159,7 @@ class Poll(RoundView):
     @extend_schema(request=None, responses={202: JobSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:
         """Ask the vendor now, and take back what is finished."""
-        return job_started(request_poll(self.round(), self.caller.user))
+        return job_started(services.request_poll(self.get_round(), self.caller.user))
 
 
 class Cancel(RoundView):
@@ -167,8 +169,8 @@ class Cancel(RoundView):
     @extend_schema(request=serializers.CancelSerializer, responses=serializers.RoundSerializer)
     def post(self, request: Request, project: str, number: int) -> Response:
         """End the round and its links. Its `job` takes back results, and withdraws the untouched tasks."""
-        cancel_round(self.round(), self.caller.user, **self.body(serializers.CancelSerializer))
-        return self.described(number)
+        services.cancel_round(self.get_round(), self.caller.user, **self.body(serializers.CancelSerializer))
+        return self.respond_with_round(number)
 
 
 class Review(RoundView):
@@ -178,8 +180,8 @@ class Review(RoundView):
     @extend_schema(request=serializers.ReviewSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:
         """Accept or reject results. The job's problems list those that were left as they were."""
-        given = self.body(serializers.ReviewSerializer)
-        return job_started(start_review(self.round(), self.caller.user, given.pop("ids"), Decision(**given)))
+        data = self.body(serializers.ReviewSerializer)
+        return job_started(services.start_review(self.get_round(), self.caller.user, data.pop("ids"), Decision(**data)))
 
 
 class Resend(RoundView):
@@ -189,7 +191,7 @@ class Resend(RoundView):
     @extend_schema(request=None, responses={201: serializers.RoundSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:
         """Send the rejects out again, as a new round."""
-        return self.described(rounds.resend_rejects(self.round(), self.caller.user).number, 201)
+        return self.respond_with_round(services.resend_rejects(self.get_round(), self.caller.user).number, 201)
 
 
 urlpatterns = [

@@ -4,32 +4,32 @@ from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
 from curation.labeling.models import Item, Round
-from curation.labeling.prelabels import parts_of
+from curation.labeling.prelabels import split_prelabel
 from curation.labeling.vendors.base import Task
 from scenebox.errors import PermissionDenied
 
 MASKS_SUFFIX = "masks.png"
 
 
-def task_of(round_: Round, item: Item) -> Task:
-    def link(suffix: str) -> str:
-        arguments = [round_.pk, _signature(round_, item.asset_id), item.asset_id, suffix]
+def build_task(round_: Round, item: Item) -> Task:
+    def build_url(suffix: str) -> str:
+        arguments = [round_.pk, _sign(round_, item.asset_id), item.asset_id, suffix]
         return round_.account.public_url + reverse("labeling-image", args=arguments)
 
-    image, parts = item.sent_image, [part for prelabel in item.prelabels or [] for part in parts_of(prelabel)]
-    links = link(image["suffix"]), link(MASKS_SUFFIX)
+    image, parts = item.sent_image, [part for prelabel in item.prelabels or [] for part in split_prelabel(prelabel)]
+    links = build_url(image["suffix"]), build_url(MASKS_SUFFIX)
     return Task(str(item.asset_id), image["width"], image["height"], *links, parts, item.brief)
 
 
-def linked_item(round_id: int, signature: str, asset_id: int) -> Item:
+def find_linked_item(round_id: int, signature: str, asset_id: int) -> Item:
     items = Item.objects.select_related("round__account", "asset__source").filter(image__isnull=False)
     item = items.filter(round_id=round_id, asset_id=asset_id).first()
-    if item is None or not constant_time_compare(signature, _signature(item.round, asset_id)):
+    if item is None or not constant_time_compare(signature, _sign(item.round, asset_id)):
         raise PermissionDenied("This link is not valid.")
     if not item.round.links_work or item.resent_in_id:
         raise PermissionDenied("This link has been revoked, or its labeling round has ended.")
     return item
 
 
-def _signature(round_: Round, asset_id: int) -> str:
+def _sign(round_: Round, asset_id: int) -> str:
     return salted_hmac("scenebox.labeling", f"{round_.key} {asset_id}", algorithm="sha256").hexdigest()[:32]

@@ -9,7 +9,7 @@ from django.db.models import Q
 from curation.accounts.models import Project
 from curation.assets.models import Asset
 from curation.jobs.models import Job
-from curation.labeling.schema import Schema
+from curation.labeling.schemas import Schema
 from curation.labeling.vendors import VENDORS, Vendor
 
 
@@ -32,7 +32,7 @@ class VendorAccount(models.Model):
         return self.name
 
     @property
-    def kind(self) -> Vendor:
+    def vendor_info(self) -> Vendor:
         return VENDORS[self.vendor]
 
 

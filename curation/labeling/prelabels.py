@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from curation.labeling.schema import Schema
-from curation.labeling.vendors.shapes import points_of
+from curation.labeling.schemas import Schema
+from curation.labeling.vendors.shapes import get_points
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation, encode_mask
 
 Size = tuple[int, int]
-AREAS = ("box", "polygon", "mask")
+AREA_TYPES = ("box", "polygon", "mask")
 _UNCHANGED_WITHIN_PIXELS = 0.5
 
 
-def asked_kind(schema: Schema, annotation: Annotation) -> str | None:
+def find_requested_type(schema: Schema, annotation: Annotation) -> str | None:
     """Its own type or else one that follows from it, as a box does from a polygon."""
     kinds = [annotation["type"]]
     if "polygons" in annotation or "mask" in annotation:
@@ -26,19 +26,21 @@ def asked_kind(schema: Schema, annotation: Annotation) -> str | None:
     return next((kind for kind in kinds if schema.asks_for(kind, annotation["label"])), None)
 
 
-def as_asked(schema: Schema, annotation: Annotation, size: Size) -> Annotation | None:
+def convert_to_schema(schema: Schema, annotation: Annotation, size: Size) -> Annotation | None:
     """Cut to the image, and with the schema's attributes alone. None if nothing of it can be sent."""
-    if (kind := asked_kind(schema, annotation)) is None or (geometry := _geometry(kind, annotation, size)) is None:
+    if (kind := find_requested_type(schema, annotation)) is None or (
+        geometry := _convert_geometry(kind, annotation, size)
+    ) is None:
         return None
     attributes = {}
     for attribute in schema.attributes if kind != "classification" else ():
         with suppress(InvalidInput):
-            if (value := attribute.parsed(annotation["attributes"].get(attribute.name))) is not None:
+            if (value := attribute.parse(annotation["attributes"].get(attribute.name))) is not None:
                 attributes[attribute.name] = value
     return {"type": kind, "label": annotation["label"], "attributes": attributes, **geometry}
 
 
-def parts_of(prelabel: Annotation) -> list[Annotation]:
+def split_prelabel(prelabel: Annotation) -> list[Annotation]:
     """Vendors take one outline, or one point, at a time."""
     if prelabel["type"] == "polygon":
         return [prelabel | {"polygons": [outline]} for outline in prelabel["polygons"]]
@@ -47,31 +49,31 @@ def parts_of(prelabel: Annotation) -> list[Annotation]:
     return [prelabel]
 
 
-def rejoined(prelabels: Iterable[Annotation], results: list[Annotation], notes: list[str]) -> list[Annotation]:
+def restore_prelabels(prelabels: Iterable[Annotation], results: list[Annotation], notes: list[str]) -> list[Annotation]:
     """A pre-label whose parts have all come back as they were is whole again, with its exact numbers."""
     kept: dict[int, Annotation] = dict(enumerate(results))
     returned = {(result["type"], result["label"]) for result in results}
-    nearby: dict[tuple[Any, ...], dict[int, Annotation]] = defaultdict(dict)
-    for place, result in kept.items():
-        nearby[_cell(result)][place] = result
+    buckets: dict[tuple[Any, ...], dict[int, Annotation]] = defaultdict(dict)
+    for index, result in kept.items():
+        buckets[_get_bucket_key(result)][index] = result
 
-    def take(part: Annotation) -> tuple[int, Annotation] | None:
-        kind, label, column = _cell(part)
-        for cell in (nearby[kind, label, column + step] for step in (0, -1, 1)):
-            for place, result in cell.items():
+    def take_match(part: Annotation) -> tuple[int, Annotation] | None:
+        kind, label, column = _get_bucket_key(part)
+        for bucket in (buckets[kind, label, column + step] for step in (0, -1, 1)):
+            for index, result in bucket.items():
                 if _is_unchanged(part, result):
-                    return place, cell.pop(place)
+                    return index, bucket.pop(index)
         return None
 
     for prelabel in prelabels:
-        parts = parts_of(prelabel)
-        found = dict(filter(None, map(take, parts)))
+        parts = split_prelabel(prelabel)
+        found = dict(filter(None, map(take_match, parts)))
         attributes = [result["attributes"] for result in found.values()]
         if len(found) == len(parts) and all(each == attributes[0] for each in attributes):
             first, *others = found
             kept[first] = prelabel | {"attributes": attributes[0]}
-            for place in others:
-                del kept[place]
+            for index in others:
+                del kept[index]
         elif len(parts) > 1 and (prelabel["type"], prelabel["label"]) in returned:
             notes.append(
                 f"A {prelabel['label']!r} of {len(parts)} points or outlines was edited, and is now in pieces."
@@ -79,8 +81,8 @@ def rejoined(prelabels: Iterable[Annotation], results: list[Annotation], notes: 
     return list(kept.values())
 
 
-def _cell(shape: Annotation) -> tuple[str, str, int]:
-    points = points_of(shape)
+def _get_bucket_key(shape: Annotation) -> tuple[str, str, int]:
+    points = get_points(shape)
     return shape["type"], shape["label"], int(points[0][0]) if points else 0
 
 
@@ -89,34 +91,34 @@ def _is_unchanged(sent: Annotation, returned: Annotation) -> bool:
         return sent["mask"] == returned["mask"]
     if sent["type"] == "box" and "polygons" in returned:
         return False
-    before, after = points_of(sent), points_of(returned)
+    before, after = get_points(sent), get_points(returned)
     return len(before) == len(after) and np.allclose(before, after, rtol=0, atol=_UNCHANGED_WITHIN_PIXELS)
 
 
-def _geometry(kind: str, annotation: Annotation, size: Size) -> dict[str, Any] | None:
-    def inside(points: Iterable[list[float]]) -> list[list[float]]:
+def _convert_geometry(kind: str, annotation: Annotation, size: Size) -> dict[str, Any] | None:
+    def clip(points: Iterable[list[float]]) -> list[list[float]]:
         return [[float(min(max(x, 0), size[0])), float(min(max(y, 0), size[1])), *rest] for x, y, *rest in points]
 
-    outlines = [inside(outline) for outline in annotation.get("polygons", []) if len(outline) >= 3]
+    outlines = [clip(outline) for outline in annotation.get("polygons", []) if len(outline) >= 3]
     match kind:
         case "box":
-            (left, top), (right, bottom) = inside(points_of(annotation | {"type": "box"}))
+            (left, top), (right, bottom) = clip(get_points(annotation | {"type": "box"}))
             box = [left, top, round(right - left, 9), round(bottom - top, 9)]
             return {"bbox": box} if min(box[2:]) > 0 else None
         case "polygon":
             return {"polygons": outlines} if outlines else None
         case "polyline":
-            return {"points": inside(annotation["points"])} if len(annotation["points"]) >= 2 else None
+            return {"points": clip(annotation["points"])} if len(annotation["points"]) >= 2 else None
         case "keypoints":
-            points = inside(annotation["keypoints"])
+            points = clip(annotation["keypoints"])
             return {"keypoints": points} if any(point[2] > 0 for point in points) else None
         case "mask":
-            mask = annotation.get("mask") or _filled(outlines, size)
+            mask = annotation.get("mask") or _rasterize(outlines, size)
             return {"mask": mask} if mask["size"] == [size[1], size[0]] and any(mask["counts"][1::2]) else None
     return {}
 
 
-def _filled(outlines: list[list[list[float]]], size: Size) -> dict[str, list[int]]:
+def _rasterize(outlines: list[list[list[float]]], size: Size) -> dict[str, list[int]]:
     """The pixels whose centres lie inside. Pillow would add those that the right and bottom edges only touch."""
     filled = np.zeros(size[::-1], bool)
     for outline in outlines:

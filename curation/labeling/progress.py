@@ -1,4 +1,4 @@
-"""How far a round is."""
+"""X."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,14 +11,15 @@ from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, Item, Round
 from scenebox.errors import InvalidInput, NotFound
 
 COUNTS = ("total", *Item.State.values, *Item.Verdict.values, "unfinished", "to_review", "to_resend")
+_NOT_WITHDRAWN_NOTE = "Its task was not withdrawn, and stays at the vendor."
 
 
-def rounds_of(project: Project) -> QuerySet[Round]:
+def get_rounds(project: Project) -> QuerySet[Round]:
     return project.rounds.select_related("account", "job", "poll_job", "previous", "created_by")
 
 
 def find_round(project: Project, number: int) -> Round:
-    if found := rounds_of(project).filter(number=number).first():
+    if found := get_rounds(project).filter(number=number).first():
         return found
     raise NotFound(f"The project has no labeling round {number}.")
 
@@ -40,20 +41,20 @@ def save_items(items: Iterable[Item], columns: Sequence[str]) -> None:
     )
 
 
-def settle(locked: Round) -> None:
+def update_round_state(locked: Round) -> None:
     """A round is done when nothing is left to label or review. A result that changes opens it again."""
     if locked.state in (Round.State.OUT, Round.State.DONE):
         locked.state = Round.State.OUT if locked.items.filter(OPEN).exists() else Round.State.DONE
         locked.save(update_fields=["state"])
 
 
-def hand_back_rejects(round_: Round) -> None:
+def release_unsent_rejects(round_: Round) -> None:
     """Those that this round will not bring back can be reviewed, and sent again, in the round that they came from."""
     stranded = round_.items.filter(state__in=[Item.State.CANCELLED, Item.State.UNSENT]).values("asset_id")
     Item.objects.filter(round=round_.previous, resent_in=round_, asset_id__in=stranded).update(resent_in=None)
 
 
-def counts_of(rounds: Iterable[Round]) -> dict[int, dict[str, int]]:
+def count_items(rounds: Iterable[Round]) -> dict[int, dict[str, int]]:
     """By the round's key, each of `COUNTS`."""
     counts = {each.pk: Counter(dict.fromkeys(COUNTS, 0)) for each in rounds}
     groups = Item.objects.filter(round_id__in=counts).values_list("round_id", "state", "verdict", F("resent_in_id"))
@@ -65,17 +66,26 @@ def counts_of(rounds: Iterable[Round]) -> dict[int, dict[str, int]]:
     return {round_id: dict(each) for round_id, each in counts.items()}
 
 
-def items_of(round_: Round, shown: str = "") -> QuerySet[Item]:
+def get_items(round_: Round, only: str = "") -> QuerySet[Item]:
     """`shown` is one of `COUNTS`."""
     items = round_.items.select_related("asset", "resent_in", "reviewed_by").defer("prelabels", "replaced")
-    if shown in Item.State.values:
-        return items.filter(state=shown)
-    if shown in Item.Verdict.values:
-        return items.filter(verdict=shown)
-    if shown == "unfinished":
+    if only in Item.State.values:
+        return items.filter(state=only)
+    if only in Item.Verdict.values:
+        return items.filter(verdict=only)
+    if only == "unfinished":
         return items.filter(state__in=Item.UNFINISHED)
-    if shown in ("to_review", "to_resend"):
-        return items.filter(TO_REVIEW if shown == "to_review" else TO_RESEND)
-    if shown not in ("", "total"):
-        raise InvalidInput(f"Items cannot be chosen by {shown[:40]!r}. Choose from {', '.join(COUNTS[1:])}.")
+    if only in ("to_review", "to_resend"):
+        return items.filter(TO_REVIEW if only == "to_review" else TO_RESEND)
+    if only not in ("", "total"):
+        raise InvalidInput(f"Items cannot be chosen by {only[:40]!r}. Choose from {', '.join(COUNTS[1:])}.")
     return items
+
+
+def mark_cancelled(locked: Round) -> None:
+    unfinished = locked.items.filter(state__in=Item.UNFINISHED)
+    unfinished.exclude(vendor_id="").update(note=_NOT_WITHDRAWN_NOTE)
+    unfinished.update(state=Item.State.CANCELLED)
+    release_unsent_rejects(locked)
+    locked.state = Round.State.CANCELLED
+    locked.save()

@@ -14,31 +14,31 @@ from curation.labeling import links
 from curation.labeling.models import Item, Round, VendorAccount
 from scenebox.errors import IntegrityError, InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
-_MOST_WEBHOOK_BYTES = 8 * 2**20
+_MAX_WEBHOOK_BYTES = 8 * 2**20
 
 
 @login_not_required
 @require_safe
 def linked_image(request: HttpRequest, round_id: int, signature: str, asset_id: int, suffix: str) -> HttpResponse:
-    item = links.linked_item(round_id, signature, asset_id)
-    tag = f'"{item.sent_image["sha256"]}"'
-    response = get_conditional_response(request, etag=tag) or _picture(item, suffix)
+    item = links.find_linked_item(round_id, signature, asset_id)
+    etag = f'"{item.sent_image["sha256"]}"'
+    response = get_conditional_response(request, etag=etag) or _build_image_response(item, suffix)
     # Browsers ask again each time, so that revoking takes effect at once. Editors draw the image on a canvas.
-    for name, value in {"ETag": tag, "Cache-Control": "private, no-cache", "Access-Control-Allow-Origin": "*"}.items():
+    for name, value in {"ETag": etag, "Cache-Control": "private, no-cache", "Access-Control-Allow-Origin": "*"}.items():
         response[name] = value
     return response
 
 
-def _picture(item: Item, suffix: str) -> HttpResponse:
+def _build_image_response(item: Item, suffix: str) -> HttpResponse:
     if suffix == links.MASKS_SUFFIX and "mask" in item.round.schema.classes:
-        if masks := item.round.account.kind.connector.mask_picture(links.task_of(item.round, item)):
+        if masks := item.round.account.vendor_info.connector.render_masks(links.build_task(item.round, item)):
             return HttpResponse(masks, content_type="image/png")
     elif suffix == item.sent_image["suffix"]:
-        return HttpResponse(*_unchanged_picture(item))
+        return HttpResponse(*_read_sent_image(item))
     raise NotFound("There is nothing at this address.")
 
 
-def _unchanged_picture(item: Item) -> tuple[bytes, str]:
+def _read_sent_image(item: Item) -> tuple[bytes, str]:
     """The usual messages name the file, which is none of the vendor's business."""
     gone = IntegrityError("The image has changed or gone since it was sent.")
     if item.asset.properties.get("sha256") != item.sent_image["sha256"]:
@@ -54,11 +54,11 @@ def _unchanged_picture(item: Item) -> tuple[bytes, str]:
 @require_POST
 def webhook(request: HttpRequest, account_id: int) -> HttpResponse:
     """Nothing in the body is believed. It only brings the next poll forward."""
-    if len(body := request.read(_MOST_WEBHOOK_BYTES + 1)) > _MOST_WEBHOOK_BYTES:
-        raise InvalidInput(f"A webhook may have at most {_MOST_WEBHOOK_BYTES:,} bytes.")
+    if len(body := request.read(_MAX_WEBHOOK_BYTES + 1)) > _MAX_WEBHOOK_BYTES:
+        raise InvalidInput(f"A webhook may have at most {_MAX_WEBHOOK_BYTES:,} bytes.")
     account = VendorAccount.objects.exclude(encrypted_webhook_secret="").filter(pk=account_id).first()
     secret = decrypt(account.encrypted_webhook_secret) if account else ""
-    if account is None or not account.kind.connector.is_own_webhook(secret, request.headers, body):
+    if account is None or not account.vendor_info.connector.verify_webhook(secret, request.headers, body):
         raise PermissionDenied("The webhook's secret or signature is wrong.")
     account.rounds.filter(state__in=Round.UNDER_WAY, poll_due_at__gt=Now()).update(poll_due_at=Now())
     return HttpResponse("ok\n", content_type="text/plain")

@@ -1,32 +1,28 @@
-"""Accepting and rejecting results."""
+"""X."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
 from curation.assets.changes import AssetChange
-from curation.assets.services import check_asset_ids
+from curation.assets.models import Labels
 from curation.assets.writes import write_assets
-from curation.core.batching import in_batches
 from curation.core.sql import execute, id_array
-from curation.formats.annotations import without_ids
+from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE, without_ids
 from curation.formats.values import storable_text
-from curation.jobs.lease import Lease, job_step
-from curation.jobs.models import Job
-from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
-from curation.labeling.merging import labels_digest, merged, stored_labels
-from curation.labeling.models import TO_REVIEW, Item, Round
-from curation.labeling.progress import lock_round, save_items, settle
-from curation.labeling.vendors.shapes import revision_of
-from scenebox.errors import InvalidInput, NotFound, name_some
+from curation.labeling.models import Item, Round
+from curation.labeling.prelabels import AREA_TYPES, Size, convert_to_schema, find_requested_type
+from curation.labeling.progress import lock_round, save_items, update_round_state
+from curation.labeling.schemas import ROUND_ATTRIBUTE, Schema
+from curation.labeling.vendors.shapes import hash_content
+from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
 MAX_COMMENT_CHARACTERS = 2_000
-_ITEMS_PER_CHUNK = 200
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Case:
+class ReviewCase:
     """An item, with what the target and the round's own source say of it now. None is for "has not looked"."""
 
     round: Round
@@ -59,19 +55,19 @@ class Case:
     @property
     def after(self) -> list[Annotation]:
         size, round_ = (self.item.sent_image["width"], self.item.sent_image["height"]), self.round
-        return merged(round_.schema, size, self.before or [], self.result or [], round_.target, round_.number)
+        return merge_result(round_.schema, size, self.before or [], self.result or [], round_.target, round_.number)
 
     @property
     def token(self) -> str:
         """Changes with anything that a reviewer is shown."""
         item = self.item
-        return revision_of([item.state, item.verdict, item.comment, *map(labels_digest, (self.before, self.result))])
+        return hash_content([item.state, item.verdict, item.comment, *map(hash_labels, (self.before, self.result))])
 
     @property
     def has_target_changed(self) -> bool:
-        return self.item.image is not None and labels_digest(self.before) != self.item.target_digest
+        return self.item.image is not None and hash_labels(self.before) != self.item.target_digest
 
-    def obstacle(self, verdict: str) -> str:
+    def get_blocker(self, verdict: str) -> str:
         item = self.item
         if item.resent_in_id:
             return "It has been sent out again, and is reviewed in that round."
@@ -81,7 +77,7 @@ class Case:
             return "The image has changed since it was sent, so the result is of another picture."
         return ""
 
-    def warning(self, verdict: str) -> str:
+    def get_warning(self, verdict: str) -> str:
         changed = f"Its labels in {self.round.target} have changed since it was "
         if verdict == Item.Verdict.REJECTED:
             is_stuck = self.item.replaced is not None and self.has_target_changed
@@ -90,33 +86,35 @@ class Case:
         return (f"{changed}{since}, and accepting replaces them. " * self.has_target_changed + self.item.note).strip()
 
 
-def cases_of(round_: Round, asset_ids: Sequence[int]) -> list[Case]:
-    befores, results = stored_labels(asset_ids, round_.target), stored_labels(asset_ids, round_.source)
+def get_review_cases(round_: Round, asset_ids: Sequence[int]) -> list[ReviewCase]:
+    befores, results = get_stored_labels(asset_ids, round_.target), get_stored_labels(asset_ids, round_.source)
     items = round_.items.filter(asset_id__in=asset_ids).select_related("asset").defer("prelabels").order_by("asset_id")
     return [
-        Case(round_, item, befores.get(item.asset_id), results.get(item.asset_id) if item.has_result else None)
+        ReviewCase(round_, item, befores.get(item.asset_id), results.get(item.asset_id) if item.has_result else None)
         for item in items
     ]
 
 
 @transaction.atomic
-def review(
-    round_: Round, user: User | None, asset_ids: Sequence[int], decision: Decision, seen: str | None = None
+def apply_decision(
+    round_: Round, user: User | None, asset_ids: Sequence[int], decision: Decision, seen_token: str | None = None
 ) -> dict[str, str]:
     """Returns, by URI, why an item was left as it was. `seen` is the `token` of what the reviewer had in view."""
     locked = lock_round(round_.pk)
     statement = "SELECT FROM assets_asset WHERE id = ANY(%s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
     execute(statement, [id_array(asset_ids)])
-    held_back, decided, changes = {}, [], {}
-    for case in cases_of(locked, asset_ids):
+    skipped, decided, changes = {}, [], {}
+    for case in get_review_cases(locked, asset_ids):
         item, is_new = case.item, case.item.verdict != decision.verdict
-        reason = case.obstacle(decision.verdict) or (case.warning(decision.verdict) * (is_new and not decision.force))
+        reason = case.get_blocker(decision.verdict) or (
+            case.get_warning(decision.verdict) * (is_new and not decision.force)
+        )
         if is_new and item.verdict and not decision.overrules:
             reason = f"It has been {item.verdict} meanwhile."
-        if seen not in (None, case.token):
+        if seen_token not in (None, case.token):
             reason = "Its labels or its review have changed since this page was loaded. Reload it, and look again."
         if reason:
-            held_back[item.asset.uri] = reason
+            skipped[item.asset.uri] = reason
             continue
         if is_new and (change := _merge(case) if decision.verdict == Item.Verdict.ACCEPTED else _undo_merge(case)):
             changes[item] = change
@@ -125,21 +123,21 @@ def review(
         decided.append(item)
     if changes:
         write_assets(round_.project, list(changes.values()))
-        written = stored_labels((item.asset_id for item in changes), locked.target)
+        written = get_stored_labels((item.asset_id for item in changes), locked.target)
         for item in changes:
-            item.target_digest = labels_digest(written.get(item.asset_id))
+            item.target_digest = hash_labels(written.get(item.asset_id))
     save_items(decided, ["verdict", "comment", "reviewed_by_id", "reviewed_at", "replaced", "target_digest"])
-    settle(locked)
-    return held_back
+    update_round_state(locked)
+    return skipped
 
 
-def _merge(case: Case) -> AssetChange:
+def _merge(case: ReviewCase) -> AssetChange:
     if case.item.replaced is None or case.has_target_changed:
         case.item.replaced = {"annotations": case.before}
     return AssetChange(case.item.asset.uri, labels={case.round.target: case.after})
 
 
-def _undo_merge(case: Case) -> AssetChange | None:
+def _undo_merge(case: ReviewCase) -> AssetChange | None:
     replaced, case.item.replaced = case.item.replaced, None
     if replaced is None or case.has_target_changed:
         return None
@@ -148,42 +146,67 @@ def _undo_merge(case: Case) -> AssetChange | None:
     return AssetChange(case.item.asset.uri, labels={case.round.target: without_ids(replaced["annotations"])})
 
 
-def start_review(round_: Round, user: User | None, ids: Sequence[str] | None, decision: Decision) -> Job:
-    """Without ids, it takes all that wait for review and can get this verdict."""
-    if ids is None:
-        decision = replace(decision, overrules=False)
-        states = Item.WITH_RESULT if decision.verdict == Item.Verdict.ACCEPTED else Item.RETURNED
-        chosen = set(round_.items.filter(TO_REVIEW, state__in=states).values_list("asset_id", flat=True))
-    else:
-        chosen = set(check_asset_ids(round_.project, ids))
-        if strangers := chosen - set(round_.items.values_list("asset_id", flat=True)):
-            raise NotFound(f"{round_} has no asset {name_some(list(map(str, sorted(strangers))))}.")
-    verb = "Accept" if decision.verdict == Item.Verdict.ACCEPTED else "Reject"
-    title, params = f"{verb} {len(chosen):,} of labeling round {round_.number}", {"round": round_.pk}
-    return start_job(REVIEW, round_.project, user, title, params | {"decision": asdict(decision)}, bulk=sorted(chosen))
+def get_stored_labels(asset_ids: Iterable[int], source: str) -> dict[int, list[Annotation]]:
+    """Without the assets that the source has not looked at."""
+    rows = Labels.objects.filter(asset_id__in=list(asset_ids), source=source)
+    return dict(rows.values_list("asset_id", "annotations"))
 
 
-@job_step("plan_review")
-def plan_review(lease: Lease) -> None:
-    ids = lease.bulk_input()
-    lease.spawn(review_items, in_batches(ids, _ITEMS_PER_CHUNK))
-    lease.progress(total=len(ids))
+def hash_labels(annotations: list[Annotation] | None) -> str:
+    """Of stored annotations, whose ids follow from their content."""
+    return hash_content(annotations and [annotation["id"] for annotation in annotations])
 
 
-@job_step("review_items")
-def review_items(lease: Lease) -> None:
-    round_ = lease.project.rounds.get(pk=lease.params["round"])
-    with lease.finishing():
-        held_back = review(round_, lease.job.created_by, lease.payload, Decision(**lease.params["decision"]))
-        lease.add_problems(held_back.items())
-        lease.count(updated=len(lease.payload) - len(held_back), unchanged=len(held_back))
-        lease.progress(done=len(lease.payload))
+def merge_result(
+    schema: Schema, size: Size, before: list[Annotation], result: list[Annotation], target: str, round_number: int
+) -> list[Annotation]:
+    """The result replaces what the schema asked about. All else stays, and so does a shape that was left as it was."""
+    after = []
+    originals: dict[str, list[tuple[Annotation, Annotation]]] = defaultdict(list)
+    for annotation in before:
+        if not _is_replaced_by_round(schema, annotation):
+            after.append(annotation)
+        elif sent := convert_to_schema(schema, annotation, size):
+            originals[_hash_shape(sent)].append((annotation, sent))
+    for annotation in result:
+        attributes = annotation["attributes"] | {ROUND_ATTRIBUTE: round_number}
+        if same := originals[_hash_shape(annotation)]:
+            # It may have more than the vendor saw: the polygon inside a box, or other attributes.
+            annotation, sent = same.pop(0)
+            unasked = {
+                name: value for name, value in annotation["attributes"].items() if name not in sent["attributes"]
+            }
+            attributes = unasked | attributes
+        after.append(annotation | {"source": target, "confidence": None, "attributes": attributes})
+    return without_ids(after)
 
 
-REVIEW = JobKind(
-    "review_round",
-    phases=(plan_review,),
-    spawned=(review_items,),
-    retry_from_start=False,
-    actions_template="labeling/results/round_link.html",
-)
+def diff_annotations(before: list[Annotation], after: list[Annotation]) -> tuple[set[int], set[int]]:
+    """The places in each list of the annotations that the other lacks. Being confirmed by a round is no difference."""
+
+    def hash_annotation(annotation: Annotation) -> str:
+        attributes = annotation["attributes"].items()
+        values = {name: value for name, value in attributes if name != ROUND_ATTRIBUTE and value is not False}
+        return _hash_shape(annotation) + hash_content(values)
+
+    unmatched: dict[str, list[int]] = defaultdict(list)
+    for index, annotation in enumerate(before):
+        unmatched[hash_annotation(annotation)].append(index)
+    new = set()
+    for index, annotation in enumerate(after):
+        if same := unmatched[hash_annotation(annotation)]:
+            same.pop()
+        else:
+            new.add(index)
+    return {index for indexes in unmatched.values() for index in indexes}, new
+
+
+def _is_replaced_by_round(schema: Schema, annotation: Annotation) -> bool:
+    """Asking for polygons of cars replaces boxes of cars too, or each car would be there twice."""
+    is_area_asked = any(schema.asks_for(kind, annotation["label"]) for kind in AREA_TYPES)
+    return find_requested_type(schema, annotation) is not None or (annotation["type"] in AREA_TYPES and is_area_asked)
+
+
+def _hash_shape(annotation: Annotation) -> str:
+    geometry = annotation.get(GEOMETRY_KEY_BY_TYPE[annotation["type"]] or "")
+    return hash_content([annotation["type"], annotation["label"], geometry, annotation.get("polygons")])

@@ -6,10 +6,10 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from curation.jobs.serializers import JobSerializer
-from curation.labeling.accounts import webhook_url
 from curation.labeling.models import Item, LabelSchema, Round, VendorAccount
-from curation.labeling.progress import COUNTS, counts_of
-from curation.labeling.rounds import MAX_ITEMS
+from curation.labeling.progress import COUNTS, count_items
+from curation.labeling.services import MAX_ITEMS
+from curation.labeling.vendor_session import build_webhook_url
 from curation.labeling.vendors import VENDORS
 from scenebox.constants import GROUND_TRUTH
 
@@ -22,7 +22,7 @@ class AccountSerializer(serializers.ModelSerializer):
         fields = ["name", "vendor", "url", "organization", "public_url", "webhook_url"]
 
     def get_webhook_url(self, account: VendorAccount) -> str:
-        return webhook_url(account)
+        return build_webhook_url(account)
 
 
 class AccountChangeSerializer(serializers.Serializer):
@@ -81,7 +81,7 @@ class RoundSerializer(serializers.ModelSerializer):
 
     @extend_schema_field(serializers.DictField(child=serializers.IntegerField(), help_text=", ".join(COUNTS)))
     def get_counts(self, round_: Round) -> dict[str, int]:
-        return (self.context.get("counts") or counts_of([round_]))[round_.pk]
+        return (self.context.get("counts") or count_items([round_]))[round_.pk]
 
 
 class RoundChangeSerializer(serializers.Serializer):

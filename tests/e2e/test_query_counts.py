@@ -13,8 +13,8 @@ from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
 from curation.jobs.models import Problem
-from curation.labeling.saved import save_schema
-from curation.labeling.schema import clean_schema
+from curation.labeling.schemas import clean_schema
+from curation.labeling.services import save_schema
 from curation.query.columnar.compaction import refresh_cache
 from curation.sets.services import create_set
 from tests.support.images import write_image

@@ -12,14 +12,12 @@ from curation.assets.models import Labels
 from curation.jobs import runner
 from curation.jobs.models import Chunk, Job
 from curation.jobs.services import retry_job
-from curation.labeling import accounts, rounds
-from curation.labeling.cancelling import cancel_round
+from curation.labeling import services
 from curation.labeling.models import Round, VendorAccount
-from curation.labeling.polling import request_poll, start_due_polls
-from curation.labeling.review import Decision, review, start_review
-from curation.labeling.saved import save_schema
-from curation.labeling.schema import clean_schema
-from curation.labeling.vendors import calls
+from curation.labeling.review import Decision, apply_decision
+from curation.labeling.schemas import clean_schema
+from curation.labeling.services import cancel_round, request_poll, save_schema, start_due_polls, start_review
+from curation.labeling.vendors import transport
 from curation.sets.services import create_set
 from scenebox import InvalidInput, Unavailable
 from tests.support.images import write_image
@@ -38,7 +36,7 @@ class Death(BaseException):
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
     taken = []
-    monkeypatch.setattr(calls, "time", SimpleNamespace(sleep=taken.append))
+    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=taken.append))
     return taken
 
 
@@ -57,10 +55,10 @@ def start_round(project, vendor, folder, count=3):
     ids = add_records(project, records)
     create_set(project, None, "all", "")
     account = VendorAccount(project=project, name="vendor", vendor=vendor.vendor, url=vendor.url)
-    accounts.save_account(account, KEY, vendor.webhook_secret, "http://testserver")
+    services.save_account(account, KEY, vendor.webhook_secret, "http://testserver")
     schema = save_schema(project, "cars", clean_schema({"box": ["car"]}, instructions="Be exact."))
     vendor.fetch = fetch
-    return rounds.send_set(None, "all", account, schema, "model", "ground_truth"), list(map(str, ids))
+    return services.send_set(None, "all", account, schema, "model", "ground_truth"), list(map(str, ids))
 
 
 def work(after_each=lambda: None):
@@ -112,8 +110,8 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
         work(annotate_early)
         assert list(project.jobs.exclude(state="succeeded").values_list("error")) == []
 
-    monkeypatch.setattr(calls, "READ_SECONDS", 0.3 if "time-out" in failure else 30)
-    monkeypatch.setattr(calls.time, "sleep", die if failure == "the worker dies" else annotate_early)
+    monkeypatch.setattr(transport, "READ_SECONDS", 0.3 if "time-out" in failure else 30)
+    monkeypatch.setattr(transport.time, "sleep", die if failure == "the worker dies" else annotate_early)
     monkeypatch.setattr(runner, "MAX_FAILURES", 50)
     vendor.fail = fail_once
     first, (early, rejected, untouched) = start_round(project, vendor, tmp_path)
@@ -128,8 +126,8 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
     assert states(first) == ["labelled", "labelled", "sent"]
     assert_same_shapes(map(as_shape, Labels.objects.get(asset_id=early, source="round-1").annotations), [OTHER_CAR])
 
-    review(first, None, [int(rejected)], Decision("rejected", "One too many."))
-    second = rounds.resend_rejects(first, None)
+    apply_decision(first, None, [int(rejected)], Decision("rejected", "One too many."))
+    second = services.resend_rejects(first, None)
     finish()
     assert (vendor.asset_ids().count(rejected), vendor.brief(rejected).count("One too many.")) == (2, 1)
     assert_same_shapes(vendor.shown(rejected), [CAR, OTHER_CAR])
@@ -158,7 +156,7 @@ def test_retries_have_bounds_and_the_job_then_carries_on(
     assert words in Job.objects.get().error["message"]
     assert (len(vendor.requests), max(pauses, default=0)) == (tries * runner.MAX_FAILURES, longest_pause)
     with pytest.raises(Unavailable, match=words[:10]):
-        accounts.check_account(round_.account)
+        services.check_account(round_.account)
 
     vendor.fail = lambda *_: None
     retry_job(round_.job)
@@ -170,14 +168,14 @@ def test_an_answer_that_the_sdk_does_not_accept_is_a_clear_error(project, vendor
     round_, _ = start_round(project, vendor, tmp_path)
     vendor.answer = lambda *_: (200, {"username": 7, "docs": None})
     with pytest.raises(InvalidInput, match="answer cannot be read"):
-        accounts.check_account(round_.account)
+        services.check_account(round_.account)
 
 
 def test_a_redirect_is_not_followed_with_the_key(project, vendor, tmp_path):
     round_, _ = start_round(project, vendor, tmp_path)
     vendor.fail = lambda *_: Failure(307, headers={"Location": f"{vendor.origin}/elsewhere"})
     with pytest.raises(InvalidInput, match="redirects to another address"):
-        accounts.check_account(round_.account)
+        services.check_account(round_.account)
     assert len(vendor.requests) == 1
 
 
@@ -227,7 +225,7 @@ def test_accepting_all_does_not_overturn_a_reject_that_came_meanwhile(project, s
     request_poll(round_, None)
     work()
     start_review(round_, None, None, Decision("accepted"))
-    review(round_, None, [int(ids[0])], Decision("rejected"))
+    apply_decision(round_, None, [int(ids[0])], Decision("rejected"))
     work()
     assert list(round_.items.order_by("asset_id").values_list("verdict", flat=True)) == ["rejected", "accepted"]
 

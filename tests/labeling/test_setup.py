@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from curation.accounts.encryption import decrypt
-from curation.labeling.accounts import save_account
 from curation.labeling.models import VendorAccount
-from curation.labeling.prelabels import as_asked
-from curation.labeling.schema import clean_schema
-from curation.labeling.schema_text import read_form, write_form
-from curation.labeling.vendors.label_studio import brush
-from curation.labeling.vendors.segments.connector import Segments
+from curation.labeling.prelabels import convert_to_schema
+from curation.labeling.schemas import clean_schema, format_schema_text, parse_schema_text
+from curation.labeling.services import save_account
+from curation.labeling.vendors.label_studio import decode_brush, encode_brush
+from curation.labeling.vendors.segments import SegmentsConnector
 from scenebox import Conflict, InvalidInput
 from scenebox.geometry import decode_mask
 from tests.support.vendors.base import KEY, WEBHOOK_SECRET
@@ -77,8 +76,8 @@ def test_a_faulty_account_is_refused_without_quoting_a_secret(project, fields, w
     ],
 )
 def test_a_schema_reads_the_same_however_it_is_typed(retyped):
-    schema = read_form({name: retyped(text) for name, text in TYPED.items()})
-    assert schema == read_form(TYPED) == read_form(write_form(schema))
+    schema = parse_schema_text({name: retyped(text) for name, text in TYPED.items()})
+    assert schema == parse_schema_text(TYPED) == parse_schema_text(format_schema_text(schema))
     assert schema.classes == {"box": ["car", "traffic light", "bus, double"]}
 
 
@@ -103,19 +102,19 @@ def test_a_faulty_schema_is_refused(classes, attributes, words):
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=150)))
 def test_a_brush_mask_survives_its_coding(pixels):
-    assert np.array_equal(brush.decode(brush.encode(pixels), *pixels.shape[::-1]), pixels)
+    assert np.array_equal(decode_brush(encode_brush(pixels), *pixels.shape[::-1]), pixels)
 
 
 @given(st.integers(0, 20))
 def test_a_brush_mask_that_is_cut_short_is_refused(length):
     with pytest.raises(InvalidInput, match="cut short"):
-        brush.decode(brush.encode(np.eye(9, dtype=bool))[:length], 9, 9)
+        decode_brush(encode_brush(np.eye(9, dtype=bool))[:length], 9, 9)
 
 
 def test_an_old_or_altered_webhook_of_segments_is_refused(segments):
     def is_taken(age, ending=b""):
         _, headers, body = segments.webhook(age)
-        return Segments.is_own_webhook(WEBHOOK_SECRET, headers, body + ending)
+        return SegmentsConnector.verify_webhook(WEBHOOK_SECRET, headers, body + ending)
 
     assert [is_taken(10), is_taken(1_000), is_taken(10, b" ")] == [True, False, False]
 
@@ -125,4 +124,6 @@ def test_a_polygon_becomes_the_mask_of_the_pixels_whose_centres_it_holds():
     polygon = {"type": "polygon", "label": "car", "polygons": outlines, "attributes": {}}
     x, y = np.meshgrid(np.arange(32) + 0.5, np.arange(24) + 0.5)
     expected = ((x > 2) & (x < 12) & (y > 3) & (y < 11)) | (y < (x - 20) * 6.2 / 12)
-    assert np.array_equal(decode_mask(as_asked(clean_schema({"mask": ["car"]}), polygon, (32, 24))["mask"]), expected)
+    assert np.array_equal(
+        decode_mask(convert_to_schema(clean_schema({"mask": ["car"]}), polygon, (32, 24))["mask"]), expected
+    )

@@ -10,17 +10,17 @@ class Vendor(NamedTuple):
     title: str
     module: str
     hosted_url: str = ""
-    gives_webhook_secret: bool = False
+    issues_webhook_secret: bool = False
     """The others take one from us."""
 
     @property
     def connector(self) -> type[Connector]:
-        return import_module(f"{__name__}.{self.module}.connector").CONNECTOR
+        return import_module(f"{__name__}.{self.module}").CONNECTOR
 
 
 VENDORS = {
     "label-studio": Vendor("Label Studio", "label_studio"),
     "cvat": Vendor("CVAT", "cvat", "https://app.cvat.ai"),
-    "scale": Vendor("Scale", "scale", "https://api.scale.com/v1", gives_webhook_secret=True),
-    "segments": Vendor("Segments.ai", "segments", "https://api.segments.ai", gives_webhook_secret=True),
+    "scale": Vendor("Scale", "scale", "https://api.scale.com/v1", issues_webhook_secret=True),
+    "segments": Vendor("Segments.ai", "segments", "https://api.segments.ai", issues_webhook_secret=True),
 }

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from curation.labeling.schema import Schema
-from curation.labeling.vendors.calls import Calls
+from curation.labeling.schemas import Schema
+from curation.labeling.vendors.transport import Transport
 from scenebox.geometry import Annotation
 
 
 @dataclass(frozen=True)
-class Login:
+class Credentials:
     title: str
     url: str
     secret: str = field(repr=False)
@@ -21,7 +21,7 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Order:
+class RoundSpec:
     """A round, as a vendor sees it."""
 
     name: str
@@ -29,7 +29,7 @@ class Order:
     description: str
     schema: Schema
     webhook_url: str
-    place: dict[str, Any]
+    remote: dict[str, Any]
     """What `Connector.open` returned."""
 
 
@@ -47,7 +47,7 @@ class Task:
     comment: str
 
 
-class Status(enum.Enum):
+class TaskStatus(enum.Enum):
     UNTOUCHED = enum.auto()
     STARTED = enum.auto()
     FINISHED = enum.auto()
@@ -57,13 +57,13 @@ class Status(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Report:
+class TaskReport:
     """What the vendor says of one task."""
 
     asset_id: str
     vendor_id: str
     url: str
-    status: Status = Status.UNTOUCHED
+    status: TaskStatus = TaskStatus.UNTOUCHED
     reason: str = ""
     revision: str = ""
     """Changes whenever a finished task's labels do."""
@@ -76,46 +76,46 @@ class Connector(ABC):
 
     batch_size: ClassVar[int] = 100
 
-    def __init__(self, login: Login, patient: bool = True) -> None:
-        self.login = login
-        self.calls = Calls(login.title, (login.secret, login.webhook_secret), patient)
+    def __init__(self, credentials: Credentials, in_background: bool = True) -> None:
+        self.credentials = credentials
+        self.transport = Transport(credentials.title, (credentials.secret, credentials.webhook_secret), in_background)
 
     @staticmethod
     @abstractmethod
-    def check(schema: Schema, has_prelabels: bool) -> None:
+    def check_schema(schema: Schema, has_prelabels: bool) -> None:
         """Raises `InvalidInput` for what the vendor cannot be asked."""
 
     @staticmethod
     @abstractmethod
-    def is_own_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> bool: ...
+    def verify_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> bool: ...
 
     @staticmethod
-    def mask_picture(task: Task) -> bytes | None:
+    def render_masks(task: Task) -> bytes | None:
         """The mask pre-labels as a PNG, for vendors that take them by link."""
         return None
 
     @abstractmethod
-    def test(self) -> str:
+    def check_credentials(self) -> str:
         """Changes nothing, and says who the key belongs to."""
 
     @abstractmethod
-    def open(self, order: Order) -> dict[str, Any]:
+    def create_project(self, spec: RoundSpec) -> dict[str, Any]:
         """Makes the round's place at the vendor, and returns its ids and its `url`."""
 
     @abstractmethod
-    def send(self, order: Order, batch: int, tasks: list[Task]) -> list[Report]:
+    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
         """Returns a report for each task. A retry brings the same batch, or a part of it."""
 
-    def start(self, order: Order) -> None:  # noqa: B027 (most vendors start by themselves)
+    def start_labeling(self, spec: RoundSpec) -> None:  # noqa: B027 (most vendors start by themselves)
         """Called after the last batch."""
 
     @abstractmethod
-    def reports(self, order: Order) -> Iterator[Report]:
+    def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
         """Of all tasks that the round has at the vendor, a page at a time."""
 
     @abstractmethod
-    def withdraw(self, order: Order, vendor_ids: list[str]) -> set[str]:
+    def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
         """Takes back the tasks that nobody has touched, and returns the ids of the others."""
 
     def close(self) -> None:
-        self.calls.session.close()
+        self.transport.session.close()

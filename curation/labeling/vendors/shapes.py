@@ -14,7 +14,7 @@ from scenebox.geometry import Annotation
 Point = Sequence[float]
 
 
-def points_of(annotation: Annotation) -> shapes.Points:
+def get_points(annotation: Annotation) -> shapes.Points:
     """A box gives its top left and bottom right corners."""
     match annotation["type"]:
         case "box":
@@ -29,9 +29,9 @@ def points_of(annotation: Annotation) -> shapes.Points:
     return []
 
 
-def geometry_of(kind: str, given: Iterable[Point]) -> dict[str, Any]:
+def build_geometry(kind: str, raw_points: Iterable[Point]) -> dict[str, Any]:
     """The reverse of `points_of`. Rounding takes away what percentages and 32-bit numbers add."""
-    points = [[round(number, 4) for number in shapes.parse_numbers(list(point), "A point", 2)] for point in given]
+    points = [[round(number, 4) for number in shapes.parse_numbers(list(point), "A point", 2)] for point in raw_points]
     match kind:
         case "box" if len(points) == 2:
             return {"type": kind, "bbox": [round(number, 4) for number in shapes.bounding_box(points)]}
@@ -44,26 +44,26 @@ def geometry_of(kind: str, given: Iterable[Point]) -> dict[str, Any]:
     raise InvalidInput(f"A shape of type {str(kind)[:40]!r} with {len(points)} points was not asked for.")
 
 
-def turned_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[str, Any]:
+def build_rotated_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[str, Any]:
     """Turned clockwise. It keeps its true corners as a polygon, and its `bbox` goes around them."""
     if not degrees % 360:
-        return geometry_of("box", corners)
+        return build_geometry("box", corners)
     (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
     offsets = [(left, top), (right, top), (right, bottom), (left, bottom)]
     outline = shapes.rotate_points(offsets, pivot[0], pivot[1], math.radians(degrees))
     return {"type": "box", "bbox": shapes.bounding_box(outline), "polygons": [outline]}
 
 
-def classifications(labels: Any) -> list[Annotation]:
+def build_classifications(labels: Any) -> list[Annotation]:
     listed = labels if isinstance(labels, list) else [labels] if labels else []
     return [{"type": "classification", "label": label} for label in listed]
 
 
-def image_classes_of(task: Task) -> list[str]:
+def get_prelabel_classes(task: Task) -> list[str]:
     return [each["label"] for each in task.prelabels if each["type"] == "classification"]
 
 
-def shapes_of(task: Task) -> list[Annotation]:
+def get_prelabel_shapes(task: Task) -> list[Annotation]:
     return [each for each in task.prelabels if each["type"] != "classification"]
 
 
@@ -72,5 +72,5 @@ def check_size(task: Task, width: Any, height: Any) -> None:
         raise InvalidInput(f"It was labelled at {width}x{height} pixels, but the image has {task.width}x{task.height}.")
 
 
-def revision_of(content: Any) -> str:
+def hash_content(content: Any) -> str:
     return hashlib.blake2b(jsontext.dumps(content, sort_keys=True), digest_size=10).hexdigest()

@@ -1,8 +1,11 @@
-"""A label schema: what annotators are asked for."""
+"""X."""
 
+import csv
 import functools
+import io
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -23,8 +26,8 @@ ATTRIBUTE_TYPES = ("choice", "text", "number", "checkbox")
 ROUND_ATTRIBUTE = "labeling_round"
 MAX_CLASSES, MAX_ATTRIBUTES, MAX_INSTRUCTION_CHARACTERS = 1_000, 50, 20_000
 _FORMAT_VERSION = 1
-_OTHER_NAMES = {"point": "keypoints", "points": "keypoints", "bbox": "box"}
-_TICKS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_TYPE_ALIASES = {"point": "keypoints", "points": "keypoints", "bbox": "box"}
+_CHECKBOX_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,15 @@ class Attribute:
     type: str
     choices: list[str] = field(default_factory=list)
 
-    def parsed(self, value: Any) -> str | float | bool | None:
+    def parse(self, value: Any) -> str | float | bool | None:
         """None if it was left open. Some vendors send every value as text."""
         if value in (None, "", []):
             return False if self.type == "checkbox" else None
         if self.type == "number":
             number = shapes.parse_number(value, f"The attribute {self.name!r}")
             return int(number) if number.is_integer() else number
-        if self.type == "checkbox" and str(value).lower() in _TICKS:
-            return _TICKS[str(value).lower()]
+        if self.type == "checkbox" and str(value).lower() in _CHECKBOX_VALUES:
+            return _CHECKBOX_VALUES[str(value).lower()]
         if isinstance(value, str | int | float) and (self.type == "text" or str(value) in self.choices):
             return str(value)
         raise InvalidInput(f"The attribute {self.name!r} cannot be {str(value)[:60]!r}.")
@@ -64,7 +67,7 @@ class Schema:
         return asdict(self) | {"version": _FORMAT_VERSION}
 
     def asks_for(self, kind: str, label: str) -> bool:
-        return (kind, label) in self._asked
+        return (kind, label) in self._requested_pairs
 
     @property
     def shapes(self) -> dict[str, list[str]]:
@@ -85,11 +88,11 @@ class Schema:
     @property
     def names(self) -> list[str]:
         """All that a vendor must be able to spell."""
-        of_attributes = [name for attribute in self.attributes for name in (attribute.name, *attribute.choices)]
-        return self.shape_labels + self.image_classes + of_attributes
+        attribute_names = [name for attribute in self.attributes for name in (attribute.name, *attribute.choices)]
+        return self.shape_labels + self.image_classes + attribute_names
 
     @functools.cached_property
-    def _asked(self) -> set[tuple[str, str]]:
+    def _requested_pairs(self) -> set[tuple[str, str]]:
         return {(kind, label) for kind, labels in self.classes.items() for label in labels}
 
 
@@ -97,33 +100,33 @@ def clean_schema(classes: Any, attributes: Any = (), instructions: str = "") -> 
     if not isinstance(classes, dict) or not any(classes.values()):
         raise InvalidInput('Give the classes of at least one shape type, as in {"box": ["car", "person"]}.')
     by_type: dict[str, list[str]] = {}
-    for given, labels in classes.items():
-        if (kind := _OTHER_NAMES.get(given, given)) not in SHAPE_TYPES:
-            raise InvalidInput(f"Vendors cannot be asked for {given[:40]!r}. Choose from {', '.join(SHAPE_TYPES)}.")
+    for raw, labels in classes.items():
+        if (kind := _TYPE_ALIASES.get(raw, raw)) not in SHAPE_TYPES:
+            raise InvalidInput(f"Vendors cannot be asked for {raw[:40]!r}. Choose from {', '.join(SHAPE_TYPES)}.")
         if kind in by_type:
             raise InvalidInput(f"The shape type {kind} is given twice.")
-        by_type[kind] = _names(labels, "class")
+        by_type[kind] = _clean_names(labels, "class")
     if not isinstance(attributes, list | tuple) or len(attributes) > MAX_ATTRIBUTES:
         raise InvalidInput(f"The attributes must be a list of at most {MAX_ATTRIBUTES}.")
     if len(instructions) > MAX_INSTRUCTION_CHARACTERS or storable_text(instructions) != instructions:
         raise InvalidInput(f"The instructions have a NUL or more than {MAX_INSTRUCTION_CHARACTERS:,} characters.")
     schema = Schema(
         {kind: by_type[kind] for kind in SHAPE_TYPES if by_type.get(kind)},
-        list(map(_attribute, attributes)),
+        list(map(_clean_attribute, attributes)),
         instructions.replace("\r\n", "\n").strip(),
     )
-    _names([attribute.name for attribute in schema.attributes], "attribute")
+    _clean_names([attribute.name for attribute in schema.attributes], "attribute")
     if schema.attributes and not schema.shapes:
         raise InvalidInput("Attributes describe shapes, and this schema asks for classification alone.")
     return schema
 
 
-def _attribute(given: Any) -> Attribute:
-    if not isinstance(given, dict) or not set(given) <= {"name", "type", "choices"}:
-        raise InvalidInput(f"An attribute is an object with a name, a type and maybe choices, not {str(given)[:60]}.")
-    [name] = _names([given.get("name")], "attribute")
-    choices = _names(given.get("choices") or [], "choice")
-    kind = given.get("type") or ("choice" if choices else "text")
+def _clean_attribute(raw: Any) -> Attribute:
+    if not isinstance(raw, dict) or not set(raw) <= {"name", "type", "choices"}:
+        raise InvalidInput(f"An attribute is an object with a name, a type and maybe choices, not {str(raw)[:60]}.")
+    [name] = _clean_names([raw.get("name")], "attribute")
+    choices = _clean_names(raw.get("choices") or [], "choice")
+    kind = raw.get("type") or ("choice" if choices else "text")
     if name == ROUND_ATTRIBUTE or ":" in name:
         raise InvalidInput(f"An attribute cannot be named {ROUND_ATTRIBUTE}, or have a colon in its name.")
     if kind not in ATTRIBUTE_TYPES:
@@ -135,13 +138,62 @@ def _attribute(given: Any) -> Attribute:
     return Attribute(name, kind, choices)
 
 
-def _names(given: Any, what: str) -> list[str]:
-    if not isinstance(given, list | tuple) or len(given) > MAX_CLASSES:
-        raise InvalidInput(f"Each {what} must be an entry in a list of at most {MAX_CLASSES:,}.")
-    names = [clean_name(normalize_label(name), what) for name in given]
+def _clean_names(raw: Any, noun: str) -> list[str]:
+    if not isinstance(raw, list | tuple) or len(raw) > MAX_CLASSES:
+        raise InvalidInput(f"Each {noun} must be an entry in a list of at most {MAX_CLASSES:,}.")
+    names = [clean_name(normalize_label(name), noun) for name in raw]
     for name, count in Counter(names).items():
         if count > 1:
-            raise InvalidInput(f"The {what} {name!r} is given twice.")
+            raise InvalidInput(f"The {noun} {name!r} is given twice.")
         if any(unicodedata.category(character) == "Cc" or character in "\ufffe\uffff" for character in name):
-            raise InvalidInput(f"The {what} {name!r} holds a control character.")
+            raise InvalidInput(f"The {noun} {name!r} holds a control character.")
     return names
+
+
+def parse_schema_text(texts: Mapping[str, Any]) -> Schema:
+    """It has a text for each shape type, `attributes` and `instructions`."""
+    classes = {kind: parse_names(texts.get(kind, "")) for kind in SHAPE_TYPES}
+    if not any(classes.values()):
+        raise InvalidInput("Give the classes of at least one shape type.")
+    return clean_schema(classes, _parse_attributes(texts.get("attributes", "")), texts.get("instructions", ""))
+
+
+def format_schema_text(schema: Schema) -> dict[str, str]:
+    classes = {kind: format_names(labels) for kind, labels in schema.classes.items()}
+    return classes | {"attributes": _format_attributes(schema.attributes), "instructions": schema.instructions}
+
+
+def parse_names(text: str) -> list[str]:
+    """Separated by commas, tabs or lines. A name with a comma stands in double quotes."""
+    lines = text.replace("\ufeff", "").replace("\t", ",").splitlines()
+    try:
+        rows = [row for line in lines for row in csv.reader([line.strip()], skipinitialspace=True, strict=True)]
+    except csv.Error:
+        raise InvalidInput("A name that starts with a double quote must end with one, before the next comma.") from None
+    return [name for row in rows for name in row if name.strip()]
+
+
+def format_names(names: Iterable[str]) -> str:
+    def quote(name: str) -> str:
+        csv.writer(text := io.StringIO()).writerow([name])
+        return text.getvalue().strip()
+
+    return ", ".join(map(quote, names))
+
+
+def _parse_attributes(text: str) -> list[dict[str, Any]]:
+    """One a line: `pose: sitting, standing`, or a name and its type, as in `age: number`."""
+    attributes: list[dict[str, Any]] = []
+    for line in filter(str.strip, text.replace("\ufeff", "").splitlines()):
+        name, colon, rest = line.partition(":")
+        if not colon:
+            raise InvalidInput(f"Write {line.strip()[:60]!r} as a name, a colon, and its choices or its type.")
+        if (kind := rest.strip().lower()) in ATTRIBUTE_TYPES:
+            attributes.append({"name": name, "type": kind})
+        else:
+            attributes.append({"name": name, "type": "choice", "choices": parse_names(rest)})
+    return attributes
+
+
+def _format_attributes(attributes: Iterable[Attribute]) -> str:
+    return "\n".join(f"{each.name}: {format_names(each.choices) or each.type}" for each in attributes)

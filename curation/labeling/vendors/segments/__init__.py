@@ -1,1 +1,0 @@
-"""Segments.ai. A round is a dataset there, and an image is a sample."""

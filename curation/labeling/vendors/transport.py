@@ -1,0 +1,137 @@
+"""X."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import requests
+from requests.adapters import BaseAdapter
+
+from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
+
+Result = TypeVar("Answer")
+RETRY_PAUSES = (0.5, 2.0, 6.0)
+CONNECT_SECONDS, READ_SECONDS, INTERACTIVE_READ_SECONDS = 10.0, 90.0, 10.0
+MAX_PAUSE_SECONDS = 60.0
+MALFORMED_RESPONSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+"""What Python and the SDKs raise when an answer is not built as documented."""
+
+
+class VendorError(InvalidInput):
+    """The vendor would not do it, or its answer makes no sense. That says nothing about anybody's labels."""
+
+
+class HttpFailure(Exception):
+    """An answer that is no success. Without any answer, the status is 0."""
+
+    def __init__(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(status)
+        self.status, self.text = status, text
+        wait = (headers or {}).get("Retry-After", "")
+        self.retry_after = float(wait) if wait.isascii() and wait.isdigit() else 0.0
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class VendorHttpSession(requests.Session):
+    """The SDKs wait for ever, and tell errors apart by their wording. With this session they do neither."""
+
+    def __init__(self, timeout: tuple[float, float]) -> None:
+        super().__init__()
+        self.timeout, self.has_received_response = timeout, False
+        self.auth = lambda request: request  # Or an entry in ~/.netrc would replace the account's key.
+
+    def mount(self, prefix: str | bytes, adapter: BaseAdapter) -> None:
+        """The first one stays. An SDK's own would repeat requests, and pause for as long as the vendor asks."""
+        if prefix not in self.adapters:
+            super().mount(prefix, adapter)
+
+    def request(self, method: str | bytes, url: str | bytes, *arguments: Any, **options: Any) -> requests.Response:
+        options.update(timeout=self.timeout, allow_redirects=False)
+        try:
+            response = super().request(method, url, *arguments, **options)
+            self.has_received_response = True
+            if response.status_code >= 300:
+                raise HttpFailure(response.status_code, _redact_authorization(response), response.headers)
+        except requests.RequestException as error:
+            raise HttpFailure(0, describe_network_error(error)) from None
+        return response
+
+
+def _redact_authorization(response: requests.Response) -> str:
+    """A refusal may quote the header, in which the key can be encoded."""
+    _, _, credentials = response.request.headers.get("Authorization", "").partition(" ")
+    return response.text.replace(credentials, "[secret]") if credentials else response.text
+
+
+def describe_network_error(error: BaseException) -> str:
+    """The innermost cause. The outer ones quote whole URLs."""
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or ("timed out" if isinstance(error, TimeoutError) else str(error))
+
+
+def ignore_status(status: int, function: Callable[[], Result]) -> Result | None:
+    try:
+        return function()
+    except HttpFailure as failure:
+        if failure.status != status:
+            raise
+        return None
+
+
+class Transport:
+    def __init__(self, title: str, secrets: tuple[str, ...], in_background: bool) -> None:
+        self._title, self._pauses = title, RETRY_PAUSES if in_background else ()
+        self.secrets = list(filter(None, secrets))
+        self.session = VendorHttpSession((CONNECT_SECONDS, READ_SECONDS if in_background else INTERACTIVE_READ_SECONDS))
+
+    def call(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        """A failed request may still have taken effect, so `call` must look before it makes anything."""
+        pauses = iter(self._pauses)
+        while True:
+            try:
+                return function(*arguments, **options)
+            except HttpFailure as failure:
+                # A vendor that is down must not keep a worker waiting. The job comes back to it later.
+                is_down = not self.session.has_received_response
+                if is_down or not failure.is_transient or (pause := next(pauses, None)) is None:
+                    raise self._explain(failure) from None
+                time.sleep(min(max(pause, failure.retry_after), MAX_PAUSE_SECONDS))
+            except SceneBoxError:
+                raise
+            except MALFORMED_RESPONSE_ERRORS as error:
+                detail = self.redact(f"{type(error).__name__}: {error}")
+                raise VendorError(f"{self._title}'s answer cannot be read. Is the URL its API's? {detail}") from None
+
+    def call_optional(self, function: Callable[[], object]) -> None:
+        """For what a round can do without."""
+        with suppress(InvalidInput, PermissionDenied, NotFound):
+            self.call(function)
+
+    def redact(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "[secret]")
+        text = " ".join(text[:2_000].replace("\0", "").split())
+        return "" if text.lower().startswith(("<!doctype", "<html")) else text[:300]
+
+    def _explain(self, failure: HttpFailure) -> SceneBoxError:
+        detail = f"({failure.status}) {self.redact(failure.text)}".strip()
+        if failure.status == 0:
+            return Unavailable(f"{self._title} did not answer: {self.redact(failure.text)}.")
+        if failure.is_transient:
+            return Unavailable(
+                f"{self._title} is {'limiting requests' if failure.status == 429 else 'failing'}. {detail}"
+            )
+        if failure.status == 401:
+            return PermissionDenied(f"{self._title} does not accept the key. An administrator can replace it. {detail}")
+        if failure.status == 403:
+            return PermissionDenied(f"{self._title} refuses: the key is wrong, or may not do this. {detail}")
+        if failure.status == 404:
+            return NotFound(f"{self._title} has no such thing: it was deleted there, or the URL is wrong. {detail}")
+        if failure.status < 400:
+            return VendorError(f"{self._title} redirects to another address. Give the account the final one.")
+        return VendorError(f"{self._title} refused the request. {detail}")
