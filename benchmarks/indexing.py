@@ -9,37 +9,33 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import boto3
 from botocore.config import Config
 
-from benchmarks import workloads
-from benchmarks.harness import argument_parser, describe_machine, print_table, running_server, watching_memory
-from benchmarks.links import LINKS, s3_environment, serving
+from benchmarks.common.cli import build_parser, describe_machine, print_table
+from benchmarks.common.images import IMAGE_SPECS, LABELS, write_images
+from benchmarks.common.links import LINKS, s3_environment, serving
+from benchmarks.common.server import running_server, watching_memory
 from scenebox.clients import SceneEngineClient
 
-SMALL = workloads.SHAPES["SMALL"]
-COUNT, SCALE = 20_000, 10
-_BARE_THREADS = {"folder": 4, "S3": 64}
+COUNT = 20_000
+SCALE = 10
+CASES = ("folder", "S3", "add_assets")
+_BARE_FOLDER_THREADS = 4
+_BARE_S3_THREADS = 64
 
 
-@dataclass
-class Timing:
-    rates: list[float] = field(default_factory=list)
-    memory: list[int] = field(default_factory=list)
+def prepare_folders(work: Path, photos: Path) -> dict[int, Path]:
+    """Return a folder of images for each of the two counts.
 
-    @property
-    def rate(self) -> float:
-        return statistics.median(self.rates)
-
-
-def prepare(work: Path, photos: Path) -> dict[int, Path]:
-    """The large set is links to the small one's files under other names, so that both lie in the page cache."""
-    small, large = work / f"small-{COUNT}" / "images", work / f"small-{COUNT * SCALE}" / "images"
-    paths = workloads.write_images(small, SMALL, COUNT, photos)
+    The large one has hard links to the small one's files, so that both fit into the page cache.
+    """
+    small = work / f"small-{COUNT}" / "images"
+    large = work / f"small-{COUNT * SCALE}" / "images"
+    paths = write_images(small, IMAGE_SPECS["SMALL"], COUNT, photos)
     for copy in range(SCALE):
         for path in paths:
             link = large / f"{copy}{path.parent.name}" / f"{copy}{path.name}"
@@ -49,46 +45,45 @@ def prepare(work: Path, photos: Path) -> dict[int, Path]:
     return {COUNT: small, COUNT * SCALE: large}
 
 
-def bare_folder(folder: Path) -> int:
-    def digest(paths: list[str]) -> int:
+def hash_folder(folder: Path) -> int:
+    """List, read and hash the folder's files without SceneBox, and return their number."""
+
+    def hash_files(paths: list[str]) -> int:
         return len([hashlib.sha256(Path(path).read_bytes()).digest() for path in paths])
 
-    with ThreadPoolExecutor(_BARE_THREADS["folder"]) as pool:
-        return sum(pool.map(digest, ([f"{inner}/{name}" for name in names] for inner, _, names in os.walk(folder))))
+    paths_by_subfolder = ([f"{subfolder}/{name}" for name in names] for subfolder, _, names in os.walk(folder))
+    with ThreadPoolExecutor(_BARE_FOLDER_THREADS) as pool:
+        return sum(pool.map(hash_files, paths_by_subfolder))
 
 
-def bare_bucket(folder: Path) -> int:
-    client = boto3.client("s3", config=Config(max_pool_connections=_BARE_THREADS["S3"]))
+def hash_bucket(folder: Path) -> int:
+    """Do as `hash_folder` does, but through the simulated S3 server."""
+    client = boto3.client("s3", config=Config(max_pool_connections=_BARE_S3_THREADS))
     bucket = folder.parent.name
     pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix="images/")
 
-    def digest(key: str) -> bytes:
+    def hash_object(key: str) -> bytes:
         return hashlib.sha256(client.get_object(Bucket=bucket, Key=key)["Body"].read()).digest()
 
-    with ThreadPoolExecutor(_BARE_THREADS["S3"]) as pool:
-        return len(list(pool.map(digest, (item["Key"] for page in pages for item in page.get("Contents", [])))))
+    keys = (item["Key"] for page in pages for item in page.get("Contents", []))
+    with ThreadPoolExecutor(_BARE_S3_THREADS) as pool:
+        return len(list(pool.map(hash_object, keys)))
 
 
-def index(source: str, sec: SceneEngineClient) -> int:
-    report = sec.index(source)
-    assert not report.problems, report.problems[0]
-    return report.added + report.unchanged
+def build_records(folder: Path, count: int) -> list[dict[str, Any]]:
+    """Return records with 3 boxes and 20 attributes, which are booleans, integers, floats and strings in turn."""
+    rng = random.Random(0)
 
-
-def records_for(folder: Path, count: int) -> list[dict[str, Any]]:
-    chance = random.Random(0)
-
-    def attribute(number: int) -> Any:
-        return [chance.random() < 0.3, chance.randrange(1_000), chance.random(), chance.choice(workloads.LABELS)][
-            number % 4
-        ]
+    def draw_attribute(number: int) -> Any:
+        candidates = [rng.random() < 0.3, rng.randrange(1_000), rng.random(), rng.choice(LABELS)]
+        return candidates[number % 4]
 
     return [
         {
             "uri": f"{folder}/{number // 1_000:03}/{number:06}.jpg",
-            "metadata": {f"attribute_{n}": attribute(n) for n in range(20)},
+            "metadata": {f"attribute_{n}": draw_attribute(n) for n in range(20)},
             "annotations": [
-                {"label": chance.choice(workloads.LABELS), "bbox": [round(chance.uniform(1, 80), 2) for _ in range(4)]}
+                {"label": rng.choice(LABELS), "bbox": [round(rng.uniform(1, 80), 2) for _ in range(4)]}
                 for _ in range(3)
             ],
         }
@@ -96,54 +91,73 @@ def records_for(folder: Path, count: int) -> list[dict[str, Any]]:
     ]
 
 
-def timed(timing: Timing, count: int, work: Callable[[], int]) -> None:
-    started = time.perf_counter()
-    done = work()
-    timing.rates.append(count / (time.perf_counter() - started))
+def prepare_ingest(case: str, sec: SceneEngineClient, folder: Path, count: int) -> Callable[[], int]:
+    """Return the function to time, which takes in all the assets and returns their number."""
+    if case == "add_assets":
+        sec.add_source(folder)
+        records = build_records(folder, count)
+        return lambda: len(sec.add_assets(records, probe=False))
+    source = str(folder) if case == "folder" else f"s3://{folder.parent.name}/images"
+
+    def index() -> int:
+        report = sec.index(source)
+        assert not report.problems, report.problems[0]
+        return report.added + report.unchanged
+
+    return index
+
+
+def measure_rate(function: Callable[[], int], count: int) -> float:
+    """Return the assets per second of a function that must handle `count` of them."""
+    started_at = time.perf_counter()
+    done = function()
+    seconds = time.perf_counter() - started_at
     assert done == count, f"{done:,} of {count:,} were done."
+    return count / seconds
 
 
-def measure(name: str, folder: Path, count: int, runs: int, work: Path) -> list[object]:
-    """Each run has a fresh server."""
-    ours, again, bare = Timing(), Timing(), Timing()
+def measure_case(case: str, folder: Path, count: int, runs: int, work: Path) -> list[object]:
+    """Return one row of the table. Each run has a fresh server, which takes in the same assets twice."""
+    first_rates, second_rates, bare_rates, memory = [], [], [], []
     for _ in range(runs):
         with running_server(work / "server") as server:
             sec = server.new_project("benchmark")
-            if name == "add_assets":
-                sec.add_source(folder)
-                run = functools.partial(
-                    lambda sec, given: len(sec.add_assets(given, probe=False)), sec, records_for(folder, count)
-                )
-            else:
-                run = functools.partial(
-                    index, str(folder) if name == "folder" else f"s3://{folder.parent.name}/images", sec
-                )
-            with watching_memory(server, ours.memory):
-                timed(ours, count, run)
-            assert sec.count("" if name == "add_assets" else "exists(asset.sha256)") == count
-            timed(again, count, run)
-        if name != "add_assets" and count == COUNT:
-            timed(bare, count, functools.partial(bare_folder if name == "folder" else bare_bucket, folder))
-    beside = [f"{bare.rate:,.0f}", f"{ours.rate / bare.rate:.2f}×"] if bare.rates else ["", ""]
-    rates = [f"{rate:,.0f}" for rate in (ours.rate, ours.rate * 60)]
-    return [name, f"{count:,}", *rates, *beside, f"{again.rate:,.0f}", f"{max(ours.memory) / 1e6:,.0f}"]
+            ingest = prepare_ingest(case, sec, folder, count)
+            with watching_memory(server, memory):
+                first_rates.append(measure_rate(ingest, count))
+            assert sec.count("" if case == "add_assets" else "exists(asset.sha256)") == count
+            second_rates.append(measure_rate(ingest, count))
+        if case != "add_assets" and count == COUNT:
+            bare_loop = functools.partial(hash_folder if case == "folder" else hash_bucket, folder)
+            bare_rates.append(measure_rate(bare_loop, count))
+    rate = statistics.median(first_rates)
+    bare_rate = statistics.median(bare_rates) if bare_rates else None
+    return [
+        case,
+        f"{count:,}",
+        f"{rate:,.0f}",
+        f"{rate * 60:,.0f}",
+        f"{bare_rate:,.0f}" if bare_rate else "",
+        f"{rate / bare_rate:.2f}×" if bare_rate else "",
+        f"{statistics.median(second_rates):,.0f}",
+        f"{max(memory) / 1e6:,.0f}",
+    ]
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
-    parser.add_argument("--only", action="append", choices=["folder", "S3", "add_assets"], help="may be repeated")
+    parser = build_parser(__doc__)
+    parser.add_argument("--only", action="append", choices=CASES, help="run only this case; may be repeated")
     parser.add_argument("--small", action="store_true", help=f"leave out the one run at {SCALE} times the size")
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
-    folders = prepare(options.work, options.photos)
+    folders = prepare_folders(options.work, options.photos)
+    rows = []
     with serving(options.work, LINKS["near"]) as url:
         os.environ |= s3_environment(url)
-        rows = [
-            measure(name, folder, count, options.runs if count == COUNT else 1, options.work)
-            for name in options.only or ["folder", "S3", "add_assets"]
-            for count, folder in folders.items()
-            if count == COUNT or not options.small
-        ]
+        for case in options.only or CASES:
+            rows.append(measure_case(case, folders[COUNT], COUNT, options.runs, options.work))
+            if not options.small:
+                rows.append(measure_case(case, folders[COUNT * SCALE], COUNT * SCALE, runs=1, work=options.work))
     header = ["From", "Assets", "A second", "A minute", "Bare loop, a second", "SceneBox is", "Second run, a second"]
     print_table([*header, "Peak memory, MB"], rows)
 

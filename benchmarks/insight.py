@@ -2,137 +2,167 @@
 
 import statistics
 import time
-from argparse import Namespace
 from collections import Counter
-from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
-from benchmarks.harness import RunningServer, argument_parser, describe_machine, print_table
-from benchmarks.queries import query_server
-from benchmarks.query_timing import median_and_95th, timed
-from benchmarks.query_workload import FILTERS, record
+from benchmarks.common.cli import build_parser, describe_machine, format_percentiles, print_table, time_call
+from benchmarks.queries.projects import QueryServer, running_query_server
+from benchmarks.queries.workload import FILTERS, build_record, build_uri
 from scenebox.clients import SceneEngineClient
 
-ASSETS, SEARCHED, DIMENSIONS, TOP = 500_000, 200_000, 384, 50
-_CLUSTERS, _PLANTED, _CROWD, _EDITS = 200, 20_000, 5_000, 5_000
+VERSIONED_ASSETS = 500_000
+EMBEDDED_ASSETS = 200_000
+DIMENSIONS = 384
+TOP = 50
+_VECTOR_CLUSTERS = 200
+_HASH_BITS = 256
+_MAX_HASH_DISTANCE = 48
+_PLANTED_COPIES = 20_000
+_LARGE_GROUP_SIZE = 5_000
+_LARGE_GROUP_DISTANCE = 16
+_EDITS = 5_000
 
 
-def loaded(server: RunningServer, options: Namespace, data: ModuleType, name: str, count: int) -> SceneEngineClient:
-    (root := Path(options.work, "absent-images")).mkdir(exist_ok=True)
-    (sec := server.new_project(name)).add_source(root)
-    data.load(name, count)
-    at_rest(data, name)
-    return sec
+def load_project(query_server: QueryServer, name: str, count: int) -> SceneEngineClient:
+    query_server.load_project(name, count)
+    query_server.database.wait_for_cache(name)
+    return query_server.client(name)
 
 
-def at_rest(data: ModuleType, name: str) -> None:
-    data.tidy_database()
-    data.settle(name)
+def wait_until_idle(query_server: QueryServer, project: str) -> None:
+    """Let PostgreSQL and the refresher finish their work, so that it does not run beside a timing."""
+    query_server.database.vacuum()
+    query_server.database.wait_for_cache(project)
 
 
-def ids_matching(sec: SceneEngineClient, query: str) -> np.ndarray:
+def get_matching_ids(sec: SceneEngineClient, query: str) -> np.ndarray:
     return np.array(sec.assets_in_set(sec.create_set(f"matches {time.time_ns()}", query)), np.int64)
 
 
-def similarity(sec: SceneEngineClient, data: ModuleType, runs: int) -> None:
-    random, ids = np.random.default_rng(0), ids_matching(sec, "")
-    vectors = random.standard_normal((_CLUSTERS, DIMENSIONS), np.float32)[random.integers(0, _CLUSTERS, len(ids))]
-    vectors += random.standard_normal(vectors.shape, np.float32)
-    others = [["Adding the vectors", timed(lambda: sec.add_embeddings(map(str, ids), vectors))]]
-    at_rest(data, sec.project)
-    others.append(["The first search, which fills the cache", timed(lambda: sec.similar(str(ids[0])))])
+def time_similarity(query_server: QueryServer, sec: SceneEngineClient, runs: int) -> None:
+    """Time searches among clustered random vectors under each filter, and compare them with an exact ranking."""
+    rng = np.random.default_rng(0)
+    ids = get_matching_ids(sec, "")
+    centres = rng.standard_normal((_VECTOR_CLUSTERS, DIMENSIONS), np.float32)
+    vectors = centres[rng.integers(0, _VECTOR_CLUSTERS, len(ids))]
+    vectors += rng.standard_normal(vectors.shape, np.float32)
+    first_id = str(ids[0])
+    other_timings = {"Adding the vectors": time_call(sec.add_embeddings, map(str, ids), vectors)}
+    wait_until_idle(query_server, sec.project)
+    other_timings["The first search, which fills the cache"] = time_call(sec.similar, first_id)
+
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     rows = []
     for name, query in FILTERS.items():
-        matches, answers = np.searchsorted(ids, ids_matching(sec, query)), {}
-        examples = random.choice(len(ids), runs, replace=False).tolist()
-        seconds = [
-            timed(lambda: answers.update({row: sec.similar(str(ids[row]), query=query, limit=TOP)}))  # noqa: B023
-            for row in examples
-        ]
-        scores, recalls = vectors[matches].astype(np.float64) @ vectors[examples].T, []
-        for column, row in enumerate(examples):
+        matches = np.searchsorted(ids, get_matching_ids(sec, query))
+        examples = rng.choice(len(ids), runs, replace=False).tolist()
+        seconds, answers = [], []
+        for example in examples:
+            started_at = time.perf_counter()
+            answers.append(sec.similar(str(ids[example]), query=query, limit=TOP))
+            seconds.append(time.perf_counter() - started_at)
+        scores = vectors[matches].astype(np.float64) @ vectors[examples].T
+        recalls = []
+        for column, (example, answer) in enumerate(zip(examples, answers, strict=True)):
             ranked = matches[np.argsort(-scores[:, column])]
-            right = set(ids[ranked[ranked != row][:TOP]].tolist())
-            recalls.append(len(right & {int(found["id"]) for found in answers[row]}) / len(right))
-        rows.append([name, f"{len(matches):,}", median_and_95th(seconds), f"{statistics.mean(recalls):.1%}"])
+            expected = set(ids[ranked[ranked != example][:TOP]].tolist())
+            recalls.append(len(expected & {int(asset["id"]) for asset in answer}) / len(expected))
+        rows.append([name, f"{len(matches):,}", format_percentiles(seconds), f"{statistics.mean(recalls):.1%}"])
     print_table(["Filter", "Matches", f"Top {TOP}, ms", "Recall"], rows)
-    sec.add_embeddings([str(ids[0])], vectors[1:2])
-    others.append(["The first search after a write", timed(lambda: sec.similar(str(ids[0])))])
-    others.append(["Picking the 1,000 most diverse", timed(lambda: sec.pick_diverse("diverse", 1_000))])
-    others.append(["Making the map", timed(sec.embedding_map)])
-    print_table([f"With {len(ids):,} vectors", "s"], [[name, f"{seconds:.1f}"] for name, seconds in others])
+
+    sec.add_embeddings([first_id], vectors[1:2])
+    other_timings["The first search after a write"] = time_call(sec.similar, first_id)
+    other_timings["Picking the 1,000 most diverse"] = time_call(sec.pick_diverse, "diverse", 1_000)
+    other_timings["Making the map"] = time_call(sec.embedding_map)
+    rows = [[name, f"{seconds:.1f}"] for name, seconds in other_timings.items()]
+    print_table([f"With {len(ids):,} vectors", "s"], rows)
 
 
-def duplicates(sec: SceneEngineClient, data: ModuleType) -> None:
-    """Random hashes, with copies at every distance up to the limit, and a crowd as from a camera that stands still."""
-    random, ids = np.random.default_rng(1), ids_matching(sec, "")
-    bits = random.integers(0, 2, (len(ids), 256), np.uint8)
-    distances = np.concatenate([1 + np.arange(_PLANTED) % 48, np.full(_CROWD, 16)])
-    originals = np.concatenate([len(ids) - 1 - np.arange(_PLANTED), np.full(_CROWD, len(distances))])
-    bits[: len(distances)] = bits[originals] ^ (np.argsort(random.random((len(distances), 256))) < distances[:, None])
-    hashes = (row.tobytes().hex() for row in np.packbits(bits, axis=1))
-    data.add_facts(
-        sec.project, {id_: {"phash": each, "contrast": 0.2} for id_, each in zip(ids.tolist(), hashes, strict=True)}
-    )
-    at_rest(data, sec.project)
-    seconds = timed(sec.enrich)
-    group_of = {int(id_): number for number, group in enumerate(sec.duplicate_groups()) for id_ in group}
-    pairs = zip(ids[: len(distances)].tolist(), ids[originals].tolist(), strict=True)
-    found = [group_of.get(copy, -1) == group_of.get(original) for copy, original in pairs]
-    wrong = sum(size - 1 for size in Counter(group_of.values()).values()) - sum(found)
-    row = [f"{len(ids):,}", f"{seconds:.1f}", f"{statistics.mean(found):.2%}", wrong]
+def time_duplicates(query_server: QueryServer, sec: SceneEngineClient) -> None:
+    """Time the grouping of random hashes, among which copies are planted at every distance up to the limit.
+
+    One hash has thousands of copies, as the frames of a camera that stands still would.
+    """
+    rng = np.random.default_rng(1)
+    ids = get_matching_ids(sec, "")
+    bits = rng.integers(0, 2, (len(ids), _HASH_BITS), np.uint8)
+    # The first rows become the copies. Each has its original's row, and the number of bits in which it differs.
+    copy_count = _PLANTED_COPIES + _LARGE_GROUP_SIZE
+    planted = np.arange(_PLANTED_COPIES)
+    originals = np.concatenate([len(ids) - 1 - planted, np.full(_LARGE_GROUP_SIZE, copy_count)])
+    distances = np.concatenate([1 + planted % _MAX_HASH_DISTANCE, np.full(_LARGE_GROUP_SIZE, _LARGE_GROUP_DISTANCE)])
+    flipped_bits = np.argsort(rng.random((copy_count, _HASH_BITS))) < distances[:, None]
+    bits[:copy_count] = bits[originals] ^ flipped_bits
+    properties = {
+        asset_id: {"phash": packed.tobytes().hex(), "contrast": 0.2}
+        for asset_id, packed in zip(ids.tolist(), np.packbits(bits, axis=1), strict=True)
+    }
+    query_server.database.write_properties(sec.project, properties)
+    wait_until_idle(query_server, sec.project)
+
+    seconds = time_call(sec.enrich)
+    group_by_id = {int(asset_id): number for number, group in enumerate(sec.duplicate_groups()) for asset_id in group}
+    pairs = zip(ids[:copy_count].tolist(), ids[originals].tolist(), strict=True)
+    is_found = [group_by_id.get(copy, -1) == group_by_id.get(original) for copy, original in pairs]
+    wrongly_grouped = sum(size - 1 for size in Counter(group_by_id.values()).values()) - sum(is_found)
+    row = [f"{len(ids):,}", f"{seconds:.1f}", f"{statistics.mean(is_found):.2%}", wrongly_grouped]
     print_table(["Hashes", "Grouping and writing the groups, s", "Copies found", "Wrongly grouped"], [row])
 
 
-def commit_versions(sec: SceneEngineClient, data: ModuleType, root: str) -> None:
+def commit_versions(query_server: QueryServer, sec: SceneEngineClient) -> None:
+    """Commit all assets as v1, with a few of them edited as v2, and with all of them changed as v3."""
     sec.commit_set(sec.create_set("all", "", live=True))
-    sec.add_assets(({"uri": data.uri_of(root, n), **record(n, 1)} for n in range(0, ASSETS, ASSETS // _EDITS)), False)
+    edited_numbers = range(0, VERSIONED_ASSETS, VERSIONED_ASSETS // _EDITS)
+    records = ({"uri": build_uri(query_server.image_root, n), **build_record(n, edition=1)} for n in edited_numbers)
+    sec.add_assets(records, probe=False)
     sec.commit_set("all")
-    data.add_facts(sec.project, {id_: {"brightness": 0.5} for id_ in ids_matching(sec, "").tolist()})
+    properties = {asset_id: {"brightness": 0.5} for asset_id in get_matching_ids(sec, "").tolist()}
+    query_server.database.write_properties(sec.project, properties)
     sec.commit_set("all")
 
 
-def diffs(sec: SceneEngineClient, data: ModuleType) -> None:
-    at_rest(data, sec.project)
+def time_diffs(query_server: QueryServer, sec: SceneEngineClient) -> None:
+    wait_until_idle(query_server, sec.project)
     rows = []
-    for name, new in {f"{_EDITS:,} edited": "all@v2", "All changed": "all@v3"}.items():
-        seconds = []
+    for name, version in {f"{_EDITS:,} edited": "all@v2", "All changed": "all@v3"}.items():
+        fresh_seconds = []
         for _ in range(3):
-            data.forget_diffs()
-            seconds.append(timed(lambda: sec.diff_versions("all@v1", new)))  # noqa: B023
-        started, diff = time.perf_counter(), sec.diff_versions("all@v1", new)
-        rows.append([name, ", ".join(f"{each:.1f}" for each in seconds), f"{time.perf_counter() - started:.1f}", diff])
-    print_table([f"Diff of {ASSETS:,} assets", "s", "Asked again, s", "Result"], rows)
+            query_server.database.delete_stored_diffs()
+            fresh_seconds.append(time_call(sec.diff_versions, "all@v1", version))
+        started_at = time.perf_counter()
+        diff = sec.diff_versions("all@v1", version)
+        stored_seconds = time.perf_counter() - started_at
+        rows.append([name, ", ".join(f"{seconds:.1f}" for seconds in fresh_seconds), f"{stored_seconds:.1f}", diff])
+    print_table([f"Diff of {VERSIONED_ASSETS:,} assets", "s", "Asked again, s", "Result"], rows)
 
 
-def splits(sec: SceneEngineClient) -> None:
+def time_splits(sec: SceneEngineClient) -> None:
     rows = []
     for name, group_by in {"By label": None, "By label, keeping 5,000 cities together": "city"}.items():
-        started, split = time.perf_counter(), sec.split_set("all", {"train": 0.8, "val": 0.2}, group_by, "label")
-        rows.append([name, f"{time.perf_counter() - started:.1f}", split.ratios])
-    print_table([f"Split of {ASSETS:,} assets", "s", "Ratios"], rows)
+        started_at = time.perf_counter()
+        split = sec.split_set("all", {"train": 0.8, "val": 0.2}, group_by, "label")
+        rows.append([name, f"{time.perf_counter() - started_at:.1f}", split.ratios])
+    print_table([f"Split of {VERSIONED_ASSETS:,} assets", "s", "Ratios"], rows)
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = build_parser(__doc__)
     parser.set_defaults(runs=30)
     parser.add_argument("--keep", action="store_true", help="time only the diffs, on an earlier run's versions")
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
-    with query_server(options, "insight") as (server, data):
+    with running_query_server(options, "insight") as query_server:
         if options.keep:
-            diffs(SceneEngineClient(server.token, server.url, "versions"), data)
+            time_diffs(query_server, query_server.client("versions"))
             return
-        sec = loaded(server, options, data, "vectors", SEARCHED)
-        similarity(sec, data, options.runs)
-        duplicates(sec, data)
-        sec = loaded(server, options, data, "versions", ASSETS)
-        commit_versions(sec, data, str(options.work / "absent-images"))
-        diffs(sec, data)
-        splits(sec)
+        sec = load_project(query_server, "vectors", EMBEDDED_ASSETS)
+        time_similarity(query_server, sec, options.runs)
+        time_duplicates(query_server, sec)
+        sec = load_project(query_server, "versions", VERSIONED_ASSETS)
+        commit_versions(query_server, sec)
+        time_diffs(query_server, sec)
+        time_splits(sec)
 
 
 if __name__ == "__main__":

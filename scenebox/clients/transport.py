@@ -107,9 +107,9 @@ class Transport:
             response = self._pool[1].request(method, url, body=data, headers=headers, redirect=False)
         except urllib3.exceptions.HTTPError as error:
             raise Unavailable(f"Cannot reach SceneBox at {self.url}: {error.__cause__ or error}") from None
-        return self._answer(response)
+        return self._parse_response(response)
 
-    def _answer(self, response: urllib3.BaseHTTPResponse) -> Any:
+    def _parse_response(self, response: urllib3.BaseHTTPResponse) -> Any:
         """Return the JSON of a successful response, or raise the error that it describes."""
         if response.status == 204:
             return None

@@ -84,18 +84,19 @@ def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store,
 
 @pytest.mark.parametrize("plain_workers", [None, 2])
 def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers):
-    store.url_seconds = 0.5
     streamable_set = store.pack(numbered_samples(1_200, padding=100_000), block_bytes=768_000)
     loader = streamable_set.pytorch_dataloader(50)
     if plain_workers:
         loader = torch.utils.data.DataLoader(streamable_set.pytorch_dataset(), 50, num_workers=2, collate_fn=collate)
     seen = []
-    for batch in loader:
+    for step, batch in enumerate(loader):
         seen += numbers_in([batch])
-        time.sleep(0.1)
+        if step in (0, 6, 12):
+            store.expire_urls()
     assert sorted(seen) == list(range(1_200))
     assert store.refused > 0
-    assert store.renewals <= 12  # The threads share each renewal.
+    # After the first manifest, each process asks once for each expiry, because its threads share the renewal.
+    assert 1 < store.renewals <= 1 + 3 * (plain_workers or 1)
 
 
 def test_a_saved_manifest_says_when_it_has_expired(store):

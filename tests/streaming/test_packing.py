@@ -1,3 +1,5 @@
+"""The server packs versions into shards that any tool can read, builds each once, and signs their manifest."""
+
 import base64
 import json
 import shutil
@@ -113,7 +115,7 @@ def test_a_damaged_or_lost_shard_is_named_and_can_be_rebuilt_to_the_same_bytes(s
     sound = path.read_bytes()
     for damaged in (sound[:700] + b"?" + sound[701:], sound[: len(sound) // 2]):
         path.write_bytes(damaged)
-        for read in (streamed, lambda given: list(given.webdataset())):
+        for read in (streamed, lambda packed: list(packed.webdataset())):
             with pytest.raises(IntegrityError, match=name):
                 read(streamable_set)
     path.unlink()
@@ -179,14 +181,15 @@ def test_arguments_are_checked(sec, files):
 
 
 def test_shards_stay_within_their_size_and_a_new_asset_moves_few_boundaries():
-    random = np.random.default_rng(0)
-    places, sizes = np.sort(random.integers(0, 2**60, 50_000)), random.integers(1_000, 300_000, 50_000)
+    rng = np.random.default_rng(0)
+    hash_keys = np.sort(rng.integers(0, 2**60, 50_000))
+    sizes = rng.integers(1_000, 300_000, 50_000)
 
     def cut(kept):
-        shards = planning.cut_shards(places[kept], sizes[kept])
+        shards = planning.cut_shards(hash_keys[kept], sizes[kept])
         assert [row for shard in shards for row in shard] == list(range(len(kept)))
         assert max(sizes[kept][shard].sum() for shard in shards) <= planning.MAX_SHARD_BYTES
-        return {tuple(places[kept][shard]) for shard in shards}
+        return {tuple(hash_keys[kept][shard]) for shard in shards}
 
     everything = np.arange(50_000)
     assert len(cut(np.delete(everything, 123)) - cut(everything)) == 1

@@ -57,6 +57,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
         fault: A function of each `RangeRequest` for a shard. It may return an HTTP status, or the name of a fault
             method of `_Handler`. If it returns None, the range is served.
         url_seconds: How long the URLs in a newly signed manifest last.
+        expired_up_to: URLs whose expiry is at or before this time are refused, whatever the clock says.
         renewals: The number of manifests that have been signed, counting the first.
         refused: The number of requests that got an error status.
     """
@@ -69,6 +70,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
         self.served = []
         self.fault = lambda request: None
         self.url_seconds = 3_600
+        self.expired_up_to = 0
         self.renewals = 0
         self.refused = 0
         self.closing = threading.Event()
@@ -88,6 +90,10 @@ class FakeStore(http.server.ThreadingHTTPServer):
     @property
     def bytes_served(self):
         return sum(length for _, _, length in self.served)
+
+    def expire_urls(self):
+        """Refuse all URLs that have been signed so far, without waiting for their time to pass."""
+        self.expired_up_to = time.time() + self.url_seconds
 
     def pack(self, samples, per_shard=100, block_bytes=20_000, gzip=False, version="s@v1", renewable=True):
         """Write the samples into shards, and return their `StreamableSet`.
@@ -164,7 +170,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.part = data[first : last + 1]
         self.range_headers = {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
         fault = None
-        if time.time() > float(expiry):
+        if float(expiry) <= max(time.time(), self.server.expired_up_to):
             fault = 403
         elif name.endswith(".tar"):
             fault = self.server.fault(RangeRequest(name, first))

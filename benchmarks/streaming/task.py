@@ -23,8 +23,19 @@ _PLAIN_JPEG = {"format": "jpg", "orientation": 1, "mode": "RGB"}
 
 @dataclass
 class Task:
+    """Says what a loader must stream.
+
+    Attributes:
+        folder: The workload's folder. On the link's server, it is the bucket of the same name.
+        url: The address of the link's server.
+        scratch: An empty folder for caches, which also has SceneBox's manifest and gets the result.
+        workers: The number of worker processes or threads to use.
+        stored_size: The height and width of the stored images.
+        size: The height and width to resize them to, if any.
+        augment: Whether to crop and flip each image at random, in place of resizing it.
+    """
+
     folder: str
-    """On the link's server, it is the bucket of the same name."""
     url: str
     scratch: str
     workers: int
@@ -36,35 +47,34 @@ class Task:
     def bucket(self) -> str:
         return Path(self.folder).name
 
-    def names_in(self, part: str, pattern: str = "*") -> list[str]:
+    def list_names(self, part: str, pattern: str = "*") -> list[str]:
         return sorted(str(path.relative_to(self.folder)) for path in Path(self.folder, part).rglob(pattern))
 
-    def urls_in(self, part: str, pattern: str = "*") -> list[str]:
-        return [f"{self.url}/{self.bucket}/{name}" for name in self.names_in(part, pattern)]
+    def list_urls(self, part: str, pattern: str = "*") -> list[str]:
+        return [f"{self.url}/{self.bucket}/{name}" for name in self.list_names(part, pattern)]
 
-    def stock_image(self, image: Image.Image) -> torch.Tensor:
+    def transform_stock(self, image: Image.Image) -> torch.Tensor:
+        """Turn a decoded image into the task's tensor, as a user of Pillow and torchvision ordinarily would."""
         if self.augment:
-            return crop_and_flip()(image)
+            return get_augmentation()(image)
         return to_tensor(image.resize(self.size[::-1], Image.Resampling.BILINEAR) if self.size else image)
 
-    def stock_sample(self, media: bytes, document: bytes) -> tuple[torch.Tensor, Any]:
-        return self.stock_image(Image.open(io.BytesIO(media)).convert("RGB")), json.loads(document)
+    def decode_stock(self, media: bytes, document: bytes) -> tuple[torch.Tensor, Any]:
+        return self.transform_stock(Image.open(io.BytesIO(media)).convert("RGB")), json.loads(document)
 
-    def tuned_batch(self, samples: list[tuple[bytes, bytes]]) -> tuple[torch.Tensor, list[bytes]]:
-        """Decodes straight into the shared memory that DataLoader sends, and leaves the JSON unparsed for the trip."""
+    def collate_tuned(self, samples: list[tuple[bytes, bytes]]) -> tuple[torch.Tensor, list[bytes]]:
+        """Decode straight into the shared memory that DataLoader sends. JSON stays as bytes, which pickle faster."""
         documents = [document for _, document in samples]
         if self.augment:
-            images = [crop_and_flip()(decoding.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
+            images = [get_augmentation()(decoding.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
             return torch.utils.data.default_collate(images), documents
         height, width = self.size or self.stored_size
-        facts, resize = (
-            _PLAIN_JPEG | dict(zip(("height", "width"), self.stored_size, strict=True)),
-            TorchBackend().resize,
-        )
+        asset = _PLAIN_JPEG | {"height": self.stored_size[0], "width": self.stored_size[1]}
+        resize = TorchBackend().resize
         storage = torch.UntypedStorage._new_shared(len(samples) * 3 * height * width)
         batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(samples), 3, height, width)
         for image, (media, _) in zip(batch.numpy(), samples, strict=True):
-            decoding.decode_into(image, media, facts, resize, channels_last=False)
+            decoding.decode_into(image, media, asset, resize, channels_last=False)
         return batch, documents
 
 
@@ -73,17 +83,18 @@ def to_tensor(image: Image.Image) -> torch.Tensor:
 
 
 @functools.cache
-def crop_and_flip() -> Callable[[Image.Image], torch.Tensor]:
+def get_augmentation() -> Callable[[Image.Image], torch.Tensor]:
     from torchvision import transforms
 
     return transforms.Compose([transforms.RandomCrop(224), transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
 
 
-def stock_batch(samples: list[tuple[torch.Tensor, Any]]) -> tuple[torch.Tensor, list[Any]]:
+def collate_stock(samples: list[tuple[torch.Tensor, Any]]) -> tuple[torch.Tensor, list[Any]]:
     return torch.utils.data.default_collate([image for image, _ in samples]), [document for _, document in samples]
 
 
-def delivered(batches: Iterable[tuple[torch.Tensor, list[Any]]]) -> Iterator[Batch]:
+def unpack_documents(batches: Iterable[tuple[torch.Tensor, list[Any]]]) -> Iterator[Batch]:
+    """Yield a peer's batches as `(images, metadata, annotations)`, parsing any JSON that is still bytes."""
     for images, documents in batches:
         parsed = [orjson.loads(document) if isinstance(document, bytes) else document for document in documents]
         yield images, [document["metadata"] for document in parsed], [document["annotations"] for document in parsed]

@@ -1,4 +1,4 @@
-"""Times one contender on one task, in a fresh process: `python measure.py CONTENDER TASK_JSON`."""
+"""Times one loader in a fresh process. It takes the name of a function in `loaders`, and a `Task` as JSON."""
 
 import gc
 import json
@@ -8,21 +8,24 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.loaders import contenders
-from benchmarks.loaders.common import Task, crop_and_flip
+from benchmarks.streaming import loaders
+from benchmarks.streaming.task import Task, get_augmentation
 
 
 def main(name: str, task_json: str) -> None:
     task = Task(**json.loads(task_json))
-    task.size = task.size and tuple(task.size)
-    run = getattr(contenders, name)(task)
+    if task.size:
+        task.size = tuple(task.size)
+    run = getattr(loaders, name)(task)
     if task.augment:
-        crop_and_flip()
-    gc.collect()  # Or the collection that the imports have made due would fall into somebody's time.
-    samples, ids, times = 0, set(), []
-    started = time.perf_counter()
+        get_augmentation()  # This imports torchvision, which is not part of any loader's time.
+    gc.collect()  # Otherwise the collection that the imports have made due would be timed.
+    samples = 0
+    ids = set()
+    times = []
+    started_at = time.perf_counter()
     for batch in run():
-        times.append(time.perf_counter() - started)
+        times.append(time.perf_counter() - started_at)
         if name == "limit":
             samples = batch
             continue

@@ -1,4 +1,4 @@
-"""Loads the query benchmark's projects in bulk. Django must be set up, on the running server's database."""
+"""Works directly on a running server's database and query cache. Set up Django on that database before importing."""
 
 import functools
 import hashlib
@@ -10,7 +10,7 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from benchmarks.query_workload import record
+from benchmarks.queries.workload import build_record, build_uri
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, changes_from_records
 from curation.assets.revisions import current_revision, record_revision
@@ -22,25 +22,21 @@ from curation.query.columnar.compaction import lock_folder
 from curation.query.columnar.files import DamagedFile, project_folder
 from curation.query.columnar.state import STATE_FILE, load_state
 
-_BATCH = 2_000
+_BATCH_SIZE = 2_000
 
 
-def uri_of(root: str, number: int) -> str:
-    return f"{root}/{number // 1_000:04}/{number:07}.jpg"
-
-
-def load(name: str, count: int) -> None:
-    """Through the write path. The images do not exist, so what reading them would tell is filled in."""
-    connection.close()
+def load_assets(name: str, count: int) -> None:
+    """Add assets through the write path. Their images do not exist, so digests and sizes are made up."""
+    connection.close()  # The forked processes must not share it.
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        for _ in pool.imap_unordered(functools.partial(_load_batch, name), range(0, count, _BATCH)):
+        for _ in pool.imap_unordered(functools.partial(_load_batch, name), range(0, count, _BATCH_SIZE)):
             pass
 
 
 def _load_batch(name: str, start: int) -> None:
     project = Project.objects.get(name=name)
     root = project.sources.get().uri
-    records = [{"uri": uri_of(root, number), **record(number)} for number in range(start, start + _BATCH)]
+    records = [{"uri": build_uri(root, number), **build_record(number)} for number in range(start, start + _BATCH_SIZE)]
     changes, _ = changes_from_records(SourceFinder(project), records)
     for change in changes:
         change.fingerprint = digest = hashlib.sha256(change.uri.encode()).hexdigest()
@@ -55,22 +51,23 @@ def _load_batch(name: str, start: int) -> None:
     write_assets(project, changes)
 
 
-def add_facts(name: str, facts: dict[int, dict[str, Any]]) -> None:
-    """What measuring the images would tell, by asset id."""
-    connection.close()
+def write_properties(name: str, properties: dict[int, dict[str, Any]]) -> None:
+    """Write properties that enrichment would have measured. They are keyed by asset id."""
+    connection.close()  # The forked processes must not share it.
+    batches = map(dict, in_batches(properties.items(), _BATCH_SIZE))
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        pool.map(functools.partial(_add_facts, name), map(dict, in_batches(facts.items(), _BATCH)), 1)
+        pool.map(functools.partial(_write_properties_batch, name), batches, chunksize=1)
 
 
-def _add_facts(name: str, facts: dict[int, dict[str, Any]]) -> None:
+def _write_properties_batch(name: str, properties: dict[int, dict[str, Any]]) -> None:
     project = Project.objects.get(name=name)
-    uris = project.assets.filter(pk__in=facts).values_list("pk", "uri")
-    write_assets(project, [AssetChange(uri, properties=facts[id_]) for id_, uri in uris])
+    uris = project.assets.filter(pk__in=properties).values_list("pk", "uri")
+    write_assets(project, [AssetChange(uri, properties=properties[asset_id]) for asset_id, uri in uris])
 
 
 @transaction.atomic
 def load_copies(name: str, original_name: str, copies: int) -> None:
-    """In SQL. Each copy of an asset has its own id, URI and path."""
+    """Fill a project with copies of another's assets, in SQL. Each copy has its own id, URI and path."""
     project, original = Project.objects.get(name=name), Project.objects.get(name=original_name)
     source = project.sources.get()
     [(low, high)] = fetch_all("SELECT min(id), max(id) FROM assets_asset WHERE project_id = %s", [original.pk])
@@ -101,48 +98,49 @@ def load_copies(name: str, original_name: str, copies: int) -> None:
         """,
         [project.pk, copies, original.pk],
     )
-    record_revision(project)  # The project's first, so the refresher starts by reading all of it.
+    record_revision(project)  # This is the project's first revision, so the refresher reads all of it.
 
 
-def forget_diffs() -> None:
+def delete_stored_diffs() -> None:
     execute("DELETE FROM versions_diff")
 
 
-def tidy_database() -> None:
-    """Now, so that PostgreSQL does not do it beside the timings."""
+def vacuum() -> None:
+    """Vacuum and checkpoint now, so that PostgreSQL does not do it during a timing."""
     execute("VACUUM ANALYZE")
     execute("CHECKPOINT")
 
 
-def settle(name: str) -> int:
-    """Waits until the refresher has nothing left to do. Returns the bytes of the project's cache."""
+def wait_for_cache(name: str) -> int:
+    """Wait until the refresher has nothing left to do, and return the bytes of the project's cache."""
     project = Project.objects.get(name=name)
-    folder, before = project_folder(project.pk), None
+    folder = project_folder(project.pk)
+    previous = None
     while True:
         time.sleep(4)
         with lock_folder(folder):
             try:
-                view = load_state(folder)
+                state = load_state(folder)
             except DamagedFile:
                 continue
-        if view.revision == current_revision(project) and before and before.is_unchanged():
-            return sum(file.path.stat().st_size for file in view.files)
-        before = view
+        if state.revision == current_revision(project) and previous and previous.is_unchanged():
+            return sum(file.path.stat().st_size for file in state.files)
+        previous = state
 
 
-def rebuild(name: str) -> float:
-    """Seconds from deleting the cache until the refresher has stored a new one."""
-    state = project_folder(Project.objects.get(name=name).pk) / STATE_FILE
-    state.unlink()
-    started = time.perf_counter()
-    while not state.exists():
+def time_cache_rebuild(name: str) -> float:
+    """Delete the cache, and return the seconds until the refresher has stored a new one."""
+    state_file = project_folder(Project.objects.get(name=name).pk) / STATE_FILE
+    state_file.unlink()
+    started_at = time.perf_counter()
+    while not state_file.exists():
         time.sleep(0.1)
-    return time.perf_counter() - started
+    return time.perf_counter() - started_at
 
 
 @contextmanager
 def without_cache(name: str) -> Iterator[None]:
-    """The server then answers in SQL. Holding the folder's lock keeps the refresher from building meanwhile."""
+    """Hide the cache, so that the server answers in SQL. The folder's lock keeps the refresher from building one."""
     folder = project_folder(Project.objects.get(name=name).pk)
     with lock_folder(folder):
         hidden = (folder / STATE_FILE).rename(folder / "hidden")

@@ -2,16 +2,21 @@
 
 from xml.sax.saxutils import escape
 
-_WIDTH, _LABEL_WIDTH, _LONGEST_BAR, _ROW = 720, 210, 440, 20
+_WIDTH = 720
+_LABEL_WIDTH = 210
+_LONGEST_BAR = 440
+_ROW_HEIGHT = 20
 
 
-def bar_chart(groups: dict[str, dict[str, float]], highlighted: str) -> str:
-    parts, y = [], 8
+def draw_bar_chart(groups: dict[str, dict[str, float]], highlighted: str) -> str:
+    """Return the SVG text. `groups` has the samples a second by the group's title and then by the bar's label."""
+    parts = []
+    y = 8
     for title, values in groups.items():
-        y += _ROW + 4
+        y += _ROW_HEIGHT + 4
         parts.append(f'<text x="16" y="{y}" font-weight="bold">{escape(title)} (samples/s)</text>')
         for name, value in sorted(values.items(), key=lambda item: -item[1]):
-            y += _ROW
+            y += _ROW_HEIGHT
             length = max(1, _LONGEST_BAR * value / max(values.values()))
             colour = "#3451c6" if name == highlighted else "#b6bdc9"
             parts += [

@@ -21,17 +21,18 @@ _MODIFIED = "2024-01-01T00:00:00.000Z"
 
 @dataclass(frozen=True)
 class Link:
+    """The delays and the speed of a simulated network link. Each connection gets the whole speed."""
+
     connect_seconds: float
     request_seconds: float
     bytes_per_second: float
-    """For each connection."""
 
 
 LINKS = {"near": Link(0.015, 0.030, 80e6), "far": Link(0.064, 0.064, 10e6)}
 
 
 def s3_environment(url: str) -> dict[str, str]:
-    """Points every SDK at the link, and at nothing else."""
+    """Return the variables that point every SDK at the link, and at nothing else."""
     return {
         **dict.fromkeys(["AWS_ENDPOINT_URL", "S3_ENDPOINT_URL"], url),
         **dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "benchmark"),
@@ -44,7 +45,7 @@ def s3_environment(url: str) -> dict[str, str]:
 
 @contextmanager
 def serving(root: Path, link: Link) -> Iterator[str]:
-    """Yields the server's URL. It runs in a process of its own, on the same cores as what is measured."""
+    """Serve the folder, and yield the URL. The server runs in a process of its own, on the cores being measured."""
     with _Server(root, link) as server:
         process = multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True)
         process.start()
@@ -63,14 +64,13 @@ class _Server(http.server.ThreadingHTTPServer):
         self.root, self.link = root, link
 
     def handle_error(self, *_: Any) -> None:
-        """Loaders hang up when they have what they need."""
+        """Print nothing, because loaders hang up when they have what they need."""
 
 
 @functools.cache
-def _keys_in(bucket: Path) -> list[str]:
-    return sorted(
-        os.path.join(folder, name)[len(str(bucket)) + 1 :] for folder, _, names in os.walk(bucket) for name in names
-    )
+def _list_keys(bucket: Path) -> list[str]:
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(bucket) for name in names)
+    return sorted(path.removeprefix(f"{bucket}/") for path in paths)
 
 
 def _etag(status: os.stat_result) -> str:
@@ -113,12 +113,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             status = os.fstat(file.fileno())
             start, stop = 0, status.st_size
             headers = {"ETag": _etag(status), "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
-            if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
-                start, stop = int(wanted[1]), min(int(wanted[2] or stop) + 1, stop)
+            if byte_range := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+                start, stop = int(byte_range[1]), min(int(byte_range[2] or stop) + 1, stop)
                 headers["Content-Range"] = f"bytes {start}-{stop - 1}/{status.st_size}"
-            self._send_head(206 if wanted else 200, stop - start, headers)
+            self._send_head(206 if byte_range else 200, stop - start, headers)
+            if self.command == "HEAD":
+                return
             due = time.perf_counter()
-            for offset in range(start, stop if self.command == "GET" else start, _SLICE_BYTES):
+            for offset in range(start, stop, _SLICE_BYTES):
                 length = min(_SLICE_BYTES, stop - offset)
                 # A reader that pauses earns no burst afterwards, beyond what a socket's buffers hold.
                 due = max(due, time.perf_counter() - 0.01) + length / self.server.link.bytes_per_second
@@ -126,20 +128,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                 self.connection.sendfile(file, offset, length)
 
     def _send_listing(self, bucket: Path, query: dict[str, str]) -> None:
-        keys, prefix = _keys_in(bucket), query.get("prefix", "")
+        keys, prefix = _list_keys(bucket), query.get("prefix", "")
         after = query.get("continuation-token") or query.get("start-after", "")
-        start, most = (
-            max(bisect.bisect_right(keys, after), bisect.bisect_left(keys, prefix)),
-            int(query.get("max-keys", 1_000)),
-        )
-        page = [key for key in keys[start : start + most] if key.startswith(prefix)]
+        start = max(bisect.bisect_right(keys, after), bisect.bisect_left(keys, prefix))
+        max_keys = int(query.get("max-keys", 1_000))
+        page = [key for key in keys[start : start + max_keys] if key.startswith(prefix)]
         items = "".join(
             f"<Contents><Key>{escape(key)}</Key><Size>{status.st_size}</Size><ETag>{_etag(status)}</ETag>"
             f"<LastModified>{_MODIFIED}</LastModified></Contents>"
             for key, status in ((key, (bucket / key).stat()) for key in page)
         )
-        more = f"<NextContinuationToken>{escape(page[-1])}</NextContinuationToken>" if len(page) == most else ""
-        truncated = f"<IsTruncated>{'true' if more else 'false'}</IsTruncated>"
-        body = f"<ListBucketResult>{truncated}{more}{items}</ListBucketResult>".encode()
+        token = f"<NextContinuationToken>{escape(page[-1])}</NextContinuationToken>" if len(page) == max_keys else ""
+        truncated = f"<IsTruncated>{'true' if token else 'false'}</IsTruncated>"
+        body = f"<ListBucketResult>{truncated}{token}{items}</ListBucketResult>".encode()
         self._send_head(200, len(body), {"Content-Type": "application/xml"})
         self.wfile.write(body)

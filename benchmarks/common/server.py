@@ -1,36 +1,23 @@
-"""What the benchmark scripts share: options, a real server, and tables."""
+"""Runs a real `scenebox serve`, and measures the memory of processes."""
 
-import argparse
 import os
-import platform
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from benchmarks.workloads import DEFAULT_PHOTOS
 from scenebox.clients import SceneEngineClient
 
-
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--photos", type=Path, default=DEFAULT_PHOTOS, help="a folder of JPEGs to cut images from")
-    parser.add_argument(
-        "--work",
-        type=Path,
-        default=Path(tempfile.gettempdir()) / "scenebox-benchmarks",
-        help="keeps generated data between runs",
-    )
-    parser.add_argument("--runs", type=int, default=3)
-    return parser
+# A role is a word in the command line of one of the server's child processes.
+WEB_ROLES = frozenset({"web", "refresher"})
+WORKER_ROLES = frozenset({"worker"})
 
 
 @dataclass
@@ -44,13 +31,14 @@ class RunningServer:
         return (self.data_dir / "admin-token").read_text()
 
     def new_project(self, name: str) -> SceneEngineClient:
+        """Create a project, and return a client of it."""
         SceneEngineClient(self.token, self.url).create_project(name)
         return SceneEngineClient(self.token, self.url, name)
 
 
 @contextmanager
 def running_server(data_dir: Path, keep: bool = False, **settings: str) -> Iterator[RunningServer]:
-    """A fresh `scenebox serve`, unless it is to `keep` what the directory has."""
+    """Run a server with these environment variables. The data directory is deleted first, unless `keep` is set."""
     if not keep:
         shutil.rmtree(data_dir, ignore_errors=True)
     command = [sys.executable, "-m", "scenebox_web", "serve", "--data-dir", str(data_dir), "--port", "0"]
@@ -67,16 +55,20 @@ def running_server(data_dir: Path, keep: bool = False, **settings: str) -> Itera
 
 @contextmanager
 def watching_memory(
-    server: RunningServer, readings: list[int], roles: Sequence[str] = ("web", "worker")
+    server: RunningServer, readings: list[int], roles: frozenset[str] = WEB_ROLES | WORKER_ROLES
 ) -> Iterator[None]:
-    """Of the processes that have these roles. PostgreSQL's own buffers are bounded by its settings."""
+    """Append the total memory of the processes with these roles to `readings`, once a second.
+
+    PostgreSQL is left out, because its settings bound its buffers.
+    """
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(1):
             with suppress(psutil.Error):
                 children = psutil.Process(server.process.pid).children()
-                readings.append(sum(memory_of_family(child.pid) for child in children if {*roles} & {*child.cmdline()}))
+                watched = [child for child in children if roles.intersection(child.cmdline())]
+                readings.append(sum(measure_tree_memory(child.pid) for child in watched))
 
     thread = threading.Thread(target=watch)
     thread.start()
@@ -87,23 +79,11 @@ def watching_memory(
         thread.join()
 
 
-def memory_of_family(pid: int) -> int:
-    """Proportional set size, so that pages which forked processes share are counted once."""
+def measure_tree_memory(pid: int) -> int:
+    """Return the proportional set size of a process and its descendants, which counts their shared pages once."""
     total = 0
     with suppress(psutil.Error):
         for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
             with suppress(psutil.Error):
                 total += process.memory_full_info().pss
     return total
-
-
-def describe_machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores ({model[1] if model else platform.machine()}), Python {platform.python_version()}"
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
