@@ -5,4 +5,4 @@ class ExportsConfig(AppConfig):
     name = "curation.exports"
 
     def ready(self) -> None:
-        from curation.exports import services  # noqa: F401 (it declares the job kind)
+        import curation.exports.jobs  # noqa: F401 (It registers the job kinds.)

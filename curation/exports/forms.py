@@ -1,8 +1,10 @@
-from curation.core.pages import ProjectRequest
-from curation.sets.forms import chosen_label_sources
-from scenebox.errors import InvalidInput
+"""The form of the export dialog."""
 
-EXPORT_CHOICES = {
+from curation.core.forms import ApiField
+from curation.exports.serializers import ExportSerializer
+from curation.sets.forms import LabelSourcesForm
+
+FORMAT_TITLES = {
     "coco": "COCO",
     "yolo": "YOLO, as labelled",
     "yolo-boxes": "YOLO, boxes only",
@@ -14,8 +16,8 @@ EXPORT_CHOICES = {
 }
 
 
-def export_options(request: ProjectRequest) -> tuple[str, bool, list[str]]:
-    """The format, whether the originals come too, and the label sources."""
-    if (format := request.text("format")) not in EXPORT_CHOICES:
-        raise InvalidInput("Choose a format.")
-    return format, "media" in request.data, chosen_label_sources(request)
+class ExportForm(LabelSourcesForm):
+    """Reads the format, whether the original files come too, and the label sources."""
+
+    format = ApiField(ExportSerializer, "format")
+    media = ApiField(ExportSerializer, "media")  # type: ignore[assignment]

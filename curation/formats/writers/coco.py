@@ -1,10 +1,10 @@
-"""One `annotations.json`. A category's id is its place in the project's class list, counting from 1."""
+"""Writes COCO's `annotations.json`. A category's id is its position in the project's class list, counting from 1."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from curation.formats.writers.base import Export, Sample, user_attributes
+from curation.formats.writers.base import Export, Sample, get_user_attributes
 from scenebox import jsontext
 from scenebox.geometry import Annotation
 
@@ -17,12 +17,13 @@ def write(export: Export) -> None:
     with export.create("annotations.json") as file:
         file.write(b'{"info":{},"licenses":[]')
         _write_list(file, "categories", ({"id": id_, "name": name, "supercategory": ""} for name, id_ in ids.items()))
-        _write_list(file, "images", (_image(export, sample) for sample in export.samples()))
-        _write_list(file, "annotations", _records(export, ids))
+        _write_list(file, "images", (_build_image(export, sample) for sample in export.samples()))
+        _write_list(file, "annotations", _build_annotations(export, ids))
         file.write(b"}\n")
 
 
 def _write_list(file: IO[bytes], name: str, items: Iterable[Any]) -> None:
+    """Write one key of the top-level object item by item, so that the list is never held in memory."""
     file.write(f',\n"{name}":['.encode())
     for number, item in enumerate(items):
         # pycocotools reads with the system's encoding, so only ASCII is safe.
@@ -30,59 +31,75 @@ def _write_list(file: IO[bytes], name: str, items: Iterable[Any]) -> None:
     file.write(b"\n]")
 
 
-def _image(export: Export, sample: Sample) -> dict[str, Any]:
-    image = {"id": _image_id(sample), "file_name": sample.file, **{n: sample.facts[n] for n in ("width", "height")}}
+def _build_image(export: Export, sample: Sample) -> dict[str, Any]:
+    image = {
+        "id": _get_image_id(sample),
+        "file_name": sample.file,
+        "width": sample.facts["width"],
+        "height": sample.facts["height"],
+    }
     if not sample.labelled:
-        export.lose(sample, 'COCO\'s readers take an unlabelled image for an empty one. It has "labelled": false.')
+        export.report_loss(
+            sample, 'COCO\'s readers take an unlabelled image for an empty one. It has "labelled": false.'
+        )
         image["labelled"] = False
-    return image | ({"split": sample.split} if sample.split else {})
+    if sample.split:
+        image["split"] = sample.split
+    return image
 
 
-def _image_id(sample: Sample) -> int:
+def _get_image_id(sample: Sample) -> int:
     return COCO_IMAGE_ID_OFFSET + int(sample.facts["id"])
 
 
-def _records(export: Export, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
+def _build_annotations(export: Export, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
     ids = itertools.count(1)
     for sample in export.samples():
-        for annotation in export.shapes(sample, "COCO"):
-            attributes = user_attributes(annotation)
+        for annotation in export.take_shapes(sample, "COCO"):
+            attributes = get_user_attributes(annotation)
             record = {
                 "id": next(ids),
-                "image_id": _image_id(sample),
+                "image_id": _get_image_id(sample),
                 "category_id": category_ids[annotation["label"]],
                 "bbox": annotation["bbox"],
-                "area": _area(annotation),
+                "area": _get_area(annotation),
                 "iscrowd": int(attributes.pop("iscrowd", 0) in (1, "1")),
-                "segmentation": _segmentation(export, sample, annotation),
+                "segmentation": _build_segmentation(export, sample, annotation),
             }
             if points := annotation.get("keypoints"):
-                record["keypoints"] = [value for x, y, seen in points for value in (x, y, int(seen))]
-                record["num_keypoints"] = sum(seen > 0 for _, _, seen in points)
+                record["keypoints"] = [value for x, y, visibility in points for value in (x, y, int(visibility))]
+                record["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
             if annotation["confidence"] is not None:
                 record["score"] = annotation["confidence"]
-            yield record | ({"attributes": attributes} if attributes else {})
+            if attributes:
+                record["attributes"] = attributes
+            yield record
 
 
-def _segmentation(export: Export, sample: Sample, annotation: Annotation) -> Any:
+def _build_segmentation(export: Export, sample: Sample, annotation: Annotation) -> Any:
     if "points" in annotation:
-        export.lose(sample, "COCO cannot hold a polyline, which is written as its box.")
+        export.report_loss(sample, "COCO cannot hold a polyline, which is written as its box.")
     if "mask" in annotation:
         return annotation["mask"]
     outlines = annotation.get("polygons", [])
     if any(len(outline) < 3 for outline in outlines):
-        export.lose(sample, "COCO cannot hold an outline of fewer than three points, which is left out.")
+        export.report_loss(sample, "COCO cannot hold an outline of fewer than three points, which is left out.")
     return [[value for point in outline for value in point] for outline in outlines if len(outline) >= 3]
 
 
-def _area(annotation: Annotation) -> float:
-    if type(stated := annotation["attributes"].get("area")) in (int, float):
+def _get_area(annotation: Annotation) -> float:
+    """Return the area that an imported file stated, or else that of the most exact shape."""
+    stated = annotation["attributes"].get("area")
+    if type(stated) in (int, float):
         return stated
     if "mask" in annotation:
         return sum(annotation["mask"]["counts"][1::2])
     if "polygons" in annotation:
-        return sum(
-            abs(sum(a[0] * b[1] - b[0] * a[1] for a, b in zip(outline, outline[1:] + outline[:1], strict=True))) / 2
-            for outline in annotation["polygons"]
-        )
+        return sum(map(_get_outline_area, annotation["polygons"]))
     return annotation["bbox"][2] * annotation["bbox"][3]
+
+
+def _get_outline_area(outline: list[list[float]]) -> float:
+    """Compute the area by the shoelace formula."""
+    edges = zip(outline, outline[1:] + outline[:1], strict=True)
+    return abs(sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in edges)) / 2

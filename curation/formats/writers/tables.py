@@ -1,4 +1,4 @@
-"""A row for each asset, with all its metadata and annotations. Importing the table gives them back."""
+"""Writes a row for each asset, with all its metadata and annotations. Importing the table gives them back."""
 
 import csv
 import io
@@ -16,55 +16,55 @@ from curation.formats.writers.base import Export, Sample
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
 
-_LONGEST_SPREADSHEET_CELL = 32_767
-_CELLS_PER_GROUP = 200_000
+_MAX_SPREADSHEET_CELL_CHARACTERS = 32_767
+_CELLS_PER_ROW_GROUP = 200_000
 _ARROW_TYPES = {str: pa.large_string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
 
 def write_json_lines(export: Export) -> None:
     with export.create("assets.jsonl") as file:
         for sample in export.samples():
-            export.annotations += len(sample.annotations)
+            export.annotation_count += len(sample.annotations)
             file.write(jsontext.dumps({"id": sample.facts["id"], **sample._asdict()}) + b"\n")
 
 
 def write_csv(export: Export) -> None:
-    types = _column_types(export)
+    types = _find_column_types(export)
     # With a byte-order mark, Excel takes the file for UTF-8.
     with io.TextIOWrapper(export.create("assets.csv"), "utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(f"'{name}" if name.lstrip().startswith(tables.FORMULA_STARTS) else name for name in types)
-        for sample, row in _rows(export):
-            cells = [_cell(row.get(name), name) for name in types]
-            if max(map(len, cells)) > _LONGEST_SPREADSHEET_CELL:
-                export.lose(sample, "A cell is longer than a spreadsheet keeps. The file itself has all of it.")
+        for sample, row in _build_rows(export):
+            cells = [_format_cell(row.get(name), name) for name in types]
+            if max(map(len, cells)) > _MAX_SPREADSHEET_CELL_CHARACTERS:
+                export.report_loss(sample, "A cell is longer than a spreadsheet keeps. The file itself has all of it.")
             writer.writerow(cells)
 
 
 def write_parquet(export: Export) -> None:
-    """A column whose values are not all of one plain type holds JSON text, and the schema says which do."""
+    """Write `assets.parquet`. A column of mixed or nested values holds JSON text, and the schema lists those."""
     types = {
-        name: _ARROW_TYPES.get(next(iter(found))) if len(found) == 1 else None
-        for name, found in _column_types(export).items()
+        name: _ARROW_TYPES.get(next(iter(python_types))) if len(python_types) == 1 else None
+        for name, python_types in _find_column_types(export).items()
     }
-    as_json = [name for name, arrow_type in types.items() if arrow_type is None]
+    json_columns = [name for name, arrow_type in types.items() if arrow_type is None]
     fields = [(name, arrow_type or pa.large_string()) for name, arrow_type in types.items()]
-    schema = pa.schema(fields, {JSON_COLUMNS_KEY: jsontext.dumps(as_json)})
+    schema = pa.schema(fields, {JSON_COLUMNS_KEY: jsontext.dumps(json_columns)})
     with (
         export.create("assets.parquet") as file,
-        parquet.ParquetWriter(_Counted(file), schema, compression="zstd") as writer,
+        parquet.ParquetWriter(_PositionTrackingFile(file), schema, compression="zstd") as writer,
     ):
         group: list[dict[str, Any]] = []
-        for _, row in _rows(export):
-            group.append(row | {name: jsontext.dumps(row[name]).decode() for name in as_json if name in row})
-            if len(group) * max(100, len(types)) >= _CELLS_PER_GROUP:
+        for _, row in _build_rows(export):
+            group.append(row | {name: jsontext.dumps(row[name]).decode() for name in json_columns if name in row})
+            if len(group) * max(100, len(types)) >= _CELLS_PER_ROW_GROUP:
                 writer.write_table(pa.Table.from_pylist(group, schema))
                 group = []
         writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-class _Counted(io.RawIOBase):
-    """Arrow asks for its position, which a member of an archive does not tell."""
+class _PositionTrackingFile(io.RawIOBase):
+    """Adds `tell` to a member of a ZIP archive, which lacks it, because Arrow calls it."""
 
     def __init__(self, file: Any) -> None:
         self._file, self._position = file, 0
@@ -76,11 +76,12 @@ class _Counted(io.RawIOBase):
         return self._position
 
     def write(self, data: Any) -> int:
-        self._position += (written := self._file.write(data))
+        written = self._file.write(data)
+        self._position += written
         return written
 
 
-def _row(sample: Sample) -> dict[str, Any]:
+def _build_row(sample: Sample) -> dict[str, Any]:
     row = {tables.FILE_COLUMN: sample.file}
     row |= {name: value for name, value in sample.fields.items() if not name.startswith(tables.OWN_PREFIX)}
     row |= {tables.OWN_PREFIX + name: value for name, value in sample.facts.items()}
@@ -88,35 +89,40 @@ def _row(sample: Sample) -> dict[str, Any]:
     return {name: value for name, value in (row | own).items() if value is not None}
 
 
-def _rows(export: Export) -> Iterator[tuple[Sample, dict[str, Any]]]:
+def _build_rows(export: Export) -> Iterator[tuple[Sample, dict[str, Any]]]:
     for sample in export.samples():
-        export.annotations += len(sample.annotations)
+        export.annotation_count += len(sample.annotations)
         if None in sample.fields.values():
-            export.lose(sample, "A table cannot tell null from a missing field. JSON Lines can.")
+            export.report_loss(sample, "A table cannot tell null from a missing field. JSON Lines can.")
         if any(name.startswith(tables.OWN_PREFIX) for name in sample.fields):
-            export.lose(sample, f"A field whose name starts with {tables.OWN_PREFIX!r} is left out. JSON Lines has it.")
-        yield sample, _row(sample)
+            export.report_loss(
+                sample, f"A field whose name starts with {tables.OWN_PREFIX!r} is left out. JSON Lines has it."
+            )
+        yield sample, _build_row(sample)
 
 
-def _column_types(export: Export) -> dict[str, set[type]]:
+def _find_column_types(export: Export) -> dict[str, set[type]]:
+    """Return the types of each column's values. The file comes first, then the user's fields, then ours.
+
+    An integer that is too large for 64 bits counts as `object`, so that it is written as JSON.
+    """
     types: dict[str, set[type]] = defaultdict(set, {tables.FILE_COLUMN: {str}})
     for sample in export.samples():
-        for name, value in _row(sample).items():
+        for name, value in _build_row(sample).items():
             types[name].add(object if type(value) is int and abs(value) >= 2**63 else type(value))
         if len(types) > tables.MAX_COLUMNS:
             raise InvalidInput(f"The set has more than {tables.MAX_COLUMNS:,} fields. Export it as JSON Lines.")
-    return dict(
-        sorted(
-            types.items(),
-            key=lambda item: (item[0] != tables.FILE_COLUMN, item[0].startswith(tables.OWN_PREFIX), item[0]),
-        )
-    )
+    names = sorted(types, key=lambda name: (name != tables.FILE_COLUMN, name.startswith(tables.OWN_PREFIX), name))
+    return {name: types[name] for name in names}
 
 
-def _cell(value: Any, column: str) -> str:
-    """Text gets an apostrophe where a spreadsheet would run it, or a reader would take it for something else."""
+def _format_cell(value: Any, column: str) -> str:
+    """Write a value for CSV. Text gets an apostrophe if it could be taken for a formula or for another type."""
+    if value is None:
+        return ""
     if not isinstance(value, str):
-        return "" if value is None else repr(value) if type(value) is float else jsontext.dumps(value).decode()
+        return repr(value) if type(value) is float else jsontext.dumps(value).decode()
     if value != value.strip() or value.startswith((*tables.FORMULA_STARTS, "[", "{")) or not value:
+        # A closing apostrophe protects white space, or another apostrophe, at the end.
         return f"'{value}'" if value != value.rstrip() or value.endswith("'") else f"'{value}"
     return value if column.startswith(tables.OWN_PREFIX) or is_plain_text(value) else f"'{value}"
