@@ -4,14 +4,13 @@ from django.http import HttpResponse
 
 from curation.accounts.access import Access
 from curation.core.pages import ProjectRequest, project_page
-from curation.sets.forms import chosen_label_sources
+from curation.sets.forms import CommitForm
 from curation.sets.lookup import find_set, find_version, is_version_reference
 from curation.sets.snippets import build_set_snippets
 from streaming.eviction import start_eviction
 from streaming.services import get_or_start_pack, start_commit_and_pack
 
 _SHARDS_LISTED = 1_000
-_MAX_MESSAGE_CHARACTERS = 10_000
 
 
 @project_page(Access.WRITE)
@@ -22,8 +21,9 @@ def pack(request: ProjectRequest, set_id: str) -> HttpResponse:
         version = find_version(request.project, set_id)
         get_or_start_pack(version, user)
         return request.redirect("set", version.asset_set.slug)
-    asset_set, message = find_set(request.project, set_id), request.text("message")[:_MAX_MESSAGE_CHARACTERS]
-    start_commit_and_pack(asset_set, user, message, chosen_label_sources(request))
+    asset_set = find_set(request.project, set_id)
+    data = request.validate(CommitForm)
+    start_commit_and_pack(asset_set, user, data["message"], data["label_sources"])
     return request.redirect("set", asset_set.slug)
 
 

@@ -192,7 +192,7 @@ def signed_thumbnail(request: HttpRequest, grant: str) -> HttpResponse:
     headers = {"Cache-Control": f"private, max-age={max_age}", "Content-Type": "image/jpeg"}
     with suppress(NotFound):
         return HttpResponse(open_store().read(previews.preview_key(project.pk, digest))[0], headers=headers)
-    return HttpResponse(previews.thumbnail(find_asset(project, asset_id)), headers=headers)
+    return HttpResponse(previews.get_thumbnail(find_asset(project, asset_id)), headers=headers)
 
 
 def _redirect_to_session_route(request: HttpRequest, project: Project, asset_id: str) -> HttpResponse:
@@ -213,7 +213,7 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
     sort_error = None
     if view.sort:
         try:
-            Catalogue(request.project).named(view.sort.removeprefix("-"))
+            Catalogue(request.project).get_field(view.sort.removeprefix("-"))
         except QueryError as error:
             sort_error = error
             view = replace(view, sort="")

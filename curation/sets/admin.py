@@ -1,3 +1,5 @@
+"""The admin's pages for sets and versions."""
+
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +15,6 @@ from curation.query.sql.compiler import compile_query
 from curation.sets import services
 from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet, Version
-from curation.sets.services import start_commit
 from scenebox.errors import QueryError
 
 
@@ -25,14 +26,15 @@ class SetForm(forms.ModelForm):
         help_texts = {"query": 'For example: object(label = "car"). Leave it empty for every asset.'}
 
     def clean(self) -> None:
-        given, is_new = self.cleaned_data, self.instance.pk is None
-        project = given.get("project") if is_new else self.instance.project
-        if project and is_new and "name" in given:
+        data = self.cleaned_data
+        is_new = self.instance.pk is None
+        project = data.get("project") if is_new else self.instance.project
+        if project and is_new and "name" in data:
             with refusals_as_form_errors(self, "name"):
-                services.get_available_slug(project, given["name"])
-        if project and "query" in given:
+                services.get_available_slug(project, data["name"])
+        if project and "query" in data:
             with refusals_as_form_errors(self, "query"):
-                compile_query(project, given["query"], within_set=self.instance.slug or None)
+                compile_query(project, data["query"], within_set=self.instance.slug or None)
 
 
 @admin.register(AssetSet)
@@ -47,14 +49,9 @@ class SetAdmin(admin.ModelAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: AssetSet | None = None) -> list[str]:
         if obj is None:
             return []
-        return [
-            "project",
-            "name",
-            "slug",
-            "live",
-            "assets",
-            *([] if obj.live and not (obj.hidden or obj.locked or obj.deleted_at) else ["query"]),
-        ]
+        fields = ["project", "name", "slug", "live", "assets"]
+        can_edit_query = obj.live and not (obj.hidden or obj.locked or obj.deleted_at)
+        return fields if can_edit_query else [*fields, "query"]
 
     def assets(self, asset_set: AssetSet) -> str:
         try:
@@ -64,8 +61,8 @@ class SetAdmin(admin.ModelAdmin):
 
     def save_model(self, request: HttpRequest, obj: AssetSet, form: Any, change: bool) -> None:
         if not change:
-            made = services.create_set(obj.project, signed_in_user(request), obj.name, obj.query, live=obj.live)
-            obj.pk, obj.slug = made.pk, made.slug
+            created = services.create_set(obj.project, signed_in_user(request), obj.name, obj.query, live=obj.live)
+            obj.pk, obj.slug = created.pk, created.slug
         elif "query" in form.changed_data:
             services.change_query(obj, obj.query)
 
@@ -82,7 +79,7 @@ class SetAdmin(admin.ModelAdmin):
     @admin.action(description="Commit a version")
     def commit(self, request: HttpRequest, sets: QuerySet[AssetSet]) -> None:
         user = signed_in_user(request)
-        act_on_each(request, sets, lambda chosen: f"Started “{start_commit(chosen, user)}”.")
+        act_on_each(request, sets, lambda asset_set: f"Started “{services.start_commit(asset_set, user)}”.")
 
 
 @admin.register(Version)

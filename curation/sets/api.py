@@ -1,3 +1,5 @@
+"""The API for sets, their members and their versions."""
+
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
@@ -21,7 +23,6 @@ from curation.sets.serializers import (
     SetSerializer,
     VersionSerializer,
 )
-from curation.sets.services import start_commit
 
 
 class Sets(ApiView):
@@ -52,11 +53,12 @@ class SetDetail(ApiView):
     @extend_schema(request=SetChangeSerializer, responses=SetSerializer)
     def patch(self, request: Request, project: str, set_id: str) -> Response:
         """Rename a set, and then lock or unlock it."""
-        asset_set, given = find_set(self.project, set_id), self.body(SetChangeSerializer)
-        if "name" in given:
-            services.rename_set(asset_set, given["name"])
-        if "locked" in given:
-            services.set_locked(asset_set, given["locked"])
+        asset_set = find_set(self.project, set_id)
+        data = self.body(SetChangeSerializer)
+        if "name" in data:
+            services.rename_set(asset_set, data["name"])
+        if "locked" in data:
+            services.set_locked(asset_set, data["locked"])
         return Response(SetSerializer(asset_set).data)
 
     @extend_schema(responses={204: None})
@@ -115,7 +117,7 @@ class Versions(ApiView):
     def post(self, request: Request, project: str, set_id: str) -> Response:
         """Commit the set. The job's `result.version` names the version."""
         return job_started(
-            start_commit(find_set(self.project, set_id), self.caller.user, **self.body(CommitSerializer))
+            services.start_commit(find_set(self.project, set_id), self.caller.user, **self.body(CommitSerializer))
         )
 
 

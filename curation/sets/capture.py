@@ -1,4 +1,4 @@
-"""Reads a set at one instant into a snapshot file."""
+"""Reads a set's members from the database, all at one instant, and writes them as a snapshot file."""
 
 import itertools
 from array import array
@@ -24,7 +24,7 @@ from scenebox import jsontext
 from scenebox.errors import IntegrityError, name_some
 
 _BYTES_PER_BATCH = 2**17
-"""Less than a socket holds, so that PostgreSQL need not wait while a batch is worked on."""
+"""This is less than a socket's buffer, so PostgreSQL goes on sending while a batch is processed."""
 _COLUMNS = {
     "asset_id": ("asset.id", "int8"),
     "place": (SORT_KEY_SQL, "int8"),
@@ -37,7 +37,7 @@ _COLUMNS = {
     "metadata": ("metadata::text", "bytea"),
     "annotations": ("coalesce(lists, '[]')", "bytea"),
 }
-"""Each one's SQL, and the type that it is read as."""
+"""These are the columns that a commit reads, each with its SQL expression and its PostgreSQL type."""
 
 
 class UnprobedMembers(Exception):
@@ -46,6 +46,8 @@ class UnprobedMembers(Exception):
 
 @dataclass
 class Capture:
+    """What a commit learns about a set while it writes the snapshot."""
+
     revision: int
     query: str
     digest: str = ""
@@ -53,34 +55,41 @@ class Capture:
     asset_ids: array = field(default_factory=lambda: array("q"))
     labels: Counter[str] = field(default_factory=Counter)
     image_sizes: set[tuple[int, int] | None] = field(default_factory=set)
-    """Not complete: all that matters is whether there is only one. None stands for videos and point clouds."""
+    """Collecting stops at two sizes, since it only matters whether all agree. None stands for other media."""
 
 
 def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], check: Callable[[], None]) -> Capture:
-    with _one_instant():
+    """Write the set's snapshot into `file`. `check` is called often, so that a cancelled job stops soon."""
+    with _repeatable_read():
         asset_set.refresh_from_db()
         capture = Capture(current_revision(asset_set.project), asset_set.query)
         roots = dict(asset_set.project.sources.values_list("pk", "uri"))
-        with closing(_rows(compile_query(asset_set.project, members_query(asset_set)), label_sources)) as rows:
+        with closing(
+            _stream_members(compile_query(asset_set.project, members_query(asset_set)), label_sources)
+        ) as rows:
 
             def batches() -> Iterator[pa.RecordBatch]:
-                for columns in _unless_missing(asset_set, rows):
+                for columns in _check_missing_originals(asset_set, rows):
                     check()
-                    columns["source"] = list(map(roots.__getitem__, columns["source"]))
-                    _take_in(capture, columns)
+                    columns["source"] = [roots[source_id] for source_id in columns["source"]]
+                    _add_to_capture(capture, columns)
                     yield build_record_batch(columns)
 
             capture.digest = write_snapshot(file, batches(), check)
     return capture
 
 
-def _unless_missing(asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]) -> Iterator[dict[str, Sequence[Any]]]:
+def _check_missing_originals(
+    asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]
+) -> Iterator[dict[str, Sequence[Any]]]:
+    """Yield the rows as batches of columns, and raise at the end if any member's original is missing."""
     missing: list[str] = []
     missing_count = 0
     for batch, _ in in_batches_of_bytes(rows, _BYTES_PER_BATCH):
         columns: dict[str, Sequence[Any]] = dict(zip(_COLUMNS, zip(*batch, strict=True), strict=True))
-        gone = list(itertools.compress(columns["uri"], columns["missing"]))
-        missing, missing_count = (missing + gone)[:MAX_PROBLEMS_IN_ERROR], missing_count + len(gone)
+        missing_in_batch = list(itertools.compress(columns["uri"], columns["missing"]))
+        missing = (missing + missing_in_batch)[:MAX_PROBLEMS_IN_ERROR]
+        missing_count += len(missing_in_batch)
         if not missing:
             yield columns
     if missing:
@@ -93,19 +102,19 @@ def _unless_missing(asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]) -> Ite
 
 
 @contextmanager
-def _one_instant() -> Iterator[None]:
+def _repeatable_read() -> Iterator[None]:
     with transaction.atomic(durable=True):
         execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off")
         yield
 
 
-def _take_in(capture: Capture, columns: dict[str, Sequence[Any]]) -> None:
-    """Also joins the annotations of each asset's label sources into one list."""
+def _add_to_capture(capture: Capture, columns: dict[str, Sequence[Any]]) -> None:
+    """Add a batch to the totals, and join the annotations of each asset's label sources into one list."""
     if None in columns["sha256"]:
         raise UnprobedMembers
     joined = []
     for lists in columns["annotations"]:
-        annotations = [annotation for of_source in jsontext.loads(lists) for annotation in of_source]
+        annotations = [annotation for source_annotations in jsontext.loads(lists) for annotation in source_annotations]
         capture.labels.update([annotation["label"] for annotation in annotations])
         joined.append(jsontext.dumps(annotations))
     columns["annotations"] = joined
@@ -116,8 +125,11 @@ def _take_in(capture: Capture, columns: dict[str, Sequence[Any]]) -> None:
         capture.image_sizes |= {(height, width) if type_name == "image" else None for type_name, height, width in sizes}
 
 
-def _rows(condition: Sql, label_sources: list[str]) -> Generator[tuple[Any, ...], None, None]:
-    """In the order of ids, which is that of the disk. With `OFFSET 0` the planner has no documents to sort."""
+def _stream_members(condition: Sql, label_sources: list[str]) -> Generator[tuple[Any, ...], None, None]:
+    """Yield the members in the order of their ids, which is their order on disk.
+
+    `OFFSET 0` makes PostgreSQL sort the ids alone, before it fetches the large documents.
+    """
     statement = sql(
         """
         SELECT {}

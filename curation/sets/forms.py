@@ -4,9 +4,9 @@ from typing import Any
 
 from django import forms
 
-from curation.core.forms import ApiField, PageForm
+from curation.core.forms import ApiField, PageForm, QueryField
 from curation.core.pages import ProjectRequest
-from curation.sets.serializers import CommitSerializer
+from curation.sets.serializers import CommitSerializer, NewSetSerializer, SetChangeSerializer
 from scenebox.constants import GROUND_TRUTH
 
 
@@ -28,6 +28,34 @@ class CommitForm(LabelSourcesForm):
     """Describes the version to commit."""
 
     message = ApiField(CommitSerializer, "message")
+
+
+class SetListForm(PageForm):
+    name = forms.CharField(label="Search", required=False)
+    deleted = forms.BooleanField(required=False)
+
+
+class NewSetForm(PageForm):
+    name = ApiField(NewSetSerializer, "name")
+    kind = forms.ChoiceField(choices={"static": "Static", "live": "Live"}, required=False, initial="static")
+
+
+class RenameForm(PageForm):
+    name = ApiField(SetChangeSerializer, "name", required=True)
+
+
+class SetQueryForm(PageForm):
+    q = QueryField()
+
+
+class LockForm(PageForm):
+    locked = forms.TypedChoiceField(choices={"true": "Lock", "false": "Unlock"}, coerce=lambda text: text == "true")
+
+
+class TargetSetForm(PageForm):
+    """Reads the set that the grid's selection is added to or removed from."""
+
+    set = forms.CharField()
 
 
 def chosen_label_sources(request: ProjectRequest) -> list[str]:

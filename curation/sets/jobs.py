@@ -28,14 +28,15 @@ _PROBES_PER_CHUNK = 500
 
 
 def get_current_version(asset_set: AssetSet, label_sources: list[str]) -> Version | None:
-    """The version that equals the set now, if that is known without reading the set."""
-    version = _newest(asset_set, label_sources)
+    """Return the version that equals the set now, if that is known without reading the set."""
+    version = _get_newest_version(asset_set, label_sources)
     return version if version and version.checked_revision == current_revision(asset_set.project) else None
 
 
 @job_step("find_unprobed")
 def find_unprobed(lease: Lease) -> None:
-    members = compile_query(lease.project, members_query(_set_of(lease)))
+    """Spawn chunks for the members that were added without reading their files, since a snapshot needs digests."""
+    members = compile_query(lease.project, members_query(_get_job_set(lease)))
     statement = sql("SELECT id FROM assets_asset AS asset WHERE fingerprint = '' AND {} ORDER BY id", members)
     ids = [asset_id for (asset_id,) in statement.fetch()]
     lease.spawn(probe_members, in_batches(ids, _PROBES_PER_CHUNK))
@@ -49,7 +50,7 @@ def probe_members(lease: Lease) -> None:
 
 
 def probe_unread_assets(lease: Lease, ids: Sequence[int]) -> None:
-    """Reads those of these assets that were added without that. A file that cannot be used becomes a problem."""
+    """Read the files of those assets that have never been read. A file that cannot be used becomes a problem."""
     unprobed = lease.project.assets.filter(pk__in=ids, fingerprint="")
     changes = [AssetChange(uri, source_id) for uri, source_id in unprobed.values_list("uri", "source_id")]
     failures = probe_assets(lease.project, changes)
@@ -60,8 +61,9 @@ def probe_unread_assets(lease: Lease, ids: Sequence[int]) -> None:
 
 @job_step("write_version")
 def write_version(lease: Lease) -> None:
+    """Write the snapshot, and make a version of it unless the newest version is equal."""
     lease.fail_on_problems(IntegrityError, "The set cannot be committed, because originals cannot be read")
-    asset_set, label_sources = _set_of(lease), lease.params["label_sources"]
+    asset_set, label_sources = _get_job_set(lease), lease.params["label_sources"]
     if (version := get_current_version(asset_set, label_sources)) and _is_stored(version.snapshot):
         lease.conclude(version=str(version))
         return
@@ -69,7 +71,7 @@ def write_version(lease: Lease) -> None:
         try:
             capture = capture_set(asset_set, label_sources, file, lease.check)
         except UnprobedMembers:
-            lease.start_over()  # They were added since this job began.
+            lease.start_over()  # Unread assets joined the set after this job began.
             return
         snapshot = Snapshot(project=lease.project, digest=capture.digest)
         if not _is_stored(snapshot):
@@ -80,17 +82,17 @@ def write_version(lease: Lease) -> None:
         if _is_stored(snapshot):
             lease.conclude(version=str(_save_version(lease, lock_set_row(asset_set), capture)))
         else:
-            lease.start_over()  # It was left from an earlier attempt, and has been cleaned up meanwhile.
+            lease.start_over()  # The file was left by an earlier attempt, and a clean-up has removed it since.
 
 
-def _set_of(lease: Lease) -> AssetSet:
+def _get_job_set(lease: Lease) -> AssetSet:
     asset_set = lease.project.sets.filter(pk=lease.params["set"]).first()
     if asset_set is None:
         raise NotFound("The set has been deleted.")
     return asset_set
 
 
-def _newest(asset_set: AssetSet, label_sources: list[str]) -> Version | None:
+def _get_newest_version(asset_set: AssetSet, label_sources: list[str]) -> Version | None:
     return asset_set.versions.filter(label_sources=label_sources).order_by("number").last()
 
 
@@ -103,7 +105,7 @@ def _is_stored(snapshot: Snapshot) -> bool:
 
 def _save_version(lease: Lease, asset_set: AssetSet, capture: Capture) -> Version:
     label_sources = lease.params["label_sources"]
-    newest = _newest(asset_set, label_sources)
+    newest = _get_newest_version(asset_set, label_sources)
     # A commit that read the set later may have finished first. History must not step back behind it.
     if newest and (newest.snapshot.digest == capture.digest or newest.checked_revision > capture.revision):
         newest.checked_revision = max(newest.checked_revision, capture.revision)
@@ -124,13 +126,13 @@ def _save_version(lease: Lease, asset_set: AssetSet, capture: Capture) -> Versio
 
 def _save_snapshot(project: Project, capture: Capture) -> Snapshot:
     sizes = list(capture.image_sizes)
-    facts = {
+    summary = {
         "asset_count": len(capture.asset_ids),
         "media_bytes": capture.media_bytes,
         "class_counts": capture.labels,
         "image_size": list(sizes[0]) if len(sizes) == 1 and sizes[0] else None,
     }
-    snapshot, is_new = project.snapshots.get_or_create(digest=capture.digest, defaults=facts)
+    snapshot, is_new = project.snapshots.get_or_create(digest=capture.digest, defaults=summary)
     statement = "INSERT INTO sets_snapshotmember (snapshot_id, asset_id) SELECT %s, unnest(%s::bigint[])"
     for batch in id_arrays(capture.asset_ids) if is_new else ():
         execute(statement, [snapshot.pk, batch])

@@ -19,7 +19,10 @@ _VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
 
 
 def make_slug(name: str) -> str:
-    """Keeps the letters of any script. Django's `slugify` drops vowel signs, which merges distinct words."""
+    """Return a set's id for a name, keeping the letters of any script.
+
+    Django's `slugify` drops vowel signs, which would give distinct words the same id.
+    """
     characters = unicodedata.normalize("NFKC", name).lower()
     kept = "".join(c if c == "_" or unicodedata.category(c)[0] in "LMN" else " " for c in characters)
     return "-".join(kept.split()).lstrip("_-")  # A leading underscore is kept for hidden sets.
@@ -30,7 +33,7 @@ def is_version_reference(reference: str) -> bool:
 
 
 def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSet:
-    """By its id, by the name that it was made with, or by its present name."""
+    """Return the set with this id, this original name or this present name. Raise `NotFound` with suggestions."""
     if is_version_reference(set_id):
         raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
     slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+", set_id) else make_slug(set_id)
@@ -44,12 +47,13 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
 
 
 def get_set_by_slug(project: Project, slug: str) -> AssetSet | None:
+    """Return the set with this id or alias. An id wins over another set's alias."""
     found = list(project.sets.filter(Q(slug=slug) | Q(alias=slug))) if slug else []
     return max(found, key=lambda asset_set: asset_set.slug == slug, default=None)
 
 
 def suggest_references(project: Project, text: str, limit: int) -> list[str]:
-    """Set ids or, once the text has an @, versions."""
+    """Return the set ids that contain the text or, once the text has an @, that set's versions."""
     name, at, _ = text.partition("@")
     if at:
         versions = project.versions.filter(asset_set__slug=make_slug(name)).select_related("asset_set")
@@ -74,6 +78,7 @@ def find_set_or_version(project: Project, reference: str) -> AssetSet | Version:
 
 
 def resolve_members(project: Project, reference: str) -> StoredMembers | LiveSet:
+    """Tell the query language where the members of the set or version in `in_set(...)` come from."""
     if is_version_reference(reference):
         snapshot = find_version(project, reference).snapshot
         return StoredMembers(SnapshotMember._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
@@ -84,11 +89,12 @@ def resolve_members(project: Project, reference: str) -> StoredMembers | LiveSet
 
 
 def members_query(reference: str | AssetSet | Version) -> str:
+    """Return the query that matches the members of a set or version."""
     return f"in_set({json.dumps(str(reference), ensure_ascii=False)})"
 
 
 def get_job_version(lease: Lease) -> Version:
-    """The one that the job was started with, or that an earlier phase of it committed."""
+    """Return the version that the job was started with, or that an earlier phase of the job committed."""
     if "version" not in lease.params:
         return find_version(lease.project, lease.job.result["version"])
     return lease.project.versions.select_related("snapshot", "asset_set").get(pk=lease.params["version"])

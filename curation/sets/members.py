@@ -17,17 +17,18 @@ from scenebox.errors import Conflict, InvalidInput, NotFound
 
 _INSERT = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
 _DELETE = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
-_MOST_IDS_LOGGED = 10_000
-"""After a larger change, readers load the set's members anew."""
+_MAX_IDS_LOGGED = 10_000
+"""A larger change is logged without its ids, and the query cache then reloads the set's members."""
 
 
 @transaction.atomic
 def get_or_create_picked_set(project: Project, ids: np.ndarray) -> AssetSet:
-    """A hidden set that never changes. It lets a query name more assets than its text could list.
+    """Return a hidden set of these assets, which lets a query name more assets than its text could list.
 
-    It takes no revision, since nothing that exists can depend on it.
+    The set never changes. Creating it takes no revision, since nothing can depend on it yet.
     """
-    slug = "_picked-" + hashlib.sha256((ids := np.unique(ids).astype("<i8")).tobytes()).hexdigest()[:16]
+    ids = np.unique(ids).astype("<i8")
+    slug = "_picked-" + hashlib.sha256(ids.tobytes()).hexdigest()[:16]
     asset_set, is_new = project.sets.get_or_create(slug=slug, defaults={"name": slug, "hidden": True, "locked": True})
     if is_new:
         for batch in id_arrays(ids):
@@ -41,19 +42,23 @@ def replace_members(asset_set: AssetSet, ids: np.ndarray) -> None:
     present = fetch_ids("SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s", [asset_set.pk])
     for statement, changed in ((_DELETE, np.setdiff1d(present, ids)), (_INSERT, np.setdiff1d(ids, present))):
         if len(changed):
-            _change_listed(asset_set, statement, changed)
+            _change_members_by_id(asset_set, statement, changed)
 
 
 def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return _change_listed(asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", resolve_ids(asset_set.project, query, ids))
+    """Add assets to a static set, and return how many were new to it."""
+    return _change_members_by_id(
+        asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", resolve_ids(asset_set.project, query, ids)
+    )
 
 
 def add_initial_members(asset_set: AssetSet, ids: np.ndarray) -> None:
-    """To a new set."""
-    _change_listed(asset_set, _INSERT, ids)
+    """Fill a set that is still empty, which needs no check for duplicates."""
+    _change_members_by_id(asset_set, _INSERT, ids)
 
 
 def add_matching(asset_set: AssetSet, condition: Sql) -> int:
+    """Add the assets that meet an SQL condition, and return how many were new to the set."""
     statement = """
         INSERT INTO sets_setmember (asset_set_id, asset_id)
         SELECT {}, id FROM assets_asset AS asset WHERE {} ON CONFLICT DO NOTHING
@@ -62,11 +67,12 @@ def add_matching(asset_set: AssetSet, condition: Sql) -> int:
 
 
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
-    return _change_listed(asset_set, _DELETE, resolve_ids(asset_set.project, query, ids))
+    """Take assets out of a static set, and return how many were in it."""
+    return _change_members_by_id(asset_set, _DELETE, resolve_ids(asset_set.project, query, ids))
 
 
 def lock_set_row(asset_set: AssetSet) -> AssetSet:
-    """Takes the row's lock, which has nothing to do with `locked`, and returns the set as it is now."""
+    """Lock the set's database row, and return the set as it is now. This has nothing to do with `locked`."""
     locked = AssetSet.objects.select_for_update(no_key=True).filter(pk=asset_set.pk, deleted_at=None).first()
     if locked is None:
         raise NotFound(f"The set {asset_set} has been deleted.")
@@ -74,6 +80,7 @@ def lock_set_row(asset_set: AssetSet) -> AssetSet:
 
 
 def resolve_ids(project: Project, query: str | None, ids: Sequence[str] | None) -> np.ndarray:
+    """Return the ascending ids that a caller names, by exactly one of `query` and `ids`."""
     if query is not None and ids is None:
         return matching_ids(project, query)
     if ids is not None and query is None:
@@ -81,9 +88,9 @@ def resolve_ids(project: Project, query: str | None, ids: Sequence[str] | None) 
     raise InvalidInput("Give either a query or ids.")
 
 
-def _change_listed(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
+def _change_members_by_id(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
     statements = (sql(statement, asset_set.pk, batch) for batch in id_arrays(ids))
-    return _change_members(asset_set, statements, ids.tolist() if len(ids) <= _MOST_IDS_LOGGED else ())
+    return _change_members(asset_set, statements, ids.tolist() if len(ids) <= _MAX_IDS_LOGGED else ())
 
 
 def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: Sequence[int] = ()) -> int:

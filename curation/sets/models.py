@@ -1,4 +1,6 @@
-from typing import Self
+"""Sets, their versions, and the snapshots that hold the versions' content."""
+
+from typing import Any, Self
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -10,10 +12,13 @@ from curation.assets.models import Asset
 
 class SetQuerySet(models.QuerySet):
     def listed(self) -> Self:
+        """Return the sets that users see in lists."""
         return self.filter(hidden=False, deleted_at=None)
 
 
 class AssetSet(models.Model):
+    """A named group of assets. A static set lists its members, and a live set is a saved query."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="sets")
     name = models.CharField(max_length=200)
     slug = models.CharField("set id", max_length=200, editable=False)
@@ -65,6 +70,11 @@ class Snapshot(models.Model):
     def key(self) -> str:
         return f"projects/{self.project_id}/snapshots/{self.digest}.parquet"
 
+    @property
+    def stored_pack(self) -> Any:
+        """Return a pack whose shards are in the store, or None. It makes no query if `packs` was prefetched."""
+        return next((pack for pack in self.packs.all() if not pack.evicted), None)
+
 
 class SnapshotMember(models.Model):
     pk = models.CompositePrimaryKey("snapshot_id", "asset_id")
@@ -76,7 +86,9 @@ class SnapshotMember(models.Model):
 
 
 class Version(models.Model):
-    # RESTRICT: deleting a set must not take its versions along. Deleting the whole project may.
+    # RESTRICT keeps a set with versions from being deleted, and still lets the whole project be deleted.
+    """A set as it was at one commit. It never changes."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="versions")
     asset_set = models.ForeignKey(AssetSet, models.RESTRICT, related_name="versions", verbose_name="set")
     number = models.PositiveIntegerField()

@@ -1,3 +1,5 @@
+"""The API's requests and responses for sets and versions."""
+
 from rest_framework import serializers
 
 from curation.core.api import QueryField

@@ -1,4 +1,4 @@
-"""Makes, renames, locks and deletes sets."""
+"""Creates, renames, locks, deletes and commits sets."""
 
 import hashlib
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ MAX_NAME_CHARACTERS = 200
 
 
 def get_available_slug(project: Project, name: str, renamed: AssetSet | None = None) -> str:
-    """The id that a set of this name would get."""
+    """Return the id that a set of this name would get. Raise if the name is not valid or the id is taken."""
     slug = make_slug(name)
     if not slug or max(len(name), len(slug)) > MAX_NAME_CHARACTERS or storable_text(name) != name:
         raise InvalidInput(f"A set's name needs a letter or digit, and at most {MAX_NAME_CHARACTERS} characters.")
@@ -42,7 +42,7 @@ def get_available_slug(project: Project, name: str, renamed: AssetSet | None = N
     if (other := get_set_by_slug(project, slug)) and other != renamed:
         if other.deleted_at:
             raise Conflict(f"The versions of a deleted set still use {slug!r}. Restore it, or choose another name.")
-        raise _taken(slug)
+        raise _slug_taken_error(slug)
     return slug
 
 
@@ -54,37 +54,37 @@ def create_set(
     ids: Sequence[str] | None = None,
     live: bool = False,
 ) -> AssetSet:
-    """With neither `query` nor `ids`, the set starts empty."""
+    """Create a set. With neither `query` nor `ids`, it starts empty."""
     if live and (query is None or ids is not None):
         raise InvalidInput("A live set is a saved query, so it needs a query and takes no ids.")
     slug = get_available_slug(project, name)
     if live:
         compile_query(project, query or "")
-    chosen = None if live or (query is None and ids is None) else resolve_ids(project, query, ids)
+    member_ids = None if live or (query is None and ids is None) else resolve_ids(project, query, ids)
     asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
-    return _saved_with(asset_set, chosen)
+    return _save_with_members(asset_set, member_ids)
 
 
 def create_set_from_ids(project: Project, user: User | None, name: str, ids: np.ndarray) -> AssetSet:
-    """For distinct ids that are known to be the project's."""
-    return _saved_with(
+    """Create a static set from ids that are known to be distinct and to belong to the project."""
+    return _save_with_members(
         AssetSet(project=project, name=name.strip(), slug=get_available_slug(project, name), created_by=user), ids
     )
 
 
 @transaction.atomic
-def _saved_with(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
+def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
     try:
         asset_set.save()
     except IntegrityError:
-        raise _taken(asset_set.slug) from None
+        raise _slug_taken_error(asset_set.slug) from None
     if ids is not None:
         add_initial_members(asset_set, ids)
     return asset_set
 
 
 def get_or_create_static_set(project: Project, user: User | None, set_id: str) -> AssetSet:
-    """Makes the set if it is not there yet."""
+    """Return a set that assets can be added to, creating it if it does not exist."""
     try:
         asset_set = find_set(project, set_id)
     except NotFound:
@@ -98,7 +98,7 @@ def get_or_create_static_set(project: Project, user: User | None, set_id: str) -
 
 
 def get_or_create_query_set(project: Project, query: str) -> AssetSet:
-    """The live set that holds the versions of a bare query."""
+    """Return the hidden live set that owns the versions of a bare query."""
     compile_query(project, query)
     slug = "_query-" + hashlib.sha256(query.strip().encode()).hexdigest()[:16]
     defaults = {"name": slug, "live": True, "hidden": True, "query": query.strip()}
@@ -118,7 +118,7 @@ def change_query(asset_set: AssetSet, query: str) -> None:
 
 @transaction.atomic
 def rename_set(asset_set: AssetSet, name: str) -> None:
-    """The id stays, since programs, queries and versions hold it."""
+    """Change a set's name. Its id stays, since programs, queries and versions hold it."""
     refuse_if_locked(lock_set_row(asset_set))
     asset_set.alias, asset_set.name = get_available_slug(asset_set.project, name, asset_set), name.strip()
     asset_set.save(update_fields=["alias", "name"])
@@ -133,7 +133,10 @@ def set_locked(asset_set: AssetSet, locked: bool) -> None:
 
 @transaction.atomic
 def delete_set(asset_set: AssetSet) -> None:
-    """Never deletes an asset or a version. A set with versions keeps its id, so `name@v1` never means anything else."""
+    """Delete a set, but never an asset or a version.
+
+    A set with versions is only marked as deleted. It keeps its id, so `name@v1` never means anything else.
+    """
     refuse_if_locked(lock_set_row(asset_set))
     set_pk = asset_set.pk
     if asset_set.versions.exists():
@@ -152,7 +155,7 @@ def restore_set(asset_set: AssetSet) -> None:
 
 
 def find_dependent_sets(asset_set: AssetSet) -> list[AssetSet]:
-    """Those that would stop working without it."""
+    """Return the live sets whose queries would stop working without this set."""
     names = {asset_set.slug, asset_set.alias}
     return [
         other
@@ -163,30 +166,31 @@ def find_dependent_sets(asset_set: AssetSet) -> list[AssetSet]:
     ]
 
 
-def _taken(slug: str) -> Conflict:
+def _slug_taken_error(slug: str) -> Conflict:
     return Conflict(f"The set id {slug!r} is taken. Choose another name.")
-
-
-# FROM making: What the jobs share that choose among the matches of a query, and end in a new set.
 
 
 def start_set_job(
     kind: JobKind, project: Project, user: User, name: str, query: str, title: str, params: dict[str, Any]
 ) -> Job:
-    """A taken name or a faulty query is refused now, and not after the work."""
+    """Start a job that chooses among a query's matches and ends with `finish_with_set`.
+
+    A name that is taken or a faulty query is refused now, and not after the work.
+    """
     get_available_slug(project, name)
     count_assets(project, query)
     return start_job(kind, project, user, f"{title} as “{name.strip()}”", params | {"name": name, "query": query})
 
 
 def finish_with_set(lease: Lease, ids: np.ndarray) -> None:
+    """End a job from `start_set_job` by creating its set with these members."""
     with lease.finishing():
-        made = create_set_from_ids(lease.project, lease.job.created_by, lease.params["name"], np.sort(ids))
-        lease.conclude(set=made.slug, added=len(ids))
+        asset_set = create_set_from_ids(lease.project, lease.job.created_by, lease.params["name"], np.sort(ids))
+        lease.conclude(set=asset_set.slug, added=len(ids))
 
 
 def validate_label_sources(project: Project, label_sources: Sequence[str]) -> list[str]:
-    """A misspelt source is refused, or training would quietly get no labels."""
+    """Return the names in order. A misspelt one is refused, because training would quietly get no labels."""
     known = {
         GROUND_TRUTH,
         *project.fields.filter(scope=Field.Scope.LABEL_SOURCE).values_list("path", flat=True),
@@ -207,7 +211,7 @@ def start_commit(
     title: str = "",
     **more_params: Any,
 ) -> Job:
-    """The job's result names the version. A set that has not changed keeps the one that it has.
+    """Start the job that commits a set. Its result names the version, which is not new if the set has not changed.
 
     Another `kind` of job may be given, which starts with the phases of `COMMIT` and then does more.
     """
@@ -232,7 +236,7 @@ def get_version_or_commit(
     label_sources: Sequence[str],
     force: bool = False,
 ) -> Version | Job:
-    """The version that a caller means, or the job whose result will name it."""
+    """Return the version that a caller means, or else the commit job whose result will name it."""
     sources = validate_label_sources(project, label_sources)
     if set_id is not None and query is None and is_version_reference(set_id):
         version = find_version(project, set_id)

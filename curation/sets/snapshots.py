@@ -1,4 +1,4 @@
-"""The snapshot file: one Parquet row per asset, in the order that shards keep."""
+"""Reads and writes snapshots: Parquet files with one row for each asset, in the order that shards keep."""
 
 import hashlib
 from bisect import bisect_left
@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 
 from curation.assets.store import open_store
+from curation.sets.external_sort import sort_batches
 from curation.sets.models import Snapshot
-from curation.sets.ordering import sorted_by
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, NotFound
 from scenebox.geometry import Annotation
@@ -38,14 +38,14 @@ SCHEMA = pa.schema(
 )
 SORT_KEY_BITS = 60
 SORT_KEY_SQL = "('x' || left(encode(sha256(asset.id::text::bytea), 'hex'), 15))::bit(60)::bigint"
-"""An asset's place in the hash space. Sorting by it shuffles a set once and for all."""
+"""This hash of an asset's id is stored in the column `place`. Sorting by it gives a set a fixed, shuffled order."""
 
 _ROWS_PER_GROUP = 2_000
 _BYTES_PER_GROUP = 16 * 2**20
 
 
 def build_record_batch(columns: dict[str, Sequence[Any]]) -> pa.RecordBatch:
-    """From all columns but `digest`, with the two of JSON as bytes."""
+    """Return snapshot rows with their `digest` added. The metadata and annotations must be given as JSON bytes."""
     # The metadata holds the asset's id and the media's digest. Annotation ids follow from their content.
     contents = zip(columns["metadata"], columns["annotations"], columns["labelled"], strict=True)
     digests = [
@@ -56,11 +56,14 @@ def build_record_batch(columns: dict[str, Sequence[Any]]) -> pa.RecordBatch:
 
 
 def write_snapshot(file: IO[bytes], batches: Iterable[pa.RecordBatch], check: Callable[[], None]) -> str:
-    """Returns its digest, which covers members, media, metadata and labels, and not when they were written."""
+    """Sort and write the rows, and return the snapshot's digest.
+
+    The digest covers members, media, metadata and labels, so equal content always gets the same one.
+    """
     digest = hashlib.sha256(b"scenebox snapshot %d" % FORMAT_VERSION)
     options = {"use_dictionary": ["source", "format"], "write_statistics": False, "write_page_checksum": True}
     with parquet.ParquetWriter(file, SCHEMA, compression="zstd", **options) as writer:
-        for table in sorted_by("place", SORT_KEY_BITS, batches):
+        for table in sort_batches("place", SORT_KEY_BITS, batches):
             check()
             digest.update(b"".join(table["digest"].to_pylist()))
             writer.write_table(table, min(_ROWS_PER_GROUP, 1 + len(table) * _BYTES_PER_GROUP // table.nbytes))
@@ -70,7 +73,7 @@ def write_snapshot(file: IO[bytes], batches: Iterable[pa.RecordBatch], check: Ca
 def read_row_groups(
     snapshot: Snapshot, columns: Sequence[str] | None = None, rows: Rows | None = None
 ) -> Iterator[pa.Table]:
-    """One row group at a time, cut to `rows`, which ascend. Only the groups that hold those rows are fetched."""
+    """Yield the ascending `rows` one row group at a time. Only the groups that hold those rows are fetched."""
     rows = range(snapshot.asset_count) if rows is None else rows
     try:
         with open_store().open(snapshot.key) as file:
@@ -82,9 +85,9 @@ def read_row_groups(
                 stop = start + reader.metadata.row_group(group).num_rows
                 if len(wanted := rows[bisect_left(rows, start) : bisect_left(rows, stop)]):
                     table = reader.read_row_group(group, columns, use_threads=False)
-                    is_unbroken = wanted[-1] - wanted[0] == len(wanted) - 1
-                    places = np.subtract(wanted, start)
-                    yield table.slice(places[0], len(wanted)) if is_unbroken else table.take(places)
+                    is_contiguous = wanted[-1] - wanted[0] == len(wanted) - 1
+                    offsets = np.subtract(wanted, start)
+                    yield table.slice(offsets[0], len(wanted)) if is_contiguous else table.take(offsets)
                 start = stop
     except (NotFound, pa.ArrowInvalid, OSError) as error:
         raise IntegrityError(f"The snapshot {snapshot.key} is missing or damaged: {error}") from None
@@ -98,7 +101,7 @@ def read_rows(
 
 
 def parse_annotations(row: dict[str, Any], label_indexes: dict[str, int]) -> list[Annotation]:
-    """A snapshot leaves `label_index` out, since the class list is the version's."""
+    """Return a row's annotations with their `label_index`, which belongs to the version and not to the snapshot."""
     annotations = jsontext.loads(row["annotations"])
     for annotation in annotations:
         annotation["label_index"] = label_indexes[annotation["label"]]

@@ -1,3 +1,5 @@
+"""The Python that a set's page offers for copying."""
+
 from curation.core.pages import ProjectRequest
 from curation.core.snippets import TRAINING_LOOP, connect_snippet
 

@@ -1,10 +1,9 @@
-"""The list of sets, a set's page, and what changes a set as a whole."""
+"""The list of sets, a set's page, and the dialogs that put the grid's selection into a set."""
 
 from typing import Any
 
 from django.contrib import messages
-from django.core.paginator import Paginator
-from django.db.models import Max, Prefetch, Q
+from django.db.models import Max, Q
 from django.http import HttpResponse
 from django_htmx.http import trigger_client_event
 
@@ -21,32 +20,34 @@ from curation.query.language.parser import parse_query
 from curation.query.language.tree import InSet, walk
 from curation.query.services import count_assets
 from curation.sets import services
+from curation.sets.forms import LockForm, NewSetForm, RenameForm, SetListForm, SetQueryForm, TargetSetForm
 from curation.sets.lookup import find_set, make_slug, members_query
 from curation.sets.members import add_members, remove_members
 from curation.sets.models import AssetSet
 from curation.sets.snippets import build_set_snippets
 from scenebox.errors import QueryError
-from streaming.models import Pack
 
 _SETS_PER_PAGE = 50
+_VERSIONS_PER_PAGE = 20
 _MEMBERS_SHOWN = 12
 
 
 @project_page(Access.READ)
 def set_list(request: ProjectRequest) -> HttpResponse:
-    typed, shows_deleted = request.text("name").strip(), "deleted" in request.data
+    data = request.validate(SetListForm)
+    search, shows_deleted = data["name"], data["deleted"]
     deleted = request.project.sets.filter(hidden=False, deleted_at__isnull=False)
     sets = (deleted if shows_deleted else request.project.sets.listed()).select_related("created_by")
-    sets = sets.filter(Q(name__icontains=typed) | Q(slug__icontains=typed))
+    sets = sets.filter(Q(name__icontains=search) | Q(slug__icontains=search))
     newest_first = sets.annotate(newest=Max("versions__number")).order_by("-pk")
-    page = Paginator(newest_first, _SETS_PER_PAGE).get_page(request.data.get("page"))
-    context = {"page": page, "typed": typed, "shows_deleted": shows_deleted, "deleted_count": deleted.count()}
+    page = request.paginate(newest_first, _SETS_PER_PAGE)
+    context = {"page": page, "search": search, "shows_deleted": shows_deleted, "deleted_count": deleted.count()}
     return request.render("sets/list.html", **context)
 
 
 @project_page(Access.READ)
 def set_size(request: ProjectRequest, set_id: str) -> HttpResponse:
-    """The list loads these one by one, since each live set is a query."""
+    """Return a set's size as text. The list loads these one by one, since each live set is a query."""
     try:
         size = f"{count_assets(request.project, members_query(find_set(request.project, set_id))):,}"
     except QueryError:
@@ -56,9 +57,9 @@ def set_size(request: ProjectRequest, set_id: str) -> HttpResponse:
 
 @project_page(Access.READ)
 def set_page(request: ProjectRequest, set_id: str) -> HttpResponse:
-    """The whole page or, for htmx, the part that changes while the set is being packed."""
+    """Show the whole page or, for htmx, the part that changes while the set is being packed."""
     asset_set = find_set(request.project, set_id, or_deleted=True)
-    context: dict[str, Any] = {"set": asset_set, **versions_context(request, asset_set)}
+    context: dict[str, Any] = {"set": asset_set, **_versions_context(request, asset_set)}
     if request.targets("versions"):
         return request.render("sets/_versions.html", **context)
     if not asset_set.deleted_at:
@@ -74,21 +75,21 @@ def set_page(request: ProjectRequest, set_id: str) -> HttpResponse:
 @project_page(Access.WRITE)
 def rename_set(request: ProjectRequest, set_id: str) -> HttpResponse:
     asset_set = find_set(request.project, set_id)
-    services.rename_set(asset_set, request.text("name"))
+    services.rename_set(asset_set, request.validate(RenameForm)["name"])
     return request.redirect("set", asset_set.slug)
 
 
 @project_page(Access.WRITE)
 def change_query(request: ProjectRequest, set_id: str) -> HttpResponse:
     asset_set = find_set(request.project, set_id)
-    services.change_query(asset_set, request.text("q"))
+    services.change_query(asset_set, request.validate(SetQueryForm)["q"])
     return request.redirect("set", asset_set.slug)
 
 
 @project_page(Access.WRITE)
 def lock_set(request: ProjectRequest, set_id: str) -> HttpResponse:
     asset_set = find_set(request.project, set_id)
-    services.set_locked(asset_set, request.text("locked") == "true")
+    services.set_locked(asset_set, request.validate(LockForm)["locked"])
     return request.redirect("set", asset_set.slug)
 
 
@@ -108,13 +109,10 @@ def restore_set(request: ProjectRequest, set_id: str) -> HttpResponse:
     return request.redirect("set", asset_set.slug)
 
 
-def versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str, Any]:
+def _versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str, Any]:
     newest_first = asset_set.versions.order_by("-number").select_related("snapshot", "created_by")
-    page = Paginator(
-        newest_first.prefetch_related(Prefetch("snapshot__packs", Pack.objects.filter(evicted=False))),
-        _VERSIONS_PER_PAGE,
-    )
-    versions, newest = page.get_page(request.data.get("page")), newest_first.first()
+    versions = request.paginate(newest_first.prefetch_related("snapshot__packs"), _VERSIONS_PER_PAGE)
+    newest = newest_first.first()
     commits = Q(kind__in=["commit", "commit_and_pack"], params__set=asset_set.pk)
     packs = Q(kind="pack", params__version__in=[version.pk for version in versions])
     return {
@@ -127,43 +125,40 @@ def versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str, 
     }
 
 
-_VERSIONS_PER_PAGE = 20
-
-
 @project_page(Access.WRITE)
 def save_set(request: ProjectRequest) -> HttpResponse:
-    is_live = request.text("kind") == "live"
+    data = request.validate(NewSetForm)
+    is_live = data["kind"] == "live"
     selection = GridSelection.from_request(request)
     if not is_live:
         selection.confirm()
-    asset_set = services.create_set(
-        request.project, request.caller.user, request.text("name"), selection.query, live=is_live
-    )
+    asset_set = services.create_set(request.project, request.caller.user, data["name"], selection.query, live=is_live)
     return clear_selection(request.redirect("set", asset_set.slug))
 
 
 @project_page(Access.WRITE)
 def add_to_set(request: ProjectRequest) -> HttpResponse:
-    selection, asset_set = _selection_and_set(request)
+    selection = GridSelection.from_request(request)
+    selected = selection.confirm()
+    asset_set = find_set(request.project, request.validate(TargetSetForm)["set"])
     added = add_members(asset_set, selection.query)
-    return _done(asset_set, f"Added {format_count(added)} to", request.number("count") - added, "already in it")
+    return _members_changed(f"Added {format_count(added)} to “{asset_set.name}”.", selected - added, "already in it")
 
 
 @project_page(Access.WRITE)
 def remove_from_set(request: ProjectRequest) -> HttpResponse:
-    selection, asset_set = _selection_and_set(request)
-    removed = remove_members(asset_set, selection.query)
-    return _done(asset_set, f"Removed {format_count(removed)} from", request.number("count") - removed, "not in it")
-
-
-def _selection_and_set(request: ProjectRequest) -> tuple[GridSelection, AssetSet]:
     selection = GridSelection.from_request(request)
-    selection.confirm()
-    return selection, find_set(request.project, request.text("set"))
+    selected = selection.confirm()
+    asset_set = find_set(request.project, request.validate(TargetSetForm)["set"])
+    removed = remove_members(asset_set, selection.query)
+    message = f"Removed {format_count(removed)} from “{asset_set.name}”."
+    return _members_changed(message, selected - removed, "not in it")
 
 
-def _done(asset_set: AssetSet, start: str, others: int, why: str) -> HttpResponse:
-    message = f"{start} “{asset_set.name}”." + (f" {others:,} {'was' if others == 1 else 'were'} {why}." * (others > 0))
+def _members_changed(message: str, unchanged: int, reason: str) -> HttpResponse:
+    """Tell the grid what was done, and why the rest of the selection needed no change."""
+    if unchanged > 0:
+        message += f" {unchanged:,} {'was' if unchanged == 1 else 'were'} {reason}."
     response = trigger_client_event(HttpResponse(status=204), "done", {"message": message})
     return trigger_client_event(clear_selection(response), "data-changed")
 

@@ -1,32 +1,20 @@
+"""The API that compares and verifies versions."""
+
 import numpy as np
 from django.urls import path
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.core.api import ApiView
 from curation.jobs.models import Job
-from curation.jobs.serializers import AfterJobSerializer, JobSerializer, job_pending, job_started
+from curation.jobs.serializers import JobSerializer, job_pending, job_started
 from curation.sets.lookup import find_version
 from curation.sets.serializers import VersionReferenceSerializer
-from curation.versions.diffs import diff_or_job
-from curation.versions.verification import start_verifying
-
-
-class PairSerializer(serializers.Serializer):
-    old = serializers.CharField(help_text="A version, as name@v1.")
-    new = serializers.CharField()
-
-
-class DiffSerializer(AfterJobSerializer):
-    ids = serializers.DictField(
-        child=serializers.ListField(child=serializers.CharField()),
-        required=False,
-        help_text="For added, removed, relabelled, metadata_changed and media_changed.",
-    )
-    classes = serializers.ListField(child=serializers.DictField(), required=False, help_text="label, old and new.")
+from curation.versions.diffs import get_or_start_diff
+from curation.versions.serializers import DiffSerializer, PairSerializer
+from curation.versions.verification import start_verification
 
 
 class Diffs(ApiView):
@@ -35,12 +23,14 @@ class Diffs(ApiView):
     @extend_schema(request=PairSerializer, responses=DiffSerializer)
     def post(self, request: Request, project: str) -> Response:
         """What differs between two versions, which may be of different sets."""
-        given = self.body(PairSerializer)
-        old, new = (find_version(self.project, given[side]) for side in ("old", "new"))
-        if isinstance(diff := diff_or_job(old, new, self.caller.user), Job):
+        data = self.body(PairSerializer)
+        old, new = (find_version(self.project, data[side]) for side in ("old", "new"))
+        if isinstance(diff := get_or_start_diff(old, new, self.caller.user), Job):
             return job_pending(diff)
-        ids = {name: list(map(str, np.sort(entries["id"]).tolist())) for name, entries in diff.by_change().items()}
-        return Response({"ids": ids, "classes": diff.moved_classes(), "job": None})
+        ids = {
+            name: list(map(str, np.sort(entries["id"]).tolist())) for name, entries in diff.entries_by_change().items()
+        }
+        return Response({"ids": ids, "classes": diff.class_count_changes(), "job": None})
 
 
 class Verifications(ApiView):
@@ -50,7 +40,7 @@ class Verifications(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Read a version's originals. The job's problems list those that were overwritten or removed."""
         version = find_version(self.project, self.body(VersionReferenceSerializer)["version"])
-        return job_started(start_verifying(version, self.caller.user))
+        return job_started(start_verification(version, self.caller.user))
 
 
 urlpatterns = [path("diffs/", Diffs.as_view()), path("verifications/", Verifications.as_view())]

@@ -6,4 +6,4 @@ class VersionsConfig(AppConfig):
 
     def ready(self) -> None:
         import curation.versions.diffs
-        import curation.versions.verification  # noqa: F401 (It registers the job kinds.)
+        import curation.versions.verification  # noqa: F401 (Importing them registers their job kinds.)

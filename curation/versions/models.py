@@ -1,3 +1,5 @@
+"""The stored result of comparing two snapshots."""
+
 import enum
 
 import numpy as np
@@ -7,12 +9,12 @@ from zlib_ng import zlib_ng
 from curation.sets.models import Snapshot
 
 ENTRY = np.dtype([("id", "<i8"), ("old_row", "<i8"), ("new_row", "<i8"), ("changes", "u1")])
-"""A row is -1 in the snapshot that lacks the asset."""
+"""An entry describes one changed asset. Its row number is -1 in the snapshot that lacks the asset."""
 _COLUMNS = ENTRY.names or ()
 
 
 def pack_entries(entries: np.ndarray) -> bytes:
-    """As each column's steps, compressed. Rows mostly go up by one, and PostgreSQL is slow to take many megabytes."""
+    """Compress the entries as differences between neighbours, which are small because rows mostly go up by one."""
     steps = np.diff(np.stack([entries[name].astype("<i8") for name in _COLUMNS]), prepend=0)
     return zlib_ng.compress(steps.tobytes(), 2)
 
@@ -26,6 +28,8 @@ def unpack_entries(packed: bytes | memoryview) -> np.ndarray:
 
 
 class Change(enum.IntFlag):
+    """The ways in which an asset can differ between two versions."""
+
     added = enum.auto()
     removed = enum.auto()
     relabelled = enum.auto()
@@ -34,7 +38,7 @@ class Change(enum.IntFlag):
 
 
 class Diff(models.Model):
-    """Snapshots never change, so it is worked out once. It is derived, and can be made again."""
+    """The differences between two snapshots. It is computed once, since snapshots never change."""
 
     old = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
     new = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
@@ -46,12 +50,12 @@ class Diff(models.Model):
     def __str__(self) -> str:
         return f"From {self.old} to {self.new}"
 
-    def by_change(self) -> dict[str, np.ndarray]:
+    def entries_by_change(self) -> dict[str, np.ndarray]:
         entries = unpack_entries(self.entries)
         return {name: entries[entries["changes"] & change.value > 0] for name, change in Change.__members__.items()}
 
-    def moved_classes(self) -> list[dict[str, str | int]]:
-        """The largest moves first."""
+    def class_count_changes(self) -> list[dict[str, str | int]]:
+        """Return the classes whose number of annotations differs, with the largest difference first."""
         old, new = self.old.class_counts or {}, self.new.class_counts or {}
         counts = [(label, old.get(label, 0), new.get(label, 0)) for label in sorted(old | new)]
         counts.sort(key=lambda entry: -abs(entry[2] - entry[1]))

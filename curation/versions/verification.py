@@ -18,47 +18,54 @@ from curation.sets.originals import OriginalStatus, SnapshotRow, check_original
 from curation.sets.snapshots import read_rows
 
 FINDINGS = ("overwritten", "removed", "lost")
-"""Of the first two, those are also lost of which the bucket has kept no object version."""
+"""An overwritten or removed file also counts as lost if its bucket has kept no earlier object version."""
 FILE_COLUMNS = ["asset_id", "source", "uri", "version_id", "sha256", "bytes"]
-_FILES_PER_CHUNK, _BYTES_PER_CHUNK = 2_000, 2**30
+_FILES_PER_CHUNK = 2_000
+_BYTES_PER_CHUNK = 2**30
 
 
-def start_verifying(version: Version, user: User | None) -> Job:
+def start_verification(version: Version, user: User | None) -> Job:
     return start_job(VERIFY, version.project, user, f"Verify {version}", {"version": version.pk})
 
 
 @job_step("plan_checks")
 def plan_checks(lease: Lease) -> None:
     snapshot = get_job_version(lease).snapshot
-    step = min(_FILES_PER_CHUNK, 1 + _BYTES_PER_CHUNK * snapshot.asset_count // (1 + snapshot.media_bytes))
-    lease.spawn(check_originals, ((start, start + step) for start in range(0, snapshot.asset_count, step)))
+    rows_per_chunk = min(_FILES_PER_CHUNK, 1 + _BYTES_PER_CHUNK * snapshot.asset_count // (1 + snapshot.media_bytes))
+    lease.spawn(
+        check_originals, ((start, start + rows_per_chunk) for start in range(0, snapshot.asset_count, rows_per_chunk))
+    )
     lease.progress(total=snapshot.asset_count)
 
 
 @job_step("check_originals")
 def check_originals(lease: Lease) -> None:
-    """Every byte is read: a file can be overwritten and keep its size and time."""
+    """Check one range of rows. Every byte is read, because a file can be overwritten and keep its size and time."""
 
     def check(row: SnapshotRow) -> OriginalStatus:
         lease.check()
         return check_original(sources[row["source"]], row)
 
     rows = list(read_rows(get_job_version(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
-    places = StorageResolver(lease.project.pk)
-    sources = {row["source"]: places.open_recorded(row["source"]) for row in rows}
+    resolver = StorageResolver(lease.project.pk)
+    sources = {row["source"]: resolver.open_recorded(row["source"]) for row in rows}
     threads = reader_thread_count(sources, max(row["bytes"] for row in rows))
     found: dict[str, list[int]] = {name: [] for name in FINDINGS}
-    for row, (fault, is_kept) in zip(rows, map_in_threads(check, rows, threads), strict=True):
-        if fault:
-            found["overwritten" if fault.is_overwritten else "removed"].append(row["asset_id"])
-            found["lost"] += [row["asset_id"]] * (not is_kept)
-            said = "It has been overwritten." if fault.is_overwritten else fault.reason
-            lease.problem(row["uri"], said + " The bucket has kept the earlier object." * is_kept)
+    for row, (failure, has_object_version) in zip(rows, map_in_threads(check, rows, threads), strict=True):
+        if failure:
+            found["overwritten" if failure.is_overwritten else "removed"].append(row["asset_id"])
+            reason = "It has been overwritten." if failure.is_overwritten else failure.reason
+            if has_object_version:
+                reason += " The bucket has kept the earlier object."
+            else:
+                found["lost"].append(row["asset_id"])
+            lease.problem(row["uri"], reason)
     with lease.finishing(found):
         lease.progress(done=len(rows))
 
 
 def collect_findings(lease: Lease) -> dict[str, list[int]]:
+    """Return the asset ids that all chunks found, for each of `FINDINGS`."""
     outputs = list(lease.outputs(check_originals))
     return {name: [id_ for output in outputs for id_ in output[name]] for name in FINDINGS}
 

@@ -98,7 +98,7 @@ def test_ids_of_another_project_lead_nowhere(project, tmp_path):
 
 def test_a_thumbnails_link_serves_one_picture_for_a_while_and_then_only_members(project, tmp_path, client, settings):
     [asset_id] = add_unprobed(project, [{"uri": str(write_image(tmp_path / "source" / "a.jpg"))}])["ids"]
-    link = ThumbnailUrls(project).of({"id": asset_id})
+    link = ThumbnailUrls(project).url({"id": asset_id})
     assert client.get(link)["Content-Type"] == "image/jpeg"
     assert client.get(link.replace(f".{asset_id}.", f".{asset_id}0.")).status_code == 403
     member, outsider = signed_in(user(project, "viewer")), signed_in(user(project))

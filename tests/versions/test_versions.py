@@ -165,12 +165,12 @@ def test_a_diff_over_many_row_groups_and_chunks_pairs_the_right_rows(project, tm
     add_records(project, [(n, {"metadata": {"a": 1} if n < 60 else {"left": 1}}) for n in range(0, 90, 3)])
     new = committed(project, asset_set)
     project.snapshots.update(class_counts=None)
-    diffs.diff_or_job(old, new, None)
+    diffs.get_or_start_diff(old, new, None)
     work()
-    diff = diffs.diff_or_job(old, new, None)
-    found = {name: sorted(entries["id"]) for name, entries in diff.by_change().items() if len(entries)}
+    diff = diffs.get_or_start_diff(old, new, None)
+    found = {name: sorted(entries["id"]) for name, entries in diff.entries_by_change().items() if len(entries)}
     assert found == {"relabelled": ids[:60:2], "metadata_changed": ids[:60:3], "removed": ids[60::3]}
-    assert diff.moved_classes() == [{"label": "cat", "old": 90, "new": 50}, {"label": "dog", "old": 0, "new": 30}]
+    assert diff.class_count_changes() == [{"label": "cat", "old": 90, "new": 50}, {"label": "dog", "old": 0, "new": 30}]
 
 
 @pytest.mark.django_db(transaction=True)
