@@ -76,7 +76,7 @@ def test_a_thumbnail_that_has_been_made_takes_no_statement(project, client, tmp_
     changes = [AssetChange(str(write_image(tmp_path / "source" / "a.jpg")), project.sources.get().pk)]
     probe_assets(project, changes)
     write_assets(project, changes)
-    link = ThumbnailUrls(project).of(project.assets.get().properties)
+    link = ThumbnailUrls(project).url(project.assets.get().properties)
     client.force_login(User.objects.create(username="anybody"))
     made = client.get(link).content
     with django_assert_num_queries(0):
