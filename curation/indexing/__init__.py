@@ -1,1 +1,1 @@
-"""Jobs that find assets and their labels in a source."""
+"""Brings data in: indexing of sources, schedules, uploaded labels and metadata, and frame extraction."""

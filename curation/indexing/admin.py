@@ -1,3 +1,5 @@
+"""The admin site's pages for sources and schedules."""
+
 from typing import Any
 
 from django import forms
@@ -11,7 +13,7 @@ from curation.assets.models import Source
 from curation.assets.sources import open_candidate_source
 from curation.core.admin import act_on_each, refusals_as_form_errors
 from curation.indexing.models import Schedule
-from curation.indexing.patterns import PathPattern
+from curation.indexing.path_patterns import PathPattern
 from curation.indexing.schedules import save_schedule
 from curation.indexing.services import start_index
 from curation.sets.services import get_or_create_static_set
@@ -24,10 +26,11 @@ class SourceForm(forms.ModelForm):
         widgets = {"uri": forms.TextInput({"size": 80})}
 
     def clean_uri(self) -> str | None:
-        return _checked_place(self, "uri")
+        return _clean_folder_field(self, "uri")
 
 
-def _checked_place(form: forms.ModelForm, field: str) -> str | None:
+def _clean_folder_field(form: forms.ModelForm, field: str) -> str | None:
+    """Return the canonical address of the folder in a field, after checking that it can be listed."""
     if project := form.cleaned_data.get("project"):
         with refusals_as_form_errors(form, field):
             return open_candidate_source(project, form.cleaned_data[field], None).root
@@ -43,7 +46,7 @@ class SourceAdmin(admin.ModelAdmin):
     actions = ["index"]
 
     def has_change_permission(self, request: HttpRequest, obj: Source | None = None) -> bool:
-        return False  # Its assets' addresses start with this one.
+        return False  # The addresses of the source's assets start with its own, so it cannot change.
 
     def has_delete_permission(self, request: HttpRequest, obj: Source | None = None) -> bool:
         return obj is not None and not obj.assets.exists()
@@ -65,18 +68,18 @@ class ScheduleForm(forms.ModelForm):
         widgets = {"folder": forms.TextInput({"size": 80})}
 
     def clean_folder(self) -> str | None:
-        return _checked_place(self, "folder")
+        return _clean_folder_field(self, "folder")
 
     def clean(self) -> dict[str, Any]:
-        given = super().clean() or {}
+        data = super().clean() or {}
         with refusals_as_form_errors(self, "path_pattern"):
-            if given.get("path_pattern"):
-                PathPattern(given["path_pattern"])
+            if data.get("path_pattern"):
+                PathPattern(data["path_pattern"])
         with refusals_as_form_errors(self, "set_id"), transaction.atomic():
-            if given.get("set_id") and (project := given.get("project") or getattr(self.instance, "project", None)):
-                get_or_create_static_set(project, None, given["set_id"])
-                transaction.set_rollback(True)
-        return given
+            if data.get("set_id") and (project := data.get("project") or getattr(self.instance, "project", None)):
+                get_or_create_static_set(project, None, data["set_id"])
+                transaction.set_rollback(True)  # This only checks that the set could be used.
+        return data
 
 
 @admin.register(Schedule)

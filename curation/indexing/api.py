@@ -1,76 +1,31 @@
+"""The API for indexing, adding assets, imports, frame extraction and schedules."""
+
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.assets.serializers import ProblemsSerializer
-from curation.core.api import ApiView, QueryField
-from curation.indexing import frames, imports, records
-from curation.indexing.models import Schedule
+from curation.core.api import ApiView
+from curation.indexing import services
+from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA
 from curation.indexing.schedules import end_schedule, save_schedule
-from curation.indexing.services import start_index
+from curation.indexing.serializers import (
+    AddedSerializer,
+    AnnotationImportSerializer,
+    FramesSerializer,
+    IndexSerializer,
+    MetadataImportSerializer,
+    RecordsSerializer,
+    ScheduleSerializer,
+    UploadSerializer,
+)
 from curation.indexing.uploads import save_upload
 from curation.jobs.serializers import JobSerializer, job_started
-from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
 from scenebox.errors import InvalidInput
 
-
-class IndexSerializer(serializers.Serializer):
-    set_id = serializers.CharField(default=None, allow_null=True)
-    path_pattern = serializers.CharField(default=None, allow_null=True, max_length=1_000)
-
-    def get_fields(self) -> dict[str, serializers.Field]:
-        # Every serializer has an attribute called `source`, so this field cannot be declared in the class.
-        return super().get_fields() | {"source": serializers.CharField(trim_whitespace=False)}
-
-
-class RecordsSerializer(serializers.Serializer):
-    records = serializers.ListField(
-        max_length=MAX_RECORDS_PER_REQUEST,
-        help_text="Objects of uri, metadata, annotations and label_sources.",
-    )
-    probe = serializers.BooleanField(default=True, help_text="Read each file now, in a job.")
-    first_number = serializers.IntegerField(default=0, help_text="What messages should call the first record.")
-
-
-class AddedSerializer(ProblemsSerializer):
-    ids = serializers.ListField(child=serializers.CharField(allow_null=True))
-
-
-class UploadSerializer(serializers.Serializer):
-    upload = serializers.UUIDField()
-
-
-class ImportSerializer(UploadSerializer):
-    dry_run = serializers.BooleanField(default=False, help_text="Report what would happen, and change nothing.")
-
-
-class MetadataImportSerializer(ImportSerializer):
-    key = serializers.CharField(default=None, allow_null=True, help_text="The column that names the assets.")
-    encoding = serializers.CharField(default=None, allow_null=True, max_length=40)
-
-
-class AnnotationImportSerializer(ImportSerializer):
-    format = serializers.ChoiceField(IMPORT_FORMATS, default="auto")
-    label_source = serializers.CharField(default=GROUND_TRUTH, trim_whitespace=False)
-
-
-class FramesSerializer(serializers.Serializer):
-    query = QueryField(default="")
-    fps = serializers.FloatField(default=1.0, allow_null=True, help_text="Null for every frame.")
-    format = serializers.ChoiceField(["jpg", "png"], default="jpg")
-    set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the frames to this set.")
-
-
-class ScheduleSerializer(serializers.ModelSerializer):
-    folder = serializers.CharField(trim_whitespace=False)
-
-    class Meta:
-        model = Schedule
-        fields = ["id", "folder", "minutes", "set_id", "path_pattern", "next_run_at", "last_job", "last_error"]
+_MAX_UPLOAD_NAME_CHARACTERS = 2_000
 
 
 class Index(ApiView):
@@ -80,7 +35,7 @@ class Index(ApiView):
     @extend_schema(request=IndexSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Index a folder or a prefix in a bucket. The job's result holds the counts."""
-        return job_started(start_index(self.project, self.caller, **self.body(IndexSerializer)))
+        return job_started(services.start_index(self.project, self.caller, **self.body(IndexSerializer)))
 
 
 class AddAssets(ApiView):
@@ -90,10 +45,10 @@ class AddAssets(ApiView):
     @extend_schema(request=RecordsSerializer, responses={200: AddedSerializer, 202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Add or update assets by URI. With `probe`, the ids are in the job's result."""
-        given = self.body(RecordsSerializer)
-        if given.pop("probe"):
-            return job_started(records.start_adding(self.project, self.caller.user, **given))
-        return Response(records.add_unprobed(self.project, **given))
+        body = self.body(RecordsSerializer)
+        if body.pop("probe"):
+            return job_started(services.start_add_assets(self.project, self.caller.user, **body))
+        return Response(services.add_unprobed(self.project, **body))
 
 
 class Uploads(ApiView):
@@ -107,7 +62,8 @@ class Uploads(ApiView):
     )
     def post(self, request: Request, project: str) -> Response:
         """Send a file, or a ZIP archive of a folder, to be imported. It is kept for a day."""
-        if not 0 < len(name := request.query_params.get("name", "")) <= 2_000:
+        name = request.query_params.get("name", "")
+        if not 0 < len(name) <= _MAX_UPLOAD_NAME_CHARACTERS:
             raise InvalidInput("Give the file's name as ?name=, since its suffix tells the format.")
         length = int(request.META.get("CONTENT_LENGTH") or 0)
         return Response({"upload": str(save_upload(self.project, name, request.stream, length).pk)}, status=201)
@@ -120,8 +76,8 @@ class ImportMetadata(ApiView):
     @extend_schema(request=MetadataImportSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Merge an uploaded table into the metadata of the assets that its rows name."""
-        given = self.body(MetadataImportSerializer)
-        return job_started(imports.start_import(imports.IMPORT_METADATA, self.project, self.caller.user, **given))
+        body = self.body(MetadataImportSerializer)
+        return job_started(services.start_import(IMPORT_METADATA, self.project, self.caller.user, **body))
 
 
 class ImportAnnotations(ApiView):
@@ -131,8 +87,8 @@ class ImportAnnotations(ApiView):
     @extend_schema(request=AnnotationImportSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Replace a label source's annotations on the assets that an upload names."""
-        given = self.body(AnnotationImportSerializer)
-        return job_started(imports.start_import(imports.IMPORT_ANNOTATIONS, self.project, self.caller.user, **given))
+        body = self.body(AnnotationImportSerializer)
+        return job_started(services.start_import(IMPORT_ANNOTATIONS, self.project, self.caller.user, **body))
 
 
 class ExtractFrames(ApiView):
@@ -142,7 +98,8 @@ class ExtractFrames(ApiView):
     @extend_schema(request=FramesSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Make image assets of the frames of the videos that match a query."""
-        return job_started(frames.start_extracting(self.project, self.caller.user, **self.body(FramesSerializer)))
+        body = self.body(FramesSerializer)
+        return job_started(services.start_frame_extraction(self.project, self.caller.user, **body))
 
 
 class Schedules(ApiView):
@@ -151,7 +108,7 @@ class Schedules(ApiView):
 
     @extend_schema(responses=ScheduleSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The folders that are indexed again and again."""
+        """List the folders that are indexed at regular intervals."""
         return self.paginate(self.project.schedules.all(), ScheduleSerializer)
 
     @extend_schema(request=ScheduleSerializer, responses={201: ScheduleSerializer})

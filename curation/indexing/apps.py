@@ -5,7 +5,7 @@ class IndexingConfig(AppConfig):
     name = "curation.indexing"
 
     def ready(self) -> None:
-        from curation.indexing import frames, imports, records, schedules  # noqa: F401 (they declare the job kinds)
+        from curation.indexing import jobs, schedules  # noqa: F401 (importing `jobs` registers the job kinds)
         from curation.jobs.registry import PERIODIC_TASKS
 
         PERIODIC_TASKS.append(schedules.start_due_runs)

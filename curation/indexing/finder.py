@@ -1,8 +1,12 @@
-"""Looks assets up by name, so that what is held in memory follows the file and not the project."""
+"""Finds the assets that a label or metadata file means.
+
+Candidates are fetched by the hash of their name, so memory grows with the file and not with the project. The rules
+that choose among them are in `matching.py`.
+"""
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db.models.functions import Substr
@@ -12,191 +16,221 @@ from curation.assets.filenames import name_key
 from curation.core.sql import fetch_all, id_array
 from curation.formats.readers.base import ParsedFile
 from curation.formats.readers.splits import split_from_file, split_from_folder, splits_differ
-from curation.indexing import pairing
-from curation.indexing.folders import are_siblings, folder_of, home_of, own_words, words_in
-from curation.indexing.matching import NO_ASSET, Candidate, Found, lower_case, match_names, unique_by, without_suffix
+from curation.indexing import matching
+from curation.indexing.folders import (
+    are_siblings,
+    get_dataset_folder,
+    get_distinctive_words,
+    get_uri_range,
+    get_words,
+    iter_parent_folders,
+)
+from curation.indexing.matching import NO_ASSET, Candidate, Match, NoMatch
 
-_COLUMNS = """
+_CANDIDATE_COLUMNS = """
     asset.uri, asset.id, asset.metadata #>> '{asset,path}', asset.metadata #> '{asset,width}',
     asset.metadata #> '{asset,height}', asset.metadata #>> '{asset,type}',
     asset.metadata #> '{asset,missing}' IS NOT NULL
 """
-_MOST_NAMESAKES = 1_000
+_MAX_CANDIDATES_PER_NAME = 1_000
 
 
-def uri_range(folder: str) -> tuple[str, str]:
-    """Of all that is under `folder`, which is "" or ends in a slash."""
-    return folder, folder[:-1] + "0" if folder else "\U0010ffff"  # "0" follows "/".
+class AssetFinder:
+    """Finds the assets that one multi-asset file names.
 
+    A file that lies in the source `source_root` means the nearest folder around it that has any of its names. An
+    uploaded file has no source, and may mean any asset of the project.
 
-def folders_around(file: str, outermost: str) -> Iterator[str]:
-    folder = folder_of(file)
-    while len(folder) > len(outermost):
-        yield folder
-        folder = folder_of(folder[:-1])
-    yield outermost
+    Afterwards, `scope` is the folder that was searched and `name_keys` are the names' hashes. A new asset can change
+    the answer only if it lies in that folder and has one of those hashes.
+    """
 
-
-class NameFinder:
-    """For one file. One that lies `within` an indexed folder means the nearest folder around it that has any of its
-    names. An uploaded one may mean any asset of the project."""
-
-    def __init__(self, project: Project, file: str, within: str | None = None) -> None:
-        self._project, self._file, self._within = project, file, within
-        self.scope = within or ""
-        self.keys: set[int] = set()
-        """With `scope`, what was looked for: a new asset that is not among those cannot change the answer."""
+    def __init__(self, project: Project, file: str, source_root: str | None = None) -> None:
+        self._project, self._file, self._source_root = project, file, source_root
+        self.scope = source_root or ""
+        self.name_keys: set[int] = set()
 
     def count_found(self, names: Sequence[str]) -> int:
-        return sum(found is not NO_ASSET for found in self._match(names))
+        """Return how many of the names some asset has, even if ambiguously."""
+        return sum(match is not NO_ASSET for match in self._match(names))
 
-    def assets_of(self, listing: ParsedFile, notes: list[str]) -> tuple[ParsedFile, list[Found]]:
-        """The form of the listing that applies, and the asset of each of its statements."""
-        self.keys = set()
-        if (video := listing.video_variant) and isinstance((found := self.assets_of(video, notes)[1])[0], Candidate):
-            return video, found
-        names = [statement.name for statement in listing.records]
-        found = self._match(names, "video" if listing.describes_video else None)
+    def find_assets(self, parsed: ParsedFile, notes: list[str]) -> tuple[ParsedFile, list[Match]]:
+        """Return the variant of the file that applies, for a video or for images, and a match for each record."""
+        self.name_keys = set()
+        video = parsed.video_variant
         if video:
-            found = [self._unless_of_another_video(video.records[0].name, result) for result in found]
-            if not any(isinstance(result, Candidate) for result in found):
+            _, matches = self.find_assets(video, notes)
+            if isinstance(matches[0], Candidate):
+                return video, matches
+        matches = self._match([record.name for record in parsed.records], "video" if parsed.describes_video else None)
+        if video:
+            matches = [self._reject_other_video(video.records[0].name, match) for match in matches]
+            if not any(isinstance(match, Candidate) for match in matches):
                 return video, [NO_ASSET]
-        return listing, self._guarded(listing, found, notes) if listing.format in ("coco", "cvat", "voc") else found
+        if parsed.format in ("coco", "cvat", "voc"):
+            matches = self._reject_other_splits(parsed, matches, notes)
+        return parsed, matches
 
-    def _match(self, names: Sequence[str], type: str | None = None) -> list[Found]:
+    def _match(self, names: Sequence[str], asset_type: str | None = None) -> list[Match]:
         keys = set(map(name_key, names))
-        self.keys |= keys
+        self.name_keys |= keys
 
-        def search(folder: str) -> list[Found]:
+        def search(folder: str) -> list[Match]:
             self.scope = folder
-            candidates = [c for c in candidates_named(self._project, keys, folder) if type in (None, c.type)]
-            found = match_names(self._file, names, candidates)
-            return _preferring_whole_paths(names, found, candidates) if self._within is None else found
+            named = fetch_candidates(self._project, keys, folder)
+            candidates = [candidate for candidate in named if asset_type in (None, candidate.type)]
+            matches = matching.match_names(self._file, names, candidates)
+            if self._source_root is not None:
+                return matches
+            # In an upload, a name that is exactly one asset's `asset.path` means that asset.
+            by_path = matching.index_unique(lambda candidate: candidate.path, candidates)
+            return matching.fill_unmatched(matches, map(by_path.get, names))
 
-        if self._within is None:
+        if self._source_root is None:
             return search("")
-        home = home_of(self._file, self._within)
-        # Where each sequence has a file, and all use the same names, this spares looking at all of them each time.
-        stem = pairing.asset_name_of(self._file.rpartition("/")[2])
-        for folder in (f"{home}{inner}{stem}/" for inner in ("", "images/", "frames/")):
-            if names and candidates_named(self._project, [name_key(names[0])], folder):
-                found = search(folder)
-                if all(isinstance(result, Candidate) for result in found):
-                    return found
+        dataset = get_dataset_folder(self._file, self._source_root)
+        # Often each sequence has a file, and all sequences use the same names. Trying the folder that is named like
+        # the file first spares fetching the frames of every sequence for each file.
+        stem = matching.get_asset_name(self._file.rpartition("/")[2])
+        for folder in (f"{dataset}{inner}{stem}/" for inner in ("", "images/", "frames/")):
+            if names and fetch_candidates(self._project, [name_key(names[0])], folder):
+                matches = search(folder)
+                if all(isinstance(match, Candidate) for match in matches):
+                    return matches
                 break
-        for folder in folders_around(self._file, min(home, self._within, key=len)):
-            found = search(folder)
-            if any(result is not NO_ASSET for result in found):
+        for folder in iter_parent_folders(self._file, min(dataset, self._source_root, key=len)):
+            matches = search(folder)
+            if any(match is not NO_ASSET for match in matches):
                 break
-        return found if len(folder) >= len(home) else list(map(_only_if_named_in_full, names, found))
+        return matches if len(folder) >= len(dataset) else list(map(_reject_bare_name, names, matches))
 
-    def _unless_of_another_video(self, video: str, found: Found) -> Found:
-        """Every video has a `frame_000000`."""
-        if isinstance(found, str) or found.uri.startswith(self._file.rpartition("/")[0] + "/"):
-            return found
-        folder = found.path.rpartition("/")[0]
-        is_its_own = not own_words([folder]) or without_suffix(video)[-1] in folder.lower()
-        return found if is_its_own else f"{found.path} seems to be of another video than {video[:200]}."
+    def _reject_other_video(self, video: str, match: Match) -> Match:
+        """Reject a frame whose folder is named for another video, since every video has a `frame_000000`."""
+        if isinstance(match, NoMatch) or match.uri.startswith(self._file.rpartition("/")[0] + "/"):
+            return match
+        folder = match.path.rpartition("/")[0]
+        if not get_distinctive_words([folder]) or matching.split_ignoring_suffix(video)[-1] in folder.lower():
+            return match
+        return NoMatch(f"{match.path} seems to be of another video than {video[:200]}.")
 
-    def _guarded(self, listing: ParsedFile, found: list[Found], notes: list[str]) -> list[Found]:
-        """`train.json` must not label `val/1.jpg` because only that is there. But a folder may have been split anew."""
+    def _reject_other_splits(self, parsed: ParsedFile, matches: list[Match], notes: list[str]) -> list[Match]:
+        """Keep `train.json` from labelling `val/1.jpg` merely because no other `1.jpg` is there.
+
+        If every name was found, the images have probably been split anew. The matches then stand, with a note.
+        """
         *folders, name = self._file.split("/")
-        split, stem = split_from_file("/".join([*folders[-1:], name])), pairing.asset_name_of(name)
+        split = split_from_file("/".join([*folders[-1:], name]))
+        stem = matching.get_asset_name(name)
 
         @functools.cache
-        def is_other(folder: str) -> bool:
-            near = folder.split("/")[-2:]
-            is_sibling = stem not in near and any(are_siblings(stem, part) for part in near)
-            return is_sibling or splits_differ(split, split_from_folder("/".join([*near, ""])))
+        def holds_other_data(folder: str) -> bool:
+            innermost = folder.split("/")[-2:]
+            is_sibling = stem not in innermost and any(are_siblings(stem, part) for part in innermost)
+            return is_sibling or splits_differ(split, split_from_folder("/".join([*innermost, ""])))
 
         doubtful = {
-            result
-            for statement, result in zip(listing.records, found, strict=True)
-            if isinstance(result, Candidate) and "/" not in statement.name and is_other(result.uri.rpartition("/")[0])
+            match
+            for record, match in zip(parsed.records, matches, strict=True)
+            if isinstance(match, Candidate)
+            and "/" not in record.name
+            and holds_other_data(match.uri.rpartition("/")[0])
         }
-        if doubtful and listing.format != "voc" and all(isinstance(result, Candidate) for result in found):
+        if doubtful and parsed.format != "voc" and all(isinstance(match, Candidate) for match in matches):
             notes.append(
                 f"Its own name suggests another folder than that of {min(doubtful).path}. Check that it is right."
             )
-            return found
-        reasons: dict[Found, Found] = {a: f"Only {a.path} has this name, in a folder for other data." for a in doubtful}
-        return [reasons.get(result, result) for result in found]
+            return matches
+        rejections: dict[Match, Match] = {
+            asset: NoMatch(f"Only {asset.path} has this name, in a folder for other data.") for asset in doubtful
+        }
+        return [rejections.get(match, match) for match in matches]
 
 
-def _only_if_named_in_full(name: str, found: Found) -> Found:
-    """Outside a file's own folder, a bare name is more likely that of another dataset's image."""
-    if isinstance(found, str) or (len(parts := lower_case(name)) > 1 and own_words(parts[:-1]) & words_in([found.uri])):
-        return found
-    return f"Only {found.path} has this name, outside this file's folder. If that is meant, move the file or import it."
-
-
-def handicap(project: Project, file: str, folder: str) -> int:
-    """COCO's instances go before its other files. A file for a split of which `folder` has no sign goes last."""
-    name = file.rpartition("/")[2].lower()
-    split = split_from_file(name) if name.endswith(".json") else None
-    low, high = uri_range(folder)
-    assets = project.assets.filter(uri__gte=low, uri__lt=high).annotate(rest=Substr("uri", len(folder) + 1))
-    return 2 * ("instances" not in name) + bool(
-        split and not assets.filter(rest__iregex=f"(^|[^a-z]){split}[0-9]*/").exists()
+def _reject_bare_name(name: str, match: Match) -> Match:
+    """Outside the file's own dataset, accept only a name that gives a folder too. A bare one is likely a namesake."""
+    if isinstance(match, NoMatch):
+        return match
+    *folders, _ = matching.split_ignoring_case(name)
+    if folders and get_distinctive_words(folders) & get_words([match.uri]):
+        return match
+    return NoMatch(
+        f"Only {match.path} has this name, outside this file's folder. If that is meant, move the file or import it."
     )
 
 
-def candidates_named(project: Project, keys: Iterable[int], folder: str = "") -> list[Candidate]:
-    """A file that has been moved counts only at its new place."""
+def get_priority_penalty(project: Project, file: str, folder: str) -> int:
+    """Return 0 to 3, which orders files of one format: the lowest is read first, and its labels win.
+
+    COCO's `instances` files come before its others. Within each group, a file for a split that has no folder under
+    `folder` comes last.
+    """
+    name = file.rpartition("/")[2].lower()
+    penalty = 0 if "instances" in name else 2
+    if name.endswith(".json") and (split := split_from_file(name)):
+        low, high = get_uri_range(folder)
+        assets = project.assets.filter(uri__gte=low, uri__lt=high).annotate(rest=Substr("uri", len(folder) + 1))
+        if not assets.filter(rest__iregex=f"(^|[^a-z]){split}[0-9]*/").exists():
+            penalty += 1
+    return penalty
+
+
+def pair_files(project: Project, files: Sequence[str]) -> list[Match]:
+    """Return, for each single-asset file, the asset that it is named after."""
+    matches: list[Match] = [NO_ASSET] * len(files)
+    for get_folders in (matching.get_likely_folders, lambda file: [matching.get_widest_folder(file)]):
+        searches = [
+            (index, name_key(matching.get_asset_name(file)), *get_uri_range(folder))
+            for index, file in enumerate(files)
+            if matches[index] is NO_ASSET
+            for folder in get_folders(file)
+        ]
+        for index, candidates in _run_searches(project, searches).items():
+            matches[index] = matching.pair_file(files[index], candidates)
+    return matches
+
+
+def fetch_candidates(project: Project, name_keys: Iterable[int], folder: str = "") -> list[Candidate]:
+    """Return the assets under the folder that have one of these names. A moved file counts only at its new address."""
     rows = fetch_all(
         f"""
-        SELECT {_COLUMNS}, asset.name_key, asset.metadata #>> '{{asset,sha256}}' FROM assets_asset AS asset
+        SELECT asset.name_key, asset.metadata #>> '{{asset,sha256}}', {_CANDIDATE_COLUMNS} FROM assets_asset AS asset
         WHERE project_id = %s AND name_key = ANY(%s::bigint[]) AND uri >= %s AND uri < %s
         """,
-        [project.pk, id_array(keys), *uri_range(folder)],
+        [project.pk, id_array(name_keys), *get_uri_range(folder)],
     )
-    present = {row[7:] for row in rows if not row[6]}
-    return [_candidate(*row[:7]) for row in rows if not (row[6] and row[7:] in present)]
+    found = [((key, digest), _build_candidate(*columns)) for key, digest, *columns in rows]
+    present = {identity for identity, candidate in found if not candidate.is_missing}
+    return [candidate for identity, candidate in found if not (candidate.is_missing and identity in present)]
 
 
-def pair_files(project: Project, files: Sequence[str]) -> list[Found]:
-    """For each file, the asset that it is named after."""
-    found: list[Found] = [NO_ASSET] * len(files)
-    for folders_of in (pairing.likely_folders, lambda file: [pairing.widest_folder(file)]):
-        searches = [
-            (number, name_key(pairing.asset_name_of(file)), *uri_range(folder))
-            for number, file in enumerate(files)
-            if found[number] is NO_ASSET
-            for folder in folders_of(file)
-        ]
-        candidates: dict[int, set[Candidate]] = defaultdict(set)
-        for number, *row in _search(project, searches) if searches else ():
-            candidates[number].add(_candidate(*row))
-        for number, namesakes in candidates.items():
-            found[number] = pairing.pair(files[number], namesakes)
-    return found
+def fetch_candidates_by_id(project: Project, ids: Iterable[int]) -> dict[int, Candidate]:
+    rows = fetch_all(
+        f"SELECT {_CANDIDATE_COLUMNS} FROM assets_asset AS asset WHERE project_id = %s AND id = ANY(%s::bigint[])",
+        [project.pk, id_array(ids)],
+    )
+    candidates = (_build_candidate(*row) for row in rows)
+    return {candidate.id: candidate for candidate in candidates}
 
 
-def candidates_by_id(project: Project, ids: Iterable[int]) -> dict[int, Candidate]:
-    statement = f"SELECT {_COLUMNS} FROM assets_asset AS asset WHERE project_id = %s AND id = ANY(%s::bigint[])"
-    return {row[1]: _candidate(*row) for row in fetch_all(statement, [project.pk, id_array(ids)])}
-
-
-def _search(project: Project, searches: list[tuple[int, int, str, str]]) -> list[tuple[Any, ...]]:
-    return fetch_all(
+def _run_searches(project: Project, searches: list[tuple[int, int, str, str]]) -> dict[int, set[Candidate]]:
+    """Return the candidates by number. Each search is a number, a name's hash, and the two ends of a URI range."""
+    candidates: dict[int, set[Candidate]] = defaultdict(set)
+    if not searches:
+        return candidates
+    rows = fetch_all(
         f"""
-        SELECT wanted.number, {_COLUMNS}
+        SELECT wanted.number, {_CANDIDATE_COLUMNS}
         FROM unnest(%s::int[], %s::bigint[], %s::text[], %s::text[]) AS wanted (number, key, low, high), LATERAL (
             SELECT * FROM assets_asset WHERE project_id = %s AND name_key = wanted.key
             AND uri >= wanted.low COLLATE "C" AND uri < wanted.high COLLATE "C" ORDER BY name_key, uri LIMIT %s
         ) AS asset
         """,
-        [*map(list, zip(*searches, strict=True)), project.pk, _MOST_NAMESAKES],
+        [*map(list, zip(*searches, strict=True)), project.pk, _MAX_CANDIDATES_PER_NAME],
     )
+    for number, *columns in rows:
+        candidates[number].add(_build_candidate(*columns))
+    return candidates
 
 
-def _candidate(uri: str, id_: int, path: str, width: Any, height: Any, type: str, is_missing: bool) -> Candidate:
+def _build_candidate(uri: str, id_: int, path: str, width: Any, height: Any, type: str, is_missing: bool) -> Candidate:
     return Candidate(uri, path, id_, (int(width), int(height)) if width else None, type, is_missing)
-
-
-def _preferring_whole_paths(names: Sequence[str], found: list[Found], candidates: list[Candidate]) -> list[Found]:
-    """A name that is exactly the `asset.path` of one asset means that one."""
-    by_path = unique_by(lambda candidate: candidate.path, candidates)
-    return [
-        (isinstance(result, str) and by_path.get(name)) or result for name, result in zip(names, found, strict=True)
-    ]

@@ -1,13 +1,12 @@
-"""The job that extracts a video's frames as image assets."""
+"""The steps of the job that extracts videos' frames as image assets."""
 
 import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import transaction
 from PIL import Image
 
@@ -24,9 +23,6 @@ from curation.core.sql import id_array
 from curation.formats.annotations import without_ids
 from curation.formats.media import MAX_BYTES, without_media_suffix
 from curation.jobs.lease import Lease, job_step
-from curation.jobs.models import Job
-from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
 from curation.query.sql.compiler import compile_query
 from curation.query.sql.statements import sql
 from curation.sets.members import add_matching, lock_set_row
@@ -36,37 +32,30 @@ from scenebox.geometry import Annotation
 from scenebox.videos import numbered_frames, open_video, upright_frame
 
 _FRAMES_PER_WRITE = 32
-_INHERITED_FACTS = ("tags", "latitude", "longitude")
+_ENCODER_THREADS = 4
+_INHERITED_PROPERTIES = ("tags", "latitude", "longitude")
 _ENCODERS: dict[str, dict[str, Any]] = {"jpg": {"format": "JPEG", "quality": 95}, "png": {"format": "PNG"}}
-_HIGHEST_FPS = 1_000
 _RESTART_SECONDS = 0.5
-"""A clock that goes back by more has started again, as in recordings that were joined."""
+"""A clock that goes back by more than this has started again, as it does in recordings that were joined."""
 _EARLY_SECONDS = 0.001
 """Timestamps are rounded, so a frame that is meant for a moment may fall just before it."""
 
+_AnnotationsByFrame = dict[int | None, list[Annotation]]
+"""The classifications of the whole video are under the key None."""
 
-def start_extracting(
-    project: Project, user: User, query: str, fps: float | None, format: str, set_id: str | None
-) -> Job:
-    compile_query(project, query)
-    if fps is not None and not 0 < fps <= _HIGHEST_FPS:
-        raise InvalidInput(
-            f"fps must be more than 0 and at most {_HIGHEST_FPS:,}, or None for every frame, and is {fps}."
-        )
-    params = {
-        "query": query,
-        "fps": fps,
-        "format": format,
-        "set": set_id and str(get_or_create_static_set(project, user, set_id)),
-    }
-    return start_job(EXTRACT_FRAMES, project, user, "Extract frames", params)
+
+class _Frame(NamedTuple):
+    number: int
+    seconds: float
+    decoded: Any
 
 
 @job_step("find_videos")
 def find_videos(lease: Lease) -> None:
     chosen = compile_query(lease.project, lease.params["query"])
     statement = sql("SELECT id FROM assets_asset AS asset WHERE metadata #>> '{{asset,type}}' = 'video' AND {}", chosen)
-    if not (ids := [asset_id for (asset_id,) in statement.fetch()]):
+    ids = [asset_id for (asset_id,) in statement.fetch()]
+    if not ids:
         raise InvalidInput("No video matches the query.")
     lease.spawn(extract_video, ({"video": asset_id, "next": 0} for asset_id in ids))
     lease.progress(total=len(ids))
@@ -75,111 +64,119 @@ def find_videos(lease: Lease) -> None:
 @job_step("extract_video")
 def extract_video(lease: Lease) -> None:
     video = lease.project.assets.select_related("source").get(pk=lease.payload["video"])
-    place = open_source(video.project_id, video.source.uri)
+    video_storage = open_source(video.project_id, video.source.uri)
     try:
-        file, _ = place.fetch(storage.relative_to(place.root, video.uri), MAX_BYTES["video"])
+        file, _ = video_storage.fetch(storage.relative_to(video_storage.root, video.uri), MAX_BYTES["video"])
         with file:
             if video.properties.get("sha256") != file_digest(file):
                 raise InvalidInput("The video has not been read yet, or has changed since. Index its source.")
-            _extract(lease, video, file)
+            _extract_frames(lease, video, file)
     except FILE_ERRORS as error:
         lease.problem(video.properties["path"], str(error))
     lease.progress(done=1)
 
 
-def _frames_source(project: Project) -> Source:
-    """SceneBox never writes to users' sources, so frames lie in the store, in a source of their own."""
+def _get_or_create_frames_source(project: Project) -> Source:
+    """Return the source that holds the frames. It lies in the store, since SceneBox never writes to users' sources."""
     return project.sources.get_or_create(uri=storage.join(settings.SCENEBOX_STORE, f"projects/{project.pk}/frames"))[0]
 
 
-def _extract(lease: Lease, video: Asset, file: IO[bytes]) -> None:
-    source, labels = _frames_source(lease.project), _labels_by_frame(video)
-    place = open_source(source.project_id, source.uri)
+def _extract_frames(lease: Lease, video: Asset, file: IO[bytes]) -> None:
+    source = _get_or_create_frames_source(lease.project)
+    frames_storage = open_source(source.project_id, source.uri)
+    labels = _group_labels_by_frame(video)
     stem = without_media_suffix(video.properties["name"]).encode()[:150].decode(errors="ignore").lstrip(".")
-    start = f"{video.pk}-{video.properties['sha256'][:12]}/{stem}_"
-    inherited = {name: value for name, value in video.metadata.items() if name != OWN_KEY}
+    key_prefix = f"{video.pk}-{video.properties['sha256'][:12]}/{stem}_"
+    metadata = {name: value for name, value in video.metadata.items() if name != OWN_KEY}
+    inherited = {name: video.properties[name] for name in _INHERITED_PROPERTIES if name in video.properties}
 
-    def store(item: tuple[str, Any]) -> None:
+    def store_image(item: tuple[str, Any]) -> None:
+        key, pixels = item
         content = io.BytesIO()
-        Image.fromarray(item[1]).save(content, **_ENCODERS[lease.params["format"]])
+        Image.fromarray(pixels).save(content, **_ENCODERS[lease.params["format"]])
         content.seek(0)
-        place.write(item[0], content)
+        frames_storage.write(key, content)
 
     damaged: list[int] = []
-    for batch in in_batches(_chosen_frames(lease, file, damaged), _FRAMES_PER_WRITE):
-        keys = {number: f"{start}{number:06}.{lease.params['format']}" for number, _, _ in batch}
-        usable = lease.project.assets.filter(
-            uri__in=map(place.uri, keys.values()), metadata__asset__missing__isnull=True
-        )
-        known = dict(usable.values_list("uri", "pk"))
-        new = [(number, time, frame) for number, time, frame in batch if place.uri(keys[number]) not in known]
-        map_in_threads(store, [(keys[number], upright_frame(frame)) for number, _, frame in new], 4)
+    for batch in in_batches(_choose_frames(lease, file, damaged), _FRAMES_PER_WRITE):
+        keys = {frame.number: f"{key_prefix}{frame.number:06}.{lease.params['format']}" for frame in batch}
+        uris = {number: frames_storage.uri(key) for number, key in keys.items()}
+        usable = lease.project.assets.filter(uri__in=uris.values(), metadata__asset__missing__isnull=True)
+        existing = dict(usable.values_list("uri", "pk"))
+        new = [frame for frame in batch if uris[frame.number] not in existing]
+        map_in_threads(store_image, [(keys[f.number], upright_frame(f.decoded)) for f in new], _ENCODER_THREADS)
         changes = [
             AssetChange(
-                place.uri(keys[number]),
+                uris[frame.number],
                 source.pk,
-                inherited,
-                properties={"video": str(video.pk), "frame": number, "time": round(time, 6)},
-                labels={name: of[None] + of[number] for name, of in labels.items() if None in of or number in of},
+                metadata,
+                properties={"video": str(video.pk), "frame": frame.number, "time": round(frame.seconds, 6)},
+                labels=_get_frame_labels(labels, frame.number),
             )
-            for number, time, _ in new
+            for frame in new
         ]
-        for error in probe_assets(lease.project, changes).values():
-            raise error
+        if failures := probe_assets(lease.project, changes):
+            raise next(iter(failures.values()))
         for change in changes:
-            change.properties |= {name: video.properties[name] for name in _INHERITED_FACTS if name in video.properties}
+            change.properties |= inherited
         with transaction.atomic():
-            into = lease.params["set"] and get_or_create_static_set(
-                lease.project, lease.job.created_by, lease.params["set"]
-            )
-            if into:
-                lock_set_row(into)  # Before the write takes the ledger, which is the order that all others keep.
-            written = write_assets(lease.project, changes, lease.job.pk)
-            if into:
-                add_matching(into, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *known.values()])))
-            lease.count(
-                added=written.added, updated=written.updated, unchanged=len(known), annotations=written.annotations
-            )
-            lease.checkpoint({"video": video.pk, "next": batch[-1][0] + 1})
+            _write_frames(lease, changes, list(existing.values()))
+            lease.checkpoint({"video": video.pk, "next": batch[-1].number + 1})
     if damaged:
         lease.problem(
             video.properties["path"], f"{len(damaged):,} frames are damaged and left out, from frame {damaged[0]} on."
         )
 
 
-def _chosen_frames(lease: Lease, file: IO[bytes], damaged: list[int]) -> Iterator[tuple[int, float, Any]]:
-    """The first frame of each stretch of 1/fps seconds. Going by timestamps keeps a varying rate right."""
+def _write_frames(lease: Lease, changes: list[AssetChange], existing_ids: list[int]) -> None:
+    """Write the new frames, and add them and the existing ones to the job's set."""
+    asset_set = None
+    if lease.params["set"]:
+        asset_set = get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"])
+        lock_set_row(asset_set)  # All writers lock a set before they take a revision, so that none deadlock.
+    written = write_assets(lease.project, changes, lease.job.pk)
+    if asset_set:
+        add_matching(asset_set, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *existing_ids])))
+    unchanged = len(existing_ids)
+    lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
+
+
+def _choose_frames(lease: Lease, file: IO[bytes], damaged: list[int]) -> Iterator[_Frame]:
+    """Yield the first frame of each interval of 1/fps seconds. Going by timestamps keeps a varying rate right."""
     fps, first_wanted = lease.params["fps"], lease.payload["next"]
-    origin, latest, last_stretch = None, 0.0, -1
+    origin, latest, last_interval = None, 0.0, -1
     with open_video(file) as (container, stream):
-        gap = 1 / float(stream.guessed_rate or 25)
+        frame_duration = 1 / float(stream.guessed_rate or 25)
         for number, frame in numbered_frames(container, stream, damaged):
             lease.check()
-            clock = number * gap if frame.time is None else frame.time
-            if origin is None or clock - origin < latest - _RESTART_SECONDS:
-                origin = clock if origin is None else clock - latest - gap
-            latest = max(latest, clock - origin)
-            stretch = math.floor((clock - origin + _EARLY_SECONDS) * fps) if fps else number
-            if stretch > last_stretch:
-                last_stretch = stretch
+            clock = number * frame_duration if frame.time is None else frame.time
+            if origin is None:
+                origin = clock
+            elif clock - origin < latest - _RESTART_SECONDS:
+                origin = clock - latest - frame_duration
+            seconds = clock - origin
+            latest = max(latest, seconds)
+            interval = math.floor((seconds + _EARLY_SECONDS) * fps) if fps else number
+            if interval > last_interval:
+                last_interval = interval
                 if number >= first_wanted:
-                    yield number, clock - origin, frame
+                    yield _Frame(number, seconds, frame)
 
 
-class _ByFrame(dict[int | None, list[Annotation]]):
-    def __missing__(self, frame: int | None) -> list[Annotation]:
-        return []
-
-
-def _labels_by_frame(video: Asset) -> dict[str, _ByFrame]:
-    """Under None are the classifications of the whole video. A frame with no annotation stays unlabelled."""
-    labels: dict[str, _ByFrame] = defaultdict(_ByFrame)
-    for of_source in video.labels.all():
-        for annotation in without_ids(of_source.annotations):
+def _group_labels_by_frame(video: Asset) -> dict[str, _AnnotationsByFrame]:
+    labels: dict[str, _AnnotationsByFrame] = defaultdict(dict)
+    for row in video.labels.all():
+        for annotation in without_ids(row.annotations):
             frame = annotation["attributes"].get("frame")
             if type(frame) is int or (frame is None and annotation["type"] == "classification"):
-                labels[of_source.source].setdefault(frame, []).append(annotation)
+                labels[row.source].setdefault(frame, []).append(annotation)
     return labels
 
 
-EXTRACT_FRAMES = JobKind("extract_frames", phases=(find_videos,), spawned=(extract_video,))
+def _get_frame_labels(labels: dict[str, _AnnotationsByFrame], number: int) -> dict[str, list[Annotation]]:
+    """Return one frame's annotations by label source. A label source that has none for it leaves it unlabelled."""
+    return {
+        source: by_frame.get(None, []) + by_frame.get(number, [])
+        for source, by_frame in labels.items()
+        if None in by_frame or number in by_frame
+    }

@@ -1,3 +1,5 @@
+"""What indexing remembers between runs, and the schedules that start runs."""
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -10,36 +12,46 @@ from curation.jobs.models import Job
 MAX_MINUTES = 366 * 24 * 60
 
 
-class Companion(models.Model):
-    """A file in a source that is no asset: labels, metadata, or broken media.
+class AuxiliaryFile(models.Model):
+    """A file in a source that is not an asset: labels, metadata, or broken media.
 
-    The row remembers enough for the next run to pass over the file unless it, or what it speaks of, has changed.
+    The row remembers enough for the next run to skip the file, unless it or the assets that it names have changed.
     """
 
-    BROKEN, CONFIG, RESULTS, NOTHING = "broken", "yolo_config", "coco_results", "nothing"
+    # Besides the readers' formats and the empty text, `format` can hold these values.
+    BROKEN = "broken"
+    CONFIG = "yolo_config"
+    RESULTS = "coco_results"
+    NOTHING = "nothing"
     AMBIGUOUS = "ambiguous"
 
-    project = models.ForeignKey(Project, models.CASCADE, "companions", db_constraint=False, db_index=False)
+    project = models.ForeignKey(Project, models.CASCADE, "auxiliary_files", db_constraint=False, db_index=False)
     uri = models.TextField(db_collation="C")
     size = models.BigIntegerField()
     fingerprint = models.TextField()
     format = models.TextField(blank=True, help_text="Empty until this content has been read.")
     rank = models.SmallIntegerField(null=True, help_text="Where two files label one asset, the lower rank wins.")
     problems = models.JSONField(default=list, db_default=[])
-    context = models.TextField(db_default="", help_text="What else mattered when it was read.")
+    context = models.TextField(db_default="", help_text="This sums up what else decided the file's effect.")
     read_by_job = models.BigIntegerField(null=True)
 
-    asset_id = models.BigIntegerField(null=True, help_text="Of a file that is named like one asset.")
+    # These fields are for files that describe one asset.
+    asset_id = models.BigIntegerField(null=True, help_text="The file is named after this asset.")
     lists_many = models.BooleanField(db_default=False, help_text="It is named like an asset only by chance.")
 
-    scope = models.TextField(db_default="", help_text="The folder in which a listing's names were looked up.")
-    name_keys = ArrayField(models.BigIntegerField(), null=True, help_text="Of those names.")
-    said = models.BinaryField(null=True, help_text="Asset ids, each with a hash of the metadata that it was given.")
+    # These fields are for files that describe many assets.
+    scope = models.TextField(db_default="", help_text="The file's names were looked up in this folder.")
+    name_keys = ArrayField(models.BigIntegerField(), null=True, help_text="These are the hashes of the file's names.")
+    metadata_hashes = models.BinaryField(
+        null=True, db_column="said", help_text="Pairs of int64 hold an asset's id and a hash of the metadata it got."
+    )
 
+    # These fields are for YOLO's configs.
     config = models.JSONField(null=True, help_text="YOLO's class names and splits.")
-    folders = ArrayField(models.TextField(), null=True, help_text="Those in which the config applies.")
+    folders = ArrayField(models.TextField(), null=True, help_text="The config applies in these folders.")
 
     class Meta:
+        db_table = "indexing_companion"
         constraints = [models.UniqueConstraint(fields=["project", "uri"], name="one_companion_per_uri")]
         indexes = [
             models.Index(fields=["project", "asset_id"], name="companions_of_asset"),
@@ -51,7 +63,7 @@ class Companion(models.Model):
 
 
 class CocoIds(models.Model):
-    """What the ids of an imported COCO file stand for. Result files have nothing but those ids."""
+    """Records what the ids of an imported COCO file stand for, since result files have nothing but those ids."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="coco_ids")
     file = models.TextField(db_collation="C")
@@ -66,6 +78,8 @@ class CocoIds(models.Model):
 
 
 class Schedule(models.Model):
+    """A folder that is indexed at regular intervals, with the rights of the user who made the schedule."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="schedules")
     folder = models.TextField("folder or prefix")
     minutes = models.PositiveIntegerField(

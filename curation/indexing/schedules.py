@@ -1,4 +1,4 @@
-"""Indexes folders again and again."""
+"""Indexes folders at regular intervals."""
 
 from datetime import timedelta
 
@@ -9,8 +9,8 @@ from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.sources import SourceFinder
 from curation.indexing.models import Schedule
-from curation.indexing.patterns import PathPattern
-from curation.indexing.services import admit_folder, queue_index
+from curation.indexing.path_patterns import PathPattern
+from curation.indexing.services import authorize_folder, queue_index
 from curation.jobs.models import Job
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import NotFound, PermissionDenied, SceneBoxError
@@ -27,18 +27,18 @@ def save_schedule(
     path_pattern: str = "",
     has_just_run: bool = False,
 ) -> Schedule:
-    """Replaces the folder's schedule. The first run starts at once, unless one `has_just_run`."""
+    """Create or replace the folder's schedule. The first run is due at once, unless `has_just_run` is true."""
     if path_pattern:
-        PathPattern(path_pattern)
-    _, folder = admit_folder(project, caller, folder)
-    settings = {
+        PathPattern(path_pattern)  # A faulty pattern raises here.
+    _, folder = authorize_folder(project, caller, folder)
+    values = {
         "minutes": minutes,
         "set_id": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else "",
         "path_pattern": path_pattern,
         "next_run_at": timezone.now() + timedelta(minutes=minutes if has_just_run else 0),
         "created_by": caller.user,
     }
-    return project.schedules.update_or_create(folder=folder, defaults=settings)[0]
+    return project.schedules.update_or_create(folder=folder, defaults=values)[0]
 
 
 def end_schedule(project: Project, schedule_id: int) -> None:
@@ -48,19 +48,19 @@ def end_schedule(project: Project, schedule_id: int) -> None:
 
 @transaction.atomic
 def start_due_runs() -> None:
-    """A run that is still going is not joined by a second one."""
+    """Start a run of each schedule that is due, unless its last run is still going."""
     for schedule in Schedule.objects.filter(next_run_at__lte=timezone.now()).select_for_update(skip_locked=True):
         schedule.next_run_at = timezone.now() + timedelta(minutes=schedule.minutes)
         try:
             with transaction.atomic():
-                schedule.last_job, schedule.last_error = _start(schedule), ""
+                schedule.last_job, schedule.last_error = _start_run(schedule), ""
         except SceneBoxError as error:
             schedule.last_error = str(error)
         schedule.save()
 
 
-def _start(schedule: Schedule) -> Job:
-    """With the rights that its author has now."""
+def _start_run(schedule: Schedule) -> Job:
+    """Start a run with the rights that the schedule's author has now, and delete its oldest runs."""
     caller, key = Caller(schedule.created_by), f"schedule:{schedule.pk}"
     if not caller.user.is_active:
         raise PermissionDenied(f"{caller.user}, who made this schedule, is no longer active.")

@@ -1,11 +1,19 @@
-"""The index job."""
+"""What the API, the pages, the admin site and commands call to bring data in."""
 
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
+
+from django.contrib.auth.models import User
+from django.db import transaction
 
 from curation import storage
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
+from curation.assets.changes import changes_from_records
 from curation.assets.models import Source
+from curation.assets.revisions import record_revision
 from curation.assets.sources import (
     LoginInput,
     SourceFinder,
@@ -14,91 +22,195 @@ from curation.assets.sources import (
     refuse_if_in_store,
     register_source,
 )
-from curation.indexing import listings, scan, sidecars
-from curation.indexing.patterns import PathPattern
-from curation.indexing.survey import Survey, survey
-from curation.jobs.lease import Lease, job_step
+from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
+from curation.core.sql import execute, fetch_all
+from curation.formats.annotations import clean_name
+from curation.formats.media import get_media_type, has_media_suffix
+from curation.indexing.jobs import ADD_ASSETS, EXTRACT_FRAMES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
+from curation.indexing.path_patterns import PathPattern
+from curation.indexing.uploads import find_upload
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
-from curation.query.sql.statements import sql
-from curation.sets.members import add_matching
+from curation.query.sql.compiler import compile_query
 from curation.sets.services import get_or_create_static_set
+from scenebox.constants import COMPANION_SUFFIXES
+from scenebox.errors import InvalidInput
+
+MAX_FILES_SURVEYED = 1_000
+_SURVEY_EXAMPLES = 3
+_MAX_FPS = 1_000
+_IDS_PER_REVISION = 10_000
 
 
 def start_index(
     project: Project, caller: Caller, source: str, set_id: str | None = None, path_pattern: str | None = None
 ) -> Job:
+    """Check that the caller may index the folder or prefix `source`, and start the job."""
     if path_pattern:
-        PathPattern(path_pattern)
-    registered, folder = admit_folder(project, caller, source)
+        PathPattern(path_pattern)  # A faulty pattern raises here, before a source is registered.
+    registered, folder = authorize_folder(project, caller, source)
     return queue_index(project, caller, registered, folder, set_id, path_pattern)
 
 
-def admit_folder(project: Project, caller: Caller, source: str) -> tuple[Source, str]:
-    """An administrator's call registers the source. A curator's must stay inside a registered one."""
+def authorize_folder(project: Project, caller: Caller, uri: str) -> tuple[Source, str]:
+    """Return the folder's source and its canonical address.
+
+    An administrator's call registers the folder as a source. Anyone else's folder must lie in a registered one.
+    """
     if caller.access_to(project) == Access.ADMINISTER:
-        registered = register_source(project, source, caller.user)
-        return registered, registered.uri
-    registered, folder = SourceFinder(project).find_for_folder(source)
+        source = register_source(project, uri, caller.user)
+        return source, source.uri
+    source, folder = SourceFinder(project).find_for_folder(uri)
     refuse_if_in_store(folder)
     open_source(project.pk, folder).check()
-    return registered, folder
-
-
-def survey_folder(project: Project, caller: Caller, source: str, typed: LoginInput | None = None) -> Survey:
-    """Looks where an index job would, with the same rights, and changes nothing."""
-    if caller.access_to(project) == Access.ADMINISTER:
-        return survey(open_candidate_source(project, source, caller.user, typed), "")
-    registered, folder = admit_folder(project, caller, source)
-    return survey(open_source(project.pk, registered.uri), _prefix_of(registered, folder))
-
-
-def _prefix_of(registered: Source, folder: str) -> str:
-    return storage.relative_to(registered.uri, storage.join(folder, ""))
+    return source, folder
 
 
 def queue_index(
     project: Project,
     caller: Caller,
-    registered: Source,
+    source: Source,
     folder: str,
     set_id: str | None,
     path_pattern: str | None,
     key: str = "",
 ) -> Job:
+    """Start indexing a folder that has been authorized. An active job with the same `key` is returned instead."""
     params: dict[str, Any] = {
-        "source": registered.pk,
-        "root": registered.uri,
-        "prefix": _prefix_of(registered, folder),
+        "source": source.pk,
+        "root": source.uri,
+        "prefix": _get_prefix(source, folder),
         "set": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else None,
         "path_pattern": path_pattern,
     }
     return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
 
 
-@job_step("fill_set")
-def fill_set(lease: Lease) -> None:
-    if lease.params["set"]:
-        found = sql(
-            "asset.project_id = {} AND starts_with(asset.uri, {}) AND NOT asset.metadata -> 'asset' ? 'missing'",
-            lease.project.pk,
-            storage.join(lease.params["root"], lease.params["prefix"]),
-        )
-        add_matching(get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"]), found)
+def _get_prefix(source: Source, folder: str) -> str:
+    return storage.relative_to(source.uri, storage.join(folder, ""))
 
 
-INDEX = JobKind(
-    "index",
-    phases=(
-        scan.list_source,
-        sidecars.plan_pairing,
-        listings.read_label_listings,
-        sidecars.plan_sidecars,
-        listings.read_other_listings,
-        fill_set,
-    ),
-    spawned=(scan.read_files, sidecars.pair_companions, sidecars.read_sidecars),
-    retry_from_start=False,
-    actions_template="indexing/results/explore_link.html",
-)
+@dataclass
+class Survey:
+    """Summarizes the first files of a folder, so that a user can tell whether it is the right one."""
+
+    folder: str
+    counts: Counter[str] = field(default_factory=Counter)
+    """The keys are the types of asset, `auxiliary`, `other` and `skipped`."""
+    examples: list[str] = field(default_factory=list)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.counts.total() < MAX_FILES_SURVEYED
+
+
+def survey_folder(project: Project, caller: Caller, uri: str, login: LoginInput | None = None) -> Survey:
+    """Look into a folder with the rights that an index job would have, and change nothing."""
+    if caller.access_to(project) == Access.ADMINISTER:
+        files, prefix = open_candidate_source(project, uri, caller.user, login), ""
+    else:
+        source, folder = authorize_folder(project, caller, uri)
+        files, prefix = open_source(project.pk, source.uri), _get_prefix(source, folder)
+    survey = Survey(files.uri(prefix))
+    for item in itertools.islice(files.list(prefix), MAX_FILES_SURVEYED):
+        if isinstance(item, storage.Skipped):
+            survey.counts["skipped"] += 1
+        elif has_media_suffix(item.key):
+            survey.counts[get_media_type(item.key)] += 1
+            if len(survey.examples) < _SURVEY_EXAMPLES:
+                survey.examples.append(item.key)
+        else:
+            survey.counts["auxiliary" if item.key.lower().endswith(COMPANION_SUFFIXES) else "other"] += 1
+    if survey.examples:
+        with files.open(survey.examples[0]) as file:  # A bucket's policy may allow listing but not reading.
+            file.read(1)
+    return survey
+
+
+def add_unprobed(project: Project, records: list[Any], first_number: int = 0) -> dict[str, Any]:
+    """Write the records of `add_assets` without reading their files. Return their `ids` and the `problems`."""
+    changes, problems = changes_from_records(SourceFinder(project), records, first_number)
+    return {"ids": list(map(str, write_assets(project, changes).ids)), "problems": problems}
+
+
+def start_add_assets(project: Project, user: User, records: list[Any], first_number: int = 0) -> Job:
+    """Start a job that reads the records' files and then writes the records.
+
+    The job's result is what `add_unprobed` returns, with None for the id of a file that cannot be read.
+    """
+    changes, problems = changes_from_records(SourceFinder(project), records, first_number)
+    bulk = {"changes": [change.to_payload() for change in changes], "problems": problems}
+    return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
+
+
+def start_import(kind: JobKind, project: Project, user: User, upload: Any, **options: Any) -> Job:
+    """Start importing the upload with this id. The options become the job's parameters."""
+    if "label_source" in options:
+        clean_name(options["label_source"], "label source")
+    name = find_upload(project, upload).name.rpartition("/")[2]
+    title = f"{'Preview' if options['dry_run'] else 'Import'} {name}"
+    return start_job(kind, project, user, title, {"upload": str(upload), **options})
+
+
+def is_import_preview(job: Job) -> bool:
+    return job.kind in (IMPORT_METADATA.name, IMPORT_ANNOTATIONS.name) and job.params["dry_run"]
+
+
+def start_frame_extraction(
+    project: Project, user: User, query: str, fps: float | None, format: str, set_id: str | None
+) -> Job:
+    """Start extracting frames from the videos that match the query. Without `fps`, every frame is extracted."""
+    compile_query(project, query)
+    if fps is not None and not 0 < fps <= _MAX_FPS:
+        raise InvalidInput(f"fps must be more than 0 and at most {_MAX_FPS:,}, or None for every frame, and is {fps}.")
+    if set_id:
+        set_id = str(get_or_create_static_set(project, user, set_id))
+    params = {"query": query, "fps": fps, "format": format, "set": set_id}
+    return start_job(EXTRACT_FRAMES, project, user, "Extract frames", params)
+
+
+@transaction.atomic
+def move_sources(old_root: str, new_root: str) -> None:
+    """Update the sources that lie among SceneBox's own files, as frames and the demo do, after a restore moved them.
+
+    Snapshots cannot change, so each source remembers the address by which they know it.
+    """
+    if old_root == new_root:
+        return
+    for source in Source.objects.select_related("project"):
+        if storage.contains_or_equals(old_root, source.uri):
+            old_uri = source.uri
+            source.uri = new_root + old_uri[len(old_root) :]
+            source.former_uris = [*(uri for uri in source.former_uris if uri != source.uri), old_uri]
+            source.save()
+            _move_rows(source, old_uri)
+
+
+def _move_rows(source: Source, old_uri: str) -> None:
+    """Rewrite every stored address under `old_uri` so that it lies under the source's new address."""
+    new_value = "%s || substr({0}, char_length(%s) + 1)"
+    value_params = [source.uri, old_uri]
+    is_under = "project_id = %s AND starts_with({0} || '/', %s || '/')"
+    filter_params = [source.project_id, old_uri]
+    for table, column in (("indexing_companion", "uri"), ("indexing_schedule", "folder")):
+        statement = f"UPDATE {table} SET {column} = {new_value} WHERE {is_under}"
+        execute(statement.format(column), [*value_params, *filter_params])
+    for coco_ids in source.project.coco_ids.iterator(1):
+        moved = {
+            image_id: source.uri + uri[len(old_uri) :]
+            for image_id, uri in coco_ids.images.items()
+            if storage.contains_or_equals(old_uri, uri)
+        }
+        if moved:
+            coco_ids.images |= moved
+            coco_ids.save()
+    statement = f"""
+        UPDATE assets_asset
+        SET uri = {new_value}, metadata = jsonb_set(metadata, ARRAY['asset', 'uri'], to_jsonb({new_value}))
+        WHERE {is_under} RETURNING id
+    """
+    rows = fetch_all(statement.format("uri"), [*value_params, *value_params, *filter_params])
+    for batch in in_batches((asset_id for (asset_id,) in rows), _IDS_PER_REVISION):
+        record_revision(source.project, batch)

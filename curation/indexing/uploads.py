@@ -1,4 +1,4 @@
-"""Files that users send from their own machines: one file, or a ZIP archive of a folder."""
+"""Stores and opens what users send from their own machines: one file, or a ZIP archive of a folder."""
 
 import shutil
 import tempfile
@@ -21,6 +21,7 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 
 
 def save_upload(project: Project, name: str, stream: IO[bytes] | None, length: int) -> TemporaryFile:
+    """Keep the upload as a temporary file in the store, once all its `length` bytes have arrived."""
     check_size_limit(length, MAX_UPLOAD_BYTES)
     with tempfile.TemporaryFile() as file:
         if stream is not None:
@@ -38,7 +39,10 @@ def find_upload(project: Project, upload_id: str) -> TemporaryFile:
 
 
 class Upload:
-    """Files are named by their paths on the user's machine, which tell what lies beside what."""
+    """Gives access to the files of an upload.
+
+    `paths` are those on the user's machine, because they tell which files lie beside which.
+    """
 
     def __init__(self, name: str, file: IO[bytes], unpack: bool) -> None:
         self._file = file
@@ -46,15 +50,15 @@ class Upload:
         self.name = name
         self._members: dict[str, zipfile.ZipInfo] = {}
         self.paths = [name]
-        self._hidden_length = len(name.rpartition("/")[0].rpartition("/")[0])
+        self._prefix_length = len(name.rpartition("/")[0].rpartition("/")[0])
         if unpack and name.lower().endswith(".zip"):
             self.name = name[:-4]
-            self._hidden_length = len(self.name.rpartition("/")[0])
+            self._prefix_length = len(self.name.rpartition("/")[0])
             self._open_archive()
 
-    def shown(self, path: str) -> str:
-        """From the given folder on, so that the folders around it suggest no split."""
-        return path[self._hidden_length :].lstrip("/")
+    def shorten(self, path: str) -> str:
+        """Return the path from the uploaded folder on, so that the folders around that suggest no split."""
+        return path[self._prefix_length :].lstrip("/")
 
     def read(self, path: str) -> bytes:
         if self._archive is None:
@@ -85,7 +89,8 @@ class Upload:
 
 
 @contextmanager
-def opened_upload(project: Project, upload_id: str, unpack: bool) -> Iterator[Upload]:
+def open_upload(project: Project, upload_id: str, unpack: bool) -> Iterator[Upload]:
+    """Open a stored upload. With `unpack`, a ZIP archive counts as the folder that it holds."""
     upload = find_upload(project, upload_id)
     with open_store().fetch(upload.key)[0] as file:
         yield Upload(upload.name, file, unpack)

@@ -14,7 +14,7 @@ from curation.dashboards.defaults import default_charts
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
 from curation.editing.services import apply_edit, tag_edit
-from curation.indexing.records import add_unprobed
+from curation.indexing.services import add_unprobed
 from curation.query.services import matching_ids
 from curation.sets.services import create_set
 from scenebox.constants import DEFAULT_PROJECT

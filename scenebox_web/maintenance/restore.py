@@ -106,7 +106,7 @@ def _restore_files(archive: zipfile.ZipFile, data: DataDir) -> int:
 
 
 def _settle(data: DataDir, about: dict[str, Any]) -> None:
-    from curation.indexing.moving import move_sources
+    from curation.indexing.services import move_sources
     from curation.jobs.runner import release_all_leases
 
     startup.prepare()

@@ -16,7 +16,7 @@ from rest_framework.views import APIView
 from curation.accounts.models import ApiToken
 from curation.accounts.services import create_project, issue_sign_in_code, issue_token
 from curation.browse.tiles import ThumbnailUrls
-from curation.indexing.records import add_unprobed
+from curation.indexing.services import add_unprobed
 from curation.sets.services import create_set
 from tests.support.callers import api_calls, call, routes, signed_in, url_of, user, with_token
 from tests.support.images import write_image

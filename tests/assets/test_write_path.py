@@ -7,7 +7,7 @@ from django.apps import apps
 
 from curation.assets.fields import fields_of, shape_of
 from curation.assets.services import describe_assets, find_asset, update_metadata
-from curation.indexing.records import add_unprobed
+from curation.indexing.services import add_unprobed
 from curation.sets.services import create_set
 from tests.support import oracle
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_masks
 
-from curation.indexing.matching import AssetNames, Candidate
+from curation.indexing.matching import Candidate, PathMatcher
 from scenebox import InvalidInput
 from scenebox.geometry import decode_mask
 from tests.support.images import by_path, fields_by_path, labels_by_path, reasons, write_coco, write_image, write_text
@@ -71,7 +71,7 @@ def test_labels_of_an_absent_folder_do_not_land_on_another(sec, tmp_path):
 
 def test_many_folders_with_the_same_names_are_matched_without_comparing_all_pairs():
     keys = [f"scene_{number}/rgb.jpg" for number in range(50_000)]
-    found = AssetNames(map(Candidate, keys)).match("labels.json", keys)
+    found = PathMatcher(map(Candidate, keys)).match("labels.json", keys)
     assert [candidate.uri for candidate in found] == keys
 
 

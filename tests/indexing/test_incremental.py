@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from curation.accounts.access import Caller
 from curation.assets.services import describe_assets, update_metadata
-from curation.indexing import listings, scan, schedules
+from curation.indexing import multi_asset_files, scan, schedules
 from curation.indexing.services import start_index
 from curation.jobs import runner
 from curation.storage import Folder, OutOfBounds, open_storage
@@ -135,7 +135,7 @@ def test_a_killed_run_carries_on_from_where_it_was(index, monkeypatch):
 def test_a_file_that_keeps_killing_workers_is_given_up_and_the_job_ends(index, monkeypatch):
     write_image(index.source / "a.jpg")
     write_text(index.source / "huge.csv", "file,x\n" + "a.jpg,1\n" * 200_000)
-    monkeypatch.setattr(listings, "read_for_many_assets", lambda *_: sys.exit("out of memory"))
+    monkeypatch.setattr(multi_asset_files, "read_multi_asset_file", lambda *_: sys.exit("out of memory"))
     index.job = start_index(index.project, index.caller, str(index.source))
     for _ in range(3):
         with pytest.raises(SystemExit):

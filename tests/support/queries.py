@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from curation.indexing.records import add_unprobed
+from curation.indexing.services import add_unprobed
 from curation.query.services import find_page
 
 

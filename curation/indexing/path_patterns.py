@@ -1,15 +1,18 @@
-"""`path_pattern`: metadata taken from an asset's path, as in `{drive}/{camera}/{frame}.jpg`."""
+"""Takes metadata from an asset's path, by a pattern such as `{drive}/{camera}/{frame}.jpg`."""
 
 import re
 
 from curation.assets.fields import OWN_KEY
 from scenebox.errors import InvalidInput
 
-_PART = re.compile(r"(\{[^{}/]*\}|\*)")
+_WILDCARD = re.compile(r"(\{[^{}/]*\}|\*)")
 
 
 class PathPattern:
-    """Matches the end of a path. A field or `*` takes as little as it can, and never a slash."""
+    """Matches the end of a path. A field or `*` takes as little as it can, and never a slash.
+
+    A faulty pattern raises `InvalidInput`.
+    """
 
     def __init__(self, pattern: str) -> None:
         self._names: list[str] = []
@@ -17,8 +20,8 @@ class PathPattern:
         if not self._names:
             raise InvalidInput(f"The path pattern {pattern!r} names no field. Write one as {{name}}.")
 
-    def fields(self, path: str) -> dict[str, str] | None:
-        """Values stay text, so that `0012` keeps its zeros."""
+    def extract_fields(self, path: str) -> dict[str, str] | None:
+        """Return the fields, or None if the path does not fit. Values stay text, so that `0012` keeps its zeros."""
         names = path.split("/")[-len(self._segments) :]
         if len(names) < len(self._segments):
             return None
@@ -30,7 +33,7 @@ class PathPattern:
         return dict(zip(self._names, values, strict=True))
 
     def _compile(self, segment: str) -> re.Pattern[str]:
-        first, *rest = _PART.split(segment)
+        first, *rest = _WILDCARD.split(segment)
         wildcards, literals = rest[::2], rest[1::2]
         if any(brace in literal for literal in (first, *literals) for brace in "{}"):
             raise InvalidInput(f"{segment!r} in the path pattern has a brace without its partner.")
@@ -38,10 +41,9 @@ class PathPattern:
             raise InvalidInput(f"{segment!r} in the path pattern needs some text between its fields.")
         expression = re.escape(first)
         for number, (wildcard, literal) in enumerate(zip(wildcards, literals, strict=True), 1):
-            taken = ".*?" if wildcard == "*" else "(.+?)"
+            part = (".*?" if wildcard == "*" else "(.+?)") + re.escape(literal)
             # Atomic groups keep a pattern with many fields from backtracking for ever.
-            last = number == len(wildcards)
-            expression += taken + re.escape(literal) if last else f"(?>{taken}{re.escape(literal)})"
+            expression += part if number == len(wildcards) else f"(?>{part})"
             if wildcard != "*":
                 self._add_name(wildcard[1:-1].strip())
         return re.compile(expression, re.DOTALL | re.IGNORECASE)

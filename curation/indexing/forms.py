@@ -1,0 +1,89 @@
+"""The forms of the Data page."""
+
+from typing import Any
+
+from django import forms
+
+from curation.assets.serializers import NewSourceSerializer
+from curation.core.forms import ApiField, PageForm
+from curation.indexing.serializers import AnnotationImportSerializer, IndexSerializer, MetadataImportSerializer
+from curation.storage import CREDENTIAL_FIELDS, LOCATION_HINT
+
+INTERVALS = {0: "Only now", 15: "Every 15 minutes", 60: "Every hour", 1_440: "Every day"}
+"""These are the choices for the minutes between runs."""
+_QUOTES = "\"'“”"
+_NO_FILE = "Choose a file that is not empty."
+
+
+class LoginForm(PageForm):
+    """Reads the fields of `indexing/_login_fields.html`, and gives those that are filled in as `login`."""
+
+    endpoint = ApiField(NewSourceSerializer, "endpoint")
+    public_endpoint = ApiField(NewSourceSerializer, "public_endpoint")
+    region = ApiField(NewSourceSerializer, "region")
+    key_id = ApiField(NewSourceSerializer, "key_id")
+    secret = ApiField(NewSourceSerializer, "secret")
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        data["login"] = {name: data[name] for name in CREDENTIAL_FIELDS if data.get(name)}
+        return data
+
+
+class ReplaceLoginForm(LoginForm):
+    """Reads a new login for a registered source."""
+
+    source = ApiField(NewSourceSerializer, "uri")
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        if not data["login"] and not self.errors:
+            raise forms.ValidationError("Give an endpoint, keys, or both.")
+        return data
+
+
+class FolderForm(LoginForm):
+    """Reads the address of a folder or bucket prefix, and its login if it needs one."""
+
+    source = ApiField(IndexSerializer, "source", required=False)
+
+    def clean_source(self) -> str:
+        """Remove the spaces that pasting brings, and the quotes that file managers put around a copied path."""
+        uri = (self.cleaned_data["source"] or "").strip()
+        if len(uri) > 1 and uri[0] in _QUOTES and uri[-1] in _QUOTES:
+            uri = uri[1:-1]
+        if not uri:
+            raise forms.ValidationError(LOCATION_HINT)
+        return uri
+
+
+class IndexForm(FolderForm):
+    """Reads what to index, and how often."""
+
+    set = ApiField(IndexSerializer, "set_id")
+    path_pattern = ApiField(IndexSerializer, "path_pattern", label="Fields from the path")
+    minutes = forms.TypedChoiceField(
+        label="Repeat",
+        choices=INTERVALS,
+        coerce=int,
+        required=False,
+        empty_value=0,
+        error_messages={"invalid_choice": "Choose how often to index."},
+    )
+
+
+class UploadForm(PageForm):
+    """Reads an uploaded file of annotations or metadata, and the options for importing it."""
+
+    file = forms.FileField(error_messages={"required": _NO_FILE, "empty": _NO_FILE})
+    holds = forms.ChoiceField(
+        choices={"annotations": "Annotations", "metadata": "Metadata"}, required=False, initial="annotations"
+    )
+    format = ApiField(AnnotationImportSerializer, "format")
+    label_source = ApiField(AnnotationImportSerializer, "label_source")
+    key = ApiField(MetadataImportSerializer, "key", label="Column of names")
+    encoding = ApiField(MetadataImportSerializer, "encoding")
+
+    def clean_label_source(self) -> str:
+        """Remove stray spaces, which the API would keep."""
+        return self.fields["label_source"].clean(self.cleaned_data["label_source"].strip())

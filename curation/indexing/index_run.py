@@ -1,0 +1,100 @@
+"""What the steps of an index job share: the folder that is indexed, and the ranks that decide whose labels win."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django.db.models import QuerySet
+
+from curation import storage
+from curation.assets.changes import AssetChange
+from curation.assets.models import Asset
+from curation.assets.probing import FILE_ERRORS, map_in_threads, reader_thread_count
+from curation.assets.sources import StorageResolver
+from curation.core.sql import fetch_all, id_array
+from curation.formats.readers.auxiliary_files import get_size_limit
+from curation.formats.values import storable_text
+from curation.indexing.asset_records import limit_notes, write_valid_changes
+from curation.indexing.folders import get_uri_range
+from curation.indexing.models import AuxiliaryFile
+from curation.jobs.lease import Lease
+
+FORMAT_RANKS = {"coco": 10, "cvat": 20, "voc": 30, "yolo": 40, "sidecar": 50}
+"""Where two files label one asset, the lower rank wins. Formats that can hold more rank lower. Ranks are stored."""
+TABLE_RANK = 60
+"""Tables, and all other formats, have this rank."""
+_SMALL_FILE_BYTES = 2**20
+
+ReadResult = bytes | Exception
+"""A file's content, or the error that reading it raised, so that one bad file does not fail its whole batch."""
+
+
+class LabelOwner(NamedTuple):
+    """The file that an asset's labels came from. Of two owners, the one that sorts first wins."""
+
+    rank: int
+    uri: str
+    file_id: int
+
+    @property
+    def suffix(self) -> str:
+        return self.uri.rpartition(".")[2]
+
+
+class IndexRun:
+    """Gives one step of an index job its folder's files and rows."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease, self.project = lease, lease.project
+        self.storage = StorageResolver(self.project.pk).open_recorded(lease.params["root"])
+        self.source_root = self.storage.uri("")
+        self.folder = self.storage.uri(lease.params["prefix"])
+
+    def get_key(self, uri: str) -> str:
+        """Return the part of the URI inside the source, by which reports name a file."""
+        return storage.relative_to(self.storage.root, uri)
+
+    def get_assets(self, folder: str | None = None) -> QuerySet[Asset]:
+        low, high = get_uri_range(folder or self.folder)
+        return self.project.assets.filter(uri__gte=low, uri__lt=high)
+
+    def get_auxiliary_files(self, folder: str | None = None) -> QuerySet[AuxiliaryFile]:
+        low, high = get_uri_range(folder or self.folder)
+        return self.project.auxiliary_files.filter(uri__gte=low, uri__lt=high).defer("name_keys", "metadata_hashes")
+
+    def read(self, file: AuxiliaryFile) -> ReadResult:
+        try:
+            return self.storage.read(self.get_key(file.uri), get_size_limit(file.uri))[0]
+        except FILE_ERRORS as error:
+            return error
+
+    def read_small_files(self, files: Sequence[AuxiliaryFile]) -> dict[int, ReadResult]:
+        """Read the small files in parallel, and return them by id. The caller reads large ones one at a time."""
+        small = [file for file in files if file.size <= _SMALL_FILE_BYTES]
+        contents = map_in_threads(self.read, small, reader_thread_count([self.storage.root], _SMALL_FILE_BYTES))
+        return {file.pk: content for file, content in zip(small, contents, strict=True)}
+
+    def fetch_label_owners(self, asset_ids: Sequence[int], label_source: str) -> dict[int, LabelOwner]:
+        """Return, by asset id, the file that the asset's labels came from, where they came from one."""
+        rows = fetch_all(
+            """
+            SELECT labels.asset_id, file.rank, file.uri, file.id
+            FROM assets_labels AS labels JOIN indexing_companion AS file ON file.id = labels.imported_from
+            WHERE labels.asset_id = ANY(%s::bigint[]) AND labels.source = %s AND file.rank IS NOT NULL
+            """,
+            [id_array(asset_ids), label_source],
+        )
+        return {asset_id: LabelOwner(rank, uri, file_id) for asset_id, rank, uri, file_id in rows}
+
+    def write(self, changes: Sequence[AssetChange]) -> dict[str, str]:
+        """Write and count the changes. Return the reason for each one that was refused, by URI."""
+        refused: dict[str, str] = {}
+        for written in write_valid_changes(self.project, changes, self.lease.job.pk, refused):
+            # The scan has counted these assets as unchanged.
+            updated = written.updated_first_time
+            self.lease.count(annotations=written.annotations, updated=updated, unchanged=-updated)
+        return refused
+
+    def mark_read(self, file: AuxiliaryFile, format: str, notes: list[str]) -> None:
+        """Note on the row that this job has read the file. The caller saves the row."""
+        file.format, file.read_by_job = format, self.lease.job.pk
+        file.problems = list(map(storable_text, limit_notes(notes)))

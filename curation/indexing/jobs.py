@@ -1,0 +1,98 @@
+"""The app's kinds of job, each with its phases in order. The longer steps are in modules named for their subjects."""
+
+from curation import storage
+from curation.assets.changes import AssetChange
+from curation.assets.probing import probe_assets
+from curation.assets.writes import write_assets
+from curation.core.batching import in_batches
+from curation.indexing import frames, imports, multi_asset_files, scan, single_asset_files
+from curation.jobs.lease import Lease, job_step
+from curation.jobs.registry import JobKind
+from curation.query.sql.statements import sql
+from curation.sets.members import add_matching
+from curation.sets.services import get_or_create_static_set
+
+_FILES_PER_CHUNK = 250
+
+
+@job_step("fill_set")
+def fill_set(lease: Lease) -> None:
+    """Add the indexed folder's assets to the job's set, except those whose files are missing."""
+    if lease.params["set"]:
+        in_folder = sql(
+            "asset.project_id = {} AND starts_with(asset.uri, {}) AND NOT asset.metadata -> 'asset' ? 'missing'",
+            lease.project.pk,
+            storage.join(lease.params["root"], lease.params["prefix"]),
+        )
+        add_matching(get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"]), in_folder)
+
+
+INDEX = JobKind(
+    "index",
+    phases=(
+        scan.list_source,
+        single_asset_files.plan_pairing,
+        multi_asset_files.read_label_files,
+        single_asset_files.plan_paired_reads,
+        multi_asset_files.read_remaining_files,
+        fill_set,
+    ),
+    spawned=(scan.read_files, single_asset_files.pair_with_assets, single_asset_files.read_paired_files),
+    retry_from_start=False,
+    actions_template="indexing/results/explore_link.html",
+)
+IMPORT_METADATA = JobKind(
+    "import_metadata",
+    phases=(imports.import_metadata, imports.drop_upload),
+    retry_from_start=False,
+    result_template="indexing/results/import_preview.html",
+    actions_template="indexing/results/explore_link.html",
+)
+IMPORT_ANNOTATIONS = JobKind(
+    "import_annotations",
+    phases=(imports.import_annotations, imports.drop_upload),
+    retry_from_start=False,
+    result_template="indexing/results/import_preview.html",
+    actions_template="indexing/results/explore_link.html",
+)
+EXTRACT_FRAMES = JobKind("extract_frames", phases=(frames.find_videos,), spawned=(frames.extract_video,))
+
+
+@job_step("plan_reads")
+def plan_reads(lease: Lease) -> None:
+    """Spawn chunks that read the distinct files which the records of `add_assets` name."""
+    source_ids = {change["uri"]: change["source_id"] for change in lease.bulk_input()["changes"]}
+    lease.spawn(read_originals, in_batches(source_ids.items(), _FILES_PER_CHUNK))
+    lease.progress(total=len(source_ids))
+
+
+@job_step("read_originals")
+def read_originals(lease: Lease) -> None:
+    """Read some files and output their properties. A file that leads out of its source fails the whole job."""
+    changes = [AssetChange(uri, source_id) for uri, source_id in lease.payload]
+    failures = probe_assets(lease.project, changes)
+    for uri, error in failures.items():
+        if isinstance(error, storage.OutOfBounds):
+            raise error
+        lease.problem(uri, str(error))
+    with lease.finishing([change.to_payload() for change in changes if change.uri not in failures]):
+        lease.progress(done=len(changes))
+
+
+@job_step("write_records")
+def write_records(lease: Lease) -> None:
+    """Write all the records whose files could be read, in one transaction."""
+    request = lease.bulk_input()
+    probed = {payload["uri"]: payload for output in lease.outputs(read_originals) for payload in output}
+    payloads = [*request["changes"], *probed.values()]
+    changes = [AssetChange.from_payload(payload) for payload in payloads if payload["uri"] in probed]
+    unreadable = list(lease.job.problems.order_by("path").values("path", "reason"))
+    with lease.finishing():
+        written = write_assets(lease.project, changes)
+        ids = {change.uri: str(asset_id) for change, asset_id in zip(changes, written.ids, strict=True)}
+        lease.conclude(
+            ids=[ids.get(payload["uri"]) for payload in request["changes"]], problems=unreadable + request["problems"]
+        )
+
+
+ADD_ASSETS = JobKind("add_assets", phases=(plan_reads, write_records), spawned=(read_originals,))

@@ -1,0 +1,319 @@
+"""The phases of indexing for files that describe many assets: COCO, CVAT, tables and split lists.
+
+They are read one after another, so that it is always the same file that wins an image which two of them label.
+"""
+
+import functools
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from django.db import transaction
+from django.db.models import QuerySet
+from django.db.models.functions import Substr
+
+from curation.assets.catalogue import extend_classes
+from curation.assets.changes import AssetChange
+from curation.core.batching import in_batches
+from curation.core.sql import fetch_all, id_array
+from curation.formats.annotations import clean_name
+from curation.formats.readers import coco, yolo
+from curation.formats.readers.auxiliary_files import read_multi_asset_file
+from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.table_records import NoKeyColumn
+from curation.indexing.asset_records import (
+    ASSETS_PER_WRITE,
+    AssetRecords,
+    find_column_renames,
+    group_by_asset,
+    rename_columns,
+)
+from curation.indexing.coco_results import build_id_map, parse_results, save_id_map
+from curation.indexing.finder import AssetFinder, get_priority_penalty
+from curation.indexing.folders import get_dataset_folder, get_folder, get_uri_range
+from curation.indexing.index_run import FORMAT_RANKS, TABLE_RANK, IndexRun, LabelOwner, ReadResult
+from curation.indexing.models import AuxiliaryFile
+from curation.indexing.yolo_configs import read_configs
+from curation.jobs.lease import Lease, job_step
+from scenebox import jsontext
+from scenebox.constants import GROUND_TRUTH
+from scenebox.errors import InvalidInput
+
+_FILES_PER_BATCH = 64
+_MAX_ATTEMPTS_PER_FILE = 3
+_ATTEMPT_MARK = "!"
+_MAX_FILES_NAMED_PER_PROBLEM = 20
+_MAX_NOTES_WITHOUT_ANY_MATCH = 3
+_RESULTS_NAME = re.compile("pred|result|detection", re.IGNORECASE)
+_NO_ASSET_FOR_FILE = "No indexed file is named like it, beside it or in a folder such as images."
+_KEEP_BOTH_HINT = "To have both, give this one to import_annotations with another label_source."
+
+
+@job_step("read_label_listings")
+def read_label_files(lease: Lease) -> None:
+    """Read YOLO's configs and the JSON and XML files. COCO results wait until the ids of all COCO files are known."""
+    run = IndexRun(lease)
+    read_configs(run)
+    files = _get_unpaired_files(run).filter(uri__iregex=r"\.(json|xml)$").exclude(format=AuxiliaryFile.RESULTS)
+    _FileReader(run).read_all(files)
+
+
+@job_step("read_other_listings")
+def read_remaining_files(lease: Lease) -> None:
+    """Read tables, lists and COCO results, and report the problems of all auxiliary files.
+
+    This runs after the single-asset files, whose labels count before a table's.
+    """
+    run = IndexRun(lease)
+    files = _get_unpaired_files(run).exclude(uri__iregex=r"\.(ya?ml|names|labels)$")
+    _FileReader(run, reads_results=True).read_all(files)
+    for file in _get_unpaired_files(run).filter(read_by_job=lease.job.pk, name_keys__isnull=False).iterator():
+        run.project.auxiliary_files.filter(pk=file.pk).update(context=_build_context(run, file))
+    lease.add_problems(_collect_problems(run))
+
+
+def _get_unpaired_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
+    settled = [AuxiliaryFile.BROKEN, AuxiliaryFile.CONFIG, AuxiliaryFile.AMBIGUOUS]
+    return run.get_auxiliary_files().filter(asset_id=None).exclude(format__in=settled)
+
+
+def _build_context(run: IndexRun, file: AuxiliaryFile) -> str:
+    """Return a text that changes when an asset with one of the file's names arrives, or gains or loses another owner.
+
+    The text is stored, so a change to its form makes the next run read every file again.
+    """
+    [counts] = fetch_all(
+        """
+        SELECT count(*), count(other.id)
+        FROM assets_asset AS asset
+        LEFT JOIN assets_labels AS labels ON labels.asset_id = asset.id AND labels.source = %s AND %s
+        LEFT JOIN indexing_companion AS other ON other.id = labels.imported_from AND other.id <> %s
+        WHERE asset.project_id = %s AND asset.uri >= %s AND asset.uri < %s
+            AND asset.name_key IN (SELECT unnest(name_keys) FROM indexing_companion WHERE id = %s)
+        """,
+        [GROUND_TRUTH, file.rank is not None, file.pk, run.project.pk, *get_uri_range(file.scope), file.pk],
+    )
+    return f"{counts} {run.project.coco_ids.count() if file.format == AuxiliaryFile.RESULTS else ''}"
+
+
+def _collect_problems(run: IndexRun) -> Iterator[tuple[str, str]]:
+    """Yield the path and reason of each problem, also for unchanged files, so that a report covers the whole folder.
+
+    A problem that many files of one folder share is reported once, unless they are broken media.
+    """
+    for folder, reason, count, uris in fetch_all(
+        """
+        SELECT substring(uri FROM '^.*/'), reason, count(*),
+            CASE WHEN count(*) <= %s OR bool_or(format = %s) THEN array_agg(uri) ELSE ARRAY[min(uri)] END
+        FROM indexing_companion, jsonb_array_elements_text(problems) WITH ORDINALITY AS problem (reason, number)
+        WHERE project_id = %s AND uri >= %s AND uri < %s AND problems <> '[]' GROUP BY 1, 2 ORDER BY 1, min(number)
+        """,
+        [_MAX_FILES_NAMED_PER_PROBLEM, AuxiliaryFile.BROKEN, run.project.pk, *get_uri_range(run.folder)],
+    ):
+        if len(uris) == count:
+            yield from ((run.get_key(uri), reason) for uri in uris)
+        else:
+            yield run.get_key(folder), f"{count:,} files, such as {uris[0].rpartition('/')[2]}: {reason}"
+
+
+class _FileReader:
+    """Reads and applies the multi-asset files whose content or context has changed, in order of priority."""
+
+    def __init__(self, run: IndexRun, reads_results: bool = False) -> None:
+        self._run, self._reads_results = run, reads_results
+        self._has_sidecars = functools.cache(self._check_for_sidecars)
+
+    def read_all(self, files: QuerySet[AuxiliaryFile]) -> None:
+        run = self._run
+        waiting = files.exclude(read_by_job=run.lease.job.pk).exclude(format=AuxiliaryFile.NOTHING, name_keys=None)
+        order = sorted((self._get_penalty(uri), uri, pk) for uri, pk in waiting.values_list("uri", "pk").iterator())
+        for batch in in_batches(order, _FILES_PER_BATCH):
+            rows = files.in_bulk([pk for _, _, pk in batch])
+            contents = run.read_small_files([file for file in rows.values() if not file.format])
+            for penalty, _, pk in batch:
+                run.lease.check()
+                file = rows.get(pk)
+                if file and (not file.format or file.context != _build_context(run, file)):
+                    # No variable holds the content here, so that `_process` can free it after parsing.
+                    self._process(file, penalty, contents.pop(pk) if pk in contents else self._read_alone(file))
+            run.lease.checkpoint(None)
+
+    def _read_alone(self, file: AuxiliaryFile) -> ReadResult:
+        """Read a file that may be large, and count the attempt in its row first.
+
+        Otherwise a file that needs more memory than there is would kill each worker in turn, and fail the job.
+        """
+        attempts = file.context.count(_ATTEMPT_MARK)
+        if attempts >= _MAX_ATTEMPTS_PER_FILE:
+            return InvalidInput("Workers stopped while reading it, probably for want of memory. Split it up.")
+        self._run.project.auxiliary_files.filter(pk=file.pk).update(context=_ATTEMPT_MARK * (attempts + 1))
+        return self._run.read(file)
+
+    def _get_penalty(self, uri: str) -> int:
+        return get_priority_penalty(self._run.project, uri, get_dataset_folder(uri, self._run.source_root))
+
+    def _check_for_sidecars(self, folder: str) -> bool:
+        paired = self._run.get_auxiliary_files(folder).exclude(asset_id=None)
+        return paired.annotate(name=Substr("uri", len(folder) + 1)).exclude(name__contains="/").exists()
+
+    def _process(self, file: AuxiliaryFile, priority_penalty: int, content: ReadResult) -> None:
+        """Parse and apply one file, and save the outcome in its row."""
+        run = self._run
+        notes: list[str] = []
+        finder = AssetFinder(run.project, file.uri, run.source_root)
+        format = AuxiliaryFile.NOTHING
+        parsed: ParsedFile | None
+        try:
+            if isinstance(content, Exception):
+                if not isinstance(content, InvalidInput):
+                    format = ""  # The content is not at fault, so the next run tries again.
+                raise InvalidInput(str(content))
+            if file.uri.lower().endswith(".json") and coco.may_be_results(content):
+                format = AuxiliaryFile.RESULTS
+                if not self._reads_results:
+                    run.project.auxiliary_files.filter(pk=file.pk).update(format=format, context="")
+                    return
+                parsed = parse_results(run.project, file.uri, content, notes)
+            else:
+                parsed = self._parse(file, content, finder, notes)
+            del content
+            if parsed:
+                format = parsed.format
+                _apply_file(run, file, priority_penalty, parsed, finder, notes)
+        except InvalidInput as error:
+            notes.append(str(error))
+        run.mark_read(file, format, notes)
+        has_names = bool(finder.name_keys) or format == AuxiliaryFile.RESULTS
+        file.name_keys = list(finder.name_keys) if has_names else None
+        file.scope, file.context = finder.scope, ""
+        file.save(update_fields=["format", "problems", "read_by_job", "scope", "name_keys", "context"])
+
+    def _parse(self, file: AuxiliaryFile, content: bytes, finder: AssetFinder, notes: list[str]) -> ParsedFile | None:
+        """Return the parsed file, or None if it does not describe assets."""
+        suffix = file.uri.rpartition(".")[2].lower()
+        try:
+            parsed = read_multi_asset_file(self._run.get_key(file.uri), content, finder.count_found, notes)
+        except InvalidInput as error:
+            # Sources are full of settings and notes, which are not worth reporting.
+            if suffix != "txt" and not (suffix == "json" and isinstance(error, NoKeyColumn)):
+                raise
+            parsed = None
+        if parsed is None:
+            is_yolo = suffix == "txt" and yolo.has_label_rows(content)
+            is_sidecar = suffix == "json" and self._has_sidecars(get_folder(file.uri))
+            notes[:] = [_NO_ASSET_FOR_FILE] if is_yolo or is_sidecar else []
+        return parsed
+
+
+def _apply_file(
+    run: IndexRun, file: AuxiliaryFile, priority_penalty: int, parsed: ParsedFile, finder: AssetFinder, notes: list[str]
+) -> None:
+    """Write what a parsed file says to its assets, and remember that for the next run."""
+    parsed, matches = finder.find_assets(parsed, notes)
+    if parsed.format == "coco":
+        save_id_map(run.project, file.uri, build_id_map(parsed, matches))
+    unmatched_notes: list[str] = []
+    groups, unmatched = group_by_asset(parsed, matches, unmatched_notes)
+    if not groups and unmatched > _MAX_NOTES_WITHOUT_ANY_MATCH:
+        notes.append(f"None of the {unmatched:,} files that it names is there.")
+        del unmatched_notes[_MAX_NOTES_WITHOUT_ANY_MATCH:]
+    notes += unmatched_notes
+
+    label_source = _choose_label_source(run, file, parsed)
+    file.rank = None
+    if label_source == GROUND_TRUTH and any(record.labels for record in parsed.records):
+        # A VOC file that is not named after its image ranks below one that is.
+        rank = TABLE_RANK if parsed.format == "voc" else FORMAT_RANKS.get(parsed.format, TABLE_RANK)
+        file.rank = rank + priority_penalty
+    file.save(update_fields=["rank"])
+
+    old_hashes = dict(np.frombuffer(file.metadata_hashes or b"", "<i8").reshape(-1, 2).tolist())
+    new_hashes: dict[int, int] = {}
+    lost_to: Counter[str] = Counter()
+    renames = find_column_renames(run.project, parsed)
+    if any(group.records[0].labels for group in groups):
+        extend_classes(run.project, (clean_name(label, "label") for label in parsed.classes))
+    for batch in in_batches(groups, ASSETS_PER_WRITE):
+        better_owners = _find_better_owners(run, file, batch)
+        lost_to.update(_describe_owner(run, owner) for owner in better_owners.values())
+        changes = []
+        for group in batch:
+            has_lost = group.asset.id in better_owners
+            change = rename_columns(group.build_change(parsed, None if has_lost else label_source, notes), renames)
+            change.imported, change.imported_from = True, file.pk
+            if has_lost:
+                change.defaults = {}
+            new_hashes[group.asset.id] = _hash_metadata(change)
+            if old_hashes.get(group.asset.id) == new_hashes[group.asset.id]:
+                change.metadata = {}  # Users' edits stay until the file says something new.
+            changes.append(change)
+        with transaction.atomic():
+            notes += [f"{run.get_key(uri)}: {reason}" for uri, reason in run.write(changes).items()]
+            run.lease.checkpoint(None)
+    for owner, count in lost_to.items():
+        notes.append(f"{count:,} of its images are labelled by {owner} too, which is used. {_KEEP_BOTH_HINT}")
+    _release_assets(run, file, parsed, old_hashes.keys() - new_hashes.keys(), notes)
+    file.metadata_hashes = np.array(list(new_hashes.items()), "<i8").tobytes()
+    file.save(update_fields=["metadata_hashes"])
+
+
+def _choose_label_source(run: IndexRun, file: AuxiliaryFile, parsed: ParsedFile) -> str:
+    """Return the label source for the file's labels. Predictions get one named like their file, never ground truth."""
+    *_, folder, name = file.uri.split("/")
+    holds_predictions = parsed.format == AuxiliaryFile.RESULTS or (parsed.is_all_scored and _RESULTS_NAME.search(name))
+    if not holds_predictions:
+        return parsed.label_sources[0] if len(parsed.label_sources) == 1 else GROUND_TRUTH
+    stem = name.rpartition(".")[0]
+    if run.project.auxiliary_files.filter(uri__endswith=f"/{name}").exclude(pk=file.pk).exists():
+        stem = f"{folder}/{stem}"
+    if stem.strip() in ("", GROUND_TRUTH):
+        return "predictions"
+    return "_".join(stem.split())[-200:]
+
+
+def _find_better_owners(run: IndexRun, file: AuxiliaryFile, batch: list[AssetRecords]) -> dict[int, LabelOwner]:
+    """Return, by asset id, the other files whose labels win against this file's."""
+    if not file.rank:
+        return {}
+    claim = LabelOwner(file.rank, file.uri, file.pk)
+    owners = run.fetch_label_owners([group.asset.id for group in batch], GROUND_TRUTH)
+    return {asset_id: owner for asset_id, owner in owners.items() if owner.file_id != file.pk and owner < claim}
+
+
+def _describe_owner(run: IndexRun, owner: LabelOwner) -> str:
+    is_single_asset_file = FORMAT_RANKS["voc"] <= owner.rank < TABLE_RANK
+    return f"their own .{owner.suffix} files" if is_single_asset_file else run.get_key(owner.uri)
+
+
+def _hash_metadata(change: AssetChange) -> int:
+    digest = hashlib.blake2b(jsontext.dumps(change.metadata, sort_keys=True), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def _release_assets(
+    run: IndexRun, file: AuxiliaryFile, parsed: ParsedFile, asset_ids: set[int], notes: list[str]
+) -> None:
+    """Give up the assets that the file no longer names.
+
+    If the file has changed, they keep its labels. If it has not, its names now mean other assets, so these had its
+    labels by mistake and lose them.
+    """
+    rows = fetch_all(
+        """
+        UPDATE assets_labels AS labels SET imported_from = 0 FROM assets_asset AS asset
+        WHERE asset.id = ANY(%s::bigint[]) AND labels.asset_id = asset.id AND imported_from = %s
+        RETURNING asset.uri, labels.source, asset.metadata ->> 'split'
+        """,
+        [id_array(asset_ids), file.pk],
+    )
+    if rows and file.format in ("", AuxiliaryFile.RESULTS):
+        notes.append(f"{len(rows):,} assets are no longer in it. They keep the labels that it gave them.")
+        return
+    splits = {record.split for record in parsed.records} - {None}
+    changes = (
+        AssetChange(uri, withdraw=[source], remove=["split"] if split in splits else []) for uri, source, split in rows
+    )
+    for batch in in_batches(changes, ASSETS_PER_WRITE):
+        run.write(batch)

@@ -1,0 +1,196 @@
+"""The phases of indexing for files that each describe one asset: VOC's XML, YOLO's rows, and sidecars.
+
+Such a file is first paired with the asset that it is named after. A later phase reads it.
+"""
+
+import hashlib
+from collections.abc import Iterator
+
+from django.db.models import QuerySet
+
+from curation.assets.catalogue import extend_classes
+from curation.assets.changes import AssetChange
+from curation.core.batching import in_batches
+from curation.core.sql import execute
+from curation.formats.readers.auxiliary_files import SINGLE_ASSET_SUFFIXES, read_single_asset_file
+from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.yolo import YoloConfig, may_be_config
+from curation.indexing.asset_records import AssetRecords
+from curation.indexing.finder import fetch_candidates_by_id, pair_files
+from curation.indexing.index_run import FORMAT_RANKS, TABLE_RANK, IndexRun, LabelOwner, ReadResult
+from curation.indexing.matching import NO_ASSET, Candidate, NoMatch
+from curation.indexing.models import AuxiliaryFile
+from curation.indexing.yolo_configs import ConfigFinder
+from curation.jobs.lease import Lease, job_step
+from scenebox import jsontext
+from scenebox.constants import GROUND_TRUTH
+from scenebox.errors import InvalidInput
+
+_FILES_PER_CHUNK = 500
+_SUFFIX_PATTERN = r"\.(" + "|".join(suffix[1:] for suffix in SINGLE_ASSET_SUFFIXES) + ")$"
+
+
+@job_step("plan_pairing")
+def plan_pairing(lease: Lease) -> None:
+    lease.spawn(pair_with_assets, list(_split_into_ranges(_get_pairable_files(IndexRun(lease)), "uri")))
+
+
+@job_step("pair_companions")
+def pair_with_assets(lease: Lease) -> None:
+    """Record the asset of each file, without reading it. A file without an asset is left to the multi-asset phases."""
+    run = IndexRun(lease)
+    files = [file for file in _get_pairable_files(run).filter(uri__range=lease.payload) if not _is_class_list(file.uri)]
+    changed = []
+    for file, match in zip(files, pair_files(run.project, [file.uri for file in files]), strict=True):
+        before = (file.asset_id, file.format, file.problems)
+        asset_id = match.id if isinstance(match, Candidate) else None
+        if asset_id != file.asset_id or (match is NO_ASSET and file.format == AuxiliaryFile.AMBIGUOUS):
+            file.asset_id, file.format, file.problems = asset_id, "", []
+        if isinstance(match, NoMatch) and match is not NO_ASSET:
+            file.format, file.problems = AuxiliaryFile.AMBIGUOUS, [match.reason]
+        if before != (file.asset_id, file.format, file.problems):
+            changed.append(file)
+    with lease.finishing():
+        _save_files(changed)
+
+
+@job_step("plan_sidecars")
+def plan_paired_reads(lease: Lease) -> None:
+    """Spawn chunks by ranges of asset ids, so that one chunk sees all the files that compete for an asset."""
+    paired = IndexRun(lease).get_auxiliary_files().exclude(asset_id=None)
+    lease.spawn(read_paired_files, list(_split_into_ranges(paired, "asset_id")))
+
+
+@job_step("read_sidecars")
+def read_paired_files(lease: Lease) -> None:
+    """Read and apply the paired files whose content or context has changed."""
+    run = IndexRun(lease)
+    files = list(run.get_auxiliary_files().filter(asset_id__range=lease.payload).order_by("uri"))
+    assets = fetch_candidates_by_id(run.project, {file.asset_id or 0 for file in files})
+    asset_by_file = {file.pk: assets[file.asset_id or 0] for file in files}
+    configs = ConfigFinder.load(run.project, [file.uri for file in files] + [asset.uri for asset in assets.values()])
+    owners = run.fetch_label_owners(list(assets), GROUND_TRUTH)
+    contexts = _ContextBuilder(configs, owners)
+    stale = [file for file in files if not file.format or file.context != contexts.build(file, asset_by_file[file.pk])]
+
+    contents = run.read_small_files(stale)
+    changes: dict[int, AssetChange] = {}
+    notes_by_file: dict[int, list[str]] = {file.pk: [] for file in stale}
+    class_lists: dict[tuple[str, ...], None] = {}
+    for file in stale:
+        lease.check()
+        asset, notes = asset_by_file[file.pk], notes_by_file[file.pk]
+        content = contents.pop(file.pk) if file.pk in contents else run.read(file)
+        if parsed := _parse_file(run, file, asset, content, configs, notes):
+            changes[file.pk] = AssetRecords(asset, parsed.records).build_change(parsed, GROUND_TRUTH, notes)
+            file.rank = FORMAT_RANKS.get(parsed.format, TABLE_RANK) if changes[file.pk].labels else None
+            class_lists[tuple(parsed.classes)] = None
+    with_labels = [file for file in stale if file.rank and file.pk in changes]
+    for file in sorted(with_labels, key=lambda file: (file.rank, file.uri)):
+        _claim_labels(run, file, changes[file.pk], owners, notes_by_file[file.pk])
+    if labels := [label for class_list in class_lists for label in class_list]:
+        extend_classes(run.project, labels)
+
+    with lease.finishing():
+        refused = run.write(list(changes.values()))
+        for file in stale:
+            asset, notes = asset_by_file[file.pk], notes_by_file[file.pk]
+            if asset.uri in refused:
+                notes.append(refused[asset.uri])
+            run.mark_read(file, file.format, notes)
+            file.context = contexts.build(file, asset)
+            if file.lists_many:  # Unpairing the file hands it to the next phase.
+                file.asset_id, file.format, file.read_by_job = None, "", None
+        _save_files(stale)
+
+
+def _get_pairable_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
+    return run.get_auxiliary_files().filter(lists_many=False, uri__iregex=_SUFFIX_PATTERN)
+
+
+def _is_class_list(uri: str) -> bool:
+    return uri.lower().endswith(".txt") and may_be_config(uri)
+
+
+def _split_into_ranges(files: QuerySet[AuxiliaryFile], column: str) -> Iterator[list[object]]:
+    """Yield the first and last value of the column for each chunk."""
+    values = files.order_by(column).values_list(column, flat=True).distinct()
+    return ([batch[0], batch[-1]] for batch in in_batches(values.iterator(10_000), _FILES_PER_CHUNK))
+
+
+def _find_config(file: AuxiliaryFile, asset: Candidate, configs: ConfigFinder) -> YoloConfig | None:
+    return configs.find(file.uri, asset.uri) if file.uri.lower().endswith(".txt") else None
+
+
+class _ContextBuilder:
+    """Summarizes all besides its content that decides what a file does: its asset's size, owner and class names.
+
+    The text is stored, so a change to its form makes the next run read every file again.
+    """
+
+    def __init__(self, configs: ConfigFinder, owners: dict[int, LabelOwner]) -> None:
+        self._configs, self._owners = configs, owners
+        self._digests: dict[int, str] = {}
+
+    def build(self, file: AuxiliaryFile, asset: Candidate) -> str:
+        size = asset.size if file.rank else ""
+        owner = self._owners.get(asset.id) if file.rank else None
+        return f"{size} {owner.file_id if owner else None} {self._digest_class_names(file, asset)}"
+
+    def _digest_class_names(self, file: AuxiliaryFile, asset: Candidate) -> str:
+        try:
+            config = _find_config(file, asset, self._configs)
+        except InvalidInput:
+            return "disputed"
+        if id(config) not in self._digests:
+            content = jsontext.dumps([config.names, config.keypoint_shape] if config else None, sort_keys=True)
+            self._digests[id(config)] = hashlib.sha256(content).hexdigest()[:16]
+        return self._digests[id(config)]
+
+
+def _parse_file(
+    run: IndexRun, file: AuxiliaryFile, asset: Candidate, content: ReadResult, configs: ConfigFinder, notes: list[str]
+) -> ParsedFile | None:
+    """Parse the file and set its row's format. Return None if it is faulty, or turns out to describe many assets."""
+    file.format, file.rank = AuxiliaryFile.NOTHING, None
+    if isinstance(content, Exception):
+        if not isinstance(content, InvalidInput):
+            file.format = ""  # The content is not at fault, so the next run tries again.
+        notes.append(str(content))
+        return None
+    try:
+        parsed = read_single_asset_file(run.get_key(file.uri), content, _find_config(file, asset, configs), notes)
+    except InvalidInput as error:
+        notes.append(str(error))
+        return None
+    file.lists_many = parsed is None
+    file.format = parsed.format if parsed else ""
+    return parsed
+
+
+def _claim_labels(
+    run: IndexRun, file: AuxiliaryFile, change: AssetChange, owners: dict[int, LabelOwner], notes: list[str]
+) -> None:
+    """Make the file the owner of its asset's labels or, if a better file owns them, drop the labels from its change."""
+    claim = LabelOwner(file.rank or 0, file.uri, file.pk)
+    owner = owners.get(file.asset_id or 0)
+    if owner and owner.file_id != file.pk and owner < claim:
+        change.labels = {}
+        winner = run.get_key(owner.uri) if owner.rank < FORMAT_RANKS["voc"] else f"a .{owner.suffix} file"
+        notes[:] = [f"The image is labelled by {winner} too, which is used."]
+    else:
+        owners[file.asset_id or 0] = claim
+        change.imported, change.imported_from = True, file.pk
+
+
+def _save_files(files: list[AuxiliaryFile]) -> None:
+    """Save the rows in one statement. The ORM's `bulk_update` would take longer than reading the files."""
+    columns = ("id", "asset_id", "format", "rank", "problems", "context", "read_by_job", "lists_many")
+    if files:
+        execute(
+            f"""
+            UPDATE indexing_companion AS file SET {", ".join(f"{name} = new.{name}" for name in columns[1:])}
+            FROM jsonb_populate_recordset(NULL::indexing_companion, %s::jsonb) AS new WHERE file.id = new.id
+            """,
+            [jsontext.dumps([{name: getattr(file, name) for name in columns} for file in files]).decode()],
+        )
