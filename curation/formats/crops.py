@@ -1,4 +1,4 @@
-"""The part of an asset around one annotation, as a small picture."""
+"""Cuts the part of an asset around one annotation out as a small picture."""
 
 import math
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from curation.formats import images, point_clouds, videos
 from scenebox.geometry import Annotation
 
 _MARGIN = 1.3
-_LEAST_PIXELS = 24
-_SHAPE = 4 / 3
+_MIN_PIXELS = 24
+_ASPECT_RATIO = 4 / 3
 
 
 @dataclass(frozen=True)
 class Crop:
-    """In upright pixels or, for a point cloud, in its own units with y upwards."""
+    """Names a region, in pixels of the upright image or, for a point cloud, in its own units with y upwards."""
 
     left: float
     top: float
@@ -27,7 +27,7 @@ class Crop:
 
 
 def crop_around(annotation: Annotation, facts: dict[str, Any]) -> Crop | None:
-    """None if the annotation has no place in this asset."""
+    """Return the region that shows an annotation, or None if it has no shape that this asset can show."""
     if "points" in facts and "cuboid" in annotation:
         (x, y, _), (length, width, _) = annotation["cuboid"]["center"], annotation["cuboid"]["size"]
         span = math.hypot(length, width) * _MARGIN or 1
@@ -35,18 +35,21 @@ def crop_around(annotation: Annotation, facts: dict[str, Any]) -> Crop | None:
     if "width" not in facts or "bbox" not in annotation:
         return None
     x, y, width, height = annotation["bbox"]
-    tall = max(width / _SHAPE, height, _LEAST_PIXELS) * _MARGIN
-    left, width = _fitted(x + width / 2, tall * _SHAPE, facts["width"])
-    top, height = _fitted(y + height / 2, tall, facts["height"])
-    return Crop(left, top, width, height, get_frame_number(annotation) or 0 if "frames" in facts else 0)
+    crop_height = max(width / _ASPECT_RATIO, height, _MIN_PIXELS) * _MARGIN
+    left, width = _fit_span(x + width / 2, crop_height * _ASPECT_RATIO, facts["width"])
+    top, height = _fit_span(y + height / 2, crop_height, facts["height"])
+    frame = get_frame_number(annotation) if "frames" in facts else None
+    return Crop(left, top, width, height, frame or 0)
 
 
 def get_frame_number(annotation: Annotation) -> int | None:
+    """Return the annotation's `frame` attribute, or None if that is not a usable frame number."""
     frame = annotation["attributes"].get("frame")
     return int(frame) if type(frame) in (int, float) and 0 <= frame < 2**31 else None
 
 
 def make_crop(facts: dict[str, Any], file: IO[bytes], crop: Crop) -> bytes:
+    """Return a JPEG thumbnail of a region of the asset."""
     box = (crop.left, crop.top, crop.left + crop.width, crop.top + crop.height)
     if facts["type"] == "image":
         picture = images.decode_region(file.read(), facts["width"], box)
@@ -59,6 +62,7 @@ def make_crop(facts: dict[str, Any], file: IO[bytes], crop: Crop) -> bytes:
     return images.encode_thumbnail(picture)
 
 
-def _fitted(middle: float, wanted: float, whole: int) -> tuple[int, int]:
-    length = min(math.ceil(wanted), whole)
-    return min(max(round(middle - length / 2), 0), whole - length), length
+def _fit_span(center: float, wanted_length: float, image_length: int) -> tuple[int, int]:
+    """Return the start and length of a span around `center`, moved and shortened to lie inside the image."""
+    length = min(math.ceil(wanted_length), image_length)
+    return min(max(round(center - length / 2), 0), image_length - length), length

@@ -1,15 +1,18 @@
-"""Checks an image and reads its facts; makes the pictures that browsers show of it."""
+"""Checks an image and reads its facts, including EXIF, and makes the pictures that browsers show of it."""
 
+import datetime
 import io
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import GPS, IFD, Base
 
-from curation.formats.exif import exif_facts
+from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput
 from scenebox.images import get_orientation, open_image, upright_rgb
 
@@ -17,22 +20,22 @@ MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
 THUMBNAIL_SIDE = 384
 MAX_DISPLAY_SIDE = 8_192
-_MOST_LOSSLESS_PIXELS = 4_200_000
-_MOST_BYTES_SHOWN = 32 * 2**20
+_MAX_LOSSLESS_PIXELS = 4_200_000
+_MAX_BYTES_SHOWN = 32 * 2**20
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg"}
 _UNKNOWN_FORMAT = "The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image, or its header is damaged."
 _TOO_MANY_PIXELS = f"The image has more than {MAX_PIXELS:,} pixels, which is the limit."
 
 
 class _PixelBudget:
-    """A small file can hold a huge image, so threads take turns by decoded size."""
+    """Limits how many pixels all threads decode at once, because a small file can hold a huge image."""
 
     def __init__(self) -> None:
         self._in_use = 0
         self._freed = threading.Condition()
 
     @contextmanager
-    def room_for(self, image: Image.Image) -> Iterator[None]:
+    def reserve(self, image: Image.Image) -> Iterator[None]:
         pixels = min(image.width * image.height, MAX_PIXELS)
         with self._freed:
             self._freed.wait_for(lambda: self._in_use + pixels <= MAX_PIXELS)
@@ -45,13 +48,16 @@ class _PixelBudget:
                 self._freed.notify_all()
 
 
-_decoding = _PixelBudget()
+_pixel_budget = _PixelBudget()
 
 
 def read_image_info(data: bytes) -> dict[str, Any]:
-    """The format and upright size. The pixels are decoded too, so a cut-off file is found now, not in training."""
+    """Return an image's format, upright size and EXIF facts, or raise `InvalidInput`.
+
+    The pixels are decoded too, so that a cut-off file is found now and not in training.
+    """
     try:
-        return _facts(data)
+        return _inspect_image(data)
     except InvalidInput:
         raise
     except UnidentifiedImageError:
@@ -63,19 +69,21 @@ def read_image_info(data: bytes) -> dict[str, Any]:
 
 
 def decode_downscaled(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
+    """Return the upright RGB image, shrunk to fit a square with this side."""
     image = open_image(data)
     image.draft("RGB", (side, side))
-    with _decoding.room_for(image):
+    with _pixel_budget.reserve(image):
         image = upright_rgb(image, for_display=True)
         image.thumbnail((side, side))
     return image
 
 
 def decode_region(data: bytes, upright_width: int, box: tuple[float, float, float, float]) -> Image.Image:
+    """Return a box of the upright image, decoded at no higher resolution than a thumbnail of it needs."""
     image = open_image(data)
     shrink = max(1, max(box[2] - box[0], box[3] - box[1]) / THUMBNAIL_SIDE)
     image.draft("RGB", (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
-    with _decoding.room_for(image):
+    with _pixel_budget.reserve(image):
         image = upright_rgb(image, for_display=True)
         left, top, right, bottom = (round(edge * image.width / upright_width) for edge in box)
         return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
@@ -83,34 +91,38 @@ def decode_region(data: bytes, upright_width: int, box: tuple[float, float, floa
 
 def encode_thumbnail(picture: Image.Image) -> bytes:
     picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    return _encoded(picture, "JPEG", quality=85)
+    return _encode(picture, "JPEG", quality=85)
 
 
 def encode_for_browser(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
-    """The image and its format. Browsers differ on EXIF, depth and colour modes, so they get only plain originals."""
+    """Return the image as a browser should get it, and the name of its format.
+
+    Browsers differ on EXIF, bit depth and colour modes, so only a plain JPEG is passed on unchanged.
+    """
     is_plain = (facts["format"], facts["orientation"]) == ("jpg", 1) and facts["mode"] in ("RGB", "L")
-    if is_plain and len(data) <= _MOST_BYTES_SHOWN and max(facts["width"], facts["height"]) <= MAX_DISPLAY_SIDE:
+    if is_plain and len(data) <= _MAX_BYTES_SHOWN and max(facts["width"], facts["height"]) <= MAX_DISPLAY_SIDE:
         return data, "jpg"
     image = open_image(data)
-    with _decoding.room_for(image):
+    with _pixel_budget.reserve(image):
         image = upright_rgb(image, for_display=True)
         image.thumbnail((MAX_DISPLAY_SIDE, MAX_DISPLAY_SIDE))
         if get_display_format(facts) == "png":
-            return _encoded(image, "PNG", compress_level=1), "png"
-        return _encoded(image, "JPEG", quality=95, subsampling=0), "jpg"
+            return _encode(image, "PNG", compress_level=1), "png"
+        return _encode(image, "JPEG", quality=95, subsampling=0), "jpg"
 
 
 def get_display_format(facts: dict[str, Any]) -> str:
-    return "png" if facts["format"] != "jpg" and facts["width"] * facts["height"] <= _MOST_LOSSLESS_PIXELS else "jpg"
+    """Return the format in which browsers get an image: PNG, unless it is a JPEG or is large."""
+    return "png" if facts["format"] != "jpg" and facts["width"] * facts["height"] <= _MAX_LOSSLESS_PIXELS else "jpg"
 
 
-def _encoded(picture: Image.Image, format: str, **options: Any) -> bytes:
+def _encode(picture: Image.Image, format: str, **options: Any) -> bytes:
     output = io.BytesIO()
     picture.save(output, format, **options)
     return output.getvalue()
 
 
-def _facts(data: bytes) -> dict[str, Any]:
+def _inspect_image(data: bytes) -> dict[str, Any]:
     image = open_image(data)
     pillow_format, mode = image.format or "", image.mode
     width, height = image.size
@@ -118,15 +130,15 @@ def _facts(data: bytes) -> dict[str, Any]:
         raise InvalidInput(_TOO_MANY_PIXELS)
     if pillow_format == "PNG":
         open_image(data).verify()  # Decoding alone passes over bad checksums.
-    recorded = exif_facts(image) if pillow_format == "TIFF" else None  # Loading a TIFF closes its tags.
+    exif = _read_exif(image) if pillow_format == "TIFF" else None  # Loading a TIFF closes its tags.
     image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size, which still reads every byte.
-    with _decoding.room_for(image), closing(image):
+    with _pixel_budget.reserve(image), closing(image):
         image.load()
         if pillow_format == "TIFF":
             width, height = image.size
         orientation = get_orientation(image)
-        recorded = recorded or exif_facts(image)
-    if orientation >= 5:
+        exif = exif or _read_exif(image)
+    if orientation >= 5:  # These orientations turn the image by a quarter.
         width, height = height, width
     return {
         "format": _EXTENSIONS.get(pillow_format, pillow_format.lower()),
@@ -134,15 +146,79 @@ def _facts(data: bytes) -> dict[str, Any]:
         "width": width,
         "height": height,
         "orientation": orientation,
-        **recorded,
+        **exif,
     }
 
 
 def describe_placeholder(data: bytes) -> str | None:
-    """The usual stand-ins for a file that did not arrive."""
+    """Return a message if the data is a usual stand-in for a file that did not arrive, or else None."""
     start = data[:200].lstrip().lower()
     if start.startswith((b"<!doctype", b"<html", b"<?xml")):
         return "The file is a web page or XML. A download may have failed."
     if start.startswith(b"version https://git-lfs"):
         return "The file is a Git LFS pointer. Run `git lfs pull`."
     return None if data else "The file is empty."
+
+
+def _read_exif(image: Image.Image) -> dict[str, Any]:
+    """Return the camera, time and position that a photo records. Damaged tags are common, and are ignored."""
+    try:
+        exif = image.getexif()
+        if not exif:
+            return {}
+        details, position = exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)
+    except Exception:
+        return {}
+    facts = {
+        "camera_make": _clean_exif_text(exif.get(Base.Make)),
+        "camera_model": _clean_exif_text(exif.get(Base.Model)),
+        "taken_at": _parse_exif_time(
+            details.get(Base.DateTimeOriginal) or details.get(Base.DateTimeDigitized),
+            details.get(Base.OffsetTimeOriginal),
+        ),
+        **_parse_gps_position(position),
+    }
+    return {name: value for name, value in facts.items() if value not in (None, "")}
+
+
+def _clean_exif_text(value: Any) -> str:
+    return storable_text(value.partition("\0")[0].strip()[:200]) if isinstance(value, str) else ""
+
+
+def _parse_exif_time(value: Any, offset: Any) -> str | None:
+    try:
+        year, month, day, hour, minute, second = map(int, re.findall("[0-9]+", _clean_exif_text(value))[:6])
+        moment = datetime.datetime(year, month, day, hour, minute, second)
+    except (ValueError, OverflowError):
+        return None
+    zone = _clean_exif_text(offset)
+    return moment.isoformat() + (zone if re.fullmatch(r"[+-](?:0[0-9]|1[0-4]):[0-5][0-9]", zone) else "")
+
+
+def _parse_gps_position(tags: dict[int, Any]) -> dict[str, float]:
+    try:
+        latitude = _parse_degrees(tags[GPS.GPSLatitude])
+        longitude = _parse_degrees(tags[GPS.GPSLongitude])
+        altitude = float(tags.get(GPS.GPSAltitude, math.nan))
+    except (KeyError, TypeError, ValueError):
+        return {}
+    if _clean_exif_text(tags.get(GPS.GPSLatitudeRef))[:1].upper() == "S":
+        latitude = -latitude
+    if _clean_exif_text(tags.get(GPS.GPSLongitudeRef))[:1].upper() == "W":
+        longitude = -longitude
+    if tags.get(GPS.GPSAltitudeRef) in (1, b"\x01"):
+        altitude = -altitude
+    # A camera without a fix writes zeros.
+    if not (abs(latitude) <= 90 and abs(longitude) <= 180) or latitude == longitude == 0:
+        return {}
+    # Adding 0.0 removes a negative zero, which JSONB cannot hold.
+    position = {"latitude": round(latitude, 7) + 0.0, "longitude": round(longitude, 7) + 0.0}
+    if math.isfinite(altitude):
+        position["altitude"] = round(altitude, 3) + 0.0
+    return position
+
+
+def _parse_degrees(parts: Any) -> float:
+    """Add up degrees, minutes and seconds. Some cameras write unused minutes or seconds as 0/0."""
+    degrees, minutes, seconds = map(float, parts)
+    return degrees + sum(part for part in (minutes / 60, seconds / 3600) if math.isfinite(part))

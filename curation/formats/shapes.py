@@ -1,4 +1,7 @@
-"""Checks the geometry of an annotation and brings it to the one stored form of each shape."""
+"""Checks the geometry of an annotation, and brings each shape to its stored form.
+
+In the `parse_` functions, `name` is what an error calls the value.
+"""
 
 import math
 from typing import Any
@@ -9,33 +12,34 @@ from curation.formats.images import MAX_PIXELS
 from scenebox.errors import InvalidInput
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_LARGEST_COORDINATE = 1e12
+_MAX_COORDINATE = 1e12
 Points = list[list[float]]
 
 
 def parse_number(value: Any, name: str) -> float:
-    """Accepts a number written as text, which some labelling tools export."""
+    """Return a finite float. A number that is written as text is accepted, since some tools export those."""
     if isinstance(value, str):
         try:
             value = float(value)
         except ValueError:
             raise InvalidInput(f"{name} holds {value[:40]!r}, which is not a number.") from None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < _LARGEST_COORDINATE:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < _MAX_COORDINATE:
         raise InvalidInput(f"{name} holds {str(value)[:40]}, which is not a finite number of ordinary size.")
-    return value + 0.0
+    return value + 0.0  # This also removes a negative zero, which JSONB cannot hold.
 
 
 def parse_numbers(values: Any, name: str, length: int | None = None) -> list[float]:
     if not isinstance(values, list) or (length is not None and len(values) != length):
         raise InvalidInput(f"{name} must be a list of {length or 'some'} numbers, not {str(values)[:60]}.")
+    # Ordinary floats skip the call, since a large file has millions of them.
     return [
-        value + 0.0 if type(value) is float and abs(value) < _LARGEST_COORDINATE else parse_number(value, name)
+        value + 0.0 if type(value) is float and abs(value) < _MAX_COORDINATE else parse_number(value, name)
         for value in values
     ]
 
 
 def parse_points(values: Any, name: str, width: int = 2) -> Points:
-    """Takes `[[x, y], …]` or the flat `[x, y, x, y, …]`."""
+    """Return points of `width` numbers each, from `[[x, y], …]` or from the flat `[x, y, x, y, …]`."""
     if isinstance(values, list) and values and isinstance(values[0], list):
         return [parse_numbers(point, f"A point of {name}", width) for point in values]
     flat = parse_numbers(values, name)
@@ -45,7 +49,7 @@ def parse_points(values: Any, name: str, width: int = 2) -> Points:
 
 
 def parse_polygons(values: Any, name: str) -> list[Points]:
-    """Takes a list of outlines, or one outline alone."""
+    """Return a list of outlines, from such a list or from one outline alone."""
     if not isinstance(values, list) or not values:
         raise InvalidInput(f"{name} must be a list of outlines.")
     first = values[0]
@@ -64,27 +68,27 @@ def parse_cuboid(values: Any) -> dict[str, list[float]]:
 
 
 def parse_mask(values: Any) -> dict[str, list[int]]:
-    """Takes COCO's run lengths, as a list or in their compressed text form."""
+    """Return a run-length mask, from COCO's run lengths as a list or in their compressed text form."""
     if not isinstance(values, dict) or "counts" not in values:
         raise InvalidInput('A mask must be {"size": [height, width], "counts": run lengths}.')
     height, width = map(int, parse_numbers(values.get("size"), "The mask's size", 2))
     if min(height, width) < 1 or height * width > MAX_PIXELS:
         raise InvalidInput(f"A mask cannot be {width}x{height} pixels.")
     counts = values["counts"]
-    runs = _expand_runs(counts) if isinstance(counts, str) else list(map(int, parse_numbers(counts, "counts")))
+    runs = _decompress_runs(counts) if isinstance(counts, str) else list(map(int, parse_numbers(counts, "counts")))
     if min(runs, default=0) < 0 or sum(runs) != height * width:
         raise InvalidInput(f"The mask's runs cover {sum(runs):,} pixels, but its size is {width}x{height}.")
     return {"size": [height, width], "counts": runs}
 
 
 def box_from_corners(corners: list[Any]) -> list[float]:
-    """From left, top, right and bottom. Rounding takes away what the subtraction adds to decimal fractions."""
+    """Turn left, top, right and bottom into x, y, width and height, without the subtraction's float noise."""
     left, top, right, bottom = parse_numbers(corners, "The box", 4)
     return [left, top, round(right - left, 9), round(bottom - top, 9)]
 
 
 def rotate_points(offsets: list[tuple[float, float]], x: float, y: float, turn: float) -> Points:
-    """Points at these offsets from x and y, turned clockwise about there by `turn` radians."""
+    """Return the points at these offsets from (x, y), turned clockwise about it by `turn` radians."""
     cos, sin = math.cos(turn), math.sin(turn)
     return [[round(x + dx * cos - dy * sin, 4), round(y + dx * sin + dy * cos, 4)] for dx, dy in offsets]
 
@@ -97,6 +101,7 @@ def bounding_box(outline: Points) -> list[float]:
 
 
 def mask_bounding_box(runs: dict[str, list[int]]) -> list[float]:
+    """Return the box around a run-length mask, without decoding the mask."""
     height = runs["size"][0]
     counts = np.array(runs["counts"], np.int64)
     inside = (np.arange(len(counts)) % 2 == 1) & (counts > 0)
@@ -104,19 +109,23 @@ def mask_bounding_box(runs: dict[str, list[int]]) -> list[float]:
         return [0.0] * 4
     last = np.cumsum(counts)[inside] - 1
     first = last - counts[inside] + 1
+    # Runs go down the columns, so one that wraps into the next column touches both the top and the bottom.
     wraps = (first // height != last // height).any()
     top, bottom = (0, height - 1) if wraps else ((first % height).min(), (last % height).max())
     left, right = first[0] // height, last[-1] // height
     return [float(left), float(top), float(right - left + 1), float(bottom - top + 1)]
 
 
-def _expand_runs(text: str) -> list[int]:
-    """Each run is a signed number in groups of five bits; from the fourth on, a change from two runs before."""
+def _decompress_runs(text: str) -> list[int]:
+    """Decode COCO's text form of run lengths.
+
+    Each run is a signed number in groups of five bits. From the fourth on, it is the change from two runs before.
+    """
     runs: list[int] = []
     value = shift = 0
     for character in text:
         group = ord(character) - 48
-        if not 0 <= group < 64 or shift > math.log2(_LARGEST_COORDINATE):
+        if not 0 <= group < 64 or shift > math.log2(_MAX_COORDINATE):
             raise InvalidInput("The mask's compressed counts are damaged.")
         value |= (group & 0b11111) << shift
         shift += 5

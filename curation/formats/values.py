@@ -1,4 +1,4 @@
-"""Makes users' JSON values storable, and says what that changed."""
+"""Makes users' JSON values storable in PostgreSQL, and reports what that changed."""
 
 import math
 import re
@@ -9,17 +9,17 @@ from scenebox.errors import InvalidInput
 MAX_DEPTH = 32
 MAX_PATH_CHARACTERS = 500
 MAX_INTEGER_DIGITS = 300
-_LARGEST_INTEGER = 10**MAX_INTEGER_DIGITS
+_INTEGER_LIMIT = 10**MAX_INTEGER_DIGITS
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def storable_text(text: str) -> str:
-    """PostgreSQL holds neither NUL nor half a surrogate pair; each becomes U+FFFD."""
+    """Replace NULs and halves of surrogate pairs, which PostgreSQL cannot hold, with U+FFFD."""
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def storable_value(value: Any, notes: list[str], path: str = "", depth: int = 0) -> Any:
-    """A copy that JSONB can hold. Each replacement adds a sentence to `notes`."""
+    """Return a copy that JSONB can hold. Each replacement adds a sentence to `notes`, which names its `path`."""
     if isinstance(value, str):
         text = storable_text(value)
         if text != value:
@@ -30,7 +30,7 @@ def storable_value(value: Any, notes: list[str], path: str = "", depth: int = 0)
             return value + 0.0  # JSONB has no negative zero.
         notes.append(f"{path}: {value} was replaced with null.")
         return None
-    if value is None or (isinstance(value, int) and abs(value) < _LARGEST_INTEGER):
+    if value is None or (isinstance(value, int) and abs(value) < _INTEGER_LIMIT):
         return value
     if depth >= MAX_DEPTH:
         raise InvalidInput(f"{path[:200]} is nested more than {MAX_DEPTH} levels deep, which is the limit.")
@@ -43,17 +43,19 @@ def storable_value(value: Any, notes: list[str], path: str = "", depth: int = 0)
     raise InvalidInput(f"{path} is a {type(value).__name__}, which JSON cannot hold.")
 
 
-def _is_plain(value: Any) -> bool:
-    """A short cut for most values."""
+def _is_surely_storable(value: Any) -> bool:
+    """Return true for the common values that need no change, which saves a slower check for each."""
     kind = type(value)
-    return kind is bool or (value.isprintable() if kind is str else kind in (int, float) and 0 < abs(value) < 1e300)
+    if kind is str:
+        return value.isprintable()
+    return kind is bool or (kind in (int, float) and 0 < abs(value) < 1e300)
 
 
 def _storable_object(values: dict[str, Any], notes: list[str], path: str, depth: int) -> dict[str, Any]:
     stored: dict[str, Any] = {}
-    room = MAX_PATH_CHARACTERS - len(path)
+    max_key_length = MAX_PATH_CHARACTERS - len(path)
     for key, value in values.items():
-        if _is_plain(value) and key.isprintable() and len(key) < room:
+        if _is_surely_storable(value) and key.isprintable() and len(key) < max_key_length:
             stored[key] = value
             continue
         name = storable_text(key)

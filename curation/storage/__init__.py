@@ -1,4 +1,4 @@
-"""Folders and object stores behind one interface."""
+"""Reads and writes files in folders and in object stores through one interface."""
 
 from collections.abc import Sequence
 
@@ -39,16 +39,16 @@ __all__ = [
 ]
 
 
-def open_storage(root: str, excluded: Sequence[str] = (), login: Credentials | None = None) -> Storage:
-    """The storage at a canonical root. Whatever lies under an `excluded` root is never listed or read."""
+def open_storage(root: str, excluded: Sequence[str] = (), credentials: Credentials | None = None) -> Storage:
+    """Return the storage at a canonical root. Whatever lies under an `excluded` root is never listed or read."""
     inside = [other for other in excluded if contains_or_equals(root, other)]
     if not is_bucket(root):
         return Folder(root, inside)
-    # Imported on first use: each SDK would add to the time and memory of every process.
+    # The SDKs are imported on first use, since each would add to the time and memory of every process.
     if root.startswith(AZURE_SCHEME):
         from curation.storage.azure import AzureContainer
 
-        return AzureContainer(root, inside, login or Credentials())
+        return AzureContainer(root, inside, credentials or Credentials())
     from curation.storage.s3 import S3Bucket
 
-    return S3Bucket(root, inside, login or Credentials())
+    return S3Bucket(root, inside, credentials or Credentials())

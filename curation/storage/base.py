@@ -1,3 +1,5 @@
+"""The interface that every kind of storage implements."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,24 +14,26 @@ class OutOfBounds(PermissionDenied):
 
 
 class Entry(NamedTuple):
+    """Describes one file of a storage."""
+
     key: str
     size: int
     fingerprint: str
-    """Changes whenever the content does, and costs no read."""
+    """This changes whenever the content does, and is known without reading the file."""
     version_id: str = ""
     modified: float = 0
-    """In Unix seconds. Only a listing gives it."""
+    """This is a Unix time in seconds. Only a listing fills it in."""
 
 
 class Skipped(NamedTuple):
-    """Something that a listing met and could not enter or use."""
+    """Describes a file or folder that a listing met and could not use."""
 
     key: str
     reason: str
 
 
 class Storage(ABC):
-    """Files under one root, named by keys with slashes.
+    """Holds files under one root, and names them by keys with slashes.
 
     Methods raise `NotFound`, `PermissionDenied`, `InvalidInput` or, when trying again may help, `Unavailable`.
     """
@@ -40,49 +44,53 @@ class Storage(ABC):
 
     @abstractmethod
     def check(self) -> None:
-        """Raises unless the root can be listed."""
+        """Raise an error unless the root can be listed."""
 
     @abstractmethod
     def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
-        """Streams the files in the folder `prefix` ("" or ending in "/"), in the byte order of their keys."""
+        """Yield the files under `prefix` whose keys come after `after`, in the byte order of their keys.
+
+        The prefix is a folder, so it is empty or ends with a slash.
+        """
 
     @abstractmethod
-    def stat(self, key: str) -> Entry: ...
+    def stat(self, key: str) -> Entry:
+        """Describe a file without reading it."""
 
     @abstractmethod
     def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
-        """The content, and the entry that describes exactly this content."""
+        """Return a file's content, and the entry that describes exactly this content."""
 
     @abstractmethod
     def open(self, key: str) -> IO[bytes]:
-        """A seekable file that fetches only what is read."""
+        """Return a seekable file that fetches only the parts that are read."""
 
     @abstractmethod
     def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
-        """Like `read`, for large files: a local file that the caller closes."""
+        """Do as `read` does, but return a local file, which suits large content. The caller closes it."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Does nothing if the file is not there."""
+        """Delete a file. It is no error if the file does not exist."""
 
     @abstractmethod
     def write(self, key: str, content: IO[bytes]) -> None:
-        """Readers see the old file or the whole new one, never a part."""
+        """Create or replace a file. Readers see the old file or the whole new one, never a part."""
 
     @abstractmethod
     def discard_unfinished(self, prefix: str, before: float) -> None:
-        """Removes what is left of writes that began before that time, and were cut off."""
+        """Remove what is left of interrupted writes that began before the Unix time `before`."""
 
     def presigned_url(self, key: str, seconds: int) -> str | None:
-        """An expiring URL, if this storage serves files itself."""
+        """Return an expiring URL for a file, or None if this storage cannot serve it directly."""
         return None
 
     def at_version(self, version_id: str) -> "Storage":
-        """Reads an object as it was then. Only a storage whose entries have a `version_id` can."""
+        """Return a storage that reads this earlier version of an object, if the storage keeps versions."""
         raise NotFound(f"{self.root} keeps no earlier versions of files.")
 
     def list_if_exists(self, prefix: str) -> Iterator[Entry | Skipped]:
-        """A folder that was never made is then like a prefix without objects."""
+        """Do as `list` does, but treat a missing folder as empty, as object stores do."""
         with suppress(NotFound):
             yield from self.list(prefix)
 
@@ -94,7 +102,10 @@ class Storage(ABC):
 
 
 def is_hidden(name: str) -> bool:
-    """Dot files, macOS resource forks and NAS thumbnails often carry an image's name but are not data."""
+    """Return whether a name is that of a dot file, a macOS resource fork or a NAS's thumbnail folder.
+
+    Such files often carry an image's name, but they are not data.
+    """
     return (name.startswith(".") and name not in (".", "..")) or name in ("__MACOSX", "@eaDir")
 
 

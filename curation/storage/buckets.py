@@ -1,4 +1,4 @@
-"""What the object stores share: which keys are safe to use, and reading by ranges."""
+"""The base of the object stores, which decides what keys are safe to use and reads objects by ranges."""
 
 import io
 import os
@@ -10,31 +10,32 @@ from typing import IO, Any
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden
 from curation.storage.credentials import Credentials
-from curation.storage.uris import contains, has_dot_parts, resolve_dot_parts, tidied, unusable_because
+from curation.storage.uris import collapse_slashes, contains, get_unusable_reason, has_dot_parts, resolve_dot_parts
 
 
 class Bucket(Storage):
-    """An object's *name* is its key with the root's prefix before it."""
+    """Stores files as objects under a prefix. An object's *name* is that prefix followed by the file's key."""
 
-    def __init__(self, root: str, excluded: Sequence[str], login: Credentials, version_id: str = "") -> None:
+    def __init__(self, root: str, excluded: Sequence[str], credentials: Credentials, version_id: str = "") -> None:
         super().__init__(root, excluded)
-        self._login, self._version_id = login, version_id
+        self._credentials, self._version_id = credentials, version_id
         self._prefix = ""
 
     @abstractmethod
-    def _objects(self, prefix: str, after: str) -> Iterable[Entry]:
-        """By name, in byte order."""
+    def _list_objects(self, prefix: str, after: str) -> Iterable[Entry]:
+        """Yield the objects in the byte order of their names. Arguments and entries hold names, not keys."""
 
     @abstractmethod
-    def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry: ...
+    def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry:
+        """Pass an object's content to `write` piece by piece, and return its entry."""
 
     @abstractmethod
     def _read_range(self, key: str, start: int, length: int) -> bytes: ...
 
     def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
-        for entry in self._objects(self._prefix + prefix, after and self._prefix + after):
+        for entry in self._list_objects(self._prefix + prefix, self._prefix + after if after else ""):
             key = entry.key[len(self._prefix) :]
-            if reason := self._unusable_because(key):
+            if reason := self._get_unusable_reason(key):
                 yield Skipped(key, f"Cannot use this object: {reason}.")
             elif self._is_data(key, prefix):
                 yield entry._replace(key=key)
@@ -53,41 +54,47 @@ class Bucket(Storage):
             return file, entry
 
     def open(self, key: str) -> IO[bytes]:
-        ranges = _Ranges(lambda start, length: self._read_range(key, start, length), self.stat(key).size)
+        ranges = _RangeReader(lambda start, length: self._read_range(key, start, length), self.stat(key).size)
         return io.BufferedReader(ranges, 2**20)
 
     def at_version(self, version_id: str) -> Storage:
-        return type(self)(self.root, self._excluded, self._login, version_id)
+        return type(self)(self.root, self._excluded, self._credentials, version_id)
 
-    def _unusable_because(self, key: str) -> str | None:
-        """A key with `..` is read only if it stays in the source even where a server or proxy resolves it."""
+    def _get_unusable_reason(self, key: str) -> str | None:
+        """Return why a key must not be used, or None if it may.
+
+        A key with `..` is read only if it stays in the source, however a server or a proxy resolves it.
+        """
         if has_dot_parts(key.replace("\\", "/")):
-            spellings = [self.uri(key), self.uri(key.replace("//", "/_/")), tidied(self.uri(key))]
-            readings = map(resolve_dot_parts, spellings)
-            if not all(contains(self.root, uri) and not self._is_excluded(uri) for uri in readings):
+            spellings = [self.uri(key), self.uri(key.replace("//", "/_/")), collapse_slashes(self.uri(key))]
+            resolved = map(resolve_dot_parts, spellings)
+            if not all(contains(self.root, uri) and not self._is_excluded(uri) for uri in resolved):
                 return "its key has a '..' part that leads out of the source"
-        return unusable_because(self.uri(key))
+        return get_unusable_reason(self.uri(key))
 
     def _is_excluded(self, uri: str) -> bool:
-        return bool(self._excluded) and super()._is_excluded(tidied(uri))
+        return bool(self._excluded) and super()._is_excluded(collapse_slashes(uri))
 
     def _is_data(self, key: str, prefix: str) -> bool:
         parts = key[len(prefix) :].split("/")
         return parts[-1] != "" and not any(map(is_hidden, parts)) and not self._is_excluded(self.uri(key))
 
-    def _name_of(self, key: str) -> str:
-        if reason := self._unusable_because(key):
+    def _get_object_name(self, key: str) -> str:
+        """Return the object's name for a key, or raise `OutOfBounds` if the key must not be used."""
+        if reason := self._get_unusable_reason(key):
             raise OutOfBounds(f"{self.uri(key)} is not read: {reason}.")
         if self._is_excluded(self.uri(key)):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
         return self._prefix + key
 
 
-def fingerprint(size: int, etag: str) -> str:
+def make_fingerprint(size: int, etag: str) -> str:
     return f"{size}-" + etag.strip('"')
 
 
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
+    """Presents an object as a seekable file, with one ranged request for each read."""
+
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self._read, self._size = read, size
         self._position = 0
@@ -99,20 +106,21 @@ class _Ranges(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._next(len(buffer))
+        data = self._read_next(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
     def readall(self) -> bytes:
-        """The inherited one would make a request for every 8 KB."""
-        return self._next(self._size)
+        """Read the rest with one request. The inherited method would make one for every 8 KB."""
+        return self._read_next(self._size)
 
-    def _next(self, most: int) -> bytes:
-        length = min(most, self._size - self._position)
+    def _read_next(self, max_bytes: int) -> bytes:
+        length = min(max_bytes, self._size - self._position)
         data = self._read(self._position, length) if length > 0 else b""
         self._position += len(data)
         return data

@@ -1,4 +1,4 @@
-"""A folder on the server. No `..` and no link leads out of it."""
+"""Storage in a folder on the server. Neither `..` nor a link can lead out of the folder."""
 
 import errno
 import os
@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, check_size_limit, is_hidden
-from curation.storage.uris import contains_or_equals, relative_to, unusable_because
+from curation.storage.uris import contains_or_equals, get_unusable_reason, relative_to
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
 # O_PATH opens a folder that may be entered but not listed; only Linux has it.
 _ENTER_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _READ_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-_UNFINISHED = ".partial-"
+_PARTIAL_PREFIX = ".partial-"
 
 
 class Folder(Storage):
@@ -26,20 +26,20 @@ class Folder(Storage):
             raise InvalidInput(f"{self.root} is a file. Give the folder that holds it.")
         if not os.path.isdir(self.root):
             raise NotFound(f"The server has no folder {self.root}. Give the path as the server sees it.")
-        with _explained(self.root):
+        with _convert_os_errors(self.root):
             os.scandir(self._resolve("")).close()
 
     def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
-        waiting = [prefix]
-        while waiting:
-            key = waiting.pop()
+        pending = [prefix]
+        while pending:
+            key = pending.pop()
             is_folder = key == "" or key.endswith("/")
             if key <= after and not (is_folder and after.startswith(key)):
                 continue
             try:
                 if is_folder:
-                    waiting += sorted((key + name for name in self._names_in(key)), reverse=True)
-                elif entry := self._listed(key):
+                    pending += sorted((key + name for name in self._list_names(key)), reverse=True)
+                elif entry := self._describe_listed_file(key):
                     yield entry
             except SceneBoxError as error:
                 if key == prefix:
@@ -49,17 +49,17 @@ class Folder(Storage):
 
     def stat(self, key: str) -> Entry:
         with self.open(key) as file:
-            return _entry(key, os.fstat(file.fileno()))
+            return _build_entry(key, os.fstat(file.fileno()))
 
     def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
         file, entry = self.fetch(key, max_bytes)
-        with file, _explained(self.uri(key)):
+        with file, _convert_os_errors(self.uri(key)):
             return file.read(entry.size), entry
 
     def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
         file = self.open(key)
         try:
-            entry = _entry(key, os.fstat(file.fileno()))
+            entry = _build_entry(key, os.fstat(file.fileno()))
             check_size_limit(entry.size, max_bytes)
         except BaseException:
             file.close()
@@ -67,13 +67,13 @@ class Folder(Storage):
         return file, entry
 
     def delete(self, key: str) -> None:
-        with suppress(NotFound), _explained(self.uri(key)):
+        with suppress(NotFound), _convert_os_errors(self.uri(key)):
             os.unlink(self._resolve(key))
 
     def open(self, key: str) -> IO[bytes]:
         *folders, name = relative_to(self.root, self._resolve(key)).split("/")
-        with _explained(self.uri(key)):
-            # Step by step and following no link, so that one made since `_resolve` looked leads nowhere.
+        with _convert_os_errors(self.uri(key)):
+            # Each step refuses links, so one that was made since `_resolve` looked cannot lead out of the root.
             folder = os.open(self.root, _ENTER_FOLDER)
             try:
                 for step in folders:
@@ -89,19 +89,20 @@ class Folder(Storage):
 
     def write(self, key: str, content: IO[bytes]) -> None:
         path = self._resolve(key)
-        with _explained(path):
+        with _convert_os_errors(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with atomic_write(path) as file:
                 shutil.copyfileobj(content, file, 2**20)
 
     def discard_unfinished(self, prefix: str, before: float) -> None:
         for folder, _, names in os.walk(self._resolve(prefix)):
-            for path in (os.path.join(folder, name) for name in names if name.startswith(_UNFINISHED)):
-                with suppress(NotFound), _explained(path):
+            for path in (os.path.join(folder, name) for name in names if name.startswith(_PARTIAL_PREFIX)):
+                with suppress(NotFound), _convert_os_errors(path):
                     if os.lstat(path).st_mtime < before:
                         os.unlink(path)
 
     def _resolve(self, key: str) -> str:
+        """Return a key's real path, or raise `OutOfBounds` if that is outside the root or is excluded."""
         path = os.path.realpath(self.uri(key))
         if not contains_or_equals(self.root, path):
             raise OutOfBounds(f"{self.uri(key)} leads out of the source {self.root}, so it is not read.")
@@ -109,30 +110,30 @@ class Folder(Storage):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
         return path
 
-    def _names_in(self, folder: str) -> Iterator[str]:
-        """Folders get their slash, which makes a depth-first walk follow the byte order of whole keys."""
-        with _explained(self.uri(folder)), os.scandir(self._resolve(folder)) as entries:
+    def _list_names(self, folder: str) -> Iterator[str]:
+        """Yield the names in a folder. Subfolders get a slash, so that a sorted walk follows the keys' order."""
+        with _convert_os_errors(self.uri(folder)), os.scandir(self._resolve(folder)) as entries:
             for entry in entries:
                 if not is_hidden(entry.name) and not self._is_excluded(entry.path):
                     yield entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name
 
-    def _listed(self, key: str) -> Entry | None:
+    def _describe_listed_file(self, key: str) -> Entry | None:
         path = self.uri(key)
-        if reason := unusable_because(path):
+        if reason := get_unusable_reason(path):
             raise InvalidInput(f"Cannot use this file: {reason}.")
-        with _explained(path):
+        with _convert_os_errors(path):
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):
                 status = os.stat(self._resolve(key))
         # A link to a folder of this source is passed over: its files are listed under their real names.
-        return None if stat.S_ISDIR(status.st_mode) else _entry(key, status)._replace(modified=status.st_mtime)
+        return None if stat.S_ISDIR(status.st_mode) else _build_entry(key, status)._replace(modified=status.st_mtime)
 
 
 @contextmanager
 def atomic_write(path: str) -> Iterator[IO[bytes]]:
-    """A file that takes its name only once all of it is on the disk."""
+    """Yield a file that takes the name `path` only once all of it is on the disk."""
     folder = os.path.dirname(path)
-    descriptor, partial = tempfile.mkstemp(dir=folder, prefix=_UNFINISHED)
+    descriptor, partial = tempfile.mkstemp(dir=folder, prefix=_PARTIAL_PREFIX)
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
@@ -146,8 +147,8 @@ def atomic_write(path: str) -> Iterator[IO[bytes]]:
 
 
 def _flush_folder(path: str) -> None:
-    """Or a power cut could undo a rename after the database has recorded the file."""
-    with suppress(OSError):  # Some network file systems cannot, and need not.
+    """Sync a folder, so that a power cut cannot undo a rename after the database has recorded the file."""
+    with suppress(OSError):  # Some network file systems cannot sync a folder, and need not.
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -155,13 +156,13 @@ def _flush_folder(path: str) -> None:
             os.close(descriptor)
 
 
-def _entry(key: str, status: os.stat_result) -> Entry:
+def _build_entry(key: str, status: os.stat_result) -> Entry:
     # The change time catches a file that was replaced by a tool that keeps modification times.
     return Entry(key, status.st_size, f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}")
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def _convert_os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -169,5 +170,6 @@ def _explained(path: str) -> Iterator[None]:
     except PermissionError:
         raise PermissionDenied(f"The server's user may not use {path}.") from None
     except OSError as error:
-        lasting = error.errno in (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
-        raise (InvalidInput if lasting else Unavailable)(f"Cannot use {path}: {error.strerror}.") from None
+        is_permanent = error.errno in (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
+        error_class = InvalidInput if is_permanent else Unavailable
+        raise error_class(f"Cannot use {path}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""A prefix in a bucket of S3, or of a service that speaks its protocol, as Google Cloud Storage does."""
+"""Storage in a bucket of S3, or of a service that speaks its protocol, as Google Cloud Storage does."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from botocore.utils import parse_timestamp
 
 from curation.storage.base import Entry, check_size_limit
-from curation.storage.buckets import Bucket, fingerprint
+from curation.storage.buckets import Bucket, make_fingerprint
 from curation.storage.credentials import Credentials
 from curation.storage.uris import GOOGLE_SCHEME, has_dot_parts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
@@ -36,36 +36,38 @@ _CONFIG = Config(
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
-_UPLOADS = TransferConfig(multipart_threshold=32 * 2**20, multipart_chunksize=16 * 2**20, max_concurrency=4)
+_UPLOAD_CONFIG = TransferConfig(multipart_threshold=32 * 2**20, multipart_chunksize=16 * 2**20, max_concurrency=4)
 _client_lock = threading.Lock()
 
 
 class S3Bucket(Bucket):
-    def __init__(self, root: str, excluded: Sequence[str], login: Credentials, version_id: str = "") -> None:
+    def __init__(self, root: str, excluded: Sequence[str], credentials: Credentials, version_id: str = "") -> None:
         if root.startswith(GOOGLE_SCHEME):
-            login = replace(login, endpoint=login.endpoint or GOOGLE_ENDPOINT, region=login.region or "auto")
-        super().__init__(root, excluded, login, version_id)
+            credentials = replace(
+                credentials, endpoint=credentials.endpoint or GOOGLE_ENDPOINT, region=credentials.region or "auto"
+            )
+        super().__init__(root, excluded, credentials, version_id)
         self._bucket, _, prefix = root.partition("://")[2].partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
 
     def check(self) -> None:
-        with self._calling("") as client:
+        with self._use_client("") as client:
             client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix, MaxKeys=1)
 
     def stat(self, key: str) -> Entry:
-        with self._calling(key) as client:
-            return self._entry(key, client.head_object(**self._address(key)))
+        with self._use_client(key) as client:
+            return self._build_entry(key, client.head_object(**self._get_object_params(key)))
 
     def delete(self, key: str) -> None:
-        with suppress(NotFound), self._calling(key) as client:  # Google answers 404 where S3 says nothing.
-            client.delete_object(**self._address(key))
+        with suppress(NotFound), self._use_client(key) as client:  # Unlike S3, Google answers 404 here.
+            client.delete_object(**self._get_object_params(key))
 
     def write(self, key: str, content: IO[bytes]) -> None:
-        with self._calling(key) as client:
-            client.upload_fileobj(content, **self._address(key), Config=_UPLOADS)
+        with self._use_client(key) as client:
+            client.upload_fileobj(content, **self._get_object_params(key), Config=_UPLOAD_CONFIG)
 
     def discard_unfinished(self, prefix: str, before: float) -> None:
-        with self._calling(prefix) as client:
+        with self._use_client(prefix) as client:
             paginator = client.get_paginator("list_multipart_uploads")
             for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
                 for upload in page.get("Uploads", []):
@@ -76,51 +78,58 @@ class S3Bucket(Bucket):
 
     def presigned_url(self, key: str, seconds: int) -> str | None:
         if has_dot_parts(key):
-            return None  # A browser would ask for another key.
-        with self._calling(key) as client:
-            region = self._login.region or _region_of(client, self._bucket)
-        signing = replace(self._login, region=region, endpoint=self._login.public_endpoint or self._login.endpoint)
-        with self._calling(key, signing) as client:
-            return client.generate_presigned_url("get_object", self._address(key), seconds)
+            return None  # A browser would resolve the dots, and ask for another key.
+        with self._use_client(key) as client:
+            region = self._credentials.region or _find_region(client, self._bucket)
+        signing = replace(
+            self._credentials, region=region, endpoint=self._credentials.public_endpoint or self._credentials.endpoint
+        )
+        with self._use_client(key, signing) as client:
+            return client.generate_presigned_url("get_object", self._get_object_params(key), seconds)
 
-    def _objects(self, prefix: str, after: str) -> Iterator[Entry]:
+    def _list_objects(self, prefix: str, after: str) -> Iterator[Entry]:
         start = {"StartAfter": after} if after else {}
-        with self._calling(prefix[len(self._prefix) :]) as client:
+        with self._use_client(prefix[len(self._prefix) :]) as client:
             for page in client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix, **start):
                 for item in page.get("Contents", []):
-                    mark = fingerprint(item["Size"], item.get("ETag", ""))
-                    yield Entry(item["Key"], item["Size"], mark, modified=item["LastModified"].timestamp())
+                    fingerprint = make_fingerprint(item["Size"], item.get("ETag", ""))
+                    yield Entry(item["Key"], item["Size"], fingerprint, modified=item["LastModified"].timestamp())
 
     def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry:
-        with self._calling(key) as client:
-            response = client.get_object(**self._address(key))
+        with self._use_client(key) as client:
+            response = client.get_object(**self._get_object_params(key))
             with closing(response["Body"]) as body:
-                entry = self._entry(key, response)
+                entry = self._build_entry(key, response)
                 check_size_limit(entry.size, max_bytes)
                 while part := body.read(2**20):
                     write(part)
                 return entry
 
     def _read_range(self, key: str, start: int, length: int) -> bytes:
-        with self._calling(key) as client:
-            return client.get_object(**self._address(key), Range=f"bytes={start}-{start + length - 1}")["Body"].read()
+        with self._use_client(key) as client:
+            return client.get_object(**self._get_object_params(key), Range=f"bytes={start}-{start + length - 1}")[
+                "Body"
+            ].read()
 
-    def _address(self, key: str) -> dict[str, str]:
+    def _get_object_params(self, key: str) -> dict[str, str]:
         version = {"VersionId": self._version_id} if self._version_id else {}
-        return {"Bucket": self._bucket, "Key": self._name_of(key), **version}
+        return {"Bucket": self._bucket, "Key": self._get_object_name(key), **version}
 
-    def _entry(self, key: str, response: dict[str, Any]) -> Entry:
-        if "ContentLength" not in response:  # As when Google unpacks an object whose Content-Encoding is gzip.
+    def _build_entry(self, key: str, response: dict[str, Any]) -> Entry:
+        if "ContentLength" not in response:  # Google omits it when it unpacks an object that is stored with gzip.
             raise InvalidInput(f"{self.uri(key)} is sent without its size. Store it without a Content-Encoding.")
         size, version_id = response["ContentLength"], response.get("VersionId", "")
-        return Entry(key, size, fingerprint(size, response.get("ETag", "")), "" if version_id == "null" else version_id)
+        return Entry(
+            key, size, make_fingerprint(size, response.get("ETag", "")), "" if version_id == "null" else version_id
+        )
 
     @contextmanager
-    def _calling(self, key: str, changed: Credentials | None = None) -> Iterator[Any]:
+    def _use_client(self, key: str, credentials: Credentials | None = None) -> Iterator[Any]:
+        """Yield boto3's client, and turn its errors about this key into SceneBox's."""
         uri = self.uri(key) if key else self.root
         try:
             with _client_lock:
-                client = _client(os.getpid(), changed or self._login, self._login.uses_server_keys)
+                client = _get_client(os.getpid(), credentials or self._credentials, self._credentials.uses_server_keys)
             yield client
         except NoCredentialsError:
             raise PermissionDenied(
@@ -132,9 +141,10 @@ class S3Bucket(Bucket):
         except ClientError as error:
             status, code = error.response["ResponseMetadata"]["HTTPStatusCode"], error.response["Error"].get("Code")
             if status == 404:
-                raise NotFound(f"{'The bucket of ' * (code == 'NoSuchBucket')}{uri} does not exist.") from None
+                missing = f"The bucket of {uri}" if code == "NoSuchBucket" else uri
+                raise NotFound(f"{missing} does not exist.") from None
             if status in (401, 403):
-                whose = "the server's" if self._login.uses_server_keys else "its"
+                whose = "the server's" if self._credentials.uses_server_keys else "its"
                 raise PermissionDenied(f"S3 refused access to {uri} ({code}). Check {whose} keys.") from None
             raise Unavailable(f"S3 answered {status} ({code}) for {uri}.") from None
         except (BotoCoreError, S3UploadFailedError) as error:
@@ -142,12 +152,16 @@ class S3Bucket(Bucket):
 
 
 @functools.lru_cache(maxsize=64)
-def _client(pid: int, login: Credentials, with_servers_keys: bool) -> Any:
-    """Keyed by process, because a forked worker must not share its parent's connections."""
-    options = {"endpoint_url": login.endpoint or None, "region_name": login.region or None, "config": _CONFIG}
-    if login.secret:
-        options |= {"aws_access_key_id": login.key_id, "aws_secret_access_key": login.secret}
-    elif not with_servers_keys:
+def _get_client(pid: int, credentials: Credentials, uses_server_keys: bool) -> Any:
+    """Return a cached client. `pid` is in the cache key, so that a fork does not share its parent's connections."""
+    options = {
+        "endpoint_url": credentials.endpoint or None,
+        "region_name": credentials.region or None,
+        "config": _CONFIG,
+    }
+    if credentials.secret:
+        options |= {"aws_access_key_id": credentials.key_id, "aws_secret_access_key": credentials.secret}
+    elif not uses_server_keys:
         options["config"] = _CONFIG.merge(Config(signature_version=UNSIGNED))
     session = botocore.session.get_session()
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse_time)
@@ -157,23 +171,26 @@ def _client(pid: int, login: Credentials, with_servers_keys: bool) -> Any:
         raise InvalidInput(f"The S3 settings are wrong. {error}. An endpoint starts with http(s)://.") from None
 
 
-def parse_time(given: str | float) -> datetime:
-    """botocore's own parser guesses each time's format, which is most of the work of a listing."""
-    if isinstance(given, str):
+def parse_time(value: str | float) -> datetime:
+    """Parse a time in a response. botocore's parser guesses each format, which is most of a listing's work."""
+    if isinstance(value, str):
         with suppress(ValueError):
-            time = parsedate_to_datetime(given) if given.endswith(" GMT") else datetime.fromisoformat(given)
+            time = parsedate_to_datetime(value) if value.endswith(" GMT") else datetime.fromisoformat(value)
             if time.tzinfo:
                 return time
-    return parse_timestamp(given)
+    return parse_timestamp(value)
 
 
 @functools.lru_cache(maxsize=256)
-def _region_of(client: Any, bucket: str) -> str:
-    """AWS redirects a request that went to the wrong region, but refuses a URL that was signed for it."""
+def _find_region(client: Any, bucket: str) -> str:
+    """Return the region of a bucket at AWS, or "" at another service.
+
+    AWS redirects a request that went to the wrong region, but refuses a URL that was signed for one.
+    """
     if not client.meta.endpoint_url.endswith(".amazonaws.com"):
         return ""
     try:
-        answer = client.head_bucket(Bucket=bucket)
+        response = client.head_bucket(Bucket=bucket)
     except ClientError as error:  # A refusal names the region too.
-        answer = error.response
-    return answer["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-bucket-region", "")
+        response = error.response
+    return response["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-bucket-region", "")

@@ -1,4 +1,7 @@
-"""One spelling for each place: a bucket's scheme and key, or an absolute path without links in its folders."""
+"""Brings addresses to their canonical form, and compares them.
+
+A canonical address is a bucket's scheme and key, or an absolute path without links among its folders.
+"""
 
 import os
 import posixpath
@@ -12,9 +15,9 @@ S3_SCHEME, GOOGLE_SCHEME, AZURE_SCHEME = _SCHEMES = ("s3://", "gs://", "az://")
 LOCATION_HINT = "Give a path on the server, s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
 MAX_URI_BYTES = 2_000
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9._-]{1,255}")
-_AZURE_PLACE = re.compile(r"[a-z0-9]{3,24}/[a-z0-9$-]{3,63}(/.*)?", re.DOTALL)
+_AZURE_LOCATION = re.compile(r"[a-z0-9]{3,24}/[a-z0-9$-]{3,63}(/.*)?", re.DOTALL)
 _AZURE_HOST = r"(?P<account>\w+)\.(?:blob|dfs)\.core\.windows\.net"
-# As Azure's portal shows a place, and as Hadoop and Spark write it.
+# Azure's portal shows the first of these forms, and Hadoop and Spark write the second.
 _AZURE_URL = re.compile(rf"https://{_AZURE_HOST}/(?P<container>[^/]+)(?P<key>/.*)?")
 _AZURE_DRIVER = re.compile(rf"(?:abfss?|wasbs?)://(?P<container>[^@/]+)@{_AZURE_HOST}(?P<key>/.*)?")
 
@@ -24,18 +27,18 @@ def is_bucket(uri: str) -> bool:
 
 
 def canonical_root(uri: str) -> str:
-    """A folder or prefix, without a closing slash."""
-    uri = _in_own_spelling(uri)
+    """Return the canonical address of a folder or a prefix, which has no closing slash."""
+    uri = _normalize(uri)
     if is_bucket(uri) and has_dot_parts(uri):
         raise InvalidInput(f"Cannot use {uri[:200]!r}: its key has a '.' or '..' part.")
-    if is_bucket(uri) and tidied(uri.rstrip("/")) != uri.rstrip("/"):
+    if is_bucket(uri) and collapse_slashes(uri.rstrip("/")) != uri.rstrip("/"):
         raise InvalidInput(f"Cannot use {uri[:200]!r}: its key has a backslash, or two slashes in a row.")
     return uri.rstrip("/") if is_bucket(uri) else os.path.realpath(uri)
 
 
 def canonical_file(uri: str, real_folder: Callable[[str], str] = os.path.realpath) -> str:
-    """A file or object. A link keeps its own name, since two links to one file are two assets."""
-    uri = _in_own_spelling(uri)
+    """Return the canonical address of a file. A link keeps its name, since two links to a file are two assets."""
+    uri = _normalize(uri)
     if is_bucket(uri):
         return uri
     folder, name = os.path.split(uri)
@@ -47,11 +50,12 @@ def join(root: str, key: str) -> str:
 
 
 def contains(root: str, uri: str) -> bool:
+    """Return whether `uri` lies under `root`."""
     return uri.startswith(join(root, "")) and uri != root
 
 
 def contains_or_equals(root: str, uri: str) -> bool:
-    """Whether it is the root or lies under it."""
+    """Return whether `uri` is `root` or lies under it."""
     return uri == root or contains(root, uri)
 
 
@@ -59,8 +63,8 @@ def relative_to(root: str, uri: str) -> str:
     return uri[len(join(root, "")) :]
 
 
-def unusable_because(uri: str) -> str | None:
-    """Why this place cannot be stored or fetched safely, if so."""
+def get_unusable_reason(uri: str) -> str | None:
+    """Return why an address cannot be stored or fetched safely, or None if it can."""
     try:
         size = len(uri.encode())
     except UnicodeEncodeError:
@@ -73,22 +77,23 @@ def unusable_because(uri: str) -> str | None:
 
 
 def has_dot_parts(key: str) -> bool:
-    """S3 allows `.` and `..` in a key, but browsers, proxies and some servers resolve them."""
+    """Return whether a key has a `.` or `..` part, which S3 allows but browsers and proxies resolve."""
     return not {".", ".."}.isdisjoint(key.split("/"))
 
 
-def tidied(uri: str) -> str:
-    """As SeaweedFS and Azure read an address in a bucket, where S3 itself would take every character as it is."""
+def collapse_slashes(uri: str) -> str:
+    """Make each run of slashes and backslashes in a key one slash, as SeaweedFS and Azure do and S3 does not."""
     return uri[: len(S3_SCHEME)] + re.sub(r"[/\\]+", "/", uri[len(S3_SCHEME) :])
 
 
 def resolve_dot_parts(uri: str) -> str:
-    """Without `.` and `..`, by the text alone."""
+    """Resolve `.` and `..` by the text alone, without looking at any file."""
     scheme = uri[: len(S3_SCHEME)] if is_bucket(uri) else "/"
     return scheme + posixpath.normpath("/" + uri.removeprefix(scheme).lstrip("/"))[1:]
 
 
-def _in_own_spelling(uri: str) -> str:
+def _normalize(uri: str) -> str:
+    """Expand `~/` and `file://`, and rewrite a bucket's address with one of our schemes."""
     if not uri.strip():
         raise InvalidInput(f"The address is empty. {LOCATION_HINT}")
     scheme, separator, rest = uri.partition("://")
@@ -97,18 +102,21 @@ def _in_own_spelling(uri: str) -> str:
     elif scheme.lower() == "file":
         uri = unquote(rest[len(rest.partition("/")[0]) :])
     else:
-        uri = _in_bucket(f"{scheme.lower()}://", rest)
-    if reason := unusable_because(uri):
+        uri = _normalize_bucket_uri(f"{scheme.lower()}://", rest)
+    if reason := get_unusable_reason(uri):
         raise InvalidInput(f"Cannot use {uri[:200]!r}: {reason}.")
     return uri
 
 
-def _in_bucket(scheme: str, rest: str) -> str:
+def _normalize_bucket_uri(scheme: str, rest: str) -> str:
     if re.search(r"[?&](sig|X-Amz-Signature)=", rest):
         raise InvalidInput("Give the address without what follows the '?'. A signature belongs in the source's secret.")
-    if found := _AZURE_URL.fullmatch(scheme + unquote(rest)) or _AZURE_DRIVER.fullmatch(scheme + rest):
-        scheme, rest = AZURE_SCHEME, f"{found['account']}/{found['container']}{found['key'] or ''}"
-    named = _AZURE_PLACE.fullmatch(rest) if scheme == AZURE_SCHEME else _BUCKET_NAME.fullmatch(rest.partition("/")[0])
-    if scheme not in _SCHEMES or not named:
+    if match := _AZURE_URL.fullmatch(scheme + unquote(rest)) or _AZURE_DRIVER.fullmatch(scheme + rest):
+        scheme, rest = AZURE_SCHEME, f"{match['account']}/{match['container']}{match['key'] or ''}"
+    if scheme == AZURE_SCHEME:
+        is_valid = _AZURE_LOCATION.fullmatch(rest)
+    else:
+        is_valid = _BUCKET_NAME.fullmatch(rest.partition("/")[0])
+    if scheme not in _SCHEMES or not is_valid:
         raise InvalidInput(f"Cannot read {(scheme + rest)[:200]!r}. {LOCATION_HINT}")
     return scheme + rest

@@ -1,3 +1,5 @@
+"""Exporting sets through the client and the command line, and importing the result again."""
+
 import csv
 import json
 import subprocess
@@ -47,6 +49,7 @@ GEOMETRY = ("label", "type", "bbox", "polygons", "mask", "keypoints", "points", 
 
 @pytest.fixture
 def scenes(sec, tmp_path):
+    """Create the set "scenes", with a labelled, an empty and an unlabelled image. Return a path to export it to."""
     source = tmp_path / "source"
     paths = [write_image(source / name, seed) for seed, name in enumerate(["a/1.jpg", "b/1.jpg", "b/é 2.png"])]
     sec.add_source(source)
@@ -56,7 +59,7 @@ def scenes(sec, tmp_path):
     return tmp_path / "out"
 
 
-def geometry(asset, source="ground_truth", keys=GEOMETRY):
+def get_geometry(asset, source="ground_truth", keys=GEOMETRY):
     return [{key: a.get(key) for key in keys} for a in asset["annotations"] if a["source"] == source]
 
 
@@ -67,12 +70,9 @@ def geometry(asset, source="ground_truth", keys=GEOMETRY):
 def test_export_then_import_gives_the_same_geometry(server, sec, scenes, format, kept, boxed):
     report = sec.export_set("scenes", format, scenes)
     assert (report.version, report.added, report.annotations) == ("scenes@v1", 3, boxed)
-    assert (
-        ("cannot hold a classification" in reasons(report))
-        == ("cannot hold a polyline" in reasons(report))
-        == (kept < 6)
-    )
-    original = geometry(by_path(sec)["a/1.jpg"])
+    for shape in ("classification", "polyline"):
+        assert (f"cannot hold a {shape}" in reasons(report)) == (kept < 6)
+    original = get_geometry(by_path(sec)["a/1.jpg"])
 
     sec.import_annotations(scenes, label_source="back")
     fresh = server.new_project(f"{sec.project}-fresh")
@@ -80,15 +80,14 @@ def test_export_then_import_gives_the_same_geometry(server, sec, scenes, format,
     for client, source in ((sec, "back"), (fresh, "ground_truth")):
         [asset] = client.search(f'object(source = "{source}")')
         assert asset["metadata"]["asset"]["path"].endswith("a/1.jpg")
-        assert geometry(asset, source)[:kept] == original[:kept]
-        assert [found["bbox"] for found in geometry(asset, source)] == [found["bbox"] for found in original[:boxed]]
+        assert get_geometry(asset, source)[:kept] == original[:kept]
+        assert [found["bbox"] for found in get_geometry(asset, source)] == [found["bbox"] for found in original[:boxed]]
         assert (client.count(f'labelled("{source}")'), asset["metadata"]["split"]) == (2, "val")
     digests = [{asset["metadata"]["asset"]["sha256"] for asset in client.search()} for client in (sec, fresh)]
     assert digests[0] == digests[1]
     if kept == 6:
-        assert {path.removeprefix("media/"): found for path, found in fields_by_path(fresh).items()} == fields_by_path(
-            sec
-        )
+        imported = {path.removeprefix("media/"): fields for path, fields in fields_by_path(fresh).items()}
+        assert imported == fields_by_path(sec)
 
 
 def test_pycocotools_reads_our_coco_and_results_on_it_come_back(sec, shared_data, tmp_path):
@@ -97,7 +96,7 @@ def test_pycocotools_reads_our_coco_and_results_on_it_come_back(sec, shared_data
     sec.export_set("val", "coco", tmp_path / "val.json")
     ours, theirs = COCO(tmp_path / "val.json"), COCO(shared_data / "coco-subset/annotations/instances_val2017.json")
 
-    def objects(coco):
+    def list_objects(coco):
         return sorted(
             (
                 coco.imgs[a["image_id"]]["file_name"][-16:],
@@ -110,7 +109,7 @@ def test_pycocotools_reads_our_coco_and_results_on_it_come_back(sec, shared_data
             for a in coco.anns.values()
         )
 
-    assert (len(ours.imgs), objects(ours)) == (41, objects(theirs))
+    assert (len(ours.imgs), list_objects(ours)) == (41, list_objects(theirs))
     crowds = [
         decode_mask(a["mask"]).sum()
         for asset in sec.search('in_set("val")')
@@ -125,7 +124,7 @@ def test_pycocotools_reads_our_coco_and_results_on_it_come_back(sec, shared_data
     (tmp_path / "results.json").write_text(json.dumps(results))
     assert sec.import_annotations(tmp_path / "results.json", label_source="model").problems == []
     for asset in sec.search('in_set("val")'):
-        assert geometry(asset, "model", ("label", "bbox")) == geometry(asset, keys=("label", "bbox"))
+        assert get_geometry(asset, "model", ("label", "bbox")) == get_geometry(asset, keys=("label", "bbox"))
 
 
 def test_class_ids_are_the_same_in_every_split_and_version(sec, tmp_path):
@@ -193,7 +192,7 @@ def test_a_failed_export_leaves_nothing_and_an_earlier_one_is_not_merged(sec, sc
     assert not (tmp_path / "other").exists()
 
 
-def test_an_export_through_a_bucket(s3_sec, tmp_path):
+def test_an_export_passes_through_a_store_in_a_bucket(s3_sec, tmp_path):
     image = write_image(tmp_path / "source" / "a.jpg")
     s3_sec.index(image.parent, set_id="all")
     (tmp_path / "w.csv").write_text("file,w\na.jpg,rain")
@@ -203,7 +202,8 @@ def test_an_export_through_a_bucket(s3_sec, tmp_path):
     assert (tmp_path / "out" / "media" / "a.jpg").read_bytes() == image.read_bytes()
 
 
-def test_the_commands(server, sec, scenes):
+@pytest.mark.slow
+def test_the_commands_export_and_import(server, sec, scenes):
     def run(*arguments):
         environment = server_environment(SCENEBOX_URL=server.url, SCENEBOX_TOKEN=server.token)
         command = [*SCENEBOX, *map(str, arguments), "--project", sec.project]
@@ -211,11 +211,9 @@ def test_the_commands(server, sec, scenes):
         return done.returncode, done.stdout + done.stderr
 
     code, output = run("export", "scenes", "coco", scenes, "--no-media", "--strict")
-    assert (code, "Exported scenes@v1" in output, [path.name for path in scenes.glob("[!.]*")]) == (
-        3,
-        True,
-        ["annotations.json"],
-    )
+    assert code == 3
+    assert "Exported scenes@v1" in output
+    assert [path.name for path in scenes.glob("[!.]*")] == ["annotations.json"]
     assert "Would import coco: 2 updated" in run("import-annotations", scenes, "--label-source", "x", "--dry-run")[1]
     assert run("export", "scenes", "csv", scenes / "t.csv")[0] == 0
     assert "0 updated, 3 unchanged" in run("import-metadata", scenes / "t.csv")[1]

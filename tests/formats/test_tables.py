@@ -1,3 +1,5 @@
+"""Reading CSV, JSON and Parquet tables as people really save them, and typing their cells."""
+
 import datetime
 import decimal
 import io
@@ -21,16 +23,16 @@ ROWS = [
 EUROPEAN = 'file;place;speed;note\na.jpg;Köln;1,5;one, two\nb.jpg;Paris;30;"line\nbreak"\n'
 
 
-def rows_of(data, name="t.csv", notes=None, **options):
+def read_rows(data, name="t.csv", notes=None, **options):
     table = read_table(
         name, data.encode() if isinstance(data, str) else data, [] if notes is None else notes, **options
     )
     return [table.rows[number] for number in range(len(table.rows))]
 
 
-def column(*cells, delimiter="\t", notes=None):
+def read_column(*cells, delimiter="\t", notes=None):
     text = f"file{delimiter}x\n" + "".join(f"{n}.jpg{delimiter}{cell}\n" for n, cell in enumerate(cells))
-    return [row.get("x") for row in rows_of(text, notes=notes)]
+    return [row.get("x") for row in read_rows(text, notes=notes)]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def column(*cells, delimiter="\t", notes=None):
     ],
 )
 def test_a_table_as_people_save_it_reads_like_the_clean_one(data):
-    assert rows_of(data) == ROWS
+    assert read_rows(data) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -70,21 +72,21 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(data):
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(data, cause):
     with pytest.raises(InvalidInput, match=cause):
-        rows_of(data)
+        read_rows(data)
 
 
 def test_the_header_is_not_confused_with_the_rows_below_it():
-    assert rows_of("file,speed\nname,km/h\nIMG_1.HEIC,1\na.jpg,3")[-1] == {"file": "a.jpg", "speed": 3}
-    assert rows_of(",w\na.jpg,1") == [{"column_1": "a.jpg", "w": 1}]
+    assert read_rows("file,speed\nname,km/h\nIMG_1.HEIC,1\na.jpg,3")[-1] == {"file": "a.jpg", "speed": 3}
+    assert read_rows(",w\na.jpg,1") == [{"column_1": "a.jpg", "w": 1}]
 
 
 def test_points_in_a_file_with_semicolons_may_mark_thousands():
-    assert column("1.234", "25.000", delimiter=";") == ["1.234", "25.000"]
-    assert column("1.234", "25.5", delimiter=";") == [1.234, 25.5]
+    assert read_column("1.234", "25.000", delimiter=";") == ["1.234", "25.000"]
+    assert read_column("1.234", "25.5", delimiter=";") == [1.234, 25.5]
 
 
 def test_an_encoding_can_be_named():
-    assert rows_of("file,city\na.jpg,Москва".encode("cp1251"), encoding="cp1251")[0]["city"] == "Москва"
+    assert read_rows("file,city\na.jpg,Москва".encode("cp1251"), encoding="cp1251")[0]["city"] == "Москва"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +106,7 @@ def test_an_encoding_can_be_named():
     ],
 )
 def test_text_that_typing_would_damage_stays_text(cells):
-    assert column(*cells) == cells
+    assert read_column(*cells) == cells
 
 
 @pytest.mark.parametrize(
@@ -120,31 +122,31 @@ def test_text_that_typing_would_damage_stays_text(cells):
     ],
 )
 def test_cells_get_their_types(cells, values):
-    assert repr(column(*cells)) == repr(values)
+    assert repr(read_column(*cells)) == repr(values)
 
 
 def test_doubtful_columns_and_ragged_rows_are_reported():
     notes = []
-    column("1,234", notes=notes)
-    column("1", "2", "3O", notes=notes)
-    assert len(rows_of("file,x,x\na.jpg,1,2\nb.jpg,1,5,2", notes=notes)[0]) == 3
+    read_column("1,234", notes=notes)
+    read_column("1", "2", "3O", notes=notes)
+    assert len(read_rows("file,x,x\na.jpg,1,2\nb.jpg,1,5,2", notes=notes)[0]) == 3
     expected = ["decimals or for thousands", "'3O' is not a number", "Two columns", "Line 3 has 4 cells"]
     assert all(words in note for words, note in zip(expected, notes, strict=True))
-    assert math.isnan(column("1.5", "NaN")[1])
+    assert math.isnan(read_column("1.5", "NaN")[1])
 
 
 @given(st.lists(st.text("0123456789.,-e_", min_size=1, max_size=6), min_size=1, max_size=6), st.randoms())
-def test_the_order_of_rows_changes_no_value(cells, chance):
-    shuffled = chance.sample(cells, len(cells))
-    assert repr(sorted(zip(cells, column(*cells), strict=True))) == repr(
-        sorted(zip(shuffled, column(*shuffled), strict=True))
+def test_the_order_of_rows_changes_no_value(cells, rng):
+    shuffled = rng.sample(cells, len(cells))
+    assert repr(sorted(zip(cells, read_column(*cells), strict=True))) == repr(
+        sorted(zip(shuffled, read_column(*shuffled), strict=True))
     )
 
 
 @given(st.binary(max_size=60) | st.text('a.jpg,;"\n\t{}[]:1\0', max_size=40), st.sampled_from(["csv", "json", "jsonl"]))
 def test_any_bytes_give_a_table_or_a_message(data, suffix):
     try:
-        assert all(isinstance(row, dict) for row in rows_of(data, f"t.{suffix}"))
+        assert all(isinstance(row, dict) for row in read_rows(data, f"t.{suffix}"))
     except InvalidInput as error:
         assert str(error)
 
@@ -159,8 +161,8 @@ def test_any_bytes_give_a_table_or_a_message(data, suffix):
         ("t.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
     ],
 )
-def test_json_in_its_usual_shapes(name, text):
-    assert rows_of(text, name) == ROWS
+def test_json_is_read_in_each_of_its_usual_shapes(name, text):
+    assert read_rows(text, name) == ROWS
 
 
 def test_parquet_types_become_json_without_loss():
@@ -176,7 +178,7 @@ def test_parquet_types_become_json_without_loss():
         "small": pa.array([0.1], pa.float32()),
     }
     parquet.write_table(pa.table(columns), file := io.BytesIO())
-    assert rows_of(file.getvalue(), "t.parquet", notes := []) == [
+    assert read_rows(file.getvalue(), "t.parquet", notes := []) == [
         {
             "big": 2**62 + 1,
             "price": "0.1234567890123456789012",

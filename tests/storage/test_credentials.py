@@ -24,13 +24,13 @@ from tests.support.server import Server
 SOURCES = "/api/v1/projects/local/sources/"
 
 
-def upload(folder, root, login):
-    place = storage.open_storage(root, login=storage.clean_credentials(root, **login))
+def upload(folder, root, credentials):
+    files = storage.open_storage(root, credentials=storage.clean_credentials(root, **credentials))
     for path in folder.iterdir():
-        place.write(f"inner/{path.name}", io.BytesIO(path.read_bytes()))
+        files.write(f"inner/{path.name}", io.BytesIO(path.read_bytes()))
 
 
-def url_of_original(sec):
+def get_original_url(sec):
     first = next(sec.search('asset.name = "0000.jpg"'))["id"]
     return sec.get_asset_manager().get_url_in_batch([first])[first]
 
@@ -41,27 +41,27 @@ def test_a_source_is_indexed_shown_and_streamed_with_its_own_keys(kind, request,
     if kind.startswith("azure"):
         azure = request.getfixturevalue("azure")
         container = azure.new_container()
-        root, login = f"az://{azure.ACCOUNT}/{container}/data", {"endpoint": azure.url, "secret": azure.KEY}
+        root, credentials = f"az://{azure.ACCOUNT}/{container}/data", {"endpoint": azure.url, "secret": azure.KEY}
     else:
         s3 = request.getfixturevalue("s3")
-        root, login = f"{kind}://{s3.new_bucket()}/data", {"endpoint": s3.url, **s3.KEYS}
+        root, credentials = f"{kind}://{s3.new_bucket()}/data", {"endpoint": s3.url, **s3.KEYS}
     [first, *_] = write_images(tmp_path, 3)
     write_coco(tmp_path / "labels.json", {"0001.jpg": [{"bbox": [1, 2, 3, 4]}]})
-    upload(tmp_path, root, login)
+    upload(tmp_path, root, credentials)
     if kind == "azure signature":
         expiry = datetime.now(UTC) + timedelta(hours=1)
-        login["secret"] = "?" + generate_container_sas(
+        credentials["secret"] = "?" + generate_container_sas(
             azure.ACCOUNT, container, azure.KEY, permission="rl", expiry=expiry
         )
 
-    sec.add_source(root, **login)
+    sec.add_source(root, **credentials)
     report = sec.index(f"{root}/inner", set_id="all")
     assert (report.added, report.annotations, report.problems) == (3, 1, [])
     assert sec.index(f"{root}/inner").unchanged == len(streamed(sec.get_streamable_set("all"))) == 3
-    url = url_of_original(sec)
+    url = get_original_url(sec)
     assert urllib3.request("GET", url).data == first.read_bytes()
     # A signature for the whole container must not reach viewers, so those originals go through the server.
-    assert url.startswith(login["endpoint"]) == (kind != "azure signature")
+    assert url.startswith(credentials["endpoint"]) == (kind != "azure signature")
 
 
 def test_with_the_store_on_azure_the_servers_disk_keeps_no_media(azure, tmp_path):
@@ -89,15 +89,17 @@ def test_with_the_store_on_azure_the_servers_disk_keeps_no_media(azure, tmp_path
         outside_database = [path.read_bytes() for path in kept if "database" not in path.parts]
     assert outside_database
     assert not [content for content in outside_database if b"JFIF" in content or b"ftyp" in content]
-    store = storage.open_storage(f"{root}/store", login=storage.clean_credentials(root, secret=azure.connection_string))
+    store = storage.open_storage(
+        f"{root}/store", credentials=storage.clean_credentials(root, secret=azure.connection_string)
+    )
     assert {entry.key.split("/")[2] for entry in store.list("projects/")} >= {"frames", "shards", "thumbnails"}
 
 
 def test_a_secret_is_encrypted_never_shown_and_replaced_only_by_one_that_works(project, s3):
     administrator, root = user(project, "administrator"), f"s3://{s3.new_bucket()}/data"
-    api, login = with_token(administrator), {"uri": root, "endpoint": s3.url, **s3.KEYS}
-    assert call(api, "post", SOURCES, login)[0] == 201
-    assert call(api, "post", SOURCES, login | {"secret": "wrong"})[0] == 403
+    api, credentials = with_token(administrator), {"uri": root, "endpoint": s3.url, **s3.KEYS}
+    assert call(api, "post", SOURCES, credentials)[0] == 201
+    assert call(api, "post", SOURCES, credentials | {"secret": "wrong"})[0] == 403
     assert call(api, "post", SOURCES, {"uri": root})[0] == 201
     open_source(project.pk, root).check()
     dialog = f"/projects/local/data/sources/{project.sources.get(uri=root).pk}/keys/"
@@ -113,15 +115,15 @@ def test_stored_keys_go_to_no_other_host_or_project_and_curators_name_none(proje
     call(api, "post", SOURCES, {"uri": root, "endpoint": s3.url, **s3.KEYS})
     with Gate(s3.url) as other_host:
         for page in ("test", "index"):
-            given = {"source": root, "endpoint": other_host.url}
-            assert signed_in(user(project, "curator")).post(f"/projects/local/data/{page}/", given).status_code == 403
+            body = {"source": root, "endpoint": other_host.url}
+            assert signed_in(user(project, "curator")).post(f"/projects/local/data/{page}/", body).status_code == 403
         assert other_host.last_request == b""
         assert call(api, "post", SOURCES, {"uri": root, "endpoint": other_host.url})[0] == 403
         assert other_host.last_request.startswith(b"GET")
         assert b"Authorization" not in other_host.last_request
     stranger = with_token(user(create_project("other"), "administrator"))
-    for given in ({}, {"endpoint": s3.url}):
-        assert call(stranger, "post", "/api/v1/projects/other/sources/", {"uri": root, **given})[0] == 403
+    for body in ({}, {"endpoint": s3.url}):
+        assert call(stranger, "post", "/api/v1/projects/other/sources/", {"uri": root, **body})[0] == 403
 
 
 @pytest.mark.parametrize(
@@ -134,7 +136,7 @@ def test_stored_keys_go_to_no_other_host_or_project_and_curators_name_none(proje
         "wasbs://photos@account.blob.core.windows.net/a b/",
     ],
 )
-def test_a_place_in_azure_has_one_spelling(typed):
+def test_an_address_in_azure_has_one_spelling(typed):
     assert storage.canonical_root(typed) == "az://account/photos/a b"
 
 
@@ -161,8 +163,10 @@ def test_what_cannot_work_is_refused_by_its_cause(root, typed, words):
 
 
 def test_pasted_keys_lose_their_spaces_and_google_is_asked_at_its_own_host():
-    login = storage.clean_credentials("gs://bucket", key_id=" GOOG1 ", secret="secret\r\n")
-    url = storage.open_storage("gs://bucket", login=login).presigned_url("a.jpg", 60)  # Signing sends nothing.
+    credentials = storage.clean_credentials("gs://bucket", key_id=" GOOG1 ", secret="secret\r\n")
+    url = storage.open_storage("gs://bucket", credentials=credentials).presigned_url(
+        "a.jpg", 60
+    )  # Signing sends nothing.
     assert url.startswith("https://storage.googleapis.com/bucket/a.jpg?")
     assert "Credential=GOOG1%2F" in url and "%2Fauto%2F" in url
 
@@ -184,16 +188,18 @@ def test_a_url_at_aws_is_signed_for_the_buckets_own_region(monkeypatch):
     refusal = {"ResponseMetadata": {"HTTPHeaders": {"x-amz-bucket-region": "eu-west-3"}}, "Error": {}}
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     with mock.patch("botocore.client.BaseClient._make_api_call", side_effect=ClientError(refusal, "HeadBucket")):
-        place = storage.open_storage("s3://bucket", login=storage.Credentials(key_id="only-here", secret="secret"))
-        assert "%2Feu-west-3%2F" in place.presigned_url("a.jpg", 60)
+        files = storage.open_storage(
+            "s3://bucket", credentials=storage.Credentials(key_id="only-here", secret="secret")
+        )
+        assert "%2Feu-west-3%2F" in files.presigned_url("a.jpg", 60)
 
 
 def test_a_public_container_needs_no_secret_and_a_private_one_says_so(azure):
-    root, login = (
+    root, credentials = (
         f"az://{azure.ACCOUNT}/{azure.new_container(public_access='container')}",
         storage.Credentials(azure.url),
     )
     azure.client.get_blob_client(root.rpartition("/")[2], "a").upload_blob(b"open")
-    assert [entry.key for entry in storage.open_storage(root, login=login).list()] == ["a"]
+    assert [entry.key for entry in storage.open_storage(root, credentials=credentials).list()] == ["a"]
     with pytest.raises(PermissionDenied, match="Check its secret"):
-        storage.open_storage(f"az://{azure.ACCOUNT}/{azure.new_container()}", login=login).check()
+        storage.open_storage(f"az://{azure.ACCOUNT}/{azure.new_container()}", credentials=credentials).check()

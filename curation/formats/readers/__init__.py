@@ -1,1 +1,1 @@
-"""Reads label and metadata files."""
+"""Reads label and metadata files. `auxiliary_files` recognises a file's format and calls the reader for it."""

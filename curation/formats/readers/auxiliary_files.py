@@ -12,7 +12,13 @@ from curation.formats.readers.celeba import read_celeba_table
 from curation.formats.readers.cvat import read_cvat
 from curation.formats.readers.markup import parse_xml, parse_yaml
 from curation.formats.readers.splits import read_split_list, split_from_file, split_from_folder
-from curation.formats.readers.table_records import CountMatches, box_columns, box_listing, choose_key, metadata_listing
+from curation.formats.readers.table_records import (
+    CountMatches,
+    choose_key,
+    find_box_columns,
+    read_box_rows,
+    read_metadata_rows,
+)
 from curation.formats.readers.tables import Table, read_table
 from curation.formats.readers.voc import read_voc
 from curation.formats.text import decode_json_text, decode_text, parse_json
@@ -32,7 +38,10 @@ def get_size_limit(path: str) -> int:
 def read_single_asset_file(
     path: str, data: bytes, config: yolo.YoloConfig | None, notes: list[str]
 ) -> ParsedFile | None:
-    """A file that is named like an asset. None if it turns out to list many, as `train.txt` beside `train.jpg` may."""
+    """Read a file that is named like an asset.
+
+    Return None if it turns out to list many assets, as `train.txt` beside `train.jpg` may.
+    """
     suffix = path.rpartition(".")[2].lower()
     classes: list[str] = []
     if suffix == "xml":
@@ -41,11 +50,12 @@ def read_single_asset_file(
             return None
         if root.tag != "annotation":
             raise InvalidInput(f"It is neither Pascal VOC nor CVAT XML: its root is <{root.tag[:60]}>.")
-        format, statement = "voc", read_voc(root)
+        format, record = "voc", read_voc(root)
     elif suffix == "txt":
         text = decode_text(data, notes)
         if yolo.looks_like_labels(text):
-            format, statement, classes = "yolo", yolo.read_labels(text, config), config.classes if config else []
+            format, record = "yolo", yolo.read_labels(text, config)
+            classes = config.classes if config else []
         elif any(has_media_suffix(word) for word in text[:1_000].split()) and text.strip().count("\n"):
             return None
         elif yolo.is_mostly_numbers(text):
@@ -53,28 +63,28 @@ def read_single_asset_file(
         elif len(text) > MAX_CAPTION_CHARACTERS:
             raise InvalidInput(f"A caption may have at most {MAX_CAPTION_CHARACTERS:,} characters.")
         else:
-            format, statement = "sidecar", _sidecar({"caption": "\n".join(text.strip().splitlines())})
-    elif suffix == "json" and (coco.may_be_coco(data, least=4) or coco.may_be_results(data)):
+            format, record = "sidecar", _read_sidecar({"caption": "\n".join(text.strip().splitlines())})
+    elif suffix == "json" and (coco.may_be_coco(data, min_keys=4) or coco.may_be_results(data)):
         return None
     else:
         document = parse_json(decode_json_text(data)) if suffix == "json" else parse_yaml(data, notes)
-        format, statement = "sidecar", _sidecar(document if isinstance(document, dict) else {"sidecar": document})
-    statement.split = split_from_folder(path) if statement.labels else None
-    return ParsedFile(format, [statement], classes)
+        format, record = "sidecar", _read_sidecar(document if isinstance(document, dict) else {"sidecar": document})
+    record.split = split_from_folder(path) if record.labels else None
+    return ParsedFile(format, [record], classes)
 
 
 @convert_parse_errors()
-def read_multi_asset_file(path: str, data: bytes, count_found: CountMatches, notes: list[str]) -> ParsedFile | None:
-    """None for a file that says nothing of assets. A VOC file counts, since it names its image."""
+def read_multi_asset_file(path: str, data: bytes, count_matches: CountMatches, notes: list[str]) -> ParsedFile | None:
+    """Read a file that names its assets itself, as even a VOC file does. Return None if it names none."""
     suffix = path.rpartition(".")[2].lower()
     if suffix == "xml":
         if b"<annotation" not in data[: 2**16].replace(b"\0", b""):
             return None
         root = parse_xml(data, notes)
         if root.tag == "annotation":
-            statement = read_voc(root)
-            statement.name = statement.name or path.rpartition("/")[2].rpartition(".")[0]
-            return ParsedFile("voc", [statement])
+            record = read_voc(root)
+            record.name = record.name or path.rpartition("/")[2].rpartition(".")[0]
+            return ParsedFile("voc", [record])
         return read_cvat(path, root) if root.tag == "annotations" else None
     if suffix == "json" and coco.may_be_coco(data):
         return coco.read_coco(data, split_from_file(path), notes)
@@ -87,46 +97,53 @@ def read_multi_asset_file(path: str, data: bytes, count_found: CountMatches, not
         table = table or read_table(path, data, notes)
     else:
         table = read_table(path, data, notes)
-    key = choose_key(table, None, count_found, was_given=False)
-    columns = box_columns(table, key)
-    return box_listing(table, key, columns) if columns else metadata_listing(path, table, key, notes)
+    key = choose_key(table, None, count_matches, is_explicit=False)
+    columns = find_box_columns(table, key)
+    return read_box_rows(table, key, columns) if columns else read_metadata_rows(path, table, key, notes)
 
 
 @convert_parse_errors()
 def read_metadata_file(
-    path: str, data: bytes, key: str | None, encoding: str | None, count_found: CountMatches, notes: list[str]
+    path: str, data: bytes, key: str | None, encoding: str | None, count_matches: CountMatches, notes: list[str]
 ) -> ParsedFile:
-    """A file that the user has given as metadata, whatever its name."""
+    """Read a file that the user has given as metadata, whatever its name."""
     table = None
     if path.lower().endswith(".txt"):
-        own_notes: list[str] = []
-        text = decode_text(data, own_notes, encoding)
-        table = read_celeba_table(path, text, own_notes)
+        text_notes: list[str] = []
+        text = decode_text(data, text_notes, encoding)
+        table = read_celeba_table(path, text, text_notes)
         if table is None and not _is_delimited(text) and (splits := read_split_list(path, text)):
             return splits
-        notes += own_notes if table else []
+        if table:  # Otherwise `read_table` decodes the text again, and adds the same notes.
+            notes += text_notes
     table = table or read_table(path, data, notes, encoding)
     if not table.rows:
         raise InvalidInput("The table has no rows. " + " ".join(notes[:1]))
-    key = choose_key(table, key, count_found)
-    if box_columns(table, key):
+    key = choose_key(table, key, count_matches)
+    if find_box_columns(table, key):
         notes.append("It has a row for each box. import_annotations reads such a table as annotations.")
-    return metadata_listing(path, table, key, notes)
+    return read_metadata_rows(path, table, key, notes)
 
 
 def _is_delimited(text: str) -> bool:
+    """Return whether a text file starts like a table: a header, and then rows of cells that name media files."""
     rows = [re.split("[,;\t]", line) for line in text[:10_000].splitlines()[:10]]
     has_names = any(len(cells) > 1 and any(has_media_suffix(cell.strip()) for cell in cells) for cells in rows[1:])
     return has_names and not any(has_media_suffix(cell.strip()) for cell in rows[0])
 
 
-def _sidecar(document: dict[str, Any]) -> Record:
-    """Annotations in SceneBox's own form are taken as such: no common format has a place for 3D cuboids."""
-    given = document.get("annotations")
-    geometry = [key for key in GEOMETRY_KEY_BY_TYPE.values() if key]
-    if not (given and isinstance(given, list)) or not all(
-        isinstance(item, dict) and "label" in item and any(key in item for key in geometry) for item in given
-    ):
+def _read_sidecar(document: dict[str, Any]) -> Record:
+    """Take a document as metadata, except for `annotations` in SceneBox's own form.
+
+    Those are accepted because no common format has room for 3D cuboids.
+    """
+    annotations = document.get("annotations")
+    geometry_keys = [key for key in GEOMETRY_KEY_BY_TYPE.values() if key]
+
+    def is_annotation(item: Any) -> bool:
+        return isinstance(item, dict) and "label" in item and any(key in item for key in geometry_keys)
+
+    if not (annotations and isinstance(annotations, list) and all(map(is_annotation, annotations))):
         return Record("", metadata=lambda: document)
     fields = {name: value for name, value in document.items() if name != "annotations"}
-    return Record("", lambda size, notes: clean_annotations(given, notes), partial(dict, fields))
+    return Record("", lambda size, notes: clean_annotations(annotations, notes), partial(dict, fields))

@@ -1,4 +1,4 @@
-"""What the readers of label and metadata files hand back, whatever the format."""
+"""What the readers of label and metadata files return, whatever the format."""
 
 import csv
 import logging
@@ -10,28 +10,30 @@ from typing import Any
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
+logger = logging.getLogger(__name__)
+
 Size = tuple[int, int]
-"""Width and height."""
+"""This is an image's width and height."""
 AnnotationLoader = Callable[[Size | None, list[str]], list[Annotation] | None]
-"""Given the asset's size, and a list for sentences about what is odd. Called late, so that few exist at once."""
+"""This takes the asset's size and a list for notes. It is called late, so that few annotations exist at once."""
 
 
 @dataclass(slots=True)
 class Record:
-    """What a file says of one asset."""
+    """Holds what a file says about one asset."""
 
     name: str
     labels: AnnotationLoader | None = None
-    """None where the file has not looked at the asset."""
+    """This is None if the file does not label the asset, which differs from finding nothing in it."""
     metadata: Callable[[], dict[str, Any]] = dict
     split: str | None = None
-    """A split that is only implied, and so replaces none that the asset has."""
+    """This split is only implied, so it does not replace one that the asset has."""
     size: Size | None = None
-    """As the file declares it."""
+    """This is the size that the file declares, which may differ from the real one."""
     location: str = ""
-    """Where the file says it, such as "Row 7"."""
+    """This tells where the record is in its file, as in "Row 7"."""
     is_optional: bool = False
-    """Nothing is lost if there is no such asset."""
+    """If this is true, it is no problem that no asset has this name."""
 
     def __str__(self) -> str:
         return f"{self.location} ({self.name[:200]})" if self.location else self.name[:200]
@@ -39,24 +41,28 @@ class Record:
 
 @dataclass
 class ParsedFile:
+    """Holds the records of one label or metadata file, and what the file says as a whole."""
+
     format: str
     records: list[Record]
     classes: list[str] = field(default_factory=list)
     video_variant: "ParsedFile | None" = None
-    """The same labels for a whole video, which are used instead if that video is there."""
+    """This holds the same labels for a whole video, and is used instead if that video is an asset."""
     describes_video: bool = False
     coco_ids: dict[str, str] = field(default_factory=dict)
-    """Image names by id. Result files name images only by id."""
+    """This maps image ids to names, because result files name images only by id."""
     coco_categories: dict[str, str] = field(default_factory=dict)
     is_all_scored: bool = False
+    """This is true if every annotation has a score, as a model's predictions do."""
     label_sources: list[str] = field(default_factory=list)
-    """Those that an export was made of."""
+    """If the file is one of our exports, these are the label sources that it was made from."""
     key: str | None = None
-    """The column that names the assets."""
+    """This is the column that names the assets, if the file is a table."""
     columns: list[str] = field(default_factory=list)
 
 
 def parse_size(width: Any, height: Any) -> Size | None:
+    """Return a declared size, or None unless both values are positive numbers."""
     try:
         size = int(float(width)), int(float(height))
     except (TypeError, ValueError, OverflowError):
@@ -64,15 +70,12 @@ def parse_size(width: Any, height: Any) -> Size | None:
     return size if min(size) > 0 else None
 
 
-# FROM faults: Keeps one odd file from stopping a job.
-
-
-logger = logging.getLogger(__name__)
-
-
 @contextmanager
 def convert_parse_errors() -> Iterator[None]:
-    """For code that only parses. Content that no reader has foreseen becomes that file's problem."""
+    """Turn a reader's unforeseen error into `InvalidInput`, so that one odd file cannot stop a job.
+
+    Use it only around code that parses, or it would hide real faults.
+    """
     try:
         yield
     except InvalidInput:

@@ -1,4 +1,4 @@
-"""Split names, as paths imply them and as lists of images state them."""
+"""Finds split names, as paths imply them and as lists of images state them."""
 
 import re
 
@@ -12,39 +12,49 @@ _NAME_AND_NUMBER = re.compile(r"(.+?)\s+-?[0-9]+")
 
 
 def split_from_folder(path: str) -> str | None:
-    """Of the innermost folder that is named like one: `val2017/1.jpg` gives "val"."""
-    return next((found[1] for folder in path.split("/")[-2::-1] if (found := _FOLDER.fullmatch(folder))), None)
+    """Return the split of the innermost folder that is named like one: `val2017/1.jpg` gives "val"."""
+    for folder in reversed(path.split("/")[:-1]):
+        if match := _FOLDER.fullmatch(folder):
+            return match[1]
+    return None
 
 
 def split_from_file(path: str) -> str | None:
-    found = _IN_NAME.search(path.rpartition("/")[2])
-    return found[1] if found else split_from_folder(path)
+    """Return the split in a file's own name, or else that of its folders."""
+    match = _IN_NAME.search(path.rpartition("/")[2])
+    return match[1] if match else split_from_folder(path)
 
 
 def splits_differ(one: str | None, other: str | None) -> bool:
+    """Return whether both splits are known and are different, as "val" and "valid" are not."""
     known = {name.lower()[:3] for name in (one, other) if name and name.lower() != "trainval"}
     return len(known) > 1
 
 
 def read_split_list(path: str, text: str) -> ParsedFile | None:
-    """A file such as VOC's `ImageSets/Main/val.txt` or Darknet's `train.txt`, with one image on each line."""
+    """Read a list with one image on each line, or return None if the file is not one.
+
+    VOC's `ImageSets/Main/val.txt` and Darknet's `train.txt` are such lists.
+    """
     *folders, _ = path.lower().split("/")
     is_voc = "imagesets" in folders[-2:]
     stem = path.rpartition("/")[2].rpartition(".")[0]
     # VOC's `cat_train.txt` is no split: it says which images hold a cat.
-    found = _FOLDER.fullmatch(stem) if is_voc else _IN_NAME.search(stem)
-    if not found:
+    match = _FOLDER.fullmatch(stem) if is_voc else _IN_NAME.search(stem)
+    if not match:
         return None
     lines = [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1)]
-    names = [(number, _name_in(line, is_voc)) for number, line in lines if line and not line.startswith("#")]
+    names = [(number, _get_image_name(line, is_voc)) for number, line in lines if line and not line.startswith("#")]
     if not (is_voc or _FOLDER.fullmatch(stem) or any(has_media_suffix(name) for _, name in names[:5])):
         return None
-    if found[1].lower() == "trainval" or (is_voc and folders[-1] not in ("main", "imagesets")):
-        return ParsedFile("splits", [Record(name, split=found[1], location=f"Line {n}") for n, name in names])
-    stated = {"split": found[1]}.copy
-    return ParsedFile("splits", [Record(name, metadata=stated, location=f"Line {n}") for n, name in names])
+    # These lists overlap with others, so they only imply a split. The rest state it, as metadata.
+    if match[1].lower() == "trainval" or (is_voc and folders[-1] not in ("main", "imagesets")):
+        return ParsedFile("splits", [Record(name, split=match[1], location=f"Line {n}") for n, name in names])
+    get_metadata = {"split": match[1]}.copy
+    return ParsedFile("splits", [Record(name, metadata=get_metadata, location=f"Line {n}") for n, name in names])
 
 
-def _name_in(line: str, is_voc: bool) -> str:
-    found = _NAME_AND_NUMBER.fullmatch(line) if len(line) < 2_000 else None
-    return found[1] if found and (has_media_suffix(found[1]) or (is_voc and "_" in found[1])) else line
+def _get_image_name(line: str, is_voc: bool) -> str:
+    """Return a line without the class number that some lists put after the name."""
+    match = _NAME_AND_NUMBER.fullmatch(line) if len(line) < 2_000 else None
+    return match[1] if match and (has_media_suffix(match[1]) or (is_voc and "_" in match[1])) else line

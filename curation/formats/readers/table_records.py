@@ -1,52 +1,53 @@
-"""Turns a table's rows into statements: of metadata, of one box each, or of an export's annotations."""
+"""Turns a table's rows into records of metadata, of one box each, or of an export's annotations."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from curation.formats import shapes
 from curation.formats.annotations import clean_annotation, clean_annotations, clean_name
-from curation.formats.delimited import bare_name, may_head_files
 from curation.formats.media import has_media_suffix
 from curation.formats.readers.base import ParsedFile, Record, Size
-from curation.formats.readers.celeba import as_celeba, is_celeba
+from curation.formats.readers.celeba import convert_celeba, is_celeba
+from curation.formats.readers.delimited import is_usual_key_column, simplify_column_name
 from curation.formats.readers.tables import ANNOTATIONS_COLUMN, FILE_COLUMN, LABELLED_COLUMN, OWN_PREFIX, Table
 from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
 
 CountMatches = Callable[[Sequence[str]], int]
-"""How many of these names are those of assets."""
+"""This returns how many of the given names are those of assets."""
 
 _OWN_KEYS = ("asset.uri", FILE_COLUMN, "asset.path", "asset.name")
 _LABEL_COLUMNS = ("label", "class", "classname", "category", "name", "type")
-_ROWS_TO_TRY = 1_000
+_SAMPLE_ROWS = 1_000
 
 
-def choose_key(table: Table, wanted: str | None, count_found: CountMatches, was_given: bool = True) -> str:
-    """The column that names the assets. Bare numbers count only under a name like `image_id`: others are positions.
+class NoKeyColumn(InvalidInput):
+    """No column names assets, so the table may be about something else altogether."""
 
-    In a table that was merely found, a plain `id` may as well be that of a category.
+
+class _KeyScore(NamedTuple):
+    """Ranks a column as the table's key. Earlier fields count for more."""
+
+    has_matches: bool
+    has_usual_name: bool
+    has_media_suffixes: bool
+    share_matched: float
+    has_folders: bool
+
+
+def choose_key(table: Table, wanted: str | None, count_matches: CountMatches, is_explicit: bool = True) -> str:
+    """Return the column that names the assets: the one that the user wants, or else the one that fits best.
+
+    `is_explicit` is false for a table that was only found among the media, and not given by the user.
     """
     if wanted is not None:
-        same = [name for name in table.columns if name == wanted] or [
-            name for name in table.columns if bare_name(name) == bare_name(wanted)
-        ]
-        if len(same) != 1:
-            raise InvalidInput(f"There is no column {wanted!r}. The columns are: {name_some(table.columns, most=30)}.")
-        return same[0]
+        return _find_column(table, wanted)
+    own_keys = [name for name in _OWN_KEYS if name in table.columns and table.is_export]
     scores = {}
-    for column in [name for name in _OWN_KEYS if name in table.columns and table.is_ours] or table.columns:
-        everything = [name for name in table.names_in(column) if name]
-        names = everything[:: len(everything) // _ROWS_TO_TRY + 1]
-        are_files, are_numbers = any(map(has_media_suffix, names)), all(map(_is_number, names))
-        is_usual = may_head_files(column) and (was_given or not are_numbers or bare_name(column) != "id")
-        if names and (are_files or is_usual or (len(set(names)) == len(names) and not are_numbers)):
-            found = count_found(names) or (
-                is_usual and len(names) < len(everything) and min(1, count_found(everything))
-            )
-            if found or are_files:
-                has_folders = any("/" in name or "\\" in name for name in names)
-                scores[column] = (found > 0, is_usual and not are_numbers, are_files, found / len(names), has_folders)
+    for column in own_keys or table.columns:
+        if score := _score_key(table, column, count_matches, is_explicit):
+            scores[column] = score
     highest = max(scores.values(), default=None)
     best = [column for column, score in scores.items() if score == highest]
     if not best:
@@ -55,37 +56,34 @@ def choose_key(table: Table, wanted: str | None, count_found: CountMatches, was_
             f"No column names indexed files. The columns are: {name_some(columns, most=30)}. "
             "Index the files first, or name the column with key=."
         )
-    if best[0] not in _OWN_KEYS and any(table.names_in(other) != table.names_in(best[0]) for other in best[1:]):
+    if best[0] not in _OWN_KEYS and any(table.get_names(other) != table.get_names(best[0]) for other in best[1:]):
         raise InvalidInput(f"The columns {name_some(best)} all name files. Choose one with key=.")
     return best[0]
 
 
-class NoKeyColumn(InvalidInput):
-    """The table may be about something else altogether."""
-
-
-def metadata_listing(path: str, table: Table, key: str, notes: list[str]) -> ParsedFile:
-    statements = []
+def read_metadata_rows(path: str, table: Table, key: str, notes: list[str]) -> ParsedFile:
+    """Return a record for each row. The rows of one of our exports also hold annotations."""
+    asset_records = []
     has_labels = ANNOTATIONS_COLUMN in table.columns or LABELLED_COLUMN in table.columns
-    for number, name in enumerate(_names(table, key)):
-        place = f"{table.place_word} {table.places[number]}"
+    for number, name in enumerate(_get_asset_names(table, key)):
+        location = f"{table.row_label} {table.row_numbers[number]}"
         if not name:
-            notes.append(f"{place} is left out: it has no {key!r}.")
+            notes.append(f"{location} is left out: it has no {key!r}.")
             continue
-        labels = partial(_exported_labels, table, number) if has_labels else None
-        statements.append(Record(name, labels, partial(_fields, table, number, key), location=place))
-    listing = ParsedFile(table.format, statements, key=key, columns=table.columns)
+        labels = partial(_load_exported_annotations, table, number) if has_labels else None
+        asset_records.append(Record(name, labels, partial(_get_fields, table, number, key), location=location))
+    parsed = ParsedFile(table.format, asset_records, key=key, columns=table.columns)
     if LABELLED_COLUMN in table.columns:
         cells = (table.rows[number].get(LABELLED_COLUMN) for number in range(len(table.rows)))
-        listing.label_sources = sorted(
+        parsed.label_sources = sorted(
             {clean_name(n, "label source") for cell in cells if isinstance(cell, list) for n in cell}
         )
-    return as_celeba(table, listing) if is_celeba(path, table) else listing
+    return convert_celeba(table, parsed) if is_celeba(path, table) else parsed
 
 
-def box_columns(table: Table, key: str) -> list[str] | None:
-    """The label's column and the corners', in a table that has a row for each box."""
-    by_name = {bare_name(column): column for column in table.columns if column != key}
+def find_box_columns(table: Table, key: str) -> list[str] | None:
+    """Return the label's column and the four corners', or None unless the table has a row for each box."""
+    by_name = {simplify_column_name(column): column for column in table.columns if column != key}
     if not by_name.keys() >= set(shapes.CORNERS):
         return None
     labels = [by_name[name] for name in _LABEL_COLUMNS if name in by_name]
@@ -93,40 +91,76 @@ def box_columns(table: Table, key: str) -> list[str] | None:
     return [labels[0], *(by_name[name] for name in shapes.CORNERS)] if labels else None
 
 
-def box_listing(table: Table, key: str, columns: list[str]) -> ParsedFile:
+def read_box_rows(table: Table, key: str, columns: list[str]) -> ParsedFile:
+    """Return a record for each asset of a table that has a row for each box."""
     rows: dict[str, list[int]] = {}
-    for number, name in enumerate(_names(table, key)):
+    for number, name in enumerate(_get_asset_names(table, key)):
         rows.setdefault(name, []).append(number)
-    statements = [Record(name, partial(_boxes, table, numbers, key, columns)) for name, numbers in rows.items()]
-    return ParsedFile(table.format, statements, key=key)
+    asset_records = [Record(name, partial(_load_boxes, table, numbers, key, columns)) for name, numbers in rows.items()]
+    return ParsedFile(table.format, asset_records, key=key)
 
 
-def _names(table: Table, key: str) -> list[str]:
-    names = table.names_in(key)
-    return [name.removeprefix("'") for name in names] if key in _OWN_KEYS and table.written else names
+def _find_column(table: Table, wanted: str) -> str:
+    matches = [name for name in table.columns if name == wanted]
+    if not matches:
+        matches = [name for name in table.columns if simplify_column_name(name) == simplify_column_name(wanted)]
+    if len(matches) != 1:
+        raise InvalidInput(f"There is no column {wanted!r}. The columns are: {name_some(table.columns, most=30)}.")
+    return matches[0]
+
+
+def _score_key(table: Table, column: str, count_matches: CountMatches, is_explicit: bool) -> _KeyScore | None:
+    """Judge a column by a sample of its cells. Return None if it cannot be the key."""
+    all_names = [name for name in table.get_names(column) if name]
+    names = all_names[:: len(all_names) // _SAMPLE_ROWS + 1]
+    if not names:
+        return None
+    are_files = any(map(has_media_suffix, names))
+    are_numbers = all(map(_is_number, names))
+    # In a table that was only found, numbers under a plain `id` may as well be those of categories.
+    is_doubtful_id = are_numbers and not is_explicit and simplify_column_name(column) == "id"
+    is_usual = is_usual_key_column(column) and not is_doubtful_id
+    # Bare numbers count only under a name like `image_id`, since elsewhere they are likely to be positions.
+    are_distinct_words = len(set(names)) == len(names) and not are_numbers
+    if not (are_files or is_usual or are_distinct_words):
+        return None
+    matches = count_matches(names)
+    if not matches and is_usual and len(names) < len(all_names):
+        matches = min(1, count_matches(all_names))  # The sample may have missed the few files that are indexed.
+    if not (matches or are_files):
+        return None
+    has_folders = any("/" in name or "\\" in name for name in names)
+    return _KeyScore(matches > 0, is_usual and not are_numbers, are_files, matches / len(names), has_folders)
+
+
+def _get_asset_names(table: Table, key: str) -> list[str]:
+    names = table.get_names(key)
+    return [name.removeprefix("'") for name in names] if key in _OWN_KEYS and table.raw_cells else names
 
 
 def _is_number(text: str) -> bool:
     return text.isdigit() and not text.startswith("00")
 
 
-def _fields(table: Table, number: int, key: str) -> dict[str, Any]:
+def _get_fields(table: Table, number: int, key: str) -> dict[str, Any]:
     return {
         name: value
         for name, value in table.rows[number].items()
-        if name != key and not (table.is_ours and name.startswith(OWN_PREFIX))
+        if name != key and not (table.is_export and name.startswith(OWN_PREFIX))
     }
 
 
-def _exported_labels(table: Table, number: int, size: Size | None, notes: list[str]) -> list[Annotation] | None:
+def _load_exported_annotations(
+    table: Table, number: int, size: Size | None, notes: list[str]
+) -> list[Annotation] | None:
     row = table.rows[number]
-    given = row.get(ANNOTATIONS_COLUMN) or []
-    if not isinstance(given, list):
+    raw = row.get(ANNOTATIONS_COLUMN) or []
+    if not isinstance(raw, list):
         raise InvalidInput("Its annotations are not a list. A spreadsheet may have cut the cell short.")
-    return clean_annotations(given, notes) if given or row.get(LABELLED_COLUMN) else None
+    return clean_annotations(raw, notes) if raw or row.get(LABELLED_COLUMN) else None
 
 
-def _boxes(
+def _load_boxes(
     table: Table, numbers: list[int], key: str, columns: list[str], size: Size | None, notes: list[str]
 ) -> list[Annotation]:
     boxes = []
@@ -137,13 +171,13 @@ def _boxes(
             continue  # The image is listed as having no objects.
         try:
             confidence = row.pop("confidence", None) or row.pop("score", None)
-            given = {
+            raw = {
                 "label": label,
                 "bbox": shapes.box_from_corners(corners),
                 "confidence": confidence,
                 "attributes": row,
             }
-            boxes.append(clean_annotation(given, notes))
+            boxes.append(clean_annotation(raw, notes))
         except InvalidInput as error:
-            notes.append(f"{table.place_word} {table.places[number]} is left out: {error}")
+            notes.append(f"{table.row_label} {table.row_numbers[number]} is left out: {error}")
     return boxes

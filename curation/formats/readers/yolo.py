@@ -15,6 +15,7 @@ from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
 _NAME_LISTS = re.compile(r".*\.(?:names|labels)|(?:classes|labels|predefined_classes)\.txt", re.IGNORECASE)
+_IMAGE_OR_COORDINATE = re.compile(r"\.(?:jpe?g|png)\b| [0-9]*\.[0-9]+ ", re.IGNORECASE)
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _DECIMALS = 6
@@ -22,7 +23,7 @@ _DECIMALS = 6
 
 @dataclass
 class YoloConfig:
-    """Holds only JSON values, so that it can be kept from one index run to the next."""
+    """Describes a YOLO dataset. It holds only JSON values, so that one index run can keep it for the next."""
 
     names: dict[str, str] = field(default_factory=dict)
     keypoint_shape: list[int] | None = None
@@ -40,34 +41,40 @@ def may_be_config(path: str) -> bool:
 
 @convert_parse_errors()
 def read_config(path: str, data: bytes, notes: list[str]) -> YoloConfig | None:
-    """None for a file that is about something else."""
-    if not path.lower().endswith((".yaml", ".yml")):
-        lines = decode_text(data, notes).rstrip().splitlines()
-        if not lines or any(re.search(r"\.(?:jpe?g|png)\b| [0-9]*\.[0-9]+ ", line, re.IGNORECASE) for line in lines):
-            return None
-        names = [line for line in lines if line.strip()]
-        if len(names) < len(lines):
-            notes.append("It has empty lines, which are not counted as classes. Check that the labels are right.")
-        return YoloConfig(_names(names))
+    """Read a `data.yaml` or a list of class names. Return None if the file is about something else."""
+    if path.lower().endswith((".yaml", ".yml")):
+        return _read_data_yaml(data, notes)
+    return _read_name_list(data, notes)
+
+
+def _read_name_list(data: bytes, notes: list[str]) -> YoloConfig | None:
+    lines = decode_text(data, notes).rstrip().splitlines()
+    if not lines or any(map(_IMAGE_OR_COORDINATE.search, lines)):
+        return None
+    names = [line for line in lines if line.strip()]
+    if len(names) < len(lines):
+        notes.append("It has empty lines, which are not counted as classes. Check that the labels are right.")
+    return YoloConfig(_parse_class_names(names))
+
+
+def _read_data_yaml(data: bytes, notes: list[str]) -> YoloConfig | None:
     document = parse_yaml(data, notes, typed=False)
     if not isinstance(document, dict) or not (isinstance(document.get("names"), list | dict) or "nc" in document):
         return None
-    splits = {key: [found] if isinstance(found := document.get(key), str) else found for key in _SPLIT_KEYS}
+    config = YoloConfig(_parse_class_names(document.get("names")), root=storable_text(str(document.get("path") or "")))
     shape = document.get("kpt_shape")
-    is_shape = isinstance(shape, list) and len(shape) == 2 and str(shape[0]).isdecimal() and shape[1] in ("2", "3")
-    return YoloConfig(
-        _names(document.get("names")),
-        [int(str(side)[:6]) for side in shape or []] if is_shape else None,
-        storable_text(str(document.get("path") or "")),
-        {
-            key: [storable_text(str(path)) for path in paths if path]
-            for key, paths in splits.items()
-            if isinstance(paths, list)
-        },
-    )
+    if isinstance(shape, list) and len(shape) == 2 and str(shape[0]).isdecimal() and shape[1] in ("2", "3"):
+        config.keypoint_shape = [int(str(side)[:6]) for side in shape]
+    for split in _SPLIT_KEYS:
+        paths = document.get(split)
+        if isinstance(paths, str):
+            paths = [paths]
+        if isinstance(paths, list):
+            config.splits[split] = [storable_text(str(path)) for path in paths if path]
+    return config
 
 
-def _names(names: Any) -> dict[str, str]:
+def _parse_class_names(names: Any) -> dict[str, str]:
     numbered = names.items() if isinstance(names, dict) else enumerate(names if isinstance(names, list) else [])
     try:
         return {
@@ -80,13 +87,13 @@ def _names(names: Any) -> dict[str, str]:
 
 
 def looks_like_labels(text: str) -> bool:
-    """True for an empty file too, which says that the image has no objects."""
-    rows = _rows(text[: 2**16])
+    """Return whether text has YOLO's rows. An empty file counts, since it says that there are no objects."""
+    rows = _split_rows(text[: 2**16])
     return not rows or any(len(cells) >= 5 and all(map(_NUMBER.fullmatch, cells[:5])) for _, cells in rows[:20])
 
 
 def has_label_rows(data: bytes) -> bool:
-    """For a file without an image, which is worth a report only if it says something."""
+    """Return whether a file has at least one of YOLO's rows. An empty one without an image needs no report."""
     return bool(data.strip()) and looks_like_labels(data[:2_000].decode("latin-1"))
 
 
@@ -96,30 +103,31 @@ def is_mostly_numbers(text: str) -> bool:
 
 
 def read_labels(text: str, config: YoloConfig | None) -> Record:
-    return Record("", partial(_annotations, text, config))
+    return Record("", partial(_load_annotations, text, config))
 
 
-def _rows(text: str) -> list[tuple[int, list[str]]]:
+def _split_rows(text: str) -> list[tuple[int, list[str]]]:
+    """Return the line number and the cells of each row that is not empty or a comment."""
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
-        if cells := line.partition("#")[0].split():
-            has_decimal_commas = len(cells) >= 5 and not cells[0].endswith(",")
-            cells = (
-                [cell.replace(",", ".") for cell in cells] if has_decimal_commas else re.split(r"[,;\s]+", line.strip())
-            )
-            rows.append((number, cells))
+        cells = line.partition("#")[0].split()
+        if len(cells) >= 5 and not cells[0].endswith(","):  # Spaces part the cells, so any comma is a decimal one.
+            rows.append((number, [cell.replace(",", ".") for cell in cells]))
+        elif cells:
+            rows.append((number, re.split(r"[,;\s]+", line.strip())))
     return rows
 
 
-def _annotations(text: str, config: YoloConfig | None, size: Size | None, notes: list[str]) -> list[Annotation]:
-    rows = _rows(text)
+def _load_annotations(text: str, config: YoloConfig | None, size: Size | None, notes: list[str]) -> list[Annotation]:
+    rows = _split_rows(text)
     if rows and size is None:
         raise InvalidInput("YOLO's coordinates are fractions of the image, whose size is not known yet. Index it.")
-    convert = partial(_annotation, config=config, size=size or (0, 0), notes=notes)
+    convert = partial(_convert_row, config=config, size=size or (0, 0), notes=notes)
     return clean_annotations([cells for _, cells in rows], notes, convert, "Line", [number for number, _ in rows])
 
 
-def _annotation(cells: list[str], config: YoloConfig | None, size: Size, notes: list[str]) -> dict[str, Any]:
+def _convert_row(cells: list[str], config: YoloConfig | None, size: Size, notes: list[str]) -> dict[str, Any]:
+    """Turn the cells of a row into a box, a pose or a polygon, in pixels."""
     if len(cells) in (9, 10) and not _NUMBER.fullmatch(cells[8]):
         # Roboflow's oriented boxes follow DOTA: corners in pixels, then the name.
         attributes = {"difficult": int(cells[9] == "1")} if len(cells) == 10 else {}
@@ -132,25 +140,34 @@ def _annotation(cells: list[str], config: YoloConfig | None, size: Size, notes: 
         notes.append("No data.yaml, classes.txt or .names file names the classes, so labels are their numbers.")
     elif label not in config.names:
         notes.append(f"The class {label} has no name, so its label is its number.")
-    given: dict[str, Any] = {
+    annotation: dict[str, Any] = {
         "label": config.names.get(label, label) if config else label,
         "attributes": {"category_id": int(number)},
     }
-    count, width = config.keypoint_shape if config and config.keypoint_shape else (0, 0)
-    has_pose = count > 0 and len(values) - count * width in (4, 5)
-    if len(values) % 2 != (count * width % 2 if has_pose else 0):
-        given["confidence"] = values.pop()
+    keypoint_count, values_per_keypoint = config.keypoint_shape if config and config.keypoint_shape else (0, 0)
+    keypoint_values = keypoint_count * values_per_keypoint
+    has_pose = keypoint_count > 0 and len(values) - keypoint_values in (4, 5)
+    # Boxes and polygons have an even number of values, so one that is left over is a confidence.
+    has_confidence = (len(values) - keypoint_values if has_pose else len(values)) % 2 == 1
+    if has_confidence:
+        annotation["confidence"] = values.pop()
     if len(values) > 4 and not has_pose:
-        if max(values) >= 2 or given.get("confidence", 0) > 1:
+        if max(values) >= 2 or annotation.get("confidence", 0) > 1:
             raise InvalidInput(
                 "It is no polygon of fractions. Poses need kpt_shape in data.yaml; track ids are not read."
             )
-        return given | {"polygons": [_in_pixels(values, size)]}
+        return annotation | {"polygons": [_to_pixels(values, size)]}
     x, y, box_width, box_height = values[:4]
-    given["bbox"] = _in_pixels([x - box_width / 2, y - box_height / 2, box_width, box_height], size)
-    points = [values[start : start + width] for start in range(4, len(values), width or 1)]
-    return given | {"keypoints": [[*_in_pixels(p[:2], size), p[2] if width == 3 else 2 * any(p)] for p in points]}
+    annotation["bbox"] = _to_pixels([x - box_width / 2, y - box_height / 2, box_width, box_height], size)
+    annotation["keypoints"] = []
+    for start in range(4, len(values), values_per_keypoint or 1):
+        point = values[start : start + values_per_keypoint]
+        # Without a flag of its own, a keypoint is visible unless it lies at (0, 0).
+        implied_visibility = 2 if any(point) else 0
+        visibility = point[2] if values_per_keypoint == 3 else implied_visibility
+        annotation["keypoints"].append([*_to_pixels(point[:2], size), visibility])
+    return annotation
 
 
-def _in_pixels(fractions: list[float], size: Size) -> list[float]:
+def _to_pixels(fractions: list[float], size: Size) -> list[float]:
     return [round(fraction * size[number % 2], _DECIMALS) for number, fraction in enumerate(fractions)]

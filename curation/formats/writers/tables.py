@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
-from curation.formats.cells import is_plain_text
-from curation.formats.parquet import JSON_COLUMNS_KEY
 from curation.formats.readers import tables
+from curation.formats.readers.cell_types import is_plain_text
+from curation.formats.readers.parquet import JSON_COLUMNS_KEY
 from curation.formats.writers.base import Export, Sample
 from scenebox import jsontext
 from scenebox.errors import InvalidInput

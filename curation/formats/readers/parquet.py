@@ -17,6 +17,7 @@ JSON_COLUMNS_KEY = b"scenebox.json_columns"
 
 
 def read_columns(data: bytes, notes: list[str], check_size: Callable[[int, int], None]) -> dict[str, list[Any]]:
+    """Return the cells of each column. `check_size` gets the numbers of rows and columns before any is read."""
     try:
         metadata = parquet.read_metadata(pa.BufferReader(data))
         check_size(metadata.num_rows, metadata.num_columns)
@@ -24,26 +25,27 @@ def read_columns(data: bytes, notes: list[str], check_size: Callable[[int, int],
             raise InvalidInput(f"A Parquet file may unpack to at most {MAX_CONTENT_BYTES:,} bytes.")
         # Text that repeats is kept once, or a tiny file could fill the memory.
         leaves = map(metadata.schema.column, range(metadata.num_columns))
-        texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and leaf.path == leaf.name]
-        file = parquet.ParquetFile(pa.BufferReader(data), read_dictionary=texts)
-        as_json = parse_json((file.schema_arrow.metadata or {}).get(JSON_COLUMNS_KEY, b"[]").decode())
+        text_columns = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and leaf.path == leaf.name]
+        file = parquet.ParquetFile(pa.BufferReader(data), read_dictionary=text_columns)
+        json_columns = parse_json((file.schema_arrow.metadata or {}).get(JSON_COLUMNS_KEY, b"[]").decode())
         columns: dict[str, list[Any]] = {}
         for field in file.schema_arrow:
-            if not (field.name.startswith("__index_level_") and pa.types.is_integer(field.type)):
-                columns |= dict(_storable_columns(file.read([field.name], use_threads=False), notes))
+            is_pandas_row_number = field.name.startswith("__index_level_") and pa.types.is_integer(field.type)
+            if not is_pandas_row_number:
+                columns |= dict(_convert_columns(file.read([field.name], use_threads=False), notes))
     except (pa.ArrowException, OSError, OverflowError, UnicodeDecodeError) as error:
         raise InvalidInput(f"The Parquet file is damaged: {error}") from None
     return columns | {
-        name: [cell and parse_json(cell) for cell in columns[name]] for name in as_json if name in columns
+        name: [cell and parse_json(cell) for cell in columns[name]] for name in json_columns if name in columns
     }
 
 
-def _storable_columns(table: pa.Table, notes: list[str]) -> Iterator[tuple[str, list[Any]]]:
+def _convert_columns(table: pa.Table, notes: list[str]) -> Iterator[tuple[str, list[Any]]]:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not _holds_bytes(column.type):
-            yield name, [cell for chunk in column.chunks for cell in _cells(chunk)]
+            yield name, [cell for chunk in column.chunks for cell in _convert_array(chunk)]
         elif pa.types.is_struct(column.type):  # Hugging Face keeps an image as its bytes and its path.
-            yield from _storable_columns(table.select([name]).flatten(), notes)
+            yield from _convert_columns(table.select([name]).flatten(), notes)
         else:
             notes.append(f"The column {name!r} is left out: it holds bytes, which JSON cannot.")
 
@@ -55,18 +57,18 @@ def _holds_bytes(type: pa.DataType) -> bool:
     return any(map(_holds_bytes, inner)) if inner else "binary" in str(type)
 
 
-def _cells(array: pa.Array) -> list[Any]:
+def _convert_array(array: pa.Array) -> list[Any]:
     type = array.type
     if pa.types.is_dictionary(type):
-        values = _cells(array.dictionary)
+        values = _convert_array(array.dictionary)
         return [None if index is None else values[index] for index in array.indices.to_pylist()]
     if pa.types.is_struct(type):
-        rows = zip(array.is_valid().to_pylist(), *map(_cells, array.flatten()), strict=True)
-        return [dict(zip(type.names, values, strict=True)) if is_there else None for is_there, *values in rows]
+        rows = zip(array.is_valid().to_pylist(), *map(_convert_array, array.flatten()), strict=True)
+        return [dict(zip(type.names, values, strict=True)) if is_valid else None for is_valid, *values in rows]
     if pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type):
-        items = iter(_cells(array.flatten()))
+        items = iter(_convert_array(array.flatten()))
         return [None if n is None else [next(items) for _ in range(n)] for n in array.value_lengths().to_pylist()]
-    if pa.types.is_float32(type):  # Through text, so that 0.1 stays 0.1.
+    if pa.types.is_float32(type):  # Going through text means that 0.1 stays 0.1.
         return array.cast(pa.string()).cast(pa.float64()).to_pylist()
     if pa.types.is_duration(type):
         per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[type.unit]
@@ -74,16 +76,16 @@ def _cells(array: pa.Array) -> list[Any]:
     if getattr(type, "unit", None) == "ns":  # Python's times stop at microseconds.
         in_utc = array.cast(pa.timestamp("ns", "UTC")) if getattr(type, "tz", None) else array
         return [text and re.sub(r"\.0+\b", "", text).replace(" ", "T") for text in in_utc.cast(pa.string()).to_pylist()]
-    return list(map(_plain, array.to_pylist(maps_as_pydicts="lossy")))
+    return list(map(_convert_value, array.to_pylist(maps_as_pydicts="lossy")))
 
 
-def _plain(value: Any) -> Any:
+def _convert_value(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list):
-        return list(map(_plain, value))
+        return list(map(_convert_value, value))
     if isinstance(value, dict):
-        return {str(key): _plain(inner) for key, inner in value.items()}
+        return {str(key): _convert_value(inner) for key, inner in value.items()}
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, decimal.Decimal):

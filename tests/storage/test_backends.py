@@ -20,16 +20,16 @@ ODD_NAMES = ["a b.jpg", "a+b.jpg", "a%20b.jpg", "a#b?.jpg", "a&b=c;.jpg", "Ünï
 
 
 @dataclass
-class Place:
+class Backend:
     base: str
-    login: Credentials | None = None
+    credentials: Credentials | None = None
 
-    def open(self, prefix="data", excluded=(), **login):
-        changed = replace(self.login, **login) if login else self.login
+    def open(self, prefix="data", excluded=(), **changes):
+        changed = replace(self.credentials, **changes) if changes else self.credentials
         return storage.open_storage(storage.canonical_root(f"{self.base}/{prefix}"), excluded, changed)
 
-    def fill(self, *keys):
-        for key in keys:
+    def fill(self, *list_keys):
+        for key in list_keys:
             self.open("").write(key, io.BytesIO(key.encode()))
         return self.open()
 
@@ -38,29 +38,29 @@ BUCKET_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("s3", "g
 
 
 @pytest.fixture(params=["folder", *BUCKET_KINDS])
-def place(request, tmp_path):
+def backend(request, tmp_path):
     if request.param == "folder":
         (tmp_path / "data").mkdir()
-        yield Place(str(tmp_path))
+        yield Backend(str(tmp_path))
     elif request.param.startswith("azure"):
         azure = request.getfixturevalue("azure")
         kind = {"is_hns_enabled": "folders" in request.param}  # Azurite has no such accounts.
         with mock.patch("azure.storage.blob.ContainerClient.get_account_information", return_value=kind):
-            yield Place(f"az://{azure.ACCOUNT}/{azure.new_container()}", Credentials(azure.url, secret=azure.KEY))
+            yield Backend(f"az://{azure.ACCOUNT}/{azure.new_container()}", Credentials(azure.url, secret=azure.KEY))
     else:
         s3 = request.getfixturevalue("s3")
-        yield Place(f"{request.param}://{s3.new_bucket()}", Credentials(s3.url, **s3.KEYS))
+        yield Backend(f"{request.param}://{s3.new_bucket()}", Credentials(s3.url, **s3.KEYS))
 
 
-in_buckets = pytest.mark.parametrize("place", BUCKET_KINDS[:3], indirect=True)
+in_buckets = pytest.mark.parametrize("backend", BUCKET_KINDS[:3], indirect=True)
 
 
-def keys(listing):
+def list_keys(listing):
     return [entry.key for entry in listing]
 
 
-def test_what_is_written_is_read_whole_in_parts_and_by_any_name(place):
-    files = place.open()
+def test_what_is_written_is_read_whole_in_parts_and_by_any_name(backend):
+    files = backend.open()
     for name in [*ODD_NAMES, "empty"]:
         content = b"" if name == "empty" else name.encode() * 9
         files.write(name, io.BytesIO(content))
@@ -70,11 +70,11 @@ def test_what_is_written_is_read_whole_in_parts_and_by_any_name(place):
             assert (whole.read(), parts.seek(0, os.SEEK_END)) == (content, len(content))
             parts.seek(3)
             assert (parts.read(5), parts.read(), parts.read()) == (content[3:8], content[8:], b"")
-    assert keys(files.list()) == sorted([*ODD_NAMES, "empty"])
+    assert list_keys(files.list()) == sorted([*ODD_NAMES, "empty"])
 
 
-def test_a_large_file_goes_in_parts_and_comes_back_the_same(place):
-    files, content = place.open(), os.urandom(2**20) * 33 + b"end"
+def test_a_large_file_goes_in_parts_and_comes_back_the_same(backend):
+    files, content = backend.open(), os.urandom(2**20) * 33 + b"end"
     files.write("large", io.BytesIO(content))
     with files.fetch("large")[0] as file:
         assert hashlib.sha256(file.read()).digest() == hashlib.sha256(content).digest()
@@ -83,19 +83,19 @@ def test_a_large_file_goes_in_parts_and_comes_back_the_same(place):
             read("large", 100)
 
 
-def test_a_listing_is_in_byte_order_and_goes_on_after_any_key(place):
+def test_a_listing_is_in_byte_order_and_goes_on_after_any_key(backend):
     names = ["Z", "a0", "b/c/d", "b/e", "b0", "z\uff21", "z\U0001f600"]
-    if not place.base.startswith(("s3", "gs")):  # SeaweedFS itself puts a folder before these.
+    if not backend.base.startswith(("s3", "gs")):  # SeaweedFS itself puts a folder before these.
         names = sorted([*names, "b-1", "b.jpg"])
-    files = place.fill(*(f"data/{name}" for name in names), "data/.hidden", "data/b/.git/x", "data2/other")
-    assert keys(files.list()) == names
-    assert [keys(files.list("", after)) for after in names] == [names[at + 1 :] for at in range(len(names))]
-    assert keys(files.list("b/")) == ["b/c/d", "b/e"]
-    assert keys(files.list_if_exists("none/")) == []
+    files = backend.fill(*(f"data/{name}" for name in names), "data/.hidden", "data/b/.git/x", "data2/other")
+    assert list_keys(files.list()) == names
+    assert [list_keys(files.list("", after)) for after in names] == [names[at + 1 :] for at in range(len(names))]
+    assert list_keys(files.list("b/")) == ["b/c/d", "b/e"]
+    assert list_keys(files.list_if_exists("none/")) == []
 
 
-def test_a_fingerprint_is_the_same_everywhere_and_changes_with_the_content(place):
-    files = place.fill("data/a")
+def test_a_fingerprint_is_the_same_everywhere_and_changes_with_the_content(backend):
+    files = backend.fill("data/a")
     [listed] = files.list()
     assert listed.fingerprint == files.stat("a").fingerprint == files.read("a")[1].fingerprint
     assert abs(listed.modified - time.time()) < 60
@@ -104,8 +104,8 @@ def test_a_fingerprint_is_the_same_everywhere_and_changes_with_the_content(place
     assert (files.stat("a").size, files.stat("a").fingerprint == listed.fingerprint) == (listed.size, False)
 
 
-def test_what_is_not_there_is_not_found(place):
-    files = place.fill("data/a")
+def test_what_is_not_there_is_not_found(backend):
+    files = backend.fill("data/a")
     files.check()
     for _ in range(2):
         files.delete("a")
@@ -113,13 +113,13 @@ def test_what_is_not_there_is_not_found(place):
         with pytest.raises(NotFound, match="does not exist"):
             call("a")
     with pytest.raises(NotFound):
-        replace(place, base=place.base + "-none").open().check()
+        replace(backend, base=backend.base + "-none").open().check()
 
 
-def test_no_key_leads_out_of_the_root_or_into_what_is_excluded(place):
-    place.fill("secret", "data/store/x", "data/a")
-    files = place.open(excluded=[f"{place.base}/data/store"])
-    assert keys(files.list()) == ["a"]
+def test_no_key_leads_out_of_the_root_or_into_what_is_excluded(backend):
+    backend.fill("secret", "data/store/x", "data/a")
+    files = backend.open(excluded=[f"{backend.base}/data/store"])
+    assert list_keys(files.list()) == ["a"]
     for key in ("../secret", "b/../../secret", "store/x", "b/../store/x"):
         with pytest.raises(OutOfBounds):
             files.read(key)
@@ -128,45 +128,45 @@ def test_no_key_leads_out_of_the_root_or_into_what_is_excluded(place):
             files.read(key)
 
 
-def test_a_write_that_fails_leaves_the_old_file(place):
-    class Breaking(io.BytesIO):
+def test_a_write_that_fails_leaves_the_old_file(backend):
+    class BrokenFile(io.BytesIO):
         def read(self, *_):
             raise ZeroDivisionError
 
-    files = place.fill("data/a")
+    files = backend.fill("data/a")
     with pytest.raises(ZeroDivisionError):
-        files.write("a", Breaking(b"new"))
+        files.write("a", BrokenFile(b"new"))
     files.discard_unfinished("", time.time() + 60)
-    assert (files.read("a")[0], keys(files.list())) == (b"data/a", ["a"])
+    assert (files.read("a")[0], list_keys(files.list())) == (b"data/a", ["a"])
 
 
 @in_buckets
-def test_a_signed_url_serves_ranges_of_one_file_for_a_while(place):
-    files = place.fill("data/other", *(f"data/{name}" for name in ODD_NAMES))
+def test_a_signed_url_serves_ranges_of_one_file_for_a_while(backend):
+    files = backend.fill("data/other", *(f"data/{name}" for name in ODD_NAMES))
     for name in ODD_NAMES:
-        answer = urllib3.request("GET", files.presigned_url(name, 60), headers={"Range": "bytes=5-"})
-        assert (answer.status, answer.data) == (206, name.encode())
+        response = urllib3.request("GET", files.presigned_url(name, 60), headers={"Range": "bytes=5-"})
+        assert (response.status, response.data) == (206, name.encode())
     assert urllib3.request("GET", files.presigned_url("x", 60).replace("/x?", "/other?")).status == 403
     brief = files.presigned_url("other", 1)
     time.sleep(2)
     assert urllib3.request("GET", brief).status == 403
     assert (
-        place.open(public_endpoint="https://files.example").presigned_url("a", 1).startswith("https://files.example/")
+        backend.open(public_endpoint="https://files.example").presigned_url("a", 1).startswith("https://files.example/")
     )
 
 
 @in_buckets
-def test_wrong_keys_and_a_dead_endpoint_are_told_apart_and_no_secret_is_quoted(place):
+def test_wrong_keys_and_a_dead_endpoint_are_told_apart_and_no_secret_is_quoted(backend):
     for change in ({"secret": "d3Jvbmc="}, {"secret": "", "key_id": ""}):
         with pytest.raises(PermissionDenied, match="refused access"):
-            place.open(**change).check()
+            backend.open(**change).check()
     with pytest.raises(Unavailable, match="Cannot reach") as caught:
-        place.open(endpoint="http://127.0.0.1:9/tests").check()
-    assert place.login.secret not in str(caught.value) + repr(place.login)
+        backend.open(endpoint="http://127.0.0.1:9/tests").check()
+    assert backend.credentials.secret not in str(caught.value) + repr(backend.credentials)
 
 
 @pytest.mark.parametrize(
-    "given",
+    "value",
     [
         "2024-02-29T23:59:58.123Z",
         "2024-02-29T23:59:58.123456789Z",
@@ -179,5 +179,5 @@ def test_wrong_keys_and_a_dead_endpoint_are_told_apart_and_no_secret_is_quoted(p
         1709251198.5,
     ],
 )
-def test_a_time_in_an_answer_means_what_it_does_to_botocore(given):
-    assert parse_time(given) == parse_timestamp(given)
+def test_a_time_in_an_answer_means_what_it_does_to_botocore(value):
+    assert parse_time(value) == parse_timestamp(value)
