@@ -1,6 +1,11 @@
+"""The fixtures of tests that span many apps: a cluster, a project with one of everything, and the API's schema."""
+
 import itertools
+import json
 
 import pytest
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.renderers import OpenApiJsonRenderer
 
 from tests.e2e.sample_project import fill_project
 from tests.support.cluster import Cluster
@@ -44,7 +49,7 @@ def new_project(cluster):
 
 @pytest.fixture(scope="module")
 def source(s3, tmp_path_factory):
-    """`a` takes two chunks to index, and the whole three. `b` packs into several shards."""
+    """Upload images to a bucket. Indexing takes two chunks for `a` and three for all. `b` packs into several shards."""
     folder = tmp_path_factory.mktemp("source")
     for name, count in {"a": 520, "b": 130, "c": 360}.items():
         write_images(folder / name, count, (8, 8))
@@ -57,6 +62,12 @@ def source(s3, tmp_path_factory):
 
 @pytest.fixture
 def sample_ids(transactional_db, project, tmp_path):
-    """The ids of the objects with which `fill_project` has filled `project`."""
+    """Fill `project` with one of everything, and return the ids by descriptive names."""
     with SegmentsDouble() as vendor:
         yield fill_project(project, tmp_path / "source", vendor)
+
+
+@pytest.fixture(scope="session")
+def openapi():
+    """Return the OpenAPI document that the API serves."""
+    return json.loads(OpenApiJsonRenderer().render(SchemaGenerator().get_schema(public=True)))

@@ -12,6 +12,7 @@ from tests.support.vendors.base import KEY
 
 API = "/api/v1/projects/local"
 PAGES = "/projects/local"
+MODEL = "facebook/dinov2-small"
 
 
 def fill_project(project, folder, vendor):
@@ -27,6 +28,9 @@ def fill_project(project, folder, vendor):
     _add_round(administrator, vendor, ids)
     ids |= _add_dashboard(administrator, project)
     ids |= _add_jobs(administrator, folder)
+    # A curator may compute embeddings only with a model that the project already uses.
+    project.spaces.create(name="computed", model=MODEL, dimensions=2)
+    ids["model"] = MODEL
     return ids | {"folder": str(folder), "source": project.sources.get(uri=str(folder)).pk, "vendor_url": vendor.url}
 
 
@@ -43,6 +47,11 @@ class _Administrator:
             run_chunk(chunk)
         return response.json() if response.content else None
 
+    def read_field(self, path, name):
+        """Return the value of a form's field on a page."""
+        html = self.browser.get(f"{PAGES}/{path}").content.decode()
+        return re.search(rf'name="{name}" value="([^"]*)"', html)[1]
+
 
 def _add_assets(administrator, folder):
     write_images(folder, 3)
@@ -55,14 +64,13 @@ def _add_assets(administrator, folder):
     administrator.post("enrich/")
     administrator.post("embeddings/", {"name": "known", "ids": images, "vectors": [[1, 2], [2, 1], [0, 1]]})
     administrator.post("embedding-map/")
-    map_page = administrator.browser.get(f"{PAGES}/map/").content.decode()
     return {
         "image": images[0],
         "rejected_image": images[1],
         "video": assets["clip.mp4"]["id"],
         "point_cloud": assets["sweep.bin"]["id"],
         "annotation": assets["0000.jpg"]["annotations"][0]["id"],
-        "map_stamp": re.search(r'name="stamp" value="([^"]*)"', map_page)[1],
+        "map_stamp": administrator.read_field("map/", "stamp"),
     }
 
 
@@ -70,6 +78,7 @@ def _add_sets(administrator, ids):
     for name in ("all", "other", "gone"):
         administrator.post("sets/", {"name": name, "query": 'asset.type = "image"'})
     administrator.post("sets/", {"name": "live", "query": 'asset.type = "image"', "live": True})
+    administrator.post("sets/gone/versions/")  # Only a set that has versions can be restored.
     assert administrator.api.delete(f"{API}/sets/gone/").status_code == 204
     for speed in (1, 2):
         change = {"values": {"speed": speed}}
@@ -93,6 +102,7 @@ def _add_round(administrator, vendor, ids):
         vendor.submit(ids[name], [CAR])
     administrator.post("rounds/1/poll/")
     administrator.post("rounds/1/review/", {"verdict": "rejected", "ids": [ids["rejected_image"]], "comment": "Loose."})
+    ids["review_token"] = administrator.read_field(f"labeling/1/review/{ids['image']}/", "seen")
 
 
 def _add_dashboard(administrator, project):

@@ -1,7 +1,7 @@
-import pytest
+"""The way from a folder to a packed set, through Django's admin alone."""
+
 from playwright.sync_api import expect
 
-from scenebox import PermissionDenied
 from tests.support.images import write_images
 from tests.support.waiting import wait_until
 
@@ -10,7 +10,7 @@ def save(page):
     page.get_by_role("button", name="Save", exact=True).click()
 
 
-def act(page, row, action):
+def run_action(page, row, action):
     page.get_by_role("row").filter(has_text=row).get_by_role("checkbox").first.check()
     page.get_by_label("Action:").select_option(label=action)
     page.get_by_role("button", name="Go").click()
@@ -24,7 +24,7 @@ def test_a_source_is_indexed_and_a_set_made_and_packed(page, server, sec, tmp_pa
         page.get_by_label("Folder or prefix:").fill(str(uri))
         save(page)
         expect(page.locator("main")).to_contain_text(outcome)
-    act(page, str(tmp_path), "Index")
+    run_action(page, str(tmp_path), "Index")
     wait_until(lambda: sec.count() == 5, "the index job")
 
     page.goto("/admin/sets/assetset/add/")
@@ -37,7 +37,7 @@ def test_a_source_is_indexed_and_a_set_made_and_packed(page, server, sec, tmp_pa
         page.get_by_label("Query:").fill(query)
         save(page)
         expect(page.locator("main")).to_contain_text(outcome)
-    act(page, "from-the-admin", "Pack for streaming")
+    run_action(page, "from-the-admin", "Pack for streaming")
     wait_until(lambda: [job for job in server.jobs(sec, "pack") if job["state"] == "succeeded"], "the pack job")
     assert len(sec.get_streamable_set("from-the-admin@v1")) == 3
 
@@ -51,25 +51,3 @@ def test_a_source_is_indexed_and_a_set_made_and_packed(page, server, sec, tmp_pa
         listed = page.locator("main").inner_text()
         page.get_by_role("link", name=row).first.click()
         assert shown.lower() in (listed + page.locator("main").inner_text()).lower()
-
-
-def test_a_token_is_shown_once_and_can_be_revoked(page, server, sec):
-    page.goto("/admin/accounts/apitoken/add/")
-    page.get_by_label("User:").select_option(label="admin")
-    page.get_by_label("Name:").fill("training")
-    page.get_by_label("Read only").check()
-    save(page)
-    secret = page.get_by_label("The token").input_value()
-    reader = server.client(sec.project, secret)
-    assert len(reader.get_streamable_set(query="")) == 0
-    with pytest.raises(PermissionDenied, match="read-only"):
-        reader.create_set("s")
-
-    page.get_by_role("link", name="Back to the tokens").click()
-    page.get_by_role("link", name="training", exact=True).click()
-    assert secret not in page.content()
-    page.get_by_label("Revoked").check()
-    save(page)
-    expect(page.locator("main")).to_contain_text("changed successfully")
-    with pytest.raises(PermissionDenied, match="revoked"):
-        reader.count()

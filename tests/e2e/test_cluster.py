@@ -9,19 +9,19 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.cluster import SECRET_KEY
-from tests.support.faults import FAULTS, SCENARIOS, run_scenarios
+from tests.support.faults import FAULTS, SCENARIOS, kill_the_workers, run_scenarios
 from tests.support.images import streamed
 from tests.support.waiting import wait_until
 
 
-def workers_that_ran(cluster, sec, step):
+def count_workers_that_ran(cluster, sec, step):
     return sum(
         any(line.get("project") == sec.project and line.get("step") == step for line in worker.lines())
         for worker in cluster.workers
     )
 
 
-def metrics_of(web):
+def read_metrics(web):
     text = urllib3.request("GET", f"{web.url}/metrics", headers={"Authorization": f"Bearer {web.token}"}).data.decode()
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
@@ -41,7 +41,7 @@ def test_a_job_spreads_over_all_workers_and_a_short_one_overtakes_it(cluster, ga
         holds = [gate.hold(r"PUT /\S+\.tar") for _ in range(5)]
         packing = pool.submit(sec.get_streamable_set, "long")
         holds[3].wait()
-        busy = metrics_of(cluster.webs[1])
+        busy = read_metrics(cluster.webs[1])
         assert (busy["scenebox_chunks", "running"], busy["scenebox_chunks", "waiting"] > 0) == (4, True)
         committing = pool.submit(other.commit_set, "short")
         wait_until(lambda: cluster.webs[0].jobs(other, "commit"), "the short job")
@@ -49,7 +49,7 @@ def test_a_job_spreads_over_all_workers_and_a_short_one_overtakes_it(cluster, ga
         assert (committing.result(20), packing.done()) == ("short@v1", False)
         gate.release()
         assert len(streamed(packing.result())) == 1_009
-    assert [workers_that_ran(cluster, sec, step) for step in ("read_files", "build_shard")] == [2, 2]
+    assert [count_workers_that_ran(cluster, sec, step) for step in ("read_files", "build_shard")] == [2, 2]
 
 
 def test_either_web_server_has_every_write_session_and_key_and_neither_keeps_media(cluster, source, new_project):
@@ -61,7 +61,7 @@ def test_either_web_server_has_every_write_session_and_key_and_neither_keeps_med
     for number, (writer, reader) in enumerate([(sec, twin), (twin, sec)] * 3):
         writer.update_metadata(ids[number], {"mark": "aB"[number % 2]})
         assert reader.count("exists(mark)") == number + 1
-    # By code point, though this database sorts text as English does.
+    # Text sorts by code point, though this database sorts text as English does.
     assert [asset["metadata"]["mark"] for asset in twin.search("exists(mark)", sort="mark")] == [*"BBBaaa"]
     assert sec.public_key() == twin.public_key()
     assert len(streamed(twin.get_streamable_set("all"))) == 130
@@ -76,10 +76,10 @@ def test_metrics_count_over_all_of_a_servers_processes(cluster, source, new_proj
     web, sec = cluster.webs[1], new_project()
     sec.index(f"{source}/b")
     refused = ("scenebox_requests_total", "GET", "/api/v1/projects/", "401")
-    before = metrics_of(web)
+    before = read_metrics(web)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: urllib3.PoolManager().request("GET", f"{web.url}/api/v1/projects/"), range(40)))
-    after = metrics_of(web)
+    after = read_metrics(web)
     assert after[refused] - before.get(refused, 0) == 40
     assert (after["scenebox_assets", sec.project], after["scenebox_jobs", "index", "succeeded"] > 0) == (130, True)
 
@@ -89,13 +89,17 @@ def undisturbed(running_cluster, gate, source, tmp_path_factory):
     return run_scenarios(None, running_cluster, gate, source, tmp_path_factory.mktemp("undisturbed"))
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
+@pytest.mark.parametrize(
+    "fault",
+    [fault if fault is kill_the_workers else pytest.param(fault, marks=pytest.mark.long) for fault in FAULTS],
+    ids=lambda fault: fault.__name__,
+)
 def test_after_a_fault_in_the_middle_every_job_has_the_undisturbed_result(
     fault, undisturbed, cluster, gate, source, tmp_path
 ):
-    found = run_scenarios(fault, cluster, gate, source, tmp_path)
-    for work in SCENARIOS:
-        assert found[work] == undisturbed[work], work.__name__
+    outcomes = run_scenarios(fault, cluster, gate, source, tmp_path)
+    for scenario in SCENARIOS:
+        assert outcomes[scenario] == undisturbed[scenario], scenario.__name__
 
 
 def test_logs_are_json_and_hold_no_secret(cluster, source, new_project):

@@ -1,4 +1,4 @@
-"""Runs every snippet of the README and the docs, in the order of its page, on data that has what it names."""
+"""The README and the docs are right: their snippets run, their queries match what they say, and their links work."""
 
 import os
 import re
@@ -19,16 +19,17 @@ from tests.support.vendors.segments import SegmentsDouble
 PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*.md"))]
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up")
-"""These start or need a whole installation, and have tests of their own."""
+"""Snippets with these commands start or need a whole installation, and have tests of their own."""
 
 
-def blocks_of(page):
-    found = _BLOCK.findall(page.read_text())
-    return [
-        (kind, text)
-        for kind, text in found
-        if kind in ("python", "sh", "") and not any(map(text.__contains__, _NOT_RUN))
-    ]
+def read_blocks(page, *languages):
+    """Return the language and the text of the page's code blocks in these languages. A query block names none."""
+    return [(language, text) for language, text in _BLOCK.findall(page.read_text()) if language in languages]
+
+
+def read_snippets(page):
+    blocks = read_blocks(page, "python", "sh")
+    return [(language, text) for language, text in blocks if not any(command in text for command in _NOT_RUN)]
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +43,10 @@ def drives(s3, tmp_path_factory):
 
 
 @pytest.fixture
-def world(s3_sec, drives, tmp_path, monkeypatch):
-    sec, bear = s3_sec, {"label": "bear", "bbox": [2, 3, 10, 8], "pose": "sitting"}
+def namespace(sec, s3, drives, tmp_path, monkeypatch):
+    """Make the assets, sets and files that the snippets name, and return the variables that they take for granted."""
+    bear = {"label": "bear", "bbox": [2, 3, 10, 8], "pose": "sitting"}
+    sec.add_source(drives, endpoint=s3.url, **s3.KEYS)
     sec.index(drives, path_pattern="{drive}/{camera}/{frame}.jpg")
     fields = {
         "weather": "rain",
@@ -55,9 +58,9 @@ def world(s3_sec, drives, tmp_path, monkeypatch):
     }
     assets = [asset["metadata"]["asset"] for asset in sec.search()]
     ids = sec.add_assets(
-        {"uri": facts["uri"], "metadata": fields | {"camera": {"lens": "wide"}}}
-        | ({"annotations": [bear, bear | {"source": "model"}]} if facts["type"] == "image" else {})
-        for facts in assets
+        {"uri": asset["uri"], "metadata": fields | {"camera": {"lens": "wide"}}}
+        | ({"annotations": [bear, bear | {"source": "model"}]} if asset["type"] == "image" else {})
+        for asset in assets
     )
     for name in ("drives", "train", "val", "test"):
         sec.create_set(name, 'asset.type = "image"')
@@ -72,21 +75,27 @@ def world(s3_sec, drives, tmp_path, monkeypatch):
     return {"sec": sec, "ids": ids, "vectors": np.random.default_rng(0).normal(size=(len(ids), 8))}
 
 
+@pytest.fixture
+def vendor():
+    with SegmentsDouble() as running:
+        yield running
+
+
 def annotate(vendor):
     for asset_id in vendor.asset_ids():
         vendor.submit(asset_id, [Shape("box", "bear", CAR.points, {"pose": "sitting"})])
 
 
-@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
-def test_the_snippets_run(page, world, s3, s3_server, drives, request, monkeypatch):
-    """Only the addresses, secrets and ids that a reader would fill in are replaced."""
-    sec = world["sec"]
-    monkeypatch.setenv("SCENEBOX_URL", s3_server.url)
-    monkeypatch.setenv("SCENEBOX_TOKEN", s3_server.token)
+@pytest.mark.parametrize("page", list(filter(read_snippets, PAGES)), ids=lambda page: page.name)
+def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypatch):
+    """A page's snippets run in order. Only the addresses, secrets and ids that a reader would fill in are replaced."""
+    sec = namespace["sec"]
+    monkeypatch.setenv("SCENEBOX_URL", server.url)
+    monkeypatch.setenv("SCENEBOX_TOKEN", server.token)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    filled_in = {
+    replacements = {
         "s3://bucket/drives": drives,
-        "http://127.0.0.1:8000": s3_server.url,
+        "http://127.0.0.1:8000": server.url,
         "projects/default": f"projects/{sec.project}",
         'project="default"': f'project="{sec.project}"',
         "SceneEngineClient()": f'SceneEngineClient(project="{sec.project}")',
@@ -96,32 +105,89 @@ def test_the_snippets_run(page, world, s3, s3_server, drives, request, monkeypat
         needs.model("google/siglip-base-patch16-224")
     elif page.name == "storage.md":
         azure = request.getfixturevalue("azure")
-        world |= {
+        namespace |= {
             "KEY_ID": s3.KEYS["key_id"],
             "SECRET": s3.KEYS["secret"],
             "CONNECTION_STRING": azure.connection_string,
         }
-        filled_in |= {"https://s3.example.com": s3.url, "account/container": f"{azure.ACCOUNT}/{azure.new_container()}"}
-    elif page.name == "labeling.md":  # Label Studio itself takes minutes to start.
-        vendor = SegmentsDouble().__enter__()
-        request.addfinalizer(lambda: vendor.__exit__(None, None, None))
+        replacements |= {
+            "https://s3.example.com": s3.url,
+            "account/container": f"{azure.ACCOUNT}/{azure.new_container()}",
+        }
+    elif page.name == "labeling.md":  # A double stands in for Label Studio, which takes minutes to start.
+        vendor = request.getfixturevalue("vendor")
         sec.create_set("bears", 'object(label = "bear")')
         ids = sec.assets_in_set("bears")
-        world |= {"API_KEY": KEY, "annotate": lambda: annotate(vendor)}
-        filled_in["first.wait()"] = "annotate(); first.wait()"
-        filled_in |= {"label-studio": vendor.vendor, "https://studio.example.com": vendor.url}
-        filled_in |= {"https://scenebox.example.com": s3_server.url, '["17", "23"]': repr(ids[:2])}
+        namespace |= {"API_KEY": KEY, "annotate": lambda: annotate(vendor)}
+        replacements["first.wait()"] = "annotate(); first.wait()"
+        replacements |= {"label-studio": vendor.vendor, "https://studio.example.com": vendor.url}
+        replacements |= {"https://scenebox.example.com": server.url, '["17", "23"]': repr(ids[:2])}
 
-    for kind, text in blocks_of(page):
-        for example, real in filled_in.items():
+    for language, text in read_snippets(page):
+        for example, real in replacements.items():
             text = text.replace(example, real)
-        if kind == "python":
-            exec(compile(text, page.name, "exec"), world)
-        elif kind == "sh":
+        if language == "python":
+            exec(compile(text, page.name, "exec"), namespace)
+        else:
             printed = subprocess.run(["sh", "-e", "-c", text], check=True, stdout=subprocess.PIPE).stdout
             assert b'"error"' not in printed
-        else:
-            assert sum(map(sec.count, text.splitlines())) > 0
+
+
+def make_objects(count, label="car", height=31, **attributes):
+    return [{"label": label, "bbox": [number, 0, 5, height], **attributes} for number in range(count)]
+
+
+SITTING_BEAR = make_objects(1, "bear", pose="sitting")
+JUNE = {"taken": "2024-06-01", "Odd name": "axe"}
+# Each query of the docs has assets that match it, and for each of its conditions an asset that fails that one alone.
+ASSETS = {
+    "fast-in-rain": {"metadata": {"weather": "rain", "speed": 31}},
+    "slow-in-rain": {"metadata": {"weather": "rain", "speed": 30}},
+    "fast-in-snow": {"metadata": {"weather": "snow", "speed": 31}},
+    "sitting-bear": {"metadata": {"scene": "backyard"}, "annotations": SITTING_BEAR},
+    "bear-in-forest": {"metadata": {"scene": "forest"}, "annotations": SITTING_BEAR},
+    "bear-and-sitting-dog": {
+        "metadata": {"scene": "backyard"},
+        "annotations": make_objects(1, "bear", pose="standing") + make_objects(1, "dog", pose="sitting"),
+    },
+    "three-low-cars": {"annotations": make_objects(3)},
+    "two-low-cars": {"annotations": make_objects(2) + make_objects(1, height=32) + make_objects(1, "bus")},
+    "wide": {"metadata": {"camera": {"lens": "wide"}}},
+    "fisheye": {"metadata": {"camera": {"lens": "fisheye"}, "reviewer": None}},
+    "tele": {"metadata": {"camera": {"lens": "tele"}}},
+    "reviewed": {"metadata": {"camera": {"lens": "wide"}, "reviewer": "Ada"}},
+    "drives/2024-06/june": {"metadata": JUNE},
+    "drives/2023-06/misfiled": {"metadata": JUNE},
+    "drives/2024-06/may": {"metadata": JUNE | {"taken": "2024-05-31"}},
+    "drives/2024-06/capital": {"metadata": JUNE | {"Odd name": "aXe"}},
+    **{name: {} for name in ("only-in-v1", "only-in-v2", "also-in-test", "added-after-v2")},
+}
+ANSWERS = {
+    'weather = "rain" and speed > 30': {"fast-in-rain"},
+    'scene = "backyard" and object(label = "bear" and pose = "sitting")': {"sitting-bear"},
+    'objects(label = "car" and height < 32) >= 3': {"three-low-cars"},
+    'camera.lens in ("wide", "fisheye") and not exists(reviewer)': {"wide", "fisheye"},
+    'asset.path matches "drives/2024-*" and taken >= "2024-06-01" and `Odd name` contains "x"': {"drives/2024-06/june"},
+    'in_set("train@v2") and not in_set("test") and not labelled("ground_truth")': {"only-in-v2"},
+}
+
+
+def test_each_documented_query_finds_exactly_its_known_answer(sec, tmp_path):
+    sec.add_source(tmp_path)
+    records = [{"uri": write_image(tmp_path / f"{name}.jpg"), **record} for name, record in ASSETS.items()]
+    ids = dict(zip(ASSETS, sec.add_assets(records), strict=True))
+    sec.create_set("test", ids=[ids["also-in-test"]])
+    sec.create_set("train", ids=[ids["only-in-v1"]])
+    sec.commit_set("train")
+    sec.remove_assets_from_set("train", ids=[ids["only-in-v1"]])
+    sec.add_assets_to_set("train", ids=[ids[name] for name in ("only-in-v2", "also-in-test", "sitting-bear")])
+    assert sec.commit_set("train") == "train@v2"
+    sec.add_assets_to_set("train", ids=[ids["added-after-v2"]])
+
+    names = {asset_id: name for name, asset_id in ids.items()}
+    queries = [line for page in PAGES for _, text in read_blocks(page, "") for line in text.splitlines()]
+    assert set(queries) == ANSWERS.keys(), "A block without a language holds queries, and each needs an answer here."
+    assert {query: {names[asset["id"]] for asset in sec.search(query)} for query in queries} == ANSWERS
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

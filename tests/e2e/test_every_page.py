@@ -1,9 +1,9 @@
-"""What must hold on all pages: accessible, no wider than the screen, and users' text stays text."""
+"""Every page is accessible, is no wider than the screen, and shows users' text as text."""
 
 from urllib.parse import quote
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
 from tests.support.images import write_image, write_text
@@ -13,14 +13,19 @@ from tests.support.rounds import connect
 from tests.support.vendors.base import Shape
 from tests.support.vendors.segments import SegmentsDouble
 
-_AXE = Axe()
+# Only the violations leave the browser, because Playwright is slow to transfer the whole report.
+RUN_AXE = """async () => {
+    const {violations} = await axe.run({resultTypes: ["violations"]});
+    const serious = violations.filter(violation => ["serious", "critical"].includes(violation.impact));
+    return serious.map(violation => [violation.id, violation.nodes[0].html]);
+}"""
 MARKUP = "\"'><img src=x onerror=\"console.error('ran')\">"
 
 
 @pytest.fixture(scope="module")
-def hostile(server, tmp_path_factory):
-    """A project in which every name, label and value is markup."""
-    sec, folder = server.new_project("hostile"), tmp_path_factory.mktemp("hostile") / MARKUP
+def markup_project(server, tmp_path_factory):
+    """Make a project in which every name, label and value is markup, and return the arguments of `tour`."""
+    sec, folder = server.new_project("markup"), tmp_path_factory.mktemp("markup") / MARKUP
     write_text(folder / f"broken {MARKUP}.jpg", "")
     paths = [write_image(folder / f"{number} {MARKUP}.jpg", number) for number in range(40)]
     sweep().tofile(folder / f"z {MARKUP}.bin")
@@ -54,17 +59,17 @@ def hostile(server, tmp_path_factory):
     sec.embedding_map()
     split = sec.split_set(set_id, {MARKUP[:40]: 0.5, "b": 0.5}, stratify_by="label", label_source=MARKUP)
     sec.leak_report(*split.values(), group_by=f"`{MARKUP}`")
-    findings = [server.jobs(sec, kind)[0]["id"] for kind in ("split", "leak_report")]
+    report_jobs = [server.jobs(sec, kind)[0]["id"] for kind in ("split", "leak_report")]
     sec.create_set(f"other {MARKUP}", "n < 9")
-    send_and_take_back(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
+    run_labeling_round(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
     table = write_text(
         folder.parent / f"{MARKUP}.jsonl",
         f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
     )
-    return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id, ids[0], findings
+    return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id, ids[0], report_jobs
 
 
-def send_and_take_back(sec, set_id):
+def run_labeling_round(sec, set_id):
     with SegmentsDouble() as vendor:
         connect(sec, vendor, MARKUP)
         sec.save_label_schema(MARKUP, {"box": [MARKUP, "plain"]}, [{"name": MARKUP}], MARKUP)
@@ -74,14 +79,14 @@ def send_and_take_back(sec, set_id):
         round_.poll().reject([asset_id], MARKUP)
 
 
-def tour(page, sec, set_id, index_job, preview_job, asset_id, findings):
-    """Yields at each page and dialog, with whether it shows users' text."""
+def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
+    """Open each page and dialog, and yield its name and whether it shows users' text."""
     for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
         visit(page, sec, path)
         yield path, True
     pages = ["duplicates/", f"similar/?like={asset_id}", f"map/?colour={quote(f'`{MARKUP}`')}"]
     pages += [f"sets/{set_id}@v2/{end}" for end in ("changes/", "samples/", "samples/0/")]
-    for path in (*pages, *(f"jobs/{job}/" for job in findings)):
+    for path in (*pages, *(f"jobs/{job}/" for job in report_jobs)):
         visit(page, sec, path)
         page.locator(".tile, #plot, .past, .table").first.wait_for()
         yield path, True
@@ -150,19 +155,23 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, findings):
     yield "the help", False
 
 
+def find_serious_violations(page):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(f"{AXE_SCRIPT}; null")
+    return page.evaluate(RUN_AXE)
+
+
 @pytest.mark.parametrize(("width", "scheme"), [(1440, "light"), (390, "dark")])
-def test_pages_are_accessible_fit_the_screen_and_keep_markup_as_text(page, hostile, width, scheme):
+def test_pages_are_accessible_fit_the_screen_and_keep_markup_as_text(page, markup_project, width, scheme):
     page.set_viewport_size({"width": width, "height": 850})
     page.emulate_media(color_scheme=scheme)
-    findings = []
-    for place, shows_text in tour(page, *hostile):
-        assert page.locator("img[src=x]").count() == 0, place
-        assert not shows_text or MARKUP in page.locator("body").inner_text(), place
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, place
-        violations = _AXE.run(page).response["violations"]
-        serious = [found for found in violations if found["impact"] in ("serious", "critical")]
-        findings += [(place, found["id"], found["nodes"][0]["html"]) for found in serious]
-    assert findings == []
+    violations = []
+    for stop, shows_text in tour(page, *markup_project):
+        assert page.locator("img[src=x]").count() == 0, stop
+        assert not shows_text or MARKUP in page.locator("body").inner_text(), stop
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, stop
+        violations += [(stop, *violation) for violation in find_serious_violations(page)]
+    assert violations == []
 
 
 def test_the_chosen_theme_overrides_the_systems_and_is_kept(page, sec):
@@ -172,20 +181,3 @@ def test_the_chosen_theme_overrides_the_systems_and_is_kept(page, sec):
     button(page, "Dark").click()
     page.reload()
     expect(page.locator("body")).not_to_have_css("background-color", light)
-
-
-def test_signing_in_with_a_password_and_out_again(page, server):
-    make_user = (
-        "from django.contrib.auth.models import User; User.objects.create_user('visitor', password='a long one')"
-    )
-    server.manage("shell", "-c", make_user)
-    page.context.clear_cookies()
-    page.goto("/")
-    for password, outcome in (("wrong", "do not match"), ("a long one", "not in any project")):
-        page.get_by_label("User name").fill("visitor")
-        page.get_by_label("Password").fill(password)
-        page.keyboard.press("Enter")
-        expect(page.locator("main")).to_contain_text(outcome)
-    page.get_by_text("visitor").click()
-    page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()

@@ -7,14 +7,15 @@ import copy
 import io
 import json
 import re
+import threading
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from string import Template
 from urllib.parse import urlencode, urlsplit
 
 import numpy as np
-import requests
-import schemathesis
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 from django.db import transaction
@@ -22,6 +23,7 @@ from django.test import Client
 
 from curation.accounts.models import ApiToken
 from curation.accounts.services import create_project, issue_token
+from tests.e2e.api_schema import ResponseValidator
 from tests.support.callers import routes, signed_in, url_of, user, with_token
 from tests.support.vendors.base import KEY
 
@@ -40,7 +42,24 @@ class Caller:
     rank: str
     client: Client
     token_id: int = 0
-    """One of the caller's own tokens, since nobody may revoke another user's."""
+    """This is one of the caller's own tokens, since nobody may revoke another user's."""
+
+
+class EmptyBucket(BaseHTTPRequestHandler):
+    """Answers as an empty S3 bucket does, which is enough for a source's keys to be accepted."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"<ListBucketResult><KeyCount>0</KeyCount></ListBucketResult>")
+
+
+@pytest.fixture
+def s3_url():
+    with ThreadingHTTPServer(("127.0.0.1", 0), EmptyBucket) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 def read_table():
@@ -100,6 +119,7 @@ def make_file(name, ids):
 
 
 def is_refusal(response, route):
+    """Tell whether the caller was turned away. The only 404 that counts is the one that hides a project."""
     location = response.get("Location", "")
     if route == "admin/logout/" and location == "/admin/":
         return True
@@ -117,15 +137,17 @@ def is_django_admin(route):
 
 
 def describe(method, route, caller, response):
-    text = re.sub(r"<head>.*</head>|<[^>]*>", " ", response.getvalue().decode(errors="replace"), flags=re.DOTALL)
+    html = response.getvalue().decode(errors="replace")
+    text = re.sub(r"<head>.*</head>|</main>.*|<[^>]*>", " ", html, flags=re.DOTALL)
     return f"{method} /{route} as {caller.rank}: {response.status_code} {' '.join(text.split()):.200}"
 
 
-def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sample_ids):
+def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sample_ids, openapi, s3_url):
     api_callers, page_callers = make_callers(project)
     call_command("sign_in_link", "user-0", stdout=(link := io.StringIO()))
-    ids = sample_ids | {"key": KEY, "sign_in_code": urlsplit(link.getvalue().strip()).path.split("/")[2]}
-    schema = schemathesis.openapi.from_dict(api_callers[-1].client.get("/api/v1/schema/?format=json").json())
+    sign_in_code = urlsplit(link.getvalue().strip()).path.split("/")[2]
+    ids = sample_ids | {"key": KEY, "sign_in_code": sign_in_code, "s3_url": s3_url}
+    validator = ResponseValidator(openapi)
     table = {key: entry for key, entry in read_table().items() if not is_django_admin(key[1])}
     # Eviction deletes files, which no rollback brings back.
     own_routes = sorted((route for route, _ in routes() if not is_django_admin(route)), key=lambda r: "/evict" in r)
@@ -147,33 +169,15 @@ def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sam
                 if not (is_served(response, route) if is_allowed else is_refusal(response, route)):
                     wrong.append(describe(method, route, caller, response))
             if route.startswith("api/") and route != "api/v1/schema/" and is_served(response, route):
-                wrong += find_schema_violations(schema, method, route, response)
-    assert accepted == table.keys()
+                path, content_type = "/" + PARAMETER.sub(r"{\1}", route), response.get("Content-Type")
+                wrong += validator.find_violations(
+                    method, path, response.status_code, content_type, response.getvalue()
+                )
     assert not wrong, "\n".join(wrong)
+    assert accepted == table.keys()
 
 
-def find_schema_violations(schema, method, route, response):
-    """Return what is wrong with a successful response according to the OpenAPI schema."""
-    operation = schema["/" + PARAMETER.sub(r"{\1}", route)][method]
-    if str(response.status_code) not in operation.definition.raw["responses"]:
-        return [f"{operation.label} does not document the status {response.status_code}."]
-    if response.get("Content-Type") != "application/json":
-        return []
-    received = schemathesis.Response(
-        status_code=response.status_code,
-        headers={"content-type": ["application/json"]},
-        content=response.content,
-        request=requests.Request(method, "http://testserver/").prepare(),
-        elapsed=0,
-        verify=False,
-    )
-    try:
-        operation.validate_response(received)
-    except (AssertionError, BaseExceptionGroup) as error:
-        return [f"{operation.label} breaks its schema: {getattr(error, 'exceptions', error)!s:.600}"]
-    return []
-
-
+@pytest.mark.slow
 def test_only_superusers_get_into_djangos_admin(project, sample_ids):
     *others, superuser = make_callers(project)[1]
     admin_routes = {route: view for route, view in routes() if is_django_admin(route)}

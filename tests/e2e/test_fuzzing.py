@@ -1,9 +1,11 @@
-"""Schemathesis makes requests from our OpenAPI schema, valid and not, and none may end in a 500.
+"""Schemathesis makes valid and invalid requests from the OpenAPI schema. None may end in a 500 or break the schema.
 
-`FUZZ_EXAMPLES=300` makes a deeper run. No worker takes the jobs that they start, and no name resolves.
+Every run sends the same requests, and `FUZZ_SEED=7` chooses others. No worker takes the jobs that they start, and no
+host name resolves.
 """
 
 import os
+import random
 import socket
 import time
 from collections import Counter
@@ -12,95 +14,107 @@ from contextlib import suppress
 import hypothesis
 import pytest
 import schemathesis
-from hypothesis import strategies
+from hypothesis.internal.conjecture import providers
 
 from curation.accounts.models import ApiToken
 from curation.accounts.services import issue_token
-from curation.jobs import runner
 from scenebox_web.wsgi import application
-from tests.support.callers import api_calls, call, user, with_token
-from tests.support.images import write_coco, write_images
+from tests.e2e.api_schema import ResponseValidator
+from tests.support.callers import api_calls, user
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
-BASE = "/api/v1/projects/local"
+SEED = int(os.environ.get("FUZZ_SEED", 0))
+KNOWN_VALUE_SHARE = 0.75
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def known(project, tmp_path):
-    """For each name of a parameter, values that exist. Made-up ones would hardly ever get past a 404."""
-    api, source = with_token(user(project, is_superuser=True)), tmp_path / "source"
-    write_images(source, 3)
-    write_coco(source / "labels.json", {"0001.jpg": [{"bbox": [1, 2, 3, 4]}]})
-
-    def post(path, body):
-        assert call(api, "post", f"{BASE}/{path}/", body)[1] is None
-        while chunk := runner.claim_chunk():
-            runner.run_chunk(chunk)
-
-    post("index", {"source": str(source), "set_id": "all"})
-    post("sets/all/versions", {})
-    ids = list(map(str, project.assets.values_list("pk", flat=True)))
-    post("embeddings", {"name": "known", "ids": ids, "vectors": [[1, 2], [2, 1], [0, 1]]})
-    post("label-schemas", {"name": "known", "classes": {"box": ["cat"]}})
-    post("vendor-accounts", {"name": "known", "vendor": "cvat", "secret": "key", "url": "http://127.0.0.1:9"})
-    post("sets", {"name": "other", "query": ""})
-    made = project.rounds.create(
-        number=1, account=project.vendor_accounts.get(), schema_content=project.label_schemas.get().content
-    )
-    made.items.create(asset_id=ids[0], batch=0)
+def known_values(project, sample_ids):
+    """Return values that exist, by the name of their parameter. Random ones would hardly ever get past a 404."""
+    images = [sample_ids["image"], sample_ids["rejected_image"]]
     return {
-        **{name: ["all", "all@v1", "other"] for name in ("set_id", "first", "second")},
-        **{name: ["all@v1"] for name in ("version", "old", "new")},
-        **{name: ["known"] for name in ("account", "schema", "embeddings")},
-        **{name: ["asset.width", "object.label", "asset.name"] for name in ("field", "by", "sort", "group_by")},
-        **{name: [str(source)] for name in ("source", "folder", "uri")},
+        **dict.fromkeys(["set_id", "first", "second"], ("all", "all@v1", "other")),
+        **dict.fromkeys(["version", "old", "new"], ("all@v1", "all@v2")),
+        **dict.fromkeys(["account", "schema", "embeddings"], ("known",)),
+        **dict.fromkeys(["field", "by", "sort", "group_by"], ("asset.width", "object.label", "asset.name")),
+        **dict.fromkeys(["source", "folder", "uri"], (sample_ids["folder"],)),
         "name": ["known", "fresh"],
         "query": ["", 'object(label = "cat")'],
-        "asset_id": ids,
-        "ids": [ids[:1], ids],
+        "asset_id": [*images, sample_ids["video"]],
+        "ids": [images[:1], images],
         "set_ids": [["all", "other"]],
         "fields": [["asset.width", "object.label"]],
-        "job_id": list(project.jobs.values_list("pk", flat=True)),
+        "job_id": list(project.jobs.order_by("pk").values_list("pk", flat=True)),
         "number": [1],
     }
 
 
-@pytest.mark.timeout(300 + 10 * EXAMPLES)
-@pytest.mark.django_db(transaction=True)
-def test_no_request_makes_the_api_answer_500(project, known, monkeypatch, settings, caplog):
+def insert_known_values(case, known_values, rng):
+    for part in (case.path_parameters, case.body):
+        if isinstance(part, dict):
+            for name in sorted(known_values.keys() & part.keys()):
+                if rng.random() < KNOWN_VALUE_SHARE:
+                    part[name] = rng.choice(known_values[name])
+    if "project" in (case.path_parameters or {}):
+        case.path_parameters["project"] = "local"
+
+
+def generate_cases(operation, mode, count):
+    """Return up to `count` requests for an operation, which depend only on the seed and the schema."""
+    cases = []
+
+    @hypothesis.seed(f"{SEED} {operation.label} {mode.value}")
+    @hypothesis.settings(max_examples=count, suppress_health_check=list(hypothesis.HealthCheck))
+    @hypothesis.given(operation.as_strategy(generation_mode=mode))
+    def collect(case):
+        cases.append(case)
+
+    if mode.is_negative:
+        with suppress(hypothesis.errors.Unsatisfiable):  # A call without parameters cannot be made wrongly.
+            collect()
+    else:
+        collect()
+    return cases
+
+
+@pytest.mark.timeout(1_200)
+@pytest.mark.parametrize("examples", [4, pytest.param(30, marks=pytest.mark.long)])
+def test_no_request_ends_in_a_500_or_breaks_the_schema(
+    examples, project, known_values, openapi, monkeypatch, settings, caplog
+):
     def refuse(*_, **__):
         raise socket.gaierror("Made-up addresses are not called.")
 
     settings.ALLOWED_HOSTS = ["localhost"]
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(time, "sleep", lambda _: None)
+    # Hypothesis also draws constants from every imported module, so the requests would depend on the earlier tests.
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
+    monkeypatch.setattr(providers, "CONSTANTS_CACHE", {})
     token = issue_token(ApiToken(user=user(project, is_superuser=True), name="fuzzing"))
-    headers, statuses, crashes = {"Authorization": f"Bearer {token}"}, Counter(), {}
+    headers = {"Authorization": f"Bearer {token}"}
     schema = schemathesis.openapi.from_wsgi("/api/v1/schema/", application, headers=headers)
     schema.config.generation.update(with_security_parameters=False)
     operations = [result.ok() for result in schema.get_all_operations()]
-    assert len(operations) == len(list(api_calls())) - 1  # The schema itself.
+    assert len(operations) == len(list(api_calls())) - 1  # Schemathesis leaves out the schema's own route.
 
+    validator, rng = ResponseValidator(openapi), random.Random(SEED)
+    statuses, failures = Counter(), []
+    # Deletions go last, so that the other calls find their objects.
     for operation in sorted(operations, key=lambda operation: operation.method == "delete"):
         for mode in schemathesis.GenerationMode:
-
-            @hypothesis.given(operation.as_strategy(generation_mode=mode), strategies.randoms(use_true_random=True))
-            @hypothesis.settings(max_examples=EXAMPLES, suppress_health_check=list(hypothesis.HealthCheck))
-            def send(case, chance):
-                for part in (case.path_parameters, case.body):
-                    for name in sorted(known.keys() & part.keys()) if isinstance(part, dict) else ():
-                        if chance.random() < 0.75:
-                            part[name] = chance.choice(known[name])
-                if "project" in (case.path_parameters or {}):
-                    case.path_parameters["project"] = "local"
+            for case in generate_cases(operation, mode, examples):
+                insert_known_values(case, known_values, rng)
                 caplog.clear()
-                status = case.call(headers=headers).status_code
+                response = case.call(headers=headers)
+                status = response.status_code
                 statuses[status] += 1
                 if status == 500:
-                    crashes[case.operation.label] = f"{case.path_parameters} {case.body!r:.300} {caplog.text[-500:]}"
-
-            # A call without parameters cannot be made wrongly.
-            with suppress(*[hypothesis.errors.Unsatisfiable] * mode.is_negative):
-                send()
-    assert not crashes, "\n\n".join(f"{label} {crash}" for label, crash in crashes.items())
+                    failures.append(f"{operation.label} {case.path_parameters} {case.body!r:.300} {caplog.text[-500:]}")
+                elif status < 300:
+                    [content_type] = response.headers.get("content-type", [None])
+                    failures += validator.find_violations(
+                        operation.method, operation.path, status, content_type, response.content
+                    )
+    assert not failures, "\n\n".join(dict.fromkeys(failures))
     assert sum(count for status, count in statuses.items() if status < 300) > statuses.total() / 10

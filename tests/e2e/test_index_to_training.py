@@ -1,4 +1,4 @@
-"""Index real images, keep them as a set, and stream it."""
+"""Real images are indexed, kept as a set, streamed and trained on."""
 
 import json
 import subprocess
@@ -14,24 +14,26 @@ from tests.support.needs import CHECKOUT
 from tests.support.server import server_environment
 
 
-def boxes_in_coco_files(folder):
+def read_coco_boxes(folder):
     boxes = {}
     for split in ("train2017", "val2017"):
         coco = json.loads((folder / "annotations" / f"instances_{split}.json").read_text())
         labels = {category["id"]: category["name"] for category in coco["categories"]}
         for image in coco["images"]:
-            own = [record for record in coco["annotations"] if record["image_id"] == image["id"]]
-            boxes[f"{split}/{image['file_name']}"] = [(labels[r["category_id"]], r["bbox"], r["iscrowd"]) for r in own]
+            records = [record for record in coco["annotations"] if record["image_id"] == image["id"]]
+            boxes[f"{split}/{image['file_name']}"] = [
+                (labels[r["category_id"]], r["bbox"], r["iscrowd"]) for r in records
+            ]
     return boxes
 
 
-def check_main_job(sec, source, folder):
+def check_indexing_and_streaming(sec, source, folder):
     report = sec.index(source, set_id="coco")
     assert (report.added, report.annotations, report.problems) == (76, 581, [])
     streamable_set = sec.get_streamable_set(set_id="coco")
     samples = streamed(streamable_set, shuffle=True, num_workers=2)
 
-    expected = boxes_in_coco_files(folder)
+    expected = read_coco_boxes(folder)
     assert samples.keys() == expected.keys()
     for path, (image, _, annotations) in samples.items():
         assert np.array_equal(image.numpy(), pillow_pixels(folder / path))
@@ -50,12 +52,15 @@ def check_main_job(sec, source, folder):
     return streamable_set
 
 
+@pytest.mark.slow
 def test_from_a_folder(sec, shared_data):
-    check_main_job(sec, shared_data / "coco-subset", shared_data / "coco-subset")
+    check_indexing_and_streaming(sec, shared_data / "coco-subset", shared_data / "coco-subset")
 
 
 def test_from_a_bucket_with_the_shards_in_a_bucket(s3, s3_server, s3_sec, shared_data):
-    streamable_set = check_main_job(s3_sec, s3.upload(shared_data / "coco-subset"), shared_data / "coco-subset")
+    streamable_set = check_indexing_and_streaming(
+        s3_sec, s3.upload(shared_data / "coco-subset"), shared_data / "coco-subset"
+    )
     assert all(url.startswith(s3.url) for url in streamable_set.shard_urls())
     assert not any((s3_server.data_dir / "store").iterdir())
 
@@ -81,8 +86,8 @@ print(len(ids), len(urls))
 def test_the_promised_client_example_runs(server, shared_data):
     server.client().index(shared_data / "coco-subset", set_id="streamingset")
     command = [sys.executable, "-W", "error", "-c", CLIENT_EXAMPLE.replace("TOKEN", server.token)]
-    done = subprocess.run(command, env=server_environment(SCENEBOX_URL=server.url), capture_output=True, text=True)
-    assert (done.stdout, done.returncode) == ("32 32 32\n32 32 32\n12 12 12\n76 32\n", 0), done.stderr
+    process = subprocess.run(command, env=server_environment(SCENEBOX_URL=server.url), capture_output=True, text=True)
+    assert (process.stdout, process.returncode) == ("32 32 32\n32 32 32\n12 12 12\n76 32\n", 0), process.stderr
 
 
 @pytest.mark.slow

@@ -6,9 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from curation.assets.changes import AssetChange
-from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
-from curation.browse.tiles import ThumbnailUrls
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
 from curation.dashboards.services import create_dashboard
@@ -17,7 +15,6 @@ from curation.labeling.schemas import clean_schema
 from curation.labeling.services import save_schema
 from curation.query.columnar.compaction import refresh_cache
 from curation.sets.services import create_set
-from tests.support.images import write_image
 from tests.support.queries import add_records
 
 STATEMENTS = {
@@ -52,8 +49,8 @@ def add_rows(project, numbers):
         user = User.objects.create(username=f"user {number}")
         create_set(project, user, f"set {number}", "", live=number % 2 == 1)
         create_dashboard(project, user, "charts", Scope(), [Chart(kind="counts")])
-        facts = {"asset_count": 1, "media_bytes": 1}
-        snapshot = project.snapshots.create(digest=str(number), **facts)
+        totals = {"asset_count": 1, "media_bytes": 1}
+        snapshot = project.snapshots.create(digest=str(number), **totals)
         snapshot.packs.create(index_size=1, size=1, shard_count=1)
         version = {"label_sources": [], "classes": [], "checked_revision": 0, "created_by": user}
         project.versions.create(
@@ -70,17 +67,6 @@ def add_rows(project, numbers):
         )
         project.rounds.get(number=1).items.create(asset_id=ids[number], batch=0, resent_in=round_, reviewed_by=user)
     refresh_cache(project.pk)
-
-
-def test_a_thumbnail_that_has_been_made_takes_no_statement(project, client, tmp_path, django_assert_num_queries):
-    changes = [AssetChange(str(write_image(tmp_path / "source" / "a.jpg")), project.sources.get().pk)]
-    probe_assets(project, changes)
-    write_assets(project, changes)
-    link = ThumbnailUrls(project).url(project.assets.get().properties)
-    client.force_login(User.objects.create(username="anybody"))
-    made = client.get(link).content
-    with django_assert_num_queries(0):
-        assert client.get(link).content == made
 
 
 @pytest.mark.parametrize("rows", [2, 15])

@@ -1,3 +1,5 @@
+"""The way from a folder to a training loop, through the pages alone."""
+
 from playwright.sync_api import expect
 
 from tests.support.pages import (

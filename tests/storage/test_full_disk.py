@@ -1,7 +1,7 @@
 """The store on a real file system that runs full."""
 
-import os
 import shlex
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from tests.support.waiting import wait_until
 
 @pytest.mark.slow
 def test_a_full_store_fails_jobs_with_the_reason_and_leaves_nothing_half_written(tmp_path):
-    if os.geteuid() != 0:
-        needs.missing("only root can mount a small file system")
+    if subprocess.run([needs.program("unshare"), "--mount", "true"], capture_output=True).returncode:
+        needs.missing("only root with CAP_SYS_ADMIN can mount a small file system")
     (store := tmp_path / "store").mkdir()
-    # In a namespace of its own, so that the mount ends with the server.
+    # The server gets a mount namespace of its own, so that the mount ends with it.
     mount = f'mount -t tmpfs -o size=4m none {shlex.quote(str(store))} && exec "$@"'
     command = [needs.program("unshare"), "--mount", "sh", "-c", mount, "-", *SCENEBOX]
     write_images(tmp_path / "images", 300)
