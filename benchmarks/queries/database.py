@@ -19,8 +19,8 @@ from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import execute, fetch_all
 from curation.query.columnar.compaction import lock_folder
-from curation.query.columnar.files import DamagedFile, project_folder
-from curation.query.columnar.state import STATE_FILE, load_state
+from curation.query.columnar.files import STATE_FILE, DamagedFileError, get_project_folder
+from curation.query.columnar.state import load_state
 
 _BATCH_SIZE = 2_000
 
@@ -114,14 +114,14 @@ def vacuum() -> None:
 def wait_for_cache(name: str) -> int:
     """Wait until the refresher has nothing left to do, and return the bytes of the project's cache."""
     project = Project.objects.get(name=name)
-    folder = project_folder(project.pk)
+    folder = get_project_folder(project.pk)
     previous = None
     while True:
         time.sleep(4)
         with lock_folder(folder):
             try:
                 state = load_state(folder)
-            except DamagedFile:
+            except DamagedFileError:
                 continue
         if state.revision == current_revision(project) and previous and previous.is_unchanged():
             return sum(file.path.stat().st_size for file in state.files)
@@ -130,7 +130,7 @@ def wait_for_cache(name: str) -> int:
 
 def time_cache_rebuild(name: str) -> float:
     """Delete the cache, and return the seconds until the refresher has stored a new one."""
-    state_file = project_folder(Project.objects.get(name=name).pk) / STATE_FILE
+    state_file = get_project_folder(Project.objects.get(name=name).pk) / STATE_FILE
     state_file.unlink()
     started_at = time.perf_counter()
     while not state_file.exists():
@@ -141,7 +141,7 @@ def time_cache_rebuild(name: str) -> float:
 @contextmanager
 def without_cache(name: str) -> Iterator[None]:
     """Hide the cache, so that the server answers in SQL. The folder's lock keeps the refresher from building one."""
-    folder = project_folder(Project.objects.get(name=name).pk)
+    folder = get_project_folder(Project.objects.get(name=name).pk)
     with lock_folder(folder):
         hidden = (folder / STATE_FILE).rename(folder / "hidden")
         try:

@@ -1,215 +1,340 @@
-"""Turns counts into marks. Each mark is a link to the assets that it counts."""
+"""Turns counts into the marks of a chart. Each mark is a link to the assets that it counts."""
 
+import math
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from curation.accounts.models import Project
 from curation.core.formatting import format_bin_edge, format_count, format_percent, format_range, format_value
-from curation.dashboards.aggregation import Scale, Tally
+from curation.dashboards.aggregation import FieldFilter, Scale, SeriesCounter, combine_extents, join_clauses
 from curation.dashboards.models import Chart
-from curation.dashboards.projection import Plane
+from curation.dashboards.projection import MapProjection
 from curation.dashboards.scope import Series
-from curation.query.bins import calendar_edges, number_edges
-from curation.query.engine import FieldStats
+from curation.query.engine import FieldStats, Unit
+from curation.query.facets import choose_calendar_edges, choose_number_edges
 from curation.query.language.fields import BUILT_IN, OBJECT_FIELDS, Catalogue, FieldRef
 from curation.query.language.filters import Filter
 from curation.query.language.values import NUMBERS, Kind
 from curation.query.services import count_assets
 from scenebox.errors import InvalidInput
 
-Drawing = dict[str, Any]
-_BARS, _CLASSES, _BINS, _TIMES, _CELLS = 30, 100, 24, 60, 8
+_MAX_BARS = 30
+_MAX_CLASSES = 100
+_BAR_CHART_BINS = 12
+_HISTOGRAM_BINS = {"histogram": 24, "time": 60}
+_MAX_HEAT_MAP_VALUES = 10
+_HEAT_MAP_BINS = 7
 _TICKS = 4
-_BOX_EDGES = (None, 8, 16, 32, 64, 128, 256, 512, None)
-_FEW_POSITIONS, _FINE_GRID, _COARSE_GRID = 2_000, 300, 60
+_BOX_SIZE_EDGES = (None, 8, 16, 32, 64, 128, 256, 512, None)
+_MAX_POSITIONS_ON_FINE_GRID = 2_000
+_FINE_GRID_BINS = 300
+_COARSE_GRID_BINS = 60
+_REQUIRED_VALUES: dict[str, tuple[str, list[tuple[Kind, ...]]]] = {
+    "histogram": ("numbers or dates", [NUMBERS, (Kind.DATE,)]),
+    "time": ("dates", [(Kind.DATE,)]),
+    "map": ("numbers", [NUMBERS]),
+}
+"""These kinds of chart need certain values. Each entry has the words for an error, and the allowed kinds."""
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """The name of a template in `dashboards/charts/`, and the context that it draws."""
+
+    template: str
+    context: dict[str, Any]
+
+
+_EMPTY = Drawing("empty", {})
 
 
 @dataclass(frozen=True)
 class Mark:
-    side: int
+    """A bar, column, cell or dot."""
+
+    series_index: int
     count: int
     share: str
     size: float
-    """In percent of the largest mark. Sides are compared by shares, since one may be far larger."""
+    """This is a percentage of the largest mark. Series are compared by their shares, since one may be far larger."""
     url: str
     tip: str
 
 
-def fields_of(project: Project, chart: Chart) -> list[FieldRef]:
-    """Refuses a chart that cannot be drawn of its fields."""
+class MarkGroup(NamedTuple):
+    """The marks that the series have in one bucket."""
+
+    label: str
+    marks: list[Mark]
+
+
+class Dot(NamedTuple):
+    """A mark on a map, with its position and size in pixels."""
+
+    mark: Mark
+    x: float
+    y: float
+    radius: float
+
+
+def resolve_chart_fields(project: Project, chart: Chart) -> list[FieldRef]:
+    """Return the fields that a chart counts. Raise `InvalidInput` if the chart cannot be drawn from them."""
     if chart.kind not in Chart.Kind.values:
         raise InvalidInput("Choose a kind of chart.")
-    if len(chart.fields) != (wanted := Chart.FIELD_COUNTS.get(chart.kind, 0)):
-        raise InvalidInput(f"This kind of chart needs {format_count(wanted, 'field')}.")
-    fields = list(map(Catalogue(project).get_field, chart.fields))
-    needed = {"histogram": "numbers or dates", "time": "dates", "map": "numbers"}.get(chart.kind, "")
-    for name, field in zip(chart.fields, fields, strict=True):
-        has = {NUMBERS: "numbers", (Kind.DATE,): "dates"}.get(field.histogram_kinds, "neither")
-        if needed and has not in needed:
-            raise InvalidInput(
-                f"This kind of chart needs {needed}, and {name} has {'other values' if field.types else 'no values'}."
-            )
-    built_in = {"classes": ["label"], "sizes": ["height", "width"]}.get(chart.kind, [])
-    return fields or [FieldRef(BUILT_IN, (name,), frozenset([OBJECT_FIELDS[name]])) for name in built_in]
+    field_count = Chart.FIELD_COUNTS.get(chart.kind, 0)
+    if len(chart.fields) != field_count:
+        raise InvalidInput(f"This kind of chart needs {format_count(field_count, 'field')}.")
+    if not chart.fields:
+        names = Chart.BUILT_IN_FIELDS.get(chart.kind, [])
+        return [FieldRef(BUILT_IN, (name,), frozenset([OBJECT_FIELDS[name]])) for name in names]
+    catalogue = Catalogue(project)
+    fields = [catalogue.get_field(name) for name in chart.fields]
+    if chart.kind in _REQUIRED_VALUES:
+        required, allowed_kinds = _REQUIRED_VALUES[chart.kind]
+        for name, field in zip(chart.fields, fields, strict=True):
+            if field.histogram_kinds not in allowed_kinds:
+                found = "other values" if field.types else "no values"
+                raise InvalidInput(f"This kind of chart needs {required}, and {name} has {found}.")
+    return fields
 
 
 class ChartBuilder:
-    def __init__(self, project: Project, chart: Chart, sides: list[Series], explore_url: str) -> None:
-        self._project, self._chart, self._explore_url = project, chart, explore_url
-        self._fields = fields_of(project, chart)
-        of_objects = chart.kind == Chart.Kind.COUNTS or any(field.is_object_field for field in self._fields)
-        self._tally = Tally(project, sides, of_objects, chart.label_source)
-        self._noun = "object" if of_objects else "asset"
+    """Counts one chart for one or two series, and lays out its marks."""
+
+    def __init__(self, project: Project, chart: Chart, series: list[Series], explore_url: str) -> None:
+        self._project = project
+        self._chart = chart
+        self._series = series
+        self._explore_url = explore_url
+        self._fields = resolve_chart_fields(project, chart)
+        counts_objects = chart.kind == Chart.Kind.COUNTS or any(field.is_object_field for field in self._fields)
+        self._unit: Unit = "object" if counts_objects else "asset"
+        self._counter = SeriesCounter(project, series, self._unit, chart.label_source)
 
     def draw(self) -> Drawing:
-        """`form` names the template."""
-        ways = {"counts": self._counts, "heat": self._heat, "sizes": self._sizes, "map": self._map}
-        return {"sides": self._tally.sides, "noun": self._noun} | ways.get(self._chart.kind, self._one_field)()
+        match self._chart.kind:
+            case Chart.Kind.COUNTS:
+                drawing = self._draw_counts()
+            case Chart.Kind.HISTOGRAM | Chart.Kind.TIME:
+                drawing = self._draw_histogram()
+            case Chart.Kind.HEAT:
+                drawing = self._draw_heat_map()
+            case Chart.Kind.SIZES:
+                drawing = self._draw_box_sizes()
+            case Chart.Kind.MAP:
+                drawing = self._draw_map()
+            case _:
+                drawing = self._draw_bars()
+        return Drawing(drawing.template, drawing.context | {"is_comparison": len(self._series) > 1, "unit": self._unit})
 
-    def _counts(self) -> Drawing:
-        figures = []
-        for side, objects in zip(self._tally.sides, self._tally.totals, strict=True):
-            with_objects = self._tally.query_of(side)
-            without = " and ".join(filter(None, [side.query, "not " + self._tally.query_of(Series("", ""))]))
-            assets, bare = (count_assets(self._project, query) for query in (side.query, without))
-            figures.append(
-                [
-                    ("Assets", f"{assets:,}", self._url(side.query)),
-                    ("Objects", f"{objects:,}", self._url(with_objects) + "&mode=objects"),
-                    ("Objects per asset", f"{objects / (assets or 1):,.1f}", self._url(with_objects)),
-                    ("Without annotations", f"{bare:,}", self._url(without)),
-                ]
-            )
-        return {"form": "counts", "figures": list(zip(self._tally.sides, figures, strict=True))}
+    def _draw_counts(self) -> Drawing:
+        figures_by_series = []
+        for series, object_count in zip(self._series, self._counter.totals, strict=True):
+            with_objects = self._counter.build_query(series.query)
+            without_objects = join_clauses(series.query, "not " + self._counter.build_query(""))
+            asset_count = count_assets(self._project, series.query)
+            unannotated_count = count_assets(self._project, without_objects)
+            figures = [
+                ("Assets", f"{asset_count:,}", self._build_url(series.query)),
+                ("Objects", f"{object_count:,}", self._build_url(with_objects) + "&mode=objects"),
+                ("Objects per asset", f"{object_count / (asset_count or 1):,.1f}", self._build_url(with_objects)),
+                ("Without annotations", f"{unannotated_count:,}", self._build_url(without_objects)),
+            ]
+            figures_by_series.append((series, figures))
+        return Drawing("counts", {"figures_by_series": figures_by_series})
 
-    def _one_field(self) -> Drawing:
-        [field], kind = self._fields, self._chart.kind
-        spreads = self._tally.spreads(field)
-        bins = {"histogram": _BINS, "time": _TIMES}.get(kind, 0)
-        scale = self._scale(field, spreads, _CLASSES if kind == "classes" else _BARS, bins or _BINS // 2, bool(bins))
-        counts = self._tally.counts(scale)
+    def _draw_bars(self) -> Drawing:
+        [field] = self._fields
+        stats = self._counter.get_stats(field)
+        limit = _MAX_CLASSES if self._chart.kind == Chart.Kind.CLASSES else _MAX_BARS
+        scale = self._choose_scale(field, stats, limit, _BAR_CHART_BINS)
+        counts = self._counter.count_buckets(scale)
         if not any(map(any, counts)):
-            return {"form": "empty"}
-        absent = [total - spread.present for total, spread in zip(self._tally.totals, spreads, strict=True)]
-        top = self._top([[*of_side, missing * (not bins)] for of_side, missing in zip(counts, absent, strict=True)])
-
-        def group(label: str, bucket: Filter, of_sides: list[int]) -> dict[str, Any]:
-            return {
-                "label": label,
-                "marks": [self._mark(n, c, top, label, (field, bucket)) for n, c in enumerate(of_sides)],
-            }
-
-        groups = [group(_label(each), each, [side[n] for side in counts]) for n, each in enumerate(scale.buckets)]
-        missing = group("Missing", Filter(missing=True), absent) if any(absent) else None
-        drawing: Drawing = {
-            "form": kind if bins else "bars",
-            "groups": groups,
-            "missing": missing,
+            return _EMPTY
+        missing = self._count_missing(stats)
+        # The matches without a value get a bar too, so theirs may be the longest.
+        max_share = self._get_max_share([[*buckets, count] for buckets, count in zip(counts, missing, strict=True)])
+        context = {
+            "groups": self._build_groups(scale, counts, max_share),
+            "missing": self._build_missing_group(field, missing, max_share),
             "unlisted": scale.unlisted,
         }
-        if bins:
-            step = -(-len(groups) // _TICKS)
-            drawing["ticks"] = [
-                (100 * n / len(groups), format_bin_edge(scale.edges[n])) for n in range(0, len(groups), step)
-            ]
-            drawing["top"] = f"{round(top * self._tally.totals[0]):,}" if len(counts) == 1 else f"{top:.1%}"
-            drawing["lines"] = [
-                " ".join(f"{n + 0.5},{100 - each['marks'][side].size:.1f}" for n, each in enumerate(groups))
-                for side in range(len(counts))
-            ]
-        return drawing
+        return Drawing("bars", context)
 
-    def _heat(self) -> Drawing:
-        scales = [self._scale(field, self._tally.spreads(field), _CELLS + 2, _CELLS - 1) for field in self._fields]
-        return self._table(scales, self._chart.fields)
+    def _draw_histogram(self) -> Drawing:
+        """Draw a histogram, or a time series, which is a histogram with lines for columns."""
+        [field] = self._fields
+        stats = self._counter.get_stats(field)
+        scale = _build_binned_scale(field, stats, _HISTOGRAM_BINS[self._chart.kind])
+        counts = self._counter.count_buckets(scale)
+        if not any(map(any, counts)):
+            return _EMPTY
+        max_share = self._get_max_share(counts)
+        groups = self._build_groups(scale, counts, max_share)
+        tick_indices = range(0, len(groups), math.ceil(len(groups) / _TICKS))
+        max_count = round(max_share * self._counter.totals[0])
+        context = {
+            "groups": groups,
+            "missing": self._build_missing_group(field, self._count_missing(stats), max_share),
+            "ticks": [(100 * index / len(groups), format_bin_edge(scale.edges[index])) for index in tick_indices],
+            "top_label": f"{max_share:.1%}" if len(self._series) > 1 else f"{max_count:,}",
+            "lines": [_format_polyline(groups, index) for index in range(len(self._series))],
+        }
+        return Drawing(self._chart.kind, context)
 
-    def _sizes(self) -> Drawing:
-        scales = [Scale.binned(field, _BOX_EDGES) for field in self._fields]
-        return self._table(scales, ["height", "width"]) | {"note": "In pixels."}
-
-    def _table(self, scales: list[Scale], names: list[str]) -> Drawing:
-        rows, columns = scales
-        counts = self._tally.cross_counts(rows, columns)
-        used = [(r, c) for side in counts for r, row in enumerate(side) for c, count in enumerate(row) if count]
-        if not used:
-            return {"form": "empty"}
-        downs, acrosses = (range(min(places), max(places) + 1) for places in zip(*used, strict=True))
-        top = self._top([[count for row in side for count in row] for side in counts])
-
-        def cell(side: int, row: int, column: int) -> Mark:
-            down, across = rows.buckets[row], columns.buckets[column]
-            label = f"{names[0]} {_label(down)}, {names[1]} {_label(across)}"
-            return self._mark(side, counts[side][row][column], top, label, (rows.field, down), (columns.field, across))
-
-        tables = [
-            (side, [(_short_label(rows.buckets[r]), [cell(number, r, c) for c in acrosses]) for r in downs])
-            for number, side in enumerate(self._tally.sides)
-        ]
-        headings = [_short_label(columns.buckets[c]) for c in acrosses]
-        is_cut = rows.unlisted or columns.unlisted
-        return {"form": "heat", "tables": tables, "headings": headings, "names": names} | (
-            {"note": "Only the commonest values are shown."} if is_cut else {}
+    def _draw_heat_map(self) -> Drawing:
+        rows, columns = (
+            self._choose_scale(field, self._counter.get_stats(field), _MAX_HEAT_MAP_VALUES, _HEAT_MAP_BINS)
+            for field in self._fields
         )
+        note = "Only the commonest values are shown." if rows.unlisted or columns.unlisted else ""
+        return self._draw_table(rows, columns, self._chart.fields, note)
 
-    def _map(self) -> Drawing:
-        """Positions are counted on a grid, which bounds the dots however many assets there are."""
-        spreads = list(map(self._tally.spreads, self._fields))
-        steps = _FINE_GRID if sum(spread.present for spread in spreads[0]) <= _FEW_POSITIONS else _COARSE_GRID
-        latitudes, longitudes = (
-            self._tally.bins(field, of_field, number_edges, steps)
-            for field, of_field in zip(self._fields, spreads, strict=True)
-        )
-        counts = self._tally.cross_counts(latitudes, longitudes)
-        if not any(any(row) for side in counts for row in side):
-            return {"form": "empty"}
-        most, plane = max(max(map(max, side)) for side in counts), Plane(latitudes.edges, longitudes.edges)
+    def _draw_box_sizes(self) -> Drawing:
+        rows, columns = (Scale.from_edges(field, _BOX_SIZE_EDGES) for field in self._fields)
+        return self._draw_table(rows, columns, Chart.BUILT_IN_FIELDS[self._chart.kind], "In pixels.")
+
+    def _draw_table(self, rows: Scale, columns: Scale, names: list[str], note: str) -> Drawing:
+        """Draw a table of shaded cells for each series, without the empty rows and columns at the edges."""
+        counts = self._counter.count_bucket_pairs(rows, columns)
+        cells = _find_nonzero_cells(counts)
+        if not cells:
+            return _EMPTY
+        shown_rows = range(min(cell.row for cell in cells), max(cell.row for cell in cells) + 1)
+        shown_columns = range(min(cell.column for cell in cells), max(cell.column for cell in cells) + 1)
+        max_share = self._get_max_share([[count for row in table for count in row] for table in counts])
+        row_name, column_name = names
+
+        def build_cell(series_index: int, row: int, column: int) -> Mark:
+            count = counts[series_index][row][column]
+            row_label = _format_bucket(rows.buckets[row])
+            column_label = _format_bucket(columns.buckets[column])
+            label = f"{row_name} {row_label}, {column_name} {column_label}"
+            return self._build_mark(
+                series_index, count, max_share, label, rows.get_filter(row), columns.get_filter(column)
+            )
+
+        tables = []
+        for index, series in enumerate(self._series):
+            table = [
+                (_format_heading(rows.buckets[row]), [build_cell(index, row, column) for column in shown_columns])
+                for row in shown_rows
+            ]
+            tables.append((series, table))
+        headings = [_format_heading(columns.buckets[column]) for column in shown_columns]
+        return Drawing("heat", {"tables": tables, "headings": headings, "names": names, "note": note})
+
+    def _draw_map(self) -> Drawing:
+        """Draw positions as they are counted on a grid, which bounds the number of dots for any number of assets."""
+        latitude_field, longitude_field = self._fields
+        latitude_stats = self._counter.get_stats(latitude_field)
+        longitude_stats = self._counter.get_stats(longitude_field)
+        position_count = sum(stats.present for stats in latitude_stats)
+        bins = _FINE_GRID_BINS if position_count <= _MAX_POSITIONS_ON_FINE_GRID else _COARSE_GRID_BINS
+        latitudes = Scale.from_stats(latitude_field, latitude_stats, choose_number_edges, bins)
+        longitudes = Scale.from_stats(longitude_field, longitude_stats, choose_number_edges, bins)
+        cells = _find_nonzero_cells(self._counter.count_bucket_pairs(latitudes, longitudes))
+        if not cells:
+            return _EMPTY
+        max_count = max(cell.matches for cell in cells)
+        projection = MapProjection(latitudes.edges, longitudes.edges)
         dots = []
-        for side, of_side in enumerate(counts):
-            for row, of_row in enumerate(of_side):
-                for column, count in filter(lambda entry: entry[1], enumerate(of_row)):
-                    label = f"{latitudes.edges[row]}, {longitudes.edges[column]}"
-                    place = (latitudes.field, latitudes.buckets[row]), (longitudes.field, longitudes.buckets[column])
-                    radius = round(1.5 + 4 * (count / most) ** 0.5, 1)
-                    dots.append((self._mark(side, count, 1, label, *place), *plane.middle_of(row, column), radius))
-        return {"form": "map", "dots": sorted(dots, key=lambda dot: -dot[0].count), "plane": plane}
+        for series_index, row, column, count in cells:
+            label = f"{latitudes.edges[row]}, {longitudes.edges[column]}"
+            mark = self._build_mark(
+                series_index, count, 1, label, latitudes.get_filter(row), longitudes.get_filter(column)
+            )
+            x, y = projection.get_cell_centre(row, column)
+            dots.append(Dot(mark, x, y, radius=round(1.5 + 4 * (count / max_count) ** 0.5, 1)))
+        dots.sort(key=lambda dot: -dot.mark.count)  # Small dots are painted last, so that none is hidden.
+        return Drawing("map", {"dots": dots, "projection": projection})
 
-    def _scale(
-        self, field: FieldRef, spreads: list[FieldStats], limit: int, bins: int, is_binned: bool = False
-    ) -> Scale:
-        if is_binned or any(spread.is_continuous for spread in spreads):
-            edges_of = number_edges if field.histogram_kinds == NUMBERS else calendar_edges
-            if field.types <= {"integer", "null"}:  # A bin narrower than 1 would stay empty.
-                ends = [end for spread in spreads for end in spread.ends or ()] or [Fraction(0)]
-                bins = max(1, min(bins, int(max(ends) - min(ends))))
-            return self._tally.bins(field, spreads, edges_of, bins)
-        return self._tally.values(field, limit)
+    def _choose_scale(self, field: FieldRef, stats: list[FieldStats], max_values: int, bins: int) -> Scale:
+        """Return bins if the field is continuous in any series, and otherwise its most common values."""
+        if any(series_stats.is_continuous for series_stats in stats):
+            return _build_binned_scale(field, stats, bins)
+        return self._counter.build_value_scale(field, max_values)
 
-    def _top(self, counts: list[list[int]]) -> float:
-        return max(max(of_side) / (total or 1) for of_side, total in zip(counts, self._tally.totals, strict=True))
+    def _count_missing(self, stats: list[FieldStats]) -> list[int]:
+        return [total - series_stats.present for total, series_stats in zip(self._counter.totals, stats, strict=True)]
 
-    def _mark(self, number: int, count: int, top: float, label: str, *filters: tuple[FieldRef, Filter]) -> Mark:
-        side, total = self._tally.sides[number], self._tally.totals[number]
-        whose = f" of {side.name}" if len(self._tally.sides) > 1 else ""
-        tip = f"{label}: {format_count(count, self._noun)}, {format_percent(count, total)}{whose}"
-        size = round(100 * count / (total or 1) / (top or 1), 2)
-        return Mark(
-            number, count, format_percent(count, total), size, self._url(self._tally.query_of(side, *filters)), tip
-        )
+    def _get_max_share(self, counts: list[list[int]]) -> float:
+        """Return the largest share of its series that any of `counts[series][bucket]` makes up."""
+        return max(max(buckets) / (total or 1) for buckets, total in zip(counts, self._counter.totals, strict=True))
 
-    def _url(self, query: str) -> str:
+    def _build_groups(self, scale: Scale, counts: list[list[int]], max_share: float) -> list[MarkGroup]:
+        groups = []
+        for index, bucket in enumerate(scale.buckets):
+            bucket_counts = [series_counts[index] for series_counts in counts]
+            groups.append(self._build_group(_format_bucket(bucket), scale.get_filter(index), bucket_counts, max_share))
+        return groups
+
+    def _build_missing_group(self, field: FieldRef, counts: list[int], max_share: float) -> MarkGroup | None:
+        if not any(counts):
+            return None
+        return self._build_group("Missing", FieldFilter(field, Filter(missing=True)), counts, max_share)
+
+    def _build_group(self, label: str, field_filter: FieldFilter, counts: list[int], max_share: float) -> MarkGroup:
+        marks = [self._build_mark(index, count, max_share, label, field_filter) for index, count in enumerate(counts)]
+        return MarkGroup(label, marks)
+
+    def _build_mark(self, series_index: int, count: int, max_share: float, label: str, *filters: FieldFilter) -> Mark:
+        series = self._series[series_index]
+        total = self._counter.totals[series_index]
+        share = format_percent(count, total)
+        tip = f"{label}: {format_count(count, self._unit)}, {share}"
+        if len(self._series) > 1:
+            tip += f" of {series.name}"
+        size = round(100 * count / (total or 1) / (max_share or 1), 2)
+        url = self._build_url(self._counter.build_query(series.query, *filters))
+        return Mark(series_index, count, share, size, url, tip)
+
+    def _build_url(self, query: str) -> str:
         return f"{self._explore_url}?q={quote(query)}"
 
 
-def _label(bucket: Filter) -> str:
+class _Cell(NamedTuple):
+    series_index: int
+    row: int
+    column: int
+    matches: int
+
+
+def _find_nonzero_cells(counts: list[list[list[int]]]) -> list[_Cell]:
+    return [
+        _Cell(series_index, row, column, count)
+        for series_index, table in enumerate(counts)
+        for row, row_counts in enumerate(table)
+        for column, count in enumerate(row_counts)
+        if count
+    ]
+
+
+def _build_binned_scale(field: FieldRef, stats: list[FieldStats], bins: int) -> Scale:
+    extent = combine_extents(stats)
+    if extent and field.types <= {"integer", "null"}:  # A bin that is narrower than 1 would stay empty.
+        low, high = extent
+        bins = max(1, min(bins, int(high - low)))
+    choose_edges = choose_number_edges if field.histogram_kinds == NUMBERS else choose_calendar_edges
+    return Scale.from_stats(field, stats, choose_edges, bins)
+
+
+def _format_polyline(groups: list[MarkGroup], series_index: int) -> str:
+    """Return the SVG points of one series' line, in a picture that is one unit wide for each group and 100 high."""
+    return " ".join(f"{index + 0.5},{100 - group.marks[series_index].size:.1f}" for index, group in enumerate(groups))
+
+
+def _format_bucket(bucket: Filter) -> str:
     if len(bucket.bounds) == 2:
-        return format_range(bucket.bounds[0][1], bucket.bounds[1][1])
-    return _short_label(bucket)
+        (_, start), (_, end) = bucket.bounds
+        return format_range(start, end)
+    return _format_heading(bucket)
 
 
-def _short_label(bucket: Filter) -> str:
+def _format_heading(bucket: Filter) -> str:
+    """Return a short label, which names a bin by only one of its edges."""
     if bucket.values:
         return format_value(bucket.values[0])
-    sign, edge = bucket.bounds[0]
-    return f"<{format_bin_edge(edge)}" if sign == "<" else f"{format_bin_edge(edge)}+"
+    operator, edge = bucket.bounds[0]
+    return f"<{format_bin_edge(edge)}" if operator == "<" else f"{format_bin_edge(edge)}+"

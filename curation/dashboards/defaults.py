@@ -5,60 +5,83 @@ from curation.assets.catalogue import label_sources
 from curation.browse.fields import LATITUDES, LONGITUDES, FieldChoice, field_choices, suggested_fields
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
-from curation.query.facets import get_facets
+from curation.query.facets import Facet, get_facets
 from curation.query.services import count_assets
 
-_CANDIDATES = 24
-_MOST_BARS, _MOST_HISTOGRAMS = 6, 2
-_MOST_CATEGORIES = 30
+_MAX_USER_FIELDS = 24
+_MAX_BAR_CHARTS = 6
+_MAX_HISTOGRAMS = 2
+_MAX_CATEGORIES = 30
 
 
-def default_charts(project: Project, side: Series) -> list[Chart]:
-    """Only of fields whose values vary among these assets."""
-    telling, positions = suggested_fields(project), _position_fields(project)
-    own = [field for field in telling if field.name.startswith("asset.")]
-    candidates = [field for field in telling if field not in own][:_CANDIDATES] + own
-    names = [field.name for field in candidates] + [latitude for latitude, _ in positions] + ["object.width"]
-    found, total = get_facets(project, names, side.query, 1), count_assets(project, side.query)
-    varied = [field for field in candidates if _varies(found[field.name], total)]
+def default_charts(project: Project, series: Series) -> list[Chart]:
+    """Return unsaved charts that suit these assets. Only fields whose values vary among them get a chart."""
+    candidates = _get_candidate_fields(project)
+    positions = _find_position_fields(project)
+    names = [*(field.name for field in candidates), *(latitude for latitude, _ in positions), "object.width"]
+    facets = get_facets(project, names, series.query, limit=1)
+    total = count_assets(project, series.query)
+
+    varied = [field for field in candidates if _varies(facets[field.name], total)]
     dates = [field.name for field in varied if field.types[0] == "date" and not field.is_numeric]
-    numbers = [field.name for field in varied if field.is_numeric and "bins" in found[field.name]]
-    categories = [
-        field.name
-        for field in varied
-        if field.name not in dates and found[field.name].get("distinct", _MOST_CATEGORIES + 1) <= _MOST_CATEGORIES
-    ]
-    located = [pair for pair in positions if found[pair[0]]["missing"] < total]
+    numbers = [field.name for field in varied if field.is_numeric and "bins" in facets[field.name]]
+    categories = [field.name for field in varied if field.name not in dates and _is_categorical(facets[field.name])]
+    asset_categories = [name for name in categories if not name.startswith("object.")]
+    object_categories = [name for name in categories if name.startswith("object.")]
+    used_positions = [(latitude, longitude) for latitude, longitude in positions if facets[latitude]["missing"] < total]
     sources = label_sources(project)
-    source = sources[0] if len(sources) > 1 else ""
+    # Objects from several sources would be counted twice, so the charts of objects take only the first.
+    label_source = sources[0] if len(sources) > 1 else ""
+    charts = []
 
-    def chart(kind: str, *fields: str) -> Chart:
-        is_of_objects = not fields or any(name.startswith("object.") for name in fields)
-        return Chart(kind=kind, fields=list(fields), label_source=source if is_of_objects else "")
+    def add_chart(kind: str, *fields: str) -> None:
+        counts_objects = not fields or any(name.startswith("object.") for name in fields)
+        charts.append(Chart(kind=kind, fields=list(fields), label_source=label_source if counts_objects else ""))
 
-    of_assets = [name for name in categories if not name.startswith("object.")]
-    return [
-        chart("counts"),
-        *[chart("classes")] * bool(sources),
-        *[chart("sizes")] * (found["object.width"]["missing"] < total),
-        *(chart("map", *pair) for pair in located[:1]),
-        *(chart("time", name) for name in dates[:1]),
-        *(chart("histogram", name) for name in numbers[:_MOST_HISTOGRAMS]),
-        *[chart("heat", *of_assets[:2])] * (len(of_assets) > 1),
-        *(chart("bars", name) for name in (of_assets + [n for n in categories if n not in of_assets])[:_MOST_BARS]),
-    ]
+    add_chart("counts")
+    if sources:
+        add_chart("classes")
+    if facets["object.width"]["missing"] < total:
+        add_chart("sizes")
+    if used_positions:
+        add_chart("map", *used_positions[0])
+    if dates:
+        add_chart("time", dates[0])
+    for name in numbers[:_MAX_HISTOGRAMS]:
+        add_chart("histogram", name)
+    if len(asset_categories) > 1:
+        add_chart("heat", *asset_categories[:2])
+    for name in (asset_categories + object_categories)[:_MAX_BAR_CHARTS]:
+        add_chart("bars", name)
+    return charts
 
 
-def _varies(facet: dict, total: int) -> bool:
-    return facet["missing"] < total and ("bins" in facet or facet["distinct"] + bool(facet["missing"]) > 1)
+def _get_candidate_fields(project: Project) -> list[FieldChoice]:
+    """Return the first of the user's fields that the sidebar would suggest, followed by SceneBox's own."""
+    suggested = suggested_fields(project)
+    own_fields = [field for field in suggested if field.name.startswith("asset.")]
+    user_fields = [field for field in suggested if not field.name.startswith("asset.")]
+    return user_fields[:_MAX_USER_FIELDS] + own_fields
 
 
-def _position_fields(project: Project) -> list[tuple[str, str]]:
-    """Pairs of latitude and longitude that lie side by side."""
+def _varies(facet: Facet, total: int) -> bool:
+    """Return whether the assets differ in this field. Having a value differs from having none."""
+    if facet["missing"] >= total:
+        return False
+    return "bins" in facet or facet["distinct"] > (0 if facet["missing"] else 1)
 
-    def named(typed: str, keys: tuple[str, ...]) -> dict[str, FieldChoice]:
-        found = [field for field in field_choices(project, typed) if field.is_numeric and field.last_key in keys]
-        return {field.name.rpartition(".")[0]: field for field in found}
 
-    latitudes, longitudes = named("lat", LATITUDES), named("lng", LONGITUDES) | named("lon", LONGITUDES)
-    return [(field.name, longitudes[holder].name) for holder, field in latitudes.items() if holder in longitudes]
+def _is_categorical(facet: Facet) -> bool:
+    return "distinct" in facet and facet["distinct"] <= _MAX_CATEGORIES
+
+
+def _find_position_fields(project: Project) -> list[tuple[str, str]]:
+    """Return the names of each latitude and longitude that are keys of the same JSON object."""
+
+    def find_by_parent(text: str, keys: tuple[str, ...]) -> dict[str, str]:
+        names = [field.name for field in field_choices(project, text) if field.is_numeric and field.last_key in keys]
+        return {name.rpartition(".")[0]: name for name in names}
+
+    latitudes = find_by_parent("lat", LATITUDES)
+    longitudes = find_by_parent("lng", LONGITUDES) | find_by_parent("lon", LONGITUDES)
+    return [(latitude, longitudes[parent]) for parent, latitude in latitudes.items() if parent in longitudes]

@@ -6,7 +6,7 @@ from curation.accounts.models import Project
 
 
 class Dashboard(models.Model):
-    """Every member of the project sees it. It holds no figures, so it always shows the data as it is."""
+    """A page of charts that all members of a project see. It stores no figures, so it always shows current data."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="dashboards")
     name = models.CharField(max_length=200)
@@ -21,6 +21,8 @@ class Dashboard(models.Model):
 
 
 class Chart(models.Model):
+    """Says what one chart shows. The charts of the default dashboard are never saved."""
+
     class Kind(models.TextChoices):
         COUNTS = "counts", "Counts"
         BARS = "bars", "Bars"
@@ -32,6 +34,9 @@ class Chart(models.Model):
         SIZES = "sizes", "Box sizes"
 
     FIELD_COUNTS = {"bars": 1, "histogram": 1, "time": 1, "heat": 2, "map": 2}
+    """The user chooses this many fields for each kind of chart."""
+    BUILT_IN_FIELDS = {"classes": ["label"], "sizes": ["height", "width"]}
+    """These kinds always count the same fields of annotations."""
 
     dashboard = models.ForeignKey(Dashboard, models.CASCADE, related_name="charts")
     position = models.PositiveIntegerField()
@@ -49,5 +54,5 @@ class Chart(models.Model):
 
     @property
     def parameters(self) -> dict[str, str | list[str]]:
-        """As a URL or a form gives them."""
+        """These are the URL parameters from which `ChartForm` reads the chart back."""
         return {"kind": self.kind, "field": self.fields, "label_source": self.label_source}

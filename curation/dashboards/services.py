@@ -1,13 +1,12 @@
 """Saves and changes dashboards."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from django.contrib.auth.models import User
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.dashboards.charts import fields_of
+from curation.dashboards.charts import resolve_chart_fields
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
 from scenebox.errors import InvalidInput, NotFound
@@ -17,15 +16,17 @@ MAX_CHARTS = 50
 
 
 def find_dashboard(project: Project, dashboard_id: int) -> Dashboard:
-    if dashboard := project.dashboards.filter(pk=dashboard_id).first():
-        return dashboard
-    raise NotFound(f"The project has no dashboard {dashboard_id}. It may have been deleted.")
+    dashboard = project.dashboards.filter(pk=dashboard_id).first()
+    if dashboard is None:
+        raise NotFound(f"The project has no dashboard {dashboard_id}. It may have been deleted.")
+    return dashboard
 
 
 @transaction.atomic
 def create_dashboard(
     project: Project, user: User | None, name: str, scope: Scope, charts: Sequence[Chart]
 ) -> Dashboard:
+    """Save a new dashboard with copies of these charts."""
     dashboard = Dashboard(project=project, created_by=user)
     update_dashboard(dashboard, name, scope)
     for chart in charts:
@@ -34,11 +35,14 @@ def create_dashboard(
 
 
 def update_dashboard(dashboard: Dashboard, name: str, scope: Scope) -> None:
-    if not 0 < len(name := name.strip()) <= MAX_NAME_CHARACTERS:
+    name = name.strip()
+    if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise InvalidInput(f"A dashboard needs a name of at most {MAX_NAME_CHARACTERS} characters.")
     scope.check(dashboard.project)
-    for attribute, value in (asdict(scope) | {"name": name}).items():
-        setattr(dashboard, attribute, value)
+    dashboard.name = name
+    dashboard.set_id = scope.set_id
+    dashboard.query = scope.query
+    dashboard.compared_id = scope.compared_id
     dashboard.save()
 
 
@@ -48,11 +52,13 @@ def delete_dashboard(dashboard: Dashboard) -> None:
 
 @transaction.atomic
 def add_chart(dashboard: Dashboard, chart: Chart) -> None:
-    fields_of(dashboard.project, chart)
-    charts = _locked_charts(dashboard)
+    """Save a chart as the dashboard's last one. Raise `InvalidInput` if it could not be drawn."""
+    resolve_chart_fields(dashboard.project, chart)
+    charts = _lock_charts(dashboard)
     if len(charts) >= MAX_CHARTS:
         raise InvalidInput(f"A dashboard holds at most {MAX_CHARTS} charts.")
-    chart.dashboard, chart.position = dashboard, charts[-1].position + 1 if charts else 0
+    chart.dashboard = dashboard
+    chart.position = charts[-1].position + 1 if charts else 0
     chart.save()
 
 
@@ -62,16 +68,20 @@ def remove_chart(dashboard: Dashboard, chart_id: int) -> None:
 
 @transaction.atomic
 def move_chart(dashboard: Dashboard, chart_id: int, step: int) -> None:
-    charts = _locked_charts(dashboard)
-    if (place := next((n for n, chart in enumerate(charts) if chart.pk == chart_id), None)) is None:
+    """Move a chart `step` positions later, or earlier if that is negative. It stops at either end."""
+    charts = _lock_charts(dashboard)
+    chart_ids = [chart.pk for chart in charts]
+    if chart_id not in chart_ids:
         raise NotFound("The chart has been removed meanwhile.")
-    charts.insert(max(0, place + step), charts.pop(place))
+    index = chart_ids.index(chart_id)
+    charts.insert(max(0, index + step), charts.pop(index))
     for position, chart in enumerate(charts):
         chart.position = position
     Chart.objects.bulk_update(charts, ["position"])
 
 
-def _locked_charts(dashboard: Dashboard) -> list[Chart]:
+def _lock_charts(dashboard: Dashboard) -> list[Chart]:
+    """Lock the dashboard until the transaction ends, and return its charts."""
     if not Dashboard.objects.select_for_update().filter(pk=dashboard.pk).values("pk"):
         raise NotFound("The dashboard has been deleted.")
     return list(dashboard.charts.all())

@@ -1,4 +1,4 @@
-"""A dashboard's figures as Python."""
+"""Writes the Python code that fetches a dashboard's figures with the client."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,26 @@ from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
 from curation.query.language.parser import literal
 
-_FIELDS_OF_KIND = {"classes": ["object.label"], "sizes": ["object.height", "object.width"]}
 
-
-def dashboard_snippet(sides: list[Series], charts: Sequence[Chart]) -> str:
-    lines = [f"for query in {[side.query for side in sides]!r}:", '    print("assets", sec.count(query))']
+def build_dashboard_snippet(all_series: list[Series], charts: Sequence[Chart]) -> str:
+    """Return a loop that prints every chart's figures for each series. It expects a client named `sec`."""
+    lines = [f"for query in {[series.query for series in all_series]!r}:", '    print("assets", sec.count(query))']
     for chart in charts:
-        fields, arguments = chart.fields or _FIELDS_OF_KIND.get(chart.kind, []), "query"
-        if not fields or any(name.startswith("object.") for name in fields):
-            objects = f"object({f'source = {literal(chart.label_source)}' * bool(chart.label_source)})"
-            arguments = f'(query and query + " and ") + {objects!r}, unit="object"'
-        if len(fields) == 2:
-            call = f"breakdown({fields[0]!r}, {fields[1]!r}, {arguments})"
-        elif chart.kind in ("histogram", "time"):
-            call = f"histogram({fields[0]!r}, {arguments})"
-        else:
-            call = f"facets({fields!r}, {arguments})" if fields else f"count({arguments})"
-        lines.append(f"    print({str(chart) if fields else 'objects'!r}, sec.{call})")
+        fields = chart.fields or [f"object.{name}" for name in Chart.BUILT_IN_FIELDS.get(chart.kind, [])]
+        title = str(chart) if fields else "objects"
+        lines.append(f"    print({title!r}, sec.{_format_call(chart, fields)})")
     return "\n".join(lines)
+
+
+def _format_call(chart: Chart, fields: list[str]) -> str:
+    arguments = "query"
+    if not fields or any(name.startswith("object.") for name in fields):
+        objects = f"object(source = {literal(chart.label_source)})" if chart.label_source else "object()"
+        arguments = f'(query and query + " and ") + {objects!r}, unit="object"'
+    if not fields:
+        return f"count({arguments})"
+    if len(fields) == 2:
+        return f"breakdown({fields[0]!r}, {fields[1]!r}, {arguments})"
+    if chart.kind in (Chart.Kind.HISTOGRAM, Chart.Kind.TIME):
+        return f"histogram({fields[0]!r}, {arguments})"
+    return f"facets({fields!r}, {arguments})"

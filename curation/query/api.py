@@ -1,7 +1,6 @@
-"""These calls only read. They are POSTs because a query can be longer than a URL may be."""
+"""The query API. Its calls only read, and are POSTs because a query can be longer than a URL may be."""
 
 from django.urls import path
-from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -13,63 +12,73 @@ from curation.query.completion import complete_query
 from curation.query.facets import get_breakdown, get_facets, get_histogram
 from curation.query.services import Page, count_assets, find_page
 
+# A serializer cannot describe a response whose keys the caller chooses. `BreakdownSerializer` registers `Facet`.
+_FACETS_BY_FIELD = {"type": "object", "additionalProperties": {"$ref": "#/components/schemas/Facet"}}
 
-class _Reading(ApiView):
+
+class _QueryView(ApiView):
     access = {"post": Access.READ}
 
 
-class Count(_Reading):
+class Count(_QueryView):
     @extend_schema(request=serializers.CountRequestSerializer, responses=serializers.CountSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """The number of assets, or objects, that match."""
+        """Count the assets, or the objects, that match."""
         return Response({"count": count_assets(self.project, **self.body(serializers.CountRequestSerializer))})
 
 
-class Search(_Reading):
+class Search(_QueryView):
     @extend_schema(request=serializers.SearchSerializer, responses=serializers.SearchPageSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """A page of the assets that match."""
-        return _paged(find_page(self.project, **self.body(serializers.SearchSerializer), describe=True))
+        """Return a page of the assets that match."""
+        return _build_page_response(find_page(self.project, **self.body(serializers.SearchSerializer), describe=True))
 
 
-class SearchObjects(_Reading):
+class SearchObjects(_QueryView):
     @extend_schema(request=serializers.ObjectSearchSerializer, responses=serializers.ObjectPageSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """A page of the annotations that the query's `object(…)` picks, on the assets that match."""
+        """Return a page of the annotations that the query's `object(…)` picks, on the assets that match."""
         options = self.body(serializers.ObjectSearchSerializer)
-        return _paged(find_page(self.project, **options, unit="object", describe=True))
+        return _build_page_response(find_page(self.project, **options, unit="object", describe=True))
 
 
-class Facets(_Reading):
-    @extend_schema(request=serializers.FacetRequestSerializer, responses=OpenApiTypes.OBJECT)
+class Facets(_QueryView):
+    @extend_schema(request=serializers.FacetRequestSerializer, responses={200: _FACETS_BY_FIELD})
     def post(self, request: Request, project: str) -> Response:
-        """For each field, its `values` or `bins` with counts, and how many matches have it `missing`."""
+        """Return each field's `values` or `bins` with their counts, and how many matches are `missing` the field."""
         return Response(get_facets(self.project, **self.body(serializers.FacetRequestSerializer)))
 
 
-class Histogram(_Reading):
-    @extend_schema(request=serializers.HistogramRequestSerializer, responses=OpenApiTypes.OBJECT)
+class Histogram(_QueryView):
+    @extend_schema(request=serializers.HistogramRequestSerializer, responses=serializers.HistogramSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """`bins` of a field's numbers or dates, and how many matches have it `missing`."""
+        """Return the `bins` of a field's numbers or dates, and how many matches are `missing` the field."""
         return Response(get_histogram(self.project, **self.body(serializers.HistogramRequestSerializer)))
 
 
-class Breakdown(_Reading):
-    @extend_schema(request=serializers.BreakdownRequestSerializer, responses=OpenApiTypes.OBJECT)
+class Breakdown(_QueryView):
+    @extend_schema(request=serializers.BreakdownRequestSerializer, responses=serializers.BreakdownSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """The facets of two fields as `rows` and `columns`, and `counts[row][column]` of the matches in both."""
+        """Return the facets of two fields as `rows` and `columns`, and `counts[row][column]` of the matches in both."""
         return Response(get_breakdown(self.project, **self.body(serializers.BreakdownRequestSerializer)))
 
 
-class Complete(_Reading):
-    @extend_schema(request=serializers.CompletionRequestSerializer, responses=OpenApiTypes.OBJECT)
+class Complete(_QueryView):
+    @extend_schema(request=serializers.CompletionRequestSerializer, responses=serializers.CompletionSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """`suggestions` of fields or values, each with a `text` to replace the query from `start` to `end`."""
+        """Suggest fields or values, each with a `text` that replaces the query from `start` to `end`."""
         return Response(complete_query(self.project, **self.body(serializers.CompletionRequestSerializer)))
 
 
-def _paged(page: Page) -> Response:
-    return Response({name: getattr(page, name) for name in ("results", "next_cursor", "previous_cursor", "count")})
+def _build_page_response(page: Page) -> Response:
+    return Response(
+        {
+            "results": page.results,
+            "next_cursor": page.next_cursor,
+            "previous_cursor": page.previous_cursor,
+            "count": page.count,
+        }
+    )
 
 
 urlpatterns = [

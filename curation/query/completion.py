@@ -1,5 +1,6 @@
-"""What could be typed at a place in a query: fields from the catalogue, and their commonest values."""
+"""Suggests what could be typed at a position in a query: fields, their most common values, sets and label sources."""
 
+import itertools
 import re
 from typing import Any
 
@@ -12,8 +13,9 @@ from curation.formats.values import storable_text
 from curation.query.engine import ResultSet
 from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
 from curation.query.language.parser import literal, parse_field
-from curation.query.language.resolver import references_with
-from curation.query.language.values import SCALARS
+from curation.query.language.resolver import search_set_references
+from curation.query.language.tree import Value
+from curation.query.language.values import SCALARS, Kind
 from curation.query.services import run_query
 from scenebox.errors import QueryError
 
@@ -24,86 +26,92 @@ _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "contains", "matches")
 
 
 def complete_query(project: Project, query: str, position: int | None = None, limit: int = 20) -> dict[str, Any]:
-    """Each suggestion's `text` is meant to replace the query from `start` to `end`."""
+    """Return suggestions, each with a `text` that is meant to replace the query from `start` to `end`."""
     text = storable_text(query[:position])
-    tokens = list(_TOKEN.finditer(text))
-    start = tokens.pop().start() if tokens and tokens[-1]["word"] and tokens[-1].end() == len(text) else len(text)
-    before, typed = [token[0] for token in tokens], text[start:].strip("\"'`")
-    lowered = [token.lower() for token in before]
-    if lowered[-2:] in (["labelled", "("], ["labeled", "("]):
-        suggestions = _label_sources(project, typed, limit)
-    elif lowered[-2:] == ["in_set", "("]:
-        names = references_with(project, typed, limit)
-        suggestions = [{"kind": "value", "text": literal(name), "count": None} for name in names]
-    elif (place := _place_of_compared_field(lowered)) is not None:
-        suggestions = _values(project, before[place], _is_in_object(lowered), typed, limit)
-    elif not lowered or lowered[-1] in ("(", "and", "or", "not"):
-        suggestions = _fields(project, _is_in_object(lowered), typed, limit)
-    else:
-        suggestions = []
+    matches = list(_TOKEN.finditer(text))
+    ends_in_word = bool(matches) and matches[-1]["word"] and matches[-1].end() == len(text)
+    start = matches.pop().start() if ends_in_word else len(text)
+    typed = text[start:].strip("\"'`")
+    suggestions = _suggest(project, [match[0] for match in matches], typed, limit)
     return {"start": start, "end": len(text), "suggestions": suggestions}
 
 
+def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: int) -> list[Suggestion]:
+    tokens = [token.lower() for token in preceding_tokens]
+    if tokens[-2:] in (["labelled", "("], ["labeled", "("]):
+        return _suggest_label_sources(project, typed, limit)
+    if tokens[-2:] == ["in_set", "("]:
+        return [_describe_value(name, count=None) for name in search_set_references(project, typed, limit)]
+    field_index = _find_compared_field(tokens)
+    if field_index is not None:
+        return _suggest_values(project, preceding_tokens[field_index], _is_in_object(tokens), typed, limit)
+    if not tokens or tokens[-1] in ("(", "and", "or", "not"):
+        return _suggest_fields(project, _is_in_object(tokens), typed, limit)
+    return []
+
+
 def _is_in_object(tokens: list[str]) -> bool:
-    open_brackets = []
-    for previous, token in zip(["", *tokens], tokens, strict=False):
+    """Return whether the tokens end inside an `object(` or `objects(` that is still open."""
+    opened_by_object = []
+    for previous, token in itertools.pairwise(["", *tokens]):
         if token == "(":
-            open_brackets.append(previous in ("object", "objects"))
-        elif token == ")" and open_brackets:
-            open_brackets.pop()
-    return any(open_brackets)
+            opened_by_object.append(previous in ("object", "objects"))
+        elif token == ")" and opened_by_object:
+            opened_by_object.pop()
+    return any(opened_by_object)
 
 
-def _place_of_compared_field(tokens: list[str]) -> int | None:
+def _find_compared_field(tokens: list[str]) -> int | None:
+    """Return the index of the field's name if the tokens end where a value of that field is expected."""
     end = len(tokens)
     if end > 1 and tokens[-1] in _OPERATORS:
         return end - 2
-    while end > 2 and tokens[end - 1] == ",":
+    while end > 2 and tokens[end - 1] == ",":  # This skips the values that a list already has.
         end -= 2
     if end > 2 and tokens[end - 2] == "in" and tokens[end - 1] in ("(", "["):
-        return end - 3 - (end > 3 and tokens[end - 3] == "not")
+        is_negated = end > 3 and tokens[end - 3] == "not"
+        return end - 4 if is_negated else end - 3
     return None
 
 
-def _fields(project: Project, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
-    """Those that start with what was typed, before those that only hold it."""
-    entries = project.fields.filter(scope=ATTRIBUTE if in_object else METADATA, path__icontains=typed)
-    ranked = entries.order_by(Case(When(path__istartswith=typed, then=0), default=1), "-count", "path")
-    built_in = [
-        {"text": name, "types": [type_name], "count": None}
+def _suggest_fields(project: Project, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
+    """Suggest the fields that start with what was typed, followed by those that only contain it."""
+    suggestions: list[Suggestion] = [
+        {"kind": "field", "text": name, "types": [type_name], "count": None}
         for name, type_name in OBJECT_FIELDS.items()
         if in_object and name.startswith(typed.lower())
     ]
-    known = [
-        {
-            "text": ("attributes." if in_object and field["path"] in OBJECT_FIELDS else "") + field["path"],
-            "types": list(field["types"]),
-            "count": field["count"],
-        }
-        for field in describe_fields(project, list(ranked.filter(type=Field.ANY_TYPE, count__gt=0)[:limit]))
-    ]
-    return [{"kind": "field"} | suggestion for suggestion in (built_in + known)[:limit]]
+    entries = project.fields.filter(
+        scope=ATTRIBUTE if in_object else METADATA, path__icontains=typed, type=Field.ANY_TYPE, count__gt=0
+    ).order_by(Case(When(path__istartswith=typed, then=0), default=1), "-count", "path")
+    for field in describe_fields(project, list(entries[:limit])):
+        path = field["path"]
+        text = f"attributes.{path}" if in_object and path in OBJECT_FIELDS else path
+        suggestions.append({"kind": "field", "text": text, "types": list(field["types"]), "count": field["count"]})
+    return suggestions[:limit]
 
 
-def _values(project: Project, name: str, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
-    def ask(selection: ResultSet, catalogue: Catalogue) -> list[Suggestion]:
-        field = catalogue.field(path, in_object)
-        counts = selection.commonest(field, SCALARS, limit, typed).counts if field.is_known else []
-        if "boolean" in field.types and typed:
-            booleans = selection.commonest(field, SCALARS[:1], limit, "").counts
-            counts += [(value, count) for value, count in booleans if literal(value).startswith(typed.lower())]
-        return [{"kind": "value", "text": literal(value), "count": count} for value, count in counts[:limit]]
-
+def _suggest_values(project: Project, name: str, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
     try:
         path = parse_field(name)
     except QueryError:
         return []
-    return run_query(project, "", "asset", ask)
+
+    def read(matches: ResultSet, catalogue: Catalogue) -> list[Suggestion]:
+        field = catalogue.field(path, in_object)
+        counts = matches.get_top_values(field, SCALARS, limit, containing=typed).counts if field.is_known else []
+        if "boolean" in field.types and typed:  # Booleans are not text, so `containing` has left them out.
+            booleans = matches.get_top_values(field, (Kind.BOOLEAN,), limit).counts
+            counts += [(value, count) for value, count in booleans if literal(value).startswith(typed.lower())]
+        return [_describe_value(value, count) for value, count in counts[:limit]]
+
+    return run_query(project, "", "asset", read)
 
 
-def _label_sources(project: Project, typed: str, limit: int) -> list[Suggestion]:
+def _suggest_label_sources(project: Project, typed: str, limit: int) -> list[Suggestion]:
     sources = project.fields.filter(scope=Field.Scope.LABEL_SOURCE, count__gt=0, path__icontains=typed)
-    return [
-        {"kind": "value", "text": literal(source.path), "count": source.count}
-        for source in sources.order_by("-count")[:limit]
-    ]
+    return [_describe_value(source.path, source.count) for source in sources.order_by("-count")[:limit]]
+
+
+def _describe_value(value: Value, count: int | None) -> Suggestion:
+    return {"kind": "value", "text": literal(value), "count": count}

@@ -1,4 +1,4 @@
-"""What can be asked about the matches of a query. SQL and the cache each answer all of it, alike."""
+"""The interface that the SQL engine and the columnar engine both implement, and the limits that hold for both."""
 
 import time
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from curation.query.language.values import Kind
 from scenebox.errors import QueryError
 
 Unit = Literal["asset", "object"]
-"""What is selected and counted."""
+"""A query selects and counts either assets or objects, which are their annotations."""
 POSITION_BITS = 24
 """An object's id is its asset's, followed by this many bits for its position among that asset's annotations."""
 MAX_DISCRETE_VALUES = 32
@@ -22,14 +22,14 @@ MAX_DISCRETE_VALUES = 32
 
 @dataclass(frozen=True)
 class SortOrder:
-    """Matches without a value come last, and equal ones in the order of their ids, in both directions."""
+    """In both directions, matches without a value come last, and equal values keep the order of their ids."""
 
     field: FieldRef | None = None
     descending: bool = False
 
 
 class Cursor(NamedTuple):
-    """A place in an order, and the side of it that a page lies on."""
+    """A position in a sort order. The page lies after it, or before it if `backward` is set."""
 
     value: Value | None
     id: int
@@ -37,70 +37,79 @@ class Cursor(NamedTuple):
 
 
 class FieldStats(NamedTuple):
+    """Summarizes one field over the matches of a query."""
+
     present: int
-    """The matches that have a value of any kind."""
-    ends: tuple[Fraction, Fraction] | None
-    """The least and the greatest of the field's measured kinds; for dates, in seconds since 1970."""
+    """This many matches have a value of any kind."""
+    extent: tuple[Fraction, Fraction] | None
+    """These are the least and the greatest value of the field's `histogram_kinds`. Dates are in seconds since 1970."""
     is_continuous: bool
-    """One of those is a fraction, or there are more than `MAX_DISCRETE_VALUES`."""
+    """This is true if a number has a fractional part, or if those kinds have over `MAX_DISCRETE_VALUES` values."""
 
 
 class TopValues(NamedTuple):
+    """The most common values with their counts, and the number of distinct values before the list was cut."""
+
     counts: list[tuple[Value, int]]
     distinct: int
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A bucket for each of the `marks` or, if `is_binned`, one below the first and one from each on."""
+    """The buckets in which a field's values are counted.
+
+    Each of the `values` has its own bucket. If `is_binned`, they are instead the edges between buckets, and the first
+    and last buckets are open-ended.
+    """
 
     field: FieldRef
-    marks: tuple[Value, ...]
+    values: tuple[Value, ...]
     is_binned: bool
 
     def __len__(self) -> int:
-        return len(self.marks) + self.is_binned
+        return len(self.values) + 1 if self.is_binned else len(self.values)
 
 
 class ResultSet(Protocol):
-    """A match counts once for a value or a bucket, however often it has it."""
+    """The matches of a query. A match counts once for a value or a bucket, however often it has that value."""
 
     def count(self) -> int: ...
 
-    def ids(self) -> np.ndarray:
-        """All of them, ascending."""
+    def get_ids(self) -> np.ndarray:
+        """Return the ids of all matches in ascending order."""
 
-    def page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
-        """The ids beside a place or after so many others, in order."""
+    def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
+        """Return up to `limit` ids in the given order. They lie next to a cursor, or start at an offset."""
 
-    def sort_value(self, order: SortOrder, id_: int) -> Value | None:
-        """What an asset or object sorts by, whether it matches or not."""
+    def get_sort_value(self, order: SortOrder, id_: int) -> Value | None:
+        """Return the value that an asset or object sorts by, whether it matches or not."""
 
-    def spread(self, field: FieldRef) -> FieldStats: ...
+    def get_stats(self, field: FieldRef) -> FieldStats: ...
 
-    def commonest(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str) -> TopValues:
-        """`containing`, if given, keeps the texts that hold it, in either case of ASCII letters."""
+    def get_top_values(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str = "") -> TopValues:
+        """Return the most common values of these kinds. `containing` keeps texts that hold it, ignoring ASCII case."""
 
-    def bin_counts(self, axis: Axis) -> list[int]: ...
+    def bin_counts(self, axis: Axis) -> list[int]:
+        """Return the number of matches in each bucket."""
 
-    def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]: ...
-
-
-# FROM limits: The limits on running a query, which hold for the cache as for SQL.
+    def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]:
+        """Return the number of matches in each pair of buckets, as `counts[row][column]`."""
 
 
 class Deadline:
+    """Enforces the time limit of a query between the steps that run in Python."""
+
     def __init__(self) -> None:
-        self._due = time.monotonic() + settings.SCENEBOX_QUERY_SECONDS
+        self._expires_at = time.monotonic() + settings.SCENEBOX_QUERY_SECONDS
 
     def check(self) -> None:
-        if time.monotonic() > self._due:
-            raise too_slow()
+        if time.monotonic() > self._expires_at:
+            raise timeout_error()
 
 
-def too_slow() -> QueryError:
+def timeout_error() -> QueryError:
     return QueryError(f"The query ran for more than {settings.SCENEBOX_QUERY_SECONDS:g} seconds, which is the limit.")
 
 
-def too_complex() -> QueryError:
+def complex_pattern_error() -> QueryError:
     return QueryError("A pattern after matches is too complex.")

@@ -1,4 +1,4 @@
-"""The values that one field has on many assets, for work that needs more than counts."""
+"""Reads the values that one field has on many assets, for work such as splitting that needs more than counts."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -20,16 +20,17 @@ from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import QueryError
 
-_LEAST_CLASS_SIZE = 3
+_MIN_CLASS_SIZE = 3
 
 
 @dataclass(frozen=True)
 class FieldValues:
-    """An entry for each value that an asset has, so lists and annotations give several."""
+    """Holds an entry for each value that an asset has, so an asset with a list or with annotations has several."""
 
     rows: np.ndarray
-    """Places in the ids that were asked for."""
+    """This gives each entry's asset, as an index into the ids that were asked for."""
     codes: np.ndarray
+    """This gives each entry's value, as an index into `values`."""
     values: list[Any]
 
     @property
@@ -40,26 +41,40 @@ class FieldValues:
 
     @property
     def has_classes(self) -> bool:
-        """Whole numbers that come again and again are ids of classes, however many there are."""
+        """Discrete values are classes. So are whole numbers that often repeat, however many of them there are."""
         are_whole = all(type(value) is int for value in self.values)
-        return not self.is_continuous or (are_whole and len(self.rows) >= _LEAST_CLASS_SIZE * len(self.values))
+        return not self.is_continuous or (are_whole and len(self.rows) >= _MIN_CLASS_SIZE * len(self.values))
 
     def binned(self, bins: int, equal_width: bool = False) -> "FieldValues":
-        """For continuous values. By default the bins have about equal counts. Each is named by its ends."""
-        measures = np.array([_measure(value) for value in self.values])
-        order, numbers = np.argsort(measures), measures[self.codes]
-        shares = np.arange(1, bins) / bins
-        edges = numbers.min() * (1 - shares) + numbers.max() * shares
-        edges = edges if equal_width else np.quantile(numbers, shares, method="higher")
-        _, starts, of_rank = np.unique(np.searchsorted(edges, measures[order], "right"), True, True)
-        ends = (
-            (self.values[order[low]], self.values[order[high - 1]]) for low, high in pairwise([*starts, len(order)])
+        """Replace continuous values with bins, which are named by their least and greatest values.
+
+        The bins have about equal counts, unless `equal_width` is set. Empty bins are left out.
+        """
+        value_numbers = np.array([_to_number(value) for value in self.values])
+        entry_numbers = value_numbers[self.codes]
+        fractions = np.arange(1, bins) / bins
+        if equal_width:
+            edges = entry_numbers.min() * (1 - fractions) + entry_numbers.max() * fractions
+        else:
+            edges = np.quantile(entry_numbers, fractions, method="higher")
+        order = np.argsort(value_numbers)
+        _, bin_starts, bin_by_rank = np.unique(
+            np.searchsorted(edges, value_numbers[order], "right"), return_index=True, return_inverse=True
         )
-        names = [" to ".join(f"{end:.6g}" if isinstance(end, float) else str(end) for end in pair) for pair in ends]
-        return FieldValues(self.rows, of_rank[np.argsort(order)][self.codes], names)
+        names = [
+            f"{_format_limit(self.values[order[start]])} to {_format_limit(self.values[order[stop - 1]])}"
+            for start, stop in pairwise([*bin_starts, len(order)])
+        ]
+        bin_by_code = bin_by_rank[np.argsort(order)]
+        return FieldValues(self.rows, bin_by_code[self.codes], names)
 
 
-def _measure(value: float | str) -> float:
+def _format_limit(value: float | str) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _to_number(value: float | str) -> float:
+    """Return a number as a finite float, or a date as its seconds since 1970."""
     if not isinstance(value, str):
         return float(min(max(value, -1e300), 1e300))
     moment = datetime.fromisoformat(value)
@@ -67,7 +82,7 @@ def _measure(value: float | str) -> float:
 
 
 def get_field(project: Project, name: str) -> FieldRef:
-    """As `facets` takes it. `label` stands for `object.label`, unless the metadata has such a field."""
+    """Return the field that `facets` knows by this name. `label` means `object.label`, unless metadata has it."""
     try:
         return Catalogue(project).get_field(name)
     except QueryError:
@@ -81,23 +96,30 @@ def read_field_values(field: FieldRef, ids: np.ndarray, label_source: str | None
 
 
 def encode_values(entries: Iterable[tuple[int, bytes]]) -> FieldValues:
-    """Of rows and the JSON of their values. 1 and 1.0 are one value."""
-    rows, codes, values = array("q"), array("q"), list[Any]()
-    by_text: dict[bytes, int] = {}
-    by_value: dict[Any, int] = {}
+    """Encode pairs of a row and the JSON text of a value. 1 and 1.0 count as one value."""
+    rows = array("q")
+    codes = array("q")
+    values: list[Any] = []
+    codes_by_text: dict[bytes, int] = {}
+    codes_by_value: dict[Any, int] = {}
     for row, text in entries:
-        if (code := by_text.get(text)) is None:
+        code = codes_by_text.get(text)
+        if code is None:
             value = jsontext.loads(text)
             key = value if type(value) in (int, float, str) else jsontext.dumps([value], sort_keys=True)
-            code = by_text[text] = by_value.setdefault(key, len(values))
-            values += [value] * (code == len(values))
+            code = codes_by_text[text] = codes_by_value.setdefault(key, len(values))
+            if code == len(values):
+                values.append(value)
         rows.append(row)
         codes.append(code)
     return FieldValues(np.asarray(rows), np.asarray(codes), values)
 
 
 def stream_field_values(field: FieldRef, ids: np.ndarray, label_source: str | None) -> Iterator[tuple[int, bytes]]:
-    """Of annotations, only the label source's count, or with None all. Null is no value."""
+    """Yield an index into `ids` and the JSON text of a value, for each value of the field that is not null.
+
+    A field of annotations is read only from `label_source`, or from every source if that is None.
+    """
     documents = Sql("(SELECT metadata FROM assets_asset WHERE id = wanted.id OFFSET 0) AS asset")
     if field.is_object_field:
         documents = sql(
@@ -108,9 +130,12 @@ def stream_field_values(field: FieldRef, ids: np.ndarray, label_source: str | No
     for number, batch in enumerate(id_arrays(ids)):
         statement = sql(
             """
-            SELECT place + {}, value::text FROM unnest({}::bigint[]) WITH ORDINALITY AS wanted (id, place),
+            SELECT ordinal + {}, value::text FROM unnest({}::bigint[]) WITH ORDINALITY AS wanted (id, ordinal),
                 LATERAL {}, {} WHERE value <> 'null'
             """,
-            *(number * IDS_PER_STATEMENT - 1, batch, documents, locate_field(field).values()),
+            number * IDS_PER_STATEMENT - 1,  # PostgreSQL counts ordinals from 1.
+            batch,
+            documents,
+            locate_field(field).unnest(),
         )
         yield from stream_rows(statement.text, statement.params, ["int8", "bytea"])

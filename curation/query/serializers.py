@@ -1,26 +1,41 @@
-"""What the query calls take and give."""
+"""The schemas of the query API's requests and responses."""
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from curation.assets.serializers import AssetSerializer
+from curation.assets.serializers import AnnotationSerializer, AssetSerializer
 from curation.core.api import QueryField
 from curation.query.facets import DEFAULT_BINS
 from curation.query.language.parser import MAX_QUERY_CHARACTERS
 
 
-def _field_name() -> serializers.CharField:
+@extend_schema_field({"oneOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]})
+class ValueField(serializers.Field):
+    """Describes a field's value in a response, which is a text, a number or a boolean."""
+
+
+@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string", "format": "date-time"}]})
+class EdgeField(serializers.Field):
+    """Describes the edge of a bin in a response, which is a number or a date."""
+
+
+def _build_name_field() -> serializers.CharField:
     return serializers.CharField(trim_whitespace=False)
 
 
-def _optional_text(help_text: str) -> serializers.CharField:
+def _build_optional_text_field(help_text: str) -> serializers.CharField:
     return serializers.CharField(default=None, allow_null=True, help_text=help_text)
 
 
 class QuerySerializer(serializers.Serializer):
+    """A query. The empty one matches everything."""
+
     query = QueryField(default="")
 
 
 class CountRequestSerializer(QuerySerializer):
+    """A query, and whether its assets or its objects are counted."""
+
     unit = serializers.ChoiceField(["asset", "object"], default="asset", help_text="What is counted.")
 
 
@@ -29,16 +44,22 @@ class CountSerializer(serializers.Serializer):
 
 
 class ObjectSearchSerializer(QuerySerializer):
-    sort = _optional_text("A field; with '-' before it, descending.")
+    """A query, and which page of its objects is wanted."""
+
+    sort = _build_optional_text_field("The field to sort by. A '-' before its name makes the order descending.")
     limit = serializers.IntegerField(default=100, min_value=1, max_value=5_000)
-    cursor = _optional_text("`next_cursor` or `previous_cursor` of another page.")
-    offset = serializers.IntegerField(default=0, min_value=0, max_value=2**53, help_text="Matches to skip.")
+    cursor = _build_optional_text_field("`next_cursor` or `previous_cursor` of another page.")
+    offset = serializers.IntegerField(
+        default=0, min_value=0, max_value=2**53, help_text="The number of matches to skip."
+    )
     count = serializers.BooleanField(default=False, help_text="Also count all matches.")
 
 
 class SearchSerializer(ObjectSearchSerializer):
-    after = _optional_text("An asset's id. The page starts after it.")
-    before = _optional_text("An asset's id. The page ends before it.")
+    """A query, and which page of its assets is wanted."""
+
+    after = _build_optional_text_field("An asset's id. The page starts after it.")
+    before = _build_optional_text_field("An asset's id. The page ends before it.")
 
 
 class _PageSerializer(serializers.Serializer):
@@ -52,9 +73,11 @@ class SearchPageSerializer(_PageSerializer):
 
 
 class ObjectSerializer(serializers.Serializer):
+    """One annotation, with the id and metadata of its asset."""
+
     asset_id = serializers.CharField()
-    metadata = serializers.DictField()
-    annotation = serializers.DictField()
+    metadata = serializers.DictField(help_text="The user's own object, with SceneBox's fields under `asset`.")
+    annotation = AnnotationSerializer()
 
 
 class ObjectPageSerializer(_PageSerializer):
@@ -62,26 +85,98 @@ class ObjectPageSerializer(_PageSerializer):
 
 
 class FacetRequestSerializer(CountRequestSerializer):
-    limit = serializers.IntegerField(default=1_000, min_value=1, max_value=100_000, help_text="Values per field.")
+    """A query, and the fields whose values are counted over its matches."""
+
+    limit = serializers.IntegerField(
+        default=1_000, min_value=1, max_value=100_000, help_text="The most values to list for each field."
+    )
     containing = QueryField(default="", max_length=1_000, help_text="List only the texts that hold this.")
 
     def get_fields(self) -> dict[str, serializers.Field]:
         # A serializer's own attribute is called `fields`, so this one cannot be declared in the class.
-        return super().get_fields() | {"fields": serializers.ListField(child=_field_name(), max_length=100)}
+        return super().get_fields() | {"fields": serializers.ListField(child=_build_name_field(), max_length=100)}
+
+
+class ValueCountSerializer(serializers.Serializer):
+    """A value, and the number of matches that have it."""
+
+    value = ValueField()
+    count = serializers.IntegerField()
+
+
+class BinSerializer(serializers.Serializer):
+    """A range that includes its start and excludes its end, and the number of matches with a value in it."""
+
+    start = EdgeField()
+    end = EdgeField()
+    count = serializers.IntegerField()
+
+
+class HistogramSerializer(serializers.Serializer):
+    """The bins of a field's numbers or, if it has none, of its dates."""
+
+    bins = BinSerializer(many=True)
+    other_values = ValueCountSerializer(many=True, required=False, help_text="The values that no bin can hold.")
+    missing = serializers.IntegerField(help_text="The number of matches without a value.")
+
+
+class FacetSerializer(HistogramSerializer):
+    """A field's most common `values` and the number of `distinct` ones or, for a continuous field, its `bins`."""
+
+    values = ValueCountSerializer(many=True, required=False)
+    distinct = serializers.IntegerField(required=False)
+    bins = BinSerializer(many=True, required=False)
 
 
 class HistogramRequestSerializer(CountRequestSerializer):
-    field = _field_name()
+    """A query, and the field whose values are binned."""
+
+    field = _build_name_field()
     bins = serializers.IntegerField(default=DEFAULT_BINS, min_value=1, max_value=1_000)
 
 
 class BreakdownRequestSerializer(CountRequestSerializer):
-    rows = _field_name()
-    columns = _field_name()
-    limit = serializers.IntegerField(default=20, min_value=1, max_value=200, help_text="Values per field.")
+    """A query, and the two fields that are counted against each other."""
+
+    rows = _build_name_field()
+    columns = _build_name_field()
+    limit = serializers.IntegerField(
+        default=20, min_value=1, max_value=200, help_text="The most values to list for each field."
+    )
+
+
+class BreakdownSerializer(serializers.Serializer):
+    """The facets of two fields, and a table of the matches that are in both."""
+
+    rows = FacetSerializer()
+    columns = FacetSerializer()
+    counts = serializers.ListField(
+        child=serializers.ListField(child=serializers.IntegerField()), help_text="It is indexed by row and then column."
+    )
 
 
 class CompletionRequestSerializer(serializers.Serializer):
+    """A query that is being typed."""
+
     query = QueryField(default="", max_length=MAX_QUERY_CHARACTERS)
-    position = serializers.IntegerField(default=None, allow_null=True, min_value=0, help_text="By default, the end.")
+    position = serializers.IntegerField(
+        default=None, allow_null=True, min_value=0, help_text="The position of the caret. By default it is at the end."
+    )
     limit = serializers.IntegerField(default=20, min_value=1, max_value=200)
+
+
+class SuggestionSerializer(serializers.Serializer):
+    """A field or a value that could be typed next."""
+
+    kind = serializers.CharField(help_text="Either `field` or `value`.")
+    text = serializers.CharField(help_text="It is spelt as in a query.")
+    count = serializers.IntegerField(allow_null=True, help_text="How often it occurs, if that is known.")
+    types = serializers.ListField(child=serializers.CharField(), required=False, help_text="Only a field has types.")
+
+
+class CompletionSerializer(serializers.Serializer):
+    """Suggestions, each of which is meant to replace the query's text from `start` to `end`."""
+
+    start = serializers.IntegerField()
+    end = serializers.IntegerField()
+    suggestions = SuggestionSerializer(many=True)

@@ -1,4 +1,4 @@
-"""Counts and pages of what matches a query."""
+"""Runs queries on whichever engine can answer, and returns counts, ids and pages of the matches."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,34 +12,65 @@ from curation.accounts.models import Project
 from curation.assets.services import check_asset_ids, describe_assets
 from curation.core.sql import execute, id_array
 from curation.query.columnar.engine import ColumnarResultSet
-from curation.query.columnar.files import DamagedFile
-from curation.query.columnar.reader import get_fresh_state
+from curation.query.columnar.files import DamagedFileError
+from curation.query.columnar.state import get_fresh_state
 from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
-from curation.query.language.resolver import object_condition, resolve_query, resolve_scope
+from curation.query.language.resolver import get_object_condition, resolve_query, resolve_scope
 from curation.query.sql.compiler import ANNOTATIONS, compile_condition
 from curation.query.sql.engine import SqlResultSet
 from curation.query.sql.statements import sql, time_limit
 from scenebox.errors import InvalidInput
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Page:
+    """One page of a query's matches."""
+
     ids: list[int]
     next_cursor: str | None
     previous_cursor: str | None = None
     count: int | None = None
     results: list[dict[str, Any]] = field(default_factory=list)
-    """If asked for, each asset or object as it was when it matched."""
+    """If the caller asked for it, this describes each asset or object as it was when it matched."""
+
+
+def run_query(
+    project: Project, query: str, unit: Unit, read: Callable[[ResultSet, Catalogue], Result], scope: str = ""
+) -> Result:
+    """Call `read` with the query's matches, from the column cache if it is usable and otherwise from SQL.
+
+    Everything that `read` sees is from one instant. It must be safe to repeat, because it runs again on SQL if the
+    cache proves to be damaged. `scope` is a second query that the assets must match.
+    """
+    starts_transaction = not connection.in_atomic_block
+    with time_limit():
+        if starts_transaction:
+            execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        state = get_fresh_state(project.pk)
+        catalogue = Catalogue(project)
+        node = resolve_query(catalogue, query)
+        if scope:
+            node = tree.And((resolve_scope(catalogue, scope), node))
+        if state:
+            try:
+                return read(ColumnarResultSet(state, catalogue, node, unit), catalogue)
+            except DamagedFileError as error:
+                error.discard_file()
+        return read(SqlResultSet(catalogue, node, unit), catalogue)
 
 
 def count_assets(project: Project, query: str, unit: Unit = "asset") -> int:
-    return run_query(project, query, unit, lambda selection, _: selection.count())
+    """Return the number of assets that match, or with `unit="object"` the number of objects."""
+    return run_query(project, query, unit, lambda matches, _: matches.count())
 
 
 def matching_ids(project: Project, query: str) -> np.ndarray:
-    return run_query(project, query, "asset", lambda selection, _: selection.ids())
+    """Return the ids of the matching assets in ascending order."""
+    return run_query(project, query, "asset", lambda matches, _: matches.get_ids())
 
 
 def find_page(
@@ -56,7 +87,7 @@ def find_page(
     unit: Unit = "asset",
     describe: bool = False,
 ) -> Page:
-    """A cursor holds a sort key, so edits between pages neither repeat nor skip other assets.
+    """Return a page of matches. A cursor holds a sort key, so edits between pages neither repeat nor skip others.
 
     `after` and `before` name an asset, which need not match any longer.
     """
@@ -64,81 +95,72 @@ def find_page(
         raise InvalidInput("Give only one of cursor, offset, after and before.")
     signer = signing.Signer(salt=f"scenebox.page.{unit}.{sort or ''}")
     try:
-        given = Cursor(*signer.unsign_object(cursor)) if cursor else offset
+        requested_start = Cursor(*signer.unsign_object(cursor)) if cursor else offset
     except signing.BadSignature:
         raise InvalidInput("The cursor is damaged, or belongs to another sort order.") from None
-    neighbours = check_asset_ids(project, [after or before]) if after or before else []
+    neighbour_id = check_asset_ids(project, [after or before])[0] if after or before else None
+    describe_results = _describe_objects if unit == "object" else describe_assets
 
-    def ask(selection: ResultSet, catalogue: Catalogue) -> Page:
-        descending = bool(sort and sort.startswith("-"))
-        order = SortOrder(catalogue.get_field(sort[descending:]), descending) if sort else SortOrder()
+    def read(matches: ResultSet, catalogue: Catalogue) -> Page:
+        order = _parse_sort(catalogue, sort)
 
-        def beside(id_: int, backward: bool) -> Cursor:
-            return Cursor(selection.sort_value(order, id_), id_, backward)
+        def build_cursor(id_: int, backward: bool) -> Cursor:
+            return Cursor(matches.get_sort_value(order, id_), id_, backward)
 
-        start = beside(neighbours[0], bool(before)) if neighbours else given
-        found = selection.page(order, start, limit + 1)
+        start = requested_start if neighbour_id is None else build_cursor(neighbour_id, backward=bool(before))
+        ids = matches.get_page(order, start, limit + 1)  # The extra match shows whether there is a further page.
+        has_more = len(ids) > limit
         if isinstance(start, Cursor) and start.backward:
-            ids, has_previous, has_next = found[-limit:], len(found) > limit, True
+            ids = ids[-limit:]
+            has_previous, has_next = has_more, True
         else:
-            ids, has_previous, has_next = found[:limit], bool(start), len(found) > limit
+            ids = ids[:limit]
+            has_previous, has_next = bool(start), has_more
         return Page(
             ids,
-            signer.sign_object(beside(ids[-1], False)) if ids and has_next else None,
-            signer.sign_object(beside(ids[0], True)) if ids and has_previous else None,
-            selection.count() if count else None,
-            (_describe_objects if unit == "object" else describe_assets)(ids) if describe else [],
+            next_cursor=signer.sign_object(build_cursor(ids[-1], backward=False)) if ids and has_next else None,
+            previous_cursor=signer.sign_object(build_cursor(ids[0], backward=True)) if ids and has_previous else None,
+            count=matches.count() if count else None,
+            results=describe_results(ids) if describe else [],
         )
 
-    return run_query(project, query, unit, ask)
+    return run_query(project, query, unit, read)
 
 
 def find_matching_objects(project: Project, query: str, asset_ids: list[int]) -> set[tuple[int, str]] | None:
-    """Asset and annotation id of what the query's `object(…)` picks on these few assets; None without one."""
+    """Return the asset id and annotation id of each object that the query's `object(…)` picks on a few assets.
+
+    Return None if the query has no such condition.
+    """
     catalogue = Catalogue(project)
-    wanted = object_condition(resolve_query(catalogue, query))
-    if wanted == tree.EVERYTHING:
+    node = get_object_condition(resolve_query(catalogue, query))
+    if node == tree.EVERYTHING:
         return None
-    statement = "SELECT asset_id, annotation ->> 'id' FROM {} WHERE asset_id = ANY({}::bigint[]) AND {}"
+    statement = sql(
+        "SELECT asset_id, annotation ->> 'id' FROM {} WHERE asset_id = ANY({}::bigint[]) AND {}",
+        ANNOTATIONS,
+        id_array(asset_ids),
+        compile_condition(catalogue, node, in_object=True),
+    )
     with time_limit():
-        return set(sql(statement, ANNOTATIONS, id_array(asset_ids), compile_condition(catalogue, wanted, True)).fetch())
+        return set(statement.fetch())
 
 
-def _describe_objects(ids: list[int]) -> list[dict[str, Any]]:
-    places = [divmod(id_, 2**POSITION_BITS) for id_ in ids]
-    asset_ids = list({asset_id for asset_id, _ in places})
+def _parse_sort(catalogue: Catalogue, sort: str | None) -> SortOrder:
+    if not sort:
+        return SortOrder()
+    return SortOrder(catalogue.get_field(sort.removeprefix("-")), descending=sort.startswith("-"))
+
+
+def _describe_objects(object_ids: list[int]) -> list[dict[str, Any]]:
+    locations = [divmod(object_id, 2**POSITION_BITS) for object_id in object_ids]
+    asset_ids = list({asset_id for asset_id, _ in locations})
     assets = dict(zip(asset_ids, describe_assets(asset_ids), strict=True))
     return [
-        {"asset_id": str(id_), "metadata": assets[id_]["metadata"], "annotation": assets[id_]["annotations"][position]}
-        for id_, position in places
+        {
+            "asset_id": str(asset_id),
+            "metadata": assets[asset_id]["metadata"],
+            "annotation": assets[asset_id]["annotations"][position],
+        }
+        for asset_id, position in locations
     ]
-
-
-# FROM reading: Runs a query: on the cache if there is one, and otherwise in SQL.
-
-
-Answer = TypeVar("Answer")
-
-
-def run_query(
-    project: Project, query: str, unit: Unit, ask: Callable[[ResultSet, Catalogue], Answer], scope: str = ""
-) -> Answer:
-    """All that `ask` reads is of one instant. It only reads, since it runs again if the cache proves damaged.
-
-    `scope` is a second query that the assets must match.
-    """
-    is_own_transaction = not connection.in_atomic_block
-    with time_limit():
-        if is_own_transaction:
-            execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        view = get_fresh_state(project.pk)
-        catalogue = Catalogue(project)
-        node = resolve_query(catalogue, query)
-        if scope:
-            node = tree.And((resolve_scope(catalogue, scope), node))
-        if view:
-            try:
-                return ask(ColumnarResultSet(view, catalogue, node, unit), catalogue)
-            except DamagedFile as damage:
-                damage.discard()
-        return ask(SqlResultSet(catalogue, node, unit), catalogue)

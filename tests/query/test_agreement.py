@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from curation.assets.services import describe_assets, find_asset, update_metadata
 from curation.query.columnar import engine
 from curation.query.columnar.compaction import refresh_cache
-from curation.query.columnar.reader import get_fresh_state
+from curation.query.columnar.state import get_fresh_state
 from curation.query.engine import POSITION_BITS
 from curation.query.facets import get_breakdown, get_facets, get_histogram
 from curation.query.services import count_assets, find_page, matching_ids
@@ -38,11 +38,11 @@ def on_both_paths(ask):
     return cached
 
 
-def edit(project, chance):
-    count = chance.choice([1, 3, 12])
-    records = oracle.random_records(chance.random(), count)
-    ids = add_records(project, zip(chance.sample(range(110), count), records, strict=True))
-    update_metadata(find_asset(project, str(ids[0])), {"rare": chance.choice(oracle.SCALARS)}, chance.sample("ab", 1))
+def edit(project, rng):
+    count = rng.choice([1, 3, 12])
+    records = oracle.random_records(rng.random(), count)
+    ids = add_records(project, zip(rng.sample(range(110), count), records, strict=True))
+    update_metadata(find_asset(project, str(ids[0])), {"rare": rng.choice(oracle.SCALARS)}, rng.sample("ab", 1))
 
 
 def all_assets(project):
@@ -52,16 +52,16 @@ def all_assets(project):
 @pytest.fixture
 def assets(project, monkeypatch):
     """They lie in a merged segment, a later one, and overlays. Each hides rows of those before it."""
-    monkeypatch.setattr(engine, "_ROWS_WORTH_A_THREAD", 5)
-    monkeypatch.setattr("curation.query.columnar.matches._NEARLY_ALL", 0.6)
-    monkeypatch.setattr("curation.query.columnar.matches._PIECE", 16)
-    monkeypatch.setattr("curation.query.columnar.compaction._FEW_CHANGES", 0)
-    chance = random.Random(0)
+    monkeypatch.setattr(engine, "_MIN_ROWS_PER_THREAD", 5)
+    monkeypatch.setattr("curation.query.columnar.matches._MIN_SHARE_FOR_SUBTRACTING", 0.6)
+    monkeypatch.setattr("curation.query.columnar.matches._CHUNK_ROWS", 16)
+    monkeypatch.setattr("curation.query.columnar.compaction._MIN_CHANGES_WHILE_BUSY", 0)
+    rng = random.Random(0)
     add_records(project, enumerate(oracle.random_records(0, 80)))
     for step in range(9):
         refresh_cache(project.pk, is_quiet=step < 5) if step < 6 else get_fresh_state(project.pk)
-        edit(project, chance)
-    assert len({part.segment.file for part in get_fresh_state(project.pk).layers}) > 2
+        edit(project, rng)
+    assert len({layer.segment.file for layer in get_fresh_state(project.pk).layers}) > 2
     return all_assets(project)
 
 
@@ -137,13 +137,13 @@ def test_facets_histograms_and_breakdowns(project, assets):
 
 
 def test_every_edit_shows_in_the_next_read(project, assets):
-    chance, chosen = random.Random(1), create_set(project, None, "chosen")
+    rng, chosen = random.Random(1), create_set(project, None, "chosen")
     members = set()
 
     @examples(80)
     @given(oracle.queries, st.sampled_from(["edit", "edit", "join", "leave", "store", "merge"]))
     def check(query, step):
-        edit(project, chance)
+        edit(project, rng)
         now = all_assets(project)
         text, found = matched(now, query, "asset")
         ids = {asset["id"] for asset in found}

@@ -8,10 +8,10 @@ import psutil
 import pytest
 from django.db import transaction
 
-from curation.query.columnar import compaction, reader
+from curation.query.columnar import compaction
 from curation.query.columnar.compaction import refresh_cache
-from curation.query.columnar.files import project_folder
-from curation.query.columnar.reader import get_fresh_state
+from curation.query.columnar.files import get_project_folder
+from curation.query.columnar.state import get_fresh_state
 from curation.query.facets import get_facets
 from curation.query.services import count_assets, find_page
 from curation.sets.services import create_set
@@ -29,17 +29,19 @@ def test_thousands_of_sparse_keys_cost_only_the_columns_in_use(project):
     with only_cache():
         assert matches(project, "key_7 = 7 or nested.k2999 > 0") == [ids[7], ids[2_999]]
         assert get_facets(project, ["key_5"], "", 10)["key_5"]["missing"] == 2_999
-    [part] = get_fresh_state(project.pk).layers
-    assert sorted(part.segment._columns) == ["metadata key_5", "metadata key_7", "metadata nested.k2999"]
-    assert part.segment.file.path.stat().st_size < 3_000 * 2 * 2_000  # A dense column would have 3,000 bytes.
+    [layer] = get_fresh_state(project.pk).layers
+    assert sorted(layer.segment._columns) == ["metadata key_5", "metadata key_7", "metadata nested.k2999"]
+    assert layer.segment.file.path.stat().st_size < 3_000 * 2 * 2_000  # A dense column would have 3,000 bytes.
 
 
 def test_columns_are_views_of_the_mapped_file(project):
     add_records(project, numbered(100))
     refresh_cache(project.pk)
-    [part] = get_fresh_state(project.pk).layers
-    address = part.segment.column("metadata n").cells.codes.ctypes.data
-    maps = [entry for entry in psutil.Process().memory_maps(grouped=False) if entry.path == str(part.segment.file.path)]
+    [layer] = get_fresh_state(project.pk).layers
+    address = layer.segment.get_column("metadata n").cells.codes.ctypes.data
+    maps = [
+        entry for entry in psutil.Process().memory_maps(grouped=False) if entry.path == str(layer.segment.file.path)
+    ]
     assert any(int(low, 16) <= address < int(high, 16) for low, high in (entry.addr.split("-") for entry in maps))
 
 
@@ -47,7 +49,7 @@ def test_columns_are_views_of_the_mapped_file(project):
 def test_no_harm_to_any_file_changes_an_answer(project, harm):
     add_records(project, enumerate(oracle.random_records(0, 40)))
     create_set(project, None, "some", "exists(a)")
-    chance, folder = random.Random(0), project_folder(project.pk)
+    rng, folder = random.Random(0), get_project_folder(project.pk)
 
     def ask():
         query = 'in_set("some") or object(label = "z")'
@@ -61,7 +63,7 @@ def test_no_harm_to_any_file_changes_an_answer(project, harm):
             assert ask() == right
         files = sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: len(path.name))
         path, content = files[turn % 3], bytearray(files[turn % 3].read_bytes())
-        content[chance.randrange(len(content))] ^= 1
+        content[rng.randrange(len(content))] ^= 1
         path.unlink()
         if harm != "delete":
             other = files[turn % 3 - 1].read_bytes()
@@ -72,10 +74,10 @@ def test_no_harm_to_any_file_changes_an_answer(project, harm):
 
 def test_a_damaged_column_is_found_when_it_is_first_read_and_built_again(project):
     add_records(project, numbered(100))
-    [part] = refresh_cache(project.pk).layers
-    offset, length, _ = part.segment.file.groups["metadata n"]
-    part.segment.file.path.chmod(0o600)
-    with part.segment.file.path.open("r+b") as file:
+    [layer] = refresh_cache(project.pk).layers
+    offset, length, _ = layer.segment.file.groups["metadata n"]
+    layer.segment.file.path.chmod(0o600)
+    with layer.segment.file.path.open("r+b") as file:
         os.pwrite(file.fileno(), b"\7" * 20, offset + length - 60)
     assert count_assets(project, "n >= 10") == 90
     refresh_cache(project.pk)
@@ -101,7 +103,7 @@ def test_a_cache_of_writes_that_the_database_does_not_have_is_not_believed(proje
 
 
 def test_sql_answers_while_too_many_changes_wait(project, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_PENDING_CHANGES", 10)
+    monkeypatch.setattr("curation.query.columnar.state.MAX_PENDING_CHANGES", 10)
     add_records(project, numbered(5))
     refresh_cache(project.pk)
     add_records(project, numbered(20, new=True))
@@ -110,13 +112,13 @@ def test_sql_answers_while_too_many_changes_wait(project, monkeypatch):
 
 
 def test_segments_stay_few_and_bounded_and_old_files_go(project, monkeypatch):
-    monkeypatch.setattr(compaction, "_MOST_ASSETS", 64)
+    monkeypatch.setattr(compaction, "_MAX_SEGMENT_ASSETS", 64)
     for start in range(0, 200, 10):
         add_records(project, numbered(start + 10, round=start)[max(0, start - 5) :])
-        view = refresh_cache(project.pk)
-    assert len(view.layers) <= 6
-    assert max(part.size for part in view.layers) <= 64
-    assert len(list(project_folder(project.pk).glob("*.segment"))) == len(view.layers)
+        state = refresh_cache(project.pk)
+    assert len(state.layers) <= 6
+    assert max(layer.size for layer in state.layers) <= 64
+    assert len(list(get_project_folder(project.pk).glob("*.segment"))) == len(state.layers)
     with only_cache():
         page = find_page(project, "", 3, "-n", offset=150, count=True, describe=True)
     assert ([asset["metadata"]["n"] for asset in page.results], page.count) == ([49, 48, 47], 200)

@@ -8,49 +8,59 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from curation.assets.revisions import changed_asset_ids, is_in_history, latest_revision_ref
 from curation.core.sql import fetch_ids
-from curation.query.columnar.arrays import mask_of_rows
-from curation.query.columnar.encoding import rank_keys
-from curation.query.columnar.files import DamagedFile, project_folder
-from curation.query.columnar.segment_builder import AssetGone, read_segments
-from curation.query.columnar.segments import Column, Rows, Segment, is_of_objects
-from curation.query.columnar.set_members import MEMBERS
-from curation.query.columnar.state import STATE_FILE, CacheState, Layer, load_state, save_state
+from curation.query.columnar.arrays import indices_to_mask
+from curation.query.columnar.encoding import build_dictionary
+from curation.query.columnar.files import MEMBERS_FOLDER, STATE_FILE, DamagedFileError, get_project_folder
+from curation.query.columnar.segment_builder import AssetDeletedError, read_segments
+from curation.query.columnar.segments import Column, Rows, Segment, is_object_column
+from curation.query.columnar.state import CacheState, Layer, load_state, save_state
 
-# Together these bound the memory of a merge, and of each step of a query.
-_MOST_ASSETS = 2**20
-_MOST_COLUMN_BYTES = 192 * 2**20
-_FEW_CHANGES = 2_000
+# These two limits bound the memory of a merge, and of each step of a query.
+_MAX_SEGMENT_ASSETS = 2**20
+_MAX_COLUMN_BYTES = 192 * 2**20
+_MIN_CHANGES_WHILE_BUSY = 2_000
+_MAX_SIZE_RATIO_WHEN_QUIET = 8
+_MAX_SIZE_RATIO_WHILE_BUSY = 1 / 3
 _MEMBERS_KEPT_SECONDS = 7 * 86_400
 
 
 def refresh_cache(project_id: int, is_quiet: bool = True) -> CacheState:
-    """Unless the project `is_quiet`, a few changes are left to readers, and merging waits for more to merge."""
-    folder = project_folder(project_id)
+    """Store the project's changes as segments, merge small segments, and return the stored state.
+
+    While the project is being written to, pass `is_quiet=False`. A few changes are then left to the readers' overlays,
+    and merging waits until there is more to merge.
+    """
+    folder = get_project_folder(project_id)
+    max_size_ratio = _MAX_SIZE_RATIO_WHEN_QUIET if is_quiet else _MAX_SIZE_RATIO_WHILE_BUSY
     with lock_folder(folder):
         try:
-            view = _stored_view(project_id, folder)
+            state = _load_usable_state(project_id, folder)
             while True:
-                _remove_unused(folder, view)
-                view = _caught_up(project_id, folder, view, is_quiet)
-                if not (chosen := _to_merge(view.layers, 8 if is_quiet else 1 / 3)):
-                    _remove_unused(folder, view)
-                    return view
-                others = [part for part in view.layers if not any(part is one for one in chosen)]
-                view = save_state(folder, replace(view, layers=(*others, Layer(merged(chosen).saved_in(folder)))))
-        except (DamagedFile, AssetGone):
+                _remove_unused_files(folder, state)
+                state = _store_changes(project_id, folder, state, is_quiet)
+                chosen = _choose_layers_to_merge(state.layers, max_size_ratio)
+                if not chosen:
+                    _remove_unused_files(folder, state)
+                    return state
+                others = [layer for layer in state.layers if all(layer is not merged for merged in chosen)]
+                new_layer = Layer(_merge_layers(chosen).save(folder))
+                state = save_state(folder, replace(state, layers=(*others, new_layer)))
+        except (DamagedFileError, AssetDeletedError):
             (folder / STATE_FILE).unlink(missing_ok=True)
             raise
 
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
+    """Create a project's cache folder if it is missing, and keep other refreshers out of it during the block."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / MEMBERS).mkdir(exist_ok=True)
+    (folder / MEMBERS_FOLDER).mkdir(exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -59,97 +69,117 @@ def lock_folder(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _stored_view(project_id: int, folder: Path) -> CacheState | None:
+def _load_usable_state(project_id: int, folder: Path) -> CacheState | None:
     try:
-        view = load_state(folder)
-    except DamagedFile:
+        state = load_state(folder)
+    except DamagedFileError:
         return None
-    return view if is_in_history(project_id, view.newest) else None
+    return state if is_in_history(project_id, state.newest) else None
 
 
-def _caught_up(project_id: int, folder: Path, view: CacheState | None, is_quiet: bool) -> CacheState:
-    """Needs no snapshot: what changes while it reads is logged under a later revision, and is read again."""
+def _store_changes(project_id: int, folder: Path, state: CacheState | None, is_quiet: bool) -> CacheState:
+    """Save segments for the assets that changed after `state`, or for all assets if there is no state.
+
+    This needs no snapshot. Whatever changes meanwhile is logged under a later revision, and will be read again.
+    """
     newest = latest_revision_ref(project_id)
-    if view is None:
-        view = CacheState((), 0, newest)
+    if state is None:
+        state = CacheState(layers=(), revision=0, newest=newest)
         ids = fetch_ids("SELECT id FROM assets_asset WHERE project_id = %s", [project_id])
     else:
-        ids = changed_asset_ids(project_id, view.revision)
-        if view.revision == newest.number or (len(ids) < _FEW_CHANGES and not is_quiet):
-            return view
-    view = view.with_segments(segment.saved_in(folder) for segment in read_segments(ids))
-    return save_state(folder, replace(view, revision=newest.number, newest=latest_revision_ref(project_id)))
+        ids = changed_asset_ids(project_id, state.revision)
+        if state.revision == newest.number or (len(ids) < _MIN_CHANGES_WHILE_BUSY and not is_quiet):
+            return state
+    state = state.with_segments(segment.save(folder) for segment in read_segments(ids))
+    return save_state(folder, replace(state, revision=newest.number, newest=latest_revision_ref(project_id)))
 
 
-def _to_merge(parts: Sequence[Layer], most_imbalance: float) -> list[Layer]:
-    """The smallest parts, as long as the largest of them is not rewritten for the sake of too little."""
+def _choose_layers_to_merge(layers: Sequence[Layer], max_size_ratio: float) -> list[Layer]:
+    """Return as many of the smallest layers as are worth rewriting together.
+
+    The largest of them may be at most `max_size_ratio` times the size of the rest. If no layers qualify, one that has
+    mostly been replaced is rewritten alone.
+    """
     chosen: list[Layer] = []
-    assets = column_bytes = 0
-    ascending = sorted(parts, key=lambda part: part.size)
-    for count, part in enumerate(ascending, 1):
-        assert part.segment.file
-        column_bytes += max(length for _, length, _ in part.segment.file.groups.values())
-        if assets + part.size > _MOST_ASSETS or column_bytes > _MOST_COLUMN_BYTES:
+    asset_count = 0
+    column_bytes = 0
+    ascending = sorted(layers, key=lambda layer: layer.size)
+    for count, layer in enumerate(ascending, 1):
+        assert layer.segment.file
+        column_bytes += max(length for _, length, _ in layer.segment.file.groups.values())
+        if asset_count + layer.size > _MAX_SEGMENT_ASSETS or column_bytes > _MAX_COLUMN_BYTES:
             break
-        if part.size <= most_imbalance * assets:
+        if layer.size <= max_size_ratio * asset_count:
             chosen = ascending[:count]
-        assets += part.size
-    return chosen or [part for part in parts if part.size < len(part.segment.rows.ids) / 2][:1]
+        asset_count += layer.size
+    mostly_replaced = [layer for layer in layers if layer.size < len(layer.segment.rows.ids) / 2]
+    return chosen or mostly_replaced[:1]
 
 
-def _remove_unused(folder: Path, view: CacheState | None) -> None:
-    """A reader that has mapped a file keeps it until it lets go."""
-    used = {MEMBERS, *(file.path.name for file in (view.files if view else ()))}
+def _remove_unused_files(folder: Path, state: CacheState | None) -> None:
+    """Delete what the state does not name, and old lists of members. A reader that has mapped a file keeps it."""
+    used = {MEMBERS_FOLDER, *(file.path.name for file in (state.files if state else ()))}
     for path in folder.iterdir():
         if path.name not in used:
             path.unlink(missing_ok=True)
-    for path in (folder / MEMBERS).iterdir():
+    for path in (folder / MEMBERS_FOLDER).iterdir():
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _MEMBERS_KEPT_SECONDS:
                 path.unlink()
 
 
-# FROM merging: Makes one segment out of the current rows of several, without asking the database.
+class _ColumnSource(NamedTuple):
+    segment: Segment
+    new_rows: np.ndarray
+    """This gives the merged segment's row for each of the column's rows, or -1 for a row that is dropped."""
 
 
-def merged(parts: Sequence[Layer]) -> Segment:
-    tables = [part.segment.rows for part in parts]
-    kept = [np.flatnonzero(part.current_rows()) for part in parts]
-    ids = np.concatenate([table.ids[of] for table, of in zip(tables, kept, strict=True)])
-    object_counts = np.concatenate([np.diff(table.starts)[of] for table, of in zip(tables, kept, strict=True)])
+def _merge_layers(layers: Sequence[Layer]) -> Segment:
+    """Return one segment with the current rows of several layers. It does not read the database."""
+    kept_rows = [np.flatnonzero(layer.get_current_mask()) for layer in layers]
+    id_chunks, count_chunks = [], []
+    for layer, kept in zip(layers, kept_rows, strict=True):
+        id_chunks.append(layer.segment.rows.ids[kept])
+        count_chunks.append(np.diff(layer.segment.rows.starts)[kept])
+    ids = np.concatenate(id_chunks)
     order = np.argsort(ids, kind="stable")
-    rows = Rows.of(ids[order], object_counts[order])
-    moves = [_new_places(table, of, rows) for table, of in zip(tables, kept, strict=True)]
-    holders = defaultdict(list)
-    for part, move in zip(parts, moves, strict=True):
-        for name in part.segment.names:
-            holders[name].append((part.segment, move[is_of_objects(name)]))
-    return Segment(rows, holders, lambda name: _merged_column(rows, name, holders[name]))
+    rows = Rows.from_counts(ids[order], np.concatenate(count_chunks)[order])
+
+    sources = defaultdict(list)
+    for layer, kept in zip(layers, kept_rows, strict=True):
+        asset_rows, object_rows = _map_rows(layer.segment.rows, kept, rows)
+        for name in layer.segment.column_names:
+            sources[name].append(_ColumnSource(layer.segment, object_rows if is_object_column(name) else asset_rows))
+    return Segment(rows, sources, lambda name: _merge_column(rows, name, sources[name]))
 
 
-def _new_places(old: Rows, kept: np.ndarray, new: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """For each asset and for each object its new row, or -1."""
-    assets = np.full(len(old.ids), -1)
-    assets[kept] = np.searchsorted(new.ids, old.ids[kept])
-    owners = assets.take(old.owners)
-    positions = np.arange(len(owners)) - old.starts.take(old.owners)
-    return assets, np.where(owners < 0, -1, new.starts.take(owners) + positions)
+def _map_rows(old: Rows, kept: np.ndarray, new: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return the new row of each old asset and of each old object, or -1 for those that are not kept."""
+    asset_rows = np.full(len(old.ids), -1)
+    asset_rows[kept] = np.searchsorted(new.ids, old.ids[kept])
+    new_owners = asset_rows.take(old.owners)
+    positions = np.arange(len(new_owners)) - old.starts.take(old.owners)
+    return asset_rows, np.where(new_owners < 0, -1, new.starts.take(new_owners) + positions)
 
 
-def _merged_column(table: Rows, name: str, holders: list[tuple[Segment, np.ndarray]]) -> Column:
-    all_rows, all_places, pieces, key_count = [], [], [], 0
-    for segment, new_places in holders:
-        column = segment.column(name)
-        rows, codes = column.cells.pairs()
-        rows = new_places.take(rows)
-        rows, codes = rows[rows >= 0], codes[rows >= 0]
-        is_used = mask_of_rows(len(column.dictionary), codes)
-        pieces += [
-            (kind, keys.filter(is_used[column.dictionary.span(kind)])) for kind, keys in column.dictionary.keys.items()
-        ]
-        all_rows.append(rows)
-        all_places.append((np.cumsum(is_used) + key_count - 1).take(codes))
+def _merge_column(merged_rows: Rows, name: str, sources: list[_ColumnSource]) -> Column:
+    """Merge one column. Only the keys that the kept rows still use go into the new dictionary."""
+    row_chunks, index_chunks, payload_chunks = [], [], []
+    key_count = 0
+    for segment, new_rows in sources:
+        column = segment.get_column(name)
+        old_rows, codes = column.cells.get_pairs()
+        rows = new_rows.take(old_rows)
+        is_kept = rows >= 0
+        rows, codes = rows[is_kept], codes[is_kept]
+        is_used = indices_to_mask(len(column.dictionary), codes)
+        for kind, payloads in column.dictionary.payloads.items():
+            payload_chunks.append((kind, payloads.filter(is_used[column.dictionary.get_span(kind)])))
+        # This is each old code's index among the used keys of all sources, laid end to end.
+        key_indices = np.cumsum(is_used) + key_count - 1
+        row_chunks.append(rows)
+        index_chunks.append(key_indices.take(codes))
         key_count += int(is_used.sum())
-    dictionary, new_codes = rank_keys(pieces)
-    codes = np.concatenate(new_codes).take(np.concatenate(all_places))
-    return table.column(name, dictionary, np.concatenate(all_rows), codes)
+    dictionary, new_codes = build_dictionary(payload_chunks)
+    codes = np.concatenate(new_codes).take(np.concatenate(index_chunks))
+    return merged_rows.build_column(name, dictionary, np.concatenate(row_chunks), codes)

@@ -1,4 +1,4 @@
-"""Answers from the cache, segment by segment."""
+"""Answers queries from the column cache, by working on each segment alone and combining the results."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,109 +8,124 @@ from typing import TypeVar
 import numpy as np
 
 from curation.query.columnar import aggregation, sorting
-from curation.query.columnar.matches import Matches
-from curation.query.columnar.predicates import Masks
+from curation.query.columnar.matches import SegmentMatches
+from curation.query.columnar.predicates import Evaluator
+from curation.query.columnar.segments import Segment
 from curation.query.columnar.state import CacheState, Layer
 from curation.query.engine import POSITION_BITS, Axis, Cursor, Deadline, FieldStats, SortOrder, TopValues, Unit
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
-from curation.query.language.resolver import object_condition
+from curation.query.language.resolver import get_object_condition
 from curation.query.language.tree import Value
 from curation.query.language.values import Kind, from_key
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_ROWS_WORTH_A_THREAD = 200_000
+_MIN_ROWS_PER_THREAD = 200_000
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
 class ColumnarResultSet:
-    def __init__(self, view: CacheState, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
-        self._parts, self._of_objects, self._deadline = view.layers, unit == "object", Deadline()
-        self._has_threads = sum(part.size >= _ROWS_WORTH_A_THREAD for part in view.layers) > 1
-        masks, on_objects = Masks(catalogue, node, self._deadline), object_condition(node)
+    """Implements `ResultSet`. It evaluates the query once, when it is created, and keeps a mask for each segment."""
 
-        def matches_in(part: Layer) -> Matches:
-            mask = masks.of(node, part.segment, False)
-            if part.current is not None:
-                mask &= part.current
-            if self._of_objects:
-                mask = part.segment.rows.of_objects(mask)
-                if on_objects != tree.EVERYTHING:
-                    mask &= masks.of(on_objects, part.segment, True)
-            return Matches(part.segment, mask, self._of_objects)
+    def __init__(self, state: CacheState, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
+        self._layers = state.layers
+        self._counts_objects = unit == "object"
+        self._deadline = Deadline()
+        self._uses_threads = sum(layer.size >= _MIN_ROWS_PER_THREAD for layer in state.layers) > 1
+        evaluator = Evaluator(catalogue, node, self._deadline)
+        object_condition = get_object_condition(node)
 
-        self._matches = [matches for matches in self._map(matches_in, view.layers) if matches.count]
+        def find_matches(layer: Layer) -> SegmentMatches:
+            mask = evaluator.evaluate(node, layer.segment, in_object=False)
+            if layer.current is not None:
+                mask &= layer.current
+            if self._counts_objects:
+                mask = layer.segment.rows.expand_to_objects(mask)
+                if object_condition != tree.EVERYTHING:
+                    mask &= evaluator.evaluate(object_condition, layer.segment, in_object=True)
+            return SegmentMatches(layer.segment, mask, self._counts_objects)
+
+        self._matches = [matches for matches in self._map(find_matches, state.layers) if matches.count]
 
     def count(self) -> int:
         return sum(matches.count for matches in self._matches)
 
-    def ids(self) -> np.ndarray:
-        return np.sort(np.concatenate([np.zeros(0, np.int64), *self._each(lambda matches: matches.ids(matches.rows))]))
+    def get_ids(self) -> np.ndarray:
+        ids = self._map_segments(lambda matches: matches.get_ids(matches.rows))
+        return np.sort(np.concatenate([np.zeros(0, np.int64), *ids]))
 
-    def page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
-        place = start if isinstance(start, Cursor) else None
-        offset = 0 if isinstance(start, Cursor) else start
+    def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
+        cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
         if offset >= self.count():
             return []
-        sortables = self._each(lambda matches: sorting.Sortable.of(matches, order)) if order.field or offset else []
+        columns = []
+        if order.field or offset:
+            columns = self._map_segments(lambda matches: sorting.SortColumn.build(matches, order))
         if offset:
-            place = sorting.place_of(offset - 1, sortables, order.descending)
+            cursor = sorting.find_cursor_at(offset - 1, columns, order.descending)
         if order.field:
-            offers = self._map(lambda each: each.nearest(order.descending, place, limit), sortables)
-            ids = sorting.in_order([entry for offer in offers for entry in offer], order.descending)
+            by_segment = self._map(lambda column: column.find_candidates(order.descending, cursor, limit), columns)
+            candidates = [candidate for found in by_segment for candidate in found]
+            ids = sorting.sort_candidates(candidates, order.descending)
         else:
-            ids = np.sort(
-                np.concatenate(self._each(lambda matches: sorting.nearest_ids(matches, place, limit)))
-            ).tolist()
-        return ids[-limit:] if place and place.backward else ids[:limit]
+            nearest = self._map_segments(lambda matches: sorting.find_nearest_ids(matches, cursor, limit))
+            ids = np.sort(np.concatenate(nearest)).tolist()
+        return ids[-limit:] if cursor and cursor.backward else ids[:limit]
 
-    def sort_value(self, order: SortOrder, id_: int) -> Value | None:
-        asset_id = id_ >> POSITION_BITS if self._of_objects else id_
-        for part in self._parts if order.field else ():
-            table = part.segment.rows
-            row = int(np.searchsorted(table.ids, asset_id))
-            if row < len(table.ids) and table.ids[row] == asset_id and (part.current is None or part.current[row]):
-                return _sort_value(part, row, id_ % 2**POSITION_BITS if self._of_objects else None, order)
+    def get_sort_value(self, order: SortOrder, id_: int) -> Value | None:
+        if order.field is None:
+            return None
+        asset_id, position = divmod(id_, 2**POSITION_BITS) if self._counts_objects else (id_, None)
+        for layer in self._layers:
+            ids = layer.segment.rows.ids
+            row = int(np.searchsorted(ids, asset_id))
+            if row < len(ids) and ids[row] == asset_id and (layer.current is None or layer.current[row]):
+                return _read_sort_value(layer.segment, row, position, order.field, order.descending)
         return None
 
-    def spread(self, field: FieldRef) -> FieldStats:
-        def look(matches: Matches) -> tuple[int, set]:
-            tally = matches.tally(field)
-            return tally.present, aggregation.telling_keys(tally, field.histogram_kinds)
+    def get_stats(self, field: FieldRef) -> FieldStats:
+        return aggregation.combine_stats(
+            self._map_segments(lambda matches: aggregation.get_segment_stats(matches, field))
+        )
 
-        found = self._each(look)
-        return aggregation.spread_of(sum(present for present, _ in found), set().union(*(keys for _, keys in found)))
-
-    def commonest(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str) -> TopValues:
-        return aggregation.commonest(self._each(lambda matches: matches.tally(field)), kinds, limit, containing)
+    def get_top_values(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str = "") -> TopValues:
+        code_counts = self._map_segments(lambda matches: matches.count_codes(field))
+        return aggregation.find_top_values(code_counts, kinds, limit, containing)
 
     def bin_counts(self, axis: Axis) -> list[int]:
-        counts = self._each(lambda matches: aggregation.bin_counts(matches, axis))
+        counts = self._map_segments(lambda matches: aggregation.count_buckets(matches, axis))
         return sum(counts, np.zeros(len(axis), np.int64)).tolist()
 
     def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]:
-        counts = self._each(lambda matches: aggregation.cross_counts(matches, rows, columns, self._deadline))
+        counts = self._map_segments(
+            lambda matches: aggregation.count_bucket_pairs(matches, rows, columns, self._deadline)
+        )
         return sum(counts, np.zeros((len(rows), len(columns)), np.int64)).tolist()
 
-    def _each(self, work: Callable[[Matches], Result]) -> list[Result]:
-        return self._map(work, self._matches)
+    def _map_segments(self, function: Callable[[SegmentMatches], Result]) -> list[Result]:
+        """Call a function with the matches of each segment that has any."""
+        return self._map(function, self._matches)
 
-    def _map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """The threads are this request's own, so that a slow query holds up no other."""
+    def _map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         self._deadline.check()
-        if not self._has_threads:
-            return list(map(work, items))
+        if not self._uses_threads:
+            return list(map(function, items))
+        # Each request has threads of its own, so that a slow query holds up no other.
         with ThreadPoolExecutor(_THREADS) as pool:
-            return list(pool.map(work, items))
+            return list(pool.map(function, items))
 
 
-def _sort_value(part: Layer, asset_row: int, position: int | None, order: SortOrder) -> Value | None:
-    assert order.field
-    column = part.segment.column(order.field)
-    if position is not None and order.field.is_object_field:
-        codes = column.cells.codes_of(int(part.segment.rows.starts[asset_row]) + position)
+def _read_sort_value(
+    segment: Segment, asset_row: int, position: int | None, field: FieldRef, descending: bool
+) -> Value | None:
+    """Return the value that sorts first in an asset or, if `position` is given, in that one of its objects."""
+    column = segment.get_column(field)
+    if position is not None and field.is_object_field:
+        codes = column.cells.get_row_codes(int(segment.rows.starts[asset_row]) + position)
     else:
-        codes = column.by_asset.codes_of(asset_row)
-    sortable = [code for code in codes if 0 < code < column.dictionary.span(Kind.OBJECT).start]
-    return from_key(column.dictionary.key_at(sortable[-1 if order.descending else 0])) if sortable else None
+        codes = column.asset_cells.get_row_codes(asset_row)
+    sortable = [code for code in codes if 0 < code < column.dictionary.first_unsortable_code]
+    if not sortable:
+        return None
+    return from_key(column.dictionary.get_key(sortable[-1] if descending else sortable[0]))

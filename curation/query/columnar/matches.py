@@ -1,4 +1,4 @@
-"""The assets or objects of one segment that match a query."""
+"""The assets or objects of one segment that match a query, and the counts of their codes."""
 
 from dataclasses import dataclass
 
@@ -9,95 +9,110 @@ from curation.query.columnar.segments import Segment
 from curation.query.engine import POSITION_BITS
 from curation.query.language.fields import FieldRef
 
-_NEARLY_ALL, _MANY = 0.9, 0.15
-_FEW_CODES, _PIECE = 16, 2**18
+# The share of the rows that match decides which way of counting is fastest.
+_MIN_SHARE_FOR_SUBTRACTING = 0.9
+_MIN_SHARE_FOR_COMPARING = 0.15
+_MAX_CODES_FOR_COMPARING = 16
+_CHUNK_ROWS = 2**18
 
 
 @dataclass(frozen=True)
-class Tally:
-    """How many matches have each code of one field."""
+class CodeCounts:
+    """Says how many matches have each code of one column. The count of code 0 means nothing."""
 
     dictionary: Dictionary
     counts: np.ndarray
     present: int
-    """The matches that have any value."""
+    """This many matches have any value."""
 
 
-class Matches:
-    def __init__(self, segment: Segment, mask: np.ndarray, of_objects: bool) -> None:
-        self.segment, self.mask, self._of_objects = segment, mask, of_objects
+class SegmentMatches:
+    """The matches in one segment, as a mask of its assets or, if `are_objects` is set, of its objects."""
+
+    def __init__(self, segment: Segment, mask: np.ndarray, are_objects: bool) -> None:
+        self.segment = segment
+        self.mask = mask
         self.count = int(np.count_nonzero(mask))
+        self._are_objects = are_objects
         self._rows: np.ndarray | None = None
-        self._latest_tally: dict[FieldRef, Tally] = {}
+        self._last_counts: dict[FieldRef, CodeCounts] = {}
 
     @property
     def rows(self) -> np.ndarray:
-        # Not a `cached_property`, whose lock in Python 3.11 is shared by all instances.
+        # This is no `cached_property`, because in Python 3.11 all instances would share its lock.
         if self._rows is None:
             self._rows = np.flatnonzero(self.mask)
         return self._rows
 
-    def cells(self, field: FieldRef) -> Cells:
-        """With a row for each asset or for each object, whichever is being matched."""
-        column = self.segment.column(field)
-        if not self._of_objects:
-            return column.by_asset
-        return column.cells if field.is_object_field else column.cells.of_rows(self.segment.rows.owners)
+    def get_cells(self, field: FieldRef) -> Cells:
+        """Return the field's cells with a row for each asset or for each object, whichever is being matched."""
+        column = self.segment.get_column(field)
+        if not self._are_objects:
+            return column.asset_cells
+        return column.cells if field.is_object_field else column.cells.take_rows(self.segment.rows.owners)
 
-    def chosen(self, per_row: np.ndarray) -> np.ndarray:
+    def select(self, per_row: np.ndarray) -> np.ndarray:
+        """Return the matches' elements of an array that has an element for every row."""
         return per_row if self.count == len(self.mask) else per_row.take(self.rows)
 
-    def pairs(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that match, and their codes. A code of 0 stands for none."""
+    def get_pairs(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that match, and their codes. A code of 0 stands for no value."""
         if cells.rows is None:
-            return self.rows, self.chosen(cells.codes)
-        places = np.flatnonzero(self.mask.take(cells.rows))
-        return cells.rows.take(places), cells.codes.take(places)
+            return self.rows, self.select(cells.codes)
+        indices = np.flatnonzero(self.mask.take(cells.rows))
+        return cells.rows.take(indices), cells.codes.take(indices)
 
-    def tally(self, field: FieldRef) -> Tally:
-        if field not in self._latest_tally:
-            cells, dictionary = self.cells(field), self.segment.column(field).dictionary
-            self._latest_tally = {field: Tally(dictionary, *self._counted(cells, len(dictionary)))}
-        return self._latest_tally[field]
+    def count_codes(self, field: FieldRef) -> CodeCounts:
+        """Count the matches with each code. The last result is kept, since a facet asks for it several times."""
+        if field not in self._last_counts:
+            dictionary = self.segment.get_column(field).dictionary
+            counts, present = self._count_cells(self.get_cells(field), len(dictionary))
+            self._last_counts = {field: CodeCounts(dictionary, counts, present)}
+        return self._last_counts[field]
 
-    def _counted(self, cells: Cells, code_count: int) -> tuple[np.ndarray, int]:
-        """In the way that is fastest for this share of the rows. The count of code 0 means nothing."""
-        if self.count > len(self.mask) * _NEARLY_ALL:  # As with no filter, after some edits.
-            counts, present = cells.totals(code_count)
-            rows, codes = cells.pairs_in(np.flatnonzero(~self.mask))
+    def _count_cells(self, cells: Cells, code_count: int) -> tuple[np.ndarray, int]:
+        """Return the number of matches with each code, and the number with any value."""
+        if self.count > len(self.mask) * _MIN_SHARE_FOR_SUBTRACTING:
+            # This is the usual case without a filter, where only the rows that edits have replaced are left out.
+            counts, present = cells.count_all(code_count)
+            rows, codes = cells.get_pairs_in_rows(np.flatnonzero(~self.mask))
             np.subtract.at(counts, codes, 1)
-            return counts, present - cells.rows_with_values(rows, codes)
-        if code_count <= _FEW_CODES and self.count > len(self.mask) * _MANY:
-            counts = _count_by_comparing(cells.codes, self.mask if cells.rows is None else self.mask.take(cells.rows))
-            found = np.count_nonzero(self.mask & cells.has_value()) if cells.has_lists else counts[1:].sum()
-            return counts[:code_count], int(found)
-        rows, codes = self.pairs(cells)
-        return np.bincount(codes, minlength=code_count), cells.rows_with_values(rows, codes)
+            return counts, present - cells.count_rows_with_values(rows, codes)
+        if code_count <= _MAX_CODES_FOR_COMPARING and self.count > len(self.mask) * _MIN_SHARE_FOR_COMPARING:
+            is_match = self.mask if cells.rows is None else self.mask.take(cells.rows)
+            counts = _count_by_comparing(cells.codes, is_match)[:code_count]
+            if cells.has_lists:
+                return counts, int(np.count_nonzero(self.mask & cells.get_presence_mask()))
+            return counts, int(counts[1:].sum())
+        rows, codes = self.get_pairs(cells)
+        return np.bincount(codes, minlength=code_count), cells.count_rows_with_values(rows, codes)
 
-    def ids(self, rows: np.ndarray) -> np.ndarray:
+    def get_ids(self, rows: np.ndarray) -> np.ndarray:
+        """Return the ids of the assets or objects in these rows."""
         table = self.segment.rows
-        if not self._of_objects:
+        if not self._are_objects:
             return table.ids.take(rows)
         owners = table.owners.take(rows)
-        return table.ids.take(owners) << POSITION_BITS | rows - table.starts.take(owners)
+        return (table.ids.take(owners) << POSITION_BITS) | (rows - table.starts.take(owners))
 
-    def rows_below(self, id_: int) -> int:
-        """How many rows, matching or not, have a lower id."""
+    def count_rows_below(self, id_: int) -> int:
+        """Return how many rows, matching or not, have a lower id."""
         table = self.segment.rows
-        asset_id, position = divmod(id_, 2**POSITION_BITS) if self._of_objects else (id_, 0)
+        if not self._are_objects:
+            return int(np.searchsorted(table.ids, id_))
+        asset_id, position = divmod(id_, 2**POSITION_BITS)
         row = int(np.searchsorted(table.ids, asset_id))
-        if not self._of_objects:
-            return row
         if row == len(table.ids) or table.ids[row] != asset_id:
             return int(table.starts[row])
         return int(min(table.starts[row] + position, table.starts[row + 1]))
 
 
-def _count_by_comparing(codes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """A pass for each code, over a piece that stays in the processor's cache, beats picking the rows out."""
-    counts = np.zeros(_FEW_CODES, np.int64)
-    for start in range(0, len(codes), _PIECE):
-        piece = codes[start : start + _PIECE] * wanted[start : start + _PIECE].view(np.uint8)
-        for code in range(1, piece.max() + 1):
-            counts[code] += np.count_nonzero(piece == code)
+def _count_by_comparing(codes: np.ndarray, is_match: np.ndarray) -> np.ndarray:
+    """Count a few codes with a pass for each. On chunks that fit the processor's cache, that beats picking rows out."""
+    counts = np.zeros(_MAX_CODES_FOR_COMPARING, np.int64)
+    for start in range(0, len(codes), _CHUNK_ROWS):
+        stop = start + _CHUNK_ROWS
+        chunk = codes[start:stop] * is_match[start:stop].view(np.uint8)  # Rows that do not match get code 0.
+        for code in range(1, chunk.max() + 1):
+            counts[code] += np.count_nonzero(chunk == code)
     return counts

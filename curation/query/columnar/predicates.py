@@ -1,137 +1,165 @@
-"""Evaluates a resolved tree on one segment, to a mask of its assets or objects."""
+"""Evaluates a resolved query on a segment, which gives a mask of its matching assets or objects.
+
+A comparison looks only at a column's distinct values, and so becomes a cheap test of the rows' codes. The members of
+a static set or a version are kept in a file by whichever reader first needs them.
+"""
 
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from contextlib import suppress
 from typing import assert_never
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation.query.columnar.arrays import isin_sorted, mask_of_rows
-from curation.query.columnar.encoding import KEY_TYPES, Dictionary, as_mask
-from curation.query.columnar.segments import LABELLED, Segment
-from curation.query.columnar.set_members import member_ids
-from curation.query.engine import Deadline, too_complex
+from curation.assets.revisions import RevisionRef, changed_member_ids, is_in_history, latest_revision_ref
+from curation.core.sql import fetch_ids, id_array
+from curation.query.columnar.arrays import indices_to_mask, isin_sorted
+from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary, build_span_test, to_numpy_mask
+from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
+from curation.query.columnar.segments import LABELLED_COLUMN, Segment
+from curation.query.engine import Deadline, complex_pattern_error
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
-from curation.query.language.globs import glob_to_regex
-from curation.query.language.tree import Comparison
-from curation.query.language.values import INSTANT_DIGITS, NUMBERS, Key, Kind, to_key
+from curation.query.language.values import INSTANT_DIGITS, NUMBERS, Key, Kind, glob_to_regex, to_key
 
-_OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_COUNT_OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_TEXT_OPERATORS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
+_MAX_VALUES_TESTED_SINGLY = 8
+_MEMBERS_GROUP = "members"
 
 
-class Masks:
-    """Reads what it needs of the database when it is made, so that any thread may use it."""
+class Evaluator:
+    """Evaluates the nodes of one query. It reads the database only when it is created, so any thread may use it."""
 
     def __init__(self, catalogue: Catalogue, root: tree.Node, deadline: Deadline) -> None:
-        self._catalogue, self._deadline = catalogue, deadline
-        listed = {node for node in tree.walk(root) if isinstance(node, tree.StoredMembers)}
-        self._members = {node: member_ids(catalogue.project.pk, node) for node in listed}
+        self._catalogue = catalogue
+        self._deadline = deadline
+        sets = {node for node in tree.walk(root) if isinstance(node, tree.StoredMembers)}
+        self._member_ids = {node: _load_member_ids(catalogue.project.pk, node) for node in sets}
 
-    def of(self, node: tree.Node, segment: Segment, in_object: bool) -> np.ndarray:
-        """A new array, which the caller may change."""
+    def evaluate(self, node: tree.Node, segment: Segment, in_object: bool) -> np.ndarray:
+        """Return a mask of the matching assets, or objects if `in_object` is set. The caller may change the array."""
         self._deadline.check()
         match node:
             case tree.And(operands) | tree.Or(operands):
                 is_and = isinstance(node, tree.And)
+                combine = np.logical_and if is_and else np.logical_or
                 mask = np.full(len(segment.rows.owners if in_object else segment.rows.ids), is_and)
                 for operand in operands:
-                    (np.logical_and if is_and else np.logical_or)(mask, self.of(operand, segment, in_object), out=mask)
+                    combine(mask, self.evaluate(operand, segment, in_object), out=mask)
                 return mask
             case tree.Not(operand):
-                return ~self.of(operand, segment, in_object)
+                return ~self.evaluate(operand, segment, in_object)
             case tree.Exists(path):
-                return segment.column(self._catalogue.field(path, in_object)).cells.rows_where(lambda codes: codes > 0)
+                column = segment.get_column(self._catalogue.field(path, in_object))
+                return column.cells.match_rows(lambda codes: codes > 0)
             case tree.Comparison(path):
-                column = segment.column(self._catalogue.field(path, in_object))
-                return column.cells.rows_where(code_test(column.dictionary, node))
+                column = segment.get_column(self._catalogue.field(path, in_object))
+                return column.cells.match_rows(_build_comparison_test(column.dictionary, node))
             case tree.ObjectCount():
-                return self._object_count(node, segment)
+                return self._evaluate_object_count(node, segment)
             case tree.Labelled(source):
-                column = segment.column(LABELLED)
-                return column.cells.rows_where(within(column.dictionary.equal_to(to_key(source))))
+                column = segment.get_column(LABELLED_COLUMN)
+                return column.cells.match_rows(build_span_test(column.dictionary.find_key(to_key(source))))
             case tree.StoredMembers():
-                return isin_sorted(segment.rows.ids, self._members[node])
+                return isin_sorted(segment.rows.ids, self._member_ids[node])
             case tree.InSet():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)
 
-    def _object_count(self, node: tree.ObjectCount, segment: Segment) -> np.ndarray:
-        size = len(segment.rows.ids)
+    def _evaluate_object_count(self, node: tree.ObjectCount, segment: Segment) -> np.ndarray:
+        compare = _COUNT_OPERATORS[node.operator]
         if node.condition == tree.EVERYTHING:
-            return _OPERATORS[node.operator](segment.rows.object_counts, node.count)
-        owners = segment.rows.owners.take(np.flatnonzero(self.of(node.condition, segment, True)))
+            return compare(segment.rows.object_counts, node.count)
+        asset_count = len(segment.rows.ids)
+        owners = segment.rows.owners.take(np.flatnonzero(self.evaluate(node.condition, segment, in_object=True)))
         if (node.operator, node.count) == (">=", 1):
-            return mask_of_rows(size, owners)
-        return _OPERATORS[node.operator](np.bincount(owners, minlength=size), float(node.count))
+            return indices_to_mask(asset_count, owners)
+        return compare(np.bincount(owners, minlength=asset_count), float(node.count))
 
 
-# FROM comparisons: Turns a comparison into a test of codes, by looking at a column's distinct values alone.
-
-
-Test = Callable[[np.ndarray], np.ndarray]
-_ON_TEXT = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
-_FEW_VALUES = 8
-
-
-def code_test(dictionary: Dictionary, node: Comparison) -> Test:
+def _build_comparison_test(dictionary: Dictionary, node: tree.Comparison) -> CodeTest:
     if node.operator == "in":
-        return _one_of(dictionary, list(map(to_key, node.values)))
+        return _build_membership_test(dictionary, list(map(to_key, node.values)))
     [value] = node.values
     if node.operator == "contains":
-        return dictionary.texts_where(lambda texts: pc.match_substring(texts, value)).take
+        return dictionary.match_texts(lambda texts: pc.match_substring(texts, value)).take
     if node.operator == "matches":
-        return _matching(dictionary, str(value))
-    kind, _ = key = to_key(value)
-    if kind == Kind.TEXT and node.operator in _ON_TEXT and Kind.DATE in dictionary.keys:
-        return dictionary.texts_where(lambda texts: _ON_TEXT[node.operator](texts, value)).take
-    equal, alike = equal_values(dictionary, key), dictionary.span(*(NUMBERS if kind in NUMBERS else [kind]))
-    start = {">": equal.stop, ">=": equal.start, "=": equal.start}.get(node.operator, alike.start)
-    stop = {"<": equal.start, "<=": equal.stop, "=": equal.stop}.get(node.operator, alike.stop)
-    return within(slice(start, stop))
+        return _build_glob_test(dictionary, str(value))
+    key = to_key(value)
+    kind, _ = key
+    if kind == Kind.TEXT and node.operator in _TEXT_OPERATORS and Kind.DATE in dictionary.payloads:
+        # Against a text, dates compare as they were written, and their codes are not in that order.
+        return dictionary.match_texts(lambda texts: _TEXT_OPERATORS[node.operator](texts, value)).take
+    equal = dictionary.find_equal_keys(key)
+    comparable = dictionary.get_span(*NUMBERS) if kind in NUMBERS else dictionary.get_span(kind)
+    spans = {
+        "<": slice(comparable.start, equal.start),
+        "<=": slice(comparable.start, equal.stop),
+        "=": equal,
+        ">=": slice(equal.start, comparable.stop),
+        ">": slice(equal.stop, comparable.stop),
+    }
+    return build_span_test(spans[node.operator])
 
 
-def within(span: slice) -> Test:
-    """Codes are unsigned, so those below the span wrap round to beyond it."""
-    if span.stop - span.start == 1:
-        return lambda codes: codes == span.start
-    return lambda codes: codes - codes.dtype.type(span.start) < span.stop - span.start
-
-
-def equal_values(dictionary: Dictionary, key: Key) -> slice:
-    """Unlike `equal_to`, it takes in the other spellings of an instant."""
-    kind, inner = key
-    if kind != Kind.DATE:
-        return dictionary.equal_to(key)
-    instant = inner[:INSTANT_DIGITS]
-    return slice(dictionary.codes_below((kind, instant)), dictionary.codes_below((kind, instant + "~")))
-
-
-def _one_of(dictionary: Dictionary, keys: list[Key]) -> Test:
-    if 0 < len(keys) <= _FEW_VALUES:
-        tests = [within(equal_values(dictionary, key)) for key in keys]
+def _build_membership_test(dictionary: Dictionary, keys: list[Key]) -> CodeTest:
+    if 0 < len(keys) <= _MAX_VALUES_TESTED_SINGLY:
+        tests = [build_span_test(dictionary.find_equal_keys(key)) for key in keys]
         return lambda codes: np.logical_or.reduce([test(codes) for test in tests])
+    # Dates are cut down to their instants on both sides, so that any spelling matches.
     wanted = defaultdict(list)
-    for kind, inner in keys:
-        wanted[kind].append(inner[:INSTANT_DIGITS] if kind == Kind.DATE else inner)
+    for kind, payload in keys:
+        wanted[kind].append(payload[:INSTANT_DIGITS] if kind == Kind.DATE else payload)
     passes = np.zeros(len(dictionary), bool)
-    for kind in wanted.keys() & dictionary.keys.keys():
-        own = dictionary.keys[kind]
-        own = pc.utf8_slice_codeunits(own, 0, INSTANT_DIGITS) if kind == Kind.DATE else own
-        passes[dictionary.span(kind)] = as_mask(pc.is_in(own, pa.array(wanted[kind], KEY_TYPES[kind])))
+    for kind in wanted.keys() & dictionary.payloads.keys():
+        payloads = dictionary.payloads[kind]
+        if kind == Kind.DATE:
+            payloads = pc.utf8_slice_codeunits(payloads, 0, INSTANT_DIGITS)
+        is_wanted = pc.is_in(payloads, pa.array(wanted[kind], PAYLOAD_TYPES[kind]))
+        passes[dictionary.get_span(kind)] = to_numpy_mask(is_wanted)
     return passes.take
 
 
-def _matching(dictionary: Dictionary, glob: str) -> Test:
+def _build_glob_test(dictionary: Dictionary, glob: str) -> CodeTest:
     prefix = re.split(r"[*?[]", glob, maxsplit=1)[0]
     if glob == prefix + "*":
-        return dictionary.texts_where(lambda texts: pc.starts_with(texts, prefix), prefix).take
+        return dictionary.match_texts(lambda texts: pc.starts_with(texts, prefix), prefix).take
     pattern = f"(?s){glob_to_regex(glob)}"
     try:
-        return dictionary.texts_where(lambda texts: pc.match_substring_regex(texts, pattern), prefix).take
+        return dictionary.match_texts(lambda texts: pc.match_substring_regex(texts, pattern), prefix).take
     except pa.ArrowInvalid:
-        raise too_complex() from None
+        raise complex_pattern_error() from None
+
+
+def _load_member_ids(project_id: int, members: tree.StoredMembers) -> np.ndarray:
+    """Return the ids in a static set or a version in ascending order, and keep them in a file for the next query."""
+    path = get_project_folder(project_id) / MEMBERS_FOLDER / (members.digest or f"set-{members.owner_id}")
+    statement = f"SELECT asset_id FROM {members.table} WHERE {members.owner_column} = %s"
+    revision = latest_revision_ref(project_id)
+    changed_ids = None
+    with suppress(DamagedFileError):
+        file = ArrayFile(path)
+        ids = file.read(_MEMBERS_GROUP)["ids"].to_numpy()
+        if members.digest:  # A version never changes.
+            return ids
+        stored_revision = RevisionRef(*file.metadata["mark"])
+        if is_in_history(project_id, stored_revision):
+            changed_ids = changed_member_ids(project_id, members.owner_id, stored_revision.number)
+
+    if changed_ids is None:
+        ids = fetch_ids(statement, [members.owner_id])
+    elif len(changed_ids) == 0:
+        return ids
+    else:
+        present = fetch_ids(f"{statement} AND asset_id = ANY(%s::bigint[])", [members.owner_id, id_array(changed_ids)])
+        ids = ids[~isin_sorted(ids, changed_ids)]
+        ids = np.insert(ids, np.searchsorted(ids, present), present)
+
+    if latest_revision_ref(project_id) == revision:  # After a write in between, the ids might mix two revisions.
+        with suppress(OSError):
+            write_file(path, [(_MEMBERS_GROUP, {"ids": ids})], mark=list(revision))
+    return ids

@@ -1,11 +1,11 @@
-"""Reads assets from PostgreSQL, and takes their documents apart into the columns of a segment."""
+"""Reads assets from PostgreSQL, and takes their JSON documents apart into the columns of a segment."""
 
 import itertools
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,9 @@ from curation.assets.fields import format_key
 from curation.assets.services import stream_documents
 from curation.core.batching import in_batches_of_bytes
 from curation.core.dates import is_date
-from curation.query.columnar.arrays import starts_of_runs
-from curation.query.columnar.encoding import KEY_TYPES, rank_keys
-from curation.query.columnar.segments import LABELLED, Column, Rows, Segment, column_name
+from curation.query.columnar.arrays import mark_run_starts
+from curation.query.columnar.encoding import PAYLOAD_TYPES, build_dictionary
+from curation.query.columnar.segments import LABELLED_COLUMN, Column, Rows, Segment, get_column_name
 from curation.query.language.fields import ATTRIBUTE, BUILT_IN, METADATA
 from curation.query.language.values import HUGE, Kind, to_key
 from scenebox import jsontext
@@ -25,122 +25,156 @@ _ASSETS_PER_SEGMENT = 50_000
 _BYTES_PER_SEGMENT = 128 * 2**20
 _BYTES_PER_BATCH = 2**19
 """Parsed documents are walked once for each key, which is twice as fast while they fit the processor's cache."""
-_Found = tuple[Sequence[int], Sequence[Any]]
-"""Rows, and the value that each has. A row with a list comes once for each element."""
-_Piece = tuple[Kind, np.ndarray, pa.Array]
-"""Rows, and their keys of one kind."""
 
 
-class AssetGone(Exception):
-    """Segments can replace an asset, but not take one away."""
+class AssetDeletedError(Exception):
+    """An asset is no longer in the database. A segment can replace an asset but not remove it, so all is rebuilt."""
+
+
+class _RawColumn(NamedTuple):
+    """Rows, and the JSON value that each has. A row with a list appears once for each element."""
+
+    rows: Sequence[int]
+    values: Sequence[Any]
+
+
+class _Chunk(NamedTuple):
+    """The part of a column that one batch of assets has in one kind of value."""
+
+    kind: Kind
+    rows: np.ndarray
+    payloads: pa.Array
 
 
 def read_segments(ids: np.ndarray) -> Iterator[Segment]:
-    """Of ids that ascend, and may repeat."""
-    ids = ids[starts_of_runs(ids)]
+    """Yield in-memory segments that hold these assets. The ids must be in ascending order, and may repeat."""
+    ids = ids[mark_run_starts(ids)]
     for start in range(0, len(ids), _ASSETS_PER_SEGMENT):
         wanted = ids[start : start + _ASSETS_PER_SEGMENT].tolist()
-        shredder, seen = _Shredder(), 0
+        builder = _SegmentBuilder()
+        read_count = 0
         with closing(stream_documents(wanted)) as documents:
-            for batch, size in in_batches_of_bytes(documents, _BYTES_PER_BATCH):
-                shredder.add(batch, size)
-                seen += len(batch)
-                if shredder.size >= _BYTES_PER_SEGMENT or seen == len(wanted):
-                    yield shredder.segment()
-                    shredder = _Shredder()
-        if seen < len(wanted):
-            raise AssetGone
+            for batch, byte_count in in_batches_of_bytes(documents, _BYTES_PER_BATCH):
+                builder.add(batch, byte_count)
+                read_count += len(batch)
+                if builder.byte_count >= _BYTES_PER_SEGMENT or read_count == len(wanted):
+                    yield builder.build()
+                    builder = _SegmentBuilder()
+        if read_count < len(wanted):
+            raise AssetDeletedError
 
 
-class _Shredder:
+class _SegmentBuilder:
     def __init__(self) -> None:
-        self.size = self._objects = 0
+        self.byte_count = 0
+        self._object_total = 0
         self._ids: list[int] = []
         self._object_counts: list[int] = []
-        self._pieces: dict[str, list[_Piece]] = defaultdict(list)
+        self._chunks: dict[str, list[_Chunk]] = defaultdict(list)
 
-    def add(self, batch: list[tuple[Any, ...]], size: int) -> None:
-        ids, metadata, labels = zip(*batch, strict=True)
-        by_source = jsontext.loads(b"[%b]" % b",".join(labels))
-        annotations = [annotation for of_asset in by_source for listed in of_asset.values() for annotation in listed]
-        assets = range(len(self._ids), len(self._ids) + len(ids))
-        found = _fields_of_objects(range(self._objects, self._objects + len(annotations)), annotations)
-        found[LABELLED] = _flattened(assets, list(map(list, by_source)))
-        _gather(found, column_name(METADATA, ""), assets, list(map(jsontext.loads, metadata)))
-        for name, (rows, values) in found.items():
-            self._pieces[name] += _by_kind(rows, values)
+    def add(self, batch: list[tuple[Any, ...]], byte_count: int) -> None:
+        """Add assets, each given as its id, the JSON of its metadata, and the JSON of its annotations by source."""
+        ids, metadata_texts, labels_texts = zip(*batch, strict=True)
+        labels = jsontext.loads(b"[%b]" % b",".join(labels_texts))
+        annotations = [annotation for by_source in labels for listed in by_source.values() for annotation in listed]
+        asset_rows = range(len(self._ids), len(self._ids) + len(ids))
+        object_rows = range(self._object_total, self._object_total + len(annotations))
+
+        columns = _collect_object_columns(object_rows, annotations)
+        columns[LABELLED_COLUMN] = _flatten_lists(asset_rows, list(map(list, labels)))
+        _collect_columns(columns, get_column_name(METADATA, ""), asset_rows, list(map(jsontext.loads, metadata_texts)))
+        for name, column in columns.items():
+            self._chunks[name] += _split_by_kind(*column)
+
         self._ids += ids
-        self._object_counts += [sum(map(len, of_asset.values())) for of_asset in by_source]
-        self._objects += len(annotations)
-        self.size += size
+        self._object_counts += [sum(map(len, by_source.values())) for by_source in labels]
+        self._object_total += len(annotations)
+        self.byte_count += byte_count
 
-    def segment(self) -> Segment:
-        table = Rows.of(np.array(self._ids), np.array(self._object_counts))
-        pieces = {name: of_column for name, of_column in self._pieces.items() if of_column}
+    def build(self) -> Segment:
+        segment_rows = Rows.from_counts(np.array(self._ids), np.array(self._object_counts))
+        chunks_by_name = {name: chunks for name, chunks in self._chunks.items() if chunks}
 
-        def encoded(name: str) -> Column:
-            dictionary, codes = rank_keys([(kind, keys) for kind, _, keys in pieces[name]])
-            rows = np.concatenate([rows for _, rows, _ in pieces[name]])
-            return table.column(name, dictionary, rows, np.concatenate(codes))
+        def encode_column(name: str) -> Column:
+            chunks = chunks_by_name[name]
+            dictionary, codes = build_dictionary([(chunk.kind, chunk.payloads) for chunk in chunks])
+            rows = np.concatenate([chunk.rows for chunk in chunks])
+            return segment_rows.build_column(name, dictionary, rows, np.concatenate(codes))
 
-        return Segment(table, pieces, encoded)
+        return Segment(segment_rows, chunks_by_name, encode_column)
 
 
-def _fields_of_objects(rows: range, annotations: list[dict[str, Any]]) -> dict[str, _Found]:
-    found: dict[str, _Found] = {}
-    _gather(found, column_name(ATTRIBUTE, ""), rows, [each["attributes"] for each in annotations])
+def _collect_object_columns(rows: range, annotations: list[dict[str, Any]]) -> dict[str, _RawColumn]:
+    columns: dict[str, _RawColumn] = {}
+    attributes = [annotation["attributes"] for annotation in annotations]
+    _collect_columns(columns, get_column_name(ATTRIBUTE, ""), rows, attributes)
     for name in ("label", "type", "source", "confidence"):
-        found[column_name(BUILT_IN, name)] = rows, [each[name] for each in annotations]
-    boxes = {row: each["bbox"] for row, each in zip(rows, annotations, strict=True) if "bbox" in each}
-    width, height = (np.array([box[side] for box in boxes.values()], float) for side in (2, 3))
-    for name, sizes in {"width": width, "height": height, "area": width * height}.items():
-        found[column_name(BUILT_IN, name)] = list(boxes), sizes.tolist()
-    return found
+        columns[get_column_name(BUILT_IN, name)] = _RawColumn(rows, [annotation[name] for annotation in annotations])
+    boxes = {row: annotation["bbox"] for row, annotation in zip(rows, annotations, strict=True) if "bbox" in annotation}
+    widths = np.array([box[2] for box in boxes.values()], float)
+    heights = np.array([box[3] for box in boxes.values()], float)
+    for name, sizes in {"width": widths, "height": heights, "area": widths * heights}.items():
+        columns[get_column_name(BUILT_IN, name)] = _RawColumn(list(boxes), sizes.tolist())
+    return columns
 
 
-def _gather(found: dict[str, _Found], prefix: str, rows: Sequence[int], documents: Sequence[dict]) -> None:
-    """Documents with the same keys are turned into columns together, by `zip` and not value by value."""
-    shapes: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for number, keys in enumerate(map(tuple, documents)):
-        shapes[keys].append(number)
-    by_key: dict[str, tuple[array, list[Any]]] = defaultdict(lambda: (array("q"), []))
-    for keys, numbers in shapes.items():
-        of_shape = array("q", [rows[number] for number in numbers])
-        for key, column in zip(keys, zip(*(documents[n].values() for n in numbers), strict=True), strict=True):
-            by_key[key][0].extend(of_shape)
-            by_key[key][1].extend(column)
-    for key, (of_key, given) in by_key.items():
+def _collect_columns(
+    columns: dict[str, _RawColumn], prefix: str, rows: Sequence[int], documents: Sequence[dict]
+) -> None:
+    """Add a column to `columns` for each key of the documents, and for each key of the objects nested in them."""
+    # Documents with the same keys are transposed together by `zip`, which is much faster than value by value.
+    indices_by_keys: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, keys in enumerate(map(tuple, documents)):
+        indices_by_keys[keys].append(index)
+    rows_by_key: dict[str, array] = defaultdict(lambda: array("q"))
+    values_by_key: dict[str, list[Any]] = defaultdict(list)
+    for keys, indices in indices_by_keys.items():
+        group_rows = array("q", [rows[index] for index in indices])
+        transposed = zip(*(documents[index].values() for index in indices), strict=True)
+        for key, group_values in zip(keys, transposed, strict=True):
+            rows_by_key[key].extend(group_rows)
+            values_by_key[key].extend(group_values)
+
+    for key, key_rows in rows_by_key.items():
         name = prefix + format_key(key)
-        owners, values = found[name] = _flattened(of_key, given)
+        columns[name] = _flatten_lists(key_rows, values_by_key[key])
+        flat_rows, values = columns[name]
         if dict in set(map(type, values)):
-            inner = [number for number, value in enumerate(values) if type(value) is dict]
-            _gather(found, name + ".", [owners[n] for n in inner], [values[n] for n in inner])
+            nested = [index for index, value in enumerate(values) if type(value) is dict]
+            nested_rows = [flat_rows[index] for index in nested]
+            _collect_columns(columns, name + ".", nested_rows, [values[index] for index in nested])
 
 
-def _flattened(rows: Sequence[int], values: Sequence[Any]) -> _Found:
+def _flatten_lists(rows: Sequence[int], values: Sequence[Any]) -> _RawColumn:
     while list in set(map(type, values)):
         lists = [value if type(value) is list else (value,) for value in values]
         rows = np.repeat(rows, list(map(len, lists))).tolist()
         values = list(itertools.chain.from_iterable(lists))
-    return rows, values
+    return _RawColumn(rows, values)
 
 
-def _by_kind(rows: Sequence[int], values: Sequence[Any]) -> list[_Piece]:
-    """Most columns have one kind, and skip the loop."""
+def _split_by_kind(rows: Sequence[int], values: Sequence[Any]) -> list[_Chunk]:
+    """Turn values into keys, and leave out nulls. Most columns have one kind, and are converted without a loop."""
     types = set(map(type, values))
-    by_kind: dict[Kind, tuple[Any, Any]] = defaultdict(lambda: ([], []))
     if types == {bool}:
-        by_kind[Kind.BOOLEAN] = rows, np.array(values, np.int8)
-    elif types == {dict}:
-        by_kind[Kind.OBJECT] = rows, np.zeros(len(rows), np.int8)
-    elif types == {str} and not any(map(is_date, set(values))):
-        by_kind[Kind.TEXT] = rows, values
-    elif values and types <= {int, float} and (abs(numbers := np.array(values, float)) < HUGE).all():
-        by_kind[Kind.NUMBER] = rows, numbers + 0.0
-    else:
-        for row, value in zip(rows, values, strict=True):
-            if value is not None:
-                kind, key = to_key(value)
-                by_kind[kind][0].append(row)
-                by_kind[kind][1].append(key)
-    return [(kind, np.array(of, np.int32), pa.array(keys, KEY_TYPES[kind])) for kind, (of, keys) in by_kind.items()]
+        return [_build_chunk(Kind.BOOLEAN, rows, np.array(values, np.int8))]
+    if types == {dict}:
+        return [_build_chunk(Kind.OBJECT, rows, np.zeros(len(rows), np.int8))]
+    if types == {str} and not any(map(is_date, set(values))):
+        return [_build_chunk(Kind.TEXT, rows, values)]
+    if values and types <= {int, float}:
+        numbers = np.array(values, float)
+        if (abs(numbers) < HUGE).all():
+            return [_build_chunk(Kind.NUMBER, rows, numbers + 0.0)]  # The addition turns -0.0 into 0.0.
+    rows_by_kind = defaultdict(list)
+    payloads_by_kind = defaultdict(list)
+    for row, value in zip(rows, values, strict=True):
+        if value is not None:
+            kind, payload = to_key(value)
+            rows_by_kind[kind].append(row)
+            payloads_by_kind[kind].append(payload)
+    return [_build_chunk(kind, rows_by_kind[kind], payloads) for kind, payloads in payloads_by_kind.items()]
+
+
+def _build_chunk(kind: Kind, rows: Sequence[int], payloads: Sequence[Any] | np.ndarray) -> _Chunk:
+    return _Chunk(kind, np.array(rows, np.int32), pa.array(payloads, PAYLOAD_TYPES[kind]))

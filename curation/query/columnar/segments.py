@@ -1,52 +1,56 @@
-"""A segment: some assets and their annotations, as two tables that never change, with a column for each field."""
+"""A segment holds some assets and their annotations as two immutable tables, with a column for each field."""
 
 import functools
 import uuid
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from curation.query.columnar.arrays import ranges
+from curation.query.columnar.arrays import concatenate_ranges
 from curation.query.columnar.encoding import Cells, Dictionary
 from curation.query.columnar.files import ArrayFile, Arrays, write_file
 from curation.query.language.fields import METADATA, FieldRef
 from curation.query.language.values import Kind
 
-LABELLED = "labelled"
-"""The column of the label sources that have looked at an asset."""
-_ROWS = "rows"
+LABELLED_COLUMN = "labelled"
+"""This column lists the label sources that have looked at each asset."""
+_ROWS_GROUP = "rows"
 
 
-def column_name(scope: str, path: str) -> str:
+def get_column_name(scope: str, path: str) -> str:
     return f"{scope} {path}"
 
 
-def is_of_objects(name: str) -> bool:
-    return name != LABELLED and not name.startswith(METADATA)
+def is_object_column(name: str) -> bool:
+    return name != LABELLED_COLUMN and not name.startswith(METADATA)
 
 
 @dataclass(frozen=True)
 class Column:
+    """The values of one field in one segment."""
+
     dictionary: Dictionary
     cells: Cells
-    by_asset: Cells
-    """For a field of annotations, the codes that each asset's annotations have. Otherwise `cells`."""
+    asset_cells: Cells
+    """For a field of annotations, these are the codes of each asset's annotations. Otherwise they are `cells`."""
 
 
 @dataclass(frozen=True)
 class Rows:
+    """Says which asset each row of a segment stands for, and which rows of objects belong to it."""
+
     ids: np.ndarray
-    """Of the assets, ascending."""
+    """These are the assets' ids, in ascending order."""
     starts: np.ndarray
-    """Each asset's first row among the objects, and then their number."""
+    """This gives the row of each asset's first object, and ends with the number of objects."""
     owners: np.ndarray
-    """Each object's row among the assets."""
+    """This gives the row of each object's asset."""
 
     @classmethod
-    def of(cls, ids: np.ndarray, object_counts: np.ndarray) -> "Rows":
+    def from_counts(cls, ids: np.ndarray, object_counts: np.ndarray) -> "Rows":
         owners = np.repeat(np.arange(len(ids), dtype=np.uint32), object_counts)
         return cls(ids, np.concatenate([[0], np.cumsum(object_counts)]), owners)
 
@@ -54,77 +58,95 @@ class Rows:
     def object_counts(self) -> np.ndarray:
         return np.diff(self.starts)
 
-    def of_objects(self, mask: np.ndarray) -> np.ndarray:
-        """A mask of the objects of these assets."""
-        count = np.count_nonzero(mask)
-        if min(count, len(mask) - count) > len(mask) / 8:
-            return np.repeat(mask, self.object_counts)
-        is_most = count > len(mask) / 2
-        exceptions, objects = np.flatnonzero(mask != is_most), np.full(len(self.owners), is_most)
-        firsts = self.starts.take(exceptions)
-        objects[ranges(firsts, self.starts.take(exceptions + 1) - firsts)] = not is_most
-        return objects
+    def expand_to_objects(self, asset_mask: np.ndarray) -> np.ndarray:
+        """Turn a mask of assets into a mask of their objects."""
+        size = len(asset_mask)
+        count = np.count_nonzero(asset_mask)
+        if min(count, size - count) > size / 8:
+            return np.repeat(asset_mask, self.object_counts)
+        # Nearly all assets agree, so it is faster to fill the mask and then correct the exceptions.
+        majority = count > size / 2
+        object_mask = np.full(len(self.owners), majority)
+        exceptions = np.flatnonzero(asset_mask != majority)
+        starts = self.starts.take(exceptions)
+        object_mask[concatenate_ranges(starts, self.starts.take(exceptions + 1) - starts)] = not majority
+        return object_mask
 
-    def column(self, name: str, dictionary: Dictionary, rows: np.ndarray, codes: np.ndarray) -> Column:
-        asset_rows = self.owners.take(rows) if is_of_objects(name) else rows
-        by_asset = Cells.from_pairs(len(self.ids), asset_rows, codes, len(dictionary))
-        cells = Cells.from_pairs(len(self.owners), rows, codes, len(dictionary)) if is_of_objects(name) else by_asset
-        return Column(dictionary, cells, by_asset)
+    def build_column(self, name: str, dictionary: Dictionary, rows: np.ndarray, codes: np.ndarray) -> Column:
+        """Build a column from pairs of row and code. For a field of annotations, the rows are those of objects."""
+        if not is_object_column(name):
+            cells = Cells.from_pairs(len(self.ids), rows, codes, len(dictionary))
+            return Column(dictionary, cells, asset_cells=cells)
+        asset_cells = Cells.from_pairs(len(self.ids), self.owners.take(rows), codes, len(dictionary))
+        return Column(dictionary, Cells.from_pairs(len(self.owners), rows, codes, len(dictionary)), asset_cells)
 
 
 class Segment:
-    """Makes or maps a column only when it is first used."""
+    """A segment in memory or in a file. It builds or maps each column only when that column is first used."""
 
     def __init__(
-        self, rows: Rows, names: Collection[str], load: Callable[[str], Column], file: ArrayFile | None = None
+        self,
+        rows: Rows,
+        column_names: Collection[str],
+        load_column: Callable[[str], Column],
+        file: ArrayFile | None = None,
     ) -> None:
-        self.rows, self.names, self.file, self._load = rows, names, file, load
+        self.rows = rows
+        self.column_names = column_names
+        self.file = file
+        self._load_column = load_column
         self._columns: dict[str, Column] = {}
 
-    def column(self, field: FieldRef | str) -> Column:
-        name = field if isinstance(field, str) else column_name(field.scope, field.path)
-        if name not in self.names:
-            return self.rows.column(name, Dictionary({}), np.zeros(0, np.intp), np.zeros(0, np.uint32))
+    def get_column(self, field: FieldRef | str) -> Column:
+        """Return the column of a field or with a name. It is empty if no row of this segment has a value."""
+        name = field if isinstance(field, str) else get_column_name(field.scope, field.path)
+        if name not in self.column_names:
+            return self.rows.build_column(name, Dictionary({}), np.zeros(0, np.intp), np.zeros(0, np.uint32))
         if name not in self._columns:
-            self._columns[name] = self._load(name)
+            self._columns[name] = self._load_column(name)
         return self._columns[name]
 
-    def saved_in(self, folder: Path) -> "Segment":
-        """Holds one column at a time."""
+    def save(self, folder: Path) -> "Segment":
+        """Write a new file, holding one column in memory at a time, and return the segment that is mapped from it."""
         path = folder / f"{uuid.uuid4().hex}.segment"
-        write_file(path, self._groups())
+        write_file(path, self._iterate_groups())
         return open_segment(path)
 
-    def _groups(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        yield _ROWS, {each.name: getattr(self.rows, each.name) for each in fields(Rows)}
-        for name in self.names:
-            column = self._load(name)
+    def _iterate_groups(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        yield _ROWS_GROUP, {"ids": self.rows.ids, "starts": self.rows.starts, "owners": self.rows.owners}
+        for name in self.column_names:
+            column = self._load_column(name)
             if len(column.dictionary) > 1:
-                keys = {kind.name: keys for kind, keys in column.dictionary.keys.items()}
-                of_objects = _arrays_of(column.cells, "object") if is_of_objects(name) else {}
-                yield name, keys | _arrays_of(column.by_asset, "asset") | of_objects
+                arrays = {kind.name: payloads for kind, payloads in column.dictionary.payloads.items()}
+                arrays |= _cells_to_arrays(column.asset_cells, "asset")
+                if is_object_column(name):
+                    arrays |= _cells_to_arrays(column.cells, "object")
+                yield name, arrays
 
 
 def open_segment(path: Path) -> Segment:
     file = ArrayFile(path)
-    rows = Rows(**{name: array.to_numpy() for name, array in file.read(_ROWS).items()})
+    rows = Rows(**{name: array.to_numpy() for name, array in file.read(_ROWS_GROUP).items()})
 
-    def load(name: str) -> Column:
+    def load_column(name: str) -> Column:
         arrays = file.read(name)
         dictionary = Dictionary({kind: arrays[kind.name] for kind in Kind if kind.name in arrays})
-        by_asset = _cells_from(arrays, "asset", len(rows.ids))
-        cells = _cells_from(arrays, "object", len(rows.owners)) if is_of_objects(name) else by_asset
-        return Column(dictionary, cells, by_asset)
+        asset_cells = _cells_from_arrays(arrays, "asset", len(rows.ids))
+        cells = _cells_from_arrays(arrays, "object", len(rows.owners)) if is_object_column(name) else asset_cells
+        return Column(dictionary, cells, asset_cells)
 
-    return Segment(rows, file.groups.keys() - {_ROWS}, load, file)
-
-
-def _arrays_of(cells: Cells, table: str) -> dict[str, np.ndarray]:
-    rows = {} if cells.rows is None else {f"{table} {'lists' if cells.has_lists else 'rows'}": cells.rows}
-    return {f"{table} codes": cells.codes} | rows
+    return Segment(rows, file.groups.keys() - {_ROWS_GROUP}, load_column, file)
 
 
-def _cells_from(arrays: Arrays, table: str, size: int) -> Cells:
-    rows = arrays.get(f"{table} lists", arrays.get(f"{table} rows"))
-    codes = arrays[f"{table} codes"].to_numpy()
-    return Cells(size, codes, None if rows is None else rows.to_numpy(), f"{table} lists" in arrays)
+def _cells_to_arrays(cells: Cells, table: str) -> dict[str, np.ndarray]:
+    """Name the arrays of some cells for storage. The name of the array of rows records whether there are lists."""
+    arrays = {f"{table} codes": cells.codes}
+    if cells.rows is not None:
+        arrays[f"{table} lists" if cells.has_lists else f"{table} rows"] = cells.rows
+    return arrays
+
+
+def _cells_from_arrays(arrays: Arrays, table: str, size: int) -> Cells:
+    has_lists = f"{table} lists" in arrays
+    rows = arrays.get(f"{table} lists" if has_lists else f"{table} rows")
+    return Cells(size, arrays[f"{table} codes"].to_numpy(), None if rows is None else rows.to_numpy(), has_lists)

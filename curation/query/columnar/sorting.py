@@ -1,4 +1,8 @@
-"""Pages in any order. Each segment offers its best rows by their codes, and only those are compared by value."""
+"""Finds a page of matches in any order without sorting them all.
+
+Each segment picks its own best rows by their codes. Codes of different segments cannot be compared, so those few
+candidates are then compared by value.
+"""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -6,103 +10,136 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curation.query.columnar.arrays import smallest
-from curation.query.columnar.encoding import Dictionary
-from curation.query.columnar.matches import Matches
-from curation.query.columnar.predicates import within
+from curation.query.columnar.arrays import argsort_smallest
+from curation.query.columnar.encoding import Dictionary, build_span_test
+from curation.query.columnar.matches import SegmentMatches
 from curation.query.engine import Cursor, SortOrder
 from curation.query.language.values import Key, Kind, from_key, to_key
 
-Entry = tuple[int, Key | None]
+Candidate = tuple[int, Key | None]
+"""A candidate is a match's id, and the key that it sorts by. Pages make thousands, so it is a plain tuple."""
 
 
 @dataclass(frozen=True)
-class Sortable:
-    matches: Matches
+class SortColumn:
+    """One segment's matches, and the code that each of them sorts by. That is 0 for a match without a value."""
+
+    matches: SegmentMatches
     dictionary: Dictionary
     codes: np.ndarray
-    """What each match sorts by, or 0."""
 
     @classmethod
-    def of(cls, matches: Matches, order: SortOrder) -> "Sortable":
+    def build(cls, matches: SegmentMatches, order: SortOrder) -> "SortColumn":
         if order.field is None:
             return cls(matches, Dictionary({}), np.zeros(matches.count, np.uint8))
-        dictionary = matches.segment.column(order.field).dictionary
-        below = dictionary.span(Kind.OBJECT).start if Kind.OBJECT in dictionary.keys else None
-        return cls(matches, dictionary, matches.chosen(matches.cells(order.field).one_per_row(order.descending, below)))
+        dictionary = matches.segment.get_column(order.field).dictionary
+        below = dictionary.first_unsortable_code if Kind.OBJECT in dictionary.payloads else None
+        codes = matches.get_cells(order.field).to_dense(highest=order.descending, below=below)
+        return cls(matches, dictionary, matches.select(codes))
 
-    def nearest(self, descending: bool, place: Cursor | None, limit: int) -> list[Entry]:
-        # Either way, 0 wraps round to the highest rank.
+    def find_candidates(self, descending: bool, cursor: Cursor | None, limit: int) -> list[Candidate]:
+        """Return the `limit` matches that are nearest to the cursor on its side, or else the first ones."""
+        # Codes are unsigned, so in both directions code 0 wraps round to the highest rank, and sorts last.
         ranks = ~self.codes if descending else self.codes - self.codes.dtype.type(1)
-        if place is None:
-            best = smallest(ranks, limit)
+        if cursor is None:
+            best = argsort_smallest(ranks, limit)
         else:
-            start, stop = self._ranks_of(place, descending)
-            cut = _matches_before(self.matches, place)
-            is_later = np.concatenate([ranks[:cut] >= stop, ranks[cut:] >= start])
-            places = np.flatnonzero(~is_later)[::-1] if place.backward else np.flatnonzero(is_later)
-            best = places[smallest(~ranks[places] if place.backward else ranks.take(places), limit)]
-        keys = {code: self.dictionary.key_at(code) for code in set(self.codes.take(best).tolist()) - {0}}
-        ids = self.matches.ids(self.matches.rows.take(best)).tolist()
-        return list(zip(ids, map(keys.get, self.codes.take(best).tolist()), strict=True))
+            start, stop = self._get_rank_range(cursor, descending)
+            # A match with the cursor's own value comes later only if its id is higher.
+            split = _count_matches_before(self.matches, cursor)
+            is_later = np.concatenate([ranks[:split] >= stop, ranks[split:] >= start])
+            if cursor.backward:
+                earlier = np.flatnonzero(~is_later)[::-1]
+                best = earlier[argsort_smallest(~ranks[earlier], limit)]
+            else:
+                later = np.flatnonzero(is_later)
+                best = later[argsort_smallest(ranks.take(later), limit)]
+        codes = self.codes.take(best).tolist()
+        keys = {code: self.dictionary.get_key(code) for code in set(codes) - {0}}
+        return list(zip(self.get_ids(best).tolist(), map(keys.get, codes), strict=True))
 
-    def _ranks_of(self, place: Cursor, descending: bool) -> tuple[int, int]:
-        past_all = np.iinfo(self.codes.dtype).max + 1
-        if place.value is None:
-            return past_all - 1, past_all
-        equal = self.dictionary.equal_to(to_key(place.value))
-        return (past_all - equal.stop, past_all - equal.start) if descending else (equal.start - 1, equal.stop - 1)
+    def get_ids(self, indices: np.ndarray) -> np.ndarray:
+        """Return the ids of the matches at these indices of `codes`."""
+        return self.matches.get_ids(self.matches.rows.take(indices))
+
+    def _get_rank_range(self, cursor: Cursor, descending: bool) -> tuple[int, int]:
+        """Return the start and stop of the ranks that equal the cursor's value."""
+        rank_count = np.iinfo(self.codes.dtype).max + 1
+        if cursor.value is None:
+            return rank_count - 1, rank_count
+        equal = self.dictionary.find_key(to_key(cursor.value))
+        if descending:
+            return rank_count - equal.stop, rank_count - equal.start
+        return equal.start - 1, equal.stop - 1
 
 
-def nearest_ids(matches: Matches, place: Cursor | None, limit: int) -> np.ndarray:
-    """In the order of ids."""
-    cut = _matches_before(matches, place) if place else 0
-    return matches.ids(matches.rows[:cut][::-1][:limit] if place and place.backward else matches.rows[cut:][:limit])
+def find_nearest_ids(matches: SegmentMatches, cursor: Cursor | None, limit: int) -> np.ndarray:
+    """Return the `limit` ids that are nearest to the cursor on its side, for a page that is sorted only by id."""
+    split = _count_matches_before(matches, cursor) if cursor else 0
+    rows = matches.rows[:split][::-1] if cursor and cursor.backward else matches.rows[split:]
+    return matches.get_ids(rows[:limit])
 
 
-def in_order(entries: list[Entry], descending: bool) -> list[int]:
-    entries.sort(key=lambda entry: entry[0])
-    valued = sorted(((id_, key) for id_, key in entries if key), key=lambda entry: entry[1], reverse=descending)
-    return [id_ for id_, _ in valued] + [id_ for id_, key in entries if not key]
+def sort_candidates(candidates: list[Candidate], descending: bool) -> list[int]:
+    """Return the candidates' ids in the order of their keys. Ties go by id, and those without a key come last."""
+    by_id = sorted(candidates, key=lambda candidate: candidate[0])
+    with_keys = [(id_, key) for id_, key in by_id if key]
+    with_keys.sort(key=lambda candidate: candidate[1], reverse=descending)
+    return [id_ for id_, _ in with_keys] + [id_ for id_, key in by_id if not key]
 
 
-def place_of(number: int, sortables: Sequence[Sortable], descending: bool) -> Cursor:
-    """Of the match that has `number` others before it. A binary search over the values finds it."""
-    # The stable sort of narrow numbers is a radix sort.
-    ordered = [np.sort(each.codes, kind="stable" if each.codes.itemsize < 4 else None) for each in sortables]
-    valued = sum(int(np.count_nonzero(codes)) for codes in ordered)
-    without_value = sum(map(len, ordered)) - valued
+def find_cursor_at(offset: int, columns: Sequence[SortColumn], descending: bool) -> Cursor:
+    """Return the cursor of the match that has `offset` others before it. A binary search finds its value."""
+    # For narrow integers, NumPy's stable sort is a radix sort, which is the fastest.
+    sorted_codes = [np.sort(column.codes, kind="stable" if column.codes.itemsize < 4 else None) for column in columns]
+    with_value = sum(int(np.count_nonzero(codes)) for codes in sorted_codes)
+    without_value = sum(map(len, sorted_codes)) - with_value
 
-    def matches_up_to(key: Key, inclusive: bool = True) -> int:
-        cuts = (each.codes.dtype.type(each.dictionary.codes_below(key, inclusive)) for each in sortables)
-        return sum(int(codes.searchsorted(cut)) for codes, cut in zip(ordered, cuts, strict=True)) - without_value
+    def count_values_up_to(key: Key, inclusive: bool = True) -> int:
+        count = 0
+        for column, codes in zip(columns, sorted_codes, strict=True):
+            bound = codes.dtype.type(column.dictionary.count_codes_below(key, inclusive))
+            count += int(codes.searchsorted(bound))
+        return count - without_value
 
-    key, before = None, valued
-    if number < valued:
-        ascending = valued - 1 - number if descending else number
-        key = _least_key([each.dictionary for each in sortables], lambda key: matches_up_to(key) > ascending)
-        before = valued - matches_up_to(key) if descending else matches_up_to(key, inclusive=False)
-    equals = []
-    for each in sortables:
-        span = each.dictionary.equal_to(key) if key else slice(0, 1)
-        equals.append(each.matches.ids(each.matches.rows.take(np.flatnonzero(within(span)(each.codes)))))
-    id_ = np.partition(np.concatenate(equals), number - before)[number - before]
+    key = None
+    count_before_key = with_value
+    if offset < with_value:
+        ascending_offset = with_value - 1 - offset if descending else offset
+        dictionaries = [column.dictionary for column in columns]
+        key = _find_least_key(dictionaries, lambda key: count_values_up_to(key) > ascending_offset)
+        if descending:
+            count_before_key = with_value - count_values_up_to(key)
+        else:
+            count_before_key = count_values_up_to(key, inclusive=False)
+
+    # The matches that share this key are in the order of their ids.
+    tied_ids = []
+    for column in columns:
+        has_key = build_span_test(column.dictionary.find_key(key) if key else slice(0, 1))
+        tied_ids.append(column.get_ids(np.flatnonzero(has_key(column.codes))))
+    index = offset - count_before_key
+    id_ = np.partition(np.concatenate(tied_ids), index)[index]
     return Cursor(from_key(key) if key else None, int(id_))
 
 
-def _least_key(dictionaries: list[Dictionary], passes: Callable[[Key], bool]) -> Key:
-    """Each dictionary is searched only between the bounds that those before it gave."""
-    failing = passing = None
+def _find_least_key(dictionaries: list[Dictionary], passes: Callable[[Key], bool]) -> Key:
+    """Return the least key of any dictionary that passes a test, which all greater keys must pass too."""
+    greatest_failing = least_passing = None
     for dictionary in dictionaries:
-        start = dictionary.codes_below(failing, inclusive=True) if failing else 1
-        stop = dictionary.codes_below(passing) if passing else dictionary.span(Kind.OBJECT).start
-        code = bisect.bisect_left(range(stop), True, start, key=lambda code: passes(dictionary.key_at(code)))
-        failing = dictionary.key_at(code - 1) if code > start else failing
-        passing = dictionary.key_at(code) if code < stop else passing
-    assert passing
-    return passing
+        # Each dictionary is searched only between the bounds that the earlier ones gave.
+        start = dictionary.count_codes_below(greatest_failing, inclusive=True) if greatest_failing else 1
+        stop = dictionary.count_codes_below(least_passing) if least_passing else dictionary.first_unsortable_code
+        code = bisect.bisect_left(range(stop), True, start, key=lambda code: passes(dictionary.get_key(code)))
+        if code > start:
+            greatest_failing = dictionary.get_key(code - 1)
+        if code < stop:
+            least_passing = dictionary.get_key(code)
+    assert least_passing
+    return least_passing
 
 
-def _matches_before(matches: Matches, place: Cursor) -> int:
-    """Those with a lower id and, going forward, the one at the place itself."""
-    return int(np.searchsorted(matches.rows, matches.rows_below(place.id + (not place.backward))))
+def _count_matches_before(matches: SegmentMatches, cursor: Cursor) -> int:
+    """Count the matches with a lower id than the cursor's. Going forward, the cursor's own match counts too."""
+    first_later_id = cursor.id if cursor.backward else cursor.id + 1
+    return int(np.searchsorted(matches.rows, matches.count_rows_below(first_later_id)))

@@ -14,11 +14,19 @@ from curation.query.language.values import NUMBERS, Kind
 from scenebox.errors import QueryError
 
 METADATA, ATTRIBUTE, BUILT_IN = "metadata", "attribute", "built_in"
-OBJECT_FIELDS = dict.fromkeys(("label", "type", "source"), "string") | dict.fromkeys(
-    ("confidence", "width", "height", "area"), "float"
-)
+OBJECT_FIELDS = {
+    "label": "string",
+    "type": "string",
+    "source": "string",
+    "confidence": "float",
+    "width": "float",
+    "height": "float",
+    "area": "float",
+}
+"""These fields are built into every annotation, and have these types."""
 OWN_PATHS = tuple(f"{OWN_KEY}.{name}" for name in OWN_FIELDS)
-_MOST_CANDIDATES = 5_000
+_MAX_COMMON_CANDIDATES = 5_000
+_MAX_PREFIX_CANDIDATES = 100
 
 
 @dataclass(frozen=True)
@@ -41,72 +49,87 @@ class FieldRef:
 
     @property
     def histogram_kinds(self) -> tuple[Kind, ...]:
-        """What a histogram is drawn of: its numbers or, if it has none, its dates."""
-        return NUMBERS if self.types & {"integer", "float"} else (Kind.DATE,) if "date" in self.types else ()
+        """A histogram of the field shows its numbers or, if it has none, its dates."""
+        if self.types & {"integer", "float"}:
+            return NUMBERS
+        return (Kind.DATE,) if "date" in self.types else ()
 
 
 class Catalogue:
-    """Remembers what it has looked up, so it serves one request."""
+    """Looks up a project's fields. It caches the results, so an instance should serve only one request."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._found: dict[tuple[str, tuple[str, ...]], FieldRef] = {}
+        self._cache: dict[tuple[str, tuple[str, ...]], FieldRef] = {}
 
     def field(self, path: Path, in_object: bool) -> FieldRef:
+        """Return the field that a path in a query names, even if the project has never had it."""
         keys = path.keys
         if not in_object:
             return self._look_up(METADATA, keys)
         if len(keys) == 1 and keys[0] in OBJECT_FIELDS:
             return FieldRef(BUILT_IN, keys, frozenset([OBJECT_FIELDS[keys[0]]]))
-        return self._look_up(ATTRIBUTE, keys[1:] if len(keys) > 1 and keys[0] == "attributes" else keys)
+        if len(keys) > 1 and keys[0] == "attributes":
+            keys = keys[1:]
+        return self._look_up(ATTRIBUTE, keys)
 
-    def known_field(self, path: Path, in_object: bool, as_attribute: str = "object({} …)") -> FieldRef:
+    def require_field(self, path: Path, in_object: bool, attribute_hint: str = "object({} …)") -> FieldRef:
+        """Return the field that a path names, or raise `QueryError` with suggestions if the project never had it.
+
+        `attribute_hint` formats the suggestion for a name that only annotations have.
+        """
         field = self.field(path, in_object)
         if not field.is_known:
-            raise self._unknown(field, path, as_attribute)
+            raise self._explain_unknown_field(field, path, attribute_hint)
         return field
 
     def get_field(self, name: str) -> FieldRef:
-        """A field to sort or count by. `object.NAME` is one of annotations, unless the metadata has that path."""
+        """Return a field to sort or count by. `object.NAME` belongs to annotations, unless metadata has that path."""
         path = parse_field(name)
-        if len(path.keys) > 1 and path.keys[0] == "object" and not self.field(path, False).is_known:
-            return self.known_field(Path(path.keys[1:], 0), True)
-        return self.known_field(path, False, as_attribute="object.{}")
+        if len(path.keys) > 1 and path.keys[0] == "object" and not self.field(path, in_object=False).is_known:
+            return self.require_field(Path(path.keys[1:], 0), in_object=True)
+        return self.require_field(path, in_object=False, attribute_hint="object.{}")
 
     def _look_up(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
-        if (scope, keys) not in self._found:
+        if (scope, keys) not in self._cache:
             path = format_path(keys)
-            rows = fetch_all(  # A page looks up dozens, and the ORM takes a millisecond for each.
+            # A page looks up dozens of fields, and the ORM would take a millisecond for each.
+            rows = fetch_all(
                 "SELECT type, count, list_depth FROM assets_field WHERE project_id = %s AND scope = %s AND path = %s",
                 [self.project.pk, scope, path],
             )
-            self._found[scope, keys] = FieldRef(
+            self._cache[scope, keys] = FieldRef(
                 scope,
                 keys,
                 types=frozenset(name for name, count, _ in rows if count and name != Field.ANY_TYPE),
                 list_depth=max((depth for *_, depth in rows), default=0),
                 is_known=bool(rows) or (scope == METADATA and path in OWN_PATHS),
             )
-        return self._found[scope, keys]
+        return self._cache[scope, keys]
 
-    def _unknown(self, field: FieldRef, path: Path, as_attribute: str) -> QueryError:
-        name, in_object = format_path(path.keys), field.is_object_field
-        known = self.project.fields.filter(scope=field.scope).exclude(type=Field.ANY_TYPE).order_by("-count")
-        commonest = known.values_list("path", flat=True)[:_MOST_CANDIDATES]
-        alike = known.filter(path__istartswith=name[:-1]).values_list("path", flat=True)[:100]
-        suggestions = suggest_names(name, [*(OBJECT_FIELDS if in_object else OWN_PATHS), *commonest, *alike])
-        if not in_object and self.field(path, True).is_known:
-            suggestions.append(as_attribute.format(name))
-        owner = (
-            "annotation of this project has had an attribute" if in_object else "asset of this project has had a field"
-        )
-        return query_error(f"No {owner} {name[:200]}", path.position, suggestions)
+    def _explain_unknown_field(self, field: FieldRef, path: Path, attribute_hint: str) -> QueryError:
+        name = format_path(path.keys)
+        entries = self.project.fields.filter(scope=field.scope).exclude(type=Field.ANY_TYPE).order_by("-count")
+        paths = entries.values_list("path", flat=True)
+        candidates = [
+            *paths[:_MAX_COMMON_CANDIDATES],
+            *paths.filter(path__istartswith=name[:-1])[:_MAX_PREFIX_CANDIDATES],
+        ]
+        if field.is_object_field:
+            message = f"No annotation of this project has had an attribute {name[:200]}"
+            suggestions = suggest_names(name, [*OBJECT_FIELDS, *candidates])
+        else:
+            message = f"No asset of this project has had a field {name[:200]}"
+            suggestions = suggest_names(name, [*OWN_PATHS, *candidates])
+            if self.field(path, in_object=True).is_known:
+                suggestions.append(attribute_hint.format(name))
+        return query_error(message, path.position, suggestions)
 
 
 def suggest_names(name: str, candidates: Iterable[str]) -> list[str]:
-    """Look-alikes, and the longer paths that end in this name."""
+    """Return up to three candidates that are longer paths ending in this name, or that are spelt like it."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates}
     wanted = name.lower()[:200]
-    endings = [lower for lower in by_lower_case if lower.endswith("." + wanted)]
+    longer_paths = [lower for lower in by_lower_case if lower.endswith("." + wanted)]
     similar = difflib.get_close_matches(wanted, by_lower_case, n=3)
-    return [by_lower_case[lower] for lower in dict.fromkeys(endings + similar)][:3]
+    return [by_lower_case[lower] for lower in dict.fromkeys(longer_paths + similar)][:3]

@@ -1,20 +1,24 @@
 """Reads and changes the filter that a query's text has on one field. The rest of the text stays as it was typed."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from curation.query.language import tree
 from curation.query.language.fields import ATTRIBUTE, OBJECT_FIELDS, FieldRef
-from curation.query.language.parser import literal, outer_tokens, parse_query
+from curation.query.language.parser import get_top_level_tokens, literal, parse_query
 from curation.query.language.tree import Value
 from curation.query.language.values import to_key
 
 NO_OBJECTS = "not object()"
-_BOUNDS = ("<", "<=", ">", ">=")
+_BOUND_OPERATORS = ("<", "<=", ">", ">=")
 
 
 @dataclass(frozen=True)
 class Filter:
-    """What has one of the values, or lies within the bounds, or is missing. An empty one lets everything pass."""
+    """A condition on one field: it has one of the values, lies within the bounds, or is missing.
+
+    A bound is an operator and a value. An empty filter lets everything pass.
+    """
 
     values: tuple[Value, ...] = ()
     bounds: tuple[tuple[str, Value], ...] = ()
@@ -22,58 +26,65 @@ class Filter:
 
     @classmethod
     def between(cls, start: Value | None, end: Value | None) -> "Filter":
-        """Like a bin, it holds its start and not its end."""
-        return cls(bounds=tuple((sign, value) for sign, value in ((">=", start), ("<", end)) if value is not None))
+        """Return the range that includes `start` and excludes `end`, as a bin does. None leaves that side open."""
+        bounds = ((">=", start), ("<", end))
+        return cls(bounds=tuple((operator, value) for operator, value in bounds if value is not None))
 
     def __bool__(self) -> bool:
         return bool(self.values or self.bounds or self.missing)
 
+    @property
+    def has_only_bounds(self) -> bool:
+        return bool(self.bounds) and not (self.values or self.missing)
+
     def has(self, value: Value) -> bool:
-        return to_key(value) in map(to_key, self.values)  # Python alone would take true for 1.
+        # Keys are compared, because Python itself takes True for 1.
+        return to_key(value) in map(to_key, self.values)
 
     def toggled(self, value: Value) -> "Filter":
+        """Return a copy without bounds, in which the value is added, or removed if it was there."""
         others = tuple(other for other in self.values if to_key(other) != to_key(value))
         return replace(self, values=others if self.has(value) else (*others, value), bounds=())
 
     def text(self, field: FieldRef) -> str:
-        """For a field of annotations, it belongs inside `object(…)`."""
-        name = name_in_query(field)
-        listed = ", ".join(map(literal, self.values))
-        parts = [
-            listed and (f"{name} = {listed}" if len(self.values) == 1 else f"{name} in ({listed})"),
-            " and ".join(f"{name} {operator} {literal(value)}" for operator, value in self.bounds),
-            f"not exists({name})" if self.missing else "",
-        ]
-        parts = list(filter(None, parts))
-        return f"({' or '.join(parts)})" if len(parts) > 1 else "".join(parts)
-
-
-def name_in_query(field: FieldRef) -> str:
-    is_shadowed = field.scope == ATTRIBUTE and field.keys[0] in (*OBJECT_FIELDS, "attributes")
-    return "attributes." * is_shadowed + field.path
+        """Return the filter in the query language. For a field of annotations, the text belongs inside `object(…)`."""
+        name = _format_field_name(field)
+        alternatives = []
+        if len(self.values) == 1:
+            alternatives.append(f"{name} = {literal(self.values[0])}")
+        elif self.values:
+            alternatives.append(f"{name} in ({', '.join(map(literal, self.values))})")
+        if self.bounds:
+            alternatives.append(" and ".join(f"{name} {operator} {literal(value)}" for operator, value in self.bounds))
+        if self.missing:
+            alternatives.append(f"not exists({name})")
+        text = " or ".join(alternatives)
+        return f"({text})" if len(alternatives) > 1 else text
 
 
 def all_of(*queries: str) -> str:
-    """One query that matches what all of these match."""
-    return _joined([_clause(query) for query in queries if query.strip()])
+    """Return one query that matches what all of these queries match."""
+    return _join_clauses([_parse_clause(query) for query in queries if query.strip()])
 
 
 def as_clause(query: str) -> str:
-    """In brackets if it needs them before an `and`."""
-    return f"({query.strip()})" if _has_or(query) else query.strip()
+    """Return the query in a form that `and` can follow, which means in parentheses if it needs them."""
+    return f"({query.strip()})" if _has_top_level_or(query) else query.strip()
 
 
 @dataclass(frozen=True)
 class _Clause:
     text: str
     node: tree.Node
-    needs_brackets: bool
+    needs_parentheses: bool
 
     @property
     def object_condition(self) -> str | None:
-        """What stands inside, if this is an `object(…)`."""
+        """This is the text between the parentheses if the clause is an `object(…)`, and otherwise None."""
         keyword, _, rest = self.text.partition("(")
-        return rest[:-1] if isinstance(self.node, tree.ObjectCount) and keyword.strip().lower() == "object" else None
+        if isinstance(self.node, tree.ObjectCount) and keyword.strip().lower() == "object":
+            return rest[:-1]
+        return None
 
     @property
     def wants_no_objects(self) -> bool:
@@ -83,101 +94,134 @@ class _Clause:
         return False
 
 
+class _FoundFilter(NamedTuple):
+    filter: Filter
+    clause_indices: list[int]
+
+
+class _ObjectClause(NamedTuple):
+    condition: "QueryText"
+    clause_indices: list[int]
+
+
 class QueryText:
-    """A query as the clauses that `and` joins. Filters on annotations share an `object(…)`, so one object meets all."""
+    """A query's text, split into the clauses that `and` joins. Each `with_` method returns an edited text.
+
+    Filters on annotations share one `object(…)`, so that one and the same object has to meet them all.
+    """
 
     def __init__(self, text: str, in_object: bool = False) -> None:
-        self._clauses, self._in_object = list(map(_clause, _split(text))), in_object
+        self._clauses = [_parse_clause(clause) for clause in _split_clauses(text)]
+        self._in_object = in_object
 
     @property
     def wants_no_objects(self) -> bool:
         return any(clause.wants_no_objects for clause in self._clauses)
 
     def filter_on(self, field: FieldRef) -> Filter:
+        """Return the filter that the query has on a field. It is empty if there is none."""
         if field.is_object_field and not self._in_object:
-            return self._object_clause(field)[1].filter_on(field)
-        return self._own_clauses(field)[1]
+            return self._find_object_clause(field).condition.filter_on(field)
+        return self._find_filter(field).filter
 
     def with_filter(self, field: FieldRef, new: Filter) -> str:
-        if field.is_object_field and not self._in_object:
-            places, inner = self._object_clause(field)
-            places, condition = (places, inner.with_filter(field, new)) if new or inner.filter_on(field) else ([], "")
-            places += [place for place, clause in enumerate(self._clauses) if clause.wants_no_objects]
-            return self._replaced(places, condition and f"object({condition})")
-        return self._replaced(self._own_clauses(field)[0], new.text(field))
+        """Return the text with `new` as the field's filter. An empty filter removes the present one."""
+        if self._in_object or not field.is_object_field:
+            return self._replace_clauses(self._find_filter(field).clause_indices, new.text(field))
+        indices = [index for index, clause in enumerate(self._clauses) if clause.wants_no_objects]
+        object_clause = self._find_object_clause(field)
+        condition = ""
+        if new or object_clause.condition.filter_on(field):
+            indices += object_clause.clause_indices
+            condition = object_clause.condition.with_filter(field, new)
+        return self._replace_clauses(indices, f"object({condition})" if condition else "")
 
     def with_clause(self, text: str) -> str:
-        return self._replaced([], text)
+        """Return the text with one more clause at its end."""
+        return self._replace_clauses([], text)
 
     def with_object_clause(self, text: str) -> str:
-        """In place of every clause that asks for some object or for none."""
-        places = [
-            place
-            for place, clause in enumerate(self._clauses)
+        """Return the text with this clause instead of all those that ask for some object or for none."""
+        indices = [
+            index
+            for index, clause in enumerate(self._clauses)
             if clause.wants_no_objects or clause.object_condition is not None
         ]
-        return self._replaced(places, text)
+        return self._replace_clauses(indices, text)
 
-    def _object_clause(self, field: FieldRef) -> tuple[list[int], "QueryText"]:
-        found = [
-            ([place], QueryText(clause.object_condition, in_object=True))
-            for place, clause in enumerate(self._clauses)
+    def _find_object_clause(self, field: FieldRef) -> _ObjectClause:
+        """Return the first `object(…)` that filters on the field, or else the first of all, or else an empty one."""
+        candidates = [
+            _ObjectClause(QueryText(clause.object_condition, in_object=True), [index])
+            for index, clause in enumerate(self._clauses)
             if clause.object_condition is not None
         ]
-        return max(found, key=lambda entry: bool(entry[1].filter_on(field)), default=([], QueryText("", True)))
+        for candidate in candidates:
+            if candidate.condition.filter_on(field):
+                return candidate
+        return candidates[0] if candidates else _ObjectClause(QueryText("", in_object=True), [])
 
-    def _own_clauses(self, field: FieldRef) -> tuple[list[int], Filter]:
-        """The first clause that is a filter on the field. If that has only bounds, so are further ones like it."""
-        places: list[int] = []
+    def _find_filter(self, field: FieldRef) -> _FoundFilter:
+        """Return the first clause that is a filter on the field. If it has only bounds, later bounds are added."""
         found = Filter()
-        for place, clause in enumerate(self._clauses):
-            if (more := _as_filter(clause.node, field)) and (not found or all(map(_only_bounds, (found, more)))):
-                places, found = [*places, place], replace(more, bounds=found.bounds + more.bounds)
-        return places, found
+        indices = []
+        for index, clause in enumerate(self._clauses):
+            candidate = _node_to_filter(clause.node, field)
+            if candidate and (not found or (found.has_only_bounds and candidate.has_only_bounds)):
+                found = replace(candidate, bounds=found.bounds + candidate.bounds)
+                indices.append(index)
+        return _FoundFilter(found, indices)
 
-    def _replaced(self, places: list[int], text: str) -> str:
-        clauses = [clause for place, clause in enumerate(self._clauses) if place not in places]
+    def _replace_clauses(self, indices: list[int], text: str) -> str:
+        """Remove these clauses, and put the text where the first of them stood, or else at the end."""
+        clauses = [clause for index, clause in enumerate(self._clauses) if index not in indices]
         if text:
-            clauses.insert(min(places, default=len(clauses)), _clause(text))
-        return _joined(clauses)
+            clauses.insert(min(indices, default=len(clauses)), _parse_clause(text))
+        return _join_clauses(clauses)
 
 
-def _split(text: str) -> list[str]:
-    tokens = outer_tokens(text)
-    cuts = [] if _has_or(text) else [token.start_pos or 0 for token in tokens if token.type == "_AND"]
-    starts = [0, *(cut + len("and") for cut in cuts)]
-    return [text[start:end] for start, end in zip(starts, [*cuts, len(text)], strict=True)] if tokens else []
+def _split_clauses(text: str) -> list[str]:
+    tokens = get_top_level_tokens(text)
+    if not tokens:
+        return []
+    if _has_top_level_or(text):
+        return [text]
+    separators = [token.start_pos or 0 for token in tokens if token.type == "_AND"]
+    starts = [0, *(separator + len("and") for separator in separators)]
+    return [text[start:end] for start, end in zip(starts, [*separators, len(text)], strict=True)]
 
 
-def _has_or(text: str) -> bool:
-    return any(token.type == "_OR" for token in outer_tokens(text))
+def _has_top_level_or(text: str) -> bool:
+    return any(token.type == "_OR" for token in get_top_level_tokens(text))
 
 
-def _clause(text: str) -> _Clause:
-    return _Clause(text.strip(), parse_query(text), _has_or(text))
+def _parse_clause(text: str) -> _Clause:
+    return _Clause(text.strip(), parse_query(text), _has_top_level_or(text))
 
 
-def _joined(clauses: list[_Clause]) -> str:
-    return " and ".join(f"({each.text})" if each.needs_brackets and len(clauses) > 1 else each.text for each in clauses)
+def _join_clauses(clauses: list[_Clause]) -> str:
+    if len(clauses) == 1:
+        return clauses[0].text
+    return " and ".join(f"({clause.text})" if clause.needs_parentheses else clause.text for clause in clauses)
 
 
-def _only_bounds(found: Filter) -> bool:
-    return bool(found.bounds) and not (found.values or found.missing)
-
-
-def _as_filter(node: tree.Node, field: FieldRef) -> Filter | None:
+def _node_to_filter(node: tree.Node, field: FieldRef) -> Filter | None:
+    """Return the filter on the field that means the same as the node, or None if no filter does."""
     match node:
-        case tree.Comparison(path, "=" | "in", values) if _names(path, field):
+        case tree.Comparison(path, "=" | "in", values) if _refers_to(path, field):
             return Filter(values)
-        case tree.Comparison(path, operator, (value,)) if operator in _BOUNDS and _names(path, field):
+        case tree.Comparison(path, operator, (value,)) if operator in _BOUND_OPERATORS and _refers_to(path, field):
             return Filter(bounds=((operator, value),))
-        case tree.Not(tree.Exists(path)) if _names(path, field):
+        case tree.Not(tree.Exists(path)) if _refers_to(path, field):
             return Filter(missing=True)
         case tree.And(operands) | tree.Or(operands):
-            parts = [part for operand in operands if (part := _as_filter(operand, field))]
-            is_and = isinstance(node, tree.And)
-            fits = all(map(_only_bounds, parts)) if is_and else sum(bool(part.bounds) for part in parts) <= 1
-            if fits and len(parts) == len(operands):
+            parts = [part for operand in operands if (part := _node_to_filter(operand, field))]
+            # Within a filter, `and` joins only the bounds, and `or` joins that one range with everything else.
+            if isinstance(node, tree.And):
+                can_merge = all(part.has_only_bounds for part in parts)
+            else:
+                can_merge = sum(bool(part.bounds) for part in parts) <= 1
+            if can_merge and len(parts) == len(operands):
                 return Filter(
                     tuple(value for part in parts for value in part.values),
                     tuple(bound for part in parts for bound in part.bounds),
@@ -186,7 +230,16 @@ def _as_filter(node: tree.Node, field: FieldRef) -> Filter | None:
     return None
 
 
-def _names(path: tree.Path, field: FieldRef) -> bool:
-    if field.scope != ATTRIBUTE:
-        return path.keys == field.keys
-    return path.keys == ("attributes", *field.keys) or (path.keys == field.keys and name_in_query(field) == field.path)
+def _needs_attributes_prefix(field: FieldRef) -> bool:
+    """Return whether this is an attribute whose bare name would mean something else inside `object(…)`."""
+    return field.scope == ATTRIBUTE and field.keys[0] in (*OBJECT_FIELDS, "attributes")
+
+
+def _format_field_name(field: FieldRef) -> str:
+    return f"attributes.{field.path}" if _needs_attributes_prefix(field) else field.path
+
+
+def _refers_to(path: tree.Path, field: FieldRef) -> bool:
+    if field.scope == ATTRIBUTE and path.keys == ("attributes", *field.keys):
+        return True
+    return path.keys == field.keys and not _needs_attributes_prefix(field)

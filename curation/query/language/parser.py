@@ -1,4 +1,4 @@
-"""Query text to tree. Any text gives a tree or a `QueryError`."""
+"""Parses the text of a query into a tree. Any text at all gives either a tree or a `QueryError`."""
 
 import functools
 import json
@@ -6,7 +6,7 @@ import math
 import pathlib
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
@@ -28,7 +28,7 @@ _EXPECTATIONS = {
     "LPAR": "'('",
     "_IN": "'in'",
 }
-_LONGEST_REMEMBERED = 1_000
+_MAX_CACHED_CHARACTERS = 1_000
 Result = TypeVar("Result")
 
 
@@ -41,22 +41,27 @@ def query_error(message: str, position: int, suggestions: list[str] | None = Non
     return QueryError(f"{message} (at position {position}).{did_you_mean(suggestions)}", details)
 
 
-def _remembered(function: Callable[[str], Result]) -> Callable[[str], Result]:
-    """A sidebar parses the same clauses dozens of times. Long texts are not kept."""
+def _cache_short_texts(function: Callable[[str], Result]) -> Callable[[str], Result]:
+    """Cache a function's results for short texts, because the sidebar parses the same clauses dozens of times."""
     cached = functools.lru_cache(maxsize=1_024)(function)
-    return functools.wraps(function)(lambda text: (cached if len(text) <= _LONGEST_REMEMBERED else function)(text))
+
+    @functools.wraps(function)
+    def wrapper(text: str) -> Result:
+        return cached(text) if len(text) <= _MAX_CACHED_CHARACTERS else function(text)
+
+    return wrapper
 
 
-@_remembered
+@_cache_short_texts
 def parse_query(text: str) -> Node:
     node = _parse(text, "query")
     check_depth(node)
     return node
 
 
-@_remembered
+@_cache_short_texts
 def parse_field(text: str) -> Path:
-    """A field named on its own, as in `sort` or `facets`. There, an odd name needs no backticks."""
+    """Parse a field name that stands alone, as in `sort` or `facets`. There, an unusual name needs no backticks."""
     try:
         return _parse(text, "field")
     except QueryError:
@@ -65,14 +70,18 @@ def parse_field(text: str) -> Path:
         return Path(tuple(text.split(".")), 0)
 
 
-@_remembered
-def outer_tokens(text: str) -> tuple[Token, ...]:
-    """The tokens of a query that stand in no brackets."""
-    parse_query(text)
-    tokens, depth = [], 0
-    for token in _parser().parse_interactive(text, "query").iter_parse():
-        depth += (token.type == "LPAR") - (token.type == "RPAR")
-        if not depth:
+@_cache_short_texts
+def get_top_level_tokens(text: str) -> tuple[Token, ...]:
+    """Return the tokens of a query that are outside all parentheses."""
+    parse_query(text)  # This explains a syntax error better than the loop below would.
+    tokens = []
+    depth = 0
+    for token in _get_parser().parse_interactive(text, "query").iter_parse():
+        if token.type == "LPAR":
+            depth += 1
+        elif token.type == "RPAR":
+            depth -= 1
+        if depth == 0:
             tokens.append(token)
     return tuple(tokens)
 
@@ -81,18 +90,18 @@ def _parse(text: str, start: str) -> Any:
     if len(text) > MAX_QUERY_CHARACTERS:
         raise query_error(f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters", MAX_QUERY_CHARACTERS)
     try:
-        return _parser().parse(text, start)
+        return _get_parser().parse(text, start)
     except UnexpectedInput as error:
-        raise _syntax_error(text, error) from None
+        raise _explain_syntax_error(text, error) from None
 
 
 @functools.cache
-def _parser() -> Lark:
+def _get_parser() -> Lark:
     grammar = pathlib.Path(__file__).with_name("grammar.lark").read_text()
     return Lark(grammar, parser="lalr", start=["query", "field"], transformer=_TreeBuilder())
 
 
-def _syntax_error(text: str, error: UnexpectedInput) -> QueryError:
+def _explain_syntax_error(text: str, error: UnexpectedInput) -> QueryError:
     at_end = isinstance(error, UnexpectedToken) and error.token.type == "$END"
     position = len(text) if at_end else error.pos_in_stream or 0
     rest = text[position:]
@@ -113,35 +122,41 @@ def _syntax_error(text: str, error: UnexpectedInput) -> QueryError:
 
 
 def check_depth(root: Node, levels_above: int = 0) -> None:
+    """Raise `QueryError` if the tree would be too deep when it is placed below `levels_above` other levels."""
     level = [root]
     for _ in range(MAX_DEPTH - levels_above):
-        level = [child for node in level for child in tree.children(node)]
+        level = [child for node in level for child in tree.get_children(node)]
     if level:
         raise query_error(f"The query is nested more than {MAX_DEPTH} levels deep", 0)
 
 
-def _position(token: Token) -> int:
+def _get_position(token: Token) -> int:
     return token.start_pos or 0
 
 
-def _checked_text(text: str, token: Token) -> str:
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")  # Joins escaped pairs.
+def _clean_text(text: str, token: Token) -> str:
+    """Return the text with its escaped surrogate pairs joined, or raise if PostgreSQL could not store it."""
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
     if storable_text(text) != text:
-        raise query_error("Text cannot hold a NUL or an invalid character", _position(token))
+        raise query_error("Text cannot hold a NUL or an invalid character", _get_position(token))
     return text
 
 
-def _unescape(found: re.Match[str]) -> str:
-    return chr(int(found[1], 16)) if found[1] else _ESCAPED.get(found[2], found[0])
+def _unescape(escape: re.Match[str]) -> str:
+    """Return the character that an escape stands for. An unknown escape stays as it was written."""
+    code_point, character = escape.groups()
+    return chr(int(code_point, 16)) if code_point else _ESCAPED.get(character, escape[0])
 
 
-def _with_operator(operator: str, build: Any) -> Node:
-    node = build("=" if operator in ("==", "!=") else str(operator))
-    return tree.Not(node) if operator == "!=" else node
+def _normalize_operator(token: Token) -> tree.Operator:
+    """Return the tree's operator for a token. For `!=` it is `=`, and the caller negates the node."""
+    return cast(tree.Operator, "=" if token in ("==", "!=") else str(token))
 
 
 @v_args(inline=True)
 class _TreeBuilder(Transformer):
+    """Builds the tree during parsing. Lark calls the method that is named after each rule of the grammar."""
+
     def query(self, node: Node | None) -> Node:
         return node or tree.EVERYTHING
 
@@ -158,7 +173,8 @@ class _TreeBuilder(Transformer):
         return operand.operand if isinstance(operand, tree.Not) else tree.Not(operand)
 
     def comparison(self, path: Path, operator: Token, value: Value) -> Node:
-        return _with_operator(operator, lambda plain: tree.Comparison(path, plain, (value,)))
+        node = tree.Comparison(path, _normalize_operator(operator), (value,))
+        return tree.Not(node) if operator == "!=" else node
 
     def one_of(self, path: Path, values: tuple[Value, ...]) -> Node:
         return tree.Comparison(path, "in", values)
@@ -176,36 +192,39 @@ class _TreeBuilder(Transformer):
         return tree.Exists(path)
 
     def some_object(self, keyword: Token, condition: Node | None) -> Node:
-        return tree.ObjectCount(self.query(condition), ">=", 1, _position(keyword))
+        return tree.ObjectCount(self.query(condition), ">=", 1, _get_position(keyword))
 
     def object_count(self, keyword: Token, condition: Node | None, operator: Token, count: Token) -> Node:
-        inner, number = self.query(condition), self.number(count)
-        return _with_operator(operator, lambda plain: tree.ObjectCount(inner, plain, number, _position(keyword)))
+        node = tree.ObjectCount(
+            self.query(condition), _normalize_operator(operator), self.number(count), _get_position(keyword)
+        )
+        return tree.Not(node) if operator == "!=" else node
 
     def in_set(self, keyword: Token, reference: Token) -> Node:
-        return tree.InSet(self.text(reference), _position(keyword))
+        return tree.InSet(self.text(reference), _get_position(keyword))
 
     def labelled(self, keyword: Token, source: Token) -> Node:
-        return tree.Labelled(self.text(source), _position(keyword))
+        return tree.Labelled(self.text(source), _get_position(keyword))
 
     def values(self, *values: Value) -> tuple[Value, ...]:
         return values
 
     def path(self, *names: Token) -> Path:
         keys = (name[1:-1].replace("``", "`") if name.type == "QUOTED_NAME" else str(name) for name in names)
-        return Path(tuple(_checked_text(key, names[0]) for key in keys), _position(names[0]))
+        return Path(tuple(_clean_text(key, names[0]) for key in keys), _get_position(names[0]))
 
     def text(self, token: Token) -> str:
-        return _checked_text(_ESCAPE.sub(_unescape, token[1:-1]), token)
+        return _clean_text(_ESCAPE.sub(_unescape, token[1:-1]), token)
 
     def number(self, token: Token) -> int | float:
         if len(token) > MAX_INTEGER_DIGITS or not math.isfinite(float(token)):
-            raise query_error("This number is too large", _position(token))
+            raise query_error("This number is too large", _get_position(token))
         return int(token) if token.lstrip("+-").isdigit() else float(token)
 
     def boolean(self, token: Token) -> bool:
         return token.lower() == "true"
 
 
-def literal(value: tree.Value) -> str:
+def literal(value: Value) -> str:
+    """Return a value as it is spelt in a query."""
     return json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""The typed tree of a query. `a != x` has no node of its own: it is `not (a = x)`."""
+"""The typed tree of a query. `a != x` has no node of its own, because it means `not (a = x)`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ Operator = Literal["=", "<", "<=", ">", ">=", "in", "contains", "matches"]
 
 @dataclass(frozen=True)
 class Path:
+    """A dotted field name, and the position in the query's text at which it starts."""
+
     keys: tuple[str, ...]
     position: int
 
@@ -19,7 +21,7 @@ class Comparison:
     path: Path
     operator: Operator
     values: tuple[Value, ...]
-    """Exactly one, except after `in`."""
+    """There is exactly one value, unless the operator is `in`."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Exists:
 
 @dataclass(frozen=True)
 class ObjectCount:
-    """`objects(condition) >= 3`. `object(condition)` is a count of at least one."""
+    """Stands for a test such as `objects(condition) >= 3`. `object(condition)` asks for a count of at least one."""
 
     condition: "Node"
     operator: Operator
     count: int | float
     position: int
     picks_objects: bool = True
-    """False where it only decides which assets match, as in the query of a live set."""
+    """This is false where the condition only decides which assets match, as in the query of a live set."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,13 @@ class InSet:
 
 @dataclass(frozen=True)
 class StoredMembers:
-    """What `InSet` becomes for a static set or a version: the `asset_id` of the rows of `table` with this owner."""
+    """Replaces `InSet` for a static set or a version. The members are the rows of `table` that have this owner."""
 
     table: str
     owner_column: str
     owner_id: int
     digest: str = ""
-    """Of a version's snapshot. Without one the owner is a set, whose changes are in the revision log."""
+    """A version has the digest of its snapshot. A set has none, and its changes are in the revision log."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ Node = Comparison | Exists | ObjectCount | InSet | StoredMembers | Labelled | No
 EVERYTHING = And(())
 
 
-def children(node: Node) -> tuple[Node, ...]:
+def get_children(node: Node) -> tuple[Node, ...]:
     match node:
         case And(operands) | Or(operands):
             return operands
@@ -91,7 +93,9 @@ def children(node: Node) -> tuple[Node, ...]:
 
 
 def walk(node: Node) -> Iterator[Node]:
-    waiting = [node]
-    while waiting:
-        yield (node := waiting.pop())
-        waiting += children(node)
+    """Yield the node and every node below it."""
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += get_children(node)

@@ -7,14 +7,14 @@ from curation.accounts.models import Project
 from curation.core.dates import DATE_PATTERN, is_date
 from curation.query.language import fields, tree
 from curation.query.language.fields import Catalogue, FieldRef
-from curation.query.language.globs import glob_to_regex
 from curation.query.language.parser import literal
 from curation.query.language.resolver import resolve_query
+from curation.query.language.values import glob_to_regex
 from curation.query.sql.statements import Sql, join_conditions, sql
 
 ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS each (annotation)")
 _WIDTH, _HEIGHT = "annotation -> 'bbox' -> 2", "annotation -> 'bbox' -> 3"
-_OBJECT_DOCUMENTS = {name: f"annotation -> '{name}'" for name in fields.OBJECT_FIELDS} | {
+_BUILT_IN_EXPRESSIONS = {name: f"annotation -> '{name}'" for name in fields.OBJECT_FIELDS} | {
     "width": _WIDTH,
     "height": _HEIGHT,
     "area": f"to_jsonb(({_WIDTH})::float8 * ({_HEIGHT})::float8)",
@@ -25,34 +25,39 @@ VALUE_INSTANT = sql("CASE WHEN {} ~ {} THEN {}::timestamptz END", VALUE_TEXT, DA
 
 @dataclass(frozen=True)
 class FieldLocation:
-    """Where the values of a field are: a JSONB expression, and a JSON path that unwraps every list."""
+    """Locates a field's values by a JSONB expression, and by a JSON path into it that unwraps every list."""
 
     document: Sql
     json_path: str
 
-    def values(self) -> Sql:
+    def unnest(self) -> Sql:
+        """Return an item for a FROM clause that has a row for each `value`."""
         return sql("jsonb_path_query({}, {}::jsonpath) AS value", self.document, self.json_path)
 
     def any_value(self, json_condition: str) -> Sql:
+        """Return a test of whether any value meets a condition in the JSON path language."""
         return sql("(({}) @? {}::jsonpath IS TRUE)", self.document, f"{self.json_path} ? ({json_condition})")
 
     def any_value_where(self, condition: Sql) -> Sql:
-        return sql("EXISTS (SELECT FROM {} WHERE {})", self.values(), condition)
+        """Return a test of whether any value meets an SQL condition on `value`."""
+        return sql("EXISTS (SELECT FROM {} WHERE {})", self.unnest(), condition)
 
 
 def compile_query(project: Project, query: str, within_set: str | None = None) -> Sql:
-    """The condition for the project's assets that match. `within_set` names the live set that holds the query."""
+    """Return the condition for the project's matching assets. `within_set` names the live set that holds the query."""
     catalogue = Catalogue(project)
     return compile_tree(catalogue, resolve_query(catalogue, query, within_set))
 
 
 def compile_tree(catalogue: Catalogue, node: tree.Node) -> Sql:
-    return sql("asset.project_id = {} AND {}", catalogue.project.pk, compile_condition(catalogue, node, False))
+    """Return the condition for the project's assets that match a resolved tree."""
+    condition = compile_condition(catalogue, node, in_object=False)
+    return sql("asset.project_id = {} AND {}", catalogue.project.pk, condition)
 
 
 def locate_field(field: FieldRef) -> FieldLocation:
     if field.scope == fields.BUILT_IN:
-        return FieldLocation(Sql(_OBJECT_DOCUMENTS[field.keys[0]]), "lax $")
+        return FieldLocation(Sql(_BUILT_IN_EXPRESSIONS[field.keys[0]]), "lax $")
     unwrap = "[*]" * field.list_depth
     return FieldLocation(
         Sql("annotation -> 'attributes'" if field.is_object_field else "asset.metadata"),
@@ -61,24 +66,20 @@ def locate_field(field: FieldRef) -> FieldLocation:
 
 
 def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) -> Sql:
-    """Of a resolved tree. It is never NULL, so that NOT is the complement."""
+    """Translate a resolved tree. The condition is never NULL, so NOT gives exactly the other rows."""
     match node:
         case tree.And(operands):
-            return join_conditions(
-                "AND", [compile_condition(catalogue, operand, in_object) for operand in operands], "TRUE"
-            )
+            return join_conditions("AND", [compile_condition(catalogue, operand, in_object) for operand in operands])
         case tree.Or(operands):
-            return join_conditions(
-                "OR", [compile_condition(catalogue, operand, in_object) for operand in operands], "FALSE"
-            )
+            return join_conditions("OR", [compile_condition(catalogue, operand, in_object) for operand in operands])
         case tree.Not(operand):
             return sql("(NOT {})", compile_condition(catalogue, operand, in_object))
         case tree.Exists(path):
             return locate_field(catalogue.field(path, in_object)).any_value('@.type() != "null"')
         case tree.Comparison(path):
-            return _comparison(locate_field(catalogue.field(path, in_object)), node)
+            return _compile_comparison(locate_field(catalogue.field(path, in_object)), node)
         case tree.ObjectCount():
-            return _object_count(compile_condition(catalogue, node.condition, True), node)
+            return _compile_object_count(compile_condition(catalogue, node.condition, in_object=True), node)
         case tree.Labelled(source):
             return sql("EXISTS (SELECT FROM assets_labels WHERE asset_id = asset.id AND source = {})", source)
         case tree.StoredMembers(table, column, owner_id):
@@ -88,25 +89,37 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
     assert_never(node)
 
 
-def _object_count(on_annotation: Sql, node: tree.ObjectCount) -> Sql:
-    rows = sql("FROM {} WHERE labels.asset_id = asset.id AND {}", ANNOTATIONS, on_annotation)
+def _compile_object_count(annotation_condition: Sql, node: tree.ObjectCount) -> Sql:
+    rows = sql("FROM {} WHERE labels.asset_id = asset.id AND {}", ANNOTATIONS, annotation_condition)
     if (node.operator, node.count) == (">=", 1):
         return sql("EXISTS (SELECT {})", rows)
     return sql("((SELECT count(*) {}) {} {})", rows, Sql(node.operator), node.count)
 
 
-def _comparison(field: FieldLocation, node: tree.Comparison) -> Sql:
+def _compile_comparison(location: FieldLocation, node: tree.Comparison) -> Sql:
     if node.operator == "in":
-        dates = [value for value in node.values if isinstance(value, str) and is_date(value)]
-        others = [literal(value) for value in node.values if not (isinstance(value, str) and is_date(value))]
-        tests = [sql("value = ANY({}::jsonb[])", others)] if others else []
-        tests += [sql("{} = ANY({}::timestamptz[])", VALUE_INSTANT, dates)] if dates else []
-        return field.any_value_where(join_conditions("OR", tests, "FALSE"))
+        return _compile_membership(location, node.values)
     [value] = node.values
     if node.operator == "contains":
-        return field.any_value_where(sql("jsonb_typeof(value) = 'string' AND strpos({}, {}) > 0", VALUE_TEXT, value))
+        return location.any_value_where(sql("jsonb_typeof(value) = 'string' AND strpos({}, {}) > 0", VALUE_TEXT, value))
     if node.operator == "matches":
-        return field.any_value(f'@ like_regex {literal(glob_to_regex(str(value)))} flag "s"')
-    if isinstance(value, str) and is_date(value):
-        return field.any_value_where(sql("{} {} {}::timestamptz", VALUE_INSTANT, Sql(node.operator), value))
-    return field.any_value(f"@ {'==' if node.operator == '=' else node.operator} {literal(value)}")
+        return location.any_value(f'@ like_regex {literal(glob_to_regex(str(value)))} flag "s"')
+    if _is_date_value(value):
+        return location.any_value_where(sql("{} {} {}::timestamptz", VALUE_INSTANT, Sql(node.operator), value))
+    operator = "==" if node.operator == "=" else node.operator
+    return location.any_value(f"@ {operator} {literal(value)}")
+
+
+def _compile_membership(location: FieldLocation, values: tuple[tree.Value, ...]) -> Sql:
+    dates = [value for value in values if _is_date_value(value)]
+    others = [literal(value) for value in values if not _is_date_value(value)]
+    conditions = []
+    if others:
+        conditions.append(sql("value = ANY({}::jsonb[])", others))
+    if dates:
+        conditions.append(sql("{} = ANY({}::timestamptz[])", VALUE_INSTANT, dates))
+    return location.any_value_where(join_conditions("OR", conditions))
+
+
+def _is_date_value(value: tree.Value) -> bool:
+    return isinstance(value, str) and is_date(value)

@@ -1,4 +1,4 @@
-"""Answers by scanning PostgreSQL, while there is no cache."""
+"""Answers queries by scanning PostgreSQL. It serves whenever a project's column cache is missing or too far behind."""
 
 from fractions import Fraction
 
@@ -18,7 +18,7 @@ from curation.query.engine import (
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.parser import literal
-from curation.query.language.resolver import object_condition
+from curation.query.language.resolver import get_object_condition
 from curation.query.language.tree import Value
 from curation.query.language.values import NUMBERS, SCALARS, Kind, from_key, to_key
 from curation.query.sql.compiler import (
@@ -41,7 +41,7 @@ _OBJECTS = sql(
     ) AS object
     """
 )
-_IS_OF_KIND = {
+_KIND_CONDITIONS = {
     Kind.BOOLEAN: Sql("jsonb_typeof(value) = 'boolean'"),
     Kind.NUMBER: Sql("jsonb_typeof(value) = 'number'"),
     Kind.DATE: sql("{} IS NOT NULL", VALUE_INSTANT),
@@ -49,6 +49,7 @@ _IS_OF_KIND = {
 }
 _NUMBER = Sql("CASE WHEN jsonb_typeof(value) = 'number' THEN value::numeric END")
 _SECONDS = sql("extract(epoch FROM {})", VALUE_INSTANT)
+# These three columns order values as `to_key` does: booleans, numbers, dates and then text.
 _SORT_KEY = sql(
     """
     CASE jsonb_typeof(value) WHEN 'boolean' THEN 1 WHEN 'number' THEN 2 WHEN 'string' THEN 4 - ({} IS NOT NULL)::int END
@@ -61,85 +62,92 @@ _SORT_KEY = sql(
     _SECONDS,
     VALUE_TEXT,
 )
+_KIND_BEFORE_ALL, _KIND_AFTER_ALL = 0, 5
+_SAMPLE_ROWS = 2_000
 
 
 class SqlResultSet:
+    """Implements `ResultSet` with one or two SQL statements for each call."""
+
     def __init__(self, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
-        self._of_objects = unit == "object"
-        self._tables, self._id = Sql("assets_asset AS asset"), Sql("asset.id")
+        self._counts_objects = unit == "object"
         self._where = compile_tree(catalogue, node)
-        if self._of_objects:
-            self._tables, self._id = _OBJECTS, Sql(f"(asset.id << {POSITION_BITS} | position)")
-            self._where = sql("{} AND {}", self._where, compile_condition(catalogue, object_condition(node), True))
+        if self._counts_objects:
+            self._tables = _OBJECTS
+            self._id = Sql(f"(asset.id << {POSITION_BITS} | position)")
+            object_condition = compile_condition(catalogue, get_object_condition(node), in_object=True)
+            self._where = sql("{} AND {}", self._where, object_condition)
+        else:
+            self._tables = Sql("assets_asset AS asset")
+            self._id = Sql("asset.id")
 
     def count(self) -> int:
-        return sql("SELECT count(*) FROM {} WHERE {}", self._tables, self._where).fetch()[0][0]
+        [(count,)] = sql("SELECT count(*) FROM {} WHERE {}", self._tables, self._where).fetch()
+        return count
 
-    def ids(self) -> np.ndarray:
+    def get_ids(self) -> np.ndarray:
         statement = sql("SELECT {} FROM {} WHERE {}", self._id, self._tables, self._where)
         return fetch_ids(statement.text, statement.params)
 
-    def page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
-        place, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
-        backward = bool(place and place.backward)
-        falls = order.descending != backward
-        names = ["kind", "number", "text", "tie"] if order.field else ["tie"]
-        columns = Sql(", ".join(names))
-        beyond = Sql("TRUE")
-        if place:
-            given = _key_of(place.value)
-            of_place = _keyed(order, sql("{}::bigint", place.id), sql("({}) AS first", given), Sql("TRUE"))
-            beyond = sql("({}) {} (SELECT {} FROM {})", columns, Sql("<" if falls else ">"), columns, of_place)
-        value = self._first_value(order) if order.field else _key_of(None)
-        tables = sql("{} LEFT JOIN LATERAL ({}) AS first ON TRUE", self._tables, value)
-        found = sql(
+    def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
+        cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
+        is_backward = cursor is not None and cursor.backward
+        # A page before the cursor is read in the opposite order, and then reversed.
+        reads_descending = order.descending != is_backward
+        key_names = ["kind", "number", "text", "tie"] if order.field else ["tie"]
+        ordering = ", ".join(f"{name} DESC" if reads_descending else name for name in key_names)
+        is_past_cursor = _compare_with_cursor(order, cursor, key_names, reads_descending) if cursor else Sql("TRUE")
+        sort_key = self._select_sort_value(order) if order.field else _select_sort_key(None)
+        tables = sql("{} LEFT JOIN LATERAL ({}) AS first ON TRUE", self._tables, sort_key)
+        rows = sql(
             "SELECT id FROM {} WHERE {} ORDER BY {} LIMIT {} OFFSET {}",
-            _keyed(order, self._id, tables, self._where),
-            beyond,
-            Sql(", ".join(name + " DESC" * falls for name in names)),
+            _select_keyed_rows(order, self._id, tables, self._where),
+            is_past_cursor,
+            Sql(ordering),
             limit,
             offset,
         ).fetch()
-        return [id_ for (id_,) in (found[::-1] if backward else found)]
+        ids = [id_ for (id_,) in rows]
+        return ids[::-1] if is_backward else ids
 
-    def sort_value(self, order: SortOrder, id_: int) -> Value | None:
+    def get_sort_value(self, order: SortOrder, id_: int) -> Value | None:
         if order.field is None:
             return None
-        found = sql(
+        rows = sql(
             "SELECT value::text FROM {}, LATERAL ({}) AS first WHERE asset.id = {} AND {} = {}",
             self._tables,
-            self._first_value(order),
-            id_ >> POSITION_BITS if self._of_objects else id_,
+            self._select_sort_value(order),
+            id_ >> POSITION_BITS if self._counts_objects else id_,
             self._id,
             id_,
         ).fetch()
-        return _parsed(found[0][0]) if found else None
+        return _parse_value(rows[0][0]) if rows else None
 
-    def spread(self, field: FieldRef) -> FieldStats:
-        # With `OFFSET 0` the measure is worked out once, and not for each of its uses.
+    def get_stats(self, field: FieldRef) -> FieldStats:
+        # `OFFSET 0` makes PostgreSQL compute the measure once, and not again for each of its uses.
         [(present, low, high, has_fractions)] = sql(
             """
             SELECT count({} id), min(measure), max(measure), bool_or(measure <> trunc(measure))
             FROM (SELECT {} AS id, {} AS measure FROM {}, {} WHERE {} AND value <> 'null' OFFSET 0) AS measured
             """,
-            self._once(field),
+            self._distinct_if_needed(field),
             self._id,
-            _measure(field),
+            _compile_measure(field),
             self._tables,
-            self._values(field),
+            self._unnest(field),
             self._where,
         ).fetch()
         if low is None:
-            return FieldStats(present, None, False)
+            return FieldStats(present, extent=None, is_continuous=False)
         is_continuous = (has_fractions and field.histogram_kinds == NUMBERS) or self._has_many_values(field)
         return FieldStats(present, (Fraction(low), Fraction(high)), is_continuous)
 
-    def commonest(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str) -> TopValues:
-        wanted = _is_of(kinds)
+    def get_top_values(self, field: FieldRef, kinds: tuple[Kind, ...], limit: int, containing: str = "") -> TopValues:
+        is_wanted = _compile_kind_condition(kinds)
         if containing:
-            holds = 'jsonb_typeof(value) = \'string\' AND strpos(lower({} COLLATE "C"), lower({} COLLATE "C")) > 0'
-            wanted = sql("{} AND {}", wanted, sql(holds, VALUE_TEXT, containing))
-        found = sql(
+            contains = 'jsonb_typeof(value) = \'string\' AND strpos(lower({} COLLATE "C"), lower({} COLLATE "C")) > 0'
+            is_wanted = sql("{} AND {}", is_wanted, sql(contains, VALUE_TEXT, containing))
+        rows = sql(
             """
             SELECT value::text, matches, count(*) OVER (), {} FROM (
                 SELECT value, count(*) AS matches FROM {}, LATERAL (SELECT {} value FROM {}) AS own
@@ -149,74 +157,84 @@ class SqlResultSet:
             """,
             _SORT_KEY,
             self._tables,
-            self._once(field),
-            self._values(field),
+            self._distinct_if_needed(field),
+            self._unnest(field),
             self._where,
-            wanted,
+            is_wanted,
             limit,
         ).fetch()
-        return TopValues([(_parsed(text), count) for text, count, *_ in found], found[0][2] if found else 0)
+        counts = [(_parse_value(text), count) for text, count, *_ in rows]
+        return TopValues(counts, distinct=rows[0][2] if rows else 0)
 
     def bin_counts(self, axis: Axis) -> list[int]:
-        counts = self._bucket_counts(axis)
+        counts = self._count_by_buckets(axis)
         return [counts.get((bucket,), 0) for bucket in range(len(axis))]
 
     def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]:
-        counts = self._bucket_counts(rows, columns)
+        counts = self._count_by_buckets(rows, columns)
         return [[counts.get((row, column), 0) for column in range(len(columns))] for row in range(len(rows))]
 
-    def _bucket_counts(self, *axes: Axis) -> dict[tuple[int, ...], int]:
-        buckets = [
-            sql(
-                f"LATERAL (SELECT {{}} {{}} FROM {{}}) AS axis_{n} (bucket_{n})",
-                self._once(axis.field),
-                _bucket(axis),
-                self._values(axis.field),
+    def _count_by_buckets(self, *axes: Axis) -> dict[tuple[int, ...], int]:
+        """Return the number of matches for each combination of buckets that has any."""
+        tables = self._tables
+        for number, axis in enumerate(axes):
+            tables = sql(
+                "{}, LATERAL (SELECT {} {} FROM {}) AS {}",
+                tables,
+                self._distinct_if_needed(axis.field),
+                _compile_bucket(axis),
+                self._unnest(axis.field),
+                Sql(f"axis_{number} (bucket_{number})"),
             )
-            for n, axis in enumerate(axes)
-        ]
-        names = Sql(", ".join(f"bucket_{n}" for n in range(len(axes))))
-        statement = "SELECT count(*), {} FROM {}" + ", {}" * len(axes) + " WHERE {} GROUP BY {}"
-        found = sql(statement, names, self._tables, *buckets, self._where, names).fetch()
-        return {tuple(cell): count for count, *cell in found}
+        columns = Sql(", ".join(f"bucket_{number}" for number in range(len(axes))))
+        rows = sql("SELECT count(*), {} FROM {} WHERE {} GROUP BY {}", columns, tables, self._where, columns).fetch()
+        return {tuple(buckets): count for count, *buckets in rows}
 
     def _has_many_values(self, field: FieldRef) -> bool:
-        """If it has, the first rows usually show it."""
-        rows = sql(
-            "{}, {} WHERE {} AND {}", self._tables, self._values(field), self._where, _is_of(field.histogram_kinds)
-        )
+        """Return whether there are too many values to list. A sample usually shows it, which spares a full scan."""
+        is_measured = _compile_kind_condition(field.histogram_kinds)
+        rows = sql("{}, {} WHERE {} AND {}", self._tables, self._unnest(field), self._where, is_measured)
         statement = "SELECT count(*) FROM (SELECT DISTINCT value FROM (SELECT value FROM {} LIMIT {}) AS a) AS b"
-        return any(sql(statement, rows, limit).fetch()[0][0] > MAX_DISCRETE_VALUES for limit in (2_000, None))
+        for limit in (_SAMPLE_ROWS, None):
+            [(distinct,)] = sql(statement, rows, limit).fetch()
+            if distinct > MAX_DISCRETE_VALUES:
+                return True
+        return False
 
-    def _once(self, field: FieldRef) -> Sql:
-        """DISTINCT, where one match may have several values."""
-        return Sql("DISTINCT" if field.list_depth or (field.is_object_field and not self._of_objects) else "")
+    def _distinct_if_needed(self, field: FieldRef) -> Sql:
+        """Return the keyword DISTINCT if one match may have several values of the field."""
+        may_repeat = field.list_depth or (field.is_object_field and not self._counts_objects)
+        return Sql("DISTINCT" if may_repeat else "")
 
-    def _values(self, field: FieldRef) -> Sql:
-        values = locate_field(field).values()
-        if self._of_objects or not field.is_object_field:
+    def _unnest(self, field: FieldRef) -> Sql:
+        """Return an item for a FROM clause that has a row for each `value` of the current match."""
+        values = locate_field(field).unnest()
+        if self._counts_objects or not field.is_object_field:
             return values
         return sql("LATERAL (SELECT value FROM {}, {} WHERE labels.asset_id = asset.id) AS found", ANNOTATIONS, values)
 
-    def _first_value(self, order: SortOrder) -> Sql:
+    def _select_sort_value(self, order: SortOrder) -> Sql:
+        """Return a subquery for the current match's value that comes first in this order, and for its sort key."""
         assert order.field
         return sql(
             "SELECT value, {} FROM {} WHERE {} ORDER BY {} LIMIT 1",
             _SORT_KEY,
-            self._values(order.field),
-            _is_of(SCALARS),
+            self._unnest(order.field),
+            _compile_kind_condition(SCALARS),
             Sql("kind DESC, number DESC, text DESC" if order.descending else "kind, number, text"),
         )
 
 
-def _key_of(value: Value | None) -> Sql:
-    return sql(
-        "SELECT {} FROM (SELECT {}::jsonb AS value) AS given", _SORT_KEY, None if value is None else literal(value)
-    )
+def _select_sort_key(value: Value | None) -> Sql:
+    json_text = None if value is None else literal(value)
+    return sql("SELECT {} FROM (SELECT {}::jsonb AS value) AS given", _SORT_KEY, json_text)
 
 
-def _keyed(order: SortOrder, id_: Sql, tables: Sql, where: Sql) -> Sql:
-    """Each row's sort key. `tie` runs against a descending order, so that equal values keep the order of their ids."""
+def _select_keyed_rows(order: SortOrder, id_: Sql, tables: Sql, where: Sql) -> Sql:
+    """Return a subquery for each row's id and full sort key.
+
+    `tie` is negated in a descending order, so that equal values still keep the order of their ids.
+    """
     return sql(
         """(
             SELECT {} AS id, {} AS tie, coalesce(kind, {}) AS kind, coalesce(number, 0) AS number,
@@ -225,30 +243,42 @@ def _keyed(order: SortOrder, id_: Sql, tables: Sql, where: Sql) -> Sql:
         ) AS keyed""",
         id_,
         sql("-{}", id_) if order.descending else id_,
-        0 if order.descending else 5,
+        _KIND_BEFORE_ALL if order.descending else _KIND_AFTER_ALL,  # Rows without a value come last either way.
         tables,
         where,
     )
 
 
-def _is_of(kinds: tuple[Kind, ...]) -> Sql:
+def _compare_with_cursor(order: SortOrder, cursor: Cursor, key_names: list[str], reads_descending: bool) -> Sql:
+    """Return the condition for the rows that are read after the cursor's own."""
+    key = Sql(", ".join(key_names))
+    table = sql("({}) AS first", _select_sort_key(cursor.value))
+    cursor_row = _select_keyed_rows(order, sql("{}::bigint", cursor.id), table, Sql("TRUE"))
+    return sql("({}) {} (SELECT {} FROM {})", key, Sql("<" if reads_descending else ">"), key, cursor_row)
+
+
+def _compile_kind_condition(kinds: tuple[Kind, ...]) -> Sql:
     if kinds == SCALARS:
         return Sql("jsonb_typeof(value) IN ('boolean', 'number', 'string')")
-    return join_conditions("OR", [test for kind, test in _IS_OF_KIND.items() if kind in kinds], "FALSE")
+    return join_conditions("OR", [condition for kind, condition in _KIND_CONDITIONS.items() if kind in kinds])
 
 
-def _measure(field: FieldRef) -> Sql:
-    kinds = field.histogram_kinds
-    return _NUMBER if kinds == NUMBERS else _SECONDS if kinds else Sql("NULL::numeric")
+def _compile_measure(field: FieldRef) -> Sql:
+    """Return `value` as the number that a histogram of the field measures. It is NULL for values of other kinds."""
+    if field.histogram_kinds == NUMBERS:
+        return _NUMBER
+    return _SECONDS if field.histogram_kinds else Sql("NULL::numeric")
 
 
-def _bucket(axis: Axis) -> Sql:
+def _compile_bucket(axis: Axis) -> Sql:
+    """Return the index of the bucket that `value` falls into. It is NULL if there is no such bucket."""
     if not axis.is_binned:
-        return sql("array_position({}::jsonb[], value) - 1", list(map(literal, axis.marks)))
+        return sql("array_position({}::jsonb[], value) - 1", list(map(literal, axis.values)))
     if axis.field.histogram_kinds == NUMBERS:
-        return sql("width_bucket({}, {}::numeric[])", _NUMBER, list(map(literal, axis.marks)))
-    return sql("width_bucket({}, {}::timestamptz[])", VALUE_INSTANT, list(axis.marks))
+        return sql("width_bucket({}, {}::numeric[])", _NUMBER, list(map(literal, axis.values)))
+    return sql("width_bucket({}, {}::timestamptz[])", VALUE_INSTANT, list(axis.values))
 
 
-def _parsed(text: str) -> Value:
-    return from_key(to_key(jsontext.loads(text)))
+def _parse_value(json_text: str) -> Value:
+    """Parse a value and pass it through its key, so that both engines spell a number in the same way."""
+    return from_key(to_key(jsontext.loads(json_text)))

@@ -1,19 +1,21 @@
-from collections.abc import Iterable, Iterator
+"""Composes parameterised SQL from fragments, and runs it under the time limit of a query."""
+
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from django.conf import settings
 from django.db import DataError, OperationalError, transaction
 from psycopg.errors import QueryCanceled
 
 from curation.core.sql import execute, fetch_all
-from curation.query.engine import too_complex, too_slow
+from curation.query.engine import complex_pattern_error, timeout_error
 
 
 @dataclass(frozen=True)
 class Sql:
-    """Only text written in this package may be `text`. Whatever a user wrote travels in `params`."""
+    """A fragment of SQL. `text` must come from the source code, and whatever a user wrote must go in `params`."""
 
     text: str
     params: tuple[Any, ...] = ()
@@ -22,22 +24,27 @@ class Sql:
         return fetch_all(self.text, self.params)
 
     def run(self) -> int:
+        """Execute the statement, and return the number of rows that it affected."""
         return execute(self.text, self.params)
 
 
 def sql(template: str, *arguments: Any) -> Sql:
-    """Fills each `{}`: with the text of an `Sql`, or with a placeholder for any other value."""
+    """Fill each `{}` with an argument. An `Sql` is inserted, and any other value becomes a parameter."""
     parts = [argument if isinstance(argument, Sql) else Sql("%s", (argument,)) for argument in arguments]
     return Sql(template.format(*(part.text for part in parts)), sum((part.params for part in parts), ()))
 
 
-def join_conditions(word: str, parts: Iterable[Sql], empty: str) -> Sql:
-    parts = list(parts)
-    return sql("(" + f" {word} ".join(["{}"] * len(parts)) + ")", *parts) if parts else Sql(empty)
+def join_conditions(operator: Literal["AND", "OR"], conditions: Sequence[Sql]) -> Sql:
+    """Join conditions in parentheses. Without any, AND gives TRUE and OR gives FALSE."""
+    if not conditions:
+        return Sql("TRUE" if operator == "AND" else "FALSE")
+    template = f" {operator} ".join("{}" for _ in conditions)
+    return sql(f"({template})", *conditions)
 
 
 @contextmanager
 def time_limit() -> Iterator[None]:
+    """Run the block in a transaction in which a slow statement or too complex a pattern raises `QueryError`."""
     try:
         with transaction.atomic():
             # Compiling a statement of many conditions to machine code takes far longer than running it.
@@ -47,9 +54,9 @@ def time_limit() -> Iterator[None]:
             yield
     except OperationalError as error:
         if isinstance(error.__cause__, QueryCanceled):
-            raise too_slow() from None
+            raise timeout_error() from None
         raise
     except DataError as error:
         if "regular expression" in str(error):
-            raise too_complex() from None
+            raise complex_pattern_error() from None
         raise
