@@ -1,1 +1,1 @@
-"""What is computed from pictures: quality, duplicates and embeddings."""
+"""Computes quality measures, duplicate groups and embeddings from images, and searches and maps the embeddings."""

@@ -5,7 +5,8 @@ class EnrichmentConfig(AppConfig):
     name = "curation.enrichment"
 
     def ready(self) -> None:
+        import curation.enrichment.jobs  # noqa: F401 (It registers the job kinds.)
         from curation.assets.writes import media_replaced
-        from curation.enrichment import diversity, enriching, keeping, mapping, spaces  # noqa: F401 (job kinds)
+        from curation.enrichment.spaces import delete_computed_vectors
 
-        media_replaced.connect(spaces.forget_computed)
+        media_replaced.connect(delete_computed_vectors)

@@ -1,69 +1,55 @@
-"""Picks the most diverse assets: each next one is the farthest from all that have been picked."""
+"""Picks diverse assets by farthest-point sampling: each next pick is the one that is least like all before it."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from django.contrib.auth.models import User
-
-from curation.enrichment.embedding import space_of_job
-from curation.enrichment.matrix import matching_rows
-from curation.enrichment.models import Space
-from curation.jobs.lease import Lease, job_step
-from curation.jobs.models import Job
-from curation.jobs.registry import JobKind
-from curation.sets.services import finish_with_set, start_set_job
-from scenebox.errors import InvalidInput
 
 MAX_PICKS = 100_000
-_CANDIDATES, _ROWS_AT_ONCE = 1_024, 8_192
+_CANDIDATES = 1_024
+_BATCH_SIZE = 8_192
+# A picked row is marked with an infinite similarity. This limit lies below that mark and above any cosine.
+_MAX_SIMILARITY = 2
 
 
-def start_picking(space: Space, user: User, name: str, query: str, count: int) -> Job:
-    if not 1 <= count <= MAX_PICKS:
-        raise InvalidInput(f"Pick from 1 to {MAX_PICKS:,} assets.")
-    title, params = f"Pick the {count:,} most diverse assets", {"space": space.pk, "count": count}
-    return start_set_job(PICK_DIVERSE, space.project, user, name, query, title, params)
+def pick_farthest_first(vectors: np.ndarray, rows: np.ndarray, count: int) -> Iterator[list[int]]:
+    """Yield `count` of the `rows` in batches, starting with the one that is nearest to their mean.
 
+    The result is that of picking one at a time, but one pass over all vectors serves a whole batch.
+    """
+    batches = [rows[start : start + _BATCH_SIZE] for start in range(0, len(rows), _BATCH_SIZE)]
 
-@job_step("pick_diverse")
-def pick_diverse(lease: Lease) -> None:
-    space = space_of_job(lease)
-    matrix, rows, without_vector = matching_rows(space, lease.params["query"])
-    if not len(rows):
-        raise InvalidInput(f"No asset that matches has a vector in “{space}”.")
-    if without_vector:
-        lease.problem(space.name, f"{without_vector:,} of the matching assets have no vector, and were passed over.")
-    picked: list[int] = []
-    lease.report(0, count := min(lease.params["count"], len(rows)))
-    for more in farthest_first(matrix.vectors, rows, count):
-        picked += more
-        lease.report(len(picked), count)
-    finish_with_set(lease, matrix.ids[picked])
+    def compute_max_similarity(others: np.ndarray) -> np.ndarray:
+        return np.concatenate([(vectors[batch] @ others.T).max(axis=1) for batch in batches])
 
-
-def farthest_first(vectors: np.ndarray, rows: np.ndarray, count: int) -> Iterator[list[int]]:
-    """Starts with the most typical. Until the farthest few have come as near as the others, the next pick is among
-    them, so one pass over all vectors serves many picks."""
-    parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(rows), _ROWS_AT_ONCE)]
-
-    def likeness_to(others: np.ndarray) -> np.ndarray:
-        return np.concatenate([(vectors[rows[part]] @ others.T).max(axis=1) for part in parts])
-
-    centre = np.sum([vectors[rows[part]].sum(axis=0) for part in parts], axis=0)
-    picks, likeness = [int(likeness_to(centre[None]).argmax())], np.full(len(rows), -np.inf, np.float32)
+    centre = np.sum([vectors[batch].sum(axis=0) for batch in batches], axis=0)
+    picks = [int(compute_max_similarity(centre[None]).argmax())]
+    # This holds each row's similarity to the nearest of all picks so far.
+    similarities = np.full(len(rows), -np.inf, np.float32)
+    remaining = count
     while True:
         yield rows[picks].tolist()
-        if not (count := count - len(picks)):
+        remaining -= len(picks)
+        if not remaining:
             return
-        likeness = np.maximum(likeness, likeness_to(vectors[rows[picks]]))
-        likeness[picks] = np.inf
-        pool = np.argpartition(likeness, min(_CANDIDATES, len(rows)) - 1)[:_CANDIDATES]
-        candidates, in_pool, picks = vectors[rows[pool]], likeness[pool], []
-        bound = min(in_pool.max(), 2)  # Above any cosine, and below what marks a pick.
-        while len(picks) < count and in_pool[best := int(in_pool.argmin())] <= bound:
-            picks.append(int(pool[best]))
-            in_pool = np.maximum(in_pool, candidates @ candidates[best])
-            in_pool[best] = np.inf
+        similarities = np.maximum(similarities, compute_max_similarity(vectors[rows[picks]]))
+        similarities[picks] = np.inf
+        candidates = np.argpartition(similarities, min(_CANDIDATES, len(rows)) - 1)[:_CANDIDATES]
+        chosen = _pick_among_candidates(vectors[rows[candidates]], similarities[candidates], remaining)
+        picks = candidates[chosen].tolist()
 
 
-PICK_DIVERSE = JobKind("pick_diverse", phases=(pick_diverse,), result_template="sets/results/new_set.html")
+def _pick_among_candidates(vectors: np.ndarray, similarities: np.ndarray, max_count: int) -> list[int]:
+    """Pick among the farthest rows, for as long as no row outside them can be farther.
+
+    Every other row is at least as similar to the picks as the nearest candidate was, and similarities only grow.
+    """
+    bound = min(similarities.max(), _MAX_SIMILARITY)
+    picks: list[int] = []
+    while len(picks) < max_count:
+        farthest = int(similarities.argmin())
+        if similarities[farthest] > bound:
+            break
+        picks.append(farthest)
+        similarities = np.maximum(similarities, vectors @ vectors[farthest])
+        similarities[farthest] = np.inf
+    return picks

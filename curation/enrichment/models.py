@@ -8,7 +8,7 @@ from curation.jobs.models import Job
 
 
 class Space(models.Model):
-    """Vectors that can be compared with one another. Writers take turns on this row."""
+    """Names vectors that can be compared with one another. Whoever writes them locks this row first."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="spaces")
     name = models.CharField(max_length=100)
@@ -27,11 +27,13 @@ class Space(models.Model):
 
     @property
     def is_being_computed(self) -> bool:
-        """It then changes every few seconds, and its copies are not made anew for each change."""
+        """Return whether a job is adding vectors. The cached matrix and the map are then allowed to lag behind."""
         return self.project.jobs.filter(kind="embed", state__in=Job.ACTIVE, params__space=self.pk).exists()
 
 
 class Vector(models.Model):
+    """Holds the embedding of one asset in one space."""
+
     pk = models.CompositePrimaryKey("space_id", "asset_id")
     space = models.ForeignKey(Space, models.CASCADE, "vectors", db_constraint=False, db_index=False)
     asset = models.ForeignKey(Asset, models.DO_NOTHING, "+", db_constraint=False, db_index=False)
@@ -43,7 +45,7 @@ class Vector(models.Model):
 
 
 class Phrase(models.Model):
-    """A text that a worker has turned into a vector."""
+    """Holds the vector of a search text, so that a worker has to compute it only once."""
 
     space = models.ForeignKey(Space, models.CASCADE, related_name="phrases")
     text = models.TextField()
@@ -57,7 +59,7 @@ class Phrase(models.Model):
 
 
 class Layout(models.Model):
-    """Where a space's vectors lie in the plane. It is derived, and can be made again."""
+    """Holds a space's 2D map as records of `projection.POINT`. It is derived, and can be computed again."""
 
     space = models.OneToOneField(Space, models.CASCADE, primary_key=True)
     stamp = models.UUIDField(help_text="The space's, when this was made.")

@@ -1,42 +1,71 @@
-"""The nearest vectors among the matches of a query. Every one is compared, so the answer is exact."""
+"""Finds the nearest vectors among the matches of a query. Every match is compared, so the answer is exact."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from curation.assets.services import find_asset
-from curation.enrichment.matrix import matching_rows
+from curation.enrichment.matrix import find_matching_rows
 from curation.enrichment.models import Space
-from scenebox.errors import NotFound
+from curation.formats.values import storable_text
+from scenebox.errors import InvalidInput, NotFound
 
 MAX_RESULTS = 10_000
-_ROWS_AT_ONCE = 2_000
-_COST_OF_GATHERING = 4
+MAX_TEXT_CHARACTERS = 500
+_BATCH_SIZE = 2_000
+_GATHER_COST = 4
+"""Scoring a row that must first be copied out of the matrix costs about this many times as much."""
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """Lists the nearest assets, best first, with their cosine similarities."""
+
     ids: list[int]
     scores: list[float]
-    """Cosines."""
     without_vector: int
-    """The matches that could not be ranked."""
+    """This many matches have no vector, and so could not be ranked."""
 
 
-def vector_of_asset(space: Space, asset_id: str) -> np.ndarray:
-    if found := space.vectors.filter(asset=find_asset(space.project, asset_id)).first():
-        return np.frombuffer(found.numbers, "<f4")
-    raise NotFound(f"The asset {asset_id} has no vector in “{space}”.")
+def get_asset_vector(space: Space, asset_id: str) -> np.ndarray:
+    vector = space.vectors.filter(asset=find_asset(space.project, asset_id)).first()
+    if vector is None:
+        raise NotFound(f"The asset {asset_id} has no vector in “{space}”.")
+    return np.frombuffer(vector.numbers, "<f4")
 
 
-def nearest(space: Space, query: str, vector: np.ndarray, limit: int, leaving_out: int = 0) -> Ranking:
-    matrix, rows, without_vector = matching_rows(space, query, may_lag=True)
-    rows = rows[matrix.ids[rows] != leaving_out]
-    if len(rows) * _COST_OF_GATHERING > len(matrix.ids):
-        scores = (matrix.vectors @ vector)[rows]
-    else:
-        parts = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
-        scores = np.concatenate([np.zeros(0, np.float32), *(matrix.vectors[part] @ vector for part in parts)])
-    best = np.flatnonzero(scores >= np.partition(scores, -limit)[-limit]) if len(rows) > limit else np.arange(len(rows))
+def get_text_vector(space: Space, text: str) -> np.ndarray | None:
+    """Return the vector of a search text, or None if `services.start_text_embedding` must compute it first."""
+    phrase = space.phrases.filter(text=normalize_search_text(space, text)).first()
+    return np.frombuffer(phrase.numbers, "<f4") if phrase else None
+
+
+def normalize_search_text(space: Space, text: str) -> str:
+    """Return the text with single spaces, or raise `InvalidInput` if the space cannot be searched for it."""
+    text = " ".join(text.split())
+    if not space.takes_text:
+        raise InvalidInput(f"The embeddings “{space}” do not come from a model that reads text, as SigLIP does.")
+    if not text or len(text) > MAX_TEXT_CHARACTERS or storable_text(text) != text:
+        raise InvalidInput(f"Search for a text of 1 to {MAX_TEXT_CHARACTERS} characters.")
+    return text
+
+
+def find_nearest(space: Space, query: str, vector: np.ndarray, limit: int, excluded_id: int | None = None) -> Ranking:
+    """Return the `limit` matches that are nearest to a unit vector. Of two with equal scores, the older is first."""
+    matrix, rows, without_vector = find_matching_rows(space, query, may_lag=True)
+    if excluded_id is not None:
+        rows = rows[matrix.ids[rows] != excluded_id]
+    scores = _compute_scores(matrix.vectors, rows, vector)
+    best = np.arange(len(rows))
+    if len(rows) > limit:
+        lowest_score = np.partition(scores, -limit)[-limit]
+        best = np.flatnonzero(scores >= lowest_score)
     best = best[np.argsort(-scores[best], kind="stable")[:limit]]
     return Ranking(matrix.ids[rows[best]].tolist(), scores[best].astype(float).round(6).tolist(), without_vector)
+
+
+def _compute_scores(vectors: np.ndarray, rows: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    if len(rows) * _GATHER_COST > len(vectors):
+        return (vectors @ vector)[rows]
+    scores = [vectors[rows[start : start + _BATCH_SIZE]] @ vector for start in range(0, len(rows), _BATCH_SIZE)]
+    return np.concatenate(scores) if scores else np.zeros(0, np.float32)

@@ -1,4 +1,4 @@
-"""Finds spaces, and writes their vectors."""
+"""Finds spaces and writes their vectors. Users know a space as "embeddings" with a name."""
 
 import hashlib
 import re
@@ -10,36 +10,40 @@ import numpy as np
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.assets.services import check_asset_ids
-from curation.core.sql import copy_rows, execute, fetch_all, id_array
+from curation.core.sql import copy_rows, execute, fetch_all, fetch_ids, id_array
 from curation.enrichment.models import Space
 from curation.formats.values import storable_text
 from scenebox.constants import MAX_DIMENSIONS
 from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
 
 MAX_VECTORS = 5_000_000
+_NO_SPACES_MESSAGE = "The project has no embeddings yet. Compute them, or bring your own with add_embeddings."
 
 
 def find_space(project: Project, name: str | None, for_text: bool = False) -> Space:
-    """Without a name, the only one that could be meant."""
+    """Return the named space, or else the only one with vectors. `for_text` prefers those whose model reads text."""
     spaces = list(project.spaces.order_by("name"))
+    if not spaces:
+        raise NotFound(_NO_SPACES_MESSAGE)
+    names = name_some([space.name for space in spaces])
     if name:
-        found = [space for space in spaces if space.name == name]
-    else:
-        found = [space for space in spaces if space.count]
-        found = [space for space in found if space.takes_text and for_text] or found
-    if len(found) == 1:
-        return found[0]
-    if not spaces or not (name or found):
-        raise NotFound("The project has no embeddings yet. Compute them, or bring your own with add_embeddings.")
-    known = name_some([space.name for space in spaces])
-    if found:
-        raise InvalidInput(f"The project has several embeddings. Name one of them: {known}.")
-    raise NotFound(f"The project has no embeddings named {storable_text(name or '')[:100]!r}. It has: {known}.")
+        for space in spaces:
+            if space.name == name:
+                return space
+        raise NotFound(f"The project has no embeddings named {storable_text(name)[:100]!r}. It has: {names}.")
+
+    candidates = [space for space in spaces if space.count]
+    if for_text:
+        candidates = [space for space in candidates if space.takes_text] or candidates
+    if not candidates:
+        raise NotFound(_NO_SPACES_MESSAGE)
+    if len(candidates) > 1:
+        raise InvalidInput(f"The project has several embeddings. Name one of them: {names}.")
+    return candidates[0]
 
 
-def space_for(project: Project, name: str, model: str = "") -> Space:
-    """Makes it if it is not there. Vectors of different origins are never mixed."""
+def get_or_create_space(project: Project, name: str, model: str = "") -> Space:
+    """Return the space of this name. Raise `Conflict` if its vectors have another origin, since those never mix."""
     if not re.fullmatch(r"\w[\w .-]{0,99}", name):
         raise InvalidInput("Name the embeddings with up to 100 letters, digits, spaces, dots, dashes and underscores.")
     space, _ = project.spaces.get_or_create(name=name, defaults={"model": model})
@@ -49,52 +53,71 @@ def space_for(project: Project, name: str, model: str = "") -> Space:
     return space
 
 
-@transaction.atomic
-def add_vectors(project: Project, name: str, ids: Sequence[Any], vectors: np.ndarray) -> int:
-    return write_vectors(space_for(project, name), check_asset_ids(project, ids), vectors)
+def fetch_embedded_ids(space: Space) -> np.ndarray:
+    """Return the ids of the assets that have a vector in the space."""
+    return fetch_ids("SELECT asset_id FROM enrichment_vector WHERE space_id = %s", [space.pk])
 
 
 @transaction.atomic
 def write_vectors(space: Space, ids: Sequence[int], vectors: np.ndarray) -> int:
-    """Returns how many were new or different. Of two for one asset, the later counts."""
-    locked = _lock(space)
-    rows = dict(zip(ids, map(bytes, normalised(vectors, locked.dimensions, ids)), strict=True))
-    sums = {id_: int.from_bytes(hashlib.blake2b(row, digest_size=8).digest(), signed=True) for id_, row in rows.items()}
-    chosen = "enrichment_vector WHERE space_id = %s AND asset_id = ANY(%s::bigint[])"
-    stored = dict(fetch_all(f"SELECT asset_id, checksum FROM {chosen}", [space.pk, id_array(rows)]))
-    if not (changed := [id_ for id_ in rows if stored.get(id_) != sums[id_]]):
+    """Store the vectors, and return how many were new or different. Of two for one asset, the later counts."""
+    locked = _lock_space(space)
+    unit_vectors = normalize_vectors(vectors, locked.dimensions, ids)
+    numbers = {id_: bytes(vector) for id_, vector in zip(ids, unit_vectors, strict=True)}
+    checksums = {id_: _compute_checksum(data) for id_, data in numbers.items()}
+    rows_with_ids = "enrichment_vector WHERE space_id = %s AND asset_id = ANY(%s::bigint[])"
+    stored_checksums = dict(fetch_all(f"SELECT asset_id, checksum FROM {rows_with_ids}", [space.pk, id_array(numbers)]))
+    changed_ids = [id_ for id_ in numbers if stored_checksums.get(id_) != checksums[id_]]
+    if not changed_ids:
         return 0
-    locked.count += len(changed) - execute(f"DELETE FROM {chosen}", [space.pk, id_array(changed)])
+
+    replaced = execute(f"DELETE FROM {rows_with_ids}", [space.pk, id_array(changed_ids)])
+    locked.count += len(changed_ids) - replaced
     if locked.count > MAX_VECTORS:
         raise InvalidInput(f"One set of embeddings holds at most {MAX_VECTORS:,} vectors.")
-    columns = "enrichment_vector (space_id, asset_id, checksum, numbers)"
-    copy_rows(columns, ((space.pk, id_, sums[id_], rows[id_]) for id_ in changed))
-    locked.dimensions, locked.stamp = vectors.shape[1], uuid.uuid4()
+    rows = ((space.pk, id_, checksums[id_], numbers[id_]) for id_ in changed_ids)
+    copy_rows("enrichment_vector (space_id, asset_id, checksum, numbers)", rows)
+    locked.dimensions = vectors.shape[1]
+    locked.stamp = uuid.uuid4()
     locked.save()
-    return len(changed)
+    return len(changed_ids)
 
 
-def normalised(vectors: np.ndarray, dimensions: int, names: Sequence[Any]) -> np.ndarray:
+def normalize_vectors(vectors: np.ndarray, dimensions: int, names: Sequence[Any]) -> np.ndarray:
+    """Validate the vectors and scale them to length 1, as little-endian float32.
+
+    `dimensions` is 0 for a space that has none yet. An error message refers to the vectors by their `names`.
+    """
     if not 2 <= vectors.shape[1] <= MAX_DIMENSIONS or dimensions not in (0, vectors.shape[1]):
-        wanted = dimensions or f"2 to {MAX_DIMENSIONS:,}"
-        raise InvalidInput(f"Each vector must have {wanted} numbers here, not {vectors.shape[1]:,}.")
+        expected = dimensions or f"2 to {MAX_DIMENSIONS:,}"
+        raise InvalidInput(f"Each vector must have {expected} numbers here, not {vectors.shape[1]:,}.")
     with np.errstate(all="ignore"):
         lengths = np.linalg.norm(vectors.astype(np.float64), axis=1)
-    if faulty := [str(names[row]) for row in np.flatnonzero(~np.isfinite(lengths) | (lengths == 0)).tolist()]:
-        raise InvalidInput(f"The vector of {name_some(faulty)} is all zeros, or holds NaN or infinity.")
+    invalid_rows = np.flatnonzero(~np.isfinite(lengths) | (lengths == 0)).tolist()
+    if invalid_rows:
+        invalid_names = name_some([str(names[row]) for row in invalid_rows])
+        raise InvalidInput(f"The vector of {invalid_names} is all zeros, or holds NaN or infinity.")
     return (vectors / lengths[:, None]).astype("<f4")
 
 
-def forget_computed(project: Project, ids: Sequence[int], **_: Any) -> None:
-    """For assets whose files have changed. Vectors that users brought stay, as their labels do."""
+def delete_computed_vectors(project: Project, ids: Sequence[int], **_: Any) -> None:
+    """Delete the models' vectors of assets whose files were replaced. Vectors that users brought stay, as labels do."""
     for space in project.spaces.exclude(model="").order_by("pk"):
-        locked = _lock(space)
-        if removed := locked.vectors.filter(asset_id__in=ids).delete()[0]:
-            locked.count, locked.stamp = locked.count - removed, uuid.uuid4()
+        locked = _lock_space(space)
+        deleted = locked.vectors.filter(asset_id__in=ids).delete()[0]
+        if deleted:
+            locked.count -= deleted
+            locked.stamp = uuid.uuid4()
             locked.save()
 
 
-def _lock(space: Space) -> Space:
-    if locked := Space.objects.select_for_update(no_key=True).filter(pk=space.pk).first():
-        return locked
-    raise NotFound(f"The embeddings “{space}” have been deleted.")
+def _compute_checksum(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def _lock_space(space: Space) -> Space:
+    """Lock the space's row until the transaction ends, and return its current state."""
+    locked = Space.objects.select_for_update(no_key=True).filter(pk=space.pk).first()
+    if locked is None:
+        raise NotFound(f"The embeddings “{space}” have been deleted.")
+    return locked

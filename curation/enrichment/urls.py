@@ -1,18 +1,20 @@
+"""The routes of the pages for duplicates and embeddings. They lie under a project's address."""
+
 from django.urls import path
 
-from curation.enrichment.views import duplicates, embeddings, plot
+from curation.enrichment import views
 
 urlpatterns = [
-    path("duplicates/", duplicates.duplicates, name="duplicates"),
-    path("duplicates/enrich/", duplicates.enrich, name="enrich"),
-    path("duplicates/keep-best/", duplicates.keep_best, name="keep-best"),
-    path("similar/", embeddings.similar, name="similar"),
-    path("embeddings/", embeddings.embeddings_dialog, name="embeddings-dialog"),
-    path("embeddings/compute/", embeddings.compute, name="compute-embeddings"),
-    path("embeddings/upload/", embeddings.upload, name="upload-embeddings"),
-    path("embeddings/delete/", embeddings.delete, name="delete-embeddings"),
-    path("embeddings/pick-diverse/", embeddings.pick_diverse, name="pick-diverse"),
-    path("map/", plot.plot, name="map"),
-    path("map/lasso/", plot.lasso, name="lasso"),
-    path("map/save/", plot.save_lasso, name="save-lasso"),
+    path("duplicates/", views.duplicates_page, name="duplicates"),
+    path("duplicates/enrich/", views.enrich, name="enrich"),
+    path("duplicates/keep-best/", views.keep_best, name="keep-best"),
+    path("similar/", views.similar_page, name="similar"),
+    path("embeddings/", views.embeddings_dialog, name="embeddings-dialog"),
+    path("embeddings/compute/", views.compute_embeddings, name="compute-embeddings"),
+    path("embeddings/upload/", views.upload_embeddings, name="upload-embeddings"),
+    path("embeddings/delete/", views.delete_embeddings, name="delete-embeddings"),
+    path("embeddings/pick-diverse/", views.pick_diverse, name="pick-diverse"),
+    path("map/", views.map_page, name="map"),
+    path("map/lasso/", views.lasso, name="lasso"),
+    path("map/save/", views.save_lasso, name="save-lasso"),
 ]

@@ -1,1 +1,1 @@
-"""New sets from others: splits that cannot leak, samples and combinations, and the leak report."""
+"""Splits that cannot leak, the leak report, and the other ways to derive a set: samples and combinations."""

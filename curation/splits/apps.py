@@ -5,4 +5,4 @@ class SplitsConfig(AppConfig):
     name = "curation.splits"
 
     def ready(self) -> None:
-        from curation.splits import leaks, sampling, splitting  # noqa: F401 (they declare the job kinds)
+        import curation.splits.jobs  # noqa: F401 (It registers the job kinds.)

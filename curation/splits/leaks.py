@@ -1,75 +1,81 @@
-"""The job that finds what two sets have in common."""
+"""The leak report: which assets of a second set are in a first one, have a duplicate there, or share a group."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
-from curation.jobs.lease import Lease, job_step
-from curation.jobs.models import Job
-from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
-from curation.query.field_values import FieldValues, get_field
-from curation.query.services import matching_ids
-from curation.sets.lookup import find_set_or_version, members_query
+from curation.query.field_values import FieldValues
 from curation.sets.members import get_or_create_picked_set
-from curation.splits.ties import blind_spots, ties_of
 
-_EXAMPLES, _ASSETS_PER_EXAMPLE = 4, 3
-
-
-def start_leak_report(
-    project: Project, user: User | None, first: str, second: str, group_by: Sequence[str] = ()
-) -> Job:
-    first, second = (str(find_set_or_version(project, reference)) for reference in (first, second))
-    for name in group_by:
-        get_field(project, name)
-    params = {"sets": [first, second], "group_by": list(group_by)}
-    return start_job(LEAKS, project, user, f"Look for leaks between {first} and {second}", params)
+_EXAMPLES_PER_CAUSE = 4
+_ASSETS_PER_EXAMPLE = 3
 
 
-@job_step("find_leaks")
-def find_leaks(lease: Lease) -> None:
-    """An asset is listed under the first cause that fits it."""
-    project, queries = lease.project, list(map(members_query, lease.params["sets"]))
-    chosen = [find_set_or_version(project, reference) for reference in lease.params["sets"]]
-    sides = [matching_ids(project, query) for query in queries]
-    ids = np.union1d(*sides)
-    is_in, rows = [np.isin(ids, side) for side in sides], np.arange(len(ids))
-    lease.report(0, len(ids))
-    ties = ties_of(project, ids, lease.params["group_by"], chosen)
-    lease.report(len(ids) // 2, len(ids))
-    warnings = blind_spots(project, " or ".join(queries), np.ones(len(ids), bool), ties)
-    leaks, causes = np.zeros(len(ids), bool), []
-    with lease.finishing():
-        for name, column in ({"asset.id": FieldValues(rows, rows, [])} | ties).items():
-            in_first, in_second = (mask[column.rows] for mask in is_in)
-            is_new = in_second & ~leaks[column.rows] & np.isin(column.codes, column.codes[in_first])
-            leaks[found := np.unique(column.rows[is_new])] = True
-            examples = _examples(ids[column.rows], column, in_first, is_new) if column.values else []
-            causes.append({"field": name, **_listed(project, ids[found]), "examples": examples})
-        sizes = [len(side) for side in sides]
-        lease.conclude(leaking=_listed(project, ids[leaks]), causes=causes, sizes=sizes, warnings=warnings)
+@dataclass(frozen=True)
+class LeakCause:
+    """Lists the assets of the second set that share a value of one field with an asset of the first."""
+
+    field: str
+    ids: np.ndarray
+    examples: list[dict[str, Any]]
+    """Each example has a shared `value`, and a few ids that have it in the `first` and in the `second` set."""
 
 
-def _listed(project: Project, ids: np.ndarray) -> dict[str, Any]:
+def find_leak_causes(
+    ids: np.ndarray, first_ids: np.ndarray, second_ids: np.ndarray, group_values: dict[str, FieldValues]
+) -> list[LeakCause]:
+    """Return a cause for `asset.id` and for each grouping field. An asset is listed under the first that fits it.
+
+    `ids` is the sorted union of the two sets, to which the rows of `group_values` refer.
+    """
+    is_in_first, is_in_second = np.isin(ids, first_ids), np.isin(ids, second_ids)
+    # An asset that is in both sets shares its id with itself, so the id is treated as one more grouping field.
+    rows = np.arange(len(ids))
+    columns = {"asset.id": FieldValues(rows, rows, [])} | group_values
+
+    causes = []
+    is_listed = np.zeros(len(ids), bool)
+    for field, column in columns.items():
+        # These masks have an entry for each of the column's values, and an asset can have several.
+        from_first = is_in_first[column.rows]
+        is_shared = np.isin(column.codes, column.codes[from_first])
+        is_leaking = is_in_second[column.rows] & is_shared & ~is_listed[column.rows]
+        leaking_rows = np.unique(column.rows[is_leaking])
+        is_listed[leaking_rows] = True
+        examples = _pick_examples(ids, column, from_first, is_leaking) if column.values else []
+        causes.append(LeakCause(field, ids[leaking_rows], examples))
+    return causes
+
+
+def save_leak_report(project: Project, causes: list[LeakCause]) -> dict[str, Any]:
+    """Store the leaking assets as hidden sets, and return the `causes` and `leaking` entries of the job's result."""
+    all_ids = np.sort(np.concatenate([cause.ids for cause in causes]))
+    return {
+        "causes": [
+            {"field": cause.field, **_save_as_set(project, cause.ids), "examples": cause.examples} for cause in causes
+        ],
+        "leaking": _save_as_set(project, all_ids),
+    }
+
+
+def _save_as_set(project: Project, ids: np.ndarray) -> dict[str, Any]:
     return {"count": len(ids), "set": get_or_create_picked_set(project, ids).slug}
 
 
-def _examples(ids: np.ndarray, column: FieldValues, in_first: np.ndarray, leaking: np.ndarray) -> list[dict[str, Any]]:
-    def some(mask: np.ndarray) -> list[str]:
-        return list(map(str, np.unique(ids[mask])[:_ASSETS_PER_EXAMPLE]))
+def _pick_examples(
+    ids: np.ndarray, column: FieldValues, from_first: np.ndarray, is_leaking: np.ndarray
+) -> list[dict[str, Any]]:
+    def pick_ids(mask: np.ndarray) -> list[str]:
+        picked = np.unique(ids[column.rows[mask]])[:_ASSETS_PER_EXAMPLE]
+        return [str(id_) for id_ in picked]
 
     return [
         {
             "value": column.values[code],
-            "first": some(in_first & (column.codes == code)),
-            "second": some(leaking & (column.codes == code)),
+            "first": pick_ids(from_first & (column.codes == code)),
+            "second": pick_ids(is_leaking & (column.codes == code)),
         }
-        for code in np.unique(column.codes[leaking])[:_EXAMPLES]
+        for code in np.unique(column.codes[is_leaking])[:_EXAMPLES_PER_CAUSE]
     ]
-
-
-LEAKS = JobKind("leak_report", phases=(find_leaks,), result_template="splits/results/leak_report.html")

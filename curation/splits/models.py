@@ -5,7 +5,7 @@ from curation.sets.models import AssetSet
 
 
 class Split(models.Model):
-    """One way of splitting a set. Asking for it again continues it."""
+    """Records one way of splitting a set, so that a later request with the same options continues it."""
 
     asset_set = models.ForeignKey(AssetSet, models.CASCADE, related_name="splits")
     options = models.JSONField()
@@ -19,6 +19,8 @@ class Split(models.Model):
 
 
 class Part(models.Model):
+    """Records the assets that a split has assigned to one part, such as "train", and the set that holds them."""
+
     split = models.ForeignKey(Split, models.CASCADE, related_name="parts")
     name = models.CharField(max_length=50)
     asset_set = models.ForeignKey(AssetSet, models.SET_NULL, null=True, related_name="+")
@@ -32,4 +34,5 @@ class Part(models.Model):
 
     @property
     def ids(self) -> np.ndarray:
+        """Return the ids of the assigned assets, including those that have left the split set since."""
         return np.frombuffer(self.assigned, "<i8")

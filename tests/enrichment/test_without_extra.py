@@ -1,18 +1,20 @@
+"""A server that lacks the `embeddings` extra."""
+
 import pytest
 from django.contrib.auth.models import User
 
 from curation.accounts.access import Caller
-from curation.enrichment import embedding
+from curation.enrichment import extra, services
 from curation.jobs import runner
 
 
 @pytest.mark.django_db(transaction=True)
 def test_pages_and_jobs_say_how_to_get_the_extra(project, client, monkeypatch):
-    monkeypatch.setattr(embedding, "find_spec", lambda name: None)
+    monkeypatch.setattr(extra, "find_spec", lambda name: None)
     client.force_login(administrator := User.objects.create(username="admin", is_superuser=True))
     for page in ("similar", "map", "embeddings"):
         assert "[server,embeddings]" in client.get(f"/projects/local/{page}/").text
-    job = embedding.start_embedding(project, Caller(administrator), "facebook/dinov2-small")
+    job = services.start_embedding(project, Caller(administrator), "facebook/dinov2-small")
     runner.run_chunk(runner.claim_chunk())
     job.refresh_from_db()
     assert "pip install '.[server,embeddings]'" in job.error["message"]

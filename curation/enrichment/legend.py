@@ -1,0 +1,60 @@
+"""Colours the points of the map by the values of a field."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from curation.accounts.models import Project
+from curation.core.formatting import format_value
+from curation.query.field_values import get_field, read_field_values
+
+_CATEGORY_COLOURS = ("#4269d0", "#e8930c", "#e5484d", "#30a46c", "#a463f2", "#12a5b8", "#e961b0", "#9c6b4e", "#8fb115")
+_RAMP_COLOURS = ("#5b47b8", "#3d6fd1", "#1f9bc2", "#1fb58f", "#7cc242", "#d9b310", "#f07f1a")
+_OTHER_COLOUR = "#8b93a1"
+_MISSING_COLOUR = "#8b93a155"
+
+
+@dataclass(frozen=True)
+class LegendEntry:
+    name: str
+    colour: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Legend:
+    """Holds the legend's entries, and for each point the index of its entry."""
+
+    entries: list[LegendEntry]
+    indices: np.ndarray
+
+
+def build_legend(project: Project, field_name: str, ids: np.ndarray) -> Legend:
+    """Give colours to the field's commonest values, or to ranges of a continuous one. "Other" and "Missing" come last.
+
+    A point with several values takes the rarest that has a colour. Without a field, all points have one colour.
+    """
+    if not field_name:
+        return Legend([LegendEntry("", _CATEGORY_COLOURS[0], len(ids))], np.zeros(len(ids), int))
+    column = read_field_values(get_field(project, field_name), ids, label_source=None)
+    palette: tuple[str, ...]
+    if column.is_continuous:
+        palette = _RAMP_COLOURS
+        column = column.binned(len(palette))
+        codes = np.arange(len(column.values))
+    else:
+        palette = _CATEGORY_COLOURS
+        value_counts = np.bincount(column.codes, minlength=len(column.values))
+        codes = np.argsort(-value_counts, kind="stable")
+    coloured_codes = codes[: len(palette)]
+
+    other_index, missing_index = len(coloured_codes), len(coloured_codes) + 1
+    indices = np.full(len(ids), missing_index)
+    indices[column.rows] = other_index
+    for index, code in enumerate(coloured_codes):
+        indices[column.rows[column.codes == code]] = index
+
+    names = [*(format_value(column.values[code]) for code in coloured_codes), "Other", "Missing"]
+    colours = [*palette[: len(coloured_codes)], _OTHER_COLOUR, _MISSING_COLOUR]
+    counts = np.bincount(indices, minlength=len(names)).tolist()
+    return Legend([LegendEntry(*entry) for entry in zip(names, colours, counts, strict=True)], indices)
