@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from django.db import close_old_connections
 from psycopg.conninfo import make_conninfo
 
-from scenebox_web.database import connection_options
+from scenebox_web.database import get_connection_options
 
 logger = logging.getLogger(__name__)
 _SWEEP_SECONDS = 2.0
@@ -30,7 +30,7 @@ def _broker() -> dict[str, Any]:
         }
     # pgmq keeps five parts of an address and joins them unquoted, the password last. Putting the whole address
     # after an empty password overrides the rest, and brings `sslmode` and passwords with spaces through.
-    whole = quote("'' " + make_conninfo(**connection_options()), safe="")
+    whole = quote("'' " + make_conninfo(**get_connection_options()), safe="")
     options = {
         "conn_string": f"postgresql://overridden:{whole}@localhost/",
         "init_extension": False,

@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 
 
-def connection_options() -> dict[str, Any]:
+def get_connection_options() -> dict[str, Any]:
     """By libpq's names, with those that DATABASE_URL adds, such as `sslmode`."""
     database: dict[str, Any] = settings.DATABASES["default"]
     names = {"HOST": "host", "PORT": "port", "NAME": "dbname", "USER": "user", "PASSWORD": "password"}

@@ -1,4 +1,4 @@
-"""The two kinds of server process. Django is set up before either starts."""
+"""Runs this process as the web server, a worker or the query cache's refresher. Django must be set up first."""
 
 import gc
 import logging
@@ -6,13 +6,12 @@ import os
 import shutil
 import socket
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 from celery.exceptions import SecurityWarning
 from django.conf import settings
 from gunicorn.app.base import BaseApplication
 
-from scenebox_web.arbiter import ArbiterWithKeeper
 from scenebox_web.data_dir import DataDir
 
 _THREADS_PER_WEB_PROCESS = 16
@@ -44,22 +43,24 @@ class _WebServer(BaseApplication):
 
         from scenebox_web.wsgi import application
 
-        own_log = logging.getLogger("gunicorn.error")
-        own_log.handlers, own_log.propagate = [], True
-        get_resolver().check()  # Imports every view now, once, and not in each process's first request.
-        _calm_garbage_collector()
+        # Gunicorn's messages go through our handler, which hides secrets.
+        gunicorn_logger = logging.getLogger("gunicorn.error")
+        gunicorn_logger.handlers = []
+        gunicorn_logger.propagate = True
+        get_resolver().check()  # This imports every view once, and not in each process's first request.
+        _tune_garbage_collector()
         return application
 
 
-def _calm_garbage_collector() -> None:
-    """Bulk writes make many objects and no cycles. Looking through them and all of Django took a fifth of the time."""
+def _tune_garbage_collector() -> None:
+    """Make collections rarer and smaller. By default they take a fifth of a bulk write's time, and free nothing."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 2, 2)
 
 
-def share_metrics(data: DataDir, descriptor: int) -> None:
-    """Gives this server's processes a folder to count in. It must be named before prometheus_client is imported."""
+def create_metrics_folder(data: DataDir, descriptor: int) -> None:
+    """Give the web processes a folder for their shared counters. Call this before importing prometheus_client."""
     with socket.socket(fileno=os.dup(descriptor)) as listener:
         name = "-".join(map(str, [socket.gethostname(), *listener.getsockname()[:2]]))
     folder = data.metrics / name
@@ -70,7 +71,14 @@ def share_metrics(data: DataDir, descriptor: int) -> None:
 
 
 def run_web(descriptor: int) -> None:
-    ArbiterWithKeeper(_WebServer(descriptor)).run()
+    _WebServer(descriptor).run()
+
+
+def run_refresher() -> NoReturn:
+    from curation.query.columnar import refresher
+
+    _tune_garbage_collector()
+    refresher.run_refresher()
 
 
 def run_worker() -> None:
@@ -81,5 +89,5 @@ def run_worker() -> None:
     warnings.filterwarnings("ignore", category=SecurityWarning)
     options = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
     name = f"--hostname=scenebox-{os.getpid()}@{socket.gethostname()}"
-    _calm_garbage_collector()
+    _tune_garbage_collector()
     app.start(["--quiet", "worker", f"--concurrency={settings.SCENEBOX_WORKER_PROCESSES}", name, *options])

@@ -8,7 +8,7 @@ import django
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import OperationalError, connection, transaction
+from django.db import NotSupportedError, OperationalError, connection, transaction
 
 from curation import storage
 from scenebox.constants import DEFAULT_PROJECT
@@ -30,6 +30,7 @@ def start_django() -> None:
 
 
 def prepare() -> None:
+    """Check the settings against the store and the database, and migrate the database."""
     from scenebox_web.maintenance.store_owner import claim_store
 
     check_store()
@@ -44,7 +45,7 @@ def prepare_database() -> None:
 
     from scenebox_web.celery import app, uses_database_queue
 
-    with _one_process_at_a_time(), connection.cursor() as cursor:
+    with _set_up_lock(), connection.cursor() as cursor:
         call_command("migrate", verbosity=0, skip_checks=True)
         cursor.execute("SELECT to_regnamespace('pgmq') IS NULL")
         if cursor.fetchone()[0] and uses_database_queue():
@@ -54,7 +55,7 @@ def prepare_database() -> None:
 
 
 def check_secret_key() -> None:
-    """With a wrong one, the server would seem well until the first manifest or stored secret is needed."""
+    """Raise if the secret key is wrong, which would otherwise show only when a manifest or stored secret is needed."""
     from streaming.manifests import current_key, private_key
 
     key = current_key()
@@ -81,13 +82,13 @@ def check_store() -> None:
 
 
 def ensure_administrator(data: DataDir, replace_lost_token: bool) -> None:
-    """The first start makes the default project, an administrator and their token."""
+    """At the first start, create the default project, an administrator and their token."""
     from django.contrib.auth.models import User
 
     from curation.accounts.models import ApiToken, Project
     from curation.accounts.services import first_administrator, issue_token
 
-    with _one_process_at_a_time(), transaction.atomic():
+    with _set_up_lock(), transaction.atomic():
         is_first_start = not User.objects.exists()
         if is_first_start:
             User.objects.create_superuser("admin")
@@ -103,14 +104,16 @@ def connect() -> None:
         connection.ensure_connection()
     except OperationalError as error:
         raise Unavailable(f"Cannot connect to the database: {str(error).splitlines()[0]}") from None
+    except NotSupportedError as error:  # Django's message names the server's version and the oldest that works.
+        raise InvalidInput(f"Cannot use the database: {error}") from None
 
 
 @contextmanager
-def _one_process_at_a_time() -> Iterator[None]:
+def _set_up_lock() -> Iterator[None]:
     connect()
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_lock(%s)", [_SET_UP_LOCK])
     try:
         yield
     finally:
-        connection.close()  # This lets go of the lock, and leaves no connection for forked children to share.
+        connection.close()  # This releases the lock, and leaves no connection for forked children to share.

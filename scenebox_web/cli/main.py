@@ -15,7 +15,7 @@ EXIT_FAILED, EXIT_PROBLEMS, EXIT_INTERRUPTED = 1, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = build_parser().parse_args(arguments)
     module, function = options.handler.split(":")
     try:
         if module == "server" and importlib.util.find_spec("django") is None:
@@ -28,14 +28,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return EXIT_INTERRUPTED
 
 
-def _hours(text: str) -> float:
+def _parse_hours(text: str) -> float:
     with suppress(ValueError):
         if 0 <= float(text) < 1e9:
             return float(text)
     raise argparse.ArgumentTypeError("give a number of hours, 0 or more")
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("scenebox", description="Index, curate and stream computer-vision data.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -49,13 +49,13 @@ def _parser() -> argparse.ArgumentParser:
     client.add_argument("--url", help="default: $SCENEBOX_URL, or http://127.0.0.1:8000")
     client.add_argument("--token", help="default: $SCENEBOX_TOKEN, or the admin-token in the data directory")
     client.add_argument("--project", default=DEFAULT_PROJECT, help="default: %(default)s")
-    trial = argparse.ArgumentParser(add_help=False)
-    trial.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")
+    dry_run = argparse.ArgumentParser(add_help=False)
+    dry_run.add_argument("--dry-run", action="store_true", help="show what would happen, and change nothing")
 
     def command(name: str, handler: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary, parents=parents)
-        added.set_defaults(handler=handler)
-        return added
+        subparser = commands.add_parser(name, help=summary, description=summary, parents=parents)
+        subparser.set_defaults(handler=handler)
+        return subparser
 
     serve = command("serve", "server:serve", "Run the database, web server and worker together.", data, address)
     serve.add_argument(
@@ -64,10 +64,11 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--demo", action="store_true", help="without DATA, index a small generated demo")
     serve.add_argument("--stream", action="store_true", help="then stream one epoch of it through PyTorch")
 
-    web = command("web", "server:web", "Run the web server alone, for clusters.", data, address)
+    web = command("web", "server:web", "Run the web server and its refresher, for clusters.", data, address)
     web.add_argument("--inherit-socket", type=int, help=argparse.SUPPRESS)
     worker = command("worker", "server:worker", "Run a worker alone, for clusters.", data)
     worker.add_argument("--prepared", action="store_true", help=argparse.SUPPRESS)
+    command("refresher", "server:refresher", "Keep the query cache fresh. serve and web run this for you.", data)
     manage = command("manage", "server:manage", "Run a Django management command on the server's database.", data)
     manage.add_argument("arguments", nargs=argparse.REMAINDER)
 
@@ -76,8 +77,10 @@ def _parser() -> argparse.ArgumentParser:
     backup.add_argument("--without-store", action="store_true", help="for a bucket that is kept safe by other means")
     restore = command("restore", "server:restore", "Bring a backup into a new data directory or database.", data)
     restore.add_argument("file", metavar="FILE")
-    clean_up = command("clean-up", "server:clean_up", "Remove files of the store that nothing refers to.", data, trial)
-    clean_up.add_argument("--older-than", type=_hours, default=24, metavar="HOURS", help="default: %(default)s")
+    clean_up = command(
+        "clean-up", "server:clean_up", "Remove files of the store that nothing refers to.", data, dry_run
+    )
+    clean_up.add_argument("--older-than", type=_parse_hours, default=24, metavar="HOURS", help="default: %(default)s")
 
     job = argparse.ArgumentParser(add_help=False, parents=[client, data])
     job.add_argument("--strict", action="store_true", help=f"exit with {EXIT_PROBLEMS} if there was any problem")
@@ -87,12 +90,14 @@ def _parser() -> argparse.ArgumentParser:
     index.add_argument("--set", "--set-id", dest="set_id", help="add what is found to this set, made if needed")
     index.add_argument("--path-pattern", help="fields to take from paths, as in {drive}/{camera}/{frame}.jpg")
 
-    table = command("import-metadata", "client:import_metadata", "Merge a table into the assets it names.", job, trial)
+    table = command(
+        "import-metadata", "client:import_metadata", "Merge a table into the assets it names.", job, dry_run
+    )
     table.add_argument("file", metavar="FILE")
     table.add_argument("--key", help="the column that names the assets; default: found by its values")
     table.add_argument("--encoding", help="of a text file that is neither Unicode nor Windows-1252")
 
-    labels = command("import-annotations", "client:import_annotations", "Import label files.", job, trial)
+    labels = command("import-annotations", "client:import_annotations", "Import label files.", job, dry_run)
     labels.add_argument("path", metavar="PATH", help="a file, folder or ZIP archive")
     labels.add_argument("--format", default="auto", choices=IMPORT_FORMATS)
     labels.add_argument("--label-source", default=GROUND_TRUTH, help="default: %(default)s")
@@ -106,7 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--overwrite", action="store_true", help="replace an export of another set, or an edited one")
 
     stream = command("stream", "client:stream", "Stream one epoch through PyTorch and report its speed.", client, data)
-    chosen = stream.add_mutually_exclusive_group(required=True)
-    chosen.add_argument("set_id", nargs="?", metavar="SET")
-    chosen.add_argument("--query")
+    target = stream.add_mutually_exclusive_group(required=True)
+    target.add_argument("set_id", nargs="?", metavar="SET")
+    target.add_argument("--query")
     return parser

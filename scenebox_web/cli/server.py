@@ -21,8 +21,14 @@ from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.demo.files import generate
 from scenebox_web.embedded.postgres import ensure_database_running
-from scenebox_web.embedded.stack import Stack, Stopped, raise_on_stop_signals, running_stack
-from scenebox_web.listener import listen
+from scenebox_web.embedded.stack import (
+    Stack,
+    Stopped,
+    listen,
+    raise_on_stop_signals,
+    run_web_with_refresher,
+    running_stack,
+)
 
 _COMMANDS_WITHOUT_DATABASE = (
     "help",
@@ -41,8 +47,8 @@ def serve(options: Namespace) -> int:
         storage.open_storage(storage.canonical_root(options.data)).check()
     raise_on_stop_signals()
     with suppress(Stopped), running_stack(DataDir(options.data_dir), options.host, options.port) as stack:
-        _bring_in_data(stack, options)
-        _greet(stack)
+        _index_initial_data(stack, options)
+        _print_welcome(stack)
         stack.supervise()
     return 0
 
@@ -50,14 +56,23 @@ def serve(options: Namespace) -> int:
 def web(options: Namespace) -> int:
     data = _use_data_dir(options)
     data.refuse_if_half_restored()
-    descriptor = options.inherit_socket or listen(options.host, options.port).detach()
-    startup.start_django()
-    runners.share_metrics(data, descriptor)
-    if not options.inherit_socket:
+    if options.inherit_socket:
+        # The supervisor that started this process has prepared the database, and runs the refresher.
+        startup.start_django()
+        runners.create_metrics_folder(data, options.inherit_socket)
+        runners.run_web(options.inherit_socket)
+        return 0
+    with listen(options.host, options.port) as listener:
+        startup.start_django()
         startup.prepare()
         startup.ensure_administrator(data, replace_lost_token=False)
-    runners.run_web(descriptor)
-    return 0
+        return run_web_with_refresher(listener)
+
+
+def refresher(options: Namespace) -> int:
+    _use_data_dir(options).refuse_if_half_restored()
+    startup.start_django()
+    runners.run_refresher()
 
 
 def worker(options: Namespace) -> int:
@@ -73,8 +88,8 @@ def manage(options: Namespace) -> int:
     data = _use_data_dir(options)
     os.environ["DJANGO_SETTINGS_MODULE"] = "scenebox_web.settings"
     os.environ.setdefault("SCENEBOX_LOG_FORMAT", "text")
-    is_needed = options.arguments and options.arguments[0] not in _COMMANDS_WITHOUT_DATABASE
-    with ensure_database_running(data) if is_needed or data.database.exists() else nullcontext():
+    needs_database = options.arguments and options.arguments[0] not in _COMMANDS_WITHOUT_DATABASE
+    with ensure_database_running(data) if needs_database or data.database.exists() else nullcontext():
         execute_from_command_line(["scenebox manage", *options.arguments])
     return 0
 
@@ -85,11 +100,14 @@ def backup(options: Namespace) -> int:
         startup.start_django()
         from scenebox_web.maintenance.backup import write_backup
 
-        count, lost = write_backup(data, Path(options.file).expanduser(), with_store=not options.without_store)
-    print(f"Wrote {options.file}, with the database, the secret key and {count:,} files of the store. Keep it secret.")
-    if lost:
-        print(f"It lacks files that are not in {settings.SCENEBOX_STORE}: {name_some(lost)}.", file=sys.stderr)
-    return EXIT_PROBLEMS if lost else 0
+        result = write_backup(data, Path(options.file).expanduser(), with_store=not options.without_store)
+    contents = f"the database, the secret key and {result.file_count:,} files of the store"
+    print(f"Wrote {options.file}, with {contents}. Keep it secret.")
+    if result.missing_keys:
+        missing = name_some(result.missing_keys)
+        print(f"It lacks files that are not in {settings.SCENEBOX_STORE}: {missing}.", file=sys.stderr)
+        return EXIT_PROBLEMS
+    return 0
 
 
 def restore(options: Namespace) -> int:
@@ -107,7 +125,8 @@ def clean_up(options: Namespace) -> int:
         count = size = 0
         for entry in remove_unused(options.older_than * 3_600, options.dry_run):
             print(entry.key)
-            count, size = count + 1, size + entry.size
+            count += 1
+            size += entry.size
     print(f"{'Would remove' if options.dry_run else 'Removed'} {count:,} files with {size:,} bytes.")
     return 0
 
@@ -118,8 +137,8 @@ def _use_data_dir(options: Namespace) -> DataDir:
     return data
 
 
-def _bring_in_data(stack: Stack, options: Namespace) -> None:
-    """A failure here has been printed by the client, and is no reason to stop serving."""
+def _index_initial_data(stack: Stack, options: Namespace) -> None:
+    """Index the folder or the demo, if asked to. The client prints any failure, and the server keeps running."""
     if options.data:
         root = storage.canonical_root(options.data)
     elif options.demo:
@@ -137,7 +156,7 @@ def _bring_in_data(stack: Stack, options: Namespace) -> None:
         stack.run_client(["stream", "--query", f"asset.uri matches {pattern} and not exists(asset.missing)"])
 
 
-def _greet(stack: Stack) -> None:
+def _print_welcome(stack: Stack) -> None:
     from curation.accounts.services import first_administrator, issue_sign_in_code
 
     lines = [f"SceneBox is running at {stack.url}. Ctrl-C stops it."]

@@ -1,1 +1,1 @@
-"""The embedded stack: PostgreSQL, the web server and a worker under one supervising process."""
+"""Runs PostgreSQL and SceneBox's own processes as the children of one supervising process."""

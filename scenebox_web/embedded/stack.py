@@ -1,27 +1,26 @@
-"""`scenebox serve`: starts everything, keeps it running, and stops it again."""
+"""The processes that `scenebox serve` and `scenebox web` start, keep running, and stop again."""
 
+import errno
 import ipaddress
 import os
 import signal
 import socket
 import sys
-import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NoReturn, Protocol
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import urllib3
 
-from scenebox.errors import Unavailable
+from scenebox.errors import Conflict, InvalidInput
 from scenebox_web import startup
 from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.embedded.postgres import running_postgres
-from scenebox_web.embedded.processes import ChildProcess, stop_leftovers
-from scenebox_web.listener import get_url, listen
+from scenebox_web.embedded.processes import ChildProcess, Service, Supervisor, stop_orphans
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_MOST_RESTARTS_A_MINUTE = 6
+_GUNICORN_SIGNALS = (*_STOP_SIGNALS, signal.SIGQUIT, signal.SIGTTIN, signal.SIGTTOU, signal.SIGUSR1)
 # With -P, a folder called `streaming` or `scenebox` in the working directory cannot stand in for ours.
 SCENEBOX_COMMAND = (sys.executable, "-P", "-m", "scenebox_web")
 
@@ -30,117 +29,131 @@ class Stopped(BaseException):
     """A signal asked the stack to stop."""
 
 
-class Service(Protocol):
-    name: str
-
-    @property
-    def exit_code(self) -> int | None: ...
-
-    def start(self) -> None: ...
-
-    def stop(self) -> None: ...
-
-
+@dataclass
 class Stack:
-    def __init__(self, data: DataDir, url: str, services: list[Service]) -> None:
-        self.data, self.url = data, url
-        self._services = services
-        self._restarts: deque[float] = deque(maxlen=_MOST_RESTARTS_A_MINUTE)
+    """A running `scenebox serve`. Each method restarts the processes that stop while it waits."""
+
+    data: DataDir
+    url: str
+    supervisor: Supervisor
 
     def wait_until_healthy(self) -> None:
-        while True:
-            try:
-                if urllib3.request("GET", f"{self.url}/healthz", retries=False, timeout=1).status < 500:
-                    return
-            except urllib3.exceptions.HTTPError:
-                pass
-            self._tend()
+        while not self._is_healthy():
+            self.supervisor.poll()
 
     def run_client(self, arguments: Sequence[str]) -> int:
-        """Runs a `scenebox` subcommand as the administrator, and returns its exit code."""
-        settings = {"SCENEBOX_URL": self.url, "SCENEBOX_TOKEN": self.data.admin_token.read_text().strip()}
-        client = ChildProcess(
-            self.data, "client", [*SCENEBOX_COMMAND, *arguments], signal.SIGKILL, env=os.environ | settings
-        )
-        try:
-            client.start()
-            while (code := client.exit_code) is None:
-                self._tend()
-            return code
-        finally:
-            client.stop()
+        """Run a `scenebox` subcommand as the administrator, and return its exit code."""
+        login = {"SCENEBOX_URL": self.url, "SCENEBOX_TOKEN": self.data.admin_token.read_text().strip()}
+        command = [*SCENEBOX_COMMAND, *arguments]
+        with ChildProcess(self.data, "client", command, signal.SIGKILL, env=os.environ | login) as client:
+            while client.exit_code is None:
+                self.supervisor.poll()
+            return client.exit_code
 
     def supervise(self) -> NoReturn:
         while True:
-            self._tend()
+            self.supervisor.poll()
 
-    def _tend(self) -> None:
-        time.sleep(0.1)
-        for service in self._services:
-            if (code := service.exit_code) is None:
-                continue
-            if len(self._restarts) == self._restarts.maxlen and time.monotonic() - self._restarts[0] < 60:
-                raise Unavailable(f"The {service.name} keeps stopping (last exit code {code}); see above for why.")
-            print(
-                f"The {service.name} stopped with code {code}; starting it again.",
-                file=sys.stderr,
-                flush=True,
-            )
-            self._restarts.append(time.monotonic())
-            service.stop()
-            service.start()
+    def _is_healthy(self) -> bool:
+        try:
+            return urllib3.request("GET", f"{self.url}/healthz", retries=False, timeout=1).status < 500
+        except urllib3.exceptions.HTTPError:
+            return False
 
 
 @contextmanager
 def running_stack(data: DataDir, host: str, port: int) -> Iterator[Stack]:
+    """Run the database, a worker, the web server and the query cache's refresher until the block ends."""
     with ExitStack() as cleanup:
         cleanup.enter_context(data.locked())
-        stop_leftovers(data)
+        stop_orphans(data)
         listener = cleanup.enter_context(listen(host, port))
         _configure(data, host, listener)
-        services: list[Service] = []
+        required: list[Service] = []
         is_embedded = not os.environ.get("DATABASE_URL")
         if is_embedded:
-            services.append(cleanup.enter_context(running_postgres(data)))
+            required.append(cleanup.enter_context(running_postgres(data)))
         _prepare(data, is_embedded)
 
-        descriptor = listener.fileno()
-        web = [*SCENEBOX_COMMAND, "web", "--inherit-socket", str(descriptor)]
-        # The worker is killed outright: chunks commit whole or not at all, and the next start takes them up.
-        for child in (
-            ChildProcess(data, "worker", [*SCENEBOX_COMMAND, "worker", "--prepared"], signal.SIGKILL),
-            ChildProcess(data, "web server", web, signal.SIGQUIT, pass_fds=[descriptor]),
-        ):
-            cleanup.callback(child.stop)
-            child.start()
-            services.append(child)
+        required.append(cleanup.enter_context(_build_worker(data)))
+        required.append(cleanup.enter_context(_build_web_server(data, listener)))
+        refresher = cleanup.enter_context(_build_refresher(data))
         cleanup.callback(_ignore_stop_signals)
-        stack = Stack(data, get_url(listener), services)
+        stack = Stack(data, _get_url(listener), Supervisor(required, optional=[refresher]))
         stack.wait_until_healthy()
         yield stack
 
 
+def run_web_with_refresher(listener: socket.socket) -> int:
+    """Run gunicorn, and keep a refresher running beside it. Pass signals on to gunicorn, and return its exit code."""
+    # Several web servers may share a data directory without locking it, so these children are not recorded there.
+    with _build_web_server(None, listener) as web_server, _build_refresher(None) as refresher:
+        listener.close()  # The port must be free as soon as gunicorn stops accepting connections.
+        for number in _GUNICORN_SIGNALS:
+            signal.signal(number, lambda received, _: web_server.send_signal(received))
+        supervisor = Supervisor(optional=[refresher])
+        while web_server.exit_code is None:
+            supervisor.poll()
+        # Python reports death by a signal as a negative number, and shells as 128 plus the signal's number.
+        return web_server.exit_code if web_server.exit_code >= 0 else 128 - web_server.exit_code
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind the web server's socket. Doing this first reports a taken port before anything has started."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise Conflict(f"Port {port} on {host} is already in use. Choose another with --port.") from None
+        raise InvalidInput(f"Cannot listen on {host} port {port}: {error}") from None
+
+
 def raise_on_stop_signals() -> None:
+    """Make the first SIGINT, SIGTERM or SIGHUP raise `Stopped`."""
+
     def stop(*_: Any) -> None:
         _ignore_stop_signals()
         raise Stopped
 
     for number in _STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup keeps its meaning.
+        is_under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+        if not is_under_nohup:
             signal.signal(number, stop)
 
 
 def _ignore_stop_signals() -> None:
-    """A second Ctrl-C must not interrupt the clean-up."""
+    """Keep a second Ctrl-C from interrupting the shutdown."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def _build_worker(data: DataDir) -> ChildProcess:
+    # Killing it is safe, because a chunk commits whole or not at all, and the next start runs it again.
+    return ChildProcess(data, "worker", [*SCENEBOX_COMMAND, "worker", "--prepared"], signal.SIGKILL)
+
+
+def _build_web_server(data: DataDir | None, listener: socket.socket) -> ChildProcess:
+    command = [*SCENEBOX_COMMAND, "web", "--inherit-socket", str(listener.fileno())]
+    return ChildProcess(data, "web server", command, signal.SIGQUIT, pass_fds=[listener.fileno()])
+
+
+def _build_refresher(data: DataDir | None) -> ChildProcess:
+    # Killing it is safe, because it replaces the cache's files atomically.
+    return ChildProcess(data, "refresher", [*SCENEBOX_COMMAND, "refresher"], signal.SIGKILL)
+
+
+def _get_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _configure(data: DataDir, host: str, listener: socket.socket) -> None:
     os.environ[VARIABLE] = str(data.path)
     data.refuse_if_half_restored()
     data.ensure_secret_key()
-    # Somebody reads this terminal.
+    # A person reads this command's output, so it is plain text and quiet.
     os.environ.setdefault("SCENEBOX_LOG_FORMAT", "text")
     os.environ.setdefault("SCENEBOX_LOG_LEVEL", "warning")
     address = listener.getsockname()[0]
@@ -149,11 +162,12 @@ def _configure(data: DataDir, host: str, listener: socket.socket) -> None:
         os.environ.setdefault("SCENEBOX_ALLOWED_HOSTS", f".localhost,127.0.0.1,[::1],{address},{host}")
 
 
-def _prepare(data: DataDir, is_only_user_of_database: bool) -> None:
+def _prepare(data: DataDir, is_embedded: bool) -> None:
     startup.start_django()
     startup.prepare()
-    if is_only_user_of_database:
+    if is_embedded:
         from curation.jobs.runner import release_all_leases
 
+        # No other worker can reach an embedded database, so every lease is left over from the last run.
         release_all_leases()
     startup.ensure_administrator(data, replace_lost_token=True)

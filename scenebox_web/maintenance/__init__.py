@@ -1,1 +1,1 @@
-"""Backing up, restoring and cleaning up a whole installation."""
+"""Backs up, restores and cleans up a whole installation."""

@@ -4,6 +4,7 @@ import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from shutil import copyfileobj
 from typing import IO
@@ -20,48 +21,62 @@ from scenebox import __version__
 from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
 from scenebox_web import startup
 from scenebox_web.data_dir import DataDir
-from scenebox_web.maintenance import archive as parts
+from scenebox_web.maintenance import dumps, layout
+
+_COPY_BYTES = 2**20
 
 
-def write_backup(data: DataDir, path: Path, with_store: bool) -> tuple[int, list[str]]:
-    """Returns how many of the store's files it holds, and those that the store has lost.
+@dataclass(frozen=True)
+class BackupResult:
+    file_count: int
+    """The number of the store's files that the backup holds."""
+    missing_keys: list[str]
+    """The files that the database names and the store lacks."""
 
-    The database comes first: a file is in the store before its row is, so the copy has all that the dump names.
+
+def write_backup(data: DataDir, path: Path, with_store: bool) -> BackupResult:
+    """Write a backup to a new file.
+
+    The database is dumped first. A file reaches the store before its row reaches the database, so a later copy of the
+    store has every file that the dump names.
     """
     startup.connect()
-    if not (migrations := sorted(MigrationRecorder(connection).applied_migrations())):
+    migrations = sorted(MigrationRecorder(connection).applied_migrations())
+    if not migrations:
         raise NotFound("The database is empty, so there is nothing to back up.")
+    dumps.check_can_dump()
     startup.check_secret_key()
     hold_backup_lock()
-    needed = _files_with_rows() if with_store else set()
-    about = {
-        "format": parts.FORMAT_VERSION,
+    missing_keys = _find_referenced_keys() if with_store else set()
+    info = {
+        "format": layout.FORMAT_VERSION,
         "scenebox": __version__,
         "made_at": timezone.now().isoformat(timespec="seconds"),
         "migrations": migrations,
+        "pg_dump": dumps.find_program("pg_dump").version,
         "store": settings.SCENEBOX_STORE,
         "with_store": with_store,
         "demo": str(data.demo),
     }
-    with _new_file(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(parts.ABOUT, json.dumps(about, indent=1))
-        archive.writestr(parts.SECRET_KEY, settings.SECRET_KEY)
+    with _create_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(layout.INFO, json.dumps(info, indent=1))
+        archive.writestr(layout.SECRET_KEY, settings.SECRET_KEY)
         if data.admin_token.exists():
-            archive.writestr(parts.ADMIN_TOKEN, data.admin_token.read_text())
-        with archive.open(parts.DUMP, "w", force_zip64=True) as member:
-            # The queue only wakes workers, and an outside broker needs none.
-            options = ["--format=custom", "--exclude-schema=pgmq"]
-            parts.run_on_database("pg_dump", options, "stdout", lambda dump: copyfileobj(dump, member))
-        count = 0
-        for key in _add(archive, parts.STORE, open_store(), "projects/") if with_store else ():
-            count += 1
-            needed.discard(key)
-        list(_add(archive, parts.DEMO, storage.open_storage(str(data.demo)), ""))
-    return count, sorted(needed)
+            archive.writestr(layout.ADMIN_TOKEN, data.admin_token.read_text())
+        with archive.open(layout.DUMP, "w", force_zip64=True) as member:
+            dumps.write_dump(member)
+        file_count = 0
+        if with_store:
+            for key in _copy_files(archive, layout.STORE_FOLDER, open_store(), "projects/"):
+                file_count += 1
+                missing_keys.discard(key)
+        list(_copy_files(archive, layout.DEMO_FOLDER, storage.open_storage(str(data.demo)), ""))
+    return BackupResult(file_count, sorted(missing_keys))
 
 
-def _files_with_rows() -> set[str]:
-    """By SQL, since the database may not have been migrated to this release's models yet."""
+def _find_referenced_keys() -> set[str]:
+    """Return the keys of the store's files that the database names."""
+    # This avoids the ORM, because the database may not have been migrated to this release's models yet.
     with connection.cursor() as cursor:
         cursor.execute(
             """
@@ -77,21 +92,22 @@ def _files_with_rows() -> set[str]:
         return {key for (key,) in cursor.fetchall()}
 
 
-def _add(archive: zipfile.ZipFile, folder: str, place: storage.Storage, prefix: str) -> Iterator[str]:
-    for entry in place.list_if_exists(prefix):
+def _copy_files(archive: zipfile.ZipFile, folder: str, source: storage.Storage, prefix: str) -> Iterator[str]:
+    """Copy the files under the prefix into a folder of the archive, and yield the key of each."""
+    for entry in source.list_if_exists(prefix):
         if isinstance(entry, storage.Skipped):
-            raise IntegrityError(f"{place.uri(entry.key)} cannot be backed up. {entry.reason}")
+            raise IntegrityError(f"{source.uri(entry.key)} cannot be backed up. {entry.reason}")
         with (
             suppress(NotFound),
-            place.fetch(entry.key)[0] as file,
+            source.fetch(entry.key)[0] as file,
             archive.open(folder + entry.key, "w", force_zip64=entry.size > 2**30) as member,
         ):
-            copyfileobj(file, member, parts.COPY_BYTES)
+            copyfileobj(file, member, _COPY_BYTES)
             yield entry.key
 
 
 @contextmanager
-def _new_file(path: Path) -> Iterator[IO[bytes]]:
+def _create_file(path: Path) -> Iterator[IO[bytes]]:
     if path.exists():
         raise Conflict(f"{path} exists already. Name a new file.")
     try:

@@ -10,7 +10,7 @@ from django.conf import settings
 from curation.assets.store import open_store
 from curation.core.sql import fetch_all
 from scenebox.errors import Conflict, NotFound, SceneBoxError
-from scenebox_web.database import connection_options
+from scenebox_web.database import get_connection_options
 
 logger = logging.getLogger(__name__)
 _FOLDER = "databases/"
@@ -43,6 +43,6 @@ def refuse_unless_only_owner() -> None:
 def _own_mark() -> str:
     """A restored dump or a cloned disk gets another, since it and its origin then go separate ways."""
     statement = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
-    options = connection_options()
+    options = get_connection_options()
     place = f"{options['host']}:{options['port']}" if os.environ.get("DATABASE_URL") else settings.SCENEBOX_DATA_DIR
     return _FOLDER + hashlib.sha256(f"{fetch_all(statement)} {place}".encode()).hexdigest()[:16]

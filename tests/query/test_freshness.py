@@ -102,10 +102,7 @@ def test_the_cache_comes_back_after_it_is_deleted_and_its_keeper_killed(server, 
 
 
 def keeper_of(server):
-    """Of the master's children, only it has closed the listening socket."""
-    web = [process for process in server.descendants() if is_alive(process) and "web" in process.cmdline()]
-    deaf = [p for p in web if not any(c.status == psutil.CONN_LISTEN for c in p.net_connections())]
-    return deaf[0] if deaf else None
+    return next((child for child in server.descendants() if is_alive(child) and "refresher" in child.cmdline()), None)
 
 
 def test_the_client_reaches_every_query_call(sec, tmp_path):

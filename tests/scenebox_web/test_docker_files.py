@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 
-from scenebox_web.cli.main import _parser
+from scenebox_web.cli.main import build_parser
 from tests.support import needs
 
 DOCKER = needs.CHECKOUT / "docker"
@@ -23,7 +23,7 @@ def test_compose_accepts_the_file_and_starts_our_roles_with_settings_that_exist(
     assert services.keys() >= {"web", "worker", "postgres", "redis", "s3"}
     documented = "".join((needs.CHECKOUT / "docs" / page).read_text() for page in ("operations.md", "storage.md"))
     for name in ("web", "worker"):
-        assert _parser().parse_args(services[name]["command"]).handler == f"server:{name}"
+        assert build_parser().parse_args(services[name]["command"]).handler == f"server:{name}"
         assert all(f"`{key}`" in documented for key in services[name]["environment"] if not key.startswith("AWS_"))
     assert (services["worker"]["deploy"]["replicas"], "volumes" in services["worker"]) == (2, False)
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}

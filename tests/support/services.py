@@ -54,8 +54,10 @@ class Postgres(Service):
 
     PASSWORD = "it's p@ss/ word://"
 
-    def __init__(self, folder):
+    def __init__(self, folder, programs=None):
+        """`programs` is the folder of another version's programs, which may have been built without ICU."""
         self.port, self._numbers = free_port(), itertools.count()
+        initdb, postgres = (programs / name if programs else needs.program(name) for name in ("initdb", "postgres"))
         (data := folder / "data").mkdir(mode=0o700, parents=True)
         prefix = []
         if os.geteuid() == 0:  # PostgreSQL refuses root. The capability lets `nobody` enter root's temporary folders.
@@ -64,10 +66,12 @@ class Postgres(Service):
             prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
         (folder / "password").write_text(self.PASSWORD)
         options = ["--username=owner", f"--pwfile={folder / 'password'}", "--auth=scram-sha-256", "--no-sync"]
-        options += ["--encoding=UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"]
-        subprocess.run([*prefix, needs.program("initdb"), "-D", data, *options], check=True, capture_output=True)
+        options += ["--encoding=UTF8", "--locale=C"]
+        if programs is None:
+            options += ["--locale-provider=icu", "--icu-locale=en-US"]
+        subprocess.run([*prefix, initdb, "-D", data, *options], check=True, capture_output=True)
         settings = ["-h", "127.0.0.1", "-p", self.port, "-k", "", "-c", "max_connections=300", "-c", "jit=off"]
-        super().__init__(folder, [*prefix, needs.program("postgres"), "-D", data, *settings])
+        super().__init__(folder, [*prefix, postgres, "-D", data, *settings])
 
     def start(self):
         (self.folder / "data" / "postmaster.pid").unlink(missing_ok=True)
