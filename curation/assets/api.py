@@ -1,3 +1,5 @@
+"""The API for sources, the field catalogue, and single assets."""
+
 from django.db.models import Q
 from django.urls import path
 from drf_spectacular.utils import extend_schema
@@ -29,14 +31,14 @@ class Sources(ApiView):
 
     @extend_schema(responses=SourceSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The places that the project may read."""
+        """List the folders and bucket prefixes that the project may read."""
         return self.paginate(self.project.sources.all(), SourceSerializer)
 
     @extend_schema(request=NewSourceSerializer, responses={201: SourceSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Register a source, or replace its endpoint and keys. Needs an administrator."""
-        given = self.body(NewSourceSerializer)
-        source = register_source(self.project, given.pop("uri"), self.caller.user, given)
+        """Register a source, or replace its endpoint and keys. This needs an administrator."""
+        body = self.body(NewSourceSerializer)
+        source = register_source(self.project, body.pop("uri"), self.caller.user, body)
         return Response(SourceSerializer(source).data, status=201)
 
 
@@ -45,7 +47,7 @@ class Fields(ApiView):
 
     @extend_schema(responses=FieldSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The field catalogue: one entry for each path or label source that is in use."""
+        """List the field catalogue, which has an entry for each path or label source that is in use."""
         totals = self.project.fields.filter(Q(type=Field.ANY_TYPE) | Q(scope=Field.Scope.LABEL_SOURCE), count__gt=0)
         return self.paginate_with(totals, lambda page: describe_fields(self.project, page))
 
@@ -55,7 +57,7 @@ class AssetDetail(ApiView):
 
     @extend_schema(responses=AssetSerializer)
     def get(self, request: Request, project: str, asset_id: str) -> Response:
-        """One asset, with the annotations of every label source."""
+        """Return one asset, with the annotations of every label source."""
         return Response(services.describe_assets(services.check_asset_ids(self.project, [asset_id]))[0])
 
 
@@ -76,7 +78,7 @@ class AssetUrls(ApiView):
 
     @extend_schema(request=UrlRequestSerializer, responses=UrlsSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """Expiring URLs of the originals, by asset id."""
+        """Return expiring URLs of the originals, by asset id."""
         ids = services.check_asset_ids(self.project, self.body(UrlRequestSerializer)["ids"])
         assets = self.project.assets.select_related("source").in_bulk(ids)
         signer = UrlSigner(request.build_absolute_uri("/"))

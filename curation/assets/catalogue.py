@@ -1,4 +1,4 @@
-"""The field catalogue: keeps it in step with writes, and describes its entries."""
+"""Keeps a project's field catalogue in step with writes and describes its entries. The class list is here too."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.assets.fields import Shape, fields_of, shape_of
+from curation.assets.fields import Shape, get_shape, list_fields
 from curation.assets.models import Field, Ledger
 from curation.core.sql import fetch_all
 from scenebox.constants import GROUND_TRUTH
@@ -16,11 +16,12 @@ from scenebox.geometry import Annotation
 
 MAX_FIELDS_PER_PROJECT = 200_000
 _Key = tuple[str, str, str]
+"""An entry is identified by its scope, path and type."""
 _METADATA, _ATTRIBUTE, _LABEL_SOURCE = Field.Scope.values
 
 
 class CatalogueChange:
-    """Gathers what a write adds to (`sign` 1) and takes from (`sign` -1) the counts."""
+    """Gathers how one write changes the counts. `sign` is 1 for a new value, and -1 for one that is replaced."""
 
     def __init__(self) -> None:
         self._counts: Counter[_Key] = Counter()
@@ -28,18 +29,18 @@ class CatalogueChange:
         self._list_depths: dict[_Key, int] = {}
 
     def count_metadata(self, metadata: dict[str, Any], sign: int) -> None:
-        self._shapes[_METADATA, shape_of(metadata)] += sign
+        self._shapes[_METADATA, get_shape(metadata)] += sign
 
     def count_labels(self, source: str, annotations: list[Annotation], sign: int) -> None:
         self._counts[_LABEL_SOURCE, source, "string"] += sign
         for annotation in annotations:
             if annotation["attributes"]:
-                self._shapes[_ATTRIBUTE, shape_of(annotation["attributes"])] += sign
+                self._shapes[_ATTRIBUTE, get_shape(annotation["attributes"])] += sign
 
     def save(self, project: Project) -> None:
-        """The caller holds the project's ledger, so writers cannot deadlock on these rows."""
+        """Update the catalogue. The caller has locked the project's `Ledger`, so writers cannot deadlock here."""
         for (scope, shape), count in self._shapes.items():
-            self._count(scope, shape, count)
+            self._count_shape(scope, shape, count)
         rows = [
             (*key, count, self._list_depths.get(key, 0))
             for key, count in self._counts.items()
@@ -47,6 +48,7 @@ class CatalogueChange:
         ]
         if not rows:
             return
+        # In PostgreSQL, `xmax` is 0 for a row that was inserted and not updated.
         inserted = fetch_all(
             """
             INSERT INTO assets_field AS known (project_id, scope, path, type, count, list_depth)
@@ -57,25 +59,26 @@ class CatalogueChange:
             """,
             [project.pk, *map(list, zip(*rows, strict=True))],
         )
-        if (True,) in inserted and project.fields.exclude(type=Field.ANY_TYPE).count() > MAX_FIELDS_PER_PROJECT:
+        has_new_entries = any(is_new for (is_new,) in inserted)
+        if has_new_entries and project.fields.exclude(type=Field.ANY_TYPE).count() > MAX_FIELDS_PER_PROJECT:
             raise InvalidInput(
                 f"The project would have more than {MAX_FIELDS_PER_PROJECT:,} fields, which is the limit. "
                 "Values such as ids are probably being used as keys."
             )
 
-    def _count(self, scope: str, shape: Shape, count: int) -> None:
-        found = fields_of(shape)
+    def _count_shape(self, scope: str, shape: Shape, count: int) -> None:
+        found = list_fields(shape)
         for path in {path for path, type_name in found if type_name != "null"}:
             self._counts[scope, path, Field.ANY_TYPE] += count
-        for (path, type_name), lists in found.items():
+        for (path, type_name), list_depth in found.items():
             key = (scope, path, type_name)
             self._counts[key] += count
-            if lists > self._list_depths.get(key, 0):
-                self._list_depths[key] = lists
+            if list_depth > self._list_depths.get(key, 0):
+                self._list_depths[key] = list_depth
 
 
 def describe_fields(project: Project, totals: Sequence[Field]) -> list[dict[str, Any]]:
-    """Each of these entries, with the counts of the types that its path has."""
+    """Return the API's form of each entry, with a count for each type that its path has."""
     types: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     typed = project.fields.filter(scope__in=[_METADATA, _ATTRIBUTE], path__in=[total.path for total in totals])
     for entry in typed.filter(count__gt=0).exclude(type=Field.ANY_TYPE).order_by("-count", "type"):
@@ -87,7 +90,7 @@ def describe_fields(project: Project, totals: Sequence[Field]) -> list[dict[str,
 
 
 def label_sources(project: Project) -> list[str]:
-    """Those that are in use, `ground_truth` first."""
+    """Return the label sources that are in use, with `ground_truth` first."""
     names = project.fields.filter(scope=_LABEL_SOURCE, count__gt=0).values_list("path", flat=True)
     return sorted(names, key=lambda name: (name != GROUND_TRUTH, name))
 
@@ -98,7 +101,7 @@ def class_list(project: Project) -> list[str]:
 
 @transaction.atomic
 def extend_classes(project: Project, labels: Iterable[str]) -> list[str]:
-    """Appends the new labels and returns the whole list. It never shrinks, so an index never changes."""
+    """Append the new labels and return the whole class list. It never shrinks, so a label's index never changes."""
     ledger, _ = Ledger.objects.select_for_update().get_or_create(project=project)
     classes = list(dict.fromkeys([*ledger.classes, *labels]))
     if len(classes) > len(ledger.classes):

@@ -15,9 +15,9 @@ PROBED_FIELDS = (
     *("frames", "duration", "frame_rate", "rotation", "codec"),
     *("points", "finite_points", "point_fields", "bounds", "view"),
 )
-"""What reading the file tells. A new reading replaces them all."""
+"""These fields come from reading the file. Reading it again replaces them all."""
 STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time")
-"""These outlast a change of the file. All others describe its content, as those of teams' enrichers do."""
+"""These fields outlast a change of the file. All others describe its content, including those that enrichers add."""
 OWN_FIELDS = (*STABLE_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
@@ -25,43 +25,63 @@ _PLAIN_NAME = re.compile(PLAIN_NAME)
 
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "float", type(None): "null"}
 Shape = tuple[tuple[str, ...] | None, tuple[Any, ...]]
-"""The keys of an object, or None for a list, and the name or shape of each value's type."""
+"""A shape is an object's keys, or None for a list, and then each value's type name or shape."""
 
 
 @functools.lru_cache(maxsize=2**14)
 def format_key(key: str) -> str:
-    return key if _PLAIN_NAME.fullmatch(key) and key.lower() != "not" else "`" + key.replace("`", "``") + "`"
+    """Return the key as a query writes it, which is in backticks unless it is a plain name."""
+    if _PLAIN_NAME.fullmatch(key) and key.lower() != "not":
+        return key
+    return "`" + key.replace("`", "``") + "`"
 
 
 def format_path(keys: Iterable[str]) -> str:
     return ".".join(map(format_key, keys))
 
 
-def shape_of(value: dict[str, Any] | list[Any]) -> Shape:
-    """The keys and types alone. Most documents of one write have the same, so it is worked through only once."""
-    types = [
-        _TYPE_NAMES.get(type(inner))
-        or (("date" if is_date(inner) else "string") if isinstance(inner, str) else shape_of(inner))
-        for inner in (value.values() if isinstance(value, dict) else value)
-    ]
-    return (tuple(value), tuple(types)) if isinstance(value, dict) else (None, tuple(dict.fromkeys(types or ["null"])))
+def get_shape(value: dict[str, Any] | list[Any]) -> Shape:
+    """Reduce a document to its keys and types. Most documents of a write share a shape, which is then counted once."""
+    types: list[str | Shape] = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if type_name := _TYPE_NAMES.get(type(item)):
+            types.append(type_name)
+        elif isinstance(item, str):
+            types.append("date" if is_date(item) else "string")
+        else:
+            types.append(get_shape(item))
+    if isinstance(value, dict):
+        return tuple(value), tuple(types)
+    # A list needs only its distinct types. An empty one counts as null, so that its path is known.
+    return None, tuple(dict.fromkeys(types or ["null"]))
 
 
-def fields_of(shape: Shape) -> dict[tuple[str, str], int]:
-    """Each (path, type) in a document, with the most lists on the way to it. Lists add nothing to a path."""
-    found: dict[tuple[str, str], int] = {}
+def list_fields(shape: Shape) -> dict[tuple[str, str], int]:
+    """Map each (path, type) in a document to the most lists that lie on the way to it. Lists add nothing to a path."""
+    list_depths: dict[tuple[str, str], int] = {}
 
-    def visit(path: str, inner: str | Shape, lists: int) -> None:
-        if not isinstance(inner, str) and inner[0] is None:
-            for item in inner[1]:
-                visit(path, item, lists + 1)
+    def add(path: str, type_name: str, depth: int) -> None:
+        list_depths[path, type_name] = max(depth, list_depths.get((path, type_name), 0))
+
+    def visit(path: str, node: str | Shape, depth: int) -> None:
+        if isinstance(node, str):
+            add(path, node, depth)
             return
-        field = (path, inner if isinstance(inner, str) else "object")
-        found[field] = max(lists, found.get(field, 0))
-        if not isinstance(inner, str):
-            for key, item in zip(inner[0] or (), inner[1], strict=True):
-                visit(f"{path}.{format_key(key)}", item, lists)
+        keys, children = node
+        if keys is None:
+            for child in children:
+                visit(path, child, depth + 1)
+            return
+        add(path, "object", depth)
+        for key, child in zip(keys, children, strict=True):
+            visit(f"{path}.{format_key(key)}", child, depth)
 
-    for key, inner in zip(shape[0] or (), shape[1], strict=True):
-        visit(format_key(key), inner, 0)
-    return found
+    top_keys, top_children = shape
+    for key, child in zip(top_keys or (), top_children, strict=True):
+        visit(format_key(key), child, 0)
+    return list_depths
+
+
+# The released migration 0002 imports these two functions by their earlier names.
+shape_of = get_shape
+fields_of = list_fields

@@ -1,4 +1,4 @@
-"""Copies of the videos that browsers cannot play."""
+"""The job that makes a playable copy of a video whose format browsers cannot play."""
 
 import tempfile
 
@@ -31,8 +31,8 @@ def convert_video(lease: Lease) -> None:
     if find_playable_copy(asset):
         return
     lease.progress(total=asset.properties["frames"] - lease.job.total, done=-lease.job.done)
-    with open_original(asset) as (facts, original), tempfile.TemporaryFile() as copy:
-        for number in write_playable(original, facts, copy):
+    with open_original(asset) as (properties, original), tempfile.TemporaryFile() as copy:
+        for number in write_playable(original, properties, copy):
             if number % _FRAMES_PER_REPORT == _FRAMES_PER_REPORT - 1:
                 lease.progress(done=_FRAMES_PER_REPORT)
                 lease.checkpoint(None)

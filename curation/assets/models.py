@@ -1,3 +1,5 @@
+"""Sources, assets and their labels, with the field catalogue and the revision log that every write keeps."""
+
 import uuid
 from typing import Any
 
@@ -13,6 +15,8 @@ from curation.accounts.models import Project
 
 
 class Source(models.Model):
+    """A folder or bucket prefix that the project may read."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="sources")
     uri = models.TextField("folder or prefix", help_text="A folder on the server, or a prefix in a bucket.")
     former_uris = ArrayField(models.TextField(), default=list, editable=False, help_text="As older snapshots have it.")
@@ -32,14 +36,16 @@ class Source(models.Model):
 
     @property
     def has_login(self) -> bool:
-        """One that has none is read like the nearest source around it that has, or else with the server's keys."""
+        """Without a login, a source uses that of the nearest source around it, or else the server's own keys."""
         return bool(self.endpoint or self.encrypted_secret)
 
 
 class Asset(models.Model):
+    """One image, video or point cloud in a source."""
+
     project = models.ForeignKey(Project, models.CASCADE, "assets", db_constraint=False, db_index=False)
     source = models.ForeignKey(Source, models.RESTRICT, "assets", db_constraint=False, db_index=False)
-    # Byte order, as in a listing, so that a run of listed keys is a range of this column.
+    # This column sorts in byte order, as listings do, so that consecutive listed keys are a range of it.
     uri = models.TextField(db_collation="C")
     name_key = models.BigIntegerField(help_text="A hash of the file's bare name, by which other files find it.")
     fingerprint = models.TextField(blank=True, help_text="Of the file when it was read; empty until then.")
@@ -60,11 +66,12 @@ class Asset(models.Model):
 
     @property
     def properties(self) -> dict[str, Any]:
+        """Return SceneBox's own fields, such as `width` and `sha256`."""
         return self.metadata["asset"]
 
 
 class Labels(models.Model):
-    """All that one label source says of one asset. An empty list means "looked, and found nothing"."""
+    """Holds one label source's annotations on one asset. An empty list means that it looked and found nothing."""
 
     pk = models.CompositePrimaryKey("asset_id", "source")
     asset = models.ForeignKey(Asset, models.CASCADE, "labels", db_constraint=False, db_index=False)
@@ -81,7 +88,7 @@ class Field(models.Model):
     """An entry of the field catalogue. It stays when its count falls to zero, so saved queries keep working."""
 
     ANY_TYPE = "any"
-    """The entry that counts a path's values of all types but null. With lists, the others need not add up to it."""
+    """This type's entry counts a path's values of any type but null. With lists, the others need not add up to it."""
 
     class Scope(models.TextChoices):
         METADATA = "metadata"
@@ -103,7 +110,7 @@ class Field(models.Model):
 
 
 class Ledger(models.Model):
-    """A project's newest revision and its class list. Writers take turns on this row."""
+    """Holds a project's newest revision number and its class list. Every writer locks this row until it commits."""
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
     revision = models.BigIntegerField(default=0)
@@ -114,7 +121,7 @@ class Ledger(models.Model):
 
 
 class Revision(models.Model):
-    """What one write changed. Numbers have no gaps, and become visible in order."""
+    """Records what one write changed. Numbers have no gaps, and become visible in order."""
 
     pk = models.CompositePrimaryKey("project_id", "number")
     project = models.ForeignKey(Project, models.CASCADE, related_name="revisions", db_index=False)
@@ -135,7 +142,7 @@ class Revision(models.Model):
 
 
 class TemporaryFile(models.Model):
-    """An upload, or a part of an export. It is taken out of the store when its time is up."""
+    """An upload, or a part of an export. It is deleted from the store when it expires."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     project = models.ForeignKey(Project, models.CASCADE, related_name="temporary_files")

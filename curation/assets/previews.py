@@ -1,4 +1,4 @@
-"""What a browser shows of an asset. Small previews are made on first view, and kept under the original's digest."""
+"""Makes what a browser shows of an asset. Small previews are made on first view, and cached by the file's digest."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -14,35 +14,35 @@ from curation.formats import images, media, point_clouds
 from curation.formats.crops import Crop, make_crop
 from scenebox.errors import IntegrityError, NotFound
 
-Facts = dict[str, Any]
+Properties = dict[str, Any]
 _THUMBNAIL = ".jpg"
 
 
 def get_thumbnail(asset: Asset) -> bytes:
-    return _kept(asset, _THUMBNAIL, media.make_thumbnail)
+    return _get_or_make_preview(asset, _THUMBNAIL, media.make_thumbnail)
 
 
 def get_crop(asset: Asset, crop: Crop) -> bytes:
-    return _kept(asset, f"-{crop}.jpg", lambda facts, file: make_crop(facts, file, crop))
+    return _get_or_make_preview(asset, f"-{crop}.jpg", lambda properties, file: make_crop(properties, file, crop))
 
 
 def get_sampled_points(asset: Asset) -> bytes:
-    return _kept(asset, ".points", lambda facts, file: point_clouds.sample_points(file, facts))
+    return _get_or_make_preview(asset, ".points", lambda properties, file: point_clouds.sample_points(file, properties))
 
 
 def get_full_image(asset: Asset) -> tuple[bytes, str]:
-    """The upright image at full size, and its content type. It is as large as the original, so it is not kept."""
-    with open_original(asset) as (facts, file):
-        data, format = images.encode_for_browser(file.read(), facts)
+    """Return the upright image at full size, and its content type. It is too large to be worth caching."""
+    with open_original(asset) as (properties, file):
+        data, format = images.encode_for_browser(file.read(), properties)
     return data, media.CONTENT_TYPES[format]
 
 
-def get_properties(asset: Asset) -> Facts:
-    """Reads the file if the asset was added without that."""
+def get_properties(asset: Asset) -> Properties:
+    """Return the asset's properties. If its file has never been read, it is read now."""
     if "sha256" in asset.properties:
         return asset.properties
-    with open_original(asset) as (facts, _):
-        return facts
+    with open_original(asset) as (properties, _):
+        return properties
 
 
 def preview_key(project_id: int, digest: str, ending: str = _THUMBNAIL) -> str:
@@ -52,34 +52,38 @@ def preview_key(project_id: int, digest: str, ending: str = _THUMBNAIL) -> str:
 
 
 @contextmanager
-def open_original(asset: Asset) -> Iterator[tuple[Facts, IO[bytes]]]:
-    """Refuses a file that has changed, on which the annotations would be drawn wrongly."""
-    place, digest = open_source(asset.project_id, asset.source.uri), asset.properties.get("sha256")
-    key = storage.relative_to(place.root, asset.uri)
-    if digest and asset.properties["type"] == "video" and place.stat(key).fingerprint == asset.fingerprint:
-        with place.open(key) as file:  # A poster needs only a small part of a large file.
+def open_original(asset: Asset) -> Iterator[tuple[Properties, IO[bytes]]]:
+    """Yield the asset's properties and its open file. A changed file raises, since the annotations would not fit it."""
+    source = open_source(asset.project_id, asset.source.uri)
+    digest = asset.properties.get("sha256")
+    key = storage.relative_to(source.root, asset.uri)
+    if digest and asset.properties["type"] == "video" and source.stat(key).fingerprint == asset.fingerprint:
+        with source.open(key) as file:  # A poster needs only a small part of a large file.
             yield asset.properties, file
         return
     limit = media.MAX_BYTES[asset.properties["type"]]
-    # An image is read once, so that it cannot be overwritten between its check and its use.
-    file = io.BytesIO(place.read(key, limit)[0]) if asset.properties["type"] == "image" else place.fetch(key, limit)[0]
+    if asset.properties["type"] == "image":
+        # An image is read into memory, so that it cannot be overwritten between its check and its use.
+        file = io.BytesIO(source.read(key, limit)[0])
+    else:
+        file, _ = source.fetch(key, limit)
     with file:
         if digest and file_digest(file) != digest:
             raise IntegrityError(f"{asset.uri} has changed since it was indexed. Index its source again.")
-        facts = asset.properties if digest else asset.properties | media.read_media_info(key, file)
+        properties = asset.properties if digest else asset.properties | media.read_media_info(key, file)
         file.seek(0)
-        yield facts, file
+        yield properties, file
 
 
-def _kept(asset: Asset, ending: str, make: Callable[[Facts, IO[bytes]], bytes]) -> bytes:
+def _get_or_make_preview(asset: Asset, ending: str, make: Callable[[Properties, IO[bytes]], bytes]) -> bytes:
     digest = asset.properties.get("sha256", "")
     with suppress(NotFound):
         return open_store().read(preview_key(asset.project_id, digest, ending))[0]
-    with open_original(asset) as (facts, file):
-        made = make(facts, file)
+    with open_original(asset) as (properties, file):
+        preview = make(properties, file)
     if digest:
-        open_store().write(preview_key(asset.project_id, digest, ending), io.BytesIO(made))
-    return made
+        open_store().write(preview_key(asset.project_id, digest, ending), io.BytesIO(preview))
+    return preview
 
 
 def playable_copy_key(asset: Asset) -> str:
@@ -87,7 +91,7 @@ def playable_copy_key(asset: Asset) -> str:
 
 
 def find_playable_copy(asset: Asset) -> str | None:
-    """In the store, if the copy has been made."""
+    """Return the store's key of the video's playable copy, or None if none has been made."""
     try:
         return open_store().stat(playable_copy_key(asset)).key
     except NotFound:

@@ -1,4 +1,4 @@
-"""Reads originals to learn their digest and other facts."""
+"""Reads originals to learn their digest, size and other properties."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -18,13 +18,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 FILE_ERRORS = (InvalidInput, NotFound, PermissionDenied)
-"""Errors that are the fault of one file. Any other is the storage's, and makes the chunk run again."""
+"""These errors are the fault of one file. Any other is the storage's, and makes the chunk run again."""
 
 _BYTES_IN_FLIGHT = 256 * 2**20
 
 
 def reader_thread_count(roots: Iterable[str], largest_file: int) -> int:
-    """Enough threads to hide the latency of a bucket, and few enough to bound memory."""
+    """Return enough threads to hide the latency of a bucket, and few enough to bound memory."""
     wanted = 32 if any(map(storage.is_bucket, roots)) else 4
     return max(1, min(wanted, _BYTES_IN_FLIGHT // max(1, largest_file)))
 
@@ -37,39 +37,41 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], th
 def probe_assets(
     project: Project, changes: Sequence[AssetChange], largest_file: int = 16 * 2**20
 ) -> dict[str, SceneBoxError]:
-    """Fills in the facts of each change. Returns, by URI, why a file could not be used."""
+    """Read each change's file and fill in its properties. Return the error of each unusable file, by URI."""
     used = project.sources.filter(pk__in={change.source_id for change in changes})
-    opened = StorageResolver(project.pk)
-    places = {source.pk: opened.open(source.uri) for source in used}
+    resolver = StorageResolver(project.pk)
+    storages = {source.pk: resolver.open(source.uri) for source in used}
     failures: dict[str, SceneBoxError] = {}
 
     def probe(change: AssetChange) -> None:
-        place = places[change.source_id or 0]
+        source_storage = storages[change.source_id or 0]
         try:
-            facts, entry = _read_facts(place, storage.relative_to(place.root, change.uri))
+            properties, entry = _read_properties(source_storage, storage.relative_to(source_storage.root, change.uri))
         except FILE_ERRORS as error:
-            failures[change.uri] = type(error)(str(error))  # The original's frames hold the file's bytes.
+            # The error is copied, because its traceback would keep the file's bytes in memory.
+            failures[change.uri] = type(error)(str(error))
             return
-        change.properties |= dict.fromkeys(PROBED_FIELDS) | facts
+        change.properties |= dict.fromkeys(PROBED_FIELDS) | properties
         change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
 
-    map_in_threads(probe, changes, reader_thread_count((place.root for place in places.values()), largest_file))
+    roots = [source_storage.root for source_storage in storages.values()]
+    map_in_threads(probe, changes, reader_thread_count(roots, largest_file))
     return failures
 
 
-def _read_facts(place: storage.Storage, key: str) -> tuple[dict[str, Any], storage.Entry]:
-    kind = media.get_media_type(key)
-    if kind == "image":
-        data, entry = place.read(key, media.MAX_BYTES[kind])
+def _read_properties(source_storage: storage.Storage, key: str) -> tuple[dict[str, Any], storage.Entry]:
+    media_type = media.get_media_type(key)
+    if media_type == "image":
+        data, entry = source_storage.read(key, media.MAX_BYTES[media_type])
         return read_image_info(data) | {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}, entry
-    file, entry = place.fetch(key, media.MAX_BYTES[kind])
+    file, entry = source_storage.fetch(key, media.MAX_BYTES[media_type])
     with file:
-        facts = media.read_media_info(key, file)
-        return facts | {"bytes": entry.size, "sha256": file_digest(file)}, entry
+        properties = media.read_media_info(key, file)
+        return properties | {"bytes": entry.size, "sha256": file_digest(file)}, entry
 
 
 def file_digest(file: IO[bytes]) -> str:
-    """Leaves the file at its start."""
+    """Return the file's SHA-256 in hexadecimal, and leave the file at its start."""
     digest = hashlib.sha256()
     file.seek(0)
     while part := file.read(2**20):

@@ -1,4 +1,4 @@
-"""A project's revision log and class list."""
+"""A project's revision log, from which caches learn which assets and sets have changed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,10 @@ def record_revision(
     changed_set: int | None = None,
     catalogue: CatalogueChange | None = None,
 ) -> int:
-    """Every write to assets, labels or sets ends here, late in its transaction: the lock lasts until commit."""
+    """Log a write to assets, labels or sets under the project's next revision number, and return that number.
+
+    Call this late in the transaction, because it blocks the project's other writers until the commit.
+    """
     [(number,)] = fetch_all(
         """
         INSERT INTO assets_ledger AS ledger (project_id, revision, classes) VALUES (%s, 1, '{}')
@@ -39,7 +42,7 @@ def record_revision(
 
 
 class RevisionRef(NamedTuple):
-    """A revision. Its stamp tells it from one of the same number that was rolled back, or lost to a restored backup."""
+    """Identifies a revision. The stamp tells it from one of its number that was rolled back or lost in a restore."""
 
     number: int
     stamp: str
@@ -47,16 +50,18 @@ class RevisionRef(NamedTuple):
 
 def latest_revision_ref(project_id: int) -> RevisionRef:
     statement = "SELECT number, stamp::text FROM assets_revision WHERE project_id = %s ORDER BY number DESC LIMIT 1"
-    return RevisionRef(*(fetch_all(statement, [project_id]) or [(0, "")])[0])
+    rows = fetch_all(statement, [project_id])
+    return RevisionRef(*rows[0]) if rows else RevisionRef(0, "")
 
 
-def is_in_history(project_id: int, mark: RevisionRef) -> bool:
+def is_in_history(project_id: int, revision: RevisionRef) -> bool:
+    """Return whether the project's log has this very revision, so that what was built on it is still valid."""
     statement = "SELECT stamp::text FROM assets_revision WHERE project_id = %s AND number = %s"
-    return mark.number == 0 or fetch_all(statement, [project_id, mark.number]) == [(mark.stamp,)]
+    return revision.number == 0 or fetch_all(statement, [project_id, revision.number]) == [(revision.stamp,)]
 
 
 def changed_asset_ids(project_id: int, after: int, most: int | None = None) -> np.ndarray:
-    """Ascending, and once for each time that an asset was written."""
+    """Return the ids of the assets written after a revision, in ascending order and repeated for each write."""
     statement = """
         SELECT unnest(asset_ids) FROM assets_revision
         WHERE project_id = %s AND number > %s AND changed_set IS NULL LIMIT %s
@@ -65,7 +70,9 @@ def changed_asset_ids(project_id: int, after: int, most: int | None = None) -> n
 
 
 def changed_member_ids(project_id: int, set_id: int, after: int) -> np.ndarray | None:
-    """The assets that may have joined or left the set, or None if the log does not name them all."""
+    """Return the assets that may have joined or left the set, or None if the log does not name them all."""
     statement = "SELECT asset_ids FROM assets_revision WHERE project_id = %s AND changed_set = %s AND number > %s"
     logged = [ids for (ids,) in fetch_all(statement, [project_id, set_id, after])]
-    return np.unique(np.array([id_ for ids in logged for id_ in ids], np.int64)) if all(logged) else None
+    if not all(logged):
+        return None
+    return np.unique(np.array([asset_id for ids in logged for asset_id in ids], np.int64))

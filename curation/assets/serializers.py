@@ -10,7 +10,7 @@ from curation.jobs.serializers import ProblemSerializer
 from scenebox.constants import MAX_URLS_PER_REQUEST
 
 
-def _numbers(length: int, **options: Any) -> serializers.ListField:
+def _build_numbers_field(length: int, **options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.FloatField(), min_length=length, max_length=length, **options)
 
 
@@ -37,7 +37,7 @@ class FieldSerializer(serializers.Serializer):
     """A metadata field, annotation attribute or label source that is in use."""
 
     scope = serializers.ChoiceField(Field.Scope.values)
-    path = serializers.CharField(help_text="As it is written in a query.")
+    path = serializers.CharField(help_text="The path is written as in a query.")
     count = serializers.IntegerField(help_text="The assets or, for an attribute, the annotations that have a value.")
     types = serializers.DictField(child=serializers.IntegerField(), help_text="The same count for each type.")
 
@@ -54,9 +54,9 @@ class MaskSerializer(serializers.Serializer):
 class CuboidSerializer(serializers.Serializer):
     """A box in a point cloud, in the cloud's units."""
 
-    center = _numbers(3)
-    size = _numbers(3, help_text="The length, width and height.")
-    rotation = _numbers(3, help_text="Radians about x, y and z.")
+    center = _build_numbers_field(3)
+    size = _build_numbers_field(3, help_text="The length, width and height.")
+    rotation = _build_numbers_field(3, help_text="Radians about x, y and z.")
 
 
 class AnnotationSerializer(serializers.Serializer):
@@ -69,11 +69,17 @@ class AnnotationSerializer(serializers.Serializer):
     confidence = serializers.FloatField(allow_null=True)
     attributes = serializers.DictField(help_text="The user's own values.")
     label_index = serializers.IntegerField(required=False, help_text="In a version, the index in the class list.")
-    bbox = _numbers(4, required=False, help_text="The x, y, width and height. Every two-dimensional shape has one.")
-    polygons = serializers.ListField(child=serializers.ListField(child=_numbers(2)), required=False)
+    bbox = _build_numbers_field(
+        4, required=False, help_text="The x, y, width and height. Every two-dimensional shape has one."
+    )
+    polygons = serializers.ListField(child=serializers.ListField(child=_build_numbers_field(2)), required=False)
     mask = MaskSerializer(required=False)
-    points = serializers.ListField(child=_numbers(2), required=False, help_text="The corners of a polyline.")
-    keypoints = serializers.ListField(child=_numbers(3), required=False, help_text="Each is x, y and visibility.")
+    points = serializers.ListField(
+        child=_build_numbers_field(2), required=False, help_text="The corners of a polyline."
+    )
+    keypoints = serializers.ListField(
+        child=_build_numbers_field(3), required=False, help_text="Each is x, y and visibility."
+    )
     cuboid = CuboidSerializer(required=False)
 
 

@@ -1,3 +1,5 @@
+"""Looks up, describes and edits assets by id."""
+
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
@@ -17,37 +19,35 @@ def is_valid_id(text: str) -> bool:
 
 
 def check_asset_ids(project: Project, ids: Iterable[Any]) -> list[int]:
-    """The ids as numbers, if each one is an asset of this project."""
+    """Return the ids as numbers. Raise `NotFound` unless each one is an asset of this project."""
     texts = list(map(str, ids))
     unknown = [text for text in texts if not is_valid_id(text)]
     if not unknown:
-        unknown = [
-            str(number)
-            for (number,) in fetch_all(
-                """
-                SELECT wanted FROM unnest(%s::bigint[]) AS wanted
-                WHERE NOT EXISTS (SELECT FROM assets_asset WHERE id = wanted AND project_id = %s)
-                """,
-                ["{" + ",".join(texts) + "}", project.pk],
-            )
-        ]
+        rows = fetch_all(
+            """
+            SELECT wanted FROM unnest(%s::bigint[]) AS wanted
+            WHERE NOT EXISTS (SELECT FROM assets_asset WHERE id = wanted AND project_id = %s)
+            """,
+            ["{" + ",".join(texts) + "}", project.pk],
+        )
+        unknown = [str(asset_id) for (asset_id,) in rows]
     if unknown:
-        raise _not_found(unknown)
+        raise _build_not_found_error(unknown)
     return list(map(int, texts))
 
 
 def find_asset(project: Project, asset_id: str) -> Asset:
     if is_valid_id(asset_id) and (asset := project.assets.select_related("source").filter(pk=asset_id).first()):
         return asset
-    raise _not_found([asset_id])
+    raise _build_not_found_error([asset_id])
 
 
-def _not_found(ids: list[str]) -> NotFound:
+def _build_not_found_error(ids: list[str]) -> NotFound:
     return NotFound(f"The project has no asset {name_some([repr(text[:40]) for text in ids])}.")
 
 
 def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:
-    """`{"id", "metadata", "annotations"}` for each id, in their order."""
+    """Return a dictionary of `id`, `metadata` and `annotations` for each asset, in the order of the ids."""
     annotations: dict[int, list[Any]] = defaultdict(list)
     for asset_id, text in fetch_all(
         "SELECT asset_id, annotations::text FROM assets_labels WHERE asset_id = ANY(%s::bigint[]) ORDER BY source",
@@ -61,7 +61,7 @@ def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:
 
 
 def stream_documents(ids: Sequence[int]) -> Generator[tuple[Any, ...], None, None]:
-    """For each asset in the order of `ids`: its id, and JSON of its metadata and of its annotations by label source."""
+    """Yield each asset's id, its metadata as JSON, and its annotations by label source as JSON, in the ids' order."""
     statement = """
         SELECT id, metadata::text, (
             SELECT coalesce(json_object_agg(source, annotations ORDER BY source)::text, '{}')
@@ -75,7 +75,7 @@ def stream_documents(ids: Sequence[int]) -> Generator[tuple[Any, ...], None, Non
 
 
 def update_metadata(asset: Asset, values: Any, remove: Sequence[str] = ()) -> list[str]:
-    """Merges top-level keys, as `dict.update` does. Returns a sentence for each value that was replaced."""
+    """Merge top-level keys, as `dict.update` does. Return a sentence for each value that could not be stored as is."""
     if OWN_KEY in remove:
         raise InvalidInput(f"{OWN_KEY!r} holds SceneBox's own fields. Yours is kept as {RENAMED_OWN_KEY!r}.")
     notes: list[str] = []

@@ -1,4 +1,4 @@
-"""Expiring URLs for originals and for files in the store."""
+"""Makes and checks expiring URLs for originals and for files in the store."""
 
 import functools
 import time
@@ -18,28 +18,32 @@ _SALT = "scenebox.files"
 
 
 class UrlSigner:
-    """A bucket serves its own files. Those in a folder go through the server at `base_url`."""
+    """Makes expiring URLs. A bucket serves its own files, and those in a folder go through the server at `base_url`."""
 
     def __init__(self, base_url: str) -> None:
         self._base_url = base_url.rstrip("/")
-        self._places_of = functools.cache(StorageResolver)
+        self._get_resolver = functools.cache(StorageResolver)
         self.expires_at = int(time.time()) + settings.SCENEBOX_URL_TTL
 
     def stored(self, key: str) -> str:
+        """Return a URL for a file in the store."""
         presigned = open_store().presigned_url(key, settings.SCENEBOX_URL_TTL)
-        return presigned or self._own({"key": key}, key.rpartition("/")[2])
+        return presigned or self._sign_server_url({"key": key}, key.rpartition("/")[2])
 
     def original(self, asset: Asset) -> str:
-        place = self._places_of(asset.project_id).open(asset.source.uri)
-        presigned = place.presigned_url(storage.relative_to(place.root, asset.uri), settings.SCENEBOX_URL_TTL)
-        return presigned or self._own({"asset": asset.pk}, f"{asset.pk}.{asset.properties.get('format', 'bin')}")
+        """Return a URL for the asset's own file."""
+        source = self._get_resolver(asset.project_id).open(asset.source.uri)
+        presigned = source.presigned_url(storage.relative_to(source.root, asset.uri), settings.SCENEBOX_URL_TTL)
+        name = f"{asset.pk}.{asset.properties.get('format', 'bin')}"
+        return presigned or self._sign_server_url({"asset": asset.pk}, name)
 
-    def _own(self, target: dict[str, Any], name: str) -> str:
+    def _sign_server_url(self, target: dict[str, Any], name: str) -> str:
         grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self.expires_at, "name": name})
         return self._base_url + reverse("file", args=[grant, name])
 
 
 def read_grant(grant: str, name: str) -> dict[str, Any]:
+    """Return the store `key` or the `asset` id that a URL's signed part grants, unless it is forged or expired."""
     try:
         target = signing.Signer(salt=_SALT).unsign_object(grant)
     except signing.BadSignature:

@@ -1,4 +1,4 @@
-"""Decides which places a project may read."""
+"""Registers sources, decides which addresses a project may read, and opens them with the right login."""
 
 import functools
 import os
@@ -16,13 +16,16 @@ from curation.storage.uris import S3_SCHEME
 from scenebox.errors import InvalidInput, PermissionDenied
 
 LoginInput = Mapping[str, str]
-"""Some of `LOGIN_FIELDS`, as an administrator gave them."""
+"""This holds some of `storage.CREDENTIAL_FIELDS`, as an administrator typed them."""
 
 
-def register_source(project: Project, uri: str, user: User | None, typed: LoginInput | None = None) -> Source:
-    """The caller has checked that the user is an administrator. A login replaces the stored one, once it has worked."""
+def register_source(project: Project, uri: str, user: User | None, login_input: LoginInput | None = None) -> Source:
+    """Create or update a source. A new login replaces the stored one, once it has worked.
+
+    The caller must have checked that the user is an administrator.
+    """
     root = storage.canonical_root(uri)
-    login = storage.clean_credentials(root, **typed or {})
+    login = storage.clean_credentials(root, **login_input or {})
     _open_checked(project, root, user, login)
     stored = {}
     if login:
@@ -32,21 +35,21 @@ def register_source(project: Project, uri: str, user: User | None, typed: LoginI
 
 
 def open_candidate_source(
-    project: Project, uri: str, user: User | None, typed: LoginInput | None = None
+    project: Project, uri: str, user: User | None, login_input: LoginInput | None = None
 ) -> storage.Storage:
-    """A place that this administrator can make a source, and that can be listed now."""
+    """Open a folder without registering it. Raise unless it can be listed and this administrator could register it."""
     root = storage.canonical_root(uri)
-    return _open_checked(project, root, user, storage.clean_credentials(root, **typed or {}))
+    return _open_checked(project, root, user, storage.clean_credentials(root, **login_input or {}))
 
 
 def _open_checked(project: Project, root: str, user: User | None, login: storage.Credentials | None) -> storage.Storage:
     refuse_if_in_store(root)
-    login = login or StorageResolver(project.pk).login_for(root)
+    login = login or StorageResolver(project.pk).get_login(root)
     if login is None and user and not user.is_superuser:
         _refuse_if_foreign(project, root, user)
-    place = open_root(root, login)
-    place.check()
-    return place
+    opened = open_root(root, login)
+    opened.check()
+    return opened
 
 
 def refuse_if_in_store(root: str) -> None:
@@ -55,7 +58,7 @@ def refuse_if_in_store(root: str) -> None:
 
 
 def _refuse_if_foreign(project: Project, root: str, user: User) -> None:
-    """The server's own rights must not lead a project's administrator to the files of a project they are not in."""
+    """Keep a project's administrator from using the server's rights to read the files of a project they are not in."""
     if not any(storage.contains_or_equals(own.uri, root) for own in project.sources.all()):
         foreign = Source.objects.exclude(project__memberships__user=user).values_list("uri", flat=True)
         if any(storage.contains_or_equals(other, root) or storage.contains_or_equals(root, other) for other in foreign):
@@ -70,20 +73,21 @@ class SourceFinder:
         self._real_folder = functools.cache(os.path.realpath)
 
     def find_for_file(self, uri: str) -> tuple[Source, str]:
-        """The source and the canonical address."""
+        """Return the innermost source around a file, and the file's canonical address."""
         canonical = storage.canonical_file(uri, self._real_folder)
-        return self._around(canonical, uri), canonical
+        return self._find_innermost(canonical, uri), canonical
 
     def find_for_folder(self, uri: str) -> tuple[Source, str]:
+        """Return the innermost source that is or surrounds a folder, and the folder's canonical address."""
         canonical = storage.canonical_root(uri)
-        return self._around(storage.join(canonical, "any file"), uri), canonical
+        return self._find_innermost(storage.join(canonical, "any file"), uri), canonical
 
-    def _around(self, canonical: str, given: str) -> Source:
+    def _find_innermost(self, canonical: str, original: str) -> Source:
         for source in self._innermost_first:
             if storage.contains(source.uri, canonical):
                 return source
         raise PermissionDenied(
-            f"{given} is outside the project's sources. "
+            f"{original} is outside the project's sources. "
             "An administrator can register its folder or prefix with add_source() or index()."
         )
 
@@ -97,19 +101,23 @@ def open_root(root: str, login: storage.Credentials | None) -> storage.Storage:
     if root.startswith(S3_SCHEME) and not (login.endpoint or login.public_endpoint):
         login = replace(login, public_endpoint=settings.SCENEBOX_S3_PUBLIC_ENDPOINT)
     # A source may surround the store or the data directory, which hold other projects' files and our secrets.
-    own = [settings.SCENEBOX_STORE, str(settings.SCENEBOX_DATA_DIR), str(settings.SCENEBOX_CACHE_DIR)]
-    return storage.open_storage(root, [] if root == settings.SCENEBOX_STORE else own, login)
+    excluded = [settings.SCENEBOX_STORE, str(settings.SCENEBOX_DATA_DIR), str(settings.SCENEBOX_CACHE_DIR)]
+    return storage.open_storage(root, [] if root == settings.SCENEBOX_STORE else excluded, login)
 
 
 class StorageResolver:
-    """Asks the database once at most. Open them before handing them to threads, which have no connection."""
+    """Opens a project's sources with their logins, and asks the database once at most.
+
+    Open the sources before handing them to threads, which have no database connection.
+    """
 
     def __init__(self, project_id: int) -> None:
         self._project_id = project_id
         self.open = functools.cache(self._open)
-        self.open_recorded = functools.cache(self._as_recorded)
+        self.open_recorded = functools.cache(self._open_recorded)
 
-    def login_for(self, root: str) -> storage.Credentials | None:
+    def get_login(self, root: str) -> storage.Credentials | None:
+        """Return the login of the innermost source around `root` that has one. None means the server's own keys."""
         if not storage.is_bucket(root):
             return None
         if storage.contains_or_equals(settings.SCENEBOX_STORE, root):
@@ -123,10 +131,10 @@ class StorageResolver:
         return None
 
     def _open(self, root: str) -> storage.Storage:
-        return open_root(root, self.login_for(root))
+        return open_root(root, self.get_login(root))
 
-    def _as_recorded(self, root: str) -> storage.Storage:
-        """The source that a snapshot names, which a restore may have moved since."""
+    def _open_recorded(self, root: str) -> storage.Storage:
+        """Open a source by the address that a snapshot or a job recorded, even if a restore has moved it since."""
         return self.open(next((source.uri for source in self._innermost_first if root in source.former_uris), root))
 
     @functools.cached_property

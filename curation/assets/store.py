@@ -1,4 +1,4 @@
-"""The store of derived files, and the locks that keep deleting from racing with writing and backing up."""
+"""The store of derived and temporary files, and the locks that keep deletions from racing writes and backups."""
 
 from datetime import timedelta
 from typing import IO
@@ -15,6 +15,8 @@ from curation.assets.sources import open_root
 from curation.core.sql import advisory_lock, execute, fetch_all
 from scenebox.errors import Conflict
 
+TEMPORARY_FILE_LIFETIME = timedelta(days=1)
+_REMOVALS_PER_SWEEP = 5
 _BACKUP_LOCK = 0x5CE_BAC4
 
 
@@ -28,7 +30,7 @@ def lock_store(project_id: int) -> None:
 
 
 def may_delete() -> bool:
-    """Unless a backup is being made. None then begins until the transaction ends."""
+    """Return False while a backup is being made. After True, no backup begins until the transaction ends."""
     return fetch_all("SELECT pg_try_advisory_xact_lock_shared(%s)", [_BACKUP_LOCK])[0][0]
 
 
@@ -39,16 +41,12 @@ def lock_store_for_deletion(project_id: int) -> None:
 
 
 def hold_backup_lock() -> None:
-    """Until this connection to the database ends."""
+    """Keep everyone from deleting files in the store until this database connection closes."""
     execute("SELECT pg_advisory_lock(%s)", [_BACKUP_LOCK])
 
 
-TEMPORARY_FILE_LIFETIME = timedelta(days=1)
-_REMOVALS_PER_SWEEP = 5
-
-
 def store_temporary_file(project: Project, name: str, content: IO[bytes]) -> TemporaryFile:
-    """The row comes first, so that no failure leaves a file that nothing knows of."""
+    """Store a file for a day. Its row is made first, so that no failure leaves a file that nothing knows of."""
     file = project.temporary_files.create(name=name, expires_at=timezone.now() + TEMPORARY_FILE_LIFETIME)
     open_store().write(file.key, content)
     return file
@@ -60,7 +58,10 @@ def expire_temporary_files(project: Project, ids: list[str]) -> None:
 
 @transaction.atomic
 def delete_expired_files() -> None:
+    """Delete a few expired temporary files. Workers call this after each sweep."""
+    if not may_delete():
+        return
     expired = TemporaryFile.objects.filter(expires_at__lte=Now()).select_for_update(skip_locked=True)
-    for file in expired[:_REMOVALS_PER_SWEEP] if may_delete() else ():
+    for file in expired[:_REMOVALS_PER_SWEEP]:
         open_store().delete(file.key)
         file.delete()

@@ -27,14 +27,14 @@ def signed_file(request: HttpRequest, grant: str, name: str) -> HttpResponseBase
     target = read_grant(grant, name)
     file = open_store().open(target["key"]) if "key" in target else _open_original(target["asset"])
     size = file.seek(0, os.SEEK_END)
-    wanted = _wanted_range(request.headers.get("Range", ""), size)
-    if wanted is not None and not wanted:
+    wanted = _parse_range(request.headers.get("Range", ""), size)
+    if wanted is not None and len(wanted) == 0:
         file.close()
         return HttpResponse(status=416, headers={"Content-Range": f"bytes */{size}"})
     part = range(size) if wanted is None else wanted
     # The type comes from the signed name, so a file can never be served as a page.
     content_type = CONTENT_TYPES.get(name.rpartition(".")[2], "application/octet-stream")
-    response = FileResponse(_Slice(file, part), content_type=content_type, status=200 if wanted is None else 206)
+    response = FileResponse(_FileSlice(file, part), content_type=content_type, status=200 if wanted is None else 206)
     response["Content-Length"] = len(part)
     response["Accept-Ranges"] = "bytes"
     if wanted is not None:
@@ -49,8 +49,8 @@ def _open_original(asset_id: int) -> IO[bytes]:
     return open_source(asset.project_id, asset.source.uri).open(storage.relative_to(asset.source.uri, asset.uri))
 
 
-def _wanted_range(header: str, size: int) -> range | None:
-    """None for the whole file, which HTTP allows as the answer to any other form of the header."""
+def _parse_range(header: str, size: int) -> range | None:
+    """Return the bytes that a single range asks for. Any other header gives None, which means the whole file."""
     found = _ONE_RANGE.fullmatch(header)
     if not found:
         return None
@@ -60,17 +60,19 @@ def _wanted_range(header: str, size: int) -> range | None:
     return range(int(first), min(int(last) + 1, size) if last else size)
 
 
-class _Slice:
-    """Offers `fileno` so that the web server can use sendfile, which stops at Content-Length."""
+class _FileSlice:
+    """Reads a range of a file. It offers `fileno`, so that the web server can use sendfile up to Content-Length."""
 
     def __init__(self, file: IO[bytes], part: range) -> None:
         file.seek(part.start)
-        self._file, self._left, self.close = file, len(part), file.close
+        self._file = file
+        self._remaining = len(part)
+        self.close = file.close
         with suppress(OSError):
             file.fileno()
             self.fileno = file.fileno
 
     def read(self, size: int) -> bytes:
-        data = self._file.read(min(size, self._left))
-        self._left -= len(data)
+        data = self._file.read(min(size, self._remaining))
+        self._remaining -= len(data)
         return data

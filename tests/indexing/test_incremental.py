@@ -27,11 +27,11 @@ class Indexer:
         self.caller = Caller(User.objects.create(username="admin", is_superuser=True))
         fetch = Folder.fetch
         monkeypatch.setattr(
-            Folder, "fetch", lambda place, key, *rest: self.reads.append(key) or fetch(place, key, *rest)
+            Folder, "fetch", lambda folder, key, *rest: self.reads.append(key) or fetch(folder, key, *rest)
         )
 
     def __call__(self):
-        """The keys that a run reads."""
+        """Index the source, and return the keys of the files that were read."""
         self.reads.clear()
         self.job = start_index(self.project, self.caller, str(self.source))
         self.work()

@@ -17,15 +17,15 @@ def truth(shared_data):
     return json.loads((shared_data / "ground-truth.json").read_text())
 
 
-def tally(sec, query="", key="label"):
+def count_annotations(sec, query="", key="label"):
     return Counter(annotation[key] for asset in sec.search(query) for annotation in asset["annotations"])
 
 
 def test_bccd(sec, shared_data, truth):
     report = sec.index(shared_data / "bccd-voc")
     assert (report.added, report.annotations) == (364, 4_888)
-    assert tally(sec) == truth["bccd-voc"]["boxes_per_label"]
-    assert {label: sec.count(f'object(label = "{label}")') for label in tally(sec)} == truth["bccd-voc"][
+    assert count_annotations(sec) == truth["bccd-voc"]["boxes_per_label"]
+    assert {label: sec.count(f'object(label = "{label}")') for label in count_annotations(sec)} == truth["bccd-voc"][
         "images_per_label"
     ]
     attributes = [a["attributes"] for asset in sec.search() for a in asset["annotations"]]
@@ -47,8 +47,8 @@ def test_coco_subset(sec, shared_data, truth):
     assert sec.index(shared_data / "coco-subset").problems == []
     for split, expected in truth["coco-subset"].items():
         chosen = f'split = "{split}"'
-        assert (sec.count(chosen), tally(sec, chosen)) == (expected["images"], expected["per_label"])
-        assert tally(sec, chosen, "type")["mask"] == len(expected["crowd"])
+        assert (sec.count(chosen), count_annotations(sec, chosen)) == (expected["images"], expected["per_label"])
+        assert count_annotations(sec, chosen, "type")["mask"] == len(expected["crowd"])
         empty = sec.search(f'{chosen} and labelled("ground_truth") and not object()')
         assert {asset["metadata"]["coco_image_id"] for asset in empty} == set(expected["no_annotations"])
     assert sec.count("object(coco_id = 908400553664 and iscrowd = 1)") == 1
@@ -59,8 +59,8 @@ def test_yolo(sec, shared_data, truth, folder, type):
     report = sec.index(shared_data / folder)
     for split, expected in truth[folder].items():
         chosen = f'split = "{split}"'
-        assert (sec.count(chosen), tally(sec, chosen)) == (expected["images"], expected["per_label"])
-        assert tally(sec, chosen, "type") == {type: expected["rows"]}
+        assert (sec.count(chosen), count_annotations(sec, chosen)) == (expected["images"], expected["per_label"])
+        assert count_annotations(sec, chosen, "type") == {type: expected["rows"]}
         unlabelled = sec.search(f'{chosen} and not labelled("ground_truth")')
         assert [asset["metadata"]["asset"]["name"] for asset in unlabelled] == expected["no_label_file"]
     assert reasons(report) == (
@@ -73,51 +73,64 @@ def test_camera_gps(sec, shared_data, truth):
     found = by_path(sec)
     assert found.keys() == truth["camera-gps"].keys()
     for path, expected in truth["camera-gps"].items():
-        facts = found[path]["metadata"]["asset"]
-        assert facts["taken_at"] == expected["taken"].replace(":", "-", 2).replace(" ", "T")
-        assert [facts["latitude"], facts["longitude"]] == pytest.approx([expected["lat"], expected["lon"]], abs=1e-6)
-        assert facts.get("altitude") == pytest.approx(expected["alt"], abs=0.01)
-        assert [facts["camera_make"], facts["camera_model"]] == [expected[k].strip("\0") for k in ("make", "model")]
-        assert [facts["width"], facts["height"]] == expected["stored"]
+        properties = found[path]["metadata"]["asset"]
+        assert properties["taken_at"] == expected["taken"].replace(":", "-", 2).replace(" ", "T")
+        assert [properties["latitude"], properties["longitude"]] == pytest.approx(
+            [expected["lat"], expected["lon"]], abs=1e-6
+        )
+        assert properties.get("altitude") == pytest.approx(expected["alt"], abs=0.01)
+        assert [properties["camera_make"], properties["camera_model"]] == [
+            expected[k].strip("\0") for k in ("make", "model")
+        ]
+        assert [properties["width"], properties["height"]] == expected["stored"]
     assert sec.count('asset.taken_at >= "2011-01-01" and asset.longitude > 0') == 3
 
 
+@pytest.mark.slow
 def test_videos(sec, shared_data, truth):
     assert sec.index(shared_data / "videos", set_id="all").problems == []
     samples = streamed(sec.get_streamable_set("all"))
     assert samples.keys() == truth["videos"].keys()
     for path, expected in truth["videos"].items():
         data, metadata, _ = samples[path]
-        facts = metadata["asset"]
+        properties = metadata["asset"]
         assert data == (shared_data / "videos" / path).read_bytes()
-        assert (facts["type"], facts["codec"], facts["frames"]) == (
+        assert (properties["type"], properties["codec"], properties["frames"]) == (
             "video",
             expected["codec"],
             expected["frames_decoded"],
         )
-        assert ([facts["width"], facts["height"]], facts["rotation"]) == (expected["displayed"], -expected["rotation"])
-        assert [facts["frame_rate"], facts["duration"]] == pytest.approx(
+        assert ([properties["width"], properties["height"]], properties["rotation"]) == (
+            expected["displayed"],
+            -expected["rotation"],
+        )
+        assert [properties["frame_rate"], properties["duration"]] == pytest.approx(
             [expected["fps"], expected["seconds"]], abs=1e-3
         )
-        poster = Image.open(io.BytesIO(media.make_thumbnail(facts, io.BytesIO(data))))
-        assert poster.width / poster.height == pytest.approx(facts["width"] / facts["height"], rel=0.01)
+        poster = Image.open(io.BytesIO(media.make_thumbnail(properties, io.BytesIO(data))))
+        assert poster.width / poster.height == pytest.approx(properties["width"] / properties["height"], rel=0.01)
     assert sec.extract_frames('asset.name = "ftyp3gp5.mp4"', fps=2).added == 3
     assert sec.count('asset.type = "image" and asset.width = 720 and asset.height = 1280') == 3
 
 
+@pytest.mark.slow
 def test_point_clouds(sec, shared_data, truth):
     assert sec.index(shared_data / "pointclouds", set_id="all").problems == []
     samples = streamed(sec.get_streamable_set("all"))
     assert samples.keys() == truth["pointclouds"].keys()
     for path, expected in truth["pointclouds"].items():
-        points, facts = samples[path][0].numpy(), samples[path][1]["asset"]
-        assert (facts["type"], facts["points"], facts["finite_points"]) == ("lidar", len(points), expected["finite"])
+        points, properties = samples[path][0].numpy(), samples[path][1]["asset"]
+        assert (properties["type"], properties["points"], properties["finite_points"]) == (
+            "lidar",
+            len(points),
+            expected["finite"],
+        )
         assert (len(points), (points[:, :3] == 0).all(axis=1).sum()) == (expected["points"], expected["at_origin"])
         for end, of_array in (("min", np.nanmin), ("max", np.nanmax)):
-            assert facts["bounds"][end] == pytest.approx(expected[end], abs=1e-3)
+            assert properties["bounds"][end] == pytest.approx(expected[end], abs=1e-3)
             assert of_array(points[:, :3], axis=0).tolist() == pytest.approx(expected[end], abs=1e-3)
         with (shared_data / "pointclouds" / path).open("rb") as file:
-            assert np.asarray(Image.open(io.BytesIO(media.make_thumbnail(facts, file)))).max() > 150
+            assert np.asarray(Image.open(io.BytesIO(media.make_thumbnail(properties, file)))).max() > 150
     assert (samples["lidar-sweep/source.bin"][0] == samples["lidar-sweep/source.ply"][0]).all()
 
 
@@ -136,14 +149,14 @@ def test_celeba(sec, shared_data, name):
 @pytest.mark.parametrize("name", ["coco", "coco_instances", "coco_roboflow"])
 def test_coco_layouts(sec, shared_data, name):
     assert sec.index(shared_data / "format-samples" / "coco_dataset" / name).added == 2
-    assert tally(sec, 'split = "train"', "type") == {"box": 1}
-    assert tally(sec, 'split = "val"', "type") == {"polygon": 1, "mask": 1}
+    assert count_annotations(sec, 'split = "train"', "type") == {"box": 1}
+    assert count_annotations(sec, 'split = "val"', "type") == {"polygon": 1, "mask": 1}
 
 
 @pytest.mark.parametrize(("name", "copies"), [("export_task", 1), ("export_project", 3)])
 def test_cvat_for_images(sec, shared_data, name, copies):
     assert sec.index(shared_data / "format-samples" / "cvat_dataset" / "for_images" / name).added == 2 * copies
-    assert tally(sec, key="type") == dict.fromkeys(["box", "polygon", "polyline", "keypoints"], copies)
+    assert count_annotations(sec, key="type") == dict.fromkeys(["box", "polygon", "polyline", "keypoints"], copies)
     assert sec.count('object(a1 = true and a2 = "v3" and a3 = "0003" and a4 = 2.4 and occluded = 1)') == copies
     if copies == 3:
         assert all(fields["split"] == path.split("/")[1] for path, fields in fields_by_path(sec).items())
@@ -175,13 +188,18 @@ def test_yolo_layouts(sec, shared_data):
 @pytest.mark.parametrize("name", ["coco", "voc", "yolo", "yolo_obb"])
 def test_roboflow_layouts(sec, shared_data, name):
     assert sec.index(shared_data / "format-samples" / "roboflow_dataset" / name).added == 3
-    assert tally(sec, 'split = "train"') == tally(sec, 'split = "val"') == {"label_0": 1, "label_1": 1}
+    assert (
+        count_annotations(sec, 'split = "train"')
+        == count_annotations(sec, 'split = "val"')
+        == {"label_0": 1, "label_1": 1}
+    )
 
 
 def test_all_layouts_side_by_side_give_what_each_gives_alone(server, sec, shared_data):
     root = shared_data / "format-samples"
     sec.index(root)
-    together = {path: (labels, fields_by_path(sec)[path]) for path, labels in labels_by_path(sec).items()}
+    fields = fields_by_path(sec)
+    together = {path: (labels, fields[path]) for path, labels in labels_by_path(sec).items()}
     alone = {}
     for number, folder in enumerate(path for path in sorted(root.iterdir()) if path.is_dir()):
         own = server.new_project(f"{sec.project}-{number}")

@@ -25,9 +25,9 @@ def test_frames_inherit_metadata_and_know_their_video_and_time(request, client, 
     samples = streamed(sec.get_streamable_set("frames")).values()
     assert sorted(metadata["asset"]["frame"] for _, metadata, _ in samples) == [0, 3, 5, 8, 10, 13, 15, 18]
     for image, metadata, _ in samples:
-        facts = metadata["asset"]
-        assert (frame_number(image), facts["time"]) == (facts["frame"], facts["frame"] / 10)
-        assert (metadata["weather"], facts["video"], facts["type"]) == ("rain", video["id"], "image")
+        properties = metadata["asset"]
+        assert (frame_number(image), properties["time"]) == (properties["frame"], properties["frame"] / 10)
+        assert (metadata["weather"], properties["video"], properties["type"]) == ("rain", video["id"], "image")
 
 
 def test_a_varying_rate_is_followed_by_time(sec, tmp_path):
@@ -35,7 +35,7 @@ def test_a_varying_rate_is_followed_by_time(sec, tmp_path):
     sec.index(tmp_path)
     sec.extract_frames(fps=1, format="png")
     frames = [asset["metadata"]["asset"] for asset in sec.search("exists(asset.video)", sort="asset.time")]
-    assert [(facts["frame"], facts["time"]) for facts in frames] == [(0, 0), (4, 2.5), (6, 3)]
+    assert [(properties["frame"], properties["time"]) for properties in frames] == [(0, 0), (4, 2.5), (6, 3)]
 
 
 def test_extraction_refuses_what_it_cannot_do(sec, tmp_path):
