@@ -1,1 +1,1 @@
-"""Labeling rounds: sends images to annotation vendors, takes the results back, and has them reviewed."""
+"""Labeling rounds send images to annotation vendors, import the results, and have them reviewed."""

@@ -1,3 +1,5 @@
+"""The admin's pages for vendor accounts, label schemas and rounds."""
+
 from typing import Any
 
 from django import forms
@@ -17,6 +19,8 @@ from scenebox.constants import GROUND_TRUTH
 
 
 class AccountForm(forms.ModelForm):
+    """Edits an account. `AccountAdmin` sets `own_url` for each request."""
+
     own_url = ""
     secret = forms.CharField(
         label="API key",
@@ -38,8 +42,8 @@ class AccountForm(forms.ModelForm):
         super()._post_clean()  # type: ignore[misc]
         if not self.errors:
             with refusals_as_form_errors(self, None):
-                secrets = self.cleaned_data["secret"], self.cleaned_data["webhook_secret"]
-                services.clean_account(self.instance, *secrets, self.own_url)
+                data = self.cleaned_data
+                services.clean_account(self.instance, data["secret"], data["webhook_secret"], self.own_url)
 
 
 @admin.register(VendorAccount)
@@ -67,6 +71,8 @@ def _build_text_field(label: str, help_text: str = "") -> forms.CharField:
 
 
 class SchemaForm(forms.ModelForm):
+    """Edits a schema as text. `SchemaAdmin` adds the text fields, which depend on `SHAPE_TYPES`."""
+
     class Meta:
         model = LabelSchema
         fields = ["project", "name"]
@@ -101,11 +107,15 @@ class SchemaAdmin(admin.ModelAdmin):
 
 
 class InProjectField(forms.ModelChoiceField):
+    """Shows each choice with its project, since the admin lists the rows of all projects."""
+
     def label_from_instance(self, row: Any) -> str:
         return f"{row} ({row.project})"
 
 
 class SendForm(forms.ModelForm):
+    """Starts a round. Its `Meta.fields` are in the order of the arguments of `plan_round`."""
+
     set_id = forms.CharField(label="Set", help_text="Its id, or a version as name@v1.")
     account = InProjectField(VendorAccount.objects.select_related("project"))
     label_schema = InProjectField(LabelSchema.objects.select_related("project"))
@@ -150,18 +160,21 @@ class RoundAdmin(ReadOnlyAdmin):
 
     def save_model(self, request: HttpRequest, obj: Round, form: Any, change: bool) -> None:
         round_ = services.send_set(signed_in_user(request), *(form.cleaned_data[name] for name in SendForm.Meta.fields))
-        obj.pk, obj.number = round_.pk, round_.number
+        obj.pk = round_.pk
+        obj.number = round_.number
         for warning in round_.warnings:
             messages.warning(request, warning)
 
     @admin.action(description="Check at the vendor")
     def poll(self, request: HttpRequest, queryset: QuerySet[Round]) -> None:
         act_on_each(
-            request, queryset, lambda each: f"Started “{services.request_poll(each, signed_in_user(request))}”."
+            request, queryset, lambda round_: f"Started “{services.request_poll(round_, signed_in_user(request))}”."
         )
 
     @admin.action(description="Cancel")
     def cancel(self, request: HttpRequest, queryset: QuerySet[Round]) -> None:
         act_on_each(
-            request, queryset, lambda each: f"{each} is {services.cancel_round(each, signed_in_user(request)).state}."
+            request,
+            queryset,
+            lambda round_: f"{round_} is {services.cancel_round(round_, signed_in_user(request)).state}.",
         )

@@ -1,3 +1,5 @@
+"""The REST API of vendor accounts, label schemas and labeling rounds."""
+
 from typing import Any
 
 from django.urls import path
@@ -16,8 +18,11 @@ from curation.labeling.schemas import clean_schema
 
 
 class AccountView(ApiView):
+    """The base of the views that save an account."""
+
     def save(self, account: VendorAccount, data: dict[str, Any], status: int = 200) -> Response:
-        secret, webhook_secret = data.pop("secret"), data.pop("webhook_secret")
+        secret = data.pop("secret")
+        webhook_secret = data.pop("webhook_secret")
         for name, value in data.items():
             setattr(account, name, value)
         services.save_account(account, secret, webhook_secret, self.request.build_absolute_uri("/"))
@@ -30,7 +35,7 @@ class Accounts(AccountView):
 
     @extend_schema(responses=serializers.AccountSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The project's vendor accounts, without their secrets."""
+        """List the project's vendor accounts, without their secrets."""
         return self.paginate(self.project.vendor_accounts.all(), serializers.AccountSerializer)
 
     @extend_schema(request=serializers.NewAccountSerializer, responses={201: serializers.AccountSerializer})
@@ -71,7 +76,7 @@ class Schemas(ApiView):
 
     @extend_schema(responses=serializers.LabelSchemaSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The project's label schemas."""
+        """List the project's label schemas."""
         return self.paginate(self.project.label_schemas.all(), serializers.LabelSchemaSerializer)
 
     @extend_schema(request=serializers.LabelSchemaSerializer, responses=serializers.LabelSchemaSerializer)
@@ -94,10 +99,13 @@ class SchemaDetail(ApiView):
 
 
 class RoundView(ApiView):
+    """The base of the views about rounds."""
+
     def get_round(self) -> Round:
         return find_round(self.project, self.kwargs["number"])
 
     def respond_with_round(self, number: int, status: int = 200) -> Response:
+        """Read the round again, since a service may have changed it, and respond with it."""
         return Response(serializers.RoundSerializer(find_round(self.project, number)).data, status=status)
 
 
@@ -107,7 +115,7 @@ class Rounds(RoundView):
 
     @extend_schema(operation_id="rounds_list", responses=serializers.RoundSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """The project's labeling rounds, oldest first."""
+        """List the project's labeling rounds, oldest first."""
         return self.paginate_with(
             get_rounds(self.project),
             lambda page: serializers.RoundSerializer(page, many=True, context={"counts": count_items(page)}).data,
@@ -117,11 +125,10 @@ class Rounds(RoundView):
     def post(self, request: Request, project: str) -> Response:
         """Send a set to a vendor. The round's `job` does the sending."""
         data = self.body(serializers.NewRoundSerializer)
-        chosen = (
-            services.find_account(self.project, data["account"]),
-            services.find_schema(self.project, data["schema"]),
-        )
-        sent = services.send_set(self.caller.user, data["set_id"], *chosen, data["prelabels"] or "", data["target"])
+        account = services.find_account(self.project, data["account"])
+        schema = services.find_schema(self.project, data["schema"])
+        prelabels = data["prelabels"] or ""
+        sent = services.send_set(self.caller.user, data["set_id"], account, schema, prelabels, data["target"])
         return self.respond_with_round(sent.number, 201)
 
 
@@ -131,7 +138,7 @@ class RoundDetail(RoundView):
 
     @extend_schema(responses=serializers.RoundSerializer)
     def get(self, request: Request, project: str, number: int) -> Response:
-        """A round's state and counts, as of its last poll."""
+        """Return a round's state and counts, as of its last poll."""
         return self.respond_with_round(number)
 
     @extend_schema(request=serializers.RoundChangeSerializer, responses=serializers.RoundSerializer)
@@ -146,7 +153,7 @@ class Items(RoundView):
 
     @extend_schema(responses=serializers.ItemSerializer(many=True), parameters=[OpenApiParameter("only", enum=COUNTS)])
     def get(self, request: Request, project: str, number: int) -> Response:
-        """The round's images, each with its state and verdict."""
+        """List the round's images, each with its state and verdict."""
         return self.paginate(
             get_items(self.get_round(), request.query_params.get("only", "")), serializers.ItemSerializer
         )
@@ -158,7 +165,7 @@ class Poll(RoundView):
 
     @extend_schema(request=None, responses={202: JobSerializer})
     def post(self, request: Request, project: str, number: int) -> Response:
-        """Ask the vendor now, and take back what is finished."""
+        """Start a job that imports the finished results from the vendor."""
         return job_started(services.request_poll(self.get_round(), self.caller.user))
 
 
@@ -168,7 +175,7 @@ class Cancel(RoundView):
 
     @extend_schema(request=serializers.CancelSerializer, responses=serializers.RoundSerializer)
     def post(self, request: Request, project: str, number: int) -> Response:
-        """End the round and its links. Its `job` takes back results, and withdraws the untouched tasks."""
+        """End the round and its links. Its `job` imports the finished results, and withdraws the untouched tasks."""
         services.cancel_round(self.get_round(), self.caller.user, **self.body(serializers.CancelSerializer))
         return self.respond_with_round(number)
 

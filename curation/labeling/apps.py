@@ -6,6 +6,6 @@ class LabelingConfig(AppConfig):
 
     def ready(self) -> None:
         from curation.jobs.registry import PERIODIC_TASKS
-        from curation.labeling import services  # This also imports `jobs`, which declares the job kinds.
+        from curation.labeling import services  # This also imports `jobs`, which registers the job kinds.
 
         PERIODIC_TASKS.append(services.start_due_polls)

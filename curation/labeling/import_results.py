@@ -1,4 +1,4 @@
-"""X."""
+"""Reads a round's tasks from the vendor, validates their results, and updates the round's items."""
 
 from dataclasses import dataclass, field, replace
 
@@ -23,7 +23,10 @@ from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailabl
 from scenebox.geometry import Annotation
 
 State = Item.State
-_TASKS_PER_BATCH, _MAX_UNAVAILABLE, _MAX_NOTES = 100, 3, 5
+_TASKS_PER_BATCH = 100
+_IDS_PER_UPDATE = 5_000
+_MAX_NEW_FAILURES = 3
+_MAX_NOTES = 5
 _FETCH_FAILED_NOTE = "Its result could not be fetched, and the next check tries again."
 _STATE_BY_STATUS = {
     TaskStatus.UNTOUCHED: State.SENT,
@@ -37,6 +40,8 @@ _UPDATED_COLUMNS = ["state", "vendor_id", "vendor_url", "revision", "result_dige
 
 @dataclass(frozen=True)
 class _ItemUpdate:
+    """The state and result that an item should have according to the vendor's report."""
+
     report: TaskReport
     state: str
     note: str = ""
@@ -45,18 +50,20 @@ class _ItemUpdate:
 
 @dataclass
 class ResultImporter:
-    """One pass over the vendor's listing. Each batch commits by itself, so results arrive as they are read."""
+    """Makes one pass over the vendor's tasks. Each batch commits by itself, so results appear as they are read."""
 
     session: VendorSession
     _listed_asset_ids: set[int] = field(default_factory=set)
     _duplicate_tasks: dict[str, int] = field(default_factory=dict)
-    """Second tasks for the same image, by their id, as a request that arrived late can leave."""
+    """Maps the id of each extra task to its asset's id. A request that reaches the vendor late can create one."""
     _unavailable: Unavailable | None = None
     _new_failures: int = 0
-    """Results that failed before do not count, or a few of them would keep all later ones from being read."""
+    """Counts the results that first failed in this pass. If older failures counted, they would block the rest."""
 
     def run(self) -> Unavailable | None:
-        """Returns why some results are still to be fetched."""
+        """Import everything that can be read. If some results were unavailable, return the error for the caller to
+        raise.
+        """
         for reports in in_batches(self.session.connector.list_tasks(self.session.spec), _TASKS_PER_BATCH):
             self.session.lease.check()
             self._import_batch(reports)
@@ -71,21 +78,23 @@ class ResultImporter:
     def _import_batch(self, reports: list[TaskReport]) -> None:
         ids = [int(report.asset_id) for report in reports if is_valid_id(report.asset_id)]
         items = self.session.round.items.filter(asset_id__in=ids, image__isnull=False, resent_in=None).defer("replaced")
-        if self.session.round.state == Round.State.SENDING:  # The job that sends them may have more to add.
+        if self.session.round.state == Round.State.SENDING:  # The sending job may still be adding their pre-labels.
             items = items.exclude(state=State.WAITING)
         known = {str(item.asset_id): item for item in items}
-        update: dict[int, _ItemUpdate] = {}
+        updates: dict[int, _ItemUpdate] = {}
         for report in reports:
             item = known.get(report.asset_id)
-            if item and self._is_current_task(item, report, update.get(item.pk)):
+            if item and self._is_current_task(item, report, updates.get(item.pk)):
                 self._listed_asset_ids.add(item.asset_id)
-                if found := self._build_update(item, report):
-                    update[item.pk] = found
-        if update:
-            self._save(update)
+                if update := self._build_update(item, report):
+                    updates[item.pk] = update
+        if updates:
+            self._save(updates)
 
     def _is_current_task(self, item: Item, report: TaskReport, earlier: _ItemUpdate | None) -> bool:
-        own_id, state = (earlier.report.vendor_id, earlier.state) if earlier else (item.vendor_id, item.state)
+        """Return whether the item should follow this task, and remember the task if it is an untouched duplicate."""
+        own_id = earlier.report.vendor_id if earlier else item.vendor_id
+        state = earlier.state if earlier else item.state
         if own_id in ("", report.vendor_id):
             return True
         if report.status == TaskStatus.FINISHED:
@@ -97,24 +106,30 @@ class ResultImporter:
         return False
 
     def _build_update(self, item: Item, report: TaskReport) -> _ItemUpdate | None:
+        """Fetch and validate the task's result if it is new. Return None if the item should stay as it is."""
         is_same_task = item.vendor_id == report.vendor_id
         if report.read is None:
             state = _STATE_BY_STATUS[report.status]
             return None if is_same_task and item.state == state else _ItemUpdate(report, state, report.reason)
-        if (is_same_task and item.revision == report.revision) or self._new_failures > _MAX_UNAVAILABLE:
+        if (is_same_task and item.revision == report.revision) or self._new_failures > _MAX_NEW_FAILURES:
             return None
-        round_, task = self.session.round, build_task(self.session.round, item)
+        round_ = self.session.round
+        task = build_task(self.session.round, item)
         try:
-            size, returned = (task.width, task.height), report.read(task)
+            size = (task.width, task.height)
+            returned = report.read(task)
             result, notes = clean_result(round_.schema, size, item.prelabels or [], returned, round_.source)
         except (NotFound, PermissionDenied, VendorError) as error:
-            self.session.lease.problem(item.asset.uri, note := f"{_FETCH_FAILED_NOTE} {error}")
+            note = f"{_FETCH_FAILED_NOTE} {error}"
+            self.session.lease.problem(item.asset.uri, note)
+            # Without a revision, the next poll fetches the result again.
             return None if item.has_result else _ItemUpdate(replace(report, revision=""), State.FAILED, note)
         except InvalidInput as error:
             return _ItemUpdate(report, State.FAILED, str(error))
         except Unavailable as error:
             self._unavailable = error
-            self._new_failures += not item.note.startswith(_FETCH_FAILED_NOTE)
+            if not item.note.startswith(_FETCH_FAILED_NOTE):
+                self._new_failures += 1
             round_.items.filter(pk=item.pk, state__in=Item.UNFINISHED).update(note=f"{_FETCH_FAILED_NOTE} {error}")
             return None
         except MALFORMED_RESPONSE_ERRORS as error:
@@ -125,14 +140,15 @@ class ResultImporter:
         return _ItemUpdate(report, State.LABELLED if result else State.EMPTY, " ".join(notes[:_MAX_NOTES]), result)
 
     @transaction.atomic
-    def _save(self, update: dict[int, _ItemUpdate]) -> None:
+    def _save(self, updates: dict[int, _ItemUpdate]) -> None:
         round_ = lock_round(self.session.round.pk)
-        # Read again: they may have been reviewed while the vendor was being asked.
-        items = (
-            round_.items.filter(pk__in=update, resent_in=None).select_related("asset").defer("prelabels", "replaced")
-        )
-        updated = [item for item in items if _should_apply(item, update[item.pk])]
-        changes = [change for item in updated if (change := _apply_update(round_, item, update[item.pk]))]
+        # The items are read again, because they may have been reviewed during the calls to the vendor.
+        items = round_.items.filter(pk__in=updates, resent_in=None).select_related("asset")
+        updated = [item for item in items.defer("prelabels", "replaced") if _should_apply(item, updates[item.pk])]
+        changes = []
+        for item in updated:
+            if change := _apply_update(round_, item, updates[item.pk]):
+                changes.append(change)
         save_items(updated, _UPDATED_COLUMNS)
         if changes:
             write_assets(self.session.lease.project, changes)
@@ -140,35 +156,52 @@ class ResultImporter:
 
     @transaction.atomic
     def _mark_unlisted(self) -> None:
-        """Pages shift when tasks are deleted during a listing, so it takes two listings to call one deleted."""
+        """Flag the items whose tasks were not listed, and mark those that were flagged before as deleted.
+
+        One listing is not enough, because pages shift when a task is deleted while they are being read.
+        """
         round_ = lock_round(self.session.round.pk)
         tracked = round_.items.filter(state__in=[State.SENT, State.STARTED])
         rows = list(tracked.values_list("asset_id", "is_unlisted"))
         absent = [(asset_id, was_absent) for asset_id, was_absent in rows if asset_id not in self._listed_asset_ids]
         tracked.filter(is_unlisted=True).update(is_unlisted=False)
-        for batch in in_batches(absent, 5_000):
-            tracked.filter(asset_id__in=[id_ for id_, again in batch if again]).update(state=State.DELETED)
-            tracked.filter(asset_id__in=[id_ for id_, again in batch if not again]).update(is_unlisted=True)
+        for batch in in_batches(absent, _IDS_PER_UPDATE):
+            absent_twice = [asset_id for asset_id, was_absent in batch if was_absent]
+            absent_once = [asset_id for asset_id, was_absent in batch if not was_absent]
+            tracked.filter(asset_id__in=absent_twice).update(state=State.DELETED)
+            tracked.filter(asset_id__in=absent_once).update(is_unlisted=True)
         update_round_state(round_)
 
 
 def _should_apply(item: Item, update: _ItemUpdate) -> bool:
-    """A result always counts. Other news undo no review or cancellation, and a deletion takes nothing back."""
+    """Return whether the update counts. Only a finished task overrides a review or a cancellation."""
     if update.report.status == TaskStatus.FINISHED:
         return True
-    return not (item.verdict or item.state == State.CANCELLED or (item.has_result and update.state == State.DELETED))
+    if item.verdict or item.state == State.CANCELLED:
+        return False
+    # A result is kept even if its task is deleted later.
+    return not (item.has_result and update.state == State.DELETED)
 
 
 def _apply_update(round_: Round, item: Item, update: _ItemUpdate) -> AssetChange | None:
-    report, digest = update.report, "" if update.result is None else hash_content(update.result)
-    item.vendor_id, item.vendor_url, item.revision = report.vendor_id, report.url, report.revision
+    """Update the item in memory, and return the change that the round's label source needs, if any."""
+    report = update.report
+    digest = "" if update.result is None else hash_content(update.result)
+    item.vendor_id = report.vendor_id
+    item.vendor_url = report.url
+    item.revision = report.revision
     if (item.state, item.result_digest) == (update.state, digest):
-        item.note = storable_text(update.note) if update.state == State.FAILED else item.note
+        if update.state == State.FAILED:
+            item.note = storable_text(update.note)
         return None
-    had_result, note = item.has_result, storable_text(update.note)
+    had_result = item.has_result
+    note = storable_text(update.note)
     if item.verdict:
         note = f"It was changed at the vendor after it had been {item.verdict}. {note}".strip()
-    item.state, item.result_digest, item.note, item.verdict = update.state, digest, note, ""
+    item.state = update.state
+    item.result_digest = digest
+    item.note = note
+    item.verdict = ""
     if update.result is not None:
         return AssetChange(item.asset.uri, labels={round_.source: update.result})
     return AssetChange(item.asset.uri, drop=[round_.source]) if had_result else None
@@ -177,7 +210,10 @@ def _apply_update(round_: Round, item: Item, update: _ItemUpdate) -> AssetChange
 def clean_result(
     schema: Schema, size: Size, prelabels: list[Annotation], returned: list[Annotation], source: str
 ) -> tuple[list[Annotation], list[str]]:
-    """The annotations as they are stored, and a sentence for each oddity. Raises if the result cannot be trusted."""
+    """Return a result's annotations in their stored form, and a warning for each oddity.
+
+    Vendors accept unknown classes and impossible coordinates silently, so these raise `InvalidInput` here.
+    """
     if len(returned) > MAX_ANNOTATIONS_PER_ASSET:
         raise InvalidInput(f"It has more than {MAX_ANNOTATIONS_PER_ASSET:,} annotations.")
     notes: list[str] = []
@@ -198,8 +234,8 @@ def clean_result(
 
 
 def _parse_attributes(schema: Schema, shape: Annotation) -> Annotation:
-    asked = schema.attributes if shape["type"] != "classification" else []
-    values = {each.name: each.parse(shape["attributes"].get(each.name)) for each in asked}
+    attributes = schema.get_attributes(shape["type"])
+    values = {attribute.name: attribute.parse(shape["attributes"].get(attribute.name)) for attribute in attributes}
     return shape | {"attributes": {name: value for name, value in values.items() if value is not None}}
 
 

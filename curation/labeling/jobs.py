@@ -1,4 +1,4 @@
-"""X."""
+"""The background jobs that send, poll, cancel and review a round."""
 
 import time
 from datetime import timedelta
@@ -34,10 +34,12 @@ _FIRST_POLL_DELAY = timedelta(seconds=30)
 _MIN_REST_SECONDS = 3
 _TASKS_PER_WITHDRAWAL = 100
 _REVIEWS_PER_CHUNK = 200
+_ACTIONS_TEMPLATE = "labeling/results/round_link.html"
 
 
 @job_step("open_round")
 def open_round(lease: Lease) -> None:
+    """Create the round's project at the vendor, and queue the first batch."""
     with open_vendor_session(lease) as session:
         _check_sending(session.round)
         place = session.round.place or session.connector.create_project(session.spec)
@@ -49,25 +51,23 @@ def open_round(lease: Lease) -> None:
 
 @job_step("send_batch")
 def send_batch(lease: Lease) -> None:
+    """Send the waiting items of one batch, and queue the next batch."""
     with open_vendor_session(lease) as session:
         _check_sending(session.round)
         items = list(session.round.items.filter(batch=lease.payload, state=Item.State.WAITING).select_related("asset"))
         _prepare_items(session, items)
         sendable = [item for item in items if item.state == Item.State.WAITING]
         tasks = [build_task(session.round, item) for item in sendable]
-        reports = (
-            {each.asset_id: each for each in session.connector.send_batch(session.spec, lease.payload, tasks)}
-            if tasks
-            else {}
-        )
+        sent = session.connector.send_batch(session.spec, lease.payload, tasks) if tasks else []
+        reports = {report.asset_id: report for report in sent}
         for item in sendable:
             if report := reports.get(str(item.asset_id)):
-                item.state, item.vendor_id, item.vendor_url = Item.State.SENT, report.vendor_id, report.url
+                item.state = Item.State.SENT
+                item.vendor_id = report.vendor_id
+                item.vendor_url = report.url
             else:
-                item.state, item.note = (
-                    Item.State.UNSENT,
-                    f"{session.round.account.vendor_info.title} did not take the image.",
-                )
+                item.state = Item.State.UNSENT
+                item.note = f"{session.round.account.vendor_info.title} did not take the image."
         with lease.finishing():
             lock_round(session.round.pk)
             save_items(sendable, ["state", "vendor_id", "vendor_url", "note"])
@@ -77,6 +77,7 @@ def send_batch(lease: Lease) -> None:
 
 @job_step("start_work")
 def start_work(lease: Lease) -> None:
+    """Tell the vendor that all batches are there, and report the items that could not be sent."""
     with open_vendor_session(lease) as session:
         _check_sending(session.round)
         if session.round.items.exclude(vendor_id="").exists():
@@ -103,42 +104,43 @@ def _spawn_next_batch(lease: Lease, round_: Round, after: int) -> None:
 
 
 def _prepare_items(session: VendorSession, items: list[Item]) -> None:
-    """Fixes what is sent before the vendor is called, so that a retry sends the same. Nobody pays for a broken file."""
-    probes_by_id = {item.asset_id: AssetChange(item.asset.uri, item.asset.source_id) for item in items}
-    failures = probe_assets(session.lease.project, list(probes_by_id.values()))
-    prelabels, targets = (
-        get_stored_labels(probes_by_id, session.round.prelabels),
-        get_stored_labels(probes_by_id, session.round.target),
-    )
+    """Store each item's image properties and pre-labels before the vendor is called, so that a retry sends the same.
+
+    An item whose file is unusable is marked as unsent, so that nobody pays to have it labelled.
+    """
+    round_ = session.round
+    probes = {item.asset_id: AssetChange(item.asset.uri, item.asset.source_id) for item in items}
+    failures = probe_assets(session.lease.project, list(probes.values()))
+    prelabels = get_stored_labels(probes, round_.prelabels)
+    target_labels = get_stored_labels(probes, round_.target)
     for item in items:
-        properties = probes_by_id[item.asset_id].properties
+        properties = probes[item.asset_id].properties
         item.note = str(failures.get(item.asset.uri) or _find_image_problem(item, properties))
         if item.note:
             item.state = Item.State.UNSENT
-        if item.note or item.image:
             continue
-        item.image = {name: properties[name] for name in ("width", "height", "sha256")} | {
-            "suffix": get_display_format(properties)
-        }
-        # A reject that has no result goes out with the pre-labels, and the knowledge of the target, that it had.
-        offered = prelabels.get(item.asset_id, item.prelabels or [])
-        asked = (
-            convert_to_schema(session.round.schema, each, (properties["width"], properties["height"]))
-            for each in offered
-        )
-        item.prelabels = list(filter(None, asked))
-        item.target_digest = item.target_digest or hash_labels(targets.get(item.asset_id))
+        if item.image:  # An earlier attempt has prepared it.
+            continue
+        item.image = {name: properties[name] for name in ("width", "height", "sha256")}
+        item.image["suffix"] = get_display_format(properties)
+        # A reject without a result keeps the pre-labels that were copied from its previous round.
+        annotations = prelabels.get(item.asset_id, item.prelabels or [])
+        size = properties["width"], properties["height"]
+        converted = (convert_to_schema(round_.schema, annotation, size) for annotation in annotations)
+        item.prelabels = [prelabel for prelabel in converted if prelabel]
+        item.target_digest = item.target_digest or hash_labels(target_labels.get(item.asset_id))
     with transaction.atomic():
-        _check_sending(lock_round(session.round.pk))
+        _check_sending(lock_round(round_.pk))
         save_items(items, ["state", "note", "image", "prelabels", "target_digest"])
-        if unprobed := [
-            probes_by_id[item.asset_id] for item in items if not item.note and "sha256" not in item.asset.properties
-        ]:
-            write_assets(session.lease.project, unprobed)
+        first_probed = [item for item in items if not item.note and "sha256" not in item.asset.properties]
+        if first_probed:
+            write_assets(session.lease.project, [probes[item.asset_id] for item in first_probed])
 
 
 def _find_image_problem(item: Item, properties: dict[str, Any]) -> str:
-    if (item.image or item.asset.properties).get("sha256", properties["sha256"]) != properties["sha256"]:
+    """Return why an image with these freshly read properties cannot be sent, or an empty string."""
+    known = item.image or item.asset.properties
+    if "sha256" in known and known["sha256"] != properties["sha256"]:
         return "The file has changed since it was indexed. Index its source again."
     if max(properties["width"], properties["height"]) > MAX_DISPLAY_SIDE:
         return f"The image is more than {MAX_DISPLAY_SIDE:,} pixels wide or high, which vendors do not take."
@@ -149,30 +151,34 @@ SEND = JobKind(
     "send_round",
     phases=(open_round, start_work),
     spawned=(send_batch,),
-    actions_template="labeling/results/round_link.html",
+    actions_template=_ACTIONS_TEMPLATE,
 )
 
 
 @job_step("poll_round")
 def poll_round(lease: Lease) -> None:
+    """Import the round's new results from the vendor."""
     row = Round.objects.filter(pk=lease.params["round"])
     with open_vendor_session(lease) as session:
         row.filter(poll_job=lease.job).update(is_poll_waiting=False)
         start = time.monotonic()
         try:
-            if session.round.place and (unavailable := ResultImporter(session).run()):
+            unavailable = ResultImporter(session).run() if session.round.place else None
+            if unavailable:
                 raise unavailable
             row.update(polled_at=timezone.now())
         finally:
+            # Resting twice as long as the poll took keeps a stream of webhooks from occupying a worker.
             rest = timedelta(seconds=max(_MIN_REST_SECONDS, 2 * (time.monotonic() - start)))
             row.update(rests_until=timezone.now() + rest)
 
 
-POLL = JobKind("poll_round", phases=(poll_round,), actions_template="labeling/results/round_link.html")
+POLL = JobKind("poll_round", phases=(poll_round,), actions_template=_ACTIONS_TEMPLATE)
 
 
 @job_step("withdraw_tasks")
 def withdraw_tasks(lease: Lease) -> None:
+    """Import the finished results, withdraw the tasks that nobody has touched, and mark the round as cancelled."""
     with open_vendor_session(lease) as session:
         unavailable = ResultImporter(session).run() if session.round.place else None
         untouched = session.round.items.filter(state=Item.State.SENT)
@@ -186,7 +192,7 @@ def withdraw_tasks(lease: Lease) -> None:
             mark_cancelled(lock_round(session.round.pk))
 
 
-CANCEL = JobKind("cancel_round", phases=(withdraw_tasks,), actions_template="labeling/results/round_link.html")
+CANCEL = JobKind("cancel_round", phases=(withdraw_tasks,), actions_template=_ACTIONS_TEMPLATE)
 
 
 @job_step("plan_review")
@@ -211,5 +217,5 @@ REVIEW = JobKind(
     phases=(plan_review,),
     spawned=(review_items,),
     retry_from_start=False,
-    actions_template="labeling/results/round_link.html",
+    actions_template=_ACTIONS_TEMPLATE,
 )

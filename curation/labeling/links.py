@@ -1,4 +1,4 @@
-"""A vendor's links to a round's images. Unlike presigned URLs, they neither expire early nor outlast it."""
+"""Signed links by which a vendor fetches a round's images. Unlike presigned URLs, they last as long as the round."""
 
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
@@ -12,16 +12,25 @@ MASKS_SUFFIX = "masks.png"
 
 
 def build_task(round_: Round, item: Item) -> Task:
+    """Describe an item for the vendor, with its links and pre-labels."""
+
     def build_url(suffix: str) -> str:
         arguments = [round_.pk, _sign(round_, item.asset_id), item.asset_id, suffix]
         return round_.account.public_url + reverse("labeling-image", args=arguments)
 
-    image, parts = item.sent_image, [part for prelabel in item.prelabels or [] for part in split_prelabel(prelabel)]
-    links = build_url(image["suffix"]), build_url(MASKS_SUFFIX)
-    return Task(str(item.asset_id), image["width"], image["height"], *links, parts, item.brief)
+    return Task(
+        asset_id=str(item.asset_id),
+        width=item.sent_image["width"],
+        height=item.sent_image["height"],
+        image_url=build_url(item.sent_image["suffix"]),
+        masks_url=build_url(MASKS_SUFFIX),
+        prelabels=[part for prelabel in item.prelabels or [] for part in split_prelabel(prelabel)],
+        comment=item.brief,
+    )
 
 
 def find_linked_item(round_id: int, signature: str, asset_id: int) -> Item:
+    """Return the item that a link names, or raise `PermissionDenied` if the link is invalid or has ended."""
     items = Item.objects.select_related("round__account", "asset__source").filter(image__isnull=False)
     item = items.filter(round_id=round_id, asset_id=asset_id).first()
     if item is None or not constant_time_compare(signature, _sign(item.round, asset_id)):

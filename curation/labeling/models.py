@@ -1,3 +1,5 @@
+"""Vendor accounts, label schemas, labeling rounds and their items."""
+
 import functools
 import secrets
 from typing import Any
@@ -14,6 +16,8 @@ from curation.labeling.vendors import VENDORS, Vendor
 
 
 class VendorAccount(models.Model):
+    """A project's account at a labeling vendor. Its secrets are stored encrypted."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="vendor_accounts")
     name = models.CharField(max_length=100)
     vendor = models.CharField(max_length=20, choices={key: vendor.title for key, vendor in VENDORS.items()})
@@ -37,6 +41,8 @@ class VendorAccount(models.Model):
 
 
 class LabelSchema(models.Model):
+    """A `Schema` that is saved under a name."""
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="label_schemas")
     name = models.CharField(max_length=100)
     content = models.JSONField(editable=False)
@@ -53,11 +59,12 @@ class LabelSchema(models.Model):
 
 
 def random_key() -> str:
+    """Return a key for a new round. The first migration imports this function."""
     return secrets.token_hex(20)
 
 
 class Round(models.Model):
-    """Whoever changes a round or its items first locks the round's row."""
+    """A set of images that is sent to a vendor. Code that changes a round or its items first locks the round's row."""
 
     class State(models.TextChoices):
         SENDING = "sending"
@@ -112,7 +119,7 @@ class Round(models.Model):
 
 
 class Item(models.Model):
-    """One image in one round."""
+    """One image in one round, with its state at the vendor and its review."""
 
     class State(models.TextChoices):
         WAITING = "waiting", "Waiting"
@@ -168,7 +175,7 @@ class Item(models.Model):
 
     @property
     def may_be_rejected(self) -> bool:
-        """Rejecting is also the way to send out again what has come back without a result."""
+        """Whether it can be rejected. An item without a result can be, since that is how it is sent out again."""
         return self.state in (*self.RETURNED, self.State.DELETED) and self.resent_in_id is None
 
     @property

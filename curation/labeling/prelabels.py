@@ -1,4 +1,4 @@
-"""Turns stored annotations into what a schema asks for, and knows them again when they come back unchanged."""
+"""Converts stored annotations to the shapes that a schema asks for, and restores those that come back unchanged."""
 
 import math
 from collections import defaultdict
@@ -19,29 +19,40 @@ _UNCHANGED_WITHIN_PIXELS = 0.5
 
 
 def find_requested_type(schema: Schema, annotation: Annotation) -> str | None:
-    """Its own type or else one that follows from it, as a box does from a polygon."""
+    """Return the shape type as which the schema asks for this annotation, or None if it does not.
+
+    The annotation's own type is preferred to one that can be derived from it, as a box can from a polygon.
+    """
     kinds = [annotation["type"]]
-    if "polygons" in annotation or "mask" in annotation:
-        kinds += ["polygon"] * ("polygons" in annotation) + ["mask", "box"]
+    if "polygons" in annotation:
+        kinds += ["polygon", "mask", "box"]
+    elif "mask" in annotation:
+        kinds += ["mask", "box"]
     return next((kind for kind in kinds if schema.asks_for(kind, annotation["label"])), None)
 
 
 def convert_to_schema(schema: Schema, annotation: Annotation, size: Size) -> Annotation | None:
-    """Cut to the image, and with the schema's attributes alone. None if nothing of it can be sent."""
-    if (kind := find_requested_type(schema, annotation)) is None or (
-        geometry := _convert_geometry(kind, annotation, size)
-    ) is None:
+    """Return the annotation as a pre-label: clipped to the image, and with only the schema's attributes.
+
+    Return None if the schema does not ask for it, or nothing of it lies in the image.
+    """
+    kind = find_requested_type(schema, annotation)
+    if kind is None:
+        return None
+    geometry = _convert_geometry(kind, annotation, size)
+    if geometry is None:
         return None
     attributes = {}
-    for attribute in schema.attributes if kind != "classification" else ():
-        with suppress(InvalidInput):
-            if (value := attribute.parse(annotation["attributes"].get(attribute.name))) is not None:
+    for attribute in schema.get_attributes(kind):
+        with suppress(InvalidInput):  # A value that the schema does not allow is left for the annotator to fill in.
+            value = attribute.parse(annotation["attributes"].get(attribute.name))
+            if value is not None:
                 attributes[attribute.name] = value
     return {"type": kind, "label": annotation["label"], "attributes": attributes, **geometry}
 
 
 def split_prelabel(prelabel: Annotation) -> list[Annotation]:
-    """Vendors take one outline, or one point, at a time."""
+    """Split a pre-label into single outlines or single visible points, since vendors take one at a time."""
     if prelabel["type"] == "polygon":
         return [prelabel | {"polygons": [outline]} for outline in prelabel["polygons"]]
     if prelabel["type"] == "keypoints":
@@ -50,7 +61,10 @@ def split_prelabel(prelabel: Annotation) -> list[Annotation]:
 
 
 def restore_prelabels(prelabels: Iterable[Annotation], results: list[Annotation], notes: list[str]) -> list[Annotation]:
-    """A pre-label whose parts have all come back as they were is whole again, with its exact numbers."""
+    """Replace the results that are unchanged parts of a pre-label with that whole pre-label and its exact numbers.
+
+    A warning is appended to `notes` for each pre-label of several parts that was edited, and so stays in pieces.
+    """
     kept: dict[int, Annotation] = dict(enumerate(results))
     returned = {(result["type"], result["label"]) for result in results}
     buckets: dict[tuple[Any, ...], dict[int, Annotation]] = defaultdict(dict)
@@ -58,6 +72,7 @@ def restore_prelabels(prelabels: Iterable[Annotation], results: list[Annotation]
         buckets[_get_bucket_key(result)][index] = result
 
     def take_match(part: Annotation) -> tuple[int, Annotation] | None:
+        """Remove the result that is this part unchanged from its bucket, and return it with its index."""
         kind, label, column = _get_bucket_key(part)
         for bucket in (buckets[kind, label, column + step] for step in (0, -1, 1)):
             for index, result in bucket.items():
@@ -82,6 +97,7 @@ def restore_prelabels(prelabels: Iterable[Annotation], results: list[Annotation]
 
 
 def _get_bucket_key(shape: Annotation) -> tuple[str, str, int]:
+    """Return a shape's type, class and first pixel column, so that only nearby shapes need to be compared."""
     points = get_points(shape)
     return shape["type"], shape["label"], int(points[0][0]) if points else 0
 
@@ -91,7 +107,8 @@ def _is_unchanged(sent: Annotation, returned: Annotation) -> bool:
         return sent["mask"] == returned["mask"]
     if sent["type"] == "box" and "polygons" in returned:
         return False
-    before, after = get_points(sent), get_points(returned)
+    before = get_points(sent)
+    after = get_points(returned)
     return len(before) == len(after) and np.allclose(before, after, rtol=0, atol=_UNCHANGED_WITHIN_PIXELS)
 
 
@@ -114,17 +131,25 @@ def _convert_geometry(kind: str, annotation: Annotation, size: Size) -> dict[str
             return {"keypoints": points} if any(point[2] > 0 for point in points) else None
         case "mask":
             mask = annotation.get("mask") or _rasterize(outlines, size)
-            return {"mask": mask} if mask["size"] == [size[1], size[0]] and any(mask["counts"][1::2]) else None
+            fits_image = mask["size"] == [size[1], size[0]]
+            has_pixels = any(mask["counts"][1::2])  # Runs alternate between background and foreground.
+            return {"mask": mask} if fits_image and has_pixels else None
     return {}
 
 
 def _rasterize(outlines: list[list[list[float]]], size: Size) -> dict[str, list[int]]:
-    """The pixels whose centres lie inside. Pillow would add those that the right and bottom edges only touch."""
+    """Return the mask of the pixels whose centres lie inside the outlines.
+
+    Pillow would also fill the pixels that the right and bottom edges only touch.
+    """
     filled = np.zeros(size[::-1], bool)
     for outline in outlines:
         crossings = np.zeros((size[1], size[0] + 1), bool)
         for (x0, y0), (x1, y1) in zip(outline, outline[1:] + outline[:1], strict=True):
-            if len(rows := np.arange(math.ceil(min(y0, y1) - 0.5), math.ceil(max(y0, y1) - 0.5))):
-                crossings[rows, np.ceil(x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0) - 0.5).astype(int)] ^= True
+            rows = np.arange(math.ceil(min(y0, y1) - 0.5), math.ceil(max(y0, y1) - 0.5))
+            if len(rows):
+                edge_x = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
+                crossings[rows, np.ceil(edge_x - 0.5).astype(int)] ^= True
+        # A pixel is inside if an odd number of edges cross its row to the left of it.
         filled |= np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
     return encode_mask(filled)

@@ -1,6 +1,5 @@
-"""X."""
+"""Finds, counts and saves a round's items, and keeps the round's state in step with them."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from django.db.models import Count, F, QuerySet
@@ -25,11 +24,12 @@ def find_round(project: Project, number: int) -> Round:
 
 
 def lock_round(round_id: int) -> Round:
+    """Lock the round's row until the transaction ends, and return it freshly read."""
     return Round.objects.select_for_update(no_key=True).get(pk=round_id)
 
 
 def save_items(items: Iterable[Item], columns: Sequence[str]) -> None:
-    """`bulk_update` spends longer on building its statement than a vendor does on answering."""
+    """Save these columns of the items in one statement. Django's `bulk_update` is too slow at building its own."""
     rows = [{column: getattr(item, column) for column in ("id", *columns)} for item in items]
     execute(
         f"""
@@ -42,32 +42,40 @@ def save_items(items: Iterable[Item], columns: Sequence[str]) -> None:
 
 
 def update_round_state(locked: Round) -> None:
-    """A round is done when nothing is left to label or review. A result that changes opens it again."""
+    """Mark a locked round as done if nothing is left to label or review, and reopen it otherwise."""
     if locked.state in (Round.State.OUT, Round.State.DONE):
         locked.state = Round.State.OUT if locked.items.filter(OPEN).exists() else Round.State.DONE
         locked.save(update_fields=["state"])
 
 
 def release_unsent_rejects(round_: Round) -> None:
-    """Those that this round will not bring back can be reviewed, and sent again, in the round that they came from."""
+    """Return the rejects that this round cancelled or could not send to the previous round, which can resend them."""
     stranded = round_.items.filter(state__in=[Item.State.CANCELLED, Item.State.UNSENT]).values("asset_id")
     Item.objects.filter(round=round_.previous, resent_in=round_, asset_id__in=stranded).update(resent_in=None)
 
 
 def count_items(rounds: Iterable[Round]) -> dict[int, dict[str, int]]:
-    """By the round's key, each of `COUNTS`."""
-    counts = {each.pk: Counter(dict.fromkeys(COUNTS, 0)) for each in rounds}
-    groups = Item.objects.filter(round_id__in=counts).values_list("round_id", "state", "verdict", F("resent_in_id"))
-    for round_id, state, verdict, resent_in, count in groups.annotate(Count("pk")):
-        names = ["total", state, verdict]
-        names += ["unfinished"] * (state in Item.UNFINISHED) + ["to_review"] * (state in Item.RETURNED and not verdict)
-        names += ["to_resend"] * (verdict == Item.Verdict.REJECTED and resent_in is None)
-        counts[round_id].update(dict.fromkeys(filter(None, names), count))
-    return {round_id: dict(each) for round_id, each in counts.items()}
+    """Return all of `COUNTS` for each round, by its primary key, in one query."""
+    counts_by_round = {round_.pk: dict.fromkeys(COUNTS, 0) for round_ in rounds}
+    items = Item.objects.filter(round_id__in=counts_by_round)
+    groups = items.values_list("round_id", "state", "verdict", F("resent_in_id")).annotate(Count("pk"))
+    for round_id, state, verdict, resent_in, count in groups:
+        counts = counts_by_round[round_id]
+        counts["total"] += count
+        counts[state] += count
+        if verdict:
+            counts[verdict] += count
+        if state in Item.UNFINISHED:
+            counts["unfinished"] += count
+        if state in Item.RETURNED and not verdict:
+            counts["to_review"] += count
+        if verdict == Item.Verdict.REJECTED and resent_in is None:
+            counts["to_resend"] += count
+    return counts_by_round
 
 
 def get_items(round_: Round, only: str = "") -> QuerySet[Item]:
-    """`shown` is one of `COUNTS`."""
+    """Return the round's items, or only those that one of `COUNTS` counts."""
     items = round_.items.select_related("asset", "resent_in", "reviewed_by").defer("prelabels", "replaced")
     if only in Item.State.values:
         return items.filter(state=only)
@@ -83,6 +91,7 @@ def get_items(round_: Round, only: str = "") -> QuerySet[Item]:
 
 
 def mark_cancelled(locked: Round) -> None:
+    """Cancel a locked round and its unfinished items, and note which of their tasks remain at the vendor."""
     unfinished = locked.items.filter(state__in=Item.UNFINISHED)
     unfinished.exclude(vendor_id="").update(note=_NOT_WITHDRAWN_NOTE)
     unfinished.update(state=Item.State.CANCELLED)

@@ -1,4 +1,4 @@
-"""What vendors call. They have no session or token: a link's signature, or a webhook's secret, admits them."""
+"""The endpoints that vendors call. They need no sign-in, but check a link's signature or a webhook's secret."""
 
 from django.contrib.auth.decorators import login_not_required
 from django.db.models.functions import Now
@@ -20,12 +20,15 @@ _MAX_WEBHOOK_BYTES = 8 * 2**20
 @login_not_required
 @require_safe
 def linked_image(request: HttpRequest, round_id: int, signature: str, asset_id: int, suffix: str) -> HttpResponse:
+    """Serve an item's image, or the PNG of its mask pre-labels."""
     item = links.find_linked_item(round_id, signature, asset_id)
     etag = f'"{item.sent_image["sha256"]}"'
     response = get_conditional_response(request, etag=etag) or _build_image_response(item, suffix)
-    # Browsers ask again each time, so that revoking takes effect at once. Editors draw the image on a canvas.
-    for name, value in {"ETag": etag, "Cache-Control": "private, no-cache", "Access-Control-Allow-Origin": "*"}.items():
-        response[name] = value
+    response["ETag"] = etag
+    # Browsers must revalidate each time, so that revoking a link takes effect at once.
+    response["Cache-Control"] = "private, no-cache"
+    # The vendors' editors draw the image on a canvas, which needs CORS.
+    response["Access-Control-Allow-Origin"] = "*"
     return response
 
 
@@ -39,22 +42,25 @@ def _build_image_response(item: Item, suffix: str) -> HttpResponse:
 
 
 def _read_sent_image(item: Item) -> tuple[bytes, str]:
-    """The usual messages name the file, which is none of the vendor's business."""
+    """Return the image's bytes and content type. Errors are reworded, since the usual ones reveal the file's name."""
     gone = IntegrityError("The image has changed or gone since it was sent.")
     if item.asset.properties.get("sha256") != item.sent_image["sha256"]:
         raise gone
     try:
         return previews.get_full_image(item.asset)
-    except SceneBoxError as error:
-        raise Unavailable("The image cannot be read now.") if isinstance(error, Unavailable) else gone from None
+    except Unavailable:
+        raise Unavailable("The image cannot be read now.") from None
+    except SceneBoxError:
+        raise gone from None
 
 
 @login_not_required
 @csrf_exempt
 @require_POST
 def webhook(request: HttpRequest, account_id: int) -> HttpResponse:
-    """Nothing in the body is believed. It only brings the next poll forward."""
-    if len(body := request.read(_MAX_WEBHOOK_BYTES + 1)) > _MAX_WEBHOOK_BYTES:
+    """Make the account's rounds due for a poll. The body is used only to check the signature."""
+    body = request.read(_MAX_WEBHOOK_BYTES + 1)
+    if len(body) > _MAX_WEBHOOK_BYTES:
         raise InvalidInput(f"A webhook may have at most {_MAX_WEBHOOK_BYTES:,} bytes.")
     account = VendorAccount.objects.exclude(encrypted_webhook_secret="").filter(pk=account_id).first()
     secret = decrypt(account.encrypted_webhook_secret) if account else ""

@@ -1,4 +1,4 @@
-"""X."""
+"""Accepts and rejects results, and merges the accepted ones into the target label source."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,13 +27,15 @@ MAX_COMMENT_CHARACTERS = 2_000
 
 @dataclass(frozen=True)
 class Decision:
+    """A reviewer's verdict on some items. Its fields are stored in the review job's parameters."""
+
     verdict: str
     comment: str | None = None
-    """None leaves the one that is there."""
+    """With None, each item keeps the comment that it has."""
     force: bool = False
-    """Goes ahead in spite of warnings."""
+    """Whether to go ahead in spite of warnings."""
     overrules: bool = True
-    """Also applies to an item that has the other verdict."""
+    """Whether it also applies to an item that already has the opposite verdict."""
 
     def __post_init__(self) -> None:
         comment = self.comment or ""
@@ -45,21 +47,25 @@ class Decision:
 
 @dataclass(frozen=True)
 class ReviewCase:
-    """An item, with what the target and the round's own source say of it now. None is for "has not looked"."""
+    """An item together with the labels that a reviewer compares."""
 
     round: Round
     item: Item
     before: list[Annotation] | None
+    """The target's present labels, or None if the target has not labelled the image."""
     result: list[Annotation] | None
+    """The vendor's labels, or None if the item has no result."""
 
     @property
     def after(self) -> list[Annotation]:
-        size, round_ = (self.item.sent_image["width"], self.item.sent_image["height"]), self.round
+        """The labels that the target would have if the result were accepted."""
+        size = (self.item.sent_image["width"], self.item.sent_image["height"])
+        round_ = self.round
         return merge_result(round_.schema, size, self.before or [], self.result or [], round_.target, round_.number)
 
     @property
     def token(self) -> str:
-        """Changes with anything that a reviewer is shown."""
+        """A hash that changes whenever anything that a reviewer is shown changes."""
         item = self.item
         return hash_content([item.state, item.verdict, item.comment, *map(hash_labels, (self.before, self.result))])
 
@@ -68,6 +74,7 @@ class ReviewCase:
         return self.item.image is not None and hash_labels(self.before) != self.item.target_digest
 
     def get_blocker(self, verdict: str) -> str:
+        """Return why the item cannot get this verdict even by force, or an empty string."""
         item = self.item
         if item.resent_in_id:
             return "It has been sent out again, and is reviewed in that round."
@@ -78,16 +85,19 @@ class ReviewCase:
         return ""
 
     def get_warning(self, verdict: str) -> str:
-        changed = f"Its labels in {self.round.target} have changed since it was "
+        """Return what a reviewer must know before giving this verdict, or an empty string."""
+        is_merged = self.item.replaced is not None
+        changed = f"Its labels in {self.round.target} have changed since it was {'accepted' if is_merged else 'sent'}"
         if verdict == Item.Verdict.REJECTED:
-            is_stuck = self.item.replaced is not None and self.has_target_changed
-            return f"{changed}accepted, so rejecting leaves them as they are." * is_stuck
-        since = "sent" if self.item.replaced is None else "accepted"
-        return (f"{changed}{since}, and accepting replaces them. " * self.has_target_changed + self.item.note).strip()
+            return f"{changed}, so rejecting leaves them as they are." if is_merged and self.has_target_changed else ""
+        if self.has_target_changed:
+            return f"{changed}, and accepting replaces them. {self.item.note}".strip()
+        return self.item.note.strip()
 
 
 def get_review_cases(round_: Round, asset_ids: Sequence[int]) -> list[ReviewCase]:
-    befores, results = get_stored_labels(asset_ids, round_.target), get_stored_labels(asset_ids, round_.source)
+    befores = get_stored_labels(asset_ids, round_.target)
+    results = get_stored_labels(asset_ids, round_.source)
     items = round_.items.filter(asset_id__in=asset_ids).select_related("asset").defer("prelabels").order_by("asset_id")
     return [
         ReviewCase(round_, item, befores.get(item.asset_id), results.get(item.asset_id) if item.has_result else None)
@@ -99,27 +109,31 @@ def get_review_cases(round_: Round, asset_ids: Sequence[int]) -> list[ReviewCase
 def apply_decision(
     round_: Round, user: User | None, asset_ids: Sequence[int], decision: Decision, seen_token: str | None = None
 ) -> dict[str, str]:
-    """Returns, by URI, why an item was left as it was. `seen` is the `token` of what the reviewer had in view."""
+    """Give the items a verdict, and update the target. Return the reason for each skipped item, by its URI.
+
+    `seen_token` is the `ReviewCase.token` of what the reviewer saw. The item is skipped if it has changed since.
+    """
     locked = lock_round(round_.pk)
     statement = "SELECT FROM assets_asset WHERE id = ANY(%s::bigint[]) ORDER BY id FOR NO KEY UPDATE"
     execute(statement, [id_array(asset_ids)])
-    skipped, decided, changes = {}, [], {}
+    skipped = {}
+    decided = []
+    changes = {}
     for case in get_review_cases(locked, asset_ids):
-        item, is_new = case.item, case.item.verdict != decision.verdict
-        reason = case.get_blocker(decision.verdict) or (
-            case.get_warning(decision.verdict) * (is_new and not decision.force)
-        )
-        if is_new and item.verdict and not decision.overrules:
-            reason = f"It has been {item.verdict} meanwhile."
-        if seen_token not in (None, case.token):
-            reason = "Its labels or its review have changed since this page was loaded. Reload it, and look again."
-        if reason:
+        item = case.item
+        is_new = case.item.verdict != decision.verdict
+        if reason := _find_reason_to_skip(case, decision, seen_token):
             skipped[item.asset.uri] = reason
             continue
-        if is_new and (change := _merge(case) if decision.verdict == Item.Verdict.ACCEPTED else _undo_merge(case)):
-            changes[item] = change
-        item.verdict, item.reviewed_by, item.reviewed_at = decision.verdict, user, timezone.now()
-        item.comment = item.comment if decision.comment is None else decision.comment.strip()
+        if is_new:
+            change = _merge(case) if decision.verdict == Item.Verdict.ACCEPTED else _undo_merge(case)
+            if change:
+                changes[item] = change
+        item.verdict = decision.verdict
+        item.reviewed_by = user
+        item.reviewed_at = timezone.now()
+        if decision.comment is not None:
+            item.comment = decision.comment.strip()
         decided.append(item)
     if changes:
         write_assets(round_.project, list(changes.values()))
@@ -131,14 +145,28 @@ def apply_decision(
     return skipped
 
 
+def _find_reason_to_skip(case: ReviewCase, decision: Decision, seen_token: str | None) -> str:
+    if seen_token is not None and seen_token != case.token:
+        return "Its labels or its review have changed since this page was loaded. Reload it, and look again."
+    is_new = case.item.verdict != decision.verdict
+    if is_new and case.item.verdict and not decision.overrules:
+        return f"It has been {case.item.verdict} meanwhile."
+    if blocker := case.get_blocker(decision.verdict):
+        return blocker
+    return case.get_warning(decision.verdict) if is_new and not decision.force else ""
+
+
 def _merge(case: ReviewCase) -> AssetChange:
+    """Return the change that merges the result, and keep the replaced labels on the item so that it can be undone."""
     if case.item.replaced is None or case.has_target_changed:
         case.item.replaced = {"annotations": case.before}
     return AssetChange(case.item.asset.uri, labels={case.round.target: case.after})
 
 
 def _undo_merge(case: ReviewCase) -> AssetChange | None:
-    replaced, case.item.replaced = case.item.replaced, None
+    """Return the change that restores the replaced labels, or None if none were replaced or the target has changed."""
+    replaced = case.item.replaced
+    case.item.replaced = None
     if replaced is None or case.has_target_changed:
         return None
     if replaced["annotations"] is None:
@@ -147,20 +175,23 @@ def _undo_merge(case: ReviewCase) -> AssetChange | None:
 
 
 def get_stored_labels(asset_ids: Iterable[int], source: str) -> dict[int, list[Annotation]]:
-    """Without the assets that the source has not looked at."""
+    """Return a label source's annotations by asset id. Assets that the source has not labelled are left out."""
     rows = Labels.objects.filter(asset_id__in=list(asset_ids), source=source)
     return dict(rows.values_list("asset_id", "annotations"))
 
 
 def hash_labels(annotations: list[Annotation] | None) -> str:
-    """Of stored annotations, whose ids follow from their content."""
+    """Hash stored annotations by their ids, which are themselves digests of their content."""
     return hash_content(annotations and [annotation["id"] for annotation in annotations])
 
 
 def merge_result(
     schema: Schema, size: Size, before: list[Annotation], result: list[Annotation], target: str, round_number: int
 ) -> list[Annotation]:
-    """The result replaces what the schema asked about. All else stays, and so does a shape that was left as it was."""
+    """Return the target's labels with the result in place of those that the schema asked about.
+
+    All other labels stay. A shape that came back unchanged keeps what the vendor never saw.
+    """
     after = []
     originals: dict[str, list[tuple[Annotation, Annotation]]] = defaultdict(list)
     for annotation in before:
@@ -171,7 +202,7 @@ def merge_result(
     for annotation in result:
         attributes = annotation["attributes"] | {ROUND_ATTRIBUTE: round_number}
         if same := originals[_hash_shape(annotation)]:
-            # It may have more than the vendor saw: the polygon inside a box, or other attributes.
+            # The original may have more than the vendor saw, such as the polygon inside a box or other attributes.
             annotation, sent = same.pop(0)
             unasked = {
                 name: value for name, value in annotation["attributes"].items() if name not in sent["attributes"]
@@ -182,7 +213,7 @@ def merge_result(
 
 
 def diff_annotations(before: list[Annotation], after: list[Annotation]) -> tuple[set[int], set[int]]:
-    """The places in each list of the annotations that the other lacks. Being confirmed by a round is no difference."""
+    """Return for each list the indexes of the annotations that the other lacks. The round's attribute is ignored."""
 
     def hash_annotation(annotation: Annotation) -> str:
         attributes = annotation["attributes"].items()
@@ -202,7 +233,10 @@ def diff_annotations(before: list[Annotation], after: list[Annotation]) -> tuple
 
 
 def _is_replaced_by_round(schema: Schema, annotation: Annotation) -> bool:
-    """Asking for polygons of cars replaces boxes of cars too, or each car would be there twice."""
+    """Return whether a result takes this annotation's place.
+
+    Asking for polygons of cars also replaces boxes of cars, or each car would be labelled twice.
+    """
     is_area_asked = any(schema.asks_for(kind, annotation["label"]) for kind in AREA_TYPES)
     return find_requested_type(schema, annotation) is not None or (annotation["type"] in AREA_TYPES and is_area_asked)
 

@@ -1,4 +1,4 @@
-"""X."""
+"""Validates label schemas, which say what annotators are asked for, and converts them to and from text."""
 
 import csv
 import functools
@@ -24,7 +24,9 @@ SHAPE_TYPES = {
 }
 ATTRIBUTE_TYPES = ("choice", "text", "number", "checkbox")
 ROUND_ATTRIBUTE = "labeling_round"
-MAX_CLASSES, MAX_ATTRIBUTES, MAX_INSTRUCTION_CHARACTERS = 1_000, 50, 20_000
+MAX_CLASSES = 1_000
+MAX_ATTRIBUTES = 50
+MAX_INSTRUCTION_CHARACTERS = 20_000
 _FORMAT_VERSION = 1
 _TYPE_ALIASES = {"point": "keypoints", "points": "keypoints", "bbox": "box"}
 _CHECKBOX_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -32,12 +34,17 @@ _CHECKBOX_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": 
 
 @dataclass(frozen=True)
 class Attribute:
+    """A question that annotators answer about each shape."""
+
     name: str
     type: str
     choices: list[str] = field(default_factory=list)
 
     def parse(self, value: Any) -> str | float | bool | None:
-        """None if it was left open. Some vendors send every value as text."""
+        """Convert an answer to this attribute's type, since some vendors send every value as text.
+
+        An unanswered checkbox is False, and any other unanswered attribute is None.
+        """
         if value in (None, "", []):
             return False if self.type == "checkbox" else None
         if self.type == "number":
@@ -52,10 +59,12 @@ class Attribute:
 
 @dataclass(frozen=True)
 class Schema:
+    """The classes, attributes and instructions of a labeling round."""
+
     classes: dict[str, list[str]]
-    """For each shape type that is asked for."""
+    """The class names for each shape type that is asked for."""
     attributes: list[Attribute] = field(default_factory=list)
-    """Asked of every shape, and not of classifications."""
+    """These apply to every shape, but not to classifications."""
     instructions: str = ""
 
     @classmethod
@@ -68,6 +77,10 @@ class Schema:
 
     def asks_for(self, kind: str, label: str) -> bool:
         return (kind, label) in self._requested_pairs
+
+    def get_attributes(self, kind: str) -> list[Attribute]:
+        """Return the attributes that are asked of annotations of this type."""
+        return [] if kind == "classification" else self.attributes
 
     @property
     def shapes(self) -> dict[str, list[str]]:
@@ -87,7 +100,7 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
-        """All that a vendor must be able to spell."""
+        """Every class, attribute and choice name that is sent to the vendor."""
         attribute_names = [name for attribute in self.attributes for name in (attribute.name, *attribute.choices)]
         return self.shape_labels + self.image_classes + attribute_names
 
@@ -97,11 +110,13 @@ class Schema:
 
 
 def clean_schema(classes: Any, attributes: Any = (), instructions: str = "") -> Schema:
+    """Validate and normalize a schema's parts, or raise `InvalidInput`."""
     if not isinstance(classes, dict) or not any(classes.values()):
         raise InvalidInput('Give the classes of at least one shape type, as in {"box": ["car", "person"]}.')
     by_type: dict[str, list[str]] = {}
     for raw, labels in classes.items():
-        if (kind := _TYPE_ALIASES.get(raw, raw)) not in SHAPE_TYPES:
+        kind = _TYPE_ALIASES.get(raw, raw)
+        if kind not in SHAPE_TYPES:
             raise InvalidInput(f"Vendors cannot be asked for {raw[:40]!r}. Choose from {', '.join(SHAPE_TYPES)}.")
         if kind in by_type:
             raise InvalidInput(f"The shape type {kind} is given twice.")
@@ -151,7 +166,7 @@ def _clean_names(raw: Any, noun: str) -> list[str]:
 
 
 def parse_schema_text(texts: Mapping[str, Any]) -> Schema:
-    """It has a text for each shape type, `attributes` and `instructions`."""
+    """Build a schema from a form's texts: one for each shape type, `attributes` and `instructions`."""
     classes = {kind: parse_names(texts.get(kind, "")) for kind in SHAPE_TYPES}
     if not any(classes.values()):
         raise InvalidInput("Give the classes of at least one shape type.")
@@ -159,12 +174,13 @@ def parse_schema_text(texts: Mapping[str, Any]) -> Schema:
 
 
 def format_schema_text(schema: Schema) -> dict[str, str]:
+    """Return the form's texts from which `parse_schema_text` would build this schema."""
     classes = {kind: format_names(labels) for kind, labels in schema.classes.items()}
     return classes | {"attributes": _format_attributes(schema.attributes), "instructions": schema.instructions}
 
 
 def parse_names(text: str) -> list[str]:
-    """Separated by commas, tabs or lines. A name with a comma stands in double quotes."""
+    """Split names at commas, tabs and line breaks. A name that has a comma must be in double quotes."""
     lines = text.replace("\ufeff", "").replace("\t", ",").splitlines()
     try:
         rows = [row for line in lines for row in csv.reader([line.strip()], skipinitialspace=True, strict=True)]
@@ -175,20 +191,22 @@ def parse_names(text: str) -> list[str]:
 
 def format_names(names: Iterable[str]) -> str:
     def quote(name: str) -> str:
-        csv.writer(text := io.StringIO()).writerow([name])
+        text = io.StringIO()
+        csv.writer(text).writerow([name])
         return text.getvalue().strip()
 
     return ", ".join(map(quote, names))
 
 
 def _parse_attributes(text: str) -> list[dict[str, Any]]:
-    """One a line: `pose: sitting, standing`, or a name and its type, as in `age: number`."""
+    """Parse one attribute from each line, either with choices (`pose: sitting, standing`) or a type (`age: number`)."""
     attributes: list[dict[str, Any]] = []
     for line in filter(str.strip, text.replace("\ufeff", "").splitlines()):
         name, colon, rest = line.partition(":")
         if not colon:
             raise InvalidInput(f"Write {line.strip()[:60]!r} as a name, a colon, and its choices or its type.")
-        if (kind := rest.strip().lower()) in ATTRIBUTE_TYPES:
+        kind = rest.strip().lower()
+        if kind in ATTRIBUTE_TYPES:
             attributes.append({"name": name, "type": kind})
         else:
             attributes.append({"name": name, "type": "choice", "choices": parse_names(rest)})

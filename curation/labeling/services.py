@@ -1,4 +1,4 @@
-"""X."""
+"""The changes that users make to vendor accounts, label schemas and rounds. Pages, the API and the admin share them."""
 
 import ipaddress
 import itertools
@@ -40,7 +40,8 @@ from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
 Named = TypeVar("Named", LabelSchema, VendorAccount)
 _MAX_NAME_CHARACTERS = 100
 MAX_ITEMS = 100_000
-_POLL_INTERVAL, _POLL_JOB_RETENTION = timedelta(minutes=5), timedelta(minutes=10)
+_POLL_INTERVAL = timedelta(minutes=5)
+_POLL_JOB_RETENTION = timedelta(minutes=10)
 
 
 def find_account(project: Project, name: str) -> VendorAccount:
@@ -48,13 +49,15 @@ def find_account(project: Project, name: str) -> VendorAccount:
 
 
 def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_url: str) -> None:
-    """Completes a new or edited account, without saving it. An empty secret leaves the stored one."""
+    """Validate and complete a new or edited account, without saving it.
+
+    An empty secret keeps the stored one. `own_url` is the default for the account's public URL.
+    """
     if account.vendor not in VENDORS:
         raise InvalidInput(f"The vendor must be one of {', '.join(VENDORS)}.")
     account.name = clean_display_name(account.name, "account")
-    account.url = clean_url(
-        account.url.strip(PASTED_WHITESPACE) or account.vendor_info.hosted_url, f"{account.vendor_info.title}'s URL"
-    )
+    vendor = account.vendor_info
+    account.url = clean_url(account.url.strip(PASTED_WHITESPACE) or vendor.hosted_url, f"{vendor.title}'s URL")
     account.public_url = clean_url(account.public_url.strip(PASTED_WHITESPACE) or own_url, "SceneBox's URL")
     account.organization = clean_header_value(account.organization, "organization", 100)
     secret = clean_header_value(secret, "key", MAX_SECRET_CHARACTERS)
@@ -66,16 +69,12 @@ def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_
         raise Conflict(
             "The account has rounds out, whose tasks are not at another URL or organization. Add an account."
         )
-    if not secret and (stored is None or stored.url != account.url):  # Or the stored key would go to another host.
+    if not secret and (stored is None or stored.url != account.url):  # A stored key must never go to another host.
         raise InvalidInput("Give the account's API key. It is needed again whenever the URL changes.")
     if account.project.vendor_accounts.filter(name=account.name).exclude(pk=account.pk).exists():
         raise _build_name_conflict(account)
-    if (
-        secret
-        and not account.vendor_info.issues_webhook_secret
-        and not webhook_secret
-        and not _has_webhook_secret(account)
-    ):
+    needs_webhook_secret = not vendor.issues_webhook_secret and not _has_webhook_secret(account)
+    if secret and not webhook_secret and needs_webhook_secret:
         webhook_secret = secrets.token_hex(24)
     account.encrypted_secret = encrypt(secret) or account.encrypted_secret
     account.encrypted_webhook_secret = encrypt(webhook_secret) or account.encrypted_webhook_secret
@@ -98,11 +97,10 @@ def delete_account(account: VendorAccount) -> None:
 
 
 def check_account(account: VendorAccount) -> str:
-    """Calls the vendor, and changes nothing there."""
+    """Try the account's key without changing anything at the vendor, and return a message for the user."""
     with open_connector(account, in_background=False) as connector:
-        message = (
-            f"Connected to {account.vendor_info.title}: {connector.transport.redact(connector.check_credentials())}."
-        )
+        identity = connector.transport.redact(connector.check_credentials())
+    message = f"Connected to {account.vendor_info.title}: {identity}."
     if _is_loopback(account.public_url) and not _is_loopback(account.url):
         message += f" But it cannot fetch images from {account.public_url}: give the account SceneBox's public URL."
     return message
@@ -113,6 +111,7 @@ def _has_open_rounds(account: VendorAccount) -> bool:
 
 
 def _has_webhook_secret(account: VendorAccount) -> bool:
+    """Return whether the account has a webhook secret that the server's present key can decrypt."""
     try:
         return bool(decrypt(account.encrypted_webhook_secret))
     except Conflict:
@@ -132,14 +131,10 @@ def _build_name_conflict(account: VendorAccount) -> Conflict:
 
 
 def clean_display_name(name: str, noun: str) -> str:
+    """Return the normalized name of an account or a schema. It must be usable as a part of a URL's path."""
     name = normalize_label(name)
-    if (
-        not name
-        or len(name) > _MAX_NAME_CHARACTERS
-        or "/" in name
-        or storable_text(name) != name
-        or not name.strip(".")
-    ):
+    fits_in_path = "/" not in name and name.strip(".") != ""
+    if not fits_in_path or len(name) > _MAX_NAME_CHARACTERS or storable_text(name) != name:
         raise InvalidInput(f"Name the {noun} with up to {_MAX_NAME_CHARACTERS} characters, and no slash.")
     return name
 
@@ -156,20 +151,22 @@ def find_schema(project: Project, name: str) -> LabelSchema:
 
 
 def save_schema(project: Project, name: str, schema: Schema) -> LabelSchema:
-    """Replaces one of that name. Rounds keep the schema that they were sent with."""
+    """Save a schema, replacing any of the same name. Rounds keep the copy that they were sent with."""
     name = clean_display_name(name, "schema")
-    return project.label_schemas.update_or_create(name=name, defaults={"content": schema.as_json()})[0]
+    saved, _ = project.label_schemas.update_or_create(name=name, defaults={"content": schema.as_json()})
+    return saved
 
 
 @dataclass(frozen=True)
 class AssetSelection:
-    """The assets that a round would take, and a sentence for each kind that it leaves out."""
+    """The assets that a round would send, and a warning for each kind of asset that it leaves out."""
 
     ids: list[int]
     warnings: list[str]
 
 
 def select_assets(project: Project, set_id: str) -> tuple[str, AssetSelection]:
+    """Return the full reference of a set or version, and those of its assets that can be sent now."""
     chosen = find_set_or_version(project, set_id)
     ids = matching_ids(project, members_query(chosen))
     if len(ids) > MAX_ITEMS:
@@ -180,24 +177,34 @@ def select_assets(project: Project, set_id: str) -> tuple[str, AssetSelection]:
 def plan_round(
     set_id: str, account: VendorAccount, schema: LabelSchema, prelabels: str = "", target: str = GROUND_TRUTH
 ) -> tuple[Round, AssetSelection]:
-    """Raises for whatever would be refused, and saves nothing."""
+    """Validate a new round, and return it unsaved with its assets."""
     project = account.project
     account.vendor_info.connector.check_schema(schema.schema, bool(prelabels))
     sources = label_sources(project)
     if prelabels and prelabels not in sources:
         raise NotFound(f"The project has no label source {prelabels[:100]!r}. It has: {name_some(sources) or 'none'}.")
-    target = target if target in sources else clean_name(normalize_label(target), "target label source")
+    if target not in sources:
+        target = clean_name(normalize_label(target), "target label source")
     if project.rounds.filter(source=target).exists():
         raise InvalidInput(f"{target} holds a round's own results. Choose another target, such as {GROUND_TRUTH}.")
     reference, selection = select_assets(project, set_id)
     _check_not_empty(selection, f"The set {reference} is empty.")
-    asked = {"schema_name": schema.name, "schema_content": schema.content, "prelabels": prelabels, "target": target}
-    return Round(project=project, account=account, set_id=reference, **asked), selection
+    round_ = Round(
+        project=project,
+        account=account,
+        set_id=reference,
+        schema_name=schema.name,
+        schema_content=schema.content,
+        prelabels=prelabels,
+        target=target,
+    )
+    return round_, selection
 
 
 def send_set(
     user: User | None, set_id: str, account: VendorAccount, schema: LabelSchema, prelabels: str, target: str
 ) -> Round:
+    """Create a round for a set or version, and start the job that sends it."""
     round_, planned = plan_round(set_id, account, schema, prelabels, target)
     with transaction.atomic():
         _lock_rounds(account.project)
@@ -208,18 +215,17 @@ def send_set(
 
 @transaction.atomic
 def resend_rejects(previous: Round, user: User | None) -> Round:
-    """Each goes out with its rejected result as pre-labels, and with the reviewer's comment."""
+    """Start a new round for the rejects. Each goes out with its result as pre-labels, and the reviewer's comment."""
     _lock_rounds(previous.project)
     rejects = lock_round(previous.pk).items.filter(TO_RESEND)
-    selection = _select_sendable(
-        previous.project, list(rejects.order_by("asset_id").values_list("asset_id", flat=True))
-    )
+    reject_ids = list(rejects.order_by("asset_id").values_list("asset_id", flat=True))
+    selection = _select_sendable(previous.project, reject_ids)
     _check_not_empty(selection, f"{previous} has no rejects that have not been sent again.")
-    same = ("project", "account", "set_id", "schema_name", "schema_content", "target")
-    round_ = Round(previous=previous, prelabels=previous.source, **{name: getattr(previous, name) for name in same})
+    copied = ("project", "account", "set_id", "schema_name", "schema_content", "target")
+    round_ = Round(previous=previous, prelabels=previous.source, **{name: getattr(previous, name) for name in copied})
     try:
-        round_.account.vendor_info.connector.check_schema(round_.schema, True)
-    except InvalidInput:
+        round_.account.vendor_info.connector.check_schema(round_.schema, has_prelabels=True)
+    except InvalidInput:  # The vendor takes no pre-labels with this schema.
         round_.prelabels = ""
     _start_round(round_, user, selection)
     execute(
@@ -241,21 +247,24 @@ def set_links_revoked(round_: Round, revoked: bool) -> None:
 
 
 def _lock_rounds(project: Project) -> None:
-    """Or two rounds that start at once would both find an asset free."""
+    """Let only one round of the project start at a time, so that two cannot take the same asset."""
     advisory_lock(f"labeling project {project.pk}")
 
 
 def _select_sendable(project: Project, ids: list[int]) -> AssetSelection:
+    """Keep the assets that are images, and are neither out nor waiting for review in another round."""
     statement = "SELECT id FROM assets_asset WHERE id = ANY(%s::bigint[]) AND metadata #>> '{asset,type}' = 'image'"
     images = {asset_id for (asset_id,) in fetch_all(statement, [id_array(ids)])}
     held = Item.objects.filter(OPEN, round__project=project).exclude(round__state=Round.State.DONE)
     held = held.exclude(round__state=Round.State.CANCELLED, state__in=[Item.State.SKIPPED, Item.State.FAILED])
-    out = {id_: number for id_, number in held.values_list("asset_id", "round__number").iterator() if id_ in images}
+    held_rows = held.values_list("asset_id", "round__number").iterator()
+    out = {asset_id: number for asset_id, number in held_rows if asset_id in images}
     warnings = []
     if out:
         numbers = sorted(set(out.values()))
-        rounds = f"round{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:20]))}"
-        warnings.append(f"{_describe_left_out(len(out))}: already out, or waiting for review, in {rounds}.")
+        noun = "rounds" if len(numbers) > 1 else "round"
+        listed = ", ".join(map(str, numbers[:20]))
+        warnings.append(f"{_describe_left_out(len(out))}: already out, or waiting for review, in {noun} {listed}.")
     if len(images) < len(ids):
         warnings.append(f"{_describe_left_out(len(ids) - len(images))}: only images can be sent.")
     return AssetSelection([id_ for id_ in ids if id_ in images and id_ not in out], warnings)
@@ -270,14 +279,23 @@ def _check_not_empty(selection: AssetSelection, reason: str) -> None:
         raise Conflict(f"There is nothing to send. {' '.join(selection.warnings) or reason}")
 
 
+def _choose_source_name(round_: Round) -> str:
+    """Return a name for the round's label source that nothing uses, such as `round-3` or else `round-3-2`."""
+    project = round_.project
+    taken = {*label_sources(project), *project.rounds.values_list("target", flat=True), round_.target}
+    base = f"round-{round_.number}"
+    candidates = itertools.chain([base], (f"{base}-{suffix}" for suffix in itertools.count(2)))
+    return next(name for name in candidates if name not in taken)
+
+
 def _start_round(round_: Round, user: User | None, selection: AssetSelection) -> None:
+    """Number and save the round, add its items in batches of the vendor's size, and start the sending job."""
     _check_not_empty(selection, "")
     project = round_.project
     round_.number = (project.rounds.aggregate(last=Max("number"))["last"] or 0) + 1
-    taken = {*label_sources(project), *project.rounds.values_list("target", flat=True), round_.target}
-    names = (f"round-{round_.number}" + f"-{n}" * (n > 1) for n in itertools.count(1))
-    round_.source = next(name for name in names if name not in taken)
-    round_.created_by, round_.warnings = user, selection.warnings
+    round_.source = _choose_source_name(round_)
+    round_.created_by = user
+    round_.warnings = selection.warnings
     round_.save()
     execute(
         """
@@ -293,23 +311,26 @@ def _start_round(round_: Round, user: User | None, selection: AssetSelection) ->
 
 @transaction.atomic
 def request_poll(round_: Round, user: User | None) -> Job:
-    """The job sees all that was finished before this call."""
-    locked, now = lock_round(round_.pk), timezone.now()
+    """Return a job that will import everything that was finished before this call. A waiting job is reused."""
+    locked = lock_round(round_.pk)
+    now = timezone.now()
     if locked.is_poll_waiting and locked.poll_job and locked.poll_job.is_active:
-        if user:  # Somebody waits for it now, so it must outlast the next one.
+        if user:  # A job without a creator is deleted by the next poll, but this user may be waiting for it.
             Job.objects.filter(pk=locked.poll_job.pk, created_by=None).update(created_by=user)
         return locked.poll_job
     earlier = locked.project.jobs.filter(kind=POLL.name, params__round=locked.pk).exclude(state__in=Job.ACTIVE)
     earlier.filter(Q(created_by=None) | Q(finished_at__lt=now - _POLL_JOB_RETENTION)).delete()
     title = f"Check labeling round {locked.number} at {locked.account}"
     job = locked.poll_job = start_job(POLL, locked.project, user, title, {"round": locked.pk})
-    locked.is_poll_waiting, locked.poll_due_at = True, now + _POLL_INTERVAL
+    locked.is_poll_waiting = True
+    locked.poll_due_at = now + _POLL_INTERVAL
     locked.save()
     return job
 
 
 @transaction.atomic
 def start_due_polls() -> None:
+    """Start a poll for each open round whose poll is due. This runs as a periodic task."""
     now = timezone.now()
     due = Round.objects.filter(state__in=Round.UNDER_WAY, poll_due_at__lte=now).exclude(rests_until__gt=now)
     idle = due.exclude(poll_job__state__in=Job.ACTIVE)
@@ -319,7 +340,10 @@ def start_due_polls() -> None:
 
 @transaction.atomic
 def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round:
-    """Its links stop at once. With `force` the vendor is not called, for when it cannot be."""
+    """End the round's links at once, and start the job that withdraws its tasks.
+
+    With `force`, the round is cancelled without calling the vendor, which helps when the vendor cannot be reached.
+    """
     locked = lock_round(round_.pk)
     if locked.state == Round.State.DONE:
         raise Conflict(f"{locked} is done, and cannot be cancelled.")
@@ -332,7 +356,8 @@ def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round
         locked.job = None
         mark_cancelled(locked)
     else:
-        title, key = f"Cancel labeling round {locked.number} at {locked.account}", f"cancel-round:{locked.pk}"
+        title = f"Cancel labeling round {locked.number} at {locked.account}"
+        key = f"cancel-round:{locked.pk}"
         locked.job = start_job(CANCEL, locked.project, user, title, {"round": locked.pk}, key)
         locked.state = Round.State.CANCELLING
         locked.save()
@@ -340,15 +365,17 @@ def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round
 
 
 def start_review(round_: Round, user: User | None, ids: Sequence[str] | None, decision: Decision) -> Job:
-    """Without ids, it takes all that wait for review and can get this verdict."""
+    """Start a job that reviews these assets or, without ids, all that wait for review and can get the verdict."""
     if ids is None:
         decision = replace(decision, overrules=False)
         states = Item.WITH_RESULT if decision.verdict == Item.Verdict.ACCEPTED else Item.RETURNED
         chosen = set(round_.items.filter(TO_REVIEW, state__in=states).values_list("asset_id", flat=True))
     else:
         chosen = set(check_asset_ids(round_.project, ids))
-        if unknown_ids := chosen - set(round_.items.values_list("asset_id", flat=True)):
+        unknown_ids = chosen - set(round_.items.values_list("asset_id", flat=True))
+        if unknown_ids:
             raise NotFound(f"{round_} has no asset {name_some(list(map(str, sorted(unknown_ids))))}.")
     verb = "Accept" if decision.verdict == Item.Verdict.ACCEPTED else "Reject"
-    title, params = f"{verb} {len(chosen):,} of labeling round {round_.number}", {"round": round_.pk}
-    return start_job(REVIEW, round_.project, user, title, params | {"decision": asdict(decision)}, bulk=sorted(chosen))
+    title = f"{verb} {len(chosen):,} of labeling round {round_.number}"
+    params = {"round": round_.pk, "decision": asdict(decision)}
+    return start_job(REVIEW, round_.project, user, title, params, bulk=sorted(chosen))

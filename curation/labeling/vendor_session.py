@@ -1,4 +1,4 @@
-"""X."""
+"""Opens connections to vendors, and lets only one job at a time talk to the vendor about a round."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -18,7 +18,7 @@ _LOCK = "hashtextextended('labeling round ' || %s, 0)"
 
 @dataclass(frozen=True)
 class VendorSession:
-    """A job's sole connection to the vendor about one round."""
+    """A job's exclusive connection to the vendor of one round."""
 
     lease: Lease
     round: Round
@@ -35,7 +35,11 @@ class VendorSession:
 
 @contextmanager
 def open_vendor_session(lease: Lease) -> Iterator[VendorSession]:
-    """One at a time: a worker that has lost its lease may still be sending what the next one would look for."""
+    """Lock the job's round, and connect to its vendor.
+
+    The job's lease is not enough, because a worker that has lost its lease may still be creating tasks that the next
+    worker must find.
+    """
     round_id = lease.params["round"]
     execute(f"SELECT pg_advisory_lock({_LOCK})", [str(round_id)])
     try:
@@ -45,13 +49,19 @@ def open_vendor_session(lease: Lease) -> Iterator[VendorSession]:
         with open_connector(round_.account) as connector:
             yield VendorSession(lease, round_, connector)
     finally:
-        with suppress(DatabaseError):  # A lost connection has let go of the lock.
+        with suppress(DatabaseError):  # If the connection was lost, PostgreSQL has released the lock.
             execute(f"SELECT pg_advisory_unlock({_LOCK})", [str(round_id)])
 
 
 def open_connector(account: VendorAccount, in_background: bool = True) -> closing[Connector]:
-    keys = {"secret": decrypt(account.encrypted_secret), "webhook_secret": decrypt(account.encrypted_webhook_secret)}
-    credentials = Credentials(account.vendor_info.title, account.url, organization=account.organization, **keys)
+    """Return the account's connector as a context manager. Only background calls are retried."""
+    credentials = Credentials(
+        title=account.vendor_info.title,
+        url=account.url,
+        secret=decrypt(account.encrypted_secret),
+        organization=account.organization,
+        webhook_secret=decrypt(account.encrypted_webhook_secret),
+    )
     return closing(account.vendor_info.connector(credentials, in_background))
 
 

@@ -1,10 +1,9 @@
-"""X."""
+"""The pages for labeling rounds, their review, and the setup of accounts and schemas."""
 
 from collections import Counter
 from typing import Any
 
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.utils.safestring import mark_safe
 
@@ -16,12 +15,12 @@ from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
-from curation.labeling import schemas, services
+from curation.labeling import forms, services
 from curation.labeling.jobs import CANCEL, POLL, REVIEW, SEND
 from curation.labeling.models import TO_REVIEW, Item, Round, VendorAccount
 from curation.labeling.progress import count_items, find_round, get_items, get_rounds
 from curation.labeling.review import Decision, ReviewCase, apply_decision, diff_annotations, get_review_cases
-from curation.labeling.schemas import MAX_CLASSES, SHAPE_TYPES
+from curation.labeling.schemas import MAX_CLASSES, SHAPE_TYPES, format_names, format_schema_text, parse_schema_text
 from curation.labeling.vendor_session import build_webhook_url
 from curation.labeling.vendors import VENDORS
 from curation.query.facets import get_facets
@@ -30,16 +29,16 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, NotFound, SceneBoxError
 from scenebox.geometry import Annotation
 
-_ROUNDS_PER_PAGE, _ITEMS_PER_PAGE = 20, 50
+_ROUNDS_PER_PAGE = 20
+_ITEMS_PER_PAGE = 50
 _FILTERS = {"total": "All", "to_review": "To review", **dict(Item.Verdict.choices), **dict(Item.State.choices)}
-_MAX_DRAWN, _MAX_LISTED = 5_000, 40
+_MAX_DRAWN = 5_000
+_MAX_LISTED = 40
 
 
 @project_page(Access.READ)
 def round_list(request: ProjectRequest) -> HttpResponse:
-    page = Paginator(get_rounds(request.project).order_by("-number"), _ROUNDS_PER_PAGE).get_page(
-        request.data.get("page")
-    )
+    page = request.paginate(get_rounds(request.project).order_by("-number"), _ROUNDS_PER_PAGE)
     counts = count_items(page)
     return request.render(
         "labeling/list.html",
@@ -52,16 +51,18 @@ def round_list(request: ProjectRequest) -> HttpResponse:
 
 @project_page(Access.READ)
 def round_page(request: ProjectRequest, number: int) -> HttpResponse:
-    """The whole page or, for htmx, the part that changes."""
-    round_, only = find_round(request.project, number), request.text("only") or "total"
-    counts, items = count_items([round_])[round_.pk], get_items(round_, only).order_by("asset_id")
+    """Render the whole page or, for htmx, only the part that changes."""
+    round_ = find_round(request.project, number)
+    only = request.validate(forms.ItemFilterForm)["only"]
+    counts = count_items([round_])[round_.pk]
+    items = get_items(round_, only).order_by("asset_id")
     return request.render(
-        f"labeling/{'_round' if request.targets('round') else 'round'}.html",
+        "labeling/_round.html" if request.targets("round") else "labeling/round.html",
         round=round_,
         counts=_add_returned_count(counts),
         only=only,
         filters=[(name, title, counts[name]) for name, title in _FILTERS.items() if counts[name] or name == only],
-        page=Paginator(items, _ITEMS_PER_PAGE).get_page(request.data.get("page")),
+        page=request.paginate(items, _ITEMS_PER_PAGE),
         acceptable=get_items(round_, "to_review").filter(state__in=Item.WITH_RESULT).count(),
         next_rounds=round_.next_rounds.order_by("number"),
         is_busy=any(job and job.is_active for job in (round_.job, round_.poll_job)),
@@ -72,10 +73,8 @@ def round_page(request: ProjectRequest, number: int) -> HttpResponse:
 @project_page(Access.WRITE, "GET")
 def send_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
     reference, selection = services.select_assets(request.project, set_id)
-    sources, round_sources = (
-        label_sources(request.project),
-        set(request.project.rounds.values_list("source", flat=True)),
-    )
+    sources = label_sources(request.project)
+    round_sources = set(request.project.rounds.values_list("source", flat=True))
     return request.render(
         "labeling/_send.html",
         reference=reference,
@@ -90,31 +89,31 @@ def send_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def send(request: ProjectRequest, set_id: str) -> HttpResponse:
-    chosen = (
-        services.find_account(request.project, request.text("account")),
-        services.find_schema(request.project, request.text("schema")),
-    )
-    sent = services.send_set(request.caller.user, set_id, *chosen, request.text("prelabels"), request.text("target"))
-    return _redirect_to_round(request, sent)
+    data = request.validate(forms.SendForm)
+    account = services.find_account(request.project, data["account"])
+    schema = services.find_schema(request.project, data["schema"])
+    round_ = services.send_set(request.caller.user, set_id, account, schema, data["prelabels"], data["target"])
+    return _redirect_to_round(request, round_)
 
 
 @project_page(Access.WRITE)
 def poll(request: ProjectRequest, number: int) -> HttpResponse:
-    services.request_poll(round_ := find_round(request.project, number), request.caller.user)
+    round_ = find_round(request.project, number)
+    services.request_poll(round_, request.caller.user)
     return _redirect_to_round(request, round_)
 
 
 @project_page(Access.WRITE)
 def cancel(request: ProjectRequest, number: int) -> HttpResponse:
-    return _redirect_to_round(
-        request,
-        services.cancel_round(find_round(request.project, number), request.caller.user, "force" in request.data),
-    )
+    round_ = find_round(request.project, number)
+    services.cancel_round(round_, request.caller.user, request.validate(forms.CancelForm)["force"])
+    return _redirect_to_round(request, round_)
 
 
 @project_page(Access.WRITE)
 def revoke_links(request: ProjectRequest, number: int) -> HttpResponse:
-    services.set_links_revoked(round_ := find_round(request.project, number), request.text("revoked") == "true")
+    round_ = find_round(request.project, number)
+    services.set_links_revoked(round_, request.validate(forms.RevokeLinksForm)["revoked"])
     return _redirect_to_round(request, round_)
 
 
@@ -153,22 +152,23 @@ def next_review(request: ProjectRequest, number: int) -> HttpResponse:
 
 @project_page(Access.READ)
 def review_page(request: ProjectRequest, number: int, asset_id: str) -> HttpResponse:
+    """Show one result beside the labels that it would replace."""
     case = _find_case(request, number, asset_id)
-    item, round_ = case.item, case.round
-    returned = round_.items.filter(state__in=Item.RETURNED).values_list("asset_id", flat=True)
+    item = case.item
+    round_ = case.round
+    returned_ids = round_.items.filter(state__in=Item.RETURNED).order_by("asset_id").values_list("asset_id", flat=True)
     verdicts = [verdict for verdict in Item.Verdict.values if not case.get_blocker(verdict)]
+    classes = list(dict.fromkeys(class_list(request.project) + round_.schema.shape_labels))
     return request.render(
         "labeling/review.html",
         round=round_,
         item=item,
         case=case,
-        facts=item.asset.properties,
-        sides=_build_sides(
-            case, Palette(list(dict.fromkeys(class_list(request.project) + round_.schema.shape_labels)))
-        ),
+        properties=item.asset.properties,
+        sides=_build_sides(case, Palette(classes)),
         counts=count_items([round_])[round_.pk],
-        earlier=returned.filter(asset_id__lt=item.asset_id).order_by("asset_id").last(),
-        later=returned.filter(asset_id__gt=item.asset_id).order_by("asset_id").first(),
+        earlier=returned_ids.filter(asset_id__lt=item.asset_id).last(),
+        later=returned_ids.filter(asset_id__gt=item.asset_id).first(),
         verdicts=verdicts,
         blocker=case.get_blocker(Item.Verdict.ACCEPTED),
         warning=next((case.get_warning(verdict) for verdict in verdicts if verdict != item.verdict), ""),
@@ -177,13 +177,13 @@ def review_page(request: ProjectRequest, number: int, asset_id: str) -> HttpResp
 
 @project_page(Access.WRITE)
 def decide(request: ProjectRequest, number: int, asset_id: str) -> HttpResponse:
-    """The page has shown any warning, and `seen` proves that there is no newer one."""
     case = _find_case(request, number, asset_id)
-    decision = Decision(request.text("verdict"), request.text("comment"), force=True)
-    for reason in apply_decision(
-        case.round, request.caller.user, [case.item.asset_id], decision, request.text("seen")
-    ).values():
-        raise Conflict(reason)
+    data = request.validate(forms.DecisionForm)
+    # Forcing is safe, because the page has shown any warning and `seen` proves that there is no newer one.
+    decision = Decision(data["verdict"], data["comment"], force=True)
+    skipped = apply_decision(case.round, request.caller.user, [case.item.asset_id], decision, data["seen"])
+    if skipped:
+        raise Conflict(skipped[case.item.asset.uri])
     return _redirect_to_next_item(request, case.round, after=case.item.asset_id)
 
 
@@ -195,6 +195,7 @@ def _find_case(request: ProjectRequest, number: int, asset_id: str) -> ReviewCas
 
 
 def _redirect_to_next_item(request: ProjectRequest, round_: Round, after: int) -> HttpResponse:
+    """Go to the next item that waits for review, wrapping around, or to the round if none is left."""
     waiting = round_.items.filter(TO_REVIEW).order_by("asset_id").values_list("asset_id", flat=True)
     if following := waiting.filter(asset_id__gt=after).first() or waiting.first():
         return request.redirect("review", round_.number, following)
@@ -202,103 +203,124 @@ def _redirect_to_next_item(request: ProjectRequest, round_: Round, after: int) -
 
 
 def _build_sides(case: ReviewCase, palette: Palette) -> list[dict[str, Any]]:
-    """Once it is merged, the left side still shows what the target had before."""
-    is_merged = case.item.verdict == Item.Verdict.ACCEPTED and case.item.replaced
-    before = (case.item.replaced or {})["annotations"] if is_merged else case.before
-    after = case.before if is_merged else None if case.result is None else case.after
-    gone, new = diff_annotations(before or [], after or []) if after is not None else (set(), set())
-    return [_build_side(case, palette, before, gone), _build_side(case, palette, after, new)]
+    """Return the context of the review page's "Before" and "After" pictures."""
+    after: list[Annotation] | None
+    if case.item.verdict == Item.Verdict.ACCEPTED and case.item.replaced:
+        # The result is merged already, so the target's present labels are the "After".
+        before = case.item.replaced["annotations"]
+        after = case.before
+    else:
+        before = case.before
+        after = None if case.result is None else case.after
+    removed, added = (set(), set()) if after is None else diff_annotations(before or [], after)
+    return [_build_side(case, palette, before, removed), _build_side(case, palette, after, added)]
 
 
 def _build_side(
     case: ReviewCase, palette: Palette, annotations: list[Annotation] | None, differing: set[int]
 ) -> dict[str, Any]:
+    """Return the context of one picture. `differing` holds the indexes of the annotations to highlight."""
+    is_labelled = annotations is not None
+    annotations = annotations or []
     renderer = OverlayRenderer(palette, with_captions=True)
     size = case.item.asset.properties.get("width", 0), case.item.asset.properties.get("height", 0)
     shapes = [
         renderer.shape({"id": index} | annotation, size, "match" if index in differing else "")
-        for index, annotation in enumerate((annotations or [])[:_MAX_DRAWN])
+        for index, annotation in enumerate(annotations[:_MAX_DRAWN])
         if "bbox" in annotation
     ]
-    asked = [attribute.name for attribute in case.round.schema.attributes]
-    counted = Counter(
-        (each["label"], each["type"], _format_attributes(each, asked), index in differing)
-        for index, each in enumerate(annotations or [])
+    names = [attribute.name for attribute in case.round.schema.attributes]
+    groups = Counter(
+        (annotation["label"], annotation["type"], _format_attributes(annotation, names), index in differing)
+        for index, annotation in enumerate(annotations)
     )
-    chips = [
+    chips: list[dict[str, Any]] = [
         {"label": label, "colour": palette[label], "type": kind, "answers": answers, "differs": differs, "count": count}
-        for (label, kind, answers, differs), count in sorted(counted.items(), key=lambda pair: not pair[0][-1])
+        for (label, kind, answers, differs), count in groups.items()
     ]
-    side = {"shapes": mark_safe("".join(shapes)), "chips": chips[:_MAX_LISTED], "unlisted": len(chips[_MAX_LISTED:])}
-    return side | {"has_looked": annotations is not None, "count": len(annotations or []), "differing": len(differing)}
+    chips.sort(key=lambda chip: not chip["differs"])
+    return {
+        "shapes": mark_safe("".join(shapes)),
+        "chips": chips[:_MAX_LISTED],
+        "unlisted": len(chips[_MAX_LISTED:]),
+        "is_labelled": is_labelled,
+        "count": len(annotations),
+        "differing": len(differing),
+    }
 
 
-def _format_attributes(annotation: Annotation, asked: list[str]) -> str:
+def _format_attributes(annotation: Annotation, names: list[str]) -> str:
+    """Describe the named attributes, except those that are missing or unticked."""
     values = annotation["attributes"]
-    return ", ".join(f"{name}: {format_value(values[name])}" for name in asked if values.get(name, False) is not False)
+    return ", ".join(f"{name}: {format_value(values[name])}" for name in names if values.get(name, False) is not False)
 
 
 @project_page(Access.ADMINISTER, "GET")
 def account_dialog(request: ProjectRequest) -> HttpResponse:
-    account = _find_or_build_account(request)
-    context = {"account": account, "vendors": VENDORS, "own_url": request.http.build_absolute_uri("/").rstrip("/")}
-    return request.render("labeling/_account.html", **context, webhook_url=account.pk and build_webhook_url(account))
+    account = _find_or_build_account(request, request.validate(forms.AccountChoiceForm)["account"])
+    return request.render(
+        "labeling/_account.html",
+        account=account,
+        vendors=VENDORS,
+        own_url=request.http.build_absolute_uri("/").rstrip("/"),
+        webhook_url=build_webhook_url(account) if account.pk else None,
+    )
 
 
 @project_page(Access.ADMINISTER)
 def save_account(request: ProjectRequest) -> HttpResponse:
-    """It is tested at once. One that fails is saved all the same, since the vendor may only be down."""
-    account = _find_or_build_account(request)
-    if "remove" in request.data and account.pk:
+    """Delete an account, or save and test it. One that fails the test stays saved, since the vendor may be down."""
+    choice = request.validate(forms.AccountChoiceForm)
+    account = _find_or_build_account(request, choice["account"])
+    if choice["remove"] and account.pk:
         services.delete_account(account)
         return request.redirect("labeling")
+    data = request.validate(forms.AccountForm)
     for name in ("name", "url", "organization", "public_url"):
-        setattr(account, name, request.text(name))
-    account.vendor = account.vendor or request.text("vendor")
-    own_url = request.http.build_absolute_uri("/")
-    return _test_and_redirect(
-        request, services.save_account(account, request.text("secret"), request.text("webhook_secret"), own_url)
-    )
+        setattr(account, name, data[name])
+    account.vendor = account.vendor or data["vendor"]
+    services.save_account(account, data["secret"], data["webhook_secret"], request.http.build_absolute_uri("/"))
+    return _test_and_redirect(request, account)
 
 
 @project_page(Access.ADMINISTER)
 def test_account(request: ProjectRequest) -> HttpResponse:
-    return _test_and_redirect(request, services.find_account(request.project, request.text("account")))
+    name = request.validate(forms.AccountChoiceForm)["account"]
+    return _test_and_redirect(request, services.find_account(request.project, name))
 
 
 @project_page(Access.WRITE, "GET")
 def schema_dialog(request: ProjectRequest) -> HttpResponse:
-    """A new schema starts with boxes for the project's classes."""
-    schema = services.find_schema(request.project, name) if (name := request.text("schema")) else None
-    texts = (
-        schemas.format_schema_text(schema.schema)
-        if schema
-        else {"box": schemas.format_names(_list_project_classes(request))}
-    )
+    """Show a schema's form. A new schema starts with boxes for the project's classes."""
+    name = request.validate(forms.SchemaChoiceForm)["schema"]
+    saved = services.find_schema(request.project, name) if name else None
+    texts = format_schema_text(saved.schema) if saved else {"box": format_names(_list_project_classes(request))}
     kinds = [(kind, title, texts.get(kind, "")) for kind, title in SHAPE_TYPES.items()]
-    return request.render("labeling/_schema.html", schema=schema, kinds=kinds, texts=texts)
+    return request.render("labeling/_schema.html", schema=saved, kinds=kinds, texts=texts)
 
 
 @project_page(Access.WRITE)
 def save_schema(request: ProjectRequest) -> HttpResponse:
-    if "remove" in request.data:
-        services.find_schema(request.project, request.text("schema")).delete()
+    """Delete or save a schema. Under another name it is saved as a copy, which must not replace a third schema."""
+    choice = request.validate(forms.SchemaChoiceForm)
+    if choice["remove"]:
+        services.find_schema(request.project, choice["schema"]).delete()
         return request.redirect("labeling")
-    name = services.clean_display_name(request.text("name"), "schema")
-    if name != request.text("schema") and request.project.label_schemas.filter(name=name).exists():
+    data = request.validate(forms.SchemaForm)
+    name = services.clean_display_name(data["name"], "schema")
+    if name != choice["schema"] and request.project.label_schemas.filter(name=name).exists():
         raise Conflict(f"The project has a label schema named “{name}” already.")
-    services.save_schema(request.project, name, schemas.parse_schema_text(request.data))
+    services.save_schema(request.project, name, parse_schema_text(data))
     return request.redirect("labeling")
 
 
 def _list_project_classes(request: ProjectRequest) -> list[str]:
-    """The class list lacks labels that no import has declared and no version holds."""
+    """Return the class list, and then the labels in use that no import has declared and no version holds."""
     used = get_facets(request.project, ["object.label"], "", MAX_CLASSES)["object.label"]["values"]
     return list(dict.fromkeys([*class_list(request.project), *(each["value"] for each in used)]))[:MAX_CLASSES]
 
 
-def _find_or_build_account(request: ProjectRequest) -> VendorAccount:
-    name = request.text("account")
+def _find_or_build_account(request: ProjectRequest, name: str) -> VendorAccount:
     return services.find_account(request.project, name) if name else VendorAccount(project=request.project)
 
 

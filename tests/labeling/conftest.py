@@ -13,6 +13,6 @@ def vendor(request):
 
 @pytest.fixture
 def segments():
-    """For what does not depend on the vendor. This one has every state that a task can be in."""
+    """A double for tests that do not depend on the vendor. Segments.ai has every state that a task can be in."""
     with SegmentsDouble() as double:
         yield double

@@ -1,4 +1,4 @@
-"""Vendors that fail, and workers that die. The test stands in for the worker, so that nothing has to be waited for."""
+"""Tests vendors that fail and workers that die. Each test runs the jobs' chunks itself, so it waits for no back-off."""
 
 from contextlib import suppress
 from types import SimpleNamespace
@@ -22,15 +22,15 @@ from curation.sets.services import create_set
 from scenebox import InvalidInput, Unavailable
 from tests.support.images import write_image
 from tests.support.queries import add_records
-from tests.support.rounds import CAR, OTHER_CAR, as_annotation, as_shape, assert_same_shapes
+from tests.support.rounds import CAR, OTHER_CAR, assert_same_shapes, to_annotation, to_shape
 from tests.support.vendors.base import KEY, Failure
 from tests.support.vendors.cvat import CvatDouble
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
-class Death(BaseException):
-    pass
+class WorkerKilled(BaseException):
+    """Simulates a killed worker. The job runner does not catch it, because it is not an `Exception`."""
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def fetch(url):
 
 
 def start_round(project, vendor, folder, count=3):
-    records = [(number, {"annotations": [as_annotation(CAR) | {"source": "model"}]}) for number in range(count)]
+    records = [(number, {"annotations": [to_annotation(CAR) | {"source": "model"}]}) for number in range(count)]
     for number in range(count):
         write_image(folder / "source" / f"{number}.jpg", number)
     ids = add_records(project, records)
@@ -61,20 +61,21 @@ def start_round(project, vendor, folder, count=3):
     return services.send_set(None, "all", account, schema, "model", "ground_truth"), list(map(str, ids))
 
 
-def work(after_each=lambda: None):
+def run_jobs(after_each=lambda: None):
+    """Run chunks until none is pending, skipping their back-offs."""
     while Chunk.objects.filter(state="pending").update(due_at=Now()):
-        with suppress(Death):
+        with suppress(WorkerKilled):
             runner.run_chunk(runner.claim_chunk())
         runner.release_all_leases()
         after_each()
 
 
-def states(round_):
+def list_states(round_):
     return list(round_.items.order_by("asset_id").values_list("state", flat=True))
 
 
-def die(_):
-    raise Death
+def kill_worker(_):
+    raise WorkerKilled
 
 
 FAILURES = {
@@ -94,9 +95,10 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
     seen, annotated = set(), []
 
     def fail_once(method, target, body):
-        is_new = (step := f"{method} {target} {body}") not in seen
+        step = f"{method} {target} {body}"
+        is_new = step not in seen
         seen.add(step)
-        # Each time-out takes its time, so only requests that change something meet one.
+        # Time-outs are slow, so only the requests that change something get one.
         return FAILURES[failure] if is_new and (method != "GET" or "time-out" not in failure) else None
 
     def annotate_early(_=None):
@@ -107,24 +109,24 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
 
     def finish():
         seen.clear()
-        work(annotate_early)
+        run_jobs(annotate_early)
         assert list(project.jobs.exclude(state="succeeded").values_list("error")) == []
 
     monkeypatch.setattr(transport, "READ_SECONDS", 0.3 if "time-out" in failure else 30)
-    monkeypatch.setattr(transport.time, "sleep", die if failure == "the worker dies" else annotate_early)
+    monkeypatch.setattr(transport.time, "sleep", kill_worker if failure == "the worker dies" else annotate_early)
     monkeypatch.setattr(runner, "MAX_FAILURES", 50)
     vendor.fail = fail_once
     first, (early, rejected, untouched) = start_round(project, vendor, tmp_path)
     finish()
-    assert (sorted(vendor.asset_ids()), vendor.place_count()) == (sorted([early, rejected, untouched]), 1)
+    assert (sorted(vendor.asset_ids()), vendor.count_projects()) == (sorted([early, rejected, untouched]), 1)
     for asset_id, expected in ((early, OTHER_CAR), (rejected, CAR), (untouched, CAR)):
         assert_same_shapes(vendor.shown(asset_id), [expected])
 
     vendor.submit(rejected, [CAR, OTHER_CAR])
     request_poll(first, None)
     finish()
-    assert states(first) == ["labelled", "labelled", "sent"]
-    assert_same_shapes(map(as_shape, Labels.objects.get(asset_id=early, source="round-1").annotations), [OTHER_CAR])
+    assert list_states(first) == ["labelled", "labelled", "sent"]
+    assert_same_shapes(map(to_shape, Labels.objects.get(asset_id=early, source="round-1").annotations), [OTHER_CAR])
 
     apply_decision(first, None, [int(rejected)], Decision("rejected", "One too many."))
     second = services.resend_rejects(first, None)
@@ -152,7 +154,7 @@ def test_retries_have_bounds_and_the_job_then_carries_on(
 ):
     vendor.fail = lambda *_: failure
     round_, ids = start_round(project, vendor, tmp_path)
-    work()
+    run_jobs()
     assert words in Job.objects.get().error["message"]
     assert (len(vendor.requests), max(pauses, default=0)) == (tries * runner.MAX_FAILURES, longest_pause)
     with pytest.raises(Unavailable, match=words[:10]):
@@ -160,7 +162,7 @@ def test_retries_have_bounds_and_the_job_then_carries_on(
 
     vendor.fail = lambda *_: None
     retry_job(round_.job)
-    work()
+    run_jobs()
     assert sorted(vendor.asset_ids()) == sorted(ids)
 
 
@@ -181,52 +183,52 @@ def test_a_redirect_is_not_followed_with_the_key(project, vendor, tmp_path):
 
 def test_rounds_are_polled_without_anybody_asking_and_leave_one_job(project, segments, tmp_path):
     round_, ids = start_round(project, segments, tmp_path)
-    work()
+    run_jobs()
     start_due_polls()
     assert project.jobs.count() == 1
     for asset_id in ids:
         segments.submit(asset_id, [CAR])
         Round.objects.update(poll_due_at=Now(), rests_until=Now())
         start_due_polls()
-        work()
-    assert (states(round_), project.jobs.count()) == (["labelled"] * 3, 2)
+        run_jobs()
+    assert (list_states(round_), project.jobs.count()) == (["labelled"] * 3, 2)
 
 
 def test_cvat_that_cannot_fetch_the_images_says_so_and_a_retry_makes_a_new_task(project, tmp_path):
     with CvatDouble() as cvat:
         round_, ids = start_round(project, cvat, tmp_path)
         cvat.fetch = lambda url: (502, b"")
-        work()
+        run_jobs()
         assert "Can it reach the account's SceneBox URL?" in Job.objects.get().error["message"]
         cvat.fetch = fetch
         (tmp_path / "source" / "0.jpg").unlink()
         retry_job(round_.job)
-        work()
+        run_jobs()
         assert (sorted(cvat.asset_ids()), len(cvat.rows["tasks"])) == (sorted(ids[1:]), 1)
 
 
 def test_a_round_whose_vendor_is_gone_can_be_cancelled_by_force(project, segments, tmp_path):
     round_, _ = start_round(project, segments, tmp_path)
-    work()
+    run_jobs()
     segments.datasets.clear()
     cancel_round(round_, None)
-    work()
+    run_jobs()
     round_.refresh_from_db()
     assert (round_.state, round_.links_work) == ("cancelling", False)
     assert "it was deleted there" in round_.job.error["message"]
-    assert (cancel_round(round_, None, force=True).state, states(round_)) == ("cancelled", ["cancelled"] * 3)
+    assert (cancel_round(round_, None, force=True).state, list_states(round_)) == ("cancelled", ["cancelled"] * 3)
 
 
 def test_accepting_all_does_not_overturn_a_reject_that_came_meanwhile(project, segments, tmp_path):
     round_, ids = start_round(project, segments, tmp_path, 2)
-    work()
+    run_jobs()
     for asset_id in ids:
         segments.submit(asset_id, [CAR])
     request_poll(round_, None)
-    work()
+    run_jobs()
     start_review(round_, None, None, Decision("accepted"))
     apply_decision(round_, None, [int(ids[0])], Decision("rejected"))
-    work()
+    run_jobs()
     assert list(round_.items.order_by("asset_id").values_list("verdict", flat=True)) == ["rejected", "accepted"]
 
 
@@ -234,7 +236,7 @@ def test_accepting_all_does_not_overturn_a_reject_that_came_meanwhile(project, s
 def test_results_that_cannot_be_fetched_say_so_hold_up_no_other_and_arrive_later(project, tmp_path, status, meanwhile):
     with CvatDouble() as cvat:
         round_, ids = start_round(project, cvat, tmp_path, 6)
-        work()
+        run_jobs()
         for asset_id in ids:
             cvat.submit(asset_id, [CAR])
         good = f"/{max(cvat.rows['jobs'])}/annotations"
@@ -242,10 +244,10 @@ def test_results_that_cannot_be_fetched_say_so_hold_up_no_other_and_arrive_later
             Failure(status) if "annotations" in target and good not in target else None
         )
         request_poll(round_, None)
-        work()
-        assert sorted(states(round_)) == sorted(["labelled", *[meanwhile] * 5])
+        run_jobs()
+        assert sorted(list_states(round_)) == sorted(["labelled", *[meanwhile] * 5])
         assert round_.items.filter(note__contains=f"({status})").count() == 5
         cvat.fail = lambda *_: None
         request_poll(round_, None)
-        work()
+        run_jobs()
     assert list(round_.items.values_list("state", "note")) == [("labelled", "")] * 6

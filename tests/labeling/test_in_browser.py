@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.pages import button, from_menu, visit
-from tests.support.rounds import CAR, OTHER_CAR, boxes_in, cars, send_cars
+from tests.support.rounds import CAR, OTHER_CAR, get_boxes, send_cars, set_up_cars
 from tests.support.vendors.base import KEY
 from tests.support.vendors.segments import SegmentsDouble
 
@@ -20,7 +20,7 @@ def expect_text(page, text):
 
 
 def test_a_round_is_set_up_sent_reviewed_by_keys_and_sent_again(page, sec, vendor, tmp_path):
-    good, bad, empty = cars(sec, vendor, tmp_path, 3, [OLD_CAR])
+    good, bad, empty = set_up_cars(sec, vendor, tmp_path, 3, [OLD_CAR])
     visit(page, sec, "labeling/")
     button(page, "Add an account").click()
     page.get_by_role("combobox", name="Vendor").select_option("segments")
@@ -71,7 +71,7 @@ def test_a_round_is_set_up_sent_reviewed_by_keys_and_sent_again(page, sec, vendo
     button(page, "Accept").click()
     expect_text(page, "Succeeded")
     page.get_by_role("link", name="Open round 1").click()
-    assert boxes_in(sec, "ground_truth") == {good: [[2, 3, 10, 8]], bad: [OLD_CAR["bbox"]]}
+    assert get_boxes(sec, "ground_truth") == {good: [[2, 3, 10, 8]], bad: [OLD_CAR["bbox"]]}
 
     button(page, "Send 1 reject again").click()
     expect(page.locator("h1")).to_have_text("Round 2: all Out")
@@ -85,7 +85,7 @@ def test_a_round_is_set_up_sent_reviewed_by_keys_and_sent_again(page, sec, vendo
 
 
 def test_labels_that_changed_meanwhile_are_not_replaced_unseen(page, sec, vendor, tmp_path):
-    [asset_id] = cars(sec, vendor, tmp_path, 1)
+    [asset_id] = set_up_cars(sec, vendor, tmp_path, 1)
     round_ = send_cars(sec)
     vendor.submit(asset_id, [CAR])
     round_.poll()
@@ -97,14 +97,14 @@ def test_labels_that_changed_meanwhile_are_not_replaced_unseen(page, sec, vendor
     expect_text(page, "Its labels in ground_truth have changed since it was sent")
     page.keyboard.press("a")
     expect(page.locator("#toast")).to_contain_text("Press Shift and A")
-    assert boxes_in(sec, "ground_truth") == {asset_id: [OLD_CAR["bbox"]]}
+    assert get_boxes(sec, "ground_truth") == {asset_id: [OLD_CAR["bbox"]]}
     page.keyboard.press("Shift+A")
     expect(page.locator("h1")).to_have_text("Round 1: all Done")
-    assert boxes_in(sec, "ground_truth") == {asset_id: [[2, 3, 10, 8]]}
+    assert get_boxes(sec, "ground_truth") == {asset_id: [[2, 3, 10, 8]]}
 
 
 def test_a_round_is_set_up_and_sent_from_the_admin(page, sec, vendor, tmp_path):
-    ids = cars(sec, vendor, tmp_path, 2)
+    ids = set_up_cars(sec, vendor, tmp_path, 2)
 
     def add(model, chosen, typed, outcome="added successfully"):
         page.goto(f"/admin/labeling/{model}/add/")

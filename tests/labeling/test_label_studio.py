@@ -1,4 +1,4 @@
-"""Against a real Label Studio server."""
+"""Tests the connector against a real Label Studio server."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ import urllib3
 from scenebox import PermissionDenied, SceneBoxWarning
 from tests.support import marks
 from tests.support.images import streamed, write_images
-from tests.support.rounds import as_annotation, as_shape, assert_same_shapes, boxes_in, labels_in, states
+from tests.support.rounds import assert_same_shapes, get_boxes, get_labels, get_states, to_annotation, to_shape
 from tests.support.vendors.base import Double, Failure, download
 from tests.support.vendors.label_studio import ENVIRONMENT, TOKEN, running_label_studio
 from tests.support.waiting import wait_until
@@ -25,27 +25,27 @@ def studio(tmp_path_factory):
         yield running
 
 
-def prepare(sec, studio, folder, classes, attributes=(), url=None):
+def set_up_project(sec, studio, folder, classes, attributes=(), url=None):
     sec.index(folder)
     sec.create_set("all", "")
     sec.add_vendor_account("studio", "label-studio", TOKEN, url or studio.url)
     sec.save_label_schema("schema", classes, attributes, "Draw <tight> boxes.")
 
 
-def box(corners, size, label="mark", **more):
+def build_box(corners, size, label="mark", **more):
     (left, top), (right, bottom) = 100 * np.array(corners) / size
     value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rectanglelabels": [label], **more}
     region = {"id": "r1", "from_name": "box", "to_name": "image", "type": "rectanglelabels", "value": value}
     return region | {"original_width": size[0], "original_height": size[1]}
 
 
-def box_on_mark(studio, task, shift=0):
+def build_box_on_mark(studio, task, shift=0):
     picture = studio.image(task)
-    return box(np.add(marks.corners_of(marks.mark_in(picture)), shift), picture.size)
+    return build_box(np.add(marks.corners_of(marks.mark_in(picture)), shift), picture.size)
 
 
-def in_its_environment(script, given):
-    """For the vendor's own coding of masks."""
+def run_in_studio_environment(script, given):
+    """Run a script in Label Studio's environment, where its own functions encode and decode masks."""
     start = "import json, sys, numpy; from label_studio_sdk.converter.brush import *; given = json.load(sys.stdin)"
     script = f"{start}; {script}"
     return json.loads(
@@ -55,7 +55,7 @@ def in_its_environment(script, given):
 
 def test_two_rounds_end_with_boxes_on_the_right_pixels_in_training(sec, studio, tmp_path):
     marks.write_all_orientations(tmp_path)
-    prepare(sec, studio, tmp_path, {"box": ["mark"]})
+    set_up_project(sec, studio, tmp_path, {"box": ["mark"]})
     assert "dev@example.com" in sec.test_vendor_account("studio")
     before = sec.commit_set("all")
 
@@ -63,7 +63,7 @@ def test_two_rounds_end_with_boxes_on_the_right_pixels_in_training(sec, studio, 
     tasks = studio.tasks(first)
     sloppy = sorted(tasks)[3:7]
     for asset_id, task in tasks.items():
-        studio.submit(task, [box_on_mark(studio, task, shift=-5 * (asset_id in sloppy))])
+        studio.submit(task, [build_box_on_mark(studio, task, shift=-5 if asset_id in sloppy else 0)])
     wait_until(lambda: first.refresh().counts["labelled"], "the poll that Label Studio's webhook prompts", 20)
     assert first.wait(0).counts["labelled"] == 9
     first.reject(sloppy, "The box is off.")
@@ -75,66 +75,67 @@ def test_two_rounds_end_with_boxes_on_the_right_pixels_in_training(sec, studio, 
     assert sorted(again) == sloppy
     for task in again.values():
         [[sent]] = [prediction["result"] for prediction in task["predictions"]]
-        wanted = box_on_mark(studio, task, shift=-5)["value"]
+        wanted = build_box_on_mark(studio, task, shift=-5)["value"]
         assert all(sent["value"][name] == pytest.approx(wanted[name]) for name in ("x", "y", "width", "height"))
         assert task["data"]["comment"] == "The box is off."
     assert second.poll().counts["unfinished"] == 4
     for task in again.values():
-        studio.submit(task, [box_on_mark(studio, task)])
+        studio.submit(task, [build_box_on_mark(studio, task)])
     assert (second.wait(0).accept().updated, second.state) == (4, "done")
 
     samples = streamed(sec.get_streamable_set("all")).values()
     assert sorted(annotations[0]["attributes"]["labeling_round"] for _, _, annotations in samples) == [1] * 5 + [2] * 4
     for image, _, [annotation] in samples:
         corners = marks.corners_of(marks.mark_in(image.permute(1, 2, 0)))
-        np.testing.assert_allclose(as_shape(annotation).points, corners, atol=0.01)
+        np.testing.assert_allclose(to_shape(annotation).points, corners, atol=0.01)
     assert not any(annotations for _, _, annotations in streamed(sec.get_streamable_set(before)).values())
 
 
 def test_every_shape_and_attribute_goes_out_and_comes_back(sec, studio, tmp_path):
     classes = marks.CLASSES | {"mask": ["beside", "mark"], "classification": ["night", "day"]}
     path = marks.write_marked(tmp_path / "a.jpg", 6)
-    prepare(sec, studio, tmp_path, classes, marks.ATTRIBUTES)
+    set_up_project(sec, studio, tmp_path, classes, marks.ATTRIBUTES)
     [(image, _, _)] = streamed(sec.get_streamable_set("all")).values()
-    shapes = marks.shapes_on(mark := marks.mark_in(image.permute(1, 2, 0)), classes)
+    mark = marks.mark_in(image.permute(1, 2, 0))
+    shapes = marks.shapes_on(mark, classes)
     [asset_id] = sec.add_assets(
-        [{"uri": path, "annotations": [as_annotation(s) | {"source": "model"} for s in shapes]}]
+        [{"uri": path, "annotations": [to_annotation(s) | {"source": "model"} for s in shapes]}]
     )
     round_ = sec.send_for_labeling("all", "studio", "schema", prelabels="model")
 
     task = studio.tasks(round_)[asset_id]
     regions = task["predictions"][0]["result"]
     [brush] = [each["value"] for each in regions if each["value"].get("brushlabels") == ["mark"]]
-    decoded = in_its_environment("print(decode_rle(given).tolist())", brush["rle"])
+    decoded = run_in_studio_environment("print(decode_rle(given).tolist())", brush["rle"])
     assert np.array_equal(np.reshape(decoded, (160, 96, 4))[..., 3] == 255, mark)
-    brush["rle"] = in_its_environment("print(mask2rle(255 * numpy.uint8(given)))", mark.tolist())
+    brush["rle"] = run_in_studio_environment("print(mask2rle(255 * numpy.uint8(given)))", mark.tolist())
     studio.submit(task, regions)
     round_.poll()
-    assert_same_shapes(map(as_shape, labels_in(sec, "round-1")[asset_id]), shapes)
+    assert_same_shapes(map(to_shape, get_labels(sec, "round-1")[asset_id]), shapes)
 
 
 def test_states_are_told_apart_and_results_are_checked(sec, studio, tmp_path):
     write_images(tmp_path, 10, (200, 100))
-    prepare(sec, studio, tmp_path, {"box": ["mark"]})
+    set_up_project(sec, studio, tmp_path, {"box": ["mark"]})
     round_ = sec.send_for_labeling("all", "studio", "schema")
     tasks = studio.tasks(round_)
     turned, twice, empty, skipped, drafted, deleted, unknown, outside, resized, _ = tasks.values()
     corners = [[50, 10], [90, 30]]
-    studio.submit(turned, [box(corners, (200, 100), rotation=90)])
-    studio.submit(twice, [box([[0, 0], [9, 9]], (200, 100))])
-    studio.submit(twice, [box(corners, (200, 100))])
+    studio.submit(turned, [build_box(corners, (200, 100), rotation=90)])
+    studio.submit(twice, [build_box([[0, 0], [9, 9]], (200, 100))])
+    studio.submit(twice, [build_box(corners, (200, 100))])
     studio.submit(empty, [])
     studio.submit(skipped, [], was_cancelled=True)
-    studio.call("POST", f"tasks/{drafted['id']}/drafts", {"result": [box(corners, (200, 100))]})
+    studio.call("POST", f"tasks/{drafted['id']}/drafts", {"result": [build_box(corners, (200, 100))]})
     studio.call("DELETE", f"tasks/{deleted['id']}/")
-    studio.submit(unknown, [box(corners, (200, 100), "unasked")])
-    studio.submit(outside, [box([[300, 10], [390, 30]], (200, 100))])
-    studio.submit(resized, [box(corners, (100, 200))])
+    studio.submit(unknown, [build_box(corners, (200, 100), "unasked")])
+    studio.submit(outside, [build_box([[300, 10], [390, 30]], (200, 100))])
+    studio.submit(resized, [build_box(corners, (100, 200))])
 
-    found = states(round_.poll().poll())
+    found = get_states(round_.poll().poll())
     expected = ["labelled", "labelled", "empty", "skipped", "started", "deleted", "failed", "failed", "failed", "sent"]
     assert [found[asset_id] for asset_id in tasks] == expected
-    assert [boxes_in(sec, "round-1")[asset_id] for asset_id in list(tasks)[:2]] == [
+    assert [get_boxes(sec, "round-1")[asset_id] for asset_id in list(tasks)[:2]] == [
         [[30, 10, 20, 40]],
         [[50, 10, 40, 20]],
     ]
@@ -167,7 +168,7 @@ def test_lost_answers_double_nothing_in_a_round_of_several_pages(sec, studio, tm
 
     with Relay() as relay:
         relay.behind, relay.fail = studio.url, lose_once
-        prepare(sec, studio, tmp_path, {"box": ["mark"]}, url=relay.url)
+        set_up_project(sec, studio, tmp_path, {"box": ["mark"]}, url=relay.url)
         projects = studio.call("GET", "projects/")["count"]
         round_ = sec.send_for_labeling("all", "studio", "schema")
         tasks = studio.tasks(round_)

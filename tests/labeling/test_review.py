@@ -1,10 +1,10 @@
-"""Taking results back, accepting and rejecting."""
+"""Tests importing results, and accepting and rejecting them."""
 
 import pytest
 
 from scenebox import Conflict, NotFound, SceneBoxWarning
 from tests.support.images import streamed, write_image
-from tests.support.rounds import CAR, OTHER_CAR, boxes_in, cars, labels_in, send_cars, states
+from tests.support.rounds import CAR, OTHER_CAR, get_boxes, get_labels, get_states, send_cars, set_up_cars
 from tests.support.vendors.base import Shape
 from tests.support.vendors.cvat import CvatDouble
 
@@ -12,19 +12,20 @@ OLD_CAR = {"label": "car", "bbox": [20, 15, 5, 5]}
 TREE = {"label": "tree", "bbox": [1, 1, 4, 20]}
 
 
-def returned(sec, vendor, folder, shapes, before=(OLD_CAR, TREE), **options):
-    [asset_id] = cars(sec, vendor, folder, 1, before)
+def send_and_submit(sec, vendor, folder, shapes, before=(OLD_CAR, TREE), **options):
+    """Send one image, submit these shapes for it, and return the polled round and the asset's id."""
+    [asset_id] = set_up_cars(sec, vendor, folder, 1, before)
     round_ = send_cars(sec, **options)
     vendor.submit(asset_id, shapes)
     return round_.poll(), asset_id
 
 
 def test_accepting_replaces_only_what_was_asked_and_leaves_earlier_versions(sec, segments, tmp_path):
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR])
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     version = sec.commit_set("all")
-    assert boxes_in(sec, "ground_truth") == {asset_id: [OLD_CAR["bbox"], TREE["bbox"]]}
+    assert get_boxes(sec, "ground_truth") == {asset_id: [OLD_CAR["bbox"], TREE["bbox"]]}
     round_.accept(comment="Good.")
-    assert boxes_in(sec, "ground_truth") == {asset_id: [TREE["bbox"], [2, 3, 10, 8]]}
+    assert get_boxes(sec, "ground_truth") == {asset_id: [TREE["bbox"], [2, 3, 10, 8]]}
     [item] = round_.items()
     assert (item["verdict"], item["comment"], item["reviewed_by"]) == ("accepted", "Good.", "admin")
     assert sec.count('object(label = "car" and labeling_round = 1)') == 1
@@ -35,62 +36,62 @@ def test_accepting_replaces_only_what_was_asked_and_leaves_earlier_versions(sec,
 
 @pytest.mark.parametrize("before", [(), (OLD_CAR, TREE)])
 def test_rejecting_what_was_accepted_takes_the_merge_back(sec, segments, tmp_path, before):
-    round_, asset_id = returned(sec, segments, tmp_path, [], before)
-    old = labels_in(sec, "ground_truth")
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [], before)
+    old = get_labels(sec, "ground_truth")
     round_.accept()
-    assert len(labels_in(sec, "ground_truth")[asset_id]) == len(before) // 2
+    assert len(get_labels(sec, "ground_truth")[asset_id]) == len(before) // 2
     assert sec.count('labelled("ground_truth")') == 1
     round_.reject([asset_id])
-    assert (labels_in(sec, "ground_truth"), sec.count('labelled("ground_truth")')) == (old, len(before) // 2)
+    assert (get_labels(sec, "ground_truth"), sec.count('labelled("ground_truth")')) == (old, len(before) // 2)
 
 
 def test_a_target_that_changed_meanwhile_is_a_warning_also_in_the_next_round(sec, segments, tmp_path):
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR])
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     sec.add_assets([{"uri": tmp_path / "0000.jpg", "annotations": [OLD_CAR]}])
     for _ in range(2):
         with pytest.warns(SceneBoxWarning, match="ground_truth have changed since it was sent"):
             assert round_.accept().updated == 0
-        assert boxes_in(sec, "ground_truth") == {asset_id: [OLD_CAR["bbox"]]}
+        assert get_boxes(sec, "ground_truth") == {asset_id: [OLD_CAR["bbox"]]}
         round_.reject()
         round_ = round_.resend()
         segments.submit(asset_id, [CAR])
         round_.poll()
     assert round_.accept(force=True).updated == 1
-    assert boxes_in(sec, "ground_truth") == {asset_id: [[2, 3, 10, 8]]}
+    assert get_boxes(sec, "ground_truth") == {asset_id: [[2, 3, 10, 8]]}
 
 
 def test_a_prelabel_that_is_confirmed_keeps_what_the_vendor_never_saw(sec, segments, tmp_path):
     outlines = [[[2, 3], [12, 3], [12, 11]], [[3, 9], [4, 9], [4, 10]]]
     original = {"label": "car", "polygons": outlines, "colour": "red"}
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR], [original], prelabels="ground_truth")
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR], [original], prelabels="ground_truth")
     round_.accept()
-    [kept] = labels_in(sec, "ground_truth")[asset_id]
+    [kept] = get_labels(sec, "ground_truth")[asset_id]
     assert (kept["polygons"], kept["attributes"]) == (outlines, {"colour": "red", "labeling_round": 1})
 
 
 def test_a_result_that_changes_after_its_review_waits_for_another(sec, segments, tmp_path):
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR], target="checked")
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR], target="checked")
     round_.accept()
     assert round_.poll().state == "done"
     segments.submit(asset_id, [OTHER_CAR])
     assert (round_.poll().state, round_.counts["to_review"]) == ("out", 1)
-    assert boxes_in(sec, "checked") == {asset_id: [[2, 3, 10, 8]]}
+    assert get_boxes(sec, "checked") == {asset_id: [[2, 3, 10, 8]]}
     with pytest.warns(SceneBoxWarning, match="changed at the vendor after it had been accepted"):
         round_.accept()
     round_.accept(force=True)
-    assert boxes_in(sec, "checked") == {asset_id: [[15, 1, 15, 8]]}
+    assert get_boxes(sec, "checked") == {asset_id: [[15, 1, 15, 8]]}
 
 
 def test_a_result_that_the_vendor_reopens_is_taken_out_of_the_rounds_source(sec, segments, tmp_path):
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR])
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     segments.begin(asset_id)
-    assert (states(round_.poll()), boxes_in(sec, "round-1")) == ({asset_id: "started"}, {})
+    assert (get_states(round_.poll()), get_boxes(sec, "round-1")) == ({asset_id: "started"}, {})
     with pytest.warns(SceneBoxWarning, match="It has no result"):
         round_.accept([asset_id], force=True)
 
 
 def test_a_result_for_an_image_that_was_replaced_cannot_be_accepted(sec, segments, tmp_path):
-    round_, _ = returned(sec, segments, tmp_path, [CAR])
+    round_, _ = send_and_submit(sec, segments, tmp_path, [CAR])
     write_image(tmp_path / "0000.jpg", seed=99)
     sec.index(tmp_path)
     with pytest.warns(SceneBoxWarning, match="of another picture"):
@@ -108,17 +109,17 @@ def test_a_result_for_an_image_that_was_replaced_cannot_be_accepted(sec, segment
     ],
 )
 def test_an_odd_result_is_noted_and_not_accepted_with_the_rest(sec, segments, tmp_path, shape, state, words):
-    round_, asset_id = returned(sec, segments, tmp_path, [shape])
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [shape])
     [item] = round_.items()
     assert (item["state"], words in item["note"]) == (state, True), item["note"]
     with pytest.warns(SceneBoxWarning):
         assert round_.accept([asset_id]).updated == 0
     round_.reject()
-    assert states(round_.resend()) == {asset_id: "sent"}
+    assert get_states(round_.resend()) == {asset_id: "sent"}
 
 
 def test_masks_are_fetched_only_from_the_vendor_or_a_public_host(server, sec, segments, tmp_path):
-    [asset_id] = cars(sec, segments, tmp_path, 1)
+    [asset_id] = set_up_cars(sec, segments, tmp_path, 1)
     sec.save_label_schema("cars", {"mask": ["car"]})
     round_ = send_cars(sec)
     segments.submit(asset_id, [Shape("mask", "car", pixels=slice(0, 5))])
@@ -131,16 +132,16 @@ def test_masks_are_fetched_only_from_the_vendor_or_a_public_host(server, sec, se
 
 def test_a_box_that_was_turned_in_cvat_turns_about_its_centre(sec, tmp_path):
     with CvatDouble() as cvat:
-        [asset_id] = cars(sec, cvat, tmp_path, 1)
+        [asset_id] = set_up_cars(sec, cvat, tmp_path, 1)
         round_ = send_cars(sec)
         cvat.submit(asset_id, [CAR], rotation=90.0)
         round_.poll()
-    [turned] = labels_in(sec, "round-1")[asset_id]
+    [turned] = get_labels(sec, "round-1")[asset_id]
     assert (turned["bbox"], turned["polygons"][0][0]) == ([3, 2, 8, 10], [11, 2])
 
 
 def test_rejects_go_out_once_and_strangers_are_refused(sec, segments, tmp_path):
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR])
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     with pytest.raises(NotFound, match="Round 1 has no asset"):
         round_.reject(sec.add_assets([{"uri": write_image(tmp_path / "other.jpg")}]))
     round_.reject()
@@ -155,20 +156,20 @@ def test_rejects_go_out_once_and_strangers_are_refused(sec, segments, tmp_path):
 
 def test_an_edited_skeleton_is_not_accepted_in_pieces_without_a_warning(sec, segments, tmp_path):
     skeleton = {"label": "car", "keypoints": [[1, 1, 2], [5, 5, 1], [0, 0, 0]]}
-    whole, edited = cars(sec, segments, tmp_path, 2, [skeleton])
+    whole, edited = set_up_cars(sec, segments, tmp_path, 2, [skeleton])
     sec.save_label_schema("cars", {"keypoints": ["car"]})
     round_ = send_cars(sec, prelabels="ground_truth")
     segments.submit(whole, segments.shown(whole))
     segments.submit(edited, [Shape("keypoints", "car", [point]) for point in ([1, 1], [9, 9])])
     with pytest.warns(SceneBoxWarning, match="0001.jpg.*now in pieces"):
         assert round_.poll().accept().updated == 1
-    assert [each["keypoints"] for each in labels_in(sec, "ground_truth")[whole]] == [skeleton["keypoints"]]
+    assert [each["keypoints"] for each in get_labels(sec, "ground_truth")[whole]] == [skeleton["keypoints"]]
 
 
 def test_rejects_whose_next_round_is_cancelled_can_go_out_again(sec, segments, tmp_path):
-    round_, asset_id = returned(sec, segments, tmp_path, [CAR])
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     round_.reject()
     round_.resend().cancel()
-    assert states(round_.resend()) == {asset_id: "sent"}
+    assert get_states(round_.resend()) == {asset_id: "sent"}
     with pytest.raises(Conflict, match="has rounds out"):
         sec.update_vendor_account("vendor", organization="team")

@@ -1,4 +1,4 @@
-"""What goes out, and the links by which it does."""
+"""Tests which assets are sent, and the links by which the vendor fetches them."""
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -9,19 +9,19 @@ import urllib3
 from scenebox import Conflict, InvalidInput, NotFound, SceneBoxWarning
 from tests.support.images import write_image
 from tests.support.media import write_video
-from tests.support.rounds import CAR, cars, send_cars, states
+from tests.support.rounds import CAR, get_states, send_cars, set_up_cars
 from tests.support.vendors.base import download
 
 
 def test_assets_that_are_out_or_wait_for_review_are_left_out_with_a_warning(sec, segments, tmp_path):
-    out, waiting, accepted, free = cars(sec, segments, tmp_path, 4)
+    out, waiting, accepted, free = set_up_cars(sec, segments, tmp_path, 4)
     first = sec.send_for_labeling(sec.create_set("some", ids=[out, waiting, accepted]), "vendor", "cars")
     for asset_id in (waiting, accepted):
         segments.submit(asset_id, [CAR])
     first.poll().accept([accepted])
     sec.add_assets_to_set("all", ids=sec.add_assets([{"uri": write_video(tmp_path / "a.webm")}]))
     with pytest.warns(SceneBoxWarning) as caught:
-        assert set(states(sec.send_for_labeling("all", "vendor", "cars"))) == {accepted, free}
+        assert set(get_states(sec.send_for_labeling("all", "vendor", "cars"))) == {accepted, free}
     assert [(str(each.message), each.filename) for each in caught] == [
         ("2 assets are left out: already out, or waiting for review, in round 1.", __file__),
         ("1 asset is left out: only images can be sent.", __file__),
@@ -31,7 +31,7 @@ def test_assets_that_are_out_or_wait_for_review_are_left_out_with_a_warning(sec,
 
 
 def test_two_sends_at_once_do_not_both_pay(sec, segments, tmp_path):
-    ids = cars(sec, segments, tmp_path, 5)
+    ids = set_up_cars(sec, segments, tmp_path, 5)
     with ThreadPoolExecutor() as pool, warnings.catch_warnings(action="ignore"):
         errors = [sent.exception() for sent in [pool.submit(send_cars, sec) for _ in range(4)]]
     assert sorted(type(error).__name__ for error in errors) == ["Conflict"] * 3 + ["NoneType"]
@@ -39,14 +39,14 @@ def test_two_sends_at_once_do_not_both_pay(sec, segments, tmp_path):
 
 
 def test_a_version_sends_the_members_that_it_had(sec, segments, tmp_path):
-    ids = cars(sec, segments, tmp_path, 2)
+    ids = set_up_cars(sec, segments, tmp_path, 2)
     version = sec.commit_set("all")
     sec.remove_assets_from_set("all", ids=ids[:1])
-    assert list(states(sec.send_for_labeling(version, "vendor", "cars"))) == ids
+    assert list(get_states(sec.send_for_labeling(version, "vendor", "cars"))) == ids
 
 
 def test_files_that_are_gone_changed_or_too_large_are_not_paid_for(sec, segments, tmp_path):
-    *_, fine = cars(sec, segments, tmp_path, 3)
+    *_, fine = set_up_cars(sec, segments, tmp_path, 3)
     (tmp_path / "0000.jpg").unlink()
     write_image(tmp_path / "0001.jpg", seed=99)
     sec.add_assets_to_set("all", ids=sec.add_assets([{"uri": write_image(tmp_path / "wide.jpg", size=(9_000, 8))}]))
@@ -70,7 +70,7 @@ def test_files_that_are_gone_changed_or_too_large_are_not_paid_for(sec, segments
     ],
 )
 def test_a_wrong_choice_is_refused_and_starts_nothing(sec, segments, tmp_path, change, error, words):
-    cars(sec, segments, tmp_path, 1)
+    set_up_cars(sec, segments, tmp_path, 1)
     send_cars(sec).cancel(force=True)
     with pytest.raises(error, match=words):
         sec.send_for_labeling(**{"set_id": "all", "account": "vendor", "schema": "cars"} | change)
@@ -78,12 +78,12 @@ def test_a_wrong_choice_is_refused_and_starts_nothing(sec, segments, tmp_path, c
 
 
 def test_a_rounds_label_source_is_never_one_that_exists(sec, segments, tmp_path):
-    cars(sec, segments, tmp_path, 1, [{"label": "old", "source": "round-1"}])
+    set_up_cars(sec, segments, tmp_path, 1, [{"label": "old", "source": "round-1"}])
     assert send_cars(sec).label_source == "round-1-2"
 
 
 def test_a_link_serves_one_image_for_as_long_as_the_round_lasts(sec, segments, tmp_path):
-    one, other = cars(sec, segments, tmp_path, 2)
+    one, other = set_up_cars(sec, segments, tmp_path, 2)
     round_ = send_cars(sec)
     link = segments.link(one)
     answer = urllib3.request("GET", link)
@@ -96,8 +96,8 @@ def test_a_link_serves_one_image_for_as_long_as_the_round_lasts(sec, segments, t
         round_.revoke_links(revoked)
         assert download(link)[0] == status
     write_image(tmp_path / "0001.jpg", seed=99)
-    status, said = download(segments.link(other))
-    assert (status >= 400, b"has changed" in said, b"0001" in said) == (True, True, False)
+    status, text = download(segments.link(other))
+    assert (status >= 400, b"has changed" in text, b"0001" in text) == (True, True, False)
 
     for asset_id in (one, other):
         segments.submit(asset_id, [])

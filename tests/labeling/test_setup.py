@@ -1,4 +1,4 @@
-"""Accounts, schemas, and the codings that need no vendor."""
+"""Tests accounts, schemas, and the conversions that need no vendor."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Setting rounds up, and comparing what annotators drew with what SceneBox holds."""
+"""Sets up labeling rounds, and compares what annotators drew with what SceneBox holds."""
 
 import numpy as np
 
@@ -14,8 +14,8 @@ def connect(sec, vendor, name="vendor", **options):
     return sec.add_vendor_account(name, vendor.vendor, KEY, vendor.url, webhook_secret=vendor.webhook_secret, **options)
 
 
-def cars(sec, vendor, folder, count, annotations=()):
-    """Makes the set "all", the account "vendor" and the schema "cars". Returns the assets' ids."""
+def set_up_cars(sec, vendor, folder, count, annotations=()):
+    """Create `count` images, the set "all", the account "vendor" and the schema "cars". Return the assets' ids."""
     sec.add_source(folder)
     given = {"annotations": list(annotations)} if annotations else {}
     ids = sec.add_assets({"uri": path, **given} for path in write_images(folder, count))
@@ -29,33 +29,38 @@ def send_cars(sec, **options):
     return sec.send_for_labeling("all", "vendor", "cars", **options)
 
 
-def states(round_):
+def get_states(round_):
     return {item["asset_id"]: item["state"] for item in round_.items()}
 
 
-def labels_in(sec, source):
+def get_labels(sec, source):
     found = {asset["id"]: asset["annotations"] for asset in by_path(sec).values()}
     return {id_: [each for each in annotations if each["source"] == source] for id_, annotations in found.items()}
 
 
-def boxes_in(sec, source):
-    return {id_: [each["bbox"] for each in found] for id_, found in labels_in(sec, source).items() if found}
+def get_boxes(sec, source):
+    return {id_: [each["bbox"] for each in found] for id_, found in get_labels(sec, source).items() if found}
 
 
-def as_annotation(shape):
-    (left, top), (right, bottom) = shape.points if shape.type == "box" else [(0, 0)] * 2
-    geometry = {
-        "box": lambda: {"bbox": [left, top, right - left, bottom - top]},
-        "polygon": lambda: {"polygons": [shape.points]},
-        "polyline": lambda: {"points": shape.points},
-        "keypoints": lambda: {"keypoints": [[x, y, 2] for x, y in shape.points]},
-        "mask": lambda: {"mask": encode_mask(shape.pixels)},
-        "classification": dict,
-    }
-    return {"type": shape.type, "label": shape.label, "attributes": shape.attributes, **geometry[shape.type]()}
+def to_annotation(shape):
+    """Convert an annotator's shape to the annotation that SceneBox would store."""
+    annotation = {"type": shape.type, "label": shape.label, "attributes": shape.attributes}
+    match shape.type:
+        case "box":
+            (left, top), (right, bottom) = shape.points
+            annotation["bbox"] = [left, top, right - left, bottom - top]
+        case "polygon":
+            annotation["polygons"] = [shape.points]
+        case "polyline":
+            annotation["points"] = shape.points
+        case "keypoints":
+            annotation["keypoints"] = [[x, y, 2] for x, y in shape.points]
+        case "mask":
+            annotation["mask"] = encode_mask(shape.pixels)
+    return annotation
 
 
-def as_shape(annotation):
+def to_shape(annotation):
     shape = Shape(annotation["type"], annotation["label"], [], annotation["attributes"])
     match shape.type:
         case "box":
@@ -73,7 +78,7 @@ def as_shape(annotation):
 
 
 def assert_same_shapes(found, expected):
-    """Points within a hundredth of a pixel, masks exactly, and attributes as text, which is all that CVAT has."""
+    """Compare points to a hundredth of a pixel, masks exactly, and attributes as text, which is all that CVAT keeps."""
     found, expected = (sorted(shapes, key=lambda shape: (shape.type, shape.label)) for shapes in (found, expected))
     assert [(shape.type, shape.label) for shape in found] == [(shape.type, shape.label) for shape in expected]
     for shape, wanted in zip(found, expected, strict=True):

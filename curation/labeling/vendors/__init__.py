@@ -1,4 +1,4 @@
-"""The vendors. A connector is imported when it is first needed, since its SDK takes a while to load."""
+"""The supported vendors. A connector is imported when it is first needed, since its SDK is slow to load."""
 
 from importlib import import_module
 from typing import NamedTuple
@@ -7,11 +7,13 @@ from curation.labeling.vendors.base import Connector
 
 
 class Vendor(NamedTuple):
+    """What is known about a vendor without importing its connector, which is the `CONNECTOR` of `module`."""
+
     title: str
     module: str
     hosted_url: str = ""
     issues_webhook_secret: bool = False
-    """The others take one from us."""
+    """Whether the vendor chooses the webhook's secret. For the other vendors, SceneBox generates it."""
 
     @property
     def connector(self) -> type[Connector]:

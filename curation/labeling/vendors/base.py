@@ -1,4 +1,4 @@
-"""What SceneBox asks of a vendor."""
+"""The interface that each vendor's connector implements, and the values that pass through it."""
 
 import enum
 from abc import ABC, abstractmethod
@@ -13,6 +13,8 @@ from scenebox.geometry import Annotation
 
 @dataclass(frozen=True)
 class Credentials:
+    """An account's address and decrypted secrets. `title` is the vendor's name for messages."""
+
     title: str
     url: str
     secret: str = field(repr=False)
@@ -22,26 +24,28 @@ class Credentials:
 
 @dataclass(frozen=True)
 class RoundSpec:
-    """A round, as a vendor sees it."""
+    """What a connector needs to know about a round."""
 
     name: str
-    """No other round of any server has it, so a retry finds what an earlier attempt made."""
+    """The name is unique among all servers' rounds, so that a retry can find what an earlier attempt created."""
     description: str
     schema: Schema
     webhook_url: str
     remote: dict[str, Any]
-    """What `Connector.open` returned."""
+    """The round's ids at the vendor, as `Connector.create_project` returned them."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """One image to be labelled."""
+
     asset_id: str
     width: int
     height: int
     image_url: str
-    """Ends in the asset's id and a suffix."""
+    """The URL ends in the asset's id and the file's suffix."""
     masks_url: str
-    """Serves `Connector.mask_picture`."""
+    """This URL serves the result of `Connector.render_masks`."""
     prelabels: list[Annotation]
     """Each lies inside the image, and has one outline or one point."""
     comment: str
@@ -58,7 +62,7 @@ class TaskStatus(enum.Enum):
 
 @dataclass(frozen=True)
 class TaskReport:
-    """What the vendor says of one task."""
+    """A task's state at the vendor."""
 
     asset_id: str
     vendor_id: str
@@ -66,13 +70,17 @@ class TaskReport:
     status: TaskStatus = TaskStatus.UNTOUCHED
     reason: str = ""
     revision: str = ""
-    """Changes whenever a finished task's labels do."""
+    """The revision changes whenever a finished task's labels do."""
     read: Callable[[Task], list[Annotation]] | None = None
-    """Fetches and converts a finished task's labels. They are checked afterwards."""
+    """For a finished task, this fetches and converts its labels. The caller validates them."""
 
 
 class Connector(ABC):
-    """Any method may be cut off at any point and called again. It then adds nothing twice, and undoes no work."""
+    """Talks to one vendor.
+
+    Any method may be interrupted at any point and called again. It must then create nothing twice, and must not
+    overwrite an annotator's work.
+    """
 
     batch_size: ClassVar[int] = 100
 
@@ -83,39 +91,40 @@ class Connector(ABC):
     @staticmethod
     @abstractmethod
     def check_schema(schema: Schema, has_prelabels: bool) -> None:
-        """Raises `InvalidInput` for what the vendor cannot be asked."""
+        """Raise `InvalidInput` if the vendor cannot take this schema."""
 
     @staticmethod
     @abstractmethod
-    def verify_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> bool: ...
+    def verify_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+        """Return whether a webhook request proves that its sender knows the secret."""
 
     @staticmethod
     def render_masks(task: Task) -> bytes | None:
-        """The mask pre-labels as a PNG, for vendors that take them by link."""
+        """Return the task's mask pre-labels as a PNG, if the vendor fetches them by a link."""
         return None
 
     @abstractmethod
     def check_credentials(self) -> str:
-        """Changes nothing, and says who the key belongs to."""
+        """Call the vendor without changing anything, and return whose key it is."""
 
     @abstractmethod
     def create_project(self, spec: RoundSpec) -> dict[str, Any]:
-        """Makes the round's place at the vendor, and returns its ids and its `url`."""
+        """Create the round's project at the vendor, and return its ids and its `url`."""
 
     @abstractmethod
     def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
-        """Returns a report for each task. A retry brings the same batch, or a part of it."""
+        """Create the tasks, and return a report for each. A retry passes the same batch, or a part of it."""
 
-    def start_labeling(self, spec: RoundSpec) -> None:  # noqa: B027 (most vendors start by themselves)
-        """Called after the last batch."""
+    def start_labeling(self, spec: RoundSpec) -> None:  # noqa: B027 (Most vendors need no signal.)
+        """Let the annotators begin, after the last batch has been sent."""
 
     @abstractmethod
     def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
-        """Of all tasks that the round has at the vendor, a page at a time."""
+        """Yield a report for each of the round's tasks, fetching a page at a time."""
 
     @abstractmethod
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
-        """Takes back the tasks that nobody has touched, and returns the ids of the others."""
+        """Withdraw those of these tasks that nobody has touched, and return the ids of the ones that remain."""
 
     def close(self) -> None:
         self.transport.session.close()

@@ -1,4 +1,4 @@
-"""Masks as one picture whose pixels hold the objects' numbers, as Scale and Segments.ai keep them."""
+"""Scale and Segments.ai exchange masks as an index map: one image whose pixels hold the objects' numbers."""
 
 import io
 import ipaddress
@@ -19,24 +19,27 @@ _MAX_BYTES = 128 * 2**20
 
 
 def build_index_map(task: Task) -> np.ndarray:
-    """Counting from 1 through the task's masks. A pixel has one number, so small masks go on top of large ones."""
+    """Draw the task's masks, numbered from 1. A pixel has only one number, so small masks cover large ones."""
     pixels = np.zeros((task.height, task.width), "<u4")
-    masks = [each["mask"] for each in get_prelabel_shapes(task)]
-    for number, mask in sorted(enumerate(masks, 1), key=lambda pair: -sum(pair[1]["counts"][1::2])):
-        pixels[decode_mask(mask)] = number
+    masks = {number: shape["mask"] for number, shape in enumerate(get_prelabel_shapes(task), 1)}
+    areas = {number: sum(mask["counts"][1::2]) for number, mask in masks.items()}
+    for number in sorted(masks, key=lambda number: -areas[number]):
+        pixels[decode_mask(masks[number])] = number
     return pixels
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
     return file.getvalue()
 
 
 def fetch_mask_image(connector: Connector, task: Task, url: str) -> Image.Image:
-    """A pre-label that the annotator left as it was comes back as our own link."""
-    data = (
-        connector.render_masks(task) if url == task.masks_url else connector.transport.call(_download, connector, url)
-    )
+    """Download and decode a result's index map, and check that it has the size of the task's image."""
+    if url == task.masks_url:  # A pre-label that the annotator left unchanged comes back as our own link.
+        data = connector.render_masks(task)
+    else:
+        data = connector.transport.call(_download, connector, url)
     try:
         image = Image.open(io.BytesIO(data or b""), formats=["PNG"])
         check_size(task, *image.size)
@@ -62,9 +65,13 @@ def _download(connector: Connector, url: str) -> bytes:
 
 
 def _is_allowed_url(url: str, vendor_url: str) -> bool:
-    """Annotators can write this URL, and must not make the server call into its own network."""
+    """Return whether the URL is at the vendor's origin or on a public HTTPS host.
+
+    Annotators can write this URL, and must not be able to make the server call into its own network.
+    """
     parts = urlsplit(url)
-    if parts[:2] == urlsplit(vendor_url)[:2]:
+    vendor = urlsplit(vendor_url)
+    if (parts.scheme, parts.netloc) == (vendor.scheme, vendor.netloc):
         return True
     if parts.scheme != "https" or not parts.hostname or "@" in parts.netloc or "\\" in url:
         return False

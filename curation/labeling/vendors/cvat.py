@@ -1,4 +1,7 @@
-"""X."""
+"""The connector for CVAT, where a round is a project, a batch is a task, and an image is a frame of a job.
+
+Coordinates are in pixels, and every attribute's value is text.
+"""
 
 import functools
 import hmac
@@ -34,12 +37,13 @@ _TYPES = {
 _KINDS = {vendor_type: kind for kind, vendor_type in _TYPES.items()}
 _UNANSWERED = "__undefined__"
 _MAX_VALUE_CHARACTERS = 4_096
-_FRAMES_PER_JOB, _MAX_NAME_CHARACTERS = 50, 64
+_FRAMES_PER_JOB = 50
+_MAX_NAME_CHARACTERS = 64
 DOWNLOAD_SECONDS = 600
 
 
 class _PoolManager:
-    """Stands in for the SDK's own, which repeats requests by itself and has no time limit."""
+    """Replaces the SDK's connection pool, which repeats requests by itself and has no time limit."""
 
     def __init__(self, session: VendorHttpSession) -> None:
         self._session = session
@@ -51,16 +55,20 @@ class _PoolManager:
 
 
 class _Sdk:
+    """Wraps the SDK's generated client, and returns plain dicts. The high-level client has no deadlines."""
+
     def __init__(self, credentials: Credentials, session: VendorHttpSession) -> None:
         headers = {"X-Organization": credentials.organization} if credentials.organization else {}
         self._client = ApiClient(Configuration(credentials.url, access_token=credentials.secret), headers=headers)
         self._client.rest_client.pool_manager = _PoolManager(session)
 
     def __call__(self, name: str, /, *arguments: Any, **options: Any) -> Any:
-        """`name` is as in "tasks.create"."""
+        """Call the endpoint with this name, such as "tasks.create"."""
         group, method = name.split(".")
         try:
-            return to_json(getattr(getattr(self._client, f"{group}_api"), method)(*arguments, **options)[0])
+            api = getattr(self._client, f"{group}_api")
+            model, _ = getattr(api, method)(*arguments, **options)
+            return to_json(model)
         except OpenApiException as error:
             raise ValueError(str(error)) from None
 
@@ -73,6 +81,7 @@ class _Sdk:
 
 
 def _build_labels(schema: Schema) -> list[Json]:
+    """Return a label for each class. A class that is asked for as several shape types gets the type "any"."""
     labels = []
     for name in dict.fromkeys(schema.shape_labels + schema.image_classes):
         first, *others = (_TYPES[kind] for kind in schema.classes if schema.asks_for(kind, name))
@@ -82,16 +91,21 @@ def _build_labels(schema: Schema) -> list[Json]:
 
 
 def _build_attribute(attribute: Attribute) -> Json:
-    """CVAT's own numbers need a range and cannot be left open, so they are asked as text."""
-    kind, values = {
-        "choice": ("select", [_UNANSWERED, *attribute.choices]),
-        "checkbox": ("checkbox", ["false"]),
-    }.get(attribute.type, ("text", [""]))
+    if attribute.type == "choice":
+        kind = "select"
+        values = [_UNANSWERED, *attribute.choices]
+    elif attribute.type == "checkbox":
+        kind = "checkbox"
+        values = ["false"]
+    else:
+        # Numbers are asked for as text, because CVAT's own need a range and cannot be left unanswered.
+        kind = "text"
+        values = [""]
     return {"name": attribute.name, "mutable": False, "input_type": kind, "values": values, "default_value": values[0]}
 
 
 class _ProjectLabels:
-    """A project's labels and attributes, with the ids that the server gave them."""
+    """Converts annotations to and from CVAT's, using the ids that it gave to a project's labels and attributes."""
 
     def __init__(self, labels: Iterable[Json]) -> None:
         self._by_name = {label["name"]: label for label in labels}
@@ -101,31 +115,26 @@ class _ProjectLabels:
         }
 
     def build_payload(self, tasks: dict[int, Task]) -> Json:
-        """Of the tasks at these frames."""
+        """Return the pre-labels of the tasks, which are given by frame number, as CVAT's tags and shapes."""
         payload: Json = {"tags": [], "shapes": []}
         for frame, task in tasks.items():
             for prelabel in task.prelabels:
-                label, values = self._by_name[prelabel["label"]], prelabel["attributes"]
-                entry = {"frame": frame, "label_id": label["id"], "source": "auto"}
-                entry["attributes"] = [
-                    {"spec_id": each["id"], "value": str(value).lower() if isinstance(value, bool) else str(value)}
-                    for each in label["attributes"]
-                    if (value := values.get(each["name"])) is not None and len(str(value)) <= _MAX_VALUE_CHARACTERS
-                ]
+                label = self._by_name[prelabel["label"]]
+                attributes = _encode_attributes(label, prelabel["attributes"])
+                entry = {"frame": frame, "label_id": label["id"], "source": "auto", "attributes": attributes}
                 if prelabel["type"] == "classification":
                     payload["tags"].append(entry)
                 else:
-                    payload["shapes"].append(
-                        entry | {"type": _TYPES[prelabel["type"]], "points": _encode_points(prelabel)}
-                    )
+                    geometry = {"type": _TYPES[prelabel["type"]], "points": _encode_points(prelabel)}
+                    payload["shapes"].append(entry | geometry)
         return payload
 
     def parse_annotations(self, job_annotations: Json, frame: int, task: Task) -> list[Annotation]:
+        """Return the annotations of one frame of a job."""
         if any(track["frame"] <= frame for track in job_annotations.get("tracks", [])):
             raise InvalidInput("It was labelled with a track, which carries over to other images. Use shapes.")
-        tags, drawn = (
-            [each for each in job_annotations.get(key, []) if each["frame"] == frame] for key in ("tags", "shapes")
-        )
+        tags = [tag for tag in job_annotations.get("tags", []) if tag["frame"] == frame]
+        drawn = [shape for shape in job_annotations.get("shapes", []) if shape["frame"] == frame]
         annotations = shapes.build_classifications([self._get_name(tag) for tag in tags])
         for shape in drawn:
             answered = [each for each in shape.get("attributes", []) if each["value"] != _UNANSWERED]
@@ -140,6 +149,17 @@ class _ProjectLabels:
         return self._names.get(shape["label_id"], f"label {shape['label_id']}")
 
 
+def _encode_attributes(label: Json, values: dict[str, Any]) -> list[Json]:
+    """Return the values of a label's attributes as text, without those that are too long for CVAT."""
+    encoded = []
+    for attribute in label["attributes"]:
+        value = values.get(attribute["name"])
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        if value is not None and len(text) <= _MAX_VALUE_CHARACTERS:
+            encoded.append({"spec_id": attribute["id"], "value": text})
+    return encoded
+
+
 def _encode_points(shape: Annotation) -> list[float]:
     if shape["type"] == "mask":
         return list(map(float, masks.encode_mask(decode_mask(shape["mask"]))))
@@ -147,7 +167,8 @@ def _encode_points(shape: Annotation) -> list[float]:
 
 
 def _parse_geometries(shape: Json, task: Task) -> list[Json]:
-    kind, flat = _KINDS.get(shape["type"]) or shape["type"], shape.get("points", [])
+    kind = _KINDS.get(shape["type"]) or shape["type"]
+    flat = shape.get("points", [])
     if kind == "mask":
         pixels = masks.decode_mask(flat, image_width=task.width, image_height=task.height)
         return [{"type": kind, "mask": encode_mask(pixels)}]
@@ -155,7 +176,7 @@ def _parse_geometries(shape: Json, task: Task) -> list[Json]:
     if kind == "box":
         (left, top), (right, bottom) = points
         return [shapes.build_rotated_box(points, shape.get("rotation", 0), ((left + right) / 2, (top + bottom) / 2))]
-    if kind == "keypoints":  # Its tool draws several at once, and the other vendors give them one by one.
+    if kind == "keypoints":  # CVAT draws several points as one shape, but other vendors return each alone.
         return [shapes.build_geometry(kind, [point]) for point in points]
     return [shapes.build_geometry(kind, points)]
 
@@ -179,10 +200,8 @@ class CvatConnector(Connector):
         return hmac.compare_digest(headers.get("X-Signature-256", "").encode(), expected.encode())
 
     def check_credentials(self) -> str:
-        name, team = (
-            self.transport.call(lambda: self._sdk("users.retrieve_self")["username"]),
-            self.credentials.organization,
-        )
+        name = self.transport.call(lambda: self._sdk("users.retrieve_self")["username"])
+        team = self.credentials.organization
         if team and not self.transport.call(self._find_first, "organizations", "slug", team):
             raise InvalidInput(f"{name} is not in the organization {team!r}.")
         return name
@@ -197,13 +216,16 @@ class CvatConnector(Connector):
             return project["id"]
 
         def add_webhook() -> None:
-            if spec.webhook_url and not self._find_first(
-                "webhooks", "target_url", spec.webhook_url, project_id=project
-            ):
-                webhook = {"target_url": spec.webhook_url, "type": "project", "project_id": project}
-                self._sdk(
-                    "webhooks.create", webhook | {"events": ["update:job"], "secret": self.credentials.webhook_secret}
-                )
+            if not spec.webhook_url or self._find_first("webhooks", "target_url", spec.webhook_url, project_id=project):
+                return
+            webhook = {
+                "target_url": spec.webhook_url,
+                "type": "project",
+                "project_id": project,
+                "events": ["update:job"],
+                "secret": self.credentials.webhook_secret,
+            }
+            self._sdk("webhooks.create", webhook)
 
         project = self.transport.call(ensure_project)
         self.transport.call_optional(add_webhook)
@@ -211,25 +233,29 @@ class CvatConnector(Connector):
 
     def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
         def ensure_task() -> int:
-            name, project = f"{spec.name} part {batch + 1}", spec.remote["project"]
+            name = f"{spec.name} part {batch + 1}"
+            project = spec.remote["project"]
             request = {"name": name, "project_id": project, "segment_size": _FRAMES_PER_JOB}
-            return (self._find_first("tasks", "name", name, project_id=project) or self._sdk("tasks.create", request))[
-                "id"
-            ]
+            task = self._find_first("tasks", "name", name, project_id=project) or self._sdk("tasks.create", request)
+            return task["id"]
 
-        cvat_task_id, deadline, pause = self.transport.call(ensure_task), time.monotonic() + DOWNLOAD_SECONDS, 0.05
+        cvat_task_id = self.transport.call(ensure_task)
+        deadline = time.monotonic() + DOWNLOAD_SECONDS
+        pause = 0.05
         while not self.transport.call(self._ensure_images, cvat_task_id, tasks):
             if time.monotonic() > deadline:
                 raise Unavailable(f"CVAT has not fetched the images within {DOWNLOAD_SECONDS} seconds.")
-            time.sleep(pause := min(2 * pause, 3))
-        labels, by_id = self.transport.call(self._fetch_labels, spec), {task.asset_id: task for task in tasks}
+            pause = min(2 * pause, 3)
+            time.sleep(pause)
+        labels = self.transport.call(self._fetch_labels, spec)
+        by_id = {task.asset_id: task for task in tasks}
         meta, jobs = self.transport.call(self._fetch_frames_and_jobs, cvat_task_id)
         for job in jobs:
-            frames = {frame: by_id[id_] for frame in _get_frames(job) if (id_ := _get_asset_id(meta, frame)) in by_id}
+            asset_ids = {frame: _get_asset_id(meta, frame) for frame in _get_frames(job)}
+            frames = {frame: by_id[asset_id] for frame, asset_id in asset_ids.items() if asset_id in by_id}
             self.transport.call(self._add_prelabels, job["id"], labels.build_payload(frames))
-            self.transport.call(
-                self._add_comments, job["id"], {n: task.comment for n, task in frames.items() if task.comment}
-            )
+            comments = {frame: task.comment for frame, task in frames.items() if task.comment}
+            self.transport.call(self._add_comments, job["id"], comments)
         return [report for job in jobs for report in self._build_reports(job, meta, lambda: labels)]
 
     def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
@@ -239,39 +265,44 @@ class CvatConnector(Connector):
 
         labels = functools.cache(lambda: self.transport.call(self._fetch_labels, spec))
         for task_id in self.transport.call(list_filled_task_ids):
-            meta, jobs = self.transport.call(
-                ignore_status, 404, functools.partial(self._fetch_frames_and_jobs, task_id)
-            ) or ({}, [])
+            fetch = functools.partial(self._fetch_frames_and_jobs, task_id)
+            found = self.transport.call(ignore_status, 404, fetch)
+            if found is None:  # The task was deleted after it was listed.
+                continue
+            meta, jobs = found
             for job in jobs:
                 yield from self._build_reports(job, meta, labels)
 
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
-        """A job cannot lose frames, but they can be marked as deleted."""
+        """Mark the frames of untouched jobs as deleted, since frames cannot be removed from a job."""
+        frames_by_job: dict[int, set[int]] = {}
+        for vendor_id in vendor_ids:
+            job_id, frame = map(int, vendor_id.split(":"))
+            frames_by_job.setdefault(job_id, set()).add(frame)
+        remaining: set[str] = set()
+        for job_id, frames in frames_by_job.items():
+            if not self.transport.call(self._try_withdraw, job_id, frames):
+                remaining.update(f"{job_id}:{frame}" for frame in frames)
+        return remaining
 
-        def try_withdraw(job_id: int, frames: set[int]) -> bool:
-            job = ignore_status(404, lambda: self._sdk("jobs.retrieve", job_id))
-            if job and job["state"] == "new":
-                gone = {*self._sdk("tasks.retrieve_data_meta", job["task_id"])["deleted_frames"], *frames}
-                change = {"deleted_frames": [frame for frame in _get_frames(job) if frame in gone]}
-                self._sdk("jobs.partial_update_data_meta", job_id, patched_job_data_meta_write_request=change)
-            return bool(job and job["state"] != "new")
-
-        by_job: dict[int, set[int]] = {}
-        for job_id, frame in (map(int, vendor_id.split(":")) for vendor_id in vendor_ids):
-            by_job.setdefault(job_id, set()).add(frame)
-        return {
-            f"{job}:{n}"
-            for job, frames in by_job.items()
-            if self.transport.call(try_withdraw, job, frames)
-            for n in frames
-        }
+    def _try_withdraw(self, job_id: int, frames: set[int]) -> bool:
+        """Delete the frames unless somebody has begun the job, and return whether they are gone."""
+        job = ignore_status(404, lambda: self._sdk("jobs.retrieve", job_id))
+        if not job:
+            return True
+        if job["state"] != "new":
+            return False
+        deleted = {*self._sdk("tasks.retrieve_data_meta", job["task_id"])["deleted_frames"], *frames}
+        change = {"deleted_frames": [frame for frame in _get_frames(job) if frame in deleted]}
+        self._sdk("jobs.partial_update_data_meta", job_id, patched_job_data_meta_write_request=change)
+        return True
 
     def _find_first(self, group: str, field: str, value: str, **filters: Any) -> Json | None:
         found = self._sdk.list_all(group, sort="id", **{field: value}, **filters)
         return next((each for each in found if each[field] == value), None)
 
     def _get_project_id(self, spec: RoundSpec) -> int:
-        """Asked for by itself, since the lists of a deleted project are merely empty."""
+        """Fetch the project, so that a deleted one is an error. Listing its tasks would just return none."""
         return self._sdk("projects.retrieve", spec.remote["project"])["id"]
 
     def _fetch_labels(self, spec: RoundSpec) -> _ProjectLabels:
@@ -282,7 +313,10 @@ class CvatConnector(Connector):
         return self._sdk("tasks.retrieve_data_meta", task_id), jobs
 
     def _ensure_images(self, task_id: int, tasks: list[Task]) -> bool:
-        """Takes the next step towards that. Images can be attached to a task only once."""
+        """Return whether the task has its images, and ask CVAT to fetch them if it has not begun to.
+
+        Images can be attached to a task only once, so a task whose download failed is deleted.
+        """
         requests = list(self._sdk.list_all("requests", task_id=task_id, action="create"))
         if any(request["status"] in ("queued", "started") for request in requests):
             return False
@@ -299,7 +333,7 @@ class CvatConnector(Connector):
         return False
 
     def _add_prelabels(self, job_id: int, payload: Json) -> None:
-        """They are appended, in one request. An annotator who deleted them has also made the job no longer new."""
+        """Append the pre-labels in one request, unless the job has annotations or somebody has begun it."""
         if not any(payload.values()) or self._sdk("jobs.retrieve", job_id)["state"] != "new":
             return
         present = self._sdk("jobs.retrieve_annotations", job_id)
@@ -307,12 +341,14 @@ class CvatConnector(Connector):
             self._sdk("jobs.partial_update_annotations", "create", job_id, patched_labeled_data_request=payload)
 
     def _add_comments(self, job_id: int, comments: dict[int, str]) -> None:
+        """Open an issue on each of these frames that has none yet."""
         present = {issue["frame"] for issue in self._sdk.list_all("issues", job_id=job_id)} if comments else set()
         for frame in sorted(comments.keys() - present):
             issue = {"job": job_id, "frame": frame, "position": [0.0, 0.0], "message": comments[frame]}
             self._sdk("issues.create", issue)
 
     def _build_reports(self, job: Json, meta: Json, labels: Callable[[], _ProjectLabels]) -> Iterator[TaskReport]:
+        """Yield a report for each frame of a job. The job's annotations are fetched once, when they are first read."""
         job_annotations = functools.cache(
             lambda: self.transport.call(self._sdk, "jobs.retrieve_annotations", job["id"])
         )
@@ -340,7 +376,7 @@ def _get_frames(job: Json) -> range:
 
 
 def _get_asset_id(meta: Json, frame: int) -> str:
-    """A frame is named after the end of its URL. Its number is only its place after sorting."""
+    """Read the asset's id from the frame's name, which is the end of its URL. CVAT reorders the frames."""
     return meta["frames"][frame]["name"].rpartition("/")[2].partition(".")[0]
 
 

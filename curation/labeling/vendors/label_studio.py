@@ -1,4 +1,7 @@
-"""X."""
+"""The connector for Label Studio, where a round is a project and an image is a task. It uses plain HTTP.
+
+Shapes are called regions there, and their coordinates are percentages of the image's size.
+"""
 
 import functools
 import hmac
@@ -101,14 +104,18 @@ class LabelStudioConnector(Connector):
             self._request("POST", "webhooks/", json=webhook)
 
     def _import_missing(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
-        """An import has no key that would make it safe to repeat, so each task carries its batch's name."""
+        """Import the tasks that the batch does not have yet, and return reports for all of it.
+
+        An import has no idempotency key, so each task carries its batch's name, by which a retry finds it.
+        """
         name = f"batch {batch}."
         in_batch = {"filter": "filter:tasks:data.batch", "operator": "equal", "type": "String", "value": name}
         query = {"filters": {"conjunction": "and", "items": [in_batch]}}
         has_tasks = self._request("GET", f"projects/{spec.remote['project']}/")["task_number"]
         found = list(self._query_tasks(spec, query)) if has_tasks else []
         present = {report.asset_id for report in found}
-        if not (missing := [self._build_task_json(spec, name, task) for task in tasks if task.asset_id not in present]):
+        missing = [self._build_task_json(spec, name, task) for task in tasks if task.asset_id not in present]
+        if not missing:
             return found
         self._request("POST", f"projects/{spec.remote['project']}/import", json=missing)
         return list(self._query_tasks(spec, query))
@@ -116,13 +123,15 @@ class LabelStudioConnector(Connector):
     def _build_task_json(self, spec: RoundSpec, batch_name: str, task: Task) -> dict[str, Any]:
         data = {"image": task.image_url, "asset_id": task.asset_id, "comment": task.comment, "batch": batch_name}
         entries = _build_entries(spec.schema, task)
-        return {"data": data, "predictions": [{"model_version": _PRELABEL_VERSION, "result": entries}] * bool(entries)}
+        predictions = [{"model_version": _PRELABEL_VERSION, "result": entries}] if entries else []
+        return {"data": data, "predictions": predictions}
 
     def _query_tasks(self, spec: RoundSpec, query: dict[str, Any]) -> Iterator[TaskReport]:
         def fetch_page(number: int) -> tuple[list[TaskReport], bool]:
             params = {"project": spec.remote["project"], "fields": "all", "page": number, "page_size": _PAGE_SIZE}
             params["query"] = json.dumps(query | {"ordering": ["tasks:id"]})
             fetch = functools.partial(self._request, "GET", "tasks/", params=params)
+            # A page past the end gives a 404. On the first page, a 404 means that the project is gone.
             page = fetch() if number == 1 else ignore_status(404, fetch) or {"tasks": [], "total": 0}
             return [self._build_report(spec, task) for task in page["tasks"]], number * _PAGE_SIZE < page["total"]
 
@@ -133,7 +142,7 @@ class LabelStudioConnector(Connector):
                 return
 
     def _build_report(self, spec: RoundSpec, task: dict[str, Any]) -> TaskReport:
-        """Of several annotations, one marked as ground truth counts, or else the newest."""
+        """Report on a task. Of several annotations, one marked as ground truth counts, or else the newest."""
         url = f"{self.credentials.url}/projects/{spec.remote['project']}/data?task={task['id']:d}"
         report = functools.partial(TaskReport, str(task["data"].get("asset_id")), str(task["id"]), url)
         if submitted := [each for each in task["annotations"] if not each["was_cancelled"]]:
@@ -152,26 +161,29 @@ class LabelStudioConnector(Connector):
             )
             return answer.json() if answer.content else {}
 
-        if self.credentials.secret.count(".") != 2:
+        is_personal_access_token = self.credentials.secret.count(".") == 2  # Those are JWTs, unlike legacy tokens.
+        if not is_personal_access_token:
             return send(f"Token {self.credentials.secret}")
-        # A personal access token is exchanged for one that lasts a few minutes.
-        if (
-            self._access_token
-            and (answer := ignore_status(401, lambda: send(f"Bearer {self._access_token}"))) is not None
-        ):
-            return answer
+        # A personal access token is exchanged for an access token, which lasts a few minutes.
+        if self._access_token:
+            answer = ignore_status(401, lambda: send(f"Bearer {self._access_token}"))
+            if answer is not None:
+                return answer
         try:
             exchange = self.transport.session.post(
                 f"{self.credentials.url}/api/token/refresh/", json={"refresh": self.credentials.secret}
             )
         except HttpFailure as failure:
-            raise HttpFailure(401, failure.text) if failure.status == 400 else failure from None
+            if failure.status == 400:  # A malformed token is a wrong key, like any other.
+                raise HttpFailure(401, failure.text) from None
+            raise
         self._access_token = exchange.json()["access"]
         self.transport.secrets.append(self._access_token)
         return send(f"Bearer {self._access_token}")
 
 
 def _build_label_config(schema: Schema) -> str:
+    """Return the XML that defines the project's labeling interface."""
     view = Element("View")
     SubElement(view, "Text", name="comment", value="$comment")
     for kind, labels in schema.shapes.items():
@@ -191,13 +203,15 @@ def _build_label_config(schema: Schema) -> str:
 
 
 def _build_entries(schema: Schema, task: Task) -> list[Entry]:
-    """A region's attributes are further entries with its id."""
+    """Return the task's pre-labels as result entries. A region's attributes are further entries with the same id."""
     entries = []
     if chosen := shapes.get_prelabel_classes(task):
         entries.append(_build_entry("classes", "classification", "Choices", {"choices": chosen}))
     size = {"original_width": task.width, "original_height": task.height, "image_rotation": 0}
     for number, shape in enumerate(shapes.get_prelabel_shapes(task)):
-        id_, tag, value = f"sent-{number}", _TAGS[shape["type"]], _build_value(shape, task)
+        id_ = f"sent-{number}"
+        tag = _TAGS[shape["type"]]
+        value = _build_value(shape, task)
         entries.append(_build_entry(id_, shape["type"], tag, value | {tag.lower(): [shape["label"]]}) | size)
         for name, attribute in _get_attribute_controls(schema).items():
             if answer := _build_answer(attribute, shape["attributes"].get(attribute.name)):
@@ -218,7 +232,7 @@ def _parse_annotations(schema: Schema, task: Task, entries: list[Entry]) -> list
             attributes[entry["id"]][attribute.name] = answer
         elif entry["from_name"] == "classification":
             annotations += shapes.build_classifications(value["choices"])
-        elif entry["type"] not in ("choices", "textarea", "number", "rating"):  # A question added at the vendor.
+        elif entry["type"] not in ("choices", "textarea", "number", "rating"):  # Those answer questions added there.
             annotations.append(_parse_shape(entry, task) | {"attributes": attributes[entry.get("id", "")]})
     return annotations
 
@@ -268,7 +282,8 @@ def _parse_shape(entry: Entry, task: Task) -> Annotation:
     def to_pixels(x: float, y: float) -> list[float]:
         return [x * task.width / 100, y * task.height / 100]
 
-    kind, value = _KIND_BY_TYPE.get(entry["type"]), entry["value"]
+    kind = _KIND_BY_TYPE.get(entry["type"])
+    value = entry["value"]
     if kind is None or len(value.get(entry["type"]) or []) != 1:
         raise InvalidInput(f"A region of type {entry['type'][:40]!r} was not asked for, or has not just one class.")
     shapes.check_size(task, entry.get("original_width", task.width), entry.get("original_height", task.height))
@@ -285,12 +300,16 @@ def _parse_shape(entry: Entry, task: Task) -> Annotation:
 
 
 def _parse_polyline(value: dict[str, Any]) -> list[tuple[float, float]]:
-    """Each vertex names the one before it. They are listed as they were made, which may be another order."""
+    """Return a polyline's points in order. Each vertex names its predecessor, and they may be listed in any order."""
     vertices = value["vertices"]
     if any(vertex.get("isBezier") for vertex in vertices):
         raise InvalidInput("A polyline has a curve.")
     ids = {vertex.get("id") for vertex in vertices}
-    following = {before: vertex for vertex in vertices if (before := vertex.get("prevPointId")) and before in ids}
+    following = {
+        vertex["prevPointId"]: vertex
+        for vertex in vertices
+        if vertex.get("prevPointId") and vertex["prevPointId"] in ids
+    }
     if following:
         line = [next((vertex for vertex in vertices if vertex.get("prevPointId") not in following), vertices[0])]
         while vertex := following.pop(line[-1]["id"], None):
@@ -298,11 +317,18 @@ def _parse_polyline(value: dict[str, Any]) -> list[tuple[float, float]]:
         if len({vertex["id"] for vertex in line}) < len(vertices):
             raise InvalidInput("A polyline branches, or is in several pieces.")
         vertices = line[: len(vertices)]
-    points = ((vertex["x"], vertex["y"]) for vertex in vertices + vertices[:1] * bool(value.get("closed")))
+    if value.get("closed"):
+        vertices = vertices + vertices[:1]
+    points = ((vertex["x"], vertex["y"]) for vertex in vertices)
     return [point for point, _ in itertools.groupby(points)]  # The editor doubles the first one.
 
 
 def encode_brush(pixels: np.ndarray) -> list[int]:
+    """Encode a mask in Label Studio's format: the bytes of a whole RGBA image, as runs that are packed into bits.
+
+    A header gives the number of bytes, the bits of a value, and four widths that a run's length may have. Each run then
+    says whether it repeats one value or lists several, which width its length has, and that length less one.
+    """
     flat = pixels.reshape(-1)
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     fields = [f"{flat.size * _RLE_CHANNELS:032b}", f"{8 - 1:05b}", *(f"{width - 1:04b}" for width in _RLE_LENGTH_BITS)]
@@ -317,8 +343,9 @@ def encode_brush(pixels: np.ndarray) -> list[int]:
 
 
 def decode_brush(packed: list[int], width: int, height: int) -> np.ndarray:
-    """A brush has soft edges. What is more than half as opaque as its middle belongs to the mask."""
-    bits, position = (np.unpackbits(np.frombuffer(bytes(packed), np.uint8)) + ord("0")).tobytes(), 0
+    """Decode a mask. A brush has soft edges, so a pixel counts if it is more than half as opaque as the most opaque."""
+    bits = (np.unpackbits(np.frombuffer(bytes(packed), np.uint8)) + ord("0")).tobytes()
+    position = 0
 
     def read_bits(count: int) -> int:
         nonlocal position
@@ -327,12 +354,15 @@ def decode_brush(packed: list[int], width: int, height: int) -> np.ndarray:
             raise InvalidInput("A mask is cut short.")
         return int(bits[position - count : position], 2)
 
-    size, value_bits, widths = read_bits(32), read_bits(5) + 1, [read_bits(4) + 1 for _ in _RLE_LENGTH_BITS]
+    size = read_bits(32)
+    value_bits = read_bits(5) + 1
+    widths = [read_bits(4) + 1 for _ in _RLE_LENGTH_BITS]
     if size != width * height * _RLE_CHANNELS or value_bits != 8:
         raise InvalidInput(f"A mask is not of the image's size, {width}x{height}.")
     values = bytearray()
     while len(values) < size:
-        repeats, length = read_bits(1), read_bits(widths[read_bits(2)]) + 1
+        repeats = read_bits(1)
+        length = read_bits(widths[read_bits(2)]) + 1
         values += bytes([read_bits(8)]) * length if repeats else read_bits(8 * length).to_bytes(length)
     opacity = np.frombuffer(values, np.uint8, size)[3::_RLE_CHANNELS].reshape(height, width)
     return opacity > opacity.max() // 2

@@ -1,4 +1,7 @@
-"""X."""
+"""The connector for Scale, where a round is a project with one batch, and an image is a task.
+
+Coordinates are in pixels.
+"""
 
 import functools
 import hmac
@@ -84,9 +87,8 @@ class ScaleConnector(Connector):
     def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
         def fetch_page(start: dict[str, str]) -> tuple[list[TaskReport], str | None]:
             page = self._client.tasks(batch=spec.name, limit=_PAGE_SIZE, **start)
-            return [
-                self._build_report(spec, task.as_dict()) for task in page
-            ], page.next_token if page.has_more else None
+            reports = [self._build_report(spec, task.as_dict()) for task in page]
+            return reports, page.next_token if page.has_more else None
 
         reports, token = self.transport.call(fetch_page, {})
         yield from reports
@@ -95,18 +97,20 @@ class ScaleConnector(Connector):
             yield from reports
 
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
-        def try_withdraw(task_id: str) -> bool:
-            try:
-                self._client.cancel_task(task_id)
-            except HttpFailure as failure:
-                if failure.status not in (400, 409):
-                    raise
-                return self._client.get_task(task_id).status != "canceled"
-            return False
+        return {task_id for task_id in vendor_ids if not self.transport.call(self._try_withdraw, task_id)}
 
-        return {task_id for task_id in vendor_ids if self.transport.call(try_withdraw, task_id)}
+    def _try_withdraw(self, task_id: str) -> bool:
+        """Cancel a task, and return whether it is now cancelled. Scale refuses if it was begun or cancelled before."""
+        try:
+            self._client.cancel_task(task_id)
+        except HttpFailure as failure:
+            if failure.status not in (400, 409):
+                raise
+            return self._client.get_task(task_id).status == "canceled"
+        return True
 
     def _create_task(self, spec: RoundSpec, task: Task) -> TaskReport:
+        """Create a task or, if an earlier attempt has taken its unique id, find that one."""
         unique_id = f"{spec.name}-{task.asset_id}"
         request = _build_parameters(spec.schema, task)
         request |= {"project": spec.name, "batch": spec.name, "unique_id": unique_id}
@@ -119,10 +123,8 @@ class ScaleConnector(Connector):
         return self._build_report(spec, (created or self._client.tasks(unique_id=unique_id)[0]).as_dict())
 
     def _build_report(self, spec: RoundSpec, task: dict[str, Any]) -> TaskReport:
-        asset_id, status = (
-            (task.get("metadata") or {}).get("asset_id"),
-            _STATUSES.get(task["status"], TaskStatus.UNTOUCHED),
-        )
+        asset_id = (task.get("metadata") or {}).get("asset_id")
+        status = _STATUSES.get(task["status"], TaskStatus.UNTOUCHED)
         url = f"{_DASHBOARD}/audit?taskId={quote(task['task_id'])}"
         report = functools.partial(TaskReport, str(asset_id), task["task_id"], url, status)
         response = task.get("response") or {}
@@ -142,7 +144,7 @@ class ScaleConnector(Connector):
     def _http_request(
         self, method: str, url: str, headers: Any, auth: Any, params: Any, body: Any, *_: Any, **__: Any
     ) -> Any:
-        """In place of the SDK's, which has no time limit and connects anew for each call."""
+        """Replace the SDK's own method, which has no time limit and opens a new connection for each call."""
         response = self.transport.session.request(method, url, headers=headers, auth=auth, params=params, json=body)
         if response.status_code != 200:
             raise HttpFailure(400, f"It answered {response.status_code} where its SDK expects 200.")
@@ -156,6 +158,7 @@ def _get_task_type(schema: Schema) -> TaskType:
 
 
 def _build_parameters(schema: Schema, task: Task) -> dict[str, Any]:
+    """Return the parameters of a task, which depend on the task type. Scale calls pre-labels a hypothesis."""
     if not schema.shapes:
         choices = [{"label": label, "value": label} for label in schema.image_classes]
         limits = {"min_choices": 0, "max_choices": len(choices)}
@@ -188,11 +191,13 @@ def _parse_annotations(schema: Schema, response: dict[str, Any]) -> list[Annotat
 def _parse_masks(response: dict[str, Any], image: Image.Image) -> list[Annotation]:
     pixels = np.asarray(image)
     pixels = pixels if pixels.ndim == 2 else pixels[..., 0]
-    objects = [
-        (label, each)
-        for label, entry in response["labelMapping"].items()
-        for each in (entry if isinstance(entry, list) else [entry] if entry else [])
-    ]
+    objects = []
+    for label, entry in response["labelMapping"].items():
+        # A class maps to a list of instances, to one object, or to nothing.
+        if isinstance(entry, list):
+            objects += [(label, instance) for instance in entry]
+        elif entry:
+            objects.append((label, entry))
     present = set(np.unique(pixels).tolist()) - {0}
     if present - {each["index"] for _, each in objects}:
         raise InvalidInput("The picture of its masks has pixels that belong to no class.")
@@ -238,8 +243,10 @@ def _build_hypothesis(task: Task) -> dict[str, Any]:
             "attributes": _format_attributes(shape),
         }
         annotations.append(described | geometry)
-    chosen = shapes.get_prelabel_classes(task)
-    return {"annotations": annotations} | ({"global_attributes": {IMAGE_CLASSES: chosen}} if chosen else {})
+    hypothesis: dict[str, Any] = {"annotations": annotations}
+    if classes := shapes.get_prelabel_classes(task):
+        hypothesis["global_attributes"] = {IMAGE_CLASSES: classes}
+    return hypothesis
 
 
 def _build_mask_hypothesis(task: Task) -> dict[str, Any]:
@@ -256,7 +263,9 @@ def _parse_shape(raw: dict[str, Any]) -> Annotation:
     if kind == "box":
         points = [(raw["left"], raw["top"]), (raw["left"] + raw["width"], raw["top"] + raw["height"])]
     else:
-        points = [(vertex["x"], vertex["y"]) for vertex in raw.get("vertices", [raw] * (kind == "keypoints"))]
+        # A point has its coordinates on the annotation itself.
+        vertices = raw.get("vertices", [raw] if kind == "keypoints" else [])
+        points = [(vertex["x"], vertex["y"]) for vertex in vertices]
     return shapes.build_geometry(kind, points) | {"label": raw["label"], "attributes": raw.get("attributes") or {}}
 
 

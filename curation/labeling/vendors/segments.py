@@ -1,4 +1,7 @@
-"""X."""
+"""The connector for Segments.ai, where a round is a dataset and an image is a sample.
+
+Coordinates are in pixels, and categories are numbered from 1.
+"""
 
 import base64
 import binascii
@@ -33,7 +36,7 @@ _STATUSES = {
     "UNLABELED": TaskStatus.UNTOUCHED,
     "PRELABELED": TaskStatus.UNTOUCHED,
     "LABELING_IN_PROGRESS": TaskStatus.STARTED,
-    "REJECTED": TaskStatus.STARTED,  # By the vendor's own reviewer: it is back in the queue.
+    "REJECTED": TaskStatus.STARTED,  # The vendor's own reviewer has put it back in the queue.
     "SKIPPED": TaskStatus.SKIPPED,
 } | dict.fromkeys(("LABELED", "REVIEWING_IN_PROGRESS", "REVIEWED", "VERIFIED"), TaskStatus.FINISHED)
 IMAGE_CLASSES = "image classes"
@@ -42,9 +45,12 @@ _KINDS = {vendor_type: kind for kind, vendor_type in _TYPES.items()}
 
 
 class _Client(SegmentsClient):
+    """The SDK's client, made to use our session."""
+
     def __init__(self, key: str, url: str, session: VendorHttpSession) -> None:
         self._session = session
-        ignore_status(426, lambda: SegmentsClient.__init__(self, key, url))  # It only says that a newer SDK is out.
+        # The constructor calls the API, and a 426 from it only means that a newer SDK exists.
+        ignore_status(426, lambda: SegmentsClient.__init__(self, key, url))
 
     @property
     def api_session(self) -> requests.Session:
@@ -52,7 +58,7 @@ class _Client(SegmentsClient):
 
     @api_session.setter
     def api_session(self, _: requests.Session) -> None:
-        """The constructor makes a call at once, so ours must already be in place of the one that it sets."""
+        """Ignore the session that the constructor sets, so that even its first call uses ours."""
 
 
 class SegmentsConnector(Connector):
@@ -63,6 +69,7 @@ class SegmentsConnector(Connector):
 
     @staticmethod
     def verify_webhook(secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+        """Check the Svix signature, and that the webhook is recent."""
         sent_at = headers.get("svix-timestamp", "")
         try:
             key = base64.b64decode(secret.removeprefix("whsec_"))
@@ -76,6 +83,7 @@ class SegmentsConnector(Connector):
 
     @staticmethod
     def render_masks(task: Task) -> bytes:
+        # Read as RGBA bytes, each number fills red, green and blue, and the top byte makes the pixel opaque.
         opaque = bitmaps.build_index_map(task) | np.uint32(0xFF000000)
         return bitmaps.encode_png(opaque.view(np.uint8).reshape(task.height, task.width, 4))
 
@@ -89,7 +97,9 @@ class SegmentsConnector(Connector):
     def create_project(self, spec: RoundSpec) -> dict[str, Any]:
         def ensure_dataset() -> str:
             owner = self.credentials.organization or self._call("get_user").username
-            found = ignore_status(404, lambda: self._call("get_dataset", f"{owner}/{spec.name}")) or self._call(
+            if found := ignore_status(404, lambda: self._call("get_dataset", f"{owner}/{spec.name}")):
+                return found.full_name
+            created = self._call(
                 "add_dataset",
                 spec.name,
                 spec.description,
@@ -98,16 +108,20 @@ class SegmentsConnector(Connector):
                 readme=_build_readme(spec.schema),
                 organization=self.credentials.organization or None,
             )
-            return found.full_name
+            return created.full_name
 
         name = self.transport.call(ensure_dataset)
         return {"dataset": name, "url": f"{_APP}/{quote(name)}/"}
 
     def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
-        """Adding a sample of a name that exists returns that one."""
+        """Add the samples. This is safe to repeat, because adding a name that exists returns the existing sample."""
         wanted = [
-            {"name": task.asset_id, "attributes": {"image": {"url": task.image_url}}, "readme": task.comment}
-            | {"metadata": {"comment": task.comment} if task.comment else {}}
+            {
+                "name": task.asset_id,
+                "attributes": {"image": {"url": task.image_url}},
+                "readme": task.comment,
+                "metadata": {"comment": task.comment} if task.comment else {},
+            }
             for task in tasks
         ]
         samples = self.transport.call(self._call, "add_samples", spec.remote["dataset"], wanted)
@@ -121,28 +135,31 @@ class SegmentsConnector(Connector):
         def fetch_page(number: int) -> list[TaskReport]:
             request = {"labelset": _LABELSET, "include_full_label": True, "page": number, "per_page": _PAGE_SIZE}
             fetch = functools.partial(self._call, "get_samples", spec.remote["dataset"], **request)
-            return [
-                self._build_report(spec, sample)
-                for sample in (fetch() if number == 1 else ignore_status(404, fetch) or [])
-            ]
+            # A page past the end gives a 404. On the first page, a 404 means that the dataset is gone.
+            samples = fetch() if number == 1 else ignore_status(404, fetch)
+            return [self._build_report(spec, sample) for sample in samples or []]
 
         for number in itertools.count(1):
-            yield from (reports := self.transport.call(fetch_page, number))
+            reports = self.transport.call(fetch_page, number)
+            yield from reports
             if len(reports) < _PAGE_SIZE:
                 return
 
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
-        def try_withdraw(uuid: str) -> bool:
-            if (label := self._fetch_label(uuid)) and _STATUSES[label.label_status] != TaskStatus.UNTOUCHED:
-                return True
-            ignore_status(404, lambda: self._call("delete_sample", uuid))
-            return False
+        return {uuid for uuid in vendor_ids if not self.transport.call(self._try_withdraw, uuid)}
 
-        return {uuid for uuid in vendor_ids if self.transport.call(try_withdraw, uuid)}
+    def _try_withdraw(self, uuid: str) -> bool:
+        """Delete a sample unless somebody has touched it, and return whether it is gone."""
+        label = self._fetch_label(uuid)
+        if label and _STATUSES[label.label_status] != TaskStatus.UNTOUCHED:
+            return False
+        ignore_status(404, lambda: self._call("delete_sample", uuid))
+        return True
 
     def _add_prelabels(self, uuid: str, attributes: dict[str, Any]) -> None:
-        """Writing replaces whatever is there, an annotator's work too."""
-        if (label := self._fetch_label(uuid)) is None or label.label_status == "UNLABELED":
+        """Write the pre-labels only if the sample has no label, since writing would replace an annotator's work."""
+        label = self._fetch_label(uuid)
+        if label is None or label.label_status == "UNLABELED":
             self._call("add_label", uuid, _LABELSET, attributes)
 
     def _fetch_label(self, uuid: str) -> Label | None:
@@ -154,13 +171,12 @@ class SegmentsConnector(Connector):
         report = functools.partial(TaskReport, sample.name, sample.uuid, url)
         if status != TaskStatus.FINISHED:
             return report(status)
-        # The SDK turns a label that fits none of its models into a summary, without a word.
+        # The SDK silently turns a label that fits none of its models into a summary.
         if not isinstance(sample.label, Label) or sample.label.attributes is None:
             return report(TaskStatus.FAILED, "Its label is not in a form that the SDK of Segments.ai can read.")
         label = sample.label.attributes.model_dump(mode="json", exclude_none=True)
-        return report(
-            status, revision=hash_content(label), read=functools.partial(self._read_result, spec.schema, label)
-        )
+        read = functools.partial(self._read_result, spec.schema, label)
+        return report(status, revision=hash_content(label), read=read)
 
     def _read_result(self, schema: Schema, label: dict[str, Any], task: Task) -> list[Annotation]:
         image = None
@@ -177,7 +193,9 @@ class SegmentsConnector(Connector):
         try:
             return getattr(self._client, method)(*arguments, **options)
         except SegmentsError as error:
-            raise HttpFailure(429, str(error)) if "throttled" in str(error) else ValueError(str(error)) from None
+            if "throttled" in str(error):
+                raise HttpFailure(429, str(error)) from None
+            raise ValueError(str(error)) from None
 
 
 def _build_task_attributes(schema: Schema) -> dict[str, Any]:
@@ -194,7 +212,7 @@ def _build_task_attributes(schema: Schema) -> dict[str, Any]:
 
 
 def _build_readme(schema: Schema) -> str:
-    """Its editor offers every shape for every category, so annotators must be told."""
+    """Return the instructions and the shape types of each class, since the editor offers every type for every class."""
     wanted = [f"- {SHAPE_TYPES[kind]}: {', '.join(labels)}" for kind, labels in schema.classes.items()]
     return "\n".join([schema.instructions, "", *wanted]).strip()
 
@@ -229,7 +247,7 @@ def _parse_annotations(schema: Schema, label: dict[str, Any], image: Image.Image
 
 
 def _decode_index_map(image: Image.Image, ids: set[int]) -> np.ndarray:
-    """An annotation's id is red + 256 green + 65,536 blue."""
+    """Return each pixel's annotation id, which is stored as red + 256 * green + 65,536 * blue."""
     index_map = np.ascontiguousarray(image.convert("RGBA")).view("<u4")[..., 0] & 0xFFFFFF
     if set(np.unique(index_map).tolist()) - ids - {0}:
         raise InvalidInput("The picture of its masks has pixels that belong to no annotation.")

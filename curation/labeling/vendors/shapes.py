@@ -1,4 +1,4 @@
-"""Between our annotations and the lists of points that vendors use."""
+"""Converts between SceneBox's annotations and the lists of points that vendors use."""
 
 import hashlib
 import math
@@ -15,7 +15,7 @@ Point = Sequence[float]
 
 
 def get_points(annotation: Annotation) -> shapes.Points:
-    """A box gives its top left and bottom right corners."""
+    """Return an annotation's points. Those of a box are its top left and bottom right corners."""
     match annotation["type"]:
         case "box":
             x, y, width, height = annotation["bbox"]
@@ -30,7 +30,7 @@ def get_points(annotation: Annotation) -> shapes.Points:
 
 
 def build_geometry(kind: str, raw_points: Iterable[Point]) -> dict[str, Any]:
-    """The reverse of `points_of`. Rounding takes away what percentages and 32-bit numbers add."""
+    """Do the reverse of `get_points`. Rounding removes the noise that percentages and 32-bit numbers add."""
     points = [[round(number, 4) for number in shapes.parse_numbers(list(point), "A point", 2)] for point in raw_points]
     match kind:
         case "box" if len(points) == 2:
@@ -45,7 +45,7 @@ def build_geometry(kind: str, raw_points: Iterable[Point]) -> dict[str, Any]:
 
 
 def build_rotated_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[str, Any]:
-    """Turned clockwise. It keeps its true corners as a polygon, and its `bbox` goes around them."""
+    """Rotate a box clockwise about the pivot. Its true corners are kept as a polygon, and its `bbox` encloses them."""
     if not degrees % 360:
         return build_geometry("box", corners)
     (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
@@ -55,8 +55,10 @@ def build_rotated_box(corners: Sequence[Point], degrees: float, pivot: Point) ->
 
 
 def build_classifications(labels: Any) -> list[Annotation]:
-    listed = labels if isinstance(labels, list) else [labels] if labels else []
-    return [{"type": "classification", "label": label} for label in listed]
+    """Convert a vendor's answer, which may be a list of classes, one class or nothing."""
+    if not isinstance(labels, list):
+        labels = [labels] if labels else []
+    return [{"type": "classification", "label": label} for label in labels]
 
 
 def get_prelabel_classes(task: Task) -> list[str]:
@@ -68,9 +70,11 @@ def get_prelabel_shapes(task: Task) -> list[Annotation]:
 
 
 def check_size(task: Task, width: Any, height: Any) -> None:
+    """Raise `InvalidInput` unless the vendor saw the image at the size at which it was sent."""
     if (width, height) != (task.width, task.height):
         raise InvalidInput(f"It was labelled at {width}x{height} pixels, but the image has {task.width}x{task.height}.")
 
 
 def hash_content(content: Any) -> str:
+    """Return a short digest of a JSON value. Items store these digests, so the method must not change."""
     return hashlib.blake2b(jsontext.dumps(content, sort_keys=True), digest_size=10).hexdigest()

@@ -1,4 +1,4 @@
-"""X."""
+"""Makes the HTTP calls to vendors, with time limits, retries, and errors that name the cause but no secret."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -12,22 +12,25 @@ from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxEr
 
 Result = TypeVar("Answer")
 RETRY_PAUSES = (0.5, 2.0, 6.0)
-CONNECT_SECONDS, READ_SECONDS, INTERACTIVE_READ_SECONDS = 10.0, 90.0, 10.0
+CONNECT_SECONDS = 10.0
+READ_SECONDS = 90.0
+INTERACTIVE_READ_SECONDS = 10.0
 MAX_PAUSE_SECONDS = 60.0
 MALFORMED_RESPONSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
-"""What Python and the SDKs raise when an answer is not built as documented."""
+"""Python and the SDKs raise these when a response does not have the documented structure."""
 
 
 class VendorError(InvalidInput):
-    """The vendor would not do it, or its answer makes no sense. That says nothing about anybody's labels."""
+    """The vendor refused a request, or its response cannot be read. This does not mean that any labels are wrong."""
 
 
 class HttpFailure(Exception):
-    """An answer that is no success. Without any answer, the status is 0."""
+    """A request did not succeed. The status is 0 if there was no response at all."""
 
     def __init__(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(status)
-        self.status, self.text = status, text
+        self.status = status
+        self.text = text
         wait = (headers or {}).get("Retry-After", "")
         self.retry_after = float(wait) if wait.isascii() and wait.isdigit() else 0.0
 
@@ -37,15 +40,20 @@ class HttpFailure(Exception):
 
 
 class VendorHttpSession(requests.Session):
-    """The SDKs wait for ever, and tell errors apart by their wording. With this session they do neither."""
+    """A session with a time limit, which follows no redirect and raises `HttpFailure` for every failed request.
+
+    The SDKs' own sessions wait for ever, and their errors can be told apart only by their wording.
+    """
 
     def __init__(self, timeout: tuple[float, float]) -> None:
         super().__init__()
-        self.timeout, self.has_received_response = timeout, False
-        self.auth = lambda request: request  # Or an entry in ~/.netrc would replace the account's key.
+        self.timeout = timeout
+        self.has_received_response = False
+        # Without an `auth` of its own, an entry in ~/.netrc would replace the account's key.
+        self.auth = lambda request: request
 
     def mount(self, prefix: str | bytes, adapter: BaseAdapter) -> None:
-        """The first one stays. An SDK's own would repeat requests, and pause for as long as the vendor asks."""
+        """Ignore the adapters that SDKs mount, which would repeat requests and pause for as long as the vendor asks."""
         if prefix not in self.adapters:
             super().mount(prefix, adapter)
 
@@ -62,19 +70,22 @@ class VendorHttpSession(requests.Session):
 
 
 def _redact_authorization(response: requests.Response) -> str:
-    """A refusal may quote the header, in which the key can be encoded."""
+    """Return the response's text without the Authorization header's value, which may hold the key in encoded form."""
     _, _, credentials = response.request.headers.get("Authorization", "").partition(" ")
     return response.text.replace(credentials, "[secret]") if credentials else response.text
 
 
 def describe_network_error(error: BaseException) -> str:
-    """The innermost cause. The outer ones quote whole URLs."""
+    """Describe the innermost cause of an error, since the outer ones quote whole URLs."""
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return getattr(error, "strerror", None) or ("timed out" if isinstance(error, TimeoutError) else str(error))
+    if reason := getattr(error, "strerror", None):
+        return reason
+    return "timed out" if isinstance(error, TimeoutError) else str(error)
 
 
 def ignore_status(status: int, function: Callable[[], Result]) -> Result | None:
+    """Return what the function returns, or None if it fails with this HTTP status."""
     try:
         return function()
     except HttpFailure as failure:
@@ -84,13 +95,19 @@ def ignore_status(status: int, function: Callable[[], Result]) -> Result | None:
 
 
 class Transport:
+    """Runs a connector's requests. In a background job it retries them, and allows them more time."""
+
     def __init__(self, title: str, secrets: tuple[str, ...], in_background: bool) -> None:
-        self._title, self._pauses = title, RETRY_PAUSES if in_background else ()
+        self._title = title
+        self._pauses = RETRY_PAUSES if in_background else ()
         self.secrets = list(filter(None, secrets))
         self.session = VendorHttpSession((CONNECT_SECONDS, READ_SECONDS if in_background else INTERACTIVE_READ_SECONDS))
 
     def call(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-        """A failed request may still have taken effect, so `call` must look before it makes anything."""
+        """Call a function that makes requests, retry transient failures, and raise the others as SceneBox's errors.
+
+        A failed request may still have taken effect, so the function must look for a thing before it creates it.
+        """
         pauses = iter(self._pauses)
         while True:
             try:
@@ -98,7 +115,8 @@ class Transport:
             except HttpFailure as failure:
                 # A vendor that is down must not keep a worker waiting. The job comes back to it later.
                 is_down = not self.session.has_received_response
-                if is_down or not failure.is_transient or (pause := next(pauses, None)) is None:
+                pause = next(pauses, None)
+                if is_down or not failure.is_transient or pause is None:
                     raise self._explain(failure) from None
                 time.sleep(min(max(pause, failure.retry_after), MAX_PAUSE_SECONDS))
             except SceneBoxError:
@@ -108,11 +126,12 @@ class Transport:
                 raise VendorError(f"{self._title}'s answer cannot be read. Is the URL its API's? {detail}") from None
 
     def call_optional(self, function: Callable[[], object]) -> None:
-        """For what a round can do without."""
+        """Call a function that the round can do without, and ignore the vendor's refusal."""
         with suppress(InvalidInput, PermissionDenied, NotFound):
             self.call(function)
 
     def redact(self, text: str) -> str:
+        """Remove the secrets from a vendor's text, and shorten it for a message. An HTML page is dropped."""
         for secret in self.secrets:
             text = text.replace(secret, "[secret]")
         text = " ".join(text[:2_000].replace("\0", "").split())

@@ -1,6 +1,6 @@
-"""What the stand-ins for hosted vendors share: a loopback server that can be told to fail, and an annotator's moves.
+"""The base of the vendors' test doubles: a loopback server that can be told to fail.
 
-They follow the vendors' documentation and SDKs, and use none of the connectors' code.
+The doubles follow the vendors' documentation and SDKs, and use none of the connectors' code.
 """
 
 import gzip
@@ -20,12 +20,12 @@ from PIL import Image
 
 KEY = "test_a-key-that-must-never-show"
 WEBHOOK_SECRET = "whsec_c2lnbnMgdGhlIHdlYmhvb2tz"
-MOMENT = "2026-01-01T00:00:00Z"
+TIMESTAMP = "2026-01-01T00:00:00Z"
 
 
 @dataclass
 class Shape:
-    """As an annotator sees it: a box has two corners, and a mask has pixels instead of points."""
+    """A shape as an annotator sees it. A box has two corners, and a mask has pixels instead of points."""
 
     type: str
     label: str
@@ -36,18 +36,25 @@ class Shape:
 
 @dataclass(frozen=True)
 class Failure:
+    """How a double fails a request. With `takes_effect`, it first carries the request out."""
+
     how: int | str
-    """A status, "reset" or "stall"."""
+    """This is an HTTP status, "reset" or "stall"."""
     takes_effect: bool = False
     headers: dict = field(default_factory=dict)
 
 
 class Refusal(Exception):
+    """A route raises this to respond with an error."""
+
     def __init__(self, status, message):
-        self.status, self.message = status, message
+        self.status = status
+        self.message = message
 
 
 def route(method, pattern):
+    """Decorate a double's method so that it handles the requests with this method and path."""
+
     def mark(function):
         function.route = method, re.compile(pattern)
         return function
@@ -61,12 +68,19 @@ def download(url):
     return answer.status, answer.data
 
 
-def asset_id_in(url):
+def parse_asset_id(url):
     return url.rpartition("/")[2].partition(".")[0]
 
 
 class Double(ThreadingHTTPServer):
-    """Tasks are addressed by asset id. Of several for one asset, the annotator takes the newest."""
+    """Serves a vendor's API, and lets a test act as the annotator.
+
+    A test addresses tasks by asset id, and gets the newest if an asset has several. Each subclass offers:
+
+    `asset_ids()` lists the assets that have a task, and `count_projects()` counts the rounds' projects. `link()`,
+    `brief()` and `shown()` return a task's image URL, instructions and shapes. `begin()`, `submit()` and `delete()`
+    change a task. `webhook()` returns the URL, headers and body of an authentic webhook.
+    """
 
     daemon_threads = True
     api_path = ""
@@ -76,9 +90,12 @@ class Double(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = self.origin + self.api_path
-        self.requests, self.mistakes, self.files = [], [], {}
+        self.requests = []
+        self.errors = []
+        self.files = {}
         self.fail = lambda method, target, body: None
-        self.lock, self.closing = threading.RLock(), threading.Event()
+        self.lock = threading.RLock()
+        self.closing = threading.Event()
         self._routes = [getattr(self, name) for name in dir(self) if hasattr(getattr(type(self), name, None), "route")]
 
     def __enter__(self):
@@ -89,10 +106,10 @@ class Double(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
-        assert self.mistakes == []
+        assert self.errors == []
 
     def handle_error(self, *_):
-        """A client that has given up is no news."""
+        """Print nothing when a client disconnects, which tests of time-outs cause on purpose."""
 
     def answer(self, method, path, query, headers, body):
         if path in self.files:
@@ -109,21 +126,25 @@ class Double(ThreadingHTTPServer):
         except Refusal as refusal:
             return refusal.status, {"error": refusal.message, "detail": refusal.message}
         except Exception:
-            self.mistakes.append(traceback.format_exc())
+            self.errors.append(traceback.format_exc())
             return 418, {}
 
-    def picture_at(self, url):
-        """As stored: a vendor cannot be trusted to heed an EXIF orientation."""
-        status, data = (200, self.files[path]) if (path := urlsplit(url).path) in self.files else self.fetch(url)
+    def open_image(self, url):
+        """Open an image without applying its EXIF orientation, since a vendor may ignore that too."""
+        path = urlsplit(url).path
+        status, data = (200, self.files[path]) if path in self.files else self.fetch(url)
         assert status == 200, data
         return Image.open(io.BytesIO(data))
 
     def image(self, asset_id):
-        return self.picture_at(self.link(asset_id))
+        return self.open_image(self.link(asset_id))
 
-    def keep_picture(self, pixels):
-        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-        self.files[path := f"/pictures/{len(self.files)}.png"] = file.getvalue()
+    def serve_image(self, pixels):
+        """Serve these pixels as a PNG, and return its URL."""
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "PNG")
+        path = f"/pictures/{len(self.files)}.png"
+        self.files[path] = file.getvalue()
         return self.origin + path
 
 
@@ -145,14 +166,20 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(failure.how, int):
             self.reply(failure.how, {"error": "Try later."}, failure.headers)
         else:
-            self.server.closing.wait(5 * (failure.how == "stall"))
+            if failure.how == "stall":
+                self.server.closing.wait(5)
             self.connection.shutdown(socket.SHUT_RDWR)
             self.close_connection = True
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
     def reply(self, status, content, headers):
-        data = content if isinstance(content, bytes) else b"" if content is None else json.dumps(content).encode()
+        if isinstance(content, bytes):
+            data = content
+        elif content is None:
+            data = b""
+        else:
+            data = json.dumps(content).encode()
         self.send_response(status)
         for name, value in ({"Content-Type": "application/json", "Content-Length": len(data)} | headers).items():
             self.send_header(name, value)

@@ -6,23 +6,29 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from PIL import Image
 
-from tests.support.vendors.base import KEY, MOMENT, Double, Refusal, Shape, asset_id_in, route
+from tests.support.vendors.base import KEY, TIMESTAMP, Double, Refusal, Shape, parse_asset_id, route
 
 _TYPES = {"box": "rectangle", "polygon": "polygon", "polyline": "polyline", "keypoints": "points", "mask": "mask"}
-_KINDS = {theirs: ours for ours, theirs in _TYPES.items()}
+_KINDS = {vendor_type: kind for kind, vendor_type in _TYPES.items()}
 _GROUPS = ("organizations", "projects", "tasks", "jobs", "labels", "issues", "webhooks", "guides", "requests")
 
 
 class CvatDouble(Double):
-    """The SDK reads every answer into its generated models, and refuses one that does not fit."""
+    """Imitates CVAT. The SDK checks every response against its generated models, so the double cannot stray far."""
 
-    vendor, authorization, webhook_secret = "cvat", f"Bearer {KEY}", ""
+    vendor = "cvat"
+    authorization = f"Bearer {KEY}"
+    webhook_secret = ""
     frames_per_job = 1
-    """A job is finished as a whole. With None, a task is cut as it asks."""
+    """CVAT finishes a job as a whole, so tests get a job for each frame. With None, the task's request decides."""
 
     def __init__(self):
-        self.rows, self._ids = {group: {} for group in _GROUPS}, itertools.count(11)
-        self._meta, self._drawn, self._frames, self._queued = {}, {}, {}, {}
+        self.rows = {group: {} for group in _GROUPS}
+        self._ids = itertools.count(11)
+        self._meta = {}
+        self._drawn = {}
+        self._frames = {}
+        self._queued = {}
         self._add("organizations", {"slug": "team", "owner": None})
         super().__init__()
 
@@ -36,7 +42,8 @@ class CvatDouble(Double):
 
     @route("GET", "/api/([a-z]+)")
     def _list(self, group, query, **_):
-        page, size = int(query.pop("page")), min(int(query.pop("page_size")), 100)
+        page = int(query.pop("page"))
+        size = min(int(query.pop("page_size")), 100)
         asked = {name: value for name, value in query.items() if name != "sort"}
         found = [row for row in self.rows[group].values() if all(str(row[k]) == v for k, v in asked.items())]
         answer = {"count": len(found), "next": f"{self.url}/more" if page * size < len(found) else None}
@@ -61,9 +68,11 @@ class CvatDouble(Double):
 
     @route("POST", "/api/guides")
     def _create_guide(self, body, **_):
-        if (project := self._get("projects", body["project_id"]))["guide_id"]:
+        project = self._get("projects", body["project_id"])
+        if project["guide_id"]:
             raise Refusal(400, "The project has a guide.")
-        project["guide_id"] = (guide := self._add("guides", body))["id"]
+        guide = self._add("guides", body)
+        project["guide_id"] = guide["id"]
         return 201, guide
 
     @route("POST", "/api/(tasks|webhooks|issues)")
@@ -82,35 +91,41 @@ class CvatDouble(Double):
 
     @route("POST", r"/api/tasks/(\d+)/data/")
     def _attach(self, id_, body, **_):
-        if (task := self._get("tasks", id_)).get("size"):
+        task = self._get("tasks", id_)
+        if task.get("size"):
             raise Refusal(400, "Adding more data is not supported")
         if task["id"] in self._queued:
             raise Refusal(409, "The request is being processed")
         operation = {"type": "create:task", "target": "task", "task_id": task["id"]}
-        request = {"id": f"create-{id_}", "status": "queued", "operation": operation, "created_date": MOMENT}
+        request = {"id": f"create-{id_}", "status": "queued", "operation": operation, "created_date": TIMESTAMP}
         self.rows["requests"][task["id"]] = request | {"task_id": task["id"], "action": "create"}
         self._queued[task["id"]] = body["remote_files"]
         return 202, {"rq_id": request["id"]}
 
     def _download(self, task_id, links):
-        """Frames are not in the order in which they were sent."""
-        task, request, frames = self.rows["tasks"][task_id], self.rows["requests"][task_id], []
-        for link in (links := sorted(links, key=lambda link: link.rpartition("/")[2], reverse=True)):
+        """Fetch a task's images and create its jobs. Like CVAT, it puts the frames in an order of its own."""
+        task = self.rows["tasks"][task_id]
+        request = self.rows["requests"][task_id]
+        frames = []
+        links = sorted(links, key=lambda link: link.rpartition("/")[2], reverse=True)
+        for link in links:
             status, data = self.fetch(link)
             if status != 200:
                 request |= {"status": "failed", "message": f"Traceback\nException: Failed to download {link}"}
                 return
             width, height = Image.open(io.BytesIO(data)).size
             frames.append({"name": link.rpartition("/")[2], "width": width, "height": height, "related_files": 0})
-        self._meta[task_id] = {"chunks_updated_date": MOMENT, "frames": frames, "deleted_frames": []}
-        request["status"], task["size"], step = "finished", len(frames), self.frames_per_job or task["segment_size"]
+        self._meta[task_id] = {"chunks_updated_date": TIMESTAMP, "frames": frames, "deleted_frames": []}
+        request["status"] = "finished"
+        task["size"] = len(frames)
+        step = self.frames_per_job or task["segment_size"]
         for start in range(0, len(frames), step):
             job = {"task_id": task_id, "start_frame": start, "stop_frame": min(start + step, len(frames)) - 1}
-            job |= {"type": "annotation", "stage": "annotation", "state": "new", "updated_date": MOMENT}
+            job |= {"type": "annotation", "stage": "annotation", "state": "new", "updated_date": TIMESTAMP}
             job = self._add("jobs", job | {"issues": {}, "labels": {}})
             self._drawn[job["id"]] = {"version": 0, "tags": [], "shapes": [], "tracks": []}
             for frame in range(start, job["stop_frame"] + 1):
-                self._frames[asset_id_in(links[frame])] = job, frame, links[frame]
+                self._frames[parse_asset_id(links[frame])] = job, frame, links[frame]
 
     @route("GET", r"/api/tasks/(\d+)/data/meta")
     def _get_meta(self, id_, **_):
@@ -118,12 +133,12 @@ class CvatDouble(Double):
 
     @route("PATCH", r"/api/jobs/(\d+)/data/meta")
     def _delete_frames(self, id_, body, **_):
-        meta = self._meta[(job := self._get("jobs", id_))["task_id"]]
+        job = self._get("jobs", id_)
+        meta = self._meta[job["task_id"]]
         own = range(job["start_frame"], job["stop_frame"] + 1)
         assert set(body["deleted_frames"]) <= set(own)
-        meta["deleted_frames"] = [frame for frame in meta["deleted_frames"] if frame not in own] + body[
-            "deleted_frames"
-        ]
+        of_other_jobs = [frame for frame in meta["deleted_frames"] if frame not in own]
+        meta["deleted_frames"] = of_other_jobs + body["deleted_frames"]
         return meta
 
     @route("GET", r"/api/jobs/(\d+)/annotations/")
@@ -140,9 +155,9 @@ class CvatDouble(Double):
     def asset_ids(self):
         metas = [meta for id_, meta in self._meta.items() if id_ in self.rows["tasks"]]
         kept = [each for meta in metas for n, each in enumerate(meta["frames"]) if n not in meta["deleted_frames"]]
-        return [asset_id_in(frame["name"]) for frame in kept]
+        return [parse_asset_id(frame["name"]) for frame in kept]
 
-    def place_count(self):
+    def count_projects(self):
         return max(len(self.rows[group]) for group in ("projects", "guides", "webhooks"))
 
     def link(self, asset_id):
@@ -159,15 +174,17 @@ class CvatDouble(Double):
 
     def shown(self, asset_id):
         job, frame, _ = self._frames[asset_id]
-        size, drawn = self._meta[job["task_id"]]["frames"][frame], self._drawn[job["id"]]
-        return [self._shape(each, size) for each in drawn["tags"] + drawn["shapes"] if each["frame"] == frame]
+        size = self._meta[job["task_id"]]["frames"][frame]
+        drawn = self._drawn[job["id"]]
+        return [self._parse_shape(each, size) for each in drawn["tags"] + drawn["shapes"] if each["frame"] == frame]
 
     def begin(self, asset_id):
         self._frames[asset_id][0]["state"] = "in progress"
 
     def submit(self, asset_id, shapes, **more):
         job, frame, _ = self._frames[asset_id]
-        project, drawn = self.rows["tasks"][job["task_id"]]["project_id"], self._drawn[job["id"]]
+        project = self.rows["tasks"][job["task_id"]]["project_id"]
+        drawn = self._drawn[job["id"]]
         labels = {label["name"]: label for label in self.rows["labels"].values() if label["project_id"] == project}
         for key in ("tags", "shapes"):
             drawn[key] = [each for each in drawn[key] if each["frame"] != frame]
@@ -179,7 +196,9 @@ class CvatDouble(Double):
             if shape.type == "classification":
                 drawn["tags"].append(entry)
             else:
-                points = _runs(shape.pixels) if shape.type == "mask" else np.float32(shape.points).ravel().tolist()
+                points = (
+                    _encode_mask(shape.pixels) if shape.type == "mask" else np.float32(shape.points).ravel().tolist()
+                )
                 drawn["shapes"].append(entry | {"type": _TYPES[shape.type], "points": points} | more)
         later = datetime(2026, 1, 2, tzinfo=UTC) + timedelta(seconds=next(self._ids))
         job |= {"state": "completed", "updated_date": later.isoformat()}
@@ -193,29 +212,32 @@ class CvatDouble(Double):
         self._meta[job["task_id"]]["deleted_frames"].append(frame)
 
     def webhook(self):
-        [webhook], body = self.rows["webhooks"].values(), b'{"event": "update:job"}'
+        [webhook] = self.rows["webhooks"].values()
+        body = b'{"event": "update:job"}'
         signature = hmac.new(webhook["secret"].encode(), body, "sha256").hexdigest()
         return webhook["target_url"], {"X-Signature-256": f"sha256={signature}"}, body
 
-    def _shape(self, given, size):
-        label = self.rows["labels"][given["label_id"]]
+    def _parse_shape(self, raw, size):
+        label = self.rows["labels"][raw["label_id"]]
         names = {each["id"]: each["name"] for each in label["attributes"]}
-        attributes = {names[each["spec_id"]]: each["value"] for each in given["attributes"]}
-        shape = Shape(_KINDS.get(given.get("type"), "classification"), label["name"], [], attributes)
+        attributes = {names[each["spec_id"]]: each["value"] for each in raw["attributes"]}
+        shape = Shape(_KINDS.get(raw.get("type"), "classification"), label["name"], [], attributes)
         if shape.type == "mask":
-            *runs, left, top, right, bottom = map(int, given["points"])
+            *runs, left, top, right, bottom = map(int, raw["points"])
             shape.pixels = np.zeros((size["height"], size["width"]), bool)
             inside = np.repeat(np.arange(len(runs)) % 2, runs)
             shape.pixels[top : bottom + 1, left : right + 1] = inside.reshape(bottom + 1 - top, right + 1 - left)
         else:
-            shape.points = np.reshape(given.get("points", []), (-1, 2)).tolist()
+            shape.points = np.reshape(raw.get("points", []), (-1, 2)).tolist()
         return shape
 
 
-def _runs(pixels):
-    """Along the rows of the mask's box, zeros first, and then the box with inclusive corners."""
+def _encode_mask(pixels):
+    """Encode a mask as CVAT does: the runs along the rows of its box, zeros first, then the box's corners."""
     rows, columns = np.nonzero(pixels)
     box = left, top, right, bottom = columns.min(), rows.min(), columns.max(), rows.max()
     inside = pixels[top : bottom + 1, left : right + 1].ravel()
-    runs = [0] * int(inside[0]) + [len(list(run)) for _, run in itertools.groupby(inside)]
+    runs = [len(list(run)) for _, run in itertools.groupby(inside)]
+    if inside[0]:
+        runs.insert(0, 0)
     return list(map(float, [*runs, *box]))

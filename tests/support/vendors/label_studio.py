@@ -1,4 +1,4 @@
-"""A real Label Studio server, and an annotator who works through its API."""
+"""Runs a real Label Studio server, and acts as an annotator through its API."""
 
 import io
 import os
@@ -31,7 +31,7 @@ class LabelStudio:
         return answer.json() if answer.data else None
 
     def tasks(self, round_):
-        """By asset id, having checked that none is there twice."""
+        """Return the round's tasks by asset id, and check that no asset has two."""
         project = round_.url.split("/")[-2]
         found = self.call("GET", f"tasks/?project={project}&fields=all&page_size=1000")["tasks"]
         tasks = {task["data"]["asset_id"]: task for task in found}
