@@ -1,3 +1,5 @@
+"""Django's admin site, limited to superusers and with every change in the audit log."""
+
 from typing import Any
 
 from django.contrib import admin
@@ -10,7 +12,7 @@ class AdminSite(admin.AdminSite):
     index_title = "Administration"
 
     def has_permission(self, request: HttpRequest) -> bool:
-        """These pages show every project, so being staff is not enough."""
+        # These pages show every project, so being staff is not enough.
         return request.user.is_active and request.user.is_superuser
 
     def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:

@@ -16,7 +16,7 @@ class TooLarge(InvalidInput):
     status = 413
 
 
-class Parser(parsers.BaseParser):
+class JsonParser(parsers.BaseParser):
     media_type = "application/json"
 
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping | None = None) -> Any:
@@ -27,13 +27,14 @@ class Parser(parsers.BaseParser):
         try:
             body = jsontext.loads(data)
         except (ValueError, RecursionError):
-            body = parse_json(decode_json_text(data))  # Slower, but takes NaN and UTF-16, and names the fault.
+            # This parser is slower, but it accepts NaN and UTF-16, and its errors say what is wrong.
+            body = parse_json(decode_json_text(data))
         if not isinstance(body, dict):
             raise InvalidInput("The request's body must be a JSON object.")
         return body
 
 
-class Renderer(renderers.BaseRenderer):
+class JsonRenderer(renderers.BaseRenderer):
     media_type = "application/json"
     format = "json"
     charset = None

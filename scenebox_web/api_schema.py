@@ -1,13 +1,11 @@
+"""Adds the API's error responses to its OpenAPI schema."""
+
 from typing import Any
 
 from drf_spectacular.openapi import AutoSchema
 from rest_framework import serializers
 
-
-class ErrorDetailSerializer(serializers.Serializer):
-    code = serializers.CharField()
-    message = serializers.CharField()
-    details = serializers.DictField()
+from curation.jobs.serializers import ErrorDetailSerializer
 
 
 class ErrorSerializer(serializers.Serializer):
@@ -15,12 +13,12 @@ class ErrorSerializer(serializers.Serializer):
 
 
 class SchemaWithErrors(AutoSchema):
-    """Adds the one error shape to every operation."""
+    """Gives every operation a default response, since all errors have the same shape."""
 
     def get_operation(self, *args: Any, **kwargs: Any) -> Any:
         operation = super().get_operation(*args, **kwargs)
         if operation:
             error = self.resolve_serializer(ErrorSerializer(), "response").ref
-            answer = {"description": "An error.", "content": {"application/json": {"schema": error}}}
-            operation["responses"]["default"] = answer
+            response = {"description": "An error.", "content": {"application/json": {"schema": error}}}
+            operation["responses"]["default"] = response
         return operation

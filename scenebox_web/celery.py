@@ -20,7 +20,7 @@ def uses_database_queue() -> bool:
     return not os.environ.get("CELERY_BROKER_URL")
 
 
-def _broker() -> dict[str, Any]:
+def _build_broker_settings() -> dict[str, Any]:
     if not uses_database_queue():
         return {
             "broker_url": os.environ["CELERY_BROKER_URL"],
@@ -30,9 +30,9 @@ def _broker() -> dict[str, Any]:
         }
     # pgmq keeps five parts of an address and joins them unquoted, the password last. Putting the whole address
     # after an empty password overrides the rest, and brings `sslmode` and passwords with spaces through.
-    whole = quote("'' " + make_conninfo(**get_connection_options()), safe="")
+    address = quote("'' " + make_conninfo(**get_connection_options()), safe="")
     options = {
-        "conn_string": f"postgresql://overridden:{whole}@localhost/",
+        "conn_string": f"postgresql://overridden:{address}@localhost/",
         "init_extension": False,
         "use_notify": True,
         "notify_throttle_interval_ms": 0,
@@ -46,7 +46,7 @@ def _broker() -> dict[str, Any]:
 
 
 class Sweeper(bootsteps.StartStopStep):
-    """Runs in each worker's main process, so it never waits behind a long chunk."""
+    """Looks for lost work every few seconds. It runs in the worker's main process, so no long chunk delays it."""
 
     requires = ("celery.worker.components:Timer",)
 
@@ -67,13 +67,13 @@ class Sweeper(bootsteps.StartStopStep):
 
 
 @signals.setup_logging.connect
-def keep_our_logging(**_: Any) -> None:
-    """With a receiver here, Celery adds no handlers of its own, which would not hide secrets."""
+def keep_django_logging(**_: Any) -> None:
+    """Keep Celery from adding its own log handlers, which would not hide secrets. Any receiver has that effect."""
 
 
 app = Celery("scenebox", include=["curation.jobs.tasks"])
 app.conf.update(
-    **_broker(),
+    **_build_broker_settings(),
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     task_ignore_result=True,

@@ -1,4 +1,4 @@
-"""What lies where in the data directory."""
+"""The data directory, which holds a server's keys, embedded database, store and cache."""
 
 import fcntl
 import json
@@ -13,7 +13,9 @@ from scenebox.errors import Conflict, InvalidInput
 
 VARIABLE = "SCENEBOX_DATA_DIR"
 DEFAULT = ".scenebox"
-SOCKET_FOLDER, PROCESSES = "database-socket", "processes.json"
+# These files hold the state of a running server.
+SOCKET_FOLDER = "database-socket"
+PROCESSES = "processes.json"
 
 
 class DataDir:
@@ -40,7 +42,7 @@ class DataDir:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system lets go of the lock when its holder dies, so there is never a stale one."""
+        """Lock the directory until the block ends. The system releases the lock if its holder dies."""
         self.create()
         try:
             descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -59,16 +61,17 @@ class DataDir:
             yield
 
     def write_state(self, name: str, value: Any) -> None:
-        """Notes something about the running server. None takes the note away."""
+        """Store a JSON value about the running server in the file `name`. None deletes the file."""
         if value is None:
             (self.path / name).unlink(missing_ok=True)
         else:
             write_private(self.path / name, json.dumps({"directory": str(self.path), "value": value}))
 
     def read_state(self, name: str) -> Any:
-        """A copy of this directory must not take the original's processes and socket for its own."""
-        note = json.loads(read_text_or_empty(self.path / name) or "{}")
-        return note["value"] if note.get("directory") == str(self.path) else None
+        """Return what `write_state` stored in this very directory, or None."""
+        # A copy of the directory must not take the original's processes and socket for its own.
+        state = json.loads(read_text_or_empty(self.path / name) or "{}")
+        return state["value"] if state.get("directory") == str(self.path) else None
 
     def refuse_if_half_restored(self) -> None:
         if self.restoring.exists():
@@ -80,7 +83,7 @@ class DataDir:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Whole or not at all, and readable by its owner alone."""
+    """Write a file atomically, so that only its owner can read it."""
     partial = path.with_name(path.name + ".partial")
     partial.unlink(missing_ok=True)
     with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:

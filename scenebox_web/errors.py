@@ -17,19 +17,21 @@ from scenebox.errors import (
     error_to_json,
 )
 
-_MACHINE_PATHS = ("/api/", "/files/", "/vendors/", "/healthz", "/metrics")
+_JSON_ERROR_PATHS = ("/api/", "/files/", "/vendors/", "/healthz", "/metrics")
 
 
 def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
-    if request.path.startswith(_MACHINE_PATHS):
+    """Answer programs with JSON, htmx with plain text, and browsers with a page."""
+    if request.path.startswith(_JSON_ERROR_PATHS):
         return JsonResponse({"error": error_to_json(error)}, status=error.status)
     if request.headers.get("HX-Request"):
         return HttpResponse(str(error), content_type="text/plain; charset=utf-8", status=error.status)
-    # Without the request: its user would be looked up in a database that may be the cause.
+    # The template gets no request, because looking up its user needs the database, which may be what failed.
     return HttpResponse(render_to_string("error.html", {"error": error}), status=error.status)
 
 
 def to_scenebox_error(exception: Exception) -> SceneBoxError | None:
+    """Return the error to show for an expected exception, or None if the exception is a bug."""
     if isinstance(exception, OperationalError | InterfaceError):
         return Unavailable("The database did not answer. Try again shortly.")
     return exception if isinstance(exception, SceneBoxError) else None
@@ -37,12 +39,13 @@ def to_scenebox_error(exception: Exception) -> SceneBoxError | None:
 
 def api_exception_handler(exception: Exception, context: dict[str, Any]) -> HttpResponse | None:
     if isinstance(exception, exceptions.ValidationError):
-        faults = dict(_faults(exception.detail))
-        exception = InvalidInput(" ".join(f"{name}: {fault}" for name, fault in faults.items()), {"fields": faults})
+        field_errors = dict(_flatten_field_errors(exception.detail))
+        summary = " ".join(f"{name}: {message}" for name, message in field_errors.items())
+        exception = InvalidInput(summary, {"fields": field_errors})
     elif isinstance(exception, RecursionError):  # The parser goes a little deeper than the code after it can.
         exception = InvalidInput("The request is nested too deeply.")
-    if refusal := to_scenebox_error(exception):
-        return error_response(context["request"], refusal)
+    if error := to_scenebox_error(exception):
+        return error_response(context["request"], error)
     if not isinstance(exception, exceptions.APIException):
         return None
     code, message, headers = exception.default_code, str(exception.detail), {}
@@ -54,10 +57,11 @@ def api_exception_handler(exception: Exception, context: dict[str, Any]) -> Http
     return JsonResponse(body, status=exception.status_code, headers=headers)
 
 
-def _faults(detail: Any, name: str = "") -> Iterator[tuple[str, str]]:
+def _flatten_field_errors(detail: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted name and the message of each invalid field, up to ten at each level."""
     if isinstance(detail, dict):
         for key, inner in list(detail.items())[:10]:
-            yield from _faults(inner, f"{name}.{key}" if name else str(key))
+            yield from _flatten_field_errors(inner, f"{name}.{key}" if name else str(key))
     else:
         yield name, " ".join(map(str, detail)) if isinstance(detail, list) else str(detail)
 

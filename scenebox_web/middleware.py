@@ -1,3 +1,5 @@
+"""Middleware for signing in, errors and the content security policy, and the limit on uploads."""
+
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,9 +22,9 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
     """Every page needs a signed-in user unless it says otherwise. API views check tokens themselves."""
 
     def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> Any:
-        """Django's own looks the user up first, which would cost every thumbnail two statements."""
-        is_needed = getattr(view_func, "login_required", True)
-        return super().process_view(request, view_func, *arguments) if is_needed else None
+        # Django looks the user up even for a public view, which would cost every thumbnail two SQL queries.
+        is_login_required = getattr(view_func, "login_required", True)
+        return super().process_view(request, view_func, *arguments) if is_login_required else None
 
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., Any]) -> Any:
         if request.headers.get("HX-Request"):
@@ -36,8 +38,8 @@ class ErrorResponseMiddleware(MiddlewareMixin):
     """Lets pages raise the same errors as the API does."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
-        refusal = to_scenebox_error(exception)
-        return error_response(request, refusal) if refusal else None
+        error = to_scenebox_error(exception)
+        return error_response(request, error) if error else None
 
 
 class ContentSecurityPolicyMiddleware(MiddlewareMixin):

@@ -12,17 +12,17 @@ from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput
 from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_text_or_empty
-from scenebox_web.monitoring.logs import logging_settings
+from scenebox_web.monitoring.logs import build_logging_settings
 
 
-def _positive(name: str, default: int, most: int = 2**31) -> int:
+def _get_positive_int(name: str, default: int, maximum: int = 2**31) -> int:
     text = os.environ.get(name, "").strip() or str(default)
-    if not (text.isascii() and text.isdigit() and 0 < int(text) <= most):
-        raise InvalidInput(f"{name} must be a whole number from 1 to {most:,}, not {text!r}.")
+    if not (text.isascii() and text.isdigit() and 0 < int(text) <= maximum):
+        raise InvalidInput(f"{name} must be a whole number from 1 to {maximum:,}, not {text!r}.")
     return int(text)
 
 
-def _shipped(folder: str) -> Path:
+def _find_resource_folder(folder: str) -> Path:
     """In a wheel, templates and static files lie inside this package. In a checkout, they lie beside it."""
     inside = Path(__file__).parent / folder
     return inside if inside.is_dir() else inside.parent.parent / folder
@@ -39,11 +39,11 @@ SCENEBOX_STORE_LOGIN = clean_credentials(
 )
 SCENEBOX_CACHE_DIR = Path(os.environ.get("SCENEBOX_CACHE_DIR") or _data.cache).expanduser().resolve()
 SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT", "")
-SCENEBOX_URL_TTL = _positive("SCENEBOX_URL_TTL", 12 * 3600, most=7 * 86_400)  # S3 signs for a week at most.
-SCENEBOX_LEASE_SECONDS = _positive("SCENEBOX_LEASE_SECONDS", 30)
-SCENEBOX_QUERY_SECONDS = _positive("SCENEBOX_QUERY_SECONDS", 120, most=86_400)
-SCENEBOX_WORKER_PROCESSES = _positive("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
-SCENEBOX_WEB_PROCESSES = _positive("SCENEBOX_WEB_PROCESSES", 2)
+SCENEBOX_URL_TTL = _get_positive_int("SCENEBOX_URL_TTL", 12 * 3600, maximum=7 * 86_400)  # S3 signs for a week at most.
+SCENEBOX_LEASE_SECONDS = _get_positive_int("SCENEBOX_LEASE_SECONDS", 30)
+SCENEBOX_QUERY_SECONDS = _get_positive_int("SCENEBOX_QUERY_SECONDS", 120, maximum=86_400)
+SCENEBOX_WORKER_PROCESSES = _get_positive_int("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
+SCENEBOX_WEB_PROCESSES = _get_positive_int("SCENEBOX_WEB_PROCESSES", 2)
 
 SECRET_KEY = os.environ.get("SCENEBOX_SECRET_KEY") or read_text_or_empty(_data.secret_key)
 DEBUG = False
@@ -120,7 +120,7 @@ ROOT_URLCONF = "scenebox_web.urls"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [_shipped("templates")],
+        "DIRS": [_find_resource_folder("templates")],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -137,8 +137,8 @@ TEMPLATES = [
     }
 ]
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [_shipped("static")]
-WHITENOISE_USE_FINDERS = True  # Spares an installation the collectstatic step.
+STATICFILES_DIRS = [_find_resource_folder("static")]
+WHITENOISE_USE_FINDERS = True  # This spares an installation the collectstatic step.
 
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
@@ -165,8 +165,8 @@ USE_TZ = True
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["curation.accounts.authentication.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["curation.accounts.authentication.DeclaredAccess"],
-    "DEFAULT_PARSER_CLASSES": ["scenebox_web.api_json.Parser"],
-    "DEFAULT_RENDERER_CLASSES": ["scenebox_web.api_json.Renderer"],
+    "DEFAULT_PARSER_CLASSES": ["scenebox_web.api_json.JsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["scenebox_web.api_json.JsonRenderer"],
     "DEFAULT_SCHEMA_CLASS": "scenebox_web.api_schema.SchemaWithErrors",
     "EXCEPTION_HANDLER": "scenebox_web.errors.api_exception_handler",
     "URL_FORMAT_OVERRIDE": None,
@@ -177,4 +177,4 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1(/projects/[^/]+)?",
 }
 
-LOGGING = logging_settings()
+LOGGING = build_logging_settings()

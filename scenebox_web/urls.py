@@ -1,3 +1,5 @@
+"""Joins the routes of all apps."""
+
 from django.contrib import admin
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
@@ -17,7 +19,7 @@ from streaming.api import server_urlpatterns
 @login_not_required
 @require_safe
 def health(request: HttpRequest) -> HttpResponse:
-    """Work is taken by writing rows, so a database that answers is all that it needs."""
+    """Answer 200 if the database does. The server accepts work by writing rows, so it needs nothing else."""
     Project.objects.exists()
     return HttpResponse("ok\n", content_type="text/plain")
 

@@ -15,36 +15,41 @@ _PROBLEMS_SHOWN = 50
 
 
 def index(options: Namespace) -> int:
-    report = _client(options).index(options.source, options.set_id, options.path_pattern)
+    report = _create_client(options).index(options.source, options.set_id, options.path_pattern)
     print(f"Indexed {options.source}: {report}.")
-    return _show_problems(report, options)
+    return _print_problems(report, options)
 
 
 def import_metadata(options: Namespace) -> int:
-    report = _client(options).import_metadata(options.file, options.key, options.dry_run, options.encoding)
-    print(_printable(f"Assets are named by the column {report.key!r}. Fields: {', '.join(report.fields)}."))
-    return _show_import(report, options)
+    report = _create_client(options).import_metadata(options.file, options.key, options.dry_run, options.encoding)
+    print(_escape_control_codes(f"Assets are named by the column {report.key!r}. Fields: {', '.join(report.fields)}."))
+    return _print_import_report(report, options)
 
 
 def import_annotations(options: Namespace) -> int:
-    report = _client(options).import_annotations(options.path, options.format, options.label_source, options.dry_run)
-    return _show_import(report, options)
+    report = _create_client(options).import_annotations(
+        options.path, options.format, options.label_source, options.dry_run
+    )
+    return _print_import_report(report, options)
 
 
 def export(options: Namespace) -> int:
     sources = options.label_source or [GROUND_TRUTH]
-    sec = _client(options)
+    sec = _create_client(options)
     report = sec.export_set(options.set_id, options.format, options.path, sources, options.media, options.overwrite)
     print(f"Exported {report.version} to {options.path}: {report.added:,} assets, {report.annotations:,} annotations.")
-    return _show_problems(report, options)
+    return _print_problems(report, options)
 
 
 def stream(options: Namespace) -> int:
-    streamable_set = _client(options).get_streamable_set(options.set_id, options.query)
+    streamable_set = _create_client(options).get_streamable_set(options.set_id, options.query)
     loader = streamable_set.pytorch_dataloader(batch_size=32, shuffle=True)
-    started, images, annotations, kind = time.perf_counter(), 0, 0, "images"
+    started = time.perf_counter()
+    images = annotations = 0
+    kind = "images"
     for images_batch, metadata_batch, annotations_batch in loader:
-        kind = "assets" if any(entry["asset"]["type"] != "image" for entry in metadata_batch) else kind
+        if any(entry["asset"]["type"] != "image" for entry in metadata_batch):
+            kind = "assets"
         images += len(images_batch)
         annotations += sum(map(len, annotations_batch))
     seconds = time.perf_counter() - started
@@ -52,7 +57,7 @@ def stream(options: Namespace) -> int:
     return 0
 
 
-def _client(options: Namespace) -> SceneEngineClient:
+def _create_client(options: Namespace) -> SceneEngineClient:
     url = options.url or os.environ.get("SCENEBOX_URL") or DEFAULT_URL
     token = options.token or os.environ.get("SCENEBOX_TOKEN")
     # The local administrator's token must never be sent to some other server.
@@ -61,22 +66,22 @@ def _client(options: Namespace) -> SceneEngineClient:
     return SceneEngineClient(token, url, options.project)
 
 
-def _printable(line: str) -> str:
-    """File names are other people's text, and must not reach the terminal as control codes."""
+def _escape_control_codes(line: str) -> str:
+    """Make a line safe for the terminal. Other people choose file names, which may hold control codes."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
 
 
-def _show_import(report: Report, options: Namespace) -> int:
+def _print_import_report(report: Report, options: Namespace) -> int:
     print(
         f"{'Would import' if options.dry_run else 'Imported'} {', '.join(report.formats)}: {report.updated:,} updated, "
         f"{report.unchanged:,} unchanged, {report.unmatched:,} unmatched, {report.annotations:,} annotations."
     )
-    return _show_problems(report, options)
+    return _print_problems(report, options)
 
 
-def _show_problems(report: Report, options: Namespace) -> int:
+def _print_problems(report: Report, options: Namespace) -> int:
     for problem in report.problems[:_PROBLEMS_SHOWN]:
-        print(_printable(f"  {problem['path']}: {problem['reason']}"), file=sys.stderr)
+        print(_escape_control_codes(f"  {problem['path']}: {problem['reason']}"), file=sys.stderr)
     if len(report.problems) > _PROBLEMS_SHOWN:
         print(
             f"  … and {len(report.problems) - _PROBLEMS_SHOWN:,} more, in job {report.job_id}.",

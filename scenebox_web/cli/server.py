@@ -19,7 +19,7 @@ from scenebox.errors import name_some
 from scenebox_web import runners, startup
 from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
-from scenebox_web.demo.files import generate
+from scenebox_web.demo.dataset import write_dataset
 from scenebox_web.embedded.postgres import ensure_database_running
 from scenebox_web.embedded.stack import (
     Stack,
@@ -142,7 +142,7 @@ def _index_initial_data(stack: Stack, options: Namespace) -> None:
     if options.data:
         root = storage.canonical_root(options.data)
     elif options.demo:
-        root = str(generate(stack.data.demo))
+        root = str(write_dataset(stack.data.demo))
     else:
         return
     if stack.run_client(["index", root]) != 0:

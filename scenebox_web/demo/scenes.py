@@ -15,7 +15,7 @@ _LABEL_WEIGHTS = {
     "beach": (0.5, 1, 5, 0, 4),
     "forest": (5, 0.3, 1, 5, 0.2),
 }
-_PLACES = {
+_LOCATIONS = {
     "backyard": (49.33, -123.08),
     "street": (49.25, -123.1),
     "beach": (49.27, -123.2),
@@ -33,7 +33,7 @@ Box = tuple[float, float, float, float]
 
 
 @dataclass
-class Thing:
+class SceneObject:
     label: str
     box: Box
     attributes: dict[str, Any]
@@ -44,49 +44,49 @@ class Thing:
 class Scene:
     metadata: dict[str, Any]
     horizon: int
-    things: list[Thing]
-    """From back to front."""
+    objects: list[SceneObject]
+    """They are ordered from back to front."""
     seed: int
 
 
-def make_scene(seed: int, place: str | None = None) -> Scene:
-    chance = random.Random(seed)
-    place = place or chance.choices(list(_PLACES), [4, 4, 2, 3])[0]
-    day = int(chance.triangular(0, 365, 200))
+def generate_scene(seed: int, location: str | None = None) -> Scene:
+    rng = random.Random(seed)
+    location = location or rng.choices(list(_LOCATIONS), [4, 4, 2, 3])[0]
+    day = int(rng.triangular(0, 365, 200))
     warmth = math.sin(math.pi * day / 365)
-    weather = chance.choices(["clear", "cloudy", "rain", "snow"], [2 + 5 * warmth, 3, 2, 9 * max(0, 0.75 - warmth)])[0]
-    light = chance.choices(["day", "dusk", "night"], [7, 2, 1])[0]
-    hour = {"day": chance.uniform(8, 17), "dusk": chance.uniform(18, 20), "night": chance.uniform(21, 24)}[light]
-    along = chance.gauss(0, 1)
+    weather = rng.choices(["clear", "cloudy", "rain", "snow"], [2 + 5 * warmth, 3, 2, 9 * max(0, 0.75 - warmth)])[0]
+    light = rng.choices(["day", "dusk", "night"], [7, 2, 1])[0]
+    hour = {"day": rng.uniform(8, 17), "dusk": rng.uniform(18, 20), "night": rng.uniform(21, 24)}[light]
+    along = rng.gauss(0, 1)
     metadata = {
         "synthetic": True,
-        "scene": place,
+        "scene": location,
         "weather": weather,
         "light": light,
         "taken": f"{datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=day, hours=hour):%Y-%m-%dT%H:%M:%SZ}",
-        "temperature": round(chance.gauss(-1 if weather == "snow" else 3 + 19 * warmth, 3), 1),
+        "temperature": round(rng.gauss(-1 if weather == "snow" else 3 + 19 * warmth, 3), 1),
         "gps": {
-            "latitude": round(_PLACES[place][0] + 0.006 * along + chance.gauss(0, 0.008), 5),
-            "longitude": round(_PLACES[place][1] + 0.03 * along, 5),
+            "latitude": round(_LOCATIONS[location][0] + 0.006 * along + rng.gauss(0, 0.008), 5),
+            "longitude": round(_LOCATIONS[location][1] + 0.03 * along, 5),
         },
     }
-    if chance.random() < 0.85:
-        metadata["camera"] = {"lens": chance.choice(["wide", "standard"]), "serial": f"cam-{chance.randrange(40):02}"}
-    horizon = chance.randint(150, 200)
-    return Scene(metadata, horizon, _things(chance, place, horizon), seed)
+    if rng.random() < 0.85:
+        metadata["camera"] = {"lens": rng.choice(["wide", "standard"]), "serial": f"cam-{rng.randrange(40):02}"}
+    horizon = rng.randint(150, 200)
+    return Scene(metadata, horizon, _generate_objects(rng, location, horizon), seed)
 
 
-def _things(chance: random.Random, place: str, horizon: int) -> list[Thing]:
-    """Each stands in a column of its own, so that none hides another."""
-    things, room = [], WIDTH // _COLUMNS
-    count = chance.choices(range(_COLUMNS + 1), [1, 5, 8, 7, 4])[0]
-    for column in chance.sample(range(_COLUMNS), count):
-        label = chance.choices(LABELS[:5], _LABEL_WEIGHTS[place])[0]
-        attributes = {"pose": chance.choice(["sitting", "standing"])} if label == "bear" else {}
-        attributes |= {"colour": chance.choice(list(COLOURS))} if label in ("car", "ball", "person") else {}
-        bottom = chance.randint(horizon + 55, HEIGHT - 10)
+def _generate_objects(rng: random.Random, location: str, horizon: int) -> list[SceneObject]:
+    """Give each object a column of its own, so that none hides another."""
+    objects, column_width = [], WIDTH // _COLUMNS
+    count = rng.choices(range(_COLUMNS + 1), [1, 5, 8, 7, 4])[0]
+    for column in rng.sample(range(_COLUMNS), count):
+        label = rng.choices(LABELS[:5], _LABEL_WEIGHTS[location])[0]
+        attributes = {"pose": rng.choice(["sitting", "standing"])} if label == "bear" else {}
+        attributes |= {"colour": rng.choice(list(COLOURS))} if label in ("car", "ball", "person") else {}
+        bottom = rng.randint(horizon + 55, HEIGHT - 10)
         unit = 42 + 58 * (bottom - horizon) / (HEIGHT - horizon)
         width, height = (round(unit * share) for share in _SIZES.get(attributes.get("pose", label), (1.05, 1.75)))
-        box = (column * room + chance.randint(1, room - 1 - width), bottom - height, width, height)
-        things.append(Thing(label, box, attributes, faces_left=chance.random() < 0.5))
-    return sorted(things, key=lambda thing: thing.box[1] + thing.box[3])
+        box = (column * column_width + rng.randint(1, column_width - 1 - width), bottom - height, width, height)
+        objects.append(SceneObject(label, box, attributes, faces_left=rng.random() < 0.5))
+    return sorted(objects, key=lambda obj: obj.box[1] + obj.box[3])

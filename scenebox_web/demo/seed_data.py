@@ -26,13 +26,14 @@ _IMAGES = 'synthetic = true and asset.type = "image"'
 
 
 def seed_project(folder: Path) -> None:
-    """Only once, so that what the user deletes stays deleted."""
-    if (marker := folder / "furnished").exists():
+    """Seed the default project. A marker in the demo's folder keeps this from restoring what the user deleted."""
+    marker = folder / "furnished"
+    if marker.exists():
         return
     project, user = Project.objects.get(name=DEFAULT_PROJECT), first_administrator()
     with suppress(Conflict), transaction.atomic():  # The user has a set of one of these names.
         extend_classes(project, LABELS)
-        _predict(project)
+        _add_predictions(project)
         apply_edit(
             project,
             matching_ids(project, f'{_IMAGES} and light = "night" and objects() >= 4').tolist(),
@@ -46,20 +47,20 @@ def seed_project(folder: Path) -> None:
     marker.touch()
 
 
-def _predict(project: Project) -> None:
-    """No model runs: these are the true boxes, shaken a little."""
-    chance = random.Random(0)
+def _add_predictions(project: Project) -> None:
+    """Add predictions to every second image. No model runs: they are the true boxes with some noise."""
+    rng = random.Random(0)
 
-    def shaken(truth: Annotation) -> Annotation:
+    def perturb(truth: Annotation) -> Annotation:
         return {
-            "label": truth["label"] if chance.random() < 0.92 else chance.choice(LABELS[:3]),
-            "bbox": [round(length + chance.uniform(-5, 5), 1) for length in truth["bbox"]],
-            "confidence": round(chance.betavariate(4, 1.5), 2),
+            "label": truth["label"] if rng.random() < 0.92 else rng.choice(LABELS[:3]),
+            "bbox": [round(length + rng.uniform(-5, 5), 1) for length in truth["bbox"]],
+            "confidence": round(rng.betavariate(4, 1.5), 2),
             "source": "synthetic_model",
         }
 
     records = [
-        {"uri": asset["metadata"]["asset"]["uri"], "annotations": [shaken(each) for each in boxes]}
+        {"uri": asset["metadata"]["asset"]["uri"], "annotations": [perturb(each) for each in boxes]}
         for asset in describe_assets(matching_ids(project, _IMAGES).tolist()[::2])
         if (boxes := [each for each in asset["annotations"] if each["type"] == "box"])
     ]

@@ -1,4 +1,7 @@
-"""Each database leaves its mark in its store. A clean-up by the wrong one would take every file for unused."""
+"""Records which databases use a store, by a marker file for each.
+
+A clean-up that ran against the wrong database would take every file for unused, so it checks the markers first.
+"""
 
 import hashlib
 import io
@@ -18,8 +21,8 @@ _EXPLANATION = b"A SceneBox database with this name keeps its files here. Delete
 
 
 def claim_store() -> None:
-    """A full store must not keep the server from starting."""
-    store, key = open_store(), _own_mark()
+    """Write this database's marker. A failure is only logged, since a full store must not stop the server."""
+    store, key = open_store(), _get_marker_key()
     try:
         try:
             store.stat(key)
@@ -30,19 +33,19 @@ def claim_store() -> None:
 
 
 def refuse_unless_only_owner() -> None:
-    store, own = open_store(), _own_mark()
-    marks = [entry.key for entry in store.list_if_exists(_FOLDER)]
-    if own not in marks:
+    store, own_marker = open_store(), _get_marker_key()
+    markers = [entry.key for entry in store.list_if_exists(_FOLDER)]
+    if own_marker not in markers:
         raise Conflict(f"No server has run on this database with the store {store.root}, so nothing is removed.")
-    if others := [store.uri(key) for key in marks if key != own]:
+    if others := [store.uri(key) for key in markers if key != own_marker]:
         raise Conflict(
             f"Another database has used this store, and may still need its files. If it is gone, delete {others[0]}."
         )
 
 
-def _own_mark() -> str:
-    """A restored dump or a cloned disk gets another, since it and its origin then go separate ways."""
+def _get_marker_key() -> str:
+    """Return the key of this database's marker. A restored or cloned database gets another key than its origin."""
     statement = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
     options = get_connection_options()
-    place = f"{options['host']}:{options['port']}" if os.environ.get("DATABASE_URL") else settings.SCENEBOX_DATA_DIR
-    return _FOLDER + hashlib.sha256(f"{fetch_all(statement)} {place}".encode()).hexdigest()[:16]
+    location = f"{options['host']}:{options['port']}" if os.environ.get("DATABASE_URL") else settings.SCENEBOX_DATA_DIR
+    return _FOLDER + hashlib.sha256(f"{fetch_all(statement)} {location}".encode()).hexdigest()[:16]

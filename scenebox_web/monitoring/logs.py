@@ -1,4 +1,4 @@
-"""Log lines, as text or as JSON, with secrets taken out of whatever a library may have put in them."""
+"""Formats log lines as text or JSON, and hides any secret that a library may have put in them."""
 
 import functools
 import logging
@@ -13,7 +13,7 @@ import orjson
 from scenebox.errors import InvalidInput
 
 _HIDDEN = "[hidden]"
-_SECRET_SHAPES = re.compile(
+_SECRET_PATTERNS = re.compile(
     r"""(?x)
       (?<=sbx_)[\w-]{20,}
     | (?<=://)[^/\s@]*:[^\s@]*(?=@)
@@ -26,32 +26,32 @@ _SECRET_VARIABLES = re.compile(r"SECRET|PASSWORD|TOKEN|CONNECTION_STRING")
 _SHORTEST_SECRET = 8
 
 
-def logging_settings() -> dict[str, Any]:
+def build_logging_settings() -> dict[str, Any]:
     format = os.environ.get("SCENEBOX_LOG_FORMAT", "").strip().lower() or "json"
     level = os.environ.get("SCENEBOX_LOG_LEVEL", "").strip().upper() or "INFO"
     if format not in _FORMATTERS or level not in ("INFO", "WARNING", "ERROR"):
         raise InvalidInput("SCENEBOX_LOG_FORMAT must be json or text, and SCENEBOX_LOG_LEVEL info, warning or error.")
-    ours = {name: {"level": level} for name in ("curation", "streaming", "scenebox_web")}
+    app_loggers = {name: {"level": level} for name in ("curation", "streaming", "scenebox_web")}
     # Our own line for each request says what these would, and names no path, which may be a secret.
-    repeating = {name: {"level": "ERROR"} for name in ("django.request", "axes")}
+    request_loggers = {name: {"level": "ERROR"} for name in ("django.request", "axes")}
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "formatters": {"chosen": {"()": _FORMATTERS[format]}},
-        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "chosen"}},
+        "formatters": {"default": {"()": _FORMATTERS[format]}},
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "default"}},
         "root": {"handlers": ["stderr"], "level": "ERROR" if level == "ERROR" else "WARNING"},
-        "loggers": ours | repeating,
+        "loggers": app_loggers | request_loggers,
     }
 
 
-def without_secrets(text: str) -> str:
-    for secret in _own_secrets():
+def hide_secrets(text: str) -> str:
+    for secret in _find_configured_secrets():
         text = text.replace(secret, _HIDDEN)
-    return _SECRET_SHAPES.sub(_HIDDEN, text)
+    return _SECRET_PATTERNS.sub(_HIDDEN, text)
 
 
 @functools.cache
-def _own_secrets() -> list[str]:
+def _find_configured_secrets() -> list[str]:
     from django.conf import settings
 
     secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLES.search(name)]
@@ -60,15 +60,15 @@ def _own_secrets() -> list[str]:
     return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
-class _AsText(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def format(self, record: logging.LogRecord) -> str:
-        return without_secrets(super().format(record))
+        return hide_secrets(super().format(record))
 
 
-class _AsJson(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     """What a caller passes as `extra={"facts": {...}}` becomes members of the line."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -82,11 +82,11 @@ class _AsJson(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return orjson.dumps({name: _cleaned(value) for name, value in line.items()}).decode()
+        return orjson.dumps({name: _sanitize(value) for name, value in line.items()}).decode()
 
 
-def _cleaned(value: Any) -> Any:
-    return without_secrets(value).encode(errors="replace").decode() if isinstance(value, str) else value
+def _sanitize(value: Any) -> Any:
+    return hide_secrets(value).encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-_FORMATTERS = {"json": _AsJson, "text": _AsText}
+_FORMATTERS = {"json": _JsonFormatter, "text": _TextFormatter}

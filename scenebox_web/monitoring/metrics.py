@@ -25,12 +25,13 @@ from streaming.models import Shard
 @login_not_required
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
-    """They name every project, so the token must be a server administrator's. It may be read-only."""
-    token = find_token(secret) if (secret := bearer_secret(request)) else None
+    """Metrics name every project, so they need a server administrator's token, which may be read-only."""
+    secret = bearer_secret(request)
+    token = find_token(secret) if secret else None
     if token is None or not token.user.is_superuser:
         raise PermissionDenied("Send a server administrator's API token as 'Authorization: Bearer TOKEN'.")
     registry = CollectorRegistry()
-    registry.register(_FromDatabase())
+    registry.register(_DatabaseCollector())
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         MultiProcessCollector(registry)
     else:
@@ -38,14 +39,15 @@ def metrics(request: HttpRequest) -> HttpResponse:
     return HttpResponse(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
 
 
-class _FromDatabase(Collector):
+class _DatabaseCollector(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         counts = Job.objects.values_list("kind", "state").annotate(Count("pk"))
-        # With zeros, so that a rule sees the first failure of a kind as a rise.
-        jobs = {(kind, state): 0 for kind in JOB_KINDS for state in Job.State.values} | {
-            row[:2]: row[2] for row in counts
-        }
-        yield _gauge("scenebox_jobs", "Jobs on record.", ["kind", "state"], [(*key, n) for key, n in jobs.items()])
+        # Zeros are reported too, so that an alerting rule sees the first failure of a kind as a rise.
+        jobs = {(kind, state): 0 for kind in JOB_KINDS for state in Job.State.values}
+        jobs |= {(kind, state): count for kind, state, count in counts}
+        yield _build_gauge(
+            "scenebox_jobs", "Jobs on record.", ["kind", "state"], [(*key, n) for key, n in jobs.items()]
+        )
 
         is_due = Q(state=Chunk.State.PENDING, due_at__lte=Now())
         chunks = Chunk.objects.filter(is_due | Q(state=Chunk.State.RUNNING)).aggregate(
@@ -54,17 +56,22 @@ class _FromDatabase(Collector):
             wait=Now() - Min("due_at", filter=is_due),
         )
         wait = chunks.pop("wait")
-        yield _gauge("scenebox_chunks", "Chunks of jobs.", ["state"], list(chunks.items()))
-        yield _gauge("scenebox_longest_wait_seconds", "Of a chunk.", [], [(wait.total_seconds() if wait else 0,)])
+        yield _build_gauge("scenebox_chunks", "Chunks of jobs.", ["state"], list(chunks.items()))
+        yield _build_gauge(
+            "scenebox_longest_wait_seconds",
+            "How long the oldest waiting chunk has waited.",
+            [],
+            [(wait.total_seconds() if wait else 0,)],
+        )
 
         ids = Field.objects.filter(scope=Field.Scope.METADATA, path="asset.id", type=Field.ANY_TYPE)
-        yield _gauge("scenebox_assets", "Assets.", ["project"], list(ids.values_list("project__name", "count")))
+        yield _build_gauge("scenebox_assets", "Assets.", ["project"], list(ids.values_list("project__name", "count")))
         sizes = Shard.objects.values_list("project__name").annotate(Sum("size"))
-        yield _gauge("scenebox_shard_bytes", "Shards in the store.", ["project"], list(sizes))
+        yield _build_gauge("scenebox_shard_bytes", "Shards in the store.", ["project"], list(sizes))
 
 
-def _gauge(name: str, meaning: str, labels: list[str], rows: list[tuple]) -> GaugeMetricFamily:
-    gauge = GaugeMetricFamily(name, meaning, labels=labels)
+def _build_gauge(name: str, description: str, labels: list[str], rows: list[tuple]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(name, description, labels=labels)
     for *values, number in rows:
         gauge.add_metric(values, number)
     return gauge

@@ -17,28 +17,34 @@ _SECONDS = Histogram(
 
 
 def record_requests(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    def recorded(request: HttpRequest) -> HttpResponse:
+    def middleware(request: HttpRequest) -> HttpResponse:
         started = time.perf_counter()
         response = get_response(request)
-        seconds, match = time.perf_counter() - started, request.resolver_match
+        seconds = time.perf_counter() - started
+        match = request.resolver_match
         # Callers must not be able to make up labels, each of which is kept for good.
-        method, route = request.method if request.method in _METHODS else "other", f"/{match.route}" if match else ""
+        method = request.method if request.method in _METHODS else "other"
+        route = f"/{match.route}" if match else ""
         _REQUESTS.labels(method, route, response.status_code).inc()
         _SECONDS.labels(route).observe(seconds)
         if logger.isEnabledFor(logging.INFO) and route not in ("/healthz", "/metrics"):
-            facts = {"method": method, "route": route, "status": response.status_code, "seconds": round(seconds, 3)}
-            facts |= {
-                "user": _known_user(request),
-                "project": (match and match.kwargs.get("project", "")[:100]) or None,
+            project = match.kwargs.get("project", "") if match else ""
+            facts = {
+                "method": method,
+                "route": route,
+                "status": response.status_code,
+                "seconds": round(seconds, 3),
+                "user": _get_cached_username(request),
+                "project": project[:100] or None,
             }
             logger.info("%s %s %s", method, route, response.status_code, extra={"facts": facts})
         return response
 
-    return recorded
+    return middleware
 
 
-def _known_user(request: HttpRequest) -> str | None:
-    """Only one that the request has looked up already, since the database may be away."""
+def _get_cached_username(request: HttpRequest) -> str | None:
+    """Return the user's name only if the request has looked it up already, since the database may be down."""
     user = getattr(request, "user", None)
     if user is None or (isinstance(user, SimpleLazyObject) and vars(user)["_wrapped"] is empty):
         return None

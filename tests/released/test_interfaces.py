@@ -77,6 +77,23 @@ def compare_parameters(old, new):
             yield f"requires {name}"
 
 
+@pytest.mark.parametrize(
+    ("changed", "faults"),
+    [
+        (lambda a, b=1, c=2, *, d=3, e=4: None, []),
+        (lambda a=0, b=1, *, d=3, **more: None, []),
+        (lambda a, *, d=3: None, ["has lost b"]),
+        (lambda a, b=2, *, d=3: None, ["has another default for b"]),
+        (lambda a, c=2, b=1, *, d=3: None, ["has moved b"]),
+        (lambda a, *, b=1, d=3: None, ["has moved b"]),
+        (lambda a, b=1, *, d=3, e: None, ["requires e"]),
+    ],
+)
+def test_a_signature_may_gain_optional_parameters_and_change_in_no_other_way(changed, faults):
+    old, new = map(describe_client.describe_parameters, [lambda a, b=1, *, d=3: None, changed])
+    assert list(compare_parameters(old, new)) == faults
+
+
 def test_the_make_targets_and_variables_that_users_were_given_remain(release):
     guide = (release.path / "README.md").read_text() + (release.path / "docs" / "operations.md").read_text()
     released_makefile, makefile = ((tree.path / "Makefile").read_text() for tree in (release, TODAY))

@@ -110,6 +110,14 @@ class WorkspaceChecks:
         submit(browser, f"{server.url}/sign-in/", username="curator", password=PASSWORD)
         assert "Rain at a glance" in browser.get(f"{server.url}{_PAGES}/dashboards/1/").text
 
+    def test_a_page_and_the_api_log_a_change_in_the_same_words_as_before(self, workspace):
+        server = workspace.server
+        submit(sign_in(server), f"{server.url}{_PAGES}/dashboards/save/", name="Rain again", set="rainy")
+        call(server, "POST", "members/", username="curator", role="curator")
+        newest = read_audit_actions(server)[:2]
+        assert len(set(newest)) == 2 and set(newest) <= set(workspace.expected["audit_actions"])
+        assert len(read_audit_actions(server)) == len(workspace.expected["audit_actions"]) + 2
+
     def test_unfinished_jobs_finish(self, workspace, finished_jobs):
         sec, ids = workspace.server.client(), workspace.expected["ids"]
         kinds = {"index", "pack", "commit", "export", "diff", "verify", "enrich", "review_round", "edit"}

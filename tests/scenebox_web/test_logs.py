@@ -25,11 +25,11 @@ SECRET = "Zx9" * 15
 def test_a_secret_reaches_no_line_by_a_message_or_a_traceback(text, format, monkeypatch):
     monkeypatch.setenv("SCENEBOX_STORE_SECRET", f"only-{SECRET}-here")
     monkeypatch.setenv("SCENEBOX_LOG_FORMAT", format)
-    logs._own_secrets.cache_clear()
+    logs._find_configured_secrets.cache_clear()
     try:
         raise ValueError(text)
     except ValueError:
         record = logging.LogRecord("a.library", logging.ERROR, "", 0, "%s\n\udc80", (text,), sys.exc_info())
-    line = logs.logging_settings()["formatters"]["chosen"]["()"]().format(record)
+    line = logs.build_logging_settings()["formatters"]["default"]["()"]().format(record)
     assert (SECRET in line, line.count("[hidden]")) == (False, 2)
     assert format == "text" or (json.loads(line)["level"], "\n" in line) == ("error", False)

@@ -98,8 +98,11 @@ def get_audit_action(view_class, method):
 
 def describe_operations():
     from drf_spectacular.generators import SchemaGenerator
+    from drf_spectacular.settings import patched_settings
 
-    document = SchemaGenerator().get_schema(public=True)
+    # By default the schema calls every field of a PATCH optional, whatever its serializer requires.
+    with patched_settings({"COMPONENT_SPLIT_PATCH": False}):
+        document = SchemaGenerator().get_schema(public=True)
     components = document["components"]["schemas"]
     for url, operations in document["paths"].items():
         for method, operation in operations.items():
