@@ -1,7 +1,6 @@
 """Embeddings that real models compute. Each model is loaded once."""
 
 import shutil
-import statistics
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +13,57 @@ from tests.support.images import by_path, write_image, write_images
 
 SIGLIP = "google/siglip-base-patch16-224"
 DINO = "facebook/dinov2-small"
+PROMINENT_LABELS = ["toilet", "airplane", "book", "car", "boat", "sink", "dining table", "bus", "bowl", "laptop"]
+# SigLIP reaches 0.59 to 1 on the prominent labels, and a random order about 0.15.
+MIN_AVERAGE_PRECISION = 0.5
+# These objects are tiny in most of their photos, so only the clearest are found. "person" is in neither list: people
+# fill less than 2% of all their photos but one, and SigLIP ranks them no better than chance.
+BACKGROUND_LABELS = ["chair", "cup", "bottle"]
+
+
+def search_for_label(sec, label, assets):
+    """Rank all images by a text that names the label, and return for each rank whether its image has the label."""
+    article = "an" if label[0] in "aeiou" else "a"
+    labels = {asset["id"]: {annotation["label"] for annotation in asset["annotations"]} for asset in assets}
+    return [label in labels[id_] for id_ in get_ids(sec.similar(text=f"{article} {label}", limit=len(assets)))]
+
+
+def compute_average_precision(hits):
+    ranks = np.flatnonzero(hits) + 1
+    return np.mean(np.arange(1, len(ranks) + 1) / ranks)
+
+
+def list_labels_found_well(sec, assets):
+    return [
+        label
+        for label in PROMINENT_LABELS
+        if compute_average_precision(search_for_label(sec, label, assets)) >= MIN_AVERAGE_PRECISION
+    ]
+
+
+def shuffle_cached_vectors(server, assets):
+    """Give each image another one's vector in the file that searches read, in the same way on every run."""
+    ids = [int(asset["id"]) for asset in sorted(assets, key=lambda asset: asset["metadata"]["asset"]["uri"])]
+    [path] = [path for path in (server.data_dir / "cache" / "vectors").rglob("*.npy") if ids[0] in np.load(path)["id"]]
+    records = np.load(path, mmap_mode="r+")
+    rows = np.searchsorted(records["id"], ids)
+    records["vector"][rows] = records["vector"][np.random.default_rng(0).permutation(rows)]
+    records.flush()
 
 
 def test_a_text_search_ranks_images_with_that_label_first(real_server, real_sec, shared_data):
     needs.model(SIGLIP)
     real_sec.index(shared_data / "coco-subset")
     assert real_sec.compute_embeddings(SIGLIP).added == 76
-    labels = {asset["id"]: {each["label"] for each in asset["annotations"]} for asset in real_sec.search()}
-    common = [each["value"] for each in real_sec.facets(["object.label"])["object.label"]["values"][:10]]
-    precisions = {}
-    for label in dict.fromkeys(["toilet", "airplane", *common]):
-        text = f"{'an' if label[0] in 'aeiou' else 'a'} {label}"
-        hits = [label in labels[id_] for id_ in get_ids(real_sec.similar(text=text, limit=5))]
-        images = sum(label in found for found in labels.values())
-        precisions[label] = f"{statistics.mean(hits):.1f} of {images} images"
-        assert all(hits[:images]) or label not in ("toilet", "airplane")
-    print("Precision at 5:", precisions)
+    assets = list(real_sec.search())
+    assert list_labels_found_well(real_sec, assets) == PROMINENT_LABELS
+    for label in ("toilet", "airplane"):
+        hits = search_for_label(real_sec, label, assets)
+        assert all(hits[: min(5, sum(hits))]), label
+    for label in BACKGROUND_LABELS:
+        assert any(search_for_label(real_sec, label, assets)[:3]), label
+
+    labels = {asset["id"]: {each["label"] for each in asset["annotations"]} for asset in assets}
     outside = get_ids(real_sec.similar(text="a toilet", query='not object(label = "toilet")', limit=70))
     assert sorted(outside) == sorted(id_ for id_, found in labels.items() if "toilet" not in found)
     assert len([job for job in real_server.jobs(real_sec, "embed_text") if "toilet" in job["title"]]) == 1
@@ -39,7 +73,11 @@ def test_a_text_search_ranks_images_with_that_label_first(real_server, real_sec,
         for each in real_server.descendants()
         if "libtorch" in Path(f"/proc/{each.pid}/maps").read_text()
     }
-    assert [("worker" in command) for command in loaded] == [True]
+    assert [("worker" in command) for command in loaded] == [True], "Only the worker may load torch."
+
+    # This control shows that no label passes by chance.
+    shuffle_cached_vectors(real_server, assets)
+    assert list_labels_found_well(real_sec, assets) == []
 
 
 @pytest.mark.slow

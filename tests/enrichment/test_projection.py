@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
-from curation.enrichment.projection import find_inside_outline
+from curation.enrichment import services
+from curation.enrichment.models import Layout
+from curation.enrichment.projection import compute_points, find_inside_outline
 from tests.enrichment.helpers import add_clusters
+from tests.support.callers import signed_in, user
+from tests.support.queries import add_records, matches
 
 
 def test_the_map_keeps_clusters_apart_and_old_points_in_place(sec, tmp_path):
@@ -31,3 +35,21 @@ def test_a_lasso_holds_what_it_goes_around_once_or_twice():
     assert [
         find_inside_outline(positions, outline).tolist() for outline in (bent, bent[::-1], np.tile(bent, (2, 1)))
     ] == [[0, 1]] * 3
+
+
+def test_a_lasso_is_saved_only_while_it_holds_what_the_user_saw(project):
+    ids = add_records(project, [(n, {}) for n in range(3)])
+    services.add_vectors(project, "ours", ids, np.eye(3))
+    space = project.spaces.get()
+    Layout.objects.create(space=space, stamp=space.stamp, points=compute_points(space, lambda *_: None).tobytes())
+    client = signed_in(user(project, is_superuser=True))
+
+    def save(**changes):
+        data = {"stamp": space.stamp, "outline": "-9 -9 9 -9 0 9", "count": 3, "name": "all"} | changes
+        return client.post("/projects/local/map/save/", data, headers={"HX-Request": "true"})
+
+    assert "now holds 3 assets, not 2" in save(count=2).text
+    assert "have changed since this map was drawn" in save(stamp="older").text
+    assert not project.sets.exists()
+    save()
+    assert matches(project, 'in_set("all")') == ids

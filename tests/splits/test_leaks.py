@@ -1,9 +1,12 @@
 """The leak report, through the client and on its page."""
 
 import pytest
+from playwright.sync_api import expect
 
 from scenebox import Conflict, SceneBoxWarning
+from tests.splits.helpers import fill_dialog
 from tests.support.images import write_image
+from tests.support.pages import add_scenes, button
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have not been measured")
 
@@ -38,3 +41,16 @@ def test_versions_leak_by_what_they_froze(sec, tmp_path):
     sec.add_assets([{"uri": write_image(tmp_path / "0.jpg", 9), "annotations": []}])
     with pytest.warns(SceneBoxWarning, match="have no object.track"):
         assert [sec.leak_report(*pair, "object.track").ids for pair in (("a", "b"), (train, val))] == [[], ids[1::2]]
+
+
+def test_the_dialog_starts_a_report_whose_page_shows_examples_of_each_cause(page, sec, tmp_path):
+    add_scenes(sec, tmp_path, 60)
+    sec.split_set(sec.create_set("all", ""), {"train": 70, "val": 30}, group_by="city")
+    for field, outcome in (("city", "None of the 18 assets"), ("weather", "are tied to all-train")):
+        fill_dialog(page, sec, "all-val", "Look for leaks…", {"From the set": "all-train"})
+        page.get_by_label("Also a leak").select_option(field)
+        button(page, "Look").click()
+        expect(page.locator("main")).to_contain_text(outcome)
+    cause = page.get_by_role("region", name="The same weather")
+    expect(cause.get_by_role("heading", name="rain")).to_be_visible()
+    expect(cause.locator(".tile").first).to_be_visible()

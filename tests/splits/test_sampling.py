@@ -3,7 +3,7 @@
 import pytest
 
 from scenebox import SceneBoxWarning
-from tests.splits.drives import add_drives
+from tests.splits.helpers import add_drives
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have not been measured")
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from scenebox import Conflict, InvalidInput, QueryError, SceneBoxWarning
-from tests.splits.drives import add_drives
+from tests.splits.helpers import add_drives
 from tests.support.images import write_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have not been measured")
