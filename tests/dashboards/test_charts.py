@@ -54,5 +54,5 @@ def test_the_class_balance_of_a_live_set_counts_all_its_objects(project, varied_
         "dashboards/chart/?kind=classes&label_source=nothing",
     ],
 )
-def test_an_address_that_was_tampered_with_is_no_server_error(varied_client, path):
+def test_a_faulty_address_is_no_server_error(varied_client, path):
     assert varied_client.get(f"/projects/local/{path}").status_code in (200, 400, 404)

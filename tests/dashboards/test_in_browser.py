@@ -1,3 +1,5 @@
+"""A dashboard's whole life in Chromium."""
+
 import re
 
 from playwright.sync_api import expect

@@ -1,4 +1,4 @@
-"""The language's rules by example, on the SQL path and on the cache."""
+"""The language's rules by example, on both engines."""
 
 import pytest
 from hypothesis import given, settings
@@ -12,12 +12,12 @@ from curation.query.language.parser import parse_query
 from curation.query.services import count_assets, find_page
 from curation.sets.services import change_query, create_set
 from scenebox import InvalidInput, QueryError
-from tests.support.queries import add_records, matches, only_cache, only_sql
+from tests.support.queries import add_records, list_matches, only_cache, only_sql
 
 
 @pytest.fixture(params=["sql", "cache"])
-def add(request, project, tmp_path):
-    """Each test runs once on either path."""
+def add(request, project):
+    """Return a function that adds assets. A test that uses it runs once on each engine."""
 
     def add_assets(*records):
         ids = add_records(project, enumerate(records))
@@ -32,8 +32,8 @@ def add(request, project, tmp_path):
 def test_conditions_inside_object_hold_on_one_annotation(project, add):
     bear, dog = {"label": "bear", "pose": "standing"}, {"label": "dog", "pose": "sitting"}
     mixed, sitting = add({"annotations": [bear, dog]}, {"annotations": [bear | {"pose": "sitting"}]})
-    assert matches(project, 'object(label = "bear" and pose = "sitting")') == [sitting]
-    assert matches(project, 'object(label = "bear") and object(attributes.pose = "sitting")') == [mixed, sitting]
+    assert list_matches(project, 'object(label = "bear" and pose = "sitting")') == [sitting]
+    assert list_matches(project, 'object(label = "bear") and object(attributes.pose = "sitting")') == [mixed, sitting]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_odd_names_and_text_are_only_ever_data(project, add, query):
     metadata |= {"not": 4, "größe": 5, "quote": 'it\'s "%s" {0}', "path": "C:\\data", "face": "😀"}
     metadata["'); DROP TABLE assets_asset; --"] = "$1 ? (@)"
     wanted, _ = add({"metadata": metadata}, {})
-    assert matches(project, query) == [wanted]
+    assert list_matches(project, query) == [wanted]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_odd_names_and_text_are_only_ever_data(project, add, query):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_faulty_query_is_explained_at_its_place(project, add, query, position, words):
+def test_a_faulty_query_is_explained_at_its_position(project, add, query, position, words):
     metadata = {"weather": "rain", "speed": 1, "camera": {"lens": "wide"}}
     add({"metadata": metadata, "annotations": [{"label": "car", "pose": "up"}]})
     with pytest.raises(QueryError, match=words) as raised:
@@ -87,24 +87,28 @@ def test_a_faulty_query_is_explained_at_its_place(project, add, query, position,
     assert raised.value.position == position
 
 
-_PIECES = [*"()[]\"'`\\.,=<>!-1e \0\ud800", "a", "not ", " and ", " in ", "object(", "objects(", "true", "\\u00"]
+_FRAGMENTS = [*"()[]\"'`\\.,=<>!-1e \0\ud800", "a", "not ", " and ", " in ", "object(", "objects(", "true", "\\u00"]
 
 
-@settings(max_examples=2_000)
-@given(st.text() | st.lists(st.sampled_from(_PIECES)).map("".join))
-def test_any_text_gives_a_tree_or_a_query_error(text):
-    try:
-        assert isinstance(parse_query(text), tree.Node)
-    except QueryError as error:
-        assert 0 <= error.position <= len(text)
-        str(error).encode()
+@pytest.mark.parametrize("examples", [600, pytest.param(5_000, marks=pytest.mark.long)])
+def test_any_text_gives_a_tree_or_a_query_error(examples):
+    @settings(max_examples=examples)
+    @given(st.text() | st.lists(st.sampled_from(_FRAGMENTS)).map("".join))
+    def check(text):
+        try:
+            assert isinstance(parse_query(text), tree.Node)
+        except QueryError as error:
+            assert 0 <= error.position <= len(text)
+            str(error).encode()  # A message with half a surrogate pair could not be sent.
+
+    check()
 
 
 def test_sorting_orders_types_and_puts_missing_values_last(project, add):
     values = [False, True, -1, 2.5, 10, "2024-06-01T03:00+05:00", "2024-06-01", "Z", "a", "é"]
     *ids, null, absent = add(*({"metadata": {"v": v}} for v in values[::-1]), {"metadata": {"v": None}}, {})
-    assert matches(project, "", "v", page_size=3) == [*ids[::-1], null, absent]
-    assert matches(project, "", "-v", page_size=3) == [*ids, null, absent]
+    assert list_matches(project, "", "v", page_size=3) == [*ids[::-1], null, absent]
+    assert list_matches(project, "", "-v", page_size=3) == [*ids, null, absent]
     with pytest.raises(InvalidInput, match="another sort order"):
         find_page(project, "", 3, "v", find_page(project, "", 3).next_cursor)
 
@@ -177,10 +181,10 @@ def test_objects_are_counted_and_paged_one_by_one(project, add):
 def test_integers_of_any_size_stay_exact(project, add):
     numbers = [-(10**30) - 1, -(10**30), -(2**53) - 1, 0.5, 2**53, 2**53 + 1, 2**64 + 1, 10**30, 10**30 + 1, 1e300]
     ids = add(*({"metadata": {"n": n, "whole": n if isinstance(n, int) else None}} for n in numbers))
-    assert matches(project, "", "-n", page_size=3) == ids[::-1]
-    for place, number in enumerate(numbers):
-        assert matches(project, f"n = {number}") == [ids[place]]
-        assert matches(project, f"n > {number}") == ids[place + 1 :]
+    assert list_matches(project, "", "-n", page_size=3) == ids[::-1]
+    for index, number in enumerate(numbers):
+        assert list_matches(project, f"n = {number}") == [ids[index]]
+        assert list_matches(project, f"n > {number}") == ids[index + 1 :]
     whole = [entry["value"] for entry in get_facets(project, ["whole"], "", 20)["whole"]["values"]]
     assert whole == [number for number in numbers if isinstance(number, int)]
     assert sum(entry["count"] for entry in get_histogram(project, "n", "")["bins"]) == len(numbers)

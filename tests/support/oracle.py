@@ -1,11 +1,17 @@
-"""Random assets, and random queries that each come with a plain Python function for what they mean."""
+"""An independent model of docs/queries.md in plain Python, which both query engines are compared with.
+
+It makes random assets and random queries, and says what those queries match, how they sort and what they count.
+"""
 
 import fnmatch
 import json
 import operator
 import random
 import re
+from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from hypothesis import strategies as st
 
@@ -16,38 +22,56 @@ SCALARS = [
 ]
 GLOBS = ["*", "?", "r*", "*ain", "[rR]ain", "[!r]*", "a/*.c", "a?b", "[[]x]", "[x", "2024-0[1-5]*", "[z-a]", "[]x]*"]
 FIELDS = ["a", "b", "nested.a", "nested.b"]
+_OBJECT_FIELDS = [*FIELDS, "label", "type", "source", "confidence", "width", "height", "area"]
 OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_BOOLEAN, _NUMBER, _DATE, _TEXT = range(4)
+
+
+class Condition(NamedTuple):
+    """The text of a query, and a function that says whether an asset, or inside `object(…)` an annotation, meets it."""
+
+    text: str
+    test: Callable[[dict], bool]
+
+
+EVERYTHING = Condition("", lambda item: True)
 
 
 def random_records(seed, count):
-    chance = random.Random(seed)
+    """Return records whose metadata and attributes mix every type of value, in lists and nested objects too."""
+    rng = random.Random(seed)
 
-    def value(depth=0):
-        if depth < 2 and chance.random() < 0.25:
-            return [value(depth + 1) for _ in range(chance.randrange(3))]
-        return chance.choice([*SCALARS, None, {"other": 1}])
+    def make_value(depth=0):
+        if depth < 2 and rng.random() < 0.25:
+            return [make_value(depth + 1) for _ in range(rng.randrange(3))]
+        return rng.choice([*SCALARS, None, {"other": 1}])
 
-    def pair():
-        return {key: value() for key in "ab" if chance.random() < 0.8}
+    def make_object():
+        return {key: make_value() for key in "ab" if rng.random() < 0.8}
 
-    def document():
-        return pair() | {"nested": chance.choice([pair(), [pair(), pair()], value()])}
+    def make_document():
+        return make_object() | {"nested": rng.choice([make_object(), [make_object(), make_object()], make_value()])}
 
-    def annotation():
-        given = {"label": chance.choice(["rain", "z"]), "source": chance.choice(["ground_truth", "model"])}
-        given |= {"confidence": chance.choice([None, 0, 1, 2.5]), "attributes": document()}
-        return given | chance.choice([{}, {"bbox": [0, 0, chance.choice([1, 2.5, 30]), chance.choice([1, 12])]}])
+    def make_annotation():
+        annotation = {
+            "label": rng.choice(["rain", "z"]),
+            "source": rng.choice(["ground_truth", "model"]),
+            "confidence": rng.choice([None, 0, 1, 2.5]),
+            "attributes": make_document(),
+        }
+        return annotation | rng.choice([{}, {"bbox": [0, 0, rng.choice([1, 2.5, 30]), rng.choice([1, 12])]}])
 
     return [
         {
-            "metadata": document(),
-            "annotations": chance.choice([None, [annotation() for _ in range(chance.randrange(4))]]),
+            "metadata": make_document(),
+            "annotations": rng.choice([None, [make_annotation() for _ in range(rng.randrange(4))]]),
         }
         for _ in range(count)
     ]
 
 
 def values_at(value, keys):
+    """Return the values under a path of keys. Lists are unwrapped at every level, and null is no value."""
     if isinstance(value, list):
         return [found for item in value for found in values_at(item, keys)]
     if not keys:
@@ -55,29 +79,11 @@ def values_at(value, keys):
     return values_at(value.get(keys[0]), keys[1:]) if isinstance(value, dict) else []
 
 
-def instant(value):
-    try:
-        moment = datetime.fromisoformat(value) if re.match(r"\d{4}-\d\d-\d\d", value) else None
-    except (ValueError, TypeError):
-        return None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC)
-
-
-def kind(value):
-    return float if type(value) is int else type(value)
-
-
-def compares(symbol, value, literal):
-    if instant(literal):
-        return bool(instant(value)) and OPERATORS[symbol](instant(value), instant(literal))
-    return kind(value) is kind(literal) and OPERATORS[symbol](value, literal)
-
-
-def metadata_values(asset, field):
+def _get_metadata_values(asset, field):
     return values_at(asset["metadata"], field.split("."))
 
 
-def annotation_values(annotation, field):
+def _get_annotation_values(annotation, field):
     if field in FIELDS:
         return values_at(annotation["attributes"], field.split("."))
     if field in ("width", "height", "area") and "bbox" in annotation:
@@ -86,66 +92,165 @@ def annotation_values(annotation, field):
     return values_at(annotation, [field])
 
 
-def _conditions(fields, values_of):
-    def some(template, test):
-        return st.sampled_from(fields).map(
-            lambda field: (template.replace("FIELD", field), lambda item: any(map(test, values_of(item, field))))
-        )
+def _parse_date(value):
+    """Return the instant that a value spells, or None if it is no date."""
+    if not isinstance(value, str) or not re.match(r"\d{4}-\d\d-\d\d", value):
+        return None
+    try:
+        moment = datetime.fromisoformat(value)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
 
-    def comparison(symbol, literal):
-        return some(f"FIELD {symbol} {json.dumps(literal)}", lambda value: compares(symbol, value, literal))
 
-    def unequal(literal):
-        return comparison("=", literal).map(lambda q: (q[0].replace(" = ", " != ", 1), lambda item: not q[1](item)))
+def _get_json_type(value):
+    return float if type(value) is int else type(value)
 
-    def one_of(literals):
-        return some(f"FIELD in ({json.dumps(literals)[1:-1]})", lambda v: any(compares("=", v, x) for x in literals))
 
-    def contains(text):
-        return some(f"FIELD contains {json.dumps(text)}", lambda value: isinstance(value, str) and text in value)
+def _compare(symbol, value, literal):
+    if literal_date := _parse_date(literal):
+        date = _parse_date(value)
+        return date is not None and OPERATORS[symbol](date, literal_date)
+    return _get_json_type(value) is _get_json_type(literal) and OPERATORS[symbol](value, literal)
 
-    def matches(glob):
-        return some(
-            f'FIELD matches "{glob}"', lambda value: isinstance(value, str) and fnmatch.fnmatchcase(value, glob)
-        )
 
+def _field_conditions(field_names, get_values):
+    """Return a strategy for every form of condition on one of these fields."""
+
+    def any_value(field, text, test):
+        return Condition(text, lambda item: any(map(test, get_values(item, field))))
+
+    def compare(field, symbol, literal):
+        return any_value(field, f"{field} {symbol} {json.dumps(literal)}", lambda v: _compare(symbol, v, literal))
+
+    def unequal(field, literal):
+        equal = compare(field, "=", literal)
+        return Condition(f"{field} != {json.dumps(literal)}", lambda item: not equal.test(item))
+
+    def one_of(field, literals):
+        text = f"{field} in ({', '.join(map(json.dumps, literals))})"
+        return any_value(field, text, lambda value: any(_compare("=", value, literal) for literal in literals))
+
+    def contains(field, part):
+        return any_value(field, f"{field} contains {json.dumps(part)}", lambda v: isinstance(v, str) and part in v)
+
+    def matches(field, glob):
+        text = f'{field} matches "{glob}"'
+        return any_value(field, text, lambda value: isinstance(value, str) and fnmatch.fnmatchcase(value, glob))
+
+    def exists(field):
+        return any_value(field, f"exists({field})", lambda value: True)
+
+    fields = st.sampled_from(field_names)
     literals = st.sampled_from(SCALARS)
     return st.one_of(
-        st.tuples(st.sampled_from(list(OPERATORS)), literals).flatmap(lambda pair: comparison(*pair)),
-        literals.flatmap(unequal),
-        st.lists(literals, max_size=4).flatmap(one_of),
-        st.sampled_from(["", "ai", "R", ".", "-06-"]).flatmap(contains),
-        st.sampled_from(GLOBS).flatmap(matches),
-        some("exists(FIELD)", lambda value: True),
+        st.builds(compare, fields, st.sampled_from(list(OPERATORS)), literals),
+        st.builds(unequal, fields, literals),
+        # The columnar engine tests a long list in another way than a short one.
+        st.builds(one_of, fields, st.lists(literals, max_size=4) | st.lists(literals, min_size=9, max_size=10)),
+        st.builds(contains, fields, st.sampled_from(["", "ai", "R", ".", "-06-"])),
+        st.builds(matches, fields, st.sampled_from(GLOBS)),
+        st.builds(exists, fields),
     )
 
 
-def _logic(conditions):
-    def joined(word, combine, parts):
-        return f"({f' {word} '.join(text for text, _ in parts)})", lambda item: combine(test(item) for _, test in parts)
+def _combinations(conditions):
+    """Return a strategy that also combines these conditions with `not`, `and` and `or`."""
+
+    def negate(condition):
+        return Condition(f"not {condition.text}", lambda item: not condition.test(item))
+
+    def join(word, combine, parts):
+        text = f" {word} ".join(part.text for part in parts)
+        return Condition(f"({text})", lambda item: combine(part.test(item) for part in parts))
 
     def extend(inner):
         several = st.lists(inner, min_size=2, max_size=3)
         return st.one_of(
-            inner.map(lambda query: (f"not {query[0]}", lambda item: not query[1](item))),
-            several.map(lambda parts: joined("and", all, parts)),
-            several.map(lambda parts: joined("or", any, parts)),
+            inner.map(negate),
+            several.map(lambda parts: join("and", all, parts)),
+            several.map(lambda parts: join("or", any, parts)),
         )
 
     return st.recursive(conditions, extend, max_leaves=4)
 
 
-def _counted(condition, symbol, number):
-    text, test = condition
-    return f"objects({text}) {symbol} {number}", lambda a: OPERATORS[symbol](sum(map(test, a["annotations"])), number)
+def _any_object(condition):
+    return Condition(f"object({condition.text})", lambda asset: any(map(condition.test, asset["annotations"])))
 
 
-_OBJECT_FIELDS = [*FIELDS, "label", "type", "source", "confidence", "width", "height", "area"]
-_on_objects = _logic(_conditions(_OBJECT_FIELDS, annotation_values)) | st.just(("", lambda annotation: True))
-queries = _logic(
+def _count_objects(condition, symbol, number):
+    def test(asset):
+        return OPERATORS[symbol](sum(map(condition.test, asset["annotations"])), number)
+
+    return Condition(f"objects({condition.text}) {symbol} {number}", test)
+
+
+_object_conditions = _combinations(_field_conditions(_OBJECT_FIELDS, _get_annotation_values)) | st.just(EVERYTHING)
+queries = _combinations(
     st.one_of(
-        _conditions(FIELDS, metadata_values),
-        _on_objects.map(lambda inner: (f"object({inner[0]})", lambda asset: any(map(inner[1], asset["annotations"])))),
-        st.builds(_counted, _on_objects, st.sampled_from(list(OPERATORS)), st.integers(0, 3)),
+        _field_conditions(FIELDS, _get_metadata_values),
+        _object_conditions.map(_any_object),
+        st.builds(_count_objects, _object_conditions, st.sampled_from(list(OPERATORS)), st.integers(0, 3)),
     )
 )
+
+
+def _get_values(item, field):
+    """Return a field's values. An item is an asset or, to stand for an object, an asset with only that annotation."""
+    if field.startswith("object."):
+        name = field.removeprefix("object.")
+        return [value for annotation in item["annotations"] for value in _get_annotation_values(annotation, name)]
+    return _get_metadata_values(item, field)
+
+
+def _to_sort_key(value):
+    if isinstance(value, str):
+        date = _parse_date(value)
+        return (_DATE, date, value) if date else (_TEXT, value)
+    return (_BOOLEAN if isinstance(value, bool) else _NUMBER), value
+
+
+def _get_sort_keys(item, field):
+    return {_to_sort_key(value) for value in _get_values(item, field) if not isinstance(value, dict)}
+
+
+def sort_items(items, sort):
+    """Sort items, which are in the order of their ids, as a search with this `sort` does."""
+    if not sort:
+        return items
+    field = sort.removeprefix("-")
+    descending = sort.startswith("-")
+    first = max if descending else min
+    with_values = [item for item in items if _get_sort_keys(item, field)]
+    with_values.sort(key=lambda item: first(_get_sort_keys(item, field)), reverse=descending)
+    return with_values + [item for item in items if not _get_sort_keys(item, field)]
+
+
+def is_in_bucket(item, field, bucket):
+    """Return whether an item counts for one of a facet's values or bins."""
+    if "value" in bucket:
+        return _to_sort_key(bucket["value"]) in _get_sort_keys(item, field)
+    return any(
+        _compare(">=", value, bucket["start"]) and _compare("<", value, bucket["end"])
+        for value in _get_values(item, field)
+    )
+
+
+def check_facet(facet, items, field, limit):
+    """Assert that a facet has exactly the counts of these items."""
+    assert facet["missing"] == sum(not _get_values(item, field) for item in items)
+    counts = Counter(key for item in items for key in _get_sort_keys(item, field))
+    if "bins" in facet:
+        for bucket in facet["bins"]:
+            assert bucket["count"] == sum(is_in_bucket(item, field, bucket) for item in items)
+        for key in [key for key in counts if key[0] == _NUMBER]:
+            assert facet["bins"][0]["start"] <= key[1] < facet["bins"][-1]["end"]
+            del counts[key]
+        listed = facet.get("other_values", []) if facet["bins"] else None
+    else:
+        assert facet["distinct"] == len(counts)
+        listed = facet["values"]
+    if listed is not None:
+        most_common = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:limit]
+        assert [(_to_sort_key(bucket["value"]), bucket["count"]) for bucket in listed] == most_common

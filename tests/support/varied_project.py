@@ -15,7 +15,7 @@ def varied_client(project, client):
 
     rng = random.Random(0)
 
-    def record(number):
+    def make_record(number):
         metadata = {
             "kind": rng.choice(["a", 'b "c"', "1"]),
             "tags": rng.sample("xyz", rng.randrange(3)),
@@ -32,9 +32,10 @@ def varied_client(project, client):
             | {"bbox": [0, 0, 2 ** rng.randint(1, 10), rng.randint(1, 90)], "pose": rng.choice([1, 2, None])}
             for _ in range(rng.randrange(4))
         ]
-        return {"metadata": {k: v for k, v in metadata.items() if rng.random() < 0.9}, "annotations": annotations}
+        metadata = {key: value for key, value in metadata.items() if rng.random() < 0.9}
+        return {"metadata": metadata, "annotations": annotations}
 
-    add_records(project, ((number, record(number)) for number in range(50)))
+    add_records(project, ((number, make_record(number)) for number in range(50)))
     create_set(project, None, "with p", 'object(label = "p") or speed > 15', live=True)
     create_set(project, None, "slow", "speed < 3")
     client.force_login(User.objects.create(username="admin", is_superuser=True))
