@@ -33,7 +33,7 @@ def test_first_start_prints_a_link_and_keeps_secrets_private(server):
     assert urllib3.request("GET", f"{server.url}/healthz", headers={"Host": "rebound.example"}).status == 400
     for name in ("admin-token", "secret-key"):
         assert stat.S_IMODE((server.data_dir / name).stat().st_mode) == 0o600
-    listening = {c.laddr.port for p in server.descendants() if is_alive(p) for c in _listeners(p)}
+    listening = {c.laddr.port for p in server.descendants() if is_alive(p) for c in _get_listeners(p)}
     assert listening == {server.port}
 
 
@@ -60,7 +60,7 @@ def test_only_the_worker_listens_to_the_queue(server, sec, tmp_path):
     assert server.manage("shell", "--no-imports", "-c", script) == "1\n"
 
 
-def _listeners(process):
+def _get_listeners(process):
     try:
         return [connection for connection in process.net_connections("tcp") if connection.status == "LISTEN"]
     except psutil.Error:  # A database backend may end while it is being looked at.
@@ -84,9 +84,9 @@ def test_the_index_command_reports_and_sets_its_exit_code(server, sec, tmp_path)
     write_images(tmp_path, 2)
     (tmp_path / "\x1b[31m.jpg").touch()
     options = ["--url", server.url, "--data-dir", server.data_dir, "--project", sec.project]
-    done = run("index", tmp_path, *options)
-    assert (done.returncode, done.stderr) == (0, "  \\x1b[31m.jpg: The file is empty.\n")
-    assert "2 added" in done.stdout
+    process = run("index", tmp_path, *options)
+    assert (process.returncode, process.stderr) == (0, "  \\x1b[31m.jpg: The file is empty.\n")
+    assert "2 added" in process.stdout
     assert run("index", tmp_path, "--strict", *options).returncode == 3
     assert_one_line(run("index", tmp_path, "--url", "127.0.0.1:9", "--token", "t"), "Cannot reach")
 
@@ -100,13 +100,13 @@ def test_it_stops_whole_and_comes_back_with_its_data_however_it_is_stopped(tmp_p
         with server:
             assert len(streamed(server.client().get_streamable_set(query=""))) == 3
             assert subprocess.check_output(manage, env=server_environment()) == b"3\n"
-            family, socket_folder = server.descendants(), server.socket_folder
+            descendants, socket_folder = server.descendants(), server.socket_folder
             server.process.send_signal(stop_signal)
             code = server.process.wait()
         if stop_signal == signal.SIGKILL:
-            wait_until(lambda family=family: not any(map(is_alive, family)), "the orphans to end", 15)
+            wait_until(lambda descendants=descendants: not any(map(is_alive, descendants)), "the orphans to end", 15)
         else:
-            assert (code, list(filter(is_alive, family)), socket_folder.exists()) == (0, [], False)
+            assert (code, list(filter(is_alive, descendants)), socket_folder.exists()) == (0, [], False)
             assert "Traceback" not in server.output
     assert subprocess.check_output(manage, env=server_environment()) == b"3\n"
 
@@ -115,10 +115,10 @@ def test_a_job_finishes_exactly_though_every_process_is_killed_in_turn(tmp_path)
     write_images(tmp_path / "images", 6_000, (8, 8))
     server = Server(tmp_path / "data", SCENEBOX_LEASE_SECONDS="2", SCENEBOX_WORKER_PROCESSES="1")
 
-    def kill(chosen, processes=None):
+    def kill(is_target, processes=None):
         for process in processes or server.descendants():
             with suppress(psutil.Error):  # A database backend may end by itself meanwhile.
-                if chosen(process):
+                if is_target(process):
                     process.kill()
 
     with server, ThreadPoolExecutor(1) as pool:
