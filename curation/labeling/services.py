@@ -57,6 +57,7 @@ def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_
         raise InvalidInput(f"The vendor must be one of {', '.join(VENDORS)}.")
     account.name = clean_display_name(account.name, "account")
     vendor = account.vendor_info
+    vendor = account.vendor_info
     account.url = clean_url(account.url.strip(PASTED_WHITESPACE) or vendor.hosted_url, f"{vendor.title}'s URL")
     account.public_url = clean_url(account.public_url.strip(PASTED_WHITESPACE) or own_url, "SceneBox's URL")
     account.organization = clean_header_value(account.organization, "organization", 100)

@@ -7,6 +7,7 @@ from tests.support.vendors.segments import SegmentsDouble
 
 @pytest.fixture(params=[ScaleDouble, CvatDouble, SegmentsDouble], ids=lambda double: double.vendor)
 def vendor(request):
+    """The double of each hosted vendor in turn."""
     with request.param() as double:
         yield double
 

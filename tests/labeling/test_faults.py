@@ -25,6 +25,8 @@ from tests.support.queries import add_records
 from tests.support.rounds import CAR, OTHER_CAR, assert_same_shapes, to_annotation, to_shape
 from tests.support.vendors.base import KEY, Failure
 from tests.support.vendors.cvat import CvatDouble
+from tests.support.vendors.scale import ScaleDouble
+from tests.support.vendors.segments import SegmentsDouble
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -88,7 +90,20 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("failure", FAILURES)
+def list_failure_cases():
+    """Pair each vendor with each failure.
+
+    All vendors share the code that tells failures apart, so CI runs every failure only with the quickest vendor. The
+    other vendors get the failure that tests their own code most: a request that takes effect but seems to fail.
+    """
+    for double in (ScaleDouble, CvatDouble, SegmentsDouble):
+        for failure in FAILURES:
+            runs_in_ci = double is ScaleDouble or failure == "502 after it has acted"
+            mark = pytest.mark.slow if runs_in_ci else pytest.mark.long
+            yield pytest.param(double, failure, marks=mark, id=f"{double.vendor}-{failure}")
+
+
+@pytest.mark.parametrize(("vendor", "failure"), list(list_failure_cases()), indirect=["vendor"])
 def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
     project, vendor, tmp_path, monkeypatch, failure
 ):

@@ -232,7 +232,8 @@ def _parse_annotations(schema: Schema, task: Task, entries: list[Entry]) -> list
             attributes[entry["id"]][attribute.name] = answer
         elif entry["from_name"] == "classification":
             annotations += shapes.build_classifications(value["choices"])
-        elif entry["type"] not in ("choices", "textarea", "number", "rating"):  # Those answer questions added there.
+        # Entries of these types answer questions that somebody added at the vendor.
+        elif entry["type"] not in ("choices", "textarea", "number", "rating"):
             annotations.append(_parse_shape(entry, task) | {"attributes": attributes[entry.get("id", "")]})
     return annotations
 

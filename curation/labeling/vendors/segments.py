@@ -84,6 +84,7 @@ class SegmentsConnector(Connector):
     @staticmethod
     def render_masks(task: Task) -> bytes:
         # Read as RGBA bytes, each number fills red, green and blue, and the top byte makes the pixel opaque.
+        # Read as RGBA bytes, each number fills red, green and blue, and the top byte makes the pixel opaque.
         opaque = bitmaps.build_index_map(task) | np.uint32(0xFF000000)
         return bitmaps.encode_png(opaque.view(np.uint8).reshape(task.height, task.width, 4))
 

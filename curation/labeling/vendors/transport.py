@@ -10,7 +10,7 @@ from requests.adapters import BaseAdapter
 
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
-Result = TypeVar("Answer")
+Result = TypeVar("Result")
 RETRY_PAUSES = (0.5, 2.0, 6.0)
 CONNECT_SECONDS = 10.0
 READ_SECONDS = 90.0

@@ -106,7 +106,7 @@ class Double(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
-        assert self.errors == []
+        assert self.errors == [], "\n".join(self.errors)
 
     def handle_error(self, *_):
         """Print nothing when a client disconnects, which tests of time-outs cause on purpose."""
