@@ -39,3 +39,8 @@ COMPANION_SUFFIXES = (
     ".parquet",
 )
 """A file with one of these suffixes may hold labels or metadata."""
+
+CALL_HEADER = "SceneBox-Call"
+"""Requests that send the same value in this header form one change in the history."""
+CHANGE_HEADER = "SceneBox-Change"
+"""A response has this header, with the change's id, if its request has changed assets or sets."""

@@ -12,7 +12,8 @@ from django.urls import reverse
 from django.utils.deprecation import MiddlewareMixin
 from django_htmx.http import HttpResponseClientRedirect
 
-from scenebox.constants import MAX_UPLOAD_BYTES
+from curation.core.causes import Cause, caused_by
+from scenebox.constants import CHANGE_HEADER, MAX_UPLOAD_BYTES
 from scenebox_web.errors import error_response, to_scenebox_error
 
 _ROOM_FOR_OTHER_FIELDS = 2**20
@@ -32,6 +33,19 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
             page = urlsplit(request.headers.get("HX-Current-URL", "/"))
             return HttpResponseClientRedirect(reverse("sign-in", query={"next": f"{page.path}?{page.query}"}))
         return super().handle_no_permission(request, view_func)
+
+
+def attribute_changes(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Make all that a request writes one change in the history. Pages and API views then give it its words."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        with caused_by(Cause("Edit in the admin", request.user)) as cause:
+            response = get_response(request)
+        if cause.change_id and response.status_code < 400:
+            response[CHANGE_HEADER] = str(cause.change_id)
+        return response
+
+    return middleware
 
 
 class ErrorResponseMiddleware(MiddlewareMixin):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from curation.assets.differences import Difference
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
 from curation.assets.sources import SourceFinder
 from curation.formats.annotations import clean_annotation, clean_name
@@ -35,9 +36,9 @@ class AssetChange:
     fingerprint: str | None = None
     version_id: str = ""
     labels: dict[str, list[Annotation]] = field(default_factory=dict)
-    """The annotations that replace those of each label source."""
+    """The annotations that replace those of each label source. One that has a stored annotation's id keeps it."""
     imported: bool = False
-    """Whether the labels come from a file in the source. While that file says the same, later edits are kept."""
+    """Whether the labels and metadata come from the source. They are then merged with what people have changed."""
     imported_from: int | None = None
     """The id of that file. Labels that only follow from a folder's name have none, and replace no others."""
     withdraw: list[str] = field(default_factory=list)
@@ -46,6 +47,12 @@ class AssetChange:
     """Label sources to remove, which then count as not having looked at the asset."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Metadata for keys that the asset does not have yet."""
+    differences: list[Difference] = field(default_factory=list)
+    """Edits that apply only where the asset still holds their `before`. The others end up in the result's `clashes`."""
+    force: bool = False
+    """Whether `differences` apply whatever the asset holds."""
+    trashed: bool | None = None
+    """True moves the asset to the trash, and False brings it back."""
 
     def to_payload(self) -> dict[str, Any]:
         """Return the form in which a job stores the change."""
@@ -122,5 +129,7 @@ def _parse_labels(record: dict[str, Any], notes: list[str]) -> dict[str, list[An
             annotation = clean_annotation(raw_annotation, notes)
         except InvalidInput as error:
             raise InvalidInput(f"annotation {number}: {error}") from None
+        if isinstance(raw_annotation.get("id"), str) and raw_annotation["id"].isascii():
+            annotation["id"] = raw_annotation["id"]  # What `search` returned keeps its id when it is sent back edited.
         labels.setdefault(annotation["source"], []).append(annotation)
     return labels

@@ -3,12 +3,15 @@
 import uuid
 from typing import Any
 
+import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.functions import RandomUUID
 from django.db import models
+from django.db.models.functions import Now
 
 from curation.accounts.models import Project
+from curation.jobs.models import Job
 
 # The tables with a row per asset have no foreign-key constraints in the database: checking them halves
 # the speed of bulk writes, and `writes.py` is their only writer.
@@ -40,6 +43,13 @@ class Source(models.Model):
         return bool(self.endpoint or self.encrypted_secret)
 
 
+class LiveAssetManager(models.Manager["Asset"]):
+    """Leaves out the assets that are in the trash."""
+
+    def get_queryset(self) -> models.QuerySet["Asset"]:
+        return super().get_queryset().filter(deleted_at=None)
+
+
 class Asset(models.Model):
     """One image, video or point cloud in a source."""
 
@@ -52,6 +62,11 @@ class Asset(models.Model):
     version_id = models.TextField(blank=True, help_text="The object version that was read, in a versioned bucket.")
     metadata = models.JSONField(help_text="The user's object, with SceneBox's own fields under 'asset'.")
     written_by_job = models.BigIntegerField(null=True, help_text="Lets a job count an asset only once.")
+    created_by_change = models.UUIDField(null=True, help_text="The key of the change that added it.")
+    deleted_at = models.DateTimeField(null=True, help_text="When it was moved to the trash.")
+
+    objects = LiveAssetManager()
+    including_trash = models.Manager()  # noqa: DJ012 (The first manager is the default.)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "uri"], name="one_asset_per_uri")]
@@ -59,6 +74,7 @@ class Asset(models.Model):
             models.Index(fields=["project", "id"], name="assets_of_project"),
             models.Index(fields=["project", "name_key", "uri"], name="assets_by_name"),
             models.Index(fields=["project"], condition=models.Q(fingerprint=""), name="unprobed_assets"),
+            models.Index(fields=["project", "id"], condition=models.Q(deleted_at__isnull=False), name="trashed_assets"),
         ]
 
     def __str__(self) -> str:
@@ -139,6 +155,89 @@ class Revision(models.Model):
 
     def __str__(self) -> str:
         return f"Revision {self.number} of {self.project}"
+
+
+class ImportedValues(models.Model):
+    """What the source's files last said of an asset. A re-index merges against it."""
+
+    asset = models.OneToOneField(Asset, models.CASCADE, primary_key=True, related_name="+", db_constraint=False)
+    content = models.TextField(help_text="A `MergeBase` as JSON.")
+
+    def __str__(self) -> str:
+        return f"Imported values of asset {self.asset_id}"
+
+
+class ImportConflict(models.Model):
+    """A value that both a person and a source's file have changed. The person's stays until it is settled."""
+
+    project = models.ForeignKey(Project, models.CASCADE, "conflicts", db_constraint=False)
+    asset = models.ForeignKey(Asset, models.CASCADE, "conflicts", db_constraint=False)
+    path = models.TextField(help_text="The path of the difference, as JSON.")
+    difference = models.TextField(help_text="What the file changed, as JSON.")
+    job_id = models.BigIntegerField(null=True, help_text="The job that found it.")
+    found_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return f"{self.path} of asset {self.asset_id}"
+
+
+class Change(models.Model):
+    """One call, bulk action or job in a project's history."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="changes", db_index=False)
+    key = models.UUIDField(unique=True, help_text="Entries refer to this, since it is known before the row exists.")
+    at = models.DateTimeField(db_default=Now(), db_index=True)
+    author = models.TextField(blank=True, help_text="A user name, which outlasts the user. Empty for the server.")
+    action = models.TextField()
+    job = models.ForeignKey(Job, models.SET_NULL, "+", null=True, db_constraint=False)
+    asset_count = models.BigIntegerField(help_text="How many assets it added or edited.")
+    member_count = models.BigIntegerField(help_text="How many assets it added to sets or removed from them.")
+    undoes = models.ForeignKey("self", models.SET_NULL, "undos", null=True)
+    is_undone = models.BooleanField(db_default=False)
+    keep = models.BooleanField(db_default=False, help_text="The trash needs it, so it does not expire.")
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "id"], name="changes_of_project")]
+
+    def __str__(self) -> str:
+        return self.action
+
+
+class ChangeEntry(models.Model):
+    """What one write of a change did to one asset. Assets that the change itself added have none."""
+
+    change = models.ForeignKey(
+        Change, models.CASCADE, "entries", to_field="key", db_column="change_key", db_constraint=False, db_index=False
+    )
+    asset = models.ForeignKey(Asset, models.CASCADE, "change_entries", db_constraint=False)
+    # JSONB would lose the order of keys, which is the order of annotations.
+    differences = models.TextField(help_text="A list of `Difference` as JSON.")
+
+    class Meta:
+        indexes = [models.Index(fields=["change", "asset"], name="entries_of_change")]
+
+    def __str__(self) -> str:
+        return f"Entry {self.pk} of asset {self.asset_id}"
+
+
+class MemberChange(models.Model):
+    """Some thousands of the assets that a change added to one set, or removed from it."""
+
+    change = models.ForeignKey(
+        Change, models.CASCADE, "member_changes", to_field="key", db_column="change_key", db_constraint=False
+    )
+    set_id = models.BigIntegerField(db_index=True)
+    were_added = models.BooleanField()
+    first_id = models.BigIntegerField()
+    last_id = models.BigIntegerField()
+    packed_ids = models.BinaryField(help_text="Ascending, as little-endian 64-bit integers.")
+
+    def __str__(self) -> str:
+        return f"Members {self.first_id} to {self.last_id} of set {self.set_id}"
+
+    @property
+    def asset_ids(self) -> np.ndarray:
+        return np.frombuffer(self.packed_ids, "<i8")
 
 
 class TemporaryFile(models.Model):

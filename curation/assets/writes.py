@@ -1,13 +1,12 @@
 """The write path, through which every change to assets and their labels goes.
 
-A write locks the assets' rows, applies the changes to copies in memory, and saves only what differs. Last, it takes
-the project's next revision and updates the field catalogue.
+A write locks the assets' rows, applies the changes to copies in memory, and saves only what differs. It records the
+differences in the history. Last, it takes the project's next revision and updates the field catalogue.
 """
 
-import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from django.db import IntegrityError, OperationalError, transaction
 from django.dispatch import Signal
@@ -15,18 +14,29 @@ from psycopg.errors import DeadlockDetected, UniqueViolation
 
 from curation import storage
 from curation.accounts.models import Project
+from curation.assets import history, rows
+from curation.assets.annotation_ids import assign_content_ids, keep_known_ids, labels_digest
 from curation.assets.catalogue import CatalogueChange
 from curation.assets.changes import AssetChange
+from curation.assets.differences import (
+    ABSENT,
+    Difference,
+    annotations_from_document,
+    annotations_to_document,
+    apply_differences,
+    find_differences,
+    is_same,
+)
 from curation.assets.fields import OWN_KEY, STABLE_FIELDS
-from curation.assets.filenames import name_key
+from curation.assets.merging import MergeReport, identify_incoming, merge_annotations, merge_metadata
 from curation.assets.revisions import record_revision
-from curation.core.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
+from curation.assets.rows import AssetRow, LabelsRow
+from curation.core.causes import Cause, current_cause
+from curation.core.sql import fetch_all
 from curation.formats.media import get_media_type
-from scenebox import jsontext
-from scenebox.errors import InvalidInput, NotFound
+from scenebox.errors import NotFound
 from scenebox.geometry import Annotation
 
-MAX_METADATA_CHARACTERS = 2**20
 _MAX_ATTEMPTS = 8
 
 media_replaced = Signal()
@@ -44,36 +54,12 @@ class WriteResult:
     updated_first_time: int = 0
     """How many of the updated assets this job had not written before."""
     annotations: int = 0
-
-
-@dataclass
-class _LabelsRow:
-    """A row of `Labels` in memory. A change replaces the object and never modifies it."""
-
-    annotations: list[Annotation]
-    imported_digest: str = ""
-    imported_from: int | None = None
-
-
-@dataclass
-class _AssetRow:
-    """A row of `Asset` in memory, with the labels of the label sources that the write touches."""
-
-    id: int
-    source_id: int
-    uri: str
-    metadata: dict[str, Any]
-    fingerprint: str = ""
-    version_id: str = ""
-    written_by_job: int | None = None
-    labels: dict[str, _LabelsRow] = field(default_factory=dict)
-
-    @property
-    def digest(self) -> str | None:
-        return self.metadata[OWN_KEY].get("sha256")
-
-    def copy(self) -> "_AssetRow":
-        return replace(self, metadata=dict(self.metadata), labels=dict(self.labels))
+    differences: dict[int, list[Difference]] = field(default_factory=dict)
+    """What the history recorded, by asset id."""
+    clashes: dict[str, list[Difference]] = field(default_factory=dict)
+    """The differences that were left out because the asset held something else, by URI."""
+    in_trash: list[int] = field(default_factory=list)
+    """These assets are in the trash. They are written like any other, so that they come back up to date."""
 
 
 def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int | None = None) -> WriteResult:
@@ -91,31 +77,34 @@ def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int |
 
 
 def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None) -> WriteResult:
-    before = _lock_rows(project, changes)
+    cause = current_cause()
+    before = _read_rows(project, changes)
     after = {uri: row.copy() for uri, row in before.items()}
-    after |= _build_new_rows(project, {change.uri: change for change in changes if change.uri not in before})
-    for change in changes:
-        _apply_change(change, after[change.uri])
-
+    after |= _build_new_rows(project, {change.uri: change for change in changes if change.uri not in before}, cause)
     result = WriteResult([after[change.uri].id for change in changes])
+    merges: dict[int, MergeReport] = defaultdict(MergeReport)
+    for change in changes:
+        row = after[change.uri]
+        if change.imported:
+            _merge_change(change, row, merges[row.id])
+        elif clashes := _apply_change(change, row):
+            result.clashes.setdefault(row.uri, []).extend(clashes)
+
     catalogue = CatalogueChange()
-    added, rewritten, changed_ids, labels_to_insert = [], [], [], []
-    labels_to_delete: list[tuple[int, str]] = []
+    added, rewritten, changed_ids = [], [], []
     for uri, row in after.items():
         old = before.get(uri)
-        changed = _count_differences(old, row, catalogue, result)
-        for source, labels in row.labels.items():
-            if old is None or old.labels.get(source) is not labels:
-                labels_to_insert.append((row.id, source, labels))
+        changed = _compare_rows(old, row, cause, catalogue, result)
         if changed:
             changed_ids.append(row.id)
             row.written_by_job = job_id
+        if row.is_trashed:
+            result.in_trash.append(row.id)
+        if row.id in merges and merges[row.id].clashes:
+            result.clashes.setdefault(uri, []).extend(merges[row.id].clashes)
         if old is None:
             added.append(row)
             continue
-        for source, labels in old.labels.items():
-            if row.labels.get(source) is not labels:
-                labels_to_delete.append((row.id, source))
         if changed and old.written_by_job != job_id:
             result.updated_first_time += 1
         if changed or (old.fingerprint, old.version_id) != (row.fingerprint, row.version_id):
@@ -123,44 +112,38 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
     result.added = len(added)
     result.updated = len(changed_ids) - len(added)
 
-    _insert_assets(project, added)
-    _update_assets(rewritten)
-    _delete_labels(labels_to_delete)
-    _insert_labels(labels_to_insert)
+    rows.insert_assets(project, added, cause.key)
+    rows.update_assets(rewritten)
+    rows.save_labels(before, after)
+    rows.save_bases(before, after)
+    rows.save_conflicts(project, merges, job_id)
+    newly_edited = history.record_differences(cause, result.differences)
     if replaced_ids := [row.id for row in rewritten if before[row.uri].digest not in (None, row.digest)]:
         media_replaced.send(None, project=project, ids=replaced_ids)
     if changed_ids:
         record_revision(project, changed_ids, catalogue=catalogue)
+    if added or result.differences:
+        history.save_change(project, cause, assets=len(added) + newly_edited)
     return result
 
 
-def _lock_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, _AssetRow]:
-    """Lock the assets that exist already, in the order of their ids, and return them by URI."""
-    stored = fetch_all(
-        """
-        SELECT id, source_id, uri, metadata::text, fingerprint, version_id, written_by_job FROM assets_asset
-        WHERE project_id = %s AND uri = ANY(%s::text[]) ORDER BY id FOR NO KEY UPDATE
-        """,
-        [project.pk, [change.uri for change in changes]],
-    )
-    rows = {
-        asset_id: _AssetRow(asset_id, source_id, uri, jsontext.loads(metadata), fingerprint, version_id, job_id)
-        for asset_id, source_id, uri, metadata, fingerprint, version_id, job_id in stored
-    }
-    label_sources = {name for change in changes for name in (*change.labels, *change.withdraw, *change.drop)}
-    if rows and label_sources:
-        for asset_id, source, annotations, imported_digest, imported_from in fetch_all(
-            """
-            SELECT asset_id, source, annotations::text, imported_digest, imported_from FROM assets_labels
-            WHERE asset_id = ANY(%s::bigint[]) AND source = ANY(%s::text[])
-            """,
-            [id_array(rows), list(label_sources)],
-        ):
-            rows[asset_id].labels[source] = _LabelsRow(jsontext.loads(annotations), imported_digest, imported_from)
-    return {row.uri: row for row in rows.values()}
+def _read_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, AssetRow]:
+    """Lock the assets that exist already, and return them by URI with all that these changes need."""
+    locked = rows.lock_rows(project, [change.uri for change in changes])
+    sources = {name for change in changes for name in (*change.labels, *change.withdraw, *change.drop)}
+    paths = [difference["path"] for change in changes for difference in change.differences]
+    sources |= {path[1] for path in paths if path[0] == "labels"}
+    # The catalogue counts no label of an asset in the trash, so moving one there or back needs all of them.
+    needs_all = ["trashed"] in paths or any(change.trashed is not None for change in changes)
+    if locked and (sources or needs_all):
+        rows.load_labels(locked, None if needs_all else sources)
+    has_imported_labels = any(labels.imported_digest for row in locked.values() for labels in row.labels.values())
+    if locked and (has_imported_labels or any(change.imported for change in changes)):
+        rows.load_bases(locked)
+    return {row.uri: row for row in locked.values()}
 
 
-def _build_new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[str, _AssetRow]:
+def _build_new_rows(project: Project, changes: dict[str, AssetChange], cause: Cause) -> dict[str, AssetRow]:
     """Return a row for each new URI, with a fresh id and the properties that follow from the address."""
     if not changes:
         return {}
@@ -179,14 +162,27 @@ def _build_new_rows(project: Project, changes: dict[str, AssetChange]) -> dict[s
             "folder": uri.split("/")[-2],
             "tags": [],
         }
-        rows[uri] = _AssetRow(asset_id, change.source_id, uri, {OWN_KEY: properties})
+        rows[uri] = AssetRow(asset_id, change.source_id, uri, {OWN_KEY: properties}, created_by_change=cause.key)
     return rows
 
 
-def _apply_change(change: AssetChange, row: _AssetRow) -> None:
+def _apply_change(change: AssetChange, row: AssetRow) -> list[Difference]:
+    """Apply what a person or a program asked for, and return those of its `differences` that clashed."""
     row.metadata = change.defaults | row.metadata | change.metadata
     for key in change.remove:
         row.metadata.pop(key, None)
+    _apply_file_facts(change, row)
+    for source, annotations in change.labels.items():
+        known = row.labels[source].annotations if source in row.labels else []
+        _set_annotations(row, source, keep_known_ids(row.id, annotations, known))
+    for source in change.drop:
+        _set_annotations(row, source, None)
+    if change.trashed is not None:
+        row.is_trashed = change.trashed
+    return _apply_differences(change, row) if change.differences else []
+
+
+def _apply_file_facts(change: AssetChange, row: AssetRow) -> None:
     if change.properties and change.expected_digest in ("", row.digest):
         properties = row.metadata[OWN_KEY]
         if change.properties.get("sha256", row.digest) != row.digest:
@@ -196,135 +192,138 @@ def _apply_change(change: AssetChange, row: _AssetRow) -> None:
         row.metadata[OWN_KEY] = {name: value for name, value in properties.items() if value is not None}
     if change.fingerprint is not None:
         row.fingerprint, row.version_id = change.fingerprint, change.version_id
-    for source, annotations in change.labels.items():
-        old = row.labels.get(source)
-        new = _resolve_labels(change, old, _assign_ids(row.id, annotations))
-        if old is None or _labels_signature(new) != _labels_signature(old):
-            row.labels[source] = new
-    for source in change.withdraw:
-        old = row.labels.get(source)
-        if old and old.imported_digest == _labels_digest(old.annotations):
-            del row.labels[source]
-    for source in change.drop:
+
+
+def _apply_differences(change: AssetChange, row: AssetRow) -> list[Difference]:
+    sources = {difference["path"][1] for difference in change.differences if difference["path"][0] == "labels"}
+    document, clashes = apply_differences(row.to_document(sources), change.differences, change.force)
+    row.metadata = document["metadata"] | {OWN_KEY: row.metadata[OWN_KEY] | {"tags": list(document["tags"])}}
+    row.is_trashed = document["trashed"]
+    for source in sources:
+        by_id = document["labels"].get(source)
+        _set_annotations(row, source, None if by_id is None else annotations_from_document(source, by_id))
+    return clashes
+
+
+def _set_annotations(row: AssetRow, source: str, annotations: list[Annotation] | None) -> None:
+    """Replace or remove a label source's annotations on a person's behalf, and keep what its file last said."""
+    old = row.labels.get(source)
+    if old and is_same(old.annotations, annotations):
+        return
+    if old and old.imported_digest and source not in row.base.labels:
+        imported = _get_imported_annotations(row, source)
+        if imported is not None:
+            row.base.labels = row.base.labels | {source: imported}
+    if annotations is None:
         row.labels.pop(source, None)
+    else:
+        row.labels[source] = replace(old, annotations=annotations) if old else LabelsRow(annotations)
 
 
-def _resolve_labels(change: AssetChange, old: _LabelsRow | None, annotations: list[Annotation]) -> _LabelsRow:
-    """Return what a label source should hold once the change has offered it these annotations."""
-    if not change.imported:
-        return replace(old, annotations=annotations) if old else _LabelsRow(annotations)
-    if old and change.imported_from is None and (old.imported_from is not None or not old.imported_digest):
-        return old  # A folder's name replaces neither a file's labels nor a user's.
-    digest = _labels_digest(annotations)
-    if old and digest == old.imported_digest:
-        annotations = old.annotations  # The file says what it said before, so edits made since then are kept.
-    return _LabelsRow(annotations, digest, change.imported_from)
+def _get_imported_annotations(row: AssetRow, source: str) -> list[Annotation] | None:
+    """Return what a file last said. It is unknown for labels that were edited before the history existed."""
+    if source in row.base.labels:
+        return row.base.labels[source]
+    stored = row.labels.get(source)
+    if stored is None or not stored.imported_digest:
+        return []
+    return stored.annotations if labels_digest(stored.annotations) == stored.imported_digest else None
 
 
-def _assign_ids(asset_id: int, annotations: list[Annotation]) -> list[Annotation]:
-    """Give each annotation an id that follows from its content, so that importing it again changes nothing."""
-    occurrences: dict[bytes, int] = {}
-    identified = []
-    for annotation in annotations:
-        content = jsontext.dumps(annotation, sort_keys=True)
-        occurrences[content] = occurrences.get(content, 0) + 1
-        identified.append({"id": _short_digest(b"%d %d %b" % (asset_id, occurrences[content], content)), **annotation})
-    return identified
+def _merge_change(change: AssetChange, row: AssetRow, report: MergeReport) -> None:
+    """Apply what the source's files say, where people have not changed it."""
+    known_keys = row.metadata.keys() | row.base.metadata.keys() if change.defaults else set()
+    incoming = {key: value for key, value in change.defaults.items() if key not in known_keys}
+    incoming |= change.metadata | dict.fromkeys(change.remove, ABSENT)
+    if incoming:
+        row.metadata = merge_metadata(row.base, row.metadata, incoming, change.imported_from, report)
+    _apply_file_facts(change, row)
+    for source, annotations in change.labels.items():
+        _merge_labels(row, source, annotations, change.imported_from, report)
+    for source in change.withdraw:
+        stored = row.labels.get(source)
+        if stored and stored.imported_digest and is_same(stored.annotations, _get_imported_annotations(row, source)):
+            del row.labels[source]
+            _forget_imported_annotations(row, source)
 
 
-def _annotation_ids(annotations: list[Annotation]) -> list[str]:
-    return [annotation["id"] for annotation in annotations]
+def _merge_labels(
+    row: AssetRow, source: str, annotations: list[Annotation], file_id: int | None, report: MergeReport
+) -> None:
+    stored = row.labels.get(source)
+    if stored and file_id is None and (stored.imported_from is not None or not stored.imported_digest):
+        return  # A folder's name replaces neither a file's labels nor a user's.
+    incoming = assign_content_ids(row.id, annotations)
+    digest = labels_digest(incoming)
+    current = stored.annotations if stored else []
+    base = _get_imported_annotations(row, source)
+    if base is None:
+        # The person's edits cannot be told from the file's, so the labels can only be compared as a whole.
+        merged = current
+        if stored and digest != stored.imported_digest and not is_same(current, incoming):
+            report.clashes.append({"path": ["labels", source], "after": annotations_to_document(incoming)})
+    elif stored and digest == stored.imported_digest:
+        merged, incoming = current, base
+    elif base or current:
+        incoming = identify_incoming(row.id, annotations, base, current)
+        merged = merge_annotations(source, base, current, incoming, report)
+    else:
+        merged = incoming
+
+    was_dropped = stored is None and source in row.base.labels and not merged
+    is_unchanged = stored and merged is current and (digest, file_id) == (stored.imported_digest, stored.imported_from)
+    if not was_dropped and not is_unchanged:
+        row.labels[source] = LabelsRow(merged, digest, file_id)
+    if not was_dropped and is_same(merged, incoming) and labels_digest(merged) == digest:
+        _forget_imported_annotations(row, source)
+    elif row.base.labels.get(source) is not incoming:
+        row.base.labels = row.base.labels | {source: incoming}
 
 
-def _labels_digest(annotations: list[Annotation]) -> str:
-    return _short_digest("".join(_annotation_ids(annotations)).encode())
+def _forget_imported_annotations(row: AssetRow, source: str) -> None:
+    if source in row.base.labels:
+        row.base.labels = {name: value for name, value in row.base.labels.items() if name != source}
 
 
-def _labels_signature(labels: _LabelsRow) -> tuple[Any, ...]:
-    return _annotation_ids(labels.annotations), labels.imported_digest, labels.imported_from
+def _compare_rows(
+    old: AssetRow | None, new: AssetRow, cause: Cause, catalogue: CatalogueChange, result: WriteResult
+) -> bool:
+    """Enter what differs in `catalogue` and `result`, and return whether anything does that a reader could see."""
+    if old is None:
+        _count_in_catalogue(new, catalogue, 1, True, list(new.labels))
+        result.annotations += sum(len(labels.annotations) for labels in new.labels.values())
+        return True
+    has_new_metadata = not is_same(old.metadata, new.metadata)
+    sources = [
+        source
+        for source in old.labels.keys() | new.labels.keys()
+        if source not in old.labels
+        or source not in new.labels
+        or not is_same(old.labels[source].annotations, new.labels[source].annotations)
+    ]
+    has_moved = old.is_trashed != new.is_trashed
+    if not (has_new_metadata or sources or has_moved):
+        return False
+    result.annotations += sum(len(new.labels[source].annotations) for source in sources if source in new.labels)
+    for row, sign in ((old, -1), (new, 1)):
+        _count_in_catalogue(
+            row, catalogue, sign, has_new_metadata or has_moved, list(row.labels) if has_moved else sources
+        )
+    # Undoing the change that added an asset removes the asset, so that change needs no entries for it.
+    if new.created_by_change != cause.key and (
+        differences := find_differences(old.to_document(sources), new.to_document(sources))
+    ):
+        result.differences[new.id] = differences
+    return True
 
 
-def _short_digest(content: bytes) -> str:
-    return hashlib.blake2b(content, digest_size=10).hexdigest()
-
-
-def _count_differences(old: _AssetRow | None, new: _AssetRow, catalogue: CatalogueChange, result: WriteResult) -> bool:
-    """Count the differences in `catalogue` and `result`, and return whether a reader could see any."""
-    # The metadata is compared as text, because Python takes True for 1.
-    changed = old is None or (
-        jsontext.dumps(old.metadata, sort_keys=True) != jsontext.dumps(new.metadata, sort_keys=True)
-    )
-    if changed:
-        catalogue.count_metadata(new.metadata, 1)
-        if old:
-            catalogue.count_metadata(old.metadata, -1)
-    for source, labels in new.labels.items():
-        replaced = old.labels.get(source) if old else None
-        if replaced is None or _annotation_ids(replaced.annotations) != _annotation_ids(labels.annotations):
-            changed = True
-            result.annotations += len(labels.annotations)
-            catalogue.count_labels(source, labels.annotations, 1)
-            if replaced:
-                catalogue.count_labels(source, replaced.annotations, -1)
-    if old:
-        for source, labels in old.labels.items():
-            if source not in new.labels:
-                changed = True
-                catalogue.count_labels(source, labels.annotations, -1)
-    return changed
-
-
-def _insert_assets(project: Project, rows: list[_AssetRow]) -> None:
-    if not rows:
+def _count_in_catalogue(
+    row: AssetRow, catalogue: CatalogueChange, sign: int, with_metadata: bool, sources: list[str]
+) -> None:
+    if row.is_trashed:
         return
-    # All writers insert in one order, so that two who add the same URIs wait for each other and do not deadlock.
-    ordered = sorted(rows, key=lambda row: row.uri)
-    copy_rows(
-        "assets_asset (id, metadata, fingerprint, version_id, written_by_job, project_id, source_id, uri, name_key)",
-        ((*_updatable_values(row), project.pk, row.source_id, row.uri, name_key(row.uri)) for row in ordered),
-    )
-
-
-def _update_assets(rows: list[_AssetRow]) -> None:
-    if not rows:
-        return
-    columns = zip(*map(_updatable_values, rows), strict=True)
-    execute(
-        """
-        UPDATE assets_asset AS asset SET metadata = new.metadata::jsonb, fingerprint = new.fingerprint,
-            version_id = new.version_id, written_by_job = new.job
-        FROM unnest(%s::bigint[], %s::text[], %s::text[], %s::text[], %s::bigint[])
-            AS new (id, metadata, fingerprint, version_id, job)
-        WHERE asset.id = new.id
-        """,
-        [list(column) for column in columns],
-    )
-
-
-def _updatable_values(row: _AssetRow) -> tuple[Any, ...]:
-    """Return the id and the columns that an update can change. Metadata that is too long raises `InvalidInput`."""
-    metadata = jsonb_text(row.metadata)
-    if len(metadata) > MAX_METADATA_CHARACTERS:
-        raise InvalidInput(f"The metadata of {row.uri} would be over {MAX_METADATA_CHARACTERS:,} characters.")
-    return row.id, metadata, row.fingerprint, row.version_id, row.written_by_job
-
-
-def _delete_labels(keys: list[tuple[int, str]]) -> None:
-    if not keys:
-        return
-    execute(
-        "DELETE FROM assets_labels WHERE (asset_id, source) IN (SELECT * FROM unnest(%s::bigint[], %s::text[]))",
-        [id_array(asset_id for asset_id, _ in keys), [source for _, source in keys]],
-    )
-
-
-def _insert_labels(rows: list[tuple[int, str, _LabelsRow]]) -> None:
-    if not rows:
-        return
-    copy_rows(
-        "assets_labels (asset_id, source, annotations, imported_digest, imported_from)",
-        (
-            (asset_id, source, jsonb_text(labels.annotations), labels.imported_digest, labels.imported_from)
-            for asset_id, source, labels in rows
-        ),
-    )
+    if with_metadata:
+        catalogue.count_metadata(row.metadata, sign)
+    for source in sources:
+        if source in row.labels:
+            catalogue.count_labels(source, row.labels[source].annotations, sign)

@@ -1,5 +1,6 @@
 """The base of every API view: the access check, validated input, the audit log and pagination."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
@@ -13,6 +14,8 @@ from rest_framework.views import APIView
 from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import ApiToken, Project
+from curation.core.causes import current_cause
+from scenebox.constants import CALL_HEADER
 from scenebox.errors import InvalidInput
 
 _MAX_UNKNOWN_FIELDS_NAMED = 10
@@ -57,7 +60,17 @@ class ApiView(APIView):
             self.project = self.caller.project(self.kwargs["project"], needed)
         elif needed > Access.READ and not self.caller.is_administrator:
             self.caller.refuse(Access.ADMINISTER)
+        self._describe_cause(request, method)
         return True
+
+    def _describe_cause(self, request: Request, method: str) -> None:
+        cause = current_cause()
+        cause.author = self.caller.user
+        cause.action = self.audit_actions.get(method, cause.action)
+        # One call of the client may take several requests, and gives them all one key.
+        if call_key := request.headers.get(CALL_HEADER):
+            scope = f"{self.caller.user.pk} {self.kwargs.get('project')} {call_key}"
+            cause.key = uuid.uuid5(uuid.NAMESPACE_URL, scope)
 
     def finalize_response(self, request: Request, response: Any, *arguments: Any, **options: Any) -> Any:
         action = self.audit_actions.get(str(request.method).lower())

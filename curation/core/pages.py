@@ -17,6 +17,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from curation.accounts import audit
 from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.models import Project
+from curation.core.causes import name_change
 from curation.core.forms import PageForm, PageNumberForm
 from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput, SceneBoxError
@@ -100,6 +101,7 @@ def project_page(needed: Access, method: str | None = None) -> Callable[[View], 
         def checked(http: HttpRequest, project: str, **arguments: Any) -> HttpResponseBase:
             caller = Caller(signed_in_user(http))
             request = ProjectRequest(http, caller, caller.project(project, needed))
+            name_change(_audit_action(http))
             try:
                 response = view(request, **arguments)
             except SceneBoxError as error:

@@ -8,7 +8,7 @@ from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
 from curation.assets.models import Asset
 from curation.assets.writes import write_assets
 from curation.core.sql import execute, fetch_all
-from curation.formats.annotations import clean_annotation, clean_name, normalize_label, without_ids
+from curation.formats.annotations import clean_annotation, clean_name, normalize_label
 from curation.formats.shapes import parse_numbers
 from scenebox import jsontext
 from scenebox.errors import Conflict, InvalidInput
@@ -73,4 +73,4 @@ def _locate(asset: Asset, annotation_id: str) -> tuple[list[Annotation], int]:
 
 
 def _write(asset: Asset, source: str, annotations: list[Annotation]) -> None:
-    write_assets(asset.project, [AssetChange(asset.uri, labels={source: without_ids(annotations)})])
+    write_assets(asset.project, [AssetChange(asset.uri, labels={source: annotations})])

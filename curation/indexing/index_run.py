@@ -87,6 +87,8 @@ class IndexRun:
 
     def write(self, changes: Sequence[AssetChange]) -> dict[str, str]:
         """Write and count the changes. Return the reason for each one that was refused, by URI."""
+        for change in changes:
+            change.imported = True
         refused: dict[str, str] = {}
         for written in write_valid_changes(self.project, changes, self.lease.job.pk, refused):
             # The scan has counted these assets as unchanged.

@@ -74,7 +74,7 @@ def read_files(lease: Lease) -> None:
     changes, stale = [], []
     for uri, entry in media.items():
         source_id, fingerprint, is_missing = known.get(uri, (lease.params["source"], None, False))
-        change = AssetChange(uri, source_id)
+        change = AssetChange(uri, source_id, imported=True)
         changes.append(change)
         if (fingerprint != entry.fingerprint or is_missing) and uri not in still_broken:
             stale.append(change)
@@ -137,7 +137,7 @@ def _apply_path_pattern(lease: Lease, changes: list[AssetChange], media: dict[st
             except InvalidInput as error:
                 lease.problem(key, str(error))
                 continue
-            change.labels, change.imported = {GROUND_TRUTH: [annotation]}, True
+            change.labels = {GROUND_TRUTH: [annotation]}
             # The class's own folder says nothing of the split, since there are classes called "train".
             if split := split_from_folder(key.rpartition("/")[0]):
                 change.defaults = {"split": split}

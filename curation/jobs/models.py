@@ -1,6 +1,7 @@
 """Jobs, their chunks and the problems that they report."""
 
 from django.conf import settings
+from django.contrib.postgres.functions import RandomUUID
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -37,6 +38,7 @@ class Job(models.Model):
     started_at = models.DateTimeField(null=True, help_text="When a worker took it up, after the latest retry.")
     done_at_start = models.BigIntegerField(default=0)
     finished_at = models.DateTimeField(null=True)
+    change_key = models.UUIDField(db_default=RandomUUID(), help_text="All that it writes is part of this change.")
 
     class Meta:
         constraints = [

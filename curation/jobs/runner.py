@@ -13,6 +13,7 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.db.models import Expression, F, QuerySet
 from django.db.models.functions import Now
 
+from curation.core.causes import Cause, caused_by
 from curation.jobs.lease import Lease, LeaseLost
 from curation.jobs.models import Chunk, Job
 from curation.jobs.registry import JOB_KINDS, PERIODIC_TASKS
@@ -50,7 +51,7 @@ def run_chunk(chunk: Chunk) -> None:
     log_fields = {"project": lease.project.name, "job": chunk.job_id, "kind": lease.job.kind, "step": chunk.step}
     log = logging.LoggerAdapter(logger, {"facts": log_fields})
     try:
-        with _heartbeat(lease):
+        with _heartbeat(lease), caused_by(_get_cause(lease.job)):
             JOB_KINDS[lease.job.kind].get_step(chunk.step).run(lease)
             if not lease.finished:
                 with lease.finishing():
@@ -90,6 +91,10 @@ def sweep() -> None:
 def release_all_leases() -> None:
     """Queue all running chunks again at once. Call this only when no other worker can be alive."""
     Chunk.objects.filter(state=Chunk.State.RUNNING).update(state=Chunk.State.PENDING, due_at=Now())
+
+
+def _get_cause(job: Job) -> Cause:
+    return Cause(job.title, job.created_by, job.change_key, job.pk)
 
 
 def _due_chunks() -> QuerySet[Chunk]:

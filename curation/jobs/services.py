@@ -1,5 +1,6 @@
 """Starts, cancels and retries jobs."""
 
+import uuid
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -8,6 +9,7 @@ from django.db.models.functions import Now
 
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
+from curation.core.causes import current_cause
 from curation.jobs.models import Chunk, Job, JobInput
 from curation.jobs.registry import JOB_KINDS, JobKind
 from curation.jobs.transitions import (
@@ -30,12 +32,17 @@ def start_job(
     bulk: Any = None,
 ) -> Job:
     """Queue a job, or return the active one with this key. `bulk` is for input too bulky for `params`."""
+    cause = current_cause()
+    # A request and the jobs that it starts are one change. A job that another job starts is a change of its own.
+    change_key = cause.key if cause.job_id is None else uuid.uuid4()
     while True:
         if key and (shared := project.jobs.filter(key=key, state__in=Job.ACTIVE).first()):
             return shared
         try:
             with transaction.atomic():
-                job = project.jobs.create(kind=kind.name, title=title, params=params, key=key, created_by=user)
+                job = project.jobs.create(
+                    kind=kind.name, title=title, params=params, key=key, created_by=user, change_key=change_key
+                )
                 if bulk is not None:
                     JobInput.objects.create(job=job, content=jsontext.dumps(bulk))
                 add_chunks(job, kind.phases[0].name, [None])

@@ -1,14 +1,16 @@
 """Changes the members of static sets."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from django.db import transaction
 
 from curation.accounts.models import Project
+from curation.assets.history import record_members
 from curation.assets.revisions import record_revision
 from curation.assets.services import check_asset_ids
+from curation.core.causes import current_cause
 from curation.core.sql import fetch_ids, id_arrays
 from curation.query.services import matching_ids
 from curation.query.sql.statements import Sql, sql, time_limit
@@ -17,6 +19,7 @@ from scenebox.errors import Conflict, InvalidInput, NotFound
 
 _INSERT = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
 _DELETE = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
+_SELECT_MEMBERS = "SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s AND asset_id = ANY(%s::bigint[])"
 _MAX_IDS_LOGGED = 10_000
 """A larger change is logged without its ids, and the query cache then reloads the set's members."""
 
@@ -40,35 +43,31 @@ def get_or_create_picked_set(project: Project, ids: np.ndarray) -> AssetSet:
 def replace_members(asset_set: AssetSet, ids: np.ndarray) -> None:
     lock_set_row(asset_set)
     present = fetch_ids("SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s", [asset_set.pk])
-    for statement, changed in ((_DELETE, np.setdiff1d(present, ids)), (_INSERT, np.setdiff1d(ids, present))):
+    for changed, add in ((np.setdiff1d(present, ids), False), (np.setdiff1d(ids, present), True)):
         if len(changed):
-            _change_members_by_id(asset_set, statement, changed)
+            change_members(asset_set, changed, add)
 
 
 def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
     """Add assets to a static set, and return how many were new to it."""
-    return _change_members_by_id(
-        asset_set, f"{_INSERT} ON CONFLICT DO NOTHING", resolve_ids(asset_set.project, query, ids)
-    )
+    return change_members(asset_set, resolve_ids(asset_set.project, query, ids), add=True)
 
 
 def add_initial_members(asset_set: AssetSet, ids: np.ndarray) -> None:
     """Fill a set that is still empty, which needs no check for duplicates."""
-    _change_members_by_id(asset_set, _INSERT, ids)
+    with time_limit():
+        _write_members(asset_set, ids, add=True)
 
 
 def add_matching(asset_set: AssetSet, condition: Sql) -> int:
     """Add the assets that meet an SQL condition, and return how many were new to the set."""
-    statement = """
-        INSERT INTO sets_setmember (asset_set_id, asset_id)
-        SELECT {}, id FROM assets_asset AS asset WHERE {} ON CONFLICT DO NOTHING
-    """
-    return _change_members(asset_set, [sql(statement, asset_set.pk, condition)])
+    statement = sql("SELECT id FROM assets_asset AS asset WHERE deleted_at IS NULL AND {}", condition)
+    return change_members(asset_set, fetch_ids(statement.text, statement.params), add=True)
 
 
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
     """Take assets out of a static set, and return how many were in it."""
-    return _change_members_by_id(asset_set, _DELETE, resolve_ids(asset_set.project, query, ids))
+    return change_members(asset_set, resolve_ids(asset_set.project, query, ids), add=False)
 
 
 def lock_set_row(asset_set: AssetSet) -> AssetSet:
@@ -88,18 +87,26 @@ def resolve_ids(project: Project, query: str | None, ids: Sequence[str] | None) 
     raise InvalidInput("Give either a query or ids.")
 
 
-def _change_members_by_id(asset_set: AssetSet, statement: str, ids: np.ndarray) -> int:
-    statements = (sql(statement, asset_set.pk, batch) for batch in id_arrays(ids))
-    return _change_members(asset_set, statements, ids.tolist() if len(ids) <= _MAX_IDS_LOGGED else ())
-
-
-def _change_members(asset_set: AssetSet, statements: Iterable[Sql], logged_ids: Sequence[int] = ()) -> int:
+def change_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> int:
+    """Add or remove assets that are known to be the project's, and return how many that changed."""
     refuse_if_live(asset_set)
     with time_limit():
         refuse_if_locked(lock_set_row(asset_set))
-        if changed := sum(statement.run() for statement in statements):
-            record_revision(asset_set.project, logged_ids, changed_set=asset_set.pk)
-    return changed
+        # The history must name exactly the assets whose membership changes. The row lock keeps that answer true.
+        present = [fetch_ids(_SELECT_MEMBERS, [asset_set.pk, batch]) for batch in id_arrays(ids)]
+        present_ids = np.concatenate([np.empty(0, np.int64), *present])
+        changed = np.setdiff1d(ids, present_ids) if add else present_ids
+        _write_members(asset_set, changed, add)
+    return len(changed)
+
+
+def _write_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> None:
+    if not len(ids):
+        return
+    for batch in id_arrays(ids):
+        sql(_INSERT if add else _DELETE, asset_set.pk, batch).run()
+    record_revision(asset_set.project, ids.tolist() if len(ids) <= _MAX_IDS_LOGGED else (), changed_set=asset_set.pk)
+    record_members(asset_set.project, current_cause(), asset_set.pk, ids, were_added=add)
 
 
 def refuse_if_live(asset_set: AssetSet) -> None:

@@ -1,0 +1,50 @@
+"""Says who is writing, and why, so that the history can record it.
+
+Each request and each chunk of a job runs under a `Cause`. The write path reads it from there, so no caller can
+forget to pass it on.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from django.contrib.auth.models import AnonymousUser, User
+
+
+@dataclass
+class Cause:
+    """The author and the action behind some writes. All writes with the same `key` form one change."""
+
+    action: str
+    author: User | AnonymousUser | None = None
+    key: uuid.UUID = field(default_factory=uuid.uuid4)
+    job_id: int | None = None
+    change_id: int | None = None
+    """The history sets this once something has been written."""
+
+
+_current: ContextVar[Cause | None] = ContextVar("cause", default=None)
+
+
+@contextmanager
+def caused_by(cause: Cause) -> Iterator[Cause]:
+    """Make all writes inside the block part of this cause's change."""
+    token = _current.set(cause)
+    try:
+        yield cause
+    finally:
+        _current.reset(token)
+
+
+def current_cause() -> Cause:
+    """Return the cause of the running request or job. Outside those, each call gives a new one without an author."""
+    return _current.get() or Cause("Edit on the server")
+
+
+def name_change(action: str) -> None:
+    """Choose the history's words for what this request does. A job keeps its title."""
+    cause = current_cause()
+    if cause.job_id is None:
+        cause.action = action
