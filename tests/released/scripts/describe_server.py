@@ -213,7 +213,7 @@ def describe_jobs():
         for number, step in enumerate(kind.phases):
             yield f"Phase {number} of {kind.name} is {get_step_name(step)}"
         yield from (f"{kind.name} spawns {get_step_name(step)}" for step in kind.spawned)
-    yield from (f"{model._meta.label} is in the table {model._meta.db_table}" for model in apps.get_models())
+    yield from (f"{model._meta.app_label} has the table {model._meta.db_table}" for model in apps.get_models())
 
 
 def get_step_name(step):
