@@ -31,7 +31,7 @@ def start_django() -> None:
 
 def prepare() -> None:
     """Check the settings against the store and the database, and migrate the database."""
-    from scenebox_web.maintenance.store_owner import claim_store
+    from scenebox_web.store_owner import claim_store
 
     check_store()
     prepare_database()

@@ -10,9 +10,9 @@ from curation.assets.signed_urls import UrlSigner
 from curation.core.api import ApiView
 from curation.exports.serializers import ExportPartSerializer, ExportSerializer
 from curation.exports.services import find_part, get_part_ids, start_export
-from curation.jobs.api import JobView
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, job_started
+from curation.jobs.services import find_job
 from curation.sets.services import get_version_or_commit
 
 
@@ -29,7 +29,7 @@ class Exports(ApiView):
         return job_started(start_export(version, user, body["format"], body["media"]))
 
 
-class ExportPart(JobView):
+class ExportPart(ApiView):
     access = {"get": Access.READ}
 
     @extend_schema(responses=ExportPartSerializer)
@@ -38,7 +38,7 @@ class ExportPart(JobView):
 
         Unpack all archives into one folder. They are kept for a day.
         """
-        job = self.job()
+        job = find_job(self.project, job_id)
         url = UrlSigner(request.build_absolute_uri("/")).stored(find_part(job, number).key)
         return Response(ExportPartSerializer({"url": url, "parts": len(get_part_ids(job))}).data)
 

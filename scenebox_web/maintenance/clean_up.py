@@ -18,7 +18,7 @@ from curation.sets.models import Snapshot
 from curation.sets.snapshots import read_row_groups
 from curation.storage import Entry, Storage
 from scenebox.errors import IntegrityError
-from scenebox_web.maintenance.store_owner import refuse_unless_only_owner
+from scenebox_web.store_owner import refuse_unless_only_owner
 from streaming.models import Pack, Shard
 
 _FILES_PER_BATCH = 200
