@@ -1,6 +1,6 @@
 // Starts the pages for similarity search, the map and duplicates, and loads the script that each needs.
 import { on } from "../core/events.js";
-import "../query_box.js";
+import "../browse/query_box.js";
 
 on("change", "[data-submits]", ({ form }) => form.requestSubmit());
 if (document.getElementById("plot")) import("./plot.js");
