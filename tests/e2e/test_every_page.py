@@ -161,7 +161,7 @@ def find_serious_violations(page):
     return page.evaluate(RUN_AXE)
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1440, "light"), (390, "dark")])
+@pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), pytest.param(1440, "light", marks=pytest.mark.long)])
 def test_pages_are_accessible_fit_the_screen_and_keep_markup_as_text(page, markup_project, width, scheme):
     page.set_viewport_size({"width": width, "height": 850})
     page.emulate_media(color_scheme=scheme)

@@ -8,7 +8,7 @@ from curation.enrichment.models import Layout
 from curation.enrichment.projection import compute_points, find_inside_outline
 from tests.enrichment.helpers import add_clusters
 from tests.support.callers import signed_in, user
-from tests.support.queries import add_records, matches
+from tests.support.queries import add_records, list_matches
 
 
 def test_the_map_keeps_clusters_apart_and_old_points_in_place(sec, tmp_path):
@@ -52,4 +52,4 @@ def test_a_lasso_is_saved_only_while_it_holds_what_the_user_saw(project):
     assert "have changed since this map was drawn" in save(stamp="older").text
     assert not project.sets.exists()
     save()
-    assert matches(project, 'in_set("all")') == ids
+    assert list_matches(project, 'in_set("all")') == ids
