@@ -45,6 +45,7 @@ def test_ranks_that_all_reduce_take_equal_steps_and_resume_on_another_world_size
     assert sorted(seen_in(stopped) + seen_in(resumed)) == list(range(900))
 
 
+@pytest.mark.long
 def test_lightning_trains_predicts_and_resumes_on_two_processes(store, run_script):
     first, second = run_script("with_lightning.py", store.pack(numbered_samples(40)), ranks=2, resume_at=[7, 10])
     for epoch in ("0", "1", "2", "predicted"):
@@ -55,6 +56,7 @@ def test_lightning_trains_predicts_and_resumes_on_two_processes(store, run_scrip
         assert list(itertools.chain(*rank[str(step)].values())) == whole[4 * step :]
 
 
+@pytest.mark.long
 def test_accelerate_does_not_shard_it_a_second_time(store, run_script):
     first, second = run_script("with_accelerate.py", store.pack(numbered_samples(40)), ranks=2)
     assert [sorted(one + other) for one, other in zip(first, second, strict=True)] == [list(range(40))] * 2

@@ -4,7 +4,6 @@ import base64
 import json
 import shutil
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -21,7 +20,7 @@ from scenebox.loader import StreamableSet
 from streaming import planning
 from tests.support import needs
 from tests.support.images import streamed, write_image, write_images
-from tests.support.server import Server
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -162,15 +161,17 @@ def test_signed_urls_serve_ranges_and_nothing_else(sec, files):
     assert urllib3.request("GET", first.replace("/files/e", "/files/f")).status == 403
 
 
-@pytest.mark.slow
-def test_urls_expire_and_the_loader_renews_them(tmp_path):
+def test_urls_expire_and_the_loader_renews_them(sec, settings, tmp_path):
     write_images(tmp_path / "images", 20)
-    with Server(tmp_path / "data", tmp_path / "images", SCENEBOX_URL_TTL="1") as server:
-        streamable_set = server.client().get_streamable_set(query="")
-        url = streamable_set.shard_urls()[0]
-        time.sleep(2.1)
-        assert urllib3.request("GET", url).json()["error"]["message"] == "This link has expired."
-        assert len(streamed(streamable_set)) == 20
+    sec.index(tmp_path / "images")
+    usual_seconds = settings.SCENEBOX_URL_TTL
+    settings.SCENEBOX_URL_TTL = 1
+    streamable_set = sec.get_streamable_set(query="")
+    url = streamable_set.shard_urls()[0]
+    settings.SCENEBOX_URL_TTL = usual_seconds
+    wait_until(lambda: urllib3.request("GET", url).status != 200, "the URL to expire")
+    assert urllib3.request("GET", url).json()["error"]["message"] == "This link has expired."
+    assert len(streamed(streamable_set)) == 20
 
 
 def test_arguments_are_checked(sec, files):

@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import io
 import json
+import mmap
 import socket
 import struct
 import threading
@@ -58,7 +59,6 @@ class FakeStore(http.server.ThreadingHTTPServer):
             method of `_Handler`. If it returns None, the range is served.
         url_seconds: How long the URLs in a newly signed manifest last.
         expired_up_to: URLs whose expiry is at or before this time are refused, whatever the clock says.
-        renewals: The number of manifests that have been signed, counting the first.
         refused: The number of requests that got an error status.
     """
 
@@ -71,7 +71,8 @@ class FakeStore(http.server.ThreadingHTTPServer):
         self.fault = lambda request: None
         self.url_seconds = 3_600
         self.expired_up_to = 0
-        self.renewals = 0
+        # This counter lies in shared memory, because forked workers sign their own renewals.
+        self._signed_count = memoryview(mmap.mmap(-1, 8)).cast("q")
         self.refused = 0
         self.closing = threading.Event()
 
@@ -90,6 +91,11 @@ class FakeStore(http.server.ThreadingHTTPServer):
     @property
     def bytes_served(self):
         return sum(length for _, _, length in self.served)
+
+    @property
+    def renewals(self):
+        """Return the number of manifests that have been signed, counting the first."""
+        return self._signed_count[0]
 
     def expire_urls(self):
         """Refuse all URLs that have been signed so far, without waiting for their time to pass."""
@@ -125,7 +131,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
         index = self._add_file(encode_index(tables), ".index")
 
         def sign():
-            self.renewals += 1
+            self._signed_count[0] += 1
             manifest = Manifest(
                 project="p",
                 version=version,
