@@ -42,6 +42,7 @@ SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT", "")
 SCENEBOX_URL_TTL = _get_positive_int("SCENEBOX_URL_TTL", 12 * 3600, maximum=7 * 86_400)  # S3 signs for a week at most.
 SCENEBOX_LEASE_SECONDS = _get_positive_int("SCENEBOX_LEASE_SECONDS", 30)
 SCENEBOX_QUERY_SECONDS = _get_positive_int("SCENEBOX_QUERY_SECONDS", 120, maximum=86_400)
+SCENEBOX_HISTORY_DAYS = _get_positive_int("SCENEBOX_HISTORY_DAYS", 90, maximum=36_500)
 SCENEBOX_WORKER_PROCESSES = _get_positive_int("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
 SCENEBOX_WEB_PROCESSES = _get_positive_int("SCENEBOX_WEB_PROCESSES", 2)
 

@@ -31,6 +31,7 @@ _project_api = [
         "curation.assets",
         "curation.query",
         "curation.sets",
+        "curation.history",
         "curation.indexing",
         "curation.exports",
         "curation.labeling",

@@ -33,6 +33,8 @@ class Difference(TypedDict):
     """An added or removed key has this position among its siblings."""
     label: NotRequired[str]
     """A difference inside an annotation names its class, for display."""
+    is_overwritten: NotRequired[bool]
+    """A later change has written this value too, so an undo leaves it alone."""
 
 
 def is_same(first: Any, second: Any) -> bool:

@@ -54,9 +54,10 @@ def record_members(project: Project, cause: Cause, set_id: int, ids: np.ndarray,
 def save_change(project: Project, cause: Cause, assets: int = 0, members: int = 0) -> int:
     """Create the cause's change or add to its counts, and return its id.
 
+    A change that goes on after it was undone, as when its job is retried, is in effect again.
     Writers call this after taking the project's next revision, so that they cannot deadlock on the change's row.
     """
-    author = cause.author.get_username() if cause.author and cause.author.is_authenticated else ""
+    author = cause.author if isinstance(cause.author, str) else cause.author and cause.author.get_username()
     action = storable_text(cause.action[:_MAX_ACTION_CHARACTERS])
     [(change_id,)] = fetch_all(
         """
@@ -64,10 +65,11 @@ def save_change(project: Project, cause: Cause, assets: int = 0, members: int = 
         VALUES (%s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (key) DO UPDATE SET
             asset_count = change.asset_count + excluded.asset_count,
-            member_count = change.member_count + excluded.member_count
+            member_count = change.member_count + excluded.member_count,
+            is_undone = false
         RETURNING id
         """,
-        [project.pk, cause.key, author, action, cause.job_id, assets, members],
+        [project.pk, cause.key, author or "", action, cause.job_id, assets, members],
     )
     cause.change_id = change_id
     return change_id

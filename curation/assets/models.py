@@ -202,6 +202,11 @@ class Change(models.Model):
     def __str__(self) -> str:
         return self.action
 
+    @property
+    def touched_count(self) -> int:
+        """Return how many assets it touched. One that it both wrote and put into a set counts once."""
+        return max(self.asset_count, self.member_count)
+
 
 class ChangeEntry(models.Model):
     """What one write of a change did to one asset. Assets that the change itself added have none."""

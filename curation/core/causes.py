@@ -18,7 +18,8 @@ class Cause:
     """The author and the action behind some writes. All writes with the same `key` form one change."""
 
     action: str
-    author: User | AnonymousUser | None = None
+    author: User | AnonymousUser | str | None = None
+    """A string names an author who is no user, such as a labeling vendor."""
     key: uuid.UUID = field(default_factory=uuid.uuid4)
     job_id: int | None = None
     change_id: int | None = None

@@ -5,4 +5,7 @@ class HistoryConfig(AppConfig):
     name = "curation.history"
 
     def ready(self) -> None:
-        import curation.history.undo  # noqa: F401 (Importing it registers its job kind.)
+        from curation.history import restore, retention  # noqa: F401 (Importing them registers the job kinds.)
+        from curation.jobs.registry import PERIODIC_TASKS
+
+        PERIODIC_TASKS.append(retention.expire_changes)

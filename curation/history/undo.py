@@ -5,14 +5,13 @@ changes that have been undone themselves do not count, so changes can be undone 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 
-from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.differences import Difference, describe_path, reverse_difference
 from curation.assets.history import save_change
@@ -20,58 +19,90 @@ from curation.assets.models import Asset, Change, ChangeEntry, MemberChange
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.causes import Cause
-from curation.core.sql import fetch_all, fetch_ids, id_array, id_arrays
+from curation.core.sql import execute, fetch_all, fetch_ids, id_array, id_arrays
+from curation.history.services import REDO_PREFIX, UNDO_PREFIX, fetch_written_ids, find_change, is_undo
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
+from curation.jobs.services import retry_job, start_job
 from curation.sets.members import change_members
 from scenebox import jsontext
-from scenebox.errors import Conflict, NotFound, name_some
+from scenebox.errors import Conflict, name_some
 
 _ASSETS_PER_CHUNK = 1_000
 _STILL_IN_EFFECT = {"change__undoes": None, "change__is_undone": False}
 Path = tuple[str, ...]
 
 
-def find_change(project: Project, change_id: int) -> Change:
-    if change := project.changes.filter(pk=change_id).first():
-        return change
-    raise NotFound(f"The project's history has no change {change_id}. It may have expired.")
+class TouchedPaths:
+    """Knows which values some entries have written. Each entry is given as its id, asset id and differences."""
+
+    def __init__(self, entries: Iterable[tuple[int, int, str]]) -> None:
+        self._entries: dict[int, list[tuple[int, str]]] = defaultdict(list)
+        for entry_id, asset_id, text in entries:
+            self._entries[asset_id].append((entry_id, text))
+
+    def select_overwritten(self, entry_id: int, asset_id: int, differences: list[Difference]) -> list[Difference]:
+        """Return those of an entry's differences that a later entry wrote over, into or around."""
+        touched = {
+            tuple(difference["path"])
+            for later_id, text in self._entries.get(asset_id, ())
+            if later_id > entry_id
+            for difference in jsontext.loads(text)
+        }
+        if not touched:
+            return []
+        around_touched = {prefix for path in touched for prefix in _prefixes(path)}
+
+        def is_overwritten(difference: Difference) -> bool:
+            path = tuple(difference["path"])
+            if path == ("trashed",) and difference["before"]:
+                return True  # Putting the asset back into the trash would take any later work along.
+            return path in around_touched or not touched.isdisjoint(_prefixes(path))
+
+        return list(filter(is_overwritten, differences))
+
+
+def _prefixes(path: Path) -> Iterator[Path]:
+    return (path[:length] for length in range(1, len(path) + 1))
 
 
 @transaction.atomic
 def start_undo(change: Change, user: User | None, title: str = "") -> Job:
-    """Start the job, or return the one that is undoing this change already."""
+    """Start the job, or return the one that is undoing this change already. One that stopped halfway carries on."""
     project = change.project
-    if change.is_undone:
-        raise Conflict(f"Change {change.pk} has been undone already. To redo it, undo the change that undid it.")
-    if project.jobs.filter(change_key=change.key, state__in=Job.ACTIVE).exists():
-        raise Conflict(f"“{change}” is still running. Wait for it or cancel it, and then undo it.")
-    job = start_job(UNDO, project, user, title or _get_title(change), {"change": change.pk}, f"undo:{change.pk}")
+    # The lock keeps the change from expiring until its undo exists.
+    project.changes.select_for_update(no_key=True).filter(pk=change.pk).first()
+    change = find_change(project, change.pk)
+    check_undoable(change)
+    stopped = change.undos.filter(is_undone=False, job__state__in=[Job.State.FAILED, Job.State.CANCELLED]).first()
+    if stopped and stopped.job:
+        return retry_job(stopped.job)
+    job = start_job(UNDO, project, user, title or get_undo_title(change), {"change": change.pk}, f"undo:{change.pk}")
     # The new change is linked before anything is written, so that a half-finished undo never counts as later work.
     undo_id = save_change(project, Cause(job.title, user, job.change_key, job.pk))
     project.changes.filter(pk=undo_id).update(undoes=change)
     return job
 
 
-def _get_title(change: Change) -> str:
-    is_redo = False
-    while change.undoes:
-        change, is_redo = change.undoes, not is_redo
-    return f"{'Redo' if is_redo else 'Undo'}: {change}"
+def check_undoable(change: Change) -> None:
+    if change.is_undone:
+        raise Conflict(f"“{change}” has been undone already. To redo it, undo the change that undid it.")
+    if change.project.jobs.filter(change_key=change.key, state__in=Job.ACTIVE).exists():
+        raise Conflict(f"“{change}” is still running. Wait for it or cancel it, and then undo it.")
+
+
+def get_undo_title(change: Change) -> str:
+    """Return "Undo: " or "Redo: ", and the action that it is about."""
+    if is_undo(change):
+        return REDO_PREFIX + change.action.removeprefix(UNDO_PREFIX)
+    return UNDO_PREFIX + change.action.removeprefix(REDO_PREFIX)
 
 
 @job_step("plan_undo")
 def plan_undo(lease: Lease) -> None:
     change = find_change(lease.project, lease.params["change"])
-    ids = fetch_ids(
-        """
-        SELECT asset_id FROM assets_changeentry WHERE change_key = %s
-        UNION SELECT id FROM assets_asset WHERE project_id = %s AND created_by_change = %s
-        """,
-        [change.key, lease.project.pk, change.key],
-    )
+    ids = fetch_written_ids(change)
     lease.spawn(undo_assets, in_batches(ids.tolist(), _ASSETS_PER_CHUNK))
     lease.spawn(undo_members, list(change.member_changes.values_list("set_id", flat=True).distinct()))
     lease.progress(total=len(ids))
@@ -108,37 +139,28 @@ def undo_assets(lease: Lease) -> None:
 
 def _reverse_entries(change: Change, uris: dict[int, str]) -> tuple[list[AssetChange], dict[str, list[Difference]]]:
     """Return the writes that reverse a change's entries, newest first, and the differences that later work touched."""
-    own = change.entries.filter(asset__in=uris).order_by("-pk").values_list("pk", "asset_id", "differences")
-    entries = list(own)
-    later: dict[int, list[tuple[int, str]]] = defaultdict(list)
-    if entries:
-        others = _other_entries(change, list(uris)).filter(pk__gt=entries[-1][0])
-        for entry_id, asset_id, text in others.values_list("pk", "asset_id", "differences"):
-            later[asset_id].append((entry_id, text))
+    own = change.entries.filter(asset__in=uris).order_by("-pk")
+    # Expiry marks an entry as it deletes the later ones. With these locks, either the mark or they are seen.
+    entries = list(own.select_for_update().values_list("pk", "asset_id", "differences"))
+    if not entries:
+        return [], defaultdict(list)
+    later = _other_entries(change, list(uris)).filter(pk__gt=entries[-1][0])
+    touched = TouchedPaths(later.values_list("pk", "asset_id", "differences"))
 
     changes = []
     kept: dict[str, list[Difference]] = defaultdict(list)
     for entry_id, asset_id, text in entries:
-        touched = {
-            tuple(difference["path"])
-            for later_id, later_text in later[asset_id]
-            if later_id > entry_id
-            for difference in jsontext.loads(later_text)
-        }
-        around_touched = {prefix for path in touched for prefix in _prefixes(path)}
+        differences = jsontext.loads(text)
+        for difference in touched.select_overwritten(entry_id, asset_id, differences):
+            difference["is_overwritten"] = True
         reversal = AssetChange(uris[asset_id])
-        for difference in map(reverse_difference, jsontext.loads(text)):
-            path = tuple(difference["path"])
-            if path in around_touched or not touched.isdisjoint(_prefixes(path)):
+        for difference in map(reverse_difference, differences):
+            if difference.get("is_overwritten"):
                 kept[reversal.uri].append(difference)
             else:
                 reversal.differences.append(difference)
         changes.append(reversal)
     return changes, kept
-
-
-def _prefixes(path: Path) -> Iterator[Path]:
-    return (path[:length] for length in range(1, len(path) + 1))
 
 
 def _other_entries(change: Change, asset_ids: Sequence[int]) -> QuerySet[ChangeEntry]:
@@ -175,6 +197,7 @@ def undo_members(lease: Lease) -> None:
             lease.problem(
                 asset_set.slug, f"The set is {'locked' if asset_set.locked else 'in the trash'}, so its members stay."
             )
+            lease.count(left_alone=1)
             return
         parts = list(change.member_changes.filter(set_id=asset_set.pk).order_by("pk"))
         ids, first = np.unique(np.concatenate([part.asset_ids for part in parts]), return_index=True)
@@ -198,15 +221,33 @@ def _existing(ids: np.ndarray) -> np.ndarray:
 
 @job_step("finish_undo")
 def finish_undo(lease: Lease) -> None:
-    """Mark the change as undone. If it was an undo itself, what it undid is in effect again, and so on."""
-    change: Change | None = find_change(lease.project, lease.params["change"])
-    is_undone = True
+    """Mark the change as undone. If nothing could be put back it stays in effect, and may be undone later."""
+    undo = lease.project.changes.get(key=lease.job.change_key)
     with lease.finishing():
-        while change:
-            change.is_undone = is_undone
-            change.save(update_fields=["is_undone"])
-            change, is_undone = change.undoes, not is_undone
-        lease.conclude(change=lease.project.changes.get(key=lease.job.change_key).pk)
+        if undo.touched_count:
+            _mark_in_effect(undo)
+        lease.conclude(change=undo.pk)
+
+
+def _mark_in_effect(undo: Change) -> None:
+    """Update a change and all its undos and redos: those that go the same way as `undo` are now in effect."""
+    execute(
+        """
+        WITH RECURSIVE ancestors AS (
+            SELECT id, undoes_id, false AS is_undone FROM assets_change WHERE id = %s
+            UNION ALL
+            SELECT parent.id, parent.undoes_id, NOT child.is_undone
+            FROM assets_change AS parent JOIN ancestors AS child ON parent.id = child.undoes_id
+        ), family AS (
+            SELECT id, is_undone FROM ancestors WHERE undoes_id IS NULL
+            UNION ALL
+            SELECT child.id, NOT parent.is_undone
+            FROM assets_change AS child JOIN family AS parent ON child.undoes_id = parent.id
+        )
+        UPDATE assets_change AS change SET is_undone = family.is_undone FROM family WHERE change.id = family.id
+        """,
+        [undo.pk],
+    )
 
 
 UNDO = JobKind("undo", phases=(plan_undo, finish_undo), spawned=(undo_assets, undo_members), retry_from_start=False)

@@ -5,6 +5,7 @@ import os
 from scenebox.clients.assets import AssetCalls
 from scenebox.clients.enrichment import EnrichmentCalls
 from scenebox.clients.exports import ExportCalls
+from scenebox.clients.history import HistoryCalls
 from scenebox.clients.indexing import IndexingCalls
 from scenebox.clients.labeling import LabelingCalls
 from scenebox.clients.query import QueryCalls
@@ -22,6 +23,7 @@ class SceneEngineClient(
     QueryCalls,
     SetCalls,
     VersionCalls,
+    HistoryCalls,
     SplitCalls,
     EnrichmentCalls,
     LabelingCalls,

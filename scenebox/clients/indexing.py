@@ -137,10 +137,11 @@ class IndexingCalls:
         ids: list[str | None] = []
         problems: list[dict[str, str]] = []
         try:
-            for batch in _encode_in_batches(records):
-                result = _send_records(self._transport, batch, len(ids), bool(probe))
-                ids += result["ids"]
-                problems += result["problems"]
+            with self._transport.one_change():
+                for batch in _encode_in_batches(records):
+                    result = _send_records(self._transport, batch, len(ids), bool(probe))
+                    ids += result["ids"]
+                    problems += result["problems"]
         except SceneBoxError as error:
             if not ids:
                 raise

@@ -8,7 +8,8 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -18,11 +19,12 @@ import urllib3
 
 from scenebox import jsontext
 from scenebox.connections import pool_for
-from scenebox.constants import MAX_REQUEST_BYTES
+from scenebox.constants import CALL_HEADER, MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, Unavailable, error_from_json
 
 _PAUSES_BETWEEN_ATTEMPTS = (0.2, 0.5, 1.5)
 _BASIC_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+_call_key: ContextVar[str] = ContextVar("call_key", default="")
 
 
 class Transport:
@@ -45,6 +47,15 @@ class Transport:
     def with_timeout(self, seconds: float) -> "Transport":
         """Return a transport with connections of its own, which waits this long for a response."""
         return Transport(self.url, self._token, self.project, timeout=seconds)
+
+    @contextmanager
+    def one_change(self) -> Iterator[None]:
+        """Make all that this thread's requests write inside the block one change in the history."""
+        token = _call_key.set(_call_key.get() or uuid.uuid4().hex)
+        try:
+            yield
+        finally:
+            _call_key.reset(token)
 
     def call(self, method: str, path: str, body: Any = None, repeatable: bool = True) -> Any:
         """Send a request, and return the JSON of its response.
@@ -103,6 +114,8 @@ class Transport:
             timeout = urllib3.Timeout(connect=10, read=self._timeout)
             self._pool = os.getpid(), pool_for(self.url, maxsize=8, timeout=timeout, retries=False)
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
+        if call_key := _call_key.get():
+            headers[CALL_HEADER] = call_key
         try:
             response = self._pool[1].request(method, url, body=data, headers=headers, redirect=False)
         except urllib3.exceptions.HTTPError as error:

@@ -31,6 +31,7 @@ def fill_project(project, folder, vendor):
     # A curator may compute embeddings only with a model that the project already uses.
     project.spaces.create(name="computed", model=MODEL, dimensions=2)
     ids["model"] = MODEL
+    ids["change"] = project.changes.earliest("pk").pk
     return ids | {"folder": str(folder), "source": project.sources.get(uri=str(folder)).pk, "vendor_url": vendor.url}
 
 
