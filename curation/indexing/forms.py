@@ -67,7 +67,7 @@ class IndexForm(FolderForm):
         choices=INTERVALS,
         coerce=int,
         required=False,
-        empty_value=0,
+        initial=0,
         error_messages={"invalid_choice": "Choose how often to index."},
     )
 

@@ -180,9 +180,9 @@ def test_odd_names_on_disk_keep_their_labels(index):
 
 
 def test_a_key_with_dots_is_used_only_if_it_stays_inside_the_source():
-    place = open_storage("s3://bucket/photos", excluded=["s3://bucket/photos/store"])
-    assert place._address("a/../b.jpg")["Key"] == "photos/a/../b.jpg"
-    assert place.presigned_url("a/../b.jpg", 60) is None
+    bucket = open_storage("s3://bucket/photos", excluded=["s3://bucket/photos/store"])
+    assert bucket._get_object_params("a/../b.jpg")["Key"] == "photos/a/../b.jpg"
+    assert bucket.presigned_url("a/../b.jpg", 60) is None
     for key in ("../b.jpg", "a//../../b.jpg", "a/../store/b.jpg"):
         with pytest.raises(OutOfBounds):
-            place.read(key)
+            bucket.read(key)

@@ -12,7 +12,7 @@ def counts(report):
     return report.added, report.updated, report.unchanged, report.missing
 
 
-def test_an_asset_has_its_digest_size_and_place(sec, tmp_path):
+def test_an_asset_has_its_digest_size_and_address(sec, tmp_path):
     path = write_image(tmp_path / "a b" / "é.JPG", size=(40, 30))
     sec.index(tmp_path)
     [asset] = sec.search()
