@@ -101,6 +101,7 @@ INSTALLED_APPS = [
     "streaming.apps.StreamingConfig",
     "curation.browse",
     "curation.dashboards",
+    "curation.trash",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -38,6 +38,7 @@ _project_api = [
         "curation.enrichment",
         "curation.splits",
         "curation.versions",
+        "curation.trash",
         "streaming",
     )
 ]

@@ -18,28 +18,39 @@ def is_valid_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
 
-def check_asset_ids(project: Project, ids: Iterable[Any]) -> list[int]:
-    """Return the ids as numbers. Raise `NotFound` unless each one is an asset of this project."""
+def check_asset_ids(project: Project, ids: Iterable[Any], or_trashed: bool = False) -> list[int]:
+    """Return the ids as numbers. Raise `NotFound` unless each one is an asset of this project, outside the trash."""
     texts = list(map(str, ids))
-    unknown = [text for text in texts if not is_valid_id(text)]
-    if not unknown:
-        rows = fetch_all(
-            """
-            SELECT wanted FROM unnest(%s::bigint[]) AS wanted
-            WHERE NOT EXISTS (SELECT FROM assets_asset WHERE id = wanted AND project_id = %s)
-            """,
-            ["{" + ",".join(texts) + "}", project.pk],
-        )
-        unknown = [str(asset_id) for (asset_id,) in rows]
-    if unknown:
+    if malformed := [text for text in texts if not is_valid_id(text)]:
+        raise _build_not_found_error(malformed)
+    refused = fetch_all(
+        """
+        SELECT wanted::text, id IS NOT NULL
+        FROM unnest(%s::bigint[]) AS wanted LEFT JOIN assets_asset ON id = wanted AND project_id = %s
+        WHERE id IS NULL OR (deleted_at IS NOT NULL AND NOT %s)
+        """,
+        ["{" + ",".join(texts) + "}", project.pk, or_trashed],
+    )
+    if unknown := [text for text, is_trashed in refused if not is_trashed]:
         raise _build_not_found_error(unknown)
+    if refused:
+        raise _build_trashed_error([text for text, _ in refused])
     return list(map(int, texts))
 
 
-def find_asset(project: Project, asset_id: str) -> Asset:
-    if is_valid_id(asset_id) and (asset := project.assets.select_related("source").filter(pk=asset_id).first()):
-        return asset
-    raise _build_not_found_error([asset_id])
+def find_asset(project: Project, asset_id: str, or_trashed: bool = False) -> Asset:
+    assets = Asset.including_trash.filter(project=project).select_related("source")
+    asset = assets.filter(pk=asset_id).first() if is_valid_id(asset_id) else None
+    if asset is None:
+        raise _build_not_found_error([asset_id])
+    if asset.deleted_at and not or_trashed:
+        raise _build_trashed_error([asset_id])
+    asset.project = project
+    return asset
+
+
+def _build_trashed_error(ids: list[str]) -> NotFound:
+    return NotFound(f"The asset {name_some(list(map(repr, ids)))} is in the trash. Restore it first.")
 
 
 def _build_not_found_error(ids: list[str]) -> NotFound:
@@ -61,14 +72,17 @@ def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:
 
 
 def stream_documents(ids: Sequence[int]) -> Generator[tuple[Any, ...], None, None]:
-    """Yield each asset's id, its metadata as JSON, and its annotations by label source as JSON, in the ids' order."""
+    """Yield each asset's id, its metadata as JSON, and its annotations by label source as JSON, in the ids' order.
+
+    Deleted assets are left out.
+    """
     statement = """
         SELECT id, metadata::text, (
             SELECT coalesce(json_object_agg(source, annotations ORDER BY source)::text, '{}')
             FROM assets_labels WHERE asset_id = id
         )
         FROM unnest(%s::bigint[]) WITH ORDINALITY AS wanted (id, number),
-            LATERAL (SELECT metadata FROM assets_asset WHERE id = wanted.id OFFSET 0) AS asset
+            LATERAL (SELECT metadata FROM assets_asset WHERE id = wanted.id AND deleted_at IS NULL OFFSET 0) AS asset
         ORDER BY number
     """
     return stream_rows(statement, [id_array(ids)], ["int8", "bytea", "bytea"])

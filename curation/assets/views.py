@@ -43,7 +43,7 @@ def signed_file(request: HttpRequest, grant: str, name: str) -> HttpResponseBase
 
 
 def _open_original(asset_id: int) -> IO[bytes]:
-    asset = Asset.objects.select_related("source").filter(pk=asset_id).first()
+    asset = Asset.including_trash.select_related("source").filter(pk=asset_id).first()
     if asset is None:
         raise NotFound("The asset no longer exists.")
     return open_source(asset.project_id, asset.source.uri).open(storage.relative_to(asset.source.uri, asset.uri))

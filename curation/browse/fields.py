@@ -135,7 +135,10 @@ def _sample_metadata(project: Project) -> list[dict[str, Any]]:
         SELECT DISTINCT ON (id) metadata::text
         FROM (SELECT min(id), max(id) FROM assets_asset WHERE project_id = %s) AS ends (low, high),
             generate_series(low, high, (high - low) / %s + 1) AS start,
-            LATERAL (SELECT * FROM assets_asset WHERE project_id = %s AND id >= start ORDER BY id LIMIT 1) AS found
+            LATERAL (
+                SELECT * FROM assets_asset WHERE project_id = %s AND id >= start AND deleted_at IS NULL
+                ORDER BY id LIMIT 1
+            ) AS found
         """,
         [project.pk, _ASSETS_SAMPLED, project.pk],
     )

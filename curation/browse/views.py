@@ -138,7 +138,9 @@ def annotation_details(request: ProjectRequest, asset_id: str, annotation_id: st
 
 @project_page(Access.READ)
 def thumbnail(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _preview_response(request, previews.get_thumbnail(find_asset(request.project, asset_id)), "image/jpeg")
+    return _preview_response(
+        request, previews.get_thumbnail(find_asset(request.project, asset_id, or_trashed=True)), "image/jpeg"
+    )
 
 
 @project_page(Access.READ)
@@ -192,7 +194,7 @@ def signed_thumbnail(request: HttpRequest, grant: str) -> HttpResponse:
     headers = {"Cache-Control": f"private, max-age={max_age}", "Content-Type": "image/jpeg"}
     with suppress(NotFound):
         return HttpResponse(open_store().read(previews.preview_key(project.pk, digest))[0], headers=headers)
-    return HttpResponse(previews.get_thumbnail(find_asset(project, asset_id)), headers=headers)
+    return HttpResponse(previews.get_thumbnail(find_asset(project, asset_id, or_trashed=True)), headers=headers)
 
 
 def _redirect_to_session_route(request: HttpRequest, project: Project, asset_id: str) -> HttpResponse:

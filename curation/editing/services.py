@@ -111,6 +111,7 @@ def apply_edit(project: Project, ids: Sequence[int], edit: Edit, refused: dict[s
     for uri, text in fetch_all(
         """
         SELECT uri, metadata::text FROM assets_asset WHERE project_id = %s AND id = ANY(%s::bigint[])
+            AND deleted_at IS NULL
         ORDER BY id FOR NO KEY UPDATE
         """,
         [project.pk, id_array(ids)],

@@ -110,6 +110,7 @@ def build_asset_changes(project: Project, changes: list[GroupChange]) -> list[As
     return [
         AssetChange(uris[id_], properties={"duplicate_group": str(group) if group else None}, expected_digest=digest)
         for id_, group, digest in changes
+        if id_ in uris
     ]
 
 
@@ -141,7 +142,7 @@ def _read_hashes(project: Project) -> _AssetHashes:
         SELECT id, decode(sha256, 'hex'), CASE WHEN contrast >= %s THEN decode(phash, 'hex') END, duplicate_group
         FROM assets_asset, jsonb_to_record(metadata -> 'asset')
             AS properties (sha256 text, phash text, contrast float8, duplicate_group int8)
-        WHERE project_id = %s AND sha256 IS NOT NULL ORDER BY id
+        WHERE project_id = %s AND deleted_at IS NULL AND sha256 IS NOT NULL ORDER BY id
     """
     ids, groups, digests, hashes = array("q"), array("q"), bytearray(), bytearray()
     with closing(stream_rows(statement, [_MIN_CONTRAST, project.pk], ["int8", "bytea", "bytea", "int8"])) as rows:

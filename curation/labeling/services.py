@@ -254,7 +254,10 @@ def _lock_rounds(project: Project) -> None:
 
 def _select_sendable(project: Project, ids: list[int]) -> AssetSelection:
     """Keep the assets that are images, and are neither out nor waiting for review in another round."""
-    statement = "SELECT id FROM assets_asset WHERE id = ANY(%s::bigint[]) AND metadata #>> '{asset,type}' = 'image'"
+    statement = """
+        SELECT id FROM assets_asset
+        WHERE id = ANY(%s::bigint[]) AND deleted_at IS NULL AND metadata #>> '{asset,type}' = 'image'
+    """
     images = {asset_id for (asset_id,) in fetch_all(statement, [id_array(ids)])}
     held = Item.objects.filter(OPEN, round__project=project).exclude(round__state=Round.State.DONE)
     held = held.exclude(round__state=Round.State.CANCELLED, state__in=[Item.State.SKIPPED, Item.State.FAILED])

@@ -98,7 +98,7 @@ def find_page(
         requested_start = Cursor(*signer.unsign_object(cursor)) if cursor else offset
     except signing.BadSignature:
         raise InvalidInput("The cursor is damaged, or belongs to another sort order.") from None
-    neighbour_id = check_asset_ids(project, [after or before])[0] if after or before else None
+    neighbour_id = check_asset_ids(project, [after or before], or_trashed=True)[0] if after or before else None
     describe_results = _describe_objects if unit == "object" else describe_assets
 
     def read(matches: ResultSet, catalogue: Catalogue) -> Page:

@@ -13,6 +13,7 @@ from scenebox.clients.sets import SetCalls
 from scenebox.clients.splits import SplitCalls
 from scenebox.clients.streaming import StreamingCalls
 from scenebox.clients.transport import Transport
+from scenebox.clients.trash import TrashCalls
 from scenebox.clients.versions import VersionCalls
 from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL
 
@@ -29,6 +30,7 @@ class SceneEngineClient(
     LabelingCalls,
     ExportCalls,
     StreamingCalls,
+    TrashCalls,
 ):
     """A client for one project on a SceneBox server.
 

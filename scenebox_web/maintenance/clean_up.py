@@ -109,7 +109,7 @@ def _build_preview_check(known: Callable[[], np.ndarray | None]) -> FindUsed:
 
 def _read_original_digests(project_id: int) -> np.ndarray | None:
     """Return the sorted digest prefixes of all assets and versions, or None if a snapshot cannot be read."""
-    assets = Asset.objects.filter(project=project_id).values_list(KT("metadata__asset__sha256"), flat=True)
+    assets = Asset.including_trash.filter(project=project_id).values_list(KT("metadata__asset__sha256"), flat=True)
     known = np.unique(_get_digest_prefixes(digest for digest in assets.iterator(20_000) if digest))
     for snapshot in Snapshot.objects.filter(project=project_id):
         groups = (_get_digest_prefixes(group["sha256"].to_pylist()) for group in read_row_groups(snapshot, ["sha256"]))

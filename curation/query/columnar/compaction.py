@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from curation.assets.revisions import changed_asset_ids, is_in_history, latest_revision_ref
-from curation.core.sql import fetch_ids
-from curation.query.columnar.arrays import indices_to_mask
+from curation.core.sql import fetch_ids, id_arrays
+from curation.query.columnar.arrays import indices_to_mask, isin_sorted
 from curation.query.columnar.encoding import build_dictionary
 from curation.query.columnar.files import MEMBERS_FOLDER, STATE_FILE, DamagedFileError, get_project_folder
-from curation.query.columnar.segment_builder import AssetDeletedError, read_segments
+from curation.query.columnar.segment_builder import read_segments
 from curation.query.columnar.segments import Column, Rows, Segment, is_object_column
 from curation.query.columnar.state import CacheState, Layer, load_state, save_state
 
@@ -45,13 +45,15 @@ def refresh_cache(project_id: int, is_quiet: bool = True) -> CacheState:
                 _remove_unused_files(folder, state)
                 state = _store_changes(project_id, folder, state, is_quiet)
                 chosen = _choose_layers_to_merge(state.layers, max_size_ratio)
+                if is_quiet and not chosen:
+                    chosen = [layer for layer in state.layers if layer.holds_purged][:1]
                 if not chosen:
                     _remove_unused_files(folder, state)
                     return state
                 others = [layer for layer in state.layers if all(layer is not merged for merged in chosen)]
                 new_layer = Layer(_merge_layers(chosen).save(folder))
                 state = save_state(folder, replace(state, layers=(*others, new_layer)))
-        except (DamagedFileError, AssetDeletedError):
+        except DamagedFileError:
             (folder / STATE_FILE).unlink(missing_ok=True)
             raise
 
@@ -85,13 +87,30 @@ def _store_changes(project_id: int, folder: Path, state: CacheState | None, is_q
     newest = latest_revision_ref(project_id)
     if state is None:
         state = CacheState(layers=(), revision=0, newest=newest)
-        ids = fetch_ids("SELECT id FROM assets_asset WHERE project_id = %s", [project_id])
+        ids = fetch_ids("SELECT id FROM assets_asset WHERE project_id = %s AND deleted_at IS NULL", [project_id])
     else:
         ids = changed_asset_ids(project_id, state.revision)
         if state.revision == newest.number or (len(ids) < _MIN_CHANGES_WHILE_BUSY and not is_quiet):
             return state
-    state = state.with_segments(segment.save(folder) for segment in read_segments(ids))
+    segments = [segment.save(folder) for segment in read_segments(ids)]
+    not_found = np.setdiff1d(ids, np.concatenate([ids[:0], *(segment.rows.ids for segment in segments)]))
+    state = _mark_purged(state.with_changes(ids, segments), not_found)
     return save_state(folder, replace(state, revision=newest.number, newest=latest_revision_ref(project_id)))
+
+
+def _mark_purged(state: CacheState, deleted_ids: np.ndarray) -> CacheState:
+    """Mark the layers that have a row of a deleted asset that is no longer in the trash either."""
+    statement = """
+        SELECT wanted FROM unnest(%s::bigint[]) AS wanted WHERE NOT EXISTS (SELECT FROM assets_asset WHERE id = wanted)
+    """
+    purged = np.concatenate([deleted_ids[:0], *(fetch_ids(statement, [part]) for part in id_arrays(deleted_ids))])
+    if not len(purged):
+        return state
+    layers = (
+        replace(layer, holds_purged=True) if isin_sorted(layer.segment.rows.ids, purged).any() else layer
+        for layer in state.layers
+    )
+    return replace(state, layers=tuple(layers))
 
 
 def _choose_layers_to_merge(layers: Sequence[Layer], max_size_ratio: float) -> list[Layer]:

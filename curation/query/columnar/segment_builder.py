@@ -27,10 +27,6 @@ _BYTES_PER_BATCH = 2**19
 """Parsed documents are walked once for each key, which is twice as fast while they fit the processor's cache."""
 
 
-class AssetDeletedError(Exception):
-    """An asset is no longer in the database. A segment can replace an asset but not remove it, so all is rebuilt."""
-
-
 class _RawColumn(NamedTuple):
     """Rows, and the JSON value that each has. A row with a list appears once for each element."""
 
@@ -47,21 +43,19 @@ class _Chunk(NamedTuple):
 
 
 def read_segments(ids: np.ndarray) -> Iterator[Segment]:
-    """Yield in-memory segments that hold these assets. The ids must be in ascending order, and may repeat."""
+    """Yield in-memory segments that hold these assets, except the deleted ones. The ids ascend, and may repeat."""
     ids = ids[mark_run_starts(ids)]
     for start in range(0, len(ids), _ASSETS_PER_SEGMENT):
         wanted = ids[start : start + _ASSETS_PER_SEGMENT].tolist()
         builder = _SegmentBuilder()
-        read_count = 0
         with closing(stream_documents(wanted)) as documents:
             for batch, byte_count in in_batches_of_bytes(documents, _BYTES_PER_BATCH):
                 builder.add(batch, byte_count)
-                read_count += len(batch)
-                if builder.byte_count >= _BYTES_PER_SEGMENT or read_count == len(wanted):
+                if builder.byte_count >= _BYTES_PER_SEGMENT:
                     yield builder.build()
                     builder = _SegmentBuilder()
-        if read_count < len(wanted):
-            raise AssetDeletedError
+        if builder.byte_count:
+            yield builder.build()
 
 
 class _SegmentBuilder:

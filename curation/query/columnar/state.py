@@ -2,6 +2,9 @@
 
 The refresher stores segments some time after a write. A reader therefore reads the assets that have changed since
 into segments in memory, called overlays, and lays them over the stored ones.
+
+Each layer has a mask of the rows that still count. A changed asset is masked in every layer, and then read again. A
+deleted one is not found again, so its mask is its tombstone until compaction drops the row.
 """
 
 import functools
@@ -15,7 +18,7 @@ import numpy as np
 from curation.assets.revisions import RevisionRef, changed_asset_ids, is_in_history, latest_revision_ref
 from curation.query.columnar.arrays import isin_sorted
 from curation.query.columnar.files import STATE_FILE, ArrayFile, DamagedFileError, get_project_folder, write_file
-from curation.query.columnar.segment_builder import AssetDeletedError, read_segments
+from curation.query.columnar.segment_builder import read_segments
 from curation.query.columnar.segments import Segment, open_segment
 
 MAX_PENDING_CHANGES = 50_000
@@ -25,11 +28,13 @@ _MAX_OVERLAYS = 12
 
 @dataclass(frozen=True)
 class Layer:
-    """A segment, without the assets that newer segments have replaced."""
+    """A segment, without the assets that have been deleted or that newer segments have replaced."""
 
     segment: Segment
     current: np.ndarray | None = None
-    """This is a mask of the assets that no newer segment has. None stands for all of them."""
+    """This is a mask of the assets that still count. None stands for all of them."""
+    holds_purged: bool = False
+    """Whether the segment has a row of an asset that was removed for good, and so has to be rewritten."""
 
     @functools.cached_property
     def size(self) -> int:
@@ -40,12 +45,12 @@ class Layer:
 
     def without_assets(self, ids: np.ndarray) -> "Layer":
         is_replaced = isin_sorted(self.segment.rows.ids, ids)
-        return Layer(self.segment, self.get_current_mask() & ~is_replaced) if is_replaced.any() else self
+        return replace(self, current=self.get_current_mask() & ~is_replaced) if is_replaced.any() else self
 
 
 @dataclass(frozen=True)
 class CacheState:
-    """The layers of a project at one revision. Every asset is current in exactly one of them."""
+    """The layers of a project at one revision. Every asset outside the trash is current in exactly one of them."""
 
     layers: tuple[Layer, ...]
     revision: int
@@ -54,14 +59,13 @@ class CacheState:
     """They hold no change after this revision. If the database lacks it, they were read from another database."""
     file: ArrayFile | None = None
 
-    def with_segments(self, segments: Iterable[Segment]) -> "CacheState":
-        """Return the state with these segments on top. Layers that they replace completely are dropped."""
-        layers = list(self.layers)
-        for segment in segments:
-            remainders = [layer.without_assets(segment.rows.ids) for layer in layers]
-            layers = [layer for layer in remainders if layer.size]
-            layers.append(Layer(segment))
-        return replace(self, layers=tuple(layers))
+    def with_changes(self, ids: np.ndarray, segments: Iterable[Segment]) -> "CacheState":
+        """Return the state with these segments in place of the assets with these ascending ids.
+
+        Layers that have no asset left are dropped.
+        """
+        remainders = [layer.without_assets(ids) for layer in self.layers] if len(ids) else self.layers
+        return replace(self, layers=(*(layer for layer in remainders if layer.size), *map(Layer, segments)))
 
     @property
     def overlays(self) -> list[Segment]:
@@ -87,7 +91,7 @@ def load_state(folder: Path, previous: CacheState | None = None) -> CacheState:
     for name in state_file.metadata["segments"]:
         segment = open_segments.get(name) or open_segment(folder / name)
         current = state_file.read(name)["current"].to_numpy(zero_copy_only=False) if name in state_file.groups else None
-        layers.append(Layer(segment, current))
+        layers.append(Layer(segment, current, name in state_file.metadata.get("holding_purged", ())))
     newest = RevisionRef(*state_file.metadata["newest"])
     return CacheState(tuple(layers), state_file.metadata["revision"], newest, state_file)
 
@@ -96,7 +100,14 @@ def save_state(folder: Path, state: CacheState) -> CacheState:
     """Store a state whose segments have all been saved. Readers switch to it in one step."""
     layers = {layer.segment.file.path.name: layer for layer in state.layers if layer.segment.file}
     masks = [(name, {"current": layer.current}) for name, layer in layers.items() if layer.current is not None]
-    write_file(folder / STATE_FILE, masks, segments=list(layers), revision=state.revision, newest=list(state.newest))
+    write_file(
+        folder / STATE_FILE,
+        masks,
+        segments=list(layers),
+        holding_purged=[name for name, layer in layers.items() if layer.holds_purged],
+        revision=state.revision,
+        newest=list(state.newest),
+    )
     return replace(state, file=ArrayFile(folder / STATE_FILE))
 
 
@@ -131,7 +142,7 @@ class _Reader:
                 if self._latest is None and not is_in_history(self._project_id, self._stored.newest):
                     raise DamagedFileError(self._folder / STATE_FILE)
                 self._latest = self._catch_up(self._stored, self._latest or self._stored)
-            except (DamagedFileError, AssetDeletedError):
+            except DamagedFileError:
                 DamagedFileError(self._folder / STATE_FILE).discard_file()
                 self._latest = None
             return self._latest
@@ -157,7 +168,7 @@ class _Reader:
         ids = changed_asset_ids(self._project_id, state.revision, room + 1)
         if len(ids) > room:
             return None
-        state = state.with_segments(read_segments(ids))
+        state = state.with_changes(ids, read_segments(ids))
         return replace(state, revision=newest.number, newest=latest_revision_ref(self._project_id))
 
 

@@ -50,9 +50,9 @@ def compile_query(project: Project, query: str, within_set: str | None = None) -
 
 
 def compile_tree(catalogue: Catalogue, node: tree.Node) -> Sql:
-    """Return the condition for the project's assets that match a resolved tree."""
+    """Return the condition for the project's assets that match a resolved tree. None in the trash does."""
     condition = compile_condition(catalogue, node, in_object=False)
-    return sql("asset.project_id = {} AND {}", catalogue.project.pk, condition)
+    return sql("asset.project_id = {} AND asset.deleted_at IS NULL AND {}", catalogue.project.pk, condition)
 
 
 def locate_field(field: FieldRef) -> FieldLocation:

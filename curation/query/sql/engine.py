@@ -114,7 +114,8 @@ class SqlResultSet:
         if order.field is None:
             return None
         rows = sql(
-            "SELECT value::text FROM {}, LATERAL ({}) AS first WHERE asset.id = {} AND {} = {}",
+            "SELECT value::text FROM {}, LATERAL ({}) AS first "
+            "WHERE asset.id = {} AND asset.deleted_at IS NULL AND {} = {}",
             self._tables,
             self._select_sort_value(order),
             id_ >> POSITION_BITS if self._counts_objects else id_,
