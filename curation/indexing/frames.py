@@ -63,7 +63,9 @@ def find_videos(lease: Lease) -> None:
 
 @job_step("extract_video")
 def extract_video(lease: Lease) -> None:
-    video = lease.project.assets.select_related("source").get(pk=lease.payload["video"])
+    video = lease.project.assets.select_related("source").filter(pk=lease.payload["video"]).first()
+    if video is None:
+        return  # It has been deleted since the job began.
     video_storage = open_source(video.project_id, video.source.uri)
     try:
         file, _ = video_storage.fetch(storage.relative_to(video_storage.root, video.uri), MAX_BYTES["video"])
@@ -101,8 +103,8 @@ def _extract_frames(lease: Lease, video: Asset, file: IO[bytes]) -> None:
     for batch in in_batches(_choose_frames(lease, file, damaged), _FRAMES_PER_WRITE):
         keys = {frame.number: f"{key_prefix}{frame.number:06}.{lease.params['format']}" for frame in batch}
         uris = {number: frames_storage.uri(key) for number, key in keys.items()}
-        usable = lease.project.assets.filter(uri__in=uris.values(), metadata__asset__missing__isnull=True)
-        existing = dict(usable.values_list("uri", "pk"))
+        known = Asset.including_trash.filter(project=lease.project, uri__in=uris.values())
+        existing = dict(known.filter(metadata__asset__missing__isnull=True).values_list("uri", "pk"))
         new = [frame for frame in batch if uris[frame.number] not in existing]
         map_in_threads(store_image, [(keys[f.number], upright_frame(f.decoded)) for f in new], _ENCODER_THREADS)
         changes = [

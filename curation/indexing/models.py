@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 
 from curation.accounts.models import Project
+from curation.assets.models import Source
 from curation.jobs.models import Job
 
 MAX_MINUTES = 366 * 24 * 60
@@ -75,6 +76,17 @@ class CocoIds(models.Model):
 
     def __str__(self) -> str:
         return self.file
+
+
+class PurgedFile(models.Model):
+    """Keeps indexing from bringing back an asset that was deleted for good. It holds only a hash of the address."""
+
+    pk = models.CompositePrimaryKey("source_id", "uri_hash")
+    source = models.ForeignKey(Source, models.CASCADE, related_name="+", db_index=False)
+    uri_hash = models.UUIDField()
+
+    def __str__(self) -> str:
+        return f"Purged file of source {self.source_id}"
 
 
 class Schedule(models.Model):

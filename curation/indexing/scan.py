@@ -14,6 +14,7 @@ from curation.formats.annotations import clean_annotation, normalize_label
 from curation.formats.media import has_media_suffix
 from curation.formats.readers.splits import split_from_folder
 from curation.formats.values import storable_text
+from curation.indexing.deleted_files import find_deleted_uris
 from curation.indexing.folders import get_uri_range
 from curation.indexing.index_run import IndexRun
 from curation.indexing.models import AuxiliaryFile
@@ -64,6 +65,8 @@ def read_files(lease: Lease) -> None:
     """Bring the assets and auxiliary files in one range of keys up to date with the listing."""
     run = IndexRun(lease)
     listed = {run.storage.uri(entry[0]): Entry(*entry) for entry in lease.payload["entries"]}
+    deleted = find_deleted_uris(lease.project, listed)
+    listed = {uri: entry for uri, entry in listed.items() if uri not in deleted}
     media = {uri: entry for uri, entry in listed.items() if has_media_suffix(uri)}
     rows = lease.project.assets.filter(uri__in=media)
     known: dict[str, Any] = {
@@ -99,7 +102,9 @@ def read_files(lease: Lease) -> None:
         written = write_assets(lease.project, to_write, lease.job.pk)
         unchanged = len(usable) - written.added - written.updated
         lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
-        lease.progress(done=len(listed))
+        if deleted:
+            lease.count(deleted=len(deleted))
+        lease.progress(done=len(listed) + len(deleted))
 
 
 def _filter_to_chunk(run: IndexRun, rows: Any) -> QuerySet:

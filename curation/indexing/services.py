@@ -27,6 +27,7 @@ from curation.core.batching import in_batches
 from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_name
 from curation.formats.media import get_media_type, has_media_suffix
+from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.jobs import ADD_ASSETS, EXTRACT_FRAMES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.path_patterns import PathPattern
 from curation.indexing.uploads import find_upload
@@ -132,7 +133,8 @@ def survey_folder(project: Project, caller: Caller, uri: str, login: LoginInput 
 def add_unprobed(project: Project, records: list[Any], first_number: int = 0) -> dict[str, Any]:
     """Write the records of `add_assets` without reading their files. Return their `ids` and the `problems`."""
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
-    return {"ids": list(map(str, write_assets(project, changes).ids)), "problems": problems}
+    written = write_assets(project, changes)
+    return {"ids": list(map(str, written.ids)), "problems": problems + describe_trashed(written.in_trash)}
 
 
 def start_add_assets(project: Project, user: User, records: list[Any], first_number: int = 0) -> Job:

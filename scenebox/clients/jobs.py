@@ -25,6 +25,8 @@ class Report:
         unchanged: The number of assets that were already up to date.
         missing: The number of assets whose file has vanished or is broken.
         annotations: The number of annotations that the job wrote.
+        deleted: The number of files that indexing passed over, because their assets were deleted. `restore_assets`
+            brings them back from the trash, and `add_assets` once the trash has been emptied.
         problems: A `{"path", "reason"}` dict for each file that is broken or odd, ordered by path.
         job_id: The id of the job on the server.
         version: The version that an export holds.
@@ -48,12 +50,16 @@ class Report:
     key: str | None = None
     fields: list[str] = field(default_factory=list)
     preview: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    deleted: int = 0
 
     def __str__(self) -> str:
-        return (
+        summary = (
             f"{self.added:,} added, {self.updated:,} updated, {self.unchanged:,} unchanged, {self.missing:,} missing, "
             f"{self.annotations:,} annotations, {len(self.problems):,} problems"
         )
+        if self.deleted:
+            summary += f", {self.deleted:,} left out as deleted (restore_assets or add_assets brings them back)"
+        return summary
 
 
 def wait_for_job(transport: Transport, job: dict[str, Any]) -> dict[str, Any]:

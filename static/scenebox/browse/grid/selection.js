@@ -77,7 +77,7 @@ document.addEventListener("results", () => {
   anchor = null;
   if (all === null || all === resultInfo().query) return;
   clearSelection();
-  showToast("The query has withChanges, so “all matching” is no longer selected.", "");
+  showToast("The query has changed, so “all matching” is no longer selected.", "");
 });
 document.addEventListener("selection-used", clearSelection);
 on("click", "#clears-selection", clearSelection);
