@@ -119,17 +119,25 @@ def _parse_labels(record: dict[str, Any], notes: list[str]) -> dict[str, list[An
     named_sources = record.get("label_sources") or []
     if not isinstance(annotations, list | None) or not isinstance(named_sources, list):
         raise InvalidInput("annotations and label_sources must be lists.")
-    if len(annotations or []) > MAX_ANNOTATIONS_PER_ASSET:
-        raise InvalidInput(f"An asset can have at most {MAX_ANNOTATIONS_PER_ASSET:,} annotations.")
     labels: dict[str, list[Annotation]] = {clean_name(name, "label source"): [] for name in named_sources}
     if annotations == [] and not labels:
         labels[GROUND_TRUTH] = []
-    for number, raw_annotation in enumerate(annotations or []):
+    for annotation in parse_annotations(annotations or [], notes):
+        labels.setdefault(annotation["source"], []).append(annotation)
+    return labels
+
+
+def parse_annotations(raw_annotations: list[Any], notes: list[str]) -> list[Annotation]:
+    """Return one asset's annotations in their stored form. The first unusable one raises `InvalidInput`."""
+    if len(raw_annotations) > MAX_ANNOTATIONS_PER_ASSET:
+        raise InvalidInput(f"An asset can have at most {MAX_ANNOTATIONS_PER_ASSET:,} annotations.")
+    annotations = []
+    for number, raw_annotation in enumerate(raw_annotations):
         try:
             annotation = clean_annotation(raw_annotation, notes)
         except InvalidInput as error:
             raise InvalidInput(f"annotation {number}: {error}") from None
         if isinstance(raw_annotation.get("id"), str) and raw_annotation["id"].isascii():
             annotation["id"] = raw_annotation["id"]  # What `search` returned keeps its id when it is sent back edited.
-        labels.setdefault(annotation["source"], []).append(annotation)
-    return labels
+        annotations.append(annotation)
+    return annotations

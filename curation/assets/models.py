@@ -100,6 +100,26 @@ class Labels(models.Model):
         return f"{self.source} on asset {self.asset_id}"
 
 
+class LabelSource(models.Model):
+    """Says of which kind a label source is. One that has no row is of the kind "labels"."""
+
+    class Kind(models.TextChoices):
+        LABELS = "labels"
+        PREDICTIONS = "predictions"
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="label_sources", db_index=False)
+    name = models.TextField(db_collation="C")
+    kind = models.CharField(max_length=20, choices=Kind)
+    run = models.TextField(db_default="", help_text="The name of the run that last added predictions.")
+    round_number = models.PositiveIntegerField(null=True, help_text="The labeling round whose results it holds.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_label_source_per_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Field(models.Model):
     """An entry of the field catalogue. It stays when its count falls to zero, so saved queries keep working."""
 

@@ -7,16 +7,22 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
+from curation.assets.label_sources import set_kind
 from curation.core.api import ApiView
 from curation.indexing import services
 from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA
+from curation.indexing.predictions import add_predictions, describe_label_sources
 from curation.indexing.schedules import end_schedule, save_schedule
 from curation.indexing.serializers import (
+    AddedPredictionsSerializer,
     AddedSerializer,
     AnnotationImportSerializer,
     FramesSerializer,
     IndexSerializer,
+    LabelSourceKindSerializer,
+    LabelSourcesSerializer,
     MetadataImportSerializer,
+    PredictionsSerializer,
     RecordsSerializer,
     ScheduleSerializer,
     UploadSerializer,
@@ -91,6 +97,37 @@ class ImportAnnotations(ApiView):
         return job_started(services.start_import(IMPORT_ANNOTATIONS, self.project, self.caller.user, **body))
 
 
+class Predictions(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Add predictions"}
+
+    @extend_schema(request=PredictionsSerializer, responses=AddedPredictionsSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Replace one model's annotations on some assets. A label source of the kind `labels` is refused."""
+        return Response(add_predictions(self.project, **self.body(PredictionsSerializer)))
+
+
+class LabelSources(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=LabelSourcesSerializer)
+    def get(self, request: Request, project: str) -> Response:
+        """List the label sources with their kinds and counts."""
+        return Response(LabelSourcesSerializer({"results": describe_label_sources(self.project)}).data)
+
+
+class LabelSourceKind(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Change the kind of a label source"}
+
+    @extend_schema(request=LabelSourceKindSerializer, responses=LabelSourceKindSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Say whether a label source holds labels or predictions."""
+        body = self.body(LabelSourceKindSerializer)
+        set_kind(self.project, **body)
+        return Response(body)
+
+
 class ExtractFrames(ApiView):
     access = {"post": Access.WRITE}
     audit_actions = {"post": "Make image assets of the frames of the videos that match a query"}
@@ -135,6 +172,9 @@ urlpatterns = [
     path("uploads/", Uploads.as_view()),
     path("import-metadata/", ImportMetadata.as_view()),
     path("import-annotations/", ImportAnnotations.as_view()),
+    path("predictions/", Predictions.as_view()),
+    path("label-sources/", LabelSources.as_view()),
+    path("label-sources/kind/", LabelSourceKind.as_view()),
     path("extract-frames/", ExtractFrames.as_view()),
     path("schedules/", Schedules.as_view()),
     path("schedules/<int:schedule_id>/", ScheduleDetail.as_view()),

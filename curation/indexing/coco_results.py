@@ -37,12 +37,17 @@ def save_id_map(project: Project, file: str, id_map: IdMap) -> None:
 
 
 def parse_results(
-    project: Project, file: str, data: bytes, notes: list[str], uploaded_maps: Sequence[IdMap] = ()
+    project: Project,
+    file: str,
+    data: bytes,
+    notes: list[str],
+    uploaded_maps: Sequence[IdMap] = (),
+    class_names: dict[str, str] | None = None,
 ) -> ParsedFile:
     """Parse a result file, and replace its ids by names and labels.
 
     The ids are looked up in the COCO files that were uploaded with it, else among those that SceneBox's own exports
-    give, else in the COCO files that were imported earlier.
+    give, else in the COCO files that were imported earlier. `class_names` replaces their categories.
     """
     results = coco.read_results(data, notes)
     ids = list(results)
@@ -57,7 +62,7 @@ def parse_results(
     records = [
         Record(
             coco.get_image_name(packed) or images.get(id_) or (id_.zfill(12) if id_.isdigit() else id_),
-            coco.make_annotation_loader(packed, categories),
+            coco.make_annotation_loader(packed, class_names or categories),
             location=f"Image {id_[:40]}",
         )
         for id_, packed in results.items()

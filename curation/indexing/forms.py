@@ -6,7 +6,12 @@ from django import forms
 
 from curation.assets.serializers import NewSourceSerializer
 from curation.core.forms import ApiField, PageForm
-from curation.indexing.serializers import AnnotationImportSerializer, IndexSerializer, MetadataImportSerializer
+from curation.indexing.serializers import (
+    AnnotationImportSerializer,
+    IndexSerializer,
+    LabelSourceKindSerializer,
+    MetadataImportSerializer,
+)
 from curation.storage import CREDENTIAL_FIELDS, LOCATION_HINT
 
 INTERVALS = {0: "Only now", 15: "Every 15 minutes", 60: "Every hour", 1_440: "Every day"}
@@ -80,10 +85,14 @@ class UploadForm(PageForm):
         choices={"annotations": "Annotations", "metadata": "Metadata"}, required=False, initial="annotations"
     )
     format = ApiField(AnnotationImportSerializer, "format")
-    label_source = ApiField(AnnotationImportSerializer, "label_source")
+    label_source = forms.CharField(required=False, empty_value=None)
+    kind = ApiField(AnnotationImportSerializer, "kind")
     key = ApiField(MetadataImportSerializer, "key", label="Column of names")
     encoding = ApiField(MetadataImportSerializer, "encoding")
 
-    def clean_label_source(self) -> str:
-        """Remove stray spaces, which the API would keep."""
-        return self.fields["label_source"].clean(self.cleaned_data["label_source"].strip())
+
+class LabelSourceKindForm(PageForm):
+    """Reads a label source, and the kind that it gets."""
+
+    name = ApiField(LabelSourceKindSerializer, "name")
+    kind = ApiField(LabelSourceKindSerializer, "kind")

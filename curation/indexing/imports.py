@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
@@ -10,6 +11,7 @@ from django.db import transaction
 from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.assets.filenames import name_key
+from curation.assets.label_sources import claim_label_source, get_prediction_sources
 from curation.assets.models import Labels
 from curation.assets.store import expire_temporary_files
 from curation.core.batching import in_batches
@@ -36,6 +38,7 @@ from curation.indexing.coco_results import IdMap, build_id_map, parse_results, s
 from curation.indexing.finder import AssetFinder, fetch_candidates, get_priority_penalty, pair_files
 from curation.indexing.folders import get_folder
 from curation.indexing.matching import NO_ASSET, Candidate, Match, NoMatch, get_asset_name, pair_foreign_files
+from curation.indexing.predictions import count_removed_annotations
 from curation.indexing.uploads import Upload, open_upload
 from curation.indexing.yolo_configs import ConfigFile, ConfigFinder
 from curation.jobs.lease import Lease, job_step
@@ -119,19 +122,24 @@ def _write_changes(lease: Lease, changes: Iterable[AssetChange], total: int, cla
     """
     is_dry_run = lease.params["dry_run"]
     # An attempt that was cut off has committed some changes, which now change nothing and so would not be counted.
-    counts = {name: lease.job.result.get(name, 0) for name in ("updated", "annotations")}
+    counts = {name: lease.job.result.get(name, 0) for name in ("updated", "annotations", "removed_annotations")}
+    label_source, kind = lease.params.get("label_source", ""), lease.params.get("kind")
     touched: set[str] = set()
     fields: dict[str, None] = {}
     preview: list[dict[str, Any]] = []
     refused: dict[str, str] = {}
     lease.progress(total=total - lease.job.total, done=-lease.job.done)
     for batch in in_batches(changes, ASSETS_PER_WRITE):
-        if classes and not is_dry_run:
+        if kind and not is_dry_run:
+            claim_label_source(lease.project, label_source, kind)
+        if classes and not is_dry_run and label_source not in get_prediction_sources(lease.project):
             extend_classes(lease.project, classes)
         with transaction.atomic():
             for written in write_valid_changes(lease.project, batch, lease.job.pk, refused):
                 counts["updated"] += written.updated_first_time
                 counts["annotations"] += written.annotations
+                for differences in written.differences.values():
+                    counts["removed_annotations"] += count_removed_annotations(differences, label_source)
             lease.progress(done=len(batch) if total else 0)
             if is_dry_run:
                 transaction.set_rollback(True)
@@ -163,6 +171,7 @@ class _AnnotationReader:
     def __init__(self, lease: Lease, upload: Upload) -> None:
         self._lease, self._project, self._upload = lease, lease.project, upload
         self._label_source, self._format = lease.params["label_source"], lease.params["format"]
+        self._class_names: dict[str, str] = lease.params.get("classes") or {}
         self._notes: dict[str, list[str]] = defaultdict(list)
         self._owner_by_asset: dict[int, str] = {}
         self._id_maps: list[IdMap] = []
@@ -267,8 +276,12 @@ class _AnnotationReader:
     def _choose_config(
         self, path: str, asset: Candidate, uploaded: ConfigFinder, indexed: ConfigFinder
     ) -> yolo.YoloConfig | None:
-        """Return the upload's own config for the file, or else the one in the asset's source."""
+        """Return the upload's own config for the file, or else the one in the asset's source. Given names win."""
         config = uploaded.find(path)
+        if self._class_names:
+            with suppress(InvalidInput):
+                config = config or indexed.find(asset.uri)
+            return replace(config or yolo.YoloConfig(), names=self._class_names)
         if config is None:
             return indexed.find(asset.uri)
         with suppress(InvalidInput):
@@ -298,7 +311,7 @@ class _AnnotationReader:
     def _parse_multi_asset_file(self, path: str, finder: AssetFinder, notes: list[str]) -> ParsedFile | None:
         data, is_text = self._upload.read(path), path.lower().endswith(".txt")
         if not is_text and coco.may_be_results(data):
-            return parse_results(self._project, path, data, notes, self._id_maps)
+            return parse_results(self._project, path, data, notes, self._id_maps, self._class_names)
         try:
             parsed = read_multi_asset_file(self._upload.shorten(path), data, finder.count_found, notes)
         except NoKeyColumn:
@@ -323,7 +336,12 @@ class _AnnotationReader:
             self.has_found_assets |= any(match is not NO_ASSET for match in matches)
         if groups:
             known = set(self.classes)
-            self.classes += [clean_name(label, "label") for label in parsed.classes if label not in known]
+            names = (
+                parsed.classes
+                if parsed.format == "yolo"
+                else [self._class_names.get(name, name) for name in parsed.classes]
+            )
+            self.classes += [clean_name(label, "label") for label in names if label not in known]
         if parsed.format == "coco_results" and (kept := self._count_kept_labels(parsed, groups)):
             notes.append(f"{kept:,} images that it does not name keep their earlier {self._label_source} annotations.")
         lost_to: Counter[str] = Counter()
@@ -336,6 +354,12 @@ class _AnnotationReader:
             else:
                 change = group.build_change(parsed, self._label_source, notes)
                 change.metadata = {}
+                if self._class_names and parsed.format not in (
+                    "yolo",
+                    "coco_results",
+                ):  # Those are named as they are read.
+                    for annotation in change.labels.get(self._label_source, []):
+                        annotation["label"] = self._class_names.get(annotation["label"], annotation["label"])
                 if change.labels:
                     self._owner_by_asset[group.asset.id] = path
                     yield change

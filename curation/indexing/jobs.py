@@ -7,6 +7,7 @@ from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.indexing import frames, imports, multi_asset_files, scan, single_asset_files
 from curation.indexing.deleted_files import describe_trashed
+from curation.indexing.predictions import warn_about_lost_labels
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.sql.statements import sql
@@ -91,7 +92,8 @@ def write_records(lease: Lease) -> None:
     with lease.finishing():
         written = write_assets(lease.project, changes)
         ids = {change.uri: str(asset_id) for change, asset_id in zip(changes, written.ids, strict=True)}
-        problems = unreadable + request["problems"] + describe_trashed(written.in_trash)
+        losses = warn_about_lost_labels(request.get("unintended", []), changes, written)
+        problems = losses + unreadable + request["problems"] + describe_trashed(written.in_trash)
         lease.conclude(ids=[ids.get(payload["uri"]) for payload in request["changes"]], problems=problems)
 
 

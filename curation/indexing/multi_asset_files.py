@@ -16,6 +16,7 @@ from django.db.models.functions import Substr
 
 from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
+from curation.assets.label_sources import get_prediction_sources
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
@@ -233,7 +234,7 @@ def _apply_file(
     new_hashes: dict[int, int] = {}
     lost_to: Counter[str] = Counter()
     renames = find_column_renames(run.project, parsed)
-    if any(group.records[0].labels for group in groups):
+    if any(group.records[0].labels for group in groups) and label_source not in get_prediction_sources(run.project):
         extend_classes(run.project, (clean_name(label, "label") for label in parsed.classes))
     for batch in in_batches(groups, ASSETS_PER_WRITE):
         better_owners = _find_better_owners(run, file, batch)

@@ -1,9 +1,14 @@
 """The API's schemas for indexing, imports, frame extraction and schedules. The pages' forms share their rules."""
 
+import re
+from typing import Any
+
 from rest_framework import serializers
 
+from curation.assets.models import LabelSource
 from curation.assets.serializers import ProblemsSerializer
 from curation.core.api import QueryField
+from curation.formats.annotations import clean_name
 from curation.indexing.models import Schedule
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
 
@@ -62,6 +67,70 @@ class AnnotationImportSerializer(ImportSerializer):
 
     format = serializers.ChoiceField(IMPORT_FORMATS, default="auto")
     label_source = serializers.CharField(default=GROUND_TRUTH, trim_whitespace=False)
+    kind = serializers.ChoiceField(
+        LabelSource.Kind.values,
+        default=None,
+        allow_null=True,
+        help_text="A source of the other kind is refused. By default a source keeps its kind, and a new one has labels.",
+    )
+    classes = serializers.DictField(
+        child=serializers.CharField(), default=None, allow_null=True, help_text="The name of each numbered class."
+    )
+
+    def validate_classes(self, classes: dict[str, str] | None) -> dict[str, str] | None:
+        if not all(re.fullmatch("[0-9]{1,18}", number) for number in classes or ()):
+            raise serializers.ValidationError("The keys must be the numbers of the classes.")
+        return classes and {str(int(number)): clean_name(name, "class name") for number, name in classes.items()}
+
+
+class PredictionsSerializer(serializers.Serializer):
+    """Holds one model's annotations for some assets."""
+
+    label_source = serializers.CharField(trim_whitespace=False)
+    predictions = serializers.DictField(
+        child=serializers.JSONField(allow_null=True),
+        help_text="A list of annotations for each asset id. An empty list says that the model found nothing.",
+    )
+    run = serializers.CharField(default=None, allow_null=True, max_length=200, help_text="The name of the run.")
+
+    def to_internal_value(self, data: Any) -> dict[str, Any]:
+        # The annotations are checked when they are parsed. Passing them through `JSONField` too would double the time.
+        predictions = data.get("predictions") if isinstance(data, dict) else None
+        if not isinstance(predictions, dict):
+            return super().to_internal_value(data)
+        if len(predictions) > MAX_RECORDS_PER_REQUEST:
+            raise serializers.ValidationError({"predictions": [f"Send at most {MAX_RECORDS_PER_REQUEST:,} assets."]})
+        return super().to_internal_value(data | {"predictions": {}}) | {"predictions": predictions}
+
+
+class AddedPredictionsSerializer(ProblemsSerializer):
+    """Counts the assets whose predictions changed, those whose did not, and the annotations that were written."""
+
+    updated = serializers.IntegerField()
+    unchanged = serializers.IntegerField()
+    annotations = serializers.IntegerField()
+
+
+class LabelSourceKindSerializer(serializers.Serializer):
+    """A label source and its kind."""
+
+    name = serializers.CharField(trim_whitespace=False)
+    kind = serializers.ChoiceField(LabelSource.Kind.values)
+
+
+class LabelSourceSerializer(LabelSourceKindSerializer):
+    """A label source that is in use."""
+
+    assets = serializers.IntegerField(help_text="The assets that it has looked at, also where it found nothing.")
+    annotations = serializers.IntegerField()
+    run = serializers.CharField(allow_null=True, help_text="The run that last added predictions.")
+    round = serializers.IntegerField(allow_null=True, help_text="The labeling round whose results it holds.")
+
+
+class LabelSourcesSerializer(serializers.Serializer):
+    """All label sources that are in use, with `ground_truth` first."""
+
+    results = LabelSourceSerializer(many=True)
 
 
 class FramesSerializer(serializers.Serializer):

@@ -12,6 +12,7 @@ from curation import storage
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.changes import changes_from_records
+from curation.assets.label_sources import check_kind
 from curation.assets.models import Source
 from curation.assets.revisions import record_revision
 from curation.assets.sources import (
@@ -30,6 +31,7 @@ from curation.formats.media import get_media_type, has_media_suffix
 from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.jobs import ADD_ASSETS, EXTRACT_FRAMES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.path_patterns import PathPattern
+from curation.indexing.predictions import find_unintended_writes, warn_about_lost_labels
 from curation.indexing.uploads import find_upload
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -134,7 +136,8 @@ def add_unprobed(project: Project, records: list[Any], first_number: int = 0) ->
     """Write the records of `add_assets` without reading their files. Return their `ids` and the `problems`."""
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
     written = write_assets(project, changes)
-    return {"ids": list(map(str, written.ids)), "problems": problems + describe_trashed(written.in_trash)}
+    losses = warn_about_lost_labels(find_unintended_writes(records, changes), changes, written)
+    return {"ids": list(map(str, written.ids)), "problems": losses + problems + describe_trashed(written.in_trash)}
 
 
 def start_add_assets(project: Project, user: User, records: list[Any], first_number: int = 0) -> Job:
@@ -143,17 +146,23 @@ def start_add_assets(project: Project, user: User, records: list[Any], first_num
     The job's result is what `add_unprobed` returns, with None for the id of a file that cannot be read.
     """
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
-    bulk = {"changes": [change.to_payload() for change in changes], "problems": problems}
+    bulk = {
+        "changes": [change.to_payload() for change in changes],
+        "problems": problems,
+        "unintended": find_unintended_writes(records, changes),
+    }
     return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
 
 
-def start_import(kind: JobKind, project: Project, user: User, upload: Any, **options: Any) -> Job:
+def start_import(job_kind: JobKind, project: Project, user: User, upload: Any, **options: Any) -> Job:
     """Start importing the upload with this id. The options become the job's parameters."""
     if "label_source" in options:
         clean_name(options["label_source"], "label source")
+    if options.get("kind"):
+        check_kind(project, options["label_source"], options["kind"])
     name = find_upload(project, upload).name.rpartition("/")[2]
     title = f"{'Preview' if options['dry_run'] else 'Import'} {name}"
-    return start_job(kind, project, user, title, {"upload": str(upload), **options})
+    return start_job(job_kind, project, user, title, {"upload": str(upload), **options})
 
 
 def is_import_preview(job: Job) -> bool:

@@ -11,22 +11,25 @@ from django.http import HttpResponse
 from curation import storage
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
+from curation.assets.label_sources import PREDICTIONS, get_prediction_sources, set_kind
 from curation.assets.sources import register_source
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
-from curation.indexing import schedules, services
-from curation.indexing.forms import INTERVALS, FolderForm, IndexForm, ReplaceLoginForm, UploadForm
+from curation.indexing import predictions, schedules, services
+from curation.indexing.forms import INTERVALS, FolderForm, IndexForm, LabelSourceKindForm, ReplaceLoginForm, UploadForm
 from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.uploads import save_upload
 from curation.jobs.models import Job
 from curation.jobs.registry import JOB_KINDS
 from curation.jobs.results import job_context, job_counts
 from curation.jobs.services import find_job
+from curation.query.language.filters import QueryText
 from curation.query.language.parser import literal
-from scenebox.constants import IMPORT_FORMATS, MAX_UPLOAD_BYTES
+from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound
 
 _SOURCES_PER_PAGE = 20
+_LABEL_SOURCES_PER_PAGE = 100
 _PREVIEWED_FIELDS = 30
 
 
@@ -107,11 +110,15 @@ def end_schedule(request: ProjectRequest, schedule_id: int) -> HttpResponse:
 def upload(request: ProjectRequest) -> HttpResponse:
     """Store the file and start a dry run of its import. That job's page is the preview."""
     data = request.validate(UploadForm)
+    file = data["file"]
     if data["holds"] == "metadata":
         kind, options = IMPORT_METADATA, {"key": data["key"], "encoding": data["encoding"]}
     else:
-        kind, options = IMPORT_ANNOTATIONS, {"format": data["format"], "label_source": data["label_source"]}
-    file = data["file"]
+        are_results = predictions.holds_only_results(file.name, file.file)
+        target = predictions.choose_upload_target(
+            request.project, file.name, are_results, data["label_source"], data["kind"]
+        )
+        kind, options = IMPORT_ANNOTATIONS, {"format": data["format"], **target}
     saved = save_upload(request.project, file.name, file.file, file.size)
     job = services.start_import(kind, request.project, request.caller.user, saved.pk, dry_run=True, **options)
     return request.redirect("job", job.pk)
@@ -128,6 +135,27 @@ def confirm_import(request: ProjectRequest, job_id: int) -> HttpResponse:
     return request.redirect("job", job.pk)
 
 
+@project_page(Access.READ)
+def label_source_list(request: ProjectRequest) -> HttpResponse:
+    page = request.paginate(predictions.describe_label_sources(request.project), _LABEL_SOURCES_PER_PAGE)
+    rows = [(source, _build_source_query(source.name, source.kind == PREDICTIONS)) for source in page]
+    return request.render("indexing/label_sources.html", page=page, rows=rows, ground_truth=GROUND_TRUTH)
+
+
+@project_page(Access.WRITE)
+def change_label_source_kind(request: ProjectRequest) -> HttpResponse:
+    data = request.validate(LabelSourceKindForm)
+    set_kind(request.project, data["name"], data["kind"])
+    effect = "are hidden until they are asked for" if data["kind"] == PREDICTIONS else "count everywhere"
+    messages.success(request.http, f"“{data['name']}” now holds {data['kind']}, which {effect}.")
+    return request.redirect("label-sources")
+
+
+def _build_source_query(label_source: str, is_hidden: bool) -> str:
+    """Return the query that shows a source's assets with its annotations."""
+    return QueryText(f"labelled({literal(label_source)})").with_predictions(is_hidden)
+
+
 @job_context(INDEX)
 def build_index_context(request: ProjectRequest, job: Job) -> dict[str, Any]:
     folder = storage.join(job.params["root"], job.params["prefix"])
@@ -139,7 +167,8 @@ def build_import_context(request: ProjectRequest, job: Job) -> dict[str, Any]:
     context: dict[str, Any] = {"reports_no_problems": True, "assets_query": None}
     if not services.is_import_preview(job):
         label_source = job.params.get("label_source")
-        context["assets_query"] = f"labelled({literal(label_source)})" if label_source else ""
+        is_hidden = label_source in get_prediction_sources(request.project)
+        context["assets_query"] = _build_source_query(label_source, is_hidden) if label_source else ""
     elif job.state == Job.State.SUCCEEDED:
         context |= {"preview": _build_preview_table(job), "counts": job_counts(job, updated="would change")}
     return context

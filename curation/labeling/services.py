@@ -18,6 +18,7 @@ from django.utils import timezone
 from curation.accounts.encryption import decrypt, encrypt
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
+from curation.assets.label_sources import PREDICTIONS, get_prediction_sources
 from curation.assets.services import check_asset_ids
 from curation.core.sql import advisory_lock, execute, fetch_all, id_array
 from curation.formats.annotations import clean_name, normalize_label
@@ -188,6 +189,8 @@ def plan_round(
         target = clean_name(normalize_label(target), "target label source")
     if project.rounds.filter(source=target).exists():
         raise InvalidInput(f"{target} holds a round's own results. Choose another target, such as {GROUND_TRUTH}.")
+    if target in get_prediction_sources(project):
+        raise InvalidInput(f"{target} holds predictions, so accepted labels would be hidden. Choose another target.")
     reference, selection = select_assets(project, set_id)
     _check_not_empty(selection, f"The set {reference} is empty.")
     round_ = Round(
@@ -287,6 +290,7 @@ def _choose_source_name(round_: Round) -> str:
     """Return a name for the round's label source that nothing uses, such as `round-3` or else `round-3-2`."""
     project = round_.project
     taken = {*label_sources(project), *project.rounds.values_list("target", flat=True), round_.target}
+    taken.update(project.label_sources.values_list("name", flat=True))
     base = f"round-{round_.number}"
     candidates = itertools.chain([base], (f"{base}-{suffix}" for suffix in itertools.count(2)))
     return next(name for name in candidates if name not in taken)
@@ -301,6 +305,7 @@ def _start_round(round_: Round, user: User | None, selection: AssetSelection) ->
     round_.created_by = user
     round_.warnings = selection.warnings
     round_.save()
+    project.label_sources.create(name=round_.source, kind=PREDICTIONS, round_number=round_.number)
     execute(
         """
         INSERT INTO labeling_item (round_id, asset_id, batch)

@@ -12,6 +12,7 @@ from curation.assets.models import Field
 from curation.formats.values import storable_text
 from curation.query.engine import ResultSet
 from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
+from curation.query.language.filters import SHOW_PREDICTIONS
 from curation.query.language.parser import literal, parse_field
 from curation.query.language.resolver import search_set_references
 from curation.query.language.tree import Value
@@ -44,7 +45,8 @@ def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: i
         return [_describe_value(name, count=None) for name in search_set_references(project, typed, limit)]
     field_index = _find_compared_field(tokens)
     if field_index is not None:
-        return _suggest_values(project, preceding_tokens[field_index], _is_in_object(tokens), typed, limit)
+        query = SHOW_PREDICTIONS if {"source", "show_predictions"} & set(tokens) else ""
+        return _suggest_values(project, query, preceding_tokens[field_index], _is_in_object(tokens), typed, limit)
     if not tokens or tokens[-1] in ("(", "and", "or", "not"):
         return _suggest_fields(project, _is_in_object(tokens), typed, limit)
     return []
@@ -91,7 +93,9 @@ def _suggest_fields(project: Project, in_object: bool, typed: str, limit: int) -
     return suggestions[:limit]
 
 
-def _suggest_values(project: Project, name: str, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
+def _suggest_values(
+    project: Project, query: str, name: str, in_object: bool, typed: str, limit: int
+) -> list[Suggestion]:
     try:
         path = parse_field(name)
     except QueryError:
@@ -105,7 +109,7 @@ def _suggest_values(project: Project, name: str, in_object: bool, typed: str, li
             counts += [(value, count) for value, count in booleans if literal(value).startswith(typed.lower())]
         return [_describe_value(value, count) for value, count in counts[:limit]]
 
-    return run_query(project, "", "asset", read)
+    return run_query(project, query, "asset", read)
 
 
 def _suggest_label_sources(project: Project, typed: str, limit: int) -> list[Suggestion]:

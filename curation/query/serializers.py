@@ -1,12 +1,16 @@
 """The schemas of the query API's requests and responses."""
 
+from typing import Any
+
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from curation.assets.serializers import AnnotationSerializer, AssetSerializer
 from curation.core.api import QueryField
 from curation.query.facets import DEFAULT_BINS
-from curation.query.language.parser import MAX_QUERY_CHARACTERS
+from curation.query.language.filters import SHOW_PREDICTIONS
+from curation.query.language.parser import MAX_QUERY_CHARACTERS, parse_query
+from curation.query.language.tree import EVERYTHING
 
 
 @extend_schema_field({"oneOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]})
@@ -33,7 +37,20 @@ class QuerySerializer(serializers.Serializer):
     query = QueryField(default="")
 
 
-class CountRequestSerializer(QuerySerializer):
+class ReadSerializer(QuerySerializer):
+    """A query, and whether predictions are among its objects."""
+
+    predictions = serializers.BooleanField(default=False, help_text="The same as `show_predictions()` in the query.")
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if attrs.pop("predictions"):
+            # It holds for every asset, so appending it needs no parentheses, which would shift errors' positions.
+            is_empty = parse_query(attrs["query"]) == EVERYTHING
+            attrs["query"] = SHOW_PREDICTIONS if is_empty else f"{attrs['query']} and {SHOW_PREDICTIONS}"
+        return super().validate(attrs)
+
+
+class CountRequestSerializer(ReadSerializer):
     """A query, and whether its assets or its objects are counted."""
 
     unit = serializers.ChoiceField(["asset", "object"], default="asset", help_text="What is counted.")
@@ -43,7 +60,7 @@ class CountSerializer(serializers.Serializer):
     count = serializers.IntegerField()
 
 
-class ObjectSearchSerializer(QuerySerializer):
+class ObjectSearchSerializer(ReadSerializer):
     """A query, and which page of its objects is wanted."""
 
     sort = _build_optional_text_field("The field to sort by. A '-' before its name makes the order descending.")

@@ -9,6 +9,7 @@ from django.core import signing
 from django.db import connection
 
 from curation.accounts.models import Project
+from curation.assets.label_sources import get_prediction_sources
 from curation.assets.services import check_asset_ids, describe_assets
 from curation.core.sql import execute, id_array
 from curation.query.columnar.engine import ColumnarResultSet
@@ -17,6 +18,7 @@ from curation.query.columnar.state import get_fresh_state
 from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
+from curation.query.language.filters import shows_predictions
 from curation.query.language.resolver import get_object_condition, resolve_query, resolve_scope
 from curation.query.sql.compiler import ANNOTATIONS, compile_condition
 from curation.query.sql.engine import SqlResultSet
@@ -52,7 +54,7 @@ def run_query(
             execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         state = get_fresh_state(project.pk)
         catalogue = Catalogue(project)
-        node = resolve_query(catalogue, query)
+        node = resolve_query(catalogue, query, predictions=shows_predictions(scope))
         if scope:
             node = tree.And((resolve_scope(catalogue, scope), node))
         if state:
@@ -144,6 +146,11 @@ def find_matching_objects(project: Project, query: str, asset_ids: list[int]) ->
     )
     with time_limit():
         return set(statement.fetch())
+
+
+def get_hidden_sources(project: Project, query: str = "") -> frozenset[str]:
+    """Return the label sources that a view of this query leaves out, apart from the objects that the query picks."""
+    return frozenset() if shows_predictions(query) else get_prediction_sources(project)
 
 
 def _parse_sort(catalogue: Catalogue, sort: str | None) -> SortOrder:

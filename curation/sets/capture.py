@@ -11,6 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 from django.db import transaction
 
+from curation.assets.label_sources import get_prediction_sources
 from curation.assets.revisions import current_revision
 from curation.core.batching import in_batches_of_bytes
 from curation.core.sql import execute, stream_rows
@@ -54,6 +55,9 @@ class Capture:
     media_bytes: int = 0
     asset_ids: array = field(default_factory=lambda: array("q"))
     labels: Counter[str] = field(default_factory=Counter)
+    prediction_sources: frozenset[str] = frozenset()
+    project_classes: set[str] = field(default_factory=set)
+    """If there are `prediction_sources`, these are the labels that the other sources have."""
     image_sizes: set[tuple[int, int] | None] = field(default_factory=set)
     """Collecting stops at two sizes, since it only matters whether all agree. None stands for other media."""
 
@@ -63,6 +67,7 @@ def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], 
     with _repeatable_read():
         asset_set.refresh_from_db()
         capture = Capture(current_revision(asset_set.project), asset_set.query)
+        capture.prediction_sources = get_prediction_sources(asset_set.project) & set(label_sources)
         roots = dict(asset_set.project.sources.values_list("pk", "uri"))
         with closing(
             _stream_members(compile_query(asset_set.project, members_query(asset_set)), label_sources)
@@ -116,6 +121,9 @@ def _add_to_capture(capture: Capture, columns: dict[str, Sequence[Any]]) -> None
     for lists in columns["annotations"]:
         annotations = [annotation for source_annotations in jsontext.loads(lists) for annotation in source_annotations]
         capture.labels.update([annotation["label"] for annotation in annotations])
+        if capture.prediction_sources:
+            hidden = capture.prediction_sources
+            capture.project_classes.update(each["label"] for each in annotations if each["source"] not in hidden)
         joined.append(jsontext.dumps(annotations))
     columns["annotations"] = joined
     capture.asset_ids.extend(columns["asset_id"])

@@ -116,12 +116,18 @@ def _save_version(lease: Lease, asset_set: AssetSet, capture: Capture) -> Versio
         number=(asset_set.versions.aggregate(last=Max("number"))["last"] or 0) + 1,
         snapshot=_save_snapshot(lease.project, capture),
         label_sources=label_sources,
-        classes=extend_classes(lease.project, sorted(capture.labels)),
+        classes=_build_classes(lease.project, capture),
         query=capture.query,
         message=lease.params["message"],
         checked_revision=capture.revision,
         created_by=lease.job.created_by,
     )
+
+
+def _build_classes(project: Project, capture: Capture) -> list[str]:
+    """Return a new version's classes: the project's, and then those that only the version's predictions have."""
+    labels = capture.project_classes if capture.prediction_sources else capture.labels
+    return list(dict.fromkeys([*extend_classes(project, sorted(labels)), *sorted(capture.labels)]))
 
 
 def _save_snapshot(project: Project, capture: Capture) -> Snapshot:

@@ -4,17 +4,19 @@ import codecs
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 from urllib.parse import quote
 
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
-from scenebox.clients.transport import Transport, encode_json
+from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError
 
+Kind = Literal["labels", "predictions"]
 _RECORD_BYTES_PER_REQUEST = 16 * 2**20
 _CLASS_LIST_PATTERNS = ("*.yaml", "*.yml", "*.names", "*.labels", "classes.txt")
 _MAX_CLASS_LIST_BYTES = 2**20
@@ -87,6 +89,8 @@ class IndexingCalls:
         format: str = "auto",
         label_source: str = GROUND_TRUTH,
         dry_run: bool = False,
+        kind: Kind | None = None,
+        classes: Iterable[str] | Mapping[int, str] | None = None,
     ) -> Report:
         """Replace a label source's annotations on the assets that label files on this machine name.
 
@@ -95,14 +99,66 @@ class IndexingCalls:
             format: One of `scenebox.constants.IMPORT_FORMATS`. With `"auto"`, all formats are read.
             label_source: The label source to write to.
             dry_run: Whether to return the report without changing anything.
+            kind: `"predictions"` or `"labels"`. A source of the other kind is refused. Without it, a source keeps
+                its kind, and a new one is of the kind `"labels"`.
+            classes: The names of numbered classes, as a list that counts from 0 or as a dict by number. They take
+                the place of any names that the files or the project give.
         """
         request = {
+            "kind": kind,
+            "classes": None if classes is None else _number_classes(classes),
             "format": format.lower(),
             "label_source": label_source,
             "dry_run": dry_run,
             "upload": _upload_labels(self._transport, path),
         }
         return run_job_for_report(self._transport, "import-annotations/", request)
+
+    def add_predictions(
+        self, label_source: str, predictions: Mapping[Any, Sequence[Mapping[str, Any]]], run: Any = None
+    ) -> Report:
+        """Replace one model's annotations on some assets, as one change. No other label source is touched.
+
+        Args:
+            label_source: A source of the kind `"predictions"`, or a new name. One of the kind `"labels"` is refused.
+            predictions: The annotations for each asset id. An empty list says that the model found nothing.
+            run: The run that made them, or its name. It is kept with the source.
+        """
+        if not isinstance(predictions, Mapping):
+            raise InvalidInput("add_predictions takes a dict that has a list of annotations for each asset id.")
+        run_name = run.get("name") if isinstance(run, Mapping) else getattr(run, "name", run)
+        if run is not None and not isinstance(run_name, str):
+            raise InvalidInput(f"run must be a name, or an object that has one, and is {run!r}.")
+        start = b'{"label_source":%b,"run":%b,"predictions":{' % (encode_json(label_source), encode_json(run_name))
+        counts: Counter[str] = Counter()
+        problems: list[dict[str, str]] = []
+        try:
+            with self._transport.one_change():
+                for batch in _split_into_requests(_encode_predictions(predictions)):
+                    result = self._transport.call("POST", "predictions/", start + b",".join(batch) + b"}}")
+                    problems += result.pop("problems")
+                    counts.update(result)
+        except SceneBoxError as error:
+            if not counts:
+                raise
+            written = counts["updated"] + counts["unchanged"]
+            message = f"{error} The first {written:,} assets were written; sending them again does no harm."
+            raise type(error)(message, error.details) from None
+        warn_about_problems(problems, stacklevel=3)
+        return Report(
+            updated=counts["updated"],
+            unchanged=counts["unchanged"],
+            annotations=counts["annotations"],
+            problems=problems,
+        )
+
+    def label_sources(self) -> list[dict[str, Any]]:
+        """Return `{"name", "kind", "assets", "annotations", "run", "round"}` for each label source that is in use."""
+        return self._transport.call("GET", "label-sources/")["results"]
+
+    def set_label_source_kind(self, name: str, kind: Kind) -> None:
+        """Say whether a source holds `"labels"`, or `"predictions"`, which queries and counts leave out."""
+        self._transport.call("POST", "label-sources/kind/", {"name": name, "kind": kind})
 
     def extract_frames(
         self, query: str = "", fps: float | None = 1.0, set_id: str | None = None, format: str = "jpg"
@@ -138,7 +194,7 @@ class IndexingCalls:
         problems: list[dict[str, str]] = []
         try:
             with self._transport.one_change():
-                for batch in _encode_in_batches(records):
+                for batch in _split_into_requests(_encode_records(records)):
                     result = _send_records(self._transport, batch, len(ids), bool(probe))
                     ids += result["ids"]
                     problems += result["problems"]
@@ -153,15 +209,33 @@ class IndexingCalls:
         return ids
 
 
-def _encode_in_batches(records: Iterable[Mapping[str, Any]]) -> Iterator[list[bytes]]:
-    """Yield the records as JSON, in lists that each fit into one request."""
-    batch: list[bytes] = []
-    batch_bytes = 0
+def _number_classes(classes: Iterable[str] | Mapping[int, str]) -> dict[str, str]:
+    numbered = classes.items() if isinstance(classes, Mapping) else enumerate(as_list(classes))
+    return {str(number): name for number, name in numbered}
+
+
+def _encode_records(records: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
     for index, record in enumerate(records):
         try:
-            encoded = encode_json(record)
+            yield encode_json(record)
         except InvalidInput as error:
             raise InvalidInput(f"Record {index}: {error}") from None
+
+
+def _encode_predictions(predictions: Mapping[Any, Any]) -> Iterator[bytes]:
+    """Yield each asset's id and annotations as one member of a JSON object."""
+    for asset_id, annotations in predictions.items():
+        try:
+            yield b"%b:%b" % (encode_json(str(asset_id)), encode_json(annotations))
+        except InvalidInput as error:
+            raise InvalidInput(f"Asset {asset_id}: {error}") from None
+
+
+def _split_into_requests(items: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Yield the encoded items in lists that each fit into one request."""
+    batch: list[bytes] = []
+    batch_bytes = 0
+    for encoded in items:
         batch.append(encoded)
         batch_bytes += len(encoded)
         if len(batch) >= MAX_RECORDS_PER_REQUEST or batch_bytes >= _RECORD_BYTES_PER_REQUEST:

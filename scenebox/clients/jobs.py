@@ -27,6 +27,7 @@ class Report:
         annotations: The number of annotations that the job wrote.
         deleted: The number of files that indexing passed over, because their assets were deleted. `restore_assets`
             brings them back from the trash, and `add_assets` once the trash has been emptied.
+        removed_annotations: The number of annotations that an import removed or replaced.
         problems: A `{"path", "reason"}` dict for each file that is broken or odd, ordered by path.
         job_id: The id of the job on the server.
         version: The version that an export holds.
@@ -50,6 +51,7 @@ class Report:
     key: str | None = None
     fields: list[str] = field(default_factory=list)
     preview: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    removed_annotations: int = 0
     deleted: int = 0
 
     def __str__(self) -> str:

@@ -84,6 +84,8 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
         visit(page, sec, path)
         yield path, True
+    visit(page, sec, "label-sources/")
+    yield "label-sources/", False
     pages = ["duplicates/", f"similar/?like={asset_id}", f"map/?colour={quote(f'`{MARKUP}`')}"]
     pages += [f"sets/{set_id}@v2/{end}" for end in ("changes/", "samples/", "samples/0/")]
     for path in (*pages, *(f"jobs/{job}/" for job in report_jobs)):

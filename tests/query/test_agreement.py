@@ -1,5 +1,6 @@
 """The columnar engine, the SQL engine and plain Python agree on random data after random edits."""
 
+import functools
 import itertools
 import random
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from curation.assets.label_sources import LABELS, PREDICTIONS, claim_label_source, set_kind
 from curation.assets.services import describe_assets, find_asset, update_metadata
 from curation.query.columnar import engine
 from curation.query.columnar.compaction import refresh_cache
@@ -61,6 +63,7 @@ def assets(project, monkeypatch):
     monkeypatch.setattr("curation.query.columnar.matches._CHUNK_ROWS", 16)
     monkeypatch.setattr("curation.query.columnar.compaction._MIN_CHANGES_WHILE_BUSY", 0)
     rng = random.Random(0)
+    claim_label_source(project, oracle.HIDDEN_SOURCE, PREDICTIONS)
     add_records(project, enumerate(oracle.random_records(0, 80)))
     for step in range(9):
         if step < 6:
@@ -76,12 +79,12 @@ def find_expected(assets, query, unit):
     """Return the assets that the oracle says match, or else their objects with the label "z"."""
     found = [asset | {"id": int(asset["id"])} for asset in assets if query.test(asset)]
     if unit == "asset":
-        return found
+        return [oracle.without_hidden(asset, query) for asset in found]
     return [
         asset | {"id": (asset["id"] << POSITION_BITS) | position, "annotations": [annotation]}
         for asset in found
         for position, annotation in enumerate(asset["annotations"])
-        if annotation["label"] == "z"
+        if annotation["label"] == "z" and annotation["source"] != oracle.HIDDEN_SOURCE
     ]
 
 
@@ -146,6 +149,37 @@ def test_facets_histograms_and_breakdowns(project, assets, examples):
         assert table["counts"] == expected
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("query", "sources"),
+    [
+        ("", ["ground_truth", "model"]),
+        ("object()", ["ground_truth", "model"]),
+        ("show_predictions()", ["ground_truth", "model", "z"]),
+        ("object() and show_predictions()", ["ground_truth", "model", "z"]),
+        ('object(source != "model")', ["ground_truth", "z"]),
+    ],
+)
+def test_predictions_are_objects_only_when_asked_for(project, assets, query, sources):
+    found = [
+        asset | {"annotations": [annotation]}
+        for asset in assets
+        for annotation in asset["annotations"]
+        if annotation["source"] in sources
+    ]
+    for field in ("object.source", "object.a", "object.confidence", "nested.b"):
+        facets = on_both_engines(functools.partial(get_facets, project, [field], query, 50, "object"))
+        oracle.check_facet(facets[field], found, field, 50)
+
+
+def test_a_new_kind_shows_in_the_next_read(project, assets):
+    for kind in (LABELS, PREDICTIONS):
+        set_kind(project, oracle.HIDDEN_SOURCE, kind)
+        shown = assets if kind == LABELS else [oracle.without_hidden(asset, oracle.EVERYTHING) for asset in assets]
+        expected = sum(len(asset["annotations"]) for asset in shown)
+        assert on_both_engines(lambda: count_assets(project, "", "object")) == expected
+        refresh_cache(project.pk, is_quiet=True)
 
 
 def test_every_edit_shows_in_the_next_read(project, assets, examples):

@@ -24,6 +24,8 @@ GLOBS = ["*", "?", "r*", "*ain", "[rR]ain", "[!r]*", "a/*.c", "a?b", "[[]x]", "[
 FIELDS = ["a", "b", "nested.a", "nested.b"]
 _OBJECT_FIELDS = [*FIELDS, "label", "type", "source", "confidence", "width", "height", "area"]
 OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+HIDDEN_SOURCE = "z"
+"""This source is of the kind "predictions". Its name is among the scalars, so that conditions often pick it."""
 _BOOLEAN, _NUMBER, _DATE, _TEXT = range(4)
 
 
@@ -32,6 +34,9 @@ class Condition(NamedTuple):
 
     text: str
     test: Callable[[dict], bool]
+    picks: tuple["Condition", ...] = ()
+    """These are the conditions of the query's `object(…)` that no `not` negates."""
+    negated_picks: tuple["Condition", ...] = ()
 
 
 EVERYTHING = Condition("", lambda item: True)
@@ -55,7 +60,7 @@ def random_records(seed, count):
     def make_annotation():
         annotation = {
             "label": rng.choice(["rain", "z"]),
-            "source": rng.choice(["ground_truth", "model"]),
+            "source": rng.choice(["ground_truth", "model", HIDDEN_SOURCE]),
             "confidence": rng.choice([None, 0, 1, 2.5]),
             "attributes": make_document(),
         }
@@ -158,11 +163,15 @@ def _combinations(conditions):
     """Return a strategy that also combines these conditions with `not`, `and` and `or`."""
 
     def negate(condition):
-        return Condition(f"not {condition.text}", lambda item: not condition.test(item))
+        return Condition(
+            f"not {condition.text}", lambda item: not condition.test(item), condition.negated_picks, condition.picks
+        )
 
     def join(word, combine, parts):
         text = f" {word} ".join(part.text for part in parts)
-        return Condition(f"({text})", lambda item: combine(part.test(item) for part in parts))
+        picks = tuple(pick for part in parts for pick in part.picks)
+        negated_picks = tuple(pick for part in parts for pick in part.negated_picks)
+        return Condition(f"({text})", lambda item: combine(part.test(item) for part in parts), picks, negated_picks)
 
     def extend(inner):
         several = st.lists(inner, min_size=2, max_size=3)
@@ -175,15 +184,39 @@ def _combinations(conditions):
     return st.recursive(conditions, extend, max_leaves=4)
 
 
+def _names_source(condition):
+    return "source" in condition.text
+
+
+def _select_objects(condition, asset):
+    """Return the annotations that meet a condition. Predictions take part only if it names `source`."""
+    return [
+        annotation
+        for annotation in asset["annotations"]
+        if condition.test(annotation) and (annotation["source"] != HIDDEN_SOURCE or _names_source(condition))
+    ]
+
+
+def without_hidden(asset, query):
+    """Return the asset with only the annotations that this query counts and sorts by."""
+    named = list(filter(_names_source, query.picks))
+    annotations = [
+        annotation
+        for annotation in asset["annotations"]
+        if annotation["source"] != HIDDEN_SOURCE or any(condition.test(annotation) for condition in named)
+    ]
+    return asset | {"annotations": annotations}
+
+
 def _any_object(condition):
-    return Condition(f"object({condition.text})", lambda asset: any(map(condition.test, asset["annotations"])))
+    return Condition(f"object({condition.text})", lambda asset: bool(_select_objects(condition, asset)), (condition,))
 
 
 def _count_objects(condition, symbol, number):
     def test(asset):
-        return OPERATORS[symbol](sum(map(condition.test, asset["annotations"])), number)
+        return OPERATORS[symbol](len(_select_objects(condition, asset)), number)
 
-    return Condition(f"objects({condition.text}) {symbol} {number}", test)
+    return Condition(f"objects({condition.text}) {symbol} {number}", test, (condition,))
 
 
 _object_conditions = _combinations(_field_conditions(_OBJECT_FIELDS, _get_annotation_values)) | st.just(EVERYTHING)

@@ -1,5 +1,6 @@
 """Answers queries from the column cache, by working on each segment alone and combining the results."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,12 @@ import numpy as np
 from curation.query.columnar import aggregation, sorting
 from curation.query.columnar.matches import SegmentMatches
 from curation.query.columnar.predicates import Evaluator
-from curation.query.columnar.segments import Segment
+from curation.query.columnar.segments import ObjectSubset, Segment
 from curation.query.columnar.state import CacheState, Layer
 from curation.query.engine import POSITION_BITS, Axis, Cursor, Deadline, FieldStats, SortOrder, TopValues, Unit
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
-from curation.query.language.resolver import get_object_condition
+from curation.query.language.resolver import get_object_condition, get_visible_condition
 from curation.query.language.tree import Value
 from curation.query.language.values import Kind, from_key
 
@@ -34,7 +35,9 @@ class ColumnarResultSet:
         self._deadline = Deadline()
         self._uses_threads = sum(layer.size >= _MIN_ROWS_PER_THREAD for layer in state.layers) > 1
         evaluator = Evaluator(catalogue, node, self._deadline)
-        object_condition = get_object_condition(node)
+        visible = get_visible_condition(catalogue, node)
+        object_condition = get_object_condition(node, visible)
+        self._find_visible = functools.partial(evaluator.find_visible_objects, visible)
 
         def find_matches(layer: Layer) -> SegmentMatches:
             mask = evaluator.evaluate(node, layer.segment, in_object=False)
@@ -44,7 +47,8 @@ class ColumnarResultSet:
                 mask = layer.segment.rows.expand_to_objects(mask)
                 if object_condition != tree.EVERYTHING:
                     mask &= evaluator.evaluate(object_condition, layer.segment, in_object=True)
-            return SegmentMatches(layer.segment, mask, self._counts_objects)
+            find_visible = functools.partial(self._find_visible, layer.segment)
+            return SegmentMatches(layer.segment, mask, self._counts_objects, find_visible)
 
         self._matches = [matches for matches in self._map(find_matches, state.layers) if matches.count]
 
@@ -81,7 +85,8 @@ class ColumnarResultSet:
             ids = layer.segment.rows.ids
             row = int(np.searchsorted(ids, asset_id))
             if row < len(ids) and ids[row] == asset_id and (layer.current is None or layer.current[row]):
-                return _read_sort_value(layer.segment, row, position, order.field, order.descending)
+                visible = self._find_visible(layer.segment) if order.field.is_object_field else None
+                return _read_sort_value(layer.segment, row, position, order.field, order.descending, visible)
         return None
 
     def get_stats(self, field: FieldRef) -> FieldStats:
@@ -117,14 +122,20 @@ class ColumnarResultSet:
 
 
 def _read_sort_value(
-    segment: Segment, asset_row: int, position: int | None, field: FieldRef, descending: bool
+    segment: Segment,
+    asset_row: int,
+    position: int | None,
+    field: FieldRef,
+    descending: bool,
+    visible: ObjectSubset | None,
 ) -> Value | None:
     """Return the value that sorts first in an asset or, if `position` is given, in that one of its objects."""
     column = segment.get_column(field)
     if position is not None and field.is_object_field:
         codes = column.cells.get_row_codes(int(segment.rows.starts[asset_row]) + position)
     else:
-        codes = column.asset_cells.get_row_codes(asset_row)
+        cells = visible.get_asset_cells(field, column) if visible else column.asset_cells
+        codes = cells.get_row_codes(asset_row)
     sortable = [code for code in codes if 0 < code < column.dictionary.first_unsortable_code]
     if not sortable:
         return None

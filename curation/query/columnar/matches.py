@@ -1,11 +1,13 @@
 """The assets or objects of one segment that match a query, and the counts of their codes."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from curation.query.columnar.encoding import Cells, Dictionary
-from curation.query.columnar.segments import Segment
+from curation.query.columnar.segments import ObjectSubset, Segment
 from curation.query.engine import POSITION_BITS
 from curation.query.language.fields import FieldRef
 
@@ -27,9 +29,15 @@ class CodeCounts:
 
 
 class SegmentMatches:
-    """The matches in one segment, as a mask of its assets or, if `are_objects` is set, of its objects."""
+    """The matches in one segment, as a mask of its assets or, if `are_objects` is set, of its objects.
 
-    def __init__(self, segment: Segment, mask: np.ndarray, are_objects: bool) -> None:
+    `find_visible` returns the objects that are not hidden, or None if none is. Matching objects are always among them.
+    """
+
+    def __init__(
+        self, segment: Segment, mask: np.ndarray, are_objects: bool, find_visible: Callable[[], ObjectSubset | None]
+    ) -> None:
+        self._find_visible = functools.cache(find_visible)
         self.segment = segment
         self.mask = mask
         self.count = int(np.count_nonzero(mask))
@@ -48,7 +56,8 @@ class SegmentMatches:
         """Return the field's cells with a row for each asset or for each object, whichever is being matched."""
         column = self.segment.get_column(field)
         if not self._are_objects:
-            return column.asset_cells
+            visible = self._find_visible() if field.is_object_field else None
+            return visible.get_asset_cells(field, column) if visible else column.asset_cells
         return column.cells if field.is_object_field else column.cells.take_rows(self.segment.rows.owners)
 
     def select(self, per_row: np.ndarray) -> np.ndarray:
@@ -66,9 +75,26 @@ class SegmentMatches:
         """Count the matches with each code. The last result is kept, since a facet asks for it several times."""
         if field not in self._last_counts:
             dictionary = self.segment.get_column(field).dictionary
-            counts, present = self._count_cells(self.get_cells(field), len(dictionary))
+            visible = self._find_visible() if self._are_objects else None
+            if visible and self.count > visible.count * _MIN_SHARE_FOR_SUBTRACTING:
+                counts, present = self._count_by_subtracting(visible, field, len(dictionary))
+            else:
+                counts, present = self._count_cells(self.get_cells(field), len(dictionary))
             self._last_counts = {field: CodeCounts(dictionary, counts, present)}
         return self._last_counts[field]
+
+    def _count_by_subtracting(self, visible: ObjectSubset, field: FieldRef, code_count: int) -> tuple[np.ndarray, int]:
+        """Count as `_count_cells` does, from the kept counts of all visible objects, when nearly all of those match."""
+        cells = self.get_cells(field)
+        if field not in visible.code_counts:
+            everything = SegmentMatches(self.segment, visible.mask, True, lambda: None)
+            counts, present = everything._count_cells(cells, code_count)
+            visible.code_counts[field] = counts.astype(np.min_scalar_type(counts[1:].max(initial=0))), present
+        compact_counts, present = visible.code_counts[field]
+        counts = compact_counts.astype(np.int64)
+        rows, codes = cells.get_pairs_in_rows(np.flatnonzero(visible.mask != self.mask))
+        np.subtract.at(counts, codes, 1)
+        return counts, present - cells.count_rows_with_values(rows, codes)
 
     def _count_cells(self, cells: Cells, code_count: int) -> tuple[np.ndarray, int]:
         """Return the number of matches with each code, and the number with any value."""

@@ -19,7 +19,7 @@ from curation.core.sql import fetch_ids, id_array
 from curation.query.columnar.arrays import indices_to_mask, isin_sorted
 from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary, build_span_test, to_numpy_mask
 from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
-from curation.query.columnar.segments import LABELLED_COLUMN, Segment
+from curation.query.columnar.segments import LABELLED_COLUMN, ObjectSubset, Segment
 from curation.query.engine import Deadline, complex_pattern_error
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
@@ -64,16 +64,32 @@ class Evaluator:
             case tree.Labelled(source):
                 column = segment.get_column(LABELLED_COLUMN)
                 return column.cells.match_rows(build_span_test(column.dictionary.find_key(to_key(source))))
+            case tree.ShowPredictions():
+                return np.ones(len(segment.rows.ids), bool)
+            case tree.ExceptSources(sources):
+                return segment.get_objects_except(sources).mask.copy()
             case tree.StoredMembers():
                 return isin_sorted(segment.rows.ids, self._member_ids[node])
             case tree.InSet():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)
 
+    def find_visible_objects(self, condition: tree.Node, segment: Segment) -> ObjectSubset | None:
+        """Return the objects that meet a result of `get_visible_condition`, or None if all do."""
+        if isinstance(condition, tree.ExceptSources):
+            subset = segment.get_objects_except(condition.sources)
+        elif condition == tree.EVERYTHING:
+            return None
+        else:
+            subset = ObjectSubset(segment.rows, self.evaluate(condition, segment, in_object=True))
+        return subset if subset.count < len(subset.mask) else None
+
     def _evaluate_object_count(self, node: tree.ObjectCount, segment: Segment) -> np.ndarray:
         compare = _COUNT_OPERATORS[node.operator]
         if node.condition == tree.EVERYTHING:
             return compare(segment.rows.object_counts, node.count)
+        if isinstance(node.condition, tree.ExceptSources):
+            return compare(segment.get_objects_except(node.condition.sources).object_counts, float(node.count))
         asset_count = len(segment.rows.ids)
         owners = segment.rows.owners.take(np.flatnonzero(self.evaluate(node.condition, segment, in_object=True)))
         if (node.operator, node.count) == (">=", 1):

@@ -12,12 +12,13 @@ import numpy as np
 from curation.query.columnar.arrays import concatenate_ranges
 from curation.query.columnar.encoding import Cells, Dictionary
 from curation.query.columnar.files import ArrayFile, Arrays, write_file
-from curation.query.language.fields import METADATA, FieldRef
-from curation.query.language.values import Kind
+from curation.query.language.fields import BUILT_IN, METADATA, FieldRef
+from curation.query.language.values import Kind, to_key
 
 LABELLED_COLUMN = "labelled"
 """This column lists the label sources that have looked at each asset."""
 _ROWS_GROUP = "rows"
+_MAX_KEPT_SUBSETS = 3
 
 
 def get_column_name(scope: str, path: str) -> str:
@@ -81,6 +82,37 @@ class Rows:
         return Column(dictionary, Cells.from_pairs(len(self.owners), rows, codes, len(dictionary)), asset_cells)
 
 
+class ObjectSubset:
+    """Some of a segment's objects. It keeps what is derived from them, so that hiding the others costs little."""
+
+    def __init__(self, rows: Rows, mask: np.ndarray) -> None:
+        self.mask = mask
+        self.count = int(np.count_nonzero(mask))
+        self._rows = rows
+        self._object_counts: np.ndarray | None = None
+        self._asset_cells: dict[FieldRef, Cells] = {}
+        self.code_counts: dict[FieldRef, tuple[np.ndarray, int]] = {}
+        """`SegmentMatches` keeps here how many of the objects have each code of a field, and how many have any."""
+
+    @property
+    def object_counts(self) -> np.ndarray:
+        """This gives each asset's number of objects in the subset."""
+        if self._object_counts is None:
+            counts = np.bincount(self._rows.owners[self.mask], minlength=len(self._rows.ids))
+            self._object_counts = counts.astype(np.int32)
+        return self._object_counts
+
+    def get_asset_cells(self, field: FieldRef, column: Column) -> Cells:
+        """Return the codes that each asset's objects in the subset have."""
+        if field not in self._asset_cells:
+            rows, codes = column.cells.get_pairs()
+            is_kept = self.mask.take(rows)
+            owners = self._rows.owners.take(rows[is_kept])
+            cells = Cells.from_pairs(len(self._rows.ids), owners, codes[is_kept], len(column.dictionary))
+            self._asset_cells[field] = cells
+        return self._asset_cells[field]
+
+
 class Segment:
     """A segment in memory or in a file. It builds or maps each column only when that column is first used."""
 
@@ -96,6 +128,7 @@ class Segment:
         self.file = file
         self._load_column = load_column
         self._columns: dict[str, Column] = {}
+        self._subsets: dict[frozenset[str], ObjectSubset] = {}
 
     def get_column(self, field: FieldRef | str) -> Column:
         """Return the column of a field or with a name. It is empty if no row of this segment has a value."""
@@ -105,6 +138,18 @@ class Segment:
         if name not in self._columns:
             self._columns[name] = self._load_column(name)
         return self._columns[name]
+
+    def get_objects_except(self, sources: frozenset[str]) -> ObjectSubset:
+        """Return the objects of all other label sources. Callers share the result, and must not change its mask."""
+        if (subset := self._subsets.get(sources)) is None:
+            column = self.get_column(FieldRef(BUILT_IN, ("source",)))
+            is_kept = np.ones(len(column.dictionary), bool)
+            for source in sources:
+                is_kept[column.dictionary.find_key(to_key(source))] = False
+            subset = ObjectSubset(self.rows, column.cells.match_rows(is_kept.take))
+            older = self._subsets if len(self._subsets) < _MAX_KEPT_SUBSETS else {}
+            self._subsets = older | {sources: subset}
+        return subset
 
     def save(self, folder: Path) -> "Segment":
         """Write a new file, holding one column in memory at a time, and return the segment that is mapped from it."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from curation.accounts.models import Project
 from curation.assets.fields import OWN_FIELDS, OWN_KEY, format_path
+from curation.assets.label_sources import get_prediction_sources
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
 from curation.query.language.parser import parse_field, query_error
@@ -58,9 +59,16 @@ class FieldRef:
 class Catalogue:
     """Looks up a project's fields. It caches the results, so an instance should serve only one request."""
 
+    _prediction_sources: frozenset[str] | None = None
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self._cache: dict[tuple[str, tuple[str, ...]], FieldRef] = {}
+
+    def get_prediction_sources(self) -> frozenset[str]:
+        if self._prediction_sources is None:
+            self._prediction_sources = get_prediction_sources(self.project)
+        return self._prediction_sources
 
     def field(self, path: Path, in_object: bool) -> FieldRef:
         """Return the field that a path in a query names, even if the project has never had it."""

@@ -8,8 +8,10 @@ from curation.query.language.fields import ATTRIBUTE, OBJECT_FIELDS, FieldRef
 from curation.query.language.parser import get_top_level_tokens, literal, parse_query
 from curation.query.language.tree import Value
 from curation.query.language.values import to_key
+from scenebox.errors import InvalidInput, QueryError
 
 NO_OBJECTS = "not object()"
+SHOW_PREDICTIONS = "show_predictions()"
 _BOUND_OPERATORS = ("<", "<=", ">", ">=")
 
 
@@ -65,6 +67,14 @@ class Filter:
 def all_of(*queries: str) -> str:
     """Return one query that matches what all of these queries match."""
     return _join_clauses([_parse_clause(query) for query in queries if query.strip()])
+
+
+def shows_predictions(query: str) -> bool:
+    """Return whether the query switches predictions on. One with a mistake does not."""
+    try:
+        return tree.shows_predictions(parse_query(query))
+    except QueryError:
+        return False
 
 
 def as_clause(query: str) -> str:
@@ -139,6 +149,14 @@ class QueryText:
     def with_clause(self, text: str) -> str:
         """Return the text with one more clause at its end."""
         return self._replace_clauses([], text)
+
+    def with_predictions(self, are_shown: bool) -> str:
+        """Return the text with or without `show_predictions()`."""
+        indices = [index for index, clause in enumerate(self._clauses) if isinstance(clause.node, tree.ShowPredictions)]
+        text = self._replace_clauses(indices, SHOW_PREDICTIONS if are_shown else "")
+        if not are_shown and shows_predictions(text):
+            raise InvalidInput(f"{SHOW_PREDICTIONS} stands inside another condition. Delete it from the query's text.")
+        return text
 
     def with_object_clause(self, text: str) -> str:
         """Return the text with this clause instead of all those that ask for some object or for none."""

@@ -206,6 +206,9 @@ class _TreeBuilder(Transformer):
     def labelled(self, keyword: Token, source: Token) -> Node:
         return tree.Labelled(self.text(source), _get_position(keyword))
 
+    def show_predictions(self, keyword: Token) -> Node:
+        return tree.ShowPredictions(_get_position(keyword))
+
     def values(self, *values: Value) -> tuple[Value, ...]:
         return values
 

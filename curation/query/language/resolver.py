@@ -1,4 +1,4 @@
-"""Checks a query against its project, and replaces each `in_set` with what it stands for."""
+"""Checks a query against its project, replaces each `in_set` with what it stands for, and hides predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -47,26 +47,56 @@ def search_set_references(project: Project, text: str, limit: int) -> list[str]:
     return _set_lookup.search(project, text, limit)
 
 
-def resolve_query(catalogue: Catalogue, query: str, within_set: str | None = None) -> tree.Node:
+def resolve_query(
+    catalogue: Catalogue, query: str, within_set: str | None = None, predictions: bool = False
+) -> tree.Node:
     """Parse and check a query, and return a tree without `InSet` nodes.
 
-    If the query belongs to a live set, `within_set` names it, so that a cycle is noticed.
+    If the query belongs to a live set, `within_set` names it, so that a cycle is noticed. `predictions` has the
+    effect of `show_predictions()` in the query.
     """
-    return _Resolver(catalogue, [within_set] if within_set else []).resolve(parse_query(query))
+    node = tree.And((parse_query(query), tree.ShowPredictions(0))) if predictions else parse_query(query)
+    return _Resolver(catalogue, [within_set] if within_set else []).resolve_query(node)
 
 
 def resolve_scope(catalogue: Catalogue, query: str) -> tree.Node:
     """Resolve a query that only chooses assets. Its `object(…)` conditions do not narrow their objects."""
-    return _Resolver(catalogue, [], picks_objects=False).resolve(parse_query(query))
+    return _Resolver(catalogue, [], picks_objects=False).resolve_query(parse_query(query))
 
 
-def get_object_condition(node: tree.Node) -> tree.Node:
+def get_object_condition(node: tree.Node, default: tree.Node = tree.EVERYTHING) -> tree.Node:
     """Return the condition that picks a query's objects.
 
-    An object must meet one of the `object(…)` conditions that no `not` negates. Without any, every object is picked.
+    An object must meet one of the `object(…)` conditions that no `not` negates. Without any, `default` decides.
     """
     conditions = tuple(count.condition for count in _find_picking_counts(node, is_negated=False))
-    return tree.Or(conditions) if conditions else tree.EVERYTHING
+    return tree.Or(conditions) if conditions else default
+
+
+def get_visible_condition(catalogue: Catalogue, node: tree.Node) -> tree.Node:
+    """Return the condition for the objects that a resolved query counts and sorts by.
+
+    They are those of the sources of labels, and the predictions that the query picks by their `source`.
+    """
+    if tree.shows_predictions(node) or not catalogue.get_prediction_sources():
+        return tree.EVERYTHING
+    labels = tree.ExceptSources(catalogue.get_prediction_sources())
+    conditions = (count.condition for count in _find_picking_counts(node, is_negated=False))
+    named = [condition for condition in conditions if tree.names_source(condition)]
+    return tree.Or((labels, *named)) if named else labels
+
+
+def hide_sources(node: tree.Node, sources: frozenset[str]) -> tree.Node:
+    """Return the tree in which no `object(…)` sees these sources, unless its condition names `source`."""
+    match node:
+        case tree.And(operands) | tree.Or(operands):
+            return type(node)(tuple(hide_sources(operand, sources) for operand in operands))
+        case tree.Not(operand):
+            return tree.Not(hide_sources(operand, sources))
+        case tree.ObjectCount(condition) if sources and not tree.names_source(condition):
+            others = tree.ExceptSources(sources)
+            return replace(node, condition=others if condition == tree.EVERYTHING else tree.And((condition, others)))
+    return node
 
 
 def _find_picking_counts(node: tree.Node, is_negated: bool) -> list[tree.ObjectCount]:
@@ -85,12 +115,20 @@ class _Resolver:
         self._enclosing_sets = enclosing_sets
         self._picks_objects = picks_objects
         self._condition_count = 0
+        self._shows_predictions = False
+
+    def resolve_query(self, root: tree.Node, depth: int = 0) -> tree.Node:
+        """Resolve a whole query. Each decides alone about predictions, so a live set is the same whoever asks."""
+        outer_choice, self._shows_predictions = self._shows_predictions, tree.shows_predictions(root)
+        resolved = self.resolve(root, depth=depth)
+        self._shows_predictions = outer_choice
+        return resolved
 
     def resolve(self, node: tree.Node, in_object: bool = False, depth: int = 0) -> tree.Node:
         self._condition_count += 1
         if self._condition_count > MAX_CONDITIONS:
             raise query_error(f"The query has more than {MAX_CONDITIONS:,} conditions; try in (…)", 0)
-        if in_object and isinstance(node, tree.ObjectCount | tree.InSet | tree.Labelled):
+        if in_object and isinstance(node, tree.ObjectCount | tree.InSet | tree.Labelled | tree.ShowPredictions):
             raise query_error("This is about a whole asset, so it cannot stand inside object(…)", node.position)
         match node:
             case tree.And(operands) | tree.Or(operands):
@@ -100,7 +138,10 @@ class _Resolver:
             case tree.ObjectCount():
                 condition = self.resolve(node.condition, in_object=True, depth=depth + 1)
                 picks_objects = self._picks_objects and not self._enclosing_sets
-                return replace(node, condition=condition, picks_objects=picks_objects)
+                hidden = frozenset() if self._shows_predictions else self._catalogue.get_prediction_sources()
+                return hide_sources(replace(node, condition=condition, picks_objects=picks_objects), hidden)
+            case tree.ShowPredictions() if self._enclosing_sets:
+                return tree.EVERYTHING
             case tree.InSet():
                 return self._resolve_set(node, depth)
             case tree.Comparison(path):
@@ -128,7 +169,7 @@ class _Resolver:
         try:
             inner = parse_query(members.query)
             check_depth(inner, depth)
-            return self.resolve(inner, depth=depth)
+            return self.resolve_query(inner, depth)
         except QueryError as error:
             # A position inside the other set's query would mark the wrong spot in this one.
             raise QueryError(f"In the live set {members.name}: {error}", {"position": node.position}) from None

@@ -65,6 +65,20 @@ class Labelled:
 
 
 @dataclass(frozen=True)
+class ShowPredictions:
+    """Holds for every asset. Wherever it stands in a query, that query's objects include predictions."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class ExceptSources:
+    """Holds for the objects of all other label sources. The resolver adds it to hide predictions."""
+
+    sources: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Not:
     operand: "Node"
 
@@ -79,7 +93,19 @@ class Or:
     operands: tuple["Node", ...]
 
 
-Node = Comparison | Exists | ObjectCount | InSet | StoredMembers | Labelled | Not | And | Or
+Node = (
+    Comparison
+    | Exists
+    | ObjectCount
+    | InSet
+    | StoredMembers
+    | Labelled
+    | ShowPredictions
+    | ExceptSources
+    | Not
+    | And
+    | Or
+)
 EVERYTHING = And(())
 
 
@@ -99,3 +125,12 @@ def walk(node: Node) -> Iterator[Node]:
         node = stack.pop()
         yield node
         stack += get_children(node)
+
+
+def shows_predictions(node: Node) -> bool:
+    return any(isinstance(inner, ShowPredictions) for inner in walk(node))
+
+
+def names_source(condition: Node) -> bool:
+    """Return whether a condition on objects says anything about their `source`."""
+    return any(isinstance(inner, Comparison | Exists) and inner.path.keys == ("source",) for inner in walk(condition))

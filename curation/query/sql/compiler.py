@@ -82,6 +82,10 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
             return _compile_object_count(compile_condition(catalogue, node.condition, in_object=True), node)
         case tree.Labelled(source):
             return sql("EXISTS (SELECT FROM assets_labels WHERE asset_id = asset.id AND source = {})", source)
+        case tree.ShowPredictions():
+            return Sql("TRUE")
+        case tree.ExceptSources(sources):
+            return sql("(annotation ->> 'source' <> ALL({}::text[]))", sorted(sources))
         case tree.StoredMembers(table, column, owner_id):
             return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND asset_id = asset.id)", owner_id)
         case tree.InSet():

@@ -18,7 +18,7 @@ from curation.query.engine import (
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.parser import literal
-from curation.query.language.resolver import get_object_condition
+from curation.query.language.resolver import get_object_condition, get_visible_condition
 from curation.query.language.tree import Value
 from curation.query.language.values import NUMBERS, SCALARS, Kind, from_key, to_key
 from curation.query.sql.compiler import (
@@ -72,10 +72,12 @@ class SqlResultSet:
     def __init__(self, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
         self._counts_objects = unit == "object"
         self._where = compile_tree(catalogue, node)
+        visible = get_visible_condition(catalogue, node)
+        self._is_visible = compile_condition(catalogue, visible, in_object=True)
         if self._counts_objects:
             self._tables = _OBJECTS
             self._id = Sql(f"(asset.id << {POSITION_BITS} | position)")
-            object_condition = compile_condition(catalogue, get_object_condition(node), in_object=True)
+            object_condition = compile_condition(catalogue, get_object_condition(node, visible), in_object=True)
             self._where = sql("{} AND {}", self._where, object_condition)
         else:
             self._tables = Sql("assets_asset AS asset")
@@ -212,7 +214,8 @@ class SqlResultSet:
         values = locate_field(field).unnest()
         if self._counts_objects or not field.is_object_field:
             return values
-        return sql("LATERAL (SELECT value FROM {}, {} WHERE labels.asset_id = asset.id) AS found", ANNOTATIONS, values)
+        statement = "LATERAL (SELECT value FROM {}, {} WHERE labels.asset_id = asset.id AND {}) AS found"
+        return sql(statement, ANNOTATIONS, values, self._is_visible)
 
     def _select_sort_value(self, order: SortOrder) -> Sql:
         """Return a subquery for the current match's value that comes first in this order, and for its sort key."""
