@@ -10,13 +10,15 @@ from django.core.files.uploadhandler import TemporaryFileUploadHandler
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils.deprecation import MiddlewareMixin
-from django_htmx.http import HttpResponseClientRedirect
+from django.utils.text import Truncator
+from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from curation.core.causes import Cause, caused_by
 from scenebox.constants import CHANGE_HEADER, MAX_UPLOAD_BYTES
 from scenebox_web.errors import error_response, to_scenebox_error
 
 _ROOM_FOR_OTHER_FIELDS = 2**20
+_MAX_ACTION_CHARACTERS = 150
 
 
 class SignInRequiredMiddleware(LoginRequiredMiddleware):
@@ -43,6 +45,9 @@ def attribute_changes(get_response: Callable[[HttpRequest], HttpResponse]) -> Ca
             response = get_response(request)
         if cause.change_id and response.status_code < 400:
             response[CHANGE_HEADER] = str(cause.change_id)
+            if request.headers.get("HX-Request"):  # The page then offers to undo the change.
+                action = Truncator(cause.action).chars(_MAX_ACTION_CHARACTERS)
+                trigger_client_event(response, "change-made", {"id": cause.change_id, "action": action})
         return response
 
     return middleware

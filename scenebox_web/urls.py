@@ -47,6 +47,7 @@ _project_pages = [
     path("", include("curation.jobs.urls")),
     path("", include("curation.browse.urls")),
     path("", include("curation.sets.urls")),
+    path("", include("curation.history.urls")),
     path("", include("curation.indexing.urls")),
     path("", include("curation.exports.urls")),
     path("", include("curation.editing.urls")),

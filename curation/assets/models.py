@@ -204,6 +204,9 @@ class ImportConflict(models.Model):
 class Change(models.Model):
     """One call, bulk action or job in a project's history."""
 
+    UNDO_PREFIX = "Undo: "
+    REDO_PREFIX = "Redo: "
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="changes", db_index=False)
     key = models.UUIDField(unique=True, help_text="Entries refer to this, since it is known before the row exists.")
     at = models.DateTimeField(db_default=Now(), db_index=True)
@@ -221,6 +224,11 @@ class Change(models.Model):
 
     def __str__(self) -> str:
         return self.action
+
+    @property
+    def is_undo(self) -> bool:
+        """Return whether reversing this change is called a redo."""
+        return self.undoes_id is not None and self.action.startswith(self.UNDO_PREFIX)
 
     @property
     def touched_count(self) -> int:

@@ -9,6 +9,7 @@ from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
 from curation.assets.models import Asset
 from curation.assets.writes import write_assets
+from curation.core.causes import name_change
 from curation.core.sql import fetch_all, id_array, stream_rows
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound, name_some
@@ -94,5 +95,6 @@ def update_metadata(asset: Asset, values: Any, remove: Sequence[str] = ()) -> li
         raise InvalidInput(f"{OWN_KEY!r} holds SceneBox's own fields. Yours is kept as {RENAMED_OWN_KEY!r}.")
     notes: list[str] = []
     change = AssetChange(asset.uri, metadata=clean_metadata(values, notes, asset.uri), remove=list(remove))
+    name_change(f"Edit the metadata of {asset.properties['name']}")
     write_assets(asset.project, [change])
     return list(dict.fromkeys(notes))

@@ -123,6 +123,8 @@ def viewer_page(request: ProjectRequest, asset_id: str) -> HttpResponse:
     if not request.is_htmx:
         return request.redirect("explore", q=f'asset.id = "{asset.pk}"', asset=asset.pk)
     context = viewer_context(request, asset)
+    if request.targets("details"):  # After an undo the picture is left alone, so that its zoom and time stay.
+        return request.render("browse/viewer/_edited.html", **context)
     if asset.properties["type"] == "video" and "failure" not in context:
         key = find_playable_copy(asset)
         signer = url_signer(request)

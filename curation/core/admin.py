@@ -11,6 +11,7 @@ from django.http import HttpRequest
 
 from curation.accounts import audit
 from curation.accounts.access import signed_in_user
+from curation.core.causes import Cause, caused_by, current_cause
 from scenebox.errors import SceneBoxError
 
 Row = TypeVar("Row")
@@ -33,7 +34,9 @@ def act_on_each(request: HttpRequest, rows: Iterable[Row], action: Callable[[Row
     """Run an action on each row, and show the message that it returns. An error does not stop the other rows."""
     for row in rows:
         try:
-            messages.success(request, action(row))
+            # The rows may be of different projects, so each gets a change of its own in the history.
+            with caused_by(Cause(current_cause().action, request.user)):
+                messages.success(request, action(row))
         except SceneBoxError as error:
             messages.error(request, f"{row}: {error}")
 

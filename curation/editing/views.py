@@ -1,6 +1,5 @@
 """The pages that edit the grid's selection, and those that edit the asset in the viewer."""
 
-import json
 from typing import Any
 
 from django.http import HttpResponse
@@ -10,6 +9,7 @@ from curation.assets.services import find_asset
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.browse.viewer import render_edited
+from curation.core.causes import name_change
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.parsing import VALUE_KINDS
 from curation.editing import annotations
@@ -55,14 +55,14 @@ def edit_field(request: ProjectRequest, asset_id: str) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def edit_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
-    """Correct or delete an annotation. After a deletion, the page holds what is needed to undo it."""
+    """Correct or delete an annotation."""
     asset = find_asset(request.project, asset_id)
     data = request.validate(AnnotationForm)
+    name_change(f"{'Delete' if data['remove'] else 'Edit'} an annotation of {asset.properties['name']}")
     if data["remove"]:
-        deleted, index = annotations.delete_annotation(asset, annotation_id)
-        undo = {"label": deleted["label"], "json": json.dumps(deleted), "place": index}
-        return render_edited(request, asset, deleted=undo)
-    annotations.fix_annotation(asset, annotation_id, data["label"], data["bbox"])
+        annotations.delete_annotation(asset, annotation_id)
+    else:
+        annotations.fix_annotation(asset, annotation_id, data["label"], data["bbox"])
     return render_edited(request, asset)
 
 
@@ -70,6 +70,7 @@ def edit_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) 
 def restore_annotation(request: ProjectRequest, asset_id: str) -> HttpResponse:
     asset = find_asset(request.project, asset_id)
     data = request.validate(RestoreAnnotationForm)
+    name_change(f"Restore an annotation of {asset.properties['name']}")
     annotations.restore_annotation(asset, data["annotation"], data["place"])
     return render_edited(request, asset)
 
@@ -82,5 +83,6 @@ def _edit_selection(request: ProjectRequest, edit: Edit) -> HttpResponse:
 
 def _edit_asset(request: ProjectRequest, asset_id: str, edit: Edit) -> HttpResponse:
     asset = find_asset(request.project, asset_id)
+    name_change(f"{edit} on {asset.properties['name']}")
     apply_edit(request.project, [asset.pk], edit)
     return render_edited(request, asset)

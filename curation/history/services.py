@@ -21,10 +21,8 @@ from curation.sets.models import AssetSet
 from scenebox import jsontext
 from scenebox.errors import NotFound
 
-UNDO_PREFIX = "Undo: "
-REDO_PREFIX = "Redo: "
 _EMPTY = Q(asset_count=0, member_count=0)
-_IS_UNDO = Q(undoes__isnull=False, action__startswith=UNDO_PREFIX)
+_IS_UNDO = Q(undoes__isnull=False, action__startswith=Change.UNDO_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -113,11 +111,6 @@ def fetch_touched_ids(change: Change) -> np.ndarray:
     """Return the ascending ids of the assets that a change wrote, put into a set or took out of one."""
     members = [part.asset_ids for part in change.member_changes.iterator(50)]
     return np.unique(np.concatenate([fetch_written_ids(change), *members]))
-
-
-def is_undo(change: Change) -> bool:
-    """Return whether reversing this change is called a redo."""
-    return change.undoes_id is not None and change.action.startswith(UNDO_PREFIX)
 
 
 def find_next_to_undo(project: Project, user: User) -> Change | None:

@@ -20,7 +20,7 @@ from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.causes import Cause
 from curation.core.sql import execute, fetch_all, fetch_ids, id_array, id_arrays
-from curation.history.services import REDO_PREFIX, UNDO_PREFIX, fetch_written_ids, find_change, is_undo
+from curation.history.services import fetch_written_ids, find_change
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -60,7 +60,12 @@ class TouchedPaths:
                 return True  # Putting the asset back into the trash would take any later work along.
             return path in around_touched or not touched.isdisjoint(_prefixes(path))
 
-        return list(filter(is_overwritten, differences))
+        # If the entry replaced annotations and a replacement has been edited, the old ones would come back beside it.
+        annotations = [each for each in differences if each["path"][0] == "labels" and len(each["path"]) == 3]
+        with_removals = {each["path"][1] for each in annotations if "before" in each}
+        with_edits = {each["path"][1] for each in annotations if "after" in each and is_overwritten(each)}
+        whole_sources = [["labels", source] for source in with_removals & with_edits]
+        return [each for each in differences if each["path"][:2] in whole_sources or is_overwritten(each)]
 
 
 def _prefixes(path: Path) -> Iterator[Path]:
@@ -94,9 +99,9 @@ def check_undoable(change: Change) -> None:
 
 def get_undo_title(change: Change) -> str:
     """Return "Undo: " or "Redo: ", and the action that it is about."""
-    if is_undo(change):
-        return REDO_PREFIX + change.action.removeprefix(UNDO_PREFIX)
-    return UNDO_PREFIX + change.action.removeprefix(REDO_PREFIX)
+    if change.is_undo:
+        return Change.REDO_PREFIX + change.action.removeprefix(Change.UNDO_PREFIX)
+    return Change.UNDO_PREFIX + change.action.removeprefix(Change.REDO_PREFIX)
 
 
 @job_step("plan_undo")
@@ -197,7 +202,6 @@ def undo_members(lease: Lease) -> None:
             lease.problem(
                 asset_set.slug, f"The set is {'locked' if asset_set.locked else 'in the trash'}, so its members stay."
             )
-            lease.count(left_alone=1)
             return
         parts = list(change.member_changes.filter(set_id=asset_set.pk).order_by("pk"))
         ids, first = np.unique(np.concatenate([part.asset_ids for part in parts]), return_index=True)

@@ -25,6 +25,7 @@ from curation.assets.sources import (
 )
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
+from curation.core.causes import name_change
 from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_name
 from curation.formats.media import get_media_type, has_media_suffix
@@ -42,6 +43,8 @@ from scenebox.constants import COMPANION_SUFFIXES
 from scenebox.errors import InvalidInput
 
 MAX_FILES_SURVEYED = 1_000
+_ADD_ASSETS_TITLE = "Add or update assets"
+"""It has no count, because one call may send many batches, which the history shows as one change."""
 _SURVEY_EXAMPLES = 3
 _MAX_FPS = 1_000
 _IDS_PER_REVISION = 10_000
@@ -135,6 +138,7 @@ def survey_folder(project: Project, caller: Caller, uri: str, login: LoginInput 
 def add_unprobed(project: Project, records: list[Any], first_number: int = 0) -> dict[str, Any]:
     """Write the records of `add_assets` without reading their files. Return their `ids` and the `problems`."""
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
+    name_change(_ADD_ASSETS_TITLE)
     written = write_assets(project, changes)
     losses = warn_about_lost_labels(find_unintended_writes(records, changes), changes, written)
     return {"ids": list(map(str, written.ids)), "problems": losses + problems + describe_trashed(written.in_trash)}
@@ -151,7 +155,7 @@ def start_add_assets(project: Project, user: User, records: list[Any], first_num
         "problems": problems,
         "unintended": find_unintended_writes(records, changes),
     }
-    return start_job(ADD_ASSETS, project, user, f"Add {len(changes):,} assets", {}, bulk=bulk)
+    return start_job(ADD_ASSETS, project, user, _ADD_ASSETS_TITLE, {}, bulk=bulk)
 
 
 def start_import(job_kind: JobKind, project: Project, user: User, upload: Any, **options: Any) -> Job:

@@ -44,6 +44,8 @@ def job_page(request: ProjectRequest, job_id: int) -> HttpResponse:
     search = request.validate(ProblemFilterForm)["problem"]
     problems = job.problems.filter(Q(path__icontains=search) | Q(reason__icontains=search)).order_by("path", "pk")
     context = {"job": job, "search": search, "problems": request.paginate(problems, _PROBLEMS_PER_PAGE)}
+    if not job.is_active:
+        context["change"] = request.project.changes.filter(key=job.change_key).first()
     context |= build_job_context(request, job)
     if request.targets("job-status"):
         response = request.render("jobs/_status.html", **context, in_dialog=True)

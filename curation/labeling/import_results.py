@@ -8,6 +8,7 @@ from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
 from curation.assets.services import is_valid_id
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
+from curation.core.causes import caused_by, current_cause
 from curation.formats.annotations import clean_annotation, get_bounds_warnings, normalize_label
 from curation.formats.values import storable_text
 from curation.labeling.links import build_task
@@ -151,7 +152,11 @@ class ResultImporter:
                 changes.append(change)
         save_items(updated, _UPDATED_COLUMNS)
         if changes:
-            write_assets(self.session.lease.project, changes)
+            # The labels are the vendor's work, whoever asked for the poll.
+            author = f"{round_.account.vendor_info.title} ({round_.account})"
+            action = f"Receive results of labeling round {round_.number} from {author}"
+            with caused_by(replace(current_cause(), author=author, action=action)):
+                write_assets(self.session.lease.project, changes)
         update_round_state(round_)
 
     @transaction.atomic

@@ -11,6 +11,7 @@ from curation.accounts.access import Access
 from curation.assets.catalogue import class_list, label_sources
 from curation.assets.services import find_asset
 from curation.browse.overlays import OverlayRenderer, Palette
+from curation.core.causes import name_change
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.jobs.models import Job
@@ -181,6 +182,8 @@ def decide(request: ProjectRequest, number: int, asset_id: str) -> HttpResponse:
     data = request.validate(forms.DecisionForm)
     # Forcing is safe, because the page has shown any warning and `seen` proves that there is no newer one.
     decision = Decision(data["verdict"], data["comment"], force=True)
+    verb = "Accept" if decision.verdict == Item.Verdict.ACCEPTED else "Reject"
+    name_change(f"{verb} {case.item.asset.properties['name']} of labeling round {case.round.number}")
     skipped = apply_decision(case.round, request.caller.user, [case.item.asset_id], decision, data["seen"])
     if skipped:
         raise Conflict(skipped[case.item.asset.uri])

@@ -10,7 +10,8 @@ from curation.accounts.models import Project
 from curation.assets.history import record_members
 from curation.assets.revisions import record_revision
 from curation.assets.services import check_asset_ids
-from curation.core.causes import current_cause
+from curation.core.causes import current_cause, name_change
+from curation.core.formatting import format_count
 from curation.core.sql import fetch_ids, id_arrays
 from curation.query.services import matching_ids
 from curation.query.sql.statements import Sql, sql, time_limit
@@ -55,6 +56,7 @@ def add_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str
 
 def add_initial_members(asset_set: AssetSet, ids: np.ndarray) -> None:
     """Fill a set that is still empty, which needs no check for duplicates."""
+    name_change(f"Fill the new set “{asset_set.name}” with {format_count(len(ids))}")
     with time_limit():
         _write_members(asset_set, ids, add=True)
 
@@ -96,6 +98,8 @@ def change_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> int:
         present = [fetch_ids(_SELECT_MEMBERS, [asset_set.pk, batch]) for batch in id_arrays(ids)]
         present_ids = np.concatenate([np.empty(0, np.int64), *present])
         changed = np.setdiff1d(ids, present_ids) if add else present_ids
+        verb, preposition = ("Add", "to") if add else ("Remove", "from")
+        name_change(f"{verb} {format_count(len(changed))} {preposition} “{asset_set.name}”")
         _write_members(asset_set, changed, add)
     return len(changed)
 

@@ -80,7 +80,7 @@ def test_assets_are_added_to_a_set_and_removed_from_it(page, sec, tmp_path):
     button(page, "Add to set").click()
     page.get_by_label("Existing set").select_option("chosen")
     button(page, "Add").click()
-    expect(page.locator("#toast")).to_have_text("Added 2 assets to “chosen”. 1 was already in it.")
+    expect(page.locator("#toast")).to_have_text("Added 2 assets to “chosen”. 1 was already in it.Undo")
     search(page, 'in_set("chosen")')
     expect_count(page, 4)
     pick(page, 0)

@@ -86,6 +86,9 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         yield path, True
     visit(page, sec, "label-sources/")
     yield "label-sources/", False
+    for path in ("activity/", f"activity/?asset={asset_id}", f"activity/{next(sec.history(asset_id))['id']}/"):
+        visit(page, sec, path)
+        yield path, True
     pages = ["duplicates/", f"similar/?like={asset_id}", f"map/?colour={quote(f'`{MARKUP}`')}"]
     pages += [f"sets/{set_id}@v2/{end}" for end in ("changes/", "samples/", "samples/0/")]
     for path in (*pages, *(f"jobs/{job}/" for job in report_jobs)):

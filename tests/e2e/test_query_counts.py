@@ -26,6 +26,7 @@ STATEMENTS = {
     "sets/set-0/": 27,
     "dashboards/": 7,
     "data/": 10,
+    "activity/": 8,
     "jobs/": 7,
     "jobs/{job}/": 9,
     "duplicates/": 28,

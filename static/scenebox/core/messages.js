@@ -5,15 +5,25 @@ export const UNREACHABLE = "The server cannot be reached. Check the connection, 
 const toast = document.getElementById("toast");
 let toastTimer;
 
-export function showToast(text, kind = "success") {
-  // The toast moves into the open dialog, since screen readers would not see it outside.
+/** Moves the toast into the open dialog, since screen readers would not see it outside, and shows it. */
+function raiseToast() {
   ([...document.querySelectorAll("dialog:modal")].at(-1) ?? document.body).append(toast);
-  toast.className = `notice ${kind}`;
-  toast.textContent = text;
   toast.showPopover();
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => toast.isConnected && toast.hidePopover(), kind === "error" ? 12_000 : 5_000);
 }
+
+/** Shows a message for a while. One with `controls`, such as a button, stays long enough to reach them. */
+export function showToast(text, kind = "success", controls = []) {
+  raiseToast();
+  toast.className = `notice ${kind}`;
+  toast.replaceChildren(text, ...controls);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => toast.isConnected && toast.hidePopover(), kind === "error" || controls.length ? 12_000 : 5_000);
+}
+
+// A message outlasts the dialog that it is in.
+document.addEventListener("close", ({ target }) => {
+  if (target.contains(toast) && toast.matches(":popover-open")) raiseToast();
+}, true);
 
 /** Shows a failure in the form or the part of the page that it concerns, or else in a toast. */
 function showFailure(text, source) {

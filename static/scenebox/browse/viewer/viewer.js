@@ -24,6 +24,7 @@ let afterClosing = null;
 
 const tileShown = () =>
   tiles().find(({ dataset }) => dataset.id === wanted?.asset && (!dataset.object || dataset.object === wanted.object));
+const viewerUrl = (asset) => `assets/${encodeURIComponent(asset)}/?${new URLSearchParams({ q: resultInfo().query })}`;
 const whatAddressWants = () => ({ asset: address().get("asset"), object: address().get("object") ?? "" });
 
 export function openTile(tile) {
@@ -37,9 +38,8 @@ export async function followAddress() {
   if (!next.asset) return close();
   if (next.asset === wanted?.asset && next.object === wanted.object) return;
   wanted = next;
-  const url = `assets/${encodeURIComponent(next.asset)}/?${new URLSearchParams({ q: resultInfo().query })}`;
   try {
-    show(await requestText(url, { signal: nextRequest() }));
+    show(await requestText(viewerUrl(next.asset), { signal: nextRequest() }));
   } catch (error) {
     if (error.name !== "AbortError") {
       replaceParameters({ asset: "", object: "" });
@@ -115,6 +115,17 @@ viewer.addEventListener("keydown", (event) => {
 });
 viewer.addEventListener("htmx:configRequest", ({ detail }) => (detail.parameters.q = resultInfo().query));
 document.addEventListener("selection", paintSelection);
+document.addEventListener("undo-ended", async () => {
+  const shown = wanted;
+  if (!shown) return;
+  try {
+    const html = await requestText(viewerUrl(shown.asset), { part: "details" });
+    if (wanted === shown) fill("#details", html);
+  } catch (error) {
+    if (error.name !== "Refusal") throw error;
+    if (wanted === shown) viewer.close(); // The undo has moved the asset to the trash.
+  }
+});
 on("click", "[data-steps]", ({ dataset }) => step(Number(dataset.steps)));
 on("click", "[data-zooms]", ({ dataset }) => stage?.zoom(Number(dataset.zooms)));
 on("change", "#viewer-selects", () => toggle(assetShown()));
