@@ -12,7 +12,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export DATA DATA_DIR
 
 .PHONY: run test-fast test test-all test-labeling models tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
-	benchmark-insight benchmark-workers pins
+	benchmark-insight benchmark-workers benchmark-history pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -63,6 +63,9 @@ benchmark-browsing: .venv/installed
 
 benchmark-insight: .venv/installed
 	$(BIN)/python -m benchmarks.insight $(ARGS)
+
+benchmark-history: .venv/installed
+	$(BIN)/python -m benchmarks.history $(ARGS)
 
 benchmark-workers: .venv/installed tools
 	$(BIN)/python -m benchmarks.workers $(ARGS)

@@ -37,12 +37,19 @@ class RunningServer:
 
 
 @contextmanager
-def running_server(data_dir: Path, keep: bool = False, **settings: str) -> Iterator[RunningServer]:
-    """Run a server with these environment variables. The data directory is deleted first, unless `keep` is set."""
+def running_server(
+    data_dir: Path, keep: bool = False, code: Path | None = None, **settings: str
+) -> Iterator[RunningServer]:
+    """Run a server with these environment variables, on the source code in the folder `code` if that is given.
+
+    The data directory is deleted first, unless `keep` is set.
+    """
     if not keep:
         shutil.rmtree(data_dir, ignore_errors=True)
     command = [sys.executable, "-m", "scenebox_web", "serve", "--data-dir", str(data_dir), "--port", "0"]
-    with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as process:
+    if code:
+        settings["PYTHONPATH"] = str(code)
+    with subprocess.Popen(command, cwd=code, env=os.environ | settings, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
             url = re.search(r"http://[\d.]+:\d+", process.stdout.readline())

@@ -1,0 +1,96 @@
+"""Times what the history costs, beside a release that has none. A whole run takes about 20 minutes on two cores."""
+
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+from argparse import Namespace
+from pathlib import Path
+
+from benchmarks.common.cli import build_parser, describe_machine, print_table, time_call
+from benchmarks.common.images import IMAGE_SPECS, write_images
+from benchmarks.common.server import running_server
+from benchmarks.indexing import COUNT, build_records, measure_rate, prepare_ingest
+
+PARTS = ("ingest", "undo", "sidebar")
+_CHECKOUT = Path(__file__).resolve().parents[1]
+_TAGGED_ASSETS = 100_000
+
+
+def unpack_release(commit: str, work: Path) -> Path:
+    """Return a folder with the commit's files. Python imports from there in a process that starts in it."""
+    archive = subprocess.run(["git", "archive", commit], cwd=_CHECKOUT, capture_output=True, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(work / commit)
+    return work / commit
+
+
+def compare_ingest(release: Path, options: Namespace) -> None:
+    """Time a first index and `add_assets`. The two versions take turns, each time on a fresh server."""
+    folder = options.work / f"small-{COUNT}" / "images"
+    write_images(folder, IMAGE_SPECS["SMALL"], COUNT, options.photos)
+    cases = ("folder", "add_assets")
+    rates: dict[tuple[str, Path], list[float]] = {(case, code): [] for case in cases for code in (release, _CHECKOUT)}
+    for _ in range(options.runs):
+        for code in (release, _CHECKOUT):
+            with running_server(options.work / "server", code=code) as server:
+                for case in cases:
+                    ingest = prepare_ingest(case, server.new_project(case.replace("_", "-")), folder, COUNT)
+                    rates[case, code].append(measure_rate(ingest, COUNT))
+    rows = []
+    for case in cases:
+        before, now = (statistics.median(rates[case, code]) for code in (release, _CHECKOUT))
+        rows.append([case, f"{before:,.0f}", f"{now:,.0f}", f"{now / before:.0%}"])
+    print_table([f"{COUNT:,} assets a second, from", options.release, "Today", "Kept"], rows)
+
+
+def compare_undo(options: Namespace) -> None:
+    """Time setting a tag on many assets, and undoing that."""
+    folder = options.work / "absent-images"
+    folder.mkdir(parents=True, exist_ok=True)
+    tagging, undoing = [], []
+    with running_server(options.work / "server") as server:
+        sec = server.new_project("benchmark")
+        sec.add_source(folder)
+        sec.add_assets(build_records(folder, _TAGGED_ASSETS), probe=False)
+        for _ in range(options.runs):
+            tagging.append(time_call(sec.tag, ["checked"], query=""))
+            assert sec.count('asset.tags = "checked"') == _TAGGED_ASSETS
+            [change] = sec.history(limit=1)
+            undoing.append(time_call(sec.undo, change["id"]))
+            assert sec.count('asset.tags = "checked"') == 0
+    tag_seconds, undo_seconds = statistics.median(tagging), statistics.median(undoing)
+    row = [f"{_TAGGED_ASSETS:,}", f"{tag_seconds:.1f}", f"{undo_seconds:.1f}", f"{undo_seconds / tag_seconds:.2f}×"]
+    print_table(["Assets", "Tagging, s", "Undoing it, s", "The undo takes"], [row])
+
+
+def compare_sidebar(release: Path, options: Namespace) -> None:
+    """Run the release's query benchmark at a million assets, and then today's on the data directory that it left."""
+    command = [sys.executable, "-m", "benchmarks.queries", "--work", str(options.work), "--size", "1m"]
+    command += [f"--skip={part}" for part in ("sql", "sets", "writes", "rebuild")]
+    for title, code, more in ((options.release, release, []), ("Today", _CHECKOUT, ["--keep"])):
+        print(f"# {title}\n", flush=True)
+        subprocess.run([*command, *more], cwd=code, env=os.environ | {"PYTHONPATH": str(code)}, check=True)
+
+
+def main() -> None:
+    parser = build_parser(__doc__)
+    parser.add_argument("--release", default="eca314e", help="the commit to compare with")
+    parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; may be repeated")
+    options = parser.parse_args()
+    options.work = options.work.resolve()
+    parts = options.only or PARTS
+    print(describe_machine(), end="\n\n")
+    release = unpack_release(options.release, options.work)
+    if "ingest" in parts:
+        compare_ingest(release, options)
+    if "undo" in parts:
+        compare_undo(options)
+    if "sidebar" in parts:
+        compare_sidebar(release, options)
+
+
+if __name__ == "__main__":
+    main()
