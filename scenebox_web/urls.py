@@ -34,6 +34,7 @@ _project_api = [
         "curation.history",
         "curation.indexing",
         "curation.exports",
+        "curation.editing",
         "curation.labeling",
         "curation.enrichment",
         "curation.splits",

@@ -1,8 +1,9 @@
 """Gathers what the viewer shows of one asset: its shapes, its annotations and its fields."""
 
+import hashlib
 import json
 from collections import Counter
-from typing import Any
+from typing import Any, TypedDict
 
 from django.http import HttpResponse
 from django.utils.html import format_html
@@ -39,6 +40,20 @@ _MAX_DRAWN = 20_000
 _MAX_LISTED = 300
 _MAX_FIELDS = 500
 _MAX_SUGGESTED_CLASSES = 2_000
+
+
+class SeenAnnotation(TypedDict):
+    """What an annotation's form showed. It comes back with the form, so that nobody's edit is overwritten unseen."""
+
+    label: str
+    bbox: list[float] | None
+    digest: str
+    """This is a digest of the whole annotation, which as a mask may be too large to send back."""
+
+
+def summarize_annotation(annotation: Annotation) -> SeenAnnotation:
+    digest = hashlib.sha256(json.dumps(annotation, sort_keys=True).encode()).hexdigest()
+    return {"label": annotation["label"], "bbox": annotation.get("bbox"), "digest": digest}
 
 
 def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
@@ -89,6 +104,7 @@ def annotation_context(request: ProjectRequest, asset: Asset, annotation_id: str
     return {
         "asset": asset,
         "annotation": annotation,
+        "seen": json.dumps(summarize_annotation(annotation)),
         "box": dict(zip(BOX_FIELDS, box, strict=False)),
         "attributes": _field_table(annotation["attributes"] | annotation.get("cuboid", {})),
         "classes": dict.fromkeys([*class_list(request.project)[:_MAX_SUGGESTED_CLASSES], *own_labels]),

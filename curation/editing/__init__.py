@@ -1,1 +1,1 @@
-"""Edits of tags, fields and single annotations, on one asset or on a selection."""
+"""Edits of tags, fields, single annotations and classes, on one asset or on many."""

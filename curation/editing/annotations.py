@@ -1,59 +1,166 @@
-"""Corrects, deletes and restores single annotations."""
+"""Adds, changes, deletes and restores single annotations. An annotation keeps its id through every edit."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
 
 from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
+from curation.assets.differences import annotations_to_document, is_same
 from curation.assets.models import Asset
 from curation.assets.writes import write_assets
+from curation.browse.viewer import SeenAnnotation, summarize_annotation
+from curation.core.causes import name_change
 from curation.core.sql import execute, fetch_all
-from curation.formats.annotations import clean_annotation, clean_name, normalize_label
+from curation.formats.annotations import KNOWN_KEYS, clean_annotation, clean_name, normalize_label
 from curation.formats.shapes import parse_numbers
 from scenebox import jsontext
-from scenebox.errors import Conflict, InvalidInput
+from scenebox.errors import Conflict, InvalidInput, NotFound
 from scenebox.geometry import Annotation
 
+_OUTLINE_KEYS = ("mask", "polygons", "points", "segmentation")
+"""These are ways to give one outline, so a new one replaces them all."""
+_FLAT_SHAPE_KEYS = (*_OUTLINE_KEYS, "keypoints")
+_GEOMETRY_KEYS = (*_FLAT_SHAPE_KEYS, "cuboid", "bbox")
+_MAX_ID_CHARACTERS = 64
+
 
 @transaction.atomic
-def fix_annotation(asset: Asset, annotation_id: str, label: str, bbox: list[Any] | None = None) -> None:
-    """Change an annotation's label and, if `bbox` is given, its box."""
+def add_annotation(asset: Asset, raw: Any, notes: list[str]) -> Annotation:
+    """Add an annotation after the others of its label source, and return it with its new id."""
+    annotation = clean_annotation(raw, notes)
+    source = annotation["source"]
+    annotations = _lock_labels(asset).get(source, [])
+    _check_room(annotations)
+    _name_edit("Add", annotation, asset)
+    _write(asset, source, [*annotations, annotation])
+    return _lock_labels(asset)[source][-1]
+
+
+@transaction.atomic
+def update_annotation(asset: Asset, annotation_id: str, changes: Mapping[str, Any], notes: list[str]) -> Annotation:
+    """Change the given parts of an annotation, and return it. `attributes` merges by key, and None removes a key."""
     annotations, index = _locate(asset, annotation_id)
     old = annotations[index]
-    new: Annotation = old | {"label": clean_name(normalize_label(label), "label")}
-    if new["label"] != old["label"]:  # The imported file's number for the old class would now be wrong.
-        new["attributes"] = {name: value for name, value in old["attributes"].items() if name != "category_id"}
-    if bbox is not None:
-        if old["type"] != "box":
-            raise InvalidInput(f"The box of a {old['type']} follows from its shape, and cannot be set.")
-        new["bbox"] = parse_numbers(bbox, "The box", 4)
-        if new["bbox"] != old["bbox"] and min(new["bbox"][2:]) <= 0:
-            raise InvalidInput("A box needs a width and a height above zero.")
-    annotations[index] = new
-    _write(asset, old["source"], annotations)
+    if changes.get("id", annotation_id) != annotation_id:
+        raise InvalidInput("An annotation's id cannot be changed.")
+    if changes.get("source", old["source"]) != old["source"]:
+        raise InvalidInput("An annotation stays in its label source. Add a copy to the other one, and delete this one.")
+    plain = {key: changes.get(key, old[key]) for key in ("label", "source", "confidence")}
+    attributes = _merge_attributes(old, changes)
+    new = clean_annotation(plain | _merge_geometry(old, changes) | {"attributes": attributes}, notes)
+    if new["label"] != old["label"] and attributes.get("category_id") == old["attributes"].get("category_id"):
+        new = relabel(new, new["label"])
+    return _replace(asset, annotations, index, new | {"id": annotation_id})
+
+
+def relabel(annotation: Annotation, label: str) -> Annotation:
+    """Return a copy with another class. It loses the imported file's number for the old class, which would be wrong."""
+    attributes = {name: value for name, value in annotation["attributes"].items() if name != "category_id"}
+    return annotation | {"label": label, "attributes": attributes}
+
+
+def _merge_attributes(old: Annotation, changes: Mapping[str, Any]) -> dict[str, Any]:
+    given = changes.get("attributes", {})
+    if not isinstance(given, dict):
+        raise InvalidInput(f"attributes must be an object, not {str(given)[:60]}. To remove one, set it to None.")
+    attributes = dict(old["attributes"])
+    for name, value in (given | {key: changes[key] for key in changes if key not in KNOWN_KEYS}).items():
+        if value is not None:
+            attributes[name] = value
+        elif attributes.get(name) is not None:  # A stored null survives being read and sent back.
+            del attributes[name]
+    return attributes
+
+
+def _merge_geometry(old: Annotation, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the new shapes and type. A box or a type that no longer fits is left out, to be worked out anew."""
+    geometry = {key: old[key] for key in _GEOMETRY_KEYS if key in old}
+    given = {key: changes[key] for key in _GEOMETRY_KEYS if key in changes}
+    redrawn = {key for key in _FLAT_SHAPE_KEYS if given.get(key) and given[key] != old.get(key)}
+    if not redrawn.isdisjoint(_OUTLINE_KEYS):
+        geometry = {key: shape for key, shape in geometry.items() if key not in _OUTLINE_KEYS}
+    geometry = {key: shape for key, shape in (geometry | given).items() if shape is not None}
+    if redrawn and geometry.get("bbox") == old.get("bbox"):
+        geometry.pop("bbox", None)
+    has_same_shapes = all((key in geometry) == (key in old) for key in _GEOMETRY_KEYS if key != "bbox" or not redrawn)
+    is_polygon_by_points = old["type"] == "polygon" and "points" in redrawn
+    kept_type = old["type"] if has_same_shapes or is_polygon_by_points else None
+    return geometry | {"type": changes.get("type", kept_type)}
 
 
 @transaction.atomic
-def delete_annotation(asset: Asset, annotation_id: str) -> tuple[Annotation, int]:
-    """Delete an annotation. Return it and its index, which `restore_annotation` needs."""
+def fix_annotation(
+    asset: Asset, annotation_id: str, label: str, bbox: list[Any] | None = None, seen: SeenAnnotation | None = None
+) -> None:
+    """Save the viewer's form: an annotation's label and, if `bbox` is given, its box.
+
+    `seen` is what the form showed. Only what the user has changed from that is written, and if somebody else has
+    changed the same part meanwhile, this raises `Conflict`.
+    """
+    annotations, index = _locate(asset, annotation_id)
+    new = old = annotations[index]
+    seen = seen or summarize_annotation(old)
+    label = clean_name(normalize_label(label), "label")
+    if label not in (normalize_label(seen["label"]), old["label"]):
+        if old["label"] != seen["label"]:
+            raise _build_conflict(f"changed its class to “{old['label']}”")
+        new = relabel(old, label)
+    if bbox is not None and (bbox := parse_numbers(bbox, "The box", 4)) not in (seen["bbox"], old.get("bbox")):
+        if old.get("bbox") != seen["bbox"]:
+            raise _build_conflict("moved it")
+        if old["type"] != "box":
+            raise InvalidInput(f"The box of a {old['type']} follows from its shape, and cannot be set.")
+        if min(bbox[2:]) <= 0:
+            raise InvalidInput("A box needs a width and a height above zero.")
+        new = new | {"bbox": bbox}
+    _replace(asset, annotations, index, new)
+
+
+@transaction.atomic
+def delete_annotation(asset: Asset, annotation_id: str, seen: SeenAnnotation | None = None) -> None:
+    """Delete an annotation, unless it differs from `seen`."""
     annotations, index = _locate(asset, annotation_id)
     deleted = annotations.pop(index)
+    if seen and seen["digest"] != summarize_annotation(deleted)["digest"]:
+        raise _build_conflict("changed it")
+    _name_edit("Delete", deleted, asset)
     _write(asset, deleted["source"], annotations)
-    return deleted, index
 
 
 @transaction.atomic
 def restore_annotation(asset: Asset, deleted: Any, index: int) -> None:
-    """Put a deleted annotation back at its old index."""
+    """Put a deleted annotation back at its old index, with its old id. One that is back already stays as it is."""
     annotation = clean_annotation(deleted, [])
-    annotations = _locked_labels(asset).get(annotation["source"], [])
+    source, annotation_id = annotation["source"], deleted.get("id")
+    labels = _lock_labels(asset)
+    annotations = labels.get(source, [])
+    _check_room(annotations)
+    _name_edit("Restore", annotation, asset)
+    if not _is_usable_id(annotation_id):
+        _write(asset, source, [*annotations[:index], annotation, *annotations[index:]])
+    elif all(other["id"] != annotation_id for others in labels.values() for other in others):
+        # Only a difference can bring back an id that the asset no longer has.
+        entry = annotations_to_document([annotation | {"id": annotation_id}])[annotation_id]
+        change = AssetChange(asset.uri, force=True)
+        change.differences.append({"path": ["labels", source, annotation_id], "after": entry, "index": index})
+        write_assets(asset.project, [change])
+
+
+def _is_usable_id(value: Any) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isalnum() and len(value) <= _MAX_ID_CHARACTERS
+
+
+def _check_room(annotations: list[Annotation]) -> None:
     if len(annotations) >= MAX_ANNOTATIONS_PER_ASSET:
         raise InvalidInput(f"An asset can have at most {MAX_ANNOTATIONS_PER_ASSET:,} annotations.")
-    annotations.insert(index, annotation)
-    _write(asset, annotation["source"], annotations)
 
 
-def _locked_labels(asset: Asset) -> dict[str, list[Annotation]]:
+def _build_conflict(what: str) -> Conflict:
+    return Conflict(f"Somebody has {what} meanwhile, so nothing was saved. Open the asset again to see it.")
+
+
+def _lock_labels(asset: Asset) -> dict[str, list[Annotation]]:
     """Lock the asset, and return its annotations by label source."""
     execute("SELECT FROM assets_asset WHERE id = %s FOR NO KEY UPDATE", [asset.pk])
     rows = fetch_all("SELECT source, annotations::text FROM assets_labels WHERE asset_id = %s", [asset.pk])
@@ -61,15 +168,28 @@ def _locked_labels(asset: Asset) -> dict[str, list[Annotation]]:
 
 
 def _locate(asset: Asset, annotation_id: str) -> tuple[list[Annotation], int]:
-    """Return the list that holds an annotation, and its index there.
-
-    An id follows from the content, so an edit that somebody else has made meanwhile is never overwritten.
-    """
-    for annotations in _locked_labels(asset).values():
+    """Lock the asset, and return the list that holds an annotation, and its index there."""
+    for annotations in _lock_labels(asset).values():
         for index, annotation in enumerate(annotations):
             if annotation["id"] == annotation_id:
                 return annotations, index
-    raise Conflict("This annotation has been changed or deleted meanwhile. Open the asset again.")
+    raise NotFound(f"The asset has no annotation {annotation_id[:40]!r}. It may have been deleted meanwhile.")
+
+
+def _replace(asset: Asset, annotations: list[Annotation], index: int, new: Annotation) -> Annotation:
+    old, annotations[index] = annotations[index], new
+    if old["label"] != new["label"]:
+        _name_edit("Relabel", old, asset, f" as “{new['label']}”")
+    elif not is_same(old.get("bbox"), new.get("bbox")):
+        _name_edit("Move or resize", old, asset)
+    else:
+        _name_edit("Edit", old, asset)
+    _write(asset, old["source"], annotations)
+    return new
+
+
+def _name_edit(verb: str, annotation: Annotation, asset: Asset, ending: str = "") -> None:
+    name_change(f"{verb} the “{annotation['label']}” on {asset.properties['name']}{ending}")
 
 
 def _write(asset: Asset, source: str, annotations: list[Annotation]) -> None:

@@ -5,4 +5,4 @@ class EditingConfig(AppConfig):
     name = "curation.editing"
 
     def ready(self) -> None:
-        from curation.editing import jobs  # noqa: F401 (Importing it registers the job kind.)
+        from curation.editing import classes, jobs  # noqa: F401 (Importing them registers the job kinds.)

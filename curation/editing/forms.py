@@ -1,16 +1,18 @@
-"""The forms that edit tags, fields and single annotations."""
+"""The forms that edit tags, fields, single annotations and classes."""
 
 from typing import Any
 
 from django import forms
 
 from curation.accounts.models import Project
-from curation.browse.viewer import BOX_FIELDS
-from curation.core.forms import MAX_SAFE_INTEGER, PageForm
+from curation.browse.viewer import BOX_FIELDS, SeenAnnotation
+from curation.core.forms import MAX_SAFE_INTEGER, ListField, PageForm, QueryField
 from curation.core.parsing import VALUE_KINDS, parse_number, parse_value
 from curation.editing.services import Edit, field_edit, parse_user_field, tag_edit
+from curation.formats.annotations import MAX_NAME_CHARACTERS, normalize_label
 from curation.query.language.fields import Catalogue
 from curation.query.language.tree import Path
+from scenebox.constants import GROUND_TRUTH
 
 
 class TagSelectionForm(PageForm):
@@ -60,15 +62,29 @@ class FieldForm(PageForm):
         return {*field.types, "list"} if field.list_depth else set(field.types)
 
 
+class FieldConfirmationForm(PageForm):
+    """Says whether the user meant to add a field, and whether they have agreed to lose values."""
+
+    is_new = forms.BooleanField(required=False)
+    confirmed = forms.BooleanField(required=False)
+
+
 class AnnotationForm(PageForm):
     """Corrects or deletes an annotation. `bbox` is None unless the form holds a box."""
 
+    seen = forms.JSONField(required=False)
     label = forms.CharField(required=False)
     x = forms.CharField(required=False)
     y = forms.CharField(required=False)
     width = forms.CharField(required=False)
     height = forms.CharField(required=False)
     remove = forms.BooleanField(required=False)
+
+    def clean_seen(self) -> SeenAnnotation | None:
+        seen = self.cleaned_data["seen"]
+        if seen is not None and not (isinstance(seen, dict) and seen.keys() == SeenAnnotation.__required_keys__):
+            raise forms.ValidationError("The form is damaged. Open the asset again.")
+        return seen
 
     def validated_data(self) -> dict[str, Any]:
         data = super().validated_data()
@@ -84,3 +100,21 @@ class RestoreAnnotationForm(PageForm):
 
     def clean_annotation(self) -> Any:
         return parse_value(self.cleaned_data["annotation"], "json")
+
+
+class ClassListForm(PageForm):
+    """Chooses a label source, the assets on which it is counted, and a text that the classes' names contain."""
+
+    label_source = forms.CharField(required=False, strip=False, initial=GROUND_TRUTH)
+    q = QueryField()
+    name = forms.CharField(required=False, max_length=MAX_NAME_CHARACTERS)
+
+
+class RenameClassesForm(ClassListForm):
+    """Gives the classes in `labels` one `name`. `count` is the number of their annotations that the user was told."""
+
+    labels = ListField(label="Classes", required=True, error_messages={"required": "Choose at least one."})
+    count = forms.IntegerField(required=False, min_value=0)
+
+    def clean_name(self) -> str:
+        return normalize_label(self.cleaned_data["name"])

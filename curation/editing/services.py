@@ -2,8 +2,8 @@
 
 import json
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from django.db import transaction
@@ -11,7 +11,9 @@ from django.db import transaction
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY, format_path
+from curation.assets.services import check_asset_ids
 from curation.assets.writes import write_assets
+from curation.core.causes import name_change
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name, normalize_label
 from curation.formats.values import storable_value
@@ -66,10 +68,18 @@ class Edit:
 
 def tag_edit(text: str, remove: bool = False) -> Edit:
     """Return the edit that adds or removes the tags in a comma-separated text."""
-    tags = [clean_name(tag, "tag") for tag in dict.fromkeys(map(normalize_label, text.split(","))) if tag]
-    if not 0 < len(tags) <= MAX_TAGS_PER_EDIT:
+    tags = [tag for tag in text.split(",") if tag.strip()]
+    if not tags:
         raise InvalidInput(f"Give from 1 to {MAX_TAGS_PER_EDIT} tags, with commas between them.")
-    return Edit("untag" if remove else "tag", tags)
+    return build_tag_edit(tags, remove)
+
+
+def build_tag_edit(tags: Sequence[str], remove: bool = False) -> Edit:
+    """Return the edit that adds or removes these tags. Their spaces and Unicode forms are normalized."""
+    names = [clean_name(tag, "tag") for tag in dict.fromkeys(map(normalize_label, tags))]
+    if not 0 < len(names) <= MAX_TAGS_PER_EDIT:
+        raise InvalidInput(f"Give from 1 to {MAX_TAGS_PER_EDIT} tags.")
+    return Edit("untag" if remove else "tag", names)
 
 
 def field_edit(name: str, value: Any, remove: bool = False) -> Edit:
@@ -101,23 +111,52 @@ def parse_user_field(name: str) -> tuple[str, ...]:
     return keys
 
 
-@transaction.atomic
 def apply_edit(project: Project, ids: Sequence[int], edit: Edit, refused: dict[str, str] | None = None) -> int:
     """Apply an edit, and return how many assets changed.
 
     If `refused` is given, an asset that cannot take the edit is entered there by its URI, and raises no error.
     """
+    return _apply_edits(project, dict.fromkeys(ids, edit), refused)
+
+
+@dataclass(frozen=True)
+class ValuesWritten:
+    """Says how many assets `set_values` changed, and which values it replaced or could not set."""
+
+    updated: int
+    problems: list[dict[str, str]]
+
+
+def set_values(project: Project, field: str, values: Mapping[str, Any]) -> ValuesWritten:
+    """Give each asset, by its id, its own value of one field."""
+    edit = field_edit(field, None)
+    path = format_path(edit.names)
+    edits, notes_by_id = {}, {}
+    for asset_id, value in zip(check_asset_ids(project, values), values.values(), strict=True):
+        notes: list[str] = []
+        edits[asset_id] = replace(edit, value_json=json.dumps(storable_value(value, notes, path, len(edit.names))))
+        if notes:
+            notes_by_id[asset_id] = " ".join(dict.fromkeys(notes))
+    refused: dict[str, str] = {}
+    name_change(str(edit))
+    updated = _apply_edits(project, edits, refused)
+    noted = project.assets.filter(pk__in=notes_by_id).values_list("pk", "uri")
+    reasons = {uri: notes_by_id[asset_id] for asset_id, uri in noted} | refused
+    return ValuesWritten(updated, [{"path": uri, "reason": reason} for uri, reason in reasons.items()])
+
+
+@transaction.atomic
+def _apply_edits(project: Project, edits: Mapping[int, Edit], refused: dict[str, str] | None) -> int:
     changes = []
-    for uri, text in fetch_all(
+    for asset_id, uri, text in fetch_all(
         """
-        SELECT uri, metadata::text FROM assets_asset WHERE project_id = %s AND id = ANY(%s::bigint[])
-            AND deleted_at IS NULL
+        SELECT id, uri, metadata::text FROM assets_asset WHERE project_id = %s AND id = ANY(%s::bigint[])
         ORDER BY id FOR NO KEY UPDATE
         """,
-        [project.pk, id_array(ids)],
+        [project.pk, id_array(edits)],
     ):
         try:
-            changes.append(edit.to_change(uri, jsontext.loads(text)))
+            changes.append(edits[asset_id].to_change(uri, jsontext.loads(text)))
         except InvalidInput as error:
             if refused is None:
                 raise

@@ -5,6 +5,9 @@ from django.urls import path
 from curation.editing import views
 
 urlpatterns = [
+    path("classes/", views.class_list_page, name="classes"),
+    path("classes/rename-dialog/", views.rename_classes_dialog, name="rename-classes-dialog"),
+    path("classes/rename/", views.rename_classes, name="rename-classes"),
     path("tag/", views.tag, name="tag"),
     path("set-field/", views.set_field, name="set-field"),
     path("assets/<str:asset_id>/tags/", views.edit_tags, name="edit-tags"),

@@ -22,7 +22,7 @@ GEOMETRY_KEY_BY_TYPE = {
     "classification": None,
 }
 # SceneBox assigns `id` and `label_index`. They are ignored, so what `search` returned can be sent back as it is.
-_KNOWN_KEYS = {"id", "label_index", "label", "type", "source", "confidence", "attributes", "segmentation"} | {
+KNOWN_KEYS = {"id", "label_index", "label", "type", "source", "confidence", "attributes", "segmentation"} | {
     key for key in GEOMETRY_KEY_BY_TYPE.values() if key
 }
 
@@ -38,7 +38,7 @@ def clean_annotation(raw: Any, notes: list[str], default_source: str = GROUND_TR
     attributes = raw.get("attributes") or {}
     if not isinstance(attributes, dict):
         raise InvalidInput(f"attributes must be an object, not {str(attributes)[:60]}.")
-    extra = {key: value for key, value in raw.items() if key not in _KNOWN_KEYS}
+    extra = {key: value for key, value in raw.items() if key not in KNOWN_KEYS}
     if clashes := [key for key in extra if key in attributes and attributes[key] != extra[key]]:
         raise InvalidInput(f"{clashes[0]!r} is given twice, in attributes and beside them. Remove one.")
     confidence = raw.get("confidence")

@@ -3,6 +3,7 @@
 import os
 
 from scenebox.clients.assets import AssetCalls
+from scenebox.clients.editing import EditingCalls
 from scenebox.clients.enrichment import EnrichmentCalls
 from scenebox.clients.exports import ExportCalls
 from scenebox.clients.history import HistoryCalls
@@ -20,6 +21,7 @@ from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL
 
 class SceneEngineClient(
     AssetCalls,
+    EditingCalls,
     IndexingCalls,
     QueryCalls,
     SetCalls,

@@ -55,6 +55,9 @@ def test_a_field_is_set_and_removed_on_what_was_picked_under_several_queries(pag
     button(page, "Set a field").click()
     page.get_by_role("combobox", name="Field").fill("city")
     button(page, "Remove the field").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Remove city from 1 asset?")
+    assert sec.count("not exists(city)") == 0
+    button(page, "Remove").click()
     finish_job(page)
     assert [asset["id"] for asset in sec.search("not exists(city)")] == [ids[6]]
 

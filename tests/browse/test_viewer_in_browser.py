@@ -177,7 +177,7 @@ def test_a_wrong_label_is_fixed_deleted_and_put_back(page, sec, tmp_path):
     expect(page.get_by_label("Label", exact=True)).to_have_value("bear")
     sec.add_assets([{"uri": tmp_path / "0000.jpg", "annotations": [{"label": "somebody else's"}]}])
     button(page, "Save").click()
-    expect(page.locator("#annotation")).to_contain_text("changed or deleted meanwhile")
+    expect(page.locator("#annotation")).to_contain_text("deleted meanwhile")
 
 
 @pytest.mark.parametrize("name", ["plays as it is.webm", "needs converting.avi"])

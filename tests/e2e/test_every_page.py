@@ -95,6 +95,11 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         visit(page, sec, path)
         page.locator(".tile, #plot, .past, .table").first.wait_for()
         yield path, True
+    visit(page, sec, f"classes/?label_source={quote(MARKUP)}")
+    yield "the classes", True
+    page.get_by_role("button", name="Rename").first.click()
+    page.get_by_label("New name").wait_for()
+    yield "the rename dialog", True
     visit(page, sec, "similar/")
     button(page, "Embeddings…").click()
     page.get_by_label("Model").wait_for()

@@ -1,6 +1,8 @@
 // Runs the one form with which the viewer adds, changes and removes a field.
 import { on } from "../../core/events.js";
 
+const hideConfirmation = () => (document.getElementById("field-confirmation").hidden = true);
+
 on("click", "[data-edits-field]", ({ dataset, value }) => {
   const form = document.getElementById("field-form");
   const { field, kind, value: typed, remove } = form.elements;
@@ -8,9 +10,12 @@ on("click", "[data-edits-field]", ({ dataset, value }) => {
   Object.assign(field, { value: dataset.editsField, readOnly: !isNew });
   [kind.value, typed.value] = [dataset.kind ?? "auto", value];
   [form.hidden, remove.hidden, form.querySelector("[data-errors]").hidden] = [false, isNew, true];
+  form.elements.is_new.value = isNew ? "1" : "";
+  hideConfirmation();
   (isNew ? field : typed).focus();
   typed.setSelectionRange(0, typed.value.length);
 });
+on("input", "#field-form [name=field]", hideConfirmation);
 on("click", "#field-form [data-dismisses]", ({ form }) => (form.hidden = true));
 on("keydown", "#field-form textarea", ({ form }, event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

@@ -1,0 +1,117 @@
+"""The API that edits single annotations, one field of many assets, tags and classes."""
+
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from curation.accounts.access import Access
+from curation.assets.models import Asset
+from curation.assets.services import find_asset
+from curation.core.api import ApiView
+from curation.editing import annotations, serializers
+from curation.editing.classes import ClassScope, start_rename
+from curation.editing.jobs import start_edit
+from curation.editing.services import build_tag_edit, set_values
+from curation.jobs.serializers import JobSerializer, job_started
+from curation.sets.members import resolve_ids
+from scenebox.geometry import Annotation
+
+
+class Annotations(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Add an annotation"}
+
+    @extend_schema(
+        request=serializers.NewAnnotationSerializer, responses={201: serializers.WrittenAnnotationSerializer}
+    )
+    def post(self, request: Request, project: str, asset_id: str) -> Response:
+        """Add one annotation to an asset, and leave its others as they are."""
+        asset = find_asset(self.project, asset_id)
+        notes: list[str] = []
+        added = annotations.add_annotation(asset, self.body(serializers.NewAnnotationSerializer)["annotation"], notes)
+        return _build_response(asset, added, notes, status=201)
+
+
+class AnnotationDetail(ApiView):
+    access = {"patch": Access.WRITE, "delete": Access.WRITE}
+    audit_actions = {"patch": "Change an annotation", "delete": "Delete an annotation"}
+
+    @extend_schema(request=serializers.AnnotationChangeSerializer, responses=serializers.WrittenAnnotationSerializer)
+    def patch(self, request: Request, project: str, asset_id: str, annotation_id: str) -> Response:
+        """Change some parts of an annotation. It keeps its id, and a new shape gets a box that fits it."""
+        asset = find_asset(self.project, asset_id)
+        changes = self.body(serializers.AnnotationChangeSerializer)["changes"]
+        notes: list[str] = []
+        return _build_response(asset, annotations.update_annotation(asset, annotation_id, changes, notes), notes)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, project: str, asset_id: str, annotation_id: str) -> Response:
+        """Delete one annotation."""
+        annotations.delete_annotation(find_asset(self.project, asset_id), annotation_id)
+        return Response(status=204)
+
+
+def _build_response(asset: Asset, annotation: Annotation, notes: list[str], status: int = 200) -> Response:
+    problems = [{"path": asset.uri, "reason": note} for note in dict.fromkeys(notes)]
+    return Response({"annotation": annotation, "problems": problems}, status=status)
+
+
+class Values(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Set one field of many assets"}
+
+    @extend_schema(request=serializers.ValuesSerializer, responses=serializers.ValuesWrittenSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Give each asset its own value of one metadata field. If any id is unknown, nothing is written."""
+        return Response(vars(set_values(self.project, **self.body(serializers.ValuesSerializer))))
+
+
+class _TagView(ApiView):
+    def start(self, remove: bool) -> Response:
+        body = self.body(serializers.TagsSerializer)
+        edit = build_tag_edit(body["tags"], remove)
+        ids = resolve_ids(self.project, body["query"], body["ids"]).tolist()
+        return job_started(start_edit(self.project, self.caller.user, ids, edit))
+
+
+class Tag(_TagView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Tag assets"}
+
+    @extend_schema(request=serializers.TagsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Add tags to a query's matches, or to the assets with these ids."""
+        return self.start(remove=False)
+
+
+class Untag(_TagView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Untag assets"}
+
+    @extend_schema(request=serializers.TagsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Remove tags from a query's matches, or from the assets with these ids."""
+        return self.start(remove=True)
+
+
+class RenameLabels(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Rename classes"}
+
+    @extend_schema(request=serializers.RenameLabelsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Rename or merge classes of one label source. Annotations keep their ids, and versions stay as they are."""
+        body = self.body(serializers.RenameLabelsSerializer)
+        scope = ClassScope(self.project, body["label_source"], body["query"])
+        return job_started(start_rename(scope, self.caller.user, body["names"]))
+
+
+urlpatterns = [
+    path("assets/<str:asset_id>/annotations/", Annotations.as_view()),
+    path("assets/<str:asset_id>/annotations/<str:annotation_id>/", AnnotationDetail.as_view()),
+    path("values/", Values.as_view()),
+    path("tag/", Tag.as_view()),
+    path("untag/", Untag.as_view()),
+    path("rename-labels/", RenameLabels.as_view()),
+]
