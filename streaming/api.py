@@ -31,19 +31,30 @@ class StreamableSets(ApiView):
         user = self.caller.user
         key = manifests.find_key(body["key_id"])
         version = get_version_or_commit(
-            self.project, user, body["set_id"], body["query"], body["label_sources"], body["force_recreate"]
+            self.project,
+            user,
+            body["set_id"],
+            body["query"],
+            body["label_sources"],
+            body["force_recreate"],
+            body["exact_label_sources"],
         )
+        warnings = services.warn_about_other_sources(self.project, body["set_id"], body["query"], body["label_sources"])
         if isinstance(version, Job):
-            return _stream_response(job=version)
+            return _stream_response(warnings, job=version)
         pack = services.get_or_start_pack(version, user, body["compression"], body["force_recreate"])
         if isinstance(pack, Job):
-            return _stream_response(str(version), job=pack)
+            return _stream_response(warnings, str(version), job=pack)
         manifest = signed_manifest(version, pack, request.build_absolute_uri("/"), key)
-        return _stream_response(str(version), manifest=manifest)
+        return _stream_response(warnings, str(version), manifest=manifest)
 
 
-def _stream_response(version: str | None = None, job: Job | None = None, manifest: str | None = None) -> Response:
-    return Response(StreamResponseSerializer({"version": version, "job": job, "manifest": manifest}).data)
+def _stream_response(
+    warnings: list[str], version: str | None = None, job: Job | None = None, manifest: str | None = None
+) -> Response:
+    return Response(
+        StreamResponseSerializer({"version": version, "job": job, "manifest": manifest, "warnings": warnings}).data
+    )
 
 
 class Evictions(ApiView):

@@ -17,7 +17,7 @@ from scenebox.errors import IntegrityError, NotFound
 from scenebox.shards import writer
 from scenebox.shards.index import encode_index
 from streaming.models import Pack, PackedShard, Shard
-from streaming.planning import choose_compression, plan_snapshot, sample_document
+from streaming.planning import choose_compression, plan_version, sample_document
 
 
 @job_step("plan_shards")
@@ -27,7 +27,7 @@ def plan_shards(lease: Lease) -> None:
     compression = lease.params["compression"]
     if compression == "auto":
         compression = choose_compression(version)
-    plans = plan_snapshot(version.snapshot, compression)
+    plans = plan_version(version, compression)
     built = set() if lease.params["force"] else _built_recipes(lease, [plan["recipe"] for plan in plans])
     missing = [plan for plan in plans if plan["recipe"] not in built]
     lease.spawn(build_shard, missing)

@@ -10,7 +10,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from curation.sets.models import Snapshot, Version
+from curation.assets.catalogue import class_list
+from curation.sets.models import Version
 from curation.sets.originals import SnapshotRow, read_originals
 from curation.sets.snapshots import SORT_KEY_BITS, parse_annotations, read_row_groups, read_rows
 from scenebox import jsontext
@@ -43,8 +44,9 @@ class ShardPlan(TypedDict):
     compression: str
 
 
-def plan_snapshot(snapshot: Snapshot, compression: str) -> list[ShardPlan]:
-    """Return the plans of a snapshot's shards in order. Plans with equal recipes give equal bytes."""
+def plan_version(version: Version, compression: str) -> list[ShardPlan]:
+    """Return the plans of a version's shards in order. Plans with equal recipes give equal bytes."""
+    snapshot, own_indexes = version.snapshot, _encode_own_indexes(version)
     hash_keys = np.empty(snapshot.asset_count, np.int64)
     media_bytes = np.empty(snapshot.asset_count, np.int64)
     digests = bytearray()
@@ -59,14 +61,21 @@ def plan_snapshot(snapshot: Snapshot, compression: str) -> list[ShardPlan]:
     plans = []
     for rows in cut_shards(hash_keys, media_bytes):
         block_bytes = block_size(media_bytes[rows.start : rows.stop])
-        # The recipe leaves the label indexes out, because a project never changes one.
+        # The recipe leaves the project's label indexes out, because a project never changes one.
         settings = f"{writer.FORMAT_VERSION} {compression} {block_bytes} ".encode()
         row_digests = digests[_DIGEST_BYTES * rows.start : _DIGEST_BYTES * rows.stop]
-        recipe = hashlib.sha256(settings + row_digests).hexdigest()
+        recipe = hashlib.sha256(settings + own_indexes + row_digests).hexdigest()
         plans.append(
             ShardPlan(recipe=recipe, start=rows.start, stop=rows.stop, block_bytes=block_bytes, compression=compression)
         )
     return plans
+
+
+def _encode_own_indexes(version: Version) -> bytes:
+    """Return the label indexes that are not the project's. Only a version that has held predictions has any."""
+    shared = set(enumerate(class_list(version.project)))
+    own = [entry for entry in enumerate(version.classes) if entry not in shared]
+    return jsontext.dumps(own) if own else b""
 
 
 def cut_shards(hash_keys: np.ndarray, media_bytes: np.ndarray) -> list[range]:

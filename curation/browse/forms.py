@@ -45,7 +45,9 @@ class CursorForm(PageForm):
 class FilterEditForm(PageForm):
     """Reads a click in the sidebar. `edit` is a `FilterEdit`, or None if the request holds no click."""
 
-    edit = forms.ChoiceField(choices=_choices("toggle", "exclude", "missing", "range", "clear"), required=False)
+    edit = forms.ChoiceField(
+        choices=_choices("toggle", "exclude", "missing", "range", "clear", "predictions"), required=False
+    )
     field = forms.CharField(required=False, strip=False)
     value = forms.CharField(required=False, strip=False)
     start = forms.CharField(required=False)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 import numpy as np
 from django.utils.html import format_html
@@ -27,6 +28,19 @@ def highlight_class(picked: set[tuple[int, str]] | None, asset_id: int, annotati
     if picked is None:
         return ""
     return "match" if (asset_id, annotation["id"]) in picked else "other"
+
+
+def without_hidden(
+    asset: dict[str, Any], hidden_sources: frozenset[str], picked: set[tuple[int, str]] | None = None
+) -> dict[str, Any]:
+    """Return a described asset without the annotations of the hidden sources, except those that a query picked."""
+    asset_id = int(asset["id"])
+    shown = [
+        annotation
+        for annotation in asset["annotations"]
+        if annotation["source"] not in hidden_sources or (asset_id, annotation["id"]) in (picked or ())
+    ]
+    return asset | {"annotations": shown}
 
 
 class Palette:

@@ -10,7 +10,7 @@ from django_htmx.http import trigger_client_event
 from curation.accounts.models import Project
 from curation.browse.forms import SelectionForm
 from curation.core.pages import ProjectRequest
-from curation.query.language.filters import all_of
+from curation.query.language.filters import SHOW_PREDICTIONS, all_of, shows_predictions
 from curation.query.language.parser import literal
 from curation.query.services import count_assets, matching_ids
 from scenebox.errors import Conflict
@@ -43,7 +43,9 @@ class GridSelection:
         if self.is_whole_query:
             return self.grid_query
         listed = f"asset.id in ({','.join(map(literal, self.ids))})"
-        return all_of(self.grid_query, f"not {listed}") if self.is_all else listed
+        if self.is_all:
+            return all_of(self.grid_query, f"not {listed}")
+        return all_of(listed, SHOW_PREDICTIONS) if shows_predictions(self.grid_query) else listed
 
     def count(self) -> int:
         return count_assets(self.project, self.query)

@@ -111,7 +111,11 @@ def build_panels(
             continue
         panel.chosen = text.filter_on(field_ref)
         panel.unit = "object" if field_ref.is_object_field else "asset"
-        by_query[text.with_filter(field_ref, Filter()), panel.unit].append((panel, field_ref))
+        other_filters = text.with_filter(field_ref, Filter())
+        if panel.chosen and (field_ref.scope, field_ref.keys) == (BUILT_IN, ("source",)):
+            # The filter that is left out may be all that shows a source of predictions.
+            other_filters = QueryText(other_filters).with_predictions(True)
+        by_query[other_filters, panel.unit].append((panel, field_ref))
     for (other_filters, unit), group in by_query.items():
         _count(project, other_filters, unit, group, limit, containing)
         for panel, field_ref in group:
@@ -123,8 +127,10 @@ def build_panels(
 
 
 def edit_query(project: Project, query: str, edit: FilterEdit) -> str:
-    """Return the query's text after a click in the sidebar."""
+    """Return the query's text after a click in the sidebar, or on the switch for predictions."""
     text = QueryText(query)
+    if edit.action == "predictions":
+        return text.with_predictions(edit.value == "show")
     field_ref = Catalogue(project).get_field(edit.field_name)
     chosen = text.filter_on(field_ref)
     if edit.action == "missing" and _is_label(field_ref):

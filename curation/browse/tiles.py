@@ -13,13 +13,13 @@ from django.utils.safestring import mark_safe
 from curation.accounts.models import Project
 from curation.assets.catalogue import class_list
 from curation.assets.services import describe_assets
-from curation.browse.overlays import OverlayRenderer, Palette, format_caption, highlight_class
+from curation.browse.overlays import OverlayRenderer, Palette, format_caption, highlight_class, without_hidden
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.formats.crops import Crop, crop_around
 from curation.formats.point_clouds import get_top_view
-from curation.query.services import Page, find_matching_objects, find_page
+from curation.query.services import Page, find_matching_objects, find_page, get_hidden_sources
 from scenebox.errors import PermissionDenied
 from scenebox.geometry import Annotation
 
@@ -70,12 +70,14 @@ def page_of_tiles(
     if view.unit == "object":
         return page, [builder.object_tile(result["metadata"]["asset"], result["annotation"]) for result in page.results]
     picked = find_matching_objects(project, view.query, page.ids)
-    return page, [builder.asset_tile(result, picked, view.sort.removeprefix("-")) for result in page.results]
+    hidden = get_hidden_sources(project, view.query)
+    assets = [without_hidden(result, hidden, picked) for result in page.results]
+    return page, [builder.asset_tile(asset, picked, view.sort.removeprefix("-")) for asset in assets]
 
 
 def tiles_by_id(request: ProjectRequest, ids: list[int]) -> dict[int, Tile]:
-    builder = TileBuilder(request)
-    return {int(asset["id"]): builder.asset_tile(asset) for asset in describe_assets(ids)}
+    builder, hidden = TileBuilder(request), get_hidden_sources(request.project)
+    return {int(asset["id"]): builder.asset_tile(without_hidden(asset, hidden)) for asset in describe_assets(ids)}
 
 
 class TileBuilder:

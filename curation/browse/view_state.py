@@ -7,6 +7,7 @@ from curation.browse.forms import ViewForm
 from curation.core.pages import ProjectRequest
 from curation.core.snippets import TRAINING_LOOP, connect_snippet
 from curation.query.engine import Unit
+from curation.query.language.filters import shows_predictions
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class ViewState:
     offset: int = 0
     fields: tuple[str, ...] | None = None
     """These are the sidebar's fields. None stands for the default ones."""
+
+    @property
+    def shows_predictions(self) -> bool:
+        return shows_predictions(self.query)
 
     @classmethod
     def from_request(cls, request: ProjectRequest) -> Self:

@@ -14,6 +14,7 @@ from curation.accounts.models import Project
 from curation.assets import previews
 from curation.assets.catalogue import class_list
 from curation.assets.fields import OWN_KEY, format_path
+from curation.assets.label_sources import get_prediction_sources
 from curation.assets.models import Asset
 from curation.assets.services import describe_assets
 from curation.assets.signed_urls import UrlSigner
@@ -26,11 +27,13 @@ from curation.browse.overlays import (
     format_caption,
     highlight_class,
     shape_attributes,
+    without_hidden,
 )
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.core.parsing import VALUE_KINDS
 from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view, get_view_center
+from curation.query.language.filters import shows_predictions
 from curation.query.services import find_matching_objects
 from scenebox.errors import Conflict, QueryError, SceneBoxError
 from scenebox.geometry import Annotation
@@ -59,7 +62,7 @@ def summarize_annotation(annotation: Annotation) -> SeenAnnotation:
 def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
     """Return the context of the viewer's templates. If the original cannot be shown, `failure` says why."""
     [described] = describe_assets([asset.pk])
-    metadata, annotations = described["metadata"], described["annotations"]
+    metadata = described["metadata"]
     context: dict[str, Any] = {"asset": asset, "kinds": VALUE_KINDS, "points_shown": MAX_POINTS_SHOWN}
     facts = asset.properties | metadata.pop(OWN_KEY)
     try:
@@ -72,7 +75,13 @@ def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
         context["failure"] = error
 
     palette = Palette(class_list(request.project))
-    picked = _picked_annotations(request.project, request.validate(QueryForm)["q"], asset)
+    query = request.validate(QueryForm)["q"]
+    picked = _picked_annotations(request.project, query, asset)
+    prediction_sources = get_prediction_sources(request.project)
+    are_predictions_shown = shows_predictions(query)
+    annotations = without_hidden(described, frozenset() if are_predictions_shown else prediction_sources, picked)[
+        "annotations"
+    ]
     # The annotations that the query matches sort first, so that they survive the limits.
     ranked = [(highlight_class(picked, asset.pk, annotation), annotation) for annotation in annotations]
     ranked.sort(key=lambda pair: pair[0])
@@ -84,6 +93,8 @@ def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
         "span": get_top_view(facts)[2],
         "annotations": [_annotation_row(annotation, palette) for _, annotation in ranked[:_MAX_LISTED]],
         "annotation_count": len(annotations),
+        "prediction_count": sum(each["source"] in prediction_sources for each in described["annotations"]),
+        "are_predictions_shown": are_predictions_shown,
         "undrawn": max(0, len(annotations) - _MAX_DRAWN),
         "labels": [(label, count, palette[label]) for label, count in label_counts],
         "sources": sorted(Counter(annotation["source"] for annotation in annotations).items()),
@@ -100,7 +111,8 @@ def annotation_context(request: ProjectRequest, asset: Asset, annotation_id: str
     if annotation is None:
         raise Conflict("This annotation has been changed or deleted meanwhile.")
     box = [repr(number).removesuffix(".0") for number in annotation.get("bbox", [])]
-    own_labels = [other["label"] for other in annotations[:_MAX_SUGGESTED_CLASSES]]
+    hidden = get_prediction_sources(request.project) - {annotation["source"]}
+    own_labels = [other["label"] for other in annotations[:_MAX_SUGGESTED_CLASSES] if other["source"] not in hidden]
     return {
         "asset": asset,
         "annotation": annotation,

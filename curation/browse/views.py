@@ -15,6 +15,7 @@ from curation.accounts.access import Access
 from curation.accounts.models import Project
 from curation.assets import jobs, previews
 from curation.assets.catalogue import label_sources
+from curation.assets.label_sources import PREDICTIONS, list_sources_of_kind
 from curation.assets.models import Asset
 from curation.assets.previews import find_playable_copy
 from curation.assets.services import describe_assets, find_asset
@@ -41,7 +42,7 @@ from curation.jobs.services import find_job
 from curation.query.completion import complete_query
 from curation.query.engine import Unit
 from curation.query.language.fields import Catalogue
-from curation.query.services import count_assets
+from curation.query.services import count_assets, get_hidden_sources
 from scenebox.errors import JobFailed, NotFound, PermissionDenied, QueryError
 
 _FIELDS_OFFERED = 60
@@ -62,8 +63,12 @@ def explore(request: ProjectRequest) -> HttpResponse:
         context = _results_context(request, view)
     except QueryError as error:
         context = {"view": view, "error": error}
-    template = "browse/grid/_refresh.html" if request.targets("results") else "browse/grid/page.html"
-    return request.render(template, max_selected=MAX_SELECTED_IDS, **context)
+    if request.targets("results"):
+        return request.render("browse/grid/_refresh.html", **context)
+    has_predictions = bool(list_sources_of_kind(request.project, PREDICTIONS))
+    return request.render(
+        "browse/grid/page.html", max_selected=MAX_SELECTED_IDS, has_predictions=has_predictions, **context
+    )
 
 
 @project_page(Access.READ)
@@ -71,7 +76,10 @@ def facets(request: ProjectRequest) -> HttpResponse:
     """Show the sidebar. It is requested beside the results, with the same parameters, so the grid never waits."""
     project = request.project
     view = _apply_sidebar_click(request, ViewState.from_request(request))
-    fields = default_facets(project, label_sources(project)) if view.fields is None else view.fields
+    fields = view.fields
+    if fields is None:
+        hidden = get_hidden_sources(project, view.query)
+        fields = default_facets(project, [name for name in label_sources(project) if name not in hidden])
     return request.render("browse/grid/_facets.html", panels=sidebar.build_panels(project, view.query, fields))
 
 

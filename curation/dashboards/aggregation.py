@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from curation.accounts.models import Project
+from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
 from curation.query.engine import Axis, FieldStats, ResultSet, Unit
 from curation.query.language.fields import FieldRef
@@ -68,14 +69,14 @@ def combine_extents(stats: list[FieldStats]) -> tuple[Fraction, Fraction] | None
 class SeriesCounter:
     """Counts the assets of each series, or all their objects. Counts come as lists with an item for each series.
 
-    `label_source` narrows the objects to those from one source.
+    `source_condition` narrows the objects to those from some label sources.
     """
 
-    def __init__(self, project: Project, series: list[Series], unit: Unit, label_source: str = "") -> None:
+    def __init__(self, project: Project, series: list[Series], unit: Unit, source_condition: str = "") -> None:
         self._project = project
         self._series = series
         self._unit = unit
-        self._source_condition = f"source = {literal(label_source)}" if label_source and unit == "object" else ""
+        self._source_condition = source_condition if unit == "object" else ""
         self.totals = self._read_each(lambda matches: matches.count())
 
     def get_stats(self, field: FieldRef) -> list[FieldStats]:
@@ -121,6 +122,14 @@ class SeriesCounter:
             run_query(self._project, query, self._unit, lambda matches, _: read(matches), scope=series.query)
             for series in self._series
         ]
+
+
+def build_source_condition(chart: Chart, label_sources: Sequence[str] | None) -> str:
+    """Return the condition for the objects that a chart counts. The chart's own source wins over its dashboard's."""
+    names = [chart.label_source] if chart.label_source else label_sources
+    if names is None:
+        return ""
+    return f"source = {literal(names[0])}" if len(names) == 1 else f"source in ({', '.join(map(literal, names))})"
 
 
 def join_clauses(*clauses: str) -> str:

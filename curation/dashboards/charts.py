@@ -7,7 +7,14 @@ from urllib.parse import quote
 
 from curation.accounts.models import Project
 from curation.core.formatting import format_bin_edge, format_count, format_percent, format_range, format_value
-from curation.dashboards.aggregation import FieldFilter, Scale, SeriesCounter, combine_extents, join_clauses
+from curation.dashboards.aggregation import (
+    FieldFilter,
+    Scale,
+    SeriesCounter,
+    build_source_condition,
+    combine_extents,
+    join_clauses,
+)
 from curation.dashboards.models import Chart
 from curation.dashboards.projection import MapProjection
 from curation.dashboards.scope import Series
@@ -102,7 +109,14 @@ def resolve_chart_fields(project: Project, chart: Chart) -> list[FieldRef]:
 class ChartBuilder:
     """Counts one chart for one or two series, and lays out its marks."""
 
-    def __init__(self, project: Project, chart: Chart, series: list[Series], explore_url: str) -> None:
+    def __init__(
+        self,
+        project: Project,
+        chart: Chart,
+        series: list[Series],
+        explore_url: str,
+        label_sources: list[str] | None = None,
+    ) -> None:
         self._project = project
         self._chart = chart
         self._series = series
@@ -110,7 +124,7 @@ class ChartBuilder:
         self._fields = resolve_chart_fields(project, chart)
         counts_objects = chart.kind == Chart.Kind.COUNTS or any(field.is_object_field for field in self._fields)
         self._unit: Unit = "object" if counts_objects else "asset"
-        self._counter = SeriesCounter(project, series, self._unit, chart.label_source)
+        self._counter = SeriesCounter(project, series, self._unit, build_source_condition(chart, label_sources))
 
     def draw(self) -> Drawing:
         match self._chart.kind:

@@ -6,7 +6,8 @@ from curation.browse.fields import LATITUDES, LONGITUDES, FieldChoice, field_cho
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
 from curation.query.facets import Facet, get_facets
-from curation.query.services import count_assets
+from curation.query.language.filters import shows_predictions
+from curation.query.services import count_assets, get_hidden_sources
 
 _MAX_USER_FIELDS = 24
 _MAX_BAR_CHARTS = 6
@@ -29,9 +30,11 @@ def default_charts(project: Project, series: Series) -> list[Chart]:
     asset_categories = [name for name in categories if not name.startswith("object.")]
     object_categories = [name for name in categories if name.startswith("object.")]
     used_positions = [(latitude, longitude) for latitude, longitude in positions if facets[latitude]["missing"] < total]
-    sources = label_sources(project)
+    hidden = get_hidden_sources(project, series.query)
+    sources = [name for name in label_sources(project) if name not in hidden]
+    compares_sources = len(sources) > 1 and shows_predictions(series.query)
     # Objects from several sources would be counted twice, so the charts of objects take only the first.
-    label_source = sources[0] if len(sources) > 1 else ""
+    label_source = sources[0] if len(sources) > 1 and not compares_sources else ""
     charts = []
 
     def add_chart(kind: str, *fields: str) -> None:
@@ -41,6 +44,8 @@ def default_charts(project: Project, series: Series) -> list[Chart]:
     add_chart("counts")
     if sources:
         add_chart("classes")
+    if compares_sources:
+        add_chart("heat", "object.label", "object.source")
     if facets["object.width"]["missing"] < total:
         add_chart("sizes")
     if used_positions:

@@ -17,6 +17,7 @@ class ScopeForm(PageForm):
     set = forms.CharField(required=False)
     q = ApiField(QuerySerializer, "query", label="Query")
     compare = forms.CharField(required=False)
+    source = ListField(label="Label sources")
 
     def __init__(self, *arguments: Any, saved: Scope | None = None) -> None:
         super().__init__(*arguments)
@@ -26,7 +27,8 @@ class ScopeForm(PageForm):
         data = super().clean()
         attributes = {"set": "set_id", "q": "query", "compare": "compared_id"}
         changes = {attributes[name]: data[name].strip() for name in attributes if name in self.data and name in data}
-        return data | {"scope": replace(self._saved, **changes)}
+        label_sources = tuple(dict.fromkeys(data.get("source") or self._saved.label_sources))
+        return data | {"scope": replace(self._saved, label_sources=label_sources, **changes)}
 
 
 class NewDashboardForm(ScopeForm):

@@ -13,6 +13,7 @@ class Dashboard(models.Model):
     set_id = models.TextField(blank=True, help_text="A set or a version; empty for the whole project.")
     query = models.TextField(blank=True)
     compared_id = models.TextField(blank=True, help_text="A second set or version, drawn on the same charts.")
+    label_sources = ArrayField(models.TextField(), default=list, help_text="Those that it counted when it was saved.")
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True)
     created_at = models.DateTimeField(auto_now_add=True)
 

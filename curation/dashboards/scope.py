@@ -1,11 +1,13 @@
 """The assets that a dashboard is about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from curation.accounts.models import Project
+from curation.assets.catalogue import label_sources
+from curation.assets.label_sources import get_prediction_sources
 from curation.dashboards.models import Dashboard
 from curation.query.language.fields import Catalogue
-from curation.query.language.filters import all_of, as_clause
+from curation.query.language.filters import all_of, as_clause, shows_predictions
 from curation.query.language.resolver import resolve_query
 from curation.sets.lookup import members_query, resolve_members
 
@@ -26,15 +28,44 @@ class Scope:
     set_id: str = ""
     query: str = ""
     compared_id: str = ""
+    label_sources: tuple[str, ...] = ()
+    """A saved dashboard counts the annotations of these sources only, whatever is imported later."""
 
     @classmethod
     def from_dashboard(cls, dashboard: Dashboard) -> "Scope":
-        return cls(dashboard.set_id, dashboard.query, dashboard.compared_id)
+        return cls(dashboard.set_id, dashboard.query, dashboard.compared_id, tuple(dashboard.label_sources))
 
     @property
-    def parameters(self) -> dict[str, str]:
+    def parameters(self) -> dict[str, list[str]]:
         """These are the URL parameters from which `ScopeForm` reads the scope back."""
-        return {"set": self.set_id, "q": self.query, "compare": self.compared_id}
+        return {
+            "set": [self.set_id],
+            "q": [self.query],
+            "compare": [self.compared_id],
+            "source": list(self.label_sources),
+        }
+
+    @property
+    def shows_predictions(self) -> bool:
+        return shows_predictions(self.query)
+
+    def get_counted_sources(self, project: Project) -> list[str]:
+        """Return the label sources that the charts count, except for a chart that names its own."""
+        predictions, in_use = get_prediction_sources(project), label_sources(project)
+        kept = self.label_sources or in_use
+        counted = [name for name in kept if name not in predictions]
+        if self.shows_predictions:
+            counted += [name for name in kept if name in predictions] or [
+                name for name in in_use if name in predictions
+            ]
+        return counted
+
+    def get_source_filter(self, project: Project) -> list[str] | None:
+        """Return the counted sources if a plain query would see others, and otherwise None."""
+        if not self.label_sources:
+            return None
+        counted = self.get_counted_sources(project)
+        return None if set(counted) >= set(replace(self, label_sources=()).get_counted_sources(project)) else counted
 
     def check(self, project: Project) -> None:
         """Raise an error if the query is faulty, or if a set or version does not exist."""

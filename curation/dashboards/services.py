@@ -9,6 +9,7 @@ from curation.accounts.models import Project
 from curation.dashboards.charts import resolve_chart_fields
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, NotFound
 
 MAX_NAME_CHARACTERS = 200
@@ -43,6 +44,8 @@ def update_dashboard(dashboard: Dashboard, name: str, scope: Scope) -> None:
     dashboard.set_id = scope.set_id
     dashboard.query = scope.query
     dashboard.compared_id = scope.compared_id
+    counted = scope.get_counted_sources(dashboard.project)
+    dashboard.label_sources = list(dict.fromkeys([*scope.label_sources, *counted])) or [GROUND_TRUTH]
     dashboard.save()
 
 

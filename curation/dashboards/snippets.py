@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 
+from curation.dashboards.aggregation import build_source_condition
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
-from curation.query.language.parser import literal
 
 
-def build_dashboard_snippet(all_series: list[Series], charts: Sequence[Chart]) -> str:
+def build_dashboard_snippet(
+    all_series: list[Series], charts: Sequence[Chart], label_sources: list[str] | None = None
+) -> str:
     """Return a loop that prints every chart's figures for each series. It expects a client named `sec`."""
     lines = [f"for query in {[series.query for series in all_series]!r}:", '    print("assets", sec.count(query))']
     for chart in charts:
         fields = chart.fields or [f"object.{name}" for name in Chart.BUILT_IN_FIELDS.get(chart.kind, [])]
         title = str(chart) if fields else "objects"
-        lines.append(f"    print({title!r}, sec.{_format_call(chart, fields)})")
+        lines.append(f"    print({title!r}, sec.{_format_call(chart, fields, label_sources)})")
     return "\n".join(lines)
 
 
-def _format_call(chart: Chart, fields: list[str]) -> str:
+def _format_call(chart: Chart, fields: list[str], label_sources: list[str] | None) -> str:
     arguments = "query"
     if not fields or any(name.startswith("object.") for name in fields):
-        objects = f"object(source = {literal(chart.label_source)})" if chart.label_source else "object()"
+        objects = f"object({build_source_condition(chart, label_sources)})"
         arguments = f'(query and query + " and ") + {objects!r}, unit="object"'
     if not fields:
         return f"count({arguments})"

@@ -1,5 +1,7 @@
 """The pages that list, show and edit dashboards."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,6 +12,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
+from curation.assets.label_sources import LABELS, PREDICTIONS, list_sources_of_kind
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.snippets import connect_snippet
@@ -20,6 +23,7 @@ from curation.dashboards.forms import ChartChangeForm, ChartForm, DashboardChang
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
 from curation.dashboards.snippets import build_dashboard_snippet
+from curation.query.language.filters import QueryText
 from curation.query.services import count_assets
 from scenebox.errors import InvalidInput, NotFound
 
@@ -50,8 +54,12 @@ def dashboard_page(request: ProjectRequest, dashboard_id: int | None = None) -> 
         context |= {
             "has_assets": any(count_assets(request.project, series.query) for series in all_series),
             "charts": [(chart, urlencode(scope.parameters | chart.parameters, doseq=True)) for chart in charts],
-            "snippets": {"Python": connect_snippet(request) + build_dashboard_snippet(all_series, charts)},
+            "snippets": {
+                "Python": connect_snippet(request)
+                + build_dashboard_snippet(all_series, charts, scope.get_source_filter(request.project))
+            },
             "is_changed": saved_scope is not None and scope != saved_scope,
+            **_build_source_context(request, scope),
         }
     except (InvalidInput, NotFound) as error:
         context["error"] = error
@@ -64,7 +72,8 @@ def draw_chart(request: ProjectRequest) -> HttpResponse:
     try:
         chart = request.validate(ChartForm)["chart"]
         scope = request.validate(ScopeForm)["scope"]
-        drawing = ChartBuilder(request.project, chart, scope.series(), request.url("explore")).draw()
+        sources = scope.get_source_filter(request.project)
+        drawing = ChartBuilder(request.project, chart, scope.series(), request.url("explore"), sources).draw()
     except InvalidInput as error:
         drawing = Drawing("empty", {"error": error})
     return request.render(f"dashboards/charts/{drawing.template}.html", **drawing.context)
@@ -125,6 +134,20 @@ def change_chart(request: ProjectRequest, dashboard_id: int, chart_id: int) -> H
     else:
         services.move_chart(dashboard, chart_id, -1 if change == "earlier" else 1)
     return HttpResponseClientRefresh()
+
+
+def _build_source_context(request: ProjectRequest, scope: Scope) -> dict[str, Any]:
+    """Return the counted label sources, and the links that switch predictions and add the newer sources of labels."""
+    project = request.project
+    counted = scope.get_counted_sources(project)
+    newer = [name for name in list_sources_of_kind(project, LABELS) if name not in counted]
+    widened = replace(scope, label_sources=(*scope.label_sources, *newer))
+    context = {"counted_sources": counted, "newer_sources": newer, "widened": urlencode(widened.parameters, doseq=True)}
+    if scope.shows_predictions or list_sources_of_kind(project, PREDICTIONS):
+        with suppress(InvalidInput):  # The switch cannot edit a query that has it inside another condition.
+            switched = replace(scope, query=QueryText(scope.query).with_predictions(not scope.shows_predictions))
+            context["switched"] = urlencode(switched.parameters, doseq=True)
+    return context
 
 
 def _find_optional_dashboard(request: ProjectRequest, dashboard_id: int | None) -> Dashboard | None:

@@ -23,7 +23,9 @@ class Exports(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Export a version. For a set that has changed, the job is a commit: ask again with its `result.version`."""
         body, user = self.body(ExportSerializer), self.caller.user
-        version = get_version_or_commit(self.project, user, body["set_id"], None, body["label_sources"])
+        version = get_version_or_commit(
+            self.project, user, body["set_id"], None, body["label_sources"], exact=body["exact_label_sources"]
+        )
         if isinstance(version, Job):
             return job_started(version)
         return job_started(start_export(version, user, body["format"], body["media"]))

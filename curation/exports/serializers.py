@@ -2,7 +2,7 @@
 
 from rest_framework import serializers
 
-from curation.sets.serializers import label_sources_field
+from curation.sets.serializers import exact_label_sources_field, label_sources_field
 from scenebox.constants import EXPORT_FORMATS
 
 
@@ -11,6 +11,7 @@ class ExportSerializer(serializers.Serializer):
     format = serializers.ChoiceField(EXPORT_FORMATS)
     media = serializers.BooleanField(default=False, help_text="Whether the original files are exported too.")
     label_sources = label_sources_field()
+    exact_label_sources = exact_label_sources_field()
 
 
 class ExportPartSerializer(serializers.Serializer):

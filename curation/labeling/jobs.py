@@ -128,7 +128,7 @@ def _prepare_items(session: VendorSession, items: list[Item]) -> None:
         size = properties["width"], properties["height"]
         converted = (convert_to_schema(round_.schema, annotation, size) for annotation in annotations)
         item.prelabels = [prelabel for prelabel in converted if prelabel]
-        item.target_digest = item.target_digest or hash_labels(target_labels.get(item.asset_id))
+        item.target_digest = item.target_digest or hash_labels(item.asset_id, target_labels.get(item.asset_id))
     with transaction.atomic():
         _check_sending(lock_round(round_.pk))
         save_items(items, ["state", "note", "image", "prelabels", "target_digest"])

@@ -8,7 +8,9 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
+from curation.assets.annotation_ids import assign_content_ids
 from curation.assets.changes import AssetChange
+from curation.assets.differences import Difference, annotations_to_document
 from curation.assets.models import Labels
 from curation.assets.writes import write_assets
 from curation.core.sql import execute, id_array
@@ -67,11 +69,11 @@ class ReviewCase:
     def token(self) -> str:
         """A hash that changes whenever anything that a reviewer is shown changes."""
         item = self.item
-        return hash_content([item.state, item.verdict, item.comment, *map(hash_labels, (self.before, self.result))])
+        return hash_content([item.state, item.verdict, item.comment, self.before, self.result])
 
     @property
     def has_target_changed(self) -> bool:
-        return self.item.image is not None and hash_labels(self.before) != self.item.target_digest
+        return self.item.image is not None and hash_labels(self.item.asset_id, self.before) != self.item.target_digest
 
     def get_blocker(self, verdict: str) -> str:
         """Return why the item cannot get this verdict even by force, or an empty string."""
@@ -139,7 +141,7 @@ def apply_decision(
         write_assets(round_.project, list(changes.values()))
         written = get_stored_labels((item.asset_id for item in changes), locked.target)
         for item in changes:
-            item.target_digest = hash_labels(written.get(item.asset_id))
+            item.target_digest = hash_labels(item.asset_id, written.get(item.asset_id))
     save_items(decided, ["verdict", "comment", "reviewed_by_id", "reviewed_at", "replaced", "target_digest"])
     update_round_state(locked)
     return skipped
@@ -171,7 +173,10 @@ def _undo_merge(case: ReviewCase) -> AssetChange | None:
         return None
     if replaced["annotations"] is None:
         return AssetChange(case.item.asset.uri, drop=[case.round.target])
-    return AssetChange(case.item.asset.uri, labels={case.round.target: without_ids(replaced["annotations"])})
+    # Unlike a list of labels, a difference also brings back the ids of the annotations that the merge removed.
+    path = ["labels", case.round.target]
+    difference = Difference(path=path, after=annotations_to_document(replaced["annotations"]))
+    return AssetChange(case.item.asset.uri, differences=[difference], force=True)
 
 
 def get_stored_labels(asset_ids: Iterable[int], source: str) -> dict[int, list[Annotation]]:
@@ -180,9 +185,12 @@ def get_stored_labels(asset_ids: Iterable[int], source: str) -> dict[int, list[A
     return dict(rows.values_list("asset_id", "annotations"))
 
 
-def hash_labels(annotations: list[Annotation] | None) -> str:
-    """Hash stored annotations by their ids, which are themselves digests of their content."""
-    return hash_content(annotations and [annotation["id"] for annotation in annotations])
+def hash_labels(asset_id: int, annotations: list[Annotation] | None) -> str:
+    """Hash the content of stored annotations. Their own ids last through edits, and so say nothing about it.
+
+    Items store this hash, so it stays that of the ids which the annotations would get if they were new.
+    """
+    return hash_content(annotations and [each["id"] for each in assign_content_ids(asset_id, annotations)])
 
 
 def merge_result(
@@ -190,7 +198,7 @@ def merge_result(
 ) -> list[Annotation]:
     """Return the target's labels with the result in place of those that the schema asked about.
 
-    All other labels stay. A shape that came back unchanged keeps what the vendor never saw.
+    All other labels stay. A shape that came back unchanged keeps its id, and what the vendor never saw.
     """
     after = []
     originals: dict[str, list[tuple[Annotation, Annotation]]] = defaultdict(list)
@@ -199,7 +207,7 @@ def merge_result(
             after.append(annotation)
         elif sent := convert_to_schema(schema, annotation, size):
             originals[_hash_shape(sent)].append((annotation, sent))
-    for annotation in result:
+    for annotation in without_ids(result):
         attributes = annotation["attributes"] | {ROUND_ATTRIBUTE: round_number}
         if same := originals[_hash_shape(annotation)]:
             # The original may have more than the vendor saw, such as the polygon inside a box or other attributes.
@@ -209,7 +217,7 @@ def merge_result(
             }
             attributes = unasked | attributes
         after.append(annotation | {"source": target, "confidence": None, "attributes": attributes})
-    return without_ids(after)
+    return after
 
 
 def diff_annotations(before: list[Annotation], after: list[Annotation]) -> tuple[set[int], set[int]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from curation.accounts.models import Project
+from curation.assets.label_sources import PREDICTIONS
 from curation.core.dates import is_date
 from curation.core.sql import IDS_PER_STATEMENT, id_arrays, stream_rows
 from curation.query.engine import MAX_DISCRETE_VALUES
@@ -118,14 +119,14 @@ def encode_values(entries: Iterable[tuple[int, bytes]]) -> FieldValues:
 def stream_field_values(field: FieldRef, ids: np.ndarray, label_source: str | None) -> Iterator[tuple[int, bytes]]:
     """Yield an index into `ids` and the JSON text of a value, for each value of the field that is not null.
 
-    A field of annotations is read only from `label_source`, or from every source if that is None.
+    A field of annotations is read only from `label_source`, or if that is None from every source of labels.
     """
     documents = Sql("(SELECT metadata FROM assets_asset WHERE id = wanted.id OFFSET 0) AS asset")
     if field.is_object_field:
         documents = sql(
-            """(SELECT annotations FROM assets_labels WHERE asset_id = wanted.id AND source = coalesce({}, source)
-                OFFSET 0) AS labels, jsonb_array_elements(annotations) AS each (annotation)""",
-            label_source,
+            """(SELECT annotations FROM assets_labels WHERE asset_id = wanted.id AND {} OFFSET 0) AS labels,
+                jsonb_array_elements(annotations) AS each (annotation)""",
+            _compile_is_labels(ids) if label_source is None else sql("source = {}", label_source),
         )
     for number, batch in enumerate(id_arrays(ids)):
         statement = sql(
@@ -139,3 +140,15 @@ def stream_field_values(field: FieldRef, ids: np.ndarray, label_source: str | No
             locate_field(field).unnest(),
         )
         yield from stream_rows(statement.text, statement.params, ["int8", "bytea"])
+
+
+def _compile_is_labels(ids: np.ndarray) -> Sql:
+    """Return the condition that `source` is of the kind "labels" in the project that these assets belong to."""
+    return sql(
+        """source <> ALL(ARRAY(
+            SELECT name FROM assets_labelsource
+            WHERE kind = {} AND project_id = (SELECT project_id FROM assets_asset WHERE id = {})
+        ))""",
+        PREDICTIONS,
+        int(ids[0]) if len(ids) else 0,
+    )

@@ -1,6 +1,7 @@
 """Runs queries on whichever engine can answer, and returns counts, ids and pages of the matches."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, U
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.filters import shows_predictions
-from curation.query.language.resolver import get_object_condition, resolve_query, resolve_scope
+from curation.query.language.resolver import get_object_condition, hide_sources, resolve_query, resolve_scope
 from curation.query.sql.compiler import ANNOTATIONS, compile_condition
 from curation.query.sql.engine import SqlResultSet
 from curation.query.sql.statements import sql, time_limit
@@ -68,6 +69,23 @@ def run_query(
 def count_assets(project: Project, query: str, unit: Unit = "asset") -> int:
     """Return the number of assets that match, or with `unit="object"` the number of objects."""
     return run_query(project, query, unit, lambda matches, _: matches.count())
+
+
+def count_matches_owed_to(project: Project, query: str, sources: frozenset[str]) -> int:
+    """Return how many matches the query would lose if its conditions that name no `source` left these sources out."""
+    if not sources:
+        return 0
+    with time_limit():
+        state, catalogue = get_fresh_state(project.pk), Catalogue(project)
+        node = resolve_query(catalogue, query)
+        narrowed = hide_sources(node, sources)
+        if narrowed == node:
+            return 0
+        lost = tree.And((node, tree.Not(narrowed)))
+        if state:
+            with suppress(DamagedFileError):
+                return ColumnarResultSet(state, catalogue, lost, "asset").count()
+        return SqlResultSet(catalogue, lost, "asset").count()
 
 
 def matching_ids(project: Project, query: str) -> np.ndarray:

@@ -127,7 +127,13 @@ def _save_version(lease: Lease, asset_set: AssetSet, capture: Capture) -> Versio
 def _build_classes(project: Project, capture: Capture) -> list[str]:
     """Return a new version's classes: the project's, and then those that only the version's predictions have."""
     labels = capture.project_classes if capture.prediction_sources else capture.labels
-    return list(dict.fromkeys([*extend_classes(project, sorted(labels)), *sorted(capture.labels)]))
+    classes = list(dict.fromkeys([*extend_classes(project, sorted(labels)), *sorted(capture.labels)]))
+    # Versions of one snapshot share their shards, so they must agree on the index of each label in it.
+    if twin := project.versions.filter(snapshot__digest=capture.digest).first():
+        indexes = twin.class_indexes
+        if any(indexes.get(label) != index for index, label in enumerate(classes) if label in capture.labels):
+            return twin.classes
+    return classes
 
 
 def _save_snapshot(project: Project, capture: Capture) -> Snapshot:

@@ -12,6 +12,11 @@ def label_sources_field() -> serializers.ListField:
     return serializers.ListField(child=name, default=[GROUND_TRUTH], max_length=100)
 
 
+def exact_label_sources_field() -> serializers.BooleanField:
+    help_text = 'Refuse a version that holds other label sources. Otherwise `["ground_truth"]` accepts any version.'
+    return serializers.BooleanField(default=False, help_text=help_text)
+
+
 class SetSerializer(serializers.ModelSerializer):
     id = serializers.CharField(source="slug")
 

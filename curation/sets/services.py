@@ -235,12 +235,16 @@ def get_version_or_commit(
     query: str | None,
     label_sources: Sequence[str],
     force: bool = False,
+    exact: bool = False,
 ) -> Version | Job:
-    """Return the version that a caller means, or else the commit job whose result will name it."""
+    """Return the version that a caller means, or else the commit job whose result will name it.
+
+    Older clients always send the default label sources, so those accept any version unless `exact` is set.
+    """
     sources = validate_label_sources(project, label_sources)
     if set_id is not None and query is None and is_version_reference(set_id):
         version = find_version(project, set_id)
-        if sources not in ([GROUND_TRUTH], version.label_sources):
+        if sources != version.label_sources and (exact or sources != [GROUND_TRUTH]):
             raise InvalidInput(f"{version} holds the label sources {version.label_sources}, not {sources}.")
         return version
     if set_id is not None and query is None:

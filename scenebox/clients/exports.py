@@ -17,9 +17,10 @@ import urllib3
 from tqdm import tqdm
 
 from scenebox.clients.jobs import Report, fetch_report, wait_for_job
-from scenebox.clients.transport import Transport, as_list
+from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
+from scenebox.clients.transport import Transport
 from scenebox.connections import pool_for
-from scenebox.constants import EXPORT_FORMATS, GROUND_TRUTH
+from scenebox.constants import EXPORT_FORMATS
 from scenebox.errors import Conflict, InvalidInput, Unavailable, name_some
 
 _SINGLE_FILE_SUFFIXES = {"coco": ".json", "csv": ".csv", "jsonl": ".jsonl", "parquet": ".parquet"}
@@ -42,7 +43,7 @@ class ExportCalls:
         set_id: str,
         format: str,
         path: str | os.PathLike[str],
-        label_sources: Iterable[str] = (GROUND_TRUTH,),
+        label_sources: Iterable[str] = DEFAULT_LABEL_SOURCES,
         media: bool | None = None,
         overwrite: bool = False,
     ) -> Report:
@@ -52,7 +53,8 @@ class ExportCalls:
             set_id: The set or version to export.
             format: One of `scenebox.constants.EXPORT_FORMATS`.
             path: A folder, or one file such as `train.json` if the format needs no more.
-            label_sources: The label sources whose annotations are exported.
+            label_sources: The label sources whose annotations are exported. By default they are a version's
+                own, or else `ground_truth`. A version that holds others than those given is refused.
             media: Whether the originals come too. By default they do, unless `path` names one file.
             overwrite: Whether to replace an earlier export that is of another set, or that was edited.
 
@@ -69,7 +71,7 @@ class ExportCalls:
             raise InvalidInput(f"{path} names one file, which cannot hold the media. Give a folder.")
         if media is None:
             media = not is_single_file
-        request = {"set_id": set_id, "format": format, "media": media, "label_sources": as_list(label_sources)}
+        request = {"set_id": set_id, "format": format, "media": media, **build_label_source_request(label_sources)}
         folder = target.parent if is_single_file else target
         is_new_folder = not folder.exists()
         try:

@@ -12,19 +12,29 @@ _SEARCH_PAGE_SIZE = 2_000
 
 
 class QueryCalls:
-    """The methods of `SceneEngineClient` that answer queries. An empty query matches every asset."""
+    """The methods of `SceneEngineClient` that answer queries. An empty query matches every asset.
+
+    Their objects leave predictions out, unless a condition names `source` or the call has `predictions=True`.
+    """
 
     _transport: Transport
 
-    def count(self, query: str = "", unit: Unit = "asset") -> int:
+    def count(self, query: str = "", unit: Unit = "asset", predictions: bool = False) -> int:
         """Return the number of matching assets.
 
         With `unit="object"`, count the annotations that the query's `object(…)` picks instead.
         """
-        return self._transport.call("POST", "count/", {"query": query, "unit": unit})["count"]
+        return self._transport.call("POST", "count/", {"query": query, "predictions": predictions, "unit": unit})[
+            "count"
+        ]
 
     def search(
-        self, query: str = "", sort: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        query: str = "",
+        sort: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        predictions: bool = False,
     ) -> Iterator[dict[str, Any]]:
         """Iterate over the matching assets, each as `{"id", "metadata", "annotations"}`.
 
@@ -34,19 +44,34 @@ class QueryCalls:
             limit: The maximum number of results. By default there is none, and pages are fetched as they are needed.
             offset: The number of results to skip.
         """
-        return self._search("search/", {"query": query, "sort": sort or None}, limit, offset)
+        return self._search(
+            "search/", {"query": query, "predictions": predictions, "sort": sort or None}, limit, offset
+        )
 
     def search_objects(
-        self, query: str = "", sort: str | None = None, limit: int | None = None, offset: int = 0
+        self,
+        query: str = "",
+        sort: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        predictions: bool = False,
     ) -> Iterator[dict[str, Any]]:
         """Iterate over the annotations that the query's `object(…)` picks.
 
         Each comes as `{"asset_id", "metadata", "annotation"}`. The arguments are those of `search`.
         """
-        return self._search("search-objects/", {"query": query, "sort": sort or None}, limit, offset)
+        return self._search(
+            "search-objects/", {"query": query, "predictions": predictions, "sort": sort or None}, limit, offset
+        )
 
     def facets(
-        self, fields: Iterable[str], query: str = "", limit: int = 1_000, unit: Unit = "asset", containing: str = ""
+        self,
+        fields: Iterable[str],
+        query: str = "",
+        limit: int = 1_000,
+        unit: Unit = "asset",
+        containing: str = "",
+        predictions: bool = False,
     ) -> dict[str, dict[str, Any]]:
         """Count the matches by the values of each field.
 
@@ -60,25 +85,45 @@ class QueryCalls:
         Returns:
             For each field, a dict of its `values` or `bins` with their counts, and the count of `missing` values.
         """
-        request = {"fields": as_list(fields), "query": query, "limit": limit, "unit": unit, "containing": containing}
+        request = {
+            "fields": as_list(fields),
+            "query": query,
+            "predictions": predictions,
+            "limit": limit,
+            "unit": unit,
+            "containing": containing,
+        }
         return self._transport.call("POST", "facets/", request)
 
-    def histogram(self, field: str, query: str = "", bins: int = 20, unit: Unit = "asset") -> dict[str, Any]:
+    def histogram(
+        self, field: str, query: str = "", bins: int = 20, unit: Unit = "asset", predictions: bool = False
+    ) -> dict[str, Any]:
         """Return the `bins` of a field's numbers or dates among the matches, and the count of `missing` values.
 
         The edges are round numbers, so there may be fewer bins than were asked for. `unit` is as for `count`.
         """
-        return self._transport.call("POST", "histogram/", {"field": field, "query": query, "bins": bins, "unit": unit})
+        return self._transport.call(
+            "POST",
+            "histogram/",
+            {"field": field, "query": query, "predictions": predictions, "bins": bins, "unit": unit},
+        )
 
     def breakdown(
-        self, rows: str, columns: str, query: str = "", limit: int = 20, unit: Unit = "asset"
+        self, rows: str, columns: str, query: str = "", limit: int = 20, unit: Unit = "asset", predictions: bool = False
     ) -> dict[str, Any]:
         """Count the matches by two fields at once, with up to `limit` values of each. `unit` is as for `count`.
 
         Returns:
             The facets of the two fields as `rows` and `columns`, and the matches in both as `counts[row][column]`.
         """
-        request = {"rows": rows, "columns": columns, "query": query, "limit": limit, "unit": unit}
+        request = {
+            "rows": rows,
+            "columns": columns,
+            "query": query,
+            "predictions": predictions,
+            "limit": limit,
+            "unit": unit,
+        }
         return self._transport.call("POST", "breakdown/", request)
 
     def fields(self) -> list[dict[str, Any]]:

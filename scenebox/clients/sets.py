@@ -10,6 +10,9 @@ from scenebox.constants import GROUND_TRUTH
 
 _IDS_PER_PAGE = 100_000
 
+DEFAULT_LABEL_SOURCES = (GROUND_TRUTH,)
+"""A call that gets this very object knows that its caller has not chosen any label sources."""
+
 
 class SetCalls:
     """The methods of `SceneEngineClient` for sets, which are named groups of assets."""
@@ -77,3 +80,8 @@ def fetch_member_ids(transport: Transport, set_id: str) -> list[str]:
 
 def _selection(query: str | None, ids: Iterable[str] | None) -> dict[str, Any]:
     return {"query": query, "ids": None if ids is None else as_list(ids)}
+
+
+def build_label_source_request(label_sources: Iterable[str]) -> dict[str, Any]:
+    """Return the part of a request that names label sources. Only those that the caller gave must fit a version."""
+    return {"label_sources": as_list(label_sources), "exact_label_sources": label_sources is not DEFAULT_LABEL_SOURCES}

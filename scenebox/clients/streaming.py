@@ -1,14 +1,15 @@
 """The client's calls that get a version packed into shards, fetch its signed manifest, and evict its shards."""
 
+import warnings
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from scenebox.clients.jobs import run_job, wait_for_job
-from scenebox.clients.transport import Transport, as_list
-from scenebox.constants import GROUND_TRUTH
-from scenebox.errors import IntegrityError
+from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
+from scenebox.clients.transport import Transport
+from scenebox.errors import IntegrityError, SceneBoxWarning
 from scenebox.loader.streamable import StreamableSet
 from scenebox.shards.manifest import public_key_id, verify_manifest
 
@@ -28,7 +29,7 @@ class StreamingCalls:
         query: str | None = None,
         force_recreate: bool = False,
         compression: str = "auto",
-        label_sources: Iterable[str] = (GROUND_TRUTH,),
+        label_sources: Iterable[str] = DEFAULT_LABEL_SOURCES,
     ) -> StreamableSet:
         """Return a set, version or query, ready to be streamed. It is committed and packed first if it has changed.
 
@@ -37,7 +38,8 @@ class StreamingCalls:
             query: A query, in place of `set_id`.
             force_recreate: Whether to build every shard again.
             compression: `"none"`, `"gzip"`, or `"auto"`, which compresses only if that saves enough.
-            label_sources: The label sources whose annotations the samples carry.
+            label_sources: The label sources whose annotations the samples carry. By default they are a
+                version's own, or else `ground_truth`. A version that holds others than those given is refused.
 
         Raises:
             IntegrityError: An original no longer matches its digest, or the manifest is not the one asked for.
@@ -49,7 +51,7 @@ class StreamingCalls:
             "query": query,
             "force_recreate": force_recreate,
             "compression": compression,
-            "label_sources": as_list(label_sources),
+            **build_label_source_request(label_sources),
             "key_id": key_id,
         }
         version, signed = _fetch_signed_manifest(self._transport, request)
@@ -94,6 +96,8 @@ def _fetch_signed_manifest(transport: Transport, request: dict[str, Any]) -> tup
     """Return the version's id and its signed manifest, after waiting for a commit and a pack if they are needed."""
     while True:
         response = transport.call("POST", "streamable-sets/", request)
+        for message in response.get("warnings", []):
+            warnings.warn(SceneBoxWarning(message), stacklevel=3)
         if response["manifest"]:
             return response["version"], response["manifest"]
         job = wait_for_job(transport, response["job"])

@@ -7,7 +7,8 @@ from argparse import Namespace
 from urllib.parse import urlsplit
 
 from scenebox.clients import Report, SceneEngineClient
-from scenebox.constants import DEFAULT_URL, GROUND_TRUTH
+from scenebox.clients.sets import DEFAULT_LABEL_SOURCES
+from scenebox.constants import DEFAULT_URL
 from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import DataDir, read_text_or_empty
 
@@ -34,7 +35,7 @@ def import_annotations(options: Namespace) -> int:
 
 
 def export(options: Namespace) -> int:
-    sources = options.label_source or [GROUND_TRUTH]
+    sources = options.label_source or DEFAULT_LABEL_SOURCES
     sec = _create_client(options)
     report = sec.export_set(options.set_id, options.format, options.path, sources, options.media, options.overwrite)
     print(f"Exported {report.version} to {options.path}: {report.added:,} assets, {report.annotations:,} annotations.")

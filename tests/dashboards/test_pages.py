@@ -3,6 +3,7 @@
 import pytest
 from django.contrib.auth.models import User
 
+from curation.assets.label_sources import PREDICTIONS, claim_label_source
 from curation.core.pages import REFUSAL_HEADER
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
@@ -34,10 +35,16 @@ def get_kinds(dashboard):
 def test_an_update_changes_only_what_was_sent(client, dashboard):
     post(client, f"{dashboard.pk}/update/", name=" Second ")
     dashboard.refresh_from_db()
-    assert (dashboard.name, Scope.from_dashboard(dashboard)) == ("Second", Scope("slow", "speed > 0"))
+    assert (dashboard.name, Scope.from_dashboard(dashboard)) == (
+        "Second",
+        Scope("slow", "speed > 0", "", ("ground_truth",)),
+    )
     post(client, f"{dashboard.pk}/update/", set="", compare="slow")
     dashboard.refresh_from_db()
-    assert (dashboard.name, Scope.from_dashboard(dashboard)) == ("Second", Scope("", "speed > 0", "slow"))
+    assert (dashboard.name, Scope.from_dashboard(dashboard)) == (
+        "Second",
+        Scope("", "speed > 0", "slow", ("ground_truth",)),
+    )
 
 
 def test_a_new_dashboard_starts_with_copied_or_default_charts_or_with_none(project, client, dashboard):
@@ -82,3 +89,21 @@ def test_a_bad_value_is_refused_and_changes_nothing(project, client, dashboard, 
 
 def test_a_bad_page_number_is_an_error(client, dashboard):
     assert client.get(f"{_PAGES}/", {"page": "x"}).status_code == 400
+
+
+def test_a_saved_dashboard_keeps_its_label_sources_and_names_them(project, client, dashboard):
+    def count_objects(query=""):
+        page = client.get(f"{_PAGES}/{dashboard.pk}/{query}")
+        _, parameters = page.context["charts"][0]
+        [(_, figures)] = client.get(f"{_PAGES}/chart/?{parameters}").context["figures_by_series"]
+        return page.context["counted_sources"], figures[1][1]
+
+    claim_label_source(project, "model", PREDICTIONS)
+    annotations = [{"label": "car", "source": source} for source in ("ground_truth", "vendor", "model", "model")]
+    add_records(project, [(1, {"annotations": annotations})])
+    links = client.get(f"{_PAGES}/{dashboard.pk}/").context
+    assert count_objects() == (["ground_truth"], "1")
+    assert count_objects(f"?{links['switched']}") == (["ground_truth", "model"], "3")
+    assert count_objects(f"?{links['widened']}") == (["ground_truth", "vendor"], "2")
+    post(client, f"{dashboard.pk}/update/", source=["ground_truth", "vendor"])
+    assert count_objects() == (["ground_truth", "vendor"], "2")

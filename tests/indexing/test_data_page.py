@@ -27,6 +27,7 @@ def make_table():
         ("keys", {"secret": "  "}, "Give an endpoint, keys, or both."),
         ("upload", {"file": SimpleUploadedFile("empty.csv", b"")}, "Choose a file that is not empty."),
         ("upload", {"holds": "pictures"}, "Holds: "),
+        ("upload", {"kind": "guesses"}, "Kind: "),
         ("upload", {"format": "xls"}, "Format: "),
         ("upload", {"holds": "metadata", "encoding": "x" * 41}, "no more than 40 characters"),
     ],
@@ -48,11 +49,18 @@ def test_a_pasted_folder_is_indexed_and_scheduled(post, project, tmp_path):
 @pytest.mark.parametrize(
     ("data", "options"),
     [
-        ({"label_source": " "}, {"format": "auto", "label_source": "ground_truth"}),
-        ({"format": "csv", "label_source": " vendor "}, {"format": "csv", "label_source": "vendor"}),
+        ({"label_source": " "}, {"format": "auto", "label_source": "ground_truth", "kind": None}),
+        ({"format": "csv", "label_source": " vendor "}, {"format": "csv", "label_source": "vendor", "kind": None}),
         ({"holds": "metadata", "key": " file ", "encoding": ""}, {"key": "file", "encoding": None}),
     ],
 )
 def test_an_upload_starts_a_dry_run_with_the_defaults_of_the_api(post, project, data, options):
     post("upload", file=make_table(), **data)
     assert project.jobs.get().params == {"upload": str(project.temporary_files.get().pk), "dry_run": True} | options
+
+
+def test_a_label_source_takes_only_a_known_kind(project):
+    response = signed_in(user(project, "curator")).post(
+        "/projects/local/label-sources/kind/", {"name": "m1", "kind": "guesses"}, headers={"HX-Request": "true"}
+    )
+    assert response.text.startswith("Kind: ")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from scenebox import InvalidInput, NotFound, SceneBoxWarning
-from tests.support.images import write_images, write_text
+from tests.support.images import streamed, write_images, write_text
 
 CAR = {"label": "car", "bbox": [1, 2, 3, 4]}
 JUNK = {"label": "junk", "bbox": [5, 5, 9, 9], "confidence": 0.5}
@@ -78,6 +78,8 @@ def test_queries_see_predictions_only_when_asked(sec, ids):
     assert list_labels(sec, 'object(source = "m1")') == ["car", "junk"]
     assert len(list_labels(sec, "show_predictions()")) == 5
     assert sec.facets(["object.label"])["object.label"]["values"] == [{"value": "car", "count": 3}]
+    assert sec.facets(["object.label"], predictions=True)["object.label"]["distinct"] == 2
+    assert sec.count('object(label = "junk") or asset.name = "0002.jpg"', predictions=True) == 2
     assert [each["text"] for each in sec.complete("object(label = ")["suggestions"]] == ['"car"']
     assert '"m1"' in [each["text"] for each in sec.complete("object(source = ")["suggestions"]]
 
@@ -90,7 +92,7 @@ def test_queries_see_predictions_only_when_asked(sec, ids):
 def test_a_new_kind_changes_live_sets_at_once(sec, ids):
     sec.add_predictions("m1", {ids[0]: [JUNK]})
     sec.create_set("junk", query='object(label = "junk") or asset.name = "0002.jpg"', live=True)
-    assert len(sec.get_streamable_set("junk")) == 1
+    assert sec.commit_set("junk") == "junk@v1"
     sec.set_label_source_kind("m1", "labels")
     assert sec.count('in_set("junk")') == 2
     assert sec.commit_set("junk") == "junk@v2"
@@ -136,3 +138,36 @@ def test_imported_predictions_take_class_names_and_stay_out_of_the_class_list(se
     both = sec.get_streamable_set("all", label_sources=["ground_truth", "m1"])
     assert list(both.classes) == ["car", "asp", "bee"]
     assert list(sec.get_streamable_set("all").classes) == ["car"]
+
+
+def test_shards_follow_the_label_indexes_of_predictions(sec, ids, uris):
+    def assert_indexes_fit(set_id):
+        streamable_set = sec.get_streamable_set(set_id, label_sources=["m1"])
+        [(_, _, [annotation])] = streamed(streamable_set).values()
+        assert streamable_set.classes[annotation["label_index"]] == "junk"
+
+    sec.add_predictions("m1", {ids[0]: [JUNK]})
+    for name in ("first", "twin"):
+        sec.create_set(name, ids=ids[:1])
+    assert_indexes_fit("first")
+    sec.commit_set("first")  # The project's class list now starts with "car".
+    assert_indexes_fit("twin")
+
+
+def test_a_version_of_other_sources_is_refused_only_if_sources_are_given(sec, ids, tmp_path):
+    sec.add_predictions("m1", {ids[0]: [JUNK]})
+    sec.create_set("train", query="")
+    version = sec.commit_set("train", label_sources=["m1"])
+    with pytest.raises(InvalidInput, match="holds the label sources"):
+        sec.get_streamable_set(version, label_sources=["ground_truth"])
+    with pytest.raises(InvalidInput, match="holds the label sources"):
+        sec.export_set(version, "coco", tmp_path / "out", label_sources=("ground_truth",))
+    assert sec.export_set(version, "coco", tmp_path / "out").annotations == 1
+
+
+@pytest.mark.filterwarnings("error::scenebox.SceneBoxWarning")
+def test_streaming_warns_of_matches_that_come_from_other_sources(sec, ids, uris):
+    sec.add_assets([{"uri": uris[0], "annotations": [JUNK | {"source": "m1"}]}], probe=False)
+    with pytest.warns(SceneBoxWarning, match="1 asset only by annotations that are not streamed, from m1"):
+        sec.get_streamable_set(query='object(label in ("junk", "bus"))')
+    sec.get_streamable_set(query='object(source = "m1")')

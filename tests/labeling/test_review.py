@@ -2,7 +2,7 @@
 
 import pytest
 
-from scenebox import Conflict, NotFound, SceneBoxWarning
+from scenebox import Conflict, InvalidInput, NotFound, SceneBoxWarning
 from tests.support.images import streamed, write_image
 from tests.support.rounds import CAR, OTHER_CAR, get_boxes, get_labels, get_states, send_cars, set_up_cars
 from tests.support.vendors.base import Shape
@@ -173,3 +173,40 @@ def test_rejects_whose_next_round_is_cancelled_can_go_out_again(sec, segments, t
     assert get_states(round_.resend()) == {asset_id: "sent"}
     with pytest.raises(Conflict, match="has rounds out"):
         sec.update_vendor_account("vendor", organization="team")
+
+
+def test_a_rounds_own_results_count_only_once_they_are_accepted(sec, segments, tmp_path):
+    accepted, rejected = set_up_cars(sec, segments, tmp_path, 2)
+    round_ = send_cars(sec)
+    segments.submit(accepted, [CAR])
+    segments.submit(rejected, [OTHER_CAR])
+    round_.poll().reject([rejected])
+    assert sec.count(unit="object") == 0
+    round_.accept([accepted])
+    assert [found["asset_id"] for found in sec.search_objects('object(label = "car")')] == [accepted]
+    assert sec.count('object(source = "round-1")') == 2
+    with pytest.raises(InvalidInput, match="labeling round 1"):
+        sec.add_predictions("round-1", {rejected: []})
+
+
+def test_annotation_ids_last_through_a_round_and_do_not_hide_edits(sec, segments, tmp_path):
+    def read_ids():
+        return {
+            each["label"]: each["id"] for each in next(sec.search())["annotations"] if each["source"] == "ground_truth"
+        }
+
+    def edit_tree(**changes):
+        annotations = [each for each in next(sec.search())["annotations"] if each["source"] == "ground_truth"]
+        edited = [each | changes if each["label"] == "tree" else each for each in annotations]
+        sec.add_assets([{"uri": tmp_path / "0000.jpg", "annotations": edited}])
+
+    car = {"label": "car", "bbox": [2, 3, 10, 8]}
+    round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR], (car, TREE))
+    ids = read_ids()
+    edit_tree(bbox=[1, 1, 5, 20])
+    with pytest.warns(SceneBoxWarning, match="have changed since it was sent"):
+        round_.accept()
+    round_.accept(force=True)
+    assert (read_ids(), sec.count("object(labeling_round = 1)")) == (ids, 1)
+    round_.reject([asset_id])
+    assert (read_ids(), sec.count("object(labeling_round = 1)")) == (ids, 0)

@@ -33,6 +33,13 @@ export function editQuery(edit) {
   return load(() => withChanges({ at: "", q: input.value }), true, edit);
 }
 
+/** Switches predictions on or off. The switch is part of the query, so all that acts on the query follows it. */
+export function togglePredictions() {
+  emit("leaving");
+  const { query, predictions } = resultInfo();
+  return load(() => withChanges({ q: query }), true, { edit: "predictions", value: predictions ? "hide" : "show" });
+}
+
 export function reload() {
   return load(address, false);
 }

@@ -3,7 +3,7 @@ import { on } from "../../core/events.js";
 import { input } from "../query_box.js";
 import { address, replaceParameters } from "./address.js";
 import { preservingScroll } from "./grid.js";
-import { resultInfo, navigate } from "./results.js";
+import { resultInfo, navigate, togglePredictions } from "./results.js";
 import { addField } from "./sidebar.js";
 
 const results = document.getElementById("results");
@@ -21,6 +21,7 @@ export function paintToolbar() {
   name.parentElement.title = sort ? `Sorted by ${name.textContent}` : "Sort";
   Object.assign(direction, { hidden: !sort, ariaPressed: sort.startsWith("-") });
   overlays.ariaPressed = !results.classList.toggle("hides-overlays", parameters.has("plain"));
+  document.getElementById("shows-predictions")?.setAttribute("aria-pressed", Boolean(resultInfo().predictions));
   size.value = Number(parameters.get("size")) || USUAL_SIZE;
   if (parameters.has("size")) showSize();
   else results.style.removeProperty("--chosen-tile");
@@ -35,6 +36,7 @@ on("submit", "#search", (_, event) => {
   navigate({ q: input.value });
 });
 on("click", "[data-view]", ({ dataset, value }) => navigate({ [dataset.view]: value }));
+on("click", "[data-toggles-predictions]", togglePredictions);
 on("click", "[data-picks-field]", (button) => {
   button.closest("dialog").close();
   if (button.closest("[data-picks-for]").dataset.picksFor === "sort") navigate({ sort: button.value });

@@ -25,7 +25,7 @@ let afterClosing = null;
 const tileShown = () =>
   tiles().find(({ dataset }) => dataset.id === wanted?.asset && (!dataset.object || dataset.object === wanted.object));
 const viewerUrl = (asset) => `assets/${encodeURIComponent(asset)}/?${new URLSearchParams({ q: resultInfo().query })}`;
-const whatAddressWants = () => ({ asset: address().get("asset"), object: address().get("object") ?? "" });
+const whatAddressWants = () => ({ asset: address().get("asset"), object: address().get("object") ?? "", query: resultInfo().query });
 
 export function openTile(tile) {
   saveScrollPosition();
@@ -36,7 +36,7 @@ export function openTile(tile) {
 export async function followAddress() {
   const next = whatAddressWants();
   if (!next.asset) return close();
-  if (next.asset === wanted?.asset && next.object === wanted.object) return;
+  if (next.asset === wanted?.asset && next.object === wanted.object && next.query === wanted.query) return;
   wanted = next;
   try {
     show(await requestText(viewerUrl(next.asset), { signal: nextRequest() }));
