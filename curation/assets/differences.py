@@ -6,7 +6,8 @@ content. They are found in a *document*, which holds all that people can change 
     {"metadata": {...}, "tags": {TAG: true}, "labels": {SOURCE: {ANNOTATION_ID: {...}}}, "trashed": false}
 
 There an annotation has the keys `label`, `confidence`, `attributes` and `geometry`, so that two people can change
-two of them without a clash.
+two of them without a clash. The history also stores differences with the path `["order", SOURCE]`, whose values are
+lists of annotation ids.
 """
 
 from collections import defaultdict
@@ -97,6 +98,21 @@ def find_differences(before: Document, after: Document, path: Sequence[str] = ()
     return differences
 
 
+def find_order_differences(before: Document, after: Document) -> list[Difference]:
+    """Return a difference for each label source in which the annotations that stay have changed places."""
+    differences: list[Difference] = []
+    for source, old in before["labels"].items():
+        new = after["labels"].get(source, {})
+        if [key for key in old if key in new] != [key for key in new if key in old]:
+            differences.append({"path": ["order", source], "before": list(old), "after": list(new)})
+    return differences
+
+
+def get_label_sources(differences: Iterable[Difference]) -> set[str]:
+    """Return the label sources that the differences are about."""
+    return {difference["path"][1] for difference in differences if difference["path"][0] in ("labels", "order")}
+
+
 def reverse_difference(difference: Difference) -> Difference:
     """Return the difference that leads from `after` back to `before`."""
     swapped = {"before": "after", "after": "before"}
@@ -110,6 +126,8 @@ def describe_path(difference: Difference) -> str:
             return f"the field {format_path(keys)}"
         case ["tags", tag]:
             return f"the tag “{tag}”"
+        case ["order", source]:
+            return f"the order of the annotations of {source}"
         case ["labels", source]:
             return f"the annotations of {source}"
         case ["labels", source, _]:
@@ -144,8 +162,12 @@ def apply_differences(
     document = jsontext.loads(jsontext.dumps(document))
     clashes = []
     added: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
+    orders = {}
     for difference in differences:
         *parent_path, key = difference["path"]
+        if parent_path == ["order"]:
+            orders[key] = difference["after"]
+            continue
         current, wanted = get_value(document, difference["path"]), difference.get("after", ABSENT)
         if is_same(current, wanted):
             continue
@@ -160,7 +182,18 @@ def apply_differences(
                 added[tuple(parent_path)][key] = difference["index"]
     for path, indexes in added.items():
         _move_to_indexes(get_value(document, path), indexes)
+    for source, ids in orders.items():
+        if source in document["labels"]:
+            document["labels"][source] = _sort_by_ids(document["labels"][source], ids)
     return document, clashes
+
+
+def _sort_by_ids(by_id: Document, ids: list[str]) -> Document:
+    """Put the annotations that `ids` names into that order. The others keep their positions."""
+    named = set(ids)
+    ordered = (key for key in ids if key in by_id)
+    keys = [next(ordered) if key in named else key for key in by_id]
+    return {key: by_id[key] for key in keys}
 
 
 def _make_parents(document: Document, path: list[str]) -> Any:

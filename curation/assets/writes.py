@@ -25,6 +25,8 @@ from curation.assets.differences import (
     annotations_to_document,
     apply_differences,
     find_differences,
+    find_order_differences,
+    get_label_sources,
     is_same,
 )
 from curation.assets.fields import OWN_KEY, STABLE_FIELDS
@@ -132,7 +134,7 @@ def _read_rows(project: Project, changes: Sequence[AssetChange]) -> dict[str, As
     locked = rows.lock_rows(project, [change.uri for change in changes])
     sources = {name for change in changes for name in (*change.labels, *change.withdraw, *change.drop)}
     paths = [difference["path"] for change in changes for difference in change.differences]
-    sources |= {path[1] for path in paths if path[0] == "labels"}
+    sources |= get_label_sources(difference for change in changes for difference in change.differences)
     # The catalogue counts no label of an asset in the trash, so moving one there or back needs all of them.
     needs_all = ["trashed"] in paths or any(change.trashed is not None for change in changes)
     if locked and (sources or needs_all):
@@ -195,7 +197,7 @@ def _apply_file_facts(change: AssetChange, row: AssetRow) -> None:
 
 
 def _apply_differences(change: AssetChange, row: AssetRow) -> list[Difference]:
-    sources = {difference["path"][1] for difference in change.differences if difference["path"][0] == "labels"}
+    sources = get_label_sources(change.differences)
     document, clashes = apply_differences(row.to_document(sources), change.differences, change.force)
     row.metadata = document["metadata"] | {OWN_KEY: row.metadata[OWN_KEY] | {"tags": list(document["tags"])}}
     row.is_trashed = document["trashed"]
@@ -310,10 +312,10 @@ def _compare_rows(
             row, catalogue, sign, has_new_metadata or has_moved, list(row.labels) if has_moved else sources
         )
     # Undoing the change that added an asset removes the asset, so that change needs no entries for it.
-    if new.created_by_change != cause.key and (
-        differences := find_differences(old.to_document(sources), new.to_document(sources))
-    ):
-        result.differences[new.id] = differences
+    if new.created_by_change != cause.key:
+        before, after = old.to_document(sources), new.to_document(sources)
+        if differences := find_differences(before, after) + find_order_differences(before, after):
+            result.differences[new.id] = differences
     return True
 
 

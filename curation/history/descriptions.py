@@ -42,6 +42,8 @@ def describe_effect(effect: Effect) -> EffectTable:
 def _describe_difference(difference: Difference) -> Row:
     path = difference["path"]
     match path:
+        case ["order", source]:
+            return Row(source, after="in another order")
         case ["metadata", *keys]:
             name = format_path(keys)
         case ["tags", _]:

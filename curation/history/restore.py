@@ -63,9 +63,10 @@ def _build_change(uri: str, row: dict[str, Any], label_sources: list[str]) -> As
     annotations = jsontext.loads(row["annotations"])
     for source in row["labelled"]:
         frozen = [annotation for annotation in annotations if annotation["source"] == source]
-        # Only a difference can bring back the id of a deleted annotation, but it takes no notice of their order.
-        change.labels[source] = frozen
-        change.differences.append({"path": ["labels", source], "after": annotations_to_document(frozen)})
+        # With `labels`, a deleted annotation would come back under a new id.
+        by_id = annotations_to_document(frozen)
+        change.differences.append({"path": ["labels", source], "after": by_id})
+        change.differences.append({"path": ["order", source], "after": list(by_id)})
     return change
 
 

@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from curation.assets.changes import AssetChange
-from curation.assets.differences import Difference, describe_path, reverse_difference
+from curation.assets.differences import Difference, describe_path, get_label_sources, reverse_difference
 from curation.assets.history import save_change
 from curation.assets.models import Asset, Change, ChangeEntry, MemberChange
 from curation.assets.writes import write_assets
@@ -64,8 +64,8 @@ class TouchedPaths:
         annotations = [each for each in differences if each["path"][0] == "labels" and len(each["path"]) == 3]
         with_removals = {each["path"][1] for each in annotations if "before" in each}
         with_edits = {each["path"][1] for each in annotations if "after" in each and is_overwritten(each)}
-        whole_sources = [["labels", source] for source in with_removals & with_edits]
-        return [each for each in differences if each["path"][:2] in whole_sources or is_overwritten(each)]
+        whole_sources = with_removals & with_edits
+        return [each for each in differences if is_overwritten(each) or get_label_sources([each]) & whole_sources]
 
 
 def _prefixes(path: Path) -> Iterator[Path]:

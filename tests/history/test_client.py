@@ -97,6 +97,10 @@ def test_a_versions_labels_come_back_with_their_ids_as_one_change(sec, tmp_path)
     assert summarize(sec.history(limit=1)) == [("admin", "Restore the labels of all@v1", 2)]
     undo_latest(sec)
     assert by_path(sec) == before
+    sec.restore_labels(version)
+    sec.add_assets([{"uri": paths[0], "annotations": committed["0000.jpg"][::-1]}])
+    sec.restore_labels(version)
+    assert by_path(sec)["0000.jpg"]["annotations"][:2] == committed["0000.jpg"]
     with pytest.raises(QueryError):
         sec.restore_labels(version, "n =")
 

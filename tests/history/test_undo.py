@@ -41,13 +41,18 @@ def test_an_edit_is_undone_and_redone_exactly(curator, path, fields):
         assert curator.latest.action.count("do: ") == 1
 
 
-def test_replaced_labels_come_back_in_their_order_and_a_new_source_goes(curator):
+@pytest.mark.parametrize("labels", [("eel", "bus", "fox"), ("dog", "eel", "bus"), ("dog", "car", "bus", "ant")])
+def test_replaced_labels_come_back_in_their_order_and_a_new_source_goes(curator, labels):
     ids = curator.write({"annotations": boxes("ant", "bus", "car", "dog")}, {})
     before = curator.read(ids)
-    curator.write({"annotations": boxes("eel", "bus", "fox")}, {"annotations": []})
+    curator.write({"annotations": boxes(*labels)}, {"annotations": []})
+    after = curator.read(ids)
     assert curator.undo(curator.latest) == {}
     assert curator.read(ids) == before
     assert curator.call("count/", {"query": 'labelled("ground_truth")'})["count"] == 1
+    curator.undo(curator.latest)
+    assert curator.read(ids) == after
+    assert curator.get(f"activity/{curator.latest.pk}/").status_code == 200
 
 
 def test_later_work_is_left_alone_and_named_even_if_it_set_the_same_value(curator, colleague):

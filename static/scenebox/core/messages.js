@@ -17,7 +17,7 @@ export function showToast(text, kind = "success", controls = []) {
   toast.className = `notice ${kind}`;
   toast.replaceChildren(text, ...controls);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => toast.isConnected && toast.hidePopover(), kind === "error" || controls.length ? 12_000 : 5_000);
+  toastTimer = setTimeout(() => toast.isConnected && toast.hidePopover(), kind === "error" ? 12_000 : controls.length ? 8_000 : 5_000);
 }
 
 // A message outlasts the dialog that it is in.
