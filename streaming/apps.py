@@ -14,4 +14,8 @@ class StreamingConfig(AppConfig):
     path = os.path.dirname(__file__)
 
     def ready(self) -> None:
+        from curation.browse.versions import register_original_opener
         from streaming import eviction, services  # noqa: F401 (Importing it registers the job kinds.)
+        from streaming.originals import open_original_in_row
+
+        register_original_opener(open_original_in_row)

@@ -5,12 +5,17 @@ import tempfile
 from shutil import copyfileobj
 from typing import IO
 
+from curation.accounts.models import Project
 from curation.assets.probing import file_digest
 from curation.assets.store import open_store
+from curation.sets.lookup import find_version
 from curation.sets.models import Snapshot
 from curation.sets.originals import ReadFailure, SnapshotRow, open_original
+from curation.sets.snapshots import read_rows
 from scenebox.errors import IntegrityError
 from streaming.models import Shard
+
+_FILE_COLUMNS = ["asset_id", "source", "uri", "version_id", "sha256", "bytes", "format"]
 
 
 def open_version_original(snapshot: Snapshot, row_number: int, row: SnapshotRow) -> IO[bytes]:
@@ -23,6 +28,13 @@ def open_version_original(snapshot: Snapshot, row_number: int, row: SnapshotRow)
             return file
         file.close()
     raise IntegrityError(f"No copy is left of {row['uri']} as it was then. {found.reason}")
+
+
+def open_original_in_row(project: Project, version: str, row_number: int) -> IO[bytes]:
+    """Open the original of one row of the version that a reference such as `train@v2` names."""
+    snapshot = find_version(project, version).snapshot
+    [row] = read_rows(snapshot, [row_number], _FILE_COLUMNS)
+    return open_version_original(snapshot, row_number, row)
 
 
 def _find_shard(snapshot: Snapshot, row_number: int) -> Shard | None:

@@ -37,13 +37,18 @@ class CatalogueChange:
             if annotation["attributes"]:
                 self._shapes[_ATTRIBUTE, get_shape(annotation["attributes"])] += sign
 
-    def save(self, project: Project) -> None:
-        """Update the catalogue. The caller has locked the project's `Ledger`, so writers cannot deadlock here."""
+    def get_counts(self) -> Counter[_Key]:
+        """Return the change of each entry's count, by its scope, path and type."""
         for (scope, shape), count in self._shapes.items():
             self._count_shape(scope, shape, count)
+        self._shapes.clear()
+        return self._counts
+
+    def save(self, project: Project) -> None:
+        """Update the catalogue. The caller has locked the project's `Ledger`, so writers cannot deadlock here."""
         rows = [
             (*key, count, self._list_depths.get(key, 0))
-            for key, count in self._counts.items()
+            for key, count in self.get_counts().items()
             if count or key in self._list_depths
         ]
         if not rows:

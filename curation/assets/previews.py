@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import IO, Any
 
 from curation import storage
@@ -18,26 +19,43 @@ Properties = dict[str, Any]
 _THUMBNAIL = ".jpg"
 
 
-def get_thumbnail(asset: Asset) -> bytes:
+@dataclass(frozen=True)
+class FrozenAsset:
+    """An asset as a version recorded it. It may have changed since, or be gone."""
+
+    pk: int
+    project_id: int
+    version: str
+    metadata: dict[str, Any]
+    annotations: list[dict[str, Any]]
+    open_file: Callable[[], IO[bytes]]
+    """This opens a copy of the original that has the recorded digest."""
+
+    @property
+    def properties(self) -> Properties:
+        return self.metadata["asset"]
+
+
+def get_thumbnail(asset: Asset | FrozenAsset) -> bytes:
     return _get_or_make_preview(asset, _THUMBNAIL, media.make_thumbnail)
 
 
-def get_crop(asset: Asset, crop: Crop) -> bytes:
+def get_crop(asset: Asset | FrozenAsset, crop: Crop) -> bytes:
     return _get_or_make_preview(asset, f"-{crop}.jpg", lambda properties, file: make_crop(properties, file, crop))
 
 
-def get_sampled_points(asset: Asset) -> bytes:
+def get_sampled_points(asset: Asset | FrozenAsset) -> bytes:
     return _get_or_make_preview(asset, ".points", lambda properties, file: point_clouds.sample_points(file, properties))
 
 
-def get_full_image(asset: Asset) -> tuple[bytes, str]:
+def get_full_image(asset: Asset | FrozenAsset) -> tuple[bytes, str]:
     """Return the upright image at full size, and its content type. It is too large to be worth caching."""
     with open_original(asset) as (properties, file):
         data, format = images.encode_for_browser(file.read(), properties)
     return data, media.CONTENT_TYPES[format]
 
 
-def get_properties(asset: Asset) -> Properties:
+def get_properties(asset: Asset | FrozenAsset) -> Properties:
     """Return the asset's properties. If its file has never been read, it is read now."""
     if "sha256" in asset.properties:
         return asset.properties
@@ -52,8 +70,12 @@ def preview_key(project_id: int, digest: str, ending: str = _THUMBNAIL) -> str:
 
 
 @contextmanager
-def open_original(asset: Asset) -> Iterator[tuple[Properties, IO[bytes]]]:
+def open_original(asset: Asset | FrozenAsset) -> Iterator[tuple[Properties, IO[bytes]]]:
     """Yield the asset's properties and its open file. A changed file raises, since the annotations would not fit it."""
+    if isinstance(asset, FrozenAsset):
+        with asset.open_file() as recorded:
+            yield asset.properties, recorded
+        return
     source = open_source(asset.project_id, asset.source.uri)
     digest = asset.properties.get("sha256")
     key = storage.relative_to(source.root, asset.uri)
@@ -75,7 +97,9 @@ def open_original(asset: Asset) -> Iterator[tuple[Properties, IO[bytes]]]:
         yield properties, file
 
 
-def _get_or_make_preview(asset: Asset, ending: str, make: Callable[[Properties, IO[bytes]], bytes]) -> bytes:
+def _get_or_make_preview(
+    asset: Asset | FrozenAsset, ending: str, make: Callable[[Properties, IO[bytes]], bytes]
+) -> bytes:
     digest = asset.properties.get("sha256", "")
     with suppress(NotFound):
         return open_store().read(preview_key(asset.project_id, digest, ending))[0]
@@ -86,11 +110,11 @@ def _get_or_make_preview(asset: Asset, ending: str, make: Callable[[Properties, 
     return preview
 
 
-def playable_copy_key(asset: Asset) -> str:
+def playable_copy_key(asset: Asset | FrozenAsset) -> str:
     return preview_key(asset.project_id, asset.properties.get("sha256", ""), ".webm")
 
 
-def find_playable_copy(asset: Asset) -> str | None:
+def find_playable_copy(asset: Asset | FrozenAsset) -> str | None:
     """Return the store's key of the video's playable copy, or None if none has been made."""
     try:
         return open_store().stat(playable_copy_key(asset)).key

@@ -13,7 +13,9 @@ from curation.assets.catalogue import describe_fields
 from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
+from curation.query.columnar.versions import CachedSnapshot, open_version
 from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS
+from curation.query.versions import read_version
 from scenebox import jsontext
 
 MAX_CHOICES = 500
@@ -59,28 +61,37 @@ class FieldChoice:
         return bool({"integer", "float"} & {*self.types})
 
 
-def field_choices(project: Project, search: str = "", limit: int = 100) -> list[FieldChoice]:
+def field_choices(project: Project, search: str = "", limit: int = 100, version: str = "") -> list[FieldChoice]:
     """Return the fields whose names contain the text: the user's, then those of annotations, then built-in ones."""
-    entries = project.fields.filter(scope__in=[METADATA, ATTRIBUTE], type=Field.ANY_TYPE, count__gt=0)
+    scopes = [METADATA, ATTRIBUTE]
     search = search.strip().lower()
     if search in ("object", "object.") or search.startswith("object."):
-        entries = entries.filter(scope=ATTRIBUTE)
+        scopes = [ATTRIBUTE]
         search = search[len("object.") :]
-    own_last = Case(When(scope=METADATA, path__startswith=f"{OWN_KEY}.", then=1), default=0)
-    matches = entries.filter(path__icontains=search).order_by(own_last, "-scope", "-count", "path")[:limit]
     choices = [
         FieldChoice(_query_name(entry), tuple(entry["types"]), entry["count"])
-        for entry in describe_fields(project, list(matches))
+        for entry in _find_fields(project, scopes, search, limit, version)
         if entry["types"].keys() - {"object", "null"}
     ]
     choices += [FieldChoice(f"object.{name}", (kind,)) for name, kind in OBJECT_FIELDS.items() if search in name]
     return sorted(choices, key=lambda choice: (choice.is_built_in, choice.is_of_objects))
 
 
-def suggested_fields(project: Project) -> list[FieldChoice]:
+def _find_fields(project: Project, scopes: list[str], search: str, limit: int, version: str) -> list[dict[str, Any]]:
+    """Describe the fields of the project or a version, in the order that `field_choices` promises."""
+    if version:
+        fields = open_version(project, version).describe_fields(scopes, search)
+        fields.sort(key=lambda field: (_query_name(field).startswith(f"{OWN_KEY}."), field["scope"] != METADATA))
+        return fields[:limit]
+    entries = project.fields.filter(scope__in=scopes, type=Field.ANY_TYPE, count__gt=0, path__icontains=search)
+    own_last = Case(When(scope=METADATA, path__startswith=f"{OWN_KEY}.", then=1), default=0)
+    return describe_fields(project, list(entries.order_by(own_last, "-scope", "-count", "path")[:limit]))
+
+
+def suggested_fields(project: Project, version: str = "") -> list[FieldChoice]:
     """Return the fields that are worth charting, best first. Names, ids and other unique values are left out."""
     values: dict[str, list[Any]] = defaultdict(list)
-    for metadata in _sample_metadata(project):
+    for metadata in read_version(project, version, _sample_frozen_metadata) if version else _sample_metadata(project):
         for keys, value in flatten_metadata(metadata):
             values[format_path(keys)].append(repr(value))
 
@@ -93,16 +104,17 @@ def suggested_fields(project: Project) -> list[FieldChoice]:
         is_unique = field.types[0] == "string" and len(seen) >= 5 and len(set(seen)) > 0.95 * len(seen)
         return not (is_unique or _BOOKKEEPING.fullmatch(field.last_key) or field.last_key in LATITUDES + LONGITUDES)
 
-    built_in = [field for field in field_choices(project, f"{OWN_KEY}.") if field.name in _SUGGESTED_OWN_FIELDS]
-    user_fields = list(filter(is_informative, field_choices(project, limit=_CANDIDATES)))
+    own_fields = field_choices(project, f"{OWN_KEY}.", version=version)
+    built_in = [field for field in own_fields if field.name in _SUGGESTED_OWN_FIELDS]
+    user_fields = list(filter(is_informative, field_choices(project, limit=_CANDIDATES, version=version)))
     variety = {field.name: len(set(values[field.name])) for field in user_fields}
     user_fields.sort(key=lambda field: (variety[field.name] <= 1, abs(variety[field.name] - _BEST_VARIETY)))
     return user_fields + sorted(built_in, key=lambda field: _SUGGESTED_OWN_FIELDS.index(field.name))
 
 
-def default_facets(project: Project, label_sources: list[str]) -> tuple[str, ...]:
+def default_facets(project: Project, label_sources: list[str], version: str = "") -> tuple[str, ...]:
     """Return the fields that the sidebar shows until the user chooses others."""
-    fields = suggested_fields(project)
+    fields = suggested_fields(project, version)
     of_objects = [field.name for field in fields if field.is_of_objects][:2]
     built_in = [field.name for field in fields if field.is_built_in]
     others = [field for field in fields if field.is_user_metadata]
@@ -123,6 +135,10 @@ def flatten_metadata(
             yield from flatten_metadata(value, (*parent_keys, key))
         else:
             yield (*parent_keys, key), value
+
+
+def _sample_frozen_metadata(snapshot: CachedSnapshot) -> list[dict[str, Any]]:
+    return [asset["metadata"] for asset in snapshot.describe_assets(snapshot.sample_ids(_ASSETS_SAMPLED))]
 
 
 def _sample_metadata(project: Project) -> list[dict[str, Any]]:

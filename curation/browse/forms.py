@@ -6,7 +6,8 @@ from django import forms
 
 from curation.assets.services import is_valid_id
 from curation.browse.sidebar import MAX_VALUES_SHOWN, VALUES_SHOWN, FilterEdit
-from curation.core.forms import MAX_SAFE_INTEGER, ListField, PageForm, QueryField
+from curation.core.forms import MAX_SAFE_INTEGER, ApiField, ListField, PageForm, QueryField
+from curation.query.serializers import CountRequestSerializer
 from scenebox.errors import InvalidInput
 
 MAX_SELECTED_IDS = 5_000
@@ -17,7 +18,13 @@ def _choices(*values: str) -> dict[str, str]:
     return {value: value for value in values}
 
 
-class QueryForm(PageForm):
+class VersionForm(PageForm):
+    """Reads the version that is shown instead of today's assets. It is empty if there is none."""
+
+    version = ApiField(CountRequestSerializer, "version")
+
+
+class QueryForm(VersionForm):
     q = QueryField()
 
 
@@ -66,7 +73,7 @@ class FacetValuesForm(QueryForm):
     limit = forms.IntegerField(required=False, initial=VALUES_SHOWN, min_value=1, max_value=MAX_VALUES_SHOWN)
 
 
-class FieldPickerForm(PageForm):
+class FieldPickerForm(VersionForm):
     typed = forms.CharField(label="Search", required=False, max_length=500)
 
     def __init__(self, *arguments: Any) -> None:

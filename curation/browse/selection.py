@@ -13,7 +13,7 @@ from curation.core.pages import ProjectRequest
 from curation.query.language.filters import SHOW_PREDICTIONS, all_of, shows_predictions
 from curation.query.language.parser import literal
 from curation.query.services import count_assets, matching_ids
-from scenebox.errors import Conflict
+from scenebox.errors import Conflict, InvalidInput
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,16 @@ class GridSelection:
     is_all: bool
     stated_count: int | None
     """This is the number of assets that the action's dialog told the user."""
+    version: str = ""
+    """If this is set, `query` is about that version, and only `confirmed_ids` names the right assets."""
 
     @classmethod
-    def from_request(cls, request: ProjectRequest) -> Self:
+    def from_request(cls, request: ProjectRequest, allows_version: bool = False) -> Self:
+        """Read the selection. One in a version is refused, unless the caller says that it can handle that."""
         data = request.validate(SelectionForm)
-        return cls(request.project, data["q"], data["ids"], data["all"], data["count"])
+        if data["version"] and not allows_version:
+            raise InvalidInput(f"This cannot be done in {data['version']}. Save the selection as a set, and use that.")
+        return cls(request.project, data["q"], data["ids"], data["all"], data["count"], data["version"])
 
     @property
     def is_whole_query(self) -> bool:
@@ -48,11 +53,11 @@ class GridSelection:
         return all_of(listed, SHOW_PREDICTIONS) if shows_predictions(self.grid_query) else listed
 
     def count(self) -> int:
-        return count_assets(self.project, self.query)
+        return count_assets(self.project, self.query, version=self.version)
 
     def confirmed_ids(self) -> list[int]:
         """Return the ids of the selected assets, after checking their number as `confirm` does."""
-        ids = matching_ids(self.project, self.query).tolist()
+        ids = matching_ids(self.project, self.query, version=self.version).tolist()
         self._check_count(len(ids))
         return ids
 
@@ -83,19 +88,22 @@ class SelectionDialog:
 
     template: str
     build_context: DialogContext
+    allows_version: bool
 
 
 SELECTION_DIALOGS: dict[str, SelectionDialog] = {}
 
 
-def selection_dialog(action: str, template: str) -> Callable[[DialogContext], DialogContext]:
+def selection_dialog(
+    action: str, template: str, allows_version: bool = False
+) -> Callable[[DialogContext], DialogContext]:
     """Decorate a function in an app's views, so that it supplies the context of the dialog at `dialogs/ACTION/`.
 
-    The template also gets the `selection` and its `count`.
+    The template also gets the `selection` and its `count`. In a version's grid, it opens only with `allows_version`.
     """
 
     def register(build_context: DialogContext) -> DialogContext:
-        SELECTION_DIALOGS[action] = SelectionDialog(template, build_context)
+        SELECTION_DIALOGS[action] = SelectionDialog(template, build_context, allows_version)
         return build_context
 
     return register

@@ -16,6 +16,7 @@ from curation.query.language.parser import literal, parse_query
 from curation.query.language.tree import Comparison, Value
 from curation.query.language.values import NUMBERS, to_key, to_microseconds
 from curation.query.services import count_assets, run_query
+from curation.query.versions import get_catalogue
 from scenebox.errors import InvalidInput, QueryError
 
 VALUES_SHOWN = 8
@@ -96,11 +97,16 @@ class Panel:
 
 
 def build_panels(
-    project: Project, query: str, names: tuple[str, ...], limit: int = VALUES_SHOWN, containing: str = ""
+    project: Project,
+    query: str,
+    names: tuple[str, ...],
+    limit: int = VALUES_SHOWN,
+    containing: str = "",
+    version: str = "",
 ) -> list[Panel]:
     """Return a panel for each named field. Panels that count under the same query share one read."""
     text = QueryText(query)
-    catalogue = Catalogue(project)
+    catalogue = get_catalogue(project, version)
     panels = [Panel(name) for name in names]
     by_query: dict[tuple[str, Unit], list[tuple[Panel, FieldRef]]] = defaultdict(list)
     for panel in panels:
@@ -117,21 +123,21 @@ def build_panels(
             other_filters = QueryText(other_filters).with_predictions(True)
         by_query[other_filters, panel.unit].append((panel, field_ref))
     for (other_filters, unit), group in by_query.items():
-        _count(project, other_filters, unit, group, limit, containing)
+        _count(project, other_filters, unit, group, limit, containing, version)
         for panel, field_ref in group:
             if _is_label(field_ref):
                 panel.missing_name = "No annotations"
                 panel.chosen = replace(panel.chosen, missing=text.wants_no_objects)
-                panel.missing = count_assets(project, text.with_object_clause(NO_OBJECTS))
+                panel.missing = count_assets(project, text.with_object_clause(NO_OBJECTS), version=version)
     return panels
 
 
-def edit_query(project: Project, query: str, edit: FilterEdit) -> str:
+def edit_query(project: Project, query: str, edit: FilterEdit, version: str = "") -> str:
     """Return the query's text after a click in the sidebar, or on the switch for predictions."""
     text = QueryText(query)
     if edit.action == "predictions":
         return text.with_predictions(edit.value == "show")
-    field_ref = Catalogue(project).get_field(edit.field_name)
+    field_ref = get_catalogue(project, version).get_field(edit.field_name)
     chosen = text.filter_on(field_ref)
     if edit.action == "missing" and _is_label(field_ref):
         return text.with_object_clause("" if text.wants_no_objects else NO_OBJECTS)
@@ -151,7 +157,13 @@ def edit_query(project: Project, query: str, edit: FilterEdit) -> str:
 
 
 def _count(
-    project: Project, query: str, unit: Unit, group: list[tuple[Panel, FieldRef]], limit: int, containing: str
+    project: Project,
+    query: str,
+    unit: Unit,
+    group: list[tuple[Panel, FieldRef]],
+    limit: int,
+    containing: str,
+    version: str,
 ) -> None:
     """Fill the panels of one group from a single read."""
 
@@ -168,7 +180,7 @@ def _count(
                 entries += [{"value": value, "count": count} for value, count in zip(unlisted, counts, strict=True)]
             panel.fill(facet)
 
-    run_query(project, query, unit, fill_panels)
+    run_query(project, query, unit, fill_panels, version=version)
 
 
 def _is_label(field_ref: FieldRef) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from django.conf import settings
 from django.core import signing
@@ -64,13 +65,22 @@ def page_of_tiles(
     project = request.project
     offset = 0 if cursor else view.offset
     page = find_page(
-        project, view.query, limit, view.sort, cursor, offset=offset, count=not cursor, unit=view.unit, describe=True
+        project,
+        view.query,
+        limit,
+        view.sort,
+        cursor,
+        offset=offset,
+        count=not cursor,
+        unit=view.unit,
+        describe=True,
+        version=view.version,
     )
-    builder = TileBuilder(request)
+    builder = TileBuilder(request, version=view.version)
     if view.unit == "object":
         return page, [builder.object_tile(result["metadata"]["asset"], result["annotation"]) for result in page.results]
-    picked = find_matching_objects(project, view.query, page.ids)
-    hidden = get_hidden_sources(project, view.query)
+    picked = find_matching_objects(project, view.query, page.ids, view.version)
+    hidden = get_hidden_sources(project, view.query, view.version)
     assets = [without_hidden(result, hidden, picked) for result in page.results]
     return page, [builder.asset_tile(asset, picked, view.sort.removeprefix("-")) for asset in assets]
 
@@ -83,9 +93,10 @@ def tiles_by_id(request: ProjectRequest, ids: list[int]) -> dict[int, Tile]:
 class TileBuilder:
     """Builds the tiles of one page, which share a palette and a signer."""
 
-    def __init__(self, request: ProjectRequest, is_large: bool = False) -> None:
+    def __init__(self, request: ProjectRequest, is_large: bool = False, version: str = "") -> None:
         self._detail = _LARGE_DETAIL if is_large else 1
         self._assets_url = request.url("explore") + "assets/"
+        self._version_parameter = f"&version={quote(version)}" if version else ""
         self._thumbnails = ThumbnailUrls(request.project)
         self.palette = Palette(class_list(request.project))
 
@@ -95,7 +106,7 @@ class TileBuilder:
         """Return an asset's tile. The annotations in `picked` stand out from the others."""
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
 
-        tile = Tile(facts, self._thumbnails.url(facts), facts["name"], _subtitle(asset, sorted_by))
+        tile = Tile(facts, self._get_thumbnail_url(facts), facts["name"], _subtitle(asset, sorted_by))
         if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
             asset_id = int(asset["id"])
             shown = [(highlight_class(picked, asset_id, annotation), annotation) for annotation in annotations]
@@ -108,12 +119,19 @@ class TileBuilder:
         """Return a tile that shows the crop around one annotation."""
         crop = crop_around(annotation, facts)
         tile = Tile(
-            facts, self._thumbnails.url(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
+            facts, self._get_thumbnail_url(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
         )
         if crop:
-            tile.picture_url = f"{self._assets_url}{facts['id']}/objects/{tile.object_id}/crop?v={facts['sha256'][:12]}"
+            # An annotation keeps its id when it is moved, so the region must be part of what browsers cache by.
+            address = f"{self._assets_url}{facts['id']}/objects/{tile.object_id}/crop"
+            tile.picture_url = f"{address}?v={facts['sha256'][:12]}-{quote(str(crop))}{self._version_parameter}"
             self._draw(tile, crop, [("", annotation)])
         return tile
+
+    def _get_thumbnail_url(self, facts: Facts) -> str:
+        if self._version_parameter:  # A signed link would fall back on today's file.
+            return f"{self._assets_url}{facts['id']}/thumbnail?v={facts['sha256'][:12]}{self._version_parameter}"
+        return self._thumbnails.url(facts)
 
     def _draw(self, tile: Tile, crop: Crop | None, annotations: list[tuple[str, Annotation]]) -> None:
         mask_side = _MASK_SIDE * (_LARGE_DETAIL if crop else self._detail)

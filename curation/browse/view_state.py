@@ -20,6 +20,8 @@ class ViewState:
     offset: int = 0
     fields: tuple[str, ...] | None = None
     """These are the sidebar's fields. None stands for the default ones."""
+    version: str = ""
+    """If this names a version, the grid shows its frozen content, and nothing can be edited."""
 
     @property
     def shows_predictions(self) -> bool:
@@ -29,22 +31,25 @@ class ViewState:
     def from_request(cls, request: ProjectRequest) -> Self:
         data = request.validate(ViewForm)
         unit: Unit = "object" if data["mode"] == "objects" else "asset"
-        return cls(data["q"], data["sort"], unit, data["at"], data["f"])
+        return cls(data["q"], data["sort"], unit, data["at"], data["f"], data["version"])
 
 
 def view_snippets(request: ProjectRequest, query: str, view: ViewState) -> dict[str, str]:
     """Return Python for users to copy, by title. Names go in through `repr`, so none can become code."""
     start = f"{connect_snippet(request)}query = {query!r}\n"
-    arguments = f"query, sort={view.sort!r}" if view.sort else "query"
+    version = f", version={view.version!r}" if view.version else ""
+    arguments = (f"query, sort={view.sort!r}" if view.sort else "query") + version
     if view.unit == "object":
         search = f"for found in sec.search_objects({arguments}):\n"
         search += '    print(found["asset_id"], found["annotation"]["label"])'
     else:
         search = f'for asset in sec.search({arguments}):\n    print(asset["id"], asset["metadata"]["asset"]["uri"])'
-    snippets = {
-        "Search": start + search,
-        "PyTorch": f"{start}streamable_set = sec.get_streamable_set(query=query)\n{TRAINING_LOOP}",
-    }
+    snippets = {"Search": start + search}
+    if not view.version:
+        snippets["PyTorch"] = f"{start}streamable_set = sec.get_streamable_set(query=query)\n{TRAINING_LOOP}"
+    elif not query.strip():  # Streaming a query would give today's labels, so only a whole version is offered.
+        stream = f"streamable_set = sec.get_streamable_set(set_id={view.version!r})\n"
+        snippets["PyTorch"] = connect_snippet(request) + stream + TRAINING_LOOP
     if view.fields:
-        snippets["Facets"] = f"{start}print(sec.facets({list(view.fields)!r}, query))"
+        snippets["Facets"] = f"{start}print(sec.facets({list(view.fields)!r}, query{version}))"
     return snippets

@@ -16,7 +16,7 @@ from curation.assets.catalogue import class_list
 from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.label_sources import get_prediction_sources
 from curation.assets.models import Asset
-from curation.assets.services import describe_assets
+from curation.assets.previews import FrozenAsset
 from curation.assets.signed_urls import UrlSigner
 from curation.browse.fields import flatten_metadata
 from curation.browse.forms import QueryForm
@@ -29,6 +29,7 @@ from curation.browse.overlays import (
     shape_attributes,
     without_hidden,
 )
+from curation.browse.versions import describe_asset
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.core.parsing import VALUE_KINDS
@@ -59,15 +60,16 @@ def summarize_annotation(annotation: Annotation) -> SeenAnnotation:
     return {"label": annotation["label"], "bbox": annotation.get("bbox"), "digest": digest}
 
 
-def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
+def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[str, Any]:
     """Return the context of the viewer's templates. If the original cannot be shown, `failure` says why."""
-    [described] = describe_assets([asset.pk])
+    described = describe_asset(asset)
     metadata = described["metadata"]
     context: dict[str, Any] = {"asset": asset, "kinds": VALUE_KINDS, "points_shown": MAX_POINTS_SHOWN}
+    context |= _version_context(asset)
     facts = asset.properties | metadata.pop(OWN_KEY)
     try:
         facts = previews.get_properties(asset) | facts
-        if facts["type"] == "video":
+        if facts["type"] == "video" and isinstance(asset, Asset):
             # The browser reads a video directly, so this is the only chance to notice that it has changed.
             with previews.open_original(asset):
                 pass
@@ -77,7 +79,7 @@ def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
     palette = Palette(class_list(request.project))
     query = request.validate(QueryForm)["q"]
     picked = _picked_annotations(request.project, query, asset)
-    prediction_sources = get_prediction_sources(request.project)
+    prediction_sources = frozenset() if isinstance(asset, FrozenAsset) else get_prediction_sources(request.project)
     are_predictions_shown = shows_predictions(query)
     annotations = without_hidden(described, frozenset() if are_predictions_shown else prediction_sources, picked)[
         "annotations"
@@ -104,16 +106,17 @@ def viewer_context(request: ProjectRequest, asset: Asset) -> dict[str, Any]:
     }
 
 
-def annotation_context(request: ProjectRequest, asset: Asset, annotation_id: str) -> dict[str, Any]:
+def annotation_context(request: ProjectRequest, asset: Asset | FrozenAsset, annotation_id: str) -> dict[str, Any]:
     """Return the context of the form for one annotation."""
-    annotations = describe_assets([asset.pk])[0]["annotations"]
+    annotations = describe_asset(asset)["annotations"]
     annotation = next((other for other in annotations if other["id"] == annotation_id), None)
     if annotation is None:
-        raise Conflict("This annotation has been changed or deleted meanwhile.")
+        raise Conflict("This annotation has been deleted meanwhile.")
     box = [repr(number).removesuffix(".0") for number in annotation.get("bbox", [])]
     hidden = get_prediction_sources(request.project) - {annotation["source"]}
     own_labels = [other["label"] for other in annotations[:_MAX_SUGGESTED_CLASSES] if other["source"] not in hidden]
     return {
+        **_version_context(asset),
         "asset": asset,
         "annotation": annotation,
         "seen": json.dumps(summarize_annotation(annotation)),
@@ -133,10 +136,17 @@ def url_signer(request: ProjectRequest) -> UrlSigner:
     return UrlSigner(request.http.build_absolute_uri("/"))
 
 
-def _picked_annotations(project: Project, query: str, asset: Asset) -> set[tuple[int, str]] | None:
+def _version_context(asset: Asset | FrozenAsset) -> dict[str, Any]:
+    """Return what makes the templates name an asset's version, and offer no edits."""
+    return {"version": asset.version, "may_write": False} if isinstance(asset, FrozenAsset) else {}
+
+
+def _picked_annotations(project: Project, query: str, asset: Asset | FrozenAsset) -> set[tuple[int, str]] | None:
     """Return the annotations that the grid's query matches. A query with a mistake must not block the viewer."""
     try:
-        return find_matching_objects(project, query, [asset.pk])
+        return find_matching_objects(
+            project, query, [asset.pk], asset.version if isinstance(asset, FrozenAsset) else ""
+        )
     except QueryError:
         return None
 

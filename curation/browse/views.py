@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import FileResponse, HttpRequest, HttpResponse, JsonResponse
+from django.http.response import HttpResponseBase
 from django.shortcuts import redirect
 from django.utils.cache import patch_cache_control
 from django.views.decorators.http import require_safe
@@ -14,11 +15,10 @@ from django.views.decorators.http import require_safe
 from curation.accounts.access import Access
 from curation.accounts.models import Project
 from curation.assets import jobs, previews
-from curation.assets.catalogue import label_sources
 from curation.assets.label_sources import PREDICTIONS, list_sources_of_kind
 from curation.assets.models import Asset
-from curation.assets.previews import find_playable_copy
-from curation.assets.services import describe_assets, find_asset
+from curation.assets.previews import FrozenAsset, find_playable_copy
+from curation.assets.services import find_asset
 from curation.assets.store import open_store
 from curation.browse import sidebar
 from curation.browse.fields import default_facets, field_choices
@@ -31,9 +31,17 @@ from curation.browse.forms import (
     PlaybackForm,
     PreviewForm,
     QueryForm,
+    VersionForm,
 )
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
 from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
+from curation.browse.versions import (
+    describe_asset,
+    find_frozen_asset,
+    find_unchanged_asset,
+    get_shown_sources,
+    waits_for_versions,
+)
 from curation.browse.view_state import ViewState, view_snippets
 from curation.browse.viewer import annotation_context, url_signer, viewer_context
 from curation.core.pages import ProjectRequest, project_page
@@ -41,8 +49,8 @@ from curation.formats.crops import crop_around
 from curation.jobs.services import find_job
 from curation.query.completion import complete_query
 from curation.query.engine import Unit
-from curation.query.language.fields import Catalogue
-from curation.query.services import count_assets, get_hidden_sources
+from curation.query.services import count_assets
+from curation.query.versions import get_catalogue
 from scenebox.errors import JobFailed, NotFound, PermissionDenied, QueryError
 
 _FIELDS_OFFERED = 60
@@ -52,6 +60,7 @@ _PREVIEW_MAX_AGE = 86_400
 
 
 @project_page(Access.READ)
+@waits_for_versions
 def explore(request: ProjectRequest) -> HttpResponse:
     """Show the grid's whole page or, for scripts, its results alone or one more page of tiles."""
     view = ViewState.from_request(request)
@@ -65,7 +74,7 @@ def explore(request: ProjectRequest) -> HttpResponse:
         context = {"view": view, "error": error}
     if request.targets("results"):
         return request.render("browse/grid/_refresh.html", **context)
-    has_predictions = bool(list_sources_of_kind(request.project, PREDICTIONS))
+    has_predictions = not view.version and bool(list_sources_of_kind(request.project, PREDICTIONS))
     return request.render(
         "browse/grid/page.html", max_selected=MAX_SELECTED_IDS, has_predictions=has_predictions, **context
     )
@@ -78,9 +87,9 @@ def facets(request: ProjectRequest) -> HttpResponse:
     view = _apply_sidebar_click(request, ViewState.from_request(request))
     fields = view.fields
     if fields is None:
-        hidden = get_hidden_sources(project, view.query)
-        fields = default_facets(project, [name for name in label_sources(project) if name not in hidden])
-    return request.render("browse/grid/_facets.html", panels=sidebar.build_panels(project, view.query, fields))
+        fields = default_facets(project, get_shown_sources(project, view.query, view.version), view.version)
+    panels = sidebar.build_panels(project, view.query, fields, version=view.version)
+    return request.render("browse/grid/_facets.html", panels=panels)
 
 
 @project_page(Access.READ)
@@ -88,7 +97,7 @@ def facet_values(request: ProjectRequest) -> HttpResponse:
     """Show more of one field's values, or those that contain a text."""
     data = request.validate(FacetValuesForm)
     limit, containing = data["limit"], data["containing"]
-    [panel] = sidebar.build_panels(request.project, data["q"], (data["field"],), limit, containing)
+    [panel] = sidebar.build_panels(request.project, data["q"], (data["field"],), limit, containing, data["version"])
     next_limit = min(limit * 4, sidebar.MAX_VALUES_SHOWN) if limit < sidebar.MAX_VALUES_SHOWN else 0
     return request.render("browse/grid/_values.html", panel=panel, more=next_limit, containing=containing)
 
@@ -97,29 +106,33 @@ def facet_values(request: ProjectRequest) -> HttpResponse:
 def field_picker(request: ProjectRequest) -> HttpResponse:
     """Offer fields to sort by, or to add to the sidebar."""
     data = request.validate(FieldPickerForm)
-    fields = field_choices(request.project, data["typed"], _FIELDS_OFFERED)
+    fields = field_choices(request.project, data["typed"], _FIELDS_OFFERED, data["version"])
     template = "browse/grid/_field_list.html" if request.targets("field-list") else "browse/grid/_field_picker.html"
-    return request.render(template, fields=fields, search=data["typed"], is_for_sort=data["for"] == "sort")
+    is_for_sort = data["for"] == "sort"
+    return request.render(
+        template, fields=fields, search=data["typed"], is_for_sort=is_for_sort, version=data["version"]
+    )
 
 
 @project_page(Access.READ, "POST")
 def completions(request: ProjectRequest) -> HttpResponse:
     """Offer ways to go on with a query. Only the end of the text decides them."""
-    text = request.validate(QueryForm)["q"][-_COMPLETION_CONTEXT_CHARACTERS:]
-    return JsonResponse(complete_query(request.project, text, limit=_COMPLETIONS_OFFERED))
+    data = request.validate(QueryForm)
+    text = data["q"][-_COMPLETION_CONTEXT_CHARACTERS:]
+    return JsonResponse(complete_query(request.project, text, limit=_COMPLETIONS_OFFERED, version=data["version"]))
 
 
 @project_page(Access.READ, "POST")
 def action_dialog(request: ProjectRequest, action: str) -> HttpResponse:
     """Show the dialog of an action on the selection. The apps register theirs with `selection_dialog`."""
-    selection = GridSelection.from_request(request)
     if (dialog := SELECTION_DIALOGS.get(action)) is None:
         raise NotFound(f"There is no action {action[:40]!r}.")
+    selection = GridSelection.from_request(request, dialog.allows_version)
     context = dialog.build_context(request, selection)
     return request.render(dialog.template, selection=selection, count=selection.count(), **context)
 
 
-@selection_dialog("python", "browse/_python_dialog.html")
+@selection_dialog("python", "browse/_python_dialog.html", allows_version=True)
 def python_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
     return {"snippets": view_snippets(request, selection.query, ViewState.from_request(request))}
 
@@ -127,36 +140,35 @@ def python_dialog_context(request: ProjectRequest, selection: GridSelection) -> 
 @project_page(Access.READ)
 def viewer_page(request: ProjectRequest, asset_id: str) -> HttpResponse:
     """Show the viewer's content. A plain visit is sent to the grid, which opens the viewer over it."""
-    asset = find_asset(request.project, asset_id)
+    asset = _find_shown_asset(request, asset_id)
     if not request.is_htmx:
-        return request.redirect("explore", q=f'asset.id = "{asset.pk}"', asset=asset.pk)
+        return request.redirect(
+            "explore", q=f'asset.id = "{asset.pk}"', asset=asset.pk, **request.validate(VersionForm)
+        )
     context = viewer_context(request, asset)
     if request.targets("details"):  # After an undo the picture is left alone, so that its zoom and time stay.
         return request.render("browse/viewer/_edited.html", **context)
     if asset.properties["type"] == "video" and "failure" not in context:
-        key = find_playable_copy(asset)
-        signer = url_signer(request)
-        context |= {"video_url": signer.stored(key) if key else signer.original(asset), "is_copy": bool(key)}
+        context |= _video_context(request, asset)
     return request.render("browse/viewer/_viewer.html", **context)
 
 
 @project_page(Access.READ)
 def annotation_details(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
-    asset = find_asset(request.project, asset_id)
+    asset = _find_shown_asset(request, asset_id)
     return request.render("browse/viewer/_annotation.html", **annotation_context(request, asset, annotation_id))
 
 
 @project_page(Access.READ)
 def thumbnail(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _preview_response(
-        request, previews.get_thumbnail(find_asset(request.project, asset_id, or_trashed=True)), "image/jpeg"
-    )
+    asset = _find_shown_asset(request, asset_id, or_trashed=True)
+    return _preview_response(request, previews.get_thumbnail(asset), "image/jpeg")
 
 
 @project_page(Access.READ)
 def crop(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
-    asset = find_asset(request.project, asset_id)
-    for annotation in describe_assets([asset.pk])[0]["annotations"]:
+    asset = _find_shown_asset(request, asset_id)
+    for annotation in describe_asset(asset)["annotations"]:
         if annotation["id"] == annotation_id and (region := crop_around(annotation, asset.properties)):
             return _preview_response(request, previews.get_crop(asset, region), "image/jpeg")
     raise NotFound("The asset has no such object.")
@@ -175,8 +187,11 @@ def points(request: ProjectRequest, asset_id: str) -> HttpResponse:
 
 
 @project_page(Access.READ)
-def original(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return redirect(url_signer(request).original(find_asset(request.project, asset_id)))
+def original(request: ProjectRequest, asset_id: str) -> HttpResponseBase:
+    asset = _find_shown_asset(request, asset_id)
+    if isinstance(asset, FrozenAsset):
+        return FileResponse(asset.open_file(), as_attachment=True, filename=asset.properties["name"])
+    return redirect(url_signer(request).original(asset))
 
 
 @project_page(Access.READ, "POST")
@@ -185,6 +200,8 @@ def playable(request: ProjectRequest, asset_id: str) -> HttpResponse:
     asset = _asset_of_type(request, asset_id, "video")
     if key := find_playable_copy(asset):
         return JsonResponse({"url": url_signer(request).stored(key)})
+    if isinstance(asset, FrozenAsset):
+        raise NotFound("No playable copy of this file has been made. Only today's videos can be converted.")
     job_id = request.validate(PlaybackForm)["job"]
     job = find_job(request.project, job_id) if job_id else jobs.start_video_conversion(asset, request.caller.user)
     if job.error:
@@ -217,7 +234,7 @@ def _redirect_to_session_route(request: HttpRequest, project: Project, asset_id:
 
 def _apply_sidebar_click(request: ProjectRequest, view: ViewState) -> ViewState:
     edit = request.validate(FilterEditForm)["edit"]
-    return replace(view, query=sidebar.edit_query(request.project, view.query, edit)) if edit else view
+    return replace(view, query=sidebar.edit_query(request.project, view.query, edit, view.version)) if edit else view
 
 
 def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
@@ -225,7 +242,7 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
     sort_error = None
     if view.sort:
         try:
-            Catalogue(request.project).get_field(view.sort.removeprefix("-"))
+            get_catalogue(request.project, view.version).get_field(view.sort.removeprefix("-"))
         except QueryError as error:
             sort_error = error
             view = replace(view, sort="")
@@ -234,12 +251,29 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
         view = replace(view, offset=0)
         page, tiles = page_of_tiles(request, view)
     other_unit: Unit = "object" if view.unit == "asset" else "asset"
-    counts = {view.unit: page.count, other_unit: count_assets(request.project, view.query, other_unit)}
+    counts = {view.unit: page.count, other_unit: count_assets(request.project, view.query, other_unit, view.version)}
     return {"view": view, "counts": counts, "page": page, "tiles": tiles, "sort_error": sort_error}
 
 
-def _asset_of_type(request: ProjectRequest, asset_id: str, wanted: str) -> Asset:
-    asset = find_asset(request.project, asset_id)
+def _find_shown_asset(request: ProjectRequest, asset_id: str, or_trashed: bool = False) -> Asset | FrozenAsset:
+    """Return the asset as it is in the version that the request names, or else as it is now."""
+    if version := request.validate(VersionForm)["version"]:
+        return find_frozen_asset(request.project, version, asset_id)
+    return find_asset(request.project, asset_id, or_trashed=or_trashed)
+
+
+def _video_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[str, Any]:
+    """Return the address of a video. `is_copy` tells the browser that it cannot ask for a more playable one."""
+    signer = url_signer(request)
+    if key := find_playable_copy(asset):
+        return {"video_url": signer.stored(key), "is_copy": True}
+    if current := find_unchanged_asset(asset) if isinstance(asset, FrozenAsset) else asset:
+        return {"video_url": signer.original(current), "is_copy": False}
+    return {"video_url": request.url("original", asset.pk, **request.validate(VersionForm)), "is_copy": True}
+
+
+def _asset_of_type(request: ProjectRequest, asset_id: str, wanted: str) -> Asset | FrozenAsset:
+    asset = _find_shown_asset(request, asset_id)
     if asset.properties["type"] != wanted:
         raise NotFound(f"The asset {asset_id} is of type {asset.properties['type']}, not {wanted}.")
     return asset

@@ -119,7 +119,7 @@ class SeriesCounter:
     def _read_each(self, read: Callable[[ResultSet], Result]) -> list[Result]:
         query = f"object({self._source_condition})" if self._source_condition else ""
         return [
-            run_query(self._project, query, self._unit, lambda matches, _: read(matches), scope=series.query)
+            run_query(self._project, query, self._unit, lambda matches, _: read(matches), series.query, series.version)
             for series in self._series
         ]
 

@@ -1,7 +1,8 @@
 """Turns counts into the marks of a chart. Each mark is a link to the assets that it counts."""
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -24,7 +25,8 @@ from curation.query.language.fields import BUILT_IN, OBJECT_FIELDS, Catalogue, F
 from curation.query.language.filters import Filter
 from curation.query.language.values import NUMBERS, Kind
 from curation.query.services import count_assets
-from scenebox.errors import InvalidInput
+from curation.query.versions import get_catalogue
+from scenebox.errors import InvalidInput, QueryError
 
 _MAX_BARS = 30
 _MAX_CLASSES = 100
@@ -85,7 +87,7 @@ class Dot(NamedTuple):
     radius: float
 
 
-def resolve_chart_fields(project: Project, chart: Chart) -> list[FieldRef]:
+def resolve_chart_fields(project: Project, chart: Chart, all_series: list[Series]) -> list[FieldRef]:
     """Return the fields that a chart counts. Raise `InvalidInput` if the chart cannot be drawn from them."""
     if chart.kind not in Chart.Kind.values:
         raise InvalidInput("Choose a kind of chart.")
@@ -95,8 +97,8 @@ def resolve_chart_fields(project: Project, chart: Chart) -> list[FieldRef]:
     if not chart.fields:
         names = Chart.BUILT_IN_FIELDS.get(chart.kind, [])
         return [FieldRef(BUILT_IN, (name,), frozenset([OBJECT_FIELDS[name]])) for name in names]
-    catalogue = Catalogue(project)
-    fields = [catalogue.get_field(name) for name in chart.fields]
+    catalogues = [get_catalogue(project, series.version) for series in all_series]
+    fields = [_combine_field(catalogues, name) for name in chart.fields]
     if chart.kind in _REQUIRED_VALUES:
         required, allowed_kinds = _REQUIRED_VALUES[chart.kind]
         for name, field in zip(chart.fields, fields, strict=True):
@@ -104,6 +106,18 @@ def resolve_chart_fields(project: Project, chart: Chart) -> list[FieldRef]:
                 found = "other values" if field.types else "no values"
                 raise InvalidInput(f"This kind of chart needs {required}, and {name} has {found}.")
     return fields
+
+
+def _combine_field(catalogues: list[Catalogue], name: str) -> FieldRef:
+    """Return a field with the types that it has in any of the catalogues. One of them must know it."""
+    found = []
+    for catalogue in catalogues:
+        with suppress(QueryError):
+            found.append(catalogue.get_field(name))
+    if not found:
+        return catalogues[0].get_field(name)  # This raises, with suggestions.
+    types = frozenset().union(*(field.types for field in found))
+    return replace(found[0], types=types, list_depth=max(field.list_depth for field in found))
 
 
 class ChartBuilder:
@@ -121,7 +135,7 @@ class ChartBuilder:
         self._chart = chart
         self._series = series
         self._explore_url = explore_url
-        self._fields = resolve_chart_fields(project, chart)
+        self._fields = resolve_chart_fields(project, chart, series)
         counts_objects = chart.kind == Chart.Kind.COUNTS or any(field.is_object_field for field in self._fields)
         self._unit: Unit = "object" if counts_objects else "asset"
         self._counter = SeriesCounter(project, series, self._unit, build_source_condition(chart, label_sources))
@@ -147,13 +161,17 @@ class ChartBuilder:
         for series, object_count in zip(self._series, self._counter.totals, strict=True):
             with_objects = self._counter.build_query(series.query)
             without_objects = join_clauses(series.query, "not " + self._counter.build_query(""))
-            asset_count = count_assets(self._project, series.query)
-            unannotated_count = count_assets(self._project, without_objects)
+            asset_count = count_assets(self._project, series.query, version=series.version)
+            unannotated_count = count_assets(self._project, without_objects, version=series.version)
             figures = [
-                ("Assets", f"{asset_count:,}", self._build_url(series.query)),
-                ("Objects", f"{object_count:,}", self._build_url(with_objects) + "&mode=objects"),
-                ("Objects per asset", f"{object_count / (asset_count or 1):,.1f}", self._build_url(with_objects)),
-                ("Without annotations", f"{unannotated_count:,}", self._build_url(without_objects)),
+                ("Assets", f"{asset_count:,}", self._build_url(series, series.query)),
+                ("Objects", f"{object_count:,}", self._build_url(series, with_objects) + "&mode=objects"),
+                (
+                    "Objects per asset",
+                    f"{object_count / (asset_count or 1):,.1f}",
+                    self._build_url(series, with_objects),
+                ),
+                ("Without annotations", f"{unannotated_count:,}", self._build_url(series, without_objects)),
             ]
             figures_by_series.append((series, figures))
         return Drawing("counts", {"figures_by_series": figures_by_series})
@@ -301,11 +319,12 @@ class ChartBuilder:
         if len(self._series) > 1:
             tip += f" of {series.name}"
         size = round(100 * count / (total or 1) / (max_share or 1), 2)
-        url = self._build_url(self._counter.build_query(series.query, *filters))
+        url = self._build_url(series, self._counter.build_query(series.query, *filters))
         return Mark(series_index, count, share, size, url, tip)
 
-    def _build_url(self, query: str) -> str:
-        return f"{self._explore_url}?q={quote(query)}"
+    def _build_url(self, series: Series, query: str) -> str:
+        version = f"&version={quote(series.version)}" if series.version else ""
+        return f"{self._explore_url}?q={quote(query)}{version}"
 
 
 class _Cell(NamedTuple):

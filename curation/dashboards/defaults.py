@@ -1,13 +1,13 @@
 """Chooses charts for assets that have no saved dashboard."""
 
 from curation.accounts.models import Project
-from curation.assets.catalogue import label_sources
 from curation.browse.fields import LATITUDES, LONGITUDES, FieldChoice, field_choices, suggested_fields
+from curation.browse.versions import get_shown_sources
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
 from curation.query.facets import Facet, get_facets
 from curation.query.language.filters import shows_predictions
-from curation.query.services import count_assets, get_hidden_sources
+from curation.query.services import count_assets
 
 _MAX_USER_FIELDS = 24
 _MAX_BAR_CHARTS = 6
@@ -17,11 +17,11 @@ _MAX_CATEGORIES = 30
 
 def default_charts(project: Project, series: Series) -> list[Chart]:
     """Return unsaved charts that suit these assets. Only fields whose values vary among them get a chart."""
-    candidates = _get_candidate_fields(project)
-    positions = _find_position_fields(project)
+    candidates = _get_candidate_fields(project, series.version)
+    positions = _find_position_fields(project, series.version)
     names = [*(field.name for field in candidates), *(latitude for latitude, _ in positions), "object.width"]
-    facets = get_facets(project, names, series.query, limit=1)
-    total = count_assets(project, series.query)
+    facets = get_facets(project, names, series.query, limit=1, version=series.version)
+    total = count_assets(project, series.query, version=series.version)
 
     varied = [field for field in candidates if _varies(facets[field.name], total)]
     dates = [field.name for field in varied if field.types[0] == "date" and not field.is_numeric]
@@ -30,8 +30,7 @@ def default_charts(project: Project, series: Series) -> list[Chart]:
     asset_categories = [name for name in categories if not name.startswith("object.")]
     object_categories = [name for name in categories if name.startswith("object.")]
     used_positions = [(latitude, longitude) for latitude, longitude in positions if facets[latitude]["missing"] < total]
-    hidden = get_hidden_sources(project, series.query)
-    sources = [name for name in label_sources(project) if name not in hidden]
+    sources = get_shown_sources(project, series.query, series.version)
     compares_sources = len(sources) > 1 and shows_predictions(series.query)
     # Objects from several sources would be counted twice, so the charts of objects take only the first.
     label_source = sources[0] if len(sources) > 1 and not compares_sources else ""
@@ -61,9 +60,9 @@ def default_charts(project: Project, series: Series) -> list[Chart]:
     return charts
 
 
-def _get_candidate_fields(project: Project) -> list[FieldChoice]:
+def _get_candidate_fields(project: Project, version: str) -> list[FieldChoice]:
     """Return the first of the user's fields that the sidebar would suggest, followed by SceneBox's own."""
-    suggested = suggested_fields(project)
+    suggested = suggested_fields(project, version)
     own_fields = [field for field in suggested if field.name.startswith("asset.")]
     user_fields = [field for field in suggested if not field.name.startswith("asset.")]
     return user_fields[:_MAX_USER_FIELDS] + own_fields
@@ -80,11 +79,12 @@ def _is_categorical(facet: Facet) -> bool:
     return "distinct" in facet and facet["distinct"] <= _MAX_CATEGORIES
 
 
-def _find_position_fields(project: Project) -> list[tuple[str, str]]:
+def _find_position_fields(project: Project, version: str) -> list[tuple[str, str]]:
     """Return the names of each latitude and longitude that are keys of the same JSON object."""
 
     def find_by_parent(text: str, keys: tuple[str, ...]) -> dict[str, str]:
-        names = [field.name for field in field_choices(project, text) if field.is_numeric and field.last_key in keys]
+        choices = field_choices(project, text, version=version)
+        names = [field.name for field in choices if field.is_numeric and field.last_key in keys]
         return {name.rpartition(".")[0]: name for name in names}
 
     latitudes = find_by_parent("lat", LATITUDES)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from curation.accounts.models import Project
-from curation.assets.catalogue import label_sources
 from curation.assets.label_sources import get_prediction_sources
+from curation.browse.versions import get_label_sources
 from curation.dashboards.models import Dashboard
-from curation.query.language.fields import Catalogue
 from curation.query.language.filters import all_of, as_clause, shows_predictions
 from curation.query.language.resolver import resolve_query
-from curation.sets.lookup import members_query, resolve_members
+from curation.query.versions import get_catalogue
+from curation.sets.lookup import is_version_reference, members_query, resolve_members
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Series:
     name: str
     query: str
     """This has parentheses if it needs them, so `and` can follow it."""
+    version: str = ""
+    """If this is set, the query is about that version's frozen content."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,16 @@ class Scope:
     def shows_predictions(self) -> bool:
         return shows_predictions(self.query)
 
+    def get_sources(self, project: Project) -> tuple[list[str], frozenset[str]]:
+        """Return the label sources of all series, and which of them are hidden predictions. A version hides none."""
+        sources = {version: get_label_sources(project, version) for version in map(_get_version, self._references)}
+        frozen = {name for version, names in sources.items() if version for name in names}
+        in_use = dict.fromkeys(name for names in sources.values() for name in names)
+        return list(in_use), get_prediction_sources(project) - frozen
+
     def get_counted_sources(self, project: Project) -> list[str]:
         """Return the label sources that the charts count, except for a chart that names its own."""
-        predictions, in_use = get_prediction_sources(project), label_sources(project)
+        in_use, predictions = self.get_sources(project)
         kept = self.label_sources or in_use
         counted = [name for name in kept if name not in predictions]
         if self.shows_predictions:
@@ -69,14 +78,23 @@ class Scope:
 
     def check(self, project: Project) -> None:
         """Raise an error if the query is faulty, or if a set or version does not exist."""
-        resolve_query(Catalogue(project), self.query)
         for reference in filter(None, (self.set_id, self.compared_id)):
             resolve_members(project, reference)
+        for version in {_get_version(reference) for reference in self._references}:
+            resolve_query(get_catalogue(project, version), self.query)
 
     def series(self) -> list[Series]:
-        references = [self.set_id, self.compared_id] if self.compared_id else [self.set_id]
-        return [self._build_series(reference) for reference in references]
+        return [self._build_series(reference) for reference in self._references]
+
+    @property
+    def _references(self) -> list[str]:
+        return [self.set_id, self.compared_id] if self.compared_id else [self.set_id]
 
     def _build_series(self, reference: str) -> Series:
-        membership = members_query(reference) if reference else ""
-        return Series(reference or "All assets", as_clause(all_of(membership, self.query)))
+        version = _get_version(reference)
+        membership = members_query(reference) if reference and not version else ""
+        return Series(reference or "All assets", as_clause(all_of(membership, self.query)), version)
+
+
+def _get_version(reference: str) -> str:
+    return reference if is_version_reference(reference) else ""

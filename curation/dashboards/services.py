@@ -56,7 +56,7 @@ def delete_dashboard(dashboard: Dashboard) -> None:
 @transaction.atomic
 def add_chart(dashboard: Dashboard, chart: Chart) -> None:
     """Save a chart as the dashboard's last one. Raise `InvalidInput` if it could not be drawn."""
-    resolve_chart_fields(dashboard.project, chart)
+    resolve_chart_fields(dashboard.project, chart, Scope.from_dashboard(dashboard).series())
     charts = _lock_charts(dashboard)
     if len(charts) >= MAX_CHARTS:
         raise InvalidInput(f"A dashboard holds at most {MAX_CHARTS} charts.")

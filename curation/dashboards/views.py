@@ -11,9 +11,8 @@ from django.http import HttpResponse
 from django_htmx.http import HttpResponseClientRefresh
 
 from curation.accounts.access import Access
-from curation.assets.catalogue import label_sources
-from curation.assets.label_sources import LABELS, PREDICTIONS, list_sources_of_kind
 from curation.browse.fields import MAX_CHOICES, field_choices
+from curation.browse.versions import get_label_sources, waits_for_versions
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.snippets import connect_snippet
 from curation.dashboards import services
@@ -37,6 +36,7 @@ def dashboard_list(request: ProjectRequest) -> HttpResponse:
 
 
 @project_page(Access.READ)
+@waits_for_versions
 def dashboard_page(request: ProjectRequest, dashboard_id: int | None = None) -> HttpResponse:
     """Show a saved dashboard or the default one. The URL's parameters may point either at other assets."""
     dashboard = _find_optional_dashboard(request, dashboard_id)
@@ -52,12 +52,15 @@ def dashboard_page(request: ProjectRequest, dashboard_id: int | None = None) -> 
         all_series = scope.series()
         charts = _get_charts(request, dashboard, scope)
         context |= {
-            "has_assets": any(count_assets(request.project, series.query) for series in all_series),
+            "has_assets": any(
+                count_assets(request.project, series.query, version=series.version) for series in all_series
+            ),
             "charts": [(chart, urlencode(scope.parameters | chart.parameters, doseq=True)) for chart in charts],
             "snippets": {
                 "Python": connect_snippet(request)
                 + build_dashboard_snippet(all_series, charts, scope.get_source_filter(request.project))
             },
+            "frozen_versions": [series.version for series in all_series if series.version],
             "is_changed": saved_scope is not None and scope != saved_scope,
             **_build_source_context(request, scope),
         }
@@ -109,12 +112,14 @@ def delete_dashboard(request: ProjectRequest, dashboard_id: int) -> HttpResponse
 
 @project_page(Access.WRITE, "GET")
 def chart_dialog(request: ProjectRequest, dashboard_id: int) -> HttpResponse:
+    dashboard = services.find_dashboard(request.project, dashboard_id)
+    version = Scope.from_dashboard(dashboard).series()[0].version
     return request.render(
         "dashboards/_add_chart.html",
-        dashboard=services.find_dashboard(request.project, dashboard_id),
+        dashboard=dashboard,
         kinds=Chart.Kind.choices,
-        fields=field_choices(request.project, limit=MAX_CHOICES),
-        label_sources=label_sources(request.project),
+        fields=field_choices(request.project, limit=MAX_CHOICES, version=version),
+        label_sources=get_label_sources(request.project, version),
     )
 
 
@@ -140,10 +145,11 @@ def _build_source_context(request: ProjectRequest, scope: Scope) -> dict[str, An
     """Return the counted label sources, and the links that switch predictions and add the newer sources of labels."""
     project = request.project
     counted = scope.get_counted_sources(project)
-    newer = [name for name in list_sources_of_kind(project, LABELS) if name not in counted]
+    in_use, predictions = scope.get_sources(project)
+    newer = [name for name in in_use if name not in counted and name not in predictions]
     widened = replace(scope, label_sources=(*scope.label_sources, *newer))
     context = {"counted_sources": counted, "newer_sources": newer, "widened": urlencode(widened.parameters, doseq=True)}
-    if scope.shows_predictions or list_sources_of_kind(project, PREDICTIONS):
+    if scope.shows_predictions or predictions.intersection(in_use):
         with suppress(InvalidInput):  # The switch cannot edit a query that has it inside another condition.
             switched = replace(scope, query=QueryText(scope.query).with_predictions(not scope.shows_predictions))
             context["switched"] = urlencode(switched.parameters, doseq=True)

@@ -10,6 +10,7 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import describe_fields
 from curation.assets.models import Field
 from curation.formats.values import storable_text
+from curation.query.columnar.versions import open_version
 from curation.query.engine import ResultSet
 from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
 from curation.query.language.filters import SHOW_PREDICTIONS
@@ -26,29 +27,33 @@ _TOKEN = re.compile(r"""(?P<word>"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|(?:`[^`
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "contains", "matches")
 
 
-def complete_query(project: Project, query: str, position: int | None = None, limit: int = 20) -> dict[str, Any]:
+def complete_query(
+    project: Project, query: str, position: int | None = None, limit: int = 20, version: str = ""
+) -> dict[str, Any]:
     """Return suggestions, each with a `text` that is meant to replace the query from `start` to `end`."""
     text = storable_text(query[:position])
     matches = list(_TOKEN.finditer(text))
     ends_in_word = bool(matches) and matches[-1]["word"] and matches[-1].end() == len(text)
     start = matches.pop().start() if ends_in_word else len(text)
     typed = text[start:].strip("\"'`")
-    suggestions = _suggest(project, [match[0] for match in matches], typed, limit)
+    suggestions = _suggest(project, [match[0] for match in matches], typed, limit, version)
     return {"start": start, "end": len(text), "suggestions": suggestions}
 
 
-def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: int) -> list[Suggestion]:
+def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: int, version: str) -> list[Suggestion]:
     tokens = [token.lower() for token in preceding_tokens]
     if tokens[-2:] in (["labelled", "("], ["labeled", "("]):
-        return _suggest_label_sources(project, typed, limit)
+        return _suggest_label_sources(project, typed, limit, version)
     if tokens[-2:] == ["in_set", "("]:
         return [_describe_value(name, count=None) for name in search_set_references(project, typed, limit)]
     field_index = _find_compared_field(tokens)
     if field_index is not None:
         query = SHOW_PREDICTIONS if {"source", "show_predictions"} & set(tokens) else ""
-        return _suggest_values(project, query, preceding_tokens[field_index], _is_in_object(tokens), typed, limit)
+        return _suggest_values(
+            project, query, preceding_tokens[field_index], _is_in_object(tokens), typed, limit, version
+        )
     if not tokens or tokens[-1] in ("(", "and", "or", "not"):
-        return _suggest_fields(project, _is_in_object(tokens), typed, limit)
+        return _suggest_fields(project, _is_in_object(tokens), typed, limit, version)
     return []
 
 
@@ -76,25 +81,31 @@ def _find_compared_field(tokens: list[str]) -> int | None:
     return None
 
 
-def _suggest_fields(project: Project, in_object: bool, typed: str, limit: int) -> list[Suggestion]:
+def _suggest_fields(project: Project, in_object: bool, typed: str, limit: int, version: str) -> list[Suggestion]:
     """Suggest the fields that start with what was typed, followed by those that only contain it."""
     suggestions: list[Suggestion] = [
         {"kind": "field", "text": name, "types": [type_name], "count": None}
         for name, type_name in OBJECT_FIELDS.items()
         if in_object and name.startswith(typed.lower())
     ]
-    entries = project.fields.filter(
-        scope=ATTRIBUTE if in_object else METADATA, path__icontains=typed, type=Field.ANY_TYPE, count__gt=0
-    ).order_by(Case(When(path__istartswith=typed, then=0), default=1), "-count", "path")
-    for field in describe_fields(project, list(entries[:limit])):
+    for field in _find_fields(project, ATTRIBUTE if in_object else METADATA, typed, limit, version):
         path = field["path"]
         text = f"attributes.{path}" if in_object and path in OBJECT_FIELDS else path
         suggestions.append({"kind": "field", "text": text, "types": list(field["types"]), "count": field["count"]})
     return suggestions[:limit]
 
 
+def _find_fields(project: Project, scope: str, typed: str, limit: int, version: str) -> list[dict[str, Any]]:
+    if version:
+        fields = open_version(project, version).describe_fields([scope], typed)
+        return sorted(fields, key=lambda field: not field["path"].lower().startswith(typed.lower()))[:limit]
+    entries = project.fields.filter(scope=scope, path__icontains=typed, type=Field.ANY_TYPE, count__gt=0)
+    best_first = entries.order_by(Case(When(path__istartswith=typed, then=0), default=1), "-count", "path")
+    return describe_fields(project, list(best_first[:limit]))
+
+
 def _suggest_values(
-    project: Project, query: str, name: str, in_object: bool, typed: str, limit: int
+    project: Project, query: str, name: str, in_object: bool, typed: str, limit: int, version: str
 ) -> list[Suggestion]:
     try:
         path = parse_field(name)
@@ -109,10 +120,13 @@ def _suggest_values(
             counts += [(value, count) for value, count in booleans if literal(value).startswith(typed.lower())]
         return [_describe_value(value, count) for value, count in counts[:limit]]
 
-    return run_query(project, query, "asset", read)
+    return run_query(project, query, "asset", read, version=version)
 
 
-def _suggest_label_sources(project: Project, typed: str, limit: int) -> list[Suggestion]:
+def _suggest_label_sources(project: Project, typed: str, limit: int, version: str) -> list[Suggestion]:
+    if version:
+        counts = open_version(project, version).get_label_sources()
+        return [_describe_value(name, count) for name, count in counts.items() if typed.lower() in name.lower()][:limit]
     sources = project.fields.filter(scope=Field.Scope.LABEL_SOURCE, count__gt=0, path__icontains=typed)
     return [_describe_value(source.path, source.count) for source in sources.order_by("-count")[:limit]]
 

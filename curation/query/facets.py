@@ -29,7 +29,13 @@ _SMALLEST_STEP = Fraction(1, 10**300)
 
 
 def get_facets(
-    project: Project, fields: list[str], query: str, limit: int, unit: Unit = "asset", containing: str = ""
+    project: Project,
+    fields: list[str],
+    query: str,
+    limit: int,
+    unit: Unit = "asset",
+    containing: str = "",
+    version: str = "",
 ) -> dict[str, Facet]:
     """Return a facet for each field. With `containing`, only texts that hold it are listed, and nothing is binned."""
 
@@ -38,10 +44,12 @@ def get_facets(
         counter = FacetCounter(matches)
         return {name: counter.facet(field, limit, containing=containing) for name, field in fields_by_name.items()}
 
-    return run_query(project, query, unit, read)
+    return run_query(project, query, unit, read, version=version)
 
 
-def get_histogram(project: Project, field: str, query: str, bins: int = DEFAULT_BINS, unit: Unit = "asset") -> Facet:
+def get_histogram(
+    project: Project, field: str, query: str, bins: int = DEFAULT_BINS, unit: Unit = "asset", version: str = ""
+) -> Facet:
     """Return a facet that is binned however few values it has. Round edges may give fewer `bins`, or one more."""
 
     def read(matches: ResultSet, catalogue: Catalogue) -> Facet:
@@ -50,11 +58,11 @@ def get_histogram(project: Project, field: str, query: str, bins: int = DEFAULT_
             raise InvalidInput(f"{field} has neither numbers nor dates, so it has no histogram. Ask for its facet.")
         return FacetCounter(matches).facet(field_ref, limit=DEFAULT_BINS, bins=bins, is_binned=True)
 
-    return run_query(project, query, unit, read)
+    return run_query(project, query, unit, read, version=version)
 
 
 def get_breakdown(
-    project: Project, rows: str, columns: str, query: str, limit: int, unit: Unit = "asset"
+    project: Project, rows: str, columns: str, query: str, limit: int, unit: Unit = "asset", version: str = ""
 ) -> dict[str, Any]:
     """Return the facets of two fields, and `counts[row][column]` of the matches that are in both buckets."""
 
@@ -67,7 +75,7 @@ def get_breakdown(
         counts = matches.cross_counts(_build_axis(row_field, row_facet), _build_axis(column_field, column_facet))
         return {"rows": row_facet, "columns": column_facet, "counts": counts}
 
-    return run_query(project, query, unit, read)
+    return run_query(project, query, unit, read, version=version)
 
 
 class FacetCounter:

@@ -38,8 +38,15 @@ class QuerySerializer(serializers.Serializer):
 
 
 class ReadSerializer(QuerySerializer):
-    """A query, and whether predictions are among its objects."""
+    """A query, the version that it is about, and whether predictions are among its objects."""
 
+    version = serializers.CharField(
+        default="",
+        allow_blank=True,
+        allow_null=True,
+        max_length=300,
+        help_text="A version such as `train@v2`, whose frozen labels and metadata answer. By default today's do.",
+    )
     predictions = serializers.BooleanField(default=False, help_text="The same as `show_predictions()` in the query.")
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Runs queries on whichever engine can answer, and returns counts, ids and pages of the matches."""
 
+import functools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,20 +12,23 @@ from django.db import connection
 
 from curation.accounts.models import Project
 from curation.assets.label_sources import get_prediction_sources
-from curation.assets.services import check_asset_ids, describe_assets
+from curation.assets.services import check_asset_ids, describe_assets, is_valid_id
 from curation.core.sql import execute, id_array
 from curation.query.columnar.engine import ColumnarResultSet
 from curation.query.columnar.files import DamagedFileError
 from curation.query.columnar.state import get_fresh_state
+from curation.query.columnar.versions import CachedSnapshot
 from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.filters import shows_predictions
+from curation.query.language.parser import literal
 from curation.query.language.resolver import get_object_condition, hide_sources, resolve_query, resolve_scope
 from curation.query.sql.compiler import ANNOTATIONS, compile_condition
 from curation.query.sql.engine import SqlResultSet
 from curation.query.sql.statements import sql, time_limit
-from scenebox.errors import InvalidInput
+from curation.query.versions import VersionCatalogue, read_version
+from scenebox.errors import InvalidInput, NotFound
 
 Result = TypeVar("Result")
 
@@ -42,13 +46,21 @@ class Page:
 
 
 def run_query(
-    project: Project, query: str, unit: Unit, read: Callable[[ResultSet, Catalogue], Result], scope: str = ""
+    project: Project,
+    query: str,
+    unit: Unit,
+    read: Callable[[ResultSet, Catalogue], Result],
+    scope: str = "",
+    version: str = "",
 ) -> Result:
     """Call `read` with the query's matches, from the column cache if it is usable and otherwise from SQL.
 
     Everything that `read` sees is from one instant. It must be safe to repeat, because it runs again on SQL if the
-    cache proves to be damaged. `scope` is a second query that the assets must match.
+    cache proves to be damaged. `scope` is a second query that the assets must match. With a `version` such as
+    `train@v2`, its frozen content answers instead.
     """
+    if version:
+        return read_version(project, version, functools.partial(_run_on_version, project, query, unit, read, scope))
     starts_transaction = not connection.in_atomic_block
     with time_limit():
         if starts_transaction:
@@ -66,9 +78,34 @@ def run_query(
         return read(SqlResultSet(catalogue, node, unit), catalogue)
 
 
-def count_assets(project: Project, query: str, unit: Unit = "asset") -> int:
+def _run_on_version(
+    project: Project,
+    query: str,
+    unit: Unit,
+    read: Callable[[ResultSet, Catalogue], Result],
+    scope: str,
+    snapshot: CachedSnapshot,
+) -> Result:
+    catalogue = VersionCatalogue(project, snapshot)
+    node = tree.And((resolve_scope(catalogue, scope), resolve_query(catalogue, query)))
+    return read(ColumnarResultSet(snapshot.state, catalogue, _list_live_sets(project, node), unit), catalogue)
+
+
+def _list_live_sets(project: Project, node: tree.Node) -> tree.Node:
+    """Replace each live set in a query about a version with the assets that it has now."""
+    match node:
+        case tree.And(operands) | tree.Or(operands):
+            return type(node)(tuple(_list_live_sets(project, operand) for operand in operands))
+        case tree.Not(operand):
+            return tree.Not(_list_live_sets(project, operand))
+        case tree.InSet(reference):
+            return tree.ListedMembers(matching_ids(project, f"in_set({literal(reference)})"))
+    return node
+
+
+def count_assets(project: Project, query: str, unit: Unit = "asset", version: str = "") -> int:
     """Return the number of assets that match, or with `unit="object"` the number of objects."""
-    return run_query(project, query, unit, lambda matches, _: matches.count())
+    return run_query(project, query, unit, lambda matches, _: matches.count(), version=version)
 
 
 def count_matches_owed_to(project: Project, query: str, sources: frozenset[str]) -> int:
@@ -88,9 +125,9 @@ def count_matches_owed_to(project: Project, query: str, sources: frozenset[str])
         return SqlResultSet(catalogue, lost, "asset").count()
 
 
-def matching_ids(project: Project, query: str) -> np.ndarray:
+def matching_ids(project: Project, query: str, version: str = "") -> np.ndarray:
     """Return the ids of the matching assets in ascending order."""
-    return run_query(project, query, "asset", lambda matches, _: matches.get_ids())
+    return run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version)
 
 
 def find_page(
@@ -106,6 +143,7 @@ def find_page(
     count: bool = False,
     unit: Unit = "asset",
     describe: bool = False,
+    version: str = "",
 ) -> Page:
     """Return a page of matches. A cursor holds a sort key, so edits between pages neither repeat nor skip others.
 
@@ -118,11 +156,11 @@ def find_page(
         requested_start = Cursor(*signer.unsign_object(cursor)) if cursor else offset
     except signing.BadSignature:
         raise InvalidInput("The cursor is damaged, or belongs to another sort order.") from None
-    neighbour_id = check_asset_ids(project, [after or before], or_trashed=True)[0] if after or before else None
-    describe_results = _describe_objects if unit == "object" else describe_assets
+    neighbour_id = _check_neighbour(project, after or before, version)
 
     def read(matches: ResultSet, catalogue: Catalogue) -> Page:
         order = _parse_sort(catalogue, sort)
+        describe_results = functools.partial(_describe_objects if unit == "object" else _describe_assets, catalogue)
 
         def build_cursor(id_: int, backward: bool) -> Cursor:
             return Cursor(matches.get_sort_value(order, id_), id_, backward)
@@ -144,14 +182,18 @@ def find_page(
             results=describe_results(ids) if describe else [],
         )
 
-    return run_query(project, query, unit, read)
+    return run_query(project, query, unit, read, version=version)
 
 
-def find_matching_objects(project: Project, query: str, asset_ids: list[int]) -> set[tuple[int, str]] | None:
+def find_matching_objects(
+    project: Project, query: str, asset_ids: list[int], version: str = ""
+) -> set[tuple[int, str]] | None:
     """Return the asset id and annotation id of each object that the query's `object(…)` picks on a few assets.
 
     Return None if the query has no such condition.
     """
+    if version:
+        return read_version(project, version, functools.partial(_find_frozen_objects, project, query, asset_ids))
     catalogue = Catalogue(project)
     node = get_object_condition(resolve_query(catalogue, query))
     if node == tree.EVERYTHING:
@@ -166,9 +208,34 @@ def find_matching_objects(project: Project, query: str, asset_ids: list[int]) ->
         return set(statement.fetch())
 
 
-def get_hidden_sources(project: Project, query: str = "") -> frozenset[str]:
+def get_hidden_sources(project: Project, query: str = "", version: str = "") -> frozenset[str]:
     """Return the label sources that a view of this query leaves out, apart from the objects that the query picks."""
-    return frozenset() if shows_predictions(query) else get_prediction_sources(project)
+    return frozenset() if version or shows_predictions(query) else get_prediction_sources(project)
+
+
+def _find_frozen_objects(
+    project: Project, query: str, asset_ids: list[int], snapshot: CachedSnapshot
+) -> set[tuple[int, str]] | None:
+    catalogue = VersionCatalogue(project, snapshot)
+    condition = get_object_condition(resolve_query(catalogue, query))
+    if condition == tree.EVERYTHING:
+        return None
+    assets = tree.ListedMembers(np.unique(np.array(asset_ids, np.int64)))
+    node = tree.And((assets, tree.ObjectCount(condition, ">=", 1, position=0)))
+    object_ids = ColumnarResultSet(snapshot.state, catalogue, node, "object").get_ids().tolist()
+    return {(int(found["asset_id"]), found["annotation"]["id"]) for found in _describe_objects(catalogue, object_ids)}
+
+
+def _check_neighbour(project: Project, asset_id: str | None, version: str) -> int | None:
+    """Return the id of the asset that a page lies next to. Raise `NotFound` if there is no such asset."""
+    if not asset_id:
+        return None
+    if not version:
+        return check_asset_ids(project, [asset_id], or_trashed=True)[0]
+    if not is_valid_id(asset_id):
+        raise NotFound(f"The version has no asset {asset_id[:40]!r}.")
+    read_version(project, version, lambda snapshot: snapshot.get_row_number(int(asset_id)))
+    return int(asset_id)
 
 
 def _parse_sort(catalogue: Catalogue, sort: str | None) -> SortOrder:
@@ -177,10 +244,14 @@ def _parse_sort(catalogue: Catalogue, sort: str | None) -> SortOrder:
     return SortOrder(catalogue.get_field(sort.removeprefix("-")), descending=sort.startswith("-"))
 
 
-def _describe_objects(object_ids: list[int]) -> list[dict[str, Any]]:
+def _describe_assets(catalogue: Catalogue, ids: list[int]) -> list[dict[str, Any]]:
+    return catalogue.snapshot.describe_assets(ids) if isinstance(catalogue, VersionCatalogue) else describe_assets(ids)
+
+
+def _describe_objects(catalogue: Catalogue, object_ids: list[int]) -> list[dict[str, Any]]:
     locations = [divmod(object_id, 2**POSITION_BITS) for object_id in object_ids]
     asset_ids = list({asset_id for asset_id, _ in locations})
-    assets = dict(zip(asset_ids, describe_assets(asset_ids), strict=True))
+    assets = dict(zip(asset_ids, _describe_assets(catalogue, asset_ids), strict=True))
     return [
         {
             "asset_id": str(asset_id),

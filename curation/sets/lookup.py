@@ -8,11 +8,13 @@ from django.db.models import Q
 
 from curation.accounts.models import Project
 from curation.jobs.lease import Lease
+from curation.query.columnar.versions import SNAPSHOT_COLUMNS, SnapshotSource
 from curation.query.language.fields import suggest_names
 from curation.query.language.parser import did_you_mean
 from curation.query.language.resolver import LiveSet
 from curation.query.language.tree import StoredMembers
-from curation.sets.models import AssetSet, SetMember, SnapshotMember, Version
+from curation.sets.models import AssetSet, SetMember, Snapshot, SnapshotMember, Version
+from curation.sets.snapshots import read_row_groups
 from scenebox.errors import InvalidInput, NotFound
 
 _VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
@@ -86,6 +88,23 @@ def resolve_members(project: Project, reference: str) -> StoredMembers | LiveSet
     if asset_set.live:
         return LiveSet(asset_set.slug, asset_set.query)
     return StoredMembers(SetMember._meta.db_table, "asset_set_id", asset_set.pk)
+
+
+def find_snapshot_source(project: Project, reference: str) -> SnapshotSource:
+    """Tell the query engine how to read a version."""
+    version = find_version(project, reference)
+    snapshot = version.snapshot
+    return SnapshotSource(
+        str(version),
+        project.pk,
+        snapshot.digest,
+        snapshot.asset_count,
+        read_from=lambda start: read_row_groups(snapshot, list(SNAPSHOT_COLUMNS), range(start, snapshot.asset_count)),
+    )
+
+
+def snapshot_exists(project_id: int, digest: str) -> bool:
+    return Snapshot.objects.filter(project_id=project_id, digest=digest).exists()
 
 
 def members_query(reference: str | AssetSet | Version) -> str:

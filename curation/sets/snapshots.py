@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -46,7 +46,7 @@ _BYTES_PER_GROUP = 16 * 2**20
 
 def build_record_batch(columns: dict[str, Sequence[Any]]) -> pa.RecordBatch:
     """Return snapshot rows with their `digest` added. The metadata and annotations must be given as JSON bytes."""
-    # The metadata holds the asset's id and the media's digest. Annotation ids follow from their content.
+    # The metadata holds the asset's id and the media's digest.
     contents = zip(columns["metadata"], columns["annotations"], columns["labelled"], strict=True)
     digests = [
         hashlib.sha256(b"\0".join([metadata, annotations, *map(str.encode, labelled)])).digest()
@@ -72,7 +72,7 @@ def write_snapshot(file: IO[bytes], batches: Iterable[pa.RecordBatch], check: Ca
 
 def read_row_groups(
     snapshot: Snapshot, columns: Sequence[str] | None = None, rows: Rows | None = None
-) -> Iterator[pa.Table]:
+) -> Generator[pa.Table, None, None]:
     """Yield the ascending `rows` one row group at a time. Only the groups that hold those rows are fetched."""
     rows = range(snapshot.asset_count) if rows is None else rows
     try:

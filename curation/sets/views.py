@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from django.contrib import messages
 from django.db.models import Max, Q
 from django.http import HttpResponse
@@ -18,7 +19,7 @@ from curation.core.formatting import format_count
 from curation.core.pages import ProjectRequest, project_page
 from curation.query.language.parser import parse_query
 from curation.query.language.tree import InSet, walk
-from curation.query.services import count_assets
+from curation.query.services import count_assets, matching_ids
 from curation.sets import services
 from curation.sets.forms import LockForm, NewSetForm, RenameForm, SetListForm, SetQueryForm, TargetSetForm
 from curation.sets.lookup import find_set, make_slug, members_query
@@ -129,30 +130,41 @@ def _versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str,
 def save_set(request: ProjectRequest) -> HttpResponse:
     data = request.validate(NewSetForm)
     is_live = data["kind"] == "live"
-    selection = GridSelection.from_request(request)
-    if not is_live:
-        selection.confirm()
-    asset_set = services.create_set(request.project, request.caller.user, data["name"], selection.query, live=is_live)
+    selection = GridSelection.from_request(request, allows_version=not is_live)
+    selected = 0 if is_live else selection.confirm()
+    choice = _choose_assets(selection)
+    asset_set = services.create_set(request.project, request.caller.user, data["name"], **choice, live=is_live)
+    if selection.version and (deleted := selected - len(choice["ids"])):
+        messages.warning(request.http, f"Left out {format_count(deleted)} that the project no longer has.")
     return clear_selection(request.redirect("set", asset_set.slug))
 
 
 @project_page(Access.WRITE)
 def add_to_set(request: ProjectRequest) -> HttpResponse:
-    selection = GridSelection.from_request(request)
+    selection = GridSelection.from_request(request, allows_version=True)
     selected = selection.confirm()
     asset_set = find_set(request.project, request.validate(TargetSetForm)["set"])
-    added = add_members(asset_set, selection.query)
-    return _members_changed(f"Added {format_count(added)} to “{asset_set.name}”.", selected - added, "already in it")
+    added = add_members(asset_set, **_choose_assets(selection))
+    reason = "already in it, or deleted" if selection.version else "already in it"
+    return _members_changed(f"Added {format_count(added)} to “{asset_set.name}”.", selected - added, reason)
 
 
 @project_page(Access.WRITE)
 def remove_from_set(request: ProjectRequest) -> HttpResponse:
-    selection = GridSelection.from_request(request)
+    selection = GridSelection.from_request(request, allows_version=True)
     selected = selection.confirm()
     asset_set = find_set(request.project, request.validate(TargetSetForm)["set"])
-    removed = remove_members(asset_set, selection.query)
+    removed = remove_members(asset_set, **_choose_assets(selection))
     message = f"Removed {format_count(removed)} from “{asset_set.name}”."
     return _members_changed(message, selected - removed, "not in it")
+
+
+def _choose_assets(selection: GridSelection) -> dict[str, Any]:
+    """Return the `query` or the `ids` of the selection. Those of a version leave out the deleted assets."""
+    if not selection.version:
+        return {"query": selection.query}
+    existing = matching_ids(selection.project, members_query(selection.version))
+    return {"ids": list(map(str, np.intersect1d(selection.confirmed_ids(), existing)))}
 
 
 def _members_changed(message: str, unchanged: int, reason: str) -> HttpResponse:
@@ -163,17 +175,17 @@ def _members_changed(message: str, unchanged: int, reason: str) -> HttpResponse:
     return trigger_client_event(clear_selection(response), "data-changed")
 
 
-@selection_dialog("save-set", "sets/_save_dialog.html")
+@selection_dialog("save-set", "sets/_save_dialog.html", allows_version=True)
 def save_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
     return {}
 
 
-@selection_dialog("add-to-set", "sets/_add_dialog.html")
+@selection_dialog("add-to-set", "sets/_add_dialog.html", allows_version=True)
 def add_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
     return {"sets": _static_sets(request, selection, named_first=False)}
 
 
-@selection_dialog("remove-from-set", "sets/_remove_dialog.html")
+@selection_dialog("remove-from-set", "sets/_remove_dialog.html", allows_version=True)
 def remove_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
     return {"sets": _static_sets(request, selection, named_first=True)}
 

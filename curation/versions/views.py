@@ -147,10 +147,10 @@ def _build_tile(
     sample: Sample,
     other: Sample | None = None,
 ) -> Tile:
-    """Return a sample's tile, in which the annotations that `other` lacks stand out."""
+    """Return a sample's tile, in which the annotations that `other` lacks or has differently stand out."""
     differing = None
-    if other and (own := _annotation_ids(sample)) != (theirs := _annotation_ids(other)):
-        differing = {(sample["id"], id_) for id_ in own - theirs}
+    if other and sample["annotations"] != other["annotations"]:
+        differing = {(sample["id"], id_) for id_ in _find_differing_ids(sample, other)}
     tile = builder.asset_tile(sample, differing)
     tile.link = request.url("version-sample", version, row)
     tile.picture_url = request.url("version-picture", version, row, v=tile.facts["sha256"])
@@ -180,8 +180,20 @@ def _find_changed_fields(before: Sample, after: Sample) -> list[tuple[str, str |
     return [(name, old.get(name), new.get(name)) for name in names[:_MAX_LISTED]]
 
 
-def _annotation_ids(sample: Sample) -> set[str]:
-    return {annotation["id"] for annotation in sample["annotations"]}
+def _find_differing_ids(sample: Sample, other: Sample) -> set[str]:
+    """Return the ids of the annotations that have no equal in `other`. Ids outlast edits, so content decides."""
+    unmatched = Counter(map(_dump_content, other["annotations"]))
+    differing = set()
+    for annotation in sample["annotations"]:
+        content = _dump_content(annotation)
+        unmatched[content] -= 1
+        if unmatched[content] < 0:
+            differing.add(annotation["id"])
+    return differing
+
+
+def _dump_content(annotation: dict[str, Any]) -> bytes:
+    return jsontext.dumps(annotation | {"id": None}, sort_keys=True)
 
 
 def _format_fields(sample: Sample) -> dict[str, str]:

@@ -14,19 +14,26 @@ _SEARCH_PAGE_SIZE = 2_000
 class QueryCalls:
     """The methods of `SceneEngineClient` that answer queries. An empty query matches every asset.
 
-    Their objects leave predictions out, unless a condition names `source` or the call has `predictions=True`.
+    Their objects leave predictions out, unless a condition names `source` or the call has `predictions=True`. With
+    a `version` such as `"train@v2"`, a call answers from that version's frozen labels and metadata, and hides none.
     """
 
     _transport: Transport
 
-    def count(self, query: str = "", unit: Unit = "asset", predictions: bool = False) -> int:
+    def count(
+        self,
+        query: str = "",
+        unit: Unit = "asset",
+        predictions: bool = False,
+        version: str | None = None,
+    ) -> int:
         """Return the number of matching assets.
 
         With `unit="object"`, count the annotations that the query's `object(…)` picks instead.
         """
-        return self._transport.call("POST", "count/", {"query": query, "predictions": predictions, "unit": unit})[
-            "count"
-        ]
+        return self._transport.call(
+            "POST", "count/", {"query": query, "predictions": predictions, "unit": unit, "version": version}
+        )["count"]
 
     def search(
         self,
@@ -35,6 +42,7 @@ class QueryCalls:
         limit: int | None = None,
         offset: int = 0,
         predictions: bool = False,
+        version: str | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Iterate over the matching assets, each as `{"id", "metadata", "annotations"}`.
 
@@ -43,9 +51,13 @@ class QueryCalls:
             sort: A field to sort by. A leading `-` sorts in descending order.
             limit: The maximum number of results. By default there is none, and pages are fetched as they are needed.
             offset: The number of results to skip.
+            version: A version to search instead of the project.
         """
         return self._search(
-            "search/", {"query": query, "predictions": predictions, "sort": sort or None}, limit, offset
+            "search/",
+            {"query": query, "predictions": predictions, "sort": sort or None, "version": version},
+            limit,
+            offset,
         )
 
     def search_objects(
@@ -55,13 +67,17 @@ class QueryCalls:
         limit: int | None = None,
         offset: int = 0,
         predictions: bool = False,
+        version: str | None = None,
     ) -> Iterator[dict[str, Any]]:
         """Iterate over the annotations that the query's `object(…)` picks.
 
         Each comes as `{"asset_id", "metadata", "annotation"}`. The arguments are those of `search`.
         """
         return self._search(
-            "search-objects/", {"query": query, "predictions": predictions, "sort": sort or None}, limit, offset
+            "search-objects/",
+            {"query": query, "predictions": predictions, "sort": sort or None, "version": version},
+            limit,
+            offset,
         )
 
     def facets(
@@ -72,6 +88,7 @@ class QueryCalls:
         unit: Unit = "asset",
         containing: str = "",
         predictions: bool = False,
+        version: str | None = None,
     ) -> dict[str, dict[str, Any]]:
         """Count the matches by the values of each field.
 
@@ -81,6 +98,7 @@ class QueryCalls:
             limit: The number of values to return for each field, starting with the commonest.
             unit: Whether to count assets, or the annotations that the query's `object(…)` picks.
             containing: A text that the returned values must contain.
+            version: A version to count instead of the project.
 
         Returns:
             For each field, a dict of its `values` or `bins` with their counts, and the count of `missing` values.
@@ -93,10 +111,16 @@ class QueryCalls:
             "unit": unit,
             "containing": containing,
         }
-        return self._transport.call("POST", "facets/", request)
+        return self._transport.call("POST", "facets/", request | {"version": version})
 
     def histogram(
-        self, field: str, query: str = "", bins: int = 20, unit: Unit = "asset", predictions: bool = False
+        self,
+        field: str,
+        query: str = "",
+        bins: int = 20,
+        unit: Unit = "asset",
+        predictions: bool = False,
+        version: str | None = None,
     ) -> dict[str, Any]:
         """Return the `bins` of a field's numbers or dates among the matches, and the count of `missing` values.
 
@@ -105,11 +129,25 @@ class QueryCalls:
         return self._transport.call(
             "POST",
             "histogram/",
-            {"field": field, "query": query, "predictions": predictions, "bins": bins, "unit": unit},
+            {
+                "field": field,
+                "query": query,
+                "predictions": predictions,
+                "bins": bins,
+                "unit": unit,
+                "version": version,
+            },
         )
 
     def breakdown(
-        self, rows: str, columns: str, query: str = "", limit: int = 20, unit: Unit = "asset", predictions: bool = False
+        self,
+        rows: str,
+        columns: str,
+        query: str = "",
+        limit: int = 20,
+        unit: Unit = "asset",
+        predictions: bool = False,
+        version: str | None = None,
     ) -> dict[str, Any]:
         """Count the matches by two fields at once, with up to `limit` values of each. `unit` is as for `count`.
 
@@ -123,6 +161,7 @@ class QueryCalls:
             "predictions": predictions,
             "limit": limit,
             "unit": unit,
+            "version": version,
         }
         return self._transport.call("POST", "breakdown/", request)
 

@@ -73,10 +73,10 @@ class Transport:
         if repeatable:
             for pause in _PAUSES_BETWEEN_ATTEMPTS:
                 try:
-                    return self._send(method, url, data)
+                    return self._send_until_ready(method, url, data)
                 except Unavailable:
                     time.sleep(pause)
-        return self._send(method, url, data)
+        return self._send_until_ready(method, url, data)
 
     def send_file(self, path: str, content: IO[bytes], size: int) -> Any:
         """Post a file's bytes in one attempt, and return the JSON of the response."""
@@ -101,6 +101,15 @@ class Transport:
         if path.startswith("/"):
             return f"{self.url}/api/v1{path}"
         return f"{self.url}/api/v1/projects/{quote_segment(self.project)}/{path}"
+
+    def _send_until_ready(self, method: str, url: str, data: bytes | None) -> Any:
+        """Repeat a request for as long as the server reports progress. It prepares a large version in this way."""
+        while True:
+            try:
+                return self._send(method, url, data)
+            except Unavailable as error:
+                if "progress" not in error.details:
+                    raise
 
     def _send(
         self, method: str, url: str, data: bytes | IO[bytes] | None, headers: dict[str, str] | None = None

@@ -2,20 +2,17 @@ import os
 
 import pytest
 import urllib3
-from django.db.models.functions import Now
 
-from curation.jobs import runner
-from curation.jobs.models import Chunk
 from curation.jobs.services import cancel_job, retry_job
 from curation.sets import snapshots
-from curation.sets.lookup import find_version
-from curation.sets.services import create_set, start_commit
+from curation.sets.services import create_set
 from curation.versions import diffs
 from scenebox import IntegrityError, NotFound
 from streaming.eviction import start_eviction
 from streaming.services import get_or_start_pack
 from tests.support.images import encoded, picture, streamed, write_image, write_images
 from tests.support.queries import add_records
+from tests.versions.helpers import add_files, committed, work
 
 CAT, DOG = ({"label": label, "bbox": [1, 1, 5, 5]} for label in ("cat", "dog"))
 
@@ -132,26 +129,6 @@ def test_a_buckets_object_versions_bring_back_what_was_overwritten_or_removed(s3
     with pytest.raises(IntegrityError, match="only copy"):
         sec.evict_shards(version)
     assert len(streamed(sec.get_streamable_set(version))) == 4
-
-
-def work(job=None, until=None):
-    chunks = Chunk.objects.filter(state="pending", **({"job": job} if job else {})).exclude(step=until)
-    Chunk.objects.filter(state="pending").update(due_at="2999-01-01T00:00Z")
-    while chunks.update(due_at=Now()):
-        runner.run_chunk(runner.claim_chunk())
-
-
-def committed(project, asset_set):
-    job = start_commit(asset_set, None)
-    work()
-    job.refresh_from_db()
-    return find_version(project, job.result["version"])
-
-
-def add_files(project, folder, numbers, **record):
-    for number in numbers:
-        write_image(folder / "source" / f"{number}.jpg", number)
-    return add_records(project, [(number, record) for number in numbers])
 
 
 @pytest.mark.django_db(transaction=True)

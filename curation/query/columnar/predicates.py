@@ -70,6 +70,8 @@ class Evaluator:
                 return segment.get_objects_except(sources).mask.copy()
             case tree.StoredMembers():
                 return isin_sorted(segment.rows.ids, self._member_ids[node])
+            case tree.ListedMembers(ids):
+                return isin_sorted(segment.rows.ids, ids)
             case tree.InSet():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)

@@ -1,6 +1,7 @@
 """The loop that keeps every project's cache fresh. One process runs it beside each web server."""
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from curation.assets.models import Ledger
 from curation.query.columnar.compaction import refresh_cache
 from curation.query.columnar.files import get_project_folder
 from curation.query.columnar.state import CacheState
+from curation.query.columnar.versions import clean_version_cache
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
@@ -24,16 +26,21 @@ _QUIET_SECONDS = 3
 """A project counts as quiet once nothing has been written to it for this long."""
 _MAX_BACKOFF_SECONDS = 300
 _PROJECTS_AT_ONCE = 3
+_VERSION_CLEANING_SECONDS = 60
 
 
 def run_refresher() -> NoReturn:
     """Poll the projects' revisions for ever, and refresh each cache that is behind, damaged or missing."""
     refreshers: dict[int, _ProjectRefresher] = {}
     pool = ThreadPoolExecutor(_PROJECTS_AT_ONCE)
+    versions_cleaned_at = -math.inf
     while True:
         try:
             close_old_connections()
             revisions = dict(Ledger.objects.filter(revision__gt=0).values_list("project_id", "revision"))
+            if time.monotonic() > versions_cleaned_at + _VERSION_CLEANING_SECONDS:
+                clean_version_cache()
+                versions_cleaned_at = time.monotonic()
         except DatabaseError:
             time.sleep(_QUIET_SECONDS)  # Requests and the workers already report that the database is away.
             continue

@@ -47,18 +47,20 @@ def read_segments(ids: np.ndarray) -> Iterator[Segment]:
     ids = ids[mark_run_starts(ids)]
     for start in range(0, len(ids), _ASSETS_PER_SEGMENT):
         wanted = ids[start : start + _ASSETS_PER_SEGMENT].tolist()
-        builder = _SegmentBuilder()
+        builder = SegmentBuilder()
         with closing(stream_documents(wanted)) as documents:
             for batch, byte_count in in_batches_of_bytes(documents, _BYTES_PER_BATCH):
                 builder.add(batch, byte_count)
                 if builder.byte_count >= _BYTES_PER_SEGMENT:
                     yield builder.build()
-                    builder = _SegmentBuilder()
+                    builder = SegmentBuilder()
         if builder.byte_count:
             yield builder.build()
 
 
-class _SegmentBuilder:
+class SegmentBuilder:
+    """Gathers assets, in the order of their ids, into one segment."""
+
     def __init__(self) -> None:
         self.byte_count = 0
         self._object_total = 0
@@ -70,20 +72,27 @@ class _SegmentBuilder:
         """Add assets, each given as its id, the JSON of its metadata, and the JSON of its annotations by source."""
         ids, metadata_texts, labels_texts = zip(*batch, strict=True)
         labels = jsontext.loads(b"[%b]" % b",".join(labels_texts))
-        annotations = [annotation for by_source in labels for listed in by_source.values() for annotation in listed]
-        asset_rows = range(len(self._ids), len(self._ids) + len(ids))
-        object_rows = range(self._object_total, self._object_total + len(annotations))
+        annotations = [list(itertools.chain.from_iterable(by_source.values())) for by_source in labels]
+        self.add_parsed(ids, list(map(jsontext.loads, metadata_texts)), annotations, list(map(list, labels)))
+        self.byte_count += byte_count
 
-        columns = _collect_object_columns(object_rows, annotations)
-        columns[LABELLED_COLUMN] = _flatten_lists(asset_rows, list(map(list, labels)))
-        _collect_columns(columns, get_column_name(METADATA, ""), asset_rows, list(map(jsontext.loads, metadata_texts)))
+    def add_parsed(
+        self, ids: Sequence[int], metadata: Sequence[dict], annotations: Sequence[list], sources: Sequence[list[str]]
+    ) -> None:
+        """Add assets, each with its metadata, its annotations, and the label sources that have looked at it."""
+        objects = list(itertools.chain.from_iterable(annotations))
+        asset_rows = range(len(self._ids), len(self._ids) + len(ids))
+        object_rows = range(self._object_total, self._object_total + len(objects))
+
+        columns = _collect_object_columns(object_rows, objects)
+        columns[LABELLED_COLUMN] = _flatten_lists(asset_rows, sources)
+        _collect_columns(columns, get_column_name(METADATA, ""), asset_rows, metadata)
         for name, column in columns.items():
             self._chunks[name] += _split_by_kind(*column)
 
         self._ids += ids
-        self._object_counts += [sum(map(len, by_source.values())) for by_source in labels]
-        self._object_total += len(annotations)
-        self.byte_count += byte_count
+        self._object_counts += map(len, annotations)
+        self._object_total += len(objects)
 
     def build(self) -> Segment:
         segment_rows = Rows.from_counts(np.array(self._ids), np.array(self._object_counts))

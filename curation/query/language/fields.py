@@ -61,6 +61,9 @@ class Catalogue:
 
     _prediction_sources: frozenset[str] | None = None
 
+    is_frozen = False
+    """This is true for the catalogue of a version."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self._cache: dict[tuple[str, tuple[str, ...]], FieldRef] = {}
@@ -100,20 +103,23 @@ class Catalogue:
 
     def _look_up(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
         if (scope, keys) not in self._cache:
-            path = format_path(keys)
-            # A page looks up dozens of fields, and the ORM would take a millisecond for each.
-            rows = fetch_all(
-                "SELECT type, count, list_depth FROM assets_field WHERE project_id = %s AND scope = %s AND path = %s",
-                [self.project.pk, scope, path],
-            )
-            self._cache[scope, keys] = FieldRef(
-                scope,
-                keys,
-                types=frozenset(name for name, count, _ in rows if count and name != Field.ANY_TYPE),
-                list_depth=max((depth for *_, depth in rows), default=0),
-                is_known=bool(rows) or (scope == METADATA and path in OWN_PATHS),
-            )
+            self._cache[scope, keys] = self._read_field(scope, keys)
         return self._cache[scope, keys]
+
+    def _read_field(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
+        path = format_path(keys)
+        # A page looks up dozens of fields, and the ORM would take a millisecond for each.
+        rows = fetch_all(
+            "SELECT type, count, list_depth FROM assets_field WHERE project_id = %s AND scope = %s AND path = %s",
+            [self.project.pk, scope, path],
+        )
+        return FieldRef(
+            scope,
+            keys,
+            types=frozenset(name for name, count, _ in rows if count and name != Field.ANY_TYPE),
+            list_depth=max((depth for *_, depth in rows), default=0),
+            is_known=bool(rows) or (scope == METADATA and path in OWN_PATHS),
+        )
 
     def _explain_unknown_field(self, field: FieldRef, path: Path, attribute_hint: str) -> QueryError:
         name = format_path(path.keys)

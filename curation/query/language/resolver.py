@@ -50,7 +50,7 @@ def search_set_references(project: Project, text: str, limit: int) -> list[str]:
 def resolve_query(
     catalogue: Catalogue, query: str, within_set: str | None = None, predictions: bool = False
 ) -> tree.Node:
-    """Parse and check a query, and return a tree without `InSet` nodes.
+    """Parse and check a query, and return a tree without `InSet` nodes, but for live sets in a version.
 
     If the query belongs to a live set, `within_set` names it, so that a cycle is noticed. `predictions` has the
     effect of `show_predictions()` in the query.
@@ -160,6 +160,8 @@ class _Resolver:
             raise query_error(message, node.position, suggestions) from None
         if isinstance(members, StoredMembers):
             return members
+        if self._catalogue.is_frozen:
+            return node  # A live set's members follow from today's data, so its query must not run on a version's.
         chain = " → ".join([*self._enclosing_sets, members.name])
         if members.name in self._enclosing_sets:
             raise query_error(f"A live set cannot depend on itself: {chain}", node.position)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 Value = str | int | float | bool
 Operator = Literal["=", "<", "<=", ">", ">=", "in", "contains", "matches"]
 
@@ -58,6 +60,13 @@ class StoredMembers:
     """A version has the digest of its snapshot. A set has none, and its changes are in the revision log."""
 
 
+@dataclass(frozen=True, eq=False)
+class ListedMembers:
+    """Matches the assets with these ascending ids. Only queries about versions have it, and SQL never runs those."""
+
+    ids: np.ndarray
+
+
 @dataclass(frozen=True)
 class Labelled:
     source: str
@@ -99,6 +108,7 @@ Node = (
     | ObjectCount
     | InSet
     | StoredMembers
+    | ListedMembers
     | Labelled
     | ShowPredictions
     | ExceptSources

@@ -88,8 +88,8 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
             return sql("(annotation ->> 'source' <> ALL({}::text[]))", sorted(sources))
         case tree.StoredMembers(table, column, owner_id):
             return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND asset_id = asset.id)", owner_id)
-        case tree.InSet():
-            raise ValueError("The tree has not been resolved.")
+        case tree.InSet() | tree.ListedMembers():
+            raise ValueError("The tree has not been resolved for SQL.")
     assert_never(node)
 
 

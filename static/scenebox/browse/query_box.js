@@ -74,7 +74,7 @@ async function suggest() {
   if (document.activeElement !== input || !isWanted) return;
   const [value, caret] = [input.value, input.selectionStart];
   const before = value.slice(Math.max(0, caret - CONTEXT), caret);
-  const found = await (await request(box.dataset.completions, { form: { q: before }, signal: nextSignal() })).json();
+  const found = await (await request(box.dataset.completions, { form: { q: before, version: box.dataset.version }, signal: nextSignal() })).json();
   if (!isWanted || input.value !== value || input.selectionStart !== caret) return;
   const typed = [...before].slice(found.start).join("");
   show({ typed, suggestions: found.suggestions.filter(({ text }) => text !== typed) });

@@ -1,8 +1,11 @@
 // The page's address is its state. docs/browser.md lists the parameters.
 
-const RESULT_PARAMETERS = ["q", "sort", "mode", "f"];
+const RESULT_PARAMETERS = ["q", "sort", "mode", "f", "version"];
 
 export const address = () => new URLSearchParams(location.search);
+
+/** Returns these parameters, with the version that the grid shows, if there is one. */
+export const withVersion = (parameters = {}) => withChanges({ version: address().get("version") }, new URLSearchParams(parameters));
 
 /** Returns the parameters with these changes. A list repeats a parameter, and an empty value leaves it out. */
 export function withChanges(changes, parameters = address()) {

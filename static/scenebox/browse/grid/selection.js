@@ -2,13 +2,13 @@
 import { emit, on } from "../../core/events.js";
 import { showToast } from "../../core/messages.js";
 import { fill, requestText } from "../../core/requests.js";
-import { resultParameters } from "./address.js";
+import { resultParameters, withVersion } from "./address.js";
 import { idsByIndex, indexOf, tiles } from "./grid.js";
 import { resultInfo } from "./results.js";
 
 const bar = document.getElementById("selection");
 const MAX_PICKED = Number(bar.dataset.most);
-const KEY = `scenebox-selection:${location.pathname}`;
+const KEY = `scenebox-selection:${location.pathname}${withVersion()}`;
 const kept = JSON.parse(sessionStorage.getItem(KEY)) ?? {};
 let all = kept.all ?? null;
 let ids = new Set(kept.ids);

@@ -1,7 +1,7 @@
 // Clicks and drags in the sidebar become edits of the query's text.
 import { debounced, on } from "../../core/events.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
-import { address } from "./address.js";
+import { address, withVersion } from "./address.js";
 import { saveScrollPosition } from "./grid.js";
 import { resultInfo, editQuery, navigate } from "./results.js";
 
@@ -30,7 +30,7 @@ function edit(element, changes) {
 
 async function listValues(facet, limit) {
   const containing = facet.querySelector("[data-finds-values]")?.value ?? "";
-  const asked = new URLSearchParams({ q: resultInfo().query, field: facet.dataset.field, containing, limit });
+  const asked = withVersion({ q: resultInfo().query, field: facet.dataset.field, containing, limit });
   fill(facet.querySelector(".values"), await requestText(`facet/?${asked}`, { signal: nextSignal() }));
 }
 

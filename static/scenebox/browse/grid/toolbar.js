@@ -58,4 +58,7 @@ size.addEventListener("input", () => {
   dispatchEvent(new Event("resize"));
 });
 size.addEventListener("change", () => replaceParameters({ size: size.value }));
-on("click", "[data-takes-query]", ({ value }) => location.assign(`${value}?${new URLSearchParams({ q: resultInfo().query })}`));
+on("click", "[data-takes-query]", ({ value }) => {
+  const version = address().get("version");
+  location.assign(`${value}?${new URLSearchParams({ q: resultInfo().query, ...(version && { set: version }) })}`);
+});

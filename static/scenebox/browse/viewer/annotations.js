@@ -1,6 +1,6 @@
 // Filters the annotations, and marks the one that is chosen. A shape and its row in the list share their `data-id`.
 import { on } from "../../core/events.js";
-import { address, replaceParameters } from "../grid/address.js";
+import { address, replaceParameters, withVersion } from "../grid/address.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { editBox } from "./box_handles.js";
 
@@ -50,7 +50,7 @@ async function choose(id) {
   const [first] = mark("chosen", id);
   if (!first) return byId("annotation")?.replaceChildren();
   stage?.reveal?.(first);
-  fill("#annotation", await requestText(`assets/${byId("stage").dataset.asset}/objects/${id}/`, { signal }));
+  fill("#annotation", await requestText(`assets/${byId("stage").dataset.asset}/objects/${id}/?${withVersion()}`, { signal }));
   const form = byId("annotation").firstElementChild;
   form.scrollIntoView({ block: "nearest" });
   if (form.elements.x?.readOnly === false && first.matches(".shape")) editBox(first, form, signal);

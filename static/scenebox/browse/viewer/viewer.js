@@ -1,7 +1,7 @@
 // Opens and closes the viewer as the address says, and steps through the grid's tiles.
 import { openHelp } from "../../core/dialogs.js";
 import { emit, isTyping, on, onKeys } from "../../core/events.js";
-import { address, replaceParameters, withChanges, push } from "../grid/address.js";
+import { address, replaceParameters, withChanges, withVersion, push } from "../grid/address.js";
 import { scrollToTile, firstVisibleTile, neighbour, saveScrollPosition, indexOf, tiles } from "../grid/grid.js";
 import { resultInfo } from "../grid/results.js";
 import { isSelected, openDialog, toggle } from "../grid/selection.js";
@@ -24,7 +24,7 @@ let afterClosing = null;
 
 const tileShown = () =>
   tiles().find(({ dataset }) => dataset.id === wanted?.asset && (!dataset.object || dataset.object === wanted.object));
-const viewerUrl = (asset) => `assets/${encodeURIComponent(asset)}/?${new URLSearchParams({ q: resultInfo().query })}`;
+const viewerUrl = (asset) => `assets/${encodeURIComponent(asset)}/?${withVersion({ q: resultInfo().query })}`;
 const whatAddressWants = () => ({ asset: address().get("asset"), object: address().get("object") ?? "", query: resultInfo().query });
 
 export function openTile(tile) {

@@ -1,0 +1,50 @@
+"""Opens versions for queries, which then see their frozen labels, metadata and fields."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from curation.accounts.models import Project
+from curation.assets.fields import format_path
+from curation.assets.models import Field
+from curation.query.columnar.files import DamagedFileError
+from curation.query.columnar.versions import CachedSnapshot, open_version
+from curation.query.language.fields import Catalogue, FieldRef
+from scenebox.errors import Unavailable
+
+Result = TypeVar("Result")
+_MAX_REPAIRS = 5
+
+
+class VersionCatalogue(Catalogue):
+    """Looks up a version's fields. A field that only the project has is known too, and has no values."""
+
+    is_frozen = True
+
+    def __init__(self, project: Project, snapshot: CachedSnapshot) -> None:
+        super().__init__(project)
+        self.snapshot = snapshot
+
+    def get_prediction_sources(self) -> frozenset[str]:
+        """Return none, since a version shows every label source that was chosen for it."""
+        return frozenset()
+
+    def _read_field(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
+        if counts := self.snapshot.field_counts.get((scope, format_path(keys))):
+            return FieldRef(scope, keys, types=frozenset(counts) - {Field.ANY_TYPE})
+        return replace(super()._read_field(scope, keys), types=frozenset())
+
+
+def read_version(project: Project, version: str, read: Callable[[CachedSnapshot], Result]) -> Result:
+    """Call `read` with a version's content. If a file proves to be damaged, it is built again and `read` repeated."""
+    for _ in range(_MAX_REPAIRS):
+        try:
+            return read(open_version(project, version))
+        except DamagedFileError as error:
+            error.discard_file()
+    raise Unavailable(f"The cached files of {version} keep being damaged. Check the disk of the server's cache.")
+
+
+def get_catalogue(project: Project, version: str = "") -> Catalogue:
+    """Return the catalogue of a version, or without one that of the project."""
+    return VersionCatalogue(project, open_version(project, version)) if version else Catalogue(project)
