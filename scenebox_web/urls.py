@@ -55,6 +55,7 @@ _project_pages = [
     path("", include("curation.enrichment.urls")),
     path("", include("curation.splits.urls")),
     path("", include("curation.versions.urls")),
+    path("", include("curation.trash.urls")),
     path("", include("streaming.urls")),
     path("labeling/", include("curation.labeling.urls")),
     path("dashboards/", include("curation.dashboards.urls")),

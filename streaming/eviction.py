@@ -2,6 +2,7 @@
 
 from django.contrib.auth.models import User
 
+from curation.assets.models import Asset
 from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
@@ -15,7 +16,7 @@ from curation.versions.verification import check_originals, collect_findings, pl
 from scenebox.errors import IntegrityError, name_some
 from streaming.models import PackedShard
 
-_SHARDS_PER_CHUNK = 50
+SHARDS_PER_CHUNK = 50
 
 
 def start_eviction(version: Version, user: User | None) -> Job:
@@ -28,11 +29,8 @@ def withdraw_packs(lease: Lease) -> None:
     """Mark the version's packs as evicted, unless their shards are the only copy of something."""
     version = get_job_version(lease)
     if lost := collect_findings(lease)["lost"]:
-        uris = list(
-            lease.project.assets.filter(pk__in=lost[:MAX_PROBLEMS_IN_ERROR])
-            .order_by("uri")
-            .values_list("uri", flat=True)
-        )
+        named = Asset.including_trash.filter(pk__in=lost[:MAX_PROBLEMS_IN_ERROR])
+        uris = list(named.order_by("uri").values_list("uri", flat=True))
         raise IntegrityError(
             f"The shards of {version} are kept, because they are the only copy of originals that have been "
             f"overwritten or removed: {name_some(uris, len(lost))}."
@@ -44,7 +42,7 @@ def withdraw_packs(lease: Lease) -> None:
         lock_store_for_deletion(lease.project.pk)
         entries = PackedShard.objects.filter(pack__snapshot=version.snapshot)
         lease.spawn(
-            delete_shards, in_batches(sorted(set(entries.values_list("shard_id", flat=True))), _SHARDS_PER_CHUNK)
+            delete_shards, in_batches(sorted(set(entries.values_list("shard_id", flat=True))), SHARDS_PER_CHUNK)
         )
         version.snapshot.packs.update(evicted=True)
         lease.count(shards_evicted=0, shards_shared=0, bytes_freed=0)

@@ -11,11 +11,22 @@ PROJECT_NAME = RegexValidator(
 )
 
 
+class LiveProjectManager(models.Manager["Project"]):
+    """Leaves out the projects that have been deleted, and whose rows are still being removed."""
+
+    def get_queryset(self) -> models.QuerySet["Project"]:
+        return super().get_queryset().filter(deleted_at=None)
+
+
 class Project(models.Model):
     """A namespace for assets and sets, and the unit of access."""
 
     name = models.CharField(max_length=100, unique=True, validators=[PROJECT_NAME])
     created_at = models.DateTimeField(auto_now_add=True)
+    deleted_at = models.DateTimeField(null=True, editable=False)
+
+    objects = LiveProjectManager()
+    including_deleted = models.Manager()  # noqa: DJ012 (The first manager is the default.)
 
     class Meta:
         ordering = ["name"]

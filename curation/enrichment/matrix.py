@@ -44,7 +44,7 @@ class MatchingRows(NamedTuple):
 
 def load_matrix(space: Space, may_lag: bool = False) -> Matrix:
     """Return the space's vectors. With `may_lag`, a copy up to a minute old will do while a job computes them."""
-    folder = Path(settings.SCENEBOX_CACHE_DIR, "vectors", str(space.pk))
+    folder = get_cache_folder(space)
     path = folder / f"{space.stamp}.npy"
     records = _open_file(path)
     if records is None and may_lag and space.is_being_computed:
@@ -52,6 +52,20 @@ def load_matrix(space: Space, may_lag: bool = False) -> Matrix:
     if records is None:
         records = _open_or_build_file(space, path)
     return Matrix(np.array(records["id"]), records["checksum"], records["vector"])
+
+
+def get_cache_folder(space: Space) -> Path:
+    return Path(settings.SCENEBOX_CACHE_DIR, "vectors", str(space.pk))
+
+
+def remove_stale_files(space: Space) -> None:
+    """Delete this machine's copies of the space that may hold vectors which it no longer has."""
+    folder = get_cache_folder(space)
+    with suppress(FileNotFoundError), open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for path in folder.iterdir():
+            if path.name not in ("lock", f"{space.stamp}.npy"):
+                path.unlink()
 
 
 def find_matching_rows(space: Space, query: str, may_lag: bool = False) -> MatchingRows:

@@ -11,7 +11,7 @@ from django.db import transaction
 
 from curation.accounts.models import Project
 from curation.core.sql import copy_rows, execute, fetch_all, fetch_ids, id_array
-from curation.enrichment.models import Space
+from curation.enrichment.models import Layout, Space
 from curation.formats.values import storable_text
 from scenebox.constants import MAX_DIMENSIONS
 from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
@@ -103,12 +103,24 @@ def normalize_vectors(vectors: np.ndarray, dimensions: int, names: Sequence[Any]
 def delete_computed_vectors(project: Project, ids: Sequence[int], **_: Any) -> None:
     """Delete the models' vectors of assets whose files were replaced. Vectors that users brought stay, as labels do."""
     for space in project.spaces.exclude(model="").order_by("pk"):
-        locked = _lock_space(space)
-        deleted = locked.vectors.filter(asset_id__in=ids).delete()[0]
-        if deleted:
-            locked.count -= deleted
-            locked.stamp = uuid.uuid4()
-            locked.save()
+        _delete_vectors(space, ids)
+
+
+def delete_all_vectors(project: Project, ids: Sequence[int]) -> None:
+    """Delete the assets' vectors in every space, and the maps that were computed from them."""
+    for space in project.spaces.order_by("pk"):
+        if _delete_vectors(space, ids):
+            Layout.objects.filter(space=space).delete()
+
+
+def _delete_vectors(space: Space, ids: Sequence[int]) -> int:
+    locked = _lock_space(space)
+    deleted, _ = locked.vectors.filter(asset_id__in=ids).delete()
+    if deleted:
+        locked.count -= deleted
+        locked.stamp = uuid.uuid4()
+        locked.save()
+    return deleted
 
 
 def _compute_checksum(data: bytes) -> int:

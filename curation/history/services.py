@@ -45,7 +45,8 @@ class Effect:
 def is_expired() -> Q:
     """Return the condition for changes whose time is up. A change stays for as long as one of its undos does."""
     oldest_kept = timezone.now() - timedelta(days=settings.SCENEBOX_HISTORY_DAYS)
-    return Q(~Exists(Change.objects.filter(undoes=OuterRef("pk"))), at__lt=oldest_kept, keep=False)
+    is_released = Q(keep=False) | Q(is_undone=True)
+    return Q(~Exists(Change.objects.filter(undoes=OuterRef("pk"))), is_released, at__lt=oldest_kept)
 
 
 def get_changes(project: Project) -> QuerySet[Change]:

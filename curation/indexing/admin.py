@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from curation.accounts.access import Caller, signed_in_user
-from curation.assets.models import Source
+from curation.assets.models import Asset, Source
 from curation.assets.sources import open_candidate_source
 from curation.core.admin import act_on_each, refusals_as_form_errors
 from curation.indexing.models import Schedule
@@ -49,7 +49,7 @@ class SourceAdmin(admin.ModelAdmin):
         return False  # The addresses of the source's assets start with its own, so it cannot change.
 
     def has_delete_permission(self, request: HttpRequest, obj: Source | None = None) -> bool:
-        return obj is not None and not obj.assets.exists()
+        return obj is not None and not Asset.including_trash.filter(project=obj.project, source=obj).exists()
 
     def save_model(self, request: HttpRequest, obj: Source, form: Any, change: bool) -> None:
         obj.created_by = signed_in_user(request)

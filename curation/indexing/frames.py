@@ -14,7 +14,7 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY
-from curation.assets.models import Asset, Source
+from curation.assets.models import Asset
 from curation.assets.probing import FILE_ERRORS, file_digest, map_in_threads, probe_assets
 from curation.assets.sources import open_source
 from curation.assets.writes import write_assets
@@ -78,13 +78,13 @@ def extract_video(lease: Lease) -> None:
     lease.progress(done=1)
 
 
-def _get_or_create_frames_source(project: Project) -> Source:
+def get_frames_folder(project: Project) -> str:
     """Return the source that holds the frames. It lies in the store, since SceneBox never writes to users' sources."""
-    return project.sources.get_or_create(uri=storage.join(settings.SCENEBOX_STORE, f"projects/{project.pk}/frames"))[0]
+    return storage.join(settings.SCENEBOX_STORE, f"projects/{project.pk}/frames")
 
 
 def _extract_frames(lease: Lease, video: Asset, file: IO[bytes]) -> None:
-    source = _get_or_create_frames_source(lease.project)
+    source, _ = lease.project.sources.get_or_create(uri=get_frames_folder(lease.project))
     frames_storage = open_source(source.project_id, source.uri)
     labels = _group_labels_by_frame(video)
     stem = without_media_suffix(video.properties["name"]).encode()[:150].decode(errors="ignore").lstrip(".")

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from curation.accounts.access import Access, Caller
@@ -67,6 +68,12 @@ def cancel_job(job: Job) -> Job:
         raise Conflict(f"The job has ended already ({job.state}).")
     halt_job(job, JobFailed(f"The job “{job.title}” was cancelled."), Job.State.CANCELLED)
     return job
+
+
+@transaction.atomic
+def cancel_active_jobs(jobs: QuerySet[Job]) -> None:
+    for job in jobs.filter(state__in=Job.ACTIVE).order_by("pk").select_for_update(no_key=True):
+        cancel_job(job)
 
 
 def retry_as(caller: Caller, job: Job) -> Job:

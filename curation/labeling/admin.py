@@ -105,6 +105,13 @@ class SchemaAdmin(admin.ModelAdmin):
     list_filter = ["project"]
     list_select_related = ["project"]
 
+    def delete_model(self, request: HttpRequest, obj: LabelSchema) -> None:
+        services.delete_schema(obj)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[LabelSchema]) -> None:
+        for saved in queryset:
+            services.delete_schema(saved)
+
 
 class InProjectField(forms.ModelChoiceField):
     """Shows each choice with its project, since the admin lists the rows of all projects."""

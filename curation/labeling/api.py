@@ -93,8 +93,8 @@ class SchemaDetail(ApiView):
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, name: str) -> Response:
-        """Delete a label schema. Rounds keep their copy."""
-        services.find_schema(self.project, name).delete()
+        """Move a label schema to the trash. Rounds keep their copy."""
+        services.delete_schema(services.find_schema(self.project, name))
         return Response(status=204)
 
 

@@ -58,6 +58,18 @@ class LabelSchema(models.Model):
         return Schema.from_json(self.content)
 
 
+class DeletedSchema(models.Model):
+    """A label schema in the trash."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="deleted_schemas")
+    name = models.CharField(max_length=100)
+    content = models.JSONField()
+    deleted_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
 def random_key() -> str:
     """Return a key for a new round. The first migration imports this function."""
     return secrets.token_hex(20)

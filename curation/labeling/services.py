@@ -26,7 +26,7 @@ from curation.formats.values import storable_text
 from curation.jobs.models import Job
 from curation.jobs.services import cancel_job, start_job
 from curation.labeling.jobs import CANCEL, POLL, REVIEW, SEND
-from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, Item, LabelSchema, Round, VendorAccount
+from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, DeletedSchema, Item, LabelSchema, Round, VendorAccount
 from curation.labeling.progress import lock_round, mark_cancelled
 from curation.labeling.review import Decision
 from curation.labeling.schemas import Schema
@@ -157,6 +157,24 @@ def save_schema(project: Project, name: str, schema: Schema) -> LabelSchema:
     name = clean_display_name(name, "schema")
     saved, _ = project.label_schemas.update_or_create(name=name, defaults={"content": schema.as_json()})
     return saved
+
+
+@transaction.atomic
+def delete_schema(saved: LabelSchema) -> None:
+    """Move a schema to the trash. Rounds keep the copy that they were sent with."""
+    saved.project.deleted_schemas.create(name=saved.name, content=saved.content)
+    saved.delete()
+
+
+@transaction.atomic
+def restore_schema(deleted: DeletedSchema) -> LabelSchema:
+    """Bring a schema back from the trash. If another has taken its name, it gets a numbered one."""
+    schemas, name, number = deleted.project.label_schemas, deleted.name, 1
+    while schemas.filter(name=name).exists():
+        number += 1
+        name = f"{deleted.name[: _MAX_NAME_CHARACTERS - 10]} {number}"
+    deleted.delete()
+    return schemas.create(name=name, content=deleted.content)
 
 
 @dataclass(frozen=True)

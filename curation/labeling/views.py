@@ -307,7 +307,8 @@ def save_schema(request: ProjectRequest) -> HttpResponse:
     """Delete or save a schema. Under another name it is saved as a copy, which must not replace a third schema."""
     choice = request.validate(forms.SchemaChoiceForm)
     if choice["remove"]:
-        services.find_schema(request.project, choice["schema"]).delete()
+        services.delete_schema(services.find_schema(request.project, choice["schema"]))
+        messages.success(request.http, f"Moved the label schema “{choice['schema']}” to the trash.")
         return request.redirect("labeling")
     data = request.validate(forms.SchemaForm)
     name = services.clean_display_name(data["name"], "schema")

@@ -40,7 +40,7 @@ class SetForm(forms.ModelForm):
 @admin.register(AssetSet)
 class SetAdmin(admin.ModelAdmin):
     form = SetForm
-    list_display = ["name", "slug", "project", "live", "query", "created_at"]
+    list_display = ["name", "slug", "project", "live", "query", "created_at", "deleted_at"]
     list_filter = ["project", "live", "hidden"]
     list_select_related = ["project"]
     search_fields = ["name", "slug"]
@@ -67,7 +67,13 @@ class SetAdmin(admin.ModelAdmin):
             services.change_query(obj, obj.query)
 
     def has_delete_permission(self, request: HttpRequest, obj: AssetSet | None = None) -> bool:
-        return not (obj and obj.locked) and super().has_delete_permission(request, obj)
+        return not (obj and (obj.locked or obj.deleted_at)) and super().has_delete_permission(request, obj)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """List only the sets, since they go to the trash and no other row is deleted with them."""
+        refused = [str(asset_set) for asset_set in objs if asset_set.locked or asset_set.deleted_at]
+        descriptions = [f"{asset_set}, which can be restored from its project's trash" for asset_set in objs]
+        return descriptions, {"sets": len(descriptions)}, set(), refused
 
     def delete_model(self, request: HttpRequest, obj: AssetSet) -> None:
         services.delete_set(obj)

@@ -10,8 +10,9 @@ from curation.core.api import ApiView
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.query.services import find_page
 from curation.sets import services
-from curation.sets.lookup import find_set, members_query, resolve_members
-from curation.sets.members import add_members, remove_members
+from curation.sets.lookup import find_set, find_set_or_version, members_query
+from curation.sets.members import add_members, find_version_page, remove_members
+from curation.sets.models import Version
 from curation.sets.serializers import (
     CommitSerializer,
     MemberPageRequestSerializer,
@@ -63,7 +64,7 @@ class SetDetail(ApiView):
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, set_id: str) -> Response:
-        """Delete a set. Its assets and its versions stay."""
+        """Move a set to the trash. Its assets and its versions stay."""
         services.delete_set(find_set(self.project, set_id))
         return Response(status=204)
 
@@ -76,8 +77,11 @@ class Members(ApiView):
         """A page of the asset ids in a set or a version."""
         options = MemberPageRequestSerializer(data=request.query_params)
         options.is_valid(raise_exception=True)
-        resolve_members(self.project, set_id)  # An unknown set is a 404 here, not a fault in a query.
-        page = find_page(self.project, members_query(set_id), **options.validated_data)
+        found = find_set_or_version(self.project, set_id)
+        if isinstance(found, Version):
+            page = find_version_page(found, **options.validated_data)
+        else:
+            page = find_page(self.project, members_query(found), **options.validated_data)
         return Response({"results": list(map(str, page.ids)), "next_cursor": page.next_cursor})
 
 

@@ -113,7 +113,7 @@ def _save_version(lease: Lease, asset_set: AssetSet, capture: Capture) -> Versio
         return newest
     return asset_set.versions.create(
         project=lease.project,
-        number=(asset_set.versions.aggregate(last=Max("number"))["last"] or 0) + 1,
+        number=_get_next_number(asset_set),
         snapshot=_save_snapshot(lease.project, capture),
         label_sources=label_sources,
         classes=_build_classes(lease.project, capture),
@@ -134,6 +134,12 @@ def _build_classes(project: Project, capture: Capture) -> list[str]:
         if any(indexes.get(label) != index for index, label in enumerate(classes) if label in capture.labels):
             return twin.classes
     return classes
+
+
+def _get_next_number(asset_set: AssetSet) -> int:
+    """Return a number that no version with this set's id has had, not even a deleted one."""
+    deleted = asset_set.project.deleted_versions.filter(set_slug=asset_set.slug)
+    return 1 + max(rows.aggregate(last=Max("number", default=0))["last"] for rows in (asset_set.versions, deleted))
 
 
 def _save_snapshot(project: Project, capture: Capture) -> Snapshot:

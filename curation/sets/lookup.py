@@ -38,14 +38,30 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
     """Return the set with this id, this original name or this present name. Raise `NotFound` with suggestions."""
     if is_version_reference(set_id):
         raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
-    slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+", set_id) else make_slug(set_id)
+    slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+|_deleted-[^\0]+", set_id) else make_slug(set_id)
     if asset_set := get_set_by_slug(project, slug):
         if asset_set.deleted_at and not or_deleted:
-            raise NotFound(f"The set {asset_set} has been deleted. Its versions remain, such as {asset_set}@v1.")
+            raise NotFound(f"The set {asset_set} has been deleted. It is in the trash, and its versions remain.")
         return asset_set
     suggestions = suggest_names(slug, project.sets.listed().values_list("slug", flat=True)[:5_000])
     hint = did_you_mean(suggestions)
     raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})
+
+
+def find_deleted_set(project: Project, set_id: str) -> AssetSet:
+    """Return the set in the trash that has this id or had it last. Failing that, do as `find_set` does."""
+    asset_set = get_set_by_slug(project, slug := make_slug(set_id))
+    if asset_set is None or not asset_set.deleted_at:
+        displaced = project.sets.filter(slug__startswith="_deleted-", slug__endswith=slug).order_by("-deleted_at")
+        for other in displaced:
+            if get_former_slug(other) == slug:
+                return other
+    return find_set(project, set_id, or_deleted=True)
+
+
+def get_former_slug(asset_set: AssetSet) -> str:
+    """Return the id that a set in the trash has given up to another set, or "" if it still has its own."""
+    return asset_set.slug.split("-", 2)[2] if asset_set.slug.startswith("_deleted-") else ""
 
 
 def get_set_by_slug(project: Project, slug: str) -> AssetSet | None:
@@ -68,9 +84,12 @@ def find_version(project: Project, reference: str) -> Version:
     found = _VERSION_REFERENCE.fullmatch(reference)
     if not found:
         raise NotFound(f"{reference[:200]!r} does not name a version. Write it as name@v1.")
-    versions = find_set(project, found[1], or_deleted=True).versions.select_related("snapshot")
+    asset_set = find_set(project, found[1], or_deleted=True)
+    versions = asset_set.versions.select_related("snapshot")
     if version := versions.filter(number=int(found[2])).first():
         return version
+    if project.deleted_versions.filter(set_slug=asset_set.slug, number=int(found[2])).exists():
+        raise NotFound(f"The version {reference} has been deleted.")
     newest = versions.order_by("number").last()
     raise NotFound(f"There is no {reference}. " + (f"The newest is {newest}." if newest else "The set has no version."))
 
@@ -116,4 +135,7 @@ def get_job_version(lease: Lease) -> Version:
     """Return the version that the job was started with, or that an earlier phase of the job committed."""
     if "version" not in lease.params:
         return find_version(lease.project, lease.job.result["version"])
-    return lease.project.versions.select_related("snapshot", "asset_set").get(pk=lease.params["version"])
+    versions = lease.project.versions.select_related("snapshot", "asset_set")
+    if version := versions.filter(pk=lease.params["version"]).first():
+        return version
+    raise NotFound("The version has been deleted.")

@@ -9,13 +9,13 @@ from django.db import transaction
 from curation.accounts.models import Project
 from curation.assets.history import record_members
 from curation.assets.revisions import record_revision
-from curation.assets.services import check_asset_ids
+from curation.assets.services import check_asset_ids, is_valid_id
 from curation.core.causes import current_cause, name_change
 from curation.core.formatting import format_count
 from curation.core.sql import fetch_ids, id_arrays
-from curation.query.services import matching_ids
+from curation.query.services import Page, matching_ids
 from curation.query.sql.statements import Sql, sql, time_limit
-from curation.sets.models import AssetSet
+from curation.sets.models import AssetSet, Version
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
 _INSERT = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
@@ -70,6 +70,15 @@ def add_matching(asset_set: AssetSet, condition: Sql) -> int:
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
     """Take assets out of a static set, and return how many were in it."""
     return change_members(asset_set, resolve_ids(asset_set.project, query, ids), add=False)
+
+
+def find_version_page(version: Version, limit: int, cursor: str | None) -> Page:
+    """Return a page of a version's asset ids. Unlike a query, it includes those that have been deleted since."""
+    if cursor and not is_valid_id(cursor):
+        raise InvalidInput("The cursor is damaged.")
+    members = version.snapshot.members.filter(asset_id__gt=int(cursor or 0)).order_by("asset_id")
+    ids = list(members.values_list("asset_id", flat=True)[: limit + 1])
+    return Page(ids[:limit], next_cursor=str(ids[limit - 1]) if len(ids) > limit else None)
 
 
 def lock_set_row(asset_set: AssetSet) -> AssetSet:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from curation.accounts.models import Project
@@ -18,12 +19,18 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.language.fields import suggest_names
-from curation.query.language.parser import parse_query
-from curation.query.language.tree import InSet, walk
 from curation.query.services import count_assets
 from curation.query.sql.compiler import compile_query
 from curation.sets.jobs import COMMIT, get_current_version
-from curation.sets.lookup import find_set, find_version, get_set_by_slug, is_version_reference, make_slug, members_query
+from curation.sets.lookup import (
+    find_set,
+    find_version,
+    get_former_slug,
+    get_set_by_slug,
+    is_version_reference,
+    make_slug,
+    members_query,
+)
 from curation.sets.members import add_initial_members, lock_set_row, refuse_if_live, refuse_if_locked, resolve_ids
 from curation.sets.models import AssetSet, Version
 from scenebox.constants import GROUND_TRUTH
@@ -40,10 +47,20 @@ def get_available_slug(project: Project, name: str, renamed: AssetSet | None = N
     if is_version_reference(name):
         raise InvalidInput(f"{name!r} looks like a version. Choose a name that does not end in @v and a number.")
     if (other := get_set_by_slug(project, slug)) and other != renamed:
-        if other.deleted_at:
+        if not other.deleted_at:
+            raise _slug_taken_error(slug)
+        if other.versions.exists():
             raise Conflict(f"The versions of a deleted set still use {slug!r}. Restore it, or choose another name.")
-        raise _slug_taken_error(slug)
     return slug
+
+
+def _release_slug(project: Project, slug: str) -> None:
+    """Take an id or alias away from the sets in the trash that have no versions, so that another set can have it."""
+    trashed = project.sets.filter(Q(slug=slug) | Q(alias=slug), deleted_at__isnull=False)
+    for other in trashed.select_for_update():
+        if not other.versions.exists():
+            other.slug, other.alias = f"_deleted-{other.pk}-{other.slug}"[:MAX_NAME_CHARACTERS], ""
+            other.save(update_fields=["slug", "alias"])
 
 
 def create_set(
@@ -74,6 +91,7 @@ def create_set_from_ids(project: Project, user: User | None, name: str, ids: np.
 
 @transaction.atomic
 def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
+    _release_slug(asset_set.project, asset_set.slug)
     try:
         asset_set.save()
     except IntegrityError:
@@ -121,6 +139,7 @@ def rename_set(asset_set: AssetSet, name: str) -> None:
     """Change a set's name. Its id stays, since programs, queries and versions hold it."""
     refuse_if_locked(lock_set_row(asset_set))
     asset_set.alias, asset_set.name = get_available_slug(asset_set.project, name, asset_set), name.strip()
+    _release_slug(asset_set.project, asset_set.alias)
     asset_set.save(update_fields=["alias", "name"])
 
 
@@ -133,37 +152,42 @@ def set_locked(asset_set: AssetSet, locked: bool) -> None:
 
 @transaction.atomic
 def delete_set(asset_set: AssetSet) -> None:
-    """Delete a set, but never an asset or a version.
+    """Move a set to the trash. No asset or version goes.
 
-    A set with versions is only marked as deleted. It keeps its id, so `name@v1` never means anything else.
+    A set with versions keeps its id, so `name@v1` never means anything else. Any other gives it up to a new set.
     """
     refuse_if_locked(lock_set_row(asset_set))
     set_pk = asset_set.pk
-    if asset_set.versions.exists():
+    if asset_set.hidden and not asset_set.versions.exists():
+        asset_set.delete()  # It holds nobody's work, and is made again when it is needed.
+    else:
         asset_set.deleted_at = timezone.now()
         asset_set.save(update_fields=["deleted_at"])
-    else:
-        asset_set.delete()
     record_revision(asset_set.project, changed_set=set_pk)
 
 
 @transaction.atomic
-def restore_set(asset_set: AssetSet) -> None:
-    asset_set.deleted_at = None
-    asset_set.save(update_fields=["deleted_at"])
-    record_revision(asset_set.project, changed_set=asset_set.pk)
-
-
-def find_dependent_sets(asset_set: AssetSet) -> list[AssetSet]:
-    """Return the live sets whose queries would stop working without this set."""
-    names = {asset_set.slug, asset_set.alias}
-    return [
-        other
-        for other in asset_set.project.sets.listed().filter(live=True, query__icontains="in_set")
-        if any(
-            isinstance(node, InSet) and make_slug(node.reference) in names for node in walk(parse_query(other.query))
-        )
-    ]
+def restore_set(asset_set: AssetSet) -> AssetSet:
+    """Bring a set back from the trash, and return it. If another set has its id now, it gets a numbered name."""
+    project = asset_set.project
+    restored = project.sets.select_for_update().filter(pk=asset_set.pk).first()
+    if restored is None:
+        raise NotFound(f"The set “{asset_set.name}” has been removed for good.")
+    if not restored.deleted_at:
+        return restored
+    if former_slug := get_former_slug(restored):
+        restored.slug = former_slug
+        name, number = restored.name[: MAX_NAME_CHARACTERS - 10], 1
+        while get_set_by_slug(project, restored.slug):
+            number += 1
+            restored.name = f"{name} {number}"
+            restored.slug = make_slug(restored.name)
+        if make_slug(restored.name) != restored.slug and not get_set_by_slug(project, make_slug(restored.name)):
+            restored.alias = make_slug(restored.name)
+    restored.deleted_at = None
+    restored.save()
+    record_revision(project, changed_set=restored.pk)
+    return restored
 
 
 def _slug_taken_error(slug: str) -> Conflict:

@@ -70,7 +70,7 @@ def set_page(request: ProjectRequest, set_id: str) -> HttpResponse:
             context |= {"view": view, "tiles": tiles, "count": members.count}
         except QueryError as error:
             context["error"] = error
-    return request.render("sets/set.html", **context, dependants=services.find_dependent_sets(asset_set))
+    return request.render("sets/set.html", **context)
 
 
 @project_page(Access.WRITE)
@@ -98,15 +98,13 @@ def lock_set(request: ProjectRequest, set_id: str) -> HttpResponse:
 def delete_set(request: ProjectRequest, set_id: str) -> HttpResponse:
     asset_set = find_set(request.project, set_id)
     services.delete_set(asset_set)
-    kept = "Its assets and versions stay." if asset_set.deleted_at else "Its assets stay."
-    messages.success(request.http, f"Deleted the set “{asset_set.name}”. {kept}")
+    messages.success(request.http, f"Moved the set “{asset_set.name}” to the trash. Its assets and versions stay.")
     return request.redirect("sets")
 
 
 @project_page(Access.WRITE)
 def restore_set(request: ProjectRequest, set_id: str) -> HttpResponse:
-    asset_set = find_set(request.project, set_id, or_deleted=True)
-    services.restore_set(asset_set)
+    asset_set = services.restore_set(find_set(request.project, set_id, or_deleted=True))
     return request.redirect("set", asset_set.slug)
 
 

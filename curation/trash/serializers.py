@@ -2,9 +2,26 @@
 
 from rest_framework import serializers
 
+from curation.assets.models import Asset
 from scenebox.constants import MAX_IDS_PER_REQUEST
 
 
 class RestoreAssetsSerializer(serializers.Serializer):
     # The ids are checked together afterwards; a field for each would take seconds on a long list.
     ids = serializers.ListField(max_length=MAX_IDS_PER_REQUEST)
+
+
+class TrashedAssetSerializer(serializers.ModelSerializer):
+    id = serializers.CharField()
+
+    class Meta:
+        model = Asset
+        fields = ["id", "uri", "deleted_at"]
+
+
+class LabelSourceNameSerializer(serializers.Serializer):
+    name = serializers.CharField(trim_whitespace=False)
+
+
+class SourceUriSerializer(serializers.Serializer):
+    source = serializers.CharField(trim_whitespace=False, help_text="The source's folder or prefix.")

@@ -36,6 +36,10 @@ class AssetCalls:
 
     _transport: Transport
 
+    def sources(self) -> list[dict[str, Any]]:
+        """Return the folders and prefixes that the project may read. Each has its `id`, `uri` and `created_at`."""
+        return list(self._transport.pages("sources/"))
+
     def add_source(
         self,
         source: str | os.PathLike[str],

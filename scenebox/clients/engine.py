@@ -1,6 +1,7 @@
 """Defines `SceneEngineClient`, which gathers the calls of the other modules in this package."""
 
 import os
+from typing import Any
 
 from scenebox.clients.assets import AssetCalls
 from scenebox.clients.editing import EditingCalls
@@ -63,6 +64,10 @@ class SceneEngineClient(
     def project(self) -> str:
         """Return the name of the project that this client works in."""
         return self._transport.project
+
+    def projects(self) -> list[dict[str, Any]]:
+        """Return the projects that the token's user may see. Each has its `name` and `created_at`."""
+        return list(self._transport.pages("/projects/"))
 
     def create_project(self, name: str) -> None:
         """Create an empty project. This client stays in its own; make another one with `project=name`."""

@@ -33,6 +33,13 @@ class SetCalls:
         request = {"name": name, "live": live, **_selection(query, ids)}
         return self._transport.call("POST", "sets/", request, repeatable=False)["id"]
 
+    def sets(self) -> list[dict[str, Any]]:
+        """Return the project's sets, oldest first, except those in the trash.
+
+        Each has its `id`, `name`, `live`, `locked`, `query` and `created_at`.
+        """
+        return list(self._transport.pages("sets/"))
+
     def add_assets_to_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
         """Add a query's matches, or the assets with these ids, to a static set. Return how many are new to it."""
         return self._transport.call("POST", f"sets/{quote_segment(set_id)}/add/", _selection(query, ids))["changed"]

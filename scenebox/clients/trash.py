@@ -1,9 +1,44 @@
 """The client's calls that delete and restore. None of them touches an original."""
 
-from collections.abc import Iterable
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
-from scenebox.clients.jobs import run_job
-from scenebox.clients.transport import Transport, as_list
+from scenebox.clients.assets import source_uri
+from scenebox.clients.jobs import Report, fetch_report, run_job, run_job_for_report
+from scenebox.clients.transport import Transport, as_list, quote_segment
+from scenebox.errors import name_some
+
+
+@dataclass(frozen=True)
+class PurgeReport:
+    """Says what was removed for good, and where copies of the project's purged assets remain.
+
+    Attributes:
+        assets: The number of assets that were removed.
+        sets: The number of sets that were removed.
+        label_sources: The number of label sources that were removed.
+        label_schemas: The number of label schemas that were removed.
+        versions: The versions that still hold a purged asset. `delete_version` removes each with its shards.
+        shards: The keys, in the server's store, of the shards that still hold one.
+        problems: A `{"path", "reason"}` dict for each of those versions, and for anything that had to stay.
+    """
+
+    assets: int = 0
+    sets: int = 0
+    label_sources: int = 0
+    label_schemas: int = 0
+    versions: list[str] = field(default_factory=list)
+    shards: list[str] = field(default_factory=list)
+    problems: list[dict[str, str]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        summary = f"{self.assets:,} assets, {self.sets:,} sets and {self.label_sources:,} label sources removed"
+        if self.versions:
+            summary += f"; purged assets remain in {name_some(self.versions)}, with {len(self.shards):,} shards"
+        return summary
 
 
 class TrashCalls:
@@ -22,3 +57,54 @@ class TrashCalls:
     def restore_assets(self, ids: Iterable[str]) -> int:
         """Bring assets back from the trash, with their labels, sets and vectors. Return how many came back."""
         return run_job(self._transport, "restore-assets/", {"ids": as_list(ids)})["result"]["updated"]
+
+    def trashed_assets(self) -> Iterator[dict[str, Any]]:
+        """Iterate over the assets in the trash. Each has its `id`, `uri` and `deleted_at`."""
+        return self._transport.pages("trashed-assets/")
+
+    def delete_set(self, set_id: str) -> None:
+        """Move a set to the trash. Its assets stay, and its versions still stream.
+
+        A new set can take its name, unless it has versions.
+        """
+        self._transport.call("DELETE", f"sets/{quote_segment(set_id)}/", repeatable=False)
+
+    def restore_set(self, set_id: str) -> str:
+        """Bring a set back from the trash, and return its id. That is a new one if another set has taken its name."""
+        return self._transport.call("POST", f"sets/{quote_segment(set_id)}/restore/", repeatable=False)["id"]
+
+    def delete_label_source(self, name: str) -> int:
+        """Move a label source to the trash, and return how many assets had it. Indexing does not bring it back."""
+        return run_job(self._transport, "delete-label-source/", {"name": name})["result"]["updated"]
+
+    def restore_label_source(self, name: str) -> Report:
+        """Bring a label source back. Labels that were written under its name since stay, and are the `problems`."""
+        return run_job_for_report(self._transport, "restore-label-source/", {"name": name})
+
+    def delete_version(self, version: str) -> None:
+        """Delete a version such as `"train@v3"` for good. This needs an administrator.
+
+        The shards that no other version needs go too. Its number is never used again.
+        """
+        run_job(self._transport, "delete-version/", {"version": version})
+
+    def delete_source(self, source: str | os.PathLike[str]) -> PurgeReport:
+        """Delete a source, given as its folder or prefix, and its assets for good. This needs an administrator."""
+        return self._run_purge("delete-source/", {"source": source_uri(source)})
+
+    def delete_project(self, name: str) -> None:
+        """Delete a project for good, with all its labels, versions and history. This needs an administrator."""
+        self._transport.call("DELETE", f"/projects/{quote_segment(name)}/", repeatable=False)
+
+    def empty_trash(self) -> PurgeReport:
+        """Remove what is in the trash for good, with its history, previews and vectors. This needs an administrator.
+
+        Versions never change, so the report names those that still hold a purged asset.
+        """
+        return self._run_purge("empty-trash/", {})
+
+    def _run_purge(self, path: str, request: dict[str, Any]) -> PurgeReport:
+        job = run_job(self._transport, path, request)
+        names = {report_field.name for report_field in dataclasses.fields(PurgeReport)}
+        values = {name: value for name, value in job["result"].items() if name in names}
+        return PurgeReport(**values, problems=fetch_report(self._transport, job).problems)

@@ -27,6 +27,7 @@ def fill_project(project, folder, vendor):
     _add_sets(administrator, ids)
     _add_round(administrator, vendor, ids)
     ids |= _add_dashboard(administrator, project)
+    ids |= _fill_trash(administrator, project, folder)
     ids |= _add_jobs(administrator, folder)
     # A curator may compute embeddings only with a model that the project already uses.
     project.spaces.create(name="computed", model=MODEL, dimensions=2)
@@ -79,7 +80,7 @@ def _add_sets(administrator, ids):
     for name in ("all", "other", "gone"):
         administrator.post("sets/", {"name": name, "query": 'asset.type = "image"'})
     administrator.post("sets/", {"name": "live", "query": 'asset.type = "image"', "live": True})
-    administrator.post("sets/gone/versions/")  # Only a set that has versions can be restored.
+    administrator.post("sets/gone/versions/")
     assert administrator.api.delete(f"{API}/sets/gone/").status_code == 204
     for speed in (1, 2):
         change = {"values": {"speed": speed}}
@@ -110,6 +111,18 @@ def _add_dashboard(administrator, project):
     administrator.browser.post(f"{PAGES}/dashboards/save/", {"name": "known"})
     dashboard = project.dashboards.get()
     return {"dashboard": dashboard.pk, "chart": dashboard.charts.first().pk}
+
+
+def _fill_trash(administrator, project, folder):
+    record = {"uri": str(folder / "clip.mp4"), "label_sources": ["junk"]}
+    administrator.post("assets/", {"records": [record], "probe": False})
+    administrator.post("delete-label-source/", {"name": "junk"})
+    administrator.post("label-schemas/", {"name": "junk", "classes": {"box": ["car"]}})
+    assert administrator.api.delete(f"{API}/label-schemas/junk/").status_code == 204
+    return {
+        "deleted_label_source": project.deleted_label_sources.get().pk,
+        "deleted_schema": project.deleted_schemas.get().pk,
+    }
 
 
 def _add_jobs(administrator, folder):

@@ -62,6 +62,8 @@ def markup_project(server, tmp_path_factory):
     report_jobs = [server.jobs(sec, kind)[0]["id"] for kind in ("split", "leak_report")]
     sec.create_set(f"other {MARKUP}", "n < 9")
     run_labeling_round(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
+    sec.delete_assets(ids=sec.add_assets([{"uri": write_image(folder / f"gone {MARKUP}.jpg", 99)}]))
+    sec.delete_set(sec.create_set(f"gone {MARKUP}"))
     table = write_text(
         folder.parent / f"{MARKUP}.jsonl",
         f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
@@ -84,6 +86,12 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
         visit(page, sec, path)
         yield path, True
+    visit(page, sec, "trash/")
+    yield "the trash", True
+    visit(page, sec, f"sets/{set_id}/")
+    from_menu(page, "Delete…")
+    page.get_by_role("region", name="What depends on it").wait_for()
+    yield "the delete dialog", True
     visit(page, sec, "label-sources/")
     yield "label-sources/", False
     for path in ("activity/", f"activity/?asset={asset_id}", f"activity/{next(sec.history(asset_id))['id']}/"):

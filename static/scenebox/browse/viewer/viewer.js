@@ -130,6 +130,8 @@ on("click", "[data-steps]", ({ dataset }) => step(Number(dataset.steps)));
 on("click", "[data-zooms]", ({ dataset }) => stage?.zoom(Number(dataset.zooms)));
 on("change", "#viewer-selects", () => toggle(assetShown()));
 on("click", "[data-copies-asset]", () => openDialog("python", { ids: assetShown(), mode: "", sort: "" }));
+on("click", "[data-deletes-asset]", () => openDialog("delete", { ids: assetShown() }));
+document.addEventListener("assets-deleted", () => viewer.close());
 onKeys(viewer, {
   ArrowLeft: () => step(-1),
   ArrowUp: () => step(-1),

@@ -1,0 +1,31 @@
+"""The input of the pages that delete and restore."""
+
+from typing import Any
+
+from django import forms
+
+from curation.core.forms import ApiField, PageForm
+from curation.trash.serializers import LabelSourceNameSerializer
+
+
+class LabelSourceForm(PageForm):
+    name = ApiField(LabelSourceNameSerializer, "name", label="Label source")
+
+
+class SchemaForm(PageForm):
+    schema = forms.CharField(strip=False)
+
+
+class ProjectNameForm(PageForm):
+    """Confirms the deletion of a project by its typed name."""
+
+    name = forms.CharField()
+
+    def __init__(self, *arguments: Any, expected: str) -> None:
+        super().__init__(*arguments)
+        self._expected = expected
+
+    def clean_name(self) -> str:
+        if self.cleaned_data["name"] != self._expected:
+            raise forms.ValidationError(f"Type “{self._expected}” to delete the project.")
+        return self._expected
