@@ -71,7 +71,7 @@ class AnnotationImportSerializer(ImportSerializer):
         LabelSource.Kind.values,
         default=None,
         allow_null=True,
-        help_text="A source of the other kind is refused. By default a source keeps its kind, and a new one has labels.",
+        help_text="A source of the other kind is refused. Without it, a new source holds labels.",
     )
     classes = serializers.DictField(
         child=serializers.CharField(), default=None, allow_null=True, help_text="The name of each numbered class."

@@ -3,6 +3,7 @@
 import codecs
 import os
 import tempfile
+import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
 from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_UPLOAD_BYTES
-from scenebox.errors import InvalidInput, NotFound, SceneBoxError
+from scenebox.errors import InvalidInput, NotFound, SceneBoxError, SceneBoxWarning
 
 Kind = Literal["labels", "predictions"]
 _RECORD_BYTES_PER_REQUEST = 16 * 2**20
@@ -112,7 +113,10 @@ class IndexingCalls:
             "dry_run": dry_run,
             "upload": _upload_labels(self._transport, path),
         }
-        return run_job_for_report(self._transport, "import-annotations/", request)
+        report = run_job_for_report(self._transport, "import-annotations/", request)
+        if label_source == GROUND_TRUTH and kind is None and not dry_run:
+            _warn_if_predictions_replaced_labels(report)
+        return report
 
     def add_predictions(
         self, label_source: str, predictions: Mapping[Any, Sequence[Mapping[str, Any]]], run: Any = None
@@ -207,6 +211,17 @@ class IndexingCalls:
             raise InvalidInput(f"None of the files can be read. {describe_problems(problems)}", {"problems": problems})
         warn_about_problems(problems, stacklevel=3)
         return ids
+
+
+def _warn_if_predictions_replaced_labels(report: Report) -> None:
+    previewed = (annotation for entry in report.preview for annotation in entry["annotations"])
+    if report.removed_annotations and any(annotation["confidence"] is not None for annotation in previewed):
+        message = (
+            f"Annotations with confidences have replaced {report.removed_annotations:,} of {GROUND_TRUTH}. If they are "
+            "a model's, undo the change that history() lists, and import them with a label_source and "
+            'kind="predictions". If it was meant, kind="labels" says so.'
+        )
+        warnings.warn(SceneBoxWarning(message), stacklevel=3)
 
 
 def _number_classes(classes: Iterable[str] | Mapping[int, str]) -> dict[str, str]:

@@ -138,6 +138,8 @@ def test_imported_predictions_take_class_names_and_stay_out_of_the_class_list(se
     both = sec.get_streamable_set("all", label_sources=["ground_truth", "m1"])
     assert list(both.classes) == ["car", "asp", "bee"]
     assert list(sec.get_streamable_set("all").classes) == ["car"]
+    with pytest.warns(SceneBoxWarning, match="have replaced 1 of ground_truth"):
+        sec.import_annotations(tmp_path / "results.json")
 
 
 def test_shards_follow_the_label_indexes_of_predictions(sec, ids, uris):

@@ -63,7 +63,8 @@ def test_a_known_uri_merges_metadata_and_replaces_only_the_given_label_sources(s
         ("dog", "ground_truth", "classification", {"pose": "up"}),
         ("fox", "model", "classification", {}),
     ]
-    sec.add_assets([{"uri": image, "annotations": []}])
+    with pytest.warns(SceneBoxWarning, match="removed 1 annotation of ground_truth"):
+        sec.add_assets([{"uri": image, "annotations": []}])
     assert sec.count('labelled("ground_truth") and objects() = 1') == 1
 
 

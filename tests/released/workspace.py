@@ -131,6 +131,11 @@ class WorkspaceChecks:
         digests = [hashlib.sha256(original).hexdigest() for original in originals]
         assert (len(digests), digests) == (12, [entry["asset"]["sha256"] for entry in metadata])
 
+    def test_the_rounds_own_results_are_hidden(self, workspace):
+        sec = workspace.server.client()
+        assert sec.count('object(source = "round-1")') > 0
+        assert "round-1" not in {found["annotation"]["source"] for found in sec.search_objects()}
+
     def test_the_round_is_reviewed_to_its_end(self, workspace, finished_jobs):
         sec, ids = workspace.server.client(), workspace.expected["ids"]
         labeling_round = sec.labeling_round(1)
