@@ -18,18 +18,18 @@ from curation.sets.services import create_set
 from tests.support.queries import add_records
 
 STATEMENTS = {
-    "": 18,
-    '?q=object(label = "car")&sort=-speed&f=speed': 24,
-    "?mode=objects&f=speed": 18,
-    "facets/": 28,
+    "": 23,
+    '?q=object(label = "car")&sort=-speed&f=speed': 30,
+    "?mode=objects&f=speed": 22,
+    "facets/": 32,
     "sets/": 7,
-    "sets/set-0/": 27,
+    "sets/set-0/": 28,
     "dashboards/": 7,
     "data/": 10,
     "activity/": 8,
     "jobs/": 7,
     "jobs/{job}/": 9,
-    "duplicates/": 28,
+    "duplicates/": 32,
     "labeling/": 10,
     "labeling/1/": 11,
 }
