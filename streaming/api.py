@@ -7,9 +7,10 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.core.api import ApiView
+from curation.indexing.services import warn_about_indexing
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, job_started
-from curation.sets.lookup import find_version
+from curation.sets.lookup import find_version, is_version_reference
 from curation.sets.serializers import VersionReferenceSerializer
 from curation.sets.services import get_version_or_commit
 from streaming import manifests, services
@@ -40,6 +41,8 @@ class StreamableSets(ApiView):
             body["exact_label_sources"],
         )
         warnings = services.warn_about_other_sources(self.project, body["set_id"], body["query"], body["label_sources"])
+        if not is_version_reference(body["set_id"] or ""):
+            warnings += warn_about_indexing(self.project)
         if isinstance(version, Job):
             return _stream_response(warnings, job=version)
         pack = services.get_or_start_pack(version, user, body["compression"], body["force_recreate"])

@@ -41,6 +41,12 @@ class AssetChange:
     """Whether the labels and metadata come from the source. They are then merged with what people have changed."""
     imported_from: int | None = None
     """The id of that file. Labels that only follow from a folder's name have none, and replace no others."""
+    metadata_is_old: bool = False
+    """Whether the imported metadata is no news. It then only becomes the base for later merges."""
+    labels_are_old: bool = False
+    """The same for the imported labels."""
+    move_to: str = ""
+    """The asset's new URI, which no other asset may have. `source_id` then names the source that holds it."""
     withdraw: list[str] = field(default_factory=list)
     """Label sources whose imported labels are removed, unless they have been edited."""
     drop: list[str] = field(default_factory=list)

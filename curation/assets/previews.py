@@ -37,6 +37,8 @@ class FrozenAsset:
 
 
 def get_thumbnail(asset: Asset | FrozenAsset) -> bytes:
+    if asset.properties["type"] == "file":
+        return media.make_placeholder()
     return _get_or_make_preview(asset, _THUMBNAIL, media.make_thumbnail)
 
 
@@ -57,7 +59,7 @@ def get_full_image(asset: Asset | FrozenAsset) -> tuple[bytes, str]:
 
 def get_properties(asset: Asset | FrozenAsset) -> Properties:
     """Return the asset's properties. If its file has never been read, it is read now."""
-    if "sha256" in asset.properties:
+    if "sha256" in asset.properties or asset.properties["type"] == "file":
         return asset.properties
     with open_original(asset) as (properties, _):
         return properties

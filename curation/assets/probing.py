@@ -37,7 +37,10 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], th
 def probe_assets(
     project: Project, changes: Sequence[AssetChange], largest_file: int = 16 * 2**20
 ) -> dict[str, SceneBoxError]:
-    """Read each change's file and fill in its properties. Return the error of each unusable file, by URI."""
+    """Read each change's file and fill in its properties. Return the error of each unusable file, by URI.
+
+    A file whose change has the type "file" already is only hashed, even if it holds an image.
+    """
     used = project.sources.filter(pk__in={change.source_id for change in changes})
     resolver = StorageResolver(project.pk)
     storages = {source.pk: resolver.open(source.uri) for source in used}
@@ -46,7 +49,8 @@ def probe_assets(
     def probe(change: AssetChange) -> None:
         source_storage = storages[change.source_id or 0]
         try:
-            properties, entry = _read_properties(source_storage, storage.relative_to(source_storage.root, change.uri))
+            key = storage.relative_to(source_storage.root, change.uri)
+            properties, entry = _read_properties(source_storage, key, change.properties.get("type") == "file")
         except FILE_ERRORS as error:
             # The error is copied, because its traceback would keep the file's bytes in memory.
             failures[change.uri] = type(error)(str(error))
@@ -59,15 +63,18 @@ def probe_assets(
     return failures
 
 
-def _read_properties(source_storage: storage.Storage, key: str) -> tuple[dict[str, Any], storage.Entry]:
+def _read_properties(
+    source_storage: storage.Storage, key: str, is_other_file: bool
+) -> tuple[dict[str, Any], storage.Entry]:
     media_type = media.get_media_type(key)
     if media_type == "image":
         data, entry = source_storage.read(key, media.MAX_BYTES[media_type])
-        return read_image_info(data) | {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}, entry
+        properties = {"type": media_type} | read_image_info(data)
+        return properties | {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}, entry
     file, entry = source_storage.fetch(key, media.MAX_BYTES[media_type])
     with file:
-        properties = media.read_media_info(key, file)
-        return properties | {"bytes": entry.size, "sha256": file_digest(file)}, entry
+        properties = media.describe_other_file(key) if is_other_file else media.read_media_info(key, file)
+        return {"type": media_type} | properties | {"bytes": entry.size, "sha256": file_digest(file)}, entry
 
 
 def file_digest(file: IO[bytes]) -> str:

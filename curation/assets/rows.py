@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from curation.accounts.models import Project
-from curation.assets.differences import Difference, Document, annotations_to_document
+from curation.assets.differences import Document, annotations_to_document
 from curation.assets.fields import OWN_KEY
 from curation.assets.filenames import name_key
-from curation.assets.merging import MergeBase, MergeReport
 from curation.core.sql import copy_rows, execute, fetch_all, id_array, jsonb_text
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
@@ -25,6 +24,21 @@ class LabelsRow:
     annotations: list[Annotation]
     imported_digest: str = ""
     imported_from: int | None = None
+
+
+@dataclass
+class MergeBase:
+    """What the source's files last said of one asset. A change replaces the dicts and never modifies them."""
+
+    metadata: dict[str, list[list[Any]]] = field(default_factory=dict)
+    """Each top-level key has a pair of file id and value for each file that gives it. The last pair counts."""
+    labels: dict[str, list[Annotation]] = field(default_factory=dict)
+    """A label source is left out while its stored annotations are exactly those of the file."""
+    defaults: dict[str, list[Any]] = field(default_factory=dict)
+    """Each key has one pair of file id and value, which counts if `metadata` has none."""
+
+    def __bool__(self) -> bool:
+        return bool(self.metadata or self.labels or self.defaults)
 
 
 @dataclass
@@ -48,8 +62,7 @@ class AssetRow:
         return self.metadata[OWN_KEY].get("sha256")
 
     def copy(self) -> "AssetRow":
-        base = MergeBase(self.base.metadata, self.base.labels)
-        return replace(self, metadata=dict(self.metadata), labels=dict(self.labels), base=base)
+        return replace(self, metadata=dict(self.metadata), labels=dict(self.labels), base=replace(self.base))
 
     def to_document(self, label_sources: Collection[str]) -> Document:
         """Return what people can change about the asset, with the labels of these label sources."""
@@ -129,6 +142,20 @@ def update_assets(rows: list[AssetRow]) -> None:
     )
 
 
+def update_addresses(rows: list[AssetRow]) -> None:
+    """Save the URIs and sources of assets that have moved. No other asset may have one of these URIs."""
+    if rows:
+        columns = zip(*((row.id, row.source_id, row.uri, name_key(row.uri)) for row in rows), strict=True)
+        execute(
+            """
+            UPDATE assets_asset AS asset SET source_id = new.source_id, uri = new.uri, name_key = new.name_key
+            FROM unnest(%s::bigint[], %s::bigint[], %s::text[], %s::bigint[]) AS new (id, source_id, uri, name_key)
+            WHERE asset.id = new.id
+            """,
+            [list(column) for column in columns],
+        )
+
+
 def _updatable_values(row: AssetRow) -> tuple[Any, ...]:
     """Return the id and the columns that an update can change. Metadata that is too long raises `InvalidInput`."""
     metadata = jsonb_text(row.metadata)
@@ -171,41 +198,13 @@ def save_bases(before: dict[str, AssetRow], after: dict[str, AssetRow]) -> None:
     removed, added = [], []
     for uri, row in after.items():
         old = before[uri].base if uri in before else None
-        if old and old.metadata is row.base.metadata and old.labels is row.base.labels:
+        if old and all(part is getattr(row.base, name) for name, part in vars(old).items()):
             continue
-        if old and (old.metadata or old.labels):
+        if old:
             removed.append(row.id)
-        if row.base.metadata or row.base.labels:
+        if row.base:
             added.append((row.id, jsontext.dumps(vars(row.base)).decode()))
     if removed:
         execute("DELETE FROM assets_importedvalues WHERE asset_id = ANY(%s::bigint[])", [id_array(removed)])
     if added:
         copy_rows("assets_importedvalues (asset_id, content)", added)
-
-
-def save_conflicts(project: Project, reports: dict[int, MergeReport], job_id: int | None) -> None:
-    """Store the clashes of a merge as conflicts, in place of older ones about the same values."""
-    outdated = [
-        (asset_id, _to_text(path))
-        for asset_id, report in reports.items()
-        for path in (*report.superseded, *(clash["path"] for clash in report.clashes))
-    ]
-    if outdated:
-        execute(
-            """
-            DELETE FROM assets_importconflict
-            WHERE (asset_id, path) IN (SELECT * FROM unnest(%s::bigint[], %s::text[]))
-            """,
-            [id_array(asset_id for asset_id, _ in outdated), [path for _, path in outdated]],
-        )
-    conflicts = [
-        (project.pk, asset_id, _to_text(clash["path"]), _to_text(clash), job_id)
-        for asset_id, report in reports.items()
-        for clash in report.clashes
-    ]
-    if conflicts:
-        copy_rows("assets_importconflict (project_id, asset_id, path, difference, job_id)", conflicts)
-
-
-def _to_text(value: list[str] | Difference) -> str:
-    return jsontext.dumps(value).decode()

@@ -15,14 +15,13 @@ from psycopg.errors import DeadlockDetected, UniqueViolation
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets import history, rows
-from curation.assets.annotation_ids import assign_content_ids, keep_known_ids, labels_digest
+from curation.assets.annotation_ids import keep_known_ids
 from curation.assets.catalogue import CatalogueChange
 from curation.assets.changes import AssetChange
+from curation.assets.conflicts import update_conflicts
 from curation.assets.differences import (
-    ABSENT,
     Difference,
     annotations_from_document,
-    annotations_to_document,
     apply_differences,
     find_differences,
     find_order_differences,
@@ -30,7 +29,7 @@ from curation.assets.differences import (
     is_same,
 )
 from curation.assets.fields import OWN_KEY, STABLE_FIELDS
-from curation.assets.merging import MergeReport, identify_incoming, merge_annotations, merge_metadata
+from curation.assets.merging import FileCheck, MergeReport, keep_base_annotations, merge_change
 from curation.assets.revisions import record_revision
 from curation.assets.rows import AssetRow, LabelsRow
 from curation.core.causes import Cause, current_cause
@@ -64,13 +63,18 @@ class WriteResult:
     """These assets are in the trash. They are written like any other, so that they come back up to date."""
 
 
-def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int | None = None) -> WriteResult:
-    """Apply all the changes or none. Changes that alter nothing write nothing and take no revision."""
+def write_assets(
+    project: Project, changes: Sequence[AssetChange], job_id: int | None = None, is_gone: FileCheck = lambda _: False
+) -> WriteResult:
+    """Apply all the changes or none. Changes that alter nothing write nothing and take no revision.
+
+    `is_gone` tells the merge of imported changes which of the files that they replace have vanished.
+    """
     attempts_left = _MAX_ATTEMPTS
     while True:
         try:
             with transaction.atomic():
-                return _write(project, changes, job_id)
+                return _write(project, changes, job_id, is_gone)
         except (IntegrityError, OperationalError) as error:
             # Another writer added one of our new URIs first. On the next attempt it is an existing asset.
             attempts_left -= 1
@@ -78,17 +82,19 @@ def write_assets(project: Project, changes: Sequence[AssetChange], job_id: int |
                 raise
 
 
-def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None) -> WriteResult:
+def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None, is_gone: FileCheck) -> WriteResult:
     cause = current_cause()
     before = _read_rows(project, changes)
     after = {uri: row.copy() for uri, row in before.items()}
     after |= _build_new_rows(project, {change.uri: change for change in changes if change.uri not in before}, cause)
     result = WriteResult([after[change.uri].id for change in changes])
     merges: dict[int, MergeReport] = defaultdict(MergeReport)
+    _move_rows(project, [change for change in changes if change.move_to], after)
     for change in changes:
         row = after[change.uri]
         if change.imported:
-            _merge_change(change, row, merges[row.id])
+            _apply_file_facts(change, row)
+            merge_change(change, row, is_gone, merges[row.id])
         elif clashes := _apply_change(change, row):
             result.clashes.setdefault(row.uri, []).extend(clashes)
 
@@ -116,14 +122,16 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None)
 
     rows.insert_assets(project, added, cause.key)
     rows.update_assets(rewritten)
+    rows.update_addresses([row for uri, row in after.items() if row.uri != uri])
     rows.save_labels(before, after)
     rows.save_bases(before, after)
-    rows.save_conflicts(project, merges, job_id)
     newly_edited = history.record_differences(cause, result.differences)
-    if replaced_ids := [row.id for row in rewritten if before[row.uri].digest not in (None, row.digest)]:
+    if replaced_ids := [old.id for uri, old in before.items() if old.digest not in (None, after[uri].digest)]:
         media_replaced.send(None, project=project, ids=replaced_ids)
     if changed_ids:
         record_revision(project, changed_ids, catalogue=catalogue)
+    # This follows the revision's lock, so that the ids of conflicts become visible in order.
+    update_conflicts(project, after.values(), result.differences, merges, job_id)
     if added or result.differences:
         history.save_change(project, cause, assets=len(added) + newly_edited)
     return result
@@ -155,17 +163,23 @@ def _build_new_rows(project: Project, changes: dict[str, AssetChange], cause: Ca
     for (asset_id,), (uri, change) in zip(ids, changes.items(), strict=True):
         if change.source_id is None or change.source_id not in roots:
             raise NotFound(f"{uri} is not an asset of this project.")
-        properties = {
-            "id": str(asset_id),
-            "type": get_media_type(uri),
-            "uri": uri,
-            "path": storage.relative_to(roots[change.source_id], uri),
-            "name": uri.rpartition("/")[2],
-            "folder": uri.split("/")[-2],
-            "tags": [],
-        }
+        address = _describe_address(roots[change.source_id], uri)
+        properties = {"id": str(asset_id), "type": get_media_type(uri), **address, "tags": []}
         rows[uri] = AssetRow(asset_id, change.source_id, uri, {OWN_KEY: properties}, created_by_change=cause.key)
     return rows
+
+
+def _move_rows(project: Project, moves: list[AssetChange], rows_by_uri: dict[str, AssetRow]) -> None:
+    roots = dict(project.sources.values_list("pk", "uri")) if moves else {}
+    for change in moves:
+        row = rows_by_uri[change.uri]
+        row.uri, row.source_id = change.move_to, change.source_id or row.source_id
+        row.metadata[OWN_KEY] = row.metadata[OWN_KEY] | _describe_address(roots[row.source_id], row.uri)
+
+
+def _describe_address(root: str, uri: str) -> dict[str, str]:
+    folder, name = uri.split("/")[-2:]
+    return {"uri": uri, "path": storage.relative_to(root, uri), "name": name, "folder": folder}
 
 
 def _apply_change(change: AssetChange, row: AssetRow) -> list[Difference]:
@@ -212,79 +226,11 @@ def _set_annotations(row: AssetRow, source: str, annotations: list[Annotation] |
     old = row.labels.get(source)
     if old and is_same(old.annotations, annotations):
         return
-    if old and old.imported_digest and source not in row.base.labels:
-        imported = _get_imported_annotations(row, source)
-        if imported is not None:
-            row.base.labels = row.base.labels | {source: imported}
+    keep_base_annotations(row, source, is_dropped=annotations is None)
     if annotations is None:
         row.labels.pop(source, None)
     else:
         row.labels[source] = replace(old, annotations=annotations) if old else LabelsRow(annotations)
-
-
-def _get_imported_annotations(row: AssetRow, source: str) -> list[Annotation] | None:
-    """Return what a file last said. It is unknown for labels that were edited before the history existed."""
-    if source in row.base.labels:
-        return row.base.labels[source]
-    stored = row.labels.get(source)
-    if stored is None or not stored.imported_digest:
-        return []
-    return stored.annotations if labels_digest(stored.annotations) == stored.imported_digest else None
-
-
-def _merge_change(change: AssetChange, row: AssetRow, report: MergeReport) -> None:
-    """Apply what the source's files say, where people have not changed it."""
-    known_keys = row.metadata.keys() | row.base.metadata.keys() if change.defaults else set()
-    incoming = {key: value for key, value in change.defaults.items() if key not in known_keys}
-    incoming |= change.metadata | dict.fromkeys(change.remove, ABSENT)
-    if incoming:
-        row.metadata = merge_metadata(row.base, row.metadata, incoming, change.imported_from, report)
-    _apply_file_facts(change, row)
-    for source, annotations in change.labels.items():
-        _merge_labels(row, source, annotations, change.imported_from, report)
-    for source in change.withdraw:
-        stored = row.labels.get(source)
-        if stored and stored.imported_digest and is_same(stored.annotations, _get_imported_annotations(row, source)):
-            del row.labels[source]
-            _forget_imported_annotations(row, source)
-
-
-def _merge_labels(
-    row: AssetRow, source: str, annotations: list[Annotation], file_id: int | None, report: MergeReport
-) -> None:
-    stored = row.labels.get(source)
-    if stored and file_id is None and (stored.imported_from is not None or not stored.imported_digest):
-        return  # A folder's name replaces neither a file's labels nor a user's.
-    incoming = assign_content_ids(row.id, annotations)
-    digest = labels_digest(incoming)
-    current = stored.annotations if stored else []
-    base = _get_imported_annotations(row, source)
-    if base is None:
-        # The person's edits cannot be told from the file's, so the labels can only be compared as a whole.
-        merged = current
-        if stored and digest != stored.imported_digest and not is_same(current, incoming):
-            report.clashes.append({"path": ["labels", source], "after": annotations_to_document(incoming)})
-    elif stored and digest == stored.imported_digest:
-        merged, incoming = current, base
-    elif base or current:
-        incoming = identify_incoming(row.id, annotations, base, current)
-        merged = merge_annotations(source, base, current, incoming, report)
-    else:
-        merged = incoming
-
-    was_dropped = stored is None and source in row.base.labels and not merged
-    is_unchanged = stored and merged is current and (digest, file_id) == (stored.imported_digest, stored.imported_from)
-    if not was_dropped and not is_unchanged:
-        row.labels[source] = LabelsRow(merged, digest, file_id)
-    if not was_dropped and is_same(merged, incoming) and labels_digest(merged) == digest:
-        _forget_imported_annotations(row, source)
-    elif row.base.labels.get(source) is not incoming:
-        row.base.labels = row.base.labels | {source: incoming}
-
-
-def _forget_imported_annotations(row: AssetRow, source: str) -> None:
-    if source in row.base.labels:
-        row.base.labels = {name: value for name, value in row.base.labels.items() if name != source}
 
 
 def _compare_rows(

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from django.conf import settings
 from django.core import signing
+from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 from django.utils.safestring import mark_safe
 
@@ -55,6 +56,8 @@ class Tile:
             return f"{self.facts['points']:,} points"
         if "duration" in self.facts:
             return "▶ {}:{:02}".format(*divmod(round(self.facts["duration"]), 60))
+        if self.facts["type"] == "file" and "bytes" in self.facts:
+            return filesizeformat(self.facts["bytes"])
         return "" if "sha256" in self.facts else "Not read yet"
 
 

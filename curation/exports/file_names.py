@@ -1,5 +1,6 @@
 """Gives each asset of an export a path that no other has, and that is safe on every operating system."""
 
+import posixpath
 import re
 import unicodedata
 from typing import Any, NamedTuple
@@ -33,6 +34,9 @@ class FileNamer:
             folders = [folder for folder in folders if not is_role(folder)]
         stem = without_media_suffix(name)
         suffix = name[len(stem) :] if has_media_suffix(name) else f".{facts['format']}"
+        if facts["type"] == "file":
+            stem, suffix = posixpath.splitext(name)
+            suffix = suffix and f".{_make_safe(suffix[1:])}"
         wanted = "/".join([*folders, name])
         base = "/".join(map(_make_safe, [*folders[-_MAX_FOLDERS:], stem]))
         while self._get_clash_key(base, suffix) in self._taken:

@@ -1,6 +1,12 @@
-"""Tells images, videos and point clouds apart, and passes each to the module for its type."""
+"""Tells images, videos, point clouds and other files apart, and passes each to the module for its type."""
 
+import os
+import posixpath
+import re
+from contextlib import suppress
 from typing import IO, Any
+
+from PIL import Image, ImageDraw
 
 from curation.formats import images, point_clouds, videos
 from scenebox.errors import InvalidInput
@@ -21,7 +27,8 @@ CONTENT_TYPES = {
     "mkv": "video/x-matroska",
     "avi": "video/x-msvideo",
 }
-MAX_BYTES = {"image": images.MAX_IMAGE_BYTES, "video": 100 * 2**30, "lidar": 20 * 2**30}
+MAX_BYTES = {"image": images.MAX_IMAGE_BYTES, "video": 100 * 2**30, "lidar": 20 * 2**30, "file": 100 * 2**30}
+_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|BM|II[*+]\0|MM\0[*+]|RIFF....WEBP", re.DOTALL)
 
 
 def has_media_suffix(name: str) -> bool:
@@ -35,16 +42,22 @@ def without_media_suffix(name: str) -> str:
 
 
 def get_media_type(name: str) -> str:
-    """Return "image", "video" or "lidar". `add_assets` accepts unknown suffixes, which count as images."""
-    return _TYPE_BY_SUFFIX.get(name.rpartition(".")[2].lower(), "image")
+    """Return "image", "video" or "lidar" by the suffix, and "file" for any other."""
+    return _TYPE_BY_SUFFIX.get(name.rpartition(".")[2].lower(), "file")
 
 
 def read_media_info(name: str, file: IO[bytes]) -> dict[str, Any]:
-    """Check a media file and return its facts, or raise `InvalidInput`."""
+    """Check a media file and return its facts, or raise `InvalidInput`. An unknown suffix may hide an image."""
     if get_media_type(name) == "image":
         return images.read_image_info(file.read())
     start = file.read(200)
+    size = file.seek(0, os.SEEK_END)
     file.seek(0)
+    if get_media_type(name) == "file":
+        if _IMAGE_START.match(start) and size <= images.MAX_IMAGE_BYTES:
+            with suppress(InvalidInput):
+                return images.read_image_info(file.read()) | {"type": "image"}
+        return describe_other_file(name)
     if reason := images.describe_placeholder(start):
         raise InvalidInput(reason)
     if get_media_type(name) == "video":
@@ -52,8 +65,26 @@ def read_media_info(name: str, file: IO[bytes]) -> dict[str, Any]:
     return point_clouds.read_point_cloud_info(name, file)
 
 
+def describe_other_file(name: str) -> dict[str, Any]:
+    """Return the facts of a file that is no media. Its format is its suffix, if that can name a member of a shard."""
+    suffix = posixpath.splitext(name)[1][1:].lower()
+    is_usable = re.fullmatch("[a-z0-9]{1,16}", suffix) and suffix != "json"
+    return {"type": "file", "format": suffix if is_usable else "file"}
+
+
+def make_placeholder() -> bytes:
+    """Return the thumbnail of all files that have no picture: a sheet of paper with a folded corner."""
+    picture = Image.new("RGB", (320, 240), "#808590")
+    draw = ImageDraw.Draw(picture)
+    draw.polygon([(120, 68), (174, 68), (200, 94), (200, 172), (120, 172)], "#e4e6eb")
+    draw.polygon([(174, 68), (174, 94), (200, 94)], "#b4b8c1")
+    return images.encode_thumbnail(picture)
+
+
 def make_thumbnail(facts: dict[str, Any], file: IO[bytes]) -> bytes:
     """Return a small JPEG of an image, of a video's poster frame, or of a point cloud from above."""
+    if facts["type"] == "file":
+        return make_placeholder()
     if facts["type"] == "image":
         picture = images.decode_downscaled(file.read())
     elif facts["type"] == "video":

@@ -64,7 +64,7 @@ class SourceAdmin(admin.ModelAdmin):
 class ScheduleForm(forms.ModelForm):
     class Meta:
         model = Schedule
-        fields = ["project", "folder", "minutes", "set_id", "path_pattern"]
+        fields = ["project", "folder", "minutes", "set_id", "path_pattern", "include"]
         widgets = {"folder": forms.TextInput({"size": 80})}
 
     def clean_folder(self) -> str | None:
@@ -94,4 +94,6 @@ class ScheduleAdmin(admin.ModelAdmin):
 
     def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
         caller = Caller(signed_in_user(request))
-        obj.pk = save_schedule(obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern).pk
+        obj.pk = save_schedule(
+            obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern, obj.include
+        ).pk

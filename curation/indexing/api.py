@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.assets.label_sources import set_kind
 from curation.core.api import ApiView
-from curation.indexing import services
+from curation.indexing import conflicts, services
 from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA
 from curation.indexing.predictions import add_predictions, describe_label_sources
 from curation.indexing.schedules import end_schedule, save_schedule
@@ -17,6 +17,7 @@ from curation.indexing.serializers import (
     AddedPredictionsSerializer,
     AddedSerializer,
     AnnotationImportSerializer,
+    ConflictSerializer,
     FramesSerializer,
     IndexSerializer,
     LabelSourceKindSerializer,
@@ -25,6 +26,7 @@ from curation.indexing.serializers import (
     PredictionsSerializer,
     RecordsSerializer,
     ScheduleSerializer,
+    SettlementSerializer,
     UploadSerializer,
 )
 from curation.indexing.uploads import save_upload
@@ -42,6 +44,28 @@ class Index(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Index a folder or a prefix in a bucket. The job's result holds the counts."""
         return job_started(services.start_index(self.project, self.caller, **self.body(IndexSerializer)))
+
+
+class Conflicts(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=ConflictSerializer(many=True))
+    def get(self, request: Request, project: str) -> Response:
+        """List the values that both a person and a source's file have changed."""
+        rows = conflicts.get_open_conflicts(self.project).select_related("asset")
+        return self.paginate_with(
+            rows, lambda page: ConflictSerializer(conflicts.describe_conflicts(page), many=True).data
+        )
+
+
+class SettleConflicts(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Settle conflicts"}
+
+    @extend_schema(request=SettlementSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Settle conflicts with the edited values or with the files'. The job's result has the number `settled`."""
+        return job_started(conflicts.start_settling(self.project, self.caller.user, **self.body(SettlementSerializer)))
 
 
 class AddAssets(ApiView):
@@ -168,6 +192,8 @@ class ScheduleDetail(ApiView):
 
 urlpatterns = [
     path("index/", Index.as_view()),
+    path("conflicts/", Conflicts.as_view()),
+    path("conflicts/settle/", SettleConflicts.as_view()),
     path("assets/", AddAssets.as_view()),
     path("uploads/", Uploads.as_view()),
     path("import-metadata/", ImportMetadata.as_view()),

@@ -6,6 +6,7 @@ from typing import Any
 
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
+from curation.assets.merging import FileCheck
 from curation.assets.writes import WriteResult, write_assets
 from curation.formats.annotations import get_bounds_warnings
 from curation.formats.readers.base import ParsedFile, Record, convert_parse_errors
@@ -107,7 +108,11 @@ def group_by_asset(parsed: ParsedFile, matches: Sequence[Match], notes: list[str
 
 
 def write_valid_changes(
-    project: Project, changes: Sequence[AssetChange], job_id: int, refused: dict[str, str]
+    project: Project,
+    changes: Sequence[AssetChange],
+    job_id: int,
+    refused: dict[str, str],
+    is_gone: FileCheck = lambda _: False,
 ) -> Iterator[WriteResult]:
     """Write the changes, and yield the result of each write.
 
@@ -115,14 +120,14 @@ def write_valid_changes(
     """
     changes = [change for change in changes if change.metadata or change.labels or change.defaults or change.withdraw]
     try:
-        result = write_assets(project, changes, job_id) if changes else WriteResult([])
+        result = write_assets(project, changes, job_id, is_gone) if changes else WriteResult([])
     except InvalidInput as error:
         if len(changes) == 1:
             refused[changes[0].uri] = str(error)
         else:
             middle = len(changes) // 2
-            yield from write_valid_changes(project, changes[:middle], job_id, refused)
-            yield from write_valid_changes(project, changes[middle:], job_id, refused)
+            yield from write_valid_changes(project, changes[:middle], job_id, refused, is_gone)
+            yield from write_valid_changes(project, changes[middle:], job_id, refused, is_gone)
     else:
         yield result
 

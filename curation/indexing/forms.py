@@ -5,12 +5,13 @@ from typing import Any
 from django import forms
 
 from curation.assets.serializers import NewSourceSerializer
-from curation.core.forms import ApiField, PageForm
+from curation.core.forms import MAX_SAFE_INTEGER, ApiField, PageForm
 from curation.indexing.serializers import (
     AnnotationImportSerializer,
     IndexSerializer,
     LabelSourceKindSerializer,
     MetadataImportSerializer,
+    SettlementSerializer,
 )
 from curation.storage import CREDENTIAL_FIELDS, LOCATION_HINT
 
@@ -67,6 +68,7 @@ class IndexForm(FolderForm):
 
     set = ApiField(IndexSerializer, "set_id")
     path_pattern = ApiField(IndexSerializer, "path_pattern", label="Fields from the path")
+    include = forms.CharField(label="Other files", required=False)
     minutes = forms.TypedChoiceField(
         label="Repeat",
         choices=INTERVALS,
@@ -75,6 +77,23 @@ class IndexForm(FolderForm):
         initial=0,
         error_messages={"invalid_choice": "Choose how often to index."},
     )
+
+    def clean_include(self) -> list[str]:
+        """Split the patterns at commas."""
+        patterns = [pattern.strip() for pattern in self.cleaned_data["include"].split(",")]
+        return ApiField(IndexSerializer, "include").clean(patterns)
+
+
+class SettleForm(PageForm):
+    """Reads which value wins a conflict."""
+
+    keep = ApiField(SettlementSerializer, "keep")
+
+
+class SettleAllForm(SettleForm):
+    """Also reads the id of the newest conflict that the page knew of."""
+
+    up_to = forms.IntegerField(min_value=1, max_value=MAX_SAFE_INTEGER)
 
 
 class UploadForm(PageForm):

@@ -1,5 +1,6 @@
 """What the steps of an index job share: the folder that is indexed, and the ranks that decide whose labels win."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ FORMAT_RANKS = {"coco": 10, "cvat": 20, "voc": 30, "yolo": 40, "sidecar": 50}
 """Where two files label one asset, the lower rank wins. Formats that can hold more rank lower. Ranks are stored."""
 TABLE_RANK = 60
 """Tables, and all other formats, have this rank."""
+NAME_TAKEN_NOTE = "Its image has been replaced by another asset's, which keeps its own labels and fields."
 _SMALL_FILE_BYTES = 2**20
 
 ReadResult = bytes | Exception
@@ -48,10 +50,15 @@ class IndexRun:
         self.storage = StorageResolver(self.project.pk).open_recorded(lease.params["root"])
         self.source_root = self.storage.uri("")
         self.folder = self.storage.uri(lease.params["prefix"])
+        self.is_gone = functools.cache(self._check_if_gone)
 
     def get_key(self, uri: str) -> str:
         """Return the part of the URI inside the source, by which reports name a file."""
         return storage.relative_to(self.storage.root, uri)
+
+    def shorten(self, uri: str) -> str:
+        """Return the key of a URI inside the source, and any other URI whole."""
+        return uri.removeprefix(self.source_root)
 
     def get_assets(self, folder: str | None = None) -> QuerySet[Asset]:
         low, high = get_uri_range(folder or self.folder)
@@ -59,7 +66,8 @@ class IndexRun:
 
     def get_auxiliary_files(self, folder: str | None = None) -> QuerySet[AuxiliaryFile]:
         low, high = get_uri_range(folder or self.folder)
-        return self.project.auxiliary_files.filter(uri__gte=low, uri__lt=high).defer("name_keys", "metadata_hashes")
+        files = self.project.auxiliary_files.filter(uri__gte=low, uri__lt=high)
+        return files.defer("name_keys", "packed_asset_ids", "metadata_hashes")
 
     def read(self, file: AuxiliaryFile) -> ReadResult:
         try:
@@ -85,12 +93,20 @@ class IndexRun:
         )
         return {asset_id: LabelOwner(rank, uri, file_id) for asset_id, rank, uri, file_id in rows}
 
+    def fetch_name_takers(self, asset_ids: Sequence[int]) -> set[int]:
+        """Return those of the assets that this job has moved to an address which another asset had.
+
+        A file that has not changed was written for that other asset, so what it says is not applied to these.
+        """
+        if not self.lease.job.result.get("moved"):
+            return set()
+        held = self.lease.job.held_files.filter(asset_id__in=asset_ids, replaces=True)
+        return set(held.values_list("asset_id", flat=True))
+
     def write(self, changes: Sequence[AssetChange]) -> dict[str, str]:
         """Write and count the changes. Return the reason for each one that was refused, by URI."""
-        for change in changes:
-            change.imported = True
         refused: dict[str, str] = {}
-        for written in write_valid_changes(self.project, changes, self.lease.job.pk, refused):
+        for written in write_valid_changes(self.project, changes, self.lease.job.pk, refused, self.is_gone):
             # The scan has counted these assets as unchanged.
             updated = written.updated_first_time
             self.lease.count(annotations=written.annotations, updated=updated, unchanged=-updated)
@@ -98,5 +114,8 @@ class IndexRun:
 
     def mark_read(self, file: AuxiliaryFile, format: str, notes: list[str]) -> None:
         """Note on the row that this job has read the file. The caller saves the row."""
-        file.format, file.read_by_job = format, self.lease.job.pk
+        file.format, file.read_by_job, file.has_base = format, self.lease.job.pk, True
         file.problems = list(map(storable_text, limit_notes(notes)))
+
+    def _check_if_gone(self, file_id: int | None) -> bool:
+        return file_id is not None and not self.project.auxiliary_files.filter(pk=file_id).exists()

@@ -2,10 +2,11 @@
 
 from curation import storage
 from curation.assets.changes import AssetChange
+from curation.assets.models import Asset
 from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
-from curation.indexing import frames, imports, multi_asset_files, scan, single_asset_files
+from curation.indexing import frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
 from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.predictions import warn_about_lost_labels
 from curation.jobs.lease import Lease, job_step
@@ -13,8 +14,13 @@ from curation.jobs.registry import JobKind
 from curation.query.sql.statements import sql
 from curation.sets.members import add_matching
 from curation.sets.services import get_or_create_static_set
+from scenebox.errors import InvalidInput
 
 _FILES_PER_CHUNK = 250
+_NO_MEDIA = (
+    "It is not an image, and has no suffix of a video or a point cloud. "
+    'To make it an asset of the type "file", give probe=False, or index it with include.'
+)
 
 
 @job_step("fill_set")
@@ -33,15 +39,17 @@ INDEX = JobKind(
     "index",
     phases=(
         scan.list_source,
+        moves.follow_moves,
         single_asset_files.plan_pairing,
         multi_asset_files.read_label_files,
         single_asset_files.plan_paired_reads,
         multi_asset_files.read_remaining_files,
         fill_set,
+        reports.finish_report,
     ),
     spawned=(scan.read_files, single_asset_files.pair_with_assets, single_asset_files.read_paired_files),
     retry_from_start=False,
-    actions_template="indexing/results/explore_link.html",
+    actions_template="indexing/results/index_links.html",
 )
 IMPORT_METADATA = JobKind(
     "import_metadata",
@@ -73,6 +81,9 @@ def read_originals(lease: Lease) -> None:
     """Read some files and output their properties. A file that leads out of its source fails the whole job."""
     changes = [AssetChange(uri, source_id) for uri, source_id in lease.payload]
     failures = probe_assets(lease.project, changes)
+    other_files = {change.uri for change in changes if change.properties.get("type") == "file"}
+    existing = Asset.including_trash.filter(project=lease.project, uri__in=other_files, metadata__asset__type="file")
+    failures |= dict.fromkeys(other_files.difference(existing.values_list("uri", flat=True)), InvalidInput(_NO_MEDIA))
     for uri, error in failures.items():
         if isinstance(error, storage.OutOfBounds):
             raise error

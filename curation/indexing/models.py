@@ -35,6 +35,7 @@ class AuxiliaryFile(models.Model):
     problems = models.JSONField(default=list, db_default=[])
     context = models.TextField(db_default="", help_text="This sums up what else decided the file's effect.")
     read_by_job = models.BigIntegerField(null=True)
+    has_base = models.BooleanField(db_default=False, help_text="False until it is read by a version that merges.")
 
     # These fields are for files that describe one asset.
     asset_id = models.BigIntegerField(null=True, help_text="The file is named after this asset.")
@@ -43,8 +44,9 @@ class AuxiliaryFile(models.Model):
     # These fields are for files that describe many assets.
     scope = models.TextField(db_default="", help_text="The file's names were looked up in this folder.")
     name_keys = ArrayField(models.BigIntegerField(), null=True, help_text="These are the hashes of the file's names.")
+    packed_asset_ids = models.BinaryField(null=True, help_text="The assets that it names, as little-endian int64.")
     metadata_hashes = models.BinaryField(
-        null=True, db_column="said", help_text="Pairs of int64 hold an asset's id and a hash of the metadata it got."
+        null=True, db_column="said", help_text="Until it has a base: int64 pairs of asset id and hash of metadata."
     )
 
     # These fields are for YOLO's configs.
@@ -57,6 +59,30 @@ class AuxiliaryFile(models.Model):
         indexes = [
             models.Index(fields=["project", "asset_id"], name="companions_of_asset"),
             models.Index(fields=["project"], condition=Q(format="yolo_config"), name="yolo_configs"),
+        ]
+
+    def __str__(self) -> str:
+        return self.uri
+
+
+class HeldFile(models.Model):
+    """A media file that may be another asset's moved original. Its job writes it once the whole folder is listed."""
+
+    job = models.ForeignKey(Job, models.CASCADE, "held_files", db_constraint=False, db_index=False)
+    uri = models.TextField(db_collation="C")
+    digest = models.TextField(db_collation="C")
+    change = models.TextField(help_text="The payload of its `AssetChange`, as JSON.")
+    replaces = models.BooleanField(help_text="An asset with other content has this URI.")
+    twin_ids = ArrayField(
+        models.BigIntegerField(), null=True, help_text="The assets with this digest. Only its first row has them."
+    )
+    asset_id = models.BigIntegerField(null=True, help_text="The asset whose original it turned out to be.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["job", "uri"], name="held_files_by_uri"),
+            models.Index(fields=["job", "digest"], name="held_files_by_digest"),
+            models.Index(fields=["job", "asset_id"], name="held_files_by_asset"),
         ]
 
     def __str__(self) -> str:
@@ -99,6 +125,7 @@ class Schedule(models.Model):
     )
     set_id = models.CharField("add to the set", max_length=200, blank=True)
     path_pattern = models.CharField(max_length=1_000, blank=True)
+    include = ArrayField(models.CharField(max_length=200), default=list, db_default=[], blank=True)
     next_run_at = models.DateTimeField(db_index=True, editable=False)
     last_job = models.ForeignKey(Job, models.SET_NULL, null=True, editable=False, related_name="+")
     last_error = models.TextField(blank=True, editable=False, help_text="Why the last run could not start.")

@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from django.db import transaction
@@ -17,6 +18,7 @@ from django.db.models.functions import Substr
 from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.assets.label_sources import get_prediction_sources
+from curation.assets.models import Asset
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
@@ -40,11 +42,10 @@ from curation.indexing.yolo_configs import read_configs
 from curation.jobs.lease import Lease, job_step
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, Unavailable
 
 _FILES_PER_BATCH = 64
 _MAX_ATTEMPTS_PER_FILE = 3
-_ATTEMPT_MARK = "!"
 _MAX_FILES_NAMED_PER_PROBLEM = 20
 _MAX_NOTES_WITHOUT_ANY_MATCH = 3
 _RESULTS_NAME = re.compile("pred|result|detection", re.IGNORECASE)
@@ -128,7 +129,8 @@ class _FileReader:
 
     def read_all(self, files: QuerySet[AuxiliaryFile]) -> None:
         run = self._run
-        waiting = files.exclude(read_by_job=run.lease.job.pk).exclude(format=AuxiliaryFile.NOTHING, name_keys=None)
+        waiting = files.exclude(read_by_job=run.lease.job.pk)
+        waiting = waiting.exclude(format=AuxiliaryFile.NOTHING, name_keys=None, has_base=True)
         order = sorted((self._get_penalty(uri), uri, pk) for uri, pk in waiting.values_list("uri", "pk").iterator())
         for batch in in_batches(order, _FILES_PER_BATCH):
             rows = files.in_bulk([pk for _, _, pk in batch])
@@ -136,7 +138,7 @@ class _FileReader:
             for penalty, _, pk in batch:
                 run.lease.check()
                 file = rows.get(pk)
-                if file and (not file.format or file.context != _build_context(run, file)):
+                if file and (not file.format or not file.has_base or file.context != _build_context(run, file)):
                     # No variable holds the content here, so that `_process` can free it after parsing.
                     self._process(file, penalty, contents.pop(pk) if pk in contents else self._read_alone(file))
             run.lease.checkpoint(None)
@@ -145,12 +147,19 @@ class _FileReader:
         """Read a file that may be large, and count the attempt in its row first.
 
         Otherwise a file that needs more memory than there is would kill each worker in turn, and fail the job.
+        The mark holds the time at which the job last started, so that an attempt which was cancelled does not count.
         """
-        attempts = file.context.count(_ATTEMPT_MARK)
+        mark = f"!{self._run.lease.job.started_at};"
+        attempts = file.context.count(mark)
         if attempts >= _MAX_ATTEMPTS_PER_FILE:
             return InvalidInput("Workers stopped while reading it, probably for want of memory. Split it up.")
-        self._run.project.auxiliary_files.filter(pk=file.pk).update(context=_ATTEMPT_MARK * (attempts + 1))
-        return self._run.read(file)
+        row = self._run.project.auxiliary_files.filter(pk=file.pk)
+        row.update(context=mark * (attempts + 1))
+        try:
+            return self._run.read(file)
+        except Unavailable:
+            row.update(context=mark * attempts)  # An outage of the storage says nothing about the file.
+            raise
 
     def _get_penalty(self, uri: str) -> int:
         return get_priority_penalty(self._run.project, uri, get_dataset_folder(uri, self._run.source_root))
@@ -189,7 +198,7 @@ class _FileReader:
         has_names = bool(finder.name_keys) or format == AuxiliaryFile.RESULTS
         file.name_keys = list(finder.name_keys) if has_names else None
         file.scope, file.context = finder.scope, ""
-        file.save(update_fields=["format", "problems", "read_by_job", "scope", "name_keys", "context"])
+        file.save(update_fields=["format", "problems", "read_by_job", "has_base", "scope", "name_keys", "context"])
 
     def _parse(self, file: AuxiliaryFile, content: bytes, finder: AssetFinder, notes: list[str]) -> ParsedFile | None:
         """Return the parsed file, or None if it does not describe assets."""
@@ -231,7 +240,8 @@ def _apply_file(
     file.save(update_fields=["rank"])
 
     old_hashes = dict(np.frombuffer(file.metadata_hashes or b"", "<i8").reshape(-1, 2).tolist())
-    new_hashes: dict[int, int] = {}
+    is_unchanged = file.format not in ("", AuxiliaryFile.RESULTS)
+    kept_count = 0
     lost_to: Counter[str] = Counter()
     renames = find_column_renames(run.project, parsed)
     if any(group.records[0].labels for group in groups) and label_source not in get_prediction_sources(run.project):
@@ -239,25 +249,34 @@ def _apply_file(
     for batch in in_batches(groups, ASSETS_PER_WRITE):
         better_owners = _find_better_owners(run, file, batch)
         lost_to.update(_describe_owner(run, owner) for owner in better_owners.values())
-        changes = []
+        name_takers = run.fetch_name_takers([group.asset.id for group in batch]) if is_unchanged else set()
+        kept_count += len(name_takers)
+        changes = {}
         for group in batch:
             has_lost = group.asset.id in better_owners
             change = rename_columns(group.build_change(parsed, None if has_lost else label_source, notes), renames)
             change.imported, change.imported_from = True, file.pk
             if has_lost:
                 change.defaults = {}
-            new_hashes[group.asset.id] = _hash_metadata(change)
-            if old_hashes.get(group.asset.id) == new_hashes[group.asset.id]:
-                change.metadata = {}  # Users' edits stay until the file says something new.
-            changes.append(change)
+            change.metadata_is_old = change.labels_are_old = group.asset.id in name_takers
+            changes[group.asset.id] = change
+        writes = [*_recover_bases(changes, old_hashes), *changes.values()]
         with transaction.atomic():
-            notes += [f"{run.get_key(uri)}: {reason}" for uri, reason in run.write(changes).items()]
+            notes += [f"{run.get_key(uri)}: {reason}" for uri, reason in run.write(writes).items()]
             run.lease.checkpoint(None)
     for owner, count in lost_to.items():
         notes.append(f"{count:,} of its images are labelled by {owner} too, which is used. {_KEEP_BOTH_HINT}")
-    _release_assets(run, file, parsed, old_hashes.keys() - new_hashes.keys(), notes)
-    file.metadata_hashes = np.array(list(new_hashes.items()), "<i8").tobytes()
-    file.save(update_fields=["metadata_hashes"])
+    if kept_count:
+        notes.append(
+            f"{kept_count:,} of its images have taken other assets' names, and keep their own labels and fields."
+        )
+    old_ids = {*old_hashes, *np.frombuffer(file.packed_asset_ids or b"", "<i8").tolist()}
+    new_ids = [group.asset.id for group in groups]
+    with transaction.atomic():
+        _release_assets(run, file, old_ids.difference(new_ids), is_unchanged, notes)
+        file.packed_asset_ids, file.metadata_hashes = np.array(new_ids, "<i8").tobytes(), None
+        file.save(update_fields=["packed_asset_ids", "metadata_hashes"])
+        run.lease.checkpoint(None)
 
 
 def _choose_label_source(run: IndexRun, file: AuxiliaryFile, parsed: ParsedFile) -> str:
@@ -288,13 +307,36 @@ def _describe_owner(run: IndexRun, owner: LabelOwner) -> str:
     return f"their own .{owner.suffix} files" if is_single_asset_file else run.get_key(owner.uri)
 
 
-def _hash_metadata(change: AssetChange) -> int:
-    digest = hashlib.blake2b(jsontext.dumps(change.metadata, sort_keys=True), digest_size=8).digest()
+def _recover_bases(changes: dict[int, AssetChange], old_hashes: dict[int, int]) -> list[AssetChange]:
+    """Work out what a file said before bases were kept, from the hash that was stored for each asset.
+
+    A change with that hash is marked as old. If instead the asset's own values have it, nobody has edited them, and
+    one of the returned changes makes them the base.
+    """
+    differing = {}
+    for asset_id in changes.keys() & old_hashes.keys():
+        if _hash_metadata(changes[asset_id].metadata) == old_hashes[asset_id]:
+            changes[asset_id].metadata_is_old = True
+        else:
+            differing[asset_id] = changes[asset_id]
+    bases = []
+    for asset_id, metadata in Asset.including_trash.filter(pk__in=differing).values_list("pk", "metadata"):
+        change = differing[asset_id]
+        values = {key: metadata[key] for key in change.metadata if key in metadata}
+        if _hash_metadata(values) == old_hashes[asset_id]:
+            base = AssetChange(change.uri, metadata=values, metadata_is_old=True)
+            base.imported, base.imported_from = True, change.imported_from
+            bases.append(base)
+    return bases
+
+
+def _hash_metadata(metadata: dict[str, Any]) -> int:
+    digest = hashlib.blake2b(jsontext.dumps(metadata, sort_keys=True), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
 
 def _release_assets(
-    run: IndexRun, file: AuxiliaryFile, parsed: ParsedFile, asset_ids: set[int], notes: list[str]
+    run: IndexRun, file: AuxiliaryFile, asset_ids: set[int], is_unchanged: bool, notes: list[str]
 ) -> None:
     """Give up the assets that the file no longer names.
 
@@ -305,16 +347,16 @@ def _release_assets(
         """
         UPDATE assets_labels AS labels SET imported_from = 0 FROM assets_asset AS asset
         WHERE asset.id = ANY(%s::bigint[]) AND labels.asset_id = asset.id AND imported_from = %s
-        RETURNING asset.uri, labels.source, asset.metadata ->> 'split'
+        RETURNING asset.uri, labels.source
         """,
         [id_array(asset_ids), file.pk],
     )
-    if rows and file.format in ("", AuxiliaryFile.RESULTS):
+    if rows and not is_unchanged:
         notes.append(f"{len(rows):,} assets are no longer in it. They keep the labels that it gave them.")
         return
-    splits = {record.split for record in parsed.records} - {None}
     changes = (
-        AssetChange(uri, withdraw=[source], remove=["split"] if split in splits else []) for uri, source, split in rows
+        AssetChange(uri, remove=["split"], imported=True, imported_from=file.pk, withdraw=[source])
+        for uri, source in rows
     )
     for batch in in_batches(changes, ASSETS_PER_WRITE):
         run.write(batch)

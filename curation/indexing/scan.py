@@ -1,12 +1,16 @@
 """The first phase of indexing: list a source, read the media that is new or has changed, and record the other files."""
 
+import posixpath
 import re
-from collections.abc import Iterator
-from typing import Any
+import uuid
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
 from curation.assets.changes import AssetChange
+from curation.assets.models import Asset
 from curation.assets.probing import FILE_ERRORS, map_in_threads, probe_assets, reader_thread_count
 from curation.assets.writes import write_assets
 from curation.core.sql import execute
@@ -18,14 +22,17 @@ from curation.indexing.deleted_files import find_deleted_uris
 from curation.indexing.folders import get_uri_range
 from curation.indexing.index_run import IndexRun
 from curation.indexing.models import AuxiliaryFile
-from curation.indexing.path_patterns import PathPattern
+from curation.indexing.moves import hold_files, select_possible_moves
+from curation.indexing.path_patterns import IncludePatterns, PathPattern
 from curation.jobs.lease import Lease, job_step
+from curation.jobs.models import Job
 from curation.storage import Entry, Skipped
 from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH
 from scenebox.errors import InvalidInput, PermissionDenied
 
 _CLASS_FIELD = "label"
 _FILES_PER_CHUNK = 500
+_MAX_SKIPPED_SUFFIXES = 100
 _BYTES_PER_CHUNK = 128 * 2**20
 _MASK_FOLDER = re.compile(r"(?:^|/)(?:Segmentation(?:Class|Object)\w*|annotations/(?:panoptic|stuff)_\w+)/(?=.*\.png$)")
 
@@ -34,6 +41,8 @@ _MASK_FOLDER = re.compile(r"(?:^|/)(?:Segmentation(?:Class|Object)\w*|annotation
 def list_source(lease: Lease) -> None:
     """List the folder, and spawn chunks meanwhile. Each chunk covers a range of keys, and the ranges leave no gap."""
     after, prefix = lease.payload or "", lease.params["prefix"]
+    include = IncludePatterns(lease.params.get("include", []))
+    skipped = Counter(lease.job.result.get("skipped", {}))
     entries: list[Entry] = []
     size, reported_mask_folder = 0, ""
     for item in IndexRun(lease).storage.list(prefix, after):
@@ -45,14 +54,25 @@ def list_source(lease: Lease) -> None:
             if mask_folder != reported_mask_folder:
                 lease.problem(mask_folder, "These are masks of other images. To make them assets, index this folder.")
                 reported_mask_folder = mask_folder
-        elif has_media_suffix(item.key) or item.key.lower().endswith(COMPANION_SUFFIXES):
+            count_skipped(skipped, item.key)
+        elif has_media_suffix(item.key) or item.key.lower().endswith(COMPANION_SUFFIXES) or include.matches(item.key):
             entries.append(item)
             size += item.size
             if len(entries) >= _FILES_PER_CHUNK or size >= _BYTES_PER_CHUNK:
                 _spawn_chunk(lease, entries, after, item.key)
+                lease.conclude(skipped=dict(skipped))
                 lease.checkpoint(item.key)
                 after, entries, size = item.key, [], 0
+        else:
+            count_skipped(skipped, item.key)
     _spawn_chunk(lease, entries, after, None)
+    lease.conclude(skipped=dict(skipped))
+
+
+def count_skipped(counts: Counter[str], key: str) -> None:
+    """Count a file under its suffix. Past a limit, further suffixes are counted together, since some are numbers."""
+    suffix = posixpath.splitext(key)[1].lower()
+    counts[suffix if suffix in counts or len(counts) < _MAX_SKIPPED_SUFFIXES else "other"] += 1
 
 
 def _spawn_chunk(lease: Lease, entries: list[Entry], after: str, last: str | None) -> None:
@@ -60,51 +80,78 @@ def _spawn_chunk(lease: Lease, entries: list[Entry], after: str, last: str | Non
     lease.progress(total=len(entries))
 
 
+class _KnownAsset(NamedTuple):
+    source_id: int
+    fingerprint: str
+    digest: str | None
+    is_missing: bool | None
+    type: str
+    created_by_change: uuid.UUID | None
+
+
 @job_step("read_files")
 def read_files(lease: Lease) -> None:
-    """Bring the assets and auxiliary files in one range of keys up to date with the listing."""
+    """Bring the assets and auxiliary files in one range of keys up to date with the listing.
+
+    The output has the id and key of label files that have vanished.
+    """
     run = IndexRun(lease)
     listed = {run.storage.uri(entry[0]): Entry(*entry) for entry in lease.payload["entries"]}
-    deleted = find_deleted_uris(lease.project, listed)
-    listed = {uri: entry for uri, entry in listed.items() if uri not in deleted}
-    media = {uri: entry for uri, entry in listed.items() if has_media_suffix(uri)}
-    rows = lease.project.assets.filter(uri__in=media)
-    known: dict[str, Any] = {
-        uri: rest for uri, *rest in rows.values_list("uri", "source_id", "fingerprint", "metadata__asset__missing")
-    }
+    include = IncludePatterns(lease.params.get("include", []))
+    media = {uri: entry for uri, entry in listed.items() if has_media_suffix(uri) or include.matches(entry.key)}
+    known = _fetch_known_assets(run, media)
+    deleted = find_deleted_uris(lease.project, media)
+    for uri in deleted:
+        # A trashed asset's file is read if it has changed, since another asset's may have been moved there.
+        if uri not in known or known[uri].fingerprint == media[uri].fingerprint:
+            del listed[uri], media[uri]
     still_broken = _find_still_broken(run, media)
 
     changes, stale = [], []
     for uri, entry in media.items():
-        source_id, fingerprint, is_missing = known.get(uri, (lease.params["source"], None, False))
-        change = AssetChange(uri, source_id, imported=True)
+        asset = known.get(uri)
+        change = AssetChange(uri, asset.source_id if asset else lease.params["source"], imported=True)
         changes.append(change)
-        if (fingerprint != entry.fingerprint or is_missing) and uri not in still_broken:
+        if uri not in still_broken and (not asset or asset.fingerprint != entry.fingerprint or asset.is_missing):
+            if not has_media_suffix(uri) and (not asset or asset.type == "file"):
+                change.properties = {"type": "file"}
             stale.append(change)
     failures = probe_assets(lease.project, stale, max((media[change.uri].size for change in stale), default=0))
     # Only a fault of the content is remembered, because access may be granted without the file changing.
     newly_broken = {uri: str(error) for uri, error in failures.items() if isinstance(error, InvalidInput)}
     lease.add_problems((media[uri].key, str(error)) for uri, error in failures.items() if uri not in newly_broken)
     usable = [change for change in changes if change.uri not in failures and change.uri not in still_broken]
-    _apply_path_pattern(lease, usable, media)
+    _apply_path_pattern(lease, usable, media, known)
+    digests = {uri: asset.digest for uri, asset in known.items()}
+    held = select_possible_moves(run, usable, digests)
 
     _mark_missing(lease, [uri for uri in (*failures, *still_broken) if uri in known])
     for batch in _find_vanished(run, media):
         _mark_missing(lease, batch)
-    with lease.finishing():
-        auxiliary = {
-            uri: entry
-            for uri, entry in listed.items()
-            if uri not in media or uri in still_broken or uri in newly_broken
-        }
+    auxiliary = {
+        uri: entry for uri, entry in listed.items() if uri not in media or uri in still_broken or uri in newly_broken
+    }
+    vanished = _filter_to_chunk(run, run.project.auxiliary_files).exclude(uri__in=auxiliary)
+    label_files = vanished.filter(rank__isnull=False).values_list("pk", "uri")[:_FILES_PER_CHUNK]
+    with lease.finishing([(file_id, run.get_key(uri)) for file_id, uri in label_files] or None):
+        vanished.delete()
         _record_auxiliary_files(run, auxiliary, newly_broken)
+        hold_files(run, [change for change in usable if change.uri in held], digests)
+        usable = [change for change in usable if change.uri not in held]
         to_write = [change for change in usable if change.properties or change.metadata]
-        written = write_assets(lease.project, to_write, lease.job.pk)
-        unchanged = len(usable) - written.added - written.updated
+        written = write_assets(lease.project, to_write, lease.job.pk, run.is_gone)
+        unchanged = len(usable) - written.added - written.updated - len(written.in_trash)
         lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
         if deleted:
             lease.count(deleted=len(deleted))
-        lease.progress(done=len(listed) + len(deleted))
+        lease.progress(done=len(lease.payload["entries"]))
+
+
+def _fetch_known_assets(run: IndexRun, uris: Iterable[str]) -> dict[str, _KnownAsset]:
+    properties = [f"metadata__asset__{name}" for name in ("sha256", "missing", "type")]
+    assets = Asset.including_trash.filter(project=run.project, uri__in=uris)
+    rows = assets.values_list("uri", "source_id", "fingerprint", *properties, "created_by_change")
+    return {uri: _KnownAsset(*values) for uri, *values in rows}
 
 
 def _filter_to_chunk(run: IndexRun, rows: Any) -> QuerySet:
@@ -126,13 +173,19 @@ def _find_still_broken(run: IndexRun, media: dict[str, Entry]) -> set[str]:
     }
 
 
-def _apply_path_pattern(lease: Lease, changes: list[AssetChange], media: dict[str, Entry]) -> None:
+def _apply_path_pattern(
+    lease: Lease, changes: list[AssetChange], media: dict[str, Entry], known: dict[str, _KnownAsset]
+) -> None:
     """Add the fields from each path to its change. The field `label` also becomes a classification."""
     if not lease.params["path_pattern"]:
         return
     pattern = PathPattern(lease.params["path_pattern"])
+    # Assets from before the history may have no base. If the last run had this pattern, they have had its fields.
+    without_base = {uri for uri, asset in known.items() if asset.created_by_change is None and asset.fingerprint}
+    is_repeated = bool(without_base) and _get_last_pattern(lease) == lease.params["path_pattern"]
     for change in changes:
         key = media[change.uri].key
+        change.metadata_is_old = is_repeated and change.uri in without_base
         change.metadata = pattern.extract_fields(key) or {}
         if not change.metadata:
             lease.problem(key, "The path does not fit path_pattern, so the file is indexed without those fields.")
@@ -146,6 +199,13 @@ def _apply_path_pattern(lease: Lease, changes: list[AssetChange], media: dict[st
             # The class's own folder says nothing of the split, since there are classes called "train".
             if split := split_from_folder(key.rpartition("/")[0]):
                 change.defaults = {"split": split}
+
+
+def _get_last_pattern(lease: Lease) -> str | None:
+    """Return the path pattern of the last successful run on this folder."""
+    runs = lease.project.jobs.filter(kind=lease.job.kind, state=Job.State.SUCCEEDED).order_by("-pk")
+    last = runs.filter(params__source=lease.params["source"], params__prefix=lease.params["prefix"]).first()
+    return last.params["path_pattern"] if last else None
 
 
 def _find_vanished(run: IndexRun, listed: dict[str, Entry]) -> Iterator[list[str]]:
@@ -178,11 +238,7 @@ def _mark_missing(lease: Lease, uris: list[str]) -> None:
 
 
 def _record_auxiliary_files(run: IndexRun, entries: dict[str, Entry], faults: dict[str, str]) -> None:
-    """Make the chunk's rows match `entries`. A new or changed file gets an empty format, so a later phase reads it."""
-    vanished = _filter_to_chunk(run, run.project.auxiliary_files).exclude(uri__in=entries)
-    for uri in vanished.filter(rank__isnull=False).values_list("uri", flat=True)[:_FILES_PER_CHUNK]:
-        run.lease.problem(run.get_key(uri), "The file has vanished. The labels that came from it are kept.")
-    vanished.delete()
+    """Give each file a row. A new or changed file gets an empty format, so that a later phase reads it."""
     rows = [(uri, entry.size, entry.fingerprint, storable_text(faults.get(uri, ""))) for uri, entry in entries.items()]
     if rows:
         execute(

@@ -1,5 +1,6 @@
 """Indexes folders at regular intervals."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.db import transaction
@@ -25,6 +26,7 @@ def save_schedule(
     minutes: int,
     set_id: str = "",
     path_pattern: str = "",
+    include: Sequence[str] = (),
     has_just_run: bool = False,
 ) -> Schedule:
     """Create or replace the folder's schedule. The first run is due at once, unless `has_just_run` is true."""
@@ -35,6 +37,7 @@ def save_schedule(
         "minutes": minutes,
         "set_id": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else "",
         "path_pattern": path_pattern,
+        "include": list(include),
         "next_run_at": timezone.now() + timedelta(minutes=minutes if has_just_run else 0),
         "created_by": caller.user,
     }
@@ -68,4 +71,4 @@ def _start_run(schedule: Schedule) -> Job:
     ended = project.jobs.filter(key=key).exclude(state__in=Job.ACTIVE).order_by("-pk")
     project.jobs.filter(pk__in=list(ended.values_list("pk", flat=True)[_RUNS_KEPT:])).delete()
     source, folder = SourceFinder(project).find_for_folder(schedule.folder)
-    return queue_index(project, caller, source, folder, schedule.set_id, schedule.path_pattern, key)
+    return queue_index(project, caller, source, folder, schedule.set_id, schedule.path_pattern, schedule.include, key)

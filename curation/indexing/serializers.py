@@ -5,10 +5,13 @@ from typing import Any
 
 from rest_framework import serializers
 
+from curation.assets.differences import ABSENT
 from curation.assets.models import LabelSource
 from curation.assets.serializers import ProblemsSerializer
 from curation.core.api import QueryField
+from curation.core.forms import MAX_SAFE_INTEGER
 from curation.formats.annotations import clean_name
+from curation.indexing.conflicts import SIDES
 from curation.indexing.models import Schedule
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
 
@@ -20,10 +23,44 @@ class IndexSerializer(serializers.Serializer):
     path_pattern = serializers.CharField(
         default=None, allow_null=True, max_length=1_000, help_text="Take fields from paths, as `{camera}/*.jpg` does."
     )
+    include = serializers.ListField(
+        child=serializers.CharField(max_length=200),
+        default=list,
+        max_length=100,
+        help_text="Other files that match one of these patterns, such as `*.npy`, become assets of the type `file`.",
+    )
 
     def get_fields(self) -> dict[str, serializers.Field]:
         # Every serializer has an attribute called `source`, so this field cannot be declared in the class.
         return super().get_fields() | {"source": serializers.CharField(trim_whitespace=False)}
+
+
+class ConflictSerializer(serializers.Serializer):
+    """Describes a value that both a person and a source's file have changed."""
+
+    id = serializers.IntegerField(source="row.pk", help_text="It changes whenever one of the two values does.")
+    asset_id = serializers.CharField(source="row.asset_id")
+    uri = serializers.CharField(source="row.asset.uri")
+    path = serializers.ListField(source="difference.path", child=serializers.CharField())
+    subject = serializers.CharField(help_text="The path in words.")
+    mine = serializers.JSONField(required=False, help_text="The asset's value. It is left out if it was deleted.")
+    file = serializers.JSONField(source="theirs", required=False, help_text="It is left out if the file removed it.")
+    job_id = serializers.IntegerField(source="row.job_id", allow_null=True, help_text="The index job that found it.")
+
+    def to_representation(self, instance: Any) -> dict[str, Any]:
+        return {name: value for name, value in super().to_representation(instance).items() if value is not ABSENT}
+
+
+class SettlementSerializer(serializers.Serializer):
+    """Says which conflicts to settle, and which value wins."""
+
+    keep = serializers.ChoiceField(list(SIDES))
+    ids = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=MAX_SAFE_INTEGER),
+        default=None,
+        allow_null=True,
+        help_text="Null settles all the conflicts that exist now.",
+    )
 
 
 class RecordsSerializer(serializers.Serializer):
@@ -149,4 +186,14 @@ class ScheduleSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Schedule
-        fields = ["id", "folder", "minutes", "set_id", "path_pattern", "next_run_at", "last_job", "last_error"]
+        fields = [
+            "id",
+            "folder",
+            "minutes",
+            "set_id",
+            "path_pattern",
+            "include",
+            "next_run_at",
+            "last_job",
+            "last_error",
+        ]

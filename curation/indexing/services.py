@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,13 +52,18 @@ _IDS_PER_REVISION = 10_000
 
 
 def start_index(
-    project: Project, caller: Caller, source: str, set_id: str | None = None, path_pattern: str | None = None
+    project: Project,
+    caller: Caller,
+    source: str,
+    set_id: str | None = None,
+    path_pattern: str | None = None,
+    include: Sequence[str] = (),
 ) -> Job:
     """Check that the caller may index the folder or prefix `source`, and start the job."""
     if path_pattern:
         PathPattern(path_pattern)  # A faulty pattern raises here, before a source is registered.
     registered, folder = authorize_folder(project, caller, source)
-    return queue_index(project, caller, registered, folder, set_id, path_pattern)
+    return queue_index(project, caller, registered, folder, set_id, path_pattern, include)
 
 
 def authorize_folder(project: Project, caller: Caller, uri: str) -> tuple[Source, str]:
@@ -81,6 +87,7 @@ def queue_index(
     folder: str,
     set_id: str | None,
     path_pattern: str | None,
+    include: Sequence[str],
     key: str = "",
 ) -> Job:
     """Start indexing a folder that has been authorized. An active job with the same `key` is returned instead."""
@@ -90,8 +97,17 @@ def queue_index(
         "prefix": _get_prefix(source, folder),
         "set": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else None,
         "path_pattern": path_pattern,
+        "include": list(include),
     }
     return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
+
+
+def warn_about_indexing(project: Project) -> list[str]:
+    """Return a warning for each index job that is under way, for callers who are about to freeze a set."""
+    return [
+        f"The job “{title}” has not finished, so the samples may lack assets or labels that it brings."
+        for title in project.jobs.filter(kind=INDEX.name, state__in=Job.ACTIVE).values_list("title", flat=True)
+    ]
 
 
 def _get_prefix(source: Source, folder: str) -> str:

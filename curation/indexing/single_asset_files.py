@@ -17,7 +17,7 @@ from curation.formats.readers.base import ParsedFile
 from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.asset_records import AssetRecords
 from curation.indexing.finder import fetch_candidates_by_id, pair_files
-from curation.indexing.index_run import FORMAT_RANKS, TABLE_RANK, IndexRun, LabelOwner, ReadResult
+from curation.indexing.index_run import FORMAT_RANKS, NAME_TAKEN_NOTE, TABLE_RANK, IndexRun, LabelOwner, ReadResult
 from curation.indexing.matching import NO_ASSET, Candidate, NoMatch
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.yolo_configs import ConfigFinder
@@ -44,7 +44,10 @@ def pair_with_assets(lease: Lease) -> None:
     for file, match in zip(files, pair_files(run.project, [file.uri for file in files]), strict=True):
         before = (file.asset_id, file.format, file.problems)
         asset_id = match.id if isinstance(match, Candidate) else None
-        if asset_id != file.asset_id or (match is NO_ASSET and file.format == AuxiliaryFile.AMBIGUOUS):
+        if asset_id and file.asset_id and asset_id != file.asset_id:
+            # The format stays, since it tells the next phase that the content is unchanged.
+            file.asset_id, file.context, file.has_base = asset_id, "", True
+        elif asset_id != file.asset_id or (match is NO_ASSET and file.format == AuxiliaryFile.AMBIGUOUS):
             file.asset_id, file.format, file.problems = asset_id, "", []
         if isinstance(match, NoMatch) and match is not NO_ASSET:
             file.format, file.problems = AuxiliaryFile.AMBIGUOUS, [match.reason]
@@ -71,7 +74,12 @@ def read_paired_files(lease: Lease) -> None:
     configs = ConfigFinder.load(run.project, [file.uri for file in files] + [asset.uri for asset in assets.values()])
     owners = run.fetch_label_owners(list(assets), GROUND_TRUTH)
     contexts = _ContextBuilder(configs, owners)
-    stale = [file for file in files if not file.format or file.context != contexts.build(file, asset_by_file[file.pk])]
+    stale = [
+        file
+        for file in files
+        if not file.format or not file.has_base or file.context != contexts.build(file, asset_by_file[file.pk])
+    ]
+    name_takers = run.fetch_name_takers(list(assets))
 
     contents = run.read_small_files(stale)
     changes: dict[int, AssetChange] = {}
@@ -81,9 +89,15 @@ def read_paired_files(lease: Lease) -> None:
         lease.check()
         asset, notes = asset_by_file[file.pk], notes_by_file[file.pk]
         content = contents.pop(file.pk) if file.pk in contents else run.read(file)
+        is_unchanged = bool(file.format)
         if parsed := _parse_file(run, file, asset, content, configs, notes):
-            changes[file.pk] = AssetRecords(asset, parsed.records).build_change(parsed, GROUND_TRUTH, notes)
-            file.rank = FORMAT_RANKS.get(parsed.format, TABLE_RANK) if changes[file.pk].labels else None
+            change = changes[file.pk] = AssetRecords(asset, parsed.records).build_change(parsed, GROUND_TRUTH, notes)
+            change.imported, change.imported_from = True, file.pk
+            change.metadata_is_old = is_unchanged and not file.has_base
+            if is_unchanged and asset.id in name_takers:
+                change.metadata_is_old = change.labels_are_old = True
+                notes.append(NAME_TAKEN_NOTE)
+            file.rank = FORMAT_RANKS.get(parsed.format, TABLE_RANK) if change.labels else None
             class_lists[tuple(parsed.classes)] = None
     with_labels = [file for file in stale if file.rank and file.pk in changes]
     for file in sorted(with_labels, key=lambda file: (file.rank, file.uri)):
@@ -180,12 +194,11 @@ def _claim_labels(
         notes[:] = [f"The image is labelled by {winner} too, which is used."]
     else:
         owners[file.asset_id or 0] = claim
-        change.imported, change.imported_from = True, file.pk
 
 
 def _save_files(files: list[AuxiliaryFile]) -> None:
     """Save the rows in one statement. The ORM's `bulk_update` would take longer than reading the files."""
-    columns = ("id", "asset_id", "format", "rank", "problems", "context", "read_by_job", "lists_many")
+    columns = ("id", "asset_id", "format", "rank", "problems", "context", "read_by_job", "has_base", "lists_many")
     if files:
         execute(
             f"""

@@ -2,13 +2,16 @@
 
 from django.urls import path
 
-from curation.indexing import views
+from curation.indexing import conflict_views, views
 
 urlpatterns = [
     path("data/", views.data_page, name="data"),
     path("data/test/", views.test_source, name="test-source"),
     path("data/index/", views.index_source, name="index-source"),
     path("data/sources/<int:source_id>/keys/", views.login_dialog, name="source-keys"),
+    path("conflicts/", conflict_views.conflict_list, name="conflicts"),
+    path("conflicts/settle/", conflict_views.settle_all, name="settle-conflicts"),
+    path("conflicts/<int:conflict_id>/settle/", conflict_views.settle_one, name="settle-conflict"),
     path("data/keys/", views.save_login, name="save-source-keys"),
     path("label-sources/", views.label_source_list, name="label-sources"),
     path("label-sources/kind/", views.change_label_source_kind, name="change-label-source-kind"),

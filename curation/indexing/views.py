@@ -1,6 +1,7 @@
 """The Data page, with its sources, schedules and uploads, and what the pages of this app's jobs show."""
 
 import glob
+from collections import Counter
 from typing import Any
 
 from django.contrib import messages
@@ -16,6 +17,7 @@ from curation.assets.sources import register_source
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.indexing import predictions, schedules, services
+from curation.indexing.conflicts import get_open_conflicts
 from curation.indexing.forms import INTERVALS, FolderForm, IndexForm, LabelSourceKindForm, ReplaceLoginForm, UploadForm
 from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.uploads import save_upload
@@ -45,6 +47,7 @@ def data_page(request: ProjectRequest) -> HttpResponse:
         page=page,
         sources=[(source, last_runs.get(source.pk)) for source in page],
         schedules=project.schedules.order_by("folder"),
+        conflict_count=get_open_conflicts(project).count(),
         intervals=INTERVALS,
         formats=IMPORT_FORMATS,
         label_sources=label_sources(project),
@@ -69,10 +72,12 @@ def index_source(request: ProjectRequest) -> HttpResponse:
     project, caller, folder = request.project, request.caller, data["source"]
     if data["login"]:
         register_source(project, folder, caller.user, data["login"])
-    job = services.start_index(project, caller, folder, data["set"], data["path_pattern"])
+    job = services.start_index(project, caller, folder, data["set"], data["path_pattern"], data["include"])
     if data["minutes"]:
         set_id, path_pattern = data["set"] or "", data["path_pattern"] or ""
-        schedules.save_schedule(project, caller, folder, data["minutes"], set_id, path_pattern, has_just_run=True)
+        schedules.save_schedule(
+            project, caller, folder, data["minutes"], set_id, path_pattern, data["include"], has_just_run=True
+        )
     return request.redirect("job", job.pk)
 
 
@@ -159,7 +164,11 @@ def _build_source_query(label_source: str, is_hidden: bool) -> str:
 @job_context(INDEX)
 def build_index_context(request: ProjectRequest, job: Job) -> dict[str, Any]:
     folder = storage.join(job.params["root"], job.params["prefix"])
-    return {"assets_query": f"asset.uri matches {literal(glob.escape(folder) + '*')}"}
+    return {
+        "assets_query": f"asset.uri matches {literal(glob.escape(folder) + '*')}",
+        "counts": job_counts(job) | {name: job.result[name] for name in ("moved", "conflicts") if name in job.result},
+        "skipped": Counter(job.result.get("skipped", {})).most_common(),
+    }
 
 
 @job_context(IMPORT_METADATA, IMPORT_ANNOTATIONS)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 
+from django.db.models import Q
+
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
@@ -94,7 +96,7 @@ def _save_config(run: IndexRun, file: AuxiliaryFile, content: ReadResult | None)
     if config or notes or not file.uri.lower().endswith(".txt"):
         run.mark_read(file, AuxiliaryFile.CONFIG if config else AuxiliaryFile.NOTHING, notes)
         file.config = asdict(config) if config else None
-        file.save(update_fields=["format", "problems", "read_by_job", "config"])
+        file.save(update_fields=["format", "problems", "read_by_job", "has_base", "config"])
 
 
 def _apply_splits(run: IndexRun, file: AuxiliaryFile) -> None:
@@ -113,7 +115,9 @@ def _apply_splits(run: IndexRun, file: AuxiliaryFile) -> None:
     file.save(update_fields=["folders"])
     for folder in sorted(splits_by_folder, key=len, reverse=True):
         if len(splits_by_folder[folder]) == 1 and folder.startswith(run.folder):
-            _set_default_split(run, folder, *splits_by_folder[folder])
+            inner = [other for other in splits_by_folder if other != folder and other.startswith(folder)]
+            _set_default_split(run, file, folder, inner, *splits_by_folder[folder])
+    run.project.auxiliary_files.filter(pk=file.pk, has_base=False).update(has_base=True)
 
 
 def _guess_uris(folder: str, root: str, entry: str) -> Iterator[str]:
@@ -132,10 +136,18 @@ def _guess_uris(folder: str, root: str, entry: str) -> Iterator[str]:
             yield storage.resolve_dot_parts(spelling if spelling.startswith("/") else folder + spelling)
 
 
-def _set_default_split(run: IndexRun, folder: str, split: str) -> None:
-    unsplit = run.get_assets(folder).exclude(metadata__has_key="split").order_by("uri").values_list("uri", flat=True)
+def _set_default_split(run: IndexRun, file: AuxiliaryFile, folder: str, inner_folders: list[str], split: str) -> None:
+    """Give the split to the folder's assets, except those in folders that have a split of their own."""
+    assets = run.get_assets(folder)
+    for inner in inner_folders:
+        assets = assets.exclude(uri__startswith=inner)
+    if file.read_by_job != run.lease.job.pk and file.has_base:
+        # An unchanged config has news only for assets that have arrived in the folder.
+        moved = run.lease.job.held_files.exclude(asset_id=None).values("asset_id")
+        assets = assets.filter(~Q(metadata__has_key="split") | Q(pk__in=moved))
+    ordered = assets.order_by("uri").values_list("uri", flat=True)
     after = ""
-    while uris := list(unsplit.filter(uri__gt=after)[:ASSETS_PER_WRITE]):
-        run.write([AssetChange(uri, defaults={"split": split}) for uri in uris])
+    while uris := list(ordered.filter(uri__gt=after)[:ASSETS_PER_WRITE]):
+        run.write([AssetChange(uri, defaults={"split": split}, imported=True, imported_from=file.pk) for uri in uris])
         run.lease.checkpoint(None)
         after = uris[-1]

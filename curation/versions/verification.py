@@ -6,7 +6,6 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.assets.probing import map_in_threads, reader_thread_count
-from curation.assets.sources import StorageResolver
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -14,7 +13,7 @@ from curation.jobs.services import start_job
 from curation.sets.lookup import get_job_version
 from curation.sets.members import get_or_create_picked_set
 from curation.sets.models import Version
-from curation.sets.originals import OriginalStatus, SnapshotRow, check_original
+from curation.sets.originals import Location, OriginalStatus, check_original, locate_originals
 from curation.sets.snapshots import read_rows
 
 FINDINGS = ("overwritten", "removed", "lost")
@@ -42,16 +41,17 @@ def plan_checks(lease: Lease) -> None:
 def check_originals(lease: Lease) -> None:
     """Check one range of rows. Every byte is read, because a file can be overwritten and keep its size and time."""
 
-    def check(row: SnapshotRow) -> OriginalStatus:
+    def check(locations: list[Location]) -> OriginalStatus:
         lease.check()
-        return check_original(sources[row["source"]], row)
+        return check_original(locations)
 
     rows = list(read_rows(get_job_version(lease).snapshot, range(*lease.payload), FILE_COLUMNS))
-    resolver = StorageResolver(lease.project.pk)
-    sources = {row["source"]: resolver.open_recorded(row["source"]) for row in rows}
-    threads = reader_thread_count(sources, max(row["bytes"] for row in rows))
+    located = [locations for _, locations in locate_originals(lease.project.pk, rows)]
+    threads = reader_thread_count(
+        {locations[0].source.root for locations in located}, max(row["bytes"] for row in rows)
+    )
     found: dict[str, list[int]] = {name: [] for name in FINDINGS}
-    for row, (failure, has_object_version) in zip(rows, map_in_threads(check, rows, threads), strict=True):
+    for row, (failure, has_object_version) in zip(rows, map_in_threads(check, located, threads), strict=True):
         if failure:
             found["overwritten" if failure.is_overwritten else "removed"].append(row["asset_id"])
             reason = "It has been overwritten." if failure.is_overwritten else failure.reason

@@ -30,23 +30,58 @@ class IndexingCalls:
     _transport: Transport
 
     def index(
-        self, source: str | os.PathLike[str], set_id: str | None = None, path_pattern: str | None = None
+        self,
+        source: str | os.PathLike[str],
+        set_id: str | None = None,
+        path_pattern: str | None = None,
+        include: Iterable[str] | None = None,
     ) -> Report:
         """Index the media, labels and metadata under a folder or a prefix in a bucket.
 
         A later run reads only what has changed. A broken file is listed in the report, and does not stop the run.
+        What people have edited stays, and an asset whose file has moved keeps its id.
 
         Args:
             source: The folder or prefix, as the server sees it. Only an administrator may name one outside the
                 registered sources.
             set_id: A static set to add the assets to. It is made if it does not exist.
             path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
+            include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
         """
-        request = {"source": source_uri(source), "set_id": set_id, "path_pattern": path_pattern}
+        request = {
+            "source": source_uri(source),
+            "set_id": set_id,
+            "path_pattern": path_pattern,
+            "include": as_list(include or ()),
+        }
         return run_job_for_report(self._transport, "index/", request)
 
+    def conflicts(self) -> list[dict[str, Any]]:
+        """Return the values that both a person and a source's file have changed. The person's value holds meanwhile.
+
+        Each has an `id`, `asset_id`, `uri`, `path` and `subject`, and the values `mine` and `file`. A value that was
+        deleted is left out.
+        """
+        return list(self._transport.pages("conflicts/"))
+
+    def settle_conflicts(self, keep: str, ids: Iterable[int] | None = None) -> Report:
+        """Settle conflicts. The report's `settled` counts them.
+
+        Args:
+            keep: `"mine"` keeps the edited values. `"file"` takes the files', as a change that can be undone.
+            ids: Ids from `conflicts()`. If either value has changed since, the conflict is left alone and named in
+                the report's `problems`. Without ids, all conflicts are settled.
+        """
+        request = {"keep": keep, "ids": None if ids is None else as_list([ids] if isinstance(ids, int) else ids)}
+        return run_job_for_report(self._transport, "conflicts/settle/", request)
+
     def schedule_index(
-        self, source: str | os.PathLike[str], minutes: int, set_id: str | None = None, path_pattern: str | None = None
+        self,
+        source: str | os.PathLike[str],
+        minutes: int,
+        set_id: str | None = None,
+        path_pattern: str | None = None,
+        include: Iterable[str] | None = None,
     ) -> None:
         """Have the server index the source now, and again every `minutes` minutes. See `index` for the rest."""
         request = {
@@ -54,6 +89,7 @@ class IndexingCalls:
             "minutes": minutes,
             "set_id": set_id or "",
             "path_pattern": path_pattern or "",
+            "include": as_list(include or ()),
         }
         self._transport.call("POST", "schedules/", request)
 

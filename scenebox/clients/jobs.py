@@ -24,6 +24,10 @@ class Report:
         updated: The number of assets that changed.
         unchanged: The number of assets that were already up to date.
         missing: The number of assets whose file has vanished or is broken.
+        moved: The number of assets whose file was found at another address.
+        conflicts: The number of values that both a person and a file have changed. `conflicts()` lists them.
+        settled: The number of conflicts that `settle_conflicts` settled.
+        skipped: The number of files that no reader took, by suffix, such as `{".npy": 12}`.
         annotations: The number of annotations that the job wrote.
         deleted: The number of files that indexing passed over, because their assets were deleted. `restore_assets`
             brings them back from the trash, and `add_assets` once the trash has been emptied.
@@ -53,12 +57,23 @@ class Report:
     preview: list[dict[str, Any]] = field(default_factory=list, repr=False)
     removed_annotations: int = 0
     deleted: int = 0
+    moved: int = 0
+    conflicts: int = 0
+    settled: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         summary = (
             f"{self.added:,} added, {self.updated:,} updated, {self.unchanged:,} unchanged, {self.missing:,} missing, "
             f"{self.annotations:,} annotations, {len(self.problems):,} problems"
         )
+        others = {
+            "moved": self.moved,
+            "conflicts": self.conflicts,
+            "settled": self.settled,
+            "skipped": sum(self.skipped.values()),
+        }
+        summary += "".join(f", {count:,} {name}" for name, count in others.items() if count)
         if self.deleted:
             summary += f", {self.deleted:,} left out as deleted (restore_assets or add_assets brings them back)"
         return summary

@@ -201,7 +201,7 @@ class BatchBuilder:
         return self.backend.from_numpy(image)
 
     def _decode_non_image(self, media: memoryview, asset: AssetInfo) -> Any:
-        if self.options.decode == "bytes":
+        if self.options.decode == "bytes" or asset["type"] == "file":
             return bytes(media)
         if asset["type"] == "video":
             return decoding.decode_video(media, asset, self.options, self.backend)

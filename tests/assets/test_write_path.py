@@ -30,7 +30,7 @@ def walk(path, value, list_depth=0):
         for key, item in value.items():
             yield from walk(f"{path}.{key}", item, list_depth)
     elif isinstance(value, str):
-        yield path, "date" if oracle.instant(value) else "string", list_depth
+        yield path, "date" if oracle.parse_date(value) else "string", list_depth
     else:
         yield path, {bool: "boolean", int: "integer", float: "float"}[type(value)], list_depth
 

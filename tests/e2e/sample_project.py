@@ -28,6 +28,7 @@ def fill_project(project, folder, vendor):
     _add_round(administrator, vendor, ids)
     ids |= _add_dashboard(administrator, project)
     ids |= _fill_trash(administrator, project, folder)
+    ids["conflict"] = _add_conflict(administrator, project, folder)
     ids |= _add_jobs(administrator, folder)
     # A curator may compute embeddings only with a model that the project already uses.
     project.spaces.create(name="computed", model=MODEL, dimensions=2)
@@ -123,6 +124,12 @@ def _fill_trash(administrator, project, folder):
         "deleted_label_source": project.deleted_label_sources.get().pk,
         "deleted_schema": project.deleted_schemas.get().pk,
     }
+
+
+def _add_conflict(administrator, project, folder):
+    (folder / "0000.yaml").write_text("speed: 9")
+    administrator.post("index/", {"source": str(folder)})
+    return project.conflicts.get().pk
 
 
 def _add_jobs(administrator, folder):

@@ -1,5 +1,6 @@
 """Every page is accessible, is no wider than the screen, and shows users' text as text."""
 
+import json
 from urllib.parse import quote
 
 import pytest
@@ -64,6 +65,8 @@ def markup_project(server, tmp_path_factory):
     run_labeling_round(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
     sec.delete_assets(ids=sec.add_assets([{"uri": write_image(folder / f"gone {MARKUP}.jpg", 99)}]))
     sec.delete_set(sec.create_set(f"gone {MARKUP}"))
+    write_text(paths[2].with_suffix(".json"), json.dumps({MARKUP: f"other {MARKUP}"}))
+    assert sec.index(folder).conflicts == 1
     table = write_text(
         folder.parent / f"{MARKUP}.jsonl",
         f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
@@ -83,7 +86,15 @@ def run_labeling_round(sec, set_id):
 
 def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     """Open each page and dialog, and yield its name and whether it shows users' text."""
-    for path in ("sets/", f"sets/{set_id}/", "data/", "jobs/", f"jobs/{index_job}/", f"jobs/{preview_job}/"):
+    for path in (
+        "sets/",
+        f"sets/{set_id}/",
+        "data/",
+        "conflicts/",
+        "jobs/",
+        f"jobs/{index_job}/",
+        f"jobs/{preview_job}/",
+    ):
         visit(page, sec, path)
         yield path, True
     visit(page, sec, "trash/")

@@ -8,50 +8,19 @@ import pytest
 from django.contrib.auth.models import User
 from django.utils import timezone
 
-from curation.accounts.access import Caller
-from curation.assets.services import describe_assets, update_metadata
+from curation.assets.services import update_metadata
 from curation.indexing import multi_asset_files, scan, schedules
 from curation.indexing.services import start_index
 from curation.jobs import runner
-from curation.storage import Folder, OutOfBounds, open_storage
+from curation.jobs.services import cancel_job, retry_job
+from curation.sets.services import create_set
+from curation.storage import OutOfBounds, open_storage
 from scenebox import NotFound
+from tests.support.callers import with_token
 from tests.support.images import voc_text, write_coco, write_image, write_images, write_text
 from tests.support.waiting import wait_until
 
 BOX = {"bbox": [1, 2, 3, 4]}
-
-
-class Indexer:
-    def __init__(self, project, source, monkeypatch):
-        self.project, self.source, self.reads = project, source, []
-        self.caller = Caller(User.objects.create(username="admin", is_superuser=True))
-        fetch = Folder.fetch
-        monkeypatch.setattr(
-            Folder, "fetch", lambda folder, key, *rest: self.reads.append(key) or fetch(folder, key, *rest)
-        )
-
-    def __call__(self):
-        """Index the source, and return the keys of the files that were read."""
-        self.reads.clear()
-        self.job = start_index(self.project, self.caller, str(self.source))
-        self.work()
-        return sorted(self.reads)
-
-    def work(self):
-        while chunk := runner.claim_chunk():
-            runner.run_chunk(chunk)
-        self.job.refresh_from_db()
-        assert self.job.state == "succeeded", self.job.error
-        self.problems = sorted(self.job.problems.values_list("path", "reason"))
-
-    def asset(self, key):
-        [found] = describe_assets([self.project.assets.get(uri=f"{self.source}/{key}").pk])
-        return found["metadata"], [(a["label"], a["bbox"]) for a in found["annotations"]]
-
-
-@pytest.fixture
-def index(project, tmp_path, monkeypatch):
-    return Indexer(project, tmp_path / "source", monkeypatch)
 
 
 @pytest.fixture
@@ -102,12 +71,13 @@ def test_only_what_has_changed_is_read_with_what_depends_on_it(mixed):
     assert mixed() == []
 
 
-def test_an_edit_stays_until_its_own_row_changes(mixed):
+def test_an_edit_stays_and_clashes_only_if_its_own_row_changes(mixed):
     for asset in mixed.project.assets.filter(metadata__has_key="w"):
         update_metadata(asset, {"w": "edited"})
     write_text(mixed.source / "table.csv", "file,w\nvoc.jpg,rain\nyolo.jpg,snow")
     mixed()
-    assert [mixed.asset(name)[0]["w"] for name in ("voc.jpg", "yolo.jpg")] == ["edited", "snow"]
+    assert [mixed.asset(name)[0]["w"] for name in ("voc.jpg", "yolo.jpg")] == ["edited", "edited"]
+    assert [(found.row.asset, found.theirs) for found in mixed.conflicts()] == [(mixed.get("yolo.jpg"), "snow")]
 
 
 def test_what_vanishes_keeps_its_labels(mixed):
@@ -143,6 +113,37 @@ def test_a_file_that_keeps_killing_workers_is_given_up_and_the_job_ends(index, m
         runner.release_all_leases()
     index.work()
     assert [(path, "memory" in reason) for path, reason in index.problems] == [("huge.csv", True)]
+
+
+def test_cancelling_while_a_large_file_is_read_changes_nothing_in_the_end(index, monkeypatch):
+    write_image(index.source / "a.jpg")
+    write_coco(index.source / "labels.json", {"a.jpg": [BOX]}, padding="x" * 2**20)
+    parse = multi_asset_files.read_multi_asset_file
+    index.job = start_index(index.project, index.caller, str(index.source))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            multi_asset_files, "read_multi_asset_file", lambda *given: cancel_job(index.job) and parse(*given)
+        )
+        for _ in range(3):
+            while chunk := runner.claim_chunk():
+                runner.run_chunk(chunk)
+            assert retry_job(index.job).state == "queued"
+    index.work()
+    assert (index.labels("a.jpg"), index.counts("added", "annotations"), index.problems) == (["cat"], (1, 1), [])
+
+
+def test_streaming_a_live_set_during_a_run_warns(index):
+    create_set(index.project, None, "live", query="", live=True)
+    api = with_token(index.caller.user)
+
+    def get_warnings():
+        url = "/api/v1/projects/local/streamable-sets/"
+        return api.post(url, {"set_id": "live"}, content_type="application/json").json()["warnings"]
+
+    assert get_warnings() == []
+    start_index(index.project, index.caller, str(index.source))
+    [warning] = get_warnings()
+    assert f"Index {index.source}" in warning
 
 
 def test_a_schedule_runs_when_due_and_only_with_its_authors_rights(index):

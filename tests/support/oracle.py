@@ -97,7 +97,7 @@ def _get_annotation_values(annotation, field):
     return values_at(annotation, [field])
 
 
-def _parse_date(value):
+def parse_date(value):
     """Return the instant that a value spells, or None if it is no date."""
     if not isinstance(value, str) or not re.match(r"\d{4}-\d\d-\d\d", value):
         return None
@@ -113,8 +113,8 @@ def _get_json_type(value):
 
 
 def _compare(symbol, value, literal):
-    if literal_date := _parse_date(literal):
-        date = _parse_date(value)
+    if literal_date := parse_date(literal):
+        date = parse_date(value)
         return date is not None and OPERATORS[symbol](date, literal_date)
     return _get_json_type(value) is _get_json_type(literal) and OPERATORS[symbol](value, literal)
 
@@ -239,7 +239,7 @@ def _get_values(item, field):
 
 def _to_sort_key(value):
     if isinstance(value, str):
-        date = _parse_date(value)
+        date = parse_date(value)
         return (_DATE, date, value) if date else (_TEXT, value)
     return (_BOOLEAN if isinstance(value, bool) else _NUMBER), value
 
