@@ -9,6 +9,7 @@ from curation.accounts.models import Project
 from curation.dashboards.charts import resolve_chart_fields
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
+from curation.sets.references import Redirect, rewrites_references
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, NotFound
 
@@ -47,6 +48,18 @@ def update_dashboard(dashboard: Dashboard, name: str, scope: Scope) -> None:
     counted = scope.get_counted_sources(dashboard.project)
     dashboard.label_sources = list(dict.fromkeys([*scope.label_sources, *counted])) or [GROUND_TRUTH]
     dashboard.save()
+
+
+@rewrites_references
+def _rewrite_scopes(project: Project, redirect: Redirect) -> None:
+    for saved in project.dashboards.values("pk", "set_id", "query", "compared_id"):
+        scope = {
+            "set_id": redirect.rewrite_reference(saved["set_id"]),
+            "query": redirect.rewrite_query(saved["query"]),
+            "compared_id": redirect.rewrite_reference(saved["compared_id"]),
+        }
+        if any(scope[name] != saved[name] for name in scope):
+            project.dashboards.filter(**saved).update(**scope)
 
 
 def delete_dashboard(dashboard: Dashboard) -> None:

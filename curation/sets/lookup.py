@@ -30,6 +30,11 @@ def make_slug(name: str) -> str:
     return "-".join(kept.split()).lstrip("_-")  # A leading underscore is kept for hidden sets.
 
 
+def to_slug(set_id: str) -> str:
+    """Return the id that a reference to a set stands for. SceneBox's own ids stay as they are."""
+    return set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+|_deleted-[^\0]+", set_id) else make_slug(set_id)
+
+
 def is_version_reference(reference: str) -> bool:
     return _VERSION_REFERENCE.fullmatch(reference) is not None
 
@@ -38,11 +43,14 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
     """Return the set with this id, this original name or this present name. Raise `NotFound` with suggestions."""
     if is_version_reference(set_id):
         raise InvalidInput(f"{set_id} is a version, and versions never change. Name the set alone.")
-    slug = set_id if re.fullmatch(r"_(query|picked)-[0-9a-f]+|_deleted-[^\0]+", set_id) else make_slug(set_id)
+    slug = to_slug(set_id)
     if asset_set := get_set_by_slug(project, slug):
         if asset_set.deleted_at and not or_deleted:
             raise NotFound(f"The set {asset_set} has been deleted. It is in the trash, and its versions remain.")
         return asset_set
+    if slug.startswith("_deleted-"):
+        name = slug.split("-", 2)[-1][:200]
+        raise NotFound(f"The set that was called {name!r} is gone. To use another of that name, write {name!r}.")
     suggestions = suggest_names(slug, project.sets.listed().values_list("slug", flat=True)[:5_000])
     hint = did_you_mean(suggestions)
     raise NotFound(f"The project has no set {set_id[:200]!r}.{hint}", {"suggestions": suggestions})

@@ -1,6 +1,7 @@
 """Creates, renames, locks, deletes and commits sets."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ from curation.sets.lookup import (
 )
 from curation.sets.members import add_initial_members, lock_set_row, refuse_if_live, refuse_if_locked, resolve_ids
 from curation.sets.models import AssetSet, Version
+from curation.sets.references import disown_references, redirect_references
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
 
@@ -54,13 +56,26 @@ def get_available_slug(project: Project, name: str, renamed: AssetSet | None = N
     return slug
 
 
-def _release_slug(project: Project, slug: str) -> None:
-    """Take an id or alias away from the sets in the trash that have no versions, so that another set can have it."""
+def _claim_slug(project: Project, slug: str) -> None:
+    """Make an id or alias ready for another set. What has been saved with it goes on meaning the earlier set.
+
+    A set in the trash gives its names up, unless it has versions.
+    """
     trashed = project.sets.filter(Q(slug=slug) | Q(alias=slug), deleted_at__isnull=False)
     for other in trashed.select_for_update():
         if not other.versions.exists():
-            other.slug, other.alias = f"_deleted-{other.pk}-{other.slug}"[:MAX_NAME_CHARACTERS], ""
+            new_slug = f"_deleted-{other.pk}-{other.slug}"[:MAX_NAME_CHARACTERS]
+            for old_slug in _get_own_slugs(other):
+                redirect_references(project, old_slug, new_slug)
+            other.slug, other.alias = new_slug, ""
             other.save(update_fields=["slug", "alias"])
+    if not get_set_by_slug(project, slug):
+        disown_references(project, slug)
+
+
+def _get_own_slugs(asset_set: AssetSet) -> set[str]:
+    """Return the id and the alias that find this set. Another set's id can hide an alias."""
+    return {slug for slug in (asset_set.slug, asset_set.alias) if get_set_by_slug(asset_set.project, slug) == asset_set}
 
 
 def create_set(
@@ -91,7 +106,7 @@ def create_set_from_ids(project: Project, user: User | None, name: str, ids: np.
 
 @transaction.atomic
 def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
-    _release_slug(asset_set.project, asset_set.slug)
+    _claim_slug(asset_set.project, asset_set.slug)
     try:
         asset_set.save()
     except IntegrityError:
@@ -118,9 +133,15 @@ def get_or_create_static_set(project: Project, user: User | None, set_id: str) -
 def get_or_create_query_set(project: Project, query: str) -> AssetSet:
     """Return the hidden live set that owns the versions of a bare query."""
     compile_query(project, query)
-    slug = "_query-" + hashlib.sha256(query.strip().encode()).hexdigest()[:16]
-    defaults = {"name": slug, "live": True, "hidden": True, "query": query.strip()}
-    return project.sets.get_or_create(slug=slug, defaults=defaults)[0]
+    query = query.strip()
+    # If a name in the query has moved to another set, the first owner has been rewritten to keep the set it meant.
+    for number in itertools.count():
+        slug = "_query-" + hashlib.sha256(query.encode() + b"\0" * number).hexdigest()[:16]
+        defaults = {"name": slug, "live": True, "hidden": True, "query": query}
+        asset_set, _ = project.sets.get_or_create(slug=slug, defaults=defaults)
+        if asset_set.query == query:
+            break
+    return asset_set
 
 
 @transaction.atomic
@@ -136,11 +157,16 @@ def change_query(asset_set: AssetSet, query: str) -> None:
 
 @transaction.atomic
 def rename_set(asset_set: AssetSet, name: str) -> None:
-    """Change a set's name. Its id stays, since programs, queries and versions hold it."""
-    refuse_if_locked(lock_set_row(asset_set))
-    asset_set.alias, asset_set.name = get_available_slug(asset_set.project, name, asset_set), name.strip()
-    _release_slug(asset_set.project, asset_set.alias)
+    """Change a set's name. Its id stays, and saved queries that used the previous name hold the id from now on."""
+    project, stored = asset_set.project, lock_set_row(asset_set)
+    refuse_if_locked(stored)
+    alias = get_available_slug(project, name, asset_set)
+    _claim_slug(project, alias)
+    for old_slug in _get_own_slugs(stored) - {alias}:
+        redirect_references(project, old_slug, stored.slug)
+    asset_set.alias, asset_set.name = alias, name.strip()
     asset_set.save(update_fields=["alias", "name"])
+    record_revision(project, changed_set=asset_set.pk)  # A name is part of what a query's answer depends on.
 
 
 def set_locked(asset_set: AssetSet, locked: bool) -> None:
@@ -176,7 +202,7 @@ def restore_set(asset_set: AssetSet) -> AssetSet:
     if not restored.deleted_at:
         return restored
     if former_slug := get_former_slug(restored):
-        restored.slug = former_slug
+        slug_in_trash, restored.slug = restored.slug, former_slug
         name, number = restored.name[: MAX_NAME_CHARACTERS - 10], 1
         while get_set_by_slug(project, restored.slug):
             number += 1
@@ -184,6 +210,9 @@ def restore_set(asset_set: AssetSet) -> AssetSet:
             restored.slug = make_slug(restored.name)
         if make_slug(restored.name) != restored.slug and not get_set_by_slug(project, make_slug(restored.name)):
             restored.alias = make_slug(restored.name)
+            disown_references(project, restored.alias)
+        disown_references(project, restored.slug)
+        redirect_references(project, slug_in_trash, restored.slug)
     restored.deleted_at = None
     restored.save()
     record_revision(project, changed_set=restored.pk)

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from curation.accounts.models import Project
 from curation.jobs.lease import Lease, job_step
+from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.query.field_values import get_field, read_field_values
 from curation.query.services import matching_ids
 from curation.sets.lookup import find_set_or_version, members_query
+from curation.sets.references import Redirect, rewrites_references
 from curation.sets.services import finish_with_set
-from curation.splits import leaks, sampling, splitting
+from curation.splits import edits, leaks, sampling, splitting
 from curation.splits.groups import build_group_warnings, read_group_values
 
 
@@ -27,9 +30,11 @@ def split_set(lease: Lease) -> None:
         if not splitting.lock_if_unchanged(split, previous):
             lease.start_over()
             return
+        edited_ids = edits.find_edited_ids(split, computed.member_ids)
         for part in result["parts"]:
-            part["set"] = splitting.save_part(split, computed, part["name"], lease.job.created_by).slug
-        lease.conclude(**result)
+            asset_set = splitting.save_part(split, computed, part["name"], edited_ids, lease.job.created_by)
+            part["set"] = asset_set.slug
+        lease.conclude(**edits.add_edits_to_result(lease.project, result, edited_ids))
 
 
 @job_step("find_leaks")
@@ -69,3 +74,19 @@ def draw_sample(lease: Lease) -> None:
 SPLIT = JobKind("split", phases=(split_set,), result_template="splits/results/split.html")
 LEAK_REPORT = JobKind("leak_report", phases=(find_leaks,), result_template="splits/results/leak_report.html")
 SAMPLE = JobKind("sample", phases=(draw_sample,), result_template="sets/results/new_set.html")
+
+
+@rewrites_references
+def _rewrite_unfinished_jobs(project: Project, redirect: Redirect) -> None:
+    """Keep a job that is still to run, or that can be retried, on the sets that it was started with."""
+    jobs = project.jobs.filter(kind__in=[SPLIT.name, LEAK_REPORT.name, SAMPLE.name]).exclude(state=Job.State.SUCCEEDED)
+    for pk, kind, params in jobs.values_list("pk", "kind", "params"):
+        changes: dict[str, object]
+        if kind == SPLIT.name:
+            changes = {"set_id": redirect.rewrite_reference(params["set_id"])}
+        elif kind == LEAK_REPORT.name:
+            changes = {"sets": list(map(redirect.rewrite_reference, params["sets"]))}
+        else:
+            changes = {"query": redirect.rewrite_query(params["query"])}
+        if params | changes != params:
+            jobs.filter(pk=pk).update(params=params | changes)

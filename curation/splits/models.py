@@ -25,6 +25,7 @@ class Part(models.Model):
     name = models.CharField(max_length=50)
     asset_set = models.ForeignKey(AssetSet, models.SET_NULL, null=True, related_name="+")
     assigned = models.BinaryField(help_text="Little-endian int64 ids, with those that have left the set since.")
+    written = models.BinaryField(null=True, help_text="The ids that the split has put into `asset_set`, in that form.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["split", "name"], name="one_part_per_name")]

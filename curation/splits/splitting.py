@@ -19,6 +19,7 @@ from curation.sets.members import lock_set_row, replace_members
 from curation.sets.models import AssetSet, Version
 from curation.sets.services import create_set_from_ids
 from curation.splits.assignment import UNASSIGNED, AssetTable, assign_parts
+from curation.splits.edits import get_written_ids, read_members
 from curation.splits.groups import build_group_warnings, read_group_values
 from curation.splits.hash_keys import compute_hash_keys
 from curation.splits.models import Part, Split
@@ -47,6 +48,10 @@ class ComputedSplit:
     """Each entry is an index into `part_names`."""
     strata: FieldValues
     group_warnings: list[str]
+
+    @property
+    def member_ids(self) -> np.ndarray:
+        return self.ids[self.assets.is_member]
 
 
 def normalize_ratios(ratios: Any) -> dict[str, float]:
@@ -194,11 +199,19 @@ def lock_if_unchanged(split: Split, previous: dict[str, np.ndarray]) -> bool:
     return True
 
 
-def save_part(split: Split, computed: ComputedSplit, name: str, user: User | None) -> AssetSet:
-    """Store one part's assignment and return its set, which is updated, or created if the part has none."""
+def save_part(split: Split, computed: ComputedSplit, name: str, edited_ids: np.ndarray, user: User | None) -> AssetSet:
+    """Store one part's assignment and return its set, which is updated, or created if the part has none.
+
+    The assets with `edited_ids` neither join nor leave the set.
+    """
     is_in_part = computed.parts == computed.part_names.index(name)
-    member_ids = computed.ids[is_in_part & computed.assets.is_member]
+    managed_ids = np.setdiff1d(computed.ids[is_in_part & computed.assets.is_member], edited_ids)
     part = split.parts.filter(name=name).first() or Part(split=split, name=name)
+    present_ids = read_members(part)
+    member_ids = np.union1d(managed_ids, np.intersect1d(present_ids, edited_ids))
+    # The record goes on disagreeing with the set about the edited assets, so that the next run keeps them too.
+    written_ids = np.intersect1d(get_written_ids(part, present_ids, computed.member_ids), edited_ids)
+    part.written = np.union1d(managed_ids, written_ids).astype("<i8").tobytes()
     if part.asset_set and not part.asset_set.deleted_at:
         replace_members(part.asset_set, member_ids)
     else:

@@ -22,6 +22,7 @@ class Split(dict[str, str]):
         groups: The number of groups whose assets had to stay together.
         kept: The number of assets that stayed where an earlier run had put them.
         moved: The number of assets that had to change parts.
+        edited: The number of assets that people have added to a part or removed from one. They stay as they are.
     """
 
     def __init__(self, result: dict[str, Any]) -> None:
@@ -35,6 +36,7 @@ class Split(dict[str, str]):
         self.groups: int = result["groups"]
         self.kept: int = result["kept"]
         self.moved: int = result["moved"]
+        self.edited: int = result.get("edited", 0)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,74 @@
+"""Keeps saved queries on the sets that they meant, whatever becomes of those sets' names.
+
+A query names a set by text. So just before a name stops meaning a set, or starts to mean a new one, everything saved
+that uses the name is rewritten. This needs no record of what was meant, and so it covers queries of any age.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from curation.accounts.models import Project
+from curation.query.language.parser import literal, parse_query
+from curation.query.language.tree import InSet
+from curation.sets.lookup import is_version_reference, to_slug
+from scenebox.errors import QueryError
+
+_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+# Other strings and quoted names are matched too, so that nothing inside them is taken for a reference.
+_REFERENCE = re.compile(rf"(?P<call>\bin_set\s*\(\s*)(?P<string>{_STRING})|{_STRING}|`[^`]*`", re.I | re.S)
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """Says that what has been saved with the id or alias `old` has to say `new` from now on."""
+
+    old: str
+    new: str
+
+    def rewrite_reference(self, reference: str) -> str:
+        """Return the reference to a set or version as it has to be from now on."""
+        name, at, number = reference.rpartition("@") if is_version_reference(reference) else (reference, "", "")
+        return self.new + at + number if to_slug(name) == self.old else reference
+
+    def rewrite_query(self, query: str) -> str:
+        """Return the query with each `in_set` rewritten. The rest of its text stays as it was typed."""
+        return _REFERENCE.sub(self._rewrite_match, query)
+
+    def _rewrite_match(self, match: re.Match[str]) -> str:
+        try:
+            node = parse_query(match[0] + ")") if match["call"] else None
+        except QueryError:
+            return match[0]
+        if isinstance(node, InSet) and (rewritten := self.rewrite_reference(node.reference)) != node.reference:
+            return match["call"] + literal(rewritten)
+        return match[0]
+
+
+Rewriter = Callable[[Project, Redirect], None]
+_rewriters: list[Rewriter] = []
+
+
+def rewrites_references(rewriter: Rewriter) -> Rewriter:
+    """Decorate a function that applies a `Redirect` to what its app has saved. It runs inside a transaction."""
+    _rewriters.append(rewriter)
+    return rewriter
+
+
+def redirect_references(project: Project, old: str, new: str) -> None:
+    """Rewrite everything saved that names the id or alias `old`. Call it in the transaction that changes the name."""
+    if old and old != new:
+        for rewriter in _rewriters:
+            rewriter(project, Redirect(old, new))
+
+
+def disown_references(project: Project, slug: str) -> None:
+    """Keep a set that is about to take a free name from inheriting the queries that meant an earlier set by it."""
+    redirect_references(project, slug, f"_deleted-0-{slug}")
+
+
+@rewrites_references
+def _rewrite_live_sets(project: Project, redirect: Redirect) -> None:
+    for pk, query in project.sets.filter(live=True, query__icontains="in_set").values_list("pk", "query"):
+        if (rewritten := redirect.rewrite_query(query)) != query:
+            project.sets.filter(pk=pk, query=query).update(query=rewritten)
