@@ -273,7 +273,7 @@ def _video_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
 
 
 def _asset_of_type(request: ProjectRequest, asset_id: str, wanted: str) -> Asset | FrozenAsset:
-    asset = _find_shown_asset(request, asset_id)
+    asset = _find_shown_asset(request, asset_id, or_trashed=True)  # A labeling round may still be reviewing it.
     if asset.properties["type"] != wanted:
         raise NotFound(f"The asset {asset_id} is of type {asset.properties['type']}, not {wanted}.")
     return asset

@@ -9,6 +9,7 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.assets.models import Asset, Change
+from curation.assets.services import find_asset
 from curation.core.api import ApiView, IdCursorPagination
 from curation.history import services
 from curation.history.restore import start_restore
@@ -37,7 +38,7 @@ class History(ApiView):
         """List the changes of the project or of one asset, newest first."""
         if "asset_id" not in request.query_params:
             return self.paginate(services.get_changes(self.project), ChangeSerializer)
-        asset = services.find_asset_or_trashed(self.project, request.query_params["asset_id"])
+        asset = find_asset(self.project, request.query_params["asset_id"], or_trashed=True)
         return self.paginate_with(services.get_asset_changes(asset), lambda page: _serialize_with_effects(page, asset))
 
 

@@ -15,7 +15,6 @@ from django.utils import timezone
 from curation.accounts.models import Project
 from curation.assets.differences import Difference
 from curation.assets.models import Asset, Change, ChangeEntry, MemberChange
-from curation.assets.services import is_valid_id
 from curation.core.sql import fetch_ids
 from curation.sets.models import AssetSet
 from scenebox import jsontext
@@ -58,12 +57,6 @@ def find_change(project: Project, change_id: int) -> Change:
     if change := get_changes(project).filter(pk=change_id).first():
         return change
     raise NotFound(f"The project's history has no change {change_id}. It may have expired.")
-
-
-def find_asset_or_trashed(project: Project, asset_id: str) -> Asset:
-    if is_valid_id(asset_id) and (asset := Asset.including_trash.filter(project=project, pk=asset_id).first()):
-        return asset
-    raise NotFound(f"The project has no asset {asset_id[:40]!r}.")
 
 
 def get_asset_changes(asset: Asset) -> QuerySet[Change]:

@@ -12,6 +12,7 @@ from django_htmx.http import trigger_client_event
 
 from curation.accounts.access import Access
 from curation.assets.models import Asset, Change
+from curation.assets.services import find_asset
 from curation.core.pages import ProjectRequest, project_page
 from curation.history import services
 from curation.history.descriptions import EffectTable, describe_effect, describe_outcome
@@ -39,7 +40,7 @@ _JOB_KINDS_WITHOUT_ASKING = ("edit", UNDO.name)
 def activity(request: ProjectRequest) -> HttpResponse:
     """List the project's changes, newest first."""
     data = request.validate(ActivityFilterForm)
-    asset = services.find_asset_or_trashed(request.project, data["asset"]) if data["asset"] else None
+    asset = find_asset(request.project, data["asset"], or_trashed=True) if data["asset"] else None
     changes = services.get_asset_changes(asset) if asset else services.get_changes(request.project)
     authors = changes.exclude(author="").order_by("author").values_list("author", flat=True).distinct()
     if data["author"]:
@@ -59,7 +60,7 @@ def activity(request: ProjectRequest) -> HttpResponse:
 @project_page(Access.READ)
 def asset_history(request: ProjectRequest, asset_id: str) -> HttpResponse:
     """Show an asset's latest changes, for the viewer."""
-    asset = services.find_asset_or_trashed(request.project, asset_id)
+    asset = find_asset(request.project, asset_id, or_trashed=True)
     changes = list(_with_job_state(services.get_asset_changes(asset))[: _CHANGES_IN_VIEWER + 1])
     rows = _pair_with_effects(changes[:_CHANGES_IN_VIEWER], asset)
     return request.render("history/_asset.html", asset=asset, rows=rows, has_more=len(changes) > len(rows))

@@ -192,7 +192,7 @@ def decide(request: ProjectRequest, number: int, asset_id: str) -> HttpResponse:
 
 def _find_case(request: ProjectRequest, number: int, asset_id: str) -> ReviewCase:
     round_ = find_round(request.project, number)
-    if found := get_review_cases(round_, [find_asset(request.project, asset_id).pk]):
+    if found := get_review_cases(round_, [find_asset(request.project, asset_id, or_trashed=True).pk]):
         return found[0]
     raise NotFound(f"{round_} has no asset {asset_id}.")
 

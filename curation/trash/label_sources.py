@@ -11,7 +11,7 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
 from curation.assets.changes import AssetChange
 from curation.assets.history import save_change
-from curation.assets.models import Change, ChangeEntry, Labels
+from curation.assets.models import Change, Labels
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.causes import Cause
@@ -25,8 +25,6 @@ from curation.labeling.models import Round
 from curation.trash.assets import ASSETS_PER_CHUNK
 from curation.trash.models import DeletedLabelSource
 from scenebox.errors import Conflict, NotFound, name_some
-
-_ENTRIES_PER_BATCH = 20_000
 
 
 def get_trashed_label_sources(project: Project) -> QuerySet[DeletedLabelSource]:
@@ -83,25 +81,22 @@ def drop_labels(lease: Lease) -> None:
 
 @job_step("purge_label_source")
 def purge_label_source(lease: Lease) -> None:
-    """Delete the change that holds a label source's labels, with its undos and redos, a batch at a time."""
+    """Delete the change that holds a label source's labels, with its undos and redos.
+
+    It is one transaction, so that nobody can restore half of it.
+    """
     trashed = get_trashed_label_sources(lease.project).filter(pk=lease.payload)
     with lease.finishing():
         deleted = trashed.select_for_update(of=["change"]).first()
         if deleted is None:
             return  # It has been restored since the job began.
-        changes = _list_with_undos(deleted.change)
-        keys = [change.key for change in changes]
+        keys = [change.key for change in _list_with_undos(deleted.change)]
         if lease.project.jobs.filter(change_key__in=keys, state__in=Job.ACTIVE).exists():
             lease.problem(deleted.name, "It is being deleted or restored right now, so it stays.")
             return
-        batch = list(ChangeEntry.objects.filter(change__in=keys).values_list("pk", flat=True)[:_ENTRIES_PER_BATCH])
-        ChangeEntry.objects.filter(pk__in=batch).delete()
-        if len(batch) == _ENTRIES_PER_BATCH:
-            lease.spawn(purge_label_source, [lease.payload])
-        else:
-            lease.project.changes.filter(key__in=keys).delete()
-            _forget_kind(lease.project, deleted.name)
-            lease.count(label_sources=1)
+        lease.project.changes.filter(key__in=keys).delete()
+        _forget_kind(lease.project, deleted.name)
+        lease.count(label_sources=1)
 
 
 def _forget_kind(project: Project, name: str) -> None:

@@ -69,6 +69,7 @@ def test_each_dialog_lists_what_depends_on_its_thing_and_nothing_else(used):
     assert read_dependants(used.page("delete-dialog/")).keys() == {*common, "Sets", "Dashboards", "Schedules"}
 
     used.post("delete-assets/", ids=used.ids[:1])
+    assert used.browser.get(f"/projects/local/assets/{used.ids[0]}/picture").status_code == 200
     assert read_dependants(used.page("trash/empty-dialog/")) == {"Versions": versions, "Open rounds": ["Round 1"]}
     used.post("empty-trash/")
     assert used.project.rounds.get().state == "done"
