@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
 from curation.assets.models import Asset
 from curation.assets.writes import write_assets
 from curation.core.causes import name_change
-from curation.core.sql import fetch_all, id_array, stream_rows
+from curation.core.sql import fetch_all, fetch_ids, id_array, stream_rows
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, NotFound, name_some
 
@@ -56,6 +58,10 @@ def _build_trashed_error(ids: list[str]) -> NotFound:
 
 def _build_not_found_error(ids: list[str]) -> NotFound:
     return NotFound(f"The project has no asset {name_some([repr(text[:40]) for text in ids])}.")
+
+
+def fetch_trashed_ids(project: Project) -> np.ndarray:
+    return fetch_ids("SELECT id FROM assets_asset WHERE project_id = %s AND deleted_at IS NOT NULL", [project.pk])
 
 
 def describe_assets(ids: Sequence[int]) -> list[dict[str, Any]]:

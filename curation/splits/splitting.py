@@ -11,6 +11,7 @@ import numpy as np
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
+from curation.assets.services import fetch_trashed_ids
 from curation.enrichment.components import merge_by_code
 from curation.query.field_values import FieldValues, get_field, read_field_values
 from curation.query.services import matching_ids
@@ -205,9 +206,13 @@ def save_part(split: Split, computed: ComputedSplit, name: str, edited_ids: np.n
     The assets with `edited_ids` neither join nor leave the set.
     """
     is_in_part = computed.parts == computed.part_names.index(name)
-    managed_ids = np.setdiff1d(computed.ids[is_in_part & computed.assets.is_member], edited_ids)
     part = split.parts.filter(name=name).first() or Part(split=split, name=name)
     present_ids = read_members(part)
+    # An asset in the trash keeps its place, so that it is in its part again as soon as it is restored.
+    trashed_ids = np.intersect1d(present_ids, fetch_trashed_ids(split.asset_set.project))
+    managed_ids = np.setdiff1d(
+        np.union1d(computed.ids[is_in_part & computed.assets.is_member], trashed_ids), edited_ids
+    )
     member_ids = np.union1d(managed_ids, np.intersect1d(present_ids, edited_ids))
     # The record goes on disagreeing with the set about the edited assets, so that the next run keeps them too.
     written_ids = np.intersect1d(get_written_ids(part, present_ids, computed.member_ids), edited_ids)

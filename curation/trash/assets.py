@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
@@ -14,7 +13,7 @@ from curation.assets.services import check_asset_ids
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.formatting import format_count
-from curation.core.sql import fetch_all, fetch_ids, id_array
+from curation.core.sql import fetch_all, id_array
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -26,10 +25,6 @@ ASSETS_PER_CHUNK = 1_000
 
 def get_trashed_assets(project: Project) -> QuerySet[Asset]:
     return Asset.including_trash.filter(project=project, deleted_at__isnull=False)
-
-
-def fetch_trashed_ids(project: Project) -> np.ndarray:
-    return fetch_ids("SELECT id FROM assets_asset WHERE project_id = %s AND deleted_at IS NOT NULL", [project.pk])
 
 
 def resolve_ids_to_move(project: Project, query: str | None, ids: Sequence[str] | None) -> list[int]:

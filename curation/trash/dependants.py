@@ -186,7 +186,7 @@ def find_label_source_dependants(project: Project, name: str) -> list[Dependants
 
     finder = _Finder(project)
     finder.add_sets("Live sets", "They stop finding these labels.", finder.find_live_sets(names_source))
-    charted = set(project.dashboards.filter(charts__label_source=name))
+    charted = set(project.dashboards.filter(Q(charts__label_source=name) | Q(label_sources__contains=[name])))
     dashboards = project.dashboards.order_by("name")
     using = [dashboard for dashboard in dashboards if dashboard in charted or _has_node(dashboard.query, names_source)]
     finder.add_dashboards("They stop counting these labels.", using)

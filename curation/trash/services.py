@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset, MemberChange
+from curation.assets.services import fetch_trashed_ids
 from curation.core.batching import in_batches
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
@@ -15,7 +16,7 @@ from curation.jobs.services import start_job
 from curation.labeling.models import DeletedSchema
 from curation.sets.models import AssetSet, Version
 from curation.trash import purge
-from curation.trash.assets import ASSETS_PER_CHUNK, fetch_trashed_ids, get_trashed_assets
+from curation.trash.assets import ASSETS_PER_CHUNK, get_trashed_assets
 from curation.trash.label_sources import get_trashed_label_sources, purge_label_source
 from curation.trash.models import DeletedLabelSource
 

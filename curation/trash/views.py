@@ -11,7 +11,7 @@ from django.urls import reverse
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh, trigger_client_event
 
 from curation.accounts.access import Access
-from curation.assets.services import describe_assets, find_asset
+from curation.assets.services import describe_assets, fetch_trashed_ids, find_asset
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.browse.tiles import TileBuilder
 from curation.core.causes import Cause, caused_by, name_change
@@ -24,7 +24,7 @@ from curation.query.services import count_assets, matching_ids
 from curation.sets.lookup import find_set, find_version
 from curation.sets.services import restore_set
 from curation.trash import dependants, label_sources, projects
-from curation.trash.assets import ASSETS_PER_CHUNK, describe_move, fetch_trashed_ids, move_assets, start_move
+from curation.trash.assets import ASSETS_PER_CHUNK, describe_move, move_assets, start_move
 from curation.trash.forms import LabelSourceForm, ProjectNameForm, SchemaForm
 from curation.trash.purge import find_holders
 from curation.trash.services import get_trash, start_emptying

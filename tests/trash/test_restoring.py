@@ -64,6 +64,18 @@ def test_a_commit_leaves_the_trash_out_and_a_restore_makes_the_set_equal_again(d
     assert snapshots[0] == snapshots[2]
 
 
+def test_an_asset_keeps_its_part_of_a_split_that_is_run_again(driver):
+    driver.post("sets/", name="all", query="")
+    split = {"set_id": "all", "ratios": {"train": 0.5, "val": 0.5}}
+    driver.post("splits/", **split)
+    before = driver.assets('in_set("all-train")')
+    ids = [asset["id"] for asset in before.values()][:1]
+    driver.post("delete-assets/", ids=ids)
+    assert driver.post("splits/", **split)["edited"] == 0
+    driver.post("restore-assets/", ids=ids)
+    assert driver.assets('in_set("all-train")') == before != {}
+
+
 def test_a_label_source_stays_away_through_indexing_and_comes_back_whole(driver):
     driver.post("assets/", records=[{"uri": str(driver.folder / "0002.jpg"), "annotations": [BOX]}], probe=False)
     driver.post("assets/", records=[{"uri": str(driver.folder / "0003.jpg"), "annotations": []}], probe=False)
