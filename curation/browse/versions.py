@@ -7,15 +7,13 @@ from typing import IO, Any
 from django.http.response import HttpResponseBase
 
 from curation.accounts.models import Project
-from curation.assets.catalogue import label_sources
 from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset
 from curation.assets.services import describe_assets, is_valid_id
 from curation.core.pages import ProjectRequest, View
-from curation.query.columnar.versions import CachedSnapshot, VersionNotReady, open_version
+from curation.query.columnar.versions import CachedSnapshot, VersionNotReady
 from curation.query.services import get_hidden_sources
-from curation.query.versions import read_version
-from scenebox.constants import GROUND_TRUTH
+from curation.query.versions import get_label_sources, read_version
 from scenebox.errors import NotFound
 
 OriginalOpener = Callable[[Project, str, int], IO[bytes]]
@@ -53,13 +51,6 @@ def describe_asset(asset: Asset | FrozenAsset) -> dict[str, Any]:
     if isinstance(asset, FrozenAsset):
         return {"id": str(asset.pk), "metadata": dict(asset.metadata), "annotations": asset.annotations}
     return describe_assets([asset.pk])[0]
-
-
-def get_label_sources(project: Project, version: str = "") -> list[str]:
-    """Return the label sources of a version, or else of the project, with `ground_truth` first."""
-    if not version:
-        return label_sources(project)
-    return sorted(open_version(project, version).get_label_sources(), key=lambda name: (name != GROUND_TRUTH, name))
 
 
 def get_shown_sources(project: Project, query: str, version: str = "") -> list[str]:

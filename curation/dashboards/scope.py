@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 from curation.accounts.models import Project
 from curation.assets.label_sources import get_prediction_sources
-from curation.browse.versions import get_label_sources
 from curation.dashboards.models import Dashboard
 from curation.query.language.filters import all_of, as_clause, shows_predictions
 from curation.query.language.resolver import resolve_query
-from curation.query.versions import get_catalogue
+from curation.query.versions import get_catalogue, get_label_sources
 from curation.sets.lookup import is_version_reference, members_query, resolve_members
 
 

@@ -12,7 +12,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from curation.accounts.access import Access
 from curation.browse.fields import MAX_CHOICES, field_choices
-from curation.browse.versions import get_label_sources, waits_for_versions
+from curation.browse.versions import waits_for_versions
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.snippets import connect_snippet
 from curation.dashboards import services
@@ -24,6 +24,7 @@ from curation.dashboards.scope import Scope
 from curation.dashboards.snippets import build_dashboard_snippet
 from curation.query.language.filters import QueryText
 from curation.query.services import count_assets
+from curation.query.versions import get_label_sources
 from scenebox.errors import InvalidInput, NotFound
 
 _PER_PAGE = 50

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from curation.accounts.models import Project
+from curation.assets.catalogue import label_sources
 from curation.assets.fields import format_path
 from curation.assets.models import Field
 from curation.query.columnar.files import DamagedFileError
 from curation.query.columnar.versions import CachedSnapshot, open_version
 from curation.query.language.fields import Catalogue, FieldRef
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Unavailable
 
 Result = TypeVar("Result")
@@ -48,3 +50,10 @@ def read_version(project: Project, version: str, read: Callable[[CachedSnapshot]
 def get_catalogue(project: Project, version: str = "") -> Catalogue:
     """Return the catalogue of a version, or without one that of the project."""
     return VersionCatalogue(project, open_version(project, version)) if version else Catalogue(project)
+
+
+def get_label_sources(project: Project, version: str = "") -> list[str]:
+    """Return the label sources of a version, or else of the project, with `ground_truth` first."""
+    if not version:
+        return label_sources(project)
+    return sorted(open_version(project, version).get_label_sources(), key=lambda name: (name != GROUND_TRUTH, name))
