@@ -58,7 +58,7 @@ def _rewrite_scopes(project: Project, redirect: Redirect) -> None:
             "query": redirect.rewrite_query(saved["query"]),
             "compared_id": redirect.rewrite_reference(saved["compared_id"]),
         }
-        if any(scope[name] != saved[name] for name in scope):
+        if not scope.items() <= saved.items():
             project.dashboards.filter(**saved).update(**scope)
 
 

@@ -1,6 +1,6 @@
 """The forms that edit tags, fields, single annotations and classes."""
 
-from typing import Any
+from typing import Any, cast
 
 from django import forms
 
@@ -84,7 +84,7 @@ class AnnotationForm(PageForm):
         seen = self.cleaned_data["seen"]
         if seen is not None and not (isinstance(seen, dict) and seen.keys() == SeenAnnotation.__required_keys__):
             raise forms.ValidationError("The form is damaged. Open the asset again.")
-        return seen
+        return cast(SeenAnnotation | None, seen)
 
     def validated_data(self) -> dict[str, Any]:
         data = super().validated_data()

@@ -63,7 +63,7 @@ def get_asset_changes(asset: Asset) -> QuerySet[Change]:
     """Return the changes that added or edited an asset, or changed which sets hold it, newest first."""
     parts = MemberChange.objects.filter(change__project=asset.project_id, first_id__lte=asset.pk, last_id__gte=asset.pk)
     keys = {part.change_id for part in parts.iterator(50) if asset.pk in part.asset_ids}
-    keys.update(ChangeEntry.objects.filter(asset=asset.pk).values_list("change_id", flat=True))
+    keys.update(ChangeEntry.objects.filter(asset=asset.pk).values_list("change__key", flat=True))
     if asset.created_by_change:
         keys.add(asset.created_by_change)
     return get_changes(asset.project).filter(key__in=keys)
@@ -80,10 +80,10 @@ def get_effects(changes: Iterable[Change], assets: Iterable[Asset]) -> dict[tupl
             effects[asset.created_by_change, asset.pk].was_added = True
     if not ids:
         return effects
-    entries = ChangeEntry.objects.filter(change__in=keys, asset__in=ids).order_by("pk")
-    for key, asset_id, text in entries.values_list("change_id", "asset_id", "differences"):
+    entries = ChangeEntry.objects.filter(change__key__in=keys, asset__in=ids).order_by("pk")
+    for key, asset_id, text in entries.values_list("change__key", "asset_id", "differences"):
         effects[key, asset_id].differences += jsontext.loads(text)
-    parts = MemberChange.objects.filter(change__in=keys, first_id__lte=max(ids), last_id__gte=min(ids))
+    parts = MemberChange.objects.filter(change__key__in=keys, first_id__lte=max(ids), last_id__gte=min(ids))
     sets = AssetSet.objects.filter(pk__in=parts.values("set_id")).in_bulk()
     for part in parts.order_by("pk").iterator(50):
         for asset_id in np.intersect1d(part.asset_ids, ids).tolist():

@@ -101,7 +101,7 @@ class IndexRun:
         if not self.lease.job.result.get("moved"):
             return set()
         held = self.lease.job.held_files.filter(asset_id__in=asset_ids, replaces=True)
-        return set(held.values_list("asset_id", flat=True))
+        return {asset_id for asset_id in held.values_list("asset_id", flat=True) if asset_id}
 
     def write(self, changes: Sequence[AssetChange]) -> dict[str, str]:
         """Write and count the changes. Return the reason for each one that was refused, by URI."""

@@ -134,7 +134,7 @@ def _match_files(run: IndexRun) -> None:
     )
     with_twins = job.held_files.exclude(twin_ids=None).order_by("digest").values_list("digest", "twin_ids")
     after = ""
-    while twin_ids := dict(with_twins.filter(digest__gt=after)[:ASSETS_PER_WRITE]):
+    while twin_ids := {digest: ids or [] for digest, ids in with_twins.filter(digest__gt=after)[:ASSETS_PER_WRITE]}:
         run.lease.check()
         after = max(twin_ids)
         departed = _find_departed(run, [asset_id for ids in twin_ids.values() for asset_id in ids])
@@ -164,7 +164,7 @@ def _find_departed(run: IndexRun, asset_ids: list[int]) -> dict[int, _Original]:
         rows = Asset.including_trash.filter(pk__in=batch).values_list(
             "pk", "source__uri", "uri", "metadata__asset__sha256"
         )
-        digests = {_Original(*address): digest for *address, digest in rows}
+        digests = {_Original(asset_id, root, uri): digest for asset_id, root, uri, digest in rows}
         held = dict(run.lease.job.held_files.filter(uri__in=[old.uri for old in digests]).values_list("uri", "digest"))
         vanished = _find_vanished(run, [(old.root, old.uri) for old in digests if old.uri not in held])
         for old, digest in digests.items():
@@ -288,7 +288,7 @@ def _invalidate_label_files(run: IndexRun) -> None:
 
 
 def _move_assets(run: IndexRun, files: list[HeldFile]) -> None:
-    by_id = {file.asset_id: file for file in files}
+    by_id = {file.asset_id: file for file in files if file.asset_id}
     _vacate(run, files)
     moving = Asset.including_trash.filter(pk__in=by_id).values_list("pk", "source__uri", "uri")
     originals = [_Original(*row) for row in moving]

@@ -71,7 +71,7 @@ def locate_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[t
             for asset_id, root, uri, version_id in assets.values_list("pk", "source__uri", "uri", "version_id")
         }
         for row in batch:
-            address = today.get(row.get("asset_id"))
+            address = today.get(row["asset_id"]) if "asset_id" in row else None
             candidates = [row | address, row] if address and address["uri"] != row["uri"] else [row]
             yield row, [Location(resolver.open_recorded(candidate["source"]), candidate) for candidate in candidates]
 

@@ -24,4 +24,4 @@ class LabelSourceNameSerializer(serializers.Serializer):
 
 
 class SourceUriSerializer(serializers.Serializer):
-    source = serializers.CharField(trim_whitespace=False, help_text="The source's folder or prefix.")
+    source = serializers.CharField(trim_whitespace=False, help_text="The source's folder or prefix.")  # type: ignore[assignment]

@@ -64,7 +64,7 @@ class IndexingCalls:
         """
         return list(self._transport.pages("conflicts/"))
 
-    def settle_conflicts(self, keep: str, ids: Iterable[int] | None = None) -> Report:
+    def settle_conflicts(self, keep: str, ids: Iterable[int] | int | None = None) -> Report:
         """Settle conflicts. The report's `settled` counts them.
 
         Args:
@@ -72,7 +72,9 @@ class IndexingCalls:
             ids: Ids from `conflicts()`. If either value has changed since, the conflict is left alone and named in
                 the report's `problems`. Without ids, all conflicts are settled.
         """
-        request = {"keep": keep, "ids": None if ids is None else as_list([ids] if isinstance(ids, int) else ids)}
+        if isinstance(ids, int):
+            ids = [ids]
+        request = {"keep": keep, "ids": None if ids is None else list(ids)}
         return run_job_for_report(self._transport, "conflicts/settle/", request)
 
     def schedule_index(

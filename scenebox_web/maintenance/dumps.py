@@ -115,11 +115,11 @@ def _load_as_script(dump: IO[bytes], options: list[str], prefix: bytes = b"") ->
         cursor.execute("SELECT lower(name) FROM pg_settings")
         known_settings = {name.encode() for (name,) in cursor.fetchall()}
     psql_options = ["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--file=-"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    restore_options = ["--file=-", *_RESTORE_OPTIONS, *options]
     # psql's block is the inner one, so that its error is raised and not the broken pipe that follows from it.
     with (
         ThreadPoolExecutor(1) as pool,
-        _running("pg_restore", ["--file=-", *_RESTORE_OPTIONS, *options], **pipes) as pg_restore,
+        _running("pg_restore", restore_options, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as pg_restore,
         _running("psql", psql_options, connects=True, stdin=subprocess.PIPE) as psql,
     ):
         feeding = pool.submit(_copy_and_close, dump, pg_restore.stdin)

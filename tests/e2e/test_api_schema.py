@@ -10,6 +10,8 @@ FREE_FORM_PROPERTIES = {
     "Annotation.attributes": "Users choose the attributes of an annotation.",
     "Asset.metadata": "Users choose the fields of an asset.",
     "Object.metadata": "Users choose the fields of an asset.",
+    "Difference.before": "A difference holds whatever value the asset had.",
+    "Difference.after": "A difference holds whatever value the asset got.",
     "ErrorDetail.details": "Each error code has details of its own.",
     "Job.result": "Each kind of job has a result of its own.",
 }
