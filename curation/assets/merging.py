@@ -181,6 +181,7 @@ def _merge_labels(change: AssetChange, row: AssetRow, source: str, report: Merge
             row.labels[source] = LabelsRow(current, digest, file_id)
         return
 
+    base = base and _follow_replacements(base, current)
     incoming = _identify_incoming(row.id, annotations, base or [], current)
     if is_unchanged or change.labels_are_old:
         merged = current
@@ -207,6 +208,16 @@ def _merge_into_dropped(change: AssetChange, row: AssetRow, source: str, report:
     report.differences += find_differences(old, new, path)
     if not change.labels_are_old and not is_same_apart_from_bookkeeping(old, new, path):
         report.clashes.append({"path": path, "before": old, "after": new})
+
+
+def _follow_replacements(base: list[Annotation], current: Sequence[Annotation]) -> list[Annotation]:
+    """Give the base's annotations the ids of those that replaced them, as a correction sent without ids does."""
+    current_ids = {annotation["id"] for annotation in current}
+    matches = {index: annotation["id"] for index, annotation in enumerate(base) if annotation["id"] in current_ids}
+    if len(matches) in (len(base), len(current)):
+        return base
+    match_annotations(base, current, matches)
+    return [annotation | {"id": matches.get(index, annotation["id"])} for index, annotation in enumerate(base)]
 
 
 def _identify_incoming(

@@ -103,4 +103,4 @@ def _describe_value(value: Any, path: list[str]) -> str:
 def _describe_shape(geometry: Document) -> str:
     if "bbox" not in geometry:
         return format_value(geometry["cuboid"]) if "cuboid" in geometry else geometry["type"]
-    return "{} at {:g}, {:g} of {:g} × {:g}".format(geometry["type"], *geometry["bbox"])
+    return "{0} of {3:g} × {4:g} at {1:g}, {2:g}".format(geometry["type"], *geometry["bbox"])

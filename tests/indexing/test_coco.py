@@ -131,7 +131,7 @@ def test_faults_in_a_file_are_named_and_the_rest_is_kept(sec, tmp_path):
     assert len(report.problems) == 6
 
 
-def test_edits_survive_until_the_file_itself_changes(sec, tmp_path):
+def test_a_correction_without_an_id_survives_until_the_file_is_chosen(sec, tmp_path):
     image = write_image(tmp_path / "a.jpg")
     write_coco(tmp_path / "labels.json", {"a.jpg": [BOX]})
     sec.index(tmp_path)
@@ -141,7 +141,9 @@ def test_edits_survive_until_the_file_itself_changes(sec, tmp_path):
 
     write_coco(tmp_path / "labels.json", {"a.jpg": [BOX | {"category_id": 2}]})
     report = sec.index(tmp_path)
-    assert (report.updated, report.unchanged, report.annotations) == (1, 0, 1)
+    assert (report.updated, report.unchanged, report.annotations, report.conflicts) == (0, 1, 0, 1)
+    assert labels_by_path(sec) == {"a.jpg": ["corrected"]}
+    sec.settle_conflicts("file")
     assert labels_by_path(sec) == {"a.jpg": ["dog"]}
 
 
