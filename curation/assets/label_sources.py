@@ -38,6 +38,9 @@ def check_kind(project: Project, name: str, kind: str) -> None:
         raise InvalidInput(
             f"{name} is of the kind 'labels'. Give predictions a source of their own, such as 'model-1'."
         )
+    # Predictions that came back from the trash into a source of labels would pass for labels.
+    if kind == LABELS and project.deleted_label_sources.filter(name=name, change__is_undone=False).exists():
+        raise InvalidInput(f"The trash holds predictions under the name {name}. Choose another name, or empty it.")
     if _is_in_use(project, name):
         raise InvalidInput(
             f"The label source {name} is of the kind {present_kind!r}, so {kind} would replace its {present_kind}. "

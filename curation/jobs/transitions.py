@@ -41,6 +41,10 @@ def advance_job(job: Job, phases: Sequence[str], start_over: bool = False) -> No
     """Open the next phase, or end the job, once no chunk of this phase is left. `phases` are the steps' names."""
     if job.chunks.filter(state__in=_UNFINISHED).exists():
         return
+    # The phase is found by its name, because a later release may have put new phases before it.
+    opened = job.chunks.filter(step__in=phases).order_by("-turn").values_list("step", flat=True).first()
+    if opened:
+        job.phase = phases.index(opened)
     if start_over or job.phase + 1 < len(phases):
         job.phase = 0 if start_over else job.phase + 1
         add_chunks(job, phases[job.phase], [None])

@@ -143,3 +143,15 @@ def test_a_short_job_overtakes_a_long_one(project):
         runner.run_chunk(runner.claim_chunk())
     short.refresh_from_db()
     assert short.state == "succeeded"
+
+
+def test_an_unfinished_job_repeats_no_phase_after_an_upgrade_has_added_an_earlier_one(project, monkeypatch):
+    job = start(project, chunks=1)
+    upgraded = JobKind("upgraded test", phases=(job_step("new")(plan.run), plan, conclude), spawned=(work,))
+    monkeypatch.setitem(runner.JOB_KINDS, "test", upgraded)
+    steps = []
+    while chunk := runner.claim_chunk():
+        steps.append(chunk.step)
+        runner.run_chunk(chunk)
+    job.refresh_from_db()
+    assert (steps, job.state) == (["work", "conclude"], "succeeded")

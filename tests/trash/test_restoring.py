@@ -2,8 +2,9 @@
 
 import pytest
 
+from curation.assets.label_sources import claim_label_source
 from curation.history.retention import expire_changes
-from scenebox import NotFound, SceneBoxWarning
+from scenebox import InvalidInput, NotFound, SceneBoxWarning
 from tests.support.images import write_coco, write_images
 
 BOX = {"label": "dog", "bbox": [1, 1, 5, 5]}
@@ -147,3 +148,14 @@ def test_restore_all_brings_back_every_kind_of_thing(driver):
     schemas = {saved.name: saved.schema.shape_labels for saved in driver.project.label_schemas.all()}
     assert schemas == {"cars": ["bus"], "cars 2": ["car"]}
     assert "The trash is empty" in driver.page("trash/")
+
+
+def test_the_name_of_predictions_in_the_trash_cannot_become_one_of_labels(driver):
+    claim_label_source(driver.project, "model", "predictions")
+    record = {"uri": str(driver.folder / "0002.jpg"), "annotations": [BOX | {"source": "model"}]}
+    driver.post("assets/", records=[record], probe=False)
+    driver.post("delete-label-source/", name="model")
+    with pytest.raises(InvalidInput, match="trash holds predictions"):
+        claim_label_source(driver.project, "model", "labels")
+    driver.post("empty-trash/")
+    claim_label_source(driver.project, "model", "labels")

@@ -6,6 +6,7 @@ Each topic is a list of statements. A later version is compatible if it makes al
 import argparse
 import ast
 import gc
+import itertools
 import os
 import pkgutil
 import re
@@ -204,14 +205,15 @@ def describe_packaging(project):
 
 
 def describe_jobs():
-    """Job rows hold their kind's name and their phase's number, and chunk rows hold their step's name."""
+    """Job rows hold their kind's name, and chunk rows their step's name. New phases may come between the old ones."""
     from celery import current_app
 
     current_app.loader.import_default_modules()
     yield from (f"Messages name the task {name}" for name in current_app.tasks if name.startswith("scenebox"))
     for kind in (candidate for candidate in gc.get_objects() if type(candidate).__name__ == "JobKind"):
-        for number, step in enumerate(kind.phases):
-            yield f"Phase {number} of {kind.name} is {get_step_name(step)}"
+        phases = list(map(get_step_name, kind.phases))
+        yield from (f"{kind.name} has the phase {name}" for name in phases)
+        yield from (f"{kind.name} runs {first} before {later}" for first, later in itertools.combinations(phases, 2))
         yield from (f"{kind.name} spawns {get_step_name(step)}" for step in kind.spawned)
     yield from (f"{model._meta.app_label} has the table {model._meta.db_table}" for model in apps.get_models())
 
