@@ -58,6 +58,8 @@ class TouchedPaths:
             path = tuple(difference["path"])
             if path == ("trashed",) and difference["before"]:
                 return True  # Putting the asset back into the trash would take any later work along.
+            if path[0] == "labels" and path[3:] == ("attributes", "category_id") and (*path[:3], "label") in touched:
+                return True  # The class stays as it is, and the number of the old one would be wrong for it.
             return path in around_touched or not touched.isdisjoint(_prefixes(path))
 
         # If the entry replaced annotations and a replacement has been edited, the old ones would come back beside it.

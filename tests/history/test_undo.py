@@ -70,6 +70,17 @@ def test_later_work_is_left_alone_and_named_even_if_it_set_the_same_value(curato
     assert curator.values(ids, "weather") == [None, None, "rain", None]
 
 
+def test_the_number_of_a_class_does_not_come_back_without_its_name(curator):
+    ids = curator.write({"annotations": [{"label": "car", "category_id": 3}]})
+    path = f"assets/{ids[0]}/objects/{curator.read(ids)[0]['annotations'][0]['id']}/edit/"
+    curator.post(path, label="van")
+    change = curator.latest
+    curator.post(path, label="bus")
+    curator.undo(change)
+    [annotation] = curator.read(ids)[0]["annotations"]
+    assert (annotation["label"], annotation["attributes"]) == ("bus", {})
+
+
 def test_a_corrected_annotation_outlasts_the_undo_of_its_import(curator, colleague):
     ids = curator.write({"annotations": boxes("ant")})
     curator.write({"annotations": boxes("ant", "bus", "car")})
