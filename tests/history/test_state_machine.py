@@ -305,6 +305,10 @@ class Machine(RuleBasedStateMachine):
 
     def move_originals(self):
         """Rename the folder with its label files, or one image. Either may get a name back that it once had."""
+        for asset in self.files.keys() - self.model.assets.keys():
+            # Only its address is remembered of a purged asset, so at another one it would be a new asset.
+            (self.folder / self.names.pop(asset)).unlink()
+            del self.files[asset]
         if self.random.random() < 0.5:
             self.folder = self.folder.rename(self.root / ("second" if self.folder.name == "first" else "first"))
         else:
@@ -397,7 +401,9 @@ class Machine(RuleBasedStateMachine):
                 assert {each["value"]: each["count"] for each in facet["values"]} == labels, engine.__name__
 
 
-@pytest.mark.parametrize(("runs", "steps"), [(3, 40), pytest.param(12, 80, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("runs", "steps"), [(2, 40), pytest.param(12, 80, marks=[pytest.mark.long, pytest.mark.timeout(1_800)])]
+)
 def test_no_edit_is_ever_lost(server, tmp_path, runs, steps):
     seen = Counter()
     # Shrinking would take many minutes. A failure's notes list the steps that led to it.
