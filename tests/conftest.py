@@ -23,6 +23,7 @@ Slow fixtures
     s3, azure, postgres     SeaweedFS, Azurite, and a PostgreSQL server such as a cluster would use.
 """
 
+import gc
 import itertools
 import os
 from collections import Counter
@@ -56,6 +57,9 @@ os.environ |= {
     "HF_HUB_OFFLINE": "1",
 }
 
+# With torch and Django loaded, each full garbage collection visits a million objects.
+gc.set_threshold(20_000, 20, 20)
+
 _project_numbers = itertools.count()
 _SLOW_FIXTURES = {"real_server", "browser", "s3", "azure", "postgres", "run_script"}
 _IN_PROCESS_SERVER = pytest.StashKey()
@@ -73,6 +77,10 @@ def pytest_collection_modifyitems(config, items):
         slow_tests = Counter(item.path for item in items if item.get_closest_marker("slow"))
         items.sort(key=lambda item: -slow_tests[item.path])
     return result
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules live until the end, so no collection needs to visit them.
 
 
 @pytest.hookimpl(tryfirst=True)

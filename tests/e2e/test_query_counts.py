@@ -25,7 +25,7 @@ STATEMENTS = {
     "sets/": 7,
     "sets/set-0/": 28,
     "dashboards/": 7,
-    "data/": 10,
+    "data/": 11,
     "activity/": 8,
     "jobs/": 7,
     "jobs/{job}/": 9,

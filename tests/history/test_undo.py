@@ -21,7 +21,7 @@ def boxes(*labels):
         ("tag/", {"all": 1, "tags": "new, b"}),
         ("tag/", {"all": 1, "tags": "a", "remove": 1}),
         ("set-field/", {"all": 1, "field": "camera.lens", "value": "tele"}),
-        ("set-field/", {"all": 1, "field": "camera", "remove": 1}),
+        ("set-field/", {"all": 1, "field": "camera", "remove": 1, "confirmed": 1}),
         ("assets/{asset}/objects/{annotation}/edit/", {"label": "van", "x": 5, "y": 5, "width": 5, "height": 5}),
         ("assets/{asset}/objects/{annotation}/edit/", {"remove": 1}),
     ],
