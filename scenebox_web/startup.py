@@ -1,5 +1,6 @@
 """Brings a database from nothing, or from an earlier release, to where the server can use it."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +27,13 @@ def start_django() -> None:
         raise InvalidInput(
             "Set SCENEBOX_SECRET_KEY to one long random text, the same for every web and worker process."
         ) from None
-    django.setup()
+    # Importing makes many objects and no garbage, so collecting meanwhile would only slow every process's start.
+    gc.disable()
+    try:
+        django.setup()
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def prepare() -> None:

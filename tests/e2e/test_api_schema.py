@@ -14,8 +14,6 @@ FREE_FORM_PROPERTIES = {
     "Difference.after": "A difference holds whatever value the asset got.",
     "Conflict.mine": "A conflict holds whatever value the asset has.",
     "Conflict.file": "A conflict holds whatever value the file gives.",
-    "Conflict.mine": "A conflict holds whatever value the asset has.",
-    "Conflict.file": "A conflict holds whatever value the file gives.",
     "ErrorDetail.details": "Each error code has details of its own.",
     "Job.result": "Each kind of job has a result of its own.",
 }
