@@ -6,7 +6,7 @@ import numpy as np
 
 from curation.accounts.models import Project
 from curation.assets.differences import Difference
-from curation.assets.models import MemberChange
+from curation.assets.models import ExpiredRemoval, MemberChange
 from curation.core.causes import Cause
 from curation.core.sql import copy_rows, fetch_all, id_array
 from curation.formats.values import storable_text
@@ -49,6 +49,22 @@ def record_members(project: Project, cause: Cause, set_id: int, ids: np.ndarray,
             packed_ids=part.tobytes(),
         )
     save_change(project, cause, members=len(ids))
+
+
+def select_ever_removed(set_id: int, ids: np.ndarray) -> np.ndarray:
+    """Return those of the assets that have been removed from a set at some time, even if they are back in it now."""
+    if not len(ids):
+        return ids
+    recent = MemberChange.objects.filter(
+        set_id=set_id, were_added=False, first_id__lte=int(ids.max()), last_id__gte=int(ids.min())
+    )
+    # Expiry moves rows from the first table to the second, so reading them in this order misses none.
+    parts = [
+        np.frombuffer(packed, "<i8")
+        for rows in (recent, ExpiredRemoval.objects.filter(set_id=set_id))
+        for packed in rows.values_list("packed_ids", flat=True)
+    ]
+    return np.intersect1d(ids, np.concatenate(parts)) if parts else ids[:0]
 
 
 def save_change(project: Project, cause: Cause, assets: int = 0, members: int = 0) -> int:

@@ -273,6 +273,17 @@ class MemberChange(models.Model):
         return np.frombuffer(self.packed_ids, "<i8")
 
 
+class ExpiredRemoval(models.Model):
+    """Some assets that an expired change removed from a set. Indexing goes on leaving them out of it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="expired_removals")
+    set_id = models.BigIntegerField(db_index=True)
+    packed_ids = models.BinaryField(help_text="Ascending, as little-endian 64-bit integers.")
+
+    def __str__(self) -> str:
+        return f"Assets removed from set {self.set_id}"
+
+
 class TemporaryFile(models.Model):
     """An upload, or a part of an export. It is deleted from the store when it expires."""
 

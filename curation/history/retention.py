@@ -9,7 +9,7 @@ import time
 import numpy as np
 from django.db import transaction
 
-from curation.assets.models import Asset, Change, ChangeEntry, MemberChange
+from curation.assets.models import Asset, Change, ChangeEntry, ExpiredRemoval, MemberChange
 from curation.history.services import is_expired
 from curation.history.undo import TouchedPaths
 from scenebox import jsontext
@@ -70,6 +70,8 @@ def _delete_member_change(change: Change) -> bool:
             older.save(update_fields=["packed_ids"])
         if part.were_added:
             _forget_creation(part.asset_ids.tolist(), change)
+    if not part.were_added:
+        ExpiredRemoval.objects.create(project_id=change.project_id, set_id=part.set_id, packed_ids=part.packed_ids)
     part.delete()
     return True
 

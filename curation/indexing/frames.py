@@ -22,10 +22,11 @@ from curation.core.batching import in_batches
 from curation.core.sql import id_array
 from curation.formats.annotations import without_ids
 from curation.formats.media import MAX_BYTES, without_media_suffix
+from curation.indexing.target_sets import add_found_assets
 from curation.jobs.lease import Lease, job_step
 from curation.query.sql.compiler import compile_query
 from curation.query.sql.statements import sql
-from curation.sets.members import add_matching, lock_set_row
+from curation.sets.members import lock_set_row
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
@@ -138,7 +139,7 @@ def _write_frames(lease: Lease, changes: list[AssetChange], existing_ids: list[i
         lock_set_row(asset_set)  # All writers lock a set before they take a revision, so that none deadlock.
     written = write_assets(lease.project, changes, lease.job.pk)
     if asset_set:
-        add_matching(asset_set, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *existing_ids])))
+        add_found_assets(lease, asset_set, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *existing_ids])))
     unchanged = len(existing_ids)
     lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
 

@@ -9,10 +9,10 @@ from curation.core.batching import in_batches
 from curation.indexing import frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
 from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.predictions import warn_about_lost_labels
+from curation.indexing.target_sets import add_found_assets
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.sql.statements import sql
-from curation.sets.members import add_matching
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
 
@@ -25,14 +25,15 @@ _NO_MEDIA = (
 
 @job_step("fill_set")
 def fill_set(lease: Lease) -> None:
-    """Add the indexed folder's assets to the job's set, except those whose files are missing."""
+    """Add the indexed folder's assets to the job's set, except those that are missing or were removed from it."""
     if lease.params["set"]:
         in_folder = sql(
             "asset.project_id = {} AND starts_with(asset.uri, {}) AND NOT asset.metadata -> 'asset' ? 'missing'",
             lease.project.pk,
             storage.join(lease.params["root"], lease.params["prefix"]),
         )
-        add_matching(get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"]), in_folder)
+        asset_set = get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"])
+        add_found_assets(lease, asset_set, in_folder)
 
 
 INDEX = JobKind(

@@ -7,7 +7,7 @@ import numpy as np
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.assets.history import record_members
+from curation.assets.history import record_members, select_ever_removed
 from curation.assets.revisions import record_revision
 from curation.assets.services import check_asset_ids, is_valid_id
 from curation.core.causes import current_cause, name_change
@@ -61,10 +61,16 @@ def add_initial_members(asset_set: AssetSet, ids: np.ndarray) -> None:
         _write_members(asset_set, ids, add=True)
 
 
-def add_matching(asset_set: AssetSet, condition: Sql) -> int:
-    """Add the assets that meet an SQL condition, and return how many were new to the set."""
+@transaction.atomic
+def add_unless_removed(asset_set: AssetSet, condition: Sql) -> np.ndarray:
+    """Add the assets that meet an SQL condition, except those that were removed from the set. Return their ids."""
     statement = sql("SELECT id FROM assets_asset AS asset WHERE deleted_at IS NULL AND {}", condition)
-    return change_members(asset_set, fetch_ids(statement.text, statement.params), add=True)
+    ids = fetch_ids(statement.text, statement.params)
+    lock_set_row(asset_set)  # No removal can slip in after the earlier ones have been read.
+    removed = select_ever_removed(asset_set.pk, ids)
+    left_out = np.setdiff1d(removed, _select_members(asset_set, removed))
+    change_members(asset_set, ids[~np.isin(ids, left_out)], add=True)
+    return left_out
 
 
 def remove_members(asset_set: AssetSet, query: str | None = None, ids: Sequence[str] | None = None) -> int:
@@ -104,13 +110,17 @@ def change_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> int:
     with time_limit():
         refuse_if_locked(lock_set_row(asset_set))
         # The history must name exactly the assets whose membership changes. The row lock keeps that answer true.
-        present = [fetch_ids(_SELECT_MEMBERS, [asset_set.pk, batch]) for batch in id_arrays(ids)]
-        present_ids = np.concatenate([np.empty(0, np.int64), *present])
+        present_ids = _select_members(asset_set, ids)
         changed = np.setdiff1d(ids, present_ids) if add else present_ids
         verb, preposition = ("Add", "to") if add else ("Remove", "from")
         name_change(f"{verb} {format_count(len(changed))} {preposition} “{asset_set.name}”")
         _write_members(asset_set, changed, add)
     return len(changed)
+
+
+def _select_members(asset_set: AssetSet, ids: np.ndarray) -> np.ndarray:
+    present = [fetch_ids(_SELECT_MEMBERS, [asset_set.pk, batch]) for batch in id_arrays(ids)]
+    return np.concatenate([np.empty(0, np.int64), *present])
 
 
 def _write_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> None:

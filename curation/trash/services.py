@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, QuerySet
 
 from curation.accounts.models import Project
-from curation.assets.models import Asset, MemberChange
+from curation.assets.models import Asset, ExpiredRemoval, MemberChange
 from curation.assets.services import fetch_trashed_ids
 from curation.core.batching import in_batches
 from curation.jobs.lease import Lease, job_step
@@ -84,6 +84,7 @@ def purge_set(lease: Lease) -> None:
         asset_set = trashed.select_for_update().first()
         if asset_set and not asset_set.versions.exists():
             MemberChange.objects.filter(set_id=asset_set.pk).delete()
+            ExpiredRemoval.objects.filter(set_id=asset_set.pk).delete()
             asset_set.delete()
             lease.count(sets=1)
 

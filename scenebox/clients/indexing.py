@@ -44,7 +44,8 @@ class IndexingCalls:
         Args:
             source: The folder or prefix, as the server sees it. Only an administrator may name one outside the
                 registered sources.
-            set_id: A static set to add the assets to. It is made if it does not exist.
+            set_id: A static set to add the assets to. It is made if it does not exist. Assets that somebody has
+                removed from it stay out, and the report's `problems` say so.
             path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
             include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
         """
@@ -210,7 +211,7 @@ class IndexingCalls:
         Args:
             query: A query that picks the videos.
             fps: The number of frames to take from each second, or None for every frame.
-            set_id: A static set to add the frames to.
+            set_id: A static set to add the frames to, except those that somebody has removed from it.
             format: The frames' file format, `"jpg"` or `"png"`.
         """
         request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
