@@ -256,4 +256,10 @@ def _mark_in_effect(undo: Change) -> None:
     )
 
 
-UNDO = JobKind("undo", phases=(plan_undo, finish_undo), spawned=(undo_assets, undo_members), retry_from_start=False)
+UNDO = JobKind(
+    "undo",
+    phases=(plan_undo, finish_undo),
+    spawned=(undo_assets, undo_members),
+    retry_from_start=False,
+    is_own_change=True,
+)

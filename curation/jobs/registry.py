@@ -19,6 +19,8 @@ class JobKind:
     """The steps that the phases pass to `Lease.spawn`."""
     retry_from_start: bool = True
     """Whether a retry begins anew. That suits steps which skip what is done, and so look again at faulty files."""
+    is_own_change: bool = False
+    """Whether the job is a change by itself, even if its request shares a `SceneBox-Call` header with others."""
     needs_administrator: bool = False
     """Whether only an administrator may retry it."""
     result_template: str = ""

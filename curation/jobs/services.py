@@ -35,7 +35,7 @@ def start_job(
     """Queue a job, or return the active one with this key. `bulk` is for input too bulky for `params`."""
     cause = current_cause()
     # A request and the jobs that it starts are one change. A job that another job starts is a change of its own.
-    change_key = cause.key if cause.job_id is None else uuid.uuid4()
+    change_key = cause.key if cause.job_id is None and not kind.is_own_change else uuid.uuid4()
     while True:
         if key and (shared := project.jobs.filter(key=key, state__in=Job.ACTIVE).first()):
             return shared

@@ -111,5 +111,5 @@ def _list_with_undos(change: Change) -> list[Change]:
 
 
 DELETE_LABEL_SOURCE = JobKind(
-    "delete_label_source", phases=(plan_deletion,), spawned=(drop_labels,), retry_from_start=False
+    "delete_label_source", phases=(plan_deletion,), spawned=(drop_labels,), retry_from_start=False, is_own_change=True
 )

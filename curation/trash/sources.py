@@ -123,6 +123,7 @@ DELETE_SOURCE = JobKind(
     phases=(plan_deletion, delete_source_row, *purge.FILE_PHASES, purge.report_remaining_copies),
     spawned=(purge_source_assets, *purge.FILE_STEPS),
     retry_from_start=False,
+    is_own_change=True,
     needs_administrator=True,
     result_template="trash/results/purge.html",
 )

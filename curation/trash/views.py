@@ -14,7 +14,7 @@ from curation.accounts.access import Access
 from curation.assets.services import describe_assets, fetch_trashed_ids, find_asset
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.browse.tiles import TileBuilder
-from curation.core.causes import Cause, caused_by, name_change
+from curation.core.causes import name_change
 from curation.core.formatting import format_count
 from curation.core.pages import ProjectRequest, project_page
 from curation.history.undo import start_undo
@@ -91,9 +91,8 @@ def restore_all(request: ProjectRequest) -> HttpResponse:
     for schema in trash.schemas:
         labeling.restore_schema(schema)
     jobs = []
-    # Each job is a change of its own, so that each can be undone alone.
     for deleted in {deleted.name: deleted for deleted in trash.label_sources.reverse()}.values():
-        with caused_by(Cause("", user)), suppress(Conflict):  # One that is still being deleted stays in the trash.
+        with suppress(Conflict):  # One that is still being deleted stays in the trash.
             jobs.append(start_undo(deleted.change, user))
     if len(ids := fetch_trashed_ids(request.project)):
         jobs.append(start_move(request.project, user, ids.tolist(), trashed=False))

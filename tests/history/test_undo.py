@@ -183,3 +183,18 @@ def test_viewers_cannot_undo_and_other_projects_cannot_reach_a_change(curator, v
     assert stranger.get(f"/api/v1/projects/other/history/?asset_id={ids[0]}").status_code == 404
     assert stranger.get("/api/v1/projects/other/history/").json()["results"] == []
     assert curator.values(ids, "speed") == [1]
+
+
+def test_undos_and_deletions_are_changes_of_their_own_under_a_shared_call_header(curator, project):
+    ids = curator.write({"annotations": [{"label": "car", "source": source} for source in ("a", "b")]})
+    curator.api.defaults["HTTP_SCENEBOX_CALL"] = "one-for-the-whole-session"
+    change = curator.set_fields(ids[0], speed=1)
+    job = project.jobs.get(pk=curator.api.post(f"{API}/history/{change.pk}/undo/").json()["id"])
+    assert job.change_key != change.key  # A change that undid itself would keep its job from ever ending.
+    curator.run_jobs()
+    assert curator.values(ids, "speed") == [None]
+
+    for name in ("a", "b"):
+        curator.call("delete-label-source/", {"name": name})
+    curator.call("restore-label-source/", {"name": "b"})
+    assert [annotation["source"] for annotation in curator.read(ids)[0]["annotations"]] == ["b"]
