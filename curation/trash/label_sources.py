@@ -100,7 +100,10 @@ def purge_label_source(lease: Lease) -> None:
 
 
 def _forget_kind(project: Project, name: str) -> None:
-    """Let the name start afresh, unless labels have been written under it since."""
+    """Let the name start afresh, unless labels have been written under it since, or can still come back."""
+    # Predictions that `restore_labels` put back from a version would otherwise pass for labels.
+    if project.versions.filter(label_sources__contains=[name]).exists():
+        return
     is_in_trash = get_trashed_label_sources(project).filter(name=name).exists()
     if not is_in_trash and not Labels.objects.filter(asset__project=project, source=name).exists():
         project.label_sources.filter(name=name, round_number=None).delete()

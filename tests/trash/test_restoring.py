@@ -150,6 +150,17 @@ def test_restore_all_brings_back_every_kind_of_thing(driver):
     assert "The trash is empty" in driver.page("trash/")
 
 
+def test_purged_predictions_come_back_from_a_version_as_predictions(driver):
+    driver.post("predictions/", label_source="model", predictions={driver.ids[0]: [BOX]})
+    driver.post("sets/", name="all", query="")
+    driver.post("sets/all/versions/", label_sources=["model"])
+    driver.post("delete-label-source/", name="model")
+    driver.post("empty-trash/")
+    driver.post("restore-labels/", version="all@v1")
+    assert list(driver.assets('object(source = "model")')) == ["0000.jpg"]
+    assert driver.assets('object(label = "dog")') == {}
+
+
 def test_the_name_of_predictions_in_the_trash_cannot_become_one_of_labels(driver):
     claim_label_source(driver.project, "model", "predictions")
     record = {"uri": str(driver.folder / "0002.jpg"), "annotations": [BOX | {"source": "model"}]}
