@@ -44,3 +44,6 @@ CALL_HEADER = "SceneBox-Call"
 """Requests that send the same value in this header form one change in the history."""
 CHANGE_HEADER = "SceneBox-Change"
 """A response has this header, with the change's id, if its request has changed assets or sets."""
+LABEL_COLUMN = "label"
+"""A stream is balanced by its annotations' labels under this name. A metadata field of that name needs backticks."""
+MAX_FILE_URLS_PER_REQUEST = 500

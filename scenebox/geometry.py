@@ -1,5 +1,6 @@
 """Operations on annotation geometry. The shapes are described in docs/data-model.md."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,16 @@ def encode_mask(pixels: np.ndarray) -> RunLengths:
     changes = np.flatnonzero(column_major[1:] != column_major[:-1])
     counts = np.diff(changes, prepend=0, append=pixels.size)
     return {"size": list(pixels.shape), "counts": counts.tolist()}
+
+
+def get_crop_box(annotation: Annotation, asset: dict[str, Any]) -> tuple[int, int, int, int] | None:
+    """Return the left, top, right and bottom of the image's pixels that the annotation's box touches, if any."""
+    if asset["type"] != "image" or "bbox" not in annotation:
+        return None
+    x, y, width, height = annotation["bbox"]
+    left, right = max(0, math.floor(x)), min(asset["width"], math.ceil(x + width))
+    top, bottom = max(0, math.floor(y)), min(asset["height"], math.ceil(y + height))
+    return (left, top, right, bottom) if left < right and top < bottom else None
 
 
 def scale_annotation(annotation: Annotation, x_scale: float, y_scale: float) -> Annotation:

@@ -17,7 +17,7 @@ from scenebox.errors import (
     error_to_json,
 )
 
-_JSON_ERROR_PATHS = ("/api/", "/files/", "/vendors/", "/healthz", "/metrics")
+_JSON_ERROR_PATHS = ("/api/", "/files/", "/shards/", "/vendors/", "/healthz", "/metrics")
 
 
 def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:

@@ -39,6 +39,7 @@ SCENEBOX_STORE_LOGIN = clean_credentials(
 )
 SCENEBOX_CACHE_DIR = Path(os.environ.get("SCENEBOX_CACHE_DIR") or _data.cache).expanduser().resolve()
 SCENEBOX_VERSION_CACHE_MB = _get_positive_int("SCENEBOX_VERSION_CACHE_MB", 10_000)
+SCENEBOX_COMPACT_COPIES_MB = _get_positive_int("SCENEBOX_COMPACT_COPIES_MB", 50_000)
 SCENEBOX_S3_PUBLIC_ENDPOINT = os.environ.get("SCENEBOX_S3_PUBLIC_ENDPOINT", "")
 SCENEBOX_URL_TTL = _get_positive_int("SCENEBOX_URL_TTL", 12 * 3600, maximum=7 * 86_400)  # S3 signs for a week at most.
 SCENEBOX_LEASE_SECONDS = _get_positive_int("SCENEBOX_LEASE_SECONDS", 30)

@@ -13,6 +13,7 @@ from curation.accounts import urls as accounts_urls
 from curation.accounts.models import Project
 from curation.browse import urls as browse_urls
 from scenebox_web.monitoring.metrics import metrics
+from streaming import urls as streaming_urls
 from streaming.api import server_urlpatterns
 
 
@@ -75,6 +76,7 @@ urlpatterns = [
     path("", include(accounts_urls.server_urlpatterns)),
     path("", include(browse_urls.server_urlpatterns)),
     path("", include("curation.assets.urls")),
+    path("", include(streaming_urls.server_urlpatterns)),
     path("", include("curation.labeling.public")),
     path("projects/<str:project>/", include(_project_pages)),
 ]

@@ -35,11 +35,11 @@ class PackableVersionAdmin(VersionAdmin):
     actions = ["pack", "evict"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Version]:
-        return super().get_queryset(request).prefetch_related("snapshot__packs")
+        return super().get_queryset(request).prefetch_related("snapshot__packs", "snapshot__plans")
 
     def packed(self, version: Version) -> str:
-        packs = [pack for pack in version.snapshot.packs.all() if not pack.evicted]
-        return ", ".join(f"{pack.shard_count} shards, {filesizeformat(pack.size)}" for pack in packs) or "no"
+        pack = version.snapshot.stored_pack
+        return f"{pack.shard_count} shards, {filesizeformat(pack.size)}" if pack else "no"
 
     @admin.action(description="Pack for streaming")
     def pack(self, request: HttpRequest, versions: QuerySet[Version]) -> None:

@@ -1,4 +1,4 @@
-"""The API for manifests, eviction and the public key."""
+"""The API for manifests and their URLs, the public key, eviction, and the use of the store."""
 
 from django.urls import path
 from drf_spectacular.utils import extend_schema
@@ -13,10 +13,19 @@ from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.lookup import find_version, is_version_reference
 from curation.sets.serializers import VersionReferenceSerializer
 from curation.sets.services import get_version_or_commit
+from scenebox.errors import InvalidInput
+from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION
 from streaming import manifests, services
-from streaming.eviction import start_eviction
-from streaming.manifests import signed_manifest
-from streaming.serializers import PublicKeySerializer, StreamRequestSerializer, StreamResponseSerializer
+from streaming.eviction import start_eviction, start_freeing
+from streaming.serializers import (
+    FileNamesSerializer,
+    FileUrlsSerializer,
+    PublicKeySerializer,
+    StorageSerializer,
+    StreamRequestSerializer,
+    StreamResponseSerializer,
+)
+from streaming.usage import measure_storage
 
 
 class StreamableSets(ApiView):
@@ -45,10 +54,23 @@ class StreamableSets(ApiView):
             warnings += warn_about_indexing(self.project)
         if isinstance(version, Job):
             return _stream_response(warnings, job=version)
-        pack = services.get_or_start_pack(version, user, body["compression"], body["force_recreate"])
-        if isinstance(pack, Job):
-            return _stream_response(warnings, str(version), job=pack)
-        manifest = signed_manifest(version, pack, request.build_absolute_uri("/"), key)
+        base_url, force = request.build_absolute_uri("/"), body["force_recreate"]
+        needs_plan = body["filter"] is not None or body["selection"] or body["columns"]
+        formats = body["formats"] or [FORMAT_VERSION]
+        if needs_plan and PLAN_FORMAT_VERSION not in formats:
+            raise InvalidInput("A filter, a selection and columns need format 2 among the formats.")
+        if not needs_plan and services.choose_format(version, formats) == FORMAT_VERSION:
+            pack = services.get_or_start_shards(version, user, body["compression"], force)
+            if isinstance(pack, Job):
+                return _stream_response(warnings, str(version), job=pack)
+            manifest = manifests.signed_manifest(version, pack, base_url, key, has_all_urls=not body["formats"])
+            return _stream_response(warnings, str(version), manifest=manifest)
+        plan = services.find_plan(version, body["selection"], body["filter"])
+        built = services.get_or_start_plan(version, plan, user, force, body["columns"])
+        if isinstance(built, Job):
+            return _stream_response(warnings, str(version), job=built)
+        grant = {"version": version.pk, "compression": body["compression"], "signing_key": key.pk, "user": user.pk}
+        manifest = manifests.signed_plan_manifest(version, plan, body["columns"], base_url, key, grant)
         return _stream_response(warnings, str(version), manifest=manifest)
 
 
@@ -58,6 +80,35 @@ def _stream_response(
     return Response(
         StreamResponseSerializer({"version": version, "job": job, "manifest": manifest, "warnings": warnings}).data
     )
+
+
+class FileUrls(ApiView):
+    access = {"post": Access.READ}
+
+    @extend_schema(request=FileNamesSerializer, responses=FileUrlsSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Return expiring URLs of shards and other files that a manifest names. One that is gone is left out."""
+        names = self.body(FileNamesSerializer)["names"]
+        return Response({"urls": manifests.sign_urls(self.project, names, request.build_absolute_uri("/"))})
+
+
+class Storage(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=StorageSerializer)
+    def get(self, request: Request, project: str) -> Response:
+        """Return the bytes that the project has in the store, by kind."""
+        return Response(StorageSerializer(measure_storage(self.project)).data)
+
+
+class FreeStorage(ApiView):
+    access = {"post": Access.ADMINISTER}
+    audit_actions = {"post": "Free the files in the store that can be rebuilt"}
+
+    @extend_schema(request=None, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Remove unused files, idle compact copies, and self-contained shards whose media are packed as well."""
+        return job_started(start_freeing(self.project, self.caller.user))
 
 
 class Evictions(ApiView):
@@ -80,5 +131,11 @@ class PublicKey(ApiView):
         return Response({"public_key": manifests.current_key().public_pem})
 
 
-urlpatterns = [path("streamable-sets/", StreamableSets.as_view()), path("evictions/", Evictions.as_view())]
+urlpatterns = [
+    path("streamable-sets/", StreamableSets.as_view()),
+    path("file-urls/", FileUrls.as_view()),
+    path("evictions/", Evictions.as_view()),
+    path("storage/", Storage.as_view()),
+    path("storage/free/", FreeStorage.as_view()),
+]
 server_urlpatterns = [path("public-key/", PublicKey.as_view())]

@@ -2,7 +2,9 @@
 
 import base64
 import functools
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -11,41 +13,104 @@ from django.db import transaction
 from django.utils import timezone
 
 from curation.accounts import audit
+from curation.accounts.models import Project
 from curation.assets.signed_urls import UrlSigner
+from curation.assets.store import open_store
 from curation.core.sql import execute
 from curation.sets.models import Version
-from scenebox.errors import IntegrityError, SceneBoxError
+from scenebox.errors import IntegrityError, NotFound, SceneBoxError
 from scenebox.shards.index import encode_index
-from scenebox.shards.manifest import Manifest, StoredFile, public_key_id, sign_manifest
-from streaming.models import Pack, SigningKey
+from scenebox.shards.manifest import Manifest, PartEntry, PlanManifest, StoredFile, public_key_id, sign_manifest
+from streaming.models import Pack, PackFile, Plan, SigningKey, get_shard_key
 
 _MAX_INLINE_INDEX_BYTES = 256 * 2**10
+_MAX_URLS_IN_MANIFEST = 200
+_MAX_PRESIGNED_SHARDS = 5_000
+"""A bucket's URL takes 0.3 ms to sign, and a released client waits for ten seconds."""
 
 
-def signed_manifest(version: Version, pack: Pack, base_url: str, key: SigningKey) -> str:
+def signed_manifest(version: Version, pack: Pack, base_url: str, key: SigningKey, has_all_urls: bool = True) -> str:
     """Return the pack's manifest as a JWS, with freshly signed URLs."""
     signer = UrlSigner(base_url)
-    snapshot = version.snapshot
-    entries = pack.entries.order_by("position").select_related("shard").defer("shard__block_table")
+
+    def sign(position: int, shard_key: str) -> str:
+        if position < (_MAX_PRESIGNED_SHARDS if has_all_urls else _MAX_URLS_IN_MANIFEST):
+            return signer.stored(shard_key)
+        return signer.redirecting(shard_key) if has_all_urls else ""
+
+    columns = ("shard__name", "shard__size", "shard__sha256", "shard__samples")
+    shards = [
+        StoredFile(name, size, sha256, sign(position, get_shard_key(version.project_id, name)), samples)
+        for position, (name, size, sha256, samples) in enumerate(
+            pack.entries.order_by("position").values_list(*columns)
+        )
+    ]
     index_name = pack.index_key.rpartition("/")[2]
     manifest = Manifest(
-        project=version.project.name,
-        version=str(version),
-        snapshot=snapshot.digest,
-        classes=version.classes,
-        label_sources=version.label_sources,
-        samples=snapshot.asset_count,
-        image_size=snapshot.image_size,
+        **_describe_version(version),
+        samples=version.snapshot.asset_count,
         compression=pack.compression,
         index=StoredFile(index_name, pack.index_size, pack.index_sha256, signer.stored(pack.index_key)),
-        shards=[
-            StoredFile(shard.name, shard.size, shard.sha256, signer.stored(shard.key), shard.samples)
-            for shard in (entry.shard for entry in entries)
-        ],
+        shards=shards,
         expires_at=signer.expires_at,
         inline_index=_inline_index(pack),
     )
     return sign_manifest(manifest, private_key(key))
+
+
+def signed_plan_manifest(
+    version: Version, plan: Plan, columns: Sequence[str], base_url: str, key: SigningKey, shards_grant: dict[str, Any]
+) -> str:
+    """Return the plan's manifest as a JWS. Its cost does not grow with the number of shards."""
+    signer = UrlSigner(base_url)
+    Plan.objects.filter(pk=plan.pk).update(used_at=timezone.now())
+    files = plan.files.defer("details").order_by("pk")[:_MAX_URLS_IN_MANIFEST]
+    manifest = PlanManifest(
+        **_describe_version(version),
+        samples=sum(part["samples"] for part in plan.parts),
+        selection=plan.selection,
+        parts=[PartEntry(**part) for part in plan.parts],
+        columns={name: plan.columns[name] for name in columns},
+        expires_at=signer.expires_at,
+        urls={file.name: signer.stored(file.key) for file in files},
+        inline=_inline_plans(version.project_id, plan),
+        shards_url="" if plan.selection else signer.grant("granted-shards", shards_grant, "manifest"),
+    )
+    return sign_manifest(manifest, private_key(key))
+
+
+def sign_urls(project: Project, names: Sequence[str], base_url: str) -> dict[str, str]:
+    """Return a URL for each of these shards and plan files, except for those that the project does not have."""
+    signer = UrlSigner(base_url)
+    files = [*project.pack_files.filter(name__in=names).defer("details")]
+    copies = [file for file in files if file.kind == PackFile.Kind.COPY]
+    Plan.objects.filter(files__in=copies).update(used_at=timezone.now())  # A copy stays while a URL of it is valid.
+    shards = project.shards.filter(name__in=set(names) - {file.name for file in files}).defer("block_table")
+    return {file.name: signer.stored(file.key) for file in files} | {
+        shard.name: signer.stored(shard.key) for shard in shards
+    }
+
+
+def _describe_version(version: Version) -> dict[str, Any]:
+    return {
+        "project": version.project.name,
+        "version": str(version),
+        "snapshot": version.snapshot.digest,
+        "classes": version.classes,
+        "label_sources": version.label_sources,
+        "image_size": version.snapshot.image_size,
+    }
+
+
+def _inline_plans(project_id: int, plan: Plan) -> dict[str, str]:
+    """Return the plans of a small version's parts as base64. The loader checks them, and reports any that is lost."""
+    if sum(part["size"] for part in plan.parts) > _MAX_INLINE_INDEX_BYTES:
+        return {}
+    store, files = open_store(), [PackFile(project_id=project_id, name=part["name"]) for part in plan.parts]
+    try:
+        return {file.name: base64.b64encode(store.read(file.key)[0]).decode() for file in files}
+    except NotFound:
+        return {}
 
 
 def _inline_index(pack: Pack) -> str | None:

@@ -1,111 +1,176 @@
-"""The steps of the pack job: plan the shards, build those that are missing, then publish them together."""
+"""The job that packs a version in format 2: store the media that the project lacks, plan each part, and publish."""
 
-import hashlib
-import io
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from curation.assets.probing import map_in_threads
-from curation.assets.store import lock_store, open_store
+from django.db import transaction
+from django.utils import timezone
+
+from curation.assets.store import lock_store
 from curation.jobs.lease import Lease, job_step
+from curation.jobs.registry import JobKind
 from curation.sets.lookup import get_job_version
-from curation.sets.models import Snapshot
-from curation.sets.originals import ReadFailure, read_originals
-from curation.sets.snapshots import read_rows
+from curation.sets.originals import ReadFailure
+from curation.sets.snapshots import Rows, read_row_groups
 from scenebox.errors import IntegrityError, NotFound
-from scenebox.shards import writer
-from scenebox.shards.index import encode_index
-from streaming.models import Pack, PackedShard, Shard
-from streaming.planning import choose_compression, plan_version, sample_document
+from streaming import copies, media
+from streaming.models import PackedMedia, PackFile, Plan
+from streaming.originals import FILE_COLUMNS, read_media
+from streaming.planning import Slice, choose_locations, cut_slices, is_scattered, save_part_plan, write_part_plan
 
 
-@job_step("plan_shards")
-def plan_shards(lease: Lease) -> None:
-    """Cut the version into shards, and spawn a chunk for each that the store lacks."""
-    version = get_job_version(lease)
-    compression = lease.params["compression"]
-    if compression == "auto":
-        compression = choose_compression(version)
-    plans = plan_version(version, compression)
-    built = set() if lease.params["force"] else _built_recipes(lease, [plan["recipe"] for plan in plans])
-    missing = [plan for plan in plans if plan["recipe"] not in built]
-    lease.spawn(build_shard, missing)
-    with lease.finishing({"compression": compression, "recipes": [plan["recipe"] for plan in plans]}):
-        lease.progress(total=sum(plan["stop"] - plan["start"] for plan in missing))
-        lease.count(shards_built=0, shards_reused=len(plans) - len(missing))
+def get_job_plan(lease: Lease) -> Plan:
+    if plan := Plan.objects.select_related("snapshot").filter(pk=lease.params["plan"]).first():
+        return plan
+    raise NotFound("The version has been deleted.")
 
 
-@job_step("build_shard")
-def build_shard(lease: Lease) -> None:
-    """Write one shard. If any of its originals has changed, report each of them and write nothing."""
-    version, plan = get_job_version(lease), lease.payload
-    rows = range(plan["start"], plan["stop"])
-    label_indexes = version.class_indexes
-    lease.progress(done=len(rows))
-    is_complete = True
-    with tempfile.TemporaryFile() as file:
-        shard_writer = writer.ShardWriter(file, plan["compression"] == "gzip", plan["block_bytes"])
-        for row, media in read_originals(version.project_id, read_rows(version.snapshot, rows)):
+@job_step("plan_parts")
+def plan_parts(lease: Lease) -> None:
+    """Spawn a chunk for each part, except those that an earlier version has in common with this one."""
+    slices = cut_slices(get_job_plan(lease))
+    reusable = {} if lease.params["force"] else _find_reusable(lease, slices)
+    missing = [part for part in slices if part["recipe"] not in reusable]
+    lease.spawn(pack_part, (part | {"verify": lease.params["force"]} for part in missing))
+    with lease.finishing({"turn": lease.chunk.turn, "slices": slices, "reused": reusable}):
+        lease.count(media_packed=0, parts_planned=0, parts_reused=len(slices) - len(missing))
+
+
+def _find_reusable(lease: Lease, slices: Sequence[Slice]) -> dict[str, str]:
+    """Return, by their recipes, the names of the part plans that are in the store with all the files they name."""
+    recipes = [part["recipe"] for part in slices]
+    plans = list(lease.project.pack_files.filter(kind=PackFile.Kind.PLAN, recipe__in=recipes).order_by("pk"))
+    stored = media.find_stored(_get_files(lease, plans))
+    return {plan.recipe: plan.name for plan in plans if stored.issuperset(_get_names([plan]))}
+
+
+def _get_names(part_plans: Iterable[PackFile]) -> set[str]:
+    return {name for plan in part_plans for name in (plan.name, *plan.details["files"])}
+
+
+def _get_files(lease: Lease, part_plans: Iterable[PackFile]) -> list[PackFile]:
+    return list(lease.project.pack_files.filter(name__in=_get_names(part_plans)).defer("details"))
+
+
+@job_step("pack_part")
+def pack_part(lease: Lease) -> None:
+    """Plan one part if all its media are packed. Otherwise spawn the chunks that pack the others."""
+    plan, part = get_job_plan(lease), lease.payload
+    rows = plan.rows[part["start"] : part["stop"]]
+    digests, sizes = _read_digests(plan, rows)
+    if part["verify"]:
+        _forget_damaged_media(lease, digests)
+    candidates = media.find_locations(lease.project.pk, digests)
+    known = {location.digest for location in candidates}
+    new = []
+    for index, digest in enumerate(digests):
+        if digest not in known:
+            known.add(digest)
+            new.append(index)
+    if new:
+        shards = media.cut_into_shards(sizes[index] for index in new)
+        lease.spawn(write_media_shard, ([int(rows[index]) for index in new[shard]] for shard in shards))
+        lease.progress(total=len(new))
+        return
+    locations = choose_locations(digests, candidates)
+    if is_scattered(locations):
+        locations = copies.copy_compactly(lease.project, locations, lease.check)
+    files = write_part_plan(plan.snapshot, rows, part["recipe"], locations)
+    with lease.finishing({"turn": lease.chunk.turn, "recipe": part["recipe"], "name": files[-1].name}):
+        save_part_plan(files)
+        lease.count(parts_planned=1)
+
+
+def _read_digests(plan: Plan, rows: Rows) -> tuple[list[bytes], list[int]]:
+    digests: list[bytes] = []
+    sizes: list[int] = []
+    for group in read_row_groups(plan.snapshot, ["sha256", "bytes"], rows):
+        digests += map(bytes.fromhex, group["sha256"].to_pylist())
+        sizes += group["bytes"].to_pylist()
+    return digests, sizes
+
+
+def _forget_damaged_media(lease: Lease, digests: Sequence[bytes]) -> None:
+    """Read all that is packed of these media, and delete the rows of what is not as it should be."""
+    locations = media.list_locations(lease.project.pk, digests)
+    if damaged := list(media.find_damaged(locations)):
+        with transaction.atomic():
+            lock_store(lease.project.pk)
+            for shard in {location.shard for location in damaged}:
+                media.withdraw_plans(shard)
+                in_shard = [location.digest for location in damaged if location.shard == shard]
+                PackedMedia.objects.filter(shard=shard, digest__in=in_shard).delete()
+
+
+@job_step("write_media_shard")
+def write_media_shard(lease: Lease) -> None:
+    """Write the originals of some rows into one media shard, and report each that has changed."""
+    plan = get_job_plan(lease)
+    digests, _ = _read_digests(plan, lease.payload)
+    # The job of an overlapping set may have packed some of them while this chunk waited.
+    known = {location.digest for location in media.find_locations(lease.project.pk, digests)}
+    rows = [number for number, digest in zip(lease.payload, digests, strict=True) if digest not in known]
+
+    def read_members() -> Iterator[tuple[bytes, bytes]]:
+        for row, content in read_media(plan.snapshot, rows, FILE_COLUMNS):
             lease.check()
-            if isinstance(media, ReadFailure):
-                lease.problem(row["uri"], f"Asset {row['asset_id']}: {media.reason}")
-                is_complete = False
-            elif is_complete:
-                shard_writer.add(str(row["asset_id"]), row["format"], media, sample_document(row, label_indexes))
-        if not is_complete:
-            return
-        written = shard_writer.finish()
-        name = written.sha256 + (".tar.gz" if plan["compression"] == "gzip" else ".tar")
-        file.seek(0)
-        open_store().write(Shard(project=lease.project, name=name).key, file)
+            if isinstance(content, ReadFailure):
+                lease.problem(row["uri"], f"Asset {row['asset_id']}: {content.reason}")
+            else:
+                yield bytes.fromhex(row["sha256"]), content
+
+    shard = media.write_shard(lease.project.pk, PackFile.Kind.MEDIA, read_members())
     with lease.finishing():
-        lease.project.shards.update_or_create(recipe=plan["recipe"], defaults={"name": name, **vars(written)})
-        lease.count(shards_built=1)
+        lease.count(media_packed=len(shard.save()) if shard else 0)
+        lease.progress(done=len(lease.payload))
 
 
-@job_step("publish_pack")
-def publish_pack(lease: Lease) -> None:
-    """Make the pack visible, once all its shards have been seen in the store."""
-    version = get_job_version(lease)
-    lease.fail_on_problems(IntegrityError, f"{version} cannot be packed, because of these originals")
-    *_, plan = lease.outputs(plan_shards)
+def _collect_parts(lease: Lease) -> list[tuple[Slice, str | None]]:
+    """Return each slice with the name of its plan's file, if it has one by now."""
+    lease.fail_on_problems(IntegrityError, f"{get_job_version(lease)} cannot be packed, because of these originals")
+    *_, outline = lease.outputs(plan_parts)
+    # What was planned before the job last started over may name files that are gone.
+    planned = {part["recipe"]: part["name"] for part in lease.outputs(pack_part) if part["turn"] > outline["turn"]}
+    names = outline["reused"] | planned
+    return [(part, names.get(part["recipe"])) for part in outline["slices"]]
+
+
+@job_step("plan_remaining_parts")
+def plan_remaining_parts(lease: Lease) -> None:
+    """Spawn a chunk for each part that had to wait for its media."""
+    lease.spawn(pack_part, [part | {"verify": False} for part, name in _collect_parts(lease) if name is None])
+
+
+@job_step("publish_plan")
+def publish_plan(lease: Lease) -> None:
+    """Make the plan visible, once all its files have been seen in the store."""
+    names = [name for _, name in _collect_parts(lease)]
     with lease.finishing():
         lock_store(lease.project.pk)
-        if _built_recipes(lease, plan["recipes"]) == set(plan["recipes"]):
-            _publish(lease, version.snapshot, plan)
+        # A part's plan loses its recipe when a shard that it names turns out to be damaged.
+        by_name = {file.name: file for file in lease.project.pack_files.filter(name__in=names).exclude(recipe="")}
+        files = _get_files(lease, by_name.values())
+        if by_name.keys() == set(names) and media.find_stored(files) == _get_names(by_name.values()):
+            _publish(get_job_plan(lease), [by_name[str(name)].details for name in names], files, lease.params["force"])
+            copies.start_trimming(lease.project)
         else:
-            lease.start_over()  # A shard that this pack was going to share has been evicted meanwhile.
+            lease.start_over()  # A file that this plan was going to share has been removed meanwhile.
 
 
-def _publish(lease: Lease, snapshot: Snapshot, plan: dict[str, Any]) -> None:
-    by_recipe = {shard.recipe: shard for shard in lease.project.shards.filter(recipe__in=plan["recipes"])}
-    shards = [by_recipe[recipe] for recipe in plan["recipes"]]
-    index = encode_index(bytes(shard.block_table) for shard in shards)
-    fields = {
-        "compression": plan["compression"],
-        "index_sha256": hashlib.sha256(index).hexdigest(),
-        "index_size": len(index),
-        "size": sum(shard.size for shard in shards),
-        "shard_count": len(shards),
-        "evicted": False,
-    }
-    open_store().write(Pack(snapshot=snapshot, **fields).index_key, io.BytesIO(index))
-    pack, _ = snapshot.packs.update_or_create(requested=lease.params["compression"], defaults=fields)
-    pack.entries.all().delete()
-    entries = (PackedShard(pack=pack, position=position, shard=shard) for position, shard in enumerate(shards))
-    PackedShard.objects.bulk_create(entries, 5_000)
+def _publish(plan: Plan, parts: list[dict[str, Any]], files: list[PackFile], drops_columns: bool) -> None:
+    own_files = [file for file in files if file.kind not in PackFile.SHARD_KINDS]
+    plan.parts = [part["entry"] for part in parts]
+    plan.size = sum(part["media_bytes"] for part in parts) + sum(file.size for file in own_files)
+    plan.shard_count = len(files) - len(own_files)
+    plan.evicted, plan.used_at = False, timezone.now()
+    if drops_columns:
+        plan.files.filter(kind=PackFile.Kind.COLUMN).update(recipe="")
+        plan.columns = {}
+    plan.save()
+    columns = [] if drops_columns else plan.files.filter(kind=PackFile.Kind.COLUMN)
+    plan.files.set([*files, *columns])
 
 
-def _built_recipes(lease: Lease, recipes: Iterable[str]) -> set[str]:
-    """Return those of the recipes whose shard has both a row and a file of the right size."""
-    store = open_store()
-
-    def is_stored(shard: Shard) -> bool:
-        try:
-            return store.stat(shard.key).size == shard.size
-        except NotFound:
-            return False
-
-    shards = list(lease.project.shards.filter(recipe__in=recipes).defer("block_table"))
-    return {shard.recipe for shard, stored in zip(shards, map_in_threads(is_stored, shards, 16), strict=True) if stored}
+PACK_MEDIA = JobKind(
+    "pack_media", phases=(plan_parts, plan_remaining_parts, publish_plan), spawned=(pack_part, write_media_shard)
+)

@@ -1,132 +1,162 @@
-"""Decides where a snapshot is cut into shards and blocks, and whether they are compressed.
+"""Makes the plan of one part of a version: writes its documents, and chooses where its media are read from.
 
-No boundary depends on labels, so editing one label rebuilds one shard.
+A version's order follows from its snapshot alone, so no choice that is made here can change it.
 """
 
 import hashlib
 import io
-from collections.abc import Iterator
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
-from curation.assets.catalogue import class_list
-from curation.sets.models import Version
-from curation.sets.originals import SnapshotRow, read_originals
-from curation.sets.snapshots import SORT_KEY_BITS, parse_annotations, read_row_groups, read_rows
-from scenebox import jsontext
-from scenebox.shards import writer
-from scenebox.shards.documents import encode_document
-from streaming.models import Pack
+from curation.sets.models import Snapshot
+from curation.sets.parts import MAX_MEAN_ROWS
+from curation.sets.snapshots import Rows, join_digests, read_row_groups
+from scenebox.shards.documents import join_document
+from scenebox.shards.manifest import PLAN_FORMAT_VERSION
+from scenebox.shards.plans import FileRef, PartPlan, encode_document_block, group_into_ranges
+from scenebox.shards.writer import TAR_UNIT
+from streaming.media import Location, cut_by_size, save_file, store_file
+from streaming.models import PackFile, Plan
 
-MAX_SHARD_BYTES = 128 * 2**20
-MAX_SHARD_SAMPLES = 20_000
-# Even a small set is halved three times, so that readers which split by shard can keep eight workers busy.
-_MIN_HALVINGS = 3
-_MIN_SAMPLES_TO_HALVE = 16
-_SAMPLE_OVERHEAD_BYTES = 2_500
-_BLOCKS_PER_SHARD = 8
-_MIN_BLOCK_BYTES = 32 * 2**10
-_MAX_BLOCK_BYTES = 768 * 2**10
-_DIGEST_BYTES = 32
-_MIN_COMPRESSION_SAVING = 0.15
-_TRIAL_SAMPLES = 64
-_TRIAL_BYTES = 8 * 2**20
+_DOCUMENTS_PER_BLOCK = 128
+_DOCUMENT_BYTES_PER_BLOCK = 2**19
+# A small set gets small blocks, so that many ranks can share it.
+_MIN_BLOCKS = 64
+_MIN_BLOCK_BYTES = 2**15
+_MAX_BLOCK_BYTES = 2**20
+_REQUEST_COST_BYTES = 2**16
+"""A request takes about as much processor time as receiving this many bytes does."""
+_MAX_COST_RATIO = 3
+MIN_WASTED_BYTES = 8 * 2**20
 
 
-class ShardPlan(TypedDict):
-    """Says how to build the shard for the rows from `start` to `stop`. It is stored as the payload of a chunk."""
+class Slice(TypedDict):
+    """Names the rows of one part, by their positions among the plan's rows. It is the payload of a chunk."""
 
     recipe: str
+    """Slices with equal recipes have equal content."""
     start: int
     stop: int
-    block_bytes: int
-    compression: str
 
 
-def plan_version(version: Version, compression: str) -> list[ShardPlan]:
-    """Return the plans of a version's shards in order. Plans with equal recipes give equal bytes."""
-    snapshot, own_indexes = version.snapshot, _encode_own_indexes(version)
-    hash_keys = np.empty(snapshot.asset_count, np.int64)
-    media_bytes = np.empty(snapshot.asset_count, np.int64)
-    digests = bytearray()
-    start = 0
-    for group in read_row_groups(snapshot, ["place", "bytes", "digest"]):
-        stop = start + len(group)
-        hash_keys[start:stop] = group["place"].to_numpy()
-        media_bytes[start:stop] = group["bytes"].to_numpy()
-        digests += b"".join(group["digest"].to_pylist())
-        start = stop
-
-    plans = []
-    for rows in cut_shards(hash_keys, media_bytes):
-        block_bytes = block_size(media_bytes[rows.start : rows.stop])
-        # The recipe leaves the project's label indexes out, because a project never changes one.
-        settings = f"{writer.FORMAT_VERSION} {compression} {block_bytes} ".encode()
-        row_digests = digests[_DIGEST_BYTES * rows.start : _DIGEST_BYTES * rows.stop]
-        recipe = hashlib.sha256(settings + own_indexes + row_digests).hexdigest()
-        plans.append(
-            ShardPlan(recipe=recipe, start=rows.start, stop=rows.stop, block_bytes=block_bytes, compression=compression)
-        )
-    return plans
+def cut_slices(plan: Plan) -> list[Slice]:
+    """Return the slices of a plan's parts. They are the snapshot's own, unless it is filtered or of format 1."""
+    snapshot, rows = plan.snapshot, plan.rows
+    if not plan.selection and snapshot.digest == join_digests(file.digest for file in snapshot.files):
+        bounds = [(file.digest, file.rows.start, file.rows.stop) for file in snapshot.files if file.rows]
+    else:
+        starts = range(0, len(rows), MAX_MEAN_ROWS)
+        bounds = [(f"{snapshot.digest} {plan.selection} {n}", n, min(n + MAX_MEAN_ROWS, len(rows))) for n in starts]
+    return [Slice(recipe=make_recipe(content), start=start, stop=stop) for content, start, stop in bounds]
 
 
-def _encode_own_indexes(version: Version) -> bytes:
-    """Return the label indexes that are not the project's. Only a version that has held predictions has any."""
-    shared = set(enumerate(class_list(version.project)))
-    own = [entry for entry in enumerate(version.classes) if entry not in shared]
-    return jsontext.dumps(own) if own else b""
+def make_recipe(*ingredients: str) -> str:
+    return hashlib.sha256(repr((PLAN_FORMAT_VERSION, *ingredients)).encode()).hexdigest()
 
 
-def cut_shards(hash_keys: np.ndarray, media_bytes: np.ndarray) -> list[range]:
-    """Return the rows of each shard.
-
-    The hash space is halved until each part is small enough, so a new asset affects only its own part.
-    """
-    offsets = np.concatenate([[0], np.cumsum(media_bytes + _SAMPLE_OVERHEAD_BYTES)])
-
-    def cut(rows: range, low: int, halvings: int) -> Iterator[range]:
-        too_large = offsets[rows.stop] - offsets[rows.start] > MAX_SHARD_BYTES or len(rows) > MAX_SHARD_SAMPLES
-        too_few_shards = halvings < _MIN_HALVINGS and len(rows) >= _MIN_SAMPLES_TO_HALVE
-        if len(rows) > 1 and halvings < SORT_KEY_BITS and (too_large or too_few_shards):
-            middle = low + 2 ** (SORT_KEY_BITS - halvings - 1)
-            split = int(np.searchsorted(hash_keys, middle))
-            yield from cut(range(rows.start, split), low, halvings + 1)
-            yield from cut(range(split, rows.stop), middle, halvings + 1)
-        elif rows:
-            yield rows
-
-    return list(cut(range(len(hash_keys)), 0, 0))
+def choose_block_samples(samples: int, total_bytes: int) -> int:
+    """Return how many samples the loader fetches together. A power of two lines up with the document blocks."""
+    block_bytes = min(max(total_bytes // _MIN_BLOCKS, _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES)
+    return 2 ** (max(1, block_bytes * samples // total_bytes).bit_length() - 1)
 
 
-def block_size(media_bytes: np.ndarray) -> int:
-    """Return a shard's block size. Small shards get small blocks, so that many ranks can share a small set."""
-    shard_bytes = int(media_bytes.sum()) + _SAMPLE_OVERHEAD_BYTES * len(media_bytes)
-    return min(max(shard_bytes // _BLOCKS_PER_SHARD, _MIN_BLOCK_BYTES), _MAX_BLOCK_BYTES)
+def choose_locations(digests: Sequence[bytes], candidates: Sequence[Location]) -> list[Location]:
+    """Return a place for each digest, of which each must have a candidate, so that the part is cheap to read."""
+    oldest = {location.digest: location for location in reversed(candidates)}
+    choices = [[oldest[digest] for digest in digests]]
+    if len(oldest) < len(candidates):
+        by_shard = defaultdict(list)
+        for location in candidates:
+            by_shard[location.shard].append(location)
+        # The fullest shard comes last, and so wins.
+        ranked = sorted(by_shard.values(), key=lambda found: sum(each.length for each in found) / found[0].shard.size)
+        densest = {location.digest: location for found in ranked for location in found}
+        choices.append([densest[digest] for digest in digests])
+    return min(choices, key=_estimate_cost) if len(choices) > 1 else choices[0]
 
 
-def choose_compression(version: Version) -> str:
-    """Return "gzip" if it shrinks the first samples enough, and "none" otherwise.
-
-    A set keeps the choice made for its earlier versions, or a borderline set would lose all its shards.
-    """
-    earlier = Pack.objects.filter(requested="auto", snapshot__versions__asset_set=version.asset_set)
-    if pack := earlier.filter(snapshot=version.snapshot).first() or earlier.order_by("created_at").last():
-        return pack.compression
-    label_indexes = dict.fromkeys(version.classes, 0)
-    trials = [writer.ShardWriter(io.BytesIO(), gzip, _TRIAL_BYTES) for gzip in (False, True)]
-    tried_bytes = 0
-    for row, media in read_originals(version.project_id, read_rows(version.snapshot, range(_TRIAL_SAMPLES))):
-        if isinstance(media, bytes):
-            for trial in trials:
-                trial.add("trial", row["format"], media[:_TRIAL_BYTES], sample_document(row, label_indexes))
-        tried_bytes += row["bytes"]
-        if tried_bytes > _TRIAL_BYTES:
-            break
-    plain, compressed = (trial.finish().size for trial in trials)
-    return "gzip" if compressed < plain * (1 - _MIN_COMPRESSION_SAVING) else "none"
+def is_scattered(locations: Sequence[Location]) -> bool:
+    """Return whether these media are so small and so far apart that a compact copy is worth its space."""
+    # Media that several samples share are fetched more than once from any copy.
+    distinct = list({location.digest: location for location in locations}.values())
+    useful = sum(location.length + TAR_UNIT for location in distinct)
+    cost = _estimate_cost(distinct)
+    return cost > _MAX_COST_RATIO * useful and cost - useful > MIN_WASTED_BYTES
 
 
-def sample_document(row: SnapshotRow, label_indexes: dict[str, int]) -> bytes:
-    """Return the JSON that lies beside a sample's media in a shard."""
-    return encode_document(jsontext.loads(row["metadata"]), parse_annotations(row, label_indexes))
+def _estimate_cost(locations: Sequence[Location]) -> int:
+    """Return what fetching these media block by block costs, in bytes."""
+    shards, offsets, lengths = np.array([(each.shard.pk, each.offset, each.length) for each in locations]).T
+    block_samples = choose_block_samples(len(lengths), int(lengths.sum()) + TAR_UNIT * len(lengths))
+    blocks = np.arange(len(lengths)) // block_samples
+    order, bounds = group_into_ranges(shards * len(lengths) + blocks, offsets, lengths)
+    first, last = order[bounds[:-1]], order[bounds[1:] - 1]
+    return int((offsets[last] + lengths[last] - offsets[first] + _REQUEST_COST_BYTES).sum())
+
+
+def write_part_plan(snapshot: Snapshot, rows: Rows, recipe: str, locations: Sequence[Location]) -> list[PackFile]:
+    """Write a part's documents and its plan into the store, and return their unsaved rows."""
+    block_rows, block_offsets, block_digests = [0], [0], []
+    total_bytes = sum(location.length for location in locations)
+    with tempfile.TemporaryFile() as file:
+        for samples in _read_document_blocks(snapshot, rows):
+            block = encode_document_block(samples)
+            file.write(block)
+            block_rows.append(block_rows[-1] + len(samples))
+            block_offsets.append(file.tell())
+            block_digests.append(hashlib.sha256(block).digest())
+            total_bytes += sum(len(document) for _, _, document in samples)
+        documents = store_file(snapshot.project_id, PackFile.Kind.DOCUMENTS, "documents", file)
+    files = [documents, *{location.shard.name: location.shard for location in locations}.values()]
+    indexes = {file.name: index for index, file in enumerate(files)}
+    content = PartPlan(
+        files=[FileRef(file.name, file.size) for file in files],
+        block_rows=np.array(block_rows, "<u4"),
+        block_offsets=np.array(block_offsets, "<u8"),
+        block_digests=np.array(block_digests, "V32"),
+        shards=np.array([indexes[location.shard.name] for location in locations], "<u4"),
+        offsets=np.array([location.offset for location in locations], "<u4"),
+        lengths=np.array([location.length for location in locations], "<u4"),
+    )
+    plan = store_file(snapshot.project_id, PackFile.Kind.PLAN, "plan", io.BytesIO(content.encode()))
+    plan.recipe = recipe
+    plan.details = {
+        "entry": {
+            "name": plan.name,
+            "size": plan.size,
+            "samples": len(rows),
+            "bytes": total_bytes,
+            "block_samples": choose_block_samples(len(rows), total_bytes),
+        },
+        "files": list(indexes),
+        "media_bytes": sum(location.length for location in locations),
+    }
+    return [documents, plan]
+
+
+def _read_document_blocks(snapshot: Snapshot, rows: Rows) -> Iterator[list[tuple[int, bytes, bytes]]]:
+    """Yield each block's samples as their asset ids, the digests of their media, and their documents."""
+    pending: list[tuple[int, bytes, bytes]] = []
+    for group in read_row_groups(snapshot, ["asset_id", "sha256", "metadata", "annotations"], rows):
+        texts = (group[name].cast(pa.large_binary()).to_pylist() for name in ("metadata", "annotations"))
+        digests = map(bytes.fromhex, group["sha256"].to_pylist())
+        pending += zip(group["asset_id"].to_pylist(), digests, map(join_document, *texts), strict=True)
+        sizes = (len(document) for _, _, document in pending)
+        *full, last = cut_by_size(sizes, _DOCUMENT_BYTES_PER_BLOCK, _DOCUMENTS_PER_BLOCK)
+        yield from (pending[block] for block in full)
+        pending = pending[last]
+    if pending:
+        yield pending
+
+
+def save_part_plan(files: Sequence[PackFile]) -> str:
+    """Save what `write_part_plan` returned, and return the name of the plan's file. Call this in a transaction."""
+    *_, plan = map(save_file, files)
+    if not plan.recipe:
+        PackFile.objects.filter(pk=plan.pk).update(recipe=files[-1].recipe)
+    return plan.name

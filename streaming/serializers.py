@@ -5,7 +5,11 @@ from rest_framework import serializers
 from curation.core.api import QueryField
 from curation.jobs.serializers import JobSerializer
 from curation.sets.serializers import exact_label_sources_field, label_sources_field
-from scenebox.constants import COMPRESSIONS
+from scenebox.constants import COMPRESSIONS, MAX_FILE_URLS_PER_REQUEST
+from streaming.services import FORMATS
+from streaming.usage import KINDS
+
+_MAX_COLUMNS = 8
 
 
 class StreamRequestSerializer(serializers.Serializer):
@@ -16,6 +20,20 @@ class StreamRequestSerializer(serializers.Serializer):
     compression = serializers.ChoiceField(COMPRESSIONS, default="auto")
     force_recreate = serializers.BooleanField(default=False)
     key_id = serializers.CharField(default=None, allow_null=True, help_text="To sign with; by default the newest.")
+    formats = serializers.ListField(
+        child=serializers.ChoiceField(FORMATS),
+        default=list,
+        max_length=len(FORMATS),
+        help_text="The formats that the caller reads. Without any, it gets format 1 with a URL for every shard.",
+    )
+    selection = serializers.CharField(default="", allow_blank=True, help_text="From the manifest of an earlier filter.")
+    filter = QueryField(default=None, allow_null=True, help_text="Keeps the samples whose frozen content matches.")
+    columns = serializers.ListField(
+        child=serializers.CharField(max_length=1_000),
+        default=list,
+        max_length=_MAX_COLUMNS,
+        help_text="Metadata fields, or `label`, whose values the caller draws samples by.",
+    )
 
 
 class StreamResponseSerializer(serializers.Serializer):
@@ -23,6 +41,19 @@ class StreamResponseSerializer(serializers.Serializer):
     job = JobSerializer(allow_null=True)
     manifest = serializers.CharField(allow_null=True, help_text="A JWS, once there is no job to wait for.")
     warnings = serializers.ListField(child=serializers.CharField(), help_text="What the caller may not have meant.")
+
+
+class FileNamesSerializer(serializers.Serializer):
+    names = serializers.ListField(child=serializers.CharField(max_length=100), max_length=MAX_FILE_URLS_PER_REQUEST)
+
+
+class FileUrlsSerializer(serializers.Serializer):
+    urls = serializers.DictField(child=serializers.CharField(), help_text="By the files' names.")
+
+
+class StorageSerializer(serializers.Serializer):
+    def get_fields(self) -> dict[str, serializers.Field]:
+        return {name: serializers.IntegerField(help_text=kind.description) for name, kind in KINDS.items()}
 
 
 class PublicKeySerializer(serializers.Serializer):

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Collection
 from typing import Any
 
 from django.conf import settings
@@ -30,6 +31,15 @@ class UrlSigner:
         presigned = open_store().presigned_url(key, settings.SCENEBOX_URL_TTL)
         return presigned or self._sign_server_url({"key": key}, key.rpartition("/")[2])
 
+    def redirecting(self, key: str) -> str:
+        """Do as `stored` does, but sooner: a bucket's URL is signed only when the server is asked for the file."""
+        return self._sign_server_url({"key": key, "redirects": True}, key.rpartition("/")[2])
+
+    def grant(self, route: str, target: dict[str, Any], name: str) -> str:
+        """Return a URL of a route that takes a grant and a name, and passes both to `read_grant`."""
+        grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self.expires_at, "name": name})
+        return self._base_url + reverse(route, args=[grant, name])
+
     def original(self, asset: Asset) -> str:
         """Return a URL for the asset's own file."""
         source = self._get_resolver(asset.project_id).open(asset.source.uri)
@@ -38,17 +48,16 @@ class UrlSigner:
         return presigned or self._sign_server_url({"asset": asset.pk}, name)
 
     def _sign_server_url(self, target: dict[str, Any], name: str) -> str:
-        grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self.expires_at, "name": name})
-        return self._base_url + reverse("file", args=[grant, name])
+        return self.grant("file", target, name)
 
 
-def read_grant(grant: str, name: str) -> dict[str, Any]:
-    """Return the store `key` or the `asset` id that a URL's signed part grants, unless it is forged or expired."""
+def read_grant(grant: str, name: str, kinds: Collection[str] = ("key", "asset")) -> dict[str, Any]:
+    """Return what a URL's signed part grants, unless it is forged or expired, or has none of the keys in `kinds`."""
     try:
         target = signing.Signer(salt=_SALT).unsign_object(grant)
     except signing.BadSignature:
         target = None
-    if target is None or target["name"] != name:
+    if target is None or target["name"] != name or target.keys().isdisjoint(kinds):
         raise PermissionDenied("This link is not valid.")
     # The expiry was rounded down to a whole second.
     if time.time() >= target["until"] + 1:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import IO
 
 from django.contrib.auth.decorators import login_not_required
-from django.http import FileResponse, HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.views.decorators.http import require_safe
 
@@ -18,6 +18,7 @@ from curation.assets.store import open_store
 from curation.formats.media import CONTENT_TYPES
 from scenebox.errors import NotFound
 
+_REDIRECT_SECONDS = 600
 _ONE_RANGE = re.compile(r"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))")
 
 
@@ -25,6 +26,8 @@ _ONE_RANGE = re.compile(r"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))")
 @require_safe
 def signed_file(request: HttpRequest, grant: str, name: str) -> HttpResponseBase:
     target = read_grant(grant, name)
+    if target.get("redirects") and (url := open_store().presigned_url(target["key"], _REDIRECT_SECONDS)):
+        return HttpResponseRedirect(url)
     file = open_store().open(target["key"]) if "key" in target else _open_original(target["asset"])
     size = file.seek(0, os.SEEK_END)
     wanted = _parse_range(request.headers.get("Range", ""), size)

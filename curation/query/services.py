@@ -130,6 +130,12 @@ def matching_ids(project: Project, query: str, version: str = "") -> np.ndarray:
     return run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version)
 
 
+def matching_rows(project: Project, query: str, version: str) -> np.ndarray:
+    """Return the ascending numbers of those rows of a version's snapshot that match."""
+    ids = matching_ids(project, query, version)
+    return read_version(project, version, lambda snapshot: snapshot.get_row_numbers(ids))
+
+
 def find_page(
     project: Project,
     query: str,

@@ -93,4 +93,4 @@ class VersionAdmin(ReadOnlyAdmin):
     list_display = ["__str__", "project", "snapshot__asset_count", "label_sources", "message", "created_at"]
     list_filter = ["project"]
     list_select_related = ["asset_set", "project", "snapshot"]
-    exclude = ["checked_revision"]
+    exclude = ["checked_revision", "checked_condition"]

@@ -1,38 +1,43 @@
-"""Reads a set's members from the database, all at one instant, and writes them as a snapshot file."""
+"""Reads from the database what a commit needs: which of a set's members have changed, and the rows of those."""
 
+import hashlib
 import itertools
-from array import array
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from django.db import transaction
 
-from curation.assets.label_sources import get_prediction_sources
-from curation.assets.revisions import current_revision
+from curation.accounts.models import Project
+from curation.assets.revisions import changed_asset_ids, changed_member_ids, current_revision
 from curation.core.batching import in_batches_of_bytes
-from curation.core.sql import execute, stream_rows
+from curation.core.sql import execute, fetch_ids, id_arrays, stream_rows
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
-from curation.query.sql.compiler import compile_query
+from curation.query.language import tree
+from curation.query.language.fields import Catalogue
+from curation.query.language.resolver import resolve_query
+from curation.query.sql.compiler import compile_tree
 from curation.query.sql.statements import Sql, sql
 from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet
-from curation.sets.snapshots import SORT_KEY_SQL, build_record_batch, write_snapshot
+from curation.sets.snapshots import SORT_KEY_SQL, build_record_batch
 from scenebox import jsontext
-from scenebox.errors import IntegrityError, name_some
 
 _BYTES_PER_BATCH = 2**17
 """This is less than a socket's buffer, so PostgreSQL goes on sending while a batch is processed."""
+_SPARE_LOG_ENTRIES = 2_000_000
+_IMAGE_SIDE = "CASE WHEN facts ->> 'type' = 'image' THEN (facts -> '{}')::bigint END"
 _COLUMNS = {
     "asset_id": ("asset.id", "int8"),
     "place": (SORT_KEY_SQL, "int8"),
     "source": ("source_id", "int8"),
     **{name: (name, "text") for name in ("uri", "version_id")},
-    **{name: (f"facts ->> '{name}'", "text") for name in ("sha256", "format", "type")},
-    **{name: (f"(facts -> '{name}')::bigint", "int8") for name in ("bytes", "height", "width")},
+    **{name: (f"facts ->> '{name}'", "text") for name in ("sha256", "format")},
+    "bytes": ("(facts -> 'bytes')::bigint", "int8"),
+    **{f"image_{side}": (_IMAGE_SIDE.format(side), "int8") for side in ("height", "width")},
     "missing": ("facts @> '{\"missing\": true}'", "bool"),
     "labelled": ("coalesce(sources, '{}')", "text[]"),
     "metadata": ("metadata::text", "bytea"),
@@ -41,117 +46,142 @@ _COLUMNS = {
 """These are the columns that a commit reads, each with its SQL expression and its PostgreSQL type."""
 
 
-class UnprobedMembers(Exception):
-    """Some members have no digest yet."""
+class Membership(NamedTuple):
+    """The ascending ids of a set's members at one revision."""
+
+    ids: np.ndarray
+    revision: int
+    condition: str
+    """This is a digest of the SQL that chose them. It changes with the query, and with what the query's names mean."""
+
+
+NO_MEMBERS = Membership(np.empty(0, np.int64), revision=0, condition="")
+
+
+class Changes(NamedTuple):
+    """Says how to get from a set's earlier rows to its present ones."""
+
+    members: Membership
+    dropped: np.ndarray
+    """The earlier rows of these assets go, because the assets have left the set or have been written."""
+    fresh: np.ndarray
+    """The rows of these assets must be read."""
 
 
 @dataclass
-class Capture:
-    """What a commit learns about a set while it writes the snapshot."""
+class Unusable:
+    """Collects what keeps rows out of a snapshot."""
 
-    revision: int
-    query: str
-    digest: str = ""
-    media_bytes: int = 0
-    asset_ids: array = field(default_factory=lambda: array("q"))
-    labels: Counter[str] = field(default_factory=Counter)
-    prediction_sources: frozenset[str] = frozenset()
-    project_classes: set[str] = field(default_factory=set)
-    """If there are `prediction_sources`, these are the labels that the other sources have."""
-    image_sizes: set[tuple[int, int] | None] = field(default_factory=set)
-    """Collecting stops at two sizes, since it only matters whether all agree. None stands for other media."""
-
-
-def capture_set(asset_set: AssetSet, label_sources: list[str], file: IO[bytes], check: Callable[[], None]) -> Capture:
-    """Write the set's snapshot into `file`. `check` is called often, so that a cancelled job stops soon."""
-    with _repeatable_read():
-        asset_set.refresh_from_db()
-        capture = Capture(current_revision(asset_set.project), asset_set.query)
-        capture.prediction_sources = get_prediction_sources(asset_set.project) & set(label_sources)
-        roots = dict(asset_set.project.sources.values_list("pk", "uri"))
-        with closing(
-            _stream_members(compile_query(asset_set.project, members_query(asset_set)), label_sources)
-        ) as rows:
-
-            def batches() -> Iterator[pa.RecordBatch]:
-                for columns in _check_missing_originals(asset_set, rows):
-                    check()
-                    columns["source"] = [roots[source_id] for source_id in columns["source"]]
-                    _add_to_capture(capture, columns)
-                    yield build_record_batch(columns)
-
-            capture.digest = write_snapshot(file, batches(), check)
-    return capture
-
-
-def _check_missing_originals(
-    asset_set: AssetSet, rows: Iterator[tuple[Any, ...]]
-) -> Iterator[dict[str, Sequence[Any]]]:
-    """Yield the rows as batches of columns, and raise at the end if any member's original is missing."""
-    missing: list[str] = []
-    missing_count = 0
-    for batch, _ in in_batches_of_bytes(rows, _BYTES_PER_BATCH):
-        columns: dict[str, Sequence[Any]] = dict(zip(_COLUMNS, zip(*batch, strict=True), strict=True))
-        missing_in_batch = list(itertools.compress(columns["uri"], columns["missing"]))
-        missing = (missing + missing_in_batch)[:MAX_PROBLEMS_IN_ERROR]
-        missing_count += len(missing_in_batch)
-        if not missing:
-            yield columns
-    if missing:
-        raise IntegrityError(
-            f"{asset_set} cannot be committed: {missing_count:,} of its originals have vanished or are broken: "
-            f"{name_some(missing, missing_count)}. Restore them and index again, or take the assets with "
-            "asset.missing = true out of the set.",
-            {"problems": [{"path": uri, "reason": "The original is missing."} for uri in missing]},
-        )
+    missing: list[str] = field(default_factory=list)
+    """These are the first URIs of the originals that are missing."""
+    missing_count: int = 0
+    has_unprobed: bool = False
 
 
 @contextmanager
-def _repeatable_read() -> Iterator[None]:
+def repeatable_read() -> Iterator[None]:
+    """Run the block in a transaction that sees the database at one instant."""
     with transaction.atomic(durable=True):
         execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off")
         yield
 
 
-def _add_to_capture(capture: Capture, columns: dict[str, Sequence[Any]]) -> None:
-    """Add a batch to the totals, and join the annotations of each asset's label sources into one list."""
-    if None in columns["sha256"]:
-        raise UnprobedMembers
-    joined = []
-    for lists in columns["annotations"]:
-        annotations = [annotation for source_annotations in jsontext.loads(lists) for annotation in source_annotations]
-        capture.labels.update([annotation["label"] for annotation in annotations])
-        if capture.prediction_sources:
-            hidden = capture.prediction_sources
-            capture.project_classes.update(each["label"] for each in annotations if each["source"] not in hidden)
-        joined.append(jsontext.dumps(annotations))
-    columns["annotations"] = joined
-    capture.asset_ids.extend(columns["asset_id"])
-    capture.media_bytes += sum(columns["bytes"])
-    if len(capture.image_sizes) < 2:
-        sizes = set(zip(columns["type"], columns["height"], columns["width"], strict=True))
-        capture.image_sizes |= {(height, width) if type_name == "image" else None for type_name, height, width in sizes}
+def find_changes(asset_set: AssetSet, earlier: Membership) -> Changes:
+    """Compare a set with its earlier state. Unless its query has changed, only written assets are looked at."""
+    project = asset_set.project
+    catalogue = Catalogue(project)
+    node = resolve_query(catalogue, members_query(asset_set))
+    condition = compile_tree(catalogue, node)
+    digest = hashlib.sha256(repr(condition).encode()).hexdigest()
+    written = _find_written(project, earlier)
+    if written is None:
+        written, doubtful = earlier.ids, None
+    else:
+        doubtful = _find_doubtful(project, node, written, earlier.revision) if digest == earlier.condition else None
+    select = sql("SELECT id FROM assets_asset AS asset WHERE {}", condition)
+    if doubtful is None:
+        ids = fetch_ids(select.text, select.params)
+    else:
+        among = f"{select.text} AND id = ANY(%s::bigint[])"
+        matches = [fetch_ids(among, [*select.params, batch]) for batch in id_arrays(doubtful)]
+        ids = np.sort(np.concatenate([_without(earlier.ids, doubtful), *matches]))
+    kept = _without(earlier.ids[np.isin(earlier.ids, ids)], written)
+    return Changes(Membership(ids, current_revision(project), digest), _without(earlier.ids, kept), _without(ids, kept))
 
 
-def _stream_members(condition: Sql, label_sources: list[str]) -> Generator[tuple[Any, ...], None, None]:
-    """Yield the members in the order of their ids, which is their order on disk.
+def _find_written(project: Project, earlier: Membership) -> np.ndarray | None:
+    """Return the assets that have been written since, or None if reading the whole set costs less than listing them."""
+    if earlier is NO_MEMBERS:
+        return None
+    most = len(earlier.ids) + _SPARE_LOG_ENTRIES
+    logged = changed_asset_ids(project.pk, earlier.revision, most)
+    return np.unique(logged) if len(logged) < most else None
 
-    `OFFSET 0` makes PostgreSQL sort the ids alone, before it fetches the large documents.
+
+def _find_doubtful(project: Project, node: tree.Node, written: np.ndarray, revision: int) -> np.ndarray | None:
+    """Return the assets that may have begun or ceased to match, or None if the log does not name them all."""
+    doubtful = written
+    for members in set(tree.walk(node)):
+        if isinstance(members, tree.StoredMembers) and not members.digest:
+            if (moved := changed_member_ids(project.pk, members.owner_id, revision)) is None:
+                return None
+            doubtful = np.union1d(doubtful, moved)
+    return doubtful
+
+
+def _without(ids: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return ids[~np.isin(ids, others)]
+
+
+def read_assets(
+    project: Project, ids: np.ndarray, label_sources: list[str], unusable: Unusable
+) -> Generator[pa.RecordBatch, None, None]:
+    """Yield the assets as snapshot rows. No other statement can run until this is closed.
+
+    Once `unusable` has a finding, no more rows come, but the search for missing originals goes on.
     """
+    roots = dict(project.sources.values_list("pk", "uri"))
+    for id_array in id_arrays(ids):
+        with closing(_stream_assets(id_array, label_sources)) as rows:
+            for batch, _ in in_batches_of_bytes(rows, _BYTES_PER_BATCH):
+                columns: dict[str, Sequence[Any]] = dict(zip(_COLUMNS, zip(*batch, strict=True), strict=True))
+                missing = list(itertools.compress(columns["uri"], columns["missing"]))
+                unusable.missing = (unusable.missing + missing)[:MAX_PROBLEMS_IN_ERROR]
+                unusable.missing_count += len(missing)
+                unusable.has_unprobed |= None in columns["sha256"]
+                if not (unusable.missing or unusable.has_unprobed):
+                    columns["source"] = [roots[source_id] for source_id in columns["source"]]
+                    yield build_record_batch(columns | _join_annotations(columns["annotations"]))
+
+
+def _join_annotations(lists_by_asset: Sequence[bytes]) -> dict[str, Sequence[Any]]:
+    """Join the annotations of each asset's label sources into one list, and return the columns that follow from it."""
+    joined = [list(itertools.chain.from_iterable(jsontext.loads(lists))) for lists in lists_by_asset]
+    return {
+        "annotations": [jsontext.dumps(annotations) for annotations in joined],
+        "labels": [[each["label"] for each in annotations] for annotations in joined],
+        "label_sources": [[each["source"] for each in annotations] for annotations in joined],
+    }
+
+
+def _stream_assets(id_array: str, label_sources: list[str]) -> Generator[tuple[Any, ...], None, None]:
+    """Yield the assets in the order of their ids, which is their order on disk."""
     statement = sql(
         """
         SELECT {}
-        FROM (SELECT id FROM assets_asset AS asset WHERE {} ORDER BY id OFFSET 0) AS member,
-            LATERAL (SELECT *, metadata -> 'asset' AS facts FROM assets_asset WHERE id = member.id OFFSET 0) AS asset,
+        FROM unnest({}::bigint[]) AS member (id),
+            LATERAL (
+                SELECT *, metadata -> 'asset' AS facts FROM assets_asset
+                WHERE id = member.id AND deleted_at IS NULL OFFSET 0
+            ) AS asset,
             LATERAL (
                 SELECT array_agg(source) AS sources, json_agg(annotations)::text AS lists FROM (
                     SELECT * FROM assets_labels WHERE asset_id = member.id AND source = ANY({}::text[]) ORDER BY source
                 ) AS in_order
             ) AS chosen
-        ORDER BY member.id
         """,
         Sql(", ".join(expression for expression, _ in _COLUMNS.values())),
-        condition,
+        id_array,
         label_sources,
     )
     return stream_rows(statement.text, statement.params, [read_as for _, read_as in _COLUMNS.values()])

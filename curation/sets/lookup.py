@@ -13,7 +13,7 @@ from curation.query.language.fields import suggest_names
 from curation.query.language.parser import did_you_mean
 from curation.query.language.resolver import LiveSet
 from curation.query.language.tree import StoredMembers
-from curation.sets.models import AssetSet, SetMember, Snapshot, SnapshotMember, Version
+from curation.sets.models import AssetSet, MemberBlock, SetMember, Snapshot, SnapshotPart, Version
 from curation.sets.snapshots import read_row_groups
 from scenebox.errors import InvalidInput, NotFound
 
@@ -110,7 +110,7 @@ def resolve_members(project: Project, reference: str) -> StoredMembers | LiveSet
     """Tell the query language where the members of the set or version in `in_set(...)` come from."""
     if is_version_reference(reference):
         snapshot = find_version(project, reference).snapshot
-        return StoredMembers(SnapshotMember._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
+        return StoredMembers(MemberBlock._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
     asset_set = find_set(project, reference)
     if asset_set.live:
         return LiveSet(asset_set.slug, asset_set.query)
@@ -137,6 +137,24 @@ def snapshot_exists(project_id: int, digest: str) -> bool:
 def members_query(reference: str | AssetSet | Version) -> str:
     """Return the query that matches the members of a set or version."""
     return f"in_set({json.dumps(str(reference), ensure_ascii=False)})"
+
+
+def get_newest_version(asset_set: AssetSet, label_sources: list[str]) -> Version | None:
+    return asset_set.versions.filter(label_sources=label_sources).order_by("number").last()
+
+
+def find_used_snapshot_files(project_id: int, digests: list[str]) -> set[str]:
+    """Return those of the digests that name a file of one of the project's snapshots."""
+    whole = Snapshot.objects.filter(project=project_id, digest__in=digests)
+    parts = SnapshotPart.objects.filter(snapshot__project=project_id, digest__in=digests)
+    return {*whole.values_list("digest", flat=True), *parts.values_list("digest", flat=True)}
+
+
+def get_job_set(lease: Lease) -> AssetSet:
+    asset_set = lease.project.sets.filter(pk=lease.params["set"]).first()
+    if asset_set is None:
+        raise NotFound("The set has been deleted.")
+    return asset_set
 
 
 def get_job_version(lease: Lease) -> Version:

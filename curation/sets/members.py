@@ -1,6 +1,7 @@
 """Changes the members of static sets."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,17 +11,19 @@ from curation.accounts.models import Project
 from curation.assets.history import record_members, select_ever_removed
 from curation.assets.revisions import record_revision
 from curation.assets.services import check_asset_ids, is_valid_id
+from curation.core import bitmaps
 from curation.core.causes import current_cause, name_change
 from curation.core.formatting import format_count
 from curation.core.sql import fetch_ids, id_arrays
 from curation.query.services import Page, matching_ids
 from curation.query.sql.statements import Sql, sql, time_limit
-from curation.sets.models import AssetSet, Version
+from curation.sets.models import AssetSet, MemberBlock, Version
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
 _INSERT = "INSERT INTO sets_setmember (asset_set_id, asset_id) SELECT {}, unnest({}::bigint[])"
 _DELETE = "DELETE FROM sets_setmember WHERE asset_set_id = {} AND asset_id = ANY({}::bigint[])"
 _SELECT_MEMBERS = "SELECT asset_id FROM sets_setmember WHERE asset_set_id = %s AND asset_id = ANY(%s::bigint[])"
+_BLOCKS_PER_FETCH = 50
 _MAX_IDS_LOGGED = 10_000
 """A larger change is logged without its ids, and the query cache then reloads the set's members."""
 
@@ -82,9 +85,24 @@ def find_version_page(version: Version, limit: int, cursor: str | None) -> Page:
     """Return a page of a version's asset ids. Unlike a query, it includes those that have been deleted since."""
     if cursor and not is_valid_id(cursor):
         raise InvalidInput("The cursor is damaged.")
-    members = version.snapshot.members.filter(asset_id__gt=int(cursor or 0)).order_by("asset_id")
-    ids = list(members.values_list("asset_id", flat=True)[: limit + 1])
+    after = int(cursor or 0)
+    blocks = version.snapshot.member_blocks.filter(block__gte=bitmaps.get_block(after)).order_by("block")
+    ids: list[int] = []
+    for block in blocks.values_list("block", "bits")[: limit + 2].iterator(_BLOCKS_PER_FETCH):
+        ids += [asset_id for asset_id in bitmaps.from_blocks([block]).tolist() if asset_id > after]
+        if len(ids) > limit:
+            break
     return Page(ids[:limit], next_cursor=str(ids[limit - 1]) if len(ids) > limit else None)
+
+
+def count_in_snapshots(project: Project, ids: np.ndarray) -> Counter[int]:
+    """Return how many of the assets each of the project's snapshots holds, by its id. Zeros are left out."""
+    wanted = {block: int.from_bytes(bits) for block, bits in bitmaps.to_blocks(np.sort(ids))}
+    blocks = MemberBlock.objects.filter(snapshot__project=project, block__in=wanted)
+    counts: Counter[int] = Counter()
+    for snapshot_id, block, bits in blocks.values_list("snapshot_id", "block", "bits").iterator(1_000):
+        counts[snapshot_id] += (wanted[block] & int.from_bytes(bits)).bit_count()
+    return +counts
 
 
 def lock_set_row(asset_set: AssetSet) -> AssetSet:

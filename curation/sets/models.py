@@ -1,13 +1,16 @@
 """Sets, their versions, and the snapshots that hold the versions' content."""
 
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset
+from curation.core import bitmaps
 
 
 class SetQuerySet(models.QuerySet):
@@ -50,8 +53,20 @@ class SetMember(models.Model):
         return f"Asset {self.asset_id} in set {self.asset_set_id}"
 
 
+def get_snapshot_key(project_id: int, digest: str) -> str:
+    return f"projects/{project_id}/snapshots/{digest}.parquet"
+
+
+class SnapshotFile(NamedTuple):
+    """One of a snapshot's Parquet files, and the rows of the snapshot that it holds."""
+
+    digest: str
+    key: str
+    rows: range
+
+
 class Snapshot(models.Model):
-    """A Parquet file in the store, named by the digest of its content. Versions that are equal share one."""
+    """A version's content, which lies in Parquet files in the store. Versions that are equal share one."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="snapshots")
     digest = models.CharField(max_length=64)
@@ -59,6 +74,7 @@ class Snapshot(models.Model):
     media_bytes = models.BigIntegerField()
     image_size = ArrayField(models.IntegerField(), null=True, help_text="Height and width, if all images agree.")
     class_counts = models.JSONField(null=True, help_text="Annotations by label. Where null, a diff counts them.")
+    stream_format = models.PositiveSmallIntegerField(null=True, help_text="Of its first pack, which fixes its order.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "digest"], name="one_snapshot_per_digest")]
@@ -66,30 +82,64 @@ class Snapshot(models.Model):
     def __str__(self) -> str:
         return self.digest[:12]
 
+    @cached_property
+    def files(self) -> list[SnapshotFile]:
+        """Return the snapshot's parts in order. One of format 1 has no rows for parts, and is a single file."""
+        parts = list(self.parts.order_by("position").values_list("digest", "asset_count"))
+        files, start = [], 0
+        for digest, count in parts or [(self.digest, self.asset_count)]:
+            files.append(SnapshotFile(digest, get_snapshot_key(self.project_id, digest), range(start, start + count)))
+            start += count
+        return files
+
     @property
-    def key(self) -> str:
-        return f"projects/{self.project_id}/snapshots/{self.digest}.parquet"
+    def keys(self) -> list[str]:
+        return [file.key for file in self.files]
 
     @property
     def stored_pack(self) -> Any:
-        """Return a pack whose shards are in the store, or None. It makes no query if `packs` was prefetched."""
-        return next((pack for pack in self.packs.all() if not pack.evicted), None)
+        """Return a pack of all the rows that is in the store, or None. Prefetch `plans` and `packs` for this."""
+        packs: list[Any] = [*(plan for plan in self.plans.all() if not plan.selection), *self.packs.all()]
+        return next((pack for pack in packs if not pack.evicted), None)
+
+    def get_member_ids(self) -> np.ndarray:
+        """Return the ids of the snapshot's assets in ascending order."""
+        return bitmaps.from_blocks(self.member_blocks.values_list("block", "bits"))
 
 
-class SnapshotMember(models.Model):
-    pk = models.CompositePrimaryKey("snapshot_id", "asset_id")
-    snapshot = models.ForeignKey(Snapshot, models.CASCADE, "members", db_constraint=False, db_index=False)
-    asset = models.ForeignKey(Asset, models.DO_NOTHING, "+", db_constraint=False, db_index=False)
+class SnapshotPart(models.Model):
+    """One of a snapshot's files. Other snapshots may have a part with the same digest, and then share the file."""
+
+    snapshot = models.ForeignKey(Snapshot, models.CASCADE, related_name="parts")
+    position = models.PositiveIntegerField()
+    digest = models.CharField(max_length=64, db_index=True)
+    asset_count = models.BigIntegerField()
+    media_bytes = models.BigIntegerField()
+    size = models.BigIntegerField()
+    label_counts = models.JSONField(help_text="Annotations by label source and label.")
+    image_sizes = models.JSONField(help_text="Up to two of the heights and widths. Other media have nulls.")
 
     def __str__(self) -> str:
-        return f"Asset {self.asset_id} in snapshot {self.snapshot_id}"
+        return f"Part {self.position} of snapshot {self.snapshot_id}"
+
+
+class MemberBlock(models.Model):
+    """Says which of a range of asset ids a snapshot holds, in the layout of `curation.core.bitmaps`."""
+
+    pk = models.CompositePrimaryKey("snapshot_id", "block")
+    snapshot = models.ForeignKey(Snapshot, models.CASCADE, "member_blocks", db_constraint=False, db_index=False)
+    block = models.BigIntegerField()
+    bits = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"Block {self.block} of the members of snapshot {self.snapshot_id}"
 
 
 class Version(models.Model):
-    # RESTRICT keeps a set with versions from being deleted, and still lets the whole project be deleted.
     """A set as it was at one commit. It never changes."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="versions")
+    # RESTRICT keeps a set with versions from being deleted, and still lets the whole project be deleted.
     asset_set = models.ForeignKey(AssetSet, models.RESTRICT, related_name="versions", verbose_name="set")
     number = models.PositiveIntegerField()
     snapshot = models.ForeignKey(Snapshot, models.RESTRICT, related_name="versions")
@@ -98,6 +148,9 @@ class Version(models.Model):
     query = models.TextField(blank=True)
     message = models.TextField(blank=True)
     checked_revision = models.BigIntegerField(help_text="The last revision at which the set was found equal to it.")
+    checked_condition = models.CharField(
+        max_length=64, default="", help_text="A digest of the SQL that chose the members then."
+    )
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True)
     created_at = models.DateTimeField(auto_now_add=True)
 

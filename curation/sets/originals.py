@@ -62,7 +62,7 @@ _TOO_LARGE = ReadFailure(
 
 
 def locate_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[tuple[SnapshotRow, list[Location]]]:
-    """Yield each row with the places to try: its asset's new address if that has moved, and then the recorded one."""
+    """Yield each row with the places to try: its asset's new address or object version, and then the recorded one."""
     resolver = StorageResolver(project_id)
     for batch in in_batches(rows, _ROWS_PER_LOOKUP):
         assets = Asset.including_trash.filter(pk__in=[row["asset_id"] for row in batch if "asset_id" in row])
@@ -72,7 +72,8 @@ def locate_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[t
         }
         for row in batch:
             address = today.get(row["asset_id"]) if "asset_id" in row else None
-            candidates = [row | address, row] if address and address["uri"] != row["uri"] else [row]
+            has_moved = address and any(address[name] != row[name] for name in ("uri", "version_id"))
+            candidates = [row | address, row] if address and has_moved else [row]
             yield row, [Location(resolver.open_recorded(candidate["source"]), candidate) for candidate in candidates]
 
 

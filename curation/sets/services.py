@@ -306,6 +306,7 @@ def get_version_or_commit(
         asset_set = get_or_create_query_set(project, query)
     else:
         raise InvalidInput("Give either set_id or query.")
-    # A forced commit makes no new version of an unchanged set, but puts back a snapshot that the store has lost.
-    known = None if force else get_current_version(asset_set, sources)
-    return known or start_commit(asset_set, user, label_sources=sources)
+    if force:
+        # This makes no new version of an unchanged set, but mends a snapshot that is lost or damaged.
+        return start_commit(asset_set, user, label_sources=sources, reads_everything=True)
+    return get_current_version(asset_set, sources) or start_commit(asset_set, user, label_sources=sources)

@@ -110,16 +110,16 @@ def restore_set(request: ProjectRequest, set_id: str) -> HttpResponse:
 
 def _versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str, Any]:
     newest_first = asset_set.versions.order_by("-number").select_related("snapshot", "created_by")
-    versions = request.paginate(newest_first.prefetch_related("snapshot__packs"), _VERSIONS_PER_PAGE)
+    versions = request.paginate(newest_first.prefetch_related("snapshot__packs", "snapshot__plans"), _VERSIONS_PER_PAGE)
     newest = newest_first.first()
     commits = Q(kind__in=["commit", "commit_and_pack"], params__set=asset_set.pk)
-    packs = Q(kind="pack", params__version__in=[version.pk for version in versions])
+    packs = Q(kind__in=["pack", "pack_media"], params__version__in=[version.pk for version in versions])
     return {
         "versions": versions,
         "newest": newest,
         "may_have_changed": newest and newest.checked_revision != current_revision(request.project),
         "job": request.project.jobs.filter(commits | packs).order_by("pk").last(),
-        "snippets": build_set_snippets(request, str(newest or asset_set)),
+        "snippets": build_set_snippets(request, str(newest or asset_set), newest),
         "label_sources": label_sources(request.project),
     }
 

@@ -24,6 +24,7 @@ from curation.query.language import tree
 from curation.query.language.parser import parse_query
 from curation.query.services import matching_ids
 from curation.sets.lookup import is_version_reference, make_slug, members_query
+from curation.sets.members import count_in_snapshots
 from curation.sets.models import AssetSet, Version
 from curation.splits.models import Split
 from curation.trash.sources import fetch_asset_ids, find_schedules
@@ -118,7 +119,7 @@ def find_purge_dependants(project: Project, ids: np.ndarray) -> list[Dependants]
 def _find_for_assets(project: Project, ids: np.ndarray, what_versions_do: str) -> _Finder:
     finder = _Finder(project)
     static_sets = project.sets.listed().filter(live=False).in_bulk()
-    counts = _count_members("sets_setmember", "asset_set_id", static_sets, ids)
+    counts = _count_members(static_sets, ids)
     live_sets = _find_matching_live_sets(project, ids)
     links = (finder.link(f"{static_sets[pk].name} ({count:,})", "set", static_sets[pk].slug) for pk, count in counts)
     finder.add("Sets", "They lose these assets, even if they are locked.", links)
@@ -137,9 +138,7 @@ def _find_for_assets(project: Project, ids: np.ndarray, what_versions_do: str) -
 
 
 def _add_holders(finder: _Finder, ids: np.ndarray, consequence: str) -> None:
-    snapshot_ids = finder.project.snapshots.values_list("pk", flat=True)
-    counts = _count_members("sets_snapshotmember", "snapshot_id", snapshot_ids, ids)
-    finder.add_versions(consequence, Q(snapshot__in=[pk for pk, _ in counts]))
+    finder.add_versions(consequence, Q(snapshot__in=list(count_in_snapshots(finder.project, ids))))
 
 
 def _add_rounds_of_assets(finder: _Finder, ids: np.ndarray, consequence: str) -> None:
@@ -217,13 +216,13 @@ def find_project_dependants(project: Project) -> list[Dependants]:
     return finder.groups
 
 
-def _count_members(table: str, column: str, owner_ids: Iterable[int], ids: np.ndarray) -> list[tuple[int, int]]:
-    """Return the id of each set or snapshot that holds some of the assets, and how many. The fullest comes first."""
-    statement = f"""
-        SELECT {column}, count(*) FROM {table}
-        WHERE {column} = ANY(%s::bigint[]) AND asset_id IN (SELECT unnest(%s::bigint[])) GROUP BY 1 ORDER BY 1
+def _count_members(set_ids: Iterable[int], ids: np.ndarray) -> list[tuple[int, int]]:
+    """Return the id of each set that holds some of the assets, and how many. The fullest comes first."""
+    statement = """
+        SELECT asset_set_id, count(*) FROM sets_setmember
+        WHERE asset_set_id = ANY(%s::bigint[]) AND asset_id IN (SELECT unnest(%s::bigint[])) GROUP BY 1 ORDER BY 1
     """
-    owners = id_array(owner_ids)
+    owners = id_array(set_ids)
     counts: Counter[int] = Counter()
     for part in id_arrays(ids):
         counts.update(dict(fetch_all(statement, [owners, part])))

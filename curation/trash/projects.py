@@ -23,6 +23,7 @@ from curation.query.columnar.versions import remove_snapshot_files
 from curation.storage import Entry
 
 _ASSETS_PER_BATCH = 5_000
+_PACK_FILES_PER_BATCH = 20
 _FILES_PER_BATCH = 100
 _SECONDS_PER_SWEEP = 1.0
 
@@ -80,6 +81,8 @@ def _delete_large_rows(project: Project) -> bool:
         snapshot.delete()
     elif asset_set := project.sets.first():
         asset_set.delete()
+    elif file_ids := list(project.pack_files.values_list("pk", flat=True)[:_PACK_FILES_PER_BATCH]):
+        project.pack_files.filter(pk__in=file_ids).delete()
     elif space := project.spaces.first():
         shutil.rmtree(get_cache_folder(space), ignore_errors=True)
         space.delete()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from django.conf import settings
+from django.db.models import QuerySet
 
 from curation import storage
 from curation.accounts.models import Project
@@ -18,6 +19,7 @@ from curation.assets.models import Asset
 from curation.assets.previews import preview_key
 from curation.assets.revisions import record_revision
 from curation.assets.store import lock_store_for_deletion, open_store
+from curation.core import bitmaps
 from curation.core.batching import in_batches
 from curation.core.sql import execute, fetch_all, fetch_ids, id_array
 from curation.enrichment.matrix import remove_stale_files
@@ -27,15 +29,22 @@ from curation.indexing.frames import get_frames_folder
 from curation.jobs.lease import Lease, job_step
 from curation.labeling.models import Item, Round
 from curation.labeling.progress import lock_round, update_round_state
+from curation.sets.members import count_in_snapshots
 from curation.sets.models import Snapshot, Version
 from curation.sets.snapshots import read_row_groups
 from curation.trash.models import PurgedAsset
 from scenebox.errors import IntegrityError
+from streaming import sweeping
+from streaming.models import PackFile
 
 _FRAMES_PER_CHUNK = 500
 _DIGEST_CHARACTERS = 64
-_IS_IN_A_SNAPSHOT = """EXISTS (
-    SELECT FROM sets_snapshotmember AS member WHERE member.asset_id = purged.asset_id
+_PURGED_DIGESTS = """
+    SELECT digest FROM trash_purgedasset WHERE project_id = %s AND digest <> ''
+    EXCEPT SELECT metadata #>> '{asset,sha256}' FROM assets_asset WHERE project_id = %s
+"""
+_IS_IN_A_SNAPSHOT = f"""EXISTS (
+    SELECT FROM sets_memberblock WHERE {bitmaps.holds_sql("purged.asset_id")}
         AND snapshot_id = ANY(ARRAY(SELECT id FROM sets_snapshot WHERE project_id = %s))
 )"""
 
@@ -91,6 +100,13 @@ def _get_frame_key(project: Project, uri: str) -> str:
     return storage.relative_to(settings.SCENEBOX_STORE, uri) if is_frame else ""
 
 
+@job_step("plan_media_erasure")
+def plan_media_erasure(lease: Lease) -> None:
+    """Spawn the chunks that take the purged assets which no version holds out of the media shards."""
+    if lease.project.purged_assets.exists():
+        sweeping.spawn_sweeps(lease, inspected=lease.project.pack_files.filter(kind__in=PackFile.SHARD_KINDS))
+
+
 @job_step("plan_preview_removal")
 def plan_preview_removal(lease: Lease) -> None:
     """Spawn a chunk for each folder of previews. Those of a digest that another asset has are kept."""
@@ -98,13 +114,7 @@ def plan_preview_removal(lease: Lease) -> None:
         remove_stale_files(space)
     if not lease.project.purged_assets.exists():
         return
-    rows = fetch_all(
-        """
-        SELECT digest FROM trash_purgedasset WHERE project_id = %s AND digest <> ''
-        EXCEPT SELECT metadata #>> '{asset,sha256}' FROM assets_asset WHERE project_id = %s
-        """,
-        [lease.project.pk, lease.project.pk],
-    )
+    rows = fetch_all(_PURGED_DIGESTS, [lease.project.pk, lease.project.pk])
     by_folder = defaultdict(list)
     for (digest,) in rows:
         by_folder[preview_key(lease.project.pk, digest).rpartition("/")[0]].append(digest)
@@ -164,7 +174,8 @@ def _find_frames_in_use(lease: Lease, keys: set[str]) -> set[str]:
 @job_step("report_remaining_copies")
 def report_remaining_copies(lease: Lease) -> None:
     """Name the versions and shards that still hold a purged asset."""
-    versions, shards = [], []
+    versions = []
+    shards = [shard.key for shard in _find_media_shards(lease.project)] if lease.project.purged_assets.exists() else []
     for snapshot, group in itertools.groupby(find_holders(lease.project), lambda holder: holder.version.snapshot):
         lease.check()
         holders = list(group)
@@ -187,26 +198,31 @@ class Holder:
 
 def find_holders(project: Project) -> list[Holder]:
     """Return the versions that hold purged assets. Those that share a snapshot follow one another."""
-    rows = fetch_all(
-        """
-        SELECT snapshot.id, count(*) FROM trash_purgedasset AS purged
-        JOIN sets_snapshot AS snapshot USING (project_id)
-        JOIN sets_snapshotmember AS member ON member.snapshot_id = snapshot.id AND member.asset_id = purged.asset_id
-        WHERE project_id = %s GROUP BY snapshot.id
-        """,
-        [project.pk],
-    )
-    counts = dict(rows)
+    counts = count_in_snapshots(project, _fetch_purged_ids(project.pk))
     versions = project.versions.filter(snapshot__in=counts).select_related("asset_set", "snapshot")
     return [Holder(version, counts[version.snapshot_id]) for version in versions.order_by("snapshot", "pk")]
 
 
+def _fetch_purged_ids(project_id: int) -> np.ndarray:
+    return fetch_ids("SELECT asset_id FROM trash_purgedasset WHERE project_id = %s", [project_id])
+
+
+def _find_media_shards(project: Project) -> QuerySet[PackFile]:
+    """Return the media shards that hold the bytes of a purged asset, unless another asset has those bytes too."""
+    rows = fetch_all(
+        f"SELECT DISTINCT shard_id FROM streaming_packedmedia, ({_PURGED_DIGESTS}) AS purged (hex) "
+        "WHERE digest = decode(hex, 'hex')",
+        [project.pk, project.pk],
+    )
+    return project.pack_files.filter(pk__in=[shard_id for (shard_id,) in rows])
+
+
 def _find_shard_keys(snapshot: Snapshot) -> list[str]:
-    """Return the store's keys of the snapshot's shards that hold a purged asset."""
+    """Return the store's keys of the snapshot's self-contained shards that hold a purged asset."""
     packs = list(snapshot.packs.filter(evicted=False))
     if not packs:
         return []
-    purged_ids = fetch_ids("SELECT asset_id FROM trash_purgedasset WHERE project_id = %s", [snapshot.project_id])
+    purged_ids = _fetch_purged_ids(snapshot.project_id)
     try:
         ids = np.concatenate([group["asset_id"].to_numpy() for group in read_row_groups(snapshot, ["asset_id"])])
         is_purged = np.isin(ids, purged_ids)
@@ -224,4 +240,4 @@ def _find_shard_keys(snapshot: Snapshot) -> list[str]:
 
 FILE_PHASES = (plan_preview_removal, plan_forgetting)
 """Every job that purges assets or deletes a version ends with these phases."""
-FILE_STEPS = (remove_previews, forget_assets)
+FILE_STEPS = (*sweeping.STEPS, remove_previews, forget_assets)

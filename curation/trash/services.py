@@ -91,7 +91,7 @@ def purge_set(lease: Lease) -> None:
 
 EMPTY_TRASH = JobKind(
     "empty_trash",
-    phases=(plan_emptying, *purge.FILE_PHASES, purge.report_remaining_copies),
+    phases=(plan_emptying, purge.plan_media_erasure, *purge.FILE_PHASES, purge.report_remaining_copies),
     spawned=(purge_assets, purge_set, purge_label_source, *purge.FILE_STEPS),
     retry_from_start=False,
     needs_administrator=True,

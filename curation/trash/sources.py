@@ -120,7 +120,13 @@ def _get_auxiliary_files(source: Source) -> QuerySet[AuxiliaryFile]:
 
 DELETE_SOURCE = JobKind(
     "delete_source",
-    phases=(plan_deletion, delete_source_row, *purge.FILE_PHASES, purge.report_remaining_copies),
+    phases=(
+        plan_deletion,
+        delete_source_row,
+        purge.plan_media_erasure,
+        *purge.FILE_PHASES,
+        purge.report_remaining_copies,
+    ),
     spawned=(purge_source_assets, *purge.FILE_STEPS),
     retry_from_start=False,
     is_own_change=True,

@@ -1,7 +1,8 @@
-"""The client's calls that get a version packed into shards, fetch its signed manifest, and evict its shards."""
+"""The client's calls that get a version packed, fetch its signed manifest, and look after the store."""
 
+import dataclasses
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,10 @@ from scenebox.clients.jobs import run_job, wait_for_job
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
 from scenebox.clients.transport import Transport
 from scenebox.errors import IntegrityError, SceneBoxWarning
+from scenebox.loader.handle import ManifestHandle
+from scenebox.loader.sources import VersionSource, check_unit
 from scenebox.loader.streamable import StreamableSet
-from scenebox.shards.manifest import public_key_id, verify_manifest
+from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest, public_key_id, verify_manifest
 
 # A training run waits while its URLs are renewed, so a server that hangs must be noticed soon.
 _RENEWAL_TIMEOUT_SECONDS = 10
@@ -30,20 +33,27 @@ class StreamingCalls:
         force_recreate: bool = False,
         compression: str = "auto",
         label_sources: Iterable[str] = DEFAULT_LABEL_SOURCES,
+        classes: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
+        unit: str = "asset",
     ) -> StreamableSet:
         """Return a set, version or query, ready to be streamed. It is committed and packed first if it has changed.
 
         Args:
             set_id: A set, or a version such as `"train@v3"`. Name a version when several ranks make this call.
             query: A query, in place of `set_id`.
-            force_recreate: Whether to build every shard again.
-            compression: `"none"`, `"gzip"`, or `"auto"`, which compresses only if that saves enough.
+            force_recreate: Whether to read all that is packed of the version, and pack again what is damaged or lost.
+            compression: `"none"`, `"gzip"`, or `"auto"`, which compresses only if that saves enough. It applies to
+                self-contained shards, such as those of `shard_urls`.
             label_sources: The label sources whose annotations the samples carry. By default they are a
                 version's own, or else `ground_truth`. A version that holds others than those given is refused.
+            classes: The classes whose annotations the samples keep, or a dict from new names to lists of them.
+                `label_index` follows their order, from 0.
+            unit: `"asset"`, or `"object"` for a sample of each annotation's crop.
 
         Raises:
             IntegrityError: An original no longer matches its digest, or the manifest is not the one asked for.
         """
+        check_unit(unit)
         public_key = self._pinned_key or self.public_key()
         key_id = public_key_id(public_key)
         request = {
@@ -53,12 +63,27 @@ class StreamingCalls:
             "compression": compression,
             **build_label_source_request(label_sources),
             "key_id": key_id,
+            "formats": [FORMAT_VERSION, PLAN_FORMAT_VERSION],
         }
         version, signed = _fetch_signed_manifest(self._transport, request)
         manifest = verify_manifest(signed, public_key)
         if (manifest.project, manifest.version) != (self._transport.project, version):
             raise IntegrityError(f"The manifest is for {manifest.version} in {manifest.project}, not for {version}.")
-        return StreamableSet(signed, public_key, ManifestRenewal(self._transport, version, compression, key_id))
+        formats = [FORMAT_VERSION if isinstance(manifest, Manifest) else PLAN_FORMAT_VERSION]
+        renewal = ManifestRenewal(self._transport, version, compression, key_id, {"formats": formats})
+        source = VersionSource(ManifestHandle(signed, public_key, renewal), classes, unit)
+        return StreamableSet.from_source(source, forces_shards=force_recreate)
+
+    def storage(self) -> dict[str, int]:
+        """Return the bytes that the project has in the store, by kind. docs/storage.md describes the kinds."""
+        return self._transport.call("GET", "storage/")
+
+    def free_storage(self) -> dict[str, int]:
+        """Remove what can be rebuilt and no training needs now, and return what was freed. This needs an administrator.
+
+        That is unused files, idle compact copies, and the self-contained shards of versions whose media are packed.
+        """
+        return run_job(self._transport, "storage/free/", {})["result"]
 
     def evict_shards(self, version: str) -> dict[str, int]:
         """Delete the shards that only this version uses, and return what was freed. This needs an administrator.
@@ -84,12 +109,22 @@ class ManifestRenewal:
     compression: str
     key_id: str
     """This names the key that the loader verifies with, which the server may have replaced since."""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """These are further members of the request."""
 
     def __call__(self) -> str:
         request = {"set_id": self.version, "compression": self.compression, "key_id": self.key_id}
+        if self.options.get("filter") is not None:  # A query may take longer than a renewal.
+            return _fetch_signed_manifest(self.transport, request | self.options)[1]
         with closing(self.transport.with_timeout(_RENEWAL_TIMEOUT_SECONDS)) as transport:
-            _, signed = _fetch_signed_manifest(transport, request)
-        return signed
+            return _fetch_signed_manifest(transport, request | self.options)[1]
+
+    def with_options(self, **options: Any) -> "ManifestRenewal":
+        return dataclasses.replace(self, options=self.options | options)
+
+    def sign_urls(self, names: Sequence[str]) -> dict[str, str]:
+        with closing(self.transport.with_timeout(_RENEWAL_TIMEOUT_SECONDS)) as transport:
+            return transport.call("POST", "file-urls/", {"names": list(names)})["urls"]
 
 
 def _fetch_signed_manifest(transport: Transport, request: dict[str, Any]) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The client's calls that compare versions and check their originals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scenebox.clients.jobs import fetch_report, post_until_ready, run_job
 from scenebox.clients.sets import fetch_member_ids
@@ -40,17 +40,21 @@ class Verification:
         removed: These assets' files are gone, or can no longer be read.
         lost: These are the overwritten and removed assets of which the bucket has kept no object version.
         problems: This has a `{"path", "reason"}` dict for each file at fault.
+        only_packed: These are the lost assets of which a media shard has the last copy, so that they still stream.
+        damaged: These assets' copies in media shards are damaged. `force_recreate=True` packs them again.
     """
 
     overwritten: list[str]
     removed: list[str]
     lost: list[str]
     problems: list[dict[str, str]]
+    only_packed: list[str] = field(default_factory=list)
+    damaged: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        """Return whether every original of the version can still be had."""
-        return not self.lost
+        """Return whether every original of the version can still be had, and no packed copy is damaged."""
+        return not self.lost and not self.damaged
 
     def __repr__(self) -> str:
         return f"<Verification: {_describe_counts(self, exclude='problems')}>"
@@ -70,7 +74,7 @@ class VersionCalls:
     def verify(self, version: str) -> Verification:
         """Read every original of the version, and list those that have been overwritten or removed since."""
         job = run_job(self._transport, "verifications/", {"version": version})
-        findings = job["result"]["findings"]
+        findings = job["result"]["findings"] | job["result"]["packed"]
         ids = {name: fetch_member_ids(self._transport, finding["set"]) for name, finding in findings.items()}
         return Verification(**ids, problems=fetch_report(self._transport, job).problems)
 

@@ -3,14 +3,15 @@
 Start with `streamable.StreamableSet`. From there, a batch is made by these modules:
 
 - `stream` runs epoch after epoch for one rank. `state` saves its position, and `distributed` finds the rank.
-- `order` says which samples the rank gets, and in which order.
+- `sources` says which samples the stream has. `order` and `sampling` say which the rank gets, and in which order.
 - `epoch` starts and stops the threads and processes for one epoch.
-- `prefetch` asks for blocks ahead of need. `fetch` gets and verifies them, through `cache` and `range_requests`.
+- `prefetch` asks for samples ahead of need, and `readers` turns them into requests.
+- `fetch` gets and verifies the bytes, through `cache` and `range_requests`. `handle` keeps the URLs fresh.
 - `batching` builds the batch, with `decoding`, `seeding`, `buffers` and a `backend` for NumPy or torch.
 - `workers` and `shared_decoding` move that work into other processes.
 """
 
 from scenebox.loader.stats import LoaderStats
-from scenebox.loader.streamable import StreamableSet
+from scenebox.loader.streamable import StreamableSet, mix
 
-__all__ = ["LoaderStats", "StreamableSet"]
+__all__ = ["LoaderStats", "StreamableSet", "mix"]

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scenebox.errors import LoaderError
-from scenebox.geometry import scale_annotation
+from scenebox.errors import InvalidInput, LoaderError
+from scenebox.geometry import get_crop_box, scale_annotation
 from scenebox.loader import decoding
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.buffers import BufferPool
+from scenebox.loader.class_views import LabelMap, relabel
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.seeding import TransformSeeder
+from scenebox.loader.sources import Source
 from scenebox.shards.documents import AssetInfo, decode_document
-from scenebox.shards.reader import RawSample
+from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, RawSample, SampleRef
 
 ProgressFn = Callable[[int], Any]
 """This is called with a sample's index before work on it begins, so that a crash can be traced to its asset."""
@@ -31,6 +33,12 @@ class DecodedBatch(NamedTuple):
     images: Any
     metadata: list[Any]
     annotations: list[Any]
+    refs: list[SampleRef]
+
+    @property
+    def columns(self) -> tuple[Any, Any, Any]:
+        """Return the three parts that the user gets."""
+        return self.images, self.metadata, self.annotations
 
 
 class BatchResult(NamedTuple):
@@ -50,7 +58,20 @@ class BatchBuilder:
     backend: NumpyBackend
     version_image_size: list[int] | None
     """This is `[height, width]` if every image of the version has that size."""
+    label_maps: list[LabelMap | None]
     collate_fn: Callable[[list[Any]], Any] | None = None
+
+    @classmethod
+    def for_source(
+        cls,
+        source: Source,
+        options: StreamOptions,
+        backend: NumpyBackend,
+        collate_fn: Callable[[list[Any]], Any] | None,
+    ) -> "BatchBuilder":
+        if options.decode == "bytes" and any(version.unit == "object" for version in source.versions):
+            raise InvalidInput('decode="bytes" keeps the original file, so it cannot cut out crops for unit="object".')
+        return cls(options, backend, source.image_size, source.label_maps, collate_fn)
 
     def __getstate__(self) -> dict[str, Any]:
         # The seeder refers to this process's generators, so each process makes its own.
@@ -95,24 +116,30 @@ class BatchBuilder:
         stacked = decoded_images
         if stacked is None and self.stacked_size:
             stacked = self._allocate(len(samples), self.stacked_size, buffers)
-        decoded = DecodedBatch([], [], [])
+        decoded = DecodedBatch([], [], [], [ref for _, _, ref in samples])
         non_images = {}
         # Parsing all the JSON first would hold the GIL for so long that the other decoding threads ran dry.
-        for index, (media, text) in enumerate(samples):
+        for index, (media, text, (version, annotation_index, _)) in enumerate(samples):
             document = decode_document(text)
             asset = document["metadata"]["asset"]
             annotations = document["annotations"]
+            box = None
+            if annotation_index != WHOLE_ASSET:
+                annotations = [annotations[annotation_index]]
+                box = get_crop_box(annotations[0], asset)
+            if (label_map := self.label_maps[version]) is not None:
+                annotations = relabel(annotations, label_map)
             try:
                 if asset["type"] != "image":
                     non_images[index] = self._decode_non_image(media, asset)
                     decoded.images.append(non_images[index])
                 elif stacked is None:
-                    decoded.images.append(self._decode_single_image(media, asset))
+                    decoded.images.append(self._decode_single_image(media, asset, box))
                 elif decoded_images is None:
-                    decoding.decode_into(stacked[index], media, asset, self.backend.resize, self.backend.channels_last)
+                    decoding.decode_into(stacked[index], media, asset, self.backend, box)
             except Exception as error:
                 raise _decoding_error(asset, error) from error
-            if size and (asset["type"] == "image" or "sampled_frames" in asset):
+            if size and not box and (asset["type"] == "image" or "sampled_frames" in asset):
                 x_scale = size[1] / asset["width"]
                 y_scale = size[0] / asset["height"]
                 annotations = [scale_annotation(annotation, x_scale, y_scale) for annotation in annotations]
@@ -125,13 +152,16 @@ class BatchBuilder:
         return decoded._replace(images=self.backend.from_numpy(stacked))
 
     def decode_images_into(
-        self, out: np.ndarray, images: list[tuple[memoryview, AssetInfo]], on_sample: ProgressFn
+        self, out: np.ndarray, samples: list[RawSample], assets: list[AssetInfo], on_sample: ProgressFn
     ) -> None:
         """Decode only the pixels of a batch of images, into an array of `batch_shape`."""
-        for index, (media, asset) in enumerate(images):
+        for index, ((media, text, (_, annotation_index, _)), asset) in enumerate(zip(samples, assets, strict=True)):
             on_sample(index)
+            box = None
+            if annotation_index != WHOLE_ASSET:
+                box = get_crop_box(decode_document(text)["annotations"][annotation_index], asset)
             try:
-                decoding.decode_into(out[index], media, asset, self.backend.resize, self.backend.channels_last)
+                decoding.decode_into(out[index], media, asset, self.backend, box)
             except Exception as error:
                 raise _decoding_error(asset, error) from error
 
@@ -140,15 +170,17 @@ class BatchBuilder:
     ) -> Any:
         """Run the user's transforms on each sample, with random generators seeded for it, and collate the results."""
         if not self.has_user_code:
-            return tuple(decoded)
+            return decoded.columns
         seed, epoch = seed_and_epoch
         # These are copies, because a transform may change the metadata that an error message needs.
         assets = [dict(metadata["asset"]) for metadata in decoded.metadata]
         samples = []
-        for index, (asset, image, metadata, annotations) in enumerate(zip(assets, *decoded, strict=True)):
+        for index, (asset, image, metadata, annotations, ref) in enumerate(zip(assets, *decoded, strict=True)):
             if on_sample:
                 on_sample(index)
-            self.seeder.seed(seed, epoch, asset["id"])
+            # Each crop of an asset, and each draw of it, gets random numbers of its own.
+            occurrence = () if ref[1:] == (WHOLE_ASSET, NOT_DRAWN) else ref[1:]
+            self.seeder.seed(seed, epoch, asset["id"], *occurrence)
             try:
                 samples.append(self._transform_sample(image, metadata, annotations))
             except Exception as error:
@@ -182,7 +214,7 @@ class BatchBuilder:
         transformed_columns = zip(*samples, strict=True)
         batch = []
         for original, transformed, column_transform in zip(
-            decoded, transformed_columns, column_transforms, strict=True
+            decoded.columns, transformed_columns, column_transforms, strict=True
         ):
             if column_transform is None and options.transform is None:
                 batch.append(original)
@@ -190,14 +222,14 @@ class BatchBuilder:
                 batch.append(self.backend.stack(list(transformed)))
         return tuple(batch)
 
-    def _decode_single_image(self, media: memoryview, asset: AssetInfo) -> Any:
+    def _decode_single_image(self, media: memoryview, asset: AssetInfo, box: decoding.Box | None) -> Any:
         """Decode an image that goes into a list, and not into one array with the others."""
         if self.options.image_form == "bytes":
             return bytes(media)
         if self.options.image_form == "pil":
-            return decoding.decode_pil(media, asset, self.options.image_size)
-        [image] = self._allocate(1, (asset["height"], asset["width"]))
-        decoding.decode_into(image, media, asset, self.backend.resize, self.backend.channels_last)
+            return decoding.decode_pil(media, asset, self.options.image_size, box)
+        [image] = self._allocate(1, decoding.get_size(asset, box))
+        decoding.decode_into(image, media, asset, self.backend, box)
         return self.backend.from_numpy(image)
 
     def _decode_non_image(self, media: memoryview, asset: AssetInfo) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 BLOCK_CAPACITY = 2 * 2**20
 """Every pooled buffer has at least this many bytes, so that any ordinary block fits into any of them."""
+_MIN_POOLED_BLOCK_BYTES = 2**18
 
 
 class BufferPool:
@@ -37,3 +38,8 @@ class BufferPool:
         owner = np.frombuffer(memory, np.uint8, size)
         weakref.finalize(owner, self._idle.append, memory).atexit = False
         return owner.data
+
+
+def create_block_pool() -> BufferPool:
+    """Return a pool for what is fetched. A single small sample would waste one of its buffers."""
+    return BufferPool(min_bytes=_MIN_POOLED_BLOCK_BYTES, max_bytes=BLOCK_CAPACITY)

@@ -1,11 +1,11 @@
-"""Caches blocks on disk under their digests, so that any ranks and sets can share one folder."""
+"""Caches media and blocks on disk under their digests, so that any ranks, sets and versions can share one folder."""
 
 import fcntl
 import hashlib
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -53,12 +53,13 @@ class BlockCache:
             os.utime(path)  # Eviction goes by the modification time.
         return data
 
-    def put(self, digest: bytes, data: bytes | memoryview) -> None:
-        """Store a verified block, and evict others if the limit requires it."""
-        if self._limit is not None and len(data) + _USAGE_DIGITS > self._limit:
-            return
+    def put(self, blocks: Iterable[tuple[bytes, bytes | memoryview]]) -> None:
+        """Store verified blocks under their digests, and evict others if the limit requires it."""
         try:
-            self._write(self._block_path(digest), data)
+            with self._lock_usage_file() as usage_file:
+                for digest, data in blocks:
+                    if self._limit is None or len(data) + _USAGE_DIGITS <= self._limit:
+                        self._write(usage_file, self._block_path(digest), data)
         except OSError as error:
             self._warn_once(error)
 
@@ -70,18 +71,18 @@ class BlockCache:
     def _block_path(self, digest: bytes) -> Path:
         return self._folder / digest[:1].hex() / digest.hex()
 
-    def _write(self, path: Path, data: bytes | memoryview) -> None:
-        with self._lock_usage_file() as usage_file:
-            if path.exists():
-                return
-            self._reserve(usage_file, len(data))
-            partial = self._partial_path
-            try:
-                path.parent.mkdir(exist_ok=True)
-                partial.write_bytes(data)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+    def _write(self, usage_file: int, path: Path, data: bytes | memoryview) -> None:
+        if path.exists():
+            return
+        self._reserve(usage_file, len(data))
+        partial = self._partial_path
+        try:
+            path.parent.mkdir(exist_ok=True)
+            partial.write_bytes(data)
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
 
     def _reserve(self, usage_file: int, size: int) -> None:
         """Make room for `size` more bytes, and add them to the recorded usage."""

@@ -3,7 +3,6 @@
 Images become upright RGB, by the fastest route that gives the same pixels as Pillow.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,24 +28,32 @@ except (ImportError, AttributeError):
 
 Size = tuple[int, int]
 """An image's size is its height and then its width."""
-ResizeFn = Callable[[np.ndarray, Size], np.ndarray]
+Box = tuple[int, int, int, int]
+"""A box is its left, top, right and bottom, in whole pixels."""
 
 _DEFAULT_VIDEO_FRAMES = 8
 
 
+def get_size(asset: AssetInfo, box: Box | None) -> Size:
+    """Return the size of an image, or of the box that is cut out of it."""
+    return (box[3] - box[1], box[2] - box[0]) if box else (asset["height"], asset["width"])
+
+
 def decode_into(
-    out: np.ndarray, media: bytes | memoryview, asset: AssetInfo, resize: ResizeFn, channels_last: bool
+    out: np.ndarray, media: bytes | memoryview, asset: AssetInfo, backend: NumpyBackend, box: Box | None = None
 ) -> None:
-    """Decode an image into `out`, which is `[3, height, width]` or `[height, width, 3]`, and stretch it to fit."""
+    """Decode an image, or a box of it, into `out`, and stretch it to fit. The backend says where the channels lie."""
+    channels_last = backend.channels_last
     size = (out.shape[0], out.shape[1]) if channels_last else (out.shape[1], out.shape[2])
-    indexed_size = (asset["height"], asset["width"])
+    own_size = get_size(asset, box)
     # RGBX has a byte to spare in each pixel, and whole 32-bit pixels resize and split much faster in NumPy.
-    use_rgb = indexed_size == size and (channels_last or split_with_opencv is not None)
+    use_rgb = own_size == size and (channels_last or split_with_opencv is not None)
     pixels = _decode_pixels(media, asset, "RGB" if use_rgb else "RGBX")
-    if pixels.shape[:2] != indexed_size:
+    if pixels.shape[:2] != get_size(asset, None):
         raise ValueError(f"it decodes to {pixels.shape[1]}x{pixels.shape[0]}, not to the size that was indexed")
-    if indexed_size != size:
-        pixels = resize(pixels, size)
+    pixels = _crop(pixels, box)
+    if own_size != size:
+        pixels = backend.resize(pixels, size)
     if channels_last:
         out[...] = pixels[..., :3]
     elif use_rgb:
@@ -55,9 +62,9 @@ def decode_into(
         _split_rgbx(pixels, out)
 
 
-def decode_pil(media: bytes | memoryview, asset: AssetInfo, size: Size | None) -> Image.Image:
-    """Decode an image to a Pillow image in RGB, and stretch it to `size` if there is one."""
-    pixels = _decode_pixels(media, asset, "RGBX")
+def decode_pil(media: bytes | memoryview, asset: AssetInfo, size: Size | None, box: Box | None = None) -> Image.Image:
+    """Decode an image, or a box of it, to a Pillow image in RGB, and stretch it to `size` if there is one."""
+    pixels = _crop(_decode_pixels(media, asset, "RGBX"), box)
     image = Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data, "raw", "RGBX")
     return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
 
@@ -96,6 +103,10 @@ def _decode_pixels(media: bytes | memoryview, asset: AssetInfo, mode: str) -> np
         except ValueError:
             pass  # Pillow forgives flaws that this decoder does not.
     return np.array(upright_rgb(open_image(media)).convert(mode))
+
+
+def _crop(pixels: np.ndarray, box: Box | None) -> np.ndarray:
+    return np.ascontiguousarray(pixels[box[1] : box[3], box[0] : box[2]]) if box else pixels
 
 
 def _split_rgbx(pixels: np.ndarray, planes: np.ndarray) -> None:

@@ -25,11 +25,11 @@ import numpy as np
 from scenebox.errors import LoaderError
 from scenebox.loader.batching import BatchBuilder, BatchResult
 from scenebox.loader.buffers import BufferPool
-from scenebox.loader.fetch import BlockFetcher, ManifestHandle
 from scenebox.loader.options import ExecutionOptions
-from scenebox.loader.order import EpochOrder, Interval, ShuffleConfig
+from scenebox.loader.order import Interval, ShuffleConfig
 from scenebox.loader.prefetch import Prefetcher
 from scenebox.loader.shared_decoding import SharedMemoryDecoder
+from scenebox.loader.sources import Source
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.workers import CHANNELS_PER_WORKER, Worker, WorkerFn, WorkerInitFn, stop_workers
 from scenebox.shards.reader import RawSample
@@ -64,7 +64,7 @@ class EpochRunner:
 
     def __init__(
         self,
-        handle: ManifestHandle,
+        source: Source,
         builder: BatchBuilder,
         plan: EpochPlan,
         execution: ExecutionOptions,
@@ -76,13 +76,12 @@ class EpochRunner:
         self._execution = execution
         self._stats = stats
         self._seed_and_epoch = (plan.shuffle_config.seed, plan.epoch)
-        self._snapshot = handle.manifest.snapshot
+        self._source = source
         self._idle_workers = idle_workers
         self._workers: list[Worker] = []
         self._transforms_in_workers = builder.has_user_code and execution.num_workers > 0
-        self._fetcher = BlockFetcher(handle, builder.options, stats)
-        self._prefetcher = Prefetcher(self._fetcher, execution.num_threads)
-        self._max_batch_size = min(plan.batch_size, handle.manifest.samples)
+        self._prefetcher = Prefetcher(source, builder.options, stats, execution.num_threads)
+        self._max_batch_size = min(plan.batch_size, source.size)
         self._buffers = BufferPool(min_bytes=_LARGE_BATCH_BYTES, max_idle=2 * execution.num_threads)
         self._pipeline: _Pipeline | None = None
         self._owner_pid: int | None = os.getpid()
@@ -186,17 +185,9 @@ class EpochRunner:
         return function
 
     def _iter_samples(self) -> Iterator[RawSample]:
-        index = self._fetcher.get_index()
         plan = self._plan
-        order = EpochOrder(
-            index["samples"],
-            index["tar_length"],
-            self._snapshot,
-            plan.shuffle_config,
-            plan.epoch,
-            plan.order_world_size,
-        )
-        yield from self._prefetcher.iter_samples(order.windows(plan.positions))
+        windows = self._source.windows(plan.shuffle_config, plan.epoch, plan.order_world_size, plan.positions)
+        yield from self._prefetcher.iter_samples(windows)
 
     def _build_in_worker(self, worker: Worker, samples: list[RawSample]) -> BatchResult:
         result = worker.run(samples, self._seed_and_epoch)
@@ -208,7 +199,7 @@ class EpochRunner:
     def _decode(self, samples: list[RawSample], decoded_images: np.ndarray | None = None) -> BatchResult:
         """Decode a batch on this thread. It is finished, unless `get_batch` has user code to run on it."""
         decoded = self._builder.decode(samples, self._buffers, decoded_images)
-        batch = decoded if self._builder.has_user_code else self._pin(tuple(decoded))
+        batch = decoded if self._builder.has_user_code else self._pin(decoded.columns)
         return BatchResult(batch, len(samples), transform_fraction=0)
 
     def _pin(self, batch: Any) -> Any:

@@ -1,29 +1,24 @@
-"""Gets verified blocks from the cache or from the store, retrying failed requests and renewing expired URLs."""
+"""Gets verified bytes from the cache or from the store, retrying failed requests and renewing expired URLs."""
 
-import base64
 import hashlib
-import os
 import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied, SceneBoxError, Unavailable
-from scenebox.loader.buffers import BLOCK_CAPACITY, BufferPool
+from scenebox.loader.buffers import BufferPool, create_block_pool
 from scenebox.loader.cache import BlockCache
+from scenebox.loader.handle import ManifestHandle
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.range_requests import ContentMismatch, RangeReader, TransientError, UrlRejected
 from scenebox.loader.stats import LoaderStats
-from scenebox.shards.index import decode_index
-from scenebox.shards.manifest import Manifest, StoredFile, verify_manifest
-from scenebox.shards.reader import inflate_into
+from scenebox.shards.manifest import AnyManifest
+from scenebox.shards.plans import FileRef
 
-_NEARLY_EXPIRED_SECONDS = 600
+_FILE_KINDS = {"index": "block index", "plan": "plan", "documents": "document file", "column": "column file"}
 # Transient errors are retried for `retry_seconds`. The others get a number of attempts.
 _MAX_ATTEMPTS = 3
 _MAX_ATTEMPTS_WITH_RENEWAL = 6
@@ -36,129 +31,104 @@ class FetchCancelled(Exception):
     """The loader was closed, so nobody wants the block any more."""
 
 
-class ManifestHandle:
-    """Holds a verified manifest, and replaces it when its URLs are renewed.
+class FilesMoved(Exception):
+    """The server has packed the version anew, so a request must be planned again."""
 
-    All loaders of a `StreamableSet` and their threads share one. It can be pickled and forked.
 
-    Attributes:
-        manifest: The newest manifest.
-        signed: That manifest's signed text.
-        index: The block index. Unless the manifest includes it, it is None until a loader has fetched it.
+class Downloader:
+    """Returns parts of one version's files whose digests have been checked. Many threads may call it at once.
+
+    A method that is given a `layout` raises `FilesMoved` once that is no longer the handle's.
     """
 
-    def __init__(self, signed: str, public_key: str | bytes, renewal: Callable[[], str] | None) -> None:
-        self.manifest = verify_manifest(signed, public_key)
-        self.signed = signed
-        inline_index = self.manifest.inline_index
-        self.index: np.ndarray | None = decode_index(base64.b64decode(inline_index)) if inline_index else None
-        self._public_key = public_key
-        self._renewal = renewal
-        # Each process has its own lock, because one that is held during a fork stays held in the child.
-        self._locks_by_pid: dict[int, threading.Lock] = {}
-        self._last_failure_at = 0.0
-        self._last_failure_message = ""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_locks_by_pid": {}}
-
-    @property
-    def can_renew(self) -> bool:
-        """Return whether there is a server to ask. A manifest that was read from a file has none."""
-        return self._renewal is not None
-
-    def renew(self, refused: Manifest) -> None:
-        """Replace the manifest whose URL was refused, unless that has been done already.
-
-        Of all the threads that call this at once, only the first asks the server. The others share its outcome.
-        """
-        called_at = time.time()
-        with self._locks_by_pid.setdefault(os.getpid(), threading.Lock()):
-            if self._renewal is None or self.manifest is not refused:
-                return
-            if self._last_failure_at > called_at:
-                raise Unavailable(self._last_failure_message)
-            try:
-                signed = self._renewal()
-            except Unavailable as error:
-                self._last_failure_at = time.time()
-                self._last_failure_message = str(error)
-                raise
-            renewed = verify_manifest(signed, self._public_key)
-            if (renewed.snapshot, renewed.index.sha256) != (refused.snapshot, refused.index.sha256):
-                raise IntegrityError(f"{refused.version} now has other shards than before. Get the set again.")
-            self.manifest = renewed
-            self.signed = signed
-
-    def renew_if_nearly_expired(self) -> None:
-        """Try to renew URLs that are about to go to other code, which cannot renew them when they are refused."""
-        if self.manifest.expires_at - time.time() < _NEARLY_EXPIRED_SECONDS:
-            with suppress(Unavailable):
-                self.renew(self.manifest)
-
-
-class BlockFetcher:
-    """Returns blocks whose digests have been checked. Many threads may call it at once."""
-
-    def __init__(self, handle: ManifestHandle, options: StreamOptions, stats: LoaderStats) -> None:
+    def __init__(
+        self,
+        handle: ManifestHandle,
+        options: StreamOptions | None = None,
+        stats: LoaderStats | None = None,
+        buffers: BufferPool | None = None,
+        reader: RangeReader | None = None,
+    ) -> None:
+        options = options or StreamOptions()
         self._handle = handle
-        self._stats = stats
+        self._stats = stats or LoaderStats()
         self._retry_seconds = options.retry_seconds
         self._cache = None if options.cache_dir is None else BlockCache(options.cache_dir, options.cache_limit)
-        self._reader = RangeReader(handle.manifest.index.url)
+        self._reader = reader or RangeReader(handle.any_url)
         self._closed = threading.Event()
-        self._buffers = BufferPool(max_bytes=BLOCK_CAPACITY)
+        self.buffers = buffers or create_block_pool()
 
-    def get_index(self) -> np.ndarray:
-        """Return the block index, which is fetched only once for all loaders of a set."""
-        if self._handle.index is None:
-            file = self._handle.manifest.index
-            data = self._get_verified(shard=None, offset=0, length=file.size, digest=bytes.fromhex(file.sha256))
-            self._handle.index = decode_index(bytes(data))
-        return self._handle.index
+    def get_file(self, file: FileRef, layout: int | None = None) -> memoryview:
+        return self.get(file, 0, file.size, file.digest, layout)
 
-    def get_block(self, block_id: int, inflate: Callable[[memoryview, memoryview], None] = inflate_into) -> memoryview:
-        """Return the uncompressed tar bytes of the block in this row of the index."""
-        shard, _, offset, length, tar_length, digest = self.get_index()[block_id].item()
-        stored = self._get_verified(shard, offset, length, digest)
-        if self._handle.manifest.compression != "gzip":
-            return stored
-        tar = self._buffers.allocate(tar_length)
-        inflate(tar, stored)
-        return tar
+    def get(self, file: FileRef, offset: int, length: int, digest: bytes, layout: int | None = None) -> memoryview:
+        """Return a byte range of a file, which has this digest."""
+        [buffer], _ = self.get_media(file, [offset], [length], lambda: [digest], layout)
+        return memoryview(buffer)
+
+    def get_media(
+        self,
+        file: FileRef,
+        offsets: Sequence[int],
+        lengths: Sequence[int],
+        get_digests: Callable[[], Sequence[bytes]],
+        layout: int | None,
+    ) -> tuple[Sequence[bytes | memoryview], Sequence[int]]:
+        """Fetch ascending byte ranges in one request. Return, for each, a buffer that holds it and its start there.
+
+        `get_digests` may wait for the network, so it is called as late as possible.
+        """
+        buffers: list[Any] = [None] * len(offsets)
+        if self._cache:
+            buffers = list(map(self._cache.get, get_digests()))
+            self._stats.add(bytes_from_cache=sum(map(len, filter(None, buffers))))
+        starts = [0] * len(offsets)
+        missing = [index for index, buffer in enumerate(buffers) if buffer is None]
+        if not missing:
+            return buffers, starts
+        first, last = missing[0], missing[-1]
+        for index in missing:
+            starts[index] = offsets[index] - offsets[first]
+
+        def list_parts(data: memoryview) -> Iterator[tuple[int, bytes, memoryview]]:
+            digests = get_digests()
+            return ((offsets[i], digests[i], data[starts[i] : starts[i] + lengths[i]]) for i in missing)
+
+        def check(data: memoryview) -> None:
+            for offset, digest, part in list_parts(data):
+                if hashlib.sha256(part).digest() != digest:
+                    raise ContentMismatch(f"the block at byte {offset:,} does not match its digest")
+
+        data = self._download(file, offsets[first], starts[last] + lengths[last], check, layout)
+        if self._cache:
+            self._cache.put((digest, part) for _, digest, part in list_parts(data))
+        return [data if buffer is None else buffer for buffer in buffers], starts
 
     def close(self) -> None:
         """Cut all connections, and make every download that is under way raise."""
         self._closed.set()
         self._reader.close()
 
-    def _get_verified(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
-        """Return a byte range of a shard, or of the block index if `shard` is None."""
-        if self._cache and (cached := self._cache.get(digest)) is not None:
-            self._stats.add(bytes_from_cache=length)
-            return memoryview(cached)
-        data = self._download(shard, offset, length, digest)
-        if self._cache:
-            self._cache.put(digest, data)
-        return data
-
-    def _download(self, shard: int | None, offset: int, length: int, digest: bytes) -> memoryview:
-        data = self._buffers.allocate(length)
+    def _download(
+        self, file: FileRef, offset: int, length: int, check: Callable[[memoryview], None], layout: int | None
+    ) -> memoryview:
+        data = self.buffers.allocate(length)
         failures: Counter[type] = Counter()
         deadline = time.monotonic() + self._retry_seconds
         while not self._closed.is_set():
+            if layout not in (None, self._handle.layout):
+                raise FilesMoved
             manifest = self._handle.manifest
-            file = manifest.index if shard is None else manifest.shards[shard]
             try:
                 try:
-                    self._reader.read_into(data, file.url, offset, file.size)
+                    if length:
+                        self._reader.read_into(data, self._get_url(file), offset, file.size)
                 except UrlRejected:
                     self._renew_urls(manifest)
                     raise
                 self._stats.add(bytes_fetched=length)
-                if hashlib.sha256(data).digest() == digest:
-                    return data
-                raise ContentMismatch(f"the block at byte {offset:,} does not match its digest")
+                check(data)
+                return data
             except (TransientError, UrlRejected, ContentMismatch) as error:
                 failures[type(error)] += 1
                 if self._should_give_up(error, failures[type(error)], deadline):
@@ -168,7 +138,16 @@ class BlockFetcher:
                 self._stats.add(retries=1)
         raise FetchCancelled
 
-    def _renew_urls(self, refused: Manifest) -> None:
+    def _get_url(self, file: FileRef) -> str:
+        try:
+            url = self._handle.get_url(file.name)
+        except Unavailable as error:
+            raise TransientError(f"its URL could not be signed. {error}") from None
+        if url is None:
+            raise UrlRejected(404)
+        return url
+
+    def _renew_urls(self, refused: AnyManifest) -> None:
         try:
             self._handle.renew(refused)
         except Unavailable as error:
@@ -181,9 +160,9 @@ class BlockFetcher:
             return failures_of_this_type >= _MAX_ATTEMPTS_WITH_RENEWAL
         return failures_of_this_type >= _MAX_ATTEMPTS
 
-    def _to_public_error(self, error: Exception, manifest: Manifest, file: StoredFile, attempts: int) -> SceneBoxError:
+    def _to_public_error(self, error: Exception, manifest: AnyManifest, file: FileRef, attempts: int) -> SceneBoxError:
         """Return the exception that the user sees, which names the file and says what to do."""
-        kind = "block index" if file is manifest.index else "shard"
+        kind = _FILE_KINDS.get(file.name.rpartition(".")[2], "shard")
         name = f"{kind} {file.name} of {manifest.version}"
         rebuild = "get_streamable_set(force_recreate=True) builds it again."
         if isinstance(error, ContentMismatch):

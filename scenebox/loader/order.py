@@ -10,18 +10,20 @@ this order needs a new state format.
 
 import hashlib
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 Interval = tuple[int, int]
 """An interval holds the positions from its start up to, but not including, its stop."""
+_WindowT = TypeVar("_WindowT")
 
 WINDOW_BYTES = 16 * 2**20
 # A span's first window is this many times smaller, so that the first batch comes early. Each next one doubles.
-_FIRST_WINDOW_DIVISOR = 8
+FIRST_WINDOW_DIVISOR = 8
 # A set of this size has too few blocks to divide well, so all ranks shuffle it as one window.
 _TINY_SET_BYTES = 4 * 2**20
 
@@ -42,29 +44,12 @@ class Window(NamedTuple):
     indices: np.ndarray
 
 
-class EpochOrder:
-    """Maps the positions of one epoch to samples, given each block's number of samples and of bytes."""
+class WindowedOrder(ABC, Generic[_WindowT]):
+    """An order that gives each rank one span of positions, and that is worked out one window at a time."""
 
-    def __init__(
-        self,
-        block_samples: np.ndarray,
-        block_bytes: np.ndarray,
-        snapshot: str,
-        config: ShuffleConfig,
-        epoch: int,
-        world_size: int,
-    ) -> None:
-        self._config = config
-        self._key = (snapshot, config.seed, epoch)
-        block_count = len(block_samples)
-        self._block_order = _permutation(block_count, self._key) if config.shuffle else np.arange(block_count)
-        # These have the samples and the bytes before each block in that order, and end with the totals.
-        self._sample_offsets = _offsets(block_samples[self._block_order])
-        self._byte_offsets = _offsets(block_bytes[self._block_order])
-        is_one_window = config.shuffle and self._byte_offsets[-1] <= _TINY_SET_BYTES
-        self._span_bounds = even_bounds(int(self._sample_offsets[-1]), 1 if is_one_window else world_size)
+    _span_bounds: list[int]
 
-    def windows(self, intervals: Iterable[Interval]) -> Iterator[Window]:
+    def windows(self, intervals: Iterable[Interval]) -> Iterator[_WindowT]:
         """Yield the samples at these positions. Consecutive intervals that lie in one window come as one."""
         current: Interval | None = None
         positions: list[np.ndarray] = []
@@ -82,20 +67,51 @@ class EpochOrder:
     def _windows_overlapping(self, start: int, stop: int) -> Iterator[Interval]:
         for span_start, span_stop in itertools.pairwise(self._span_bounds):
             if span_start < stop and start < span_stop:
-                for window_start, window_stop in self._cut_into_windows(span_start, span_stop):
+                for window_start, window_stop in self._cut_into_windows(span_start, span_stop, start):
                     if window_start >= stop:
                         return
                     if window_stop > start:
                         yield window_start, window_stop
 
-    def _cut_into_windows(self, start: int, span_stop: int) -> Iterator[Interval]:
+    @abstractmethod
+    def _cut_into_windows(self, start: int, span_stop: int, skip_to: int) -> Iterator[Interval]:
+        """Yield a span's windows. Those that end before the position `skip_to` may be left out."""
+
+    @abstractmethod
+    def _locate_samples(self, window: Interval, positions: np.ndarray) -> _WindowT:
+        """Return the samples at these positions, which all lie in this window."""
+
+
+class EpochOrder(WindowedOrder[Window]):
+    """Maps the positions of one epoch to samples, given each block's number of samples and of bytes."""
+
+    def __init__(
+        self,
+        block_samples: np.ndarray,
+        block_bytes: np.ndarray,
+        snapshot: str,
+        config: ShuffleConfig,
+        epoch: int,
+        world_size: int,
+    ) -> None:
+        self._config = config
+        self._key = (snapshot, config.seed, epoch)
+        block_count = len(block_samples)
+        self._block_order = permutation(block_count, self._key) if config.shuffle else np.arange(block_count)
+        # These have the samples and the bytes before each block in that order, and end with the totals.
+        self._sample_offsets = _offsets(block_samples[self._block_order])
+        self._byte_offsets = _offsets(block_bytes[self._block_order])
+        is_one_window = config.shuffle and self._byte_offsets[-1] <= _TINY_SET_BYTES
+        self._span_bounds = even_bounds(int(self._sample_offsets[-1]), 1 if is_one_window else world_size)
+
+    def _cut_into_windows(self, start: int, span_stop: int, skip_to: int) -> Iterator[Interval]:
         """Cut a span at the ends of blocks. A window's size is in samples with `shuffle_buffer`, else in bytes."""
         shuffle_buffer = self._config.shuffle_buffer
         offsets = self._sample_offsets if shuffle_buffer else self._byte_offsets
         window_size = shuffle_buffer or WINDOW_BYTES
         span_size = offsets[self._block_at(span_stop - 1) + 1] - offsets[self._block_at(start)]
         starts_at_full_size = self._config.shuffle and (span_size <= window_size or shuffle_buffer)
-        divisor = 1 if starts_at_full_size else _FIRST_WINDOW_DIVISOR
+        divisor = 1 if starts_at_full_size else FIRST_WINDOW_DIVISOR
         while start < span_stop:
             next_block = np.searchsorted(offsets, offsets[self._block_at(start)] + max(1, window_size // divisor))
             stop = min(span_stop, int(self._sample_offsets[min(next_block, len(self._block_order))]))
@@ -110,7 +126,7 @@ class EpochOrder:
     def _locate_samples(self, window: Interval, positions: np.ndarray) -> Window:
         start, stop = window
         if self._config.shuffle:
-            positions = start + _permutation(stop - start, (*self._key, start))[positions - start]
+            positions = start + permutation(stop - start, (*self._key, start))[positions - start]
         order_indices = np.searchsorted(self._sample_offsets, positions, side="right") - 1
         return Window(self._block_order[order_indices], positions - self._sample_offsets[order_indices])
 
@@ -193,7 +209,7 @@ def slice_intervals(intervals: Sequence[Interval], start: int, stop: int) -> lis
     return sliced
 
 
-def _permutation(length: int, key: tuple[object, ...]) -> np.ndarray:
+def permutation(length: int, key: tuple[object, ...]) -> np.ndarray:
     """Return the permutation for this key. It comes from a hash, as NumPy's generators may change between releases."""
     noise = hashlib.shake_128(repr(key).encode()).digest(8 * length)
     return np.argsort(np.frombuffer(noise, "<u8"), kind="stable")

@@ -39,11 +39,11 @@ class SharedMemoryDecoder:
 
     def __call__(self, samples: list[RawSample], slot: int, on_sample: ProgressFn) -> bool:
         """Decode the samples into the slot, in a worker. Return False, and do nothing, unless all are images."""
-        images = [(media, decode_asset_info(document)) for media, document in samples]
-        if not all(asset["type"] == "image" for _, asset in images):
+        assets = [decode_asset_info(document) for _, document, _ in samples]
+        if not all(asset["type"] == "image" for asset in assets):
             return False
-        batch = np.ndarray(self._builder.batch_shape(len(images)), np.uint8, self._slots[slot])
-        self._builder.decode_images_into(batch, images, on_sample)
+        batch = np.ndarray(self._builder.batch_shape(len(samples)), np.uint8, self._slots[slot])
+        self._builder.decode_images_into(batch, samples, assets, on_sample)
         return True
 
     def decode_in(self, worker: Worker, samples: list[RawSample]) -> np.ndarray | None:

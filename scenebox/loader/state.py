@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.options import check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig
-from scenebox.shards.manifest import Manifest
-
-STATE_FORMAT = 1
+from scenebox.loader.sources import Source, VersionSource
+from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,8 @@ class _Progress(NamedTuple):
 class LoaderState:
     """The position of a loader, which is the same on all ranks."""
 
-    def __init__(self, manifest: Manifest, shuffle_config: ShuffleConfig) -> None:
-        self._version = manifest.version
-        self._snapshot = manifest.snapshot
-        self._samples = manifest.samples
+    def __init__(self, source: Source, shuffle_config: ShuffleConfig) -> None:
+        self.source = source
         self.shuffle_config = shuffle_config
         self.next_start = EpochStart(0)
         self._loaded_start: EpochStart | None = None
@@ -73,9 +70,9 @@ class LoaderState:
             order_world_size = start.order_world_size or partition.world_size
             resume_at = EpochStart(start.epoch, partition.remaining_after(steps), order_world_size)
         return {
-            "format": STATE_FORMAT,
-            "version": self._version,
-            "snapshot": self._snapshot,
+            "format": self.source.state_format,
+            "version": self.source.name,
+            "snapshot": self.source.fingerprint,
             **dataclasses.asdict(self.shuffle_config),
             "epoch": resume_at.epoch,
             "order_world_size": resume_at.order_world_size,
@@ -86,6 +83,7 @@ class LoaderState:
         """Restore a position. Its seed and shuffling replace the loader's, as positions mean nothing under others."""
         try:
             self._check_compatible(state)
+            state_format = state["format"]
             shuffle_buffer = state["shuffle_buffer"]
             if shuffle_buffer:
                 shuffle_buffer = check_int("shuffle_buffer", shuffle_buffer, minimum=1)
@@ -98,23 +96,41 @@ class LoaderState:
             raise
         except (KeyError, TypeError, ValueError) as error:
             raise InvalidInput(f"This is not a SceneBox loader state ({type(error).__name__}: {error}).") from None
+        self.source = self._get_source_of_format(state_format)
         self.shuffle_config = shuffle_config
         self.next_start = self._loaded_start = start
         self._progress = None
 
     def _check_compatible(self, state: dict[str, Any]) -> None:
-        if state["format"] != STATE_FORMAT:
+        if state["format"] not in (FORMAT_VERSION, PLAN_FORMAT_VERSION):
             raise InvalidInput(f"The loader state has format {state['format']}. Upgrade the SceneBox client.")
-        if (state["version"], state["snapshot"]) != (self._version, self._snapshot):
+        name, fingerprint = self.source.name, self.source.fingerprint
+        if state["version"] != name and " + " not in state["version"]:
             raise InvalidInput(
                 f"The loader state belongs to the version {state['version']} (snapshot {state['snapshot'][:12]}), "
-                f"but this loader streams {self._version} (snapshot {self._snapshot[:12]}). "
+                f"but this loader streams {name} (snapshot {fingerprint[:12]}). "
                 f"To resume, use get_streamable_set(set_id={state['version']!r})."
             )
+        if (state["version"], state["snapshot"]) != (name, fingerprint):
+            raise InvalidInput(
+                f"The loader state belongs to another stream of {state['version']}. To resume, make the stream as it "
+                "was made then: in the same project, and with the same filters, classes, unit, weights and epoch_size."
+            )
+
+    def _get_source_of_format(self, state_format: int) -> Source:
+        """Return the source in whose order the state counts. An older client may have streamed format 1."""
+        source = self.source
+        if state_format == source.state_format:
+            return source
+        if not isinstance(source, VersionSource) or not source.is_whole:
+            raise InvalidInput(f"The loader state is damaged: this stream has no order of format {state_format}.")
+        if state_format == FORMAT_VERSION:
+            return VersionSource(source.handle.open_self_contained(), source.class_view)
+        raise InvalidInput(f"The loader state has format {state_format}, and {source.name} streams in format 1 here.")
 
     def _parse_intervals(self, saved: list[list[int]]) -> list[Interval]:
         intervals = [(int(start), int(stop)) for start, stop in saved]
-        bounds = [0, *(bound for interval in intervals for bound in interval), self._samples]
+        bounds = [0, *(bound for interval in intervals for bound in interval), self.source.size]
         if bounds != sorted(bounds):
             raise InvalidInput("The loader state is damaged: its intervals overlap or lie outside the set.")
         return intervals

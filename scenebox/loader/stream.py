@@ -12,9 +12,9 @@ from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import RankConsistency, get_rank_and_world_size
 from scenebox.loader.epoch import EpochPlan, EpochRunner
-from scenebox.loader.fetch import ManifestHandle
 from scenebox.loader.options import ExecutionOptions, check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, count_positions
+from scenebox.loader.sources import Source
 from scenebox.loader.state import EpochStart, LoaderState
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.workers import Worker, stop_workers
@@ -23,15 +23,14 @@ from scenebox.loader.workers import Worker, stop_workers
 class BatchStream:
     """Holds what outlasts an epoch: the loader's state, its latest stats, and its persistent workers."""
 
-    def __init__(self, handle: ManifestHandle, builder: BatchBuilder, batch_size: int, drop_last: bool) -> None:
+    def __init__(self, source: Source, builder: BatchBuilder, batch_size: int, drop_last: bool) -> None:
         options = builder.options
         if drop_last and options.uneven == "exact":
             raise InvalidInput('uneven="exact" promises every sample, so it cannot go with drop_last.')
-        self._handle = handle
         self.builder = builder
         self.batch_size = check_int("batch_size", batch_size, minimum=1)
         self._drop_last = bool(drop_last)
-        self.state = LoaderState(handle.manifest, ShuffleConfig(options.shuffle, options.seed, options.shuffle_buffer))
+        self.state = LoaderState(source, ShuffleConfig(options.shuffle, options.seed, options.shuffle_buffer))
         self.stats = LoaderStats()
         self._consistency = RankConsistency(options)
         self._idle_workers: list[Worker] = []
@@ -47,7 +46,7 @@ class BatchStream:
 
     def partition(self, world_size: int, remaining: list[Interval] | None = None) -> RankPartition:
         """Divide the remaining positions among the ranks. By default, the whole epoch remains."""
-        samples = self._handle.manifest.samples
+        samples = self.state.source.size
         if remaining is None:
             remaining = [(0, samples)]
         pad = self.builder.options.uneven == "pad"
@@ -55,14 +54,14 @@ class BatchStream:
 
     def check_ranks_agree(self) -> None:
         """Raise `IntegrityError` if another rank has another version, order or starting point."""
-        manifest = self._handle.manifest
+        source = self.state.source
         config = self.state.shuffle_config
         order = f"shuffled with seed {config.seed}, buffer {config.shuffle_buffer}" if config.shuffle else "in order"
         start = self.state.next_start
         origin = f"epoch {start.epoch}"
         if start.remaining is not None:
             origin += f" with {count_positions(start.remaining)} left"
-        self._consistency.check(f"{manifest.version} (snapshot {manifest.snapshot[:12]}, {order}, from {origin})")
+        self._consistency.check(f"{source.name} (snapshot {source.fingerprint[:12]}, {order}, from {origin})")
 
     def iter_epoch(self, execution: ExecutionOptions) -> Iterator[Any]:
         """Yield this rank's batches of the next epoch, or of the rest of a restored one.
@@ -85,7 +84,7 @@ class BatchStream:
         middle_step = steps // 2 + 2
         self._consistency.publish_epoch(rank, start.epoch)
         _warn_if_lightning_will_stop_early(start, world_size)
-        runner = EpochRunner(self._handle, self.builder, plan, execution, stats, self._idle_workers)
+        runner = EpochRunner(self.state.source, self.builder, plan, execution, stats, self._idle_workers)
         try:
             for step in range(1, steps + 1):
                 # The batch is popped from a list, so that no variable here keeps it alive while the user has it.

@@ -1,18 +1,22 @@
-"""Defines `StreamableSet`, which is a packed version together with the ways to read it."""
+"""Defines `StreamableSet`, which is a stream of samples together with the ways to read it, and `mix`."""
 
 import dataclasses
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scenebox.errors import IntegrityError, NotFound, Unavailable
+from scenebox.constants import LABEL_COLUMN
+from scenebox.errors import IntegrityError, InvalidInput, NotFound
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.batching import BatchBuilder
-from scenebox.loader.fetch import ManifestHandle
+from scenebox.loader.handle import ManifestHandle
 from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int
+from scenebox.loader.random_access import RandomAccess
+from scenebox.loader.saved_streams import decode_stream, encode_stream
+from scenebox.loader.sources import BalancedSource, MixedSource, Source, VersionSource, WeightedSource
 from scenebox.loader.stream import BatchStream, NumpyLoader
+from scenebox.shards.manifest import Manifest
 
 if TYPE_CHECKING:
     from webdataset import WebDataset
@@ -23,7 +27,7 @@ _STREAM_OPTION_NAMES = {field.name for field in dataclasses.fields(StreamOptions
 
 
 class StreamableSet:
-    """A version that is packed into shards. Get one from `SceneEngineClient.get_streamable_set` or `from_manifest`.
+    """A packed version, or a stream that is made of some. Get one from `get_streamable_set` or `from_manifest`.
 
     Its loaders take the fields of `StreamOptions` as keyword arguments, such as `image_size`, `transform`, `seed` and
     `cache_dir`. docs/streaming.md describes them all.
@@ -35,7 +39,20 @@ class StreamableSet:
     """
 
     def __init__(self, signed_manifest: str, public_key: str | bytes, renewal: Callable[[], str] | None = None) -> None:
-        self._handle = ManifestHandle(signed_manifest, public_key, renewal)
+        self._adopt(VersionSource(ManifestHandle(signed_manifest, public_key, renewal)))
+
+    def _adopt(self, source: Source, forces_shards: bool = False) -> None:
+        self._source = source
+        self._random_access = RandomAccess(source)
+        self._self_contained: ManifestHandle | None = None
+        self._forces_shards = forces_shards
+
+    @classmethod
+    def from_source(cls, source: Source, forces_shards: bool = False) -> "StreamableSet":
+        """Wrap a source. With `forces_shards`, the first call of `shard_urls` has the shards built again."""
+        streamable_set = cls.__new__(cls)
+        streamable_set._adopt(source, forces_shards)
+        return streamable_set
 
     @classmethod
     def from_manifest(cls, path: str | os.PathLike[str], public_key: str | bytes) -> "StreamableSet":
@@ -55,40 +72,89 @@ class StreamableSet:
             raise IntegrityError(f"{path} is not a manifest, or was altered.") from None
         except OSError as error:
             raise NotFound(f"Cannot read the manifest {path}: {error.strerror}.") from None
-        return cls(signed, public_key)
+        return cls.from_source(decode_stream(signed, public_key))
 
     def save_manifest(self, path: str | os.PathLike[str]) -> None:
         """Write the manifest for `from_manifest`, with fresh URLs if the server responds.
 
-        Whoever has the file can read the set until those URLs expire.
+        Whoever has the file can read the set until those URLs expire. A version of over 200 files needs the server.
         """
-        with suppress(Unavailable):
-            self._handle.renew(self._handle.manifest)
+        text = encode_stream(self._source)
         partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
-        partial.write_text(self._handle.signed)
+        partial.write_text(text, "utf-8")
         partial.replace(path)
 
     def __len__(self) -> int:
-        """Return the number of samples."""
-        return self._handle.manifest.samples
+        """Return the number of samples in an epoch."""
+        return self._source.size
 
     def __repr__(self) -> str:
-        return f"<StreamableSet {self.version}: {len(self):,} samples in {len(self._handle.manifest.shards):,} shards>"
+        return f"<StreamableSet {self.version}: {len(self):,} samples>"
+
+    def __getitem__(self, position: int) -> tuple[Any, Any, Any]:
+        """Return one `(image, metadata, annotations)` of the unshuffled order. A picture is a PIL image."""
+        return self._random_access.get_by_position(position)
+
+    def get(self, asset_id: str | int) -> tuple[Any, Any, Any]:
+        """Return one asset's `(image, metadata, annotations)`. A picture is a PIL image.
+
+        Raises:
+            NotFound: The stream does not have the asset.
+        """
+        return self._random_access.get_by_id(asset_id)
 
     @property
     def version(self) -> str:
-        """Return the version's id, as `"name@vN"`."""
-        return self._handle.manifest.version
+        """Return the version's id, as `"name@vN"`. A mix joins those of its versions with " + "."""
+        return self._source.name
 
     @property
     def classes(self) -> list[str]:
         """Return the class list. An annotation's `label_index` is the index of its label in this list."""
-        return list(self._handle.manifest.classes)
+        return list(self._source.classes)
+
+    def filter(self, query: str) -> "StreamableSet":
+        """Return the samples whose assets match a query, by the version's frozen labels and metadata.
+
+        This makes no version. The query uses the version's own labels, whatever `classes` has renamed them to.
+        """
+        if not isinstance(query, str):
+            raise InvalidInput(f"filter() takes the text of a query, not {query!r}.")
+        return self.from_source(self._source.filter(query))
+
+    def balanced(self, by: str = LABEL_COLUMN, epoch_size: int | None = None) -> "StreamableSet":
+        """Return a stream that draws each class, or each value of a metadata field, equally often.
+
+        No sample repeats until its class is used up, even across epochs. One with several classes can be drawn for
+        each of them, and one with none is left out with a warning.
+
+        Args:
+            by: `"label"` for the annotations' classes, or else a field's path as queries write it.
+            epoch_size: The number of samples in an epoch. By default it is that of this stream.
+        """
+        return self.from_source(BalancedSource(self._source, by, epoch_size))
+
+    def weighted(self, field: str, epoch_size: int | None = None) -> "StreamableSet":
+        """Return a stream that draws each sample in proportion to a number in its metadata.
+
+        Args:
+            field: The field's path as queries write it. Every sample must have one number of at least 0 there.
+            epoch_size: The number of samples in an epoch. By default it is that of this stream.
+        """
+        return self.from_source(WeightedSource(self._source, field, epoch_size))
 
     def shard_urls(self) -> list[str]:
-        """Return expiring URLs of the shards, which are ordinary WebDataset tars."""
-        self._handle.renew_if_nearly_expired()
-        return [shard.url for shard in self._handle.manifest.shards]
+        """Return expiring URLs of ordinary WebDataset tars. The first call has them built, as a second copy."""
+        source = self._source
+        if not isinstance(source, VersionSource) or not source.is_whole or source.class_view:
+            raise InvalidInput("Only a whole version has shards of its own. For this stream, use webdataset().")
+        handle = self._self_contained = self._self_contained or source.handle.open_self_contained(self._forces_shards)
+        handle.renew_if_nearly_expired()
+        assert isinstance(handle.manifest, Manifest)
+        urls = [handle.get_url(shard.name) for shard in handle.manifest.shards]
+        if None in urls:
+            raise NotFound(f"The shards of {self.version} have been evicted. Get the set again.")
+        return [url for url in urls if url]
 
     def webdataset(self, **options: Any) -> "WebDataset":
         """Return a `WebDataset` of undecoded samples. `options` are that class's arguments.
@@ -97,7 +163,7 @@ class StreamableSet:
         """
         from scenebox.loader.webdataset import open_webdataset
 
-        return open_webdataset(self._handle, **options)
+        return open_webdataset(self._source, **options)
 
     def pytorch_dataloader(
         self,
@@ -127,7 +193,7 @@ class StreamableSet:
         from scenebox.loader.pytorch import LoaderSource, StreamingDataLoader
 
         stream_options = {name: options.pop(name) for name in _STREAM_OPTION_NAMES & options.keys()}
-        dataset = LoaderSource(self._handle, StreamOptions(shuffle, **stream_options))
+        dataset = LoaderSource(self._source, StreamOptions(shuffle, **stream_options))
         return StreamingDataLoader(dataset, batch_size, num_workers, drop_last, collate_fn, pin_memory, **options)
 
     def pytorch_dataset(self, *, batch_size: int = 1, **options: Any) -> "StreamingDataset":
@@ -141,7 +207,7 @@ class StreamableSet:
         """
         from scenebox.loader.pytorch import StreamingDataset
 
-        return StreamingDataset(self._handle, StreamOptions(**options), batch_size)
+        return StreamingDataset(self._source, StreamOptions(**options), batch_size)
 
     def batches(
         self,
@@ -157,10 +223,10 @@ class StreamableSet:
 
         With `channels_last`, images are `[N, H, W, 3]`. `options` are the fields of `StreamOptions`.
         """
-        image_size = self._handle.manifest.image_size
-        builder = BatchBuilder(StreamOptions(shuffle, **options), NumpyBackend(channels_last), image_size, collate_fn)
+        stream_options = StreamOptions(shuffle, **options)
+        builder = BatchBuilder.for_source(self._source, stream_options, NumpyBackend(channels_last), collate_fn)
         execution = ExecutionOptions(num_workers=check_int("num_workers", num_workers, minimum=0))
-        return NumpyLoader(BatchStream(self._handle, builder, batch_size, drop_last), execution)
+        return NumpyLoader(BatchStream(self._source, builder, batch_size, drop_last), execution)
 
     def tensorflow_dataset(self, batch_size: int = 1, **options: Any) -> Any:
         """Return a `tf.data.Dataset` of the batches that `batches` yields with these arguments.
@@ -173,3 +239,23 @@ class StreamableSet:
         options = {"channels_last": True} | options
         probe_options: dict[str, Any] = options | {"num_workers": 0, "rank": 0, "world_size": 1, "drop_last": False}
         return tensorflow_dataset(self.batches(batch_size, **options), probe=self.batches(2, **probe_options))
+
+
+def mix(
+    streams: Iterable[StreamableSet], weights: Iterable[float] | None = None, epoch_size: int | None = None
+) -> StreamableSet:
+    """Return a stream that interleaves others, which may be of any sets or projects.
+
+    No sample repeats until its stream is used up, even across epochs. The classes are the union of theirs by name.
+
+    Args:
+        streams: What `get_streamable_set`, `filter`, `balanced`, `weighted` or `mix` returned.
+        weights: Each stream's share of the draws. By default it follows their sizes, so each sample comes once.
+        epoch_size: The number of samples in an epoch. By default it is the sum of the streams' sizes.
+    """
+    listed = list(streams) if isinstance(streams, Iterable) and not isinstance(streams, Mapping | Set) else []
+    if not listed or not all(isinstance(stream, StreamableSet) for stream in listed):
+        raise InvalidInput(
+            "mix() takes a list of streams, such as get_streamable_set() returns, and not their loaders."
+        )
+    return StreamableSet.from_source(MixedSource([stream._source for stream in listed], weights, epoch_size))

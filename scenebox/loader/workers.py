@@ -149,7 +149,7 @@ class Worker:
             if channel_progress != _NOT_STARTED:
                 progress, samples = channel_progress, samples_in_channel
                 break
-        _, document = samples[0 if progress == WHOLE_BATCH else progress]
+        _, document, _ = samples[0 if progress == WHOLE_BATCH else progress]
         culprit = describe_asset(decode_asset_info(document))
         if progress == WHOLE_BATCH:
             culprit = f"the batch that starts with {culprit}"
@@ -247,17 +247,17 @@ class _Channel:
         return self._pipe.fileno()
 
     def send_samples(self, samples: list[RawSample], argument: Any) -> None:
-        parts = list(itertools.chain.from_iterable(samples))
+        parts = [part for media, document, _ in samples for part in (media, document)]
         _transfer(os.pwritev, self._descriptor, parts)
         offsets = list(itertools.accumulate(map(len, parts), initial=0))
-        self._pipe.send_bytes(pickle.dumps((offsets, argument)))
+        self._pipe.send_bytes(pickle.dumps((offsets, [ref for _, _, ref in samples], argument)))
 
     def receive_samples(self) -> tuple[list[RawSample], Any]:
-        offsets, argument = self._pipe.recv()
+        offsets, refs, argument = self._pipe.recv()
         data = np.empty(offsets[-1], np.uint8).data
         _transfer(os.preadv, self._descriptor, [data])
         parts = [data[start:stop] for start, stop in itertools.pairwise(offsets)]
-        return list(zip(parts[::2], parts[1::2], strict=True)), argument
+        return list(zip(parts[::2], parts[1::2], refs, strict=True)), argument
 
     def send_result(self, value: Any) -> None:
         """Send any value that can be pickled. Its arrays are written straight from their own memory."""

@@ -1,5 +1,6 @@
 """Encodes and decodes a sample's JSON document, which holds its metadata and annotations."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -11,8 +12,26 @@ from scenebox.geometry import Annotation
 AssetInfo = dict[str, Any]
 """These are SceneBox's own fields of an asset, such as its id and size, which lie under `metadata["asset"]`."""
 
+SORT_KEY_BITS = 60
 _LONG_INTEGERS = "long_integers"
 _ASSET_KEY = b'"asset":'
+
+
+def sort_key(asset_id: int | str) -> int:
+    """Return the hash of an asset's id by which every version sorts its samples."""
+    return int.from_bytes(hashlib.sha256(str(asset_id).encode()).digest()[:8]) >> (64 - SORT_KEY_BITS)
+
+
+def value_key(value: Any) -> tuple[bool, Any]:
+    """Return a key under which equal values of a field meet. Python alone would take `True` for the number 1."""
+    return isinstance(value, bool), value
+
+
+def join_document(metadata: bytes, annotations: bytes) -> bytes:
+    """Do as `encode_document` does, for parts that are JSON already."""
+    members = b'{"metadata":' + metadata + b',"annotations":' + annotations
+    mark = f',"{_LONG_INTEGERS}":true'.encode() if jsontext.may_hold_long_integers(members) else b""
+    return members + mark + b"}"
 
 
 def encode_document(metadata: dict[str, Any], annotations: list[Annotation]) -> bytes:

@@ -14,12 +14,13 @@ from scenebox import jsontext
 from scenebox.errors import IntegrityError, InvalidInput
 
 FORMAT_VERSION = 1
+PLAN_FORMAT_VERSION = 2
 _ALGORITHM = "EdDSA"
 
 
 @dataclass(frozen=True)
 class StoredFile:
-    """A shard or block index in the store, with an expiring URL."""
+    """A shard or block index in the store, with an expiring URL. That is empty if it is signed when it is needed."""
 
     name: str
     size: int
@@ -30,7 +31,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Everything that a loader needs to stream one version. docs/formats.md describes each field."""
+    """Everything that a loader needs to stream one version from self-contained shards: format 1."""
 
     project: str
     version: str
@@ -48,19 +49,59 @@ class Manifest:
     """A small index is repeated here in base64, which spares the first batch a round trip."""
 
 
+@dataclass(frozen=True)
+class PartEntry:
+    """Names the file with the plan of one part, and says all about the part that the order depends on."""
+
+    name: str
+    size: int
+    samples: int
+    bytes: int
+    block_samples: int
+
+
+@dataclass(frozen=True)
+class PlanManifest:
+    """Everything that a loader needs to stream one version, or a filter of it, from media shards: format 2."""
+
+    project: str
+    version: str
+    snapshot: str
+    classes: list[str]
+    label_sources: list[str]
+    samples: int
+    image_size: list[int] | None
+    selection: str
+    """This is a digest of the rows that a filter has chosen, and is empty for a whole version."""
+    parts: list[PartEntry]
+    columns: dict[str, list[list[Any]]]
+    """For each column that was asked for, this has the name and the size of each part's file."""
+    expires_at: int
+    urls: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    """This has the URLs of the first files, by their names. The others are signed when they are needed."""
+    inline: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    """Small plans are repeated here in base64, which spares the first batch a round trip."""
+    shards_url: str = dataclasses.field(default="", repr=False)
+    """This URL gives the version's manifest of format 1 to whoever has no token."""
+
+
+AnyManifest = Manifest | PlanManifest
+
+
 def public_key_id(pem: str | bytes) -> str:
     """Return the id by which a manifest's header names this public key."""
     return _key_id(_load_key(pem))
 
 
-def sign_manifest(manifest: Manifest, key: Ed25519PrivateKey) -> str:
+def sign_manifest(manifest: AnyManifest, key: Ed25519PrivateKey) -> str:
     """Return the manifest as a compact JWS."""
-    payload = jsontext.dumps({"format": FORMAT_VERSION, **dataclasses.asdict(manifest)})
+    version = FORMAT_VERSION if isinstance(manifest, Manifest) else PLAN_FORMAT_VERSION
+    payload = jsontext.dumps({"format": version, **dataclasses.asdict(manifest)})
     headers = {"kid": _key_id(key.public_key()), "typ": "scenebox-manifest"}
     return jwt.PyJWS().encode(payload, key, algorithm=_ALGORITHM, headers=headers)
 
 
-def verify_manifest(signed: str, public_key: str | bytes) -> Manifest:
+def verify_manifest(signed: str, public_key: str | bytes) -> AnyManifest:
     """Return the manifest, or raise `IntegrityError` unless this PEM key signed exactly this text."""
     try:
         payload = jsontext.loads(jwt.PyJWS().decode(signed, _load_key(public_key), algorithms=[_ALGORITHM]))
@@ -68,6 +109,8 @@ def verify_manifest(signed: str, public_key: str | bytes) -> Manifest:
         raise IntegrityError(
             f"The manifest was altered, or another key signed it ({error}). Get it from the server again."
         ) from None
+    if payload.get("format") == PLAN_FORMAT_VERSION:
+        return _from_json(PlanManifest, payload | {"parts": [_from_json(PartEntry, part) for part in payload["parts"]]})
     if payload.get("format") != FORMAT_VERSION:
         raise IntegrityError(
             f"The manifest has format {payload.get('format')}. Upgrade the SceneBox client to read it."

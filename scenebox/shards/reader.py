@@ -7,8 +7,14 @@ from zlib_ng import zlib_ng
 from scenebox.errors import IntegrityError
 from scenebox.shards.writer import LAST_DEFLATE_BLOCK, TAR_UNIT
 
-RawSample = tuple[memoryview, memoryview]
-"""A sample that is not yet decoded is a pair of the original file and its JSON document."""
+SampleRef = tuple[int, int, int]
+"""This has the index of a sample's version in its stream, the index of its annotation, and the number of its draw."""
+WHOLE_ASSET = -1
+"""A sample that is no crop has this in place of an annotation's index."""
+NOT_DRAWN = -1
+"""A stream that yields each sample once has this in place of a draw's number."""
+RawSample = tuple[memoryview, memoryview, SampleRef]
+"""A sample that is not yet decoded has the original file and its JSON document."""
 
 # A tar header holds the member's size between these offsets, as octal digits.
 _SIZE_START = 124
@@ -34,7 +40,7 @@ class Block:
             padding = -size % TAR_UNIT
             offset += size + padding
 
-    def sample(self, index: int) -> RawSample:
+    def sample(self, index: int) -> tuple[memoryview, memoryview]:
         """Return views of the sample's media and document. Nothing is copied."""
         media_start, media_stop, document_start, document_stop = self._member_bounds[4 * index : 4 * index + 4]
         return self._tar[media_start:media_stop], self._tar[document_start:document_stop]

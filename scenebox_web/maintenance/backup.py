@@ -74,13 +74,23 @@ def write_backup(data: DataDir, path: Path, with_store: bool) -> BackupResult:
     return BackupResult(file_count, sorted(missing_keys))
 
 
+_FORMAT_1_KEYS = "SELECT format('projects/%s/snapshots/%s.parquet', project_id, digest) FROM sets_snapshot"
+_FORMAT_2_KEYS = """
+    SELECT format('projects/%s/snapshots/%s.parquet', project_id, coalesce(part.digest, snapshot.digest))
+    FROM sets_snapshot AS snapshot LEFT JOIN sets_snapshotpart AS part ON part.snapshot_id = snapshot.id
+    UNION SELECT format('projects/%s/%s/%s', project_id, CASE WHEN name ~ 'tar$' THEN 'media' ELSE 'plans' END, name)
+    FROM streaming_packfile
+"""
+
+
 def _find_referenced_keys() -> set[str]:
     """Return the keys of the store's files that the database names."""
     # This avoids the ORM, because the database may not have been migrated to this release's models yet.
     with connection.cursor() as cursor:
+        has_format_2 = "streaming_packfile" in connection.introspection.table_names(cursor)
         cursor.execute(
-            """
-            SELECT format('projects/%s/snapshots/%s.parquet', project_id, digest) FROM sets_snapshot
+            f"""
+            {_FORMAT_2_KEYS if has_format_2 else _FORMAT_1_KEYS}
             UNION SELECT format('projects/%s/shards/%s', project_id, name) FROM streaming_shard
             UNION SELECT substring(asset.uri FROM char_length(source.uri) - char_length(folder) + 1)
             FROM assets_source AS source, format('projects/%s/frames', source.project_id) AS folder,

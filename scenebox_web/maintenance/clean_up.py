@@ -4,6 +4,7 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 from django.db import transaction
@@ -14,12 +15,14 @@ from curation.assets.models import Asset, TemporaryFile
 from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
+from curation.sets.lookup import find_used_snapshot_files
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import read_row_groups
 from curation.storage import Entry, Storage
 from scenebox.errors import IntegrityError
 from scenebox_web.store_owner import refuse_unless_only_owner
-from streaming.models import Pack, Shard
+from streaming import sweeping
+from streaming.models import Pack, PackFile, Shard
 
 _FILES_PER_BATCH = 200
 _DIGEST = "([0-9a-f]{64})"
@@ -32,6 +35,8 @@ def remove_unused(min_age: float, dry_run: bool) -> Iterator[Entry]:
     """Remove and yield each unused file. Files under `min_age` seconds old stay, since a job may be writing them."""
     refuse_unless_only_owner()
     store, before = open_store(), time.time() - min_age
+    for project in Project.objects.all():
+        yield from _sweep_packed_files(project, store, before, dry_run)
     for project_id in _get_project_ids():
         for folder, (pattern, find_used) in _get_file_kinds(project_id).items():
             old_files = _list_old_files(store, f"projects/{project_id}/{folder}/", pattern, before)
@@ -62,7 +67,9 @@ def _get_file_kinds(project_id: int) -> dict[str, tuple[str, FindUsed]]:
     """Return, for each folder of a project, the pattern of its files' names and the check of which are used."""
     known = functools.cache(lambda: _read_original_digests(project_id))
     kinds: dict[str, tuple[str, FindUsed]] = {
-        "snapshots": (rf"{_DIGEST}\.parquet", _find_used_snapshots),
+        "snapshots": (rf"{_DIGEST}\.parquet", find_used_snapshot_files),
+        "media": (r"([0-9a-f]{64}\.tar)", _find_used_pack_files),
+        "plans": (r"([0-9a-f]{64}\.(?:documents|plan|column))", _find_used_pack_files),
         "shards": (r"([0-9a-f]{64}\.(?:tar|tar\.gz|index))", _find_used_shards),
         "temporary": (r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", _find_used_temporary_files),
         "thumbnails": (rf"[0-9a-f]{{2}}/{_DIGEST}[^/]*", _build_preview_check(known)),
@@ -80,12 +87,31 @@ def _list_old_files(store: Storage, folder: str, pattern: str, before: float) ->
             yield found[1], entry
 
 
-def _find_used_snapshots(project_id: int, digests: list[str]) -> set[str]:
-    return set(Snapshot.objects.filter(project=project_id, digest__in=digests).values_list("digest", flat=True))
+def _sweep_packed_files(project: Project, store: Storage, before: float, dry_run: bool) -> Iterator[Entry]:
+    """Remove what cancelled jobs and replaced packs have left, except the last copy of anything in a version."""
+    folders = (f"projects/{project.pk}/{name}/" for name in ("media", "plans", "shards"))
+    entries = (entry for folder in folders for entry in store.list_if_exists(folder))
+    young = {entry.key for entry in entries if isinstance(entry, Entry) and entry.modified >= before}
+    files = [file for file in sweeping.get_unused_files(project).defer("details") if file.key not in young]
+    outcome = sweeping.Outcome()
+    for batch in in_batches((file.pk for file in files if file.kind not in PackFile.SHARD_KINDS), _FILES_PER_BATCH):
+        with transaction.atomic():
+            sweeping.remove_files(project, batch, outcome, dry_run)
+    # If a snapshot cannot be read, nobody knows which media it needs.
+    with suppress(IntegrityError):
+        for sweep in sweeping.plan_shard_sweeps(project, [file for file in files if file.kind in PackFile.SHARD_KINDS]):
+            sweeping.sweep_shard(project, sweep, outcome, dry_run=dry_run)
+    for shard in sweeping.get_unused_shards(project):
+        if shard.key not in young:
+            sweeping.remove_self_contained_shard(shard, outcome, dry_run=dry_run)
+    return (Entry(key, size, fingerprint="") for key, size in outcome.removed)
+
+
+def _find_used_pack_files(project_id: int, names: list[str]) -> set[str]:
+    return set(PackFile.objects.filter(project=project_id, name__in=names).values_list("name", flat=True))
 
 
 def _find_used_shards(project_id: int, names: list[str]) -> set[str]:
-    """The shards of an unfinished pack count as used, because a retry needs them and their originals may be gone."""
     shards = Shard.objects.filter(project=project_id, name__in=names).values_list("name", flat=True)
     digests = [name.removesuffix(".index") for name in names]
     packs = Pack.objects.filter(snapshot__project=project_id, evicted=False, index_sha256__in=digests)

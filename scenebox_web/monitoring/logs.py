@@ -18,7 +18,7 @@ _SECRET_PATTERNS = re.compile(
       (?<=sbx_)[\w-]{20,}
     | (?<=://)[^/\s@]*:[^\s@]*(?=@)
     | (?<=\?)[^\s'"]*(?:sig|Signature|Credential)=[^\s'"]*
-    | (?:(?<=/sign-in/)|(?<=/files/)|(?<=/thumbnails/))[\w:.%-]{40,}
+    | (?:(?<=/sign-in/)|(?<=/files/)|(?<=/shards/)|(?<=/thumbnails/))[\w:.%-]{40,}
     | (?<=/vendors/)\d+/[\w-]{20,}
     """
 )

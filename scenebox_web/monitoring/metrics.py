@@ -1,6 +1,7 @@
 """`GET /metrics`, for Prometheus. Jobs are counted in the database, so workers need no port of their own."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 from django.contrib.auth.decorators import login_not_required
@@ -19,7 +20,7 @@ from curation.assets.models import Field
 from curation.jobs.models import Chunk, Job
 from curation.jobs.registry import JOB_KINDS
 from scenebox.errors import PermissionDenied
-from streaming.models import Shard
+from streaming.models import PackFile, Shard
 
 
 @login_not_required
@@ -66,8 +67,12 @@ class _DatabaseCollector(Collector):
 
         ids = Field.objects.filter(scope=Field.Scope.METADATA, path="asset.id", type=Field.ANY_TYPE)
         yield _build_gauge("scenebox_assets", "Assets.", ["project"], list(ids.values_list("project__name", "count")))
-        sizes = Shard.objects.values_list("project__name").annotate(Sum("size"))
-        yield _build_gauge("scenebox_shard_bytes", "Shards in the store.", ["project"], list(sizes))
+        sizes: Counter[str] = Counter()
+        for files in (Shard.objects, PackFile.objects):
+            sizes.update(dict(files.values_list("project__name").annotate(Sum("size"))))
+        yield _build_gauge(
+            "scenebox_shard_bytes", "Shards and their plans in the store.", ["project"], list(sizes.items())
+        )
 
 
 def _build_gauge(name: str, description: str, labels: list[str], rows: list[tuple]) -> GaugeMetricFamily:

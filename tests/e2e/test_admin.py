@@ -38,7 +38,7 @@ def test_a_source_is_indexed_and_a_set_made_and_packed(page, server, sec, tmp_pa
         save(page)
         expect(page.locator("main")).to_contain_text(outcome)
     run_action(page, "from-the-admin", "Pack for streaming")
-    wait_until(lambda: [job for job in server.jobs(sec, "pack") if job["state"] == "succeeded"], "the pack job")
+    wait_until(lambda: [job for job in server.jobs(sec, "pack_media") if job["state"] == "succeeded"], "the pack job")
     assert len(sec.get_streamable_set("from-the-admin@v1")) == 3
 
     for path, row, shown in (

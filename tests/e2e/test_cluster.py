@@ -27,6 +27,7 @@ def read_metrics(web):
     return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
 
 
+@pytest.mark.long
 def test_a_job_spreads_over_all_workers_and_a_short_one_overtakes_it(cluster, gate, source, new_project):
     sec, other = new_project(), new_project()
     other.index(f"{source}/b", set_id="short")
@@ -52,6 +53,7 @@ def test_a_job_spreads_over_all_workers_and_a_short_one_overtakes_it(cluster, ga
     assert [count_workers_that_ran(cluster, sec, step) for step in ("read_files", "build_shard")] == [2, 2]
 
 
+@pytest.mark.long
 def test_either_web_server_has_every_write_session_and_key_and_neither_keeps_media(cluster, source, new_project):
     first, second = cluster.webs
     sec = new_project()
@@ -72,6 +74,7 @@ def test_either_web_server_has_every_write_session_and_key_and_neither_keeps_med
     assert not [path for path in files if path.exists() and b"JFIF" in path.read_bytes()]
 
 
+@pytest.mark.long
 def test_metrics_count_over_all_of_a_servers_processes(cluster, source, new_project):
     web, sec = cluster.webs[1], new_project()
     sec.index(f"{source}/b")

@@ -86,7 +86,13 @@ def annotate(vendor):
         vendor.submit(asset_id, [Shape("box", "bear", CAR.points, {"pose": "sitting"})])
 
 
-@pytest.mark.parametrize("page", list(filter(read_snippets, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=pytest.mark.long if page.name == "insight.md" else ())
+        for page in filter(read_snippets, PAGES)
+    ],
+)
 def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypatch):
     """A page's snippets run in order. Only the addresses, secrets and ids that a reader would fill in are replaced."""
     sec = namespace["sec"]
@@ -103,6 +109,9 @@ def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypa
     }
     if page.name == "insight.md":
         needs.model("google/siglip-base-patch16-224")
+    elif page.name == "streaming.md":
+        for label in ("car", "bus"):
+            sec.add_annotation(sec.assets_in_set("train")[0], {"label": label, "bbox": [1, 1, 5, 5]})
     elif page.name == "storage.md":
         azure = request.getfixturevalue("azure")
         namespace |= {

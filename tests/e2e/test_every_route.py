@@ -142,6 +142,7 @@ def describe(method, route, caller, response):
     return f"{method} /{route} as {caller.rank}: {response.status_code} {' '.join(text.split()):.200}"
 
 
+@pytest.mark.slow
 def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sample_ids, openapi, s3_url):
     api_callers, page_callers = make_callers(project)
     call_command("sign_in_link", "user-0", stdout=(link := io.StringIO()))

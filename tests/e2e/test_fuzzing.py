@@ -23,9 +23,10 @@ from tests.e2e.api_schema import ResponseValidator
 from tests.support.callers import api_calls, user
 
 SEED = int(os.environ.get("FUZZ_SEED", 0))
+EXAMPLES = 30
 KNOWN_VALUE_SHARE = 0.75
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture
@@ -78,10 +79,7 @@ def generate_cases(operation, mode, count):
 
 
 @pytest.mark.timeout(1_200)
-@pytest.mark.parametrize("examples", [4, pytest.param(30, marks=pytest.mark.long)])
-def test_no_request_ends_in_a_500_or_breaks_the_schema(
-    examples, project, known_values, openapi, monkeypatch, settings, caplog
-):
+def test_no_request_ends_in_a_500_or_breaks_the_schema(project, known_values, openapi, monkeypatch, settings, caplog):
     def refuse(*_, **__):
         raise socket.gaierror("Made-up addresses are not called.")
 
@@ -103,7 +101,7 @@ def test_no_request_ends_in_a_500_or_breaks_the_schema(
     # Deletions go last, so that the other calls find their objects.
     for operation in sorted(operations, key=lambda operation: operation.method == "delete"):
         for mode in schemathesis.GenerationMode:
-            for case in generate_cases(operation, mode, examples):
+            for case in generate_cases(operation, mode, EXAMPLES):
                 insert_known_values(case, known_values, rng)
                 caplog.clear()
                 response = case.call(headers=headers)

@@ -90,7 +90,7 @@ def test_the_promised_client_example_runs(server, shared_data):
     assert (process.stdout, process.returncode) == ("32 32 32\n32 32 32\n12 12 12\n76 32\n", 0), process.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_training_example_lowers_its_loss(server, sec, shared_data):
     sec.index(shared_data / "coco-subset")
     environment = server_environment(SCENEBOX_URL=server.url, SCENEBOX_TOKEN=server.token)

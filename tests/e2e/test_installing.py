@@ -86,6 +86,7 @@ def test_the_wheel_holds_the_packages_with_every_template_and_static_file(reposi
         assert files and {f"scenebox_web/{path}" for path in files} <= names
 
 
+@pytest.mark.long
 def test_a_git_install_is_a_client_without_django(client_programs, server, tmp_path):
     check_client(client_programs, server, tmp_path)
     refused = subprocess.run([client_programs / "scenebox", "serve"], capture_output=True, text=True, cwd=tmp_path)

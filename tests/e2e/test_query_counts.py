@@ -23,7 +23,7 @@ STATEMENTS = {
     "?mode=objects&f=speed": 22,
     "facets/": 32,
     "sets/": 7,
-    "sets/set-0/": 28,
+    "sets/set-0/": 29,
     "dashboards/": 7,
     "data/": 11,
     "activity/": 8,

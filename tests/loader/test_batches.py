@@ -111,7 +111,7 @@ def test_image_size_stretches_pixels_and_every_geometry_alike(store, decode):
     region = np.zeros((100, 200), bool)
     region[20:60, 40:120] = True
     shapes = {"bbox": [40, 20, 80, 40], "polygons": [[[40, 20], [120, 60]]], "points": [[40, 20]]}
-    shapes |= {"keypoints": [[120, 60, 2]], "mask": encode_mask(region)}
+    shapes |= {"label": "a", "keypoints": [[120, 60, 2]], "mask": encode_mask(region)}
     streamable_set = store.pack([(encoded(image, "PNG"), {}, [shapes])])
     [(images, _, [[scaled]])] = streamable_set.pytorch_dataloader(image_size=(50, 25), decode=decode)
 
@@ -119,6 +119,8 @@ def test_image_size_stretches_pixels_and_every_geometry_alike(store, decode):
     assert np.abs(pixels.astype(int) - image.resize((25, 50), Image.Resampling.BILINEAR)).max() <= 1
     assert np.array_equal(decode_mask(scaled.pop("mask")), region[1::2, 4::8])
     assert scaled == {
+        "label": "a",
+        "label_index": 0,
         "bbox": [5, 10, 10, 20],
         "polygons": [[[5, 10], [15, 30]]],
         "points": [[5, 10]],

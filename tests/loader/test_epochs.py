@@ -117,7 +117,7 @@ def test_a_state_of_something_else_is_refused(store):
     for damaged in (
         {},
         None,
-        own | {"format": 2},
+        own | {"format": 3},
         own | {"remaining": [[0, 3], [2, 5]]},
         own | {"remaining": [[0, 6]]},
     ):

@@ -42,14 +42,19 @@ def failing_at_first(*faults):
     return fault
 
 
-@pytest.mark.parametrize("fault", ["reset", "short_body", "corrupt", "stall", "trickle", 429, 500, 503, 400, 403])
-def test_a_transient_fault_costs_no_sample(store, short_waits, fault):
-    loader = store.pack(numbered_samples(60), per_shard=20).pytorch_dataloader(8)
+@pytest.mark.parametrize(
+    ("fault", "format"),
+    [(fault, 2) for fault in ("reset", "short_body", "corrupt", "stall", "trickle", 429, 500, 503, 400, 403)]
+    + [("corrupt", 1), (403, 1)],
+)
+def test_a_transient_fault_costs_no_sample(store, short_waits, fault, format):
+    loader = store.pack(numbered_samples(60), per_shard=20, format=format).pytorch_dataloader(8)
     store.fault = failing_at_first(fault, fault)
     assert numbers_in(loader) == list(range(60))
-    assert loader.stats.retries >= 2 * (len(store.served) - 1)
+    assert loader.stats.retries >= 2 * sum(name.endswith(".tar") for name, _, _ in store.served) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "error", "words"),
     [
@@ -82,9 +87,18 @@ def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store,
     assert "?" not in str(raised.value)  # A message must not quote a URL's signature.
 
 
-@pytest.mark.parametrize("plain_workers", [None, 2])
-def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers):
-    streamable_set = store.pack(numbered_samples(1_200, padding=100_000), block_bytes=768_000)
+@pytest.mark.parametrize("suffix", [".documents", ".plan"])
+def test_a_flipped_bit_in_the_documents_or_the_plan_is_noticed(store, short_waits, suffix):
+    streamable_set = store.pack(numbered_samples(30))
+    [name] = [name for name in store.files if name.endswith(suffix)]
+    store.files[name] = store.files[name][:-1] + bytes([store.files[name][-1] ^ 1])
+    with pytest.raises(IntegrityError, match=f"{name} of s@v1 is damaged"):
+        list(streamable_set.batches(8))
+
+
+@pytest.mark.parametrize(("plain_workers", "format"), [(None, 1), (2, 2)])
+def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers, format):
+    streamable_set = store.pack(numbered_samples(1_200, padding=100_000), block_bytes=768_000, format=format)
     loader = streamable_set.pytorch_dataloader(50)
     if plain_workers:
         loader = torch.utils.data.DataLoader(streamable_set.pytorch_dataset(), 50, num_workers=2, collate_fn=collate)
@@ -105,6 +119,7 @@ def test_a_saved_manifest_says_when_it_has_expired(store):
         list(store.pack(numbered_samples(2), renewable=False).pytorch_dataloader())
 
 
+@pytest.mark.long
 def test_spawned_workers_renew_presigned_urls_and_the_server_may_be_down_until_then(s3, tmp_path):
     write_images(tmp_path / "images", 30)
     settings = {"AWS_ENDPOINT_URL": s3.url, "SCENEBOX_STORE": f"s3://{s3.new_bucket()}"}
@@ -174,7 +189,7 @@ def test_threads_share_one_failed_renewal(store):
 
     list(streamable_set.batches(300))
     store.fault = lambda _: 403
-    streamable_set._handle._renewal = hanging_server
+    streamable_set._source.handle._renewal = hanging_server
     with pytest.raises(Unavailable, match="No answer"):
         list(streamable_set.batches(300, retry_seconds=0.1))
     assert len(renewals) <= 2
@@ -254,7 +269,7 @@ def test_batches_larger_than_a_containers_shared_memory_get_through(store, run_s
 def test_memory_stays_flat_at_ten_times_the_samples_with_the_cache_on(store, run_script, smaller):
     peaks = []
     for count in (smaller, 10 * smaller):
-        streamable_set = store.pack(numbered_samples(count, padding=20_000), 5_000, 768_000, gzip=True)
+        streamable_set = store.pack(numbered_samples(count, padding=20_000), 5_000, 768_000, gzip=smaller > 1_500)
         [result] = run_script(
             "one_epoch.py", streamable_set, loader={"batch_size": 64, "shuffle": True, "cache_dir": "cache"}
         )

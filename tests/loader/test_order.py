@@ -2,13 +2,16 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenebox.loader.order import EpochOrder, RankPartition, ShuffleConfig
+from scenebox.loader.order import WINDOW_BYTES, EpochOrder, RankPartition, ShuffleConfig
+from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, WeightedDraws
 
+kinds = st.sampled_from(["plain", "plain", "balanced", "weighted", "mixed"])
 block_lists = st.lists(st.integers(1, 12), max_size=40)
 sample_sizes = st.sampled_from([1_000, 300_000, 5_000_000])
 shuffle_configs = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
@@ -21,25 +24,53 @@ def make_order(blocks, sample_size=10_000, config=ShuffleConfig(True), epoch=0, 
     return EpochOrder(blocks, blocks.astype(np.uint64) * sample_size, snapshot, config, epoch, world_size)
 
 
+def make_draw_order(kind, blocks, sample_size, config, world_size):
+    """Return the order of a balanced, weighted or mixed stream that has as many draws as these blocks have samples."""
+    items, starts = np.arange(40), np.arange(0, 40, 6)
+    balanced = Interleave(
+        "b", [Cycle(n, "b", group, starts) for n, group in enumerate(np.split(items, [1, 9]))], [1] * 3
+    )
+    weighted = WeightedDraws(3, "w", 0, items % 5 * 1.5, starts)
+    mixed = Interleave("m", [balanced, weighted, Cycle(4, "c", range(40), starts)], [0.2, 0.1, 0.7])
+    sampler = {"balanced": balanced, "weighted": weighted, "mixed": mixed}[kind]
+    return DrawOrder(sampler, "x", sum(blocks), WINDOW_BYTES // sample_size, config, 3, world_size)
+
+
+def make_any_order(kind, blocks, sample_size, config, world_size):
+    """Return an order, and all that its epoch must yield in ascending order."""
+    if kind == "plain":
+        samples = [(block, number) for block, count in enumerate(blocks) for number in range(count)]
+        return make_order(blocks, sample_size, config, world_size=world_size), samples
+    # The draws of an epoch are the same whatever the windows and the ranks.
+    in_one_window = make_draw_order(kind, blocks, 1, replace(config, shuffle_buffer=None), 1)
+    samples = sorted(samples_at(in_one_window, [(0, sum(blocks))]))
+    assert len(set(samples)) == sum(blocks)
+    return make_draw_order(kind, blocks, sample_size, config, world_size), samples
+
+
 def samples_at(order, positions):
-    """Return the samples at these positions, each as its block and its index within that block."""
+    """Return the samples at these positions: each as its block and its index there, or as its item and its draw."""
     samples = []
-    for window in order.windows(positions):
-        samples += zip(window.blocks.tolist(), window.indices.tolist(), strict=True)
+    for first, second in order.windows(positions):
+        samples += zip(first.tolist(), second.tolist(), strict=True)
     return samples
-
-
-def all_samples(blocks):
-    return [(block, number) for block, count in enumerate(blocks) for number in range(count)]
 
 
 def partition_all(blocks, world_size, batch_size=1, **policy):
     return RankPartition(sum(blocks), [(0, sum(blocks))], world_size, batch_size, **policy)
 
 
-@given(block_lists, sample_sizes, shuffle_configs, world_sizes, batch_sizes, st.sampled_from(["pad", "exact", "drop"]))
-def test_ranks_share_every_sample(blocks, sample_size, config, world_size, batch_size, policy):
-    order = make_order(blocks, sample_size, config, world_size=world_size)
+@given(
+    kinds,
+    block_lists,
+    sample_sizes,
+    shuffle_configs,
+    world_sizes,
+    batch_sizes,
+    st.sampled_from(["pad", "exact", "drop"]),
+)
+def test_ranks_share_every_sample(kind, blocks, sample_size, config, world_size, batch_size, policy):
+    order, all_samples = make_any_order(kind, blocks, sample_size, config, world_size)
     partition = partition_all(blocks, world_size, batch_size, drop_last=policy == "drop", pad=policy != "exact")
     shares = [samples_at(order, partition.positions(rank)) for rank in range(world_size)]
     seen = Counter(sample for share in shares for sample in share)
@@ -51,16 +82,18 @@ def test_ranks_share_every_sample(blocks, sample_size, config, world_size, batch
         assert set(seen.values()) <= {1} and len(shares[0]) % batch_size == 0
         assert -partition.surplus < world_size * batch_size
     else:
-        assert sorted(seen) == all_samples(blocks)
+        assert sorted(seen) == all_samples
         assert 0 <= partition.surplus < (world_size if policy == "pad" else 1)
     pads_with_other_ranks_samples = policy == "pad" and sum(blocks) < world_size
     if not pads_with_other_ranks_samples:
         assert all(set(one).isdisjoint(other) for one, other in itertools.combinations(shares, 2))
 
 
-@given(block_lists, sample_sizes, shuffle_configs, world_sizes, batch_sizes, st.booleans(), st.booleans())
-def test_resuming_after_any_step_gives_the_same_rest(blocks, sample_size, config, world_size, batch_size, drop, pad):
-    order = make_order(blocks, sample_size, config, world_size=world_size)
+@given(kinds, block_lists, sample_sizes, shuffle_configs, world_sizes, batch_sizes, st.booleans(), st.booleans())
+def test_resuming_after_any_step_gives_the_same_rest(
+    kind, blocks, sample_size, config, world_size, batch_size, drop, pad
+):
+    order, _ = make_any_order(kind, blocks, sample_size, config, world_size)
     partition = partition_all(blocks, world_size, batch_size, drop_last=drop, pad=pad)
     for rank in {0, world_size - 1}:
         whole = samples_at(order, partition.positions(rank))
@@ -70,20 +103,21 @@ def test_resuming_after_any_step_gives_the_same_rest(blocks, sample_size, config
 
 
 @given(
+    kinds,
     block_lists,
     sample_sizes,
     shuffle_configs,
     st.lists(st.tuples(world_sizes, batch_sizes, st.integers(0, 9)), min_size=1),
 )
-def test_an_epoch_that_moves_between_clusters_is_still_exact(blocks, sample_size, config, legs):
-    order = make_order(blocks, sample_size, config, world_size=legs[0][0])
+def test_an_epoch_that_moves_between_clusters_is_still_exact(kind, blocks, sample_size, config, legs):
+    order, all_samples = make_any_order(kind, blocks, sample_size, config, legs[0][0])
     remaining, seen = [(0, sum(blocks))], []
     for world_size, batch_size, steps in legs:
         partition = RankPartition(sum(blocks), remaining, world_size, batch_size, pad=False)
         for rank in range(world_size):
             seen += samples_at(order, partition.positions(rank))[: steps * batch_size]
         remaining = partition.remaining_after(steps)
-    assert sorted(seen + samples_at(order, remaining)) == all_samples(blocks)
+    assert sorted(seen + samples_at(order, remaining)) == all_samples
     assert len(remaining) <= sum(world_size for world_size, _, _ in legs)
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.released.annotators import PromptVendor
 from tests.released.scripts import documented_calls
 
+pytestmark = pytest.mark.slow
+
 SECTIONS = documented_calls.DocumentedCalls.SECTIONS
 _numbers = itertools.count()
 
@@ -26,7 +28,6 @@ def todays_client_failures(server, tmp_path_factory):
         return documented_calls.main("todays-client", tmp_path_factory.mktemp("calls"), vendor.login)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("section", SECTIONS)
 def test_the_released_client_works_with_todays_server(released_client_failures, section):
     assert not released_client_failures[section], released_client_failures[section]

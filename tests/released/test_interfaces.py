@@ -9,6 +9,9 @@ from tests.released.scripts import describe_client
 
 REQUIRED = " (required)"
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
+# A migration turns these rows into bitmaps, and tests/stored checks that versions keep their members.
+MIGRATED = {"sets has the table sets_snapshotmember"}
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +29,7 @@ def test_the_server_keeps_its_released_interface(released_server, todays_server,
     released = {statement.removesuffix(REQUIRED) for statement in released_server[topic]}
     today = {statement.removesuffix(REQUIRED) for statement in todays_server[topic]}
     assert len(released) > 5
-    assert sorted(released - today) == []
+    assert sorted(released - today - MIGRATED) == []
 
 
 @pytest.mark.parametrize("topic", ["api", "commands"])

@@ -89,7 +89,7 @@ def test_a_version_is_made_only_by_a_change_and_never_changes(server, sec, ids, 
     sec.add_assets([{"uri": files[0], "annotations": [{"label": "cat"}]}])
     sec.add_assets_to_set("s", ids=[ids[1]])
     assert sec.get_streamable_set("s").version == "s@v3"
-    assert len(server.jobs(sec, "pack")) == 2  # v3 has v1's snapshot, and so its shards.
+    assert len(server.jobs(sec, "pack_media")) == 2  # v3 has v1's snapshot, and so its shards.
 
 
 def test_predictions_reach_a_version_only_when_asked_for(sec, ids, files):

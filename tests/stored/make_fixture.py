@@ -1,6 +1,6 @@
 """Writes what SceneBox stores into a folder of fixtures: `python -m tests.stored.make_fixture FOLDER [COMMIT]`.
 
-Make a new folder, such as tests/stored/v2, when a format's version rises. Files that exist are never replaced. The
+Make a new folder, such as tests/stored/v3, when a format's version rises. Files that exist are never replaced. The
 workspace, a second and fuller backup, is made by the code of COMMIT if one is given, and else by the checkout's.
 """
 

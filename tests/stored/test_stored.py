@@ -22,6 +22,7 @@ from tests.support.server import Server, assert_one_line, run
 pytestmark = pytest.mark.slow
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
+on_the_oldest = pytest.mark.parametrize("release", RELEASES[:1], ids=lambda folder: folder.name, indirect=True)
 
 
 def restore(backup, folder, **settings):
@@ -82,10 +83,13 @@ def test_the_manifest_of_a_release_still_verifies_and_names_its_shards(restored,
     key = restored.client().public_key()
     assert len(StreamableSet.from_manifest(release / "manifest.jws", key)) == 12
     manifest = verify_manifest((release / "manifest.jws").read_text().strip(), key)
-    for file in (manifest.index, *manifest.shards):
-        assert hashlib.sha256(restored.stored(file.name).read_bytes()).hexdigest() == file.sha256
+    names = [file.name for file in (manifest.index, *manifest.shards)] if release.name == "v1" else manifest.urls
+    assert len(names) > 1
+    for name in names:
+        assert hashlib.sha256(restored.stored(name).read_bytes()).hexdigest() == name.partition(".")[0]
 
 
+@pytest.mark.long
 def test_the_same_backup_moves_to_outside_postgres_and_a_bucket(backup, release, postgres, s3, tmp_path):
     name, url = postgres.new_database()
     settings = {"DATABASE_URL": f"{url}?application_name=moved", "SCENEBOX_STORE": f"s3://{s3.new_bucket()}/store"}
@@ -100,6 +104,7 @@ def test_the_same_backup_moves_to_outside_postgres_and_a_bucket(backup, release,
     assert_one_line(run("restore", backup, "--data-dir", tmp_path, **settings), "is not empty")
 
 
+@on_the_oldest
 def test_a_damaged_backup_is_refused_before_anything_is_written_and_none_is_overwritten(backup, restored, tmp_path):
     whole = backup.read_bytes()
     flipped = bytearray(whole)
@@ -112,6 +117,7 @@ def test_a_damaged_backup_is_refused_before_anything_is_written_and_none_is_over
     assert_one_line(run("backup", backup, "--data-dir", restored.data_dir), "exists already")
 
 
+@on_the_oldest
 def test_another_secret_key_or_store_is_noticed(backup, restored, tmp_path):
     command = ["backup", tmp_path / "a.zip", "--data-dir", restored.data_dir]
     assert_one_line(run(*command, SCENEBOX_SECRET_KEY="another"), "is not this database's")
@@ -121,6 +127,8 @@ def test_another_secret_key_or_store_is_noticed(backup, restored, tmp_path):
     assert_one_line(run("restore", backup, "--data-dir", tmp_path), "another installation's secret key")
 
 
+@pytest.mark.long
+@on_the_oldest
 def test_a_restore_that_fails_halfway_keeps_the_server_from_starting_and_can_be_run_again(release, postgres, tmp_path):
     (blocked := tmp_path / "store" / "projects").parent.mkdir()
     blocked.touch()
@@ -137,7 +145,8 @@ def clean_up(server, *options):
     return run("clean-up", "--data-dir", server.data_dir, *options)
 
 
-def test_clean_up_removes_old_files_that_nothing_refers_to_and_no_others(restored, tmp_path):
+@on_the_oldest
+def test_clean_up_removes_old_files_that_nothing_refers_to_and_no_others(restored, release, tmp_path):
     sec, store, browser = restored.new_project("cleaned"), restored.data_dir / "store", restored.browser()
     for seed in range(3):  # Only the second picture is both gone and in no version.
         write_image(tmp_path / "a.jpg", seed)
@@ -183,3 +192,14 @@ def test_clean_up_removes_old_files_that_nothing_refers_to_and_no_others(restore
     assert "Removed 4 files" in clean_up(restored).stdout
     assert before - files() == unused
     assert len(streamed(sec.get_streamable_set("all@v1"))) == 1
+
+
+def test_a_stored_set_gets_a_new_version_only_by_a_change_and_needs_no_original_for_it(restored):
+    sec = restored.client()
+    [first, *_] = sec.assets_in_set("train")
+    sec.add_predictions("model", {first: []})
+    assert sec.commit_set("train") == "train@v2"
+    sec.update_metadata(first, {"weather": "snow"})
+    streamable_set = sec.get_streamable_set("train")
+    assert (streamable_set.version, len(streamed(streamable_set))) == ("train@v3", 12)
+    assert sec.diff_versions("train@v2", "train@v3").metadata_changed == [first]

@@ -12,7 +12,8 @@ expect.set_options(timeout=15_000)
 @pytest.fixture(scope="module")
 def browser():
     """Start Chromium for one module, since Django's ORM refuses to run while Playwright's event loop exists."""
-    chromium = needs.program("chromium", "chromium-browser", "google-chrome")
+    # The headless shell is the same engine without the desktop around it, and takes far less time for a new page.
+    chromium = needs.program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
 

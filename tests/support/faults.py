@@ -126,14 +126,14 @@ class Committing(Scenario):
 
 
 class Packing(Scenario):
-    """A pack job, held while it writes its second shard."""
+    """A pack job, held after its media are packed, while it writes their plan."""
 
-    kind = "pack"
+    kind = "pack_media"
 
     def begin(self, pool, fault):
         self.add_set(130)
         self.sec.commit_set("all")
-        hold = self.gate.hold(r"PUT /\S+\.tar", skip=1)
+        hold = self.gate.hold(r"PUT /\S+\.plan")
         self.call = pool.submit(self.sec.get_streamable_set, "all@v1")
         hold.wait()
 

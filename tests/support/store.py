@@ -12,14 +12,16 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from curation.formats.images import read_image_info
 from scenebox.loader import StreamableSet
 from scenebox.shards.index import encode_index
-from scenebox.shards.manifest import Manifest, StoredFile, sign_manifest
-from scenebox.shards.writer import ShardWriter
+from scenebox.shards.manifest import Manifest, PartEntry, PlanManifest, StoredFile, sign_manifest
+from scenebox.shards.plans import FileRef, PartPlan, encode_document_block
+from scenebox.shards.writer import ShardWriter, tar_member
 from tests.support.images import encoded, picture
 
 KEY = Ed25519PrivateKey.generate()
@@ -29,12 +31,12 @@ PUBLIC_KEY = KEY.public_key().public_bytes(serialization.Encoding.PEM, serializa
 def numbered_samples(count, padding=0, size=(16, 12)):
     """Yield `(media, metadata, annotations)` for each sample. Sample `n` has the field `n` and shows `picture(n % 50)`.
 
-    Padding is added to each file, which makes a set large at little cost.
+    Padding is added to each file, which makes a set large at little cost. No two files are equal.
     """
     files = [encoded(picture(seed, size)) + bytes(padding) for seed in range(50)]
     for n in range(count):
         box = {"label": "ab"[n % 2], "label_index": n % 2, "type": "box", "attributes": {}, "bbox": [2, 3, 4, 6]}
-        yield files[n % 50], {"n": n}, [box]
+        yield files[n % 50] + n.to_bytes(4), {"n": n}, [box]
 
 
 def numbers_in(batches):
@@ -53,7 +55,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
     """An HTTP server of shards, whose URLs expire.
 
     Attributes:
-        files: The bytes of each shard and index, by name.
+        files: The bytes of each file, by name. The shards come first.
         served: The name, offset and length of each range that was served without a fault.
         fault: A function of each `RangeRequest` for a shard. It may return an HTTP status, or the name of a fault
             method of `_Handler`. If it returns None, the range is served.
@@ -101,53 +103,89 @@ class FakeStore(http.server.ThreadingHTTPServer):
         """Refuse all URLs that have been signed so far, without waiting for their time to pass."""
         self.expired_up_to = time.time() + self.url_seconds
 
-    def pack(self, samples, per_shard=100, block_bytes=20_000, gzip=False, version="s@v1", renewable=True):
-        """Write the samples into shards, and return their `StreamableSet`.
+    def pack(self, samples, per_shard=100, block_bytes=20_000, gzip=False, version="s@v1", renewable=True, format=2):
+        """Write the samples into shards, and return their `StreamableSet`. With `gzip`, the format is 1.
 
         A sample's metadata may bring its own `asset`, to describe a file wrongly or one that cannot be read.
         """
-        samples = list(samples)
-        shards = []
-        tables = []
-        sizes = set()
-        assets_by_media = {}
-        for start in range(0, len(samples), per_shard):
-            file = io.BytesIO()
-            writer = ShardWriter(file, gzip, block_bytes)
-            for number, (media, metadata, annotations) in enumerate(samples[start : start + per_shard], start):
-                if id(media) not in assets_by_media:
-                    assets_by_media[id(media)] = metadata.get("asset") or read_image_info(media)
-                asset = assets_by_media[id(media)] | {
-                    "id": str(number),
-                    "uri": f"/images/{number}.jpg",
-                    "type": "image",
-                }
-                sizes.add((asset["height"], asset["width"]))
-                document = {"metadata": metadata | {"asset": asset}, "annotations": annotations}
-                writer.add(str(number), "jpg", media, json.dumps(document).encode())
-            written = writer.finish()
-            shards.append((self._add_file(file.getvalue(), ".tar"), written.samples))
-            tables.append(written.block_table)
-        index = self._add_file(encode_index(tables), ".index")
+        documents, sizes, assets_by_media = [], set(), {}
+        for number, (media, metadata, annotations) in enumerate(samples):
+            if (key := (len(media), media[:1_000])) not in assets_by_media or "asset" in metadata:
+                assets_by_media[key] = metadata.get("asset") or read_image_info(media)
+            asset = assets_by_media[key] | {"id": str(number), "uri": f"/images/{number}.jpg", "type": "image"}
+            sizes.add((asset["height"], asset["width"]))
+            document = {"metadata": metadata | {"asset": asset}, "annotations": annotations}
+            documents.append((number, media, json.dumps(document).encode()))
+        shards = [documents[start : start + per_shard] for start in range(0, len(documents), per_shard)]
+        describe = (
+            self._write_format_1(shards, block_bytes, gzip)
+            if gzip or format == 1
+            else self._write_format_2(shards, block_bytes)
+        )
 
         def sign():
             self._signed_count[0] += 1
-            manifest = Manifest(
+            manifest = describe(
                 project="p",
                 version=version,
                 snapshot=hashlib.sha256(version.encode()).hexdigest(),
                 classes=["a", "b"],
                 label_sources=["ground_truth"],
-                samples=len(samples),
+                samples=len(documents),
                 image_size=list(next(iter(sizes))) if len(sizes) == 1 else None,
-                compression="gzip" if gzip else "none",
-                index=self._describe_file(index),
-                shards=[self._describe_file(name, count) for name, count in shards],
                 expires_at=int(time.time() + self.url_seconds),
             )
             return sign_manifest(manifest, KEY)
 
         return StreamableSet(sign(), PUBLIC_KEY, sign if renewable else None)
+
+    def _write_format_1(self, shards, block_bytes, gzip):
+        """Write self-contained shards, and return a function that makes their manifest from its common fields."""
+        counts, tables = {}, []
+        for samples in shards:
+            writer = ShardWriter(file := io.BytesIO(), gzip, block_bytes)
+            for number, media, document in samples:
+                writer.add(str(number), "jpg", media, document)
+            written = writer.finish()
+            counts[self._add_file(file.getvalue(), ".tar")] = written.samples
+            tables.append(written.block_table)
+        index = self._add_file(encode_index(tables), ".index")
+        return lambda **fields: Manifest(
+            compression="gzip" if gzip else "none",
+            index=self._describe_file(index),
+            shards=[self._describe_file(name, count) for name, count in counts.items()],
+            **fields,
+        )
+
+    def _write_format_2(self, shards, block_bytes):
+        """Do the same with a media shard and a part for each list of samples."""
+        tars = [[tar_member(str(number), media) for number, media, _ in samples] for samples in shards]
+        names = [self._add_file(b"".join(members), ".tar") for members in tars]
+        parts = []
+        for samples, members, shard in zip(shards, tars, list(names), strict=True):
+            size = sum(map(len, members)) + sum(len(document) for _, _, document in samples)
+            step = max(1, block_bytes * len(samples) // size)
+            entries = [(number, hashlib.sha256(media).digest(), document) for number, media, document in samples]
+            blocks = [encode_document_block(entries[start : start + step]) for start in range(0, len(samples), step)]
+            names.append(self._add_file(b"".join(blocks), ".documents"))
+            plan = PartPlan(
+                files=[FileRef(name, len(self.files[name])) for name in (names[-1], shard)],
+                block_rows=np.array([*range(0, len(samples), step), len(samples)]),
+                block_offsets=np.cumsum([0, *map(len, blocks)]),
+                block_digests=np.array([hashlib.sha256(block).digest() for block in blocks], "V32"),
+                shards=np.ones(len(samples), int),
+                offsets=np.cumsum([512, *map(len, members)])[:-1],
+                lengths=np.array([len(media) for _, media, _ in samples]),
+            )
+            names.append(self._add_file(plan.encode(), ".plan"))
+            parts.append(PartEntry(names[-1], len(self.files[names[-1]]), len(samples), size, step))
+        return lambda **fields: PlanManifest(
+            selection="",
+            parts=parts,
+            columns={},
+            urls={name: self._describe_file(name).url for name in names},
+            **fields,
+        )
 
     def _add_file(self, data, suffix):
         name = hashlib.sha256(data).hexdigest() + suffix

@@ -81,7 +81,8 @@ def test_the_cache_is_built_once_in_steps_and_is_repaired_and_bounded(project, f
         list(pool.map(lambda _: (barrier.wait(), cache.open_version(project, "all@v1")), range(3)))
     assert starts == [0, 15, 30]
 
-    for path in (folder / "15.documents", next(folder.glob("*.segment"))):
+    for pattern in ("15.documents", "*.segment"):
+        path = next(folder.glob(pattern))  # The first repair gives a segment a new name.
         path.chmod(0o600)
         content = path.read_bytes()
         middle = len(content) // 8

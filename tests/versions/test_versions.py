@@ -9,7 +9,7 @@ from curation.sets.services import create_set
 from curation.versions import diffs
 from scenebox import IntegrityError, NotFound
 from streaming.eviction import start_eviction
-from streaming.services import get_or_start_pack
+from streaming.services import get_or_start_shards
 from tests.support.images import encoded, picture, streamed, write_image, write_images
 from tests.support.queries import add_records
 from tests.versions.helpers import add_files, committed, work
@@ -71,7 +71,7 @@ def test_an_old_version_streams_as_it_did_after_edits_and_after_eviction(sec, tm
     sec.enrich()
     assert epoch(sec, "cats") != before
     assert epoch(sec, old) == before
-    assert sec.evict_shards(old)["shards_evicted"] > 0
+    assert sec.evict_shards(old)["bytes_freed"] > 0
     assert epoch(sec, old) == before
 
 
@@ -86,9 +86,10 @@ def test_evicted_shards_are_rebuilt_to_the_same_bytes_and_shared_ones_stay(serve
         sec.get_streamable_set(new, compression=compression).shard_urls(),
     )
     outcome = sec.evict_shards(old)
-    assert (outcome["shards_evicted"], outcome["shards_shared"]) == (1, len(before) - 1)
+    # The two versions also share one media shard.
+    assert (outcome["shards_evicted"], outcome["shards_shared"]) == (1, len(before) - 1 + 1)
     assert {urllib3.request("GET", url).status for url in urls} == {200}
-    assert sec.evict_shards(new)["shards_evicted"] == len(urls)
+    assert sec.evict_shards(new)["shards_evicted"] == len(urls) + 1
     assert {urllib3.request("GET", url).status for url in urls} == {404}
     assert shard_bytes(sec, old, compression=compression) == before
 
@@ -104,6 +105,7 @@ def test_verify_lists_what_is_gone_and_eviction_is_then_refused(sec, tmp_path):
     paths[1].unlink()
     found = sec.verify(version)
     assert (found.ok, found.overwritten, found.removed, found.lost) == (False, ids[:1], ids[1:2], ids[:2])
+    assert (found.only_packed, found.damaged) == (ids[:2], [])
     assert [each["path"] for each in found.problems] == list(map(str, paths[:2]))
     with pytest.raises(IntegrityError, match=r"only copy .*0000\.jpg.*0001\.jpg"):
         sec.evict_shards(version)
@@ -122,7 +124,8 @@ def test_a_buckets_object_versions_bring_back_what_was_overwritten_or_removed(s3
     sec.index(f"s3://{bucket}")
     found = sec.verify(version)
     assert (found.ok, len(found.overwritten), len(found.removed)) == (True, 1, 1)
-    assert sec.evict_shards(version)["bytes_freed"] == sum(map(len, before))
+    sizes = sec.storage()
+    assert sec.evict_shards(version)["bytes_freed"] == sum(map(len, before)) + sizes["media"] + sizes["documents"]
     assert shard_bytes(sec, version) == before
 
     s3.client.delete_object(Bucket=bucket, Key="0.jpg", VersionId=made[0]["VersionId"])
@@ -155,14 +158,14 @@ def test_a_pack_that_meant_to_share_an_evicted_shard_builds_it(project, tmp_path
     add_files(project, tmp_path, range(40), annotations=[CAT])
     asset_set = create_set(project, None, "all", "")
     old = committed(project, asset_set)
-    get_or_start_pack(old, None)
+    get_or_start_shards(old, None)
     add_records(project, [(0, {"annotations": [DOG]})])
     new = committed(project, asset_set)
-    work(get_or_start_pack(new, None), until="publish_pack")
+    work(get_or_start_shards(new, None), until="publish_pack")
     work(start_eviction(old, None))
     assert project.shards.count() == 1
     work()
-    shards = [entry.shard for entry in get_or_start_pack(new, None).entries.all()]
+    shards = [entry.shard for entry in get_or_start_shards(new, None).entries.all()]
     assert sum(shard.samples for shard in shards) == 40
     assert all((tmp_path / "store" / shard.key).exists() for shard in shards)
 
@@ -171,7 +174,7 @@ def test_a_pack_that_meant_to_share_an_evicted_shard_builds_it(project, tmp_path
 def test_an_eviction_that_was_stopped_half_way_finishes_when_it_is_retried(project, tmp_path):
     add_files(project, tmp_path, range(3))
     version = committed(project, create_set(project, None, "all", ""))
-    work(get_or_start_pack(version, None))
+    work(get_or_start_shards(version, None))
     work(job := start_eviction(version, None), until="delete_shards")
     work(retry_job(cancel_job(job)))
     assert list((tmp_path / "store").rglob("*.tar*")) == []

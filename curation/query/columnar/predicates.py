@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curation.assets.revisions import RevisionRef, changed_member_ids, is_in_history, latest_revision_ref
-from curation.core.sql import fetch_ids, id_array
+from curation.core import bitmaps
+from curation.core.sql import fetch_all, fetch_ids, id_array
 from curation.query.columnar.arrays import indices_to_mask, isin_sorted
 from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary, build_span_test, to_numpy_mask
 from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
@@ -168,7 +169,10 @@ def _load_member_ids(project_id: int, members: tree.StoredMembers) -> np.ndarray
         if is_in_history(project_id, stored_revision):
             changed_ids = changed_member_ids(project_id, members.owner_id, stored_revision.number)
 
-    if changed_ids is None:
+    if members.digest:
+        blocks = f"SELECT block, bits FROM {members.table} WHERE {members.owner_column} = %s"
+        ids = bitmaps.from_blocks(fetch_all(blocks, [members.owner_id]))
+    elif changed_ids is None:
         ids = fetch_ids(statement, [members.owner_id])
     elif len(changed_ids) == 0:
         return ids

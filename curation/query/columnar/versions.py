@@ -128,6 +128,14 @@ class CachedSnapshot:
         part, position = self._locate([asset_id])[asset_id]
         return part.documents.read(_ROWS_GROUP)["numbers"][position].as_py()
 
+    def get_row_numbers(self, ids: np.ndarray) -> np.ndarray:
+        """Return the ascending numbers of the snapshot's rows that hold these assets."""
+        found = [
+            part.documents.read(_ROWS_GROUP)["numbers"].to_numpy()[np.isin(part.segment.rows.ids, ids)]
+            for part in self._parts
+        ]
+        return np.sort(np.concatenate([np.empty(0, np.int64), *found]))
+
     def sample_ids(self, count: int) -> list[int]:
         """Return the ids of a few assets. A snapshot is in a shuffled order, so its first part is a fair sample."""
         ids = self._parts[0].segment.rows.ids if self._parts else np.zeros(0, np.int64)

@@ -57,7 +57,7 @@ class StoredMembers:
     owner_column: str
     owner_id: int
     digest: str = ""
-    """A version has the digest of its snapshot. A set has none, and its changes are in the revision log."""
+    """A version has the digest of its snapshot, and its rows are bitmaps. A set's changes are in the revision log."""
 
 
 @dataclass(frozen=True, eq=False)

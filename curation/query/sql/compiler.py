@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from curation.accounts.models import Project
+from curation.core import bitmaps
 from curation.core.dates import DATE_PATTERN, is_date
 from curation.query.language import fields, tree
 from curation.query.language.fields import Catalogue, FieldRef
@@ -86,8 +87,9 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
             return Sql("TRUE")
         case tree.ExceptSources(sources):
             return sql("(annotation ->> 'source' <> ALL({}::text[]))", sorted(sources))
-        case tree.StoredMembers(table, column, owner_id):
-            return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND asset_id = asset.id)", owner_id)
+        case tree.StoredMembers(table, column, owner_id, digest):
+            holds = bitmaps.holds_sql("asset.id") if digest else "asset_id = asset.id"
+            return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND {holds})", owner_id)
         case tree.InSet() | tree.ListedMembers():
             raise ValueError("The tree has not been resolved for SQL.")
     assert_never(node)

@@ -8,9 +8,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from scenebox.errors import InvalidInput
 from scenebox.loader.batching import BatchBuilder
-from scenebox.loader.fetch import ManifestHandle
 from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int, check_optional_int
 from scenebox.loader.pytorch.backend import TorchBackend, create_pin_memory_fn
+from scenebox.loader.sources import Source
 from scenebox.loader.stream import BatchStream, StatefulLoader
 
 
@@ -18,16 +18,16 @@ class LoaderSource(IterableDataset):
     """The `dataset` of a `StreamingDataLoader`. It holds what trainers need to rebuild that, and yields nothing.
 
     Attributes:
-        links: The handle on the version's manifest and its URLs.
+        links: The stream's samples, with their manifests and URLs.
         options: The options that the loader was made with.
     """
 
-    def __init__(self, links: ManifestHandle, options: StreamOptions) -> None:
+    def __init__(self, links: Source, options: StreamOptions) -> None:
         self.links = links
         self.options = options
 
     def __len__(self) -> int:
-        return self.links.manifest.samples
+        return self.links.size
 
     def __iter__(self) -> Iterator[Any]:
         # Accelerate's skip_first_batches comes here, and would skip samples of another epoch's order.
@@ -80,7 +80,7 @@ class StreamingDataLoader(StatefulLoader, DataLoader):
             raise InvalidInput("Memory is pinned for the current CUDA device, so pin_memory_device is not taken.")
         if batch_size is None:
             raise InvalidInput("batch_size cannot be None. For single samples, use pytorch_dataset().")
-        builder = BatchBuilder(dataset.options, TorchBackend(), dataset.links.manifest.image_size, collate_fn)
+        builder = BatchBuilder.for_source(dataset.links, dataset.options, TorchBackend(), collate_fn)
         self._stream = BatchStream(dataset.links, builder, batch_size, drop_last)
         try:
             super().__init__(

@@ -15,10 +15,10 @@ from torch.utils.data import IterableDataset, get_worker_info
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import get_rank_and_world_size, get_torch_distributed
 from scenebox.loader.epoch import EpochPlan, EpochRunner
-from scenebox.loader.fetch import ManifestHandle
 from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int
 from scenebox.loader.order import count_batches, count_positions, even_bounds, slice_intervals
 from scenebox.loader.pytorch.backend import TorchBackend
+from scenebox.loader.sources import Source
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.stream import BatchStream
 
@@ -32,11 +32,11 @@ class StreamingDataset(IterableDataset):
     Each iteration is a new epoch, also in a DataLoader's worker processes, and each worker yields its own share.
     """
 
-    def __init__(self, links: ManifestHandle, options: StreamOptions, batch_size: int = 1) -> None:
-        self._handle = links
+    def __init__(self, links: Source, options: StreamOptions, batch_size: int = 1) -> None:
+        self._source = links
         self._options = options
         self._batch_size = check_int("batch_size", batch_size, minimum=1)
-        builder = BatchBuilder(options, TorchBackend(), links.manifest.image_size, collate_fn=list)
+        builder = BatchBuilder.for_source(links, options, TorchBackend(), collate_fn=list)
         self._stream = BatchStream(links, builder, batch_size=1, drop_last=False)
         self._epoch_counter = _EpochCounter()
         # A DataLoader's workers cannot reach other ranks, so the main process checks at every chance that it gets.
@@ -89,7 +89,7 @@ class StreamingDataset(IterableDataset):
         positions = slice_intervals(rank_positions, start, stop)
         plan = EpochPlan(self._stream.state.shuffle_config, epoch, world_size, positions, _DECODE_BATCH_SIZE)
         runner = EpochRunner(
-            self._handle, self._stream.builder, plan, ExecutionOptions(), LoaderStats(), idle_workers=[]
+            self._source, self._stream.builder, plan, ExecutionOptions(), LoaderStats(), idle_workers=[]
         )
         with closing(runner):
             for index in range(count_batches(count_positions(positions), _DECODE_BATCH_SIZE)):

@@ -377,9 +377,11 @@ class DocumentedCalls:
         assert self.sec.evict_shards("train@v1")["bytes_freed"] > 0
         write_image(self.paths[3], 99)
         has(self.sec.verify("train@v1"), ok=False, overwritten=[self.ids[3]], removed=[], lost=[self.ids[3]])
+        [never_packed] = self.sec.add_assets([{"uri": write_image(self.paths[3].with_name("new.png"), 98)}])
+        write_image(self.paths[3].with_name("new.png"), 97)
         with pytest.raises(scenebox.IntegrityError) as raised:
-            self.sec.get_streamable_set("train@v1")
-        assert raised.value.problems[0]["path"].endswith("03.png")
+            self.sec.get_streamable_set(self.sec.create_set("never packed", ids=[never_packed]))
+        assert raised.value.problems[0]["path"].endswith("new.png")
 
     def errors(self):
         with pytest.raises(scenebox.QueryError) as raised:
