@@ -1,30 +1,20 @@
 """Times what the history costs, beside a release that has none. A whole run takes about 20 minutes on two cores."""
 
-import io
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 from argparse import Namespace
 from pathlib import Path
 
 from benchmarks.common.cli import build_parser, describe_machine, print_table, time_call
 from benchmarks.common.images import IMAGE_SPECS, write_images
+from benchmarks.common.releases import CHECKOUT, DEFAULT_RELEASE, unpack_release
 from benchmarks.common.server import running_server
 from benchmarks.indexing import COUNT, build_records, measure_rate, prepare_ingest
 
 PARTS = ("ingest", "undo", "sidebar")
-_CHECKOUT = Path(__file__).resolve().parents[1]
 _TAGGED_ASSETS = 100_000
-
-
-def unpack_release(commit: str, work: Path) -> Path:
-    """Return a folder with the commit's files. Python imports from there in a process that starts in it."""
-    archive = subprocess.run(["git", "archive", commit], cwd=_CHECKOUT, capture_output=True, check=True)
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(work / commit)
-    return work / commit
 
 
 def compare_ingest(release: Path, options: Namespace) -> None:
@@ -32,16 +22,16 @@ def compare_ingest(release: Path, options: Namespace) -> None:
     folder = options.work / f"small-{COUNT}" / "images"
     write_images(folder, IMAGE_SPECS["SMALL"], COUNT, options.photos)
     cases = ("folder", "add_assets")
-    rates: dict[tuple[str, Path], list[float]] = {(case, code): [] for case in cases for code in (release, _CHECKOUT)}
+    rates: dict[tuple[str, Path], list[float]] = {(case, code): [] for case in cases for code in (release, CHECKOUT)}
     for _ in range(options.runs):
-        for code in (release, _CHECKOUT):
+        for code in (release, CHECKOUT):
             with running_server(options.work / "server", code=code) as server:
                 for case in cases:
                     ingest = prepare_ingest(case, server.new_project(case.replace("_", "-")), folder, COUNT)
                     rates[case, code].append(measure_rate(ingest, COUNT))
     rows = []
     for case in cases:
-        before, now = (statistics.median(rates[case, code]) for code in (release, _CHECKOUT))
+        before, now = (statistics.median(rates[case, code]) for code in (release, CHECKOUT))
         rows.append([case, f"{before:,.0f}", f"{now:,.0f}", f"{now / before:.0%}"])
     print_table([f"{COUNT:,} assets a second, from", options.release, "Today", "Kept"], rows)
 
@@ -70,14 +60,14 @@ def compare_sidebar(release: Path, options: Namespace) -> None:
     """Run the release's query benchmark at a million assets, and then today's on the data directory that it left."""
     command = [sys.executable, "-m", "benchmarks.queries", "--work", str(options.work), "--size", "1m"]
     command += [f"--skip={part}" for part in ("sql", "sets", "writes", "rebuild")]
-    for title, code, more in ((options.release, release, []), ("Today", _CHECKOUT, ["--keep"])):
+    for title, code, more in ((options.release, release, []), ("Today", CHECKOUT, ["--keep"])):
         print(f"# {title}\n", flush=True)
         subprocess.run([*command, *more], cwd=code, env=os.environ | {"PYTHONPATH": str(code)}, check=True)
 
 
 def main() -> None:
     parser = build_parser(__doc__)
-    parser.add_argument("--release", default="eca314e", help="the commit to compare with")
+    parser.add_argument("--release", default=DEFAULT_RELEASE, help="the commit to compare with")
     parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; may be repeated")
     options = parser.parse_args()
     options.work = options.work.resolve()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.common.releases import CHECKOUT, import_client
 from scenebox.clients import SceneEngineClient
 
 # A role is a word in the command line of one of the server's child processes.
@@ -25,6 +26,7 @@ class RunningServer:
     process: subprocess.Popen[str]
     url: str
     data_dir: Path
+    code: Path
 
     @property
     def token(self) -> str:
@@ -32,8 +34,9 @@ class RunningServer:
 
     def new_project(self, name: str) -> SceneEngineClient:
         """Create a project, and return a client of it."""
-        SceneEngineClient(self.token, self.url).create_project(name)
-        return SceneEngineClient(self.token, self.url, name)
+        client_class = import_client(self.code)
+        client_class(self.token, self.url).create_project(name)
+        return client_class(self.token, self.url, name)
 
 
 @contextmanager
@@ -55,7 +58,7 @@ def running_server(
             url = re.search(r"http://[\d.]+:\d+", process.stdout.readline())
             if not url:
                 raise SystemExit("The server did not start.")
-            yield RunningServer(process, url[0], data_dir)
+            yield RunningServer(process, url[0], data_dir, code or CHECKOUT)
         finally:
             process.terminate()
 

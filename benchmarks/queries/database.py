@@ -67,7 +67,7 @@ def _write_properties_batch(name: str, properties: dict[int, dict[str, Any]]) ->
 
 @transaction.atomic
 def load_copies(name: str, original_name: str, copies: int) -> None:
-    """Fill a project with copies of another's assets, in SQL. Each copy has its own id, URI and path."""
+    """Fill a project with copies of another's assets, in SQL. Each copy has its own id, URI, path and digest."""
     project, original = Project.objects.get(name=name), Project.objects.get(name=original_name)
     source = project.sources.get()
     [(low, high)] = fetch_all("SELECT min(id), max(id) FROM assets_asset WHERE project_id = %s", [original.pk])
@@ -77,7 +77,8 @@ def load_copies(name: str, original_name: str, copies: int) -> None:
             """
             INSERT INTO assets_asset (id, project_id, source_id, uri, name_key, fingerprint, version_id, metadata)
             SELECT new_id, %s, %s, new_uri, new_id, fingerprint, '', jsonb_set(metadata, '{asset}',
-                (metadata -> 'asset') || jsonb_build_object('id', new_id::text, 'uri', new_uri, 'path', path))
+                (metadata -> 'asset') || jsonb_build_object('id', new_id::text, 'uri', new_uri, 'path', path,
+                    'sha256', encode(sha256(new_uri::bytea), 'hex')))
             FROM assets_asset, LATERAL (SELECT id + %s, %s || (metadata #>> '{asset,path}')) AS new (new_id, path),
                 concat(%s::text, '/', path) AS new_uri
             WHERE project_id = %s

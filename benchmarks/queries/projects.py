@@ -55,10 +55,12 @@ class QueryServer:
 
 
 @contextmanager
-def running_query_server(options: Namespace, folder_name: str = "queries") -> Iterator[QueryServer]:
+def running_query_server(options: Namespace, folder_name: str = "queries", **settings: str) -> Iterator[QueryServer]:
     """Run a server in this subfolder of `--work`, and set up Django in this process on the server's database."""
     # On a slow machine, the SQL engine may need longer than the default limit allows.
-    with running_server(options.work / folder_name, options.keep, SCENEBOX_QUERY_SECONDS="1800") as server:
+    with running_server(
+        options.work / folder_name, options.keep, None, SCENEBOX_QUERY_SECONDS="1800", **settings
+    ) as server:
         os.environ[VARIABLE] = str(server.data_dir)
         startup.start_django()
         from benchmarks.queries import database

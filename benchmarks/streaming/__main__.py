@@ -15,11 +15,10 @@ from pathlib import Path
 from benchmarks.common.cli import build_parser, describe_machine, print_table
 from benchmarks.common.images import IMAGE_SPECS
 from benchmarks.common.links import LINKS, s3_environment, serving
+from benchmarks.common.releases import CHECKOUT
 from benchmarks.common.server import measure_tree_memory
 from benchmarks.streaming.chart import draw_bar_chart
 from benchmarks.streaming.data import prepare_workload, write_manifest_for_link
-
-CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)

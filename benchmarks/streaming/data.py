@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from benchmarks.common.images import LABELS, ImageSpec, write_images
 from benchmarks.common.server import running_server
-from scenebox.shards.manifest import StoredFile, sign_manifest, verify_manifest
+from scenebox.shards.manifest import PlanManifest, sign_manifest, verify_manifest
 from scenebox.shards.writer import END_OF_TAR, tar_member
 
 _MIN_SAMPLES_PER_PEER_SHARD = 62
@@ -31,7 +31,7 @@ def prepare_workload(folder: Path, spec: ImageSpec, count: int, photos: Path) ->
     with running_server(folder.parent / "server", SCENEBOX_STORE=str(folder / "store")) as server:
         sec = server.new_project("benchmark")
         sec.add_source(folder / "images")
-        sec.add_assets(_build_record(path, spec, rng) for path in paths)
+        sec.add_assets(build_record(path, spec, rng) for path in paths)
         streamable_set = sec.get_streamable_set(query="")
         streamable_set.save_manifest(folder / "manifest")
         (folder / "key.pem").write_text(sec.public_key())
@@ -42,19 +42,17 @@ def write_manifest_for_link(folder: Path, url: str, scratch: Path) -> None:
     """Copy the manifest into `scratch` with its URLs on the simulated link, and sign it again with a new key."""
     manifest = verify_manifest((folder / "manifest").read_text(), (folder / "key.pem").read_text())
 
-    def move_to_link(file: StoredFile) -> StoredFile:
-        [path] = (folder / "store").rglob(file.name)
-        return dataclasses.replace(file, url=f"{url}/{path.relative_to(folder.parent)}")
-
-    shards = [move_to_link(shard) for shard in manifest.shards]
-    moved = dataclasses.replace(manifest, index=move_to_link(manifest.index), shards=shards)
+    assert isinstance(manifest, PlanManifest)
+    paths = {path.name: path for path in (folder / "store").rglob("*")}
+    urls = {name: f"{url}/{paths[name].relative_to(folder.parent)}" for name in manifest.urls}
+    moved = dataclasses.replace(manifest, urls=urls)
     key = Ed25519PrivateKey.generate()
     (scratch / "manifest").write_text(sign_manifest(moved, key))
     pem = key.public_key().public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
     (scratch / "key.pem").write_bytes(pem)
 
 
-def _build_record(path: Path, spec: ImageSpec, rng: random.Random) -> dict[str, Any]:
+def build_record(path: Path, spec: ImageSpec, rng: random.Random) -> dict[str, Any]:
     """Return a record with one to five boxes, and with 40 yes-or-no attributes as CelebA has."""
     width, height = spec.size
     boxes = [
