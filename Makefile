@@ -11,8 +11,8 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # The shell reads these from the environment, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test-fast test test-all test-labeling models tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
-	benchmark-insight benchmark-workers benchmark-history pins
+.PHONY: run test-fast test test-all test-labeling models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
+	benchmark-insight benchmark-workers benchmark-history benchmark-packing pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -37,8 +37,10 @@ TOKENIZER_FILES := special_tokens_map.json spiece.model tokenizer.json tokenizer
 DOWNLOAD := HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'import sys, huggingface_hub as hub; \
 	[hub.hf_hub_download(sys.argv[1], name) for name in sys.argv[2:]]'
 
-models: .venv/installed
+models: small-model
 	$(DOWNLOAD) google/siglip-base-patch16-224 $(MODEL_FILES) $(TOKENIZER_FILES)
+
+small-model: .venv/installed
 	$(DOWNLOAD) facebook/dinov2-small $(MODEL_FILES)
 
 tools: .tools/installed
@@ -66,6 +68,9 @@ benchmark-insight: .venv/installed
 
 benchmark-history: .venv/installed
 	$(BIN)/python -m benchmarks.history $(ARGS)
+
+benchmark-packing: .venv/installed
+	$(BIN)/python -m benchmarks.packing $(ARGS)
 
 benchmark-workers: .venv/installed tools
 	$(BIN)/python -m benchmarks.workers $(ARGS)

@@ -4,8 +4,10 @@ Tiers
     make test-fast   Every test without a marker. `pytest -m 'not slow'` does the same, as long tests count as slow.
     make test        Also the tests marked `slow`, which need a real part: Chromium, `scenebox serve`, S3, Azurite, a
                      model, or a trainer in a subprocess. A test that uses a slow fixture is marked for you. Mark it
-                     yourself if it starts a `Server`, loads a model, or gets a slow fixture by `getfixturevalue`.
-    make test-all    Also the tests marked `long`: long matrices and heavy installs.
+                     yourself if it starts a `Server`, loads a model, gets a slow fixture by `getfixturevalue`, or
+                     takes seconds.
+    make test-all    Also the tests marked `long`: long matrices, heavy installs, and further cases of a real part that
+                     `make test` has covered.
 
 A test that lacks a program, a model or the sample data skips and says what to install. With `CI` set, it fails.
 

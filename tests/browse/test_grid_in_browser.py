@@ -142,6 +142,7 @@ def test_crops_sorting_size_and_overlays_are_in_the_address(page, server, many):
     assert run_copied_snippet(page, server).split() == [word for id_ in ids[24::-6] for word in (id_, "bear")]
 
 
+@pytest.mark.long
 def test_the_grid_is_endless_both_ways_and_back_restores_the_place(page, many):
     sec, ids = many
     visit(page, sec)
@@ -226,6 +227,7 @@ def test_the_viewer_steps_past_what_is_loaded_and_is_in_the_address(page, many):
 
 def test_a_failed_request_shows_a_message(page, many, faults):
     visit(page, many[0])
+    expect(facet(page, "weather").get_by_label("rain")).to_be_visible()
     search(page, "speed in (" + "1, " * 3_000 + "1)")
     expect(page.locator("#toast")).to_contain_text("too long")
     query_box(page).fill("")

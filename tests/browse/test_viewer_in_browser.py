@@ -37,6 +37,7 @@ def assert_white_inside_and_black_around(page, shape):
     assert max(around[:, 0].max(), around[:, -1].max(), around[-1].max()) < 60
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
 def test_boxes_lie_on_their_pixels_in_every_orientation(page, sec, tmp_path, suffix):
     upright = Image.new("RGB", (300, 100), "black")

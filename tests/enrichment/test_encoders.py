@@ -51,6 +51,7 @@ def shuffle_cached_vectors(server, assets):
     records.flush()
 
 
+@pytest.mark.long
 def test_a_text_search_ranks_images_with_that_label_first(real_server, real_sec, shared_data):
     needs.model(SIGLIP)
     real_sec.index(shared_data / "coco-subset")

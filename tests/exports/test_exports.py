@@ -192,6 +192,7 @@ def test_a_failed_export_leaves_nothing_and_an_earlier_one_is_not_merged(sec, sc
     assert not (tmp_path / "other").exists()
 
 
+@pytest.mark.long
 def test_an_export_passes_through_a_store_in_a_bucket(s3_sec, tmp_path):
     image = write_image(tmp_path / "source" / "a.jpg")
     s3_sec.index(image.parent, set_id="all")

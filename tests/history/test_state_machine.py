@@ -24,6 +24,8 @@ from tests.history.model import IN_SET, PREDICTION, TRASHED, Model, read_cell
 from tests.support.images import write_coco, write_image, write_text
 from tests.support.queries import only_cache, only_sql
 
+pytestmark = pytest.mark.slow
+
 ASSET_COUNT = 3
 CATEGORY_IDS = {"car": 1, "van": 2, "bus": 3}
 LABELS = list(CATEGORY_IDS)

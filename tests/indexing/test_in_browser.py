@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.images import fields_by_path, labels_by_path, write_coco, write_image, write_images, write_text
@@ -56,6 +57,7 @@ def test_a_bucket_is_added_with_its_keys_which_can_be_replaced_and_are_never_sho
         expect(page.locator("body")).to_contain_text(outcome)
 
 
+@pytest.mark.long
 def test_indexing_shows_its_progress_and_can_be_cancelled_and_retried(page, sec, tmp_path):
     picture = write_image(tmp_path / "0.png", size=(400, 300))
     for number in range(1, 2_000):

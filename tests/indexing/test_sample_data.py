@@ -11,6 +11,8 @@ from PIL import Image
 from curation.formats import media
 from tests.support.images import by_path, fields_by_path, labels_by_path, reasons, streamed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def truth(shared_data):
@@ -86,7 +88,6 @@ def test_camera_gps(sec, shared_data, truth):
     assert sec.count('asset.taken_at >= "2011-01-01" and asset.longitude > 0') == 3
 
 
-@pytest.mark.slow
 def test_videos(sec, shared_data, truth):
     assert sec.index(shared_data / "videos", set_id="all").problems == []
     samples = streamed(sec.get_streamable_set("all"))
@@ -113,7 +114,6 @@ def test_videos(sec, shared_data, truth):
     assert sec.count('asset.type = "image" and asset.width = 720 and asset.height = 1280') == 3
 
 
-@pytest.mark.slow
 def test_point_clouds(sec, shared_data, truth):
     assert sec.index(shared_data / "pointclouds", set_id="all").problems == []
     samples = streamed(sec.get_streamable_set("all"))

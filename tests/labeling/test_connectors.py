@@ -22,6 +22,8 @@ from tests.support.rounds import (
 from tests.support.vendors.base import KEY, WEBHOOK_SECRET
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 SCHEMAS = {
     "shapes": marks.CLASSES | {"classification": ["night", "day"]},
     "masks": {"mask": ["beside", "mark"]},
@@ -37,7 +39,6 @@ def set_up_marked_images(sec, vendor, folder, schema):
     sec.save_label_schema(schema, SCHEMAS[schema], [] if schema == "classes" else marks.ATTRIBUTES)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("schema", SCHEMAS)
 def test_what_is_drawn_on_the_vendors_picture_lies_on_the_same_pixels_in_training(sec, vendor, tmp_path, schema):
     set_up_marked_images(sec, vendor, tmp_path, schema)
@@ -59,7 +60,7 @@ def test_what_is_drawn_on_the_vendors_picture_lies_on_the_same_pixels_in_trainin
                 assert each["attributes"] == marks.ANSWERS | {"labeling_round": 1}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("schema", ["shapes", "masks"])
 def test_prelabels_lie_on_the_right_pixels_and_are_not_taken_for_results(sec, vendor, tmp_path, schema):
     set_up_marked_images(sec, vendor, tmp_path, schema)
@@ -111,7 +112,6 @@ def test_results_arrive_in_parts_and_empty_skipped_deleted_and_unfinished_differ
     assert {asset["id"] for asset in sec.search('labelled("round-1")')} == {labelled, empty}
 
 
-@pytest.mark.slow
 def test_a_round_of_several_pages_is_matched_by_id(sec, vendor, tmp_path):
     ids = set_up_cars(sec, vendor, tmp_path, 200)
     vendor.frames_per_job = None

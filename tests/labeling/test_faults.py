@@ -28,7 +28,7 @@ from tests.support.vendors.cvat import CvatDouble
 from tests.support.vendors.scale import ScaleDouble
 from tests.support.vendors.segments import SegmentsDouble
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
 
 
 class WorkerKilled(BaseException):

@@ -64,6 +64,7 @@ def test_rival_writers_each_see_their_write_in_the_next_read_of_any_process(serv
     assert len(find_processes_that_map_the_cache(server)) >= 3  # They are the refresher and several web processes.
 
 
+@pytest.mark.long
 def test_reads_are_fresh_during_a_long_index_job(server, sec, cached_ids, tmp_path):
     first = write_image(tmp_path / "more" / "0.jpg")
     for n in range(1, 8_000):

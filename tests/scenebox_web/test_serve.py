@@ -42,6 +42,7 @@ def test_a_chunked_body_is_not_taken_for_an_empty_one(server, sec):
     assert server.api("POST", f"projects/{sec.project}/count/", **options).status == 400
 
 
+@pytest.mark.long
 def test_a_copy_of_a_running_data_directory_leaves_the_original_alone(server, tmp_path):
     for name in ("processes.json", "database-socket"):
         shutil.copy(server.data_dir / name, tmp_path)
@@ -91,6 +92,7 @@ def test_the_index_command_reports_and_sets_its_exit_code(server, sec, tmp_path)
     assert_one_line(run("index", tmp_path, "--url", "127.0.0.1:9", "--token", "t"), "Cannot reach")
 
 
+@pytest.mark.long
 def test_it_stops_whole_and_comes_back_with_its_data_however_it_is_stopped(tmp_path):
     write_images(tmp_path / "my photos", 3)
     server = Server(tmp_path / "the 'data', dir", tmp_path / "my photos")
@@ -111,6 +113,7 @@ def test_it_stops_whole_and_comes_back_with_its_data_however_it_is_stopped(tmp_p
     assert subprocess.check_output(manage, env=server_environment()) == b"3\n"
 
 
+@pytest.mark.long
 def test_a_job_finishes_exactly_though_every_process_is_killed_in_turn(tmp_path):
     write_images(tmp_path / "images", 6_000, (8, 8))
     server = Server(tmp_path / "data", SCENEBOX_LEASE_SECONDS="2", SCENEBOX_WORKER_PROCESSES="1")
@@ -140,6 +143,7 @@ def test_a_job_finishes_exactly_though_every_process_is_killed_in_turn(tmp_path)
         assert (report.added, report.unchanged, sec.count()) == (6_000, 0, 6_000)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(os.geteuid() != 0, reason="all other tests run as an ordinary user already")
 def test_it_runs_as_an_ordinary_user(tmp_path):
     # The capability only lets this user read the checkout and Python, wherever root keeps them.

@@ -77,6 +77,7 @@ def test_serve_restarts_its_refresher_and_leaves_the_web_server_alone(real_serve
     assert is_alive(web_server)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux signals a child when its parent dies")
 def test_web_brings_a_refresher_that_is_restarted_and_ends_with_it(postgres, tmp_path):
     web = Web(tmp_path / "web", {"DATABASE_URL": postgres.new_database()[1], "SCENEBOX_SECRET_KEY": SECRET_KEY})

@@ -34,7 +34,12 @@ class Backend:
         return self.open()
 
 
-BUCKET_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("s3", "gs", "azure", "azure with folders")]
+BUCKET_KINDS = [
+    pytest.param("s3", marks=pytest.mark.slow),
+    pytest.param("gs", marks=pytest.mark.long),
+    pytest.param("azure", marks=pytest.mark.slow),
+    pytest.param("azure with folders", marks=pytest.mark.long),
+]
 
 
 @pytest.fixture(params=["folder", *BUCKET_KINDS])
@@ -73,6 +78,7 @@ def test_what_is_written_is_read_whole_in_parts_and_by_any_name(backend):
     assert list_keys(files.list()) == sorted([*ODD_NAMES, "empty"])
 
 
+@pytest.mark.long
 def test_a_large_file_goes_in_parts_and_comes_back_the_same(backend):
     files, content = backend.open(), os.urandom(2**20) * 33 + b"end"
     files.write("large", io.BytesIO(content))

@@ -36,7 +36,9 @@ def get_original_url(sec):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["s3", "gs", "azure", "azure signature"])
+@pytest.mark.parametrize(
+    "kind", ["s3", "azure", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("gs", "azure signature"))]
+)
 def test_a_source_is_indexed_shown_and_streamed_with_its_own_keys(kind, request, sec, tmp_path):
     if kind.startswith("azure"):
         azure = request.getfixturevalue("azure")
@@ -64,6 +66,7 @@ def test_a_source_is_indexed_shown_and_streamed_with_its_own_keys(kind, request,
     assert url.startswith(credentials["endpoint"]) == (kind != "azure signature")
 
 
+@pytest.mark.long
 def test_with_the_store_on_azure_the_servers_disk_keeps_no_media(azure, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     write_images(tmp_path / "files", 3)

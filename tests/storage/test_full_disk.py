@@ -14,7 +14,7 @@ from tests.support.server import SCENEBOX, Server
 from tests.support.waiting import wait_until
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_full_store_fails_jobs_with_the_reason_and_leaves_nothing_half_written(tmp_path):
     if subprocess.run([needs.program("unshare"), "--mount", "true"], capture_output=True).returncode:
         needs.missing("only root with CAP_SYS_ADMIN can mount a small file system")
