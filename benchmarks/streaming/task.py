@@ -70,11 +70,11 @@ class Task:
             return torch.utils.data.default_collate(images), documents
         height, width = self.size or self.stored_size
         asset = _PLAIN_JPEG | {"height": self.stored_size[0], "width": self.stored_size[1]}
-        resize = TorchBackend().resize
+        backend = TorchBackend()
         storage = torch.UntypedStorage._new_shared(len(samples) * 3 * height * width)
         batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(samples), 3, height, width)
         for image, (media, _) in zip(batch.numpy(), samples, strict=True):
-            decoding.decode_into(image, media, asset, resize, channels_last=False)
+            decoding.decode_into(image, media, asset, backend)
         return batch, documents
 
 
