@@ -10,7 +10,7 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
-from curation.core.sql import execute, fetch_all, id_array
+from curation.core.sql import execute, fetch_all, fetch_ids, id_array
 from curation.editing.annotations import relabel
 from curation.formats.annotations import clean_name
 from curation.jobs.lease import Lease, job_step
@@ -108,8 +108,20 @@ def plan_rename(lease: Lease) -> None:
     changing = [old for old, new in names.items() if old != new and old in known]
     scope = ClassScope(lease.project, label_source, lease.params["query"])
     ids = matching_ids(lease.project, scope.build_query(changing)).tolist() if changing else []
+    if not scope.query.strip():
+        ids += _find_trashed(scope, [old for old, new in names.items() if old != new])
     lease.spawn(rename_in_assets, in_batches(ids, _ASSETS_PER_CHUNK))
     lease.progress(total=len(ids))
+
+
+def _find_trashed(scope: ClassScope, labels: list[str]) -> list[int]:
+    """Return the assets in the trash that have one of these classes, which would otherwise come back with them."""
+    statement = """
+        SELECT DISTINCT asset.id FROM assets_asset AS asset JOIN assets_labels ON asset_id = asset.id,
+            jsonb_array_elements(annotations) AS each (annotation)
+        WHERE project_id = %s AND deleted_at IS NOT NULL AND source = %s AND annotation ->> 'label' = ANY(%s::text[])
+    """
+    return fetch_ids(statement, [scope.project.pk, scope.label_source, labels]).tolist()
 
 
 @job_step("rename_in_assets")

@@ -104,3 +104,12 @@ def test_a_merge_keeps_ids_and_old_indexes_and_outlasts_a_new_export_of_the_file
     for names, options in (({}, {}), ({"dog": ""}, {}), ({"dog": None}, {}), ({"dog": "cat"}, {"label_source": "x"})):
         with pytest.raises(InvalidInput):
             sec.rename_labels(names, **options)
+
+
+def test_a_rename_across_the_project_reaches_assets_in_the_trash(sec, tmp_path):
+    sec.add_source(tmp_path)
+    ids = sec.add_assets({"uri": path, "annotations": [{"label": "car"}]} for path in write_images(tmp_path, 2))
+    sec.delete_assets(ids=ids[:1])
+    sec.rename_labels({"car": "vehicle"})
+    sec.restore_assets(ids[:1])
+    assert (sec.count('object(label = "vehicle")'), sec.count('object(label = "car")')) == (2, 0)
