@@ -13,7 +13,7 @@ import urllib3
 
 from scenebox.connections import pool_for
 
-MAX_CONNECTIONS = 32
+MAX_CONNECTIONS = 64
 _STALL_SECONDS = 10
 _MIN_BYTES_PER_SECOND = 10_000
 _REDIRECTS_ONLY = urllib3.Retry(total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False)

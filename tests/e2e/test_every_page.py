@@ -57,6 +57,7 @@ def markup_project(server, tmp_path_factory):
     sec.enrich()
     sec.add_embeddings(ids, [[1, n] for n in range(len(ids))])
     sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP]))
+    sec.get_streamable_set(set_id, label_sources=[MARKUP]).shard_urls()
     sec.get_streamable_set(set_id, label_sources=[MARKUP]).filter(f"exists(`{MARKUP}`) and n < 5")
     sec.embedding_map()
     split = sec.split_set(set_id, {MARKUP[:40]: 0.5, "b": 0.5}, stratify_by="label", label_source=MARKUP)

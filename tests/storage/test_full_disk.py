@@ -33,14 +33,16 @@ def test_a_full_store_fails_jobs_with_the_reason_and_leaves_nothing_half_written
                     pass
             with pytest.raises(Unavailable, match="No space left"):
                 sec.import_metadata(write_text(tmp_path / "a.csv", "file,a\n0000.jpg,1\n"))
-            ballast.truncate(ballast.tell() - 500_000)
+            ballast.truncate(ballast.tell() - 900_000)
+        streamable_set = sec.get_streamable_set("all", compression="none")
+        media = set(inside.rglob("*.tar"))
         with pytest.raises(Unavailable, match="No space left"):
-            sec.get_streamable_set("all", compression="none")
+            streamable_set.shard_urls()
         wait_until(lambda: not list(inside.rglob(".partial-*")), "the other chunks to end")
         some = set(inside.rglob("*.tar"))
 
         (inside / "ballast").unlink()
         [job] = server.jobs(sec, "pack")
         assert server.api("POST", f"projects/default/jobs/{job['id']}/retry/").status == 202
-        assert len(streamed(sec.get_streamable_set("all", compression="none"))) == 300
-        assert set() < some < set(inside.rglob("*.tar"))
+        assert (len(streamed(streamable_set)), len(streamable_set.shard_urls())) == (300, 8)
+        assert set() < media < some < set(inside.rglob("*.tar"))
