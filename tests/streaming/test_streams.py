@@ -1,9 +1,11 @@
 """Class views, crops, filters, balanced, weighted and mixed streams, and single samples, from a real server."""
 
+import html
 import itertools
 import json
 import pickle
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -285,3 +287,16 @@ def test_single_samples_are_those_that_the_loader_yields(sec, s, paths):
     for stream, missing in ((s, "nonsense"), (s.filter("n != 0"), next(sec.search("n = 0"))["id"])):
         with pytest.raises(NotFound, match="has no asset"):
             stream.get(missing)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_snippets_on_the_sets_page_run(server, sec, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCENEBOX_TOKEN", server.token)
+    monkeypatch.chdir(tmp_path)
+    page = server.browser().get(f"{server.url}/projects/{sec.project}/sets/s/").text
+    snippets = [html.unescape(code) for code in re.findall(r"<pre[^>]*><code>(.*?)</code>", page, re.DOTALL)]
+    for call in ("classes=['car', 'bus']", 'unit="object"', ".balanced(", ".filter(", "mix(", "streamable_set[0]"):
+        assert any(call in snippet for snippet in snippets)
+    for snippet in snippets:
+        exec(snippet, {})
