@@ -11,7 +11,8 @@ def test_a_member_is_added_and_the_log_shows_it(page, server, sec):
     page.get_by_label(f"Project: {sec.project}").click()
     page.get_by_role("link", name="Members and audit log").click()
     page.get_by_label("User name").fill("newcomer")
-    button(page, "Add").click()
+    with page.expect_navigation():
+        button(page, "Add").click()
     with page.expect_navigation():
         page.get_by_label("Role of newcomer").select_option("curator")
     page.get_by_role("link", name="Audit log", exact=True).click()

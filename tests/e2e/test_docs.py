@@ -18,6 +18,8 @@ from tests.support.vendors.segments import SegmentsDouble
 
 PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*.md"))]
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_PAGES_WITH_MORE_PARTS = ("insight.md", "storage.md")
+"""These need a large model, and Azurite."""
 _NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up")
 """Snippets with these commands start or need a whole installation, and have tests of their own."""
 
@@ -89,7 +91,7 @@ def annotate(vendor):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=pytest.mark.long if page.name == "insight.md" else ())
+        pytest.param(page, id=page.name, marks=pytest.mark.long if page.name in _PAGES_WITH_MORE_PARTS else ())
         for page in filter(read_snippets, PAGES)
     ],
 )

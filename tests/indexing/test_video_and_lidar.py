@@ -11,6 +11,7 @@ from tests.support.media import frame_number, sweep, write_video
 CUBOID = {"center": [1, 2, 0], "size": [4, 2, 1.5], "rotation": [0, 0, 0.5]}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("client", ["sec", pytest.param("s3_sec", marks=pytest.mark.slow)])
 def test_frames_inherit_metadata_and_know_their_video_and_time(request, client, tmp_path):
     sec = request.getfixturevalue(client)

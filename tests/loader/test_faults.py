@@ -265,7 +265,8 @@ def test_batches_larger_than_a_containers_shared_memory_get_through(store, run_s
     assert result["seen"] == 32
 
 
-@pytest.mark.parametrize("smaller", [1_500, pytest.param(4_000, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("smaller", [1_500, 4_000])
 def test_memory_stays_flat_at_ten_times_the_samples_with_the_cache_on(store, run_script, smaller):
     peaks = []
     for count in (smaller, 10 * smaller):
@@ -275,4 +276,4 @@ def test_memory_stays_flat_at_ten_times_the_samples_with_the_cache_on(store, run
         )
         assert result["seen"] == count
         peaks.append(result["peak"])
-    assert peaks[1] < peaks[0] + 80 * 2**20  # The larger set has 300 MB more, or 800 MB in the long case.
+    assert peaks[1] < peaks[0] + 80 * 2**20  # The larger set has 300 MB more, or 800 MB in the second case.

@@ -8,16 +8,10 @@ import pytest
 from tests.released.releases import TODAY
 from tests.released.workspace import Workspace, WorkspaceChecks
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
-*OLDER, NEWEST = sorted(Path(__file__).parent.glob("v*"))
-
-
-# The newest is in the formats that all other tests use.
-@pytest.fixture(
-    scope="module", params=[*OLDER, pytest.param(NEWEST, marks=pytest.mark.long)], ids=lambda path: path.name
-)
+@pytest.fixture(scope="module", params=sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
 def workspace(request, tmp_path_factory):
     data_dir = tmp_path_factory.mktemp("restored-workspace")
     TODAY.run_command("restore", request.param / "workspace.zip", "--data-dir", data_dir)
