@@ -88,6 +88,9 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Let the in-process server run only during the tests that use it."""
+    from django.contrib.contenttypes.models import ContentType
+
+    ContentType.objects.clear_cache()  # The two databases give content types different ids, and Django has one cache.
     uses_server = "in_process_server" in item.fixturenames
     if uses_server and ({"db", "transactional_db"} & set(item.fixturenames) or item.get_closest_marker("django_db")):
         pytest.fail("A test cannot use both the in-process server and `db`. Use `real_server` beside `db`.")
