@@ -43,7 +43,7 @@ models: small-model
 small-model: .venv/installed
 	$(DOWNLOAD) facebook/dinov2-small $(MODEL_FILES)
 
-tools: .tools/installed
+tools: .tools/installed .venv-python314/installed
 
 lint: .venv/installed
 	$(BIN)/python -m ruff check .
@@ -72,7 +72,7 @@ benchmark-history: .venv/installed
 benchmark-packing: .venv/installed
 	$(BIN)/python -m benchmarks.packing $(ARGS)
 
-benchmark-workers: .venv/installed tools
+benchmark-workers: .venv/installed .tools/installed
 	$(BIN)/python -m benchmarks.workers $(ARGS)
 
 # After changing the ranges in pyproject.toml, install what is new into .venv and record it with this target.
@@ -90,6 +90,15 @@ pins:
 	micromamba create --yes --quiet --prefix "$$PWD/.tools" --channel conda-forge \
 		seaweedfs postgresql=18 redis-server docker-compose
 	npm install --silent --prefix .tools/azurite azurite@3.37.0
+	@touch $@
+
+# The loader's tests also run it on the newest Python, and with torchvision. Two micromambas cannot run at once.
+.venv-python314/bin/python: | .tools/installed
+	micromamba create --yes --quiet --prefix "$$PWD/.venv-python314" --channel conda-forge \
+		python=3.14 pytorch-cpu torchvision pip
+
+.venv-python314/installed: pyproject.toml | .venv-python314/bin/python
+	$(@D)/bin/python -m pip install --quiet --editable '.[torch]' opencv-python-headless psutil pytest pytest-timeout
 	@touch $@
 
 # TensorFlow, Label Studio and the benchmark's peers each need versions that the main environment cannot have.

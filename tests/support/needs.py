@@ -31,6 +31,12 @@ def program(*names):
     return found or missing(f"{names[0]} is not installed; `make tools` or the system's packages bring it")
 
 
+def python314():
+    """Return the path of a Python 3.14 that has the client's dependencies, torch and torchvision, and no Django."""
+    python = CHECKOUT / ".venv-python314" / "bin" / "python"
+    return python if python.exists() else missing("Python 3.14 is not installed; `make tools` brings it")
+
+
 def model(name):
     """Return the folder of a model that `make models` has downloaded."""
     # The library reads HF_HUB_OFFLINE when it is imported, which must be after conftest.py has set it.
