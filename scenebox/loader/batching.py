@@ -18,7 +18,7 @@ from scenebox.loader.class_views import LabelMap, relabel
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.seeding import TransformSeeder
 from scenebox.loader.sources import Source
-from scenebox.shards.documents import AssetInfo, decode_document
+from scenebox.shards.documents import AssetInfo, as_stored, decode_document
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, RawSample, SampleRef
 
 ProgressFn = Callable[[int], Any]
@@ -121,7 +121,7 @@ class BatchBuilder:
         # Parsing all the JSON first would hold the GIL for so long that the other decoding threads ran dry.
         for index, (media, text, (version, annotation_index, _)) in enumerate(samples):
             document = decode_document(text)
-            asset = document["metadata"]["asset"]
+            asset = as_stored(document["metadata"]["asset"])
             annotations = document["annotations"]
             box = None
             if annotation_index != WHOLE_ASSET:

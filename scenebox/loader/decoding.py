@@ -1,6 +1,7 @@
 """Decodes a sample's original file: an image, a video or a point cloud.
 
-Images become upright RGB, by the fastest route that gives the same pixels as Pillow.
+Images become upright RGB, by the fastest route that gives the same pixels as Pillow. Each function takes the
+asset's facts from `as_stored`, because an image may be a smaller copy.
 """
 
 from typing import Any

@@ -14,7 +14,7 @@ import numpy as np
 
 from scenebox.loader.batching import BatchBuilder, ProgressFn
 from scenebox.loader.workers import Worker
-from scenebox.shards.documents import decode_asset_info
+from scenebox.shards.documents import as_stored, decode_asset_info
 from scenebox.shards.reader import RawSample
 
 _fork_count = 0
@@ -39,7 +39,7 @@ class SharedMemoryDecoder:
 
     def __call__(self, samples: list[RawSample], slot: int, on_sample: ProgressFn) -> bool:
         """Decode the samples into the slot, in a worker. Return False, and do nothing, unless all are images."""
-        assets = [decode_asset_info(document) for _, document, _ in samples]
+        assets = [as_stored(decode_asset_info(document)) for _, document, _ in samples]
         if not all(asset["type"] == "image" for asset in assets):
             return False
         batch = np.ndarray(self._builder.batch_shape(len(samples)), np.uint8, self._slots[slot])

@@ -17,7 +17,7 @@ from scenebox.loader.order import Interval, ShuffleConfig, even_bounds
 from scenebox.loader.prefetch import Prefetcher
 from scenebox.loader.sources import Source, VersionSource
 from scenebox.loader.stats import LoaderStats
-from scenebox.shards.documents import decode_document, encode_document
+from scenebox.shards.documents import as_stored, decode_document, encode_document
 from scenebox.shards.manifest import Manifest
 from scenebox.shards.reader import NOT_DRAWN, RawSample
 from scenebox.shards.writer import END_OF_TAR, tar_member
@@ -81,7 +81,7 @@ def _encode_sample(sample: RawSample, label_maps: list[LabelMap | None]) -> byte
     """Return the sample as a self-contained shard has it."""
     media, text, (version, _, draw_number) = sample
     document = decode_document(text)
-    asset = document["metadata"]["asset"]
+    asset = as_stored(document["metadata"]["asset"])
     if (label_map := label_maps[version]) is not None:
         text = memoryview(encode_document(document["metadata"], relabel(document["annotations"], label_map)))
     # webdataset would take two draws of one asset in a row for one sample.

@@ -50,6 +50,22 @@ def decode_document(text: bytes | memoryview) -> dict[str, Any]:
     return json.loads(bytes(text)) if _LONG_INTEGERS in document else document
 
 
+def as_stored(asset: AssetInfo) -> AssetInfo:
+    """Return the asset's facts with the size, format, mode and orientation of the sample's media.
+
+    That may be a smaller copy, which is upright. If it is the original, this returns `asset` itself.
+    """
+    if "resized_width" not in asset:
+        return asset
+    return asset | {
+        "width": asset["resized_width"],
+        "height": asset["resized_height"],
+        "format": asset["resized_format"],
+        "mode": asset["resized_mode"],
+        "orientation": 1,
+    }
+
+
 def decode_asset_info(document: bytes | memoryview) -> AssetInfo:
     """Return the document's `metadata["asset"]`, usually without parsing the rest.
 
