@@ -26,7 +26,11 @@ class ImageSpec:
     delivered_size: tuple[int, int] | None
 
 
-IMAGE_SPECS = {"SMALL": ImageSpec((178, 218), 7_000, None), "LARGE": ImageSpec((500, 375), 105_000, (224, 224))}
+IMAGE_SPECS = {
+    "SMALL": ImageSpec((178, 218), 7_000, None),
+    "LARGE": ImageSpec((500, 375), 105_000, (224, 224)),
+    "PHOTO": ImageSpec((1920, 1080), 500_000, (224, 224)),
+}
 
 
 def write_images(folder: Path, spec: ImageSpec, count: int, photos: Path) -> list[Path]:

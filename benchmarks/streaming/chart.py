@@ -8,7 +8,7 @@ _LONGEST_BAR = 440
 _ROW_HEIGHT = 20
 
 
-def draw_bar_chart(groups: dict[str, dict[str, float]], highlighted: str) -> str:
+def draw_bar_chart(groups: dict[str, dict[str, float]], highlighted: set[str]) -> str:
     """Return the SVG text. `groups` has the samples a second by the group's title and then by the bar's label."""
     parts = []
     y = 8
@@ -18,7 +18,7 @@ def draw_bar_chart(groups: dict[str, dict[str, float]], highlighted: str) -> str
         for name, value in sorted(values.items(), key=lambda item: -item[1]):
             y += _ROW_HEIGHT
             length = max(1, _LONGEST_BAR * value / max(values.values()))
-            colour = "#3451c6" if name == highlighted else "#b6bdc9"
+            colour = "#3451c6" if name in highlighted else "#b6bdc9"
             parts += [
                 f'<text x="{_LABEL_WIDTH - 8}" y="{y}" text-anchor="end">{escape(name)}</text>',
                 f'<rect x="{_LABEL_WIDTH}" y="{y - 12}" width="{length:.0f}" height="15" rx="2" fill="{colour}"/>',

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.streaming.loaders import read_samples
+from benchmarks.streaming.peers import read_samples
 
 
 def iter_dict_samples(folder: str) -> Iterator[dict[str, bytes]]:

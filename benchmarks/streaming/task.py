@@ -1,4 +1,4 @@
-"""The task that every loader is given, and the decoding that "tuned" peers share with ours."""
+"""The task that every loader is given. This imports nothing of SceneBox, which may be a release's."""
 
 import functools
 import io
@@ -13,12 +13,10 @@ import orjson
 import torch
 from PIL import Image
 
-from scenebox.loader import decoding
-from scenebox.loader.pytorch.backend import TorchBackend
-
 BATCH_SIZE = 32
+CROP_SIDE = 224
 Batch = tuple[torch.Tensor, list[Any], list[Any]]
-_PLAIN_JPEG = {"format": "jpg", "orientation": 1, "mode": "RGB"}
+TimedFn = Callable[[], Iterable[Batch]]
 
 
 @dataclass
@@ -62,21 +60,6 @@ class Task:
     def decode_stock(self, media: bytes, document: bytes) -> tuple[torch.Tensor, Any]:
         return self.transform_stock(Image.open(io.BytesIO(media)).convert("RGB")), json.loads(document)
 
-    def collate_tuned(self, samples: list[tuple[bytes, bytes]]) -> tuple[torch.Tensor, list[bytes]]:
-        """Decode straight into the shared memory that DataLoader sends. JSON stays as bytes, which pickle faster."""
-        documents = [document for _, document in samples]
-        if self.augment:
-            images = [get_augmentation()(decoding.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
-            return torch.utils.data.default_collate(images), documents
-        height, width = self.size or self.stored_size
-        asset = _PLAIN_JPEG | {"height": self.stored_size[0], "width": self.stored_size[1]}
-        backend = TorchBackend()
-        storage = torch.UntypedStorage._new_shared(len(samples) * 3 * height * width)
-        batch = torch.empty(0, dtype=torch.uint8).set_(storage).view(len(samples), 3, height, width)
-        for image, (media, _) in zip(batch.numpy(), samples, strict=True):
-            decoding.decode_into(image, media, asset, backend)
-        return batch, documents
-
 
 def to_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
@@ -86,7 +69,8 @@ def to_tensor(image: Image.Image) -> torch.Tensor:
 def get_augmentation() -> Callable[[Image.Image], torch.Tensor]:
     from torchvision import transforms
 
-    return transforms.Compose([transforms.RandomCrop(224), transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
+    steps = [transforms.RandomCrop(CROP_SIDE), transforms.RandomHorizontalFlip(), transforms.PILToTensor()]
+    return transforms.Compose(steps)
 
 
 def collate_stock(samples: list[tuple[torch.Tensor, Any]]) -> tuple[torch.Tensor, list[Any]]:

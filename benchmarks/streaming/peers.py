@@ -1,8 +1,10 @@
-"""The loaders that are compared.
+"""The loaders that SceneBox is compared with.
 
 Each has a function that does the imports and preparation which are not timed, and returns the function that is.
 """
 
+import functools
+import itertools
 import multiprocessing
 import os
 import random
@@ -17,24 +19,40 @@ import torch
 import urllib3
 from torch.utils.data import DataLoader
 
-from benchmarks.streaming.task import BATCH_SIZE, Batch, Task, collate_stock, get_augmentation, unpack_documents
-from scenebox.loader import StreamableSet
+from benchmarks.streaming.task import (
+    BATCH_SIZE,
+    Batch,
+    Task,
+    TimedFn,
+    collate_stock,
+    get_augmentation,
+    unpack_documents,
+)
+from scenebox.loader import decoding
+from scenebox.loader.pytorch.backend import TorchBackend
 
-TimedFn = Callable[[], Iterable[Batch]]
 _SHUFFLE_BUFFER = 1_000
+# As in webdataset, samples start to leave the shuffle buffer when it has this many.
+_INITIAL_SHUFFLE_BUFFER = 100
+_PLAIN_JPEG = {"format": "jpg", "orientation": 1, "mode": "RGB"}
 
 
-def scenebox(task: Task) -> TimedFn:
-    import scenebox.loader.pytorch  # noqa: F401
-
-    scratch = Path(task.scratch)
-    options = {"asset_transform": get_augmentation()} if task.augment else {"image_size": task.size}
-
-    def run() -> Iterable[Batch]:
-        streamable_set = StreamableSet.from_manifest(scratch / "manifest", (scratch / "key.pem").read_text())
-        return streamable_set.pytorch_dataloader(BATCH_SIZE, shuffle=True, num_workers=task.workers, **options)
-
-    return run
+def collate_tuned(task: Task, samples: list[tuple[bytes, bytes]]) -> tuple[torch.Tensor, list[bytes]]:
+    """Decode with SceneBox's own functions, straight into the batch. JSON stays as bytes, which pickle faster."""
+    documents = [document for _, document in samples]
+    if task.augment:
+        images = [get_augmentation()(decoding.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
+        return torch.utils.data.default_collate(images), documents
+    shape = torch.Size([len(samples), 3, *(task.size or task.stored_size)])
+    if torch.utils.data.get_worker_info():  # DataLoader would otherwise copy the batch into shared memory.
+        batch = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(shape.numel())).view(shape)
+    else:
+        batch = torch.empty(shape, dtype=torch.uint8)
+    asset = _PLAIN_JPEG | {"height": task.stored_size[0], "width": task.stored_size[1]}
+    backend = TorchBackend()
+    for image, (media, _) in zip(batch.numpy(), samples, strict=True):
+        decoding.decode_into(image, media, asset, backend)
+    return batch, documents
 
 
 def _one_get_each(task: Task, get: Callable[[str], bytes]) -> TimedFn:
@@ -87,7 +105,7 @@ def webdataset_tuned(task: Task) -> TimedFn:
         dataset = webdataset.WebDataset(urls, shardshuffle=100, empty_check=False).shuffle(_SHUFFLE_BUFFER)
         dataset = dataset.to_tuple("jpg", "json")
         return unpack_documents(
-            DataLoader(dataset, BATCH_SIZE, num_workers=task.workers, collate_fn=task.collate_tuned)
+            DataLoader(dataset, BATCH_SIZE, num_workers=task.workers, collate_fn=functools.partial(collate_tuned, task))
         )
 
     return run
@@ -95,7 +113,7 @@ def webdataset_tuned(task: Task) -> TimedFn:
 
 def _build_dict_collate(task: Task) -> Callable[[list[dict[str, bytes]]], Any]:
     """Return the tuned `collate_fn` for a peer whose samples are dicts."""
-    return lambda samples: task.collate_tuned([(sample["jpg"], bytes(sample["json"])) for sample in samples])
+    return lambda samples: collate_tuned(task, [(sample["jpg"], bytes(sample["json"])) for sample in samples])
 
 
 def mosaicml_streaming(task: Task) -> TimedFn:
@@ -150,8 +168,66 @@ def s3torchconnector(task: Task) -> TimedFn:
             return webdataset.shuffle(_SHUFFLE_BUFFER)(sample for shard in self.shards for sample in _read_tar(shard))
 
     return lambda: unpack_documents(
-        DataLoader(Samples(), BATCH_SIZE, num_workers=task.workers, collate_fn=task.collate_tuned)
+        DataLoader(Samples(), BATCH_SIZE, num_workers=task.workers, collate_fn=functools.partial(collate_tuned, task))
     )
+
+
+def spdl(task: Task) -> TimedFn:
+    """Build the pipeline that SPDL's guides advise: threads, with one stage for I/O and one for whole batches.
+
+    The worker count is the number of shards that are read at once. Each core gets one thread to decode.
+    """
+    import spdl.io
+    from spdl.pipeline import PipelineBuilder
+    from spdl.pipeline.defs import Aggregator
+
+    urls = task.list_urls("tars")
+    cores = len(os.sched_getaffinity(0))
+    pool = urllib3.PoolManager(maxsize=task.workers)
+    torch.set_num_threads(1)  # DataLoader does the same in its workers.
+
+    def read_shard(url: str) -> Iterator[list[tuple[bytes, bytes]]]:
+        """Yield a batch's worth of samples at a time, since each item costs a turn of the event loop."""
+        with pool.request("GET", url, preload_content=False) as response:
+            members = (data for _, data in spdl.io.iter_tarfile(response))
+            samples = zip(members, members, strict=True)
+            while chunk := list(itertools.islice(samples, BATCH_SIZE)):
+                yield chunk
+
+    class ShuffleBuffer(Aggregator):
+        """Emits lists of batches. It keeps half of what it gets until it is full, as webdataset's does."""
+
+        def __init__(self) -> None:
+            self.samples: list[tuple[bytes, bytes]] = []
+            self.keeps_next = False
+
+        def accumulate(self, chunk: list[tuple[bytes, bytes]]) -> list[Any] | None:
+            self.samples += chunk
+            self.keeps_next = not self.keeps_next and len(self.samples) < _SHUFFLE_BUFFER
+            return None if self.keeps_next or len(self.samples) < _INITIAL_SHUFFLE_BUFFER else [self.take_batch()]
+
+        def flush(self) -> list[Any]:
+            return [self.take_batch() for _ in range(0, len(self.samples), BATCH_SIZE)]
+
+        def take_batch(self) -> list[tuple[bytes, bytes]]:
+            count = min(BATCH_SIZE, len(self.samples))
+            return [self.samples.pop(random.randrange(len(self.samples))) for _ in range(count)]
+
+    def batches() -> Iterator[Any]:
+        pipeline = (
+            PipelineBuilder()
+            .add_source(random.sample(urls, len(urls)))
+            .pipe(read_shard, concurrency=task.workers)
+            .aggregate(ShuffleBuffer())
+            .disaggregate()
+            .pipe(functools.partial(collate_tuned, task), concurrency=cores)
+            .add_sink(2 * cores)
+            .build(num_threads=task.workers + cores, max_failures=0, use_thread_output_queue=True)
+        )
+        with pipeline.auto_stop():
+            yield from pipeline.get_iterator()
+
+    return lambda: unpack_documents(batches())
 
 
 def limit(task: Task) -> TimedFn:
@@ -160,8 +236,6 @@ def limit(task: Task) -> TimedFn:
     It makes no batches, and yields the number of images once all are done.
     """
     import simplejpeg
-
-    from scenebox.loader.pytorch.backend import TorchBackend
 
     files = [media for media, _ in read_samples(task.folder)]
     cores = len(os.sched_getaffinity(0))
