@@ -1,6 +1,5 @@
 """Converts stored annotations to the shapes that a schema asks for, and restores those that come back unchanged."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy as np
 from curation.labeling.schemas import Schema
 from curation.labeling.vendors.shapes import get_points
 from scenebox.errors import InvalidInput
-from scenebox.geometry import Annotation, encode_mask
+from scenebox.geometry import Annotation, draw_polygons, encode_mask
 
 Size = tuple[int, int]
 AREA_TYPES = ("box", "polygon", "mask")
@@ -138,18 +137,6 @@ def _convert_geometry(kind: str, annotation: Annotation, size: Size) -> dict[str
 
 
 def _rasterize(outlines: list[list[list[float]]], size: Size) -> dict[str, list[int]]:
-    """Return the mask of the pixels whose centres lie inside the outlines.
-
-    Pillow would also fill the pixels that the right and bottom edges only touch.
-    """
     filled = np.zeros(size[::-1], bool)
-    for outline in outlines:
-        crossings = np.zeros((size[1], size[0] + 1), bool)
-        for (x0, y0), (x1, y1) in zip(outline, outline[1:] + outline[:1], strict=True):
-            rows = np.arange(math.ceil(min(y0, y1) - 0.5), math.ceil(max(y0, y1) - 0.5))
-            if len(rows):
-                edge_x = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
-                crossings[rows, np.ceil(edge_x - 0.5).astype(int)] ^= True
-        # A pixel is inside if an odd number of edges cross its row to the left of it.
-        filled |= np.logical_xor.accumulate(crossings, axis=1)[:, :-1]
+    draw_polygons(filled, outlines)
     return encode_mask(filled)
