@@ -1,13 +1,17 @@
 """Makes batches of torch tensors: resizes, stacks, pickles and pins them."""
 
+import copy
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from scenebox.loader.backend import NumpyBackend
+
+_LEAF_TYPES = (str, float, int, bytes, bytearray, memoryview, range)
 
 
 class TorchBackend(NumpyBackend):
@@ -31,10 +35,15 @@ class TorchBackend(NumpyBackend):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang.
 
     def reduce(self, value: Any) -> Any:
-        """Pickle a plain tensor as a NumPy array, which is sent without being copied into the pickle's stream."""
-        is_plain = type(value) is torch.Tensor and value.layout == torch.strided and not value.is_quantized
-        if not is_plain or not value.is_cpu or value.numel() <= 1:
+        """Pickle a tensor as a NumPy array, which is sent without being copied into the pickle's stream."""
+        if not isinstance(value, torch.Tensor):
             return NotImplemented
+        if _is_tv_tensor(value):
+            return _restore_type, (value.as_subclass(torch.Tensor), type(value), vars(value))
+        if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_quantized or not value.is_cpu:
+            return NotImplemented
+        if value.numel() <= 1:  # Such a tensor may have any strides, and then cannot be viewed as bytes.
+            return _rebuild_tiny_tensor, (value.reshape(-1).tolist(), value.dtype, tuple(value.shape))
         raw = value.detach().resolve_conj().contiguous().reshape(-1).view(torch.uint8).numpy()
         return _rebuild_tensor, (raw, value.dtype, tuple(value.shape))
 
@@ -66,12 +75,49 @@ def _rebuild_tensor(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...])
     return torch.from_numpy(raw).view(dtype).reshape(shape)
 
 
+def _rebuild_tiny_tensor(values: list[Any], dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor(values, dtype=dtype).reshape(shape)
+
+
+def _is_tv_tensor(value: Any) -> bool:
+    """Return whether the value is one of torchvision's tensors, without importing torchvision."""
+    return isinstance(value, getattr(sys.modules.get("torchvision.tv_tensors"), "TVTensor", ()))
+
+
+def _restore_type(tensor: torch.Tensor, tensor_type: type[torch.Tensor], attributes: dict[str, Any]) -> torch.Tensor:
+    restored = tensor.as_subclass(tensor_type)
+    vars(restored).update(attributes)
+    return restored
+
+
 def _pin_recursively(value: Any) -> Any:
-    """Pin the tensors in a value, at any depth of dicts, lists and tuples."""
+    """Pin whatever has a method `pin_memory`, at any depth of mappings and sequences, as `DataLoader` does.
+
+    torch's own function is private, and turns torchvision's boxes and masks into plain tensors.
+    """
+    if value is None or isinstance(value, _LEAF_TYPES):
+        return value
     if hasattr(value, "pin_memory"):
-        return value.pin_memory()
-    if type(value) is dict:
-        return {key: _pin_recursively(inner) for key, inner in value.items()}
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(_pin_recursively, value))
-    return type(value)(map(_pin_recursively, value)) if type(value) in (list, tuple) else value
+        pinned = value.pin_memory()
+        return _restore_type(pinned, type(value), vars(value)) if _is_tv_tensor(value) else pinned
+    if isinstance(value, Mapping):
+        return _refill(value, {key: _pin_recursively(inner) for key, inner in value.items()})
+    if isinstance(value, Sequence):
+        return _refill(value, [_pin_recursively(inner) for inner in value])
+    return value
+
+
+def _refill(container: Any, content: dict[Any, Any] | list[Any]) -> Any:
+    """Return a container of the same type with this content, or the content itself if that type cannot be made."""
+    if type(container) is type(content):
+        return content
+    try:
+        if isinstance(container, MutableMapping | MutableSequence):
+            clone = copy.copy(container)  # A copy keeps what else the container has, such as its attributes.
+            for key, inner in content.items() if isinstance(content, dict) else enumerate(content):
+                clone[key] = inner
+            return clone
+        is_named_tuple = isinstance(container, tuple) and hasattr(container, "_fields")
+        return type(container)(*content) if is_named_tuple else type(container)(content)
+    except TypeError:
+        return content
