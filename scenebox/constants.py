@@ -47,3 +47,7 @@ CHANGE_HEADER = "SceneBox-Change"
 LABEL_COLUMN = "label"
 """A stream is balanced by its annotations' labels under this name. A metadata field of that name needs backticks."""
 MAX_FILE_URLS_PER_REQUEST = 500
+MAX_RESIZED_SIDE = 16_384
+DEFAULT_QUALITY = 90
+"""Smaller copies of photos have this JPEG quality unless they are given another."""
+MAX_QUALITY = 100

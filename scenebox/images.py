@@ -33,15 +33,19 @@ def get_orientation(image: Image.Image) -> int:
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
+def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
+    """Return the image as it is meant to be seen, given its EXIF orientation."""
+    transpose = _TRANSPOSE_BY_ORIENTATION.get(orientation)
+    return image if transpose is None else image.transpose(transpose)
+
+
 def upright_rgb(image: Image.Image, for_display: bool = False) -> Image.Image:
     """Turn the image upright and convert any mode to 8-bit RGB. Alpha is dropped, as in torchvision.
 
     With `for_display`, what is transparent becomes white, and 12-bit data in a 16-bit file is not left nearly black.
     """
     image.load()  # Pillow turns a TIFF upright here, and takes its tag away.
-    transpose = _TRANSPOSE_BY_ORIENTATION.get(get_orientation(image))
-    if transpose is not None:
-        image = image.transpose(transpose)
+    image = turn_upright(image, get_orientation(image))
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_eight_bits(image, for_display)
     elif for_display and image.has_transparency_data:

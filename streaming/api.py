@@ -38,6 +38,10 @@ class StreamableSets(ApiView):
         After a job, ask again with the version as `set_id`; after a pack job, without `force_recreate`.
         """
         body = self.body(StreamRequestSerializer)
+        needs_plan = body["filter"] is not None or body["selection"] or body["columns"] or body["resize"]
+        formats = body["formats"] or [FORMAT_VERSION]
+        if needs_plan and PLAN_FORMAT_VERSION not in formats:
+            raise InvalidInput("A filter, a selection, columns and smaller copies need format 2 among the formats.")
         user = self.caller.user
         key = manifests.find_key(body["key_id"])
         version = get_version_or_commit(
@@ -55,17 +59,13 @@ class StreamableSets(ApiView):
         if isinstance(version, Job):
             return _stream_response(warnings, job=version)
         base_url, force = request.build_absolute_uri("/"), body["force_recreate"]
-        needs_plan = body["filter"] is not None or body["selection"] or body["columns"]
-        formats = body["formats"] or [FORMAT_VERSION]
-        if needs_plan and PLAN_FORMAT_VERSION not in formats:
-            raise InvalidInput("A filter, a selection and columns need format 2 among the formats.")
         if not needs_plan and services.choose_format(version, formats) == FORMAT_VERSION:
             pack = services.get_or_start_shards(version, user, body["compression"], force)
             if isinstance(pack, Job):
                 return _stream_response(warnings, str(version), job=pack)
             manifest = manifests.signed_manifest(version, pack, base_url, key, has_all_urls=not body["formats"])
             return _stream_response(warnings, str(version), manifest=manifest)
-        plan = services.find_plan(version, body["selection"], body["filter"])
+        plan = services.find_plan(version, body["selection"], body["filter"], body["resize"])
         built = services.get_or_start_plan(version, plan, user, force, body["columns"])
         if isinstance(built, Job):
             return _stream_response(warnings, str(version), job=built)
@@ -107,7 +107,7 @@ class FreeStorage(ApiView):
 
     @extend_schema(request=None, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Remove unused files, idle compact copies, and self-contained shards whose media are packed as well."""
+        """Remove unused files, idle compact and smaller copies, and self-contained shards that are spare."""
         return job_started(start_freeing(self.project, self.caller.user))
 
 

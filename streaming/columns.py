@@ -14,16 +14,18 @@ from curation.sets.models import Snapshot
 from curation.sets.snapshots import Rows, read_rows
 from scenebox import jsontext
 from scenebox.constants import LABEL_COLUMN
-from scenebox.geometry import get_crop_box
-from scenebox.shards.documents import value_key
+from scenebox.geometry import Annotation, get_crop_box
+from scenebox.shards.documents import AssetInfo, value_key
 from scenebox.shards.plans import Column
+from scenebox.shards.resize import Resize
 from streaming import media
 from streaming.models import PackFile
 from streaming.packing import get_job_plan
 from streaming.planning import cut_slices, make_recipe
+from streaming.resizing import resize_annotation
 
 
-def build_column(snapshot: Snapshot, rows: Rows, name: str) -> Column:
+def build_column(snapshot: Snapshot, rows: Rows, name: str, resize: Resize | None) -> Column:
     """Return the labels of the rows' annotations, or the values of the metadata field with this path."""
     keys = () if name == LABEL_COLUMN else parse_field(name).keys
     codes_by_key: dict[Any, int] = {}
@@ -36,13 +38,24 @@ def build_column(snapshot: Snapshot, rows: Rows, name: str) -> Column:
         else:
             annotations = jsontext.loads(row["annotations"])
             entries = [annotation["label"] for annotation in annotations]
-            has_crop += [get_crop_box(annotation, metadata["asset"]) is not None for annotation in annotations]
+            has_crop += [_has_crop(annotation, metadata["asset"], resize) for annotation in annotations]
         counts.append(len(entries))
         for value in entries:
             codes.append(codes_by_key.setdefault(value_key(value), len(values)))
             if codes[-1] == len(values):
                 values.append(value)
     return Column(values, np.array(counts, "<u4"), np.array(codes, "<u4"), np.array(has_crop, bool))
+
+
+def _has_crop(annotation: Annotation, asset: AssetInfo, resize: Resize | None) -> bool:
+    """Return whether the box touches a pixel. One without an area may touch one in the original and none in a copy."""
+    if get_crop_box(annotation, asset) is None:
+        return False
+    if resize is None:
+        return True
+    width, height = resize.fit(asset["width"], asset["height"])
+    box = resize_annotation({"bbox": annotation["bbox"], "attributes": {}}, asset, width, height)
+    return get_crop_box(box, asset | {"width": width, "height": height}) is not None
 
 
 def _find_values(value: Any, keys: Sequence[str]) -> Iterator[Any]:
@@ -77,7 +90,8 @@ def plan_column(lease: Lease) -> None:
 @job_step("write_column")
 def write_column(lease: Lease) -> None:
     plan, part = get_job_plan(lease), lease.payload
-    column = build_column(plan.snapshot, plan.rows[part["start"] : part["stop"]], lease.params["column"])
+    rows = plan.rows[part["start"] : part["stop"]]
+    column = build_column(plan.snapshot, rows, lease.params["column"], plan.resize_setting)
     file = media.store_file(lease.project.pk, PackFile.Kind.COLUMN, "column", io.BytesIO(column.encode()))
     file.recipe = part["recipe"]
     with lease.finishing({file.recipe: file.name}):

@@ -19,7 +19,7 @@ from scenebox.errors import IntegrityError, name_some
 from scenebox.shards.manifest import PLAN_FORMAT_VERSION
 from streaming import needs, sweeping
 from streaming.media import find_stored
-from streaming.models import Pack, PackedShard, PackFile, Plan, Shard
+from streaming.models import Pack, PackedShard, PackFile, Plan, Shard, get_oldest_valid_signature
 
 SHARDS_PER_CHUNK = 50
 
@@ -36,10 +36,11 @@ def withdraw_packs(lease: Lease) -> None:
     if lost := collect_findings(lease)["lost"]:
         named = Asset.including_trash.filter(pk__in=lost[:MAX_PROBLEMS_IN_ERROR])
         uris = list(named.order_by("uri").values_list("uri", flat=True))
-        raise IntegrityError(
-            f"The shards of {version} are kept, because they are the only copy of originals that have been "
-            f"overwritten or removed: {name_some(uris, len(lost))}."
-        )
+        reason = f"The shards of {version} are kept, because they are the only copy of"
+        built = version.snapshot.plans.filter(evicted=False)
+        if built and all(plan.resize for plan in built) and not version.snapshot.stored_pack:
+            reason = f"The smaller copies of {version} are kept, because they were made from"
+        raise IntegrityError(f"{reason} originals that have been overwritten or removed: {name_some(uris, len(lost))}.")
     # Reading the snapshot proves that it is whole. Otherwise the shards would be the only copy of its labels.
     for _ in read_row_groups(version.snapshot):
         lease.check()
@@ -81,22 +82,32 @@ def start_freeing(project: Project, user: User | None) -> Job:
 
 def get_spare_packs(project: Project) -> QuerySet[Pack]:
     """Return the self-contained packs of versions that stream from media shards. `shard_urls()` builds them again."""
-    planned = Plan.objects.filter(snapshot__project=project, selection="", evicted=False).values("snapshot")
+    planned = Plan.objects.filter(snapshot__project=project, selection="", resize="", evicted=False).values("snapshot")
     return Pack.objects.filter(snapshot__in=planned, snapshot__stream_format=PLAN_FORMAT_VERSION, evicted=False)
+
+
+def get_idle_resized_plans(project: Project) -> QuerySet[Plan]:
+    """Return the plans with smaller copies of which nobody has a manifest that is still valid."""
+    return Plan.objects.filter(snapshot__project=project, used_at__lt=get_oldest_valid_signature()).exclude(resize="")
 
 
 @job_step("withdraw_spare_packs")
 def withdraw_spare_packs(lease: Lease) -> None:
-    """Evict the self-contained packs whose media and documents the store has in format 2 as well."""
+    """Evict the self-contained packs whose media and documents the store has in format 2 as well.
+
+    Smaller copies that are idle go too.
+    """
     spare = []
     for pack in get_spare_packs(lease.project):
-        files = list(PackFile.objects.filter(plans__snapshot=pack.snapshot, plans__selection="").defer("details"))
+        whole = pack.snapshot.plans.filter(selection="", resize="")
+        files = list(PackFile.objects.filter(plans__in=whole).defer("details"))
         if len(find_stored(files)) == len(files):
             spare.append(pack.pk)
     with lease.finishing():
         lock_store_for_deletion(lease.project.pk)
         still_spare = list(get_spare_packs(lease.project).filter(pk__in=spare).values_list("pk", flat=True))
         _withdraw_self_contained(lease, Pack.objects.filter(pk__in=still_spare))
+        _release_plans(get_idle_resized_plans(lease.project))
 
 
 @job_step("sweep_spare_files")

@@ -66,7 +66,7 @@ def signed_plan_manifest(
     Plan.objects.filter(pk=plan.pk).update(used_at=timezone.now())
     files = plan.files.defer("details").order_by("pk")[:_MAX_URLS_IN_MANIFEST]
     manifest = PlanManifest(
-        **_describe_version(version),
+        **_describe_version(version) | ({"image_size": plan.image_size} if plan.resize else {}),
         samples=sum(part["samples"] for part in plan.parts),
         selection=plan.selection,
         parts=[PartEntry(**part) for part in plan.parts],
@@ -74,7 +74,8 @@ def signed_plan_manifest(
         expires_at=signer.expires_at,
         urls={file.name: signer.stored(file.key) for file in files},
         inline=_inline_plans(version.project_id, plan),
-        shards_url="" if plan.selection else signer.grant("granted-shards", shards_grant, "manifest"),
+        shards_url="" if plan.selection or plan.resize else signer.grant("granted-shards", shards_grant, "manifest"),
+        resize=plan.resize_setting,
     )
     return sign_manifest(manifest, private_key(key))
 

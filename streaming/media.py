@@ -1,4 +1,7 @@
-"""Stores each original once for a project, in media shards, and finds and reads it there."""
+"""Stores each original once for a project, in media shards, and finds and reads it there.
+
+Smaller copies lie in shards of their own, under the digests of their originals. A shard's `resize` says which it holds.
+"""
 
 import hashlib
 import itertools
@@ -14,9 +17,11 @@ from django.db import transaction
 from curation.assets.probing import file_digest, map_in_threads
 from curation.assets.store import open_store
 from curation.core.sql import copy_rows, fetch_all
+from scenebox import jsontext
 from scenebox.errors import NotFound
 from scenebox.shards.writer import END_OF_TAR, TAR_UNIT, tar_member
 from streaming.models import PackFile, Shard
+from streaming.resizing import Resized
 
 MAX_SHARD_BYTES = 128 * 2**20
 MAX_SHARD_SAMPLES = 20_000
@@ -26,12 +31,26 @@ _MAX_FILES_IN_MEMORY = 5_000
 
 
 class Location(NamedTuple):
-    """A place in a media shard that holds the bytes with this digest."""
+    """A place in a media shard that holds the original with this digest, or its smaller copy."""
 
     digest: bytes
     shard: PackFile
     offset: int
     length: int
+    resized: Resized | None = None
+
+    @property
+    def stored_digest(self) -> bytes:
+        """Return the digest of the bytes that lie here."""
+        return bytes.fromhex(self.resized.sha256) if self.resized else self.digest
+
+
+class Member(NamedTuple):
+    """What a shard is to hold for the original with this digest."""
+
+    digest: bytes
+    content: bytes
+    resized: Resized | None = None
 
 
 @dataclass(frozen=True)
@@ -39,8 +58,8 @@ class NewShard:
     """A media shard that is in the store, and may not have its rows yet."""
 
     file: PackFile
-    members: list[tuple[bytes, int, int]]
-    """Each member has a digest, an offset and a length."""
+    members: list[tuple[bytes, int, int, Resized | None]]
+    """Each member has a digest, an offset, a length, and its facts if it is a smaller copy."""
 
     @transaction.atomic
     def save(self) -> list[Location]:
@@ -49,9 +68,12 @@ class NewShard:
         # The row is locked because another worker may be saving the same bytes.
         shard = PackFile.objects.select_for_update(no_key=True).get(pk=shard.pk)
         shard.members.all().delete()
-        rows = ((shard.pk, *member) for member in self.members)
-        copy_rows('streaming_packedmedia (shard_id, digest, "offset", length)', rows)
-        return [Location(digest, shard, offset, length) for digest, offset, length in self.members]
+        rows = (
+            (shard.pk, *place, resized and jsontext.dumps(resized._asdict()).decode())
+            for *place, resized in self.members
+        )
+        copy_rows('streaming_packedmedia (shard_id, digest, "offset", length, resized)', rows)
+        return [Location(digest, shard, offset, length, resized) for digest, offset, length, resized in self.members]
 
 
 def store_file(project_id: int, kind: str, suffix: str, content: IO[bytes]) -> PackFile:
@@ -66,7 +88,7 @@ def store_file(project_id: int, kind: str, suffix: str, content: IO[bytes]) -> P
 
 def save_file(file: PackFile) -> PackFile:
     """Return the row of the file with these bytes, which is `file` itself unless there was one already."""
-    defaults = {name: getattr(file, name) for name in ("kind", "size", "recipe", "details")}
+    defaults = {name: getattr(file, name) for name in ("kind", "size", "resize", "recipe", "details")}
     return PackFile.objects.get_or_create(project_id=file.project_id, name=file.name, defaults=defaults)[0]
 
 
@@ -83,15 +105,21 @@ def find_stored(files: Iterable[PackFile | Shard]) -> set[str]:
     return {file.name for file in itertools.compress(unique, map_in_threads(is_stored, unique, _THREADS))}
 
 
-def write_shard(project_id: int, kind: str, members: Iterable[tuple[bytes, bytes]]) -> NewShard | None:
+def write_shard(project_id: int, kind: str, members: Iterable[Member], resize: str = "") -> NewShard | None:
     """Write each digest's media into one tar in the store. Return None if there are none."""
     places = []
+    # With the setting in its members' names, a shard never has the bytes, and so the name, of one with another setting.
+    suffix = f".{resize.replace(' ', '')}" if resize else ""
     with tempfile.TemporaryFile() as file:
-        for digest, media in members:
-            places.append((digest, file.tell() + TAR_UNIT, len(media)))
-            file.write(tar_member(digest.hex(), media))
+        for digest, media, resized in members:
+            places.append((digest, file.tell() + TAR_UNIT, len(media), resized))
+            file.write(tar_member(digest.hex() + suffix, media))
+        if not places:
+            return None
         file.write(END_OF_TAR)
-        return NewShard(store_file(project_id, kind, "tar", file), places) if places else None
+        shard = store_file(project_id, kind, "tar", file)
+    shard.resize = resize
+    return NewShard(shard, places)
 
 
 def cut_by_size(sizes: Iterable[int], max_bytes: int, max_count: int) -> Iterator[slice]:
@@ -116,22 +144,34 @@ def cut_into_reads(sizes: Iterable[int]) -> Iterator[slice]:
     return cut_by_size(sizes, _MAX_BYTES_IN_MEMORY, _MAX_FILES_IN_MEMORY)
 
 
-def list_locations(project_id: int, digests: Collection[bytes]) -> list[Location]:
-    """Return every place that the database has for these digests, the oldest shard first."""
+def list_locations(project_id: int, digests: Collection[bytes], resize: str = "") -> list[Location]:
+    """Return every place that the database has for these originals, or for their copies, the oldest shard first."""
     rows = fetch_all(
         """
-        SELECT digest, shard_id, "offset", length FROM streaming_packedmedia
+        SELECT digest, shard_id, "offset", length, resized::text FROM streaming_packedmedia
         WHERE digest = ANY(%s::bytea[]) ORDER BY shard_id
         """,
         [list(set(digests))],
     )
-    shards = PackFile.objects.filter(project=project_id).in_bulk({row[1] for row in rows})
-    return [Location(digest, shards[pk], offset, length) for digest, pk, offset, length in rows if pk in shards]
+    shards = PackFile.objects.filter(project=project_id, resize=resize).in_bulk({row[1] for row in rows})
+    return [
+        Location(digest, shards[pk], offset, length, resized and Resized(**jsontext.loads(resized)))
+        for digest, pk, offset, length, resized in rows
+        if pk in shards
+    ]
 
 
-def find_locations(project_id: int, digests: Collection[bytes]) -> list[Location]:
+def list_members(shard: PackFile) -> list[Location]:
+    """Return all the places in a shard, in their order."""
+    return [
+        Location(bytes(row.digest), shard, row.offset, row.length, Resized(**row.resized) if row.resized else None)
+        for row in shard.members.order_by("offset")
+    ]
+
+
+def find_locations(project_id: int, digests: Collection[bytes], resize: str = "") -> list[Location]:
     """Do as `list_locations` does, but leave out the shards that the store has lost."""
-    locations = list_locations(project_id, digests)
+    locations = list_locations(project_id, digests, resize)
     stored = find_stored({location.shard for location in locations})
     return [location for location in locations if location.shard.name in stored]
 
@@ -148,7 +188,7 @@ def read_locations(locations: Sequence[Location]) -> dict[Location, bytes]:
             for location in by_shard[key]:
                 file.seek(location.offset)
                 data = file.read(location.length)
-                if hashlib.sha256(data).digest() == location.digest:
+                if hashlib.sha256(data).digest() == location.stored_digest:
                     found[location] = data
 
     map_in_threads(read_shard, list(by_shard), _THREADS)
@@ -175,14 +215,14 @@ def find_damaged(locations: Sequence[Location]) -> Iterator[Location]:
 
 
 def copy_members(project_id: int, kind: str, members: Sequence[Location]) -> NewShard | None:
-    """Write those of these packed media that are sound into a new shard."""
+    """Write those of these packed media that are sound into a new shard. All must be originals, or of one size."""
 
-    def read() -> Iterator[tuple[bytes, bytes]]:
+    def read() -> Iterator[Member]:
         for batch in cut_into_reads(member.length for member in members):
             found = read_locations(members[batch])
-            yield from ((member.digest, found[member]) for member in members[batch] if member in found)
+            yield from (Member(each.digest, found[each], each.resized) for each in members[batch] if each in found)
 
-    return write_shard(project_id, kind, read())
+    return write_shard(project_id, kind, read(), members[0].shard.resize) if members else None
 
 
 def withdraw_plans(shard: PackFile) -> None:

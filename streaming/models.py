@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.sets.models import Snapshot
+from scenebox.shards.resize import Resize
 
 
 def get_oldest_valid_signature() -> datetime:
@@ -89,16 +90,18 @@ class PackFile(models.Model):
     class Kind(models.TextChoices):
         MEDIA = "media"
         COPY = "copy", "Compact copy"
+        RESIZED = "resized", "Smaller copies"
         DOCUMENTS = "documents"
         PLAN = "plan"
         COLUMN = "column"
 
-    SHARD_KINDS = (Kind.MEDIA, Kind.COPY)
+    SHARD_KINDS = (Kind.MEDIA, Kind.COPY, Kind.RESIZED)
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="pack_files", db_index=False)
     kind = models.CharField(max_length=10, choices=Kind)
     name = models.CharField(max_length=100)
     size = models.BigIntegerField()
+    resize = models.CharField(max_length=40, default="", help_text="For a shard of smaller copies, their setting.")
     recipe = models.CharField(max_length=64, default="", db_index=True, help_text="A digest of what it describes.")
     details = models.JSONField(default=dict, help_text="For a plan, its entry in a manifest and the files it names.")
     created_at = models.DateTimeField(auto_now_add=True)
@@ -115,13 +118,14 @@ class PackFile(models.Model):
 
 
 class PackedMedia(models.Model):
-    """The place of one original's bytes in a media shard. Several shards may hold the same bytes."""
+    """The place of one original, or of its smaller copy, in a media shard. Several shards may hold the same."""
 
     pk = models.CompositePrimaryKey("digest", "shard_id")
-    digest = models.BinaryField(help_text="The SHA-256 of the bytes.")
+    digest = models.BinaryField(help_text="The SHA-256 of the original.")
     shard = models.ForeignKey(PackFile, models.CASCADE, related_name="members", db_constraint=False)
     offset = models.BigIntegerField()
     length = models.BigIntegerField()
+    resized = models.JSONField(null=True, help_text="The facts of the smaller copy, unless the bytes are the original.")
 
     def __str__(self) -> str:
         return f"Byte {self.offset} of shard {self.shard_id}"
@@ -134,6 +138,11 @@ class Plan(models.Model):
     selection = models.CharField(max_length=64, default="", help_text="A digest of `row_flags`; empty for all rows.")
     row_flags = models.BinaryField(default=b"", help_text="A bit for each row of the snapshot, compressed.")
     query = models.TextField(default="", help_text="The filter that first chose these rows.")
+    resize = models.CharField(max_length=40, default="", help_text="The setting of its smaller copies, if it has any.")
+    first_layout = models.JSONField(
+        null=True, help_text="With smaller copies, each part's bytes and block size as first built. They fix the order."
+    )
+    image_size = models.JSONField(null=True, help_text="With smaller copies, their height and width if all agree.")
     parts = models.JSONField(default=list, help_text="As the manifest lists them.")
     columns = models.JSONField(default=dict, help_text="For each column that was asked for, the file of each part.")
     files = models.ManyToManyField(PackFile, related_name="plans", help_text="A clean-up keeps these.")
@@ -143,10 +152,16 @@ class Plan(models.Model):
     used_at = models.DateTimeField(default=timezone.now, help_text="When its URLs were last signed.")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["snapshot", "selection"], name="one_plan_per_selection")]
+        constraints = [
+            models.UniqueConstraint(fields=["snapshot", "selection", "resize"], name="one_plan_per_selection_and_size")
+        ]
 
     def __str__(self) -> str:
         return f"Plan of {self.snapshot}"
+
+    @property
+    def resize_setting(self) -> Resize | None:
+        return Resize.parse(self.resize) if self.resize else None
 
     @cached_property
     def rows(self) -> range | np.ndarray:

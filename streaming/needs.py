@@ -130,12 +130,12 @@ def rescue_last_copies(project: Project, shard: Shard) -> None:
     prefixes = np.unique(to_prefixes(bytes.fromhex(row["sha256"]) for row in at_risk))
     needed = set(find_needs(project.snapshots.all(), prefixes).prefixes.tolist())
 
-    def read_needed() -> Iterator[tuple[bytes, bytes]]:
+    def read_needed() -> Iterator[media.Member]:
         for _, content in _read_media_members(shard):
             digest = hashlib.sha256(content).digest()
             if (prefix := int(to_prefixes([digest])[0])) in needed:
                 needed.remove(prefix)
-                yield digest, content
+                yield media.Member(digest, content)
 
     if rescued := media.write_shard(project.pk, PackFile.Kind.MEDIA, read_needed()):
         rescued.save()

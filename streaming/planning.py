@@ -1,6 +1,7 @@
 """Makes the plan of one part of a version: writes its documents, and chooses where its media are read from.
 
-A version's order follows from its snapshot alone, so no choice that is made here can change it.
+A version's order follows from its snapshot alone, so no choice that is made here can change it. That of its smaller
+copies also follows from their sizes, and is fixed when they are first published.
 """
 
 import hashlib
@@ -22,6 +23,7 @@ from scenebox.shards.plans import FileRef, PartPlan, encode_document_block, grou
 from scenebox.shards.writer import TAR_UNIT
 from streaming.media import Location, cut_by_size, save_file, store_file
 from streaming.models import PackFile, Plan
+from streaming.resizing import resize_document
 
 _DOCUMENTS_PER_BLOCK = 128
 _DOCUMENT_BYTES_PER_BLOCK = 2**19
@@ -52,7 +54,8 @@ def cut_slices(plan: Plan) -> list[Slice]:
     else:
         starts = range(0, len(rows), MAX_MEAN_ROWS)
         bounds = [(f"{snapshot.digest} {plan.selection} {n}", n, min(n + MAX_MEAN_ROWS, len(rows))) for n in starts]
-    return [Slice(recipe=make_recipe(content), start=start, stop=stop) for content, start, stop in bounds]
+    setting = [plan.resize] if plan.resize else []
+    return [Slice(recipe=make_recipe(content, *setting), start=start, stop=stop) for content, start, stop in bounds]
 
 
 def make_recipe(*ingredients: str) -> str:
@@ -104,7 +107,7 @@ def write_part_plan(snapshot: Snapshot, rows: Rows, recipe: str, locations: Sequ
     block_rows, block_offsets, block_digests = [0], [0], []
     total_bytes = sum(location.length for location in locations)
     with tempfile.TemporaryFile() as file:
-        for samples in _read_document_blocks(snapshot, rows):
+        for samples in _read_document_blocks(snapshot, rows, locations):
             block = encode_document_block(samples)
             file.write(block)
             block_rows.append(block_rows[-1] + len(samples))
@@ -139,13 +142,21 @@ def write_part_plan(snapshot: Snapshot, rows: Rows, recipe: str, locations: Sequ
     return [documents, plan]
 
 
-def _read_document_blocks(snapshot: Snapshot, rows: Rows) -> Iterator[list[tuple[int, bytes, bytes]]]:
+def _read_document_blocks(
+    snapshot: Snapshot, rows: Rows, locations: Sequence[Location]
+) -> Iterator[list[tuple[int, bytes, bytes]]]:
     """Yield each block's samples as their asset ids, the digests of their media, and their documents."""
     pending: list[tuple[int, bytes, bytes]] = []
-    for group in read_row_groups(snapshot, ["asset_id", "sha256", "metadata", "annotations"], rows):
+    remaining = iter(locations)
+    for group in read_row_groups(snapshot, ["asset_id", "metadata", "annotations"], rows):
         texts = (group[name].cast(pa.large_binary()).to_pylist() for name in ("metadata", "annotations"))
-        digests = map(bytes.fromhex, group["sha256"].to_pylist())
-        pending += zip(group["asset_id"].to_pylist(), digests, map(join_document, *texts), strict=True)
+        for asset_id, metadata, annotations in zip(group["asset_id"].to_pylist(), *texts, strict=True):
+            location = next(remaining)
+            if location.resized:
+                document = resize_document(metadata, annotations, location.resized)
+            else:
+                document = join_document(metadata, annotations)
+            pending.append((asset_id, location.stored_digest, document))
         sizes = (len(document) for _, _, document in pending)
         *full, last = cut_by_size(sizes, _DOCUMENT_BYTES_PER_BLOCK, _DOCUMENTS_PER_BLOCK)
         yield from (pending[block] for block in full)
@@ -159,4 +170,7 @@ def save_part_plan(files: Sequence[PackFile]) -> str:
     *_, plan = map(save_file, files)
     if not plan.recipe:
         PackFile.objects.filter(pk=plan.pk).update(recipe=files[-1].recipe)
+    # A part in which no image needs a smaller copy has the plan of its originals, which lacks the sizes.
+    if files[-1].details.keys() - plan.details.keys():
+        PackFile.objects.filter(pk=plan.pk).update(details=files[-1].details)
     return plan.name

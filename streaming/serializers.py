@@ -1,15 +1,24 @@
 """The requests and responses of the streaming API."""
 
+from typing import Any
+
 from rest_framework import serializers
 
 from curation.core.api import QueryField
 from curation.jobs.serializers import JobSerializer
 from curation.sets.serializers import exact_label_sources_field, label_sources_field
-from scenebox.constants import COMPRESSIONS, MAX_FILE_URLS_PER_REQUEST
+from scenebox.constants import COMPRESSIONS, DEFAULT_QUALITY, MAX_FILE_URLS_PER_REQUEST, MAX_QUALITY, MAX_RESIZED_SIDE
+from scenebox.shards.resize import check_resize
 from streaming.services import FORMATS
 from streaming.usage import KINDS
 
 _MAX_COLUMNS = 8
+
+
+def _side_field(help_text: str) -> serializers.IntegerField:
+    return serializers.IntegerField(
+        min_value=1, max_value=MAX_RESIZED_SIDE, default=None, allow_null=True, help_text=help_text
+    )
 
 
 class StreamRequestSerializer(serializers.Serializer):
@@ -34,6 +43,14 @@ class StreamRequestSerializer(serializers.Serializer):
         max_length=_MAX_COLUMNS,
         help_text="Metadata fields, or `label`, whose values the caller draws samples by.",
     )
+    short_side = _side_field("Streams smaller copies of the images, whose shorter side has at most this many pixels.")
+    long_side = _side_field("The same for the longer side, in place of `short_side`.")
+    quality = serializers.IntegerField(
+        min_value=1, max_value=MAX_QUALITY, default=DEFAULT_QUALITY, help_text="The JPEG quality of smaller copies."
+    )
+
+    def validate(self, body: dict[str, Any]) -> dict[str, Any]:
+        return body | {"resize": check_resize(body["short_side"], body["long_side"], body["quality"])}
 
 
 class StreamResponseSerializer(serializers.Serializer):

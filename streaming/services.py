@@ -25,6 +25,7 @@ from curation.sets.services import start_commit
 from scenebox.constants import GROUND_TRUTH, LABEL_COLUMN
 from scenebox.errors import InvalidInput, NotFound, QueryError, name_some
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION
+from scenebox.shards.resize import Resize
 from streaming.columns import WRITE_COLUMN
 from streaming.models import Pack, Plan
 from streaming.packing import PACK_MEDIA
@@ -63,10 +64,13 @@ def get_or_start_shards(
     return start_job(PACK_SHARDS, version.project, user, f"Pack {version} into self-contained shards", params, key)
 
 
-def find_plan(version: Version, selection: str = "", query: str | None = None) -> Plan:
+def find_plan(version: Version, selection: str = "", query: str | None = None, resize: Resize | None = None) -> Plan:
     """Return the plan, which may not be built yet, of the version or of a selection, narrowed by a query."""
-    plans = version.snapshot.plans
-    plan = plans.filter(selection=selection).first() if selection else plans.get_or_create(selection="")[0]
+    plans, setting = version.snapshot.plans, str(resize or "")
+    if selection:
+        plan = plans.filter(selection=selection, resize=setting).first()
+    else:
+        plan = plans.get_or_create(selection="", resize=setting)[0]
     if plan is None:
         raise NotFound(f"{version} has no such selection. Filter it again.")
     if query is None:
@@ -80,7 +84,7 @@ def find_plan(version: Version, selection: str = "", query: str | None = None) -
     packed = np.packbits(flags).tobytes()
     text = f"({plan.query}) and ({query})" if plan.selection else query
     defaults = {"row_flags": zlib.compress(packed), "query": text}
-    return plans.get_or_create(selection=hashlib.sha256(packed).hexdigest(), defaults=defaults)[0]
+    return plans.get_or_create(selection=hashlib.sha256(packed).hexdigest(), resize=setting, defaults=defaults)[0]
 
 
 def get_or_start_plan(
@@ -89,6 +93,8 @@ def get_or_start_plan(
     """Return the plan if it is built and has these columns, or else the next job, which all callers share."""
     params: dict[str, Any] = {"version": version.pk, "plan": plan.pk}
     title = f"a filter of {version}" if plan.selection else str(version)
+    if plan.resize:
+        title += f" with {plan.resize}"
     if force or plan.evicted:
         key = f"pack_media:{plan.pk}:{force}"
         return start_job(PACK_MEDIA, version.project, user, f"Pack {title}", params | {"force": force}, key)

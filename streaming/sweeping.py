@@ -1,7 +1,8 @@
 """Removes the packed files that no pack uses, and erases media that no version and no asset has any more.
 
 A shard stays for as long as it is the last copy of something that a version holds, whether or not that version is
-packed. Eviction, deletion, the storage page and `scenebox clean-up` all remove files through this module.
+packed. Smaller copies never stand in for their original, and stay if they could not be made again. Eviction, deletion,
+the storage page and `scenebox clean-up` all remove files through this module.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -49,7 +50,7 @@ class Outcome:
 
     removed: list[tuple[str, int]] = field(default_factory=list)
     """Each file has its key in the store, and the bytes that were freed."""
-    last_copies: list[str] = field(default_factory=list)
+    last_copies: list[PackFile] = field(default_factory=list)
 
 
 def get_unused_files(project: Project) -> QuerySet[PackFile]:
@@ -181,15 +182,14 @@ def _try_sweep(shard: PackFile, sweep: ShardSweep, outcome: Outcome, committing:
     was_in_use = bool(_find_in_use(project, [shard.pk], sweep["removes_idle_copy"]))
     if was_in_use and not sweep["orphans"]:
         return
-    rows = shard.members.order_by("offset")
-    members = [media.Location(bytes(row.digest), shard, row.offset, row.length) for row in rows]
+    members = media.list_members(shard)
     prefixes = needs.to_prefixes(member.digest for member in members)
     later = list(project.snapshots.filter(pk__gt=sweep["newest_snapshot"]))
     later_needs = needs.find_needs(later, np.sort(prefixes))
     is_wanted = ~np.isin(prefixes, sweep["orphans"]) | np.isin(prefixes, later_needs.prefixes)
     stays = was_in_use or _is_last_copy(shard, [*sweep["needs"], *needs.select_rows(later_needs, prefixes)])
     if stays and not was_in_use:
-        outcome.last_copies.append(shard.key)
+        outcome.last_copies.append(shard)
     if stays and is_wanted.all():
         return
     wanted = [member for member, flag in zip(members, is_wanted, strict=True) if stays and flag]
@@ -220,7 +220,7 @@ def _try_sweep(shard: PackFile, sweep: ShardSweep, outcome: Outcome, committing:
 
 
 def _is_last_copy(shard: PackFile, rows_by_snapshot: Sequence[tuple[int, list[int]]]) -> bool:
-    """Return whether one of these rows has media that can be had from nowhere but this shard."""
+    """Return whether one of these rows has media that can be had, or made again, from nowhere but this shard."""
     for snapshot_id, numbers in rows_by_snapshot:
         # Of the snapshots that have the same asset and media, only one is named. If that has gone, others may be left.
         if (snapshot := Snapshot.objects.filter(pk=snapshot_id).first()) is None:
@@ -228,7 +228,7 @@ def _is_last_copy(shard: PackFile, rows_by_snapshot: Sequence[tuple[int, list[in
             return not sweeps or _is_last_copy(shard, sweeps[0]["needs"])
         rows = list(read_rows(snapshot, numbers, FILE_COLUMNS))
         # A media shard never relies on another, or two could each go because of the other.
-        if shard.kind == PackFile.Kind.COPY:
+        if shard.kind != PackFile.Kind.MEDIA:
             rows = needs.find_unpacked(shard.project_id, rows)
         if needs.find_lost(shard.project_id, rows):
             return True
@@ -277,8 +277,9 @@ def _run(lease: Lease, sweep: Callable[[Outcome, Committing], None]) -> None:
     def report() -> None:
         shards = [key for key, _ in outcome.removed if ".tar" in key]
         lease.count(shards_evicted=len(shards), bytes_freed=sum(size for _, size in outcome.removed))
-        for key in set(outcome.last_copies):
-            lease.problem(key, "It is kept, as the last copy of an original that has been overwritten or removed.")
+        for shard in set(outcome.last_copies):
+            reason = "because it has a smaller copy" if shard.resize else "as the last copy"
+            lease.problem(shard.key, f"It is kept, {reason} of an original that has been overwritten or removed.")
 
     @contextmanager
     def committing() -> Iterator[None]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from django.db.models import Exists, OuterRef, Prefetch, QuerySet, Sum
+from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, Sum
 
 from curation import storage
 from curation.accounts.models import Project
@@ -14,7 +14,7 @@ from curation.assets.store import open_store
 from curation.core.sql import fetch_all, id_array
 from curation.sets.models import Snapshot, Version
 from streaming import sweeping
-from streaming.eviction import get_spare_packs
+from streaming.eviction import get_idle_resized_plans, get_spare_packs
 from streaming.models import Pack, PackedShard, PackFile, Plan
 
 _MAX_THUMBNAILS_LISTED = 20_000
@@ -28,6 +28,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "media": Kind("Media", "Each packed original, once for the whole project."),
+    "resized": Kind("Smaller copies", "Images at each size that was streamed with short_side or long_side."),
     "copies": Kind("Compact copies", "Small files that a subset would otherwise fetch one by one."),
     "documents": Kind("Documents", "The metadata and labels that versions stream, and where their media lie."),
     "shards": Kind("Self-contained shards", "WebDataset tars, for shard_urls() and for older clients."),
@@ -36,7 +37,7 @@ KINDS = {
     "thumbnails": Kind("Thumbnails", "Made when an asset is first shown. Above 20,000 files, this is an estimate."),
     "temporary": Kind("Temporary files", "Uploads and exports, which go after a day."),
 }
-_KINDS_OF_PACK_FILES = {PackFile.Kind.MEDIA: "media", PackFile.Kind.COPY: "copies"}
+_KINDS_OF_PACK_FILES = {PackFile.Kind.MEDIA: "media", PackFile.Kind.RESIZED: "resized", PackFile.Kind.COPY: "copies"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class PackedSnapshot:
     versions: list[Version]
     asset_count: int
     filters: list[str]
+    resizes: list[str]
+    """These are the settings at which it has smaller copies."""
     size: int
     """This counts every file that the packs read."""
     own_size: int
@@ -94,9 +97,13 @@ def _measure_thumbnails(project: Project) -> int:
 
 def measure_spare(project: Project) -> int:
     """Return how many bytes `start_freeing` removes at most."""
+    links = Plan.files.through.objects.filter(plan__snapshot__project=project)
+    idle = Q(plan__in=get_idle_resized_plans(project))
     files = project.pack_files.filter(
-        pk__in=sweeping.get_unused_files(project).values("pk")
-    ) | project.pack_files.filter(pk__in=sweeping.get_idle_copies(project).values("pk"))
+        Q(pk__in=sweeping.get_unused_files(project).values("pk"))
+        | Q(pk__in=sweeping.get_idle_copies(project).values("pk"))
+        | Q(pk__in=links.filter(idle).values("packfile").difference(links.exclude(idle).values("packfile")))
+    )
     entries = PackedShard.objects.filter(shard__project=project, pack__evicted=False)
     kept = entries.exclude(pack__in=get_spare_packs(project)).values("shard")
     return sum(
@@ -109,8 +116,9 @@ def get_packed_snapshots(project: Project) -> QuerySet[Snapshot]:
     has_plan = Exists(Plan.files.through.objects.filter(plan__snapshot=OuterRef("pk")))
     has_shards = Exists(Pack.objects.filter(snapshot=OuterRef("pk"), evicted=False))
     versions = Prefetch("versions", Version.objects.select_related("asset_set").order_by("pk"))
-    filters = Prefetch("plans", Plan.objects.exclude(selection="").filter(evicted=False).only("snapshot", "query"))
-    return project.snapshots.filter(has_plan | has_shards).prefetch_related(versions, filters).order_by("-pk")
+    built = Plan.objects.filter(evicted=False).order_by("pk").only("snapshot", "selection", "query", "resize")
+    plans = Prefetch("plans", built)
+    return project.snapshots.filter(has_plan | has_shards).prefetch_related(versions, plans).order_by("-pk")
 
 
 def describe_snapshots(snapshots: Sequence[Snapshot]) -> list[PackedSnapshot]:
@@ -137,7 +145,8 @@ def describe_snapshots(snapshots: Sequence[Snapshot]) -> list[PackedSnapshot]:
         PackedSnapshot(
             list(snapshot.versions.all()),
             snapshot.asset_count,
-            [plan.query for plan in snapshot.plans.all()],
+            list(dict.fromkeys(plan.query for plan in snapshot.plans.all() if plan.selection)),
+            list(dict.fromkeys(plan.resize for plan in snapshot.plans.all() if plan.resize)),
             *sizes.get(snapshot.pk, (0, 0)),
         )
         for snapshot in snapshots
@@ -146,7 +155,7 @@ def describe_snapshots(snapshots: Sequence[Snapshot]) -> list[PackedSnapshot]:
 
 def describe_plans(plans: QuerySet[Plan]) -> list[tuple[Plan, int]]:
     """Return those of the plans that are built, each with the bytes of the files that no other plan reads."""
-    built = list(plans.filter(evicted=False).defer("parts", "row_flags", "columns").order_by("selection"))
+    built = list(plans.filter(evicted=False).defer("parts", "row_flags", "columns").order_by("resize", "selection"))
     statement = """
         SELECT plan_id, sum(size)::bigint
         FROM streaming_plan_files AS own JOIN streaming_packfile AS file ON file.id = packfile_id

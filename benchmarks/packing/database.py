@@ -34,7 +34,7 @@ def pretend_media_are_packed(name: str, version: str) -> None:
         for in_shard in cut_into_shards(row["bytes"] for row in rows):
             members, size = [], 0
             for row in rows[in_shard]:
-                members.append((bytes.fromhex(row["sha256"]), size + TAR_UNIT, row["bytes"]))
+                members.append((bytes.fromhex(row["sha256"]), size + TAR_UNIT, row["bytes"], None))
                 size += TAR_UNIT + row["bytes"] + -row["bytes"] % TAR_UNIT
             file_name = hashlib.sha256(members[0][0]).hexdigest() + ".tar"
             file = PackFile(project=project, kind=PackFile.Kind.MEDIA, name=file_name, size=size)

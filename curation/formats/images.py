@@ -48,7 +48,7 @@ class _PixelBudget:
                 self._freed.notify_all()
 
 
-_pixel_budget = _PixelBudget()
+pixel_budget = _PixelBudget()
 
 
 def read_image_info(data: bytes) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def decode_downscaled(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
     """Return the upright RGB image, shrunk to fit a square with this side."""
     image = open_image(data)
     image.draft("RGB", (side, side))
-    with _pixel_budget.reserve(image):
+    with pixel_budget.reserve(image):
         image = upright_rgb(image, for_display=True)
         image.thumbnail((side, side))
     return image
@@ -83,7 +83,7 @@ def decode_region(data: bytes, upright_width: int, box: tuple[float, float, floa
     image = open_image(data)
     shrink = max(1, max(box[2] - box[0], box[3] - box[1]) / THUMBNAIL_SIDE)
     image.draft("RGB", (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
-    with _pixel_budget.reserve(image):
+    with pixel_budget.reserve(image):
         image = upright_rgb(image, for_display=True)
         left, top, right, bottom = (round(edge * image.width / upright_width) for edge in box)
         return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
@@ -103,7 +103,7 @@ def encode_for_browser(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
     if is_plain and len(data) <= _MAX_BYTES_SHOWN and max(facts["width"], facts["height"]) <= MAX_DISPLAY_SIDE:
         return data, "jpg"
     image = open_image(data)
-    with _pixel_budget.reserve(image):
+    with pixel_budget.reserve(image):
         image = upright_rgb(image, for_display=True)
         image.thumbnail((MAX_DISPLAY_SIDE, MAX_DISPLAY_SIDE))
         if get_display_format(facts) == "png":
@@ -132,7 +132,7 @@ def _inspect_image(data: bytes) -> dict[str, Any]:
         open_image(data).verify()  # Decoding alone passes over bad checksums.
     exif = _read_exif(image) if pillow_format == "TIFF" else None  # Loading a TIFF closes its tags.
     image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size, which still reads every byte.
-    with _pixel_budget.reserve(image), closing(image):
+    with pixel_budget.reserve(image), closing(image):
         image.load()
         if pillow_format == "TIFF":
             width, height = image.size

@@ -98,8 +98,11 @@ class Snapshot(models.Model):
 
     @property
     def stored_pack(self) -> Any:
-        """Return a pack of all the rows that is in the store, or None. Prefetch `plans` and `packs` for this."""
-        packs: list[Any] = [*(plan for plan in self.plans.all() if not plan.selection), *self.packs.all()]
+        """Return a stored pack of all the rows' originals, or None. Prefetch `plans` and `packs` for this."""
+        packs: list[Any] = [
+            *(plan for plan in self.plans.all() if not plan.selection and not plan.resize),
+            *self.packs.all(),
+        ]
         return next((pack for pack in packs if not pack.evicted), None)
 
     def get_member_ids(self) -> np.ndarray:

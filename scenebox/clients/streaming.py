@@ -10,11 +10,13 @@ from typing import Any
 from scenebox.clients.jobs import run_job, wait_for_job
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
 from scenebox.clients.transport import Transport
+from scenebox.constants import DEFAULT_QUALITY
 from scenebox.errors import IntegrityError, SceneBoxWarning
-from scenebox.loader.handle import ManifestHandle
+from scenebox.loader.handle import ManifestHandle, check_has_resize
 from scenebox.loader.sources import VersionSource, check_unit
 from scenebox.loader.streamable import StreamableSet
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest, public_key_id, verify_manifest
+from scenebox.shards.resize import check_resize
 
 # A training run waits while its URLs are renewed, so a server that hangs must be noticed soon.
 _RENEWAL_TIMEOUT_SECONDS = 10
@@ -35,6 +37,9 @@ class StreamingCalls:
         label_sources: Iterable[str] = DEFAULT_LABEL_SOURCES,
         classes: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
         unit: str = "asset",
+        short_side: int | None = None,
+        long_side: int | None = None,
+        quality: int = DEFAULT_QUALITY,
     ) -> StreamableSet:
         """Return a set, version or query, ready to be streamed. It is committed and packed first if it has changed.
 
@@ -49,11 +54,17 @@ class StreamingCalls:
             classes: The classes whose annotations the samples keep, or a dict from new names to lists of them.
                 `label_index` follows their order, from 0.
             unit: `"asset"`, or `"object"` for a sample of each annotation's crop.
+            short_side: Streams stored, upright copies of the images whose shorter side has at most this many pixels,
+                from 1 to 16,384. The annotations' geometry is scaled to match.
+            long_side: The same for the longer side, in place of `short_side`.
+            quality: The JPEG quality of those copies, from 1 to 100.
 
         Raises:
             IntegrityError: An original no longer matches its digest, or the manifest is not the one asked for.
         """
         check_unit(unit)
+        resize = check_resize(short_side, long_side, quality)
+        resize_request = resize.arguments if resize else {}
         public_key = self._pinned_key or self.public_key()
         key_id = public_key_id(public_key)
         request = {
@@ -64,13 +75,15 @@ class StreamingCalls:
             **build_label_source_request(label_sources),
             "key_id": key_id,
             "formats": [FORMAT_VERSION, PLAN_FORMAT_VERSION],
+            **resize_request,
         }
         version, signed = _fetch_signed_manifest(self._transport, request)
         manifest = verify_manifest(signed, public_key)
         if (manifest.project, manifest.version) != (self._transport.project, version):
             raise IntegrityError(f"The manifest is for {manifest.version} in {manifest.project}, not for {version}.")
+        check_has_resize(manifest, resize)
         formats = [FORMAT_VERSION if isinstance(manifest, Manifest) else PLAN_FORMAT_VERSION]
-        renewal = ManifestRenewal(self._transport, version, compression, key_id, {"formats": formats})
+        renewal = ManifestRenewal(self._transport, version, compression, key_id, {"formats": formats, **resize_request})
         source = VersionSource(ManifestHandle(signed, public_key, renewal), classes, unit)
         return StreamableSet.from_source(source, forces_shards=force_recreate)
 
@@ -81,14 +94,16 @@ class StreamingCalls:
     def free_storage(self) -> dict[str, int]:
         """Remove what can be rebuilt and no training needs now, and return what was freed. This needs an administrator.
 
-        That is unused files, idle compact copies, and the self-contained shards of versions whose media are packed.
+        That is unused files, compact and smaller copies that are idle, and the self-contained shards of versions whose
+        media are packed.
         """
         return run_job(self._transport, "storage/free/", {})["result"]
 
     def evict_shards(self, version: str) -> dict[str, int]:
-        """Delete the shards that only this version uses, and return what was freed. This needs an administrator.
+        """Delete the shards and smaller copies that only this version uses, and return what was freed.
 
-        It is refused unless `verify` passes, because streaming builds the shards again from the originals.
+        This needs an administrator. It is refused unless `verify` passes, because streaming builds them again from
+        the originals.
         """
         return run_job(self._transport, "evictions/", {"version": version})["result"]
 

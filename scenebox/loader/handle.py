@@ -18,8 +18,16 @@ from scenebox.connections import pool_for
 from scenebox.constants import MAX_FILE_URLS_PER_REQUEST
 from scenebox.errors import IntegrityError, InvalidInput, Unavailable, error_from_json
 from scenebox.shards.index import decode_index
-from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, AnyManifest, Manifest, verify_manifest
+from scenebox.shards.manifest import (
+    FORMAT_VERSION,
+    PLAN_FORMAT_VERSION,
+    AnyManifest,
+    Manifest,
+    get_resize,
+    verify_manifest,
+)
 from scenebox.shards.plans import PartPlan
+from scenebox.shards.resize import Resize, describe_resize
 
 _NEARLY_EXPIRED_SECONDS = 600
 _GRANT_POLL_SECONDS = 0.5
@@ -133,6 +141,7 @@ class ManifestHandle:
                 return
             signed = self._ask_server(self._renewal, called_at)
             renewed = verify_manifest(signed, self._public_key)
+            check_has_resize(renewed, get_resize(refused))
             if _identify_samples(renewed) != _identify_samples(refused):
                 raise IntegrityError(f"{refused.version} now has other shards than before. Get the set again.")
             has_moved = _identify_files(renewed) != _identify_files(refused)
@@ -194,7 +203,17 @@ class ManifestHandle:
         own, other = self.manifest, related.manifest
         if (other.project, other.version, other.snapshot) != (own.project, own.version, own.snapshot):
             raise IntegrityError(f"The manifest is for {other.version} in {other.project}, not for {own.version}.")
+        check_has_resize(other, get_resize(own))
         return related
+
+
+def check_has_resize(manifest: AnyManifest, wanted: Resize | None) -> None:
+    """Raise `IntegrityError` unless the manifest has the smaller copies, or the originals, that were asked for."""
+    if (found := get_resize(manifest)) != wanted:
+        raise IntegrityError(
+            f"The manifest of {manifest.version} has {describe_resize(found)}, and not {describe_resize(wanted)}. "
+            "The server may be older than this client."
+        )
 
 
 def _list_urls(manifest: AnyManifest) -> dict[str, str]:
@@ -208,7 +227,7 @@ def _identify_samples(manifest: AnyManifest) -> tuple[Any, ...]:
     if isinstance(manifest, Manifest):
         return manifest.snapshot, manifest.index.sha256
     blocks = [(part.samples, part.bytes, part.block_samples) for part in manifest.parts]
-    return manifest.snapshot, manifest.selection, blocks
+    return manifest.snapshot, manifest.selection, manifest.image_size, blocks
 
 
 def _identify_files(manifest: AnyManifest) -> Any:

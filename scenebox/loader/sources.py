@@ -24,7 +24,7 @@ from scenebox.loader.options import check_optional_int
 from scenebox.loader.order import WINDOW_BYTES, EpochOrder, Interval, ShuffleConfig
 from scenebox.loader.readers import get_index
 from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, Sampler, WeightedDraws
-from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest
+from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest, get_resize
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET
 
 MAX_EPOCH_SIZE = 10**12
@@ -160,6 +160,7 @@ class VersionSource(Source):
         self.class_view: ClassView | None = None if class_view is None else check_class_view(class_view, manifest)
         self.classes = list(self.class_view or manifest.classes)
         self.unit = unit
+        self.resize = get_resize(manifest)
         self.handle = _add_column(handle, LABEL_COLUMN, 'unit="object"') if unit == "object" else handle
         self.versions = [self]
         self.size = manifest.samples
@@ -174,7 +175,7 @@ class VersionSource(Source):
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.handle.manifest.snapshot if self.is_whole else super().fingerprint
+        return self.handle.manifest.snapshot if self.is_whole and not self.resize else super().fingerprint
 
     @property
     def state_format(self) -> int:
@@ -208,7 +209,8 @@ class VersionSource(Source):
         """Return what decides the version's part in an order. The class view counts for crops, or on request."""
         manifest = self.handle.manifest
         class_view = self.class_view if with_classes or self.unit == "object" else None
-        return [manifest.snapshot, self.handle.format, getattr(manifest, "selection", ""), self.unit, class_view]
+        entry = [manifest.snapshot, self.handle.format, getattr(manifest, "selection", ""), self.unit, class_view]
+        return [*entry, str(self.resize)] if self.resize else entry
 
     def locate(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the row of each item, and the index of its annotation there."""

@@ -10,6 +10,7 @@ from scenebox.loader.options import check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig
 from scenebox.loader.sources import Source, VersionSource
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION
+from scenebox.shards.resize import Resize, check_resize, describe_resize
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,12 @@ class LoaderState:
             start, partition, steps = self._progress
             order_world_size = start.order_world_size or partition.world_size
             resume_at = EpochStart(start.epoch, partition.remaining_after(steps), order_world_size)
+        resizes = [version.resize and version.resize.arguments for version in self.source.versions]
         return {
             "format": self.source.state_format,
             "version": self.source.name,
             "snapshot": self.source.fingerprint,
+            **({"resize": resizes} if any(resizes) else {}),
             **dataclasses.asdict(self.shuffle_config),
             "epoch": resume_at.epoch,
             "order_world_size": resume_at.order_world_size,
@@ -105,16 +108,26 @@ class LoaderState:
         if state["format"] not in (FORMAT_VERSION, PLAN_FORMAT_VERSION):
             raise InvalidInput(f"The loader state has format {state['format']}. Upgrade the SceneBox client.")
         name, fingerprint = self.source.name, self.source.fingerprint
+        saved = [entry and check_resize(**entry) for entry in state.get("resize") or [None]]
+        own = [version.resize for version in self.source.versions]
+        call = f"get_streamable_set(set_id={state['version']!r}{f', {saved[0]}' if saved[0] else ''})"
         if state["version"] != name and " + " not in state["version"]:
             raise InvalidInput(
                 f"The loader state belongs to the version {state['version']} (snapshot {state['snapshot'][:12]}), "
                 f"but this loader streams {name} (snapshot {fingerprint[:12]}). "
-                f"To resume, use get_streamable_set(set_id={state['version']!r})."
+                f"To resume, use {call}."
+            )
+        if set(saved) != set(own):
+            is_one_call = len(set(saved)) == 1 and " + " not in state["version"]
+            raise InvalidInput(
+                f"The loader state is of {_describe_resizes(saved)}, but this loader streams {_describe_resizes(own)}. "
+                f"To resume, use {call if is_one_call else 'get_streamable_set with those sizes'}."
             )
         if (state["version"], state["snapshot"]) != (name, fingerprint):
             raise InvalidInput(
                 f"The loader state belongs to another stream of {state['version']}. To resume, make the stream as it "
-                "was made then: in the same project, and with the same filters, classes, unit, weights and epoch_size."
+                "was made then: in the same project, and with the same filters, classes, unit, sizes, weights and "
+                "epoch_size."
             )
 
     def _get_source_of_format(self, state_format: int) -> Source:
@@ -122,7 +135,7 @@ class LoaderState:
         source = self.source
         if state_format == source.state_format:
             return source
-        if not isinstance(source, VersionSource) or not source.is_whole:
+        if not isinstance(source, VersionSource) or not source.is_whole or source.resize:
             raise InvalidInput(f"The loader state is damaged: this stream has no order of format {state_format}.")
         if state_format == FORMAT_VERSION:
             return VersionSource(source.handle.open_self_contained(), source.class_view)
@@ -134,3 +147,7 @@ class LoaderState:
         if bounds != sorted(bounds):
             raise InvalidInput("The loader state is damaged: its intervals overlap or lie outside the set.")
         return intervals
+
+
+def _describe_resizes(resizes: list[Resize | None]) -> str:
+    return " and ".join(map(describe_resize, dict.fromkeys(resizes)))

@@ -89,7 +89,8 @@ class StreamableSet:
         return self._source.size
 
     def __repr__(self) -> str:
-        return f"<StreamableSet {self.version}: {len(self):,} samples>"
+        resizes = dict.fromkeys(f", {version.resize}" for version in self._source.versions if version.resize)
+        return f"<StreamableSet {self.version}: {len(self):,} samples{''.join(resizes)}>"
 
     def __getitem__(self, position: int) -> tuple[Any, Any, Any]:
         """Return one `(image, metadata, annotations)` of the unshuffled order. A picture is a PIL image."""
@@ -148,6 +149,11 @@ class StreamableSet:
         source = self._source
         if not isinstance(source, VersionSource) or not source.is_whole or source.class_view:
             raise InvalidInput("Only a whole version has shards of its own. For this stream, use webdataset().")
+        if source.resize:
+            raise InvalidInput(
+                f"Self-contained shards hold originals, and this stream has smaller copies with {source.resize}. "
+                "Use webdataset(), or get the set without a size."
+            )
         handle = self._self_contained = self._self_contained or source.handle.open_self_contained(self._forces_shards)
         handle.renew_if_nearly_expired()
         assert isinstance(handle.manifest, Manifest)

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, InvalidInput
+from scenebox.shards.resize import Resize
 
 FORMAT_VERSION = 1
 PLAN_FORMAT_VERSION = 2
@@ -83,9 +84,16 @@ class PlanManifest:
     """Small plans are repeated here in base64, which spares the first batch a round trip."""
     shards_url: str = dataclasses.field(default="", repr=False)
     """This URL gives the version's manifest of format 1 to whoever has no token."""
+    resize: Resize | None = None
+    """This is set if the images are smaller copies."""
 
 
 AnyManifest = Manifest | PlanManifest
+
+
+def get_resize(manifest: AnyManifest) -> Resize | None:
+    """Return the setting of the manifest's smaller copies, or None if it has the originals."""
+    return manifest.resize if isinstance(manifest, PlanManifest) else None
 
 
 def public_key_id(pem: str | bytes) -> str:
@@ -110,7 +118,9 @@ def verify_manifest(signed: str, public_key: str | bytes) -> AnyManifest:
             f"The manifest was altered, or another key signed it ({error}). Get it from the server again."
         ) from None
     if payload.get("format") == PLAN_FORMAT_VERSION:
-        return _from_json(PlanManifest, payload | {"parts": [_from_json(PartEntry, part) for part in payload["parts"]]})
+        payload["parts"] = [_from_json(PartEntry, part) for part in payload["parts"]]
+        payload["resize"] = _from_json(Resize, payload["resize"]) if payload.get("resize") else None
+        return _from_json(PlanManifest, payload)
     if payload.get("format") != FORMAT_VERSION:
         raise IntegrityError(
             f"The manifest has format {payload.get('format')}. Upgrade the SceneBox client to read it."
