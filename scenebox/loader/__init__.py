@@ -4,11 +4,11 @@ Start with `streamable.StreamableSet`. From there, a batch is made by these modu
 
 - `stream` runs epoch after epoch for one rank. `state` saves its position, and `distributed` finds the rank.
 - `sources` says which samples the stream has. `order` and `sampling` say which the rank gets, and in which order.
-- `epoch` starts and stops the threads and processes for one epoch.
-- `prefetch` asks for samples ahead of need, and `readers` turns them into requests.
+- `epoch` hands windows and batches to `workers`, which are threads or processes, and takes the batches back in order.
+- `prefetch` fetches windows ahead of need, and `readers` turns them into requests, which run on `threads`.
 - `fetch` gets and verifies the bytes, through `cache` and `range_requests`. `handle` keeps the URLs fresh.
 - `batching` builds the batch, with `decoding`, `seeding`, `buffers` and a `backend` for NumPy or torch.
-- `workers` and `shared_decoding` move that work into other processes.
+- `worker_process` does all that in another process, which is reached through a `channel` and `shared_memory`.
 """
 
 from scenebox.loader.stats import LoaderStats

@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from scenebox.errors import InvalidInput, LoaderError
 from scenebox.geometry import get_crop_box, scale_annotation
 from scenebox.loader import decoding
 from scenebox.loader.backend import NumpyBackend
-from scenebox.loader.buffers import BufferPool
+from scenebox.loader.buffers import Allocate
 from scenebox.loader.class_views import LabelMap, relabel
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.seeding import TransformSeeder
@@ -92,34 +93,32 @@ class BatchBuilder:
     def seeder(self) -> TransformSeeder:
         return TransformSeeder([*self.options.transforms, self.collate_fn])
 
-    def batch_shape(self, count: int) -> tuple[int, ...]:
-        """Return the shape of the one array that holds `count` images."""
-        return self._shape(count, self.stacked_size)
-
-    def build(self, samples: list[RawSample], seed_and_epoch: tuple[int, int], on_sample: ProgressFn) -> BatchResult:
-        """Decode and transform a batch, as a worker process does."""
+    def build(
+        self, samples: list[RawSample], seed_and_epoch: tuple[int, int], allocate: Allocate, on_sample: ProgressFn
+    ) -> BatchResult:
+        """Decode and transform a batch in a worker process. The training process can read what `allocate` returns."""
+        if not self.has_user_code:
+            images, metadata, annotations = self.decode(samples, allocate, on_sample).columns
+            return BatchResult((images, _PickledAsJson(metadata), _PickledAsJson(annotations)), len(samples), 0)
         started_at = time.perf_counter()
-        decoded = self.decode(samples)
+        decoded = self.decode(samples, None, on_sample)
         decoded_at = time.perf_counter()
         batch = self.transform(decoded, seed_and_epoch, on_sample)
         decode_fraction = (decoded_at - started_at) / (time.perf_counter() - started_at)
         return BatchResult(batch, len(samples), 1 - decode_fraction)
 
     def decode(
-        self, samples: list[RawSample], buffers: BufferPool | None = None, decoded_images: np.ndarray | None = None
+        self, samples: list[RawSample], allocate: Allocate | None = None, on_sample: ProgressFn | None = None
     ) -> DecodedBatch:
-        """Decode the samples' media and documents, and scale their annotations to `image_size`.
-
-        If a worker has decoded the images already, pass them as `decoded_images`.
-        """
+        """Decode the samples' media and documents, and scale their annotations to `image_size`."""
         size = self.options.image_size
-        stacked = decoded_images
-        if stacked is None and self.stacked_size:
-            stacked = self._allocate(len(samples), self.stacked_size, buffers)
+        stacked = self._allocate(len(samples), self.stacked_size, allocate) if self.stacked_size else None
         decoded = DecodedBatch([], [], [], [ref for _, _, ref in samples])
         non_images = {}
         # Parsing all the JSON first would hold the GIL for so long that the other decoding threads ran dry.
         for index, (media, text, (version, annotation_index, _)) in enumerate(samples):
+            if on_sample:
+                on_sample(index)
             document = decode_document(text)
             asset = as_stored(document["metadata"]["asset"])
             annotations = document["annotations"]
@@ -135,7 +134,7 @@ class BatchBuilder:
                     decoded.images.append(non_images[index])
                 elif stacked is None:
                     decoded.images.append(self._decode_single_image(media, asset, box))
-                elif decoded_images is None:
+                else:
                     decoding.decode_into(stacked[index], media, asset, self.backend, box)
             except Exception as error:
                 raise _decoding_error(asset, error) from error
@@ -150,20 +149,6 @@ class BatchBuilder:
         if non_images:
             return decoded._replace(images=self._merge_media(stacked, non_images, decoded.metadata))
         return decoded._replace(images=self.backend.from_numpy(stacked))
-
-    def decode_images_into(
-        self, out: np.ndarray, samples: list[RawSample], assets: list[AssetInfo], on_sample: ProgressFn
-    ) -> None:
-        """Decode only the pixels of a batch of images, into an array of `batch_shape`."""
-        for index, ((media, text, (_, annotation_index, _)), asset) in enumerate(zip(samples, assets, strict=True)):
-            on_sample(index)
-            box = None
-            if annotation_index != WHOLE_ASSET:
-                box = get_crop_box(decode_document(text)["annotations"][annotation_index], asset)
-            try:
-                decoding.decode_into(out[index], media, asset, self.backend, box)
-            except Exception as error:
-                raise _decoding_error(asset, error) from error
 
     def transform(
         self, decoded: DecodedBatch, seed_and_epoch: tuple[int, int], on_sample: ProgressFn | None = None
@@ -248,14 +233,22 @@ class BatchBuilder:
         are_clips = all("sampled_frames" in entry["asset"] for entry in metadata)
         return self.backend.stack(media) if are_clips else media
 
-    def _allocate(self, count: int, size: Sequence[int], buffers: BufferPool | None = None) -> np.ndarray:
-        shape = self._shape(count, size)
-        if buffers is None:
-            return np.empty(shape, np.uint8)
-        return np.frombuffer(buffers.allocate(math.prod(shape)), np.uint8).reshape(shape)
+    def _allocate(self, count: int, size: Sequence[int], allocate: Allocate | None = None) -> np.ndarray:
+        shape = (count, *size, 3) if self.backend.channels_last else (count, 3, *size)
+        return allocate(math.prod(shape)).reshape(shape) if allocate else np.empty(shape, np.uint8)
 
-    def _shape(self, count: int, size: Sequence[int]) -> tuple[int, ...]:
-        return (count, *size, 3) if self.backend.channels_last else (count, 3, *size)
+
+@dataclass
+class _PickledAsJson:
+    """Wraps parsed JSON, and unpickles as that. Both processes take less time for JSON than for a pickle."""
+
+    value: list[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return orjson.loads, (orjson.dumps(self.value),)
+        except orjson.JSONEncodeError:  # It has an integer of more than 64 bits.
+            return list, (self.value,)
 
 
 def describe_asset(asset: AssetInfo) -> str:

@@ -5,18 +5,22 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied, SceneBoxError, Unavailable
-from scenebox.loader.buffers import BufferPool, create_block_pool
+from scenebox.loader.buffers import BufferPool
 from scenebox.loader.cache import BlockCache
 from scenebox.loader.handle import ManifestHandle
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.range_requests import ContentMismatch, RangeReader, TransientError, UrlRejected
 from scenebox.loader.stats import LoaderStats
+from scenebox.loader.threads import LoaderClosed
 from scenebox.shards.manifest import AnyManifest
 from scenebox.shards.plans import FileRef
+
+_T = TypeVar("_T")
 
 _FILE_KINDS = {"index": "block index", "plan": "plan", "documents": "document file", "column": "column file"}
 # Transient errors are retried for `retry_seconds`. The others get a number of attempts.
@@ -27,12 +31,15 @@ _MAX_BACKOFF_SECONDS = 5.0
 _jitter = random.SystemRandom()  # The global generator belongs to the user, who may have seeded it.
 
 
-class FetchCancelled(Exception):
-    """The loader was closed, so nobody wants the block any more."""
-
-
 class FilesMoved(Exception):
     """The server has packed the version anew, so a request must be planned again."""
+
+
+def retry_if_moved(read: Callable[..., _T], *arguments: Any) -> _T:
+    """Call a function that plans its own requests, and call it again for as long as it meets `FilesMoved`."""
+    while True:
+        with suppress(FilesMoved):
+            return read(*arguments)
 
 
 class Downloader:
@@ -48,6 +55,7 @@ class Downloader:
         stats: LoaderStats | None = None,
         buffers: BufferPool | None = None,
         reader: RangeReader | None = None,
+        on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         options = options or StreamOptions()
         self._handle = handle
@@ -55,15 +63,16 @@ class Downloader:
         self._retry_seconds = options.retry_seconds
         self._cache = None if options.cache_dir is None else BlockCache(options.cache_dir, options.cache_limit)
         self._reader = reader or RangeReader(handle.any_url)
+        self._on_failure = on_failure
         self._closed = threading.Event()
-        self.buffers = buffers or create_block_pool()
+        self.buffers = buffers or BufferPool()
 
     def get_file(self, file: FileRef, layout: int | None = None) -> memoryview:
         return self.get(file, 0, file.size, file.digest, layout)
 
     def get(self, file: FileRef, offset: int, length: int, digest: bytes, layout: int | None = None) -> memoryview:
         """Return a byte range of a file, which has this digest."""
-        [buffer], _ = self.get_media(file, [offset], [length], lambda: [digest], layout)
+        [buffer] = self.get_media(file, [offset], [length], lambda: [digest], layout)
         return memoryview(buffer)
 
     def get_media(
@@ -73,36 +82,35 @@ class Downloader:
         lengths: Sequence[int],
         get_digests: Callable[[], Sequence[bytes]],
         layout: int | None,
-    ) -> tuple[Sequence[bytes | memoryview], Sequence[int]]:
-        """Fetch ascending byte ranges in one request. Return, for each, a buffer that holds it and its start there.
+    ) -> list[bytes | memoryview]:
+        """Return ascending byte ranges of a file, which take one request.
 
         `get_digests` may wait for the network, so it is called as late as possible.
         """
-        buffers: list[Any] = [None] * len(offsets)
+        media: list[Any] = [None] * len(offsets)
         if self._cache:
-            buffers = list(map(self._cache.get, get_digests()))
-            self._stats.add(bytes_from_cache=sum(map(len, filter(None, buffers))))
-        starts = [0] * len(offsets)
-        missing = [index for index, buffer in enumerate(buffers) if buffer is None]
+            media = list(map(self._cache.get, get_digests()))
+            self._stats.add(bytes_from_cache=sum(map(len, filter(None, media))))
+        missing = [index for index, part in enumerate(media) if part is None]
         if not missing:
-            return buffers, starts
-        first, last = missing[0], missing[-1]
+            return media
+        first_byte = offsets[missing[0]]
+        data = self.buffers.allocate(offsets[missing[-1]] + lengths[missing[-1]] - first_byte).data
         for index in missing:
-            starts[index] = offsets[index] - offsets[first]
+            start = offsets[index] - first_byte
+            media[index] = data[start : start + lengths[index]]
 
-        def list_parts(data: memoryview) -> Iterator[tuple[int, bytes, memoryview]]:
+        def check() -> None:
             digests = get_digests()
-            return ((offsets[i], digests[i], data[starts[i] : starts[i] + lengths[i]]) for i in missing)
+            for index in missing:
+                if hashlib.sha256(media[index]).digest() != digests[index]:
+                    raise ContentMismatch(f"the block at byte {offsets[index]:,} does not match its digest")
 
-        def check(data: memoryview) -> None:
-            for offset, digest, part in list_parts(data):
-                if hashlib.sha256(part).digest() != digest:
-                    raise ContentMismatch(f"the block at byte {offset:,} does not match its digest")
-
-        data = self._download(file, offsets[first], starts[last] + lengths[last], check, layout)
+        self._download(data, file, first_byte, check, layout)
         if self._cache:
-            self._cache.put((digest, part) for _, digest, part in list_parts(data))
-        return [data if buffer is None else buffer for buffer in buffers], starts
+            digests = get_digests()
+            self._cache.put((digests[index], media[index]) for index in missing)
+        return media
 
     def close(self) -> None:
         """Cut all connections, and make every download that is under way raise."""
@@ -110,9 +118,8 @@ class Downloader:
         self._reader.close()
 
     def _download(
-        self, file: FileRef, offset: int, length: int, check: Callable[[memoryview], None], layout: int | None
-    ) -> memoryview:
-        data = self.buffers.allocate(length)
+        self, data: memoryview, file: FileRef, offset: int, check: Callable[[], None], layout: int | None
+    ) -> None:
         failures: Counter[type] = Counter()
         deadline = time.monotonic() + self._retry_seconds
         while not self._closed.is_set():
@@ -121,22 +128,23 @@ class Downloader:
             manifest = self._handle.manifest
             try:
                 try:
-                    if length:
+                    if len(data):
                         self._reader.read_into(data, self._get_url(file), offset, file.size)
                 except UrlRejected:
                     self._renew_urls(manifest)
                     raise
-                self._stats.add(bytes_fetched=length)
-                check(data)
-                return data
+                self._stats.add(bytes_fetched=len(data))
+                check()
+                return
             except (TransientError, UrlRejected, ContentMismatch) as error:
+                self._on_failure()
                 failures[type(error)] += 1
                 if self._should_give_up(error, failures[type(error)], deadline):
                     raise self._to_public_error(error, manifest, file, failures.total()) from None
                 pause = _backoff_seconds(error, failures.total(), deadline)
             if not self._closed.wait(pause):
                 self._stats.add(retries=1)
-        raise FetchCancelled
+        raise LoaderClosed
 
     def _get_url(self, file: FileRef) -> str:
         try:

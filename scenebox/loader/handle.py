@@ -35,7 +35,13 @@ _GRANT_TIMEOUT_SECONDS = 60
 
 
 @runtime_checkable
-class ManifestServer(Protocol):
+class UrlSigner(Protocol):
+    def sign_urls(self, names: Sequence[str]) -> dict[str, str]:
+        """Return URLs for those of the files that the store still has."""
+
+
+@runtime_checkable
+class ManifestServer(UrlSigner, Protocol):
     """The server, as the loader of one version sees it."""
 
     def __call__(self) -> str:
@@ -43,9 +49,6 @@ class ManifestServer(Protocol):
 
     def with_options(self, **options: Any) -> "ManifestServer":
         """Return a server that adds these members to its requests for the manifest."""
-
-    def sign_urls(self, names: Sequence[str]) -> dict[str, str]:
-        """Return URLs for those of the files that the store still has."""
 
 
 class ManifestHandle:
@@ -105,6 +108,11 @@ class ManifestHandle:
         with self._lock:
             return next(iter(self._urls.values()), "")
 
+    def set_renewal(self, renewal: Callable[[], str] | None) -> "ManifestHandle":
+        """Replace the way to the server, and return this handle."""
+        self._renewal = renewal
+        return self
+
     def expect(self, names: Iterable[str]) -> None:
         """Note that the URLs of these files will be asked for."""
         with self._lock:
@@ -116,13 +124,20 @@ class ManifestHandle:
             return url
         called_at = time.time()
         with self._lock:
-            if name not in self._urls and isinstance(server := self._renewal, ManifestServer):
+            if name not in self._urls and isinstance(server := self._renewal, UrlSigner):
                 others = (other for other in self._expected_names if other not in self._urls)
                 names = [name, *itertools.islice(others, MAX_FILE_URLS_PER_REQUEST - 1)]
                 self._urls = self._urls | self._ask_server(lambda: server.sign_urls(names), called_at)
                 for gone in set(names) - self._urls.keys():
                     self._expected_names.pop(gone, None)
             return self._urls.get(name)
+
+    def get_urls(self, names: Sequence[str]) -> dict[str, str]:
+        """Return the URL of the first file unless that is gone, and any others that take no further request."""
+        self.expect(names)
+        self.get_url(names[0])
+        urls = self._urls
+        return {name: urls[name] for name in names if name in urls}
 
     def get_unlisted_urls(self, names: Sequence[str]) -> dict[str, str]:
         """Return the URLs of those of these files for which the manifest has none."""

@@ -111,7 +111,8 @@ class ExecutionOptions:
     timeout: float = 0
     persistent_workers: bool = False
     multiprocessing_context: Any = None
-    worker_init_fn: Callable[[int], None] | None = None
+    worker_init_fn: Callable[[int, int, int], None] | None = None
+    """Each worker process calls this with its id, the number of workers, and a seed of its own."""
     pin_memory_fn: Callable[[Any], Any] | None = None
     """This is applied to each finished batch, off the training loop's thread where that is possible."""
 
@@ -130,9 +131,8 @@ class ExecutionOptions:
         method = self.multiprocessing_context or multiprocessing.get_start_method(allow_none=True)
         return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
 
-    @property
-    def uses_fork(self) -> bool:
-        return self.context.get_start_method() == "fork"
+    def pin(self, batch: Any) -> Any:
+        return self.pin_memory_fn(batch) if self.pin_memory_fn else batch
 
     def max_prefetched_batches(self, num_workers: int) -> int:
         """Return how many batches this many threads or processes may begin before the loop has taken any of them."""

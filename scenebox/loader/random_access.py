@@ -6,12 +6,14 @@ import threading
 import weakref
 from typing import Any
 
+import numpy as np
+
 from scenebox.errors import InvalidInput, NotFound
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.batching import BatchBuilder
-from scenebox.loader.fetch import Downloader
+from scenebox.loader.fetch import Downloader, retry_if_moved
 from scenebox.loader.options import StreamOptions
-from scenebox.loader.readers import Reader, open_reader, read_row
+from scenebox.loader.readers import Reader, StoredSample, open_reader
 from scenebox.loader.sources import Source
 from scenebox.shards.documents import SORT_KEY_BITS, sort_key
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, SampleRef
@@ -39,7 +41,7 @@ class RandomAccess:
         except IndexError:
             raise IndexError(f"The stream has {self._source.size:,} samples, and none at {position:,}.") from None
         row, version, annotation = self._source.locate_position(index)
-        return self._decode(*read_row(self._get_reader(version), row), (version, annotation, NOT_DRAWN))
+        return self._decode(retry_if_moved(_read_row, self._get_reader(version), row), (version, annotation, NOT_DRAWN))
 
     def get_by_id(self, asset_id: str | int) -> Sample:
         """Return an asset's sample, from the first of the stream's versions that has it."""
@@ -48,11 +50,11 @@ class RandomAccess:
                 'An asset has many crops, so get() does not take unit="object". Use filter(), or a position.'
             )
         for number, version in enumerate(self._source.versions):
-            if found := self._search(self._get_reader(number), version.size, str(asset_id)):
-                return self._decode(*found, (number, WHOLE_ASSET, NOT_DRAWN))
+            if found := retry_if_moved(self._search, self._get_reader(number), version.size, str(asset_id)):
+                return self._decode(found, (number, WHOLE_ASSET, NOT_DRAWN))
         raise NotFound(f"The stream of {self._source.name} has no asset {str(asset_id)[:100]!r}.")
 
-    def _search(self, reader: Reader, row_count: int, asset_id: str) -> tuple[memoryview, memoryview] | None:
+    def _search(self, reader: Reader, row_count: int, asset_id: str) -> StoredSample | None:
         """Find an asset among rows that are sorted by a hash. That is spread evenly, so each guess comes close."""
         wanted = sort_key(asset_id)
         start, stop, low, high = 0, row_count, 0, 2**SORT_KEY_BITS
@@ -60,7 +62,7 @@ class RandomAccess:
             row = start + (wanted - low) * (stop - start) // (high - low)
             first_row, ids = reader.read_ids_around(row)
             if asset_id in ids:
-                return read_row(reader, first_row + ids.index(asset_id))
+                return _read_row(reader, first_row + ids.index(asset_id))
             if wanted < sort_key(ids[0]):
                 stop, high = first_row, sort_key(ids[0])
             else:
@@ -77,9 +79,14 @@ class RandomAccess:
             weakref.finalize(reader, _close, downloader, os.getpid())
         return self._local.readers[version]
 
-    def _decode(self, media: memoryview, document: memoryview, ref: SampleRef) -> Sample:
+    def _decode(self, stored: StoredSample, ref: SampleRef) -> Sample:
+        media, document = memoryview(stored[0]), memoryview(stored[1])
         [image], [metadata], [annotations], _ = self._builder.decode([(media, document, ref)])
         return image, metadata, annotations
+
+
+def _read_row(reader: Reader, row: int) -> StoredSample:
+    return next(reader.read(np.array([row])))
 
 
 def _close(downloader: Downloader, owner_pid: int) -> None:

@@ -4,14 +4,14 @@ import base64
 import hashlib
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from scenebox.loader.fetch import Downloader, FilesMoved
+from scenebox.loader.fetch import Downloader
 from scenebox.loader.handle import ManifestHandle
 from scenebox.shards.documents import decode_asset_info
 from scenebox.shards.index import decode_index
@@ -19,43 +19,19 @@ from scenebox.shards.manifest import Manifest, PartEntry, PlanManifest
 from scenebox.shards.plans import DocumentBlock, FileRef, PartPlan, group_into_ranges
 from scenebox.shards.reader import Block, inflate_into
 
-Task = tuple[Future[Any], Callable[[], Any]]
-"""A task is a function that uses the network, and the future for its result."""
-Submit = Callable[[Future[Any], Callable[[], Any]], None]
-Inflate = Callable[[memoryview, memoryview], None]
+StoredSample = tuple[bytes | memoryview, bytes | memoryview]
+"""This is a row's verified media and document."""
+Request = Callable[[Callable[[], Any], int], Future[Any]]
+"""This starts a function that fetches about so many bytes. Requests must begin in order, as later ones may wait."""
 
 _DOCUMENT_BLOCKS_KEPT = 64
-# A range of fewer samples copies their documents, or a window of scattered samples would hold thousands of blocks.
-_MIN_SAMPLES_TO_HOLD_BLOCK = 32
 
 
-class Samples(Protocol):
-    def sample(self, index: int) -> tuple[memoryview, memoryview]:
-        """Return a sample's verified media and document."""
-
-
-class Reads(NamedTuple):
-    """Says how to get some rows. Its tasks must be started in their order, because later ones wait for earlier ones."""
-
-    tasks: list[Task]
-    results: list[Future[Samples]]
-    result_numbers: np.ndarray
-    """This says, for each row, which of the results has it."""
-    indexes: np.ndarray
-    """This has each row's index within that result."""
-    size: int
-    """The results take about this many bytes."""
-
-
-def run_now(future: Future[Any], function: Callable[[], Any]) -> None:
-    """Run a task on this thread."""
-    try:
-        future.set_result(function())
-    except BaseException as error:
-        # Even Ctrl-C must end the future, or whoever shares it would wait for ever.
-        future.set_exception(error)
-        if not isinstance(error, Exception):
-            raise
+def request_now(function: Callable[[], Any], size: int) -> Future[Any]:
+    """Make a request on this thread."""
+    future: Future[Any] = Future()
+    future.set_result(function())
+    return future
 
 
 def get_index(handle: ManifestHandle, downloader: Downloader) -> np.ndarray:
@@ -70,94 +46,52 @@ def get_index(handle: ManifestHandle, downloader: Downloader) -> np.ndarray:
 class ShardReader:
     """Reads format 1, in which a block of a self-contained shard has whole samples."""
 
-    def __init__(self, handle: ManifestHandle, downloader: Downloader, inflate: Inflate = inflate_into) -> None:
+    def __init__(self, handle: ManifestHandle, downloader: Downloader, request: Request) -> None:
         assert isinstance(handle.manifest, Manifest)
         self._manifest = handle.manifest
         self._downloader = downloader
-        self._inflate = inflate
+        self._request = request
         self._index = get_index(handle, downloader)
         self._block_rows = np.concatenate([[0], np.cumsum(self._index["samples"], dtype=np.int64)])
 
-    def plan(self, rows: np.ndarray) -> Reads:
-        """Return the reads for these distinct, ascending rows."""
-        blocks = np.searchsorted(self._block_rows, rows, side="right") - 1
-        block_ids, result_numbers = np.unique(blocks, return_inverse=True)
-        tasks: list[Task] = [(Future(), partial(self._fetch, block_id)) for block_id in block_ids.tolist()]
-        size = int(self._index["tar_length"][block_ids].sum())
-        return Reads(tasks, [future for future, _ in tasks], result_numbers, rows - self._block_rows[blocks], size)
+    def read(self, rows: np.ndarray) -> Iterator[StoredSample]:
+        """Request these distinct, ascending rows, and return an iterator that waits for them."""
+        block_ids = np.searchsorted(self._block_rows, rows, side="right") - 1
+        futures = {}
+        for block_id in np.unique(block_ids).tolist():
+            shard, _, offset, length, _, digest = self._index[block_id].item()
+            file = self._manifest.shards[shard]
+            fetch = partial(self._downloader.get, FileRef(file.name, file.size), offset, length, digest)
+            futures[block_id] = self._request(fetch, length)
+        # The thread that iterates does the inflating, since malloc would keep zlib's output for each fetching thread.
+        get_block = cache(lambda block_id: self._open_block(block_id, futures.pop(block_id).result()))
+        indexes = (rows - self._block_rows[block_ids]).tolist()
+        return (get_block(block_id).sample(index) for block_id, index in zip(block_ids.tolist(), indexes, strict=True))
 
     def read_ids_around(self, row: int) -> tuple[int, list[str]]:
         """Return the first row of the block that holds this one, and the ids of that block's assets."""
         block_id = int(np.searchsorted(self._block_rows, row, side="right")) - 1
-        block = self._fetch(block_id)
-        ids = [decode_asset_info(block.sample(index)[1])["id"] for index in range(self._index["samples"][block_id])]
-        return int(self._block_rows[block_id]), ids
+        start, stop = self._block_rows[block_id : block_id + 2].tolist()
+        return start, [decode_asset_info(document)["id"] for _, document in self.read(np.arange(start, stop))]
 
-    def _fetch(self, block_id: int) -> Block:
-        shard, _, offset, length, tar_length, digest = self._index[block_id].item()
-        file = self._manifest.shards[shard]
-        stored = self._downloader.get(FileRef(file.name, file.size), offset, length, digest)
+    def _open_block(self, block_id: int, stored: memoryview) -> Block:
         if self._manifest.compression != "gzip":
             return Block(stored)
-        tar = self._downloader.buffers.allocate(tar_length)
-        self._inflate(tar, stored)
+        tar = self._downloader.buffers.allocate(int(self._index["tar_length"][block_id])).data
+        inflate_into(tar, stored)
         return Block(tar)
-
-
-class _Range(NamedTuple):
-    """Lists samples whose media lie close together in one shard, in the order of their offsets."""
-
-    file: FileRef
-    rows: list[int]
-    offsets: list[int]
-    lengths: list[int]
-    documents: list[Future[DocumentBlock]]
-    document_indexes: list[int]
-
-
-class _FetchedRange:
-    """Holds the samples of a range. It keeps offsets and not views, which would keep the garbage collector busy."""
-
-    def __init__(self, wanted: _Range, buffers: Sequence[bytes | memoryview], starts: Sequence[int]) -> None:
-        self._buffers = buffers
-        self._starts = starts
-        self._lengths = wanted.lengths
-        self._documents = [future.result() for future in wanted.documents]
-        self._document_indexes = wanted.document_indexes
-        self._copies: list[bytes] = []
-        if len(starts) < _MIN_SAMPLES_TO_HOLD_BLOCK:
-            self._copies = [bytes(self._get_document(index)) for index in range(len(starts))]
-            self._documents = []
-
-    def sample(self, index: int) -> tuple[memoryview, memoryview]:
-        start = self._starts[index]
-        media = memoryview(self._buffers[index])[start : start + self._lengths[index]]
-        return media, memoryview(self._copies[index]) if self._copies else self._get_document(index)
-
-    def _get_document(self, index: int) -> memoryview:
-        return self._documents[index].document(self._document_indexes[index])
-
-
-class _Gathered:
-    """Holds the samples of reads that have been run."""
-
-    def __init__(self, reads: Reads) -> None:
-        self._reads = reads
-
-    def sample(self, index: int) -> tuple[memoryview, memoryview]:
-        return self._reads.results[self._reads.result_numbers[index]].result().sample(self._reads.indexes[index])
 
 
 class PlanReader:
     """Reads format 2, in which a sample's document names the digest of media that lie in the project's shards.
 
-    Only one thread may call `plan`. `submit` runs the fetching of plans, which that thread waits for.
+    Only one thread at a time may call it. Reads raise `FilesMoved` if the server packs the version anew meanwhile.
     """
 
-    def __init__(self, handle: ManifestHandle, downloader: Downloader, submit: Submit = run_now) -> None:
+    def __init__(self, handle: ManifestHandle, downloader: Downloader, request: Request = request_now) -> None:
         self._handle = handle
         self._downloader = downloader
-        self._submit = submit
+        self._request = request
         self._part_rows = np.cumsum([0, *(part.samples for part in self._manifest.parts)])
         self._documents: OrderedDict[tuple[int, bytes], Future[DocumentBlock]] = OrderedDict()
 
@@ -168,17 +102,33 @@ class PlanReader:
 
     def get_plans(self, part_numbers: Sequence[int]) -> tuple[list[PartPlan], int]:
         """Return the plans of these parts, and the handle's layout to which they belong."""
-        while True:
-            layout, known = self._handle.layout, self._handle.plans
-            parts = [self._manifest.parts[number] for number in part_numbers]
-            futures: dict[PartEntry, Future[PartPlan]] = {part: Future() for part in parts if part.name not in known}
-            for part, future in futures.items():
-                self._submit(future, partial(self._fetch_plan, part, layout))
-            try:
-                known.update({part.name: future.result() for part, future in futures.items()})
-            except FilesMoved:
-                continue
-            return [known[part.name] for part in parts], layout
+        layout, known = self._handle.layout, self._handle.plans
+        parts = [self._manifest.parts[number] for number in part_numbers]
+        futures = {
+            part.name: self._request(partial(self._fetch_plan, part, layout), part.size)
+            for part in parts
+            if part.name not in known
+        }
+        known.update({name: future.result() for name, future in futures.items()})
+        return [known[part.name] for part in parts], layout
+
+    def read(self, rows: np.ndarray) -> Iterator[StoredSample]:
+        """Request these distinct, ascending rows, and return an iterator that waits for them."""
+        part_numbers, starts = np.unique(np.searchsorted(self._part_rows, rows, side="right") - 1, return_index=True)
+        plans, layout = self.get_plans(part_numbers.tolist())
+        parts = [
+            self._read_part(plan, own - self._part_rows[number], layout)
+            for number, plan, own in zip(part_numbers, plans, np.split(rows, starts[1:]), strict=True)
+        ]
+        return itertools.chain.from_iterable(parts)
+
+    def read_ids_around(self, row: int) -> tuple[int, list[str]]:
+        """Return the first row of the document block that holds this one, and the ids of that block's assets."""
+        number = int(np.searchsorted(self._part_rows, row, side="right")) - 1
+        [plan], layout = self.get_plans([number])
+        block = int(np.searchsorted(plan.block_rows, row - self._part_rows[number], side="right")) - 1
+        asset_ids = self._request_documents(plan, block, layout).result().asset_ids
+        return int(self._part_rows[number] + plan.block_rows[block]), list(map(str, asset_ids))
 
     def _fetch_plan(self, part: PartEntry, layout: int) -> PartPlan:
         file = FileRef(part.name, part.size)
@@ -189,118 +139,69 @@ class PlanReader:
         self._handle.expect(file.name for file in plan.files)
         return plan
 
-    def plan(self, rows: np.ndarray) -> Reads:
-        """Return the reads for these distinct, ascending rows."""
-        part_numbers, starts = np.unique(np.searchsorted(self._part_rows, rows, side="right") - 1, return_index=True)
-        plans, layout = self.get_plans(part_numbers.tolist())
-        tasks: list[Task] = []
-        results: list[Future[Samples]] = []
-        result_numbers, indexes = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
-        size = 0
-        for number, plan, start, stop in zip(part_numbers, plans, starts, [*starts[1:], len(rows)], strict=True):
-            own = rows[start:stop] - self._part_rows[number]
-            order, bounds = group_into_ranges(plan.shards[own], plan.offsets[own], plan.lengths[own])
-            range_numbers = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-            result_numbers[start + order] = len(results) + range_numbers
-            indexes[start + order] = np.arange(len(own)) - bounds[range_numbers]
-            for wanted in self._list_ranges(plan, rows[start:stop][order], own[order], bounds, layout, tasks):
-                results.append(Future())
-                tasks.append((results[-1], partial(self._fetch_range, wanted, layout)))
-                size += wanted.offsets[-1] + wanted.lengths[-1] - wanted.offsets[0]
-            part = self._manifest.parts[number]
-            size += (part.bytes - int(plan.lengths.sum())) * len(own) // part.samples
-        return Reads(tasks, results, result_numbers, indexes, size)
+    def _read_part(self, plan: PartPlan, rows: np.ndarray, layout: int) -> Iterator[StoredSample]:
+        """Request the rows' documents, and their media in ranges that lie close together in one shard."""
+        order, bounds = group_into_ranges(plan.shards[rows], plan.offsets[rows], plan.lengths[rows])
+        rows = rows[order]
+        blocks = np.searchsorted(plan.block_rows, rows, side="right") - 1
+        indexes = rows - plan.block_rows[blocks]
+        documents = {block: self._request_documents(plan, block, layout) for block in np.unique(blocks).tolist()}
+        columns = [column.tolist() for column in (plan.offsets[rows], plan.lengths[rows], blocks, indexes)]
+        futures = []
+        for start, stop in itertools.pairwise(bounds.tolist()):
+            offsets, lengths, own_blocks, own_indexes = (column[start:stop] for column in columns)
+            file = plan.files[plan.shards[rows[start]]]
+            own_documents = {block: documents[block] for block in set(own_blocks)}
+            places = (own_documents, own_blocks, own_indexes)
+            fetch = partial(self._fetch_range, file, offsets, lengths, places, layout)
+            futures.append(self._request(fetch, offsets[-1] + lengths[-1] - offsets[0]))
+        return _restore_order(futures, order)
 
-    def read_ids_around(self, row: int) -> tuple[int, list[str]]:
-        """Return the first row of the document block that holds this one, and the ids of that block's assets."""
-        number = int(np.searchsorted(self._part_rows, row, side="right")) - 1
-        [plan], layout = self.get_plans([number])
-        block = int(np.searchsorted(plan.block_rows, row - self._part_rows[number], side="right")) - 1
-        tasks: list[Task] = []
-        future = self._plan_documents(plan, block, layout, tasks)
-        for task in tasks:
-            run_now(*task)
-        if isinstance(future.exception(), FilesMoved):
-            return self.read_ids_around(row)
-        return int(self._part_rows[number] + plan.block_rows[block]), list(map(str, future.result().asset_ids))
-
-    def _list_ranges(
-        self, plan: PartPlan, rows: np.ndarray, own: np.ndarray, bounds: np.ndarray, layout: int, tasks: list[Task]
-    ) -> list[_Range]:
-        """Return the ranges between the bounds, and add a task for each document block that they newly need."""
-        blocks = np.searchsorted(plan.block_rows, own, side="right") - 1
-        futures = {block: self._plan_documents(plan, block, layout, tasks) for block in np.unique(blocks).tolist()}
-        columns: list[list[Any]] = [
-            rows.tolist(),
-            plan.offsets[own].tolist(),
-            plan.lengths[own].tolist(),
-            [futures[block] for block in blocks.tolist()],
-            (own - plan.block_rows[blocks]).tolist(),
-        ]
-        shards = plan.shards[own].tolist()
-        return [
-            _Range(plan.files[shards[start]], *(column[start:stop] for column in columns))
-            for start, stop in itertools.pairwise(bounds.tolist())
-        ]
-
-    def _plan_documents(self, plan: PartPlan, block: int, layout: int, tasks: list[Task]) -> Future[DocumentBlock]:
+    def _request_documents(self, plan: PartPlan, block: int, layout: int) -> Future[DocumentBlock]:
         digest = plan.block_digests[block].tobytes()
         future = self._documents.pop((layout, digest), None)
-        if future is None or future.cancelled() or (future.done() and future.exception()):
-            future = Future()
+        if future is None:
             start, stop = plan.block_offsets[block : block + 2].tolist()
             fetch = partial(self._downloader.get, plan.files[0], start, stop - start, digest, layout)
-            tasks.append((future, lambda: DocumentBlock(fetch())))
+            future = self._request(lambda: DocumentBlock(fetch()), stop - start)
         self._documents[layout, digest] = future
         if len(self._documents) > _DOCUMENT_BLOCKS_KEPT:
             self._documents.popitem(last=False)
         return future
 
-    def _fetch_range(self, wanted: _Range, layout: int) -> Samples:
-        try:
-            return self._read_range(wanted, layout)
-        except FilesMoved:
-            # The server has packed the version anew. This is rare, so the rows are simply read one after another.
-            rows, inverse = np.unique(wanted.rows, return_inverse=True)
-            reads = read_now(PlanReader(self._handle, self._downloader), rows)
-            return _Gathered(
-                reads._replace(result_numbers=reads.result_numbers[inverse], indexes=reads.indexes[inverse])
-            )
+    def _fetch_range(
+        self,
+        file: FileRef,
+        offsets: list[int],
+        lengths: list[int],
+        places: tuple[dict[int, Future[DocumentBlock]], list[int], list[int]],
+        layout: int,
+    ) -> list[StoredSample]:
+        """Fetch the media of one range. `places` has the document blocks, and each sample's block and index there."""
+        futures, blocks, indexes = places
+        documents: list[bytes] = []
 
-    def _read_range(self, wanted: _Range, layout: int) -> _FetchedRange:
+        @cache
         def get_digests() -> list[bytes]:
-            blocks = {future: future.result() for future in set(wanted.documents)}
-            places = zip(wanted.documents, wanted.document_indexes, strict=True)
-            return [blocks[future].media_digests[index] for future, index in places]
+            fetched = {block: future.result() for block, future in futures.items()}
+            pairs = list(zip(map(fetched.__getitem__, blocks), indexes, strict=True))
+            # These are copies, or a window of scattered samples would hold thousands of blocks.
+            documents.extend(bytes(block.document(index)) for block, index in pairs)
+            return [block.media_digests[index] for block, index in pairs]
 
-        return _FetchedRange(
-            wanted, *self._downloader.get_media(wanted.file, wanted.offsets, wanted.lengths, get_digests, layout)
+        return list(
+            zip(self._downloader.get_media(file, offsets, lengths, get_digests, layout), documents, strict=True)
         )
+
+
+def _restore_order(futures: list[Future[list[StoredSample]]], order: np.ndarray) -> Iterator[StoredSample]:
+    samples = [sample for future in futures for sample in future.result()]
+    yield from map(samples.__getitem__, np.argsort(order).tolist())
 
 
 Reader = ShardReader | PlanReader
 
 
-def open_reader(
-    handle: ManifestHandle, downloader: Downloader, submit: Submit = run_now, inflate: Inflate = inflate_into
-) -> Reader:
-    if isinstance(handle.manifest, Manifest):
-        return ShardReader(handle, downloader, inflate)
-    return PlanReader(handle, downloader, submit)
-
-
-def read_now(reader: Reader, rows: np.ndarray) -> Reads:
-    """Fetch the rows on this thread, and return their finished reads. A result raises the error that it met."""
-    reads = reader.plan(rows)
-    try:
-        for task in reads.tasks:
-            run_now(*task)
-    finally:
-        for future, _ in reads.tasks:
-            future.cancel()  # After Ctrl-C, a later read must not wait for a task that never ran.
-    return reads
-
-
-def read_row(reader: Reader, row: int) -> tuple[memoryview, memoryview]:
-    """Return one row's media and document."""
-    return _Gathered(read_now(reader, np.array([row]))).sample(0)
+def open_reader(handle: ManifestHandle, downloader: Downloader, request: Request = request_now) -> Reader:
+    reader_class = ShardReader if isinstance(handle.manifest, Manifest) else PlanReader
+    return reader_class(handle, downloader, request)

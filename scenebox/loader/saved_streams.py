@@ -5,7 +5,7 @@ from typing import Any
 
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, InvalidInput, Unavailable
-from scenebox.loader.fetch import Downloader
+from scenebox.loader.fetch import Downloader, retry_if_moved
 from scenebox.loader.handle import ManifestHandle
 from scenebox.loader.readers import PlanReader
 from scenebox.loader.sources import Source, VersionSource, rebuild_source
@@ -37,7 +37,7 @@ def _list_files(handle: ManifestHandle) -> list[str]:
     if isinstance(manifest, Manifest):
         return [shard.name for shard in manifest.shards]
     with closing(Downloader(handle)) as downloader:
-        plans, _ = PlanReader(handle, downloader).get_plans(range(len(manifest.parts)))
+        plans, _ = retry_if_moved(PlanReader(handle, downloader).get_plans, range(len(manifest.parts)))
     names = [part.name for part in manifest.parts] + [file.name for plan in plans for file in plan.files]
     return names + [name for files in manifest.columns.values() for name, _ in files]
 

@@ -34,12 +34,14 @@ _MAX_WINDOW_SAMPLES = 2**15
 
 
 class SampleWindow(NamedTuple):
-    """Lists samples in the order in which they are yielded. The last three columns make up a `SampleRef`."""
+    """Lists samples in the order in which they are yielded. The columns after `rows` make up a `SampleRef`."""
 
     rows: np.ndarray
     versions: np.ndarray
     annotations: np.ndarray
     draw_numbers: np.ndarray
+    size: int
+    """The samples take about this many bytes."""
 
 
 class _Placement(NamedTuple):
@@ -116,7 +118,8 @@ class Source(ABC):
         """Yield the samples at these positions of an epoch."""
         if not self.size:
             return
-        window_size = min(max(1, int(WINDOW_BYTES / self.mean_bytes)), _MAX_WINDOW_SAMPLES)
+        mean_bytes = self.mean_bytes
+        window_size = min(max(1, int(WINDOW_BYTES / mean_bytes)), _MAX_WINDOW_SAMPLES)
         order = DrawOrder(self._sampler, self.fingerprint, self.size, window_size, config, epoch, world_size)
         first_items = np.cumsum([0, *(version.size for version in self.versions)])
         for items, draw_numbers in order.windows(positions):
@@ -125,7 +128,7 @@ class Source(ABC):
             for number in np.unique(version_numbers).tolist():
                 own = version_numbers == number
                 rows[own], annotations[own] = self.versions[number].locate(items[own] - first_items[number])
-            yield SampleWindow(rows, version_numbers, annotations, draw_numbers)
+            yield SampleWindow(rows, version_numbers, annotations, draw_numbers, int(len(rows) * mean_bytes))
 
     def locate_position(self, position: int) -> tuple[int, int, int]:
         """Return the row, the version's index and the annotation's index of a sample of the unshuffled first epoch."""
@@ -225,7 +228,8 @@ class VersionSource(Source):
         starts = np.cumsum(samples) - samples
         for window in EpochOrder(samples, block_bytes, self.fingerprint, config, epoch, world_size).windows(positions):
             rows, annotations = self.locate(starts[window.blocks] + window.indices)
-            yield SampleWindow(rows, np.zeros_like(rows), annotations, np.full(len(rows), NOT_DRAWN))
+            size = int(block_bytes[np.unique(window.blocks)].sum())
+            yield SampleWindow(rows, np.zeros_like(rows), annotations, np.full(len(rows), NOT_DRAWN), size)
 
     def locate_position(self, position: int) -> tuple[int, int, int]:
         [row], [annotation] = self.locate(np.array([position]))

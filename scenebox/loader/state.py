@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.options import check_int
@@ -24,12 +24,13 @@ class EpochStart:
     """The epoch began with this world size. Its order stays the same, however many ranks finish it."""
 
 
-class _Progress(NamedTuple):
-    """Says how many steps the running iteration has yielded."""
+@dataclass(eq=False)
+class Progress:
+    """Says how many steps one iteration over the loader has yielded."""
 
     start: EpochStart
     partition: RankPartition
-    steps: int
+    steps: int = 0
 
 
 class LoaderState:
@@ -40,7 +41,9 @@ class LoaderState:
         self.shuffle_config = shuffle_config
         self.next_start = EpochStart(0)
         self._loaded_start: EpochStart | None = None
-        self._progress: _Progress | None = None
+        self._latest: Progress | None = None
+        # These iterations may yet yield more. The one that did so last comes last.
+        self._open: list[Progress] = []
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch. Naming the epoch of a state that was just loaded keeps its position."""
@@ -49,25 +52,33 @@ class LoaderState:
                 message = f"set_epoch({epoch}) discards the state that was loaded for epoch {self.next_start.epoch}."
                 warnings.warn(message, SceneBoxWarning, stacklevel=3)
             self.next_start = EpochStart(int(epoch))
-        self._progress = None
+        self._latest, self._open = None, []
 
-    def record_step(self, start: EpochStart, partition: RankPartition, steps: int) -> None:
-        """Note that this many batches have been yielded. After the first, the next iteration is the next epoch."""
-        self._progress = _Progress(start, partition, steps)
-        if steps == 1:
-            self.next_start = EpochStart(start.epoch + 1)
+    def record_step(self, progress: Progress, is_last: bool) -> None:
+        """Note that a batch has been yielded. After the first, the next iteration is the next epoch."""
+        progress.steps += 1
+        self._latest = progress
+        self._open = [other for other in self._open if other is not progress]
+        if not is_last:
+            self._open.append(progress)
+        if progress.steps == 1:
+            self.next_start = EpochStart(progress.start.epoch + 1)
 
-    def record_end(self, start: EpochStart) -> None:
-        """Note that the iteration has run to its end. The epoch is over even if it had no batch."""
-        self._progress = None
-        if self.next_start == start:
-            self.next_start = EpochStart(start.epoch + 1)
+    def record_end(self, progress: Progress, is_complete: bool) -> None:
+        """Note that an iteration has run to its end, or was left. A complete epoch is over even if it had no batch."""
+        self._open = [other for other in self._open if other is not progress]
+        if is_complete:
+            self._latest = None
+            if self.next_start == progress.start:
+                self.next_start = EpochStart(progress.start.epoch + 1)
+        elif self._latest is progress and self._open and progress.steps <= self._open[-1].steps:
+            self._latest = self._open[-1]  # This was a peek inside another iteration.
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch that was yielded, in the form that docs/formats.md describes."""
         resume_at = self.next_start
-        if self._progress:
-            start, partition, steps = self._progress
+        if progress := self._choose_iteration():
+            start, partition, steps = progress.start, progress.partition, progress.steps
             order_world_size = start.order_world_size or partition.world_size
             resume_at = EpochStart(start.epoch, partition.remaining_after(steps), order_world_size)
         resizes = [version.resize and version.resize.arguments for version in self.source.versions]
@@ -102,7 +113,22 @@ class LoaderState:
         self.source = self._get_source_of_format(state_format)
         self.shuffle_config = shuffle_config
         self.next_start = self._loaded_start = start
-        self._progress = None
+        self._latest, self._open = None, []
+
+    def _choose_iteration(self) -> Progress | None:
+        """Return the iteration whose position counts. One that has yielded a single batch is taken for a peek."""
+        latest = self._latest
+        others = [other for other in self._open if other is not latest and other.steps > 1]
+        if not others:
+            return latest
+        chosen = others[-1] if latest and latest.steps == 1 else latest
+        epoch = chosen.start.epoch if chosen else self.next_start.epoch
+        message = (
+            f"This loader was iterated again while its pass over epoch {others[-1].start.epoch} was still open, and "
+            f"the state is that of epoch {epoch}. Use a second loader inside a loop, or `del` an unwanted iterator."
+        )
+        warnings.warn(message, SceneBoxWarning, stacklevel=4)
+        return chosen
 
     def _check_compatible(self, state: dict[str, Any]) -> None:
         if state["format"] not in (FORMAT_VERSION, PLAN_FORMAT_VERSION):

@@ -1,23 +1,20 @@
 """Yields epoch after epoch of batches for one rank. The NumPy, PyTorch and TensorFlow loaders wrap this."""
 
-import os
 import sys
 import time
 import warnings
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import RankConsistency, get_rank_and_world_size
-from scenebox.loader.epoch import EpochPlan, EpochRunner
+from scenebox.loader.epoch import EpochPlan, EpochRunner, WorkerKeeper
 from scenebox.loader.options import ExecutionOptions, check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, count_positions
 from scenebox.loader.sources import Source
-from scenebox.loader.state import EpochStart, LoaderState
+from scenebox.loader.state import EpochStart, LoaderState, Progress
 from scenebox.loader.stats import LoaderStats
-from scenebox.loader.workers import Worker, stop_workers
 
 
 class BatchStream:
@@ -33,11 +30,7 @@ class BatchStream:
         self.state = LoaderState(source, ShuffleConfig(options.shuffle, options.seed, options.shuffle_buffer))
         self.stats = LoaderStats()
         self._consistency = RankConsistency(options)
-        self._idle_workers: list[Worker] = []
-        weakref.finalize(self, stop_workers, self._idle_workers, os.getpid())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle_workers": []}
+        self._worker_keeper = WorkerKeeper()
 
     def __len__(self) -> int:
         """Return the steps of a whole epoch, even after `load_state_dict`, as trainers restore their own step count."""
@@ -84,7 +77,9 @@ class BatchStream:
         middle_step = steps // 2 + 2
         self._consistency.publish_epoch(rank, start.epoch)
         _warn_if_lightning_will_stop_early(start, world_size)
-        runner = EpochRunner(self.state.source, self.builder, plan, execution, stats, self._idle_workers)
+        runner = EpochRunner(self.state.source, self.builder, plan, execution, stats, self._worker_keeper)
+        progress = Progress(start, partition)
+        is_complete = False
         try:
             for step in range(1, steps + 1):
                 # The batch is popped from a list, so that no variable here keeps it alive while the user has it.
@@ -93,13 +88,15 @@ class BatchStream:
                     runner.close()  # Trainers that know the length never ask for the batch after the last.
                 elif step == middle_step and self.state.shuffle_config.shuffle:
                     self._consistency.warn_if_epochs_differ(rank, start.epoch)
-                self.state.record_step(start, partition, step)
+                self.state.record_step(progress, is_last=step == steps)
+                self.stats = stats  # A peek inside the loop has put its own there.
                 yielded_at = time.perf_counter()
                 yield holder.pop()
                 stats.user_seconds += time.perf_counter() - yielded_at
+            is_complete = True
         finally:
             runner.close()
-        self.state.record_end(start)
+            self.state.record_end(progress, is_complete)
 
 
 class StatefulLoader:

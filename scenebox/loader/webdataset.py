@@ -11,10 +11,11 @@ import webdataset
 from webdataset.cache import FileCache, StreamingOpen
 
 from scenebox.errors import InvalidInput
+from scenebox.loader.buffers import BufferPool
 from scenebox.loader.class_views import LabelMap, relabel
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.order import Interval, ShuffleConfig, even_bounds
-from scenebox.loader.prefetch import Prefetcher
+from scenebox.loader.prefetch import WindowFetcher, iter_batches, list_samples
 from scenebox.loader.sources import Source, VersionSource
 from scenebox.loader.stats import LoaderStats
 from scenebox.shards.documents import as_stored, decode_document, encode_document
@@ -25,7 +26,6 @@ from scenebox.shards.writer import END_OF_TAR, tar_member
 _SHARD_BYTES = 128 * 2**20
 # Readers that split by shard can then keep eight workers busy, even on a small set.
 _MIN_SHARDS = 8
-_INFLATE_THREADS = 2
 
 
 def open_webdataset(source: Source, **options: Any) -> webdataset.WebDataset:
@@ -70,11 +70,12 @@ class _ShardOpener:
 
     def __call__(self, urls: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         label_maps = self._source.label_maps
+        handles = [version.handle for version in self._source.versions]
         for url in urls:
-            with closing(Prefetcher(self._source, self._options, LoaderStats(), _INFLATE_THREADS)) as prefetcher:
+            with closing(WindowFetcher(handles, self._options, LoaderStats(), BufferPool().allocate)) as fetcher:
                 windows = self._source.windows(ShuffleConfig(), 0, 1, [self._shards[url["url"]]])
-                members = (_encode_sample(sample, label_maps) for sample in prefetcher.iter_samples(windows))
-                yield url | {"stream": _TarStream(members)}
+                batches = map(list_samples, iter_batches(windows, fetcher.fetch, fetchers=1, batch_size=1))
+                yield url | {"stream": _TarStream(_encode_sample(sample, label_maps) for [sample] in batches)}
 
 
 def _encode_sample(sample: RawSample, label_maps: list[LabelMap | None]) -> bytes:

@@ -1,326 +1,298 @@
-"""Runs worker processes that decode batches or run the user's transforms. They never touch the network.
+"""Starts and stops the workers that fetch windows and build batches: processes, or threads of this process."""
 
-Samples and batches travel through nameless files in memory. Only their sizes go through a pipe.
-"""
-
-import gc
-import io
+import copy
 import itertools
-import mmap
 import os
 import pickle
-import queue
-import select
 import signal
-import tempfile
-import threading
-import traceback
+import warnings
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from multiprocessing import reduction
-from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
 import numpy as np
 
-from scenebox.errors import InvalidInput, LoaderError
-from scenebox.loader.backend import NumpyBackend
-from scenebox.loader.batching import WHOLE_BATCH, ProgressFn, describe_asset
+from scenebox.errors import InvalidInput, LoaderError, SceneBoxWarning
+from scenebox.loader.batching import WHOLE_BATCH, BatchBuilder, BatchResult, describe_asset
+from scenebox.loader.buffers import BufferPool
+from scenebox.loader.channel import Channel, RemoteError
+from scenebox.loader.handle import ManifestHandle
+from scenebox.loader.options import ExecutionOptions
+from scenebox.loader.prefetch import WindowFetcher, WindowSlice, list_samples
+from scenebox.loader.shared_memory import Borrower, Region, SharedFile, SharedValue, view_region
+from scenebox.loader.sources import SampleWindow
+from scenebox.loader.stats import LoaderStats
+from scenebox.loader.threads import LoaderClosed, ThreadPool
+from scenebox.loader.worker_process import BATCH_NUMBER, SAMPLE_INDEX, WorkerSetup, run_worker
 from scenebox.shards.documents import decode_asset_info
-from scenebox.shards.reader import RawSample
 
-WorkerFn = Callable[[list[RawSample], Any, ProgressFn], Any]
-"""A worker calls this for each batch, with the samples, the argument that was sent with them, and a `ProgressFn`."""
-WorkerInitFn = Callable[[int], None]
-
-CHANNELS_PER_WORKER = 2
-"""While a worker is on one channel's batch, the next is ready in the other, so it never waits for the parent's GIL."""
-
-# A channel's progress is the index of the sample that the worker is on, or `WHOLE_BATCH`, or this.
-_NOT_STARTED = -2
-_PROGRESS_BYTES = 8
-_LIVENESS_CHECK_SECONDS = 0.5
-_MAX_BUFFERS_PER_SYSCALL = 1_024
+# A `for` loop still refers to its previous batch while it gets the next one.
+_BATCHES_HELD_BY_A_LOOP = 2
+_MAX_RENEWAL_THREADS = 16
 
 
-class WorkerStopped(Exception):
-    """The loader was closed and has stopped the worker, so nobody wants the batch any more."""
+class ThreadWorkers:
+    """Fetches and decodes on threads, for one epoch. `finish` runs the user's code, on the training loop's thread."""
 
-
-class Worker:
-    """The parent's handle on one worker process. As many threads as it has channels may call `run` at once."""
+    fetchers = 1
 
     def __init__(
-        self, worker_id: int, function: WorkerFn, backend: NumpyBackend, context: Any, init_fn: WorkerInitFn | None
+        self, builder: BatchBuilder, handles: list[ManifestHandle], execution: ExecutionOptions, stats: LoaderStats
     ) -> None:
-        self.function = function
-        parent_pipes, child_pipes = zip(*(context.Pipe() for _ in range(CHANNELS_PER_WORKER)), strict=True)
-        memory_files = {pipe: _create_memory_file() for pipe in parent_pipes}
-        self._free_channels: queue.SimpleQueue[_Channel | None] = queue.SimpleQueue()
-        for pipe, descriptor in memory_files.items():
-            self._free_channels.put(_Channel(pipe, descriptor, backend.reduce))
-        self._samples_in_flight: dict[_Channel, list[RawSample]] = {}
-        self._death_lock = threading.Lock()
-        self._death_message = ""
-        self._process = context.Process(
-            target=_worker_loop,
-            args=(child_pipes, worker_id, function, backend, init_fn),
-            name=f"scenebox-worker-{worker_id}",
-            daemon=True,
-        )
-        try:
-            self._process.start()
-            for pipe, descriptor in memory_files.items():
-                reduction.send_handle(pipe, descriptor, self._process.pid)
-        except BaseException as error:
-            self.stop()
-            if isinstance(error, pickle.PicklingError | AttributeError | TypeError):
-                raise InvalidInput(
-                    f"A transform cannot be sent to a worker process: {error}. "
-                    "Define it at the top level of a module, or use num_workers=0."
-                ) from error
-            raise
-        finally:
-            for pipe in child_pipes:
-                pipe.close()
+        self._builder = builder
+        self._pin = execution.pin
+        self._buffers = BufferPool()
+        self._fetcher = WindowFetcher(handles, builder.options, stats, self._buffers.allocate)
+        self._threads = ThreadPool("decode", execution.num_threads)
+        self.max_prefetched = execution.max_prefetched_batches(execution.num_threads)
 
-    @property
-    def is_idle(self) -> bool:
-        """Return whether the process is alive and has no batch, so that another epoch can use it."""
-        return self._process.is_alive() and self._free_channels.qsize() == CHANNELS_PER_WORKER
+    def fetch(self, window: SampleWindow) -> Future[np.ndarray]:
+        return self._fetcher.fetch(window)
 
-    def run(self, samples: list[RawSample], argument: Any) -> Any:
-        """Call the worker's function in its process, and return the result. A failure there raises `LoaderError`."""
-        channel = self._free_channels.get()
-        try:
-            if channel is None:
-                raise WorkerStopped
-            result, remote_error = self._round_trip(channel, samples, argument)
-        finally:
-            self._free_channels.put(channel)
-        if remote_error:
-            raise remote_error.to_loader_error()
-        return result
+    def build(self, slices: list[WindowSlice], seed_and_epoch: tuple[int, int]) -> Future[BatchResult]:
+        return self._threads.submit(partial(self._decode, slices))
 
-    def kill(self) -> None:
-        """Kill the process without waiting for it."""
-        if self._process.pid is not None:
-            self._process.kill()
+    def finish(self, batch: Any, seed_and_epoch: tuple[int, int]) -> Any:
+        if not self._builder.has_user_code:
+            return batch
+        with self._builder.seeder.fork_rng():
+            return self._pin(self._builder.transform(batch, seed_and_epoch))
 
     def stop(self) -> None:
-        """Kill the process, wait for it, and close its channels."""
-        self.kill()
-        if self._process.pid is not None:
-            self._process.join()
-        channels = [self._free_channels.get() for _ in range(CHANNELS_PER_WORKER)]
-        for channel in channels:
-            if channel is not None:
-                channel.close()
-        self._free_channels.put(None)  # A late thread gets this, and so cannot use a recycled descriptor.
+        self._threads.close()
+        self._fetcher.close()
+        self._threads.join()
+
+    def _decode(self, slices: list[WindowSlice]) -> BatchResult:
+        samples = list_samples(slices)
+        decoded = self._builder.decode(samples, self._buffers.allocate)
+        return BatchResult(decoded if self._builder.has_user_code else self._pin(decoded.columns), len(samples), 0)
+
+
+class _SharedWindow:
+    """A fetched window in a worker's file, which that worker gets back once nothing refers to this."""
+
+    def __init__(self, region: Region, borrower: Borrower) -> None:
+        self.region = region
+        weakref.finalize(self, borrower.give_back, region).atexit = False
+
+
+class ProcessWorkers:
+    """Fetches, decodes and transforms in worker processes, which may serve one epoch after another.
+
+    The workers take turns at fetching a window. Its batches then go to whichever has the least to do.
+
+    Attributes:
+        stats: The stats of the current epoch.
+        warned: The places in the code whose warnings have been shown already.
+    """
+
+    def __init__(
+        self,
+        builder: BatchBuilder,
+        handles: list[ManifestHandle],
+        execution: ExecutionOptions,
+        stats: LoaderStats,
+        warned: set[Any],
+        base_seed: int,
+    ) -> None:
+        self.fetchers = execution.num_workers if builder.has_user_code else execution.num_threads
+        self.max_prefetched = execution.max_prefetched_batches(self.fetchers)
+        self.stats = stats
+        self._purpose = (builder.collate_fn, handles)
+        self._pin = execution.pin
+        self._owner_pid = os.getpid()
+        self._files = [SharedFile() for _ in range(self.fetchers)]
+        self._borrower = Borrower(self._files, 2 * (self.max_prefetched + _BATCHES_HELD_BY_A_LOOP))
+        self._warnings: deque[str] = deque()
+        self._threads = ThreadPool("worker", self.fetchers + _MAX_RENEWAL_THREADS)
+        self._batch_numbers = itertools.count(1)
+        self._workers: list[_Process] = []
+        copies = [copy.copy(handle).set_renewal(None) for handle in handles]
+        can_renew = [handle.can_renew for handle in handles]
+        setup = WorkerSetup(builder, copies, can_renew, execution.worker_init_fn, base_seed)
+        try:
+            # All are started before any thread is, because forking is only safe without threads.
+            for worker_id in range(self.fetchers):
+                services = _Services(handles, self._warnings, warned)
+                self._workers.append(_Process(worker_id, self._files, setup, services, execution.context))
+            for worker in self._workers:
+                worker.serve_on(self._threads)
+        except BaseException:
+            self.stop()
+            raise
+        self._next_fetcher = itertools.cycle(self._workers)
+
+    def can_serve(self, builder: BatchBuilder, handles: list[ManifestHandle]) -> bool:
+        """Return whether the workers are all alive, and were started for this work."""
+        is_owner = self._owner_pid == os.getpid()
+        return is_owner and self._purpose == (builder.collate_fn, handles) and all(w.is_alive() for w in self._workers)
+
+    def fetch(self, window: SampleWindow) -> Future[_SharedWindow]:
+        return self._call(next(self._next_fetcher), "fetch", window, convert=partial(self._take_window, self.stats))
+
+    def build(self, slices: list[WindowSlice], seed_and_epoch: tuple[int, int]) -> Future[BatchResult]:
+        number = next(self._batch_numbers)
+        first = number % self.fetchers  # Workers with equal loads take turns.
+        worker = min(self._workers[first:] + self._workers[:first], key=lambda worker: len(worker.batches))
+        worker.batches[number] = slices
+        regions = [(window.region, start, stop) for window, start, stop in slices]
+        future = self._call(worker, "build", number, regions, seed_and_epoch, convert=self._take_batch)
+        future.add_done_callback(lambda _: worker.batches.pop(number))
+        return future
+
+    def finish(self, batch: Any, seed_and_epoch: tuple[int, int]) -> Any:
+        while self._warnings:
+            warnings.warn(self._warnings.popleft(), SceneBoxWarning, stacklevel=4)
+        return batch
+
+    def end_epoch(self) -> None:
+        for worker in self._workers:
+            worker.channel.notify("end_epoch")
+
+    def stop(self) -> None:
+        """Kill the workers. A forked copy of their parent does nothing."""
+        if self._owner_pid != os.getpid():
+            return
+        self._threads.close()
+        # All are killed before any is waited for, because a large process takes tens of milliseconds to go.
+        for worker in self._workers:
+            worker.kill()
+        self._threads.join()
+        while self._workers:
+            self._workers.pop().close()
+        self._borrower.close()
+
+    def _call(self, worker: "_Process", method: str, *arguments: Any, convert: Any = None) -> Future[Any]:
+        return worker.channel.call(method, self._borrower.take_returned(worker.id), *arguments, convert=convert)
+
+    def _take_window(self, stats: LoaderStats, result: tuple[Region, dict[str, int]]) -> _SharedWindow:
+        region, counts = result
+        stats.add(**counts)
+        return _SharedWindow(region, self._borrower)
+
+    def _take_batch(self, shared: SharedValue) -> BatchResult:
+        result = self._borrower.load(shared)
+        return result._replace(batch=self._pin(result.batch))
+
+
+class _Services:
+    """What workers may ask of the training process."""
+
+    def __init__(self, handles: list[ManifestHandle], unshown: deque[str], warned: set[Any]) -> None:
+        self._handles = handles
+        self._unshown = unshown
+        self._warned = warned
+        self.failure: Exception | None = None
+
+    def renew(self, number: int, refused: str) -> str:
+        """Return a newer signed manifest than the one whose URLs were refused. Another worker may have caused it."""
+        handle = self._handles[number]
+        manifest = handle.manifest
+        if handle.signed == refused:
+            handle.renew(manifest)
+        return handle.signed
+
+    def sign_urls(self, number: int, names: Sequence[str]) -> dict[str, str]:
+        return self._handles[number].get_urls(names)
+
+    def report_failure(self, error: RemoteError) -> None:
+        self.failure = error.rebuild()
+
+    def warn(self, message: str, place: Any) -> None:
+        if place not in self._warned:
+            self._warned.add(place)
+            self._unshown.append(message)
+
+
+class _Inheritance:
+    """Gives a forked worker its setup. For any other worker, it keeps the pickled setup to be sent later.
+
+    `Process.start` would hang if its child died before reading a large setup, and the child could not say why it died.
+    The setup is still pickled within that call, as only then can it hold locks and queues.
+    """
+
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.setup = setup
+        self.pickled: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            self.pickled = bytes(ForkingPickler.dumps(self.setup))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise InvalidInput(
+                f"A transform cannot be sent to a worker process: {error}. "
+                "Define it at the top level of a module, or use num_workers=0."
+            ) from error
+        return bool, (False,)
+
+
+class _Process:
+    """The training process's handle on one worker. `batches` has those that the worker has yet to return."""
+
+    def __init__(
+        self, worker_id: int, files: list[SharedFile], setup: WorkerSetup, services: _Services, context: Any
+    ) -> None:
+        self.id = worker_id
+        self.batches: dict[int, list[WindowSlice]] = {}
+        self._services = services
+        self._files = files
+        self._inheritance = _Inheritance(setup)
+        self._connection, other_end = context.Pipe()
+        self.channel = Channel(self._connection)
+        arguments = (other_end, files, worker_id, self._inheritance)
+        self._process = context.Process(target=run_worker, args=arguments, name=f"scenebox-worker-{worker_id}")
+        self._process.daemon = True
+        with other_end:
+            self._process.start()
+        self.is_alive: Callable[[], bool] = self._process.is_alive
+
+    def serve_on(self, threads: ThreadPool) -> None:
+        if self._inheritance.pickled:
+            with suppress(OSError):  # If the worker has died already, `_serve` says why.
+                self._connection.send_bytes(self._inheritance.pickled)
+        threads.submit(partial(self._serve, threads))
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self._process.join()
+        self.channel.close()
         self._process.close()
 
-    def _round_trip(self, channel: "_Channel", samples: list[RawSample], argument: Any) -> Any:
-        channel.set_progress(_NOT_STARTED)
-        self._samples_in_flight[channel] = samples
+    def _serve(self, threads: ThreadPool) -> None:
+        failure: Exception = LoaderClosed()
         try:
-            channel.send_samples(samples, argument)
-            # A process that the transform started may hold the pipe open after the worker has died.
-            while not _wait_until_readable([channel], _LIVENESS_CHECK_SECONDS):
-                if not self._process.is_alive():
-                    raise EOFError
-            return channel.receive_result()
-        except (EOFError, ConnectionError):
-            with self._death_lock:
-                if not self._death_message:
-                    self._death_message = self._describe_death(samples)
-            raise LoaderError(self._death_message) from None
-        finally:
-            del self._samples_in_flight[channel]
+            self.channel.serve(self._services, self.is_alive, threads.submit)
+            if not threads.closed.is_set():
+                failure = self._services.failure or LoaderError(self._describe_death())
+        except Exception as error:
+            failure = error
+        self.channel.fail(failure)
 
-    def _describe_death(self, own_samples: list[RawSample]) -> str:
-        """Say how the process died, and on which asset. That may be in the batch of another channel."""
+    def _describe_death(self) -> str:
+        """Say how the process died, and on which asset."""
         self._process.join(1)
         code = self._process.exitcode
         cause = f"exit code {code}" if code is None or code >= 0 else f"signal {signal.Signals(-code).name}"
-        hint = " The system may have run out of memory." if code == -signal.SIGKILL else ""
-        progress, samples = WHOLE_BATCH, own_samples
-        for channel, samples_in_channel in self._samples_in_flight.copy().items():
-            channel_progress = channel.get_progress()
-            if channel_progress != _NOT_STARTED:
-                progress, samples = channel_progress, samples_in_channel
-                break
-        _, document, _ = samples[0 if progress == WHOLE_BATCH else progress]
-        culprit = describe_asset(decode_asset_info(document))
-        if progress == WHOLE_BATCH:
-            culprit = f"the batch that starts with {culprit}"
-        return f"Worker process {self._process.pid} died ({cause}) while it worked on {culprit}.{hint}"
-
-
-def stop_workers(workers: list[Worker], owner_pid: int | None = None) -> None:
-    """Stop the workers and empty the list. With `owner_pid`, a forked copy of that process does nothing."""
-    if owner_pid not in (None, os.getpid()):
-        return
-    # All are killed before any is waited for, because a large process takes tens of milliseconds to go.
-    for worker in workers:
-        worker.kill()
-    while workers:
-        workers.pop().stop()
-
-
-def _worker_loop(
-    pipes: Sequence[Connection], worker_id: int, function: WorkerFn, backend: NumpyBackend, init_fn: WorkerInitFn | None
-) -> None:
-    """Serve batches in the worker process until the parent closes the pipes, kills it, or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and then stops its workers.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    gc.freeze()  # A collection would write to every inherited object, and so copy the parent's heap.
-    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-    backend.init_worker()
-    try:
-        channels = [_Channel(pipe, reduction.recv_handle(pipe), backend.reduce) for pipe in pipes]
-        while True:
-            for channel in _wait_until_readable(channels):
-                channel.set_progress(WHOLE_BATCH)
-                samples, argument = channel.receive_samples()
-                try:
-                    # This runs with the first batch, so that its error has a way back to the parent.
-                    if init_fn:
-                        init_fn(worker_id)
-                        init_fn = None
-                    channel.send_result((function(samples, argument, channel.set_progress), None))
-                except Exception as error:
-                    channel.send_result((None, _RemoteError.from_exception(error)))
-                channel.set_progress(_NOT_STARTED)
-    except (EOFError, ConnectionError):
-        pass
-
-
-def _exit_with_parent(parent_pid: int) -> None:
-    while os.getppid() == parent_pid:
-        threading.Event().wait(_LIVENESS_CHECK_SECONDS)
-    os._exit(1)
-
-
-class _RemoteError(NamedTuple):
-    """An exception from a worker, in a form that can always be pickled."""
-
-    message: str
-    pickled_cause: bytes | None
-    """This is the user's own exception, unless that does not survive pickling."""
-    traceback_text: str
-
-    @classmethod
-    def from_exception(cls, error: Exception) -> "_RemoteError":
-        if isinstance(error, LoaderError):
-            message = str(error)
-            cause = error.__cause__ or error
-        else:
-            message = f"A worker process failed: {type(error).__name__}: {error}"
-            cause = error
-        try:
-            pickled_cause = pickle.dumps(cause)
-            pickle.loads(pickled_cause)
-        except Exception:
-            pickled_cause = None
-        return cls(message, pickled_cause, "".join(traceback.format_exception(cause)))
-
-    def to_loader_error(self) -> LoaderError:
-        error = LoaderError(self.message)
-        error.__cause__ = pickle.loads(self.pickled_cause) if self.pickled_cause else None
-        error.add_note(f"In the worker process:\n{self.traceback_text}")
-        return error
-
-
-class _Channel:
-    """One end of a connection between the parent and a worker, made of a pipe and a reused file in memory.
-
-    Samples go one way and results the other, in turns, so one file serves both. The receiver gets its own copy.
-    """
-
-    def __init__(self, pipe: Connection, descriptor: int, reduce: Callable[[Any], Any]) -> None:
-        self._pipe = pipe
-        self._descriptor = descriptor
-        self._pickler_class = type("Pickler", (pickle.Pickler,), {"reducer_override": staticmethod(reduce)})
-        self._progress = memoryview(mmap.mmap(descriptor, _PROGRESS_BYTES)).cast("q")
-
-    def fileno(self) -> int:
-        return self._pipe.fileno()
-
-    def send_samples(self, samples: list[RawSample], argument: Any) -> None:
-        parts = [part for media, document, _ in samples for part in (media, document)]
-        _transfer(os.pwritev, self._descriptor, parts)
-        offsets = list(itertools.accumulate(map(len, parts), initial=0))
-        self._pipe.send_bytes(pickle.dumps((offsets, [ref for _, _, ref in samples], argument)))
-
-    def receive_samples(self) -> tuple[list[RawSample], Any]:
-        offsets, refs, argument = self._pipe.recv()
-        data = np.empty(offsets[-1], np.uint8).data
-        _transfer(os.preadv, self._descriptor, [data])
-        parts = [data[start:stop] for start, stop in itertools.pairwise(offsets)]
-        return list(zip(parts[::2], parts[1::2], refs, strict=True)), argument
-
-    def send_result(self, value: Any) -> None:
-        """Send any value that can be pickled. Its arrays are written straight from their own memory."""
-        buffers: list[pickle.PickleBuffer] = []
-        stream = io.BytesIO()
-        self._pickler_class(stream, protocol=5, buffer_callback=buffers.append).dump(value)
-        parts = [stream.getbuffer(), *(buffer.raw() for buffer in buffers)]
-        _transfer(os.pwritev, self._descriptor, parts)
-        self._pipe.send_bytes(pickle.dumps([len(part) for part in parts]))
-
-    def receive_result(self) -> Any:
-        parts = [np.empty(length, np.uint8).data for length in self._pipe.recv()]
-        _transfer(os.preadv, self._descriptor, parts)
-        return pickle.loads(parts[0], buffers=parts[1:])
-
-    def set_progress(self, progress: int) -> None:
-        """Store a number at the start of the file, where the other process can read it even after this one has died."""
-        self._progress[0] = progress
-
-    def get_progress(self) -> int:
-        return self._progress[0]
-
-    def close(self) -> None:
-        self._pipe.close()
-        self._progress.release()
-        os.close(self._descriptor)
-
-
-def _create_memory_file() -> int:
-    """Return the descriptor of a nameless file.
-
-    It is not in /dev/shm, so a container's 64 MB there is no limit, and nothing is left if all its owners are killed.
-    """
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("scenebox-batches")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, _PROGRESS_BYTES)
-    return descriptor
-
-
-def _wait_until_readable(channels: Sequence[_Channel], timeout: float | None = None) -> list[_Channel]:
-    """Return the channels that have a message or whose other end is closed, after at most `timeout` seconds."""
-    poller = select.poll()
-    for channel in channels:
-        poller.register(channel, select.POLLIN)
-    ready = dict(poller.poll(None if timeout is None else timeout * 1_000))
-    return [channel for channel in channels if channel.fileno() in ready]
-
-
-def _transfer(syscall: Callable[..., int], descriptor: int, parts: list[memoryview]) -> None:
-    """Read or write all parts with `os.preadv` or `os.pwritev`, many at a time, as each call gives up the GIL."""
-    pending = deque(filter(len, parts))
-    offset = _PROGRESS_BYTES
-    end = offset + sum(map(len, pending))
-    while pending:
-        transferred = syscall(descriptor, list(itertools.islice(pending, _MAX_BUFFERS_PER_SYSCALL)), offset)
-        if not transferred:
-            raise EOFError
-        offset += transferred
-        if offset == end:
-            return
-        while len(pending[0]) <= transferred:
-            transferred -= len(pending.popleft())
-        pending[0] = pending[0][transferred:]
+        death = f"Worker process {self._process.pid} died ({cause})"
+        hint = " The system may have run out of memory." if cause.endswith("SIGKILL") else ""
+        progress = self._files[self.id].header
+        if slices := self.batches.get(progress[BATCH_NUMBER]):
+            samples = list_samples(WindowSlice(view_region(self._files, w.region), *rest) for w, *rest in slices)
+            index = progress[SAMPLE_INDEX]
+            culprit = describe_asset(decode_asset_info(samples[max(0, index)][1]))
+            subject = f"the batch that starts with {culprit}" if index == WHOLE_BATCH else culprit
+            return f"{death} while it worked on {subject}.{hint}"
+        if self._inheritance.pickled and code == 1:
+            hint = (
+                " Workers that are not forked import the main script, so its work must be under"
+                " `if __name__ == '__main__':`. The worker has printed its error."
+            )
+        return f"{death}.{hint}"

@@ -77,6 +77,36 @@ def test_a_state_saved_after_the_loop_starts_the_next_epoch(store):
     assert numbers_in(second) == numbers_in(first)
 
 
+@pytest.mark.parametrize("peeked_batches", [1, 2])
+def test_a_peek_inside_the_loop_leaves_the_loops_state_and_stats(store, peeked_batches):
+    streamable_set = store.pack(numbered_samples(20))
+    loader, undisturbed = (streamable_set.pytorch_dataloader(4, shuffle=True) for _ in range(2))
+    for step, _ in enumerate(zip(loader, undisturbed, strict=True), 1):
+        if peeked_batches <= step < 5:
+            list(itertools.islice(loader, peeked_batches))
+        assert saved_state(loader) == saved_state(undisturbed)
+    assert loader.stats.samples == 20
+
+
+def test_an_iterator_that_was_kept_from_an_earlier_peek_does_not_count(store):
+    loader = store.pack(numbered_samples(20)).pytorch_dataloader(4)
+    next(kept := iter(loader))
+    assert [saved_state(loader)["remaining"] for _ in loader] == [[[4, 20]], [[8, 20]], [[12, 20]], [[16, 20]], []]
+    assert (saved_state(loader)["epoch"], saved_state(loader)["remaining"]) == (2, None)
+    del kept
+
+
+def test_a_state_says_which_of_two_open_passes_it_is_for(store):
+    loader = store.pack(numbered_samples(20)).pytorch_dataloader(4)
+    outer, inner = iter(loader), iter(loader)
+    next(outer), next(outer), next(inner)
+    with pytest.warns(SceneBoxWarning, match="the state is that of epoch 0"):
+        assert saved_state(loader)["remaining"] == [[8, 20]]
+    list(inner)
+    with pytest.warns(SceneBoxWarning, match="pass over epoch 0 was still open, and the state is that of epoch 2"):
+        saved_state(loader)
+
+
 def test_ranks_fetch_their_share_and_a_resumed_epoch_skips_what_was_consumed(store):
     streamable_set = store.pack(numbered_samples(2_400, padding=100_000), block_bytes=768_000)
     size = sum(map(len, store.files.values()))

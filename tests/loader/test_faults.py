@@ -1,5 +1,6 @@
 """Under faults, an epoch is whole or it raises. The loader never hangs, and leaves nothing behind."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import torch
 
 from curation.formats.images import read_image_info
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
-from scenebox.loader import fetch, range_requests
+from scenebox.loader import fetch, range_requests, threads
 from scenebox.loader.pytorch import collate
 from scenebox_web.embedded.processes import is_alive
 from tests.support import needs
@@ -87,6 +88,46 @@ def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store,
     assert "?" not in str(raised.value)  # A message must not quote a URL's signature.
 
 
+@pytest.mark.parametrize(
+    ("fault", "error", "words"),
+    [
+        ("corrupt", IntegrityError, "its digest"),
+        (503, Unavailable, "HTTP 503"),
+        (403, PermissionDenied, "renewed URLs"),
+    ],
+)
+def test_workers_retry_and_fail_as_threads_do(store, short_waits, fault, error, words):
+    loader = store.pack(numbered_samples(60), per_shard=20).pytorch_dataloader(8, num_workers=2, retry_seconds=0.3)
+    store.fault = failing_at_first(fault)
+    assert numbers_in(loader) == list(range(60))
+    assert loader.stats.retries >= 3
+    assert loader.stats.bytes_fetched >= store.bytes_served > 0
+    store.fault = lambda _: fault
+    with pytest.raises(error, match=words):
+        list(loader)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_late_request_is_sent_again_long_before_it_times_out(store, monkeypatch, workers):
+    monkeypatch.setattr(threads, "_MIN_LATE_SECONDS", 0.2)
+    monkeypatch.setattr(range_requests, "_STALL_SECONDS", 1_000)
+    loader = store.pack(numbered_samples(60), per_shard=20).pytorch_dataloader(8, num_workers=workers, timeout=60)
+    late_shard, stall_once = list(store.files)[1], failing_at_first("stall")
+    store.fault = lambda request: stall_once(request) if request.name == late_shard else None
+    assert numbers_in(loader) == list(range(60))
+    assert loader.stats.retries > 0
+
+
+def test_large_files_are_fetched_many_at_a_time(store):
+    loader = store.pack(numbered_samples(30, padding=5_000_000), per_shard=1).batches(1, decode="bytes")
+    batches = iter(loader)
+    seen = numbers_in(itertools.islice(batches, 10))
+    wait_until(
+        lambda: sum(name.endswith(".tar") for name, _, _ in store.served) >= 25, "requests for later windows", 20
+    )
+    assert seen + numbers_in(batches) == list(range(30))
+
+
 @pytest.mark.parametrize("suffix", [".documents", ".plan"])
 def test_a_flipped_bit_in_the_documents_or_the_plan_is_noticed(store, short_waits, suffix):
     streamable_set = store.pack(numbered_samples(30))
@@ -96,10 +137,10 @@ def test_a_flipped_bit_in_the_documents_or_the_plan_is_noticed(store, short_wait
         list(streamable_set.batches(8))
 
 
-@pytest.mark.parametrize(("plain_workers", "format"), [(None, 1), (2, 2)])
-def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers, format):
+@pytest.mark.parametrize(("workers", "plain_workers", "format"), [(0, None, 1), (2, None, 2), (0, 2, 2)])
+def test_urls_that_expire_in_mid_epoch_are_renewed(store, workers, plain_workers, format):
     streamable_set = store.pack(numbered_samples(1_200, padding=100_000), block_bytes=768_000, format=format)
-    loader = streamable_set.pytorch_dataloader(50)
+    loader = streamable_set.pytorch_dataloader(50, num_workers=workers)
     if plain_workers:
         loader = torch.utils.data.DataLoader(streamable_set.pytorch_dataset(), 50, num_workers=2, collate_fn=collate)
     seen = []
@@ -109,7 +150,7 @@ def test_urls_that_expire_in_mid_epoch_are_renewed(store, plain_workers, format)
             store.expire_urls()
     assert sorted(seen) == list(range(1_200))
     assert store.refused > 0
-    # After the first manifest, each process asks once for each expiry, because its threads share the renewal.
+    # After the first manifest, a loader asks once for each expiry, because its threads and workers share the renewal.
     assert 1 < store.renewals <= 1 + 3 * (plain_workers or 1)
 
 
@@ -221,6 +262,7 @@ def test_leaving_early_leaves_nothing_behind_even_with_stalled_requests(store, o
         if number == 15:
             assert held_resources(store) != before
             break
+    del _  # A batch keeps the shared memory that it lies in.
     assert held_resources(store) == before
 
     store.fault = lambda request: None

@@ -3,7 +3,6 @@
 import hashlib
 import http.server
 import io
-import json
 import mmap
 import socket
 import struct
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from curation.formats.images import read_image_info
 from scenebox.loader import StreamableSet
+from scenebox.shards.documents import encode_document
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, PartEntry, PlanManifest, StoredFile, sign_manifest
 from scenebox.shards.plans import FileRef, PartPlan, encode_document_block
@@ -114,8 +114,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
                 assets_by_media[key] = metadata.get("asset") or read_image_info(media)
             asset = assets_by_media[key] | {"id": str(number), "uri": f"/images/{number}.jpg", "type": "image"}
             sizes.add((asset["height"], asset["width"]))
-            document = {"metadata": metadata | {"asset": asset}, "annotations": annotations}
-            documents.append((number, media, json.dumps(document).encode()))
+            documents.append((number, media, encode_document(metadata | {"asset": asset}, annotations)))
         shards = [documents[start : start + per_shard] for start in range(0, len(documents), per_shard)]
         describe = (
             self._write_format_1(shards, block_bytes, gzip)

@@ -1,10 +1,16 @@
 """Defines the loader's `DataLoader`. Its shape is dictated by trainers, which inspect, rebuild and re-shard loaders."""
 
+import copy
+import random
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data._utils import collate as torch_collate
+from torch.utils.data._utils import worker as torch_worker
 
 from scenebox.errors import InvalidInput
 from scenebox.loader.batching import BatchBuilder
@@ -25,9 +31,10 @@ class LoaderSource(IterableDataset):
     def __init__(self, links: Source, options: StreamOptions) -> None:
         self.links = links
         self.options = options
+        self._size = links.size
 
     def __len__(self) -> int:
-        return self.links.size
+        return self._size
 
     def __iter__(self) -> Iterator[Any]:
         # Accelerate's skip_first_batches comes here, and would skip samples of another epoch's order.
@@ -42,6 +49,26 @@ class EpochSampler:
 
     def __init__(self, stream: BatchStream) -> None:
         self.set_epoch = stream.state.set_epoch
+
+
+@dataclass(frozen=True)
+class _WorkerInit:
+    """Prepares a worker process as `DataLoader` would, and then calls the user's `worker_init_fn`."""
+
+    dataset: LoaderSource
+    init_fn: Callable[[int], None] | None
+
+    def __call__(self, worker_id: int, num_workers: int, seed: int) -> None:
+        info = torch_worker.WorkerInfo(id=worker_id, num_workers=num_workers, seed=seed, dataset=self.dataset)
+        torch_worker._worker_info = info  # torch offers no other way to set what `get_worker_info` returns.
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        torch.default_generator.manual_seed(seed)
+        # In a worker, `default_collate` would stack tensors in /dev/shm, of which a container has little.
+        if torch_collate.default_collate_fn_map[torch.Tensor] is torch_collate.collate_tensor_fn:
+            torch_collate.default_collate_fn_map[torch.Tensor] = lambda batch, **_: torch.stack(batch)
+        if self.init_fn:
+            self.init_fn(worker_id)
 
 
 class StreamingDataLoader(StatefulLoader, DataLoader):
@@ -104,6 +131,8 @@ class StreamingDataLoader(StatefulLoader, DataLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         self._stream.builder.collate_fn = self.collate_fn
+        dataset: Any = copy.copy(self.dataset)
+        del dataset.links  # Workers need little of this, and it may not survive pickling.
         return self._stream.iter_epoch(
             ExecutionOptions(
                 num_workers=self.num_workers,
@@ -111,7 +140,7 @@ class StreamingDataLoader(StatefulLoader, DataLoader):
                 timeout=self.timeout,
                 persistent_workers=self.persistent_workers,
                 multiprocessing_context=self.multiprocessing_context,
-                worker_init_fn=self.worker_init_fn,
+                worker_init_fn=_WorkerInit(dataset, self.worker_init_fn),
                 pin_memory_fn=create_pin_memory_fn() if self.pin_memory else None,
             )
         )

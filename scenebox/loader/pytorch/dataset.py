@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import get_rank_and_world_size, get_torch_distributed
-from scenebox.loader.epoch import EpochPlan, EpochRunner
+from scenebox.loader.epoch import EpochPlan, EpochRunner, WorkerKeeper
 from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int
 from scenebox.loader.order import count_batches, count_positions, even_bounds, slice_intervals
 from scenebox.loader.pytorch.backend import TorchBackend
@@ -89,7 +89,7 @@ class StreamingDataset(IterableDataset):
         positions = slice_intervals(rank_positions, start, stop)
         plan = EpochPlan(self._stream.state.shuffle_config, epoch, world_size, positions, _DECODE_BATCH_SIZE)
         runner = EpochRunner(
-            self._source, self._stream.builder, plan, ExecutionOptions(), LoaderStats(), idle_workers=[]
+            self._source, self._stream.builder, plan, ExecutionOptions(), LoaderStats(), WorkerKeeper()
         )
         with closing(runner):
             for index in range(count_batches(count_positions(positions), _DECODE_BATCH_SIZE)):
