@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from scenebox.clients.jobs import warn_about_problems
@@ -94,7 +95,7 @@ def source_uri(source: str | os.PathLike[str]) -> str:
 
     A relative path that exists on this machine is made absolute, or it would mean one beside the server's process.
     """
-    uri = os.fspath(source)
-    if os.path.isdir(uri) and not os.path.isabs(uri):
+    uri = source.as_posix() if isinstance(source, PurePath) else os.fspath(source)
+    if os.path.isdir(uri) and not uri.startswith("/"):
         return os.path.abspath(uri)
     return uri

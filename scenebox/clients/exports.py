@@ -19,7 +19,7 @@ from tqdm import tqdm
 from scenebox.clients.jobs import Report, fetch_report, wait_for_job
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
 from scenebox.clients.transport import Transport
-from scenebox.connections import pool_for
+from scenebox.connections import pool_for, raise_if_untrusted
 from scenebox.constants import EXPORT_FORMATS
 from scenebox.errors import Conflict, InvalidInput, Unavailable, name_some
 
@@ -123,14 +123,16 @@ def _download_and_unpack(transport: Transport, part_path: str, staging: Path) ->
     """Unpack one ZIP archive of the export. Each member has a checksum, so a damaged download is tried again."""
     for pause in _SECONDS_AFTER_FAILED_DOWNLOADS:
         with tempfile.TemporaryFile(dir=staging.parent) as file:
+            url = transport.call("GET", part_path)["url"]
             try:
-                _download(transport.call("GET", part_path)["url"], file)
+                _download(url, file)
                 with zipfile.ZipFile(file) as archive:
                     archive.extractall(staging)
                 return
             except zipfile.BadZipFile as error:
                 reason = str(error)
             except urllib3.exceptions.HTTPError as error:
+                raise_if_untrusted(error, url)
                 reason = type(error).__name__  # Its message would quote the URL, and with it the signature.
         time.sleep(pause)
     raise Unavailable(f"A part of the export could not be downloaded: {reason}")
@@ -167,7 +169,7 @@ def _move_into_folder(folder: Path, staging: Path, set_name: str, overwrite: boo
     for name in names_to_replace:
         (folder / name).rename(trash / name)
     record = {"format": 1, "set": set_name, "files": _stat_files(staging, new_names)}
-    (folder / _RECORD_FILE).write_text(json.dumps(record))
+    (folder / _RECORD_FILE).write_text(json.dumps(record), "utf-8")
     for name in new_names:
         (staging / name).rename(folder / name)
 
@@ -175,12 +177,17 @@ def _move_into_folder(folder: Path, staging: Path, set_name: str, overwrite: boo
 def _read_record(folder: Path) -> tuple[str, _FileStats]:
     """Return the set and the files of an earlier export. Both are empty if the record is absent or damaged."""
     try:
-        record = json.loads((folder / _RECORD_FILE).read_text())
-        # A path that is hidden, or that could lead out of the folder, is never taken for part of an export.
-        files = {path: stats for path, stats in record["files"].items() if path and not path.startswith((".", "/"))}
+        record = json.loads((folder / _RECORD_FILE).read_text("utf-8"))
+        files = {path: stats for path, stats in record["files"].items() if _could_be_exported(path)}
         return record["set"], files
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return "", {}
+
+
+def _could_be_exported(path: str) -> bool:
+    """Return False for a path that is hidden, or that could lead out of the folder on any system."""
+    top = path.split("/")[0]
+    return bool(top) and not top.startswith(".") and "\\" not in top and ":" not in top
 
 
 def _stat_files(folder: Path, names: list[str]) -> _FileStats:

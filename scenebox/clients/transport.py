@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import PurePath
 from typing import IO, Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -18,7 +19,7 @@ import orjson
 import urllib3
 
 from scenebox import jsontext
-from scenebox.connections import pool_for
+from scenebox.connections import pool_for, raise_if_untrusted
 from scenebox.constants import CALL_HEADER, MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, Unavailable, error_from_json
 
@@ -128,6 +129,7 @@ class Transport:
         try:
             response = self._pool[1].request(method, url, body=data, headers=headers, redirect=False)
         except urllib3.exceptions.HTTPError as error:
+            raise_if_untrusted(error, url)
             raise Unavailable(f"Cannot reach SceneBox at {self.url}: {error.__cause__ or error}") from None
         return self._parse_response(response)
 
@@ -168,6 +170,8 @@ def _to_json_type(value: Any) -> Any:
         return value.value
     if hasattr(value, "tolist"):
         return value.tolist()
+    if isinstance(value, PurePath):
+        return value.as_posix()  # The server reads paths, and a backslash is a letter there.
     if isinstance(value, os.PathLike | uuid.UUID):
         return str(value)
     if isinstance(value, decimal.Decimal):

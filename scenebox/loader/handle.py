@@ -14,7 +14,7 @@ import numpy as np
 import urllib3
 
 from scenebox import jsontext
-from scenebox.connections import pool_for
+from scenebox.connections import pool_for, raise_if_untrusted
 from scenebox.constants import MAX_FILE_URLS_PER_REQUEST
 from scenebox.errors import IntegrityError, InvalidInput, Unavailable, error_from_json
 from scenebox.shards.index import decode_index
@@ -266,7 +266,8 @@ class _GrantedShards:
     def _post(self, pool: urllib3.PoolManager, query: str) -> dict[str, Any]:
         try:
             response = jsontext.loads(pool.request("POST", self.url + query).data)
-        except (urllib3.exceptions.HTTPError, ValueError):
+        except (urllib3.exceptions.HTTPError, ValueError) as error:
+            raise_if_untrusted(error, self.url)
             raise Unavailable("Self-contained shards are built by the server, which does not respond.") from None
         if "error" in response:
             raise error_from_json(response["error"])

@@ -11,7 +11,7 @@ from typing import Any
 
 import urllib3
 
-from scenebox.connections import pool_for
+from scenebox.connections import pool_for, raise_if_untrusted
 
 MAX_CONNECTIONS = 64
 _STALL_SECONDS = 10
@@ -54,7 +54,10 @@ class RangeReader:
         }
 
     def read_into(self, buffer: memoryview, url: str, offset: int, file_size: int) -> None:
-        """Fill the buffer from this offset in the file, or raise one of this module's three exceptions."""
+        """Fill the buffer from this offset in the file, or raise one of this module's three exceptions.
+
+        A certificate that cannot be verified raises `SceneBoxError`, since no further attempt would help.
+        """
         length = len(buffer)
         headers = {"Range": f"bytes={offset}-{offset + length - 1}"}
         try:
@@ -75,6 +78,7 @@ class RangeReader:
             finally:
                 response.release_conn()
         except urllib3.exceptions.HTTPError as error:
+            raise_if_untrusted(error, url)
             # Only the reason is kept, because the whole error would quote the URL, and with it the signature.
             raise TransientError(str(getattr(error, "reason", None) or type(error).__name__)) from None
         except (OSError, http.client.HTTPException) as error:
@@ -104,7 +108,8 @@ class RangeReader:
                 with reader._lock:
                     if reader._is_closed:
                         raise ConnectionAbortedError("The loader has been closed.")
-                    reader._sockets.add(self.sock)
+                    # TLS inside a proxy's TLS is no socket itself, but has one.
+                    reader._sockets.add(getattr(self.sock, "socket", self.sock))
 
         return type(pool_class.__name__, (pool_class,), {"ConnectionCls": Connection})
 

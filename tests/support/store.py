@@ -55,6 +55,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
     """An HTTP server of shards, whose URLs expire.
 
     Attributes:
+        url: The address that newly signed manifests give for the store.
         files: The bytes of each file, by name. The shards come first.
         served: The name, offset and length of each range that was served without a fault.
         fault: A function of each `RangeRequest` for a shard. It may return an HTTP status, or the name of a fault
@@ -68,6 +69,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.served = []
         self.fault = lambda request: None
@@ -192,7 +194,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
         return name
 
     def _describe_file(self, name, samples=0):
-        url = f"http://127.0.0.1:{self.server_port}/{name}?{time.time() + self.url_seconds}"
+        url = f"{self.url}/{name}?{time.time() + self.url_seconds}"
         return StoredFile(name, len(self.files[name]), name.partition(".")[0], url, samples)
 
 
@@ -206,7 +208,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        name, _, expiry = self.path[1:].partition("?")
+        name, _, expiry = self.path.rpartition("/")[2].partition("?")
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
         data = self.server.files[name]
         self.whole = data
