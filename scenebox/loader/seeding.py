@@ -7,7 +7,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -45,20 +45,27 @@ class TransformSeeder:
 
     @contextmanager
     def fork_rng(self) -> Iterator[None]:
-        """Restore the global generators afterwards, as `torch.random.fork_rng` does.
+        """Restore every generator that `seed` touches afterwards, as `torch.random.fork_rng` does.
 
         This is for transforms that run in the training process, whose dropout must not follow from the last sample.
+        The training loop may also share a transform's own generator.
         """
-        python_state = random.getstate()
-        numpy_state = np.random.get_state()
-        torch_state = self._torch.get_rng_state() if self._torch else None
-        try:
+        generators = [random, np.random, *self._own_generators]
+        if self._torch:
+            generators.append(self._torch.default_generator)
+        with ExitStack() as stack:
+            for generator in generators:
+                stack.callback(*_save_state(generator))
             yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            if self._torch:
-                self._torch.set_rng_state(torch_state)
+
+
+def _save_state(generator: Any) -> tuple[Any, ...]:
+    """Return a function and the arguments with which it puts the generator back into its present state."""
+    if isinstance(generator, np.random.Generator):
+        return setattr, generator.bit_generator, "state", generator.bit_generator.state
+    if hasattr(generator, "getstate"):
+        return generator.setstate, generator.getstate()
+    return generator.set_state, generator.get_state()
 
 
 def _find_generators(roots: Iterable[Any], torch: Any) -> list[Any]:
@@ -74,6 +81,8 @@ def _find_generators(roots: Iterable[Any], torch: Any) -> list[Any]:
         if id(item) in seen:
             continue
         seen[id(item)] = item
+        if isinstance(item, random.SystemRandom):
+            continue  # It has no state to seed or to restore.
         if isinstance(item, generator_types):
             generators.append(item)
         else:
