@@ -1,12 +1,14 @@
 """Gets verified bytes from the cache or from the store, retrying failed requests and renewing expired URLs."""
 
 import hashlib
+import math
 import random
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from scenebox.errors import IntegrityError, NotFound, PermissionDenied, SceneBoxError, Unavailable
@@ -26,6 +28,7 @@ _FILE_KINDS = {"index": "block index", "plan": "plan", "documents": "document fi
 # Transient errors are retried for `retry_seconds`. The others get a number of attempts.
 _MAX_ATTEMPTS = 3
 _MAX_ATTEMPTS_WITH_RENEWAL = 6
+_MAX_CACHED_BYTES_REFETCHED = 128 * 2**10
 _FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 5.0
 _jitter = random.SystemRandom()  # The global generator belongs to the user, who may have seeded it.
@@ -61,7 +64,8 @@ class Downloader:
         self._handle = handle
         self._stats = stats or LoaderStats()
         self._retry_seconds = options.retry_seconds
-        self._cache = None if options.cache_dir is None else BlockCache(options.cache_dir, options.cache_limit)
+        folder = options.cache_dir
+        self._cache = None if folder is None else BlockCache(folder, options.cache_limit, handle.manifest)
         self._reader = reader or RangeReader(handle.any_url)
         self._on_failure = on_failure
         self._closed = threading.Event()
@@ -83,7 +87,7 @@ class Downloader:
         get_digests: Callable[[], Sequence[bytes]],
         layout: int | None,
     ) -> list[bytes | memoryview]:
-        """Return ascending byte ranges of a file, which take one request.
+        """Return ascending byte ranges of a file, which take one request unless the cache has a long stretch of them.
 
         `get_digests` may wait for the network, so it is called as late as possible.
         """
@@ -91,25 +95,30 @@ class Downloader:
         if self._cache:
             media = list(map(self._cache.get, get_digests()))
             self._stats.add(bytes_from_cache=sum(map(len, filter(None, media))))
-        missing = [index for index, part in enumerate(media) if part is None]
-        if not missing:
-            return media
-        first_byte = offsets[missing[0]]
-        data = self.buffers.allocate(offsets[missing[-1]] + lengths[missing[-1]] - first_byte).data
-        for index in missing:
-            start = offsets[index] - first_byte
-            media[index] = data[start : start + lengths[index]]
+        requests: list[list[int]] = []
+        end = -math.inf
+        for index in (index for index, part in enumerate(media) if part is None):
+            if offsets[index] - end > _MAX_CACHED_BYTES_REFETCHED:
+                requests.append([])
+            requests[-1].append(index)
+            end = offsets[index] + lengths[index]
 
-        def check() -> None:
+        def check(missing: list[int]) -> None:
             digests = get_digests()
             for index in missing:
                 if hashlib.sha256(media[index]).digest() != digests[index]:
                     raise ContentMismatch(f"the block at byte {offsets[index]:,} does not match its digest")
 
-        self._download(data, file, first_byte, check, layout)
-        if self._cache:
-            digests = get_digests()
-            self._cache.put((digests[index], media[index]) for index in missing)
+        for missing in requests:
+            first_byte = offsets[missing[0]]
+            data = self.buffers.allocate(offsets[missing[-1]] + lengths[missing[-1]] - first_byte).data
+            for index in missing:
+                start = offsets[index] - first_byte
+                media[index] = data[start : start + lengths[index]]
+            self._download(data, file, first_byte, partial(check, missing), layout)
+            if self._cache:
+                digests = get_digests()
+                self._cache.put((digests[index], media[index]) for index in missing)
         return media
 
     def close(self) -> None:

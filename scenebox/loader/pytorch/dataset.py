@@ -1,7 +1,6 @@
 """Defines the `IterableDataset` that yields single samples for a plain DataLoader."""
 
 import dataclasses
-import fcntl
 import json
 import os
 import tempfile
@@ -15,6 +14,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import get_rank_and_world_size, get_torch_distributed
 from scenebox.loader.epoch import EpochPlan, EpochRunner, WorkerKeeper
+from scenebox.loader.file_locks import open_locked
 from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int
 from scenebox.loader.order import count_batches, count_positions, even_bounds, slice_intervals
 from scenebox.loader.pytorch.backend import TorchBackend
@@ -125,17 +125,16 @@ class _EpochCounter:
 
     @contextmanager
     def _edit_state(self) -> Iterator[dict[str, Any]]:
-        with open(self._path, "r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with open_locked(self._path) as file:
             text = file.read()
             state = json.loads(text) if text else {"start": {"epoch": 0, "workers": []}}
             yield state
             file.seek(0)
-            file.write(json.dumps(state))
+            file.write(json.dumps(state).encode())
             file.truncate()
 
 
 def _remove_file(path: str, owner_pid: int) -> None:
     if os.getpid() == owner_pid:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # Windows deletes no file that a worker has open.
             os.unlink(path)
