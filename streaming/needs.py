@@ -94,10 +94,10 @@ def select_rows(needs: Needs, prefixes: np.ndarray) -> list[tuple[int, list[int]
     return [(snapshot_id, sorted(numbers)) for snapshot_id, numbers in rows.items()]
 
 
-def find_unpacked(project_id: int, rows: list[SnapshotRow]) -> list[SnapshotRow]:
-    """Return the rows of whose media no media shard has sound bytes."""
-    locations = media.list_locations(project_id, [bytes.fromhex(row["sha256"]) for row in rows])
-    locations = [location for location in locations if location.shard.kind == PackFile.Kind.MEDIA]
+def find_unpacked(project_id: int, rows: list[SnapshotRow], resize: str = "") -> list[SnapshotRow]:
+    """Return the rows of whose originals, or smaller copies, no shard has sound bytes. Compact copies do not count."""
+    locations = media.list_locations(project_id, [bytes.fromhex(row["sha256"]) for row in rows], resize)
+    locations = [location for location in locations if location.shard.kind != PackFile.Kind.COPY]
     sound = {location.digest.hex() for location in set(locations).difference(media.find_damaged(locations))}
     return [row for row in rows if row["sha256"] not in sound]
 

@@ -8,8 +8,10 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image
+from PIL.ExifTags import Base
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from curation.formats.images import pixel_budget
 from scenebox import jsontext
@@ -28,7 +30,9 @@ _DRAFT_MARGIN = 2
 _MAX_MASK_COLOURS = 256
 _FEW_COLOURS = 32
 _PNG_DEPTH_OFFSET = 24
-_TIFF_SIGNED_INTEGERS = 2
+_TIFF_UNSIGNED = 1
+_TIFF_WHITE_IS_ZERO = 0
+_TIFF_PREMULTIPLIED_ALPHA = 1
 _OUTLINE_DECIMALS = 2
 
 
@@ -52,14 +56,14 @@ def needs_copy(asset: AssetInfo, resize: Resize) -> bool:
 
 
 def resize_image(data: bytes, asset: AssetInfo, resize: Resize) -> tuple[bytes, Resized | None]:
-    """Return the copy's bytes and facts, or the original's bytes and None if a copy would lose depth, bands or pages.
+    """Return the copy's bytes and facts, or the original's bytes and None if a copy could not keep its values.
 
     Raises:
         InvalidInput: The image cannot be decoded.
     """
     try:
         image = open_image(data)
-        if not _is_read_whole(image, data):
+        if not _is_read_exactly(image, data):
             return data, None
         width, height = resize.fit(asset["width"], asset["height"])
         size = (height, width) if asset["orientation"] >= 5 else (width, height)
@@ -71,19 +75,28 @@ def resize_image(data: bytes, asset: AssetInfo, resize: Resize) -> tuple[bytes, 
     return content, Resized(width, height, format, copy.mode, len(content), hashlib.sha256(content).hexdigest())
 
 
-def _is_read_whole(image: Image.Image, data: bytes) -> bool:
-    """Return False for a file of which Pillow reads only a part, such as 8 bits of each 16-bit colour."""
-    is_deep = image.mode.startswith("I") or image.mode == "F"
+def _is_read_exactly(image: Image.Image, data: bytes) -> bool:
+    """Return whether Pillow gives the file's own values. It cuts 16-bit colours to 8 bits, and stretches 4-bit grey."""
     if image.format == "PNG":
-        return is_deep or data[_PNG_DEPTH_OFFSET] <= 8
-    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        return _holds_bits(image.mode, data[_PNG_DEPTH_OFFSET])
+    if not isinstance(image, TiffImageFile):
         return True
     tags = image.tag_v2
-    if image.is_animated or tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) != len(image.getbands()):
-        return False
-    if image.mode == "I":  # This mode is signed, so large unsigned values would wrap around.
-        return _TIFF_SIGNED_INTEGERS in tags.get(TiffImagePlugin.SAMPLEFORMAT, ())
-    return is_deep or max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) <= 8
+    has_wide_numbers = image.mode in ("I", "F")
+    return (
+        _holds_bits(image.mode, max(tags.get(Base.BitsPerSample, (1,))))
+        and image.mode not in ("YCbCr", "LAB")
+        and not image.is_animated
+        and tags.get(Base.SamplesPerPixel, 1) == len(image.getbands())
+        and tags.get(Base.PhotometricInterpretation) != _TIFF_WHITE_IS_ZERO
+        and tags.get(Base.ExtraSamples) != (_TIFF_PREMULTIPLIED_ALPHA,)
+        and (tags.get(Base.SampleFormat, (_TIFF_UNSIGNED,))[0] != _TIFF_UNSIGNED) == has_wide_numbers
+        and not (has_wide_numbers and tags.prefix == b"MM")  # Pillow swaps these bytes twice if they are compressed.
+    )
+
+
+def _holds_bits(mode: str, bits: int) -> bool:
+    return mode in ("1", "P") or mode.startswith("I;16") or bits == (32 if mode in ("I", "F") else 8)
 
 
 def _shrink_jpeg(image: JpegImageFile, size: tuple[int, int]) -> Image.Image:

@@ -228,7 +228,9 @@ def _is_last_copy(shard: PackFile, rows_by_snapshot: Sequence[tuple[int, list[in
             return not sweeps or _is_last_copy(shard, sweeps[0]["needs"])
         rows = list(read_rows(snapshot, numbers, FILE_COLUMNS))
         # A media shard never relies on another, or two could each go because of the other.
-        if shard.kind != PackFile.Kind.MEDIA:
+        if shard.kind == PackFile.Kind.COPY:
+            rows = needs.find_unpacked(shard.project_id, rows, shard.resize)
+        if shard.resize:
             rows = needs.find_unpacked(shard.project_id, rows)
         if needs.find_lost(shard.project_id, rows):
             return True

@@ -23,7 +23,7 @@ def build_set_snippets(request: ProjectRequest, reference: str, version: Version
     classes = [label for label, _ in counts.most_common(_CLASSES_IN_EXAMPLES)]
     query = f"object(label = {literal(classes[0])})" if classes else "asset.bytes > 10000"
     whole = start(name="whole")
-    snippets = {"PyTorch": start() + TRAINING_LOOP, "Smaller copies": start(", short_side=256") + TRAINING_LOOP}
+    snippets = {"PyTorch": start() + TRAINING_LOOP, "Resized": start(", short_side=256") + TRAINING_LOOP}
     if classes:
         snippets |= {
             "Classes": start(f", classes={classes!r}") + TRAINING_LOOP,

@@ -32,13 +32,15 @@ def make_regions(count, dtype=np.uint8, step=2):
     return values.reshape(9, 12).repeat(10, axis=0).repeat(10, axis=1)
 
 
-def make_deep_colour_png():
+def make_png(rows, bits, colour_type):
+    """Return a PNG of a kind that Pillow cannot write."""
+
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
-    rows = b"".join(b"\0" + row.tobytes() for row in np.dstack([make_regions(50, ">u2", 300)] * 3).astype(">u2"))
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *SIZE, 16, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    pixels = b"".join(b"\0" + row.tobytes() for row in rows)
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *SIZE, bits, colour_type, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(pixels)) + chunk(b"IEND", b"")
 
 
 @pytest.mark.parametrize(
@@ -122,10 +124,14 @@ def test_a_picture_keeps_its_bands_and_the_colours_behind_its_alpha(mode, format
     assert np.abs(np.asarray(upright_rgb(open_image(content)), float) - np.asarray(expected)).mean() < 1
 
 
-def test_a_file_that_pillow_reads_only_in_part_is_kept():
+def test_a_file_whose_values_pillow_changes_is_kept():
     pages = io.BytesIO()
     picture(0, SIZE).save(pages, "TIFF", save_all=True, append_images=[picture(1, SIZE)])
-    for data in (make_deep_colour_png(), pages.getvalue()):
+    deep_colour = make_png(np.dstack([make_regions(50, np.uint16, 300)] * 3).astype(">u2"), 16, 2)
+    four_bit_grey = make_png(make_regions(8)[:, ::2], 4, 0)
+    white_is_zero = encoded(Image.fromarray(make_regions(8)), "TIFF", tiffinfo={262: 0})
+    signed_bytes = encoded(Image.fromarray(make_regions(100)), "TIFF", tiffinfo={339: 2})
+    for data in (deep_colour, four_bit_grey, white_is_zero, signed_bytes, pages.getvalue()):
         assert resize(data) == (data, None)
 
 
