@@ -223,6 +223,8 @@ class StreamableSet:
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         channels_last: bool = False,
+        *,
+        multiprocessing_context: Any = None,
         **options: Any,
     ) -> NumpyLoader:
         """Return a loader like `pytorch_dataloader`'s that yields NumPy arrays and needs no torch.
@@ -231,7 +233,10 @@ class StreamableSet:
         """
         stream_options = StreamOptions(shuffle, **options)
         builder = BatchBuilder.for_source(self._source, stream_options, NumpyBackend(channels_last), collate_fn)
-        execution = ExecutionOptions(num_workers=check_int("num_workers", num_workers, minimum=0))
+        execution = ExecutionOptions(
+            num_workers=check_int("num_workers", num_workers, minimum=0),
+            multiprocessing_context=multiprocessing_context,
+        )
         return NumpyLoader(BatchStream(self._source, builder, batch_size, drop_last), execution)
 
     def tensorflow_dataset(self, batch_size: int = 1, **options: Any) -> Any:
