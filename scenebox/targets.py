@@ -7,6 +7,9 @@ import numpy as np
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
+UNLABELLED = 255
+"""With `target="semantic"`, a pixel that no shape covers has this value. Give it to the loss as `ignore_index`."""
+
 
 def class_index(annotations: list[Annotation], default: int | None = None) -> int:
     """Return the index of the sample's one class. Shapes are considered only if it has no classification.
@@ -28,6 +31,11 @@ def class_index(annotations: list[Annotation], default: int | None = None) -> in
     return default
 
 
+def is_crowd(annotation: Annotation) -> bool:
+    """Return whether the annotation stands for a group of objects, as COCO's attribute `iscrowd` says."""
+    return annotation["attributes"].get("iscrowd") in (1, "1")
+
+
 def detection_target(annotations: list[Annotation], label_offset: int = 0) -> dict[str, Any]:
     """Return the target that torchvision's detection models take. Boxes without area are left out, as they refuse them.
 
@@ -42,7 +50,7 @@ def detection_target(annotations: list[Annotation], label_offset: int = 0) -> di
 
     boxed = [annotation for annotation in annotations if "bbox" in annotation and min(annotation["bbox"][2:]) > 0]
     boxes = np.array([annotation["bbox"] for annotation in boxed], np.float64).reshape(-1, 4)
-    crowds = [annotation["attributes"].get("iscrowd") in (1, "1") for annotation in boxed]
+    crowds = [is_crowd(annotation) for annotation in boxed]
     corners, sizes = boxes[:, :2], boxes[:, 2:]
     return {
         "boxes": torch.from_numpy(np.hstack([corners, corners + sizes])).float(),

@@ -8,6 +8,7 @@ Start with `streamable.StreamableSet`. From there, a batch is made by these modu
 - `prefetch` fetches windows ahead of need, and `readers` turns them into requests, which run on `threads`.
 - `fetch` gets and verifies the bytes, through `cache` and `range_requests`. `handle` keeps the URLs fresh.
 - `batching` builds the batch, with `decoding`, `seeding`, `buffers` and a `backend` for NumPy or torch.
+- `targets` turns annotations into a target. `transforming` runs the user's code, with `augmenting` and `alignment`.
 - `worker_process` does all that in another process, which is reached through a `channel` and `shared_memory`.
 """
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from scenebox.errors import InvalidInput, LoaderError
-from scenebox.geometry import get_crop_box, scale_annotation
+from scenebox.errors import InvalidInput, LoaderError, SceneBoxWarning
+from scenebox.geometry import Box, Size, get_crop_box, scale_annotation
 from scenebox.loader import decoding
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.buffers import Allocate
@@ -19,6 +19,9 @@ from scenebox.loader.class_views import LabelMap, relabel
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.seeding import TransformSeeder
 from scenebox.loader.sources import Source
+from scenebox.loader.targets import TargetBuilder
+from scenebox.loader.transforming import SampleTransformer
+from scenebox.loader.warn_once import WarnOnce
 from scenebox.shards.documents import AssetInfo, as_stored, decode_document
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, RawSample, SampleRef
 
@@ -33,13 +36,20 @@ class DecodedBatch(NamedTuple):
 
     images: Any
     metadata: list[Any]
-    annotations: list[Any]
+    annotations: Any
+    """With a `target`, these are the targets. They are collated already, unless there is user code to run."""
     refs: list[SampleRef]
 
     @property
     def columns(self) -> tuple[Any, Any, Any]:
         """Return the three parts that the user gets."""
         return self.images, self.metadata, self.annotations
+
+    @property
+    def first_size(self) -> Size | None:
+        """Return the size of the first sample's original, if that is an image."""
+        asset = self.metadata[0]["asset"]
+        return (asset["height"], asset["width"]) if asset["type"] == "image" else None
 
 
 class BatchResult(NamedTuple):
@@ -49,6 +59,7 @@ class BatchResult(NamedTuple):
     sample_count: int
     transform_fraction: float
     """This fraction of the time for the batch was spent in the user's code."""
+    first_size: Size | None = None
 
 
 @dataclass
@@ -61,6 +72,17 @@ class BatchBuilder:
     """This is `[height, width]` if every image of the version has that size."""
     label_maps: list[LabelMap | None]
     collate_fn: Callable[[list[Any]], Any] | None = None
+    class_count: int = 0
+
+    def __post_init__(self) -> None:
+        options = self.options
+        self._warn = WarnOnce()
+        self._targets = None
+        if options.target is not None:
+            self._targets = TargetBuilder(options.target, self.class_count, self.backend, self._warn)
+        self._transformer = SampleTransformer(options, self.backend, self._targets, self._warn)
+        if options.target_has_geometry or options.augment is not None:
+            self.backend.prepare_targets()
 
     @classmethod
     def for_source(
@@ -72,7 +94,7 @@ class BatchBuilder:
     ) -> "BatchBuilder":
         if options.decode == "bytes" and any(version.unit == "object" for version in source.versions):
             raise InvalidInput('decode="bytes" keeps the original file, so it cannot cut out crops for unit="object".')
-        return cls(options, backend, source.image_size, source.label_maps, collate_fn)
+        return cls(options, backend, source.image_size, source.label_maps, collate_fn, len(source.classes))
 
     def __getstate__(self) -> dict[str, Any]:
         # The seeder refers to this process's generators, so each process makes its own.
@@ -87,7 +109,7 @@ class BatchBuilder:
     def stacked_size(self) -> Sequence[int]:
         """Return the images' height and width if they are decoded into one array, and otherwise an empty tuple."""
         size = self.options.image_size or self.version_image_size
-        return size if size and self.options.image_form == "tensor" else ()
+        return size if size and self.options.image_form == "tensor" and self.options.augment is None else ()
 
     @cached_property
     def seeder(self) -> TransformSeeder:
@@ -98,20 +120,23 @@ class BatchBuilder:
     ) -> BatchResult:
         """Decode and transform a batch in a worker process. The training process can read what `allocate` returns."""
         if not self.has_user_code:
-            images, metadata, annotations = self.decode(samples, allocate, on_sample).columns
-            return BatchResult((images, _PickledAsJson(metadata), _PickledAsJson(annotations)), len(samples), 0)
+            decoded = self.decode(samples, allocate, on_sample)
+            images, metadata, annotations = decoded.columns
+            third_part = annotations if self._targets else _PickledAsJson(annotations)
+            return BatchResult((images, _PickledAsJson(metadata), third_part), len(samples), 0, decoded.first_size)
         started_at = time.perf_counter()
         decoded = self.decode(samples, None, on_sample)
         decoded_at = time.perf_counter()
+        first_size = decoded.first_size  # A transform may change the metadata.
         batch = self.transform(decoded, seed_and_epoch, on_sample)
         decode_fraction = (decoded_at - started_at) / (time.perf_counter() - started_at)
-        return BatchResult(batch, len(samples), 1 - decode_fraction)
+        return BatchResult(batch, len(samples), 1 - decode_fraction, first_size)
 
     def decode(
         self, samples: list[RawSample], allocate: Allocate | None = None, on_sample: ProgressFn | None = None
     ) -> DecodedBatch:
-        """Decode the samples' media and documents, and scale their annotations to `image_size`."""
-        size = self.options.image_size
+        """Decode the samples' media and documents, and fit their annotations or targets to the images."""
+        size = self.options.decoded_size
         stacked = self._allocate(len(samples), self.stacked_size, allocate) if self.stacked_size else None
         decoded = DecodedBatch([], [], [], [ref for _, _, ref in samples])
         non_images = {}
@@ -135,15 +160,23 @@ class BatchBuilder:
                 elif stacked is None:
                     decoded.images.append(self._decode_single_image(media, asset, box))
                 else:
-                    decoding.decode_into(stacked[index], media, asset, self.backend, box)
+                    decoding.decode_into(stacked[index], media, asset, self.backend, box, self._warn)
+            except SceneBoxWarning:
+                raise  # The user's filters have made it an error, and the file is not at fault.
             except Exception as error:
                 raise _decoding_error(asset, error) from error
-            if size and not box and (asset["type"] == "image" or "sampled_frames" in asset):
+            if self._targets:
+                annotations = self._build_target(self._targets, annotations, asset, box)
+            elif size and not box and (asset["type"] == "image" or "sampled_frames" in asset):
                 x_scale = size[1] / asset["width"]
                 y_scale = size[0] / asset["height"]
                 annotations = [scale_annotation(annotation, x_scale, y_scale) for annotation in annotations]
             decoded.metadata.append(document["metadata"])
             decoded.annotations.append(annotations)
+        if self._targets and not self.has_user_code:
+            decoded = decoded._replace(annotations=self._targets.collate(decoded.annotations))
+        if self.options.decode == "raw" and (size or self.version_image_size) and self.options.augment is None:
+            return decoded._replace(images=self.backend.stack_alike(decoded.images))
         if stacked is None:
             return decoded
         if non_images:
@@ -160,6 +193,7 @@ class BatchBuilder:
         # These are copies, because a transform may change the metadata that an error message needs.
         assets = [dict(metadata["asset"]) for metadata in decoded.metadata]
         samples = []
+        misalignment = None
         for index, (asset, image, metadata, annotations, ref) in enumerate(zip(assets, *decoded, strict=True)):
             if on_sample:
                 on_sample(index)
@@ -167,11 +201,21 @@ class BatchBuilder:
             occurrence = () if ref[1:] == (WHOLE_ASSET, NOT_DRAWN) else ref[1:]
             self.seeder.seed(seed, epoch, asset["id"], *occurrence)
             try:
-                samples.append(self._transform_sample(image, metadata, annotations))
+                sample, finding = self._transformer.apply((image, metadata, annotations), ref[1] != WHOLE_ASSET)
             except Exception as error:
                 raise LoaderError(f"A transform failed on {describe_asset(asset)}: {_describe_error(error)}") from error
+            samples.append(sample)
+            misalignment = misalignment or finding
+        batch = self._collate(decoded, samples, assets, on_sample)
+        if misalignment:
+            self._transformer.report(misalignment, batch)
+        return batch
+
+    def _collate(
+        self, decoded: DecodedBatch, samples: list[Any], assets: list[AssetInfo], on_sample: ProgressFn | None
+    ) -> Any:
         if self.collate_fn is None:
-            return self._default_collate(decoded, samples)
+            return self._transformer.collate(decoded.columns, samples)
         if on_sample:
             on_sample(WHOLE_BATCH)
         try:
@@ -180,41 +224,22 @@ class BatchBuilder:
             ids = ", ".join(asset["id"] for asset in assets)
             raise LoaderError(f"collate_fn failed on the assets {ids}: {_describe_error(error)}") from error
 
-    def _transform_sample(self, image: Any, metadata: Any, annotations: Any) -> tuple[Any, Any, Any]:
-        options = self.options
-        if options.transform is not None:
-            image, metadata, annotations = options.transform(image, metadata, annotations)
-        if options.asset_transform is not None:
-            image = options.asset_transform(image)
-        if options.metadata_transform is not None:
-            metadata = options.metadata_transform(metadata)
-        if options.annotation_transform is not None:
-            annotations = options.annotation_transform(annotations)
-        return image, metadata, annotations
+    def _build_target(self, targets: TargetBuilder, annotations: list[Any], asset: AssetInfo, box: Box | None) -> Any:
+        try:
+            return targets.build(annotations, asset, box, self.options.decoded_size)
+        except InvalidInput as error:
+            raise InvalidInput(f'target="{targets.kind}" does not fit {describe_asset(asset)}. {error}') from None
 
-    def _default_collate(self, decoded: DecodedBatch, samples: list[tuple[Any, Any, Any]]) -> tuple[Any, ...]:
-        """Stack each of the batch's three columns that a transform has touched, and keep the others as decoded."""
-        options = self.options
-        column_transforms = (options.asset_transform, options.metadata_transform, options.annotation_transform)
-        transformed_columns = zip(*samples, strict=True)
-        batch = []
-        for original, transformed, column_transform in zip(
-            decoded.columns, transformed_columns, column_transforms, strict=True
-        ):
-            if column_transform is None and options.transform is None:
-                batch.append(original)
-            else:
-                batch.append(self.backend.stack(list(transformed)))
-        return tuple(batch)
-
-    def _decode_single_image(self, media: memoryview, asset: AssetInfo, box: decoding.Box | None) -> Any:
+    def _decode_single_image(self, media: memoryview, asset: AssetInfo, box: Box | None) -> Any:
         """Decode an image that goes into a list, and not into one array with the others."""
         if self.options.image_form == "bytes":
             return bytes(media)
         if self.options.image_form == "pil":
-            return decoding.decode_pil(media, asset, self.options.image_size, box)
+            return decoding.decode_pil(media, asset, self.options.decoded_size, box, self._warn)
+        if self.options.image_form == "raw":
+            return self.backend.from_pixels(decoding.decode_raw(media, asset, self.options.decoded_size, box))
         [image] = self._allocate(1, decoding.get_size(asset, box))
-        decoding.decode_into(image, media, asset, self.backend, box)
+        decoding.decode_into(image, media, asset, self.backend, box, self._warn)
         return self.backend.from_numpy(image)
 
     def _decode_non_image(self, media: memoryview, asset: AssetInfo) -> Any:

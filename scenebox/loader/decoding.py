@@ -4,15 +4,18 @@ Images become upright RGB, by the fastest route that gives the same pixels as Pi
 asset's facts from `as_stored`, because an image may be a smaller copy.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
+from scenebox.geometry import Box, Size, resize_nearest
 from scenebox.images import open_image, upright_rgb
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.options import StreamOptions
+from scenebox.loader.raw_pixels import get_bit_depth, read_raw_pixels
 from scenebox.point_clouds import read_point_array
 from scenebox.shards.documents import AssetInfo
 from scenebox.videos import sample_frames
@@ -27,12 +30,17 @@ try:
 except (ImportError, AttributeError):
     split_with_opencv = None
 
-Size = tuple[int, int]
-"""An image's size is its height and then its width."""
-Box = tuple[int, int, int, int]
-"""A box is its left, top, right and bottom, in whole pixels."""
+WarnFn = Callable[[str], None]
 
 _DEFAULT_VIDEO_FRAMES = 8
+# The high byte of 14-bit data stays below this.
+_DARK_LEVEL = 64
+# So few bright pixels may be dead ones, or marks for missing data.
+_STRAY_FRACTION = 0.01
+_NEARLY_BLACK = (
+    "Some 16-bit images stream nearly black, because only the high byte of their small values is kept. "
+    'For the values themselves, as of depth maps and 12-bit cameras, use decode="raw".'
+)
 
 
 def get_size(asset: AssetInfo, box: Box | None) -> Size:
@@ -41,7 +49,7 @@ def get_size(asset: AssetInfo, box: Box | None) -> Size:
 
 
 def decode_into(
-    out: np.ndarray, media: bytes | memoryview, asset: AssetInfo, backend: NumpyBackend, box: Box | None = None
+    out: np.ndarray, media: bytes | memoryview, asset: AssetInfo, backend: NumpyBackend, box: Box | None, warn: WarnFn
 ) -> None:
     """Decode an image, or a box of it, into `out`, and stretch it to fit. The backend says where the channels lie."""
     channels_last = backend.channels_last
@@ -49,9 +57,8 @@ def decode_into(
     own_size = get_size(asset, box)
     # RGBX has a byte to spare in each pixel, and whole 32-bit pixels resize and split much faster in NumPy.
     use_rgb = own_size == size and (channels_last or split_with_opencv is not None)
-    pixels = _decode_pixels(media, asset, "RGB" if use_rgb else "RGBX")
-    if pixels.shape[:2] != get_size(asset, None):
-        raise ValueError(f"it decodes to {pixels.shape[1]}x{pixels.shape[0]}, not to the size that was indexed")
+    pixels = _decode_pixels(media, asset, "RGB" if use_rgb else "RGBX", warn)
+    _check_size(pixels, asset)
     pixels = _crop(pixels, box)
     if own_size != size:
         pixels = backend.resize(pixels, size)
@@ -63,11 +70,24 @@ def decode_into(
         _split_rgbx(pixels, out)
 
 
-def decode_pil(media: bytes | memoryview, asset: AssetInfo, size: Size | None, box: Box | None = None) -> Image.Image:
+def decode_pil(
+    media: bytes | memoryview, asset: AssetInfo, size: Size | None, box: Box | None, warn: WarnFn
+) -> Image.Image:
     """Decode an image, or a box of it, to a Pillow image in RGB, and stretch it to `size` if there is one."""
-    pixels = _crop(_decode_pixels(media, asset, "RGBX"), box)
+    pixels = _crop(_decode_pixels(media, asset, "RGBX", warn), box)
     image = Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data, "raw", "RGBX")
     return image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
+
+
+def decode_raw(media: bytes | memoryview, asset: AssetInfo, size: Size | None, box: Box | None) -> np.ndarray:
+    """Return the `[height, width, bands]` values of an image, or of a box of it, in the file's own type.
+
+    They are stretched by taking the nearest pixel, because the mean of two depths or class numbers is neither.
+    """
+    pixels = read_raw_pixels(media)
+    _check_size(pixels, asset)
+    pixels = _crop(pixels, box)
+    return resize_nearest(pixels, size, row_axis=0) if size else pixels
 
 
 def decode_video(media: memoryview, asset: AssetInfo, options: StreamOptions, backend: NumpyBackend) -> Any:
@@ -75,7 +95,7 @@ def decode_video(media: memoryview, asset: AssetInfo, options: StreamOptions, ba
 
     The frames' numbers are stored in `asset["sampled_frames"]`.
     """
-    if options.decode == "auto" and options.video_frames is None:
+    if options.decode in ("auto", "raw") and options.video_frames is None:
         return bytes(media)
     height, width = options.image_size or (asset["height"], asset["width"])
     asset["sampled_frames"] = []
@@ -96,14 +116,24 @@ def decode_point_cloud(media: memoryview, asset: AssetInfo, options: StreamOptio
     return backend.from_numpy(read_point_array(media, asset["format"], options.point_fields))
 
 
-def _decode_pixels(media: bytes | memoryview, asset: AssetInfo, mode: str) -> np.ndarray:
+def _decode_pixels(media: bytes | memoryview, asset: AssetInfo, mode: str, warn: WarnFn) -> np.ndarray:
     """Return upright `[height, width, channels]` pixels in the mode "RGB" or "RGBX"."""
     if asset["format"] == "jpg" and asset["orientation"] == 1 and asset["mode"] in ("RGB", "L"):
         try:
             return simplejpeg.decode_jpeg(media, mode)
         except ValueError:
             pass  # Pillow forgives flaws that this decoder does not.
-    return np.array(upright_rgb(open_image(media)).convert(mode))
+    image = open_image(media)
+    keeps_high_byte = image.mode not in ("I", "F") and get_bit_depth(image) > 8
+    pixels = np.array(upright_rgb(image).convert(mode))
+    if keeps_high_byte and np.count_nonzero(pixels[..., :3] >= _DARK_LEVEL) <= _STRAY_FRACTION * pixels[..., :3].size:
+        warn(_NEARLY_BLACK)
+    return pixels
+
+
+def _check_size(pixels: np.ndarray, asset: AssetInfo) -> None:
+    if pixels.shape[:2] != get_size(asset, None):
+        raise ValueError(f"it decodes to {pixels.shape[1]}x{pixels.shape[0]}, not to the size that was indexed")
 
 
 def _crop(pixels: np.ndarray, box: Box | None) -> np.ndarray:

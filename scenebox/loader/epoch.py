@@ -14,17 +14,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from scenebox.errors import LoaderError
+from scenebox.geometry import Size
 from scenebox.loader.batching import BatchBuilder, BatchResult
 from scenebox.loader.fetch import Downloader
 from scenebox.loader.options import ExecutionOptions
 from scenebox.loader.order import Interval, ShuffleConfig
 from scenebox.loader.prefetch import iter_batches
 from scenebox.loader.readers import get_index
+from scenebox.loader.size_advice import ShortSideAdvisor, find_image_size
 from scenebox.loader.sources import Source
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.threads import ThreadPool
 from scenebox.loader.workers import ProcessWorkers, ThreadWorkers
 from scenebox.shards.manifest import FORMAT_VERSION
+
+_BATCHES_FOR_ADVICE = 32
 
 _open_runners: "weakref.WeakSet[EpochRunner]" = weakref.WeakSet()
 
@@ -100,6 +104,8 @@ class EpochRunner:
         # This has each batch that has been handed to a worker, with the time at which its samples had arrived.
         self._begun: queue.SimpleQueue[tuple[Future[BatchResult], float]] = queue.SimpleQueue()
         self._has_failed = False
+        has_whole_originals = all(version.unit == "asset" and not version.resize for version in source.versions)
+        self._advisor = ShortSideAdvisor() if has_whole_originals else None
         self._owner_pid: int | None = os.getpid()
         _open_runners.add(self)
 
@@ -124,6 +130,8 @@ class EpochRunner:
             decode_seconds=build_seconds * (1 - result.transform_fraction),
             transform_seconds=build_seconds * result.transform_fraction + time.perf_counter() - built_at,
         )
+        if index < _BATCHES_FOR_ADVICE:
+            self._advise(result.first_size, batch)
         return batch
 
     def close(self) -> None:
@@ -146,6 +154,16 @@ class EpochRunner:
             self._feeder.join()
         while not self._begun.empty():
             self._begun.get()
+
+    def _advise(self, original_size: Size | None, batch: Any) -> None:
+        """Update the suggested `short_side` by the first image of a batch."""
+        options = self._builder.options
+        size = options.image_size
+        if options.transforms_images or (size is None and options.augment is not None):
+            size = find_image_size(batch) or size
+        if self._advisor and original_size and size:
+            self._advisor.add(original_size, size)
+            self._stats.suggested_short_side = self._advisor.suggestion
 
     def _take(self, index: int) -> tuple[BatchResult, float]:
         if self._feeder.closed.is_set():

@@ -10,6 +10,10 @@ from typing import Any
 
 from scenebox.errors import InvalidInput
 
+OBJECT_TARGETS = ("detection", "instances", "keypoints")
+"""These targets are a dict of arrays that have a row for each object."""
+TARGETS = ("class", "multilabel", *OBJECT_TARGETS, "semantic")
+
 _DEFAULT_THREADS = 4
 _DEFAULT_PREFETCH_FACTOR = 2
 _BYTE_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -27,10 +31,12 @@ class StreamOptions:
         asset_transform: A function of a sample's image.
         metadata_transform: A function of a sample's metadata.
         annotation_transform: A function of a sample's list of annotations.
-        transform: A function from `(image, metadata, annotations)` to the same three. It runs before the others.
-        image_size: The `(height, width)` to which images are stretched. Annotations are scaled with them.
-        decode: `"tensor"`, `"pil"`, or `"bytes"` for the original file. With `"auto"`, image transforms get a
-            Pillow image, and images are otherwise tensors.
+        transform: A function from `(image, metadata, annotations)` to the same three. It gets them after
+            `image_size` has applied, and runs before the three transforms above.
+        image_size: The `(height, width)` to which images are stretched, after `augment` and before any transform.
+            Annotations and targets are scaled with them.
+        decode: `"tensor"`, `"pil"`, `"raw"` for the file's own depth and bands, or `"bytes"` for the file itself. With
+            `"auto"`, `transform` and `asset_transform` get a Pillow image, and images are otherwise tensors.
         rank: This process's rank. It defaults to that of `torch.distributed`, and then to the variable `RANK`.
         world_size: The number of ranks, with the same defaults as `rank`.
         uneven: With `"pad"`, a few samples are repeated so that all ranks take equal steps. With `"exact"`, none are.
@@ -39,6 +45,10 @@ class StreamOptions:
         retry_seconds: How long one block may keep failing before the loader raises.
         video_frames: The number of evenly spaced frames to decode from each video.
         point_fields: The fields to return for each point of a point cloud.
+        target: What a batch has in place of annotations: `"class"`, `"multilabel"`, `"detection"`, `"instances"`,
+            `"keypoints"` or `"semantic"`.
+        augment: A function from `(image, target)` at the stored size to the same two, such as a pipeline of
+            `torchvision.transforms.v2`. It runs first. Without a `target`, it gets the annotations.
     """
 
     shuffle: bool = False
@@ -58,6 +68,8 @@ class StreamOptions:
     retry_seconds: float = 45
     video_frames: int | None = None
     point_fields: Sequence[str] | None = None
+    target: str | None = None
+    augment: Callable[[Any, Any], tuple[Any, Any]] | None = None
 
     def __post_init__(self) -> None:
         self.shuffle = bool(self.shuffle)
@@ -66,10 +78,19 @@ class StreamOptions:
         self.rank = check_optional_int("rank", self.rank, minimum=0)
         self.world_size = check_optional_int("world_size", self.world_size, minimum=1)
         self.video_frames = check_optional_int("video_frames", self.video_frames, minimum=1)
-        _check_choice("decode", self.decode, ("auto", "pil", "tensor", "bytes"))
+        _check_choice("decode", self.decode, ("auto", "pil", "tensor", "raw", "bytes"))
         _check_choice("uneven", self.uneven, ("pad", "exact"))
         if not all(map(callable, self.transforms)):
             raise InvalidInput("A transform must be a function or another callable.")
+        if self.target is not None:
+            _check_choice("target", self.target, TARGETS)
+            if self.transform is not None or self.annotation_transform is not None:
+                raise InvalidInput(
+                    f'target="{self.target}" takes the place of the annotations, so it cannot go with transform or '
+                    "annotation_transform. To change the image and its target, give a function of both as augment."
+                )
+        if self.decode == "bytes" and self.augment is not None:
+            raise InvalidInput('decode="bytes" keeps the original file, so it has no pixels for augment.')
         if self.image_size is not None:
             self.image_size = _parse_image_size(self.image_size)
             if self.decode == "bytes":
@@ -87,18 +108,27 @@ class StreamOptions:
     def transforms(self) -> list[Any]:
         """Return the transforms that are set, in the order in which they run."""
         candidates = [self.transform, self.asset_transform, self.metadata_transform, self.annotation_transform]
-        return [transform for transform in candidates if transform is not None]
+        return [transform for transform in (self.augment, *candidates) if transform is not None]
+
+    @property
+    def target_has_geometry(self) -> bool:
+        return self.target == "semantic" or self.target in OBJECT_TARGETS
+
+    @property
+    def decoded_size(self) -> tuple[int, int] | None:
+        """Return the size to which images are stretched as they are decoded. `augment` must get them before that."""
+        return self.image_size if self.augment is None else None
 
     @property
     def transforms_images(self) -> bool:
-        """Return whether any transform gets the images."""
+        """Return whether a transform gets the images after `augment` and `image_size`."""
         return self.transform is not None or self.asset_transform is not None
 
     @property
     def image_form(self) -> str:
-        """Return what images are decoded to: `"tensor"`, `"pil"` or `"bytes"`."""
+        """Return what images are decoded to: `"tensor"`, `"pil"`, `"raw"` or `"bytes"`."""
         if self.decode == "auto":
-            return "pil" if self.transforms_images else "tensor"
+            return "pil" if self.transforms_images and self.augment is None else "tensor"
         return self.decode
 
 

@@ -6,7 +6,7 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -69,11 +69,18 @@ def _save_state(generator: Any) -> tuple[Any, ...]:
 
 
 def _find_generators(roots: Iterable[Any], torch: Any) -> list[Any]:
-    """Search breadth-first for the random generators that these objects refer to."""
+    """Return the random generators that these objects refer to."""
     generator_types: tuple[type, ...] = (random.Random, np.random.Generator, np.random.RandomState)
     if torch:
         generator_types += (torch.Generator,)
-    generators = []
+    generators = find_reachable(roots, lambda item: isinstance(item, generator_types))
+    # The system's generator has no state to seed or to restore.
+    return [generator for generator in generators if not isinstance(generator, random.SystemRandom)]
+
+
+def find_reachable(roots: Iterable[Any], is_wanted: Callable[[Any], bool]) -> list[Any]:
+    """Search breadth-first for the wanted objects among those that these transforms refer to."""
+    found = []
     pending = deque(roots)
     seen: dict[int, Any] = {}  # Holding each object keeps its id from being reused.
     while pending and len(seen) < _MAX_OBJECTS_SEARCHED:
@@ -81,17 +88,15 @@ def _find_generators(roots: Iterable[Any], torch: Any) -> list[Any]:
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, random.SystemRandom):
-            continue  # It has no state to seed or to restore.
-        if isinstance(item, generator_types):
-            generators.append(item)
+        if is_wanted(item):
+            found.append(item)
         else:
             pending += _get_referents(item)
-    return generators
+    return found
 
 
 def _get_referents(item: Any) -> list[Any]:
-    """Return the objects through which a transform could reach a generator from this one."""
+    """Return the objects through which a transform could reach others from this one."""
     if isinstance(item, dict | list | tuple):
         if len(item) > _MAX_CONTAINER_LENGTH:
             return []

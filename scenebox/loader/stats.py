@@ -24,6 +24,7 @@ class LoaderStats:
         retries: The number of requests that were repeated.
         padded: The number of samples that all ranks together repeat in this epoch.
         dropped: The number of samples that `drop_last` leaves out of this epoch, over all ranks.
+        suggested_short_side: A `short_side` for `get_streamable_set`, if large images are delivered much smaller.
     """
 
     samples: int = 0
@@ -37,6 +38,7 @@ class LoaderStats:
     retries: int = 0
     padded: int = 0
     dropped: int = 0
+    suggested_short_side: int | None = None
 
     def add(self, **amounts: float) -> None:
         """Add to the named counters. Several threads may call this at once."""
@@ -50,9 +52,15 @@ class LoaderStats:
         return max(("network", "decode", "transform", "user"), key=lambda name: getattr(self, f"{name}_seconds"))
 
     def __str__(self) -> str:
-        return (
+        summary = (
             f"{self.samples:,} samples: waited {self.network_seconds:.2f} s for the network, "
             f"{self.decode_seconds:.2f} s for decoding and {self.transform_seconds:.2f} s for transforms; "
             f"{self.user_seconds:.2f} s in your loop. {self.bytes_fetched / 1e6:,.1f} MB fetched, "
             f"{self.bytes_from_cache / 1e6:,.1f} MB from the cache, {self.retries} retries."
+        )
+        if self.suggested_short_side is None:
+            return summary
+        return (
+            f"{summary} Large images are being shrunk, so get_streamable_set(short_side={self.suggested_short_side}) "
+            "would fetch and decode less."
         )

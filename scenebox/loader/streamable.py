@@ -11,7 +11,7 @@ from scenebox.errors import IntegrityError, InvalidInput, NotFound
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.handle import ManifestHandle
-from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int
+from scenebox.loader.options import OBJECT_TARGETS, ExecutionOptions, StreamOptions, check_int
 from scenebox.loader.random_access import RandomAccess
 from scenebox.loader.saved_streams import decode_stream, encode_stream
 from scenebox.loader.sources import BalancedSource, MixedSource, Source, VersionSource, WeightedSource
@@ -245,6 +245,11 @@ class StreamableSet:
         Images are `[N, H, W, 3]`, and metadata and annotations are JSON text. The dataset's attribute `loader` has
         `set_epoch`, `state_dict`, `load_state_dict` and `stats`.
         """
+        if options.get("target") in OBJECT_TARGETS and options.get("collate_fn") is None:
+            raise InvalidInput(
+                f'TensorFlow needs one array for each part of a batch, and target="{options["target"]}" has another '
+                "number of objects for each image. Give a collate_fn that pads them, or use batches()."
+            )
         from scenebox.loader.tensorflow import tensorflow_dataset
 
         options = {"channels_last": True} | options

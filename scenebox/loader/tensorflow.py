@@ -21,7 +21,9 @@ def tensorflow_dataset(loader: NumpyLoader, probe: NumpyLoader) -> Any:
         raise InvalidInput("There is no batch to stream, so TensorFlow cannot be told its shape.")
 
     def generate() -> Iterator[Any]:
-        return map(_to_arrays, loader)
+        for batch in map(_to_arrays, loader):
+            tf.nest.map_structure(_check_type, batch, signature)
+            yield batch
 
     signature = tf.nest.map_structure(_tensor_spec, _to_arrays(first_batch))
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
@@ -45,6 +47,15 @@ def _to_arrays(part: Any) -> Any:
             "TensorFlow needs one array for each part of a batch. Give image_size, or make the transforms "
             "return numbers or NumPy arrays of one shape."
         ) from None
+
+
+def _check_type(array: np.ndarray, spec: Any) -> None:
+    """Refuse an array that TensorFlow would cast without a word, such as 16-bit pixels after 8-bit ones."""
+    if array.dtype.kind in "iuf" and not np.can_cast(array.dtype, spec.dtype.as_numpy_dtype):
+        raise InvalidInput(
+            f"TensorFlow needs one type for all batches, and one has {array.dtype} where the first had "
+            f"{spec.dtype.name}. Filter the stream, or convert the values in a transform."
+        )
 
 
 def _tensor_spec(array: np.ndarray) -> Any:

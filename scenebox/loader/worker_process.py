@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scenebox.errors import InvalidInput, SceneBoxWarning
+from scenebox.loader import warn_once
 from scenebox.loader.batching import WHOLE_BATCH, BatchBuilder
 from scenebox.loader.channel import Channel, RemoteError
 from scenebox.loader.handle import ManifestHandle
@@ -162,7 +163,8 @@ def _forward_warnings(channel: Channel) -> None:
 
     def forward(message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any, **more: Any) -> None:
         if issubclass(category, SceneBoxWarning):
-            channel.notify("warn", str(message), (filename, lineno))
+            # One line of `warn_once` gives many warnings, which only their text tells apart.
+            channel.notify("warn", str(message), str(message) if filename == warn_once.__file__ else (filename, lineno))
         else:
             show_warning(message, category, filename, lineno, *rest, **more)
 

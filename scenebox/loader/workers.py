@@ -71,7 +71,8 @@ class ThreadWorkers:
     def _decode(self, slices: list[WindowSlice]) -> BatchResult:
         samples = list_samples(slices)
         decoded = self._builder.decode(samples, self._buffers.allocate)
-        return BatchResult(decoded if self._builder.has_user_code else self._pin(decoded.columns), len(samples), 0)
+        batch = decoded if self._builder.has_user_code else self._pin(decoded.columns)
+        return BatchResult(batch, len(samples), 0, decoded.first_size)
 
 
 class _SharedWindow:

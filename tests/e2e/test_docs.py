@@ -20,8 +20,8 @@ PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _PAGES_WITH_MORE_PARTS = ("insight.md", "storage.md")
 """These need a large model, and Azurite."""
-_NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up")
-"""Snippets with these commands start or need a whole installation, and have tests of their own."""
+_NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up", "from torchvision")
+"""Snippets with these commands need a whole installation or another Python, and have tests of their own."""
 
 
 def read_blocks(page, *languages):

@@ -9,6 +9,7 @@ import pytest
 import urllib3
 
 from scenebox.constants import AssetsConstants
+from tests.support import needs
 from tests.support.images import pillow_pixels, streamed
 from tests.support.needs import CHECKOUT
 from tests.support.server import server_environment
@@ -91,10 +92,12 @@ def test_the_promised_client_example_runs(server, shared_data):
 
 
 @pytest.mark.long
-def test_the_training_example_lowers_its_loss(server, sec, shared_data):
+@pytest.mark.parametrize(("name", "most"), [("classifier", 0.5), ("detector", 0.7), ("segmenter", 0.75)])
+def test_the_training_examples_lower_their_loss(server, sec, shared_data, name, most):
+    python = sys.executable if name == "classifier" else needs.python314()
     sec.index(shared_data / "coco-subset")
-    environment = server_environment(SCENEBOX_URL=server.url, SCENEBOX_TOKEN=server.token)
-    command = [sys.executable, CHECKOUT / "examples" / "train_classifier.py", "--project", sec.project]
+    environment = server_environment(SCENEBOX_URL=server.url, SCENEBOX_TOKEN=server.token, PYTHONPATH=str(CHECKOUT))
+    command = [python, CHECKOUT / "examples" / f"train_{name}.py", "--project", sec.project]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
     losses = [float(line.split()[-1]) for line in lines if "loss" in line]
-    assert losses[-1] < losses[0] / 2
+    assert losses[-1] < losses[0] * most

@@ -5,9 +5,11 @@ import itertools
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support import needs
-from tests.support.images import pillow_pixels
+from tests.support.images import encoded, pillow_pixels
+from tests.support.scenes import scenes
 from tests.support.store import numbered_samples
 
 
@@ -69,7 +71,12 @@ def test_keras_trains_in_an_environment_without_torch(store, run_script):
     if not python.exists():
         needs.missing("TensorFlow's environment is not there; `make .venv-tensorflow/installed` makes it")
     samples = list(numbered_samples(42))
-    [result] = run_script("with_tensorflow.py", store.pack(samples), python=python)
+    drawn = store.pack(scenes(3))
+    depths = [(encoded(Image.new(mode, (4, 4)), "PNG"), {}, []) for mode in ("L", "L", "I;16", "I;16")]
+    [result] = run_script("with_tensorflow.py", store.pack(samples), drawn, store.pack(depths), python=python)
+    semantic = drawn.batches(2, target="semantic", image_size=(32, 48))
+    assert result["classes"] == [classes.tolist() for _, _, classes in semantic]
+    assert "uint16 where the first had uint8" in result["mixed_depths"]
     assert list(map(sorted, result["epochs"])) == [list(range(42))] * 2
     assert result["epochs"][0] != result["epochs"][1]
     assert (result["len"], result["has_torch"]) == (6, False)

@@ -300,3 +300,13 @@ def test_the_snippets_on_the_sets_page_run(server, sec, tmp_path, monkeypatch):
         assert any(call in snippet for snippet in snippets)
     for snippet in snippets:
         exec(snippet, {})
+
+
+def test_targets_follow_class_views_and_mixes(sec):
+    walkers = sec.get_streamable_set("s", classes={"walker": "person"}).filter("n >= 55")
+    vehicles = sec.get_streamable_set("s", classes=["bus", "car"]).filter("n < 55")
+    mixed = mix([walkers, vehicles])
+    for _, metadata, index in samples_of(mixed, target="class"):
+        assert mixed.classes[index] == LABELS[metadata["n"]].replace("person", "walker")
+    present = [each for _, _, each in samples_of(mixed, target="multilabel")]
+    assert np.sum(present, axis=0).tolist() == [5, 15, 40]

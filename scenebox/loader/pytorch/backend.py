@@ -1,6 +1,7 @@
 """Makes batches of torch tensors: resizes, stacks, pickles and pins them."""
 
 import copy
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
@@ -9,13 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from scenebox.geometry import Size
 from scenebox.loader.backend import NumpyBackend
+from scenebox.loader.pytorch.tracked_labels import TrackedLabels
 
 _LEAF_TYPES = (str, float, int, bytes, bytearray, memoryview, range)
 
 
 class TorchBackend(NumpyBackend):
-    """Makes batches of tensors."""
+    """Makes batches of tensors. Targets have torchvision's types if that is installed."""
+
+    makes_tensors = True
 
     def resize(self, pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Resize with an antialiased bilinear filter, as Pillow does, but three times as fast."""
@@ -26,10 +31,60 @@ class TorchBackend(NumpyBackend):
     def from_numpy(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array)
 
+    def resize_image(self, image: Any, size: Size) -> Any:
+        if not isinstance(image, torch.Tensor):
+            return super().resize_image(image, size)
+        batch = image.reshape(1, -1, *image.shape[-2:])
+        if image.dtype not in (torch.uint8, torch.float32, torch.float64):
+            batch = batch.float()
+        resized = torch.nn.functional.interpolate(batch, size, mode="bilinear", antialias=True)
+        if resized.dtype != image.dtype and not image.is_floating_point():
+            resized = resized.round()
+        return resized.to(image.dtype).reshape(*image.shape[:-2], *size).contiguous()
+
     def stack(self, values: list[Any]) -> Any:
         if all(isinstance(value, torch.Tensor) and value.shape == values[0].shape for value in values):
             return torch.stack(values)
         return super().stack(values)
+
+    def prepare_targets(self) -> None:
+        _import_vision()
+
+    def as_target(self, name: str, array: np.ndarray, size: Size) -> torch.Tensor:
+        vision = _import_vision()
+        return vision.wrap(name, torch.from_numpy(array), size) if vision else torch.from_numpy(array)
+
+    def as_augment_input(self, image: Any) -> Any:
+        vision = _import_vision()
+        return vision.wrap("image", image, image.shape[-2:]) if vision and isinstance(image, torch.Tensor) else image
+
+    def as_plain(self, image: Any) -> Any:
+        return image.as_subclass(torch.Tensor) if _is_tv_tensor(image) else image
+
+    def run_augment(self, step: Callable[[Any, Any], Any], image: Any, target: Any, is_semantic: bool) -> Any:
+        vision = _import_vision()
+        return vision.augment_classes(step, image, target) if vision and is_semantic else step(image, target)
+
+    def track_rows(self, labels: Any) -> Any:
+        return TrackedLabels.wrap(labels, torch.arange(len(labels))) if type(labels) is torch.Tensor else labels
+
+    def get_tracked_rows(self, value: Any) -> tuple[Any, np.ndarray | None]:
+        if not isinstance(value, TrackedLabels):
+            return value, None
+        return value.as_subclass(torch.Tensor), value.rows.numpy()
+
+    def get_geometry_role(self, name: str, value: Any) -> str | None:
+        return _import_vision().get_role(value) if _is_tv_tensor(value) else super().get_geometry_role(name, value)
+
+    def get_corners(self, boxes: Any) -> np.ndarray:
+        return np.asarray(_import_vision().get_corners(boxes) if _is_tv_tensor(boxes) else boxes)
+
+    def replace_values(self, part: Any, array: np.ndarray, size: Size | None = None) -> torch.Tensor:
+        tensor = torch.from_numpy(array)
+        if not _is_tv_tensor(part):
+            return tensor
+        canvas = {"canvas_size": size} if size and hasattr(part, "canvas_size") else {}
+        return _restore_type(tensor, type(part), vars(part) | canvas)
 
     def init_worker(self) -> None:
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and waiting for them would hang.
@@ -69,6 +124,18 @@ def create_pin_memory_fn() -> Callable[[Any], Any] | None:
             return _pin_recursively(batch)
 
     return pin
+
+
+@functools.cache
+def _import_vision() -> Any:
+    """Return the module that needs torchvision, or None if that is not installed or does not fit this torch."""
+    try:
+        import torchvision  # noqa: F401
+    except (ImportError, RuntimeError):
+        return None
+    from scenebox.loader.pytorch import vision
+
+    return vision
 
 
 def _rebuild_tensor(raw: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:

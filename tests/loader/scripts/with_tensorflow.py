@@ -17,12 +17,20 @@ keras.utils.set_random_seed(0)
 model = keras.Sequential([keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(2)])
 model.compile(keras.optimizers.Adam(0.01), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
 history = model.fit(labelled.map(lambda images, _, labels: (images, labels)), epochs=10, verbose=0, shuffle=False)
+semantic = open_set(1).tensorflow_dataset(2, target="semantic", image_size=(32, 48))
+try:
+    list(open_set(2).tensorflow_dataset(2, decode="raw"))
+    mixed_depths = "They were cast."
+except Exception as error:
+    mixed_depths = str(error)
 report(
     {
         "epochs": epochs,
         "len": len(plain),
         "second_image": first_images[1].numpy().tolist(),
         "losses": history.history["loss"],
+        "classes": [classes.numpy().tolist() for _, _, classes in semantic],
+        "mixed_depths": mixed_depths,
         "has_torch": importlib.util.find_spec("torch") is not None,
     }
 )
