@@ -296,7 +296,8 @@ def test_the_snippets_on_the_sets_page_run(server, sec, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = server.browser().get(f"{server.url}/projects/{sec.project}/sets/s/").text
     snippets = [html.unescape(code) for code in re.findall(r"<pre[^>]*><code>(.*?)</code>", page, re.DOTALL)]
-    for call in ("classes=['car', 'bus']", 'unit="object"', ".balanced(", ".filter(", "mix(", "streamable_set[0]"):
+    options = ("classes=['car', 'bus']", 'unit="object"', "short_side=256")
+    for call in (*options, ".balanced(", ".filter(", "mix(", "streamable_set[0]"):
         assert any(call in snippet for snippet in snippets)
     for snippet in snippets:
         exec(snippet, {})
