@@ -182,6 +182,21 @@ def test_every_kind_of_stream_has_the_copies(sec, photos, tmp_path):
         small.shard_urls()
 
 
+def test_raw_values_and_targets_come_from_the_copy(sec, tmp_path):
+    depths = np.arange(60 * 90, dtype=np.uint16).reshape(60, 90) * 12
+    (path := tmp_path / "depth.png").write_bytes(encoded(Image.fromarray(depths), "PNG"))
+    sec.index(tmp_path, set_id="s")
+    sec.add_assets([{"uri": str(path), "annotations": [{"label": "x", "polygons": [[9, 6, 39, 6, 39, 30, 9, 30]]}]}])
+    small = sec.get_streamable_set("s", short_side=20)
+    [([image], _, [classes])] = small.batches(1, decode="raw", target="semantic")
+    assert image.dtype == np.uint16 and np.array_equal(image[0], depths[1::3, 1::3])
+    expected = np.full((20, 30), 255)
+    expected[2:10, 3:13] = 0
+    assert np.array_equal(classes, expected)
+    [(_, _, [target])] = small.batches(1, decode="raw", target="detection", image_size=(40, 30))
+    assert target["boxes"].tolist() == [[3, 4, 13, 20]]
+
+
 def test_a_box_without_an_area_never_yields_the_whole_copy(sec, photos):
     with pytest.warns(match="has no area"):
         sec.add_annotation(sec.assets_in_set("s")[0], {"label": "line", "bbox": [48.5, 4, 0, 20]})
