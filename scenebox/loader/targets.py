@@ -162,7 +162,7 @@ def _get_class(annotations: list[Annotation]) -> int:
     except InvalidInput as error:
         raise InvalidInput(
             f'{error} Leave such assets out with filter(), or use target="multilabel" or unit="object". To give '
-            "them an index, use annotation_transform=functools.partial(scenebox.targets.class_index, default=-100)."
+            "them an index, replace target with annotation_transform=partial(targets.class_index, default=-100)."
         ) from None
 
 

@@ -1,10 +1,15 @@
 """Targets follow real torchvision transforms, which only the Python 3.14 environment has."""
 
+import numpy as np
+from PIL import Image
+
 from tests.support import needs
+from tests.support.images import encoded
 from tests.support.scenes import empty_scene, scenes
 
 
 def test_targets_and_transforms_with_torchvision(store, run_script):
     stream = store.pack([*scenes(6), empty_scene(6)])
-    [failures] = run_script("with_torchvision.py", stream, python=needs.python314())
-    assert len(failures) == 9 and not any(failures.values()), "\n".join(filter(None, failures.values()))
+    depths = store.pack([(encoded(Image.fromarray(np.uint16([[0, 1, 2], [300, 40_000, 65_535]])), "PNG"), {}, [])])
+    [failures] = run_script("with_torchvision.py", stream, depths, python=needs.python314())
+    assert len(failures) == 11 and not any(failures.values()), "\n".join(filter(None, failures.values()))

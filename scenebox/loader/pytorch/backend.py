@@ -63,7 +63,7 @@ class TorchBackend(NumpyBackend):
 
     def run_augment(self, step: Callable[[Any, Any], Any], image: Any, target: Any, is_semantic: bool) -> Any:
         vision = _import_vision()
-        return vision.augment_classes(step, image, target) if vision and is_semantic else step(image, target)
+        return vision.run_step(step, image, target, is_semantic) if vision else step(image, target)
 
     def track_rows(self, labels: Any) -> Any:
         return TrackedLabels.wrap(labels, torch.arange(len(labels))) if type(labels) is torch.Tensor else labels

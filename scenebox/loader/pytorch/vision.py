@@ -1,9 +1,10 @@
 """Gives targets the types by which torchvision's v2 transforms know them. This module needs torchvision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
@@ -13,6 +14,7 @@ from scenebox.geometry import Size
 from scenebox.targets import UNLABELLED
 
 _ROLES = {"BoundingBoxes": "boxes", "Mask": "masks", "KeyPoints": "keypoints"}
+_ROUNDING_PIXELS = 2
 
 
 class SemanticMask(tv_tensors.Mask):
@@ -43,12 +45,32 @@ def get_corners(boxes: Any) -> torch.Tensor:
     return functional.convert_bounding_box_format(boxes, new_format=tv_tensors.BoundingBoxFormat.XYXY)
 
 
-def augment_classes(step: Callable[[Any, Any], Any], image: Any, classes: Any) -> Any:
-    """Run one step of `augment` on an image and its mask of classes."""
-    if isinstance(classes, tv_tensors.Mask):
+def run_step(step: Callable[[Any, Any], Any], image: Any, target: Any, is_semantic: bool) -> Any:
+    """Run one step of `augment`, and make up for what torchvision lacks or gets wrong."""
+    if is_semantic and isinstance(target, tv_tensors.Mask):
         # ToDtype looks its inputs up by their exact type.
-        classes = classes.as_subclass(tv_tensors.Mask if isinstance(step, v2.ToDtype) else SemanticMask)
-    return step(image, classes)
+        target = target.as_subclass(tv_tensors.Mask if isinstance(step, v2.ToDtype) else SemanticMask)
+    # torch cannot flip or interpolate unsigned 16-bit numbers.
+    is_widened = getattr(image, "dtype", None) == torch.uint16 and type(step).__module__ == v2.Resize.__module__
+    result = step(image.to(torch.int32) if is_widened else image, target)
+    if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], torch.Tensor | Image.Image):
+        return result
+    image, target = result
+    if is_widened:
+        image = tv_tensors.Image(image.clamp(0, 2**16 - 1), dtype=torch.uint16)
+    if isinstance(target, dict):
+        _match_canvases(target.values(), image)
+    return image, target
+
+
+def _match_canvases(parts: Iterable[Any], image: torch.Tensor | Image.Image) -> None:
+    """Mend what a rotation with `expand=True` leaves: it rounds each part's size anew, and skips empty keypoints."""
+    size = (image.height, image.width) if isinstance(image, Image.Image) else tuple(image.shape[-2:])
+    for part in parts:
+        if canvas_size := getattr(part, "canvas_size", None):
+            is_near = all(abs(own - true) <= _ROUNDING_PIXELS for own, true in zip(canvas_size, size, strict=False))
+            if is_near or not part.numel():
+                part.canvas_size = size
 
 
 def _fill_with_unlabelled(operation: Callable[..., torch.Tensor]) -> None:

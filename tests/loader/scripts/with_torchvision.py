@@ -27,11 +27,12 @@ MOVES = {
     "resized crop": [v2.RandomResizedCrop((80, 80), scale=(0.3, 1))],
     "quarter turn": [v2.RandomRotation((90, 90), expand=True)],
     "rotation": [v2.RandomRotation(40)],
+    "whole rotation": [v2.RandomRotation(180, expand=True), v2.RandomCrop(60)],
     "crop and pad": [v2.RandomCrop((40, 44)), v2.Pad(30)],
     "zoom out": [v2.RandomZoomOut(side_range=(1, 1.5), p=1), v2.RandomAffine(0, (0.2, 0.2))],
     "larger crop": [v2.CenterCrop(110), v2.RandomPerspective(0.2, p=1)],
 }
-KEEP_NO_RECTANGLE = ("rotation", "larger crop")
+KEEP_NO_RECTANGLE = ("rotation", "whole rotation", "larger crop")
 TO_FLOATS = v2.ToDtype(torch.float32, scale=True)
 
 
@@ -112,6 +113,24 @@ def check_other_formats_and_pillow_images_are_resized_too():
     assert torch.equal(target["area"], plain["area"])
     [(_, pure), *_] = read(target="detection", image_size=(32, 24), augment=v2.ToPureTensor())
     assert type(pure["boxes"]) is torch.Tensor and torch.equal(pure["boxes"], plain["boxes"])
+
+
+def check_a_canvas_that_a_rotation_rounds_otherwise_takes_the_images_size():
+    differing = 0
+    for angle in range(1, 90, 4):
+        turn = v2.RandomRotation((angle, angle), expand=True)
+        for (image, target), stored in zip(
+            read(target="keypoints", augment=turn), read(target="keypoints"), strict=True
+        ):
+            assert target["boxes"].canvas_size == target["keypoints"].canvas_size == image.shape[1:]
+            differing += turn(*stored)[1]["boxes"].canvas_size != image.shape[1:]
+    assert differing, "torchvision's sizes agree by themselves, so this shows nothing."
+
+
+def check_depth_maps_keep_their_values():
+    [(stored, _, _)] = open_set(1).pytorch_dataloader(decode="raw")
+    [(moved, _, _)] = open_set(1).pytorch_dataloader(decode="raw", augment=v2.Compose([FLIP, v2.Resize((2, 3))]))
+    assert moved.dtype == torch.uint16 and torch.equal(moved.int(), stored.int().flip(-1))
 
 
 def check_types_and_values_survive_workers_and_pinning():
