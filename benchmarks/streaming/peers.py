@@ -4,6 +4,7 @@ Each has a function that does the imports and preparation which are not timed, a
 """
 
 import functools
+import io
 import itertools
 import multiprocessing
 import os
@@ -34,6 +35,7 @@ from scenebox.loader.pytorch.backend import TorchBackend
 _SHUFFLE_BUFFER = 1_000
 # As in webdataset, samples start to leave the shuffle buffer when it has this many.
 _INITIAL_SHUFFLE_BUFFER = 100
+_READ_BYTES = 256 * 2**10
 _PLAIN_JPEG = {"format": "jpg", "orientation": 1, "mode": "RGB"}
 
 
@@ -188,8 +190,10 @@ def spdl(task: Task) -> TimedFn:
 
     def read_shard(url: str) -> Iterator[list[tuple[bytes, bytes]]]:
         """Yield a batch's worth of samples at a time, since each item costs a turn of the event loop."""
-        with pool.request("GET", url, preload_content=False) as response:
-            members = (data for _, data in spdl.io.iter_tarfile(response))
+        response = pool.request("GET", url, preload_content=False)
+        response.auto_close = False
+        with io.BufferedReader(response, _READ_BYTES) as file:  # The parser makes three small reads for each member.
+            members = (data for _, data in spdl.io.iter_tarfile(file))
             samples = zip(members, members, strict=True)
             while chunk := list(itertools.islice(samples, BATCH_SIZE)):
                 yield chunk
