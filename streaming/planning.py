@@ -30,7 +30,7 @@ _DOCUMENT_BYTES_PER_BLOCK = 2**19
 # A small set gets small blocks, so that many ranks can share it.
 _MIN_BLOCKS = 64
 _MIN_BLOCK_BYTES = 2**15
-_MAX_BLOCK_BYTES = 2**20
+_MAX_BLOCK_BYTES = 1_280 * 2**10
 _REQUEST_COST_BYTES = 2**16
 """A request takes about as much processor time as receiving this many bytes does."""
 _MAX_COST_RATIO = 3

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ from scenebox.loader.sources import Source
 from scenebox.loader.targets import TargetBuilder
 from scenebox.loader.transforming import SampleTransformer
 from scenebox.loader.warn_once import WarnOnce
-from scenebox.shards.documents import AssetInfo, as_stored, decode_document
+from scenebox.shards.documents import AssetInfo, as_stored, decode_document, skim_document
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, RawSample, SampleRef
 
 ProgressFn = Callable[[int], Any]
@@ -50,6 +51,35 @@ class DecodedBatch(NamedTuple):
         """Return the size of the first sample's original, if that is an image."""
         asset = self.metadata[0]["asset"]
         return (asset["height"], asset["width"]) if asset["type"] == "image" else None
+
+
+class UnparsedBatch(NamedTuple):
+    """A batch that has JSON in place of metadata and annotations, as both processes take less time for that."""
+
+    images: Any
+    metadata: list[Any]
+    annotations: Any
+
+    @classmethod
+    def of(cls, decoded: DecodedBatch, has_targets: bool) -> "UnparsedBatch":
+        annotations = decoded.annotations
+        with suppress(orjson.JSONEncodeError):  # An integer may have more than 64 bits.
+            annotations = annotations if has_targets else orjson.dumps(annotations)
+        return cls(decoded.images, [getattr(entry, "text", entry) for entry in decoded.metadata], annotations)
+
+    def parse(self) -> tuple[Any, Any, Any]:
+        parts = [*self.metadata, self.annotations]
+        *metadata, annotations = [orjson.loads(part) if type(part) is bytes else part for part in parts]
+        return self.images, metadata, annotations
+
+
+class _Labels(NamedTuple):
+    """What a sample's document says. `asset` has the facts of the stored media, and `box` is a crop's."""
+
+    metadata: dict[str, Any]
+    annotations: list[Any]
+    asset: AssetInfo
+    box: Box | None
 
 
 class BatchResult(NamedTuple):
@@ -119,40 +149,52 @@ class BatchBuilder:
         self, samples: list[RawSample], seed_and_epoch: tuple[int, int], allocate: Allocate, on_sample: ProgressFn
     ) -> BatchResult:
         """Decode and transform a batch in a worker process. The training process can read what `allocate` returns."""
-        if not self.has_user_code:
-            decoded = self.decode(samples, allocate, on_sample)
-            images, metadata, annotations = decoded.columns
-            third_part = annotations if self._targets else _PickledAsJson(annotations)
-            return BatchResult((images, _PickledAsJson(metadata), third_part), len(samples), 0, decoded.first_size)
         started_at = time.perf_counter()
-        decoded = self.decode(samples, None, on_sample)
-        decoded_at = time.perf_counter()
+        # Documents are read twice as fast in a row as between images, which displace them in the processor's cache.
+        parse = decode_document if self.has_user_code else skim_document
+        labels = [self._read_labels(sample, parse) for sample in samples]
+        decoded = self._decode(samples, labels, None if self.has_user_code else allocate, on_sample)
         first_size = decoded.first_size  # A transform may change the metadata.
+        if not self.has_user_code:
+            return BatchResult(UnparsedBatch.of(decoded, self._targets is not None), len(samples), 0, first_size)
+        decoded_at = time.perf_counter()
         batch = self.transform(decoded, seed_and_epoch, on_sample)
         decode_fraction = (decoded_at - started_at) / (time.perf_counter() - started_at)
         return BatchResult(batch, len(samples), 1 - decode_fraction, first_size)
 
-    def decode(
-        self, samples: list[RawSample], allocate: Allocate | None = None, on_sample: ProgressFn | None = None
-    ) -> DecodedBatch:
+    def decode(self, samples: list[RawSample], allocate: Allocate | None = None) -> DecodedBatch:
         """Decode the samples' media and documents, and fit their annotations or targets to the images."""
+        # Reading all documents first would hold the GIL for so long that the other decoding threads ran dry.
+        return self._decode(samples, map(self._read_labels, samples), allocate, None)
+
+    def _read_labels(self, sample: RawSample, parse: Callable[[memoryview], Any] = decode_document) -> _Labels:
+        _, text, (version, annotation_index, _) = sample
+        document = parse(text)
+        asset = as_stored(document["metadata"]["asset"])
+        annotations = document["annotations"]
+        box = None
+        if annotation_index != WHOLE_ASSET:
+            annotations = [annotations[annotation_index]]
+            box = get_crop_box(annotations[0], asset)
+        if (label_map := self.label_maps[version]) is not None:
+            annotations = relabel(annotations, label_map)
+        return _Labels(document["metadata"], annotations, asset, box)
+
+    def _decode(
+        self,
+        samples: list[RawSample],
+        labels: Iterable[_Labels],
+        allocate: Allocate | None,
+        on_sample: ProgressFn | None,
+    ) -> DecodedBatch:
         size = self.options.decoded_size
         stacked = self._allocate(len(samples), self.stacked_size, allocate) if self.stacked_size else None
         decoded = DecodedBatch([], [], [], [ref for _, _, ref in samples])
         non_images = {}
-        # Parsing all the JSON first would hold the GIL for so long that the other decoding threads ran dry.
-        for index, (media, text, (version, annotation_index, _)) in enumerate(samples):
+        for index, (metadata, annotations, asset, box) in enumerate(labels):
             if on_sample:
                 on_sample(index)
-            document = decode_document(text)
-            asset = as_stored(document["metadata"]["asset"])
-            annotations = document["annotations"]
-            box = None
-            if annotation_index != WHOLE_ASSET:
-                annotations = [annotations[annotation_index]]
-                box = get_crop_box(annotations[0], asset)
-            if (label_map := self.label_maps[version]) is not None:
-                annotations = relabel(annotations, label_map)
+            media = samples[index][0]
             try:
                 if asset["type"] != "image":
                     non_images[index] = self._decode_non_image(media, asset)
@@ -171,7 +213,7 @@ class BatchBuilder:
                 x_scale = size[1] / asset["width"]
                 y_scale = size[0] / asset["height"]
                 annotations = [scale_annotation(annotation, x_scale, y_scale) for annotation in annotations]
-            decoded.metadata.append(document["metadata"])
+            decoded.metadata.append(metadata)
             decoded.annotations.append(annotations)
         if self._targets and not self.has_user_code:
             decoded = decoded._replace(annotations=self._targets.collate(decoded.annotations))
@@ -261,19 +303,6 @@ class BatchBuilder:
     def _allocate(self, count: int, size: Sequence[int], allocate: Allocate | None = None) -> np.ndarray:
         shape = (count, *size, 3) if self.backend.channels_last else (count, 3, *size)
         return allocate(math.prod(shape)).reshape(shape) if allocate else np.empty(shape, np.uint8)
-
-
-@dataclass
-class _PickledAsJson:
-    """Wraps parsed JSON, and unpickles as that. Both processes take less time for JSON than for a pickle."""
-
-    value: list[Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        try:
-            return orjson.loads, (orjson.dumps(self.value),)
-        except orjson.JSONEncodeError:  # It has an integer of more than 64 bits.
-            return list, (self.value,)
 
 
 def describe_asset(asset: AssetInfo) -> str:

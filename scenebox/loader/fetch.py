@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -31,6 +31,7 @@ _MAX_ATTEMPTS_WITH_RENEWAL = 6
 _MAX_CACHED_BYTES_REFETCHED = 128 * 2**10
 _FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 5.0
+_MANY_HASHES = 16
 _jitter = random.SystemRandom()  # The global generator belongs to the user, who may have seeded it.
 
 
@@ -68,6 +69,7 @@ class Downloader:
         self._cache = None if folder is None else BlockCache(folder, options.cache_limit, handle.manifest)
         self._reader = reader or RangeReader(handle.any_url)
         self._on_failure = on_failure
+        self._hashing_lock = threading.Lock()
         self._closed = threading.Event()
         self.buffers = buffers or BufferPool()
 
@@ -105,9 +107,11 @@ class Downloader:
 
         def check(missing: list[int]) -> None:
             digests = get_digests()
-            for index in missing:
-                if hashlib.sha256(media[index]).digest() != digests[index]:
-                    raise ContentMismatch(f"the block at byte {offsets[index]:,} does not match its digest")
+            # Each hash gives up the GIL, and threads with many short ones would mostly pass it back and forth.
+            with self._hashing_lock if len(missing) > _MANY_HASHES else nullcontext():
+                for index in missing:
+                    if hashlib.sha256(media[index]).digest() != digests[index]:
+                        raise ContentMismatch(f"the block at byte {offsets[index]:,} does not match its digest")
 
         for missing in requests:
             first_byte = offsets[missing[0]]

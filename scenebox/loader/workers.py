@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from scenebox.errors import InvalidInput, LoaderError, SceneBoxWarning
-from scenebox.loader.batching import WHOLE_BATCH, BatchBuilder, BatchResult, describe_asset
+from scenebox.loader.batching import WHOLE_BATCH, BatchBuilder, BatchResult, UnparsedBatch, describe_asset
 from scenebox.loader.buffers import BufferPool
 from scenebox.loader.channel import Channel, RemoteError
 from scenebox.loader.handle import ManifestHandle
@@ -33,6 +33,8 @@ from scenebox.shards.documents import decode_asset_info
 
 # A `for` loop still refers to its previous batch while it gets the next one.
 _BATCHES_HELD_BY_A_LOOP = 2
+# Receiving a window holds a worker up for as long as several batches without transforms take. These keep the rest busy.
+_SPARE_BATCHES = 4
 _MAX_RENEWAL_THREADS = 16
 
 
@@ -103,7 +105,8 @@ class ProcessWorkers:
         base_seed: int,
     ) -> None:
         self.fetchers = execution.num_workers if builder.has_user_code else execution.num_threads
-        self.max_prefetched = execution.max_prefetched_batches(self.fetchers)
+        spare = 0 if builder.has_user_code else _SPARE_BATCHES
+        self.max_prefetched = execution.max_prefetched_batches(self.fetchers) + spare
         self.stats = stats
         self._purpose = (builder.collate_fn, handles)
         self._pin = execution.pin
@@ -150,7 +153,8 @@ class ProcessWorkers:
     def finish(self, batch: Any, seed_and_epoch: tuple[int, int]) -> Any:
         while self._warnings:
             warnings.warn(self._warnings.popleft(), SceneBoxWarning, stacklevel=4)
-        return batch
+        # This is parsed last, so that it is still in the processor's cache when the loop reads it.
+        return batch.parse() if type(batch) is UnparsedBatch else batch
 
     def end_epoch(self) -> None:
         for worker in self._workers:

@@ -15,6 +15,8 @@ AssetInfo = dict[str, Any]
 SORT_KEY_BITS = 60
 _LONG_INTEGERS = "long_integers"
 _ASSET_KEY = b'"asset":'
+_METADATA_KEY = b'{"metadata":'
+_ANNOTATIONS_KEY = b',"annotations":'
 
 
 def sort_key(asset_id: int | str) -> int:
@@ -29,7 +31,7 @@ def value_key(value: Any) -> tuple[bool, Any]:
 
 def join_document(metadata: bytes, annotations: bytes) -> bytes:
     """Do as `encode_document` does, for parts that are JSON already."""
-    members = b'{"metadata":' + metadata + b',"annotations":' + annotations
+    members = _METADATA_KEY + metadata + _ANNOTATIONS_KEY + annotations
     mark = f',"{_LONG_INTEGERS}":true'.encode() if jsontext.may_hold_long_integers(members) else b""
     return members + mark + b"}"
 
@@ -79,3 +81,25 @@ def decode_asset_info(document: bytes | memoryview) -> AssetInfo:
         except orjson.JSONDecodeError:
             pass
     return decode_document(text)["metadata"]["asset"]
+
+
+class SkimmedMetadata(dict[str, Any]):
+    """Holds only the `asset` of a sample's metadata, and the JSON of all of it as `text`."""
+
+    __slots__ = ("text",)
+    text: bytes
+
+
+def skim_document(document: bytes | memoryview) -> dict[str, Any]:
+    """Parse an image's document, but leave its metadata as `SkimmedMetadata`. Any unusual one is parsed whole."""
+    text = bytes(document)
+    end = text.rfind(_ANNOTATIONS_KEY)
+    if text.startswith(_METADATA_KEY) and (asset := decode_asset_info(text))["type"] == "image":
+        metadata = SkimmedMetadata(asset=asset)
+        metadata.text = text[len(_METADATA_KEY) : end]
+        try:
+            # This fails if the key was an attribute's, or if the mark for long integers follows.
+            return {"metadata": metadata, "annotations": orjson.loads(text[end + len(_ANNOTATIONS_KEY) : -1])}
+        except orjson.JSONDecodeError:
+            pass
+    return decode_document(text)

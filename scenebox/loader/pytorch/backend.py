@@ -97,6 +97,8 @@ class TorchBackend(NumpyBackend):
             return _restore_type, (value.as_subclass(torch.Tensor), type(value), vars(value))
         if type(value) is not torch.Tensor or value.layout != torch.strided or value.is_quantized or not value.is_cpu:
             return NotImplemented
+        if value.dtype is torch.uint8 and value.is_contiguous():  # Each call of torch shows in a batch of small images.
+            return torch.from_numpy, (value.numpy(),)
         if value.numel() <= 1:  # Such a tensor may have any strides, and then cannot be viewed as bytes.
             return _rebuild_tiny_tensor, (value.reshape(-1).tolist(), value.dtype, tuple(value.shape))
         raw = value.detach().resolve_conj().contiguous().reshape(-1).view(torch.uint8).numpy()
