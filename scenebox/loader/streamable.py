@@ -189,7 +189,7 @@ class StreamableSet:
         Args:
             batch_size: The number of samples in a batch.
             shuffle: Whether each epoch has a new random order. The order does not depend on `num_workers`.
-            num_workers: The number of processes that run transforms and `collate_fn`, or that decode if there are none.
+            num_workers: The number of processes that fetch, decode and transform. With 0, threads fetch and decode.
             drop_last: Whether to leave out the samples that do not fill a batch on every rank.
             collate_fn: A function that makes a batch from a list of `(image, metadata, annotations)`.
             pin_memory: Whether to put tensors into pinned memory, for faster copies to a GPU.

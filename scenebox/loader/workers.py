@@ -33,7 +33,7 @@ from scenebox.shards.documents import decode_asset_info
 
 # A `for` loop still refers to its previous batch while it gets the next one.
 _BATCHES_HELD_BY_A_LOOP = 2
-# Receiving a window holds a worker up for as long as several batches without transforms take. These keep the rest busy.
+# Receiving a window holds a worker up for as long as several plain batches take. These keep the other workers busy.
 _SPARE_BATCHES = 4
 _MAX_RENEWAL_THREADS = 16
 

@@ -119,10 +119,6 @@ class DocumentBlock:
         self.media_digests: list[bytes] = entries["media_digest"].tolist()
         self._bounds = list(itertools.accumulate(entries["length"].tolist(), initial=_COUNT.size + entries.nbytes))
 
-    @property
-    def size(self) -> int:
-        return len(self._data)
-
     def document(self, index: int) -> memoryview:
         return self._data[self._bounds[index] : self._bounds[index + 1]]
 

@@ -12,10 +12,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import orjson
 import psutil
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from curation.formats.images import read_image_info
@@ -23,7 +24,7 @@ from scenebox import LoaderError, SceneBoxWarning
 from scenebox.loader import decoding
 from scenebox.loader.range_requests import RangeReader
 from scenebox.loader.shared_memory import SharedFile
-from scenebox.shards.documents import decode_asset_info, encode_document
+from scenebox.shards.documents import decode_asset_info, encode_document, skim_document
 from tests.support.images import pillow_pixels
 from tests.support.store import numbered_samples, numbers_in
 from tests.support.waiting import wait_until
@@ -154,8 +155,10 @@ def test_shared_memory_is_reused_and_a_kept_batch_holds_only_its_own(store):
 
 def test_integers_of_any_size_come_back_from_a_worker(store):
     media = SAMPLES[0][0]
-    streamable_set = store.pack([(media, {"n": 2**70 + 1}, [])])
-    assert numbers_in(streamable_set.batches(num_workers=1)) == [2**70 + 1]
+    labels = [{"label": "a", "label_index": 0, "type": "classification", "attributes": {"n": -(2**70) - 1}}]
+    streamable_set = store.pack([(media, {"n": 2**70 + 1}, []), (media, {"n": 1}, labels), (media, {"n": 2}, [])])
+    [(_, metadata, annotations)] = streamable_set.batches(3, num_workers=1)
+    assert [entry["n"] for entry in metadata] == [2**70 + 1, 1, 2] and annotations == [[], labels, []]
 
 
 def remember_worker_info(worker_id):
@@ -236,7 +239,7 @@ def test_a_crash_names_the_asset_at_fault_and_not_the_batch_that_waited_behind_i
         list(store.pack(SAMPLES[:20]).pytorch_dataloader(4, num_workers=1))
 
 
-_texts = st.sampled_from(["asset", '"asset":', 'x"asset', "}", '{"asset":{}}', "id", "é"])
+_texts = st.sampled_from(["asset", '"asset":', 'x"asset', "}", '{"asset":{}}', "id", "é", "annotations", ',"annotations":'])
 _values = st.recursive(_texts | st.integers(0, 9), lambda inner: st.dictionaries(_texts, inner, max_size=2))
 _objects = st.dictionaries(_texts, _values, max_size=3)
 
@@ -246,3 +249,13 @@ _objects = st.dictionaries(_texts, _values, max_size=3)
 def test_the_asset_info_is_found_whatever_users_have_named_their_fields(before, asset, attributes):
     document = encode_document(before | {"asset": asset}, [{"attributes": attributes}])
     assert decode_asset_info(memoryview(document)) == asset
+
+
+@given(before=_objects, after=_objects, attributes=_objects)
+@example(before={}, after={"annotations": []}, attributes={"id": 1, "annotations": []})
+def test_a_skimmed_document_says_the_same_whatever_users_have_named_their_fields(before, after, attributes):
+    metadata, annotations = before | {"asset": None} | after | {"asset": {"type": "image"}}, [{"attributes": attributes}]
+    skimmed = skim_document(encode_document(metadata, annotations))
+    text = getattr(skimmed["metadata"], "text", None)
+    assert (orjson.loads(text) if text else skimmed["metadata"], skimmed["annotations"]) == (metadata, annotations)
+    assert text or "annotations" in str(attributes)
