@@ -88,7 +88,7 @@ def draw_polygons(out: np.ndarray, outlines: Iterable[Any]) -> None:
         x0, y0 = np.asarray(outline, np.float64).reshape(-1, 2).clip(-_FAR_PIXELS, _FAR_PIXELS).T
         x1, y1 = np.roll(x0, -1), np.roll(y0, -1)
         first_rows, end_rows = np.ceil(np.sort([y0, y1], axis=0) - 0.5).clip(0, height).astype(np.int64)
-        sides, rows = _expand_ranges(first_rows, end_rows)
+        sides, rows = expand_ranges(first_rows, end_rows)
         if not len(rows):
             continue
         crossed_at = x0[sides] + (rows + 0.5 - y0[sides]) * (x1 - x0)[sides] / (y1 - y0)[sides]
@@ -123,7 +123,7 @@ def _resample_runs(mask: RunLengths, size: Size, box: Box | None = None) -> np.n
     starts, stops = edges[0::2], edges[1::2]
     # Each new column takes the runs that touch its nearest old column, cut to that column.
     offsets = _nearest_pixels(left, right, size[1]) * height
-    columns, runs = _expand_ranges(stops.searchsorted(offsets, "right"), starts.searchsorted(offsets + height))
+    columns, runs = expand_ranges(stops.searchsorted(offsets, "right"), starts.searchsorted(offsets + height))
     new_rows = _count_rows_above(height, top, bottom, size[0])
     old_offsets, new_offsets = offsets[columns], columns * size[0]
     starts = new_rows.take(starts[runs] - old_offsets, mode="clip") + new_offsets
@@ -150,7 +150,7 @@ def _fill_between(edges: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return (np.arange(len(edges) + 1) % 2 == 1).repeat(bounds[1:] - bounds[:-1]).reshape(shape)
 
 
-def _expand_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def expand_ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return, for every number in each of the ranges, the index of its range and the number itself."""
     lengths = stops - starts
     owners = np.arange(len(lengths)).repeat(lengths)

@@ -10,6 +10,7 @@ import numpy as np
 
 from curation.formats.images import MAX_PIXELS
 from scenebox.errors import InvalidInput
+from scenebox.geometry import Annotation
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MAX_COORDINATE = 1e12
@@ -114,6 +115,24 @@ def mask_bounding_box(runs: dict[str, list[int]]) -> list[float]:
     top, bottom = (0, height - 1) if wraps else ((first % height).min(), (last % height).max())
     left, right = first[0] // height, last[-1] // height
     return [float(left), float(top), float(right - left + 1), float(bottom - top + 1)]
+
+
+def get_area(annotation: Annotation) -> float:
+    """Return the area that an imported file stated, or else that of the most exact shape."""
+    stated = annotation["attributes"].get("area")
+    if type(stated) in (int, float):
+        return stated
+    if "mask" in annotation:
+        return sum(annotation["mask"]["counts"][1::2])
+    if "polygons" in annotation:
+        return sum(map(_get_outline_area, annotation["polygons"]))
+    return annotation["bbox"][2] * annotation["bbox"][3]
+
+
+def _get_outline_area(outline: Points) -> float:
+    """Compute the area by the shoelace formula."""
+    edges = zip(outline, outline[1:] + outline[:1], strict=True)
+    return abs(sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in edges)) / 2
 
 
 def _decompress_runs(text: str) -> list[int]:

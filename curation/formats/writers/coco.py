@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from curation.formats.shapes import get_area
 from curation.formats.writers.base import Export, Sample, get_user_attributes
 from scenebox import jsontext
 from scenebox.geometry import Annotation
@@ -62,7 +63,7 @@ def _build_annotations(export: Export, category_ids: dict[str, int]) -> Iterator
                 "image_id": _get_image_id(sample),
                 "category_id": category_ids[annotation["label"]],
                 "bbox": annotation["bbox"],
-                "area": _get_area(annotation),
+                "area": get_area(annotation),
                 "iscrowd": int(attributes.pop("iscrowd", 0) in (1, "1")),
                 "segmentation": _build_segmentation(export, sample, annotation),
             }
@@ -85,21 +86,3 @@ def _build_segmentation(export: Export, sample: Sample, annotation: Annotation) 
     if any(len(outline) < 3 for outline in outlines):
         export.report_loss(sample, "COCO cannot hold an outline of fewer than three points, which is left out.")
     return [[value for point in outline for value in point] for outline in outlines if len(outline) >= 3]
-
-
-def _get_area(annotation: Annotation) -> float:
-    """Return the area that an imported file stated, or else that of the most exact shape."""
-    stated = annotation["attributes"].get("area")
-    if type(stated) in (int, float):
-        return stated
-    if "mask" in annotation:
-        return sum(annotation["mask"]["counts"][1::2])
-    if "polygons" in annotation:
-        return sum(map(_get_outline_area, annotation["polygons"]))
-    return annotation["bbox"][2] * annotation["bbox"][3]
-
-
-def _get_outline_area(outline: list[list[float]]) -> float:
-    """Compute the area by the shoelace formula."""
-    edges = zip(outline, outline[1:] + outline[:1], strict=True)
-    return abs(sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in edges)) / 2

@@ -1,0 +1,1 @@
+"""Evaluates predictions against labels, and finds where a model fails."""

@@ -1,0 +1,40 @@
+"""Scores predictions against labels, without Django.
+
+`evaluate` matches the two sides once and returns a `Result`, which can be stored. Every other function answers from a
+result, for all of its assets or for those whose ids it is given. Answers can be written as JSON, and a metric that is
+undefined is None.
+"""
+
+from curation.evaluation.engine.building import Image, evaluate
+from curation.evaluation.engine.class_maps import suggest_class_map
+from curation.evaluation.engine.comparison import compare
+from curation.evaluation.engine.counting import confusion, counts, curves, error_types, pixel_assets
+from curation.evaluation.engine.label_quality import LABEL_ERROR_KINDS, label_errors
+from curation.evaluation.engine.result import ERRORS, HEADLINE, OUTCOMES, TASKS, Result, outcomes
+from curation.evaluation.engine.scoring import metrics, per_class, summarize
+from curation.evaluation.engine.slices import by, weak_slices
+
+__all__ = [
+    "ERRORS",
+    "HEADLINE",
+    "LABEL_ERROR_KINDS",
+    "OUTCOMES",
+    "TASKS",
+    "Image",
+    "Result",
+    "by",
+    "compare",
+    "confusion",
+    "counts",
+    "curves",
+    "error_types",
+    "evaluate",
+    "label_errors",
+    "metrics",
+    "outcomes",
+    "per_class",
+    "pixel_assets",
+    "suggest_class_map",
+    "summarize",
+    "weak_slices",
+]
