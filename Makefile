@@ -39,6 +39,7 @@ DOWNLOAD := HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c 'import sys, huggingface
 
 models: small-model
 	$(DOWNLOAD) google/siglip-base-patch16-224 $(MODEL_FILES) $(TOKENIZER_FILES)
+	$(DOWNLOAD) facebook/detr-resnet-50 $(MODEL_FILES)
 
 small-model: .venv/installed
 	$(DOWNLOAD) facebook/dinov2-small $(MODEL_FILES)

@@ -101,6 +101,7 @@ INSTALLED_APPS = [
     "curation.splits",
     "curation.versions",
     "streaming.apps.StreamingConfig",
+    "curation.runs",
     "curation.browse",
     "curation.dashboards",
     "curation.trash",

@@ -1,6 +1,7 @@
 """The kinds of label source. Predictions, which include a labeling round's own results, are hidden until asked for."""
 
 from django.db import transaction
+from django.dispatch import Signal
 
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
@@ -11,6 +12,9 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, NotFound, name_some
 
 LABELS, PREDICTIONS = LabelSource.Kind.values
+
+run_named = Signal()
+"""This is sent inside a write of predictions, with the `project` and the `name` of the run that they come from."""
 
 
 def get_prediction_sources(project: Project) -> frozenset[str]:
@@ -52,6 +56,8 @@ def check_kind(project: Project, name: str, kind: str) -> None:
 def claim_label_source(project: Project, name: str, kind: str, run: str = "") -> None:
     """Prepare a source for a write of this kind, after the checks of `check_kind`."""
     check_kind(project, name, kind)
+    if run:
+        run_named.send(None, project=project, name=run)
     project.label_sources.update_or_create(name=name, defaults={"kind": kind, "run": run} if run else {"kind": kind})
 
 

@@ -2,9 +2,10 @@
 
 from django import template
 from django.templatetags.static import static
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 
 from curation.core.formatting import format_compact, format_count, format_duration
+from curation.core.sections import SECTIONS
 
 register = template.Library()
 register.filter("compact", format_compact)
@@ -18,3 +19,11 @@ def icon(name: str) -> str:
     return format_html(
         '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("scenebox/icons.svg"), name
     )
+
+
+@register.simple_tag(takes_context=True)
+def sections(context: template.Context, page: str) -> str:
+    """Render the sections that other apps have registered for this kind of page."""
+    assert context.template
+    templates = map(context.template.engine.get_template, SECTIONS[page])
+    return format_html_join("", "{}", ([each.render(context)] for each in templates))

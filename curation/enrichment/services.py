@@ -63,7 +63,7 @@ def start_embedding(project: Project, caller: Caller, model: str, query: str = "
 
     A model's first use in a project needs an administrator, since workers then download it or read its folder.
     """
-    model = _normalize_model_name(model)
+    model = normalize_model_name(model)
     if not project.spaces.filter(model=model).exists():
         caller.require(Access.ADMINISTER, project)
     count_assets(project, query)  # This refuses a faulty query.
@@ -74,7 +74,7 @@ def start_embedding(project: Project, caller: Caller, model: str, query: str = "
     return start_job(EMBED, project, caller.user, f"Compute the embeddings “{name}”", params)
 
 
-def _normalize_model_name(model: str) -> str:
+def normalize_model_name(model: str) -> str:
     model = model.strip().removeprefix("https://huggingface.co/").rstrip("/")
     is_folder = os.path.isabs(model) and storable_text(model) == model and len(model) <= _MAX_MODEL_PATH_CHARACTERS
     if not is_folder and not _HUB_MODEL_NAME.fullmatch(model):

@@ -10,12 +10,14 @@ from curation.core.api import ApiView
 from curation.history.undo import start_undo
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.lookup import find_deleted_set, find_version
-from curation.sets.serializers import MemberSelectionSerializer, SetSerializer, VersionReferenceSerializer
+from curation.sets.serializers import MemberSelectionSerializer, SetSerializer
 from curation.sets.services import restore_set
 from curation.trash import label_sources
 from curation.trash.assets import get_trashed_assets, resolve_ids_to_move, start_move
 from curation.trash.projects import delete_project
 from curation.trash.serializers import (
+    DeleteVersionSerializer,
+    ForceSerializer,
     LabelSourceNameSerializer,
     RestoreAssetsSerializer,
     SourceUriSerializer,
@@ -95,11 +97,12 @@ class DeleteVersion(ApiView):
     access = {"post": Access.ADMINISTER}
     audit_actions = {"post": "Delete a version"}
 
-    @extend_schema(request=VersionReferenceSerializer, responses={202: JobSerializer})
+    @extend_schema(request=DeleteVersionSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Delete a version for good, with the shards that no other version needs. This needs an administrator."""
-        version = find_version(self.project, self.body(VersionReferenceSerializer)["version"])
-        return job_started(start_version_deletion(version, self.caller.user))
+        body = self.body(DeleteVersionSerializer)
+        version = find_version(self.project, body["version"])
+        return job_started(start_version_deletion(version, self.caller.user, body["force"]))
 
 
 class DeleteSource(ApiView):
@@ -130,10 +133,12 @@ class ProjectDetail(ApiView):
     access = {"delete": Access.ADMINISTER}
     audit_actions = {"delete": "Delete a project"}
 
-    @extend_schema(responses={204: None})
+    @extend_schema(parameters=[ForceSerializer], responses={204: None})
     def delete(self, request: Request, project: str) -> Response:
         """Delete a project for good. A large one is gone at once too, and workers then free its space."""
-        delete_project(self.project, _SECONDS_FOR_REMOVAL)
+        options = ForceSerializer(data=request.query_params.dict())
+        options.is_valid(raise_exception=True)
+        delete_project(self.project, _SECONDS_FOR_REMOVAL, options.validated_data["force"])
         # The audit log's entry outlives the project, so it holds the name and does not refer to the row.
         del self.project
         self.kwargs["name"] = project

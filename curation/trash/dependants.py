@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.urls import reverse
 
 from curation import storage
@@ -23,6 +23,8 @@ from curation.labeling.models import OPEN, Item, LabelSchema, Round
 from curation.query.language import tree
 from curation.query.language.parser import parse_query
 from curation.query.services import matching_ids
+from curation.runs.models import Run
+from curation.runs.services import get_users_of
 from curation.sets.lookup import is_version_reference, make_slug, members_query
 from curation.sets.members import count_in_snapshots
 from curation.sets.models import AssetSet, Version
@@ -79,6 +81,10 @@ class _Finder:
     def add_open_rounds(self, consequence: str, condition: Q) -> None:
         rounds = self.project.rounds.filter(condition, state__in=Round.UNDER_WAY).order_by("number")
         self.add("Open rounds", consequence, (self.link(round_, "round", round_.number) for round_ in rounds))
+
+    def add_runs(self, consequence: str, runs: QuerySet[Run]) -> None:
+        own = runs.filter(project=self.project).order_by("-pk")
+        self.add("Runs", consequence, (self.link(run, "run", run.pk) for run in own))
 
     def add_schedules(self, consequence: str, schedules: Iterable[Schedule]) -> None:
         self.add("Schedules", consequence, (self.link(schedule, "data") for schedule in schedules))
@@ -170,6 +176,7 @@ def find_version_dependants(version: Version) -> list[Dependants]:
         name, _, number = reference.rpartition("@")
         return is_version_reference(reference) and int(number[1:]) == version.number and names_set(name)
 
+    finder.add_runs("They keep only its name, and can no longer be repeated or checked.", get_users_of(version))
     finder.add_sets("Live sets", "They stop working.", finder.find_live_sets(_is_in_set(is_named)))
     finder.add_dashboards("They stop working.", finder.find_dashboards(is_named))
     finder.add_versions("They are equal to it, so its shards stay.", Q(snapshot=version.snapshot) & ~Q(pk=version.pk))
@@ -208,6 +215,7 @@ def find_project_dependants(project: Project) -> list[Dependants]:
     finder.add_versions("They go too, and training that streams them fails.", Q())
     finder.add_dashboards(gone, project.dashboards.order_by("name"))
     finder.add_splits(gone, Q())
+    finder.add_runs(gone, project.runs.all())
     finder.add_open_rounds("The vendor keeps their tasks. Cancel them first to withdraw those.", Q())
     finder.add_schedules("They end.", project.schedules.order_by("folder"))
     if frames := project.sources.filter(uri=get_frames_folder(project)).first():

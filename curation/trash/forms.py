@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 
 from curation.core.forms import ApiField, PageForm
-from curation.trash.serializers import LabelSourceNameSerializer
+from curation.trash.serializers import ForceSerializer, LabelSourceNameSerializer
 
 
 class LabelSourceForm(PageForm):
@@ -16,7 +16,11 @@ class SchemaForm(PageForm):
     schema = forms.CharField(strip=False)
 
 
-class ProjectNameForm(PageForm):
+class ForceForm(PageForm):
+    force = ApiField(ForceSerializer, "force")
+
+
+class ProjectNameForm(ForceForm):
     """Confirms the deletion of a project by its typed name."""
 
     name = forms.CharField()

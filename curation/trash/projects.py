@@ -20,6 +20,7 @@ from curation.jobs.services import cancel_active_jobs
 from curation.labeling.models import Round
 from curation.query.columnar.files import get_project_folder
 from curation.query.columnar.versions import remove_snapshot_files
+from curation.runs.services import refuse_if_project_is_used
 from curation.storage import Entry
 
 _ASSETS_PER_BATCH = 5_000
@@ -29,8 +30,13 @@ _SECONDS_PER_SWEEP = 1.0
 
 
 @transaction.atomic
-def delete_project(project: Project, seconds: float = 0) -> None:
-    """Hide a project from everyone, free its name and stop its work. Then spend up to `seconds` on removing it."""
+def delete_project(project: Project, seconds: float = 0, force: bool = False) -> None:
+    """Hide a project from everyone, free its name and stop its work. Then spend up to `seconds` on removing it.
+
+    A project whose versions were used by another's runs is refused without `force`.
+    """
+    if not force:
+        refuse_if_project_is_used(project)
     # No project can be given a name that starts with a parenthesis.
     Project.objects.filter(pk=project.pk).update(name=f"(deleted project {project.pk})", deleted_at=Now())
     project.schedules.all().delete()

@@ -3,6 +3,7 @@
 from rest_framework import serializers
 
 from curation.assets.models import Asset
+from curation.sets.serializers import VersionReferenceSerializer
 from scenebox.constants import MAX_IDS_PER_REQUEST
 
 
@@ -17,6 +18,14 @@ class TrashedAssetSerializer(serializers.ModelSerializer):
     class Meta:
         model = Asset
         fields = ["id", "uri", "deleted_at"]
+
+
+class ForceSerializer(serializers.Serializer):
+    force = serializers.BooleanField(default=False, help_text="Delete versions even if runs used them.")
+
+
+class DeleteVersionSerializer(VersionReferenceSerializer, ForceSerializer):
+    pass
 
 
 class LabelSourceNameSerializer(serializers.Serializer):

@@ -10,6 +10,7 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.columnar.versions import remove_snapshot_files
+from curation.runs.services import refuse_if_version_is_used
 from curation.sets.lookup import find_used_snapshot_files
 from curation.sets.models import Snapshot, Version, get_snapshot_key
 from curation.trash import purge
@@ -18,8 +19,11 @@ from streaming.eviction import SHARDS_PER_CHUNK, count_shared_shards, delete_sha
 from streaming.models import Pack, PackedShard, PackFile
 
 
-def start_version_deletion(version: Version, user: User | None) -> Job:
-    params, key = {"deleted_version": version.pk}, f"delete_version:{version.pk}"
+def start_version_deletion(version: Version, user: User | None, force: bool = False) -> Job:
+    """Start the job. A version that a run used is refused without `force`."""
+    if not force:
+        refuse_if_version_is_used(version)
+    params, key = {"deleted_version": version.pk, "force": force}, f"delete_version:{version.pk}:{force}"
     return start_job(DELETE_VERSION, version.project, user, f"Delete {version}", params, key)
 
 
@@ -34,6 +38,8 @@ def delete_version_rows(lease: Lease) -> None:
         # The set is locked as it is for a commit, which therefore sees the version's number in one of the two tables.
         if (version := versions.select_for_update(of=["asset_set"], no_key=True).first()) is None:
             return
+        if not lease.params.get("force"):
+            refuse_if_version_is_used(version)  # A run may have begun while the job was queued.
         project.deleted_versions.create(set_slug=version.asset_set.slug, number=version.number)
         version.delete()
         if not version.snapshot.versions.exists():

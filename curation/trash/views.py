@@ -21,11 +21,12 @@ from curation.history.undo import start_undo
 from curation.jobs.models import Job
 from curation.labeling import services as labeling
 from curation.query.services import count_assets, matching_ids
+from curation.runs.services import get_outside_users_of, get_users_of
 from curation.sets.lookup import find_set, find_version
 from curation.sets.services import restore_set
 from curation.trash import dependants, label_sources, projects
 from curation.trash.assets import ASSETS_PER_CHUNK, describe_move, move_assets, start_move
-from curation.trash.forms import LabelSourceForm, ProjectNameForm, SchemaForm
+from curation.trash.forms import ForceForm, LabelSourceForm, ProjectNameForm, SchemaForm
 from curation.trash.purge import find_holders
 from curation.trash.services import get_trash, start_emptying
 from curation.trash.sources import fetch_asset_ids, start_source_deletion
@@ -163,13 +164,14 @@ def restore_schema(request: ProjectRequest, deletion_id: int) -> HttpResponse:
 @project_page(Access.ADMINISTER, "GET")
 def version_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
     version = find_version(request.project, set_id)
-    found = dependants.find_version_dependants(version)
-    return request.render("trash/_delete_version.html", version=version, dependants=found)
+    found, run_count = dependants.find_version_dependants(version), get_users_of(version).count()
+    return request.render("trash/_delete_version.html", version=version, dependants=found, run_count=run_count)
 
 
 @project_page(Access.ADMINISTER)
 def delete_version(request: ProjectRequest, set_id: str) -> HttpResponse:
-    return _show_job(request, start_version_deletion(find_version(request.project, set_id), request.caller.user))
+    version, force = find_version(request.project, set_id), request.validate(ForceForm)["force"]
+    return _show_job(request, start_version_deletion(version, request.caller.user, force))
 
 
 @project_page(Access.ADMINISTER, "GET")
@@ -189,14 +191,15 @@ def delete_source(request: ProjectRequest, source_id: int) -> HttpResponse:
 @project_page(Access.ADMINISTER, "GET")
 def project_dialog(request: ProjectRequest) -> HttpResponse:
     found = dependants.find_project_dependants(request.project)
-    return request.render("trash/_delete_project.html", count=count_assets(request.project, ""), dependants=found)
+    counts = {"count": count_assets(request.project, ""), "run_count": get_outside_users_of(request.project).count()}
+    return request.render("trash/_delete_project.html", dependants=found, **counts)
 
 
 @project_page(Access.ADMINISTER)
 def delete_project(request: ProjectRequest) -> HttpResponse:
-    name = request.validate(ProjectNameForm, expected=request.project.name)["name"]
-    projects.delete_project(request.project)
-    messages.success(request.http, f"Deleted the project “{name}”.")
+    data = request.validate(ProjectNameForm, expected=request.project.name)
+    projects.delete_project(request.project, force=data["force"])
+    messages.success(request.http, f"Deleted the project “{data['name']}”.")
     return HttpResponseClientRedirect(reverse("home")) if request.is_htmx else redirect("home")
 
 

@@ -7,6 +7,7 @@ from scenebox.clients.assets import AssetManager
 from scenebox.clients.engine import SceneEngineClient
 from scenebox.clients.jobs import Report
 from scenebox.clients.labeling import LabelingRound
+from scenebox.clients.runs import Run
 from scenebox.clients.splits import LeakReport, Split
 from scenebox.clients.versions import Verification, VersionDiff
 
@@ -15,6 +16,7 @@ __all__ = [
     "LabelingRound",
     "LeakReport",
     "Report",
+    "Run",
     "SceneEngineClient",
     "Split",
     "Verification",

@@ -11,6 +11,7 @@ from scenebox.clients.history import HistoryCalls
 from scenebox.clients.indexing import IndexingCalls
 from scenebox.clients.labeling import LabelingCalls
 from scenebox.clients.query import QueryCalls
+from scenebox.clients.runs import RunCalls
 from scenebox.clients.sets import SetCalls
 from scenebox.clients.splits import SplitCalls
 from scenebox.clients.streaming import StreamingCalls
@@ -33,6 +34,7 @@ class SceneEngineClient(
     LabelingCalls,
     ExportCalls,
     StreamingCalls,
+    RunCalls,
     TrashCalls,
 ):
     """A client for one project on a SceneBox server.

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
+from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError, SceneBoxWarning
@@ -165,13 +166,11 @@ class IndexingCalls:
         Args:
             label_source: A source of the kind `"predictions"`, or a new name. One of the kind `"labels"` is refused.
             predictions: The annotations for each asset id. An empty list says that the model found nothing.
-            run: The run that made them, or its name. It is kept with the source.
+            run: The run that made them, or its name. It is kept with the source, and started if need be.
         """
         if not isinstance(predictions, Mapping):
             raise InvalidInput("add_predictions takes a dict that has a list of annotations for each asset id.")
-        run_name = run.get("name") if isinstance(run, Mapping) else getattr(run, "name", run)
-        if run is not None and not isinstance(run_name, str):
-            raise InvalidInput(f"run must be a name, or an object that has one, and is {run!r}.")
+        run_name = get_run_name(run)
         start = b'{"label_source":%b,"run":%b,"predictions":{' % (encode_json(label_source), encode_json(run_name))
         counts: Counter[str] = Counter()
         problems: list[dict[str, str]] = []

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from scenebox.clients.jobs import run_job, wait_for_job
+from scenebox.clients.runs import Run
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
 from scenebox.clients.transport import Transport
 from scenebox.constants import DEFAULT_QUALITY
@@ -136,6 +137,10 @@ class ManifestRenewal:
 
     def with_options(self, **options: Any) -> "ManifestRenewal":
         return dataclasses.replace(self, options=self.options | options)
+
+    def open_run(self, name: str) -> Run:
+        """Return the run of this name in the version's project. Its first record starts it."""
+        return Run(self.transport, name)
 
     def sign_urls(self, names: Sequence[str]) -> dict[str, str]:
         with closing(self.transport.with_timeout(_RENEWAL_TIMEOUT_SECONDS)) as transport:

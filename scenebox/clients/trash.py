@@ -8,6 +8,7 @@ from typing import Any
 
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, fetch_report, run_job, run_job_for_report
+from scenebox.clients.runs import wait_for_records
 from scenebox.clients.transport import Transport, as_list, quote_segment
 from scenebox.errors import name_some
 
@@ -81,20 +82,30 @@ class TrashCalls:
         """Bring a label source back. Labels that were written under its name since stay, and are the `problems`."""
         return run_job_for_report(self._transport, "restore-label-source/", {"name": name})
 
-    def delete_version(self, version: str) -> None:
+    def delete_version(self, version: str, force: bool = False) -> None:
         """Delete a version such as `"train@v3"` for good. This needs an administrator.
 
         The shards that no other version needs go too. Its number is never used again.
+
+        Raises:
+            Conflict: A run used the version, and `force` is not set.
         """
-        run_job(self._transport, "delete-version/", {"version": version})
+        wait_for_records(self._transport)
+        run_job(self._transport, "delete-version/", {"version": version, "force": force})
 
     def delete_source(self, source: str | os.PathLike[str]) -> PurgeReport:
         """Delete a source, given as its folder or prefix, and its assets for good. This needs an administrator."""
         return self._run_purge("delete-source/", {"source": source_uri(source)})
 
-    def delete_project(self, name: str) -> None:
-        """Delete a project for good, with all its labels, versions and history. This needs an administrator."""
-        self._transport.call("DELETE", f"/projects/{quote_segment(name)}/", repeatable=False)
+    def delete_project(self, name: str, force: bool = False) -> None:
+        """Delete a project for good, with all its labels, versions, runs and history. This needs an administrator.
+
+        Raises:
+            Conflict: A run of another project used one of its versions, and `force` is not set.
+        """
+        wait_for_records(self._transport)
+        path = f"/projects/{quote_segment(name)}/{'?force=true' if force else ''}"
+        self._transport.call("DELETE", path, repeatable=False)
 
     def empty_trash(self) -> PurgeReport:
         """Remove what is in the trash for good, with its history, previews and vectors. This needs an administrator.

@@ -3,6 +3,7 @@
 Start with `streamable.StreamableSet`. From there, a batch is made by these modules:
 
 - `stream` runs epoch after epoch for one rank. `state` saves its position, and `distributed` finds the rank.
+- `lineage` tells the loader's run, if it has one, which data it streams.
 - `sources` says which samples the stream has. `order` and `sampling` say which the rank gets, and in which order.
 - `epoch` hands windows and batches to `workers`, which are threads or processes, and takes the batches back in order.
 - `prefetch` fetches windows ahead of need, and `readers` turns them into requests, which run on `threads`.

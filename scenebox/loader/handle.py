@@ -103,6 +103,11 @@ class ManifestHandle:
         return self._renewal is not None
 
     @property
+    def server(self) -> Callable[[], str] | None:
+        """Return the way to the server, if there is one."""
+        return self._renewal
+
+    @property
     def any_url(self) -> str:
         """Return a URL of the store, or "" for a version that has no files."""
         with self._lock:

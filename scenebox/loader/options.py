@@ -49,6 +49,7 @@ class StreamOptions:
             `"keypoints"` or `"semantic"`.
         augment: A function from `(image, target)` at the stored size to the same two, such as a pipeline of
             `torchvision.transforms.v2`. It runs first. Without a `target`, it gets the annotations.
+        run: What `start_run` returned, or a run's name. The run records which data the loader streams.
     """
 
     shuffle: bool = False
@@ -70,6 +71,7 @@ class StreamOptions:
     point_fields: Sequence[str] | None = None
     target: str | None = None
     augment: Callable[[Any, Any], tuple[Any, Any]] | None = None
+    run: Any = None
 
     def __post_init__(self) -> None:
         self.shuffle = bool(self.shuffle)

@@ -157,6 +157,9 @@ class Source(ABC):
 class VersionSource(Source):
     """The samples of one version, or of a filter of it, each once."""
 
+    filters: tuple[str, ...] = ()
+    """These queries chose the samples. A stream that was read from a file no longer knows them."""
+
     def __init__(self, handle: ManifestHandle, class_view: Any = None, unit: str = "asset") -> None:
         check_unit(unit)
         manifest = handle.manifest
@@ -237,7 +240,9 @@ class VersionSource(Source):
 
     def filter(self, query: str) -> "VersionSource":
         columns = [LABEL_COLUMN] if self.unit == "object" else []
-        return VersionSource(self.handle.derive("filter()", query, columns), self.class_view, self.unit)
+        filtered = VersionSource(self.handle.derive("filter()", query, columns), self.class_view, self.unit)
+        filtered.filters = (*self.filters, query)
+        return filtered
 
     def with_column(self, name: str, purpose: str) -> "VersionSource":
         handle = _add_column(self.handle, name, purpose)

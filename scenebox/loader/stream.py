@@ -10,6 +10,7 @@ from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import RankConsistency, get_rank_and_world_size
 from scenebox.loader.epoch import EpochPlan, EpochRunner, WorkerKeeper
+from scenebox.loader.lineage import Lineage
 from scenebox.loader.options import ExecutionOptions, check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, count_positions
 from scenebox.loader.sources import Source
@@ -31,6 +32,8 @@ class BatchStream:
         self.stats = LoaderStats()
         self._consistency = RankConsistency(options)
         self._worker_keeper = WorkerKeeper()
+        self._lineage = Lineage(source, options)
+        self._lineage.record(self.state.shuffle_config)
 
     def __len__(self) -> int:
         """Return the steps of a whole epoch, even after `load_state_dict`, as trainers restore their own step count."""
@@ -63,6 +66,7 @@ class BatchStream:
         """
         rank, world_size = get_rank_and_world_size(self.builder.options)
         self.check_ranks_agree()
+        self._lineage.record(self.state.shuffle_config)
         start = self.state.next_start
         partition = self.partition(world_size, start.remaining)
         plan = EpochPlan(

@@ -11,6 +11,7 @@ from scenebox.errors import IntegrityError, InvalidInput, NotFound
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.handle import ManifestHandle
+from scenebox.loader.lineage import describe_loader, find_run
 from scenebox.loader.options import OBJECT_TARGETS, ExecutionOptions, StreamOptions, check_int
 from scenebox.loader.random_access import RandomAccess
 from scenebox.loader.saved_streams import decode_stream, encode_stream
@@ -162,14 +163,17 @@ class StreamableSet:
             raise NotFound(f"The shards of {self.version} have been evicted. Get the set again.")
         return [url for url in urls if url]
 
-    def webdataset(self, **options: Any) -> "WebDataset":
+    def webdataset(self, *, run: Any = None, **options: Any) -> "WebDataset":
         """Return a `WebDataset` of undecoded samples. `options` are that class's arguments.
 
-        Its bytes are verified and its URLs are renewed, as those of the other loaders are.
+        Its bytes are verified and its URLs are renewed, as those of the other loaders are. `run` records it.
         """
         from scenebox.loader.webdataset import open_webdataset
 
-        return open_webdataset(self._source, **options)
+        dataset = open_webdataset(self._source, **options)
+        if recorder := find_run(self._source, run):
+            recorder.record_loader(describe_loader(self._source, {"shuffle": None, "seed": options.get("seed")}))
+        return dataset
 
     def pytorch_dataloader(
         self,
@@ -254,6 +258,7 @@ class StreamableSet:
 
         options = {"channels_last": True} | options
         probe_options: dict[str, Any] = options | {"num_workers": 0, "rank": 0, "world_size": 1, "drop_last": False}
+        probe_options["run"] = None
         return tensorflow_dataset(self.batches(batch_size, **options), probe=self.batches(2, **probe_options))
 
 

@@ -21,10 +21,12 @@ def fill_project(project, folder, vendor):
     The sets "all" (versions 1 and 2), "other" and "live" exist, and "gone" is deleted. The embeddings, the label
     schema and the vendor account are each named "known", and there is an unused schema and account named "spare".
     Round 1 has a submitted item, a rejected one, and one that the vendor still has.
+    The run "known" streamed all@v2.
     """
     administrator = _Administrator(project)
     ids = _add_assets(administrator, folder)
     _add_sets(administrator, ids)
+    ids |= _add_run(administrator, project)
     _add_round(administrator, vendor, ids)
     ids |= _add_dashboard(administrator, project)
     ids |= _fill_trash(administrator, project, folder)
@@ -88,6 +90,15 @@ def _add_sets(administrator, ids):
         administrator.api.patch(f"{API}/assets/{ids['image']}/metadata/", change, content_type="application/json")
         administrator.post("sets/all/versions/")
     administrator.post("streamable-sets/", {"set_id": "all@v2"})
+
+
+def _add_run(administrator, project):
+    snapshot = project.versions.get(asset_set__slug="all", number=2).snapshot.digest
+    inputs = [{"project": "local", "version": "all@v2", "snapshot": snapshot, "samples": 3}]
+    record = {"run": "known", "inputs": inputs, "stream": {"version": 0}, "samples": 3, "options": {"shuffle": True}}
+    run = administrator.post("run-loaders/", record)["id"]
+    loader = project.runs.get().loaders.get()
+    return {"run": run, "loader": loader.pk, "loader_input": loader.inputs.get().pk, "snapshot": snapshot}
 
 
 def _add_round(administrator, vendor, ids):

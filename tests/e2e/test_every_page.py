@@ -58,7 +58,8 @@ def markup_project(server, tmp_path_factory):
     sec.add_embeddings(ids, [[1, n] for n in range(len(ids))])
     sec.get_streamable_set(sec.commit_set(set_id, message=MARKUP, label_sources=[MARKUP]))
     sec.get_streamable_set(set_id, label_sources=[MARKUP]).shard_urls()
-    sec.get_streamable_set(set_id, label_sources=[MARKUP]).filter(f"exists(`{MARKUP}`) and n < 5")
+    filtered = sec.get_streamable_set(set_id, label_sources=[MARKUP]).filter(f"exists(`{MARKUP}`) and n < 5")
+    filtered.balanced(f"`{MARKUP}`").batches(run=sec.start_run(MARKUP, url=f"https://{MARKUP}"))
     sec.embedding_map()
     split = sec.split_set(set_id, {MARKUP[:40]: 0.5, "b": 0.5}, stratify_by="label", label_source=MARKUP)
     sec.leak_report(*split.values(), group_by=f"`{MARKUP}`")
@@ -97,6 +98,9 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         f"jobs/{index_job}/",
         f"jobs/{preview_job}/",
     ):
+        visit(page, sec, path)
+        yield path, True
+    for path in ("runs/", f"runs/?name={quote(MARKUP)}"):
         visit(page, sec, path)
         yield path, True
     visit(page, sec, "storage/")
@@ -170,7 +174,7 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     visit(page, sec)
     from_menu(page, "Select all matching")
     yield "the grid", True
-    for action in ("Add to set", "Tag", "Set a field", "Export", "Python"):
+    for action in ("Add to set", "Tag", "Set a field", "Predict", "Export", "Python"):
         button(page, action).click()
         page.get_by_role("dialog").wait_for()
         yield action, False

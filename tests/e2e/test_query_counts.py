@@ -14,6 +14,7 @@ from curation.jobs.models import Problem
 from curation.labeling.schemas import clean_schema
 from curation.labeling.services import save_schema
 from curation.query.columnar.compaction import refresh_cache
+from curation.runs.services import record_version
 from curation.sets.services import create_set
 from tests.support.queries import add_records
 
@@ -30,6 +31,7 @@ STATEMENTS = {
     "jobs/": 7,
     "jobs/{job}/": 9,
     "duplicates/": 32,
+    "runs/": 9,
     "labeling/": 10,
     "labeling/1/": 11,
 }
@@ -46,6 +48,7 @@ def add_rows(project, numbers):
             for n, uri in enumerate(uris)
         ],
     )
+    administrator = User.objects.create(username="administrator", is_superuser=True)
     for number in numbers:
         user = User.objects.create(username=f"user {number}")
         create_set(project, user, f"set {number}", "", live=number % 2 == 1)
@@ -54,9 +57,10 @@ def add_rows(project, numbers):
         snapshot = project.snapshots.create(digest=str(number), **totals)
         snapshot.packs.create(index_size=1, size=1, shard_count=1)
         version = {"label_sources": [], "classes": [], "checked_revision": 0, "created_by": user}
-        project.versions.create(
+        committed = project.versions.create(
             asset_set=project.sets.get(slug="set-0"), number=number + 1, snapshot=snapshot, **version
         )
+        record_version(project.runs.create(name=str(number), created_by=user), administrator, committed)
         params = {"source": project.sources.first().pk, "root": "/data", "prefix": ""}
         project.jobs.create(kind="index", title="Index", params=params, created_by=user)
         Problem.objects.create(job=project.jobs.earliest("pk"), path="a", reason="b")
