@@ -36,6 +36,11 @@ def encode_mask(pixels: np.ndarray) -> RunLengths:
     return {"size": list(pixels.shape), "counts": counts.tolist()}
 
 
+def is_crowd(annotation: Annotation) -> bool:
+    """Return whether the annotation stands for a group of objects, as COCO's attribute `iscrowd` says."""
+    return annotation["attributes"].get("iscrowd") in (1, "1")
+
+
 def get_crop_box(annotation: Annotation, asset: dict[str, Any]) -> Box | None:
     """Return the left, top, right and bottom of the image's pixels that the annotation's box touches, if any."""
     if asset["type"] != "image" or "bbox" not in annotation:

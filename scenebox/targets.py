@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from scenebox.errors import InvalidInput
-from scenebox.geometry import Annotation
+from scenebox.geometry import Annotation, is_crowd
 
 UNLABELLED = 255
 """With `target="semantic"`, a pixel that no shape covers has this value. Give it to the loss as `ignore_index`."""
@@ -29,11 +29,6 @@ def class_index(annotations: list[Annotation], default: int | None = None) -> in
     if default is None:
         raise InvalidInput(f"A class index needs exactly one label, and this asset has {sorted(indexes) or 'none'}.")
     return default
-
-
-def is_crowd(annotation: Annotation) -> bool:
-    """Return whether the annotation stands for a group of objects, as COCO's attribute `iscrowd` says."""
-    return annotation["attributes"].get("iscrowd") in (1, "1")
 
 
 def detection_target(annotations: list[Annotation], label_offset: int = 0) -> dict[str, Any]:

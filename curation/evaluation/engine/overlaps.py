@@ -18,8 +18,7 @@ from curation.evaluation.engine.result import NONE, Reason
 from curation.formats.images import MAX_PIXELS
 from curation.formats.shapes import bounding_box, get_area, parse_mask
 from scenebox.errors import InvalidInput
-from scenebox.geometry import Annotation, Size, expand_ranges
-from scenebox.targets import is_crowd
+from scenebox.geometry import Annotation, Size, expand_ranges, is_crowd
 
 COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 DEFAULT_SIGMA = 0.067

@@ -129,7 +129,7 @@ def _score_objects(result: Result, groups: Groups) -> Scores:
     has_labels = np.append(cells, NONE)[prediction_cells] == keys
     predictions, prediction_cells = predictions[has_labels], prediction_cells[has_labels]
 
-    found = {}
+    found: dict[str, np.ndarray] = {}
     all_hits, all_ignored = objects.hits[predictions].T, objects.ignored[predictions].T
     for column, size in enumerate(get_sizes(result.task)):
         label_counts = np.bincount(label_cells[objects.ignored[labels, column] == 0], minlength=len(cells))
@@ -200,7 +200,7 @@ class _Tallies(NamedTuple):
     right: np.ndarray
 
     @classmethod
-    def count(
+    def add_up(
         cls, class_count: int, owners: np.ndarray, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray
     ) -> "_Tallies":
         sides = [(actual, actual != NONE), (predicted, predicted != NONE), (actual, actual == predicted)]
@@ -218,7 +218,7 @@ class _Tallies(NamedTuple):
 
 def _score_pixels(result: Result, groups: Groups) -> Scores:
     rows, owners = groups.expand(result.pixels[:, 0].searchsorted(np.arange(len(result.asset_ids) + 1)))
-    cells = _Tallies.count(len(result.classes), owners, *result.pixels[rows, 1:].T)
+    cells = _Tallies.add_up(len(result.classes), owners, *result.pixels[rows, 1:].T)
     by_cell = {
         "IoU": divide(cells.right, cells.actual + cells.predicted - cells.right),
         "accuracy": divide(cells.right, cells.actual),
@@ -237,7 +237,7 @@ def _score_classes(result: Result, groups: Groups) -> Scores:
     rows = np.flatnonzero(result.is_scored_label)[groups.images]
     predicted = np.where(objects.other[rows] == NONE, NONE, objects.label[objects.other[rows]])
     owners = groups.groups.astype(np.int64)
-    cells = _Tallies.count(len(result.classes), owners, objects.label[rows], predicted, np.ones(len(rows)))
+    cells = _Tallies.add_up(len(result.classes), owners, objects.label[rows], predicted, np.ones(len(rows)))
     by_cell = {
         "precision": divide(cells.right, cells.predicted),
         "recall": divide(cells.right, cells.actual),
