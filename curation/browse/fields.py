@@ -14,7 +14,7 @@ from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
 from curation.query.columnar.versions import CachedSnapshot, open_version
-from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS
+from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, OUTCOME_COUNTS, OUTCOME_FIELDS
 from curation.query.versions import read_version
 from scenebox import jsontext
 
@@ -77,6 +77,13 @@ def field_choices(project: Project, search: str = "", limit: int = 100, version:
     return sorted(choices, key=lambda choice: (choice.is_built_in, choice.is_of_objects))
 
 
+def outcome_choices(search: str, for_sorting: bool) -> list[FieldChoice]:
+    """Return the further fields that a query about an evaluation has, if their names contain the text."""
+    choices = [FieldChoice(name, ("integer",)) for name in OUTCOME_COUNTS if for_sorting]
+    choices += [FieldChoice(f"object.{name}", (kind,)) for name, kind in OUTCOME_FIELDS.items()]
+    return [choice for choice in choices if search.strip().lower() in choice.name]
+
+
 def _find_fields(project: Project, scopes: list[str], search: str, limit: int, version: str) -> list[dict[str, Any]]:
     """Describe the fields of the project or a version, in the order that `field_choices` promises."""
     if version:
@@ -124,6 +131,12 @@ def default_facets(project: Project, label_sources: list[str], version: str = ""
     label = ["object.label"] if label_sources else []
     source = ["object.source"] if len(label_sources) > 1 else []
     return (*label, *user_fields, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])
+
+
+def default_outcome_facets(project: Project, version: str = "") -> tuple[str, ...]:
+    """Return the sidebar's default fields for a query about an evaluation."""
+    others = [name for name in default_facets(project, [], version) if not name.startswith("object.")]
+    return ("object.outcome", "object.error", "object.label", "object.confidence", *others)
 
 
 def flatten_metadata(

@@ -24,6 +24,12 @@ class VersionForm(PageForm):
     version = ApiField(CountRequestSerializer, "version")
 
 
+class EvaluationForm(VersionForm):
+    """Reads the evaluation whose objects are shown instead of the annotations. It is empty if there is none."""
+
+    evaluation = forms.CharField(required=False, strip=False)
+
+
 class QueryForm(VersionForm):
     q = QueryField()
 
@@ -73,7 +79,7 @@ class FacetValuesForm(QueryForm):
     limit = forms.IntegerField(required=False, initial=VALUES_SHOWN, min_value=1, max_value=MAX_VALUES_SHOWN)
 
 
-class FieldPickerForm(VersionForm):
+class FieldPickerForm(EvaluationForm):
     typed = forms.CharField(label="Search", required=False, max_length=500)
 
     def __init__(self, *arguments: Any) -> None:

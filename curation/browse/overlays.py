@@ -14,6 +14,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from PIL import Image
 
+from curation.browse.outcomes import STYLES
 from curation.formats.crops import get_frame_number
 from scenebox.geometry import Annotation, decode_mask, scale_annotation
 
@@ -52,6 +53,10 @@ class Palette:
     def __getitem__(self, label: str) -> str:
         return _COLOURS[self._indexes.get(label, zlib.crc32(label.encode())) % len(_COLOURS)]
 
+    def get_colour(self, annotation: Annotation) -> str:
+        """Return the colour of an annotation's label or, if it is an evaluation's object, of its outcome."""
+        return STYLES[annotation["outcome"]].colour if "outcome" in annotation else self[annotation["label"]]
+
 
 @dataclass
 class OverlayRenderer:
@@ -65,6 +70,8 @@ class OverlayRenderer:
     def shape(self, annotation: Annotation, size: tuple[int, int], highlight: str = "") -> SafeString:
         """Draw an annotation on an image or a video with this width and height."""
         parts = [self._outline(annotation, size)]
+        for further in annotation.get("parts", ()):
+            parts.append(self._outline(further | {"outcome": annotation["outcome"]}, size))
         if self.with_captions:
             parts.append(
                 format_html('<text x="{}" y="{}">{}</text>', *_caption_position(annotation), format_caption(annotation))
@@ -78,8 +85,8 @@ class OverlayRenderer:
 
     def group(self, annotation: Annotation, highlight: str, parts: Iterable[str]) -> SafeString:
         """Wrap an annotation's parts in the element that gives them their colour and classes."""
-        colour = self.palette[annotation["label"]]
-        classes = escape(f"shape {annotation['type']} {highlight}".strip())
+        colour = self.palette.get_colour(annotation)
+        classes = escape(f"shape {annotation['type']} {annotation.get('outcome', highlight)}".strip())
         if annotation["confidence"] is not None:
             classes += " predicted"
         attributes = shape_attributes(annotation) if self.with_captions else ""
@@ -110,7 +117,7 @@ class OverlayRenderer:
         scaled = scale_annotation({"mask": annotation["mask"]}, scale, scale) if scale < 1 else annotation
         picture = Image.fromarray(decode_mask(scaled["mask"]).astype(np.uint8))
         file = io.BytesIO()
-        picture.putpalette(bytes(3) + bytes.fromhex(self.palette[annotation["label"]][1:]))
+        picture.putpalette(bytes(3) + bytes.fromhex(self.palette.get_colour(annotation)[1:]))
         picture.save(file, "PNG", transparency=0, bits=1)
         address = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
         return f'<image width="{size[0]:d}" height="{size[1]:d}" preserveAspectRatio="none" href="{address}"/>'
@@ -126,9 +133,15 @@ def shape_attributes(annotation: Annotation) -> SafeString:
     )
 
 
+def format_label(annotation: Annotation) -> str:
+    """Return the label, after the sign of its outcome if it has one."""
+    outcome = annotation.get("outcome")
+    return f"{STYLES[outcome].sign} {annotation['label']}" if outcome else annotation["label"]
+
+
 def format_caption(annotation: Annotation) -> str:
     confidence = annotation["confidence"]
-    return annotation["label"] + ("" if confidence is None else f" {confidence:.2f}")
+    return format_label(annotation) + ("" if confidence is None else f" {confidence:.2f}")
 
 
 def cuboid_corners(annotation: Annotation) -> np.ndarray:

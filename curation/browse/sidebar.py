@@ -106,7 +106,7 @@ def build_panels(
 ) -> list[Panel]:
     """Return a panel for each named field. Panels that count under the same query share one read."""
     text = QueryText(query)
-    catalogue = get_catalogue(project, version)
+    catalogue = get_catalogue(project, version, query)
     panels = [Panel(name) for name in names]
     by_query: dict[tuple[str, Unit], list[tuple[Panel, FieldRef]]] = defaultdict(list)
     for panel in panels:
@@ -125,7 +125,7 @@ def build_panels(
     for (other_filters, unit), group in by_query.items():
         _count(project, other_filters, unit, group, limit, containing, version)
         for panel, field_ref in group:
-            if _is_label(field_ref):
+            if _is_label(field_ref) and not catalogue.outcomes:
                 panel.missing_name = "No annotations"
                 panel.chosen = replace(panel.chosen, missing=text.wants_no_objects)
                 panel.missing = count_assets(project, text.with_object_clause(NO_OBJECTS), version=version)
@@ -137,13 +137,13 @@ def edit_query(project: Project, query: str, edit: FilterEdit, version: str = ""
     text = QueryText(query)
     if edit.action == "predictions":
         return text.with_predictions(edit.value == "show")
-    field_ref = get_catalogue(project, version).get_field(edit.field_name)
+    field_ref = get_catalogue(project, version, query).get_field(edit.field_name)
     chosen = text.filter_on(field_ref)
     if edit.action == "missing" and _is_label(field_ref):
         return text.with_object_clause("" if text.wants_no_objects else NO_OBJECTS)
     if edit.action == "exclude":
         condition = Filter((_parse_literal(edit.value),)).text(field_ref)
-        return text.with_clause(f"not object({condition})" if field_ref.is_object_field else f"not {condition}")
+        return text.without_objects(condition) if field_ref.is_object_field else text.with_clause(f"not {condition}")
     if edit.action == "toggle":
         chosen = chosen.toggled(_parse_literal(edit.value))
     elif edit.action == "missing":

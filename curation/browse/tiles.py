@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -15,12 +16,21 @@ from django.utils.safestring import mark_safe
 from curation.accounts.models import Project
 from curation.assets.catalogue import class_list
 from curation.assets.services import describe_assets
-from curation.browse.overlays import OverlayRenderer, Palette, format_caption, highlight_class, without_hidden
+from curation.browse.outcomes import Tally, explain_outcome, tally_objects
+from curation.browse.overlays import (
+    OverlayRenderer,
+    Palette,
+    format_caption,
+    format_label,
+    highlight_class,
+    without_hidden,
+)
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.formats.crops import Crop, crop_around
 from curation.formats.point_clouds import get_top_view
+from curation.query.evaluations import find_outcome_objects
 from curation.query.services import Page, find_matching_objects, find_page, get_hidden_sources
 from scenebox.errors import PermissionDenied
 from scenebox.geometry import Annotation
@@ -49,6 +59,8 @@ class Tile:
     object_id: str = ""
     link: str = ""
     """The tile leads here. If it is empty, the tile opens the viewer."""
+    tallies: Sequence[Tally] = ()
+    """If it shows an evaluation's objects, these count them by outcome."""
 
     @property
     def badge(self) -> str:
@@ -79,12 +91,15 @@ def page_of_tiles(
         describe=True,
         version=view.version,
     )
-    builder = TileBuilder(request, version=view.version)
+    builder = TileBuilder(request, version=view.version, evaluation=view.evaluation)
     if view.unit == "object":
         return page, [builder.object_tile(result["metadata"]["asset"], result["annotation"]) for result in page.results]
-    picked = find_matching_objects(project, view.query, page.ids, view.version)
-    hidden = get_hidden_sources(project, view.query, view.version)
-    assets = [without_hidden(result, hidden, picked) for result in page.results]
+    if (objects := find_outcome_objects(project, view.query, page.ids)) is not None:
+        picked, assets = None, [result | {"annotations": objects[int(result["id"])]} for result in page.results]
+    else:
+        picked = find_matching_objects(project, view.query, page.ids, view.version)
+        hidden = get_hidden_sources(project, view.query, view.version)
+        assets = [without_hidden(result, hidden, picked) for result in page.results]
     return page, [builder.asset_tile(asset, picked, view.sort.removeprefix("-")) for asset in assets]
 
 
@@ -96,7 +111,10 @@ def tiles_by_id(request: ProjectRequest, ids: list[int]) -> dict[int, Tile]:
 class TileBuilder:
     """Builds the tiles of one page, which share a palette and a signer."""
 
-    def __init__(self, request: ProjectRequest, is_large: bool = False, version: str = "") -> None:
+    def __init__(
+        self, request: ProjectRequest, is_large: bool = False, version: str = "", evaluation: str = ""
+    ) -> None:
+        self._evaluation_parameter = f"&evaluation={quote(evaluation, safe='')}" if evaluation else ""
         self._detail = _LARGE_DETAIL if is_large else 1
         self._assets_url = request.url("explore") + "assets/"
         self._version_parameter = f"&version={quote(version)}" if version else ""
@@ -110,6 +128,8 @@ class TileBuilder:
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
 
         tile = Tile(facts, self._get_thumbnail_url(facts), facts["name"], _subtitle(asset, sorted_by))
+        if self._evaluation_parameter:
+            tile.tallies = tally_objects(annotations)
         if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
             asset_id = int(asset["id"])
             shown = [(highlight_class(picked, asset_id, annotation), annotation) for annotation in annotations]
@@ -124,10 +144,13 @@ class TileBuilder:
         tile = Tile(
             facts, self._get_thumbnail_url(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
         )
+        if "outcome" in annotation:
+            tile.detail = explain_outcome(annotation)
         if crop:
             # An annotation keeps its id when it is moved, so the region must be part of what browsers cache by.
             address = f"{self._assets_url}{facts['id']}/objects/{tile.object_id}/crop"
             tile.picture_url = f"{address}?v={facts['sha256'][:12]}-{quote(str(crop))}{self._version_parameter}"
+            tile.picture_url += self._evaluation_parameter
             self._draw(tile, crop, [("", annotation)])
         return tile
 
@@ -162,7 +185,7 @@ def _subtitle(asset: dict[str, Any], sorted_by: str) -> str:
         value = value.get(key) if isinstance(value, dict) else None
     if sorted_by and value is not None:
         return f"{sorted_by}: {format_value(value)}"
-    labels = Counter(annotation["label"] for annotation in asset["annotations"]).most_common(_LABELS_PER_TILE)
+    labels = Counter(map(format_label, asset["annotations"])).most_common(_LABELS_PER_TILE)
     return ", ".join(f"{label} ×{count}" if count > 1 else label for label, count in labels) or "No annotations"
 
 

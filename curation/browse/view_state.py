@@ -7,7 +7,7 @@ from curation.browse.forms import ViewForm
 from curation.core.pages import ProjectRequest
 from curation.core.snippets import TRAINING_LOOP, connect_snippet
 from curation.query.engine import Unit
-from curation.query.language.filters import shows_predictions
+from curation.query.language.filters import get_evaluation_name, shows_predictions
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class ViewState:
     @property
     def shows_predictions(self) -> bool:
         return shows_predictions(self.query)
+
+    @property
+    def evaluation(self) -> str:
+        """This is the evaluation whose objects the grid shows instead of the annotations, or else it is empty."""
+        return get_evaluation_name(self.query) or ""
 
     @classmethod
     def from_request(cls, request: ProjectRequest) -> Self:

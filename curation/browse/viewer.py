@@ -20,6 +20,7 @@ from curation.assets.previews import FrozenAsset
 from curation.assets.signed_urls import UrlSigner
 from curation.browse.fields import flatten_metadata
 from curation.browse.forms import QueryForm
+from curation.browse.outcomes import explain_outcome, list_outcome_objects, tally_objects
 from curation.browse.overlays import (
     OverlayRenderer,
     Palette,
@@ -34,10 +35,12 @@ from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.core.parsing import VALUE_KINDS
 from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view, get_view_center
-from curation.query.language.filters import shows_predictions
+from curation.query.evaluations import find_outcome_objects
+from curation.query.language.filters import get_evaluation_name, shows_predictions
 from curation.query.services import find_matching_objects
-from scenebox.errors import Conflict, QueryError, SceneBoxError
+from scenebox.errors import Conflict, NotFound, QueryError, SceneBoxError
 from scenebox.geometry import Annotation
+from scenebox.outcomes import in_evaluation
 
 BOX_FIELDS = ("x", "y", "width", "height")
 _MAX_DRAWN = 20_000
@@ -78,8 +81,15 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
 
     palette = Palette(class_list(request.project))
     query = request.validate(QueryForm)["q"]
-    picked = _picked_annotations(request.project, query, asset)
-    prediction_sources = frozenset() if isinstance(asset, FrozenAsset) else get_prediction_sources(request.project)
+    picked = None
+    prediction_sources: frozenset[str] = frozenset()
+    if (objects := _picked_outcomes(request.project, query, asset.pk)) is not None:
+        described["annotations"] = objects
+        context |= _evaluation_context(request, get_evaluation_name(query) or "", asset.pk, objects)
+    else:
+        picked = _picked_annotations(request.project, query, asset)
+        if isinstance(asset, Asset):
+            prediction_sources = get_prediction_sources(request.project)
     are_predictions_shown = shows_predictions(query)
     annotations = without_hidden(described, frozenset() if are_predictions_shown else prediction_sources, picked)[
         "annotations"
@@ -126,6 +136,20 @@ def annotation_context(request: ProjectRequest, asset: Asset | FrozenAsset, anno
     }
 
 
+def outcome_context(project: Project, evaluation: str, asset_id: int, annotation_id: str) -> dict[str, Any]:
+    """Return the context of the details of one of an evaluation's objects, which cannot be edited."""
+    for annotation in list_outcome_objects(project, evaluation, asset_id):
+        if annotation["id"] == annotation_id:
+            facts = {name: annotation[name] for name in ("confidence", "iou", "other_label")}
+            return {
+                "annotation": annotation,
+                "explanation": explain_outcome(annotation),
+                "facts": _field_table({name: value for name, value in facts.items() if value is not None}),
+                "attributes": _field_table(annotation["attributes"]),
+            }
+    raise NotFound("The evaluation has no such object.")
+
+
 def render_edited(request: ProjectRequest, asset: Asset, **context: Any) -> HttpResponse:
     """Respond to an edit with new details and shapes. The picture is left alone, so its zoom and time stay."""
     response = request.render("browse/viewer/_edited.html", **viewer_context(request, asset), **context)
@@ -141,6 +165,25 @@ def _version_context(asset: Asset | FrozenAsset) -> dict[str, Any]:
     return {"version": asset.version, "may_write": False} if isinstance(asset, FrozenAsset) else {}
 
 
+def _evaluation_context(request: ProjectRequest, name: str, asset_id: int, objects: list[Annotation]) -> dict[str, Any]:
+    only_this = f'asset.id = "{asset_id}"'
+    return {
+        "evaluation": name,
+        "tallies": tally_objects(objects),
+        "all_outcomes_url": request.url("explore", q=f"{in_evaluation(name)} and {only_this}", asset=asset_id),
+        "labels_url": request.url("explore", q=only_this, asset=asset_id),
+    }
+
+
+def _picked_outcomes(project: Project, query: str, asset_id: int) -> list[Annotation] | None:
+    """Return the objects that the grid's query matches, if it is about an evaluation and has no mistake."""
+    try:
+        objects = find_outcome_objects(project, query, [asset_id])
+    except QueryError:
+        return None
+    return None if objects is None else objects[asset_id]
+
+
 def _picked_annotations(project: Project, query: str, asset: Asset | FrozenAsset) -> set[tuple[int, str]] | None:
     """Return the annotations that the grid's query matches. A query with a mistake must not block the viewer."""
     try:
@@ -154,7 +197,8 @@ def _picked_annotations(project: Project, query: str, asset: Asset | FrozenAsset
 def _annotation_row(annotation: Annotation, palette: Palette) -> dict[str, Any]:
     return annotation | {
         "caption": format_caption(annotation),
-        "colour": palette[annotation["label"]],
+        "colour": palette.get_colour(annotation),
+        "explanation": explain_outcome(annotation) if "outcome" in annotation else "",
         "html_attributes": shape_attributes(annotation),
     }
 

@@ -21,10 +21,11 @@ from curation.assets.previews import FrozenAsset, find_playable_copy
 from curation.assets.services import find_asset
 from curation.assets.store import open_store
 from curation.browse import sidebar
-from curation.browse.fields import default_facets, field_choices
+from curation.browse.fields import default_facets, default_outcome_facets, field_choices, outcome_choices
 from curation.browse.forms import (
     MAX_SELECTED_IDS,
     CursorForm,
+    EvaluationForm,
     FacetValuesForm,
     FieldPickerForm,
     FilterEditForm,
@@ -33,6 +34,7 @@ from curation.browse.forms import (
     QueryForm,
     VersionForm,
 )
+from curation.browse.outcomes import list_outcome_objects, tally_matches
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
 from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
 from curation.browse.versions import (
@@ -43,12 +45,13 @@ from curation.browse.versions import (
     waits_for_versions,
 )
 from curation.browse.view_state import ViewState, view_snippets
-from curation.browse.viewer import annotation_context, url_signer, viewer_context
+from curation.browse.viewer import annotation_context, outcome_context, url_signer, viewer_context
 from curation.core.pages import ProjectRequest, project_page
 from curation.formats.crops import crop_around
 from curation.jobs.services import find_job
 from curation.query.completion import complete_query
 from curation.query.engine import Unit
+from curation.query.language.resolver import find_outcomes
 from curation.query.services import count_assets
 from curation.query.versions import get_catalogue
 from scenebox.errors import JobFailed, NotFound, PermissionDenied, QueryError
@@ -57,6 +60,11 @@ _FIELDS_OFFERED = 60
 _COMPLETIONS_OFFERED = 12
 _COMPLETION_CONTEXT_CHARACTERS = 10_000
 _PREVIEW_MAX_AGE = 86_400
+_OUTCOME_SORTS = {
+    "-evaluation.misses": "Most misses",
+    "-evaluation.false_alarms": "Most false alarms",
+    "-object.confidence": "Most confident",
+}
 
 
 @project_page(Access.READ)
@@ -86,7 +94,9 @@ def facets(request: ProjectRequest) -> HttpResponse:
     project = request.project
     view = _apply_sidebar_click(request, ViewState.from_request(request))
     fields = view.fields
-    if fields is None:
+    if fields is None and view.evaluation:
+        fields = default_outcome_facets(project, view.version)
+    elif fields is None:
         fields = default_facets(project, get_shown_sources(project, view.query, view.version), view.version)
     panels = sidebar.build_panels(project, view.query, fields, version=view.version)
     return request.render("browse/grid/_facets.html", panels=panels)
@@ -109,6 +119,8 @@ def field_picker(request: ProjectRequest) -> HttpResponse:
     fields = field_choices(request.project, data["typed"], _FIELDS_OFFERED, data["version"])
     template = "browse/grid/_field_list.html" if request.targets("field-list") else "browse/grid/_field_picker.html"
     is_for_sort = data["for"] == "sort"
+    if data["evaluation"]:
+        fields = outcome_choices(data["typed"], is_for_sort) + fields
     return request.render(
         template, fields=fields, search=data["typed"], is_for_sort=is_for_sort, version=data["version"]
     )
@@ -156,6 +168,9 @@ def viewer_page(request: ProjectRequest, asset_id: str) -> HttpResponse:
 @project_page(Access.READ)
 def annotation_details(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset = _find_shown_asset(request, asset_id)
+    if evaluation := request.validate(EvaluationForm)["evaluation"]:
+        context = outcome_context(request.project, evaluation, asset.pk, annotation_id)
+        return request.render("browse/viewer/_outcome.html", **context)
     return request.render("browse/viewer/_annotation.html", **annotation_context(request, asset, annotation_id))
 
 
@@ -168,7 +183,11 @@ def thumbnail(request: ProjectRequest, asset_id: str) -> HttpResponse:
 @project_page(Access.READ)
 def crop(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset = _find_shown_asset(request, asset_id)
-    for annotation in describe_asset(asset)["annotations"]:
+    if evaluation := request.validate(EvaluationForm)["evaluation"]:
+        annotations = list_outcome_objects(request.project, evaluation, asset.pk)
+    else:
+        annotations = describe_asset(asset)["annotations"]
+    for annotation in annotations:
         if annotation["id"] == annotation_id and (region := crop_around(annotation, asset.properties)):
             return _preview_response(request, previews.get_crop(asset, region), "image/jpeg")
     raise NotFound("The asset has no such object.")
@@ -242,7 +261,7 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
     sort_error = None
     if view.sort:
         try:
-            get_catalogue(request.project, view.version).get_field(view.sort.removeprefix("-"))
+            get_catalogue(request.project, view.version, view.query).get_sort_field(view.sort.removeprefix("-"))
         except QueryError as error:
             sort_error = error
             view = replace(view, sort="")
@@ -252,7 +271,11 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
         page, tiles = page_of_tiles(request, view)
     other_unit: Unit = "object" if view.unit == "asset" else "asset"
     counts = {view.unit: page.count, other_unit: count_assets(request.project, view.query, other_unit, view.version)}
-    return {"view": view, "counts": counts, "page": page, "tiles": tiles, "sort_error": sort_error}
+    context: dict[str, Any] = {"view": view, "counts": counts, "page": page, "tiles": tiles, "sort_error": sort_error}
+    if view.evaluation:
+        context["evaluation_id"] = find_outcomes(request.project, view.evaluation).evaluation_id
+        context |= {"tallies": tally_matches(request.project, view.query, view.version), "sorts": _OUTCOME_SORTS}
+    return context
 
 
 def _find_shown_asset(request: ProjectRequest, asset_id: str, or_trashed: bool = False) -> Asset | FrozenAsset:

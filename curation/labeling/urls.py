@@ -20,6 +20,7 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("account/test/", views.test_account, name="test-account"),
     path("schema/", views.schema_dialog, name="schema-dialog"),
     path("schema/save/", views.save_schema, name="save-schema"),
+    path("selection/", views.send_selection, name="send-selection"),
     path("sets/<str:set_id>/", views.send_dialog, name="send-dialog"),
     path("sets/<str:set_id>/send/", views.send, name="send-set"),
     path("<int:number>/", include(_round_patterns)),

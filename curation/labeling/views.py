@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from django.contrib import messages
+from django.db import transaction
 from django.http import HttpResponse
 from django.utils.safestring import mark_safe
 
@@ -11,6 +12,7 @@ from curation.accounts.access import Access
 from curation.assets.catalogue import class_list, label_sources
 from curation.assets.services import find_asset
 from curation.browse.overlays import OverlayRenderer, Palette
+from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.core.causes import name_change
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
@@ -26,6 +28,8 @@ from curation.labeling.vendor_session import build_webhook_url
 from curation.labeling.vendors import VENDORS
 from curation.query.facets import get_facets
 from curation.query.language.parser import literal
+from curation.sets.forms import NewSetForm
+from curation.sets.services import create_set
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, NotFound, SceneBoxError
 from scenebox.geometry import Annotation
@@ -71,8 +75,27 @@ def round_page(request: ProjectRequest, number: int) -> HttpResponse:
     )
 
 
+@selection_dialog("send", "labeling/_send_selection.html")
+def send_selection_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
+    return {}
+
+
+@project_page(Access.WRITE)
+def send_selection(request: ProjectRequest) -> HttpResponse:
+    """Save the grid's selection as a set, and go on to the dialog that sends it."""
+    name, selection = request.validate(NewSetForm)["name"], GridSelection.from_request(request)
+    selection.confirm()
+    with transaction.atomic():  # A selection that is too large for a round leaves no set behind.
+        asset_set = create_set(request.project, request.caller.user, name, selection.query)
+        return clear_selection(_render_send_dialog(request, asset_set.slug))
+
+
 @project_page(Access.WRITE, "GET")
 def send_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
+    return _render_send_dialog(request, set_id)
+
+
+def _render_send_dialog(request: ProjectRequest, set_id: str) -> HttpResponse:
     reference, selection = services.select_assets(request.project, set_id)
     sources = label_sources(request.project)
     round_sources = set(request.project.rounds.values_list("source", flat=True))

@@ -1,7 +1,7 @@
-"""Suggests what could be typed at a position in a query: fields, their most common values, sets and label sources."""
+"""Suggests what could be typed at a position in a query: fields, their most common values, and names."""
 
-import itertools
 import re
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import Case, When
@@ -12,10 +12,10 @@ from curation.assets.models import Field
 from curation.formats.values import storable_text
 from curation.query.columnar.versions import open_version
 from curation.query.engine import ResultSet
-from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, Catalogue
-from curation.query.language.filters import SHOW_PREDICTIONS
+from curation.query.language.fields import ATTRIBUTE, METADATA, Catalogue, get_object_fields
+from curation.query.language.filters import SHOW_PREDICTIONS, get_evaluation_name
 from curation.query.language.parser import literal, parse_field
-from curation.query.language.resolver import search_set_references
+from curation.query.language.resolver import search_evaluation_names, search_set_references
 from curation.query.language.tree import Value
 from curation.query.language.values import SCALARS, Kind
 from curation.query.services import run_query
@@ -46,26 +46,36 @@ def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: i
         return _suggest_label_sources(project, typed, limit, version)
     if tokens[-2:] == ["in_set", "("]:
         return [_describe_value(name, count=None) for name in search_set_references(project, typed, limit)]
+    if tokens[-2:] == ["in_evaluation", "("]:
+        return [_describe_value(name, count=None) for name in search_evaluation_names(project, typed, limit)]
+    start = _find_open_object(tokens)
+    in_object = start is not None
+    evaluation = _find_evaluation_clause(preceding_tokens[start:]) if in_object else ""
     field_index = _find_compared_field(tokens)
     if field_index is not None:
-        query = SHOW_PREDICTIONS if {"source", "show_predictions"} & set(tokens) else ""
-        return _suggest_values(
-            project, query, preceding_tokens[field_index], _is_in_object(tokens), typed, limit, version
-        )
+        query = evaluation or (SHOW_PREDICTIONS if {"source", "show_predictions"} & set(tokens) else "")
+        return _suggest_values(project, query, preceding_tokens[field_index], in_object, typed, limit, version)
     if not tokens or tokens[-1] in ("(", "and", "or", "not"):
-        return _suggest_fields(project, _is_in_object(tokens), typed, limit, version)
+        built_in = get_object_fields(of_outcomes=bool(evaluation)) if in_object else {}
+        return _suggest_fields(project, built_in, typed, limit, version)
     return []
 
 
-def _is_in_object(tokens: list[str]) -> bool:
-    """Return whether the tokens end inside an `object(` or `objects(` that is still open."""
-    opened_by_object = []
-    for previous, token in itertools.pairwise(["", *tokens]):
+def _find_open_object(tokens: list[str]) -> int | None:
+    """Return the index of the parenthesis if the tokens end inside an `object(` or `objects(` that is still open."""
+    opened = []
+    for index, token in enumerate(tokens):
         if token == "(":
-            opened_by_object.append(previous in ("object", "objects"))
-        elif token == ")" and opened_by_object:
-            opened_by_object.pop()
-    return any(opened_by_object)
+            opened.append(index)
+        elif token == ")" and opened:
+            opened.pop()
+    return next((index for index in opened if index and tokens[index - 1] in ("object", "objects")), None)
+
+
+def _find_evaluation_clause(tokens: list[str]) -> str:
+    """Return the first whole `in_evaluation(…)` among the tokens, or else an empty text."""
+    clauses = ("".join(tokens[at : at + 4]) for at, token in enumerate(tokens) if token.lower() == "in_evaluation")
+    return next((clause for clause in clauses if get_evaluation_name(clause) is not None), "")
 
 
 def _find_compared_field(tokens: list[str]) -> int | None:
@@ -81,16 +91,21 @@ def _find_compared_field(tokens: list[str]) -> int | None:
     return None
 
 
-def _suggest_fields(project: Project, in_object: bool, typed: str, limit: int, version: str) -> list[Suggestion]:
-    """Suggest the fields that start with what was typed, followed by those that only contain it."""
+def _suggest_fields(
+    project: Project, built_in: dict[str, str], typed: str, limit: int, version: str
+) -> list[Suggestion]:
+    """Suggest the fields that start with what was typed, followed by those that only contain it.
+
+    `built_in` has the fields of objects, and is empty outside `object(…)`.
+    """
     suggestions: list[Suggestion] = [
         {"kind": "field", "text": name, "types": [type_name], "count": None}
-        for name, type_name in OBJECT_FIELDS.items()
-        if in_object and name.startswith(typed.lower())
+        for name, type_name in built_in.items()
+        if name.startswith(typed.lower())
     ]
-    for field in _find_fields(project, ATTRIBUTE if in_object else METADATA, typed, limit, version):
+    for field in _find_fields(project, ATTRIBUTE if built_in else METADATA, typed, limit, version):
         path = field["path"]
-        text = f"attributes.{path}" if in_object and path in OBJECT_FIELDS else path
+        text = f"attributes.{path}" if path in built_in else path
         suggestions.append({"kind": "field", "text": text, "types": list(field["types"]), "count": field["count"]})
     return suggestions[:limit]
 
@@ -113,14 +128,19 @@ def _suggest_values(
         return []
 
     def read(matches: ResultSet, catalogue: Catalogue) -> list[Suggestion]:
-        field = catalogue.field(path, in_object)
+        field = catalogue.field(replace(path, of_outcomes=bool(catalogue.outcomes)), in_object)
         counts = matches.get_top_values(field, SCALARS, limit, containing=typed).counts if field.is_known else []
         if "boolean" in field.types and typed:  # Booleans are not text, so `containing` has left them out.
             booleans = matches.get_top_values(field, (Kind.BOOLEAN,), limit).counts
             counts += [(value, count) for value, count in booleans if literal(value).startswith(typed.lower())]
         return [_describe_value(value, count) for value, count in counts[:limit]]
 
-    return run_query(project, query, "asset", read, version=version)
+    try:
+        return run_query(project, query, "asset", read, version=version)
+    except QueryError:
+        if get_evaluation_name(query) is None:
+            raise
+        return []  # The evaluation's name is misspelt, which running the query will say.
 
 
 def _suggest_label_sources(project: Project, typed: str, limit: int, version: str) -> list[Suggestion]:

@@ -11,6 +11,7 @@ from curation.query.facets import DEFAULT_BINS
 from curation.query.language.filters import SHOW_PREDICTIONS
 from curation.query.language.parser import MAX_QUERY_CHARACTERS, parse_query
 from curation.query.language.tree import EVERYTHING
+from scenebox.outcomes import ERROR_TYPES, OUTCOMES
 
 
 @extend_schema_field({"oneOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]})
@@ -96,12 +97,28 @@ class SearchPageSerializer(_PageSerializer):
     results = AssetSerializer(many=True)
 
 
+class FoundAnnotationSerializer(AnnotationSerializer):
+    """An annotation. If the query is about an evaluation, it is one of that evaluation's objects, with its outcome."""
+
+    outcome = serializers.ChoiceField(OUTCOMES, required=False)
+    error = serializers.ChoiceField(ERROR_TYPES, required=False, allow_null=True)
+    reason = serializers.CharField(required=False, allow_null=True, help_text="Why it was ignored.")
+    other_label = serializers.CharField(required=False, allow_null=True, help_text="The class of its counterpart.")
+    iou = serializers.FloatField(required=False, allow_null=True, help_text="With its counterpart.")
+    truth_id = serializers.CharField(required=False, allow_null=True, help_text="The label that it is, or that it hit.")
+    rival_confidence = serializers.FloatField(required=False, allow_null=True)
+    near_confidence = serializers.FloatField(required=False, allow_null=True)
+    parts = serializers.ListField(
+        child=serializers.DictField(), required=False, help_text="In a semantic evaluation, its class's further shapes."
+    )
+
+
 class ObjectSerializer(serializers.Serializer):
     """One annotation, with the id and metadata of its asset."""
 
     asset_id = serializers.CharField()
     metadata = serializers.DictField(help_text="The user's own object, with SceneBox's fields under `asset`.")
-    annotation = AnnotationSerializer()
+    annotation = FoundAnnotationSerializer()
 
 
 class ObjectPageSerializer(_PageSerializer):

@@ -16,14 +16,22 @@ from curation.assets.services import check_asset_ids, describe_assets, is_valid_
 from curation.core.sql import execute, id_array
 from curation.query.columnar.engine import ColumnarResultSet
 from curation.query.columnar.files import DamagedFileError
+from curation.query.columnar.outcomes import OutcomesNotReady
 from curation.query.columnar.state import get_fresh_state
 from curation.query.columnar.versions import CachedSnapshot
 from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
+from curation.query.evaluations import read_outcome_objects
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.filters import shows_predictions
 from curation.query.language.parser import literal
-from curation.query.language.resolver import get_object_condition, hide_sources, resolve_query, resolve_scope
+from curation.query.language.resolver import (
+    get_object_condition,
+    get_outcomes,
+    hide_sources,
+    resolve_query,
+    resolve_scope,
+)
 from curation.query.sql.compiler import ANNOTATIONS, compile_condition
 from curation.query.sql.engine import SqlResultSet
 from curation.query.sql.statements import sql, time_limit
@@ -70,11 +78,14 @@ def run_query(
         node = resolve_query(catalogue, query, predictions=shows_predictions(scope))
         if scope:
             node = tree.And((resolve_scope(catalogue, scope), node))
+        catalogue.outcomes = get_outcomes(node)
         if state:
             try:
                 return read(ColumnarResultSet(state, catalogue, node, unit), catalogue)
             except DamagedFileError as error:
                 error.discard_file()
+            except OutcomesNotReady:
+                pass
         return read(SqlResultSet(catalogue, node, unit), catalogue)
 
 
@@ -88,6 +99,7 @@ def _run_on_version(
 ) -> Result:
     catalogue = VersionCatalogue(project, snapshot)
     node = tree.And((resolve_scope(catalogue, scope), resolve_query(catalogue, query)))
+    catalogue.outcomes = get_outcomes(node)
     return read(ColumnarResultSet(snapshot.state, catalogue, _list_live_sets(project, node), unit), catalogue)
 
 
@@ -120,7 +132,7 @@ def count_matches_owed_to(project: Project, query: str, sources: frozenset[str])
             return 0
         lost = tree.And((node, tree.Not(narrowed)))
         if state:
-            with suppress(DamagedFileError):
+            with suppress(DamagedFileError, OutcomesNotReady):
                 return ColumnarResultSet(state, catalogue, lost, "asset").count()
         return SqlResultSet(catalogue, lost, "asset").count()
 
@@ -196,7 +208,7 @@ def find_matching_objects(
 ) -> set[tuple[int, str]] | None:
     """Return the asset id and annotation id of each object that the query's `object(…)` picks on a few assets.
 
-    Return None if the query has no such condition.
+    Return None if the query has no such condition. For a query about an evaluation, call `find_outcome_objects`.
     """
     if version:
         return read_version(project, version, functools.partial(_find_frozen_objects, project, query, asset_ids))
@@ -247,7 +259,7 @@ def _check_neighbour(project: Project, asset_id: str | None, version: str) -> in
 def _parse_sort(catalogue: Catalogue, sort: str | None) -> SortOrder:
     if not sort:
         return SortOrder()
-    return SortOrder(catalogue.get_field(sort.removeprefix("-")), descending=sort.startswith("-"))
+    return SortOrder(catalogue.get_sort_field(sort.removeprefix("-")), descending=sort.startswith("-"))
 
 
 def _describe_assets(catalogue: Catalogue, ids: list[int]) -> list[dict[str, Any]]:
@@ -258,6 +270,11 @@ def _describe_objects(catalogue: Catalogue, object_ids: list[int]) -> list[dict[
     locations = [divmod(object_id, 2**POSITION_BITS) for object_id in object_ids]
     asset_ids = list({asset_id for asset_id, _ in locations})
     assets = dict(zip(asset_ids, _describe_assets(catalogue, asset_ids), strict=True))
+    if catalogue.outcomes:
+        objects = read_outcome_objects(catalogue.outcomes, asset_ids)
+        assets = {asset_id: asset | {"annotations": objects[asset_id]} for asset_id, asset in assets.items()}
+        # A version keeps a purged asset, and the cache may still list the objects that it had in the evaluation.
+        locations = [(asset_id, position) for asset_id, position in locations if objects[asset_id]]
     return [
         {
             "asset_id": str(asset_id),

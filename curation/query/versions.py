@@ -1,6 +1,7 @@
 """Opens versions for queries, which then see their frozen labels, metadata and fields."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,8 +12,10 @@ from curation.assets.models import Field
 from curation.query.columnar.files import DamagedFileError
 from curation.query.columnar.versions import CachedSnapshot, open_version
 from curation.query.language.fields import Catalogue, FieldRef
+from curation.query.language.filters import get_evaluation_name
+from curation.query.language.resolver import find_outcomes
 from scenebox.constants import GROUND_TRUTH
-from scenebox.errors import Unavailable
+from scenebox.errors import NotFound, Unavailable
 
 Result = TypeVar("Result")
 _MAX_REPAIRS = 5
@@ -47,9 +50,13 @@ def read_version(project: Project, version: str, read: Callable[[CachedSnapshot]
     raise Unavailable(f"The cached files of {version} keep being damaged. Check the disk of the server's cache.")
 
 
-def get_catalogue(project: Project, version: str = "") -> Catalogue:
-    """Return the catalogue of a version, or without one that of the project."""
-    return VersionCatalogue(project, open_version(project, version)) if version else Catalogue(project)
+def get_catalogue(project: Project, version: str = "", query: str = "") -> Catalogue:
+    """Return the catalogue of a version or else of the project. It knows the evaluation that `query` is about."""
+    catalogue = VersionCatalogue(project, open_version(project, version)) if version else Catalogue(project)
+    if (name := get_evaluation_name(query)) is not None:
+        with suppress(NotFound):  # Running the query reports this, with its position.
+            catalogue.outcomes = find_outcomes(project, name)
+    return catalogue
 
 
 def get_label_sources(project: Project, version: str = "") -> list[str]:

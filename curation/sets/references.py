@@ -2,6 +2,7 @@
 
 A query names a set by text. So just before a name stops meaning a set, or starts to mean a new one, everything saved
 that uses the name is rewritten. This needs no record of what was meant, and so it covers queries of any age.
+The same goes for the names of evaluations.
 """
 
 import re
@@ -15,8 +16,11 @@ from curation.sets.lookup import is_version_reference, to_slug
 from scenebox.errors import QueryError
 
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_FUNCTIONS = "in_set|in_evaluation"
 # Other strings and quoted names are matched too, so that nothing inside them is taken for a reference.
-_REFERENCE = re.compile(rf"(?P<call>\bin_set\s*\(\s*)(?P<string>{_STRING})|{_STRING}|`[^`]*`", re.I | re.S)
+_REFERENCE = re.compile(
+    rf"(?P<call>\b(?P<function>{_FUNCTIONS})\s*\(\s*)(?P<string>{_STRING})|{_STRING}|`[^`]*`", re.I | re.S
+)
 
 
 @dataclass(frozen=True)
@@ -32,17 +36,31 @@ class Redirect:
         return self.new + at + number if to_slug(name) == self.old else reference
 
     def rewrite_query(self, query: str) -> str:
-        """Return the query with each `in_set` rewritten. The rest of its text stays as it was typed."""
+        """Return the query with each name rewritten. The rest of its text stays as it was typed."""
         return _REFERENCE.sub(self._rewrite_match, query)
+
+    def _rewrite_argument(self, function: str, name: str) -> str:
+        return self.rewrite_reference(name) if function == "in_set" else name
 
     def _rewrite_match(self, match: re.Match[str]) -> str:
         try:
-            node = parse_query(match[0] + ")") if match["call"] else None
+            node = parse_query(f"in_set({match['string']})") if match["call"] else None
         except QueryError:
             return match[0]
-        if isinstance(node, InSet) and (rewritten := self.rewrite_reference(node.reference)) != node.reference:
-            return match["call"] + literal(rewritten)
-        return match[0]
+        if not isinstance(node, InSet):
+            return match[0]
+        rewritten = self._rewrite_argument(match["function"].lower(), node.reference)
+        return match[0] if rewritten == node.reference else match["call"] + literal(rewritten)
+
+
+class EvaluationRedirect(Redirect):
+    """Says the same of an evaluation's name, and leaves sets alone."""
+
+    def rewrite_reference(self, reference: str) -> str:
+        return reference
+
+    def _rewrite_argument(self, function: str, name: str) -> str:
+        return self.new if function == "in_evaluation" and name == self.old else name
 
 
 Rewriter = Callable[[Project, Redirect], None]
@@ -58,8 +76,12 @@ def rewrites_references(rewriter: Rewriter) -> Rewriter:
 def redirect_references(project: Project, old: str, new: str) -> None:
     """Rewrite everything saved that names the id or alias `old`. Call it in the transaction that changes the name."""
     if old and old != new:
-        for rewriter in _rewriters:
-            rewriter(project, Redirect(old, new))
+        apply_redirect(project, Redirect(old, new))
+
+
+def apply_redirect(project: Project, redirect: Redirect) -> None:
+    for rewriter in _rewriters:
+        rewriter(project, redirect)
 
 
 def disown_references(project: Project, slug: str) -> None:
@@ -69,6 +91,6 @@ def disown_references(project: Project, slug: str) -> None:
 
 @rewrites_references
 def _rewrite_live_sets(project: Project, redirect: Redirect) -> None:
-    for pk, query in project.sets.filter(live=True, query__icontains="in_set").values_list("pk", "query"):
+    for pk, query in project.sets.filter(live=True, query__iregex=_FUNCTIONS).values_list("pk", "query"):
         if (rewritten := redirect.rewrite_query(query)) != query:
             project.sets.filter(pk=pk, query=query).update(query=rewritten)

@@ -10,13 +10,14 @@ import numpy as np
 
 from curation.query.columnar import aggregation, sorting
 from curation.query.columnar.matches import SegmentMatches
+from curation.query.columnar.outcomes import join_outcomes
 from curation.query.columnar.predicates import Evaluator
 from curation.query.columnar.segments import ObjectSubset, Segment
 from curation.query.columnar.state import CacheState, Layer
 from curation.query.engine import POSITION_BITS, Axis, Cursor, Deadline, FieldStats, SortOrder, TopValues, Unit
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
-from curation.query.language.resolver import get_object_condition, get_visible_condition
+from curation.query.language.resolver import get_object_condition, get_outcomes, get_visible_condition
 from curation.query.language.tree import Value
 from curation.query.language.values import Kind, from_key
 
@@ -30,7 +31,6 @@ class ColumnarResultSet:
     """Implements `ResultSet`. It evaluates the query once, when it is created, and keeps a mask for each segment."""
 
     def __init__(self, state: CacheState, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
-        self._layers = state.layers
         self._counts_objects = unit == "object"
         self._deadline = Deadline()
         self._uses_threads = sum(layer.size >= _MIN_ROWS_PER_THREAD for layer in state.layers) > 1
@@ -39,10 +39,14 @@ class ColumnarResultSet:
         object_condition = get_object_condition(node, visible)
         self._find_visible = functools.partial(evaluator.find_visible_objects, visible)
 
-        def find_matches(layer: Layer) -> SegmentMatches:
+        def find_assets(layer: Layer) -> tuple[Layer, np.ndarray]:
             mask = evaluator.evaluate(node, layer.segment, in_object=False)
             if layer.current is not None:
                 mask &= layer.current
+            return layer, mask
+
+        def find_matches(assets: tuple[Layer, np.ndarray]) -> SegmentMatches:
+            layer, mask = assets
             if self._counts_objects:
                 mask = layer.segment.rows.expand_to_objects(mask)
                 if object_condition != tree.EVERYTHING:
@@ -50,7 +54,14 @@ class ColumnarResultSet:
             find_visible = functools.partial(self._find_visible, layer.segment)
             return SegmentMatches(layer.segment, mask, self._counts_objects, find_visible)
 
-        self._matches = [matches for matches in self._map(find_matches, state.layers) if matches.count]
+        found = self._map(find_assets, state.layers)
+        if outcomes := get_outcomes(node):
+            parts = evaluator.outcome_parts[outcomes]
+            find_picked = functools.partial(evaluator.evaluate, visible, in_object=True)
+            found = [joined for layer, mask in found for joined in join_outcomes(layer, mask, parts, find_picked)]
+        self._layers = [layer for layer, _ in found]
+        found_matches = self._map(find_matches, found) if self._counts_objects else map(find_matches, found)
+        self._matches = [matches for matches in found_matches if matches.count]
 
     def count(self) -> int:
         return sum(matches.count for matches in self._matches)

@@ -4,9 +4,11 @@ A comparison looks only at a column's distinct values, and so becomes a cheap te
 a static set or a version are kept in a file by whichever reader first needs them.
 """
 
+import functools
 import operator
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import assert_never
 
@@ -20,6 +22,7 @@ from curation.core.sql import fetch_all, fetch_ids, id_array
 from curation.query.columnar.arrays import indices_to_mask, isin_sorted
 from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary, build_span_test, to_numpy_mask
 from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
+from curation.query.columnar.outcomes import TRUTH_COLUMN, list_truths, open_outcomes
 from curation.query.columnar.segments import LABELLED_COLUMN, ObjectSubset, Segment
 from curation.query.engine import Deadline, complex_pattern_error
 from curation.query.language import tree
@@ -40,6 +43,17 @@ class Evaluator:
         self._deadline = deadline
         sets = {node for node in tree.walk(root) if isinstance(node, tree.StoredMembers)}
         self._member_ids = {node: _load_member_ids(catalogue.project.pk, node) for node in sets}
+        evaluations = {outcomes for node in tree.walk(root) if (outcomes := getattr(node, "outcomes", None))}
+        self.outcome_parts = {outcomes: open_outcomes(outcomes) for outcomes in evaluations}
+        # These answers are the same for every layer. Nodes go by identity, as tests for 1 and for true are equal.
+        self._truths: dict[int, pa.Array] = {}
+        self._outcome_exceptions: dict[int, np.ndarray] = {}
+        for node in reversed(list(tree.walk(root))):  # A node comes after those below it.
+            if isinstance(node, tree.SameObject) and node.outcomes:
+                find_objects = functools.partial(self.evaluate, node.condition, in_object=True)
+                self._truths[id(node)] = list_truths(self.outcome_parts[node.outcomes], find_objects)
+            elif isinstance(node, tree.ObjectCount) and node.outcomes:
+                self._outcome_exceptions[id(node)] = self._find_exceptions(node, self.outcome_parts[node.outcomes])
 
     def evaluate(self, node: tree.Node, segment: Segment, in_object: bool) -> np.ndarray:
         """Return a mask of the matching assets, or objects if `in_object` is set. The caller may change the array."""
@@ -60,6 +74,9 @@ class Evaluator:
             case tree.Comparison(path):
                 column = segment.get_column(self._catalogue.field(path, in_object))
                 return column.cells.match_rows(_build_comparison_test(column.dictionary, node))
+            case tree.ObjectCount() if node.outcomes:
+                is_exception = isin_sorted(segment.rows.ids, self._outcome_exceptions[id(node)])
+                return is_exception != _COUNT_OPERATORS[node.operator](0, node.count)
             case tree.ObjectCount():
                 return self._evaluate_object_count(node, segment)
             case tree.Labelled(source):
@@ -73,7 +90,15 @@ class Evaluator:
                 return isin_sorted(segment.rows.ids, self._member_ids[node])
             case tree.ListedMembers(ids):
                 return isin_sorted(segment.rows.ids, ids)
-            case tree.InSet():
+            case tree.EvaluatedAssets(outcomes):
+                return isin_sorted(
+                    segment.rows.ids, _concatenate_ids(part.rows.ids for part in self.outcome_parts[outcomes])
+                )
+            case tree.SameObject():
+                column, truths = segment.get_column(TRUTH_COLUMN), self._truths[id(node)]
+                passes = column.dictionary.match_texts(lambda texts: pc.is_in(texts, truths))
+                return column.cells.match_rows(passes.take)
+            case tree.InSet() | tree.InEvaluation():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)
 
@@ -87,6 +112,13 @@ class Evaluator:
             subset = ObjectSubset(segment.rows, self.evaluate(condition, segment, in_object=True))
         return subset if subset.count < len(subset.mask) else None
 
+    def _find_exceptions(self, node: tree.ObjectCount, parts: list[Segment]) -> np.ndarray:
+        """Return the evaluation's assets for which the test comes out otherwise than for an asset without objects."""
+        passes_without_objects = _COUNT_OPERATORS[node.operator](0, node.count)
+        return _concatenate_ids(
+            part.rows.ids[self._evaluate_object_count(node, part) != passes_without_objects] for part in parts
+        )
+
     def _evaluate_object_count(self, node: tree.ObjectCount, segment: Segment) -> np.ndarray:
         compare = _COUNT_OPERATORS[node.operator]
         if node.condition == tree.EVERYTHING:
@@ -98,6 +130,10 @@ class Evaluator:
         if (node.operator, node.count) == (">=", 1):
             return indices_to_mask(asset_count, owners)
         return compare(np.bincount(owners, minlength=asset_count), float(node.count))
+
+
+def _concatenate_ids(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.int64), *arrays])
 
 
 def _build_comparison_test(dictionary: Dictionary, node: tree.Comparison) -> CodeTest:

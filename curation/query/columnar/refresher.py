@@ -17,6 +17,7 @@ from django.db import close_old_connections
 from curation.assets.models import Ledger
 from curation.query.columnar.compaction import refresh_cache
 from curation.query.columnar.files import get_project_folder
+from curation.query.columnar.outcomes import clean_outcome_cache
 from curation.query.columnar.state import CacheState
 from curation.query.columnar.versions import clean_version_cache
 
@@ -40,6 +41,7 @@ def run_refresher() -> NoReturn:
             revisions = dict(Ledger.objects.filter(revision__gt=0).values_list("project_id", "revision"))
             if time.monotonic() > versions_cleaned_at + _VERSION_CLEANING_SECONDS:
                 clean_version_cache()
+                clean_outcome_cache()
                 versions_cleaned_at = time.monotonic()
         except DatabaseError:
             time.sleep(_QUIET_SECONDS)  # Requests and the workers already report that the database is away.

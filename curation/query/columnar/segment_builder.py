@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,9 +60,10 @@ def read_segments(ids: np.ndarray) -> Iterator[Segment]:
 
 
 class SegmentBuilder:
-    """Gathers assets, in the order of their ids, into one segment."""
+    """Gathers assets, in the order of their ids, into one segment. `further_fields` are keys that objects may have."""
 
-    def __init__(self) -> None:
+    def __init__(self, further_fields: Sequence[str] = ()) -> None:
+        self._object_fields = ("label", "type", "source", "confidence", *further_fields)
         self.byte_count = 0
         self._object_total = 0
         self._ids: list[int] = []
@@ -84,7 +86,7 @@ class SegmentBuilder:
         asset_rows = range(len(self._ids), len(self._ids) + len(ids))
         object_rows = range(self._object_total, self._object_total + len(objects))
 
-        columns = _collect_object_columns(object_rows, objects)
+        columns = _collect_object_columns(object_rows, objects, self._object_fields)
         columns[LABELLED_COLUMN] = _flatten_lists(asset_rows, sources)
         _collect_columns(columns, get_column_name(METADATA, ""), asset_rows, metadata)
         for name, column in columns.items():
@@ -107,12 +109,14 @@ class SegmentBuilder:
         return Segment(segment_rows, chunks_by_name, encode_column)
 
 
-def _collect_object_columns(rows: range, annotations: list[dict[str, Any]]) -> dict[str, _RawColumn]:
+def _collect_object_columns(
+    rows: range, annotations: list[dict[str, Any]], fields: Sequence[str]
+) -> dict[str, _RawColumn]:
     columns: dict[str, _RawColumn] = {}
     attributes = [annotation["attributes"] for annotation in annotations]
     _collect_columns(columns, get_column_name(ATTRIBUTE, ""), rows, attributes)
-    for name in ("label", "type", "source", "confidence"):
-        columns[get_column_name(BUILT_IN, name)] = _RawColumn(rows, [annotation[name] for annotation in annotations])
+    for name in fields:
+        columns[get_column_name(BUILT_IN, name)] = _RawColumn(rows, [each.get(name) for each in annotations])
     boxes = {row: annotation["bbox"] for row, annotation in zip(rows, annotations, strict=True) if "bbox" in annotation}
     widths = np.array([box[2] for box in boxes.values()], float)
     heights = np.array([box[3] for box in boxes.values()], float)
@@ -159,6 +163,10 @@ def _flatten_lists(rows: Sequence[int], values: Sequence[Any]) -> _RawColumn:
 def _split_by_kind(rows: Sequence[int], values: Sequence[Any]) -> list[_Chunk]:
     """Turn values into keys, and leave out nulls. Most columns have one kind, and are converted without a loop."""
     types = set(map(type, values))
+    if NoneType in types:
+        is_given = [value is not None for value in values]
+        rows, values = list(itertools.compress(rows, is_given)), list(itertools.compress(values, is_given))
+        types.remove(NoneType)
     if types == {bool}:
         return [_build_chunk(Kind.BOOLEAN, rows, np.array(values, np.int8))]
     if types == {dict}:
@@ -172,10 +180,9 @@ def _split_by_kind(rows: Sequence[int], values: Sequence[Any]) -> list[_Chunk]:
     rows_by_kind = defaultdict(list)
     payloads_by_kind = defaultdict(list)
     for row, value in zip(rows, values, strict=True):
-        if value is not None:
-            kind, payload = to_key(value)
-            rows_by_kind[kind].append(row)
-            payloads_by_kind[kind].append(payload)
+        kind, payload = to_key(value)
+        rows_by_kind[kind].append(row)
+        payloads_by_kind[kind].append(payload)
     return [_build_chunk(kind, rows_by_kind[kind], payloads) for kind, payloads in payloads_by_kind.items()]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from curation.query.columnar.arrays import concatenate_ranges
 from curation.query.columnar.encoding import Cells, Dictionary
 from curation.query.columnar.files import ArrayFile, Arrays, write_file
-from curation.query.language.fields import BUILT_IN, METADATA, FieldRef
+from curation.query.language.fields import ATTRIBUTE, BUILT_IN, FieldRef
 from curation.query.language.values import Kind, to_key
 
 LABELLED_COLUMN = "labelled"
@@ -26,7 +26,7 @@ def get_column_name(scope: str, path: str) -> str:
 
 
 def is_object_column(name: str) -> bool:
-    return name != LABELLED_COLUMN and not name.startswith(METADATA)
+    return name.startswith((ATTRIBUTE, BUILT_IN))
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,9 @@ class Segment:
             self._subsets = older | {sources: subset}
         return subset
 
-    def save(self, folder: Path) -> "Segment":
+    def save(self, folder: Path, name: str = "") -> "Segment":
         """Write a new file, holding one column in memory at a time, and return the segment that is mapped from it."""
-        path = folder / f"{uuid.uuid4().hex}.segment"
+        path = folder / f"{name or uuid.uuid4().hex}.segment"
         write_file(path, self._iterate_groups())
         return open_segment(path)
 

@@ -261,7 +261,7 @@ def _load_part(folder: Path, start: int) -> _Part | None:
 def _build(folder: Path, source: SnapshotSource) -> list[_Part]:
     """Return all parts. Unless another process holds the lock, this builds at least one, so that retries get there."""
     deadline = time.monotonic() + _BUILD_SECONDS
-    with _try_lock(folder, deadline) as is_locked:
+    with try_lock(folder, deadline) as is_locked:
         parts = _load_parts(folder, source.asset_count)
         while is_locked and (start := _count_assets(parts)) < source.asset_count:
             parts.append(_load_part(folder, start) or _build_part(folder, source, start))
@@ -280,7 +280,7 @@ def _build(folder: Path, source: SnapshotSource) -> list[_Part]:
 
 
 @contextmanager
-def _try_lock(folder: Path, deadline: float) -> Iterator[bool]:
+def try_lock(folder: Path, deadline: float) -> Iterator[bool]:
     """Create the folder and wait for its lock until the deadline. Yield whether the lock was taken."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     os.utime(folder)

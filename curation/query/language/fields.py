@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from curation.accounts.models import Project
 from curation.assets.fields import OWN_FIELDS, OWN_KEY, format_path
@@ -10,11 +10,11 @@ from curation.assets.label_sources import get_prediction_sources
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
 from curation.query.language.parser import parse_field, query_error
-from curation.query.language.tree import Path
+from curation.query.language.tree import Path, StoredOutcomes
 from curation.query.language.values import NUMBERS, Kind
 from scenebox.errors import QueryError
 
-METADATA, ATTRIBUTE, BUILT_IN = "metadata", "attribute", "built_in"
+METADATA, ATTRIBUTE, BUILT_IN, OUTCOME_COUNT = "metadata", "attribute", "built_in", "outcome_count"
 OBJECT_FIELDS = {
     "label": "string",
     "type": "string",
@@ -25,6 +25,24 @@ OBJECT_FIELDS = {
     "area": "float",
 }
 """These fields are built into every annotation, and have these types."""
+OUTCOME_FIELDS = {
+    "outcome": "string",
+    "error": "string",
+    "iou": "float",
+    "other_label": "string",
+    "reason": "string",
+    "rival_confidence": "float",
+    "near_confidence": "float",
+    "truth_id": "string",
+}
+"""An evaluation's objects have these too."""
+OUTCOME_COUNTS = {
+    "evaluation.errors": ("fp", "fn"),
+    "evaluation.misses": ("fn",),
+    "evaluation.false_alarms": ("fp",),
+    "evaluation.hits": ("tp",),
+}
+"""A query about an evaluation can sort assets by how many of its objects on each have these outcomes."""
 OWN_PATHS = tuple(f"{OWN_KEY}.{name}" for name in OWN_FIELDS)
 _MAX_COMMON_CANDIDATES = 5_000
 _MAX_PREFIX_CANDIDATES = 100
@@ -39,6 +57,8 @@ class FieldRef:
     types: frozenset[str] = frozenset()
     list_depth: int = 0
     is_known: bool = True
+    is_shadowed: bool = False
+    """This is true for an attribute that has the name of one of `OUTCOME_FIELDS`, on an evaluation's objects."""
 
     @property
     def path(self) -> str:
@@ -46,7 +66,7 @@ class FieldRef:
 
     @property
     def is_object_field(self) -> bool:
-        return self.scope != METADATA
+        return self.scope in (ATTRIBUTE, BUILT_IN)
 
     @property
     def histogram_kinds(self) -> tuple[Kind, ...]:
@@ -63,6 +83,10 @@ class Catalogue:
 
     is_frozen = False
     """This is true for the catalogue of a version."""
+    outcomes: StoredOutcomes | None = None
+    """If the query at hand is about an evaluation, these are its objects, and `get_field` knows their fields."""
+    own_evaluation: str | None = None
+    """The catalogue of an evaluation's frozen assets has its name here. All of those are in it, even purged ones."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -78,11 +102,13 @@ class Catalogue:
         keys = path.keys
         if not in_object:
             return self._look_up(METADATA, keys)
-        if len(keys) == 1 and keys[0] in OBJECT_FIELDS:
-            return FieldRef(BUILT_IN, keys, frozenset([OBJECT_FIELDS[keys[0]]]))
+        built_in = get_object_fields(path.of_outcomes)
+        if len(keys) == 1 and keys[0] in built_in:
+            return FieldRef(BUILT_IN, keys, frozenset([built_in[keys[0]]]))
         if len(keys) > 1 and keys[0] == "attributes":
             keys = keys[1:]
-        return self._look_up(ATTRIBUTE, keys)
+        field = self._look_up(ATTRIBUTE, keys)
+        return replace(field, is_shadowed=True) if path.of_outcomes and keys[0] in OUTCOME_FIELDS else field
 
     def require_field(self, path: Path, in_object: bool, attribute_hint: str = "object({} …)") -> FieldRef:
         """Return the field that a path names, or raise `QueryError` with suggestions if the project never had it.
@@ -98,8 +124,13 @@ class Catalogue:
         """Return a field to sort or count by. `object.NAME` belongs to annotations, unless metadata has that path."""
         path = parse_field(name)
         if len(path.keys) > 1 and path.keys[0] == "object" and not self.field(path, in_object=False).is_known:
-            return self.require_field(Path(path.keys[1:], 0), in_object=True)
+            return self.require_field(Path(path.keys[1:], 0, of_outcomes=bool(self.outcomes)), in_object=True)
         return self.require_field(path, in_object=False, attribute_hint="object.{}")
+
+    def get_sort_field(self, name: str) -> FieldRef:
+        if self.outcomes and name in OUTCOME_COUNTS:
+            return FieldRef(OUTCOME_COUNT, tuple(name.split(".")), frozenset(["integer"]))
+        return self.get_field(name)
 
     def _look_up(self, scope: str, keys: tuple[str, ...]) -> FieldRef:
         if (scope, keys) not in self._cache:
@@ -131,13 +162,20 @@ class Catalogue:
         ]
         if field.is_object_field:
             message = f"No annotation of this project has had an attribute {name[:200]}"
-            suggestions = suggest_names(name, [*OBJECT_FIELDS, *candidates])
+            if name in OUTCOME_FIELDS:
+                message += '. An evaluation\'s objects have it, as in object(in_evaluation("name") and …)'
+            suggestions = suggest_names(name, [*get_object_fields(path.of_outcomes), *candidates])
         else:
             message = f"No asset of this project has had a field {name[:200]}"
             suggestions = suggest_names(name, [*OWN_PATHS, *candidates])
             if self.field(path, in_object=True).is_known:
                 suggestions.append(attribute_hint.format(name))
         return query_error(message, path.position, suggestions)
+
+
+def get_object_fields(of_outcomes: bool) -> dict[str, str]:
+    """Return the types of the fields that are built into annotations, or into an evaluation's objects."""
+    return OUTCOME_FIELDS | OBJECT_FIELDS if of_outcomes else OBJECT_FIELDS
 
 
 def suggest_names(name: str, candidates: Iterable[str]) -> list[str]:

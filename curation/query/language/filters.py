@@ -9,6 +9,7 @@ from curation.query.language.parser import get_top_level_tokens, literal, parse_
 from curation.query.language.tree import Value
 from curation.query.language.values import to_key
 from scenebox.errors import InvalidInput, QueryError
+from scenebox.outcomes import in_evaluation
 
 NO_OBJECTS = "not object()"
 SHOW_PREDICTIONS = "show_predictions()"
@@ -77,6 +78,22 @@ def shows_predictions(query: str) -> bool:
         return False
 
 
+def get_evaluation_name(query: str) -> str | None:
+    """Return the evaluation that the query is about. One with a mistake is about none."""
+    try:
+        return tree.get_evaluation_name(parse_query(query))
+    except QueryError:
+        return None
+
+
+def list_evaluation_names(query: str) -> set[str]:
+    """Return every evaluation that the query names. One with a mistake names none."""
+    try:
+        return {node.name for node in tree.walk(parse_query(query)) if isinstance(node, tree.InEvaluation)}
+    except QueryError:
+        return set()
+
+
 def as_clause(query: str) -> str:
     """Return the query in a form that `and` can follow, which means in parentheses if it needs them."""
     return f"({query.strip()})" if _has_top_level_or(query) else query.strip()
@@ -117,12 +134,15 @@ class _ObjectClause(NamedTuple):
 class QueryText:
     """A query's text, split into the clauses that `and` joins. Each `with_` method returns an edited text.
 
-    Filters on annotations share one `object(…)`, so that one and the same object has to meet them all.
+    Filters on annotations share one `object(…)`, so that one and the same object has to meet them all. In a
+    query about an evaluation, that is the one which names the evaluation.
     """
 
     def __init__(self, text: str, in_object: bool = False) -> None:
         self._clauses = [_parse_clause(clause) for clause in _split_clauses(text)]
         self._in_object = in_object
+        self._evaluation = None if in_object else get_evaluation_name(text)
+        self._empty_condition = "" if self._evaluation is None else in_evaluation(self._evaluation)
 
     @property
     def wants_no_objects(self) -> bool:
@@ -144,7 +164,13 @@ class QueryText:
         if new or object_clause.condition.filter_on(field):
             indices += object_clause.clause_indices
             condition = object_clause.condition.with_filter(field, new)
+        if condition == self._empty_condition and any(clause.text == condition for clause in self._clauses):
+            condition = ""  # The query is about the evaluation anyway, and keeps the assets that have no objects.
         return self._replace_clauses(indices, f"object({condition})" if condition else "")
+
+    def without_objects(self, condition: str) -> str:
+        """Return the text with one more clause, which leaves out the assets that have such an object."""
+        return self.with_clause(f"not object({all_of(self._empty_condition, condition)})")
 
     def with_clause(self, text: str) -> str:
         """Return the text with one more clause at its end."""
@@ -172,12 +198,12 @@ class QueryText:
         candidates = [
             _ObjectClause(QueryText(clause.object_condition, in_object=True), [index])
             for index, clause in enumerate(self._clauses)
-            if clause.object_condition is not None
+            if clause.object_condition is not None and tree.get_evaluation_name(clause.node) == self._evaluation
         ]
         for candidate in candidates:
             if candidate.condition.filter_on(field):
                 return candidate
-        return candidates[0] if candidates else _ObjectClause(QueryText("", in_object=True), [])
+        return candidates[0] if candidates else _ObjectClause(QueryText(self._empty_condition, in_object=True), [])
 
     def _find_filter(self, field: FieldRef) -> _FoundFilter:
         """Return the first clause that is a filter on the field. If it has only bounds, later bounds are added."""
@@ -250,7 +276,7 @@ def _node_to_filter(node: tree.Node, field: FieldRef) -> Filter | None:
 
 def _needs_attributes_prefix(field: FieldRef) -> bool:
     """Return whether this is an attribute whose bare name would mean something else inside `object(…)`."""
-    return field.scope == ATTRIBUTE and field.keys[0] in (*OBJECT_FIELDS, "attributes")
+    return field.scope == ATTRIBUTE and (field.is_shadowed or field.keys[0] in (*OBJECT_FIELDS, "attributes"))
 
 
 def _format_field_name(field: FieldRef) -> str:

@@ -209,6 +209,12 @@ class _TreeBuilder(Transformer):
     def show_predictions(self, keyword: Token) -> Node:
         return tree.ShowPredictions(_get_position(keyword))
 
+    def in_evaluation(self, keyword: Token, name: Token) -> Node:
+        return tree.InEvaluation(self.text(name), _get_position(keyword))
+
+    def same_object(self, keyword: Token, condition: Node) -> Node:
+        return tree.SameObject(condition, _get_position(keyword))
+
     def values(self, *values: Value) -> tuple[Value, ...]:
         return values
 

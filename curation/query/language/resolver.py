@@ -1,4 +1,4 @@
-"""Checks a query against its project, replaces each `in_set` with what it stands for, and hides predictions."""
+"""Checks a query against its project, looks up its sets and evaluations, and hides predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from curation.accounts.models import Project
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.parser import check_depth, did_you_mean, parse_query, query_error
-from curation.query.language.tree import StoredMembers
+from curation.query.language.tree import StoredMembers, StoredOutcomes
 from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
@@ -47,6 +47,36 @@ def search_set_references(project: Project, text: str, limit: int) -> list[str]:
     return _set_lookup.search(project, text, limit)
 
 
+class _EvaluationLookup(NamedTuple):
+    resolve: Callable[[Project, str], StoredOutcomes]
+    search: Callable[[Project, str, int], list[str]]
+    table: str
+
+
+_evaluation_lookup: _EvaluationLookup
+
+
+def register_evaluation_lookup(
+    resolve: Callable[[Project, str], StoredOutcomes], search: Callable[[Project, str, int], list[str]], table: str
+) -> None:
+    """Tell the language how to find evaluations, as `register_set_lookup` does for sets."""
+    global _evaluation_lookup
+    _evaluation_lookup = _EvaluationLookup(resolve, search, table)
+
+
+def find_outcomes(project: Project, name: str) -> StoredOutcomes:
+    """Return where the objects of the evaluation with this name are, or raise `NotFound`."""
+    return _evaluation_lookup.resolve(project, name)
+
+
+def search_evaluation_names(project: Project, text: str, limit: int) -> list[str]:
+    return _evaluation_lookup.search(project, text, limit)
+
+
+def get_outcomes_table() -> str:
+    return _evaluation_lookup.table
+
+
 def resolve_query(
     catalogue: Catalogue, query: str, within_set: str | None = None, predictions: bool = False
 ) -> tree.Node:
@@ -64,24 +94,35 @@ def resolve_scope(catalogue: Catalogue, query: str) -> tree.Node:
     return _Resolver(catalogue, [], picks_objects=False).resolve_query(parse_query(query))
 
 
+def get_outcomes(node: tree.Node) -> StoredOutcomes | None:
+    """Return the evaluation that a resolved query is about. Its objects then take the place of the annotations."""
+    for each in tree.walk_affirmed(node):
+        if isinstance(each, tree.ObjectCount | tree.EvaluatedAssets) and each.picks_objects and each.outcomes:
+            return each.outcomes
+    return None
+
+
 def get_object_condition(node: tree.Node, default: tree.Node = tree.EVERYTHING) -> tree.Node:
     """Return the condition that picks a query's objects.
 
     An object must meet one of the `object(…)` conditions that no `not` negates. Without any, `default` decides.
     """
-    conditions = tuple(count.condition for count in _find_picking_counts(node, is_negated=False))
+    conditions = tuple(count.condition for count in _find_picking_counts(node))
     return tree.Or(conditions) if conditions else default
 
 
 def get_visible_condition(catalogue: Catalogue, node: tree.Node) -> tree.Node:
     """Return the condition for the objects that a resolved query counts and sorts by.
 
-    They are those of the sources of labels, and the predictions that the query picks by their `source`.
+    They are those of the sources of labels, and the predictions that the query picks by their `source`. Of an
+    evaluation's objects, they are only those that the query picks.
     """
+    if get_outcomes(node):
+        return get_object_condition(node)
     if tree.shows_predictions(node) or not catalogue.get_prediction_sources():
         return tree.EVERYTHING
     labels = tree.ExceptSources(catalogue.get_prediction_sources())
-    conditions = (count.condition for count in _find_picking_counts(node, is_negated=False))
+    conditions = (count.condition for count in _find_picking_counts(node))
     named = [condition for condition in conditions if tree.names_source(condition)]
     return tree.Or((labels, *named)) if named else labels
 
@@ -93,18 +134,25 @@ def hide_sources(node: tree.Node, sources: frozenset[str]) -> tree.Node:
             return type(node)(tuple(hide_sources(operand, sources) for operand in operands))
         case tree.Not(operand):
             return tree.Not(hide_sources(operand, sources))
-        case tree.ObjectCount(condition) if sources and not tree.names_source(condition):
+        case tree.ObjectCount(condition, outcomes=None) if sources and not tree.names_source(condition):
             others = tree.ExceptSources(sources)
             return replace(node, condition=others if condition == tree.EVERYTHING else tree.And((condition, others)))
     return node
 
 
-def _find_picking_counts(node: tree.Node, is_negated: bool) -> list[tree.ObjectCount]:
-    if isinstance(node, tree.ObjectCount):
-        return [node] if node.picks_objects and not is_negated else []
-    if isinstance(node, tree.Not):
-        is_negated = not is_negated
-    return [count for child in tree.get_children(node) for count in _find_picking_counts(child, is_negated)]
+def _find_picking_counts(node: tree.Node) -> list[tree.ObjectCount]:
+    """In a query about an evaluation, conditions on any other objects only choose assets."""
+    outcomes = get_outcomes(node)
+    return [
+        each
+        for each in tree.walk_affirmed(node)
+        if isinstance(each, tree.ObjectCount) and each.picks_objects and each.outcomes == outcomes
+    ]
+
+
+def _explain_not_found(error: NotFound, position: int) -> QueryError:
+    suggestions = error.details.get("suggestions")
+    return query_error(str(error).removesuffix(did_you_mean(suggestions)).rstrip("."), position, suggestions)
 
 
 class _Resolver:
@@ -116,6 +164,8 @@ class _Resolver:
         self._picks_objects = picks_objects
         self._condition_count = 0
         self._shows_predictions = False
+        self._is_in_outcomes = False
+        self._outcomes_by_name: dict[str, StoredOutcomes] = {}
 
     def resolve_query(self, root: tree.Node, depth: int = 0) -> tree.Node:
         """Resolve a whole query. Each decides alone about predictions, so a live set is the same whoever asks."""
@@ -136,28 +186,69 @@ class _Resolver:
             case tree.Not(operand):
                 return tree.Not(self.resolve(operand, in_object, depth + 1))
             case tree.ObjectCount():
-                condition = self.resolve(node.condition, in_object=True, depth=depth + 1)
-                picks_objects = self._picks_objects and not self._enclosing_sets
-                hidden = frozenset() if self._shows_predictions else self._catalogue.get_prediction_sources()
-                return hide_sources(replace(node, condition=condition, picks_objects=picks_objects), hidden)
+                return self._resolve_object_count(node, depth)
+            case tree.InEvaluation() if in_object:
+                message = "Inside object(…), in_evaluation stands once, and is joined to the rest by and"
+                raise query_error(message, node.position)
+            case tree.InEvaluation(name) if name == self._catalogue.own_evaluation:
+                return tree.EVERYTHING
+            case tree.InEvaluation():
+                return tree.EvaluatedAssets(self._find_outcomes(node), self._may_pick_objects)
+            case tree.SameObject():
+                return self._resolve_same_object(node, depth)
             case tree.ShowPredictions() if self._enclosing_sets:
                 return tree.EVERYTHING
             case tree.InSet():
                 return self._resolve_set(node, depth)
-            case tree.Comparison(path):
-                self._catalogue.require_field(path, in_object)
-            case tree.Exists(path):
-                # This fills the catalogue's cache, because the columnar engine's threads cannot use the database.
-                self._catalogue.field(path, in_object)
+            case tree.Comparison() | tree.Exists():
+                if self._is_in_outcomes:
+                    node = replace(node, path=replace(node.path, of_outcomes=True))
+                # This also fills the catalogue's cache, because the columnar engine's threads cannot use the database.
+                look_up = self._catalogue.field if isinstance(node, tree.Exists) else self._catalogue.require_field
+                look_up(node.path, in_object)
         return node
+
+    @property
+    def _may_pick_objects(self) -> bool:
+        return self._picks_objects and not self._enclosing_sets
+
+    def _resolve_object_count(self, node: tree.ObjectCount, depth: int) -> tree.Node:
+        condition, outcomes = self._resolve_object_condition(node.condition, depth)
+        resolved = replace(node, condition=condition, picks_objects=self._may_pick_objects, outcomes=outcomes)
+        hidden = frozenset() if self._shows_predictions else self._catalogue.get_prediction_sources()
+        return hide_sources(resolved, hidden)
+
+    def _resolve_same_object(self, node: tree.SameObject, depth: int) -> tree.Node:
+        condition, outcomes = self._resolve_object_condition(node.condition, depth)
+        if not (outcomes and self._is_in_outcomes):
+            example = 'object(in_evaluation("new") and same_object(in_evaluation("old") and …))'
+            raise query_error(f"same_object compares two evaluations, as in {example}", node.position)
+        return replace(node, condition=condition, outcomes=outcomes)
+
+    def _resolve_object_condition(self, condition: tree.Node, depth: int) -> tuple[tree.Node, StoredOutcomes | None]:
+        """Return the condition without its `in_evaluation`, and the evaluation that this names."""
+        outcomes, clauses = None, tree.get_clauses(condition)
+        if named := next((clause for clause in clauses if isinstance(clause, tree.InEvaluation)), None):
+            outcomes = self._find_outcomes(named)
+            condition = tree.And(tuple(clause for clause in clauses if clause is not named))
+        outer_choice, self._is_in_outcomes = self._is_in_outcomes, bool(outcomes)
+        condition = self.resolve(condition, in_object=True, depth=depth + 1)
+        self._is_in_outcomes = outer_choice
+        return condition, outcomes
+
+    def _find_outcomes(self, node: tree.InEvaluation) -> StoredOutcomes:
+        if node.name not in self._outcomes_by_name:
+            try:
+                self._outcomes_by_name[node.name] = find_outcomes(self._catalogue.project, node.name)
+            except NotFound as error:
+                raise _explain_not_found(error, node.position) from None
+        return self._outcomes_by_name[node.name]
 
     def _resolve_set(self, node: tree.InSet, depth: int) -> tree.Node:
         try:
             members = _set_lookup.resolve(self._catalogue.project, node.reference)
         except NotFound as error:
-            suggestions = error.details.get("suggestions")
-            message = str(error).removesuffix(did_you_mean(suggestions)).rstrip(".")
-            raise query_error(message, node.position, suggestions) from None
+            raise _explain_not_found(error, node.position) from None
         if isinstance(members, StoredMembers):
             return members
         if self._catalogue.is_frozen:

@@ -16,6 +16,18 @@ class Path:
 
     keys: tuple[str, ...]
     position: int
+    of_outcomes: bool = False
+    """The resolver sets this in a condition on an evaluation's objects, which have further built-in fields."""
+
+
+@dataclass(frozen=True)
+class StoredOutcomes:
+    """Locates an evaluation's objects. `table` has a row of `annotations` for each asset that it scored."""
+
+    table: str
+    evaluation_id: int
+    stamp: str
+    """This tells the evaluation from another that gets its id after a backup is restored."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,8 @@ class ObjectCount:
     position: int
     picks_objects: bool = True
     """This is false where the condition only decides which assets match, as in the query of a live set."""
+    outcomes: StoredOutcomes | None = None
+    """The resolver sets this if the condition names an evaluation, whose objects are then the ones that count."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,30 @@ class ListedMembers:
     """Matches the assets with these ascending ids. Only queries about versions have it, and SQL never runs those."""
 
     ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class InEvaluation:
+    name: str
+    position: int
+
+
+@dataclass(frozen=True)
+class EvaluatedAssets:
+    """Replaces an `InEvaluation` that stands outside `object(…)`."""
+
+    outcomes: StoredOutcomes
+    picks_objects: bool
+
+
+@dataclass(frozen=True)
+class SameObject:
+    """Holds for an evaluation's objects whose label meets a condition in another evaluation, which that names."""
+
+    condition: "Node"
+    position: int
+    outcomes: StoredOutcomes | None = None
+    """The resolver sets this."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +147,9 @@ Node = (
     | InSet
     | StoredMembers
     | ListedMembers
+    | InEvaluation
+    | EvaluatedAssets
+    | SameObject
     | Labelled
     | ShowPredictions
     | ExceptSources
@@ -123,7 +164,7 @@ def get_children(node: Node) -> tuple[Node, ...]:
     match node:
         case And(operands) | Or(operands):
             return operands
-        case Not(operand) | ObjectCount(operand):
+        case Not(operand) | ObjectCount(operand) | SameObject(operand):
             return (operand,)
     return ()
 
@@ -135,6 +176,31 @@ def walk(node: Node) -> Iterator[Node]:
         node = stack.pop()
         yield node
         stack += get_children(node)
+
+
+def walk_affirmed(node: Node, is_negated: bool = False) -> Iterator[Node]:
+    """Yield the nodes that no `not` negates, in the order of the text. This does not enter `object(…)`."""
+    if isinstance(node, Not):
+        yield from walk_affirmed(node.operand, not is_negated)
+    elif isinstance(node, And | Or):
+        for operand in node.operands:
+            yield from walk_affirmed(operand, is_negated)
+    elif not is_negated:
+        yield node
+
+
+def get_clauses(node: Node) -> list[Node]:
+    """Return the conditions that `and` joins, through any parentheses."""
+    return [clause for each in node.operands for clause in get_clauses(each)] if isinstance(node, And) else [node]
+
+
+def get_evaluation_name(node: Node) -> str | None:
+    """Return the evaluation that a parsed query is about, which is the first that it names and does not negate."""
+    for affirmed in walk_affirmed(node):
+        for clause in get_clauses(affirmed.condition) if isinstance(affirmed, ObjectCount) else [affirmed]:
+            if isinstance(clause, InEvaluation):
+                return clause.name
+    return None
 
 
 def shows_predictions(node: Node) -> bool:

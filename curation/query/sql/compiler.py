@@ -15,7 +15,7 @@ from curation.query.sql.statements import Sql, join_conditions, sql
 
 ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS each (annotation)")
 _WIDTH, _HEIGHT = "annotation -> 'bbox' -> 2", "annotation -> 'bbox' -> 3"
-_BUILT_IN_EXPRESSIONS = {name: f"annotation -> '{name}'" for name in fields.OBJECT_FIELDS} | {
+_BUILT_IN_EXPRESSIONS = {name: f"annotation -> '{name}'" for name in fields.get_object_fields(True)} | {
     "width": _WIDTH,
     "height": _HEIGHT,
     "area": f"to_jsonb(({_WIDTH})::float8 * ({_HEIGHT})::float8)",
@@ -56,6 +56,20 @@ def compile_tree(catalogue: Catalogue, node: tree.Node) -> Sql:
     return sql("asset.project_id = {} AND asset.deleted_at IS NULL AND {}", catalogue.project.pk, condition)
 
 
+def select_annotations(outcomes: tree.StoredOutcomes | None) -> Sql:
+    """Return items for a FROM clause that give each `annotation` of `labels`, which may be an evaluation's rows."""
+    if outcomes is None:
+        return ANNOTATIONS
+    return sql(
+        "({}) AS labels, jsonb_array_elements(labels.annotations) WITH ORDINALITY AS each (annotation, number)",
+        select_outcome_rows(outcomes),
+    )
+
+
+def select_outcome_rows(outcomes: tree.StoredOutcomes) -> Sql:
+    return sql(f"SELECT asset_id, annotations FROM {outcomes.table} WHERE evaluation_id = {{}}", outcomes.evaluation_id)
+
+
 def locate_field(field: FieldRef) -> FieldLocation:
     if field.scope == fields.BUILT_IN:
         return FieldLocation(Sql(_BUILT_IN_EXPRESSIONS[field.keys[0]]), "lax $")
@@ -90,13 +104,30 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
         case tree.StoredMembers(table, column, owner_id, digest):
             holds = bitmaps.holds_sql("asset.id") if digest else "asset_id = asset.id"
             return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND {holds})", owner_id)
-        case tree.InSet() | tree.ListedMembers():
+        case tree.EvaluatedAssets(outcomes):
+            return sql("EXISTS (SELECT FROM ({}) AS scored WHERE asset_id = asset.id)", select_outcome_rows(outcomes))
+        case tree.SameObject(condition):
+            # The inner tables hide the outer ones, so the outer object is first given another name.
+            return sql(
+                """EXISTS (
+                    SELECT FROM (SELECT labels.asset_id, annotation ->> 'truth_id') AS own (own_asset, own_truth)
+                    WHERE EXISTS (
+                        SELECT FROM {}
+                        WHERE labels.asset_id = own_asset AND annotation ->> 'truth_id' = own_truth AND {}
+                    ) OFFSET 0
+                )""",
+                select_annotations(node.outcomes),
+                compile_condition(catalogue, condition, in_object=True),
+            )
+        case tree.InSet() | tree.ListedMembers() | tree.InEvaluation():
             raise ValueError("The tree has not been resolved for SQL.")
     assert_never(node)
 
 
 def _compile_object_count(annotation_condition: Sql, node: tree.ObjectCount) -> Sql:
-    rows = sql("FROM {} WHERE labels.asset_id = asset.id AND {}", ANNOTATIONS, annotation_condition)
+    rows = sql(
+        "FROM {} WHERE labels.asset_id = asset.id AND {}", select_annotations(node.outcomes), annotation_condition
+    )
     if (node.operator, node.count) == (">=", 1):
         return sql("EXISTS (SELECT {})", rows)
     return sql("((SELECT count(*) {}) {} {})", rows, Sql(node.operator), node.count)

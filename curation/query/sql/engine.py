@@ -16,18 +16,19 @@ from curation.query.engine import (
     Unit,
 )
 from curation.query.language import tree
-from curation.query.language.fields import Catalogue, FieldRef
+from curation.query.language.fields import OUTCOME_COUNT, OUTCOME_COUNTS, Catalogue, FieldRef
 from curation.query.language.parser import literal
-from curation.query.language.resolver import get_object_condition, get_visible_condition
+from curation.query.language.resolver import get_object_condition, get_outcomes, get_visible_condition
 from curation.query.language.tree import Value
 from curation.query.language.values import NUMBERS, SCALARS, Kind, from_key, to_key
 from curation.query.sql.compiler import (
-    ANNOTATIONS,
     VALUE_INSTANT,
     VALUE_TEXT,
     compile_condition,
     compile_tree,
     locate_field,
+    select_annotations,
+    select_outcome_rows,
 )
 from curation.query.sql.statements import Sql, join_conditions, sql
 from scenebox import jsontext
@@ -41,6 +42,12 @@ _OBJECTS = sql(
     ) AS object
     """
 )
+_OUTCOME_OBJECTS = """
+    assets_asset AS asset JOIN ({}) AS labels ON labels.asset_id = asset.id CROSS JOIN LATERAL (
+        SELECT annotation, number - 1 AS position
+        FROM jsonb_array_elements(labels.annotations) WITH ORDINALITY AS each (annotation, number)
+    ) AS object
+"""
 _KIND_CONDITIONS = {
     Kind.BOOLEAN: Sql("jsonb_typeof(value) = 'boolean'"),
     Kind.NUMBER: Sql("jsonb_typeof(value) = 'number'"),
@@ -72,10 +79,11 @@ class SqlResultSet:
     def __init__(self, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
         self._counts_objects = unit == "object"
         self._where = compile_tree(catalogue, node)
+        self._outcomes = get_outcomes(node)
         visible = get_visible_condition(catalogue, node)
         self._is_visible = compile_condition(catalogue, visible, in_object=True)
         if self._counts_objects:
-            self._tables = _OBJECTS
+            self._tables = sql(_OUTCOME_OBJECTS, select_outcome_rows(self._outcomes)) if self._outcomes else _OBJECTS
             self._id = Sql(f"(asset.id << {POSITION_BITS} | position)")
             object_condition = compile_condition(catalogue, get_object_condition(node, visible), in_object=True)
             self._where = sql("{} AND {}", self._where, object_condition)
@@ -211,11 +219,24 @@ class SqlResultSet:
 
     def _unnest(self, field: FieldRef) -> Sql:
         """Return an item for a FROM clause that has a row for each `value` of the current match."""
+        if field.scope == OUTCOME_COUNT:
+            assert self._outcomes
+            return sql(
+                """LATERAL (
+                    SELECT to_jsonb((
+                        SELECT count(*) FROM jsonb_array_elements(labels.annotations) AS each (annotation)
+                        WHERE annotation ->> 'outcome' = ANY({}::text[]) AND {}
+                    )) AS value FROM ({}) AS labels WHERE labels.asset_id = asset.id OFFSET 0
+                ) AS counted""",
+                list(OUTCOME_COUNTS[field.path]),
+                self._is_visible,
+                select_outcome_rows(self._outcomes),
+            )
         values = locate_field(field).unnest()
         if self._counts_objects or not field.is_object_field:
             return values
         statement = "LATERAL (SELECT value FROM {}, {} WHERE labels.asset_id = asset.id AND {}) AS found"
-        return sql(statement, ANNOTATIONS, values, self._is_visible)
+        return sql(statement, select_annotations(self._outcomes), values, self._is_visible)
 
     def _select_sort_value(self, order: SortOrder) -> Sql:
         """Return a subquery for the current match's value that comes first in this order, and for its sort key."""

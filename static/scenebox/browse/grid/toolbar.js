@@ -42,6 +42,11 @@ on("click", "[data-picks-field]", (button) => {
   if (button.closest("[data-picks-for]").dataset.picksFor === "sort") navigate({ sort: button.value });
   else addField(button.value);
 });
+// An evaluation's objects have further fields to offer.
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  const { evaluation } = resultInfo();
+  if (evaluation && detail.path.includes("/fields/?")) detail.parameters.evaluation = evaluation;
+});
 on("keydown", "[data-picks-for] input", (_, event) => {
   if (event.key === "Enter") document.querySelector("[data-picks-field]")?.click();
 });

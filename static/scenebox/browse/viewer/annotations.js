@@ -50,7 +50,8 @@ async function choose(id) {
   const [first] = mark("chosen", id);
   if (!first) return byId("annotation")?.replaceChildren();
   stage?.reveal?.(first);
-  fill("#annotation", await requestText(`assets/${byId("stage").dataset.asset}/objects/${id}/?${withVersion()}`, { signal }));
+  const { asset, evaluation } = byId("stage").dataset;
+  fill("#annotation", await requestText(`assets/${asset}/objects/${id}/?${withVersion(evaluation && { evaluation })}`, { signal }));
   const form = byId("annotation").firstElementChild;
   form.scrollIntoView({ block: "nearest" });
   if (form.elements.x?.readOnly === false && first.matches(".shape")) editBox(first, form, signal);
