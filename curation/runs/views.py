@@ -138,7 +138,11 @@ def _find_run(request: ProjectRequest, run_id: int) -> Run:
 
 
 @selection_dialog("predict", "runs/_predict_dialog.html")
-def build_predict_context(request: ProjectRequest, _: GridSelection | None = None) -> Context:
+def build_predict_dialog_context(request: ProjectRequest, selection: GridSelection) -> Context:
+    return _list_models(request)
+
+
+def _list_models(request: ProjectRequest) -> Context:
     models = dict.fromkeys(request.project.model_uses.order_by("-pk").values_list("model", flat=True), "In use")
     # Only an administrator may use a model for the first time, so suggestions would mislead anybody else.
     if request.caller.access_to(request.project) == Access.ADMINISTER:
@@ -150,7 +154,7 @@ def build_predict_context(request: ProjectRequest, _: GridSelection | None = Non
 def predict_dialog(request: ProjectRequest) -> HttpResponse:
     """Show the dialog with a box for a query, in place of the grid's selection."""
     query = request.validate(forms.QueryForm)["q"]
-    return request.render("runs/_predict_dialog.html", query=query, **build_predict_context(request))
+    return request.render("runs/_predict_dialog.html", query=query, **_list_models(request))
 
 
 @project_page(Access.WRITE)
