@@ -43,7 +43,9 @@ def collate_tuned(task: Task, samples: list[tuple[bytes, bytes]]) -> tuple[torch
     """Decode with SceneBox's own functions, straight into the batch. JSON stays as bytes, which pickle faster."""
     documents = [document for _, document in samples]
     if task.augment:
-        images = [get_augmentation()(decoding.decode_pil(media, _PLAIN_JPEG, None)) for media, _ in samples]
+        images = [
+            get_augmentation()(decoding.decode_pil(media, _PLAIN_JPEG, None, None, print)) for media, _ in samples
+        ]
         return torch.utils.data.default_collate(images), documents
     shape = torch.Size([len(samples), 3, *(task.size or task.stored_size)])
     if torch.utils.data.get_worker_info():  # DataLoader would otherwise copy the batch into shared memory.
@@ -53,7 +55,7 @@ def collate_tuned(task: Task, samples: list[tuple[bytes, bytes]]) -> tuple[torch
     asset = _PLAIN_JPEG | {"height": task.stored_size[0], "width": task.stored_size[1]}
     backend = TorchBackend()
     for image, (media, _) in zip(batch.numpy(), samples, strict=True):
-        decoding.decode_into(image, media, asset, backend)
+        decoding.decode_into(image, media, asset, backend, None, print)
     return batch, documents
 
 

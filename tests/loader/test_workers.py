@@ -239,7 +239,9 @@ def test_a_crash_names_the_asset_at_fault_and_not_the_batch_that_waited_behind_i
         list(store.pack(SAMPLES[:20]).pytorch_dataloader(4, num_workers=1))
 
 
-_texts = st.sampled_from(["asset", '"asset":', 'x"asset', "}", '{"asset":{}}', "id", "é", "annotations", ',"annotations":'])
+_texts = st.sampled_from(
+    ["asset", '"asset":', 'x"asset', "}", '{"asset":{}}', "id", "é", "annotations", ',"annotations":']
+)
 _values = st.recursive(_texts | st.integers(0, 9), lambda inner: st.dictionaries(_texts, inner, max_size=2))
 _objects = st.dictionaries(_texts, _values, max_size=3)
 
@@ -254,7 +256,10 @@ def test_the_asset_info_is_found_whatever_users_have_named_their_fields(before, 
 @given(before=_objects, after=_objects, attributes=_objects)
 @example(before={}, after={"annotations": []}, attributes={"id": 1, "annotations": []})
 def test_a_skimmed_document_says_the_same_whatever_users_have_named_their_fields(before, after, attributes):
-    metadata, annotations = before | {"asset": None} | after | {"asset": {"type": "image"}}, [{"attributes": attributes}]
+    metadata, annotations = (
+        before | {"asset": None} | after | {"asset": {"type": "image"}},
+        [{"attributes": attributes}],
+    )
     skimmed = skim_document(encode_document(metadata, annotations))
     text = getattr(skimmed["metadata"], "text", None)
     assert (orjson.loads(text) if text else skimmed["metadata"], skimmed["annotations"]) == (metadata, annotations)
