@@ -104,6 +104,7 @@ INSTALLED_APPS = [
     "curation.runs",
     "curation.browse",
     "curation.dashboards",
+    "curation.evaluation",
     "curation.trash",
 ]
 MIDDLEWARE = [

@@ -41,6 +41,7 @@ _project_api = [
         "curation.splits",
         "curation.runs",
         "curation.versions",
+        "curation.evaluation",
         "curation.trash",
         "streaming",
     )

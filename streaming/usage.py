@@ -33,6 +33,7 @@ KINDS = {
     "documents": Kind("Documents", "The metadata and labels that versions stream, and where their media lie."),
     "shards": Kind("Self-contained shards", "WebDataset tars, for shard_urls() and for older clients."),
     "snapshots": Kind("Snapshots", "The frozen content of versions. They go only with their versions."),
+    "evaluations": Kind("Evaluations", "Their frozen labels and predictions. They go only with their evaluations."),
     "frames": Kind("Frames", "Extracted from videos. They are the originals of their assets."),
     "thumbnails": Kind("Thumbnails", "Made when an asset is first shown. Above 20,000 files, this is an estimate."),
     "temporary": Kind("Temporary files", "Uploads and exports, which go after a day."),
@@ -57,7 +58,7 @@ class PackedSnapshot:
 
 def measure_storage(project: Project) -> dict[str, int]:
     """Return the bytes that the project has in the store, for each of `KINDS`."""
-    sizes = Counter({name: _sum_folder(project, name) for name in ("shards", "snapshots", "temporary")})
+    sizes = Counter({name: _sum_folder(project, name) for name in ("shards", "snapshots", "evaluations", "temporary")})
     for kind, size in project.pack_files.values_list("kind").annotate(Sum("size")):
         sizes[_KINDS_OF_PACK_FILES.get(kind, "documents")] += size
     sizes.update(frames=_measure_frames(project), thumbnails=_measure_thumbnails(project))

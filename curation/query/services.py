@@ -103,6 +103,12 @@ def _run_on_version(
     return read(ColumnarResultSet(snapshot.state, catalogue, _list_live_sets(project, node), unit), catalogue)
 
 
+def match_frozen(catalogue: VersionCatalogue, query: str) -> np.ndarray:
+    """Return the ascending ids of the matches in the frozen content that the catalogue describes."""
+    node = _list_live_sets(catalogue.project, resolve_scope(catalogue, query))
+    return ColumnarResultSet(catalogue.snapshot.state, catalogue, node, "asset").get_ids()
+
+
 def _list_live_sets(project: Project, node: tree.Node) -> tree.Node:
     """Replace each live set in a query about a version with the assets that it has now."""
     match node:

@@ -42,12 +42,17 @@ class VersionCatalogue(Catalogue):
 
 def read_version(project: Project, version: str, read: Callable[[CachedSnapshot], Result]) -> Result:
     """Call `read` with a version's content. If a file proves to be damaged, it is built again and `read` repeated."""
+    return read_snapshot(version, lambda: open_version(project, version), read)
+
+
+def read_snapshot(name: str, open_: Callable[[], CachedSnapshot], read: Callable[[CachedSnapshot], Result]) -> Result:
+    """Do as `read_version` does, for the frozen content that `open_` returns."""
     for _ in range(_MAX_REPAIRS):
         try:
-            return read(open_version(project, version))
+            return read(open_())
         except DamagedFileError as error:
             error.discard_file()
-    raise Unavailable(f"The cached files of {version} keep being damaged. Check the disk of the server's cache.")
+    raise Unavailable(f"The cached files of {name} keep being damaged. Check the disk of the server's cache.")
 
 
 def get_catalogue(project: Project, version: str = "", query: str = "") -> Catalogue:

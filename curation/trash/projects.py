@@ -80,8 +80,11 @@ def _delete_assets(project: Project) -> bool:
 
 
 def _delete_large_rows(project: Project) -> bool:
-    """Delete one snapshot, set or space, each of which may have millions of rows. Return whether anything was left."""
-    if snapshot := project.snapshots.first():
+    """Delete one of the things that may have millions of rows, such as a set. Return whether anything was left."""
+    if evaluation := project.evaluations.first():
+        remove_snapshot_files(project.pk, evaluation.assets_digest)
+        evaluation.delete()
+    elif snapshot := project.snapshots.first():
         remove_snapshot_files(project.pk, snapshot.digest)
         snapshot.versions.all().delete()
         snapshot.delete()

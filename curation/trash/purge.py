@@ -24,6 +24,7 @@ from curation.core.batching import in_batches
 from curation.core.sql import execute, fetch_all, fetch_ids, id_array
 from curation.enrichment.matrix import remove_stale_files
 from curation.enrichment.spaces import delete_all_vectors
+from curation.evaluation.services import update_purged_counts
 from curation.indexing.deleted_files import remember_purged
 from curation.indexing.frames import get_frames_folder
 from curation.jobs.lease import Lease, job_step
@@ -173,7 +174,7 @@ def _find_frames_in_use(lease: Lease, keys: set[str]) -> set[str]:
 
 @job_step("report_remaining_copies")
 def report_remaining_copies(lease: Lease) -> None:
-    """Name the versions and shards that still hold a purged asset."""
+    """Name the versions, shards and evaluations that still hold a purged asset."""
     versions = []
     shards = [shard.key for shard in _find_media_shards(lease.project)] if lease.project.purged_assets.exists() else []
     for snapshot, group in itertools.groupby(find_holders(lease.project), lambda holder: holder.version.snapshot):
@@ -185,7 +186,11 @@ def report_remaining_copies(lease: Lease) -> None:
             versions.append(str(holder.version))
             reason = f"It still holds {holder.asset_count:,} of the purged assets. delete_version removes it."
             lease.problem(str(holder.version), reason)
-    lease.conclude(versions=sorted(versions), shards=sorted(set(shards)))
+    evaluations = update_purged_counts(lease.project)
+    for evaluation in evaluations:
+        reason = f"It still holds {evaluation.purged_count:,} of the purged assets. delete_evaluation removes it."
+        lease.problem(evaluation.name, reason)
+    lease.conclude(versions=sorted(versions), shards=sorted(set(shards)), evaluations=sorted(map(str, evaluations)))
 
 
 @dataclass(frozen=True)

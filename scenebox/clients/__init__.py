@@ -5,6 +5,7 @@ Start with `SceneEngineClient`. Its calls, and the classes that they return, lie
 
 from scenebox.clients.assets import AssetManager
 from scenebox.clients.engine import SceneEngineClient
+from scenebox.clients.evaluation import Evaluation
 from scenebox.clients.jobs import Report
 from scenebox.clients.labeling import LabelingRound
 from scenebox.clients.runs import Run
@@ -13,6 +14,7 @@ from scenebox.clients.versions import Verification, VersionDiff
 
 __all__ = [
     "AssetManager",
+    "Evaluation",
     "LabelingRound",
     "LeakReport",
     "Report",

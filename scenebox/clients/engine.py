@@ -6,6 +6,7 @@ from typing import Any
 from scenebox.clients.assets import AssetCalls
 from scenebox.clients.editing import EditingCalls
 from scenebox.clients.enrichment import EnrichmentCalls
+from scenebox.clients.evaluation import EvaluationCalls
 from scenebox.clients.exports import ExportCalls
 from scenebox.clients.history import HistoryCalls
 from scenebox.clients.indexing import IndexingCalls
@@ -35,6 +36,7 @@ class SceneEngineClient(
     ExportCalls,
     StreamingCalls,
     RunCalls,
+    EvaluationCalls,
     TrashCalls,
 ):
     """A client for one project on a SceneBox server.

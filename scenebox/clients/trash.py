@@ -24,7 +24,10 @@ class PurgeReport:
         label_schemas: The number of label schemas that were removed.
         versions: The versions that still hold a purged asset. `delete_version` removes each with its shards.
         shards: The keys, in the server's store, of the shards that still hold one.
-        problems: A `{"path", "reason"}` dict for each of those versions, and for anything that had to stay.
+        problems: A `{"path", "reason"}` dict for each of those versions and evaluations, and for anything that had
+            to stay.
+        evaluations: The evaluations that still hold a purged asset's metadata and labels. `delete_evaluation`
+            removes each.
     """
 
     assets: int = 0
@@ -34,11 +37,14 @@ class PurgeReport:
     versions: list[str] = field(default_factory=list)
     shards: list[str] = field(default_factory=list)
     problems: list[dict[str, str]] = field(default_factory=list)
+    evaluations: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         summary = f"{self.assets:,} assets, {self.sets:,} sets and {self.label_sources:,} label sources removed"
         if self.versions:
             summary += f"; purged assets remain in {name_some(self.versions)}, with {len(self.shards):,} shards"
+        if self.evaluations:
+            summary += f"; the evaluations that still hold purged assets are {name_some(self.evaluations)}"
         return summary
 
 

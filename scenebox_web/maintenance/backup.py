@@ -81,16 +81,21 @@ _FORMAT_2_KEYS = """
     UNION SELECT format('projects/%s/%s/%s', project_id, CASE WHEN name ~ 'tar$' THEN 'media' ELSE 'plans' END, name)
     FROM streaming_packfile
 """
+_EVALUATION_KEYS = """
+    UNION SELECT format('projects/%s/evaluations/%s', project_id, name)
+    FROM evaluation_evaluation, unnest(ARRAY[assets_digest || '.parquet', result_digest || '.npz']) AS name
+"""
 
 
 def _find_referenced_keys() -> set[str]:
     """Return the keys of the store's files that the database names."""
     # This avoids the ORM, because the database may not have been migrated to this release's models yet.
     with connection.cursor() as cursor:
-        has_format_2 = "streaming_packfile" in connection.introspection.table_names(cursor)
+        tables = connection.introspection.table_names(cursor)
         cursor.execute(
             f"""
-            {_FORMAT_2_KEYS if has_format_2 else _FORMAT_1_KEYS}
+            {_FORMAT_2_KEYS if "streaming_packfile" in tables else _FORMAT_1_KEYS}
+            {_EVALUATION_KEYS if "evaluation_evaluation" in tables else ""}
             UNION SELECT format('projects/%s/shards/%s', project_id, name) FROM streaming_shard
             UNION SELECT substring(asset.uri FROM char_length(source.uri) - char_length(folder) + 1)
             FROM assets_source AS source, format('projects/%s/frames', source.project_id) AS folder,

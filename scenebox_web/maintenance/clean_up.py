@@ -15,6 +15,7 @@ from curation.assets.models import Asset, TemporaryFile
 from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
+from curation.evaluation import files as evaluation_files
 from curation.sets.lookup import find_used_snapshot_files
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import read_row_groups
@@ -68,6 +69,7 @@ def _get_file_kinds(project_id: int) -> dict[str, tuple[str, FindUsed]]:
     known = functools.cache(lambda: _read_original_digests(project_id))
     kinds: dict[str, tuple[str, FindUsed]] = {
         "snapshots": (rf"{_DIGEST}\.parquet", find_used_snapshot_files),
+        "evaluations": (evaluation_files.NAME_PATTERN, evaluation_files.find_used_files),
         "media": (r"([0-9a-f]{64}\.tar)", _find_used_pack_files),
         "plans": (r"([0-9a-f]{64}\.(?:documents|plan|column))", _find_used_pack_files),
         "shards": (r"([0-9a-f]{64}\.(?:tar|tar\.gz|index))", _find_used_shards),

@@ -31,6 +31,7 @@ def fill_project(project, folder, vendor):
     ids |= _add_dashboard(administrator, project)
     ids |= _fill_trash(administrator, project, folder)
     ids["conflict"] = _add_conflict(administrator, project, folder)
+    ids |= _add_evaluations(administrator, project, ids)
     ids |= _add_jobs(administrator, folder)
     # A curator may compute embeddings only with a model that the project already uses.
     project.spaces.create(name="computed", model=MODEL, dimensions=2)
@@ -141,6 +142,18 @@ def _add_conflict(administrator, project, folder):
     (folder / "0000.yaml").write_text("speed: 9")
     administrator.post("index/", {"source": str(folder)})
     return project.conflicts.get().pk
+
+
+def _add_evaluations(administrator, project, ids):
+    """Evaluate "model-1" twice. It finds the one label, and is sure of a cat that the labels lack."""
+    cats = [{"label": "cat", "bbox": box, "confidence": 0.99} for box in ([1, 2, 3, 4], [12, 10, 9, 9])]
+    administrator.post("predictions/", {"label_source": "model-1", "predictions": {ids["image"]: cats}})
+    for name in ("baseline", "known"):
+        administrator.post("evaluations/", {"set_id": "all", "predictions": "model-1", "name": name})
+    return {
+        "baseline": project.evaluations.get(name="baseline").pk,
+        "evaluation": project.evaluations.get(name="known").pk,
+    }
 
 
 def _add_jobs(administrator, folder):

@@ -33,7 +33,7 @@ PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 DEFAULT_PARAMETERS = """{
     "project": "local", "asset_id": "$image", "annotation_id": "$annotation", "set_id": "all", "job_id": $export_job,
     "number": 1, "row": 0, "schedule_id": $schedule, "source_id": $source, "dashboard_id": $dashboard,
-    "chart_id": $chart, "token_id": $token, "code": "$sign_in_code"
+    "chart_id": $chart, "token_id": $token, "code": "$sign_in_code", "evaluation_id": $evaluation
 }"""
 
 

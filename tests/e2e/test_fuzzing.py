@@ -47,6 +47,7 @@ def known_values(project, sample_ids):
         "fields": [["asset.width", "object.label"]],
         "job_id": list(project.jobs.order_by("pk").values_list("pk", flat=True)),
         "number": [1],
+        **dict.fromkeys(["evaluation_id", "baseline"], (sample_ids["evaluation"], sample_ids["baseline"])),
     }
 
 

@@ -68,6 +68,7 @@ class _VersionLookup(NamedTuple):
 
 
 _version_lookup: _VersionLookup
+_cache_checks: list[Callable[[int, str], bool]] = []
 
 
 def register_version_lookup(
@@ -79,6 +80,11 @@ def register_version_lookup(
     """
     global _version_lookup
     _version_lookup = _VersionLookup(find, snapshot_exists)
+
+
+def register_cache_check(is_needed: Callable[[int, str], bool]) -> None:
+    """Keep the cached files of frozen content that is no version's, for as long as `is_needed` says so."""
+    _cache_checks.append(is_needed)
 
 
 class _Part(NamedTuple):
@@ -181,7 +187,11 @@ _open_snapshots_lock = threading.Lock()
 
 def open_version(project: Project, version: str) -> CachedSnapshot:
     """Return a version's content, building what is missing. Raise `VersionNotReady` if that takes too long."""
-    source = _version_lookup.find(project, version)
+    return open_snapshot(_version_lookup.find(project, version))
+
+
+def open_snapshot(source: SnapshotSource) -> CachedSnapshot:
+    """Do as `open_version` does, for any frozen content that has the columns of a snapshot."""
     folder = _get_folder(source.project_id, source.digest)
     with _open_snapshots_lock:
         snapshot = _open_snapshots.pop(folder, None)
@@ -206,7 +216,7 @@ def clean_version_cache() -> None:
     """Delete the files of deleted snapshots, and those that exceed the cache's limit."""
     for folder in _list_folders():
         project_id, _, digest = folder.name.partition("-")
-        if not _version_lookup.snapshot_exists(int(project_id), digest):
+        if not any(check(int(project_id), digest) for check in (_version_lookup.snapshot_exists, *_cache_checks)):
             _remove_folder(folder)
     _evict_snapshots()
 

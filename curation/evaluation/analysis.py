@@ -1,0 +1,131 @@
+"""Answers questions about an evaluation from its frozen files. Each `query` narrows them to the assets that match."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+
+from curation.evaluation import engine, fields, queries
+from curation.evaluation.frozen import FrozenCatalogue, load_result, read_frozen, select_ids
+from curation.evaluation.models import Evaluation
+from curation.query.language.fields import FieldRef, suggest_names
+from curation.query.language.filters import all_of
+from curation.query.language.parser import did_you_mean
+from scenebox.errors import InvalidInput
+
+MAX_GROUPS = 1_000
+_COMPARISONS_IN_MEMORY = 16
+_CHANGED_OBJECTS = ("fixed", "broke", "new_false_alarms", "gone_false_alarms")
+
+
+def get_slice(evaluation: Evaluation, query: str = "") -> dict[str, Any]:
+    """Return the number of `assets` that match, with their `metrics` and `per_class`."""
+    if not query.strip():
+        return {"assets": evaluation.asset_count, "metrics": evaluation.metrics, "per_class": evaluation.per_class}
+    return engine.summarize(load_result(evaluation), select_ids(evaluation, query))
+
+
+def list_fields(evaluation: Evaluation) -> list[str]:
+    """Return the names of the fields that are worth offering for `get_by_field`."""
+    return sorted(["object.label", *read_frozen(evaluation, fields.list_fields)])
+
+
+def get_by_field(evaluation: Evaluation, field: str, query: str = "", limit: int = MAX_GROUPS) -> dict[str, Any]:
+    """Return the metrics of the `groups` of a field's commonest values, and how many values are `left_out`."""
+    result, ids = load_result(evaluation), select_ids(evaluation, query)
+
+    def read(catalogue: FrozenCatalogue) -> dict[str, Any]:
+        field_ref = fields.find_field(catalogue, field)
+        values = fields.read_values(catalogue, field_ref, result.asset_ids)
+        groups = engine.by(result, values, ids, limit)
+        listed = sum("value" in group["condition"] for group in groups)
+        distinct = len(np.unique(values.codes[np.isin(result.asset_ids, ids).take(values.rows)]))
+        return {
+            "groups": [_describe_group(field_ref, group, query) for group in groups],
+            "left_out": distinct - listed if listed else 0,
+        }
+
+    return read_frozen(evaluation, read)
+
+
+def find_weak_slices(evaluation: Evaluation, limit: int = 10, query: str = "") -> list[dict[str, Any]]:
+    """Return the groups of one field's values that do worse than chance explains, the worst first."""
+    result, ids = load_result(evaluation), select_ids(evaluation, query)
+
+    def read(catalogue: FrozenCatalogue) -> list[dict[str, Any]]:
+        by_name = fields.list_fields(catalogue)
+        columns = ((name, fields.read_values(catalogue, field, result.asset_ids)) for name, field in by_name.items())
+        found = engine.weak_slices(result, columns, ids, limit)
+        return [_describe_group(by_name[group["field"]], group, query) for group in found]
+
+    return read_frozen(evaluation, read)
+
+
+def _describe_group(field: FieldRef, group: dict[str, Any], query: str) -> dict[str, Any]:
+    description = fields.describe_condition(field, group["condition"])
+    figures = {key: value for key, value in group.items() if key != "condition"}
+    return description | {"query": all_of(query, description["query"])} | figures
+
+
+def get_counts(
+    evaluation: Evaluation, query: str = "", confidence: float | None = None, label: str | None = None
+) -> dict[str, Any]:
+    _check_label(evaluation, label)
+    return engine.counts(load_result(evaluation), select_ids(evaluation, query), confidence, label)
+
+
+def get_confusion(evaluation: Evaluation, query: str = "", confidence: float | None = None) -> dict[str, Any]:
+    return engine.confusion(load_result(evaluation), select_ids(evaluation, query), confidence)
+
+
+def get_curves(evaluation: Evaluation, query: str = "", label: str | None = None) -> dict[str, Any]:
+    _check_label(evaluation, label)
+    return engine.curves(load_result(evaluation), select_ids(evaluation, query), label)
+
+
+def get_error_types(
+    evaluation: Evaluation, query: str = "", confidence: float | None = None, label: str | None = None
+) -> dict[str, int]:
+    _check_label(evaluation, label)
+    return engine.error_types(load_result(evaluation), select_ids(evaluation, query), confidence, label)
+
+
+def find_label_errors(
+    evaluation: Evaluation, limit: int | None = 100, query: str = "", kind: str | None = None
+) -> list[dict[str, Any]]:
+    """Return the labels that are likely to be wrong, the likeliest first."""
+    errors = engine.label_errors(load_result(evaluation), select_ids(evaluation, query), limit, kind)
+    return [error | {"asset_id": str(error["asset_id"])} for error in errors]
+
+
+def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> dict[str, Any]:
+    """Return by how much an evaluation is better than a baseline, on the assets that both have.
+
+    The query is tested against the frozen assets of `evaluation`.
+    """
+    if evaluation.task != baseline.task:
+        raise InvalidInput(
+            f"“{evaluation}” has the task {evaluation.task}, and “{baseline}” has {baseline.task}. They must agree."
+        )
+    ids = select_ids(evaluation, query)
+    within = queries.slice_query(evaluation, query, ids) if query.strip() else ""
+    return copy.deepcopy(_compare(evaluation, baseline, ids.tobytes())) | {
+        "fixed": queries.fixed_query(baseline, evaluation, within),
+        "broke": queries.broken_query(baseline, evaluation, within),
+    }
+
+
+@functools.lru_cache(_COMPARISONS_IN_MEMORY)
+def _compare(evaluation: Evaluation, baseline: Evaluation, packed_ids: bytes) -> dict[str, Any]:
+    """Compare two evaluations. The intervals take seconds, so the answer is kept."""
+    comparison = engine.compare(load_result(evaluation), load_result(baseline), np.frombuffer(packed_ids, np.int64))
+    counts = {name: len(comparison.pop(name)) for name in _CHANGED_OBJECTS}
+    return comparison | {"counts": counts}
+
+
+def _check_label(evaluation: Evaluation, label: str | None) -> None:
+    if label is not None and label not in evaluation.classes:
+        suggestions = suggest_names(label, evaluation.classes)
+        message = f"“{evaluation}” has no class {label[:200]!r}.{did_you_mean(suggestions)}"
+        raise InvalidInput(message, {"suggestions": suggestions})

@@ -1,0 +1,12 @@
+from django.apps import AppConfig
+
+
+class EvaluationConfig(AppConfig):
+    name = "curation.evaluation"
+
+    def ready(self) -> None:
+        import curation.evaluation.jobs  # noqa: F401 (It registers the job kinds.)
+        from curation.evaluation.frozen import is_cache_needed
+        from curation.query.columnar.versions import register_cache_check
+
+        register_cache_check(is_cache_needed)
