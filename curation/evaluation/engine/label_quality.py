@@ -16,7 +16,7 @@ from scenebox.errors import InvalidInput
 
 MIN_CONFIDENCE = 0.3
 """A prediction that is less confident suggests no shape, and vouches for no label."""
-_CEILINGS = {"wrong_class": 1.0, "missing": 0.6, "spurious": 0.3, "badly_placed": 0.6}
+_CEILINGS = {"wrong_class": 1.0, "missing": 0.5, "spurious": 0.3, "badly_placed": 0.5}
 LABEL_ERROR_KINDS = tuple(_CEILINGS)
 _MAX_MISSING_PER_IMAGE = 1000
 

@@ -14,6 +14,11 @@ from curation.evaluation.engine.scoring import Groups, Metrics, score
 MIN_SLICE_ASSETS = 5
 SIGNIFICANCE = 0.05
 """If no slice is weak, this is the most that the chance of reporting any should be."""
+_CORRELATION = 0.1
+"""Errors on one image are taken to go together this much, so that a few crowded images do not outweigh the rest.
+
+A wrong value makes the test less sensitive, and does not make it report chance more often.
+"""
 _MIN_SEARCHES = 20
 _MAX_SHARED = 0.6
 """Two slices are near-duplicates if they have more than this share of their images in common."""
@@ -144,11 +149,13 @@ def _search(
     slices = [(name, grouping, group) for name, grouping in groupings for group in range(len(grouping.conditions))]
     sizes = add_up(chosen)
     is_tried = (sizes >= MIN_SLICE_ASSETS) & (sizes <= chosen.sum() - MIN_SLICE_ASSETS)
-    shares = np.nan_to_num(divide(add_up(images.trials), images.trials.sum()))
+    weights = 1 / (1 + _CORRELATION * np.maximum(images.trials - 1, 0))
+    errors, trials = weights * images.errors, weights * images.trials
+    shares = np.nan_to_num(divide(add_up(trials), trials.sum()))
     parts = np.zeros(len(chosen), np.int64)
     for _ in range(limit):
-        rates = np.nan_to_num(divide(np.bincount(parts, images.errors), np.bincount(parts, images.trials)))
-        excess = images.errors - rates[parts] * images.trials
+        rates = np.nan_to_num(divide(np.bincount(parts, errors), np.bincount(parts, trials)))
+        excess = errors - rates[parts] * trials
         strata = parts * (images.strata.max() + 1) + images.strata
         second, third = (_average_by_stratum(excess**power, strata, chosen) for power in (2, 3))
         # The image is the unit, because its objects fail together. A slice's excess is a weighted sum over all images,
