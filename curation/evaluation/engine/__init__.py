@@ -6,7 +6,7 @@ undefined is None.
 """
 
 from curation.evaluation.engine.building import Image, evaluate
-from curation.evaluation.engine.class_maps import suggest_class_map
+from curation.evaluation.engine.class_maps import normalize_class_name, suggest_class_map
 from curation.evaluation.engine.comparison import compare
 from curation.evaluation.engine.counting import confusion, counts, curves, error_types, pixel_assets
 from curation.evaluation.engine.label_quality import LABEL_ERROR_KINDS, label_errors
@@ -31,6 +31,7 @@ __all__ = [
     "evaluate",
     "label_errors",
     "metrics",
+    "normalize_class_name",
     "outcomes",
     "per_class",
     "pixel_assets",

@@ -17,21 +17,21 @@ def suggest_class_map(result: Result) -> dict[str, str]:
     labelled = np.unique(objects.label[result.is_scored_label])
     spellings: dict[str, list[str]] = {}
     for label in labelled:
-        spellings.setdefault(_normalize(result.classes[label]), []).append(result.classes[label])
+        spellings.setdefault(normalize_class_name(result.classes[label]), []).append(result.classes[label])
     is_candidate = result.is_scored_prediction | (objects.reason == Reason.UNKNOWN_CLASS)
     rows = np.flatnonzero(is_candidate & ~np.isin(objects.label, labelled))
     rows = rows[np.argsort(objects.label[rows], kind="stable")]
     labels, starts = np.unique(objects.label[rows], return_index=True)
     suggestions = {}
     for label, its_rows in zip(labels, np.split(rows, starts)[1:], strict=True):
-        alike = spellings.get(_normalize(result.classes[label]), [])
+        alike = spellings.get(normalize_class_name(result.classes[label]), [])
         if target := (alike[0] if len(alike) == 1 else _find_overlapped_class(result, its_rows)):
             suggestions[result.classes[label]] = target
     return suggestions
 
 
-def _normalize(name: str) -> str:
-    """Drop case, punctuation and a plural's s."""
+def normalize_class_name(name: str) -> str:
+    """Return what names that are spelt alike have in common, by dropping case, punctuation and a final s."""
     return "".join(filter(str.isalnum, name.casefold())).removesuffix("s") or name
 
 
