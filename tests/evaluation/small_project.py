@@ -9,8 +9,8 @@ CAT = {"label": "cat", "bbox": [2, 2, 10, 10]}
 DOG = {"label": "dog", "bbox": [18, 8, 12, 12]}
 
 
-def found(label, confidence=0.9, **changes):
-    return label | {"confidence": confidence} | changes
+def found(annotation, confidence=0.9, **changes):
+    return annotation | {"confidence": confidence} | changes
 
 
 def add_images(sec, folder, images):
