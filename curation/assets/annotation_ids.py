@@ -93,7 +93,7 @@ def _match_by_overlap(annotations: Sequence[Annotation], known: Sequence[Annotat
     old_boxes = np.array([_footprint(annotation) for annotation in old], float)
     pairs = []
     for index, annotation in new:
-        overlaps = _intersection_over_union(np.array(_footprint(annotation), float), old_boxes)
+        overlaps = intersection_over_union(np.array(_footprint(annotation), float), old_boxes)
         for position in np.flatnonzero(overlaps >= _MIN_OVERLAP):
             other = old[position]
             if (other["type"], _frame(other)) == (annotation["type"], _frame(annotation)):
@@ -105,7 +105,7 @@ def _match_by_overlap(annotations: Sequence[Annotation], known: Sequence[Annotat
             claimed.add(annotation_id)
 
 
-def _intersection_over_union(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def intersection_over_union(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     sides = np.minimum(box[:2] + box[2:], boxes[:, :2] + boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])
     intersection = sides.clip(min=0).prod(axis=1)
     union = box[2:].prod() + boxes[:, 2:].prod(axis=1) - intersection

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.core.api import ApiView
-from curation.evaluation import analysis, engine, serializers, services
+from curation.evaluation import analysis, engine, review_api, serializers, services
 from curation.evaluation.models import Evaluation
 from curation.evaluation.queries import assets_query
 from curation.jobs.serializers import JobSerializer, job_started
@@ -141,4 +141,5 @@ urlpatterns = [
     path("evaluations/<int:evaluation_id>/curves/", Curves.as_view()),
     path("evaluations/<int:evaluation_id>/error-types/", ErrorTypes.as_view()),
     path("evaluations/<int:evaluation_id>/compare/", Comparison.as_view()),
+    *review_api.urlpatterns,
 ]

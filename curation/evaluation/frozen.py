@@ -24,6 +24,7 @@ class FrozenCatalogue(VersionCatalogue):
     def __init__(self, evaluation: Evaluation, snapshot: CachedSnapshot) -> None:
         super().__init__(evaluation.project, snapshot)
         self._predictions = evaluation.predictions
+        self.own_evaluation = evaluation.name
 
     def get_prediction_sources(self) -> frozenset[str]:
         return frozenset([self._predictions])

@@ -15,6 +15,7 @@ from curation.core.sql import fetch_all, id_arrays
 from curation.evaluation import engine, files, frozen
 from curation.evaluation.capture import Capture, capture
 from curation.evaluation.models import Evaluation
+from curation.evaluation.outcomes import save_outcomes
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.columnar.versions import VersionNotReady
@@ -63,6 +64,7 @@ def evaluate(lease: Lease) -> None:
             refuse_taken_name(project, evaluation.name)
             evaluation.purged_count = count_purged(result.asset_ids)
             evaluation.save()
+            save_outcomes(evaluation, result, captured.read_images(result.asset_ids))
             lease.conclude(evaluation=evaluation.name, id=evaluation.pk, warnings=evaluation.warnings)
             lease.spawn(fill_cache, [{"evaluation": evaluation.pk, "query": query} for query in _FIRST_QUERIES])
 

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import models
 
 from curation.accounts.models import Project
-from curation.evaluation import engine
+from curation.evaluation import engine, outcome_models  # noqa: F401 (Django finds the app's other models here.)
 from scenebox import jsontext
 from scenebox.errors import name_some
 

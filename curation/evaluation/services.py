@@ -13,6 +13,7 @@ from curation.assets.store import lock_store_for_deletion
 from curation.evaluation import files, frozen
 from curation.evaluation.jobs import EVALUATE, count_purged, refuse_taken_name
 from curation.evaluation.models import Evaluation
+from curation.evaluation.outcomes import disown_queries
 from curation.formats.annotations import clean_name
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
@@ -137,7 +138,8 @@ def delete_evaluation(evaluation: Evaluation) -> None:
     """Delete an evaluation for good. The row goes before the files, so that a crash leaves at most unused files."""
     with transaction.atomic():
         lock_store_for_deletion(evaluation.project_id)
-        Evaluation.objects.filter(pk=evaluation.pk).delete()
+        if Evaluation.objects.filter(pk=evaluation.pk).delete()[0]:
+            disown_queries(evaluation)
         transaction.on_commit(lambda: files.delete_unused_files(evaluation), robust=True)
 
 

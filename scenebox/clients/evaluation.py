@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from scenebox.clients.jobs import run_job
+from scenebox.clients.label_errors import FixingCalls
 from scenebox.clients.runs import wait_for_records
 from scenebox.clients.transport import Transport
 from scenebox.constants import GROUND_TRUTH
@@ -17,7 +18,7 @@ from scenebox.outcomes import objects_query
 Metrics = dict[str, float | None]
 
 
-class Evaluation:
+class Evaluation(FixingCalls):
     """Predictions that were scored against labels. Both sides are frozen, so no figure ever changes.
 
     Each method's `query` narrows it to the assets that matched when they were frozen. A metric runs from 0 to 1, and

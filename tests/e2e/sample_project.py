@@ -150,9 +150,11 @@ def _add_evaluations(administrator, project, ids):
     administrator.post("predictions/", {"label_source": "model-1", "predictions": {ids["image"]: cats}})
     for name in ("baseline", "known"):
         administrator.post("evaluations/", {"set_id": "all", "predictions": "model-1", "name": name})
+    known = project.evaluations.get(name="known").pk
     return {
         "baseline": project.evaluations.get(name="baseline").pk,
-        "evaluation": project.evaluations.get(name="known").pk,
+        "evaluation": known,
+        "label_error": administrator.post(f"evaluations/{known}/label-errors/")["results"][0]["key"],
     }
 
 

@@ -1,0 +1,276 @@
+"""The queue of likely label errors: which are still open, and accepting or dismissing one.
+
+Whether an accepted error is fixed is read from today's labels and not from the history. So it comes back after an
+undo, leaves again after a redo, and does not depend on changes that expire.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from curation.assets.annotation_ids import intersection_over_union
+from curation.assets.models import Asset
+from curation.assets.services import find_asset, is_valid_id
+from curation.core.batching import in_batches
+from curation.core.causes import caused_by, current_cause
+from curation.core.sql import execute, fetch_all, id_array
+from curation.editing import annotations
+from curation.editing.classes import ClassScope
+from curation.evaluation import analysis, engine, frozen
+from curation.evaluation.models import Evaluation
+from curation.evaluation.outcome_models import Decision
+from scenebox import jsontext
+from scenebox.errors import Conflict, InvalidInput, NotFound
+from scenebox.geometry import Annotation
+
+LabelError = dict[str, Any]
+STATES = OPEN, ACCEPTED, DISMISSED, OUTDATED = ("open", "accepted", "dismissed", "outdated")
+_ERRORS_PER_BATCH = 200
+_MIN_OVERLAP = 0.5
+_OUTLINE_KEYS = ("mask", "polygons")
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A likely label error, with the annotations that it is about and the ones that the asset has today."""
+
+    error: LabelError
+    decision: Decision | None
+    frozen: dict[str, Annotation]
+    """These are the asset's labels and predictions as they were evaluated, by id."""
+    labels: dict[str, Annotation] | None
+    """These are today's labels. It is None if the asset or its labels are gone, or if it shows another picture."""
+    lost_classes: frozenset[str]
+    """The evaluated labels had these classes, and today no label of their source has."""
+
+    @property
+    def state(self) -> str:
+        if self.decision and not self.decision.is_accepted:
+            return DISMISSED
+        if self.decision and not self._is_reverted(self.decision):
+            return ACCEPTED
+        return OUTDATED if self.obstacle else OPEN
+
+    def _is_reverted(self, decision: Decision) -> bool:
+        if self.labels is None:
+            return False
+        return self.labels.get(decision.annotation_id) == self.frozen.get(decision.annotation_id)
+
+    @property
+    def obstacle(self) -> str:
+        """Say why the suggestion no longer applies. This is empty if it does."""
+        suggestion, annotation_id = self.error["suggestion"], self.error["annotation_id"]
+        if self.labels is None:
+            return "The asset has been deleted or replaced, or has lost its labels,"
+        if annotation_id and annotation_id not in self.labels:
+            return "The label has been deleted"
+        if annotation_id and self.labels[annotation_id] != self.frozen[annotation_id]:
+            return "The label has been changed"
+        if not annotation_id and any(_covers(label, suggestion) for label in self._list_changed_labels()):
+            return "A label has been put there"
+        if suggestion.get("label") in self.lost_classes:
+            return f"The class “{suggestion['label']}” has been renamed or removed"
+        return ""
+
+    def _list_changed_labels(self) -> list[Annotation]:
+        labels = self.labels or {}
+        return [label for key, label in labels.items() if _get_place(label) != _get_place(self.frozen.get(key, {}))]
+
+    def describe(self) -> LabelError:
+        state = self.state
+        return self.error | {
+            "key": get_key(self.error),
+            "state": state,
+            "change_id": self.decision.change_id if self.decision and state == ACCEPTED else None,
+            "annotation": self.frozen.get(self.error["annotation_id"]),
+            "prediction": self.frozen.get(self.error["prediction_id"]),
+        }
+
+
+def _get_place(annotation: Annotation) -> Any:
+    return annotation.get("bbox") or annotation.get("label")
+
+
+def _covers(label: Annotation, suggestion: dict[str, Any]) -> bool:
+    if not (label.get("bbox") and suggestion.get("bbox")):
+        return label["label"] == suggestion["label"]
+    [overlap] = intersection_over_union(np.array(suggestion["bbox"], float), np.array([label["bbox"]], float))
+    return bool(overlap >= _MIN_OVERLAP)
+
+
+def get_key(error: LabelError) -> str:
+    """Return the text that names an error among those of its evaluation."""
+    return f"{error['asset_id']}-{error['kind']}-{error['annotation_id'] or error['prediction_id']}"
+
+
+def list_errors(
+    evaluation: Evaluation,
+    limit: int = 100,
+    query: str = "",
+    state: str | None = OPEN,
+    kind: str | None = None,
+    after: str = "",
+) -> list[LabelError]:
+    """Return the likeliest errors that are in a state, or in any. Each has its `key`, `state` and annotations.
+
+    With the key of an error as `after`, only those that follow it are listed.
+    """
+    if state not in (None, *STATES):
+        raise InvalidInput(f"The state is one of {', '.join(STATES)}, not {str(state)[:40]!r}.")
+    errors = analysis.find_label_errors(evaluation, None, query, kind)
+    if after:
+        errors = errors[next((at + 1 for at, error in enumerate(errors) if get_key(error) == after), 0) :]
+    if state in (ACCEPTED, DISMISSED):
+        keys = set(evaluation.decisions.values_list("key", flat=True))
+        errors = [error for error in errors if get_key(error) in keys]
+    cases = (case for case in _read_cases(evaluation, errors) if state in (None, case.state))
+    return [case.describe() for case in itertools.islice(cases, limit)]
+
+
+def count_errors(evaluation: Evaluation, query: str = "", kind: str | None = None) -> dict[str, int]:
+    """Return how many errors are in each state."""
+    errors = analysis.find_label_errors(evaluation, None, query, kind)
+    errors.sort(key=lambda error: int(error["asset_id"]))  # Each asset is then read once.
+    counts = Counter(case.state for case in _read_cases(evaluation, errors))
+    return {state: counts[state] for state in STATES}
+
+
+def find_error(evaluation: Evaluation, key: str) -> LabelError:
+    """Return one error as `list_errors` describes it, or raise `NotFound`."""
+    return _read_case(evaluation, _find_suggestion(evaluation, key)).describe()
+
+
+def accept(evaluation: Evaluation, key: str, user: User | None) -> Decision:
+    """Apply an error's suggestion to today's labels, as a change in the history. Repeating this changes nothing.
+
+    If the label has been edited since the evaluation, this raises `Conflict` and leaves it alone.
+    """
+    error, lost = _find_suggestion(evaluation, key), _find_lost_classes(evaluation)
+    with transaction.atomic():
+        _lock_queue(evaluation)
+        execute("SELECT FROM assets_asset WHERE id = %s FOR NO KEY UPDATE", [int(error["asset_id"])])
+        case = _read_case(evaluation, error, lost)
+        if case.decision and case.state == ACCEPTED:
+            return case.decision
+        if case.obstacle:
+            raise Conflict(f"{case.obstacle} since the evaluation, so nothing was changed. Open the asset to see it.")
+        with caused_by(current_cause()) as cause:
+            cause.author = cause.author or user
+            annotation_id = _apply(find_asset(evaluation.project, error["asset_id"]), evaluation.ground_truth, case)
+        return _decide(
+            evaluation, error, user, is_accepted=True, annotation_id=annotation_id, change_id=cause.change_id
+        )
+
+
+def dismiss(evaluation: Evaluation, key: str, user: User | None) -> Decision:
+    """Take an error out of the queue, and leave its label as it is."""
+    error, lost = _find_suggestion(evaluation, key), _find_lost_classes(evaluation)
+    with transaction.atomic():
+        _lock_queue(evaluation)
+        _refuse_if_accepted(_read_case(evaluation, error, lost))
+        find_asset(evaluation.project, error["asset_id"], or_trashed=True)
+        return _decide(evaluation, error, user, is_accepted=False, annotation_id="", change_id=None)
+
+
+def reopen(evaluation: Evaluation, key: str) -> None:
+    """Take a dismissal back."""
+    error, lost = _find_suggestion(evaluation, key), _find_lost_classes(evaluation)
+    with transaction.atomic():
+        _lock_queue(evaluation)
+        _refuse_if_accepted(_read_case(evaluation, error, lost))
+        evaluation.decisions.filter(key=key, is_accepted=False).delete()
+
+
+def _refuse_if_accepted(case: _Case) -> None:
+    if case.decision and case.state == ACCEPTED:
+        raise Conflict(f"This suggestion has been accepted. To take that back, undo change {case.decision.change_id}.")
+
+
+def _lock_queue(evaluation: Evaluation) -> None:
+    if not Evaluation.objects.select_for_update(no_key=True).filter(pk=evaluation.pk).values_list("pk"):
+        raise NotFound(f"The evaluation “{evaluation}” has been deleted.")
+
+
+def _decide(evaluation: Evaluation, error: LabelError, user: User | None, **values: Any) -> Decision:
+    values |= {"asset_id": int(error["asset_id"]), "decided_by": user}
+    return evaluation.decisions.update_or_create(key=get_key(error), defaults=values)[0]
+
+
+def _apply(asset: Asset, source: str, case: _Case) -> str:
+    """Make the suggested edit, and return the id of the label that it is about."""
+    changes, annotation_id = dict(case.error["suggestion"]), case.error["annotation_id"]
+    match changes.pop("action"):
+        case "add":
+            return annotations.add_annotation(asset, changes | {"source": source}, [])["id"]
+        case "delete":
+            annotations.delete_annotation(asset, annotation_id)
+        case _:
+            label = case.frozen[annotation_id]
+            keeps_outline = label.keys() & _OUTLINE_KEYS and not changes.keys() & _OUTLINE_KEYS
+            if "bbox" in changes and not keeps_outline:
+                changes["attributes"] = {"area": None}  # It measured the old shape.
+            annotations.update_annotation(asset, annotation_id, changes, [])
+    return annotation_id
+
+
+def _find_suggestion(evaluation: Evaluation, key: str) -> LabelError:
+    asset_id = key.partition("-")[0]
+    if is_valid_id(asset_id):
+        for error in engine.label_errors(frozen.load_result(evaluation), [int(asset_id)], None):
+            if get_key(error) == key:
+                return error | {"asset_id": str(error["asset_id"])}
+    raise NotFound(f"“{evaluation}” has no label error {key[:100]!r}.")
+
+
+def _find_lost_classes(evaluation: Evaluation) -> frozenset[str]:
+    """Return the classes that have been renamed or removed since. A suggestion must not bring one of them back."""
+    present = ClassScope(evaluation.project, evaluation.ground_truth).count_annotations()
+    return frozenset(
+        name for name, figures in evaluation.per_class.items() if figures["labels"] and name not in present
+    )
+
+
+def _read_case(evaluation: Evaluation, error: LabelError, lost: frozenset[str] | None = None) -> _Case:
+    return next(_read_cases(evaluation, [error], lost))
+
+
+def _read_cases(
+    evaluation: Evaluation, errors: Iterable[LabelError], lost: frozenset[str] | None = None
+) -> Iterator[_Case]:
+    if lost is None:
+        lost = _find_lost_classes(evaluation)
+    for batch in in_batches(errors, _ERRORS_PER_BATCH):
+        ids = sorted({int(error["asset_id"]) for error in batch})
+        decisions = {each.key: each for each in evaluation.decisions.filter(key__in=map(get_key, batch))}
+        today = _fetch_labels(evaluation, ids)
+        assets = {}
+        for asset in frozen.read_assets(evaluation, ids):
+            digest, labels = today.get(asset["id"], (None, None))
+            # An image that had not been read yet has not been replaced by being read.
+            is_same_picture = asset["metadata"]["asset"].get("sha256", digest) == digest
+            assets[asset["id"]] = _by_id(asset["annotations"]), labels if is_same_picture else None
+        for error in batch:
+            yield _Case(error, decisions.get(get_key(error)), *assets[error["asset_id"]], lost)
+
+
+def _fetch_labels(evaluation: Evaluation, ids: list[int]) -> dict[str, tuple[str | None, dict[str, Annotation]]]:
+    """Return the digest and today's labels of each asset that is outside the trash, and still has labels."""
+    rows = fetch_all(
+        """
+        SELECT id::text, metadata #>> '{asset,sha256}', annotations::text
+        FROM assets_asset JOIN assets_labels ON asset_id = id AND source = %s
+        WHERE id = ANY(%s::bigint[]) AND deleted_at IS NULL
+        """,
+        [evaluation.ground_truth, id_array(ids)],
+    )
+    return {asset_id: (digest, _by_id(jsontext.loads(text))) for asset_id, digest, text in rows}
+
+
+def _by_id(listed: list[Annotation]) -> dict[str, Annotation]:
+    return {annotation["id"]: annotation for annotation in listed}
