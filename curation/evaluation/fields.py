@@ -66,7 +66,8 @@ def read_values(catalogue: FrozenCatalogue, field: FieldRef, ids: np.ndarray) ->
 
     A field of annotations is read from the labels alone. Values that a query cannot tell apart count as one.
     """
-    rows, codes, values = [], [], []
+    rows, codes = [], []
+    values: list[Any] = []
     codes_by_key: dict[Key, int] = {}
     for layer in catalogue.snapshot.state.layers:
         column = layer.segment.get_column(field)

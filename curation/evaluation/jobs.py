@@ -136,8 +136,8 @@ def _add_notes(
     project = evaluation.project
     notes: list[dict[str, Any]] = [dict(note) for note in result.notes]
     for note in notes:
-        if len(ids := result.left_out.get(note["kind"], ())):
-            note["query"] = members_query(get_or_create_picked_set(project, ids))
+        if note["kind"] in result.left_out:
+            note["query"] = members_query(get_or_create_picked_set(project, result.left_out[note["kind"]]))
     if len(video_ids):
         text = f"Videos are left out, since shapes are matched within one picture: {len(video_ids):,}."
         query = members_query(get_or_create_picked_set(project, video_ids))

@@ -161,7 +161,8 @@ class ConfusionSerializer(serializers.Serializer):
 
 
 class CurvesRequestSerializer(QuerySerializer):
-    label = _build_name_field(default=None, allow_null=True, help_text="One class. By default, all.")
+    # A serializer takes its fields out of the class, so this does not hide `Field.label`.
+    label = _build_name_field(default=None, allow_null=True, help_text="One class.")  # type: ignore[assignment]
 
 
 class PrecisionRecallSerializer(serializers.Serializer):
