@@ -58,7 +58,11 @@ def claim_label_source(project: Project, name: str, kind: str, run: str = "") ->
     check_kind(project, name, kind)
     if run:
         run_named.send(None, project=project, name=run)
-    project.label_sources.update_or_create(name=name, defaults={"kind": kind, "run": run} if run else {"kind": kind})
+    # A name whose predictions were all deleted or undone must not pass their run on to the next ones.
+    keeps_run = not run and _is_in_use(project, name)
+    project.label_sources.update_or_create(
+        name=name, defaults={"kind": kind} if keeps_run else {"kind": kind, "run": run}
+    )
 
 
 @transaction.atomic

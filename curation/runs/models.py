@@ -100,11 +100,16 @@ class LoaderInput(models.Model):
         constraints = [models.UniqueConstraint(fields=["loader", "position"], name="one_input_per_position")]
 
     def __str__(self) -> str:
-        return f"{self.project_name}/{self.version_name}"
+        return f"{self.current_project_name}/{self.version_name}"
+
+    @property
+    def current_project_name(self) -> str:
+        """Return the name of the version's project, which may have been renamed since the loader was recorded."""
+        return self.version.project.name if self.version else self.project_name
 
     def get_name_in(self, project: Project) -> str:
         """Return the version's name as this project knows it. That of another project has its name in front."""
-        return self.version_name if self.project_name == project.name else str(self)
+        return self.version_name if self.current_project_name == project.name else str(self)
 
 
 class ModelUse(models.Model):

@@ -60,7 +60,9 @@ def find_training_overlap(run: Run, ids: np.ndarray, version: Version | None = N
     loaders = list(run.loaders.all())
     purposes = get_purposes(loaders)
     inputs = list(
-        LoaderInput.objects.filter(loader__run=run, is_drawn=True).select_related("version__snapshot", "selection")
+        LoaderInput.objects.filter(loader__run=run, is_drawn=True).select_related(
+            "version__snapshot", "version__project", "selection"
+        )
     )
     training = [each for each in inputs if purposes.get(each.loader_id, TRAINING) == TRAINING]
     if not training:

@@ -174,7 +174,7 @@ def _describe_loader(loader: Loader, purpose: str) -> dict[str, Any]:
 
 
 def _describe_input(each: LoaderInput) -> dict[str, Any]:
-    names = {"project": each.project_name, "version": each.version_name}
+    names = {"project": each.current_project_name, "version": each.version_name}
     return each.details | names | {"is_available": each.version_id is not None}
 
 

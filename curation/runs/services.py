@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Prefetch, QuerySet
+from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 from django.utils import timezone
 
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
-from curation.assets.models import Asset, LabelSource
+from curation.assets.models import Asset, Field, LabelSource
 from curation.core.causes import current_cause
 from curation.core.formatting import format_count
 from curation.runs.members import find_inputs_with, list_members
@@ -247,16 +247,27 @@ def _get_runs_with(inputs: QuerySet[LoaderInput]) -> QuerySet[Run]:
     return Run.objects.filter(pk__in=inputs.values("loader__run"), project__deleted_at=None)
 
 
+def prefetch_inputs() -> Prefetch:
+    """Return the look-up that fetches loaders' inputs in order, with their versions."""
+    inputs = LoaderInput.objects.select_related("version__project").defer("version__classes")
+    return Prefetch("inputs", inputs.order_by("position"))
+
+
+def get_sources_in_use() -> QuerySet[LabelSource]:
+    """Return the label sources of all projects by name, except those that were deleted or undone."""
+    entries = Field.objects.filter(project=OuterRef("project"), scope=Field.Scope.LABEL_SOURCE, path=OuterRef("name"))
+    return LabelSource.objects.filter(Exists(entries.filter(count__gt=0))).order_by("name")
+
+
 def summarize_runs(runs: Iterable[Run], seen_from: Project | None = None) -> list[RunSummary]:
     """Describe the runs in three statements. Versions are named as in `seen_from`, or else in each run's project."""
     runs = list(runs)
-    inputs = Prefetch("inputs", LoaderInput.objects.order_by("position"))
     loaders: dict[int, list[Loader]] = defaultdict(list)
-    for loader in Loader.objects.filter(run__in=runs).prefetch_related(inputs).order_by("pk"):
+    for loader in Loader.objects.filter(run__in=runs).prefetch_related(prefetch_inputs()).order_by("pk"):
         loaders[loader.run_id].append(loader)
     sources: dict[tuple[int, str], list[str]] = defaultdict(list)
-    rows = LabelSource.objects.filter(project__in={run.project_id for run in runs}, run__in={run.name for run in runs})
-    for project_id, run_name, name in rows.order_by("name").values_list("project", "run", "name"):
+    rows = get_sources_in_use().filter(project__in={run.project_id for run in runs}, run__in={run.name for run in runs})
+    for project_id, run_name, name in rows.values_list("project", "run", "name"):
         sources[project_id, run_name].append(name)
 
     def list_versions(run: Run) -> list[str]:

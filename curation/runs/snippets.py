@@ -12,14 +12,15 @@ def build_loader_snippet(request: ProjectRequest, loader: Loader) -> str:
     inputs = list(loader.inputs.all())
     names = get_input_names(len(inputs))
     lines = [f"{name} = {_format_input(request, each)}" for name, each in zip(names, inputs, strict=True)]
+    sampling = format_stream(loader.stream, names)
     if "version" not in loader.stream:
-        lines.append(f"stream = {format_stream(loader.stream, names)}")
+        lines.append(f"stream = {sampling}")
     options = {name: value for name, value in sorted(loader.options.items()) if value is not None}
     if loader.options["shuffle"] is None:
         lines.append("dataset = stream.webdataset()")
     else:
         lines.append(f"loader = stream.pytorch_dataloader(32{_format_arguments(options)})")
-    return "from scenebox.loader import mix\n" * (len(inputs) > 1) + connect_snippet(request) + "\n".join(lines)
+    return "from scenebox.loader import mix\n" * ("mix(" in sampling) + connect_snippet(request) + "\n".join(lines)
 
 
 def get_input_names(count: int) -> list[str]:
@@ -28,9 +29,9 @@ def get_input_names(count: int) -> list[str]:
 
 def _format_input(request: ProjectRequest, each: LoaderInput) -> str:
     details, client = each.details, "sec"
-    if each.project_name != request.project.name:
+    if each.current_project_name != request.project.name:
         url = request.http.build_absolute_uri("/").rstrip("/")
-        client = f"SceneEngineClient(scene_engine_url={url!r}, project={each.project_name!r})"
+        client = f"SceneEngineClient(scene_engine_url={url!r}, project={each.current_project_name!r})"
     arguments = dict(details["resize"] or {})
     if details["unit"] != "asset":
         arguments["unit"] = details["unit"]

@@ -3,14 +3,14 @@
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Prefetch, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
 from curation.accounts.access import Access
 from curation.assets.services import find_asset
-from curation.browse.selection import GridSelection, selection_dialog
+from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.core.pages import ProjectRequest, project_page
 from curation.enrichment.extra import INSTALL_HINT, is_extra_installed
 from curation.jobs.models import Job
@@ -71,10 +71,9 @@ def _filter_runs(request: ProjectRequest) -> tuple[QuerySet[Run], QuerySet[Loade
 def run_page(request: ProjectRequest, run_id: int) -> HttpResponse:
     run = _find_run(request, run_id)
     purposes = services.get_purposes(list(run.loaders.only("run", "stated_purpose", "options")))
-    inputs = Prefetch("inputs", LoaderInput.objects.select_related("version").order_by("position"))
-    loaders = run.loaders.select_related("recorded_by").prefetch_related(inputs).order_by("pk")
+    loaders = run.loaders.select_related("recorded_by").prefetch_related(services.prefetch_inputs()).order_by("pk")
     page = request.paginate(loaders, _LOADERS_PER_PAGE)
-    sources = request.project.label_sources.filter(run=run.name).order_by("name").values_list("name", flat=True)
+    sources = services.get_sources_in_use().filter(project=run.project, run=run.name).values_list("name", flat=True)
     return request.render(
         "runs/run.html",
         run=run,
@@ -107,7 +106,7 @@ def explore_input(request: ProjectRequest, run_id: int, input_id: int) -> HttpRe
     found = LoaderInput.objects.filter(loader__run=_find_run(request, run_id), pk=input_id).first()
     if found is None or found.version is None:
         raise NotFound("The run has no such version, or it has been deleted.")
-    project = request.caller.project(found.project_name, Access.READ)
+    project = request.caller.project(found.current_project_name, Access.READ)
     parameters = {"version": str(found.version)}
     if found.selection:
         ids = get_member_ids(found.version.snapshot, found.selection)
@@ -162,7 +161,7 @@ def predict(request: ProjectRequest) -> HttpResponse:
     options, selection = request.validate(forms.PredictForm), GridSelection.from_request(request)
     selection.confirm()
     job = start_predicting(request.project, request.caller, query=selection.query, **options)
-    return request.redirect("job", job.pk)
+    return clear_selection(request.redirect("job", job.pk))
 
 
 @job_context(PREDICT)

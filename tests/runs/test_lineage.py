@@ -124,6 +124,11 @@ def test_a_used_version_outlasts_everything_but_a_forced_deletion(sec, ids, trai
     sec.add_predictions("model", {ids[0]: []}, run=sec.start_run("a"))
     sec.add_predictions("unstreamed", {ids[0]: []}, run="c")
     assert [run["label_sources"] for run in sec.runs()] == [["model"], [], ["unstreamed"]]
+    sec.delete_label_source("unstreamed")
+    assert sec.runs()[2]["label_sources"] == []
+    for name in ("model", "unstreamed"):
+        sec.add_predictions(name, {ids[1]: []})
+    assert [run["label_sources"] for run in sec.runs()] == [["model"], [], []]
     sec.delete_set("train")
     sec.empty_trash()
     sec.free_storage()

@@ -207,3 +207,7 @@ def test_pages_lead_between_runs_and_data_and_link_only_to_the_web(scene):
         scene.post("runs/", name="r", url=url)
         for page in (browser.get("/projects/local/runs/?name=r", follow=True), browser.get("/projects/local/runs/")):
             assert (f'href="{url}"' in page.text) == url.startswith("HTTPS")
+
+    scene.project.name = "renamed"
+    scene.project.save()
+    assert scene.api.get("/api/v1/projects/renamed/runs/").json()["results"][0]["versions"] == ["train@v1"]
