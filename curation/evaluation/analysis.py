@@ -108,18 +108,21 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
         raise InvalidInput(
             f"“{evaluation}” has the task {evaluation.task}, and “{baseline}” has {baseline.task}. They must agree."
         )
-    ids = select_ids(evaluation, query)
-    within = queries.slice_query(evaluation, query, ids) if query.strip() else ""
-    return copy.deepcopy(_compare(evaluation, baseline, ids.tobytes())) | {
+    packed_ids, within = None, ""
+    if query.strip():
+        ids = select_ids(evaluation, query)
+        packed_ids, within = ids.tobytes(), queries.slice_query(evaluation, query, ids)
+    return copy.deepcopy(_compare(evaluation, baseline, packed_ids)) | {
         "fixed": queries.fixed_query(baseline, evaluation, within),
         "broke": queries.broken_query(baseline, evaluation, within),
     }
 
 
 @functools.lru_cache(_COMPARISONS_IN_MEMORY)
-def _compare(evaluation: Evaluation, baseline: Evaluation, packed_ids: bytes) -> dict[str, Any]:
+def _compare(evaluation: Evaluation, baseline: Evaluation, packed_ids: bytes | None) -> dict[str, Any]:
     """Compare two evaluations. The intervals take seconds, so the answer is kept."""
-    comparison = engine.compare(load_result(evaluation), load_result(baseline), np.frombuffer(packed_ids, np.int64))
+    ids = None if packed_ids is None else np.frombuffer(packed_ids, np.int64)
+    comparison = engine.compare(load_result(evaluation), load_result(baseline), ids)
     counts = {name: len(comparison.pop(name)) for name in _CHANGED_OBJECTS}
     return comparison | {"counts": counts}
 

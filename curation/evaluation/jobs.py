@@ -11,11 +11,12 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import class_list
 from curation.assets.label_sources import get_prediction_sources
 from curation.assets.store import lock_store
-from curation.core.sql import fetch_all, id_arrays
+from curation.core.sql import advisory_lock, fetch_all, id_arrays
 from curation.evaluation import engine, files, frozen
 from curation.evaluation.capture import Capture, capture
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcomes import save_outcomes
+from curation.evaluation.queries import objects_query
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.columnar.versions import VersionNotReady
@@ -26,11 +27,10 @@ from curation.sets.members import get_or_create_picked_set
 from curation.sets.models import AssetSet, Version
 from curation.sets.snapshots import are_stored
 from scenebox import jsontext
-from scenebox.errors import Conflict, InvalidInput
+from scenebox.errors import Conflict, InvalidInput, QueryError
 
 MAX_ANNOTATIONS = 10_000_000
 _ASSETS_PER_REPORT = 1_000
-_FIRST_QUERIES = ["object()"]
 
 
 @job_step("evaluate")
@@ -51,29 +51,31 @@ def evaluate(lease: Lease) -> None:
             **evaluation.options,
         )
         lease.check()
-        evaluation.assets_digest = files.write_assets(project.pk, captured.read_batches(result.asset_ids))
-        evaluation.result_digest = files.write_result(project.pk, result)
+        _write_files(evaluation, captured, result)
         _add_figures(evaluation, result)
         _add_notes(evaluation, result, subject, video_ids)
         with lease.finishing():
-            lock_store(project.pk)
-            if not are_stored(files.get_keys(evaluation)):
-                lease.start_over()  # An equal evaluation has been deleted meanwhile, and took a file along.
-                return
+            advisory_lock(f"evaluation names {project.pk}")
             evaluation.name = params["name"] or _choose_name(evaluation)
             refuse_taken_name(project, evaluation.name)
             evaluation.purged_count = count_purged(result.asset_ids)
             evaluation.save()
             save_outcomes(evaluation, result, captured.read_images(result.asset_ids))
+            lock_store(project.pk)  # Commits wait for this lock, so it is taken after the slow writes.
+            if not are_stored(files.get_keys(evaluation)):
+                # An equal evaluation has been deleted meanwhile, and took the files along.
+                _write_files(evaluation, captured, result)
+                evaluation.save(update_fields=["assets_digest", "result_digest"])
             lease.conclude(evaluation=evaluation.name, id=evaluation.pk, warnings=evaluation.warnings)
-            lease.spawn(fill_cache, [{"evaluation": evaluation.pk, "query": query} for query in _FIRST_QUERIES])
+            first_queries = ["object()", objects_query(evaluation)]
+            lease.spawn(fill_cache, [{"evaluation": evaluation.pk, "query": query} for query in first_queries])
 
 
 @job_step("fill_cache")
 def fill_cache(lease: Lease) -> None:
     """Run a first query, which converts frozen content for the query cache, so that no user has to wait for that."""
-    # A worker on a machine of its own may have no room for a cache, and needs none.
-    with suppress(OSError):
+    # A worker on a machine of its own may have no room for a cache. A deleted evaluation makes the query fail.
+    with suppress(OSError, QueryError):
         while evaluation := lease.project.evaluations.filter(pk=lease.payload["evaluation"]).first():
             lease.check()
             with suppress(VersionNotReady):
@@ -117,6 +119,11 @@ def _follow(lease: Lease, images: Iterable[engine.Image], total: int) -> Iterato
             )
         yield image
     lease.report(total, total)
+
+
+def _write_files(evaluation: Evaluation, captured: Capture, result: engine.Result) -> None:
+    evaluation.assets_digest = files.write_assets(evaluation.project_id, captured.read_batches(result.asset_ids))
+    evaluation.result_digest = files.write_result(evaluation.project_id, result)
 
 
 def _add_figures(evaluation: Evaluation, result: engine.Result) -> None:
