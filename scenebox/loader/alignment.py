@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from scenebox.errors import InvalidInput
+from scenebox.loader.backend import get_shape
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.seeding import find_reachable
 
@@ -86,6 +87,8 @@ def holds_only_labels(value: Any) -> bool:
     """Return whether this part of a sample is a name, a number or a flat series of those."""
     if isinstance(value, list | tuple | set):
         return all(isinstance(item, str | numbers.Number) for item in value)
+    if isinstance(value, Mapping):
+        return False
     return value is None or isinstance(value, str | numbers.Number) or getattr(value, "ndim", 2) <= 1
 
 
@@ -93,7 +96,7 @@ def _get_sizes(image: Any) -> set[tuple[int, ...]]:
     """Return the heights and widths that an image may have, as an array's channels may come first or last."""
     if isinstance(image, Image.Image):
         return {(image.height, image.width)}
-    shape = tuple(getattr(image, "shape", ()))
+    shape = get_shape(image)
     return {shape[:2], shape[-2:]} if len(shape) in (2, 3) else set()
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Size, resize_nearest, scale_annotation
-from scenebox.loader.backend import NumpyBackend
+from scenebox.loader.backend import NumpyBackend, get_shape
 from scenebox.loader.options import OBJECT_TARGETS, StreamOptions
 from scenebox.loader.targets import are_inside, measure_areas
 
@@ -81,7 +81,7 @@ class Augmenter:
                 target["visibility"] = self.backend.from_numpy(visibility * are_inside(points[..., :2], size))
 
     def _finish_classes(self, target: Any, size: Size, new_size: Size) -> Any:
-        if tuple(getattr(target, "shape", ())) != size:
+        if get_shape(target) != size:
             raise InvalidInput(f"augment returned an image of the size {size}, and {_describe(target)} as its classes.")
         classes = resize_nearest(np.asarray(target), new_size, row_axis=0)
         return self.backend.as_target("masks", np.ascontiguousarray(classes, np.int64), new_size)
@@ -124,7 +124,7 @@ class Augmenter:
     def _get_size(self, image: Any) -> Size:
         if isinstance(image, Image.Image):
             return image.height, image.width
-        shape = tuple(getattr(image, "shape", ()))
+        shape = get_shape(image)
         if len(shape) == 2:
             return shape
         if len(shape) == 3:
@@ -160,5 +160,5 @@ def _list_steps(augment: Any) -> list[Any]:
 
 
 def _describe(value: Any) -> str:
-    shape = getattr(value, "shape", None)
-    return f"a value of the type {type(value).__name__}" if shape is None else f"an array of the shape {tuple(shape)}"
+    shape = get_shape(value)
+    return f"an array of the shape {shape}" if shape else f"a value of the type {type(value).__name__}"

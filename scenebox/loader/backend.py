@@ -100,3 +100,12 @@ class NumpyBackend:
     def reduce(self, value: Any) -> Any:
         """Act as pickle's `reducer_override` for batches that leave a worker. NumPy needs no special handling."""
         return NotImplemented
+
+
+def get_shape(value: Any) -> tuple[int, ...]:
+    """Return the shape of an array or a tensor, and an empty tuple for anything else that the user's code returns."""
+    try:
+        shape = tuple(value.shape)
+    except Exception:  # A nested tensor raises a RuntimeError, and a dict with attributes a KeyError.
+        return ()
+    return shape if all(type(length) is int for length in shape) else ()

@@ -7,6 +7,7 @@ from typing import Any
 from PIL import Image
 
 from scenebox.geometry import Size
+from scenebox.loader.backend import get_shape
 
 _LARGE_IMAGE_PIXELS = 100_000
 _WORTHWHILE_SAVING = 2
@@ -47,9 +48,9 @@ def find_image_size(batch: Any, depth: int = 0) -> Size | None:
         parts = list(batch.values()) if isinstance(batch, Mapping) else batch[:1]
         sizes = (find_image_size(part, depth + 1) for part in parts) if depth < _MAX_DEPTH else ()
         return next(filter(None, sizes), None)
-    shape = tuple(getattr(batch, "shape", ()))
+    shape = get_shape(batch)
     if len(shape) < 3:
         return None
     if shape[-1] <= _MAX_BANDS:
-        return shape[-3:-1] if min(shape[-3:-1]) > _MAX_BANDS else None
-    return shape[-2:] if shape[-3] <= _MAX_BANDS else None
+        return (shape[-3], shape[-2]) if min(shape[-3:-1]) > _MAX_BANDS else None
+    return (shape[-2], shape[-1]) if shape[-3] <= _MAX_BANDS else None

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from scenebox.loader.size_advice import ShortSideAdvisor
@@ -33,6 +34,32 @@ def test_the_stats_suggest_a_side_that_fits_the_delivered_size(store, options, s
     list(loader)
     assert loader.stats.suggested_short_side == side
     assert f"short_side={side}" in str(loader.stats) if side else "short_side" not in str(loader.stats)
+
+
+class AttributeDict(dict):
+    __getattr__ = dict.get
+
+
+class Batch:
+    def shape(self):
+        return 1, 3, 8, 8
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: AttributeDict(n=1),
+        lambda _: Batch(),
+        lambda _: torch.nested.nested_tensor([torch.zeros(3, 8, 8), torch.zeros(3, 9, 9)]),
+        lambda _: torch.nested.nested_tensor([torch.zeros(8, 8), torch.zeros(9, 8)], layout=torch.jagged),
+    ],
+    ids=["attribute dict", "method", "nested", "jagged"],
+)
+def test_images_and_batches_may_be_of_types_that_have_no_plain_shape(store, make):
+    stream = store.pack([(encoded(Image.new("RGB", (800, 600))), {}, [])])
+    loader = stream.pytorch_dataloader(asset_transform=make, collate_fn=make)
+    assert [type(batch) for batch in loader] == [type(make(None))] and loader.stats.suggested_short_side is None
 
 
 @pytest.mark.parametrize(
