@@ -12,4 +12,4 @@ def test_targets_and_transforms_with_torchvision(store, run_script):
     stream = store.pack([*scenes(6), empty_scene(6)])
     depths = store.pack([(encoded(Image.fromarray(np.uint16([[0, 1, 2], [300, 40_000, 65_535]])), "PNG"), {}, [])])
     [failures] = run_script("with_torchvision.py", stream, depths, python=needs.python314())
-    assert len(failures) == 11 and not any(failures.values()), "\n".join(filter(None, failures.values()))
+    assert len(failures) == 12 and not any(failures.values()), "\n".join(filter(None, failures.values()))

@@ -1,5 +1,6 @@
 """Gives targets the types by which torchvision's v2 transforms know them. This module needs torchvision."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -30,10 +31,19 @@ def wrap(name: str, tensor: torch.Tensor, size: Size) -> torch.Tensor:
     if name == "masks":
         return tv_tensors.Mask(tensor)
     if name == "keypoints":
-        if not hasattr(tv_tensors, "KeyPoints"):
-            raise InvalidInput("torchvision moves keypoints only from version 0.23 on. Install a later one.")
+        if not _moves_keypoints():
+            raise InvalidInput("torchvision moves keypoints rightly only from version 0.24 on. Install a later one.")
         return tv_tensors.KeyPoints(tensor, canvas_size=size)
     return tensor
+
+
+@functools.cache
+def _moves_keypoints() -> bool:
+    """Return whether keypoints can leave an image. Version 0.23 puts them on its edge, where they stay visible."""
+    if not hasattr(tv_tensors, "KeyPoints"):
+        return False
+    corner = tv_tensors.KeyPoints([[0.0, 0.0]], canvas_size=(4, 4))
+    return functional.crop(corner, top=2, left=2, height=2, width=2).tolist() == [[-2, -2]]
 
 
 def get_role(value: Any) -> str | None:

@@ -17,7 +17,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.transforms import v2
 
 from scenebox import InvalidInput, SceneBoxWarning
-from scenebox.loader.pytorch import collate
+from scenebox.loader.pytorch import collate, vision
 from scenebox.targets import detection_target
 
 FLIP = v2.RandomHorizontalFlip(1.0)
@@ -89,6 +89,15 @@ def check_visible_keypoints_lie_on_their_marks():
                     around = image[:, max(0, y - 2) : y + 3, max(0, x - 2) : x + 3].amax((1, 2))
                     assert around[2] > 127 and around[label] > 127, name
     assert set(visibilities) == {0, 1, 2}
+
+
+def check_a_torchvision_that_puts_keypoints_on_the_edge_is_refused():
+    crop = v2.functional.crop
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vision, "_moves_keypoints", vision._moves_keypoints.__wrapped__)
+        patch.setattr(v2.functional, "crop", lambda *args, **box: v2.functional.clamp_keypoints(crop(*args, **box)))
+        with pytest.raises(InvalidInput, match=r"version 0\.24"):
+            read(target="keypoints")
 
 
 def check_what_is_padded_or_turned_into_view_is_unlabelled():
