@@ -40,7 +40,7 @@ if __name__ == "__main__":
     warnings.filterwarnings("error", category=scenebox.SceneBoxWarning)
     warnings.filterwarnings("error", category=EncodingWarning, module="scenebox")
     for module in pkgutil.walk_packages(scenebox.__path__, "scenebox."):
-        if module.name != "scenebox.loader.tensorflow":
+        if module.name not in ("scenebox.loader.tensorflow", "scenebox.loader.pytorch.vision"):  # These need extras.
             importlib.import_module(module.name)
 
     sec = SceneEngineClient(OPTIONS["token"], OPTIONS["url"], OPTIONS["project"])
