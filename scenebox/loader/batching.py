@@ -229,8 +229,6 @@ class BatchBuilder:
         self, decoded: DecodedBatch, seed_and_epoch: tuple[int, int], on_sample: ProgressFn | None = None
     ) -> Any:
         """Run the user's transforms on each sample, with random generators seeded for it, and collate the results."""
-        if not self.has_user_code:
-            return decoded.columns
         seed, epoch = seed_and_epoch
         # These are copies, because a transform may change the metadata that an error message needs.
         assets = [dict(metadata["asset"]) for metadata in decoded.metadata]

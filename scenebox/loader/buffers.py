@@ -38,6 +38,10 @@ class BufferPool:
         weakref.finalize(owner, idle.append, memory).atexit = False
         return owner
 
+    def forget(self) -> None:
+        """Give all memory so far back to the system, once none of it is in use."""
+        self._idle = defaultdict(list)
+
     def _is_pooled(self, size: int) -> bool:
         return _MIN_POOLED_BYTES <= size <= _MAX_POOLED_BYTES
 

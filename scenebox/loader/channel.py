@@ -121,6 +121,7 @@ class RemoteError(NamedTuple):
 
     def rebuild(self) -> SceneBoxError:
         if isinstance(self.error, LoaderError):
-            self.error.__cause__ = pickle.loads(self.pickled_cause) if self.pickled_cause else None
+            with suppress(Exception):  # The cause's class may be in a module that only the worker has loaded.
+                self.error.__cause__ = pickle.loads(self.pickled_cause) if self.pickled_cause else None
             self.error.add_note(f"In the worker process:\n{self.traceback_text}")
         return self.error

@@ -168,6 +168,8 @@ class EpochRunner:
     def _take(self, index: int) -> tuple[BatchResult, float]:
         if self._feeder.closed.is_set():
             raise LoaderError("This pass has been closed.")
+        if self._owner_pid != os.getpid():  # The threads that would bring the batch do not survive a fork.
+            raise LoaderError("This pass was begun by another process. After a fork, iterate over the loader anew.")
         timeout = self._execution.timeout or None
         started_at = time.monotonic()
         waiting_for = "the network"

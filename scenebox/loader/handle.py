@@ -110,8 +110,8 @@ class ManifestHandle:
     @property
     def any_url(self) -> str:
         """Return a URL of the store, or "" for a version that has no files."""
-        with self._lock:
-            return next(iter(self._urls.values()), "")
+        # This must not wait for the lock. In a worker, its caller is the thread that receives a renewal's answer.
+        return next(iter(self._urls.values()), "")
 
     def set_renewal(self, renewal: Callable[[], str] | None) -> "ManifestHandle":
         """Replace the way to the server, and return this handle."""

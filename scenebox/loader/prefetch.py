@@ -50,7 +50,7 @@ class WindowFetcher:
     ) -> None:
         self._allocate = allocate
         self._requests = RequestPool(MAX_CONNECTIONS, stats)
-        buffers = BufferPool()
+        self._buffers = buffers = BufferPool()
         # Versions in one store share their connections, so that a mix of many does not run out of descriptors.
         stores = {handle: urlsplit(handle.any_url)._replace(path="", query="").geturl() for handle in handles}
         connections = {store: RangeReader(store) for store in set(stores.values())}
@@ -95,7 +95,14 @@ class WindowFetcher:
         data = fetched.data
         for part, start in zip(parts, bounds.tolist(), strict=False):
             data[start : start + len(part)] = part
+        if is_large_window(fetched):
+            self._buffers.forget()
         return fetched
+
+
+def is_large_window(fetched: np.ndarray) -> bool:
+    """Return whether a window's memory is too much to keep for reuse, as every worker would come to keep as much."""
+    return len(fetched) > 2 * WINDOW_BYTES
 
 
 def list_samples(slices: Iterable[WindowSlice]) -> list[RawSample]:

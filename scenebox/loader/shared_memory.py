@@ -74,14 +74,18 @@ class SharedFile:
             self._file.seek(2 * size)
             self._file.write(b"\0")
 
-    def close(self, in_use: list[Region]) -> None:
-        """Close the file. Views of it stay valid, and where the system allows, only these regions keep their pages."""
-        if in_use and hasattr(mmap, "MADV_REMOVE"):
+    def free_pages(self, offset: int, size: int) -> None:
+        """Give the memory of these bytes back, where the system allows that. They then read as zeros."""
+        if hasattr(mmap, "MADV_REMOVE"):
             with suppress(OSError), mmap.mmap(self._file.fileno(), 0) as mapping:
-                start = 0
-                for _, offset, size in [*sorted(in_use), (0, len(mapping), 0)]:
-                    mapping.madvise(mmap.MADV_REMOVE, start, offset - start)
-                    start = offset + size + -size % mmap.PAGESIZE
+                mapping.madvise(mmap.MADV_REMOVE, offset, size)
+
+    def close(self, in_use: list[Region]) -> None:
+        """Close the file, and free all but these regions. Views, and children that were forked meanwhile, keep it."""
+        start = 0
+        for _, offset, size in [*sorted(in_use), (0, self._file.seek(0, os.SEEK_END), 0)]:
+            self.free_pages(start, offset - start)
+            start = offset + size + -size % mmap.PAGESIZE
         self._mapping = None
         self._file.close()
 
@@ -97,21 +101,26 @@ class SharedPool(BufferPool):
         self._end = _HEADER_BYTES
         self._lock = threading.Lock()
         self._offsets_by_address: dict[int, int] = {}
-        self._lent: dict[int, np.ndarray] = {}
+        self._lent: dict[int, tuple[np.ndarray, bool]] = {}
 
-    def lend(self, data: np.ndarray) -> Region:
-        """Return a region with these bytes. They are copied, unless they came from `allocate`."""
+    def lend(self, data: np.ndarray, frees_pages: bool = False) -> Region:
+        """Return a region with these bytes. They are copied, unless they came from `allocate`.
+
+        With `frees_pages`, the region's memory goes back to the system when the region is returned.
+        """
         offset = self._offsets_by_address.get(_get_address(data))
         if offset is None or offset in self._lent:
             copy = self.allocate(max(len(data), _MIN_SHARED_BYTES))[: len(data)]
             copy[:] = data
-            return self.lend(copy)
-        self._lent[offset] = data
+            return self.lend(copy, frees_pages)
+        self._lent[offset] = data, frees_pages
         return Region(self._worker_id, offset, len(data))
 
     def take_back(self, offsets: list[int]) -> None:
         for offset in offsets:
-            del self._lent[offset]
+            data, frees_pages = self._lent.pop(offset)
+            if frees_pages:  # Nothing can allocate the region for as long as `data` refers to it.
+                self._file.free_pages(offset, len(data))
 
     def share(self, value: Any) -> SharedValue:
         """Pickle a value for `Borrower.load`."""

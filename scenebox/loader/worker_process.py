@@ -21,7 +21,7 @@ from scenebox.loader import warn_once
 from scenebox.loader.batching import WHOLE_BATCH, BatchBuilder
 from scenebox.loader.channel import Channel, RemoteError
 from scenebox.loader.handle import ManifestHandle
-from scenebox.loader.prefetch import WindowFetcher, WindowSlice, list_samples
+from scenebox.loader.prefetch import WindowFetcher, WindowSlice, is_large_window, list_samples
 from scenebox.loader.shared_memory import Region, SharedFile, SharedPool, SharedValue, view_region
 from scenebox.loader.sources import SampleWindow
 from scenebox.loader.stats import LoaderStats
@@ -128,7 +128,8 @@ class _Worker:
         with self._stats_lock:
             counts = {name: getattr(self._stats, name) for name in _FETCH_COUNTERS}
             self._stats.add(**{name: -count for name, count in counts.items()})
-        return self._pool.lend(fetched.result()), counts
+        window = fetched.result()
+        return self._pool.lend(window, frees_pages=is_large_window(window)), counts
 
     def _build(self, number: int, slices: list[tuple[Any, ...]], seed_and_epoch: tuple[int, int]) -> SharedValue:
         on_sample = partial(self._progress.__setitem__, SAMPLE_INDEX)

@@ -36,6 +36,10 @@ _BATCHES_HELD_BY_A_LOOP = 2
 # Receiving a window holds a worker up for as long as several plain batches take. These keep the other workers busy.
 _SPARE_BATCHES = 4
 _MAX_RENEWAL_THREADS = 16
+_MAIN_SCRIPT_HINT = (
+    " Workers that are not forked import the main script, so its work must be under"
+    " `if __name__ == '__main__':`. The worker has printed its error."
+)
 
 
 class ThreadWorkers:
@@ -92,7 +96,6 @@ class ProcessWorkers:
 
     Attributes:
         stats: The stats of the current epoch.
-        warned: The places in the code whose warnings have been shown already.
     """
 
     def __init__(
@@ -253,8 +256,11 @@ class _Process:
         arguments = (other_end, files, worker_id, self._inheritance)
         self._process = context.Process(target=run_worker, args=arguments, name=f"scenebox-worker-{worker_id}")
         self._process.daemon = True
-        with other_end:
-            self._process.start()
+        try:
+            with other_end:
+                self._process.start()
+        except (ConnectionError, EOFError) as error:  # The fork server has died while it imported the main script.
+            raise LoaderError(f"A worker process could not start.{_MAIN_SCRIPT_HINT}") from error
         self.is_alive: Callable[[], bool] = self._process.is_alive
 
     def serve_on(self, threads: ThreadPool) -> None:
@@ -296,8 +302,5 @@ class _Process:
             subject = f"the batch that starts with {culprit}" if index == WHOLE_BATCH else culprit
             return f"{death} while it worked on {subject}.{hint}"
         if self._inheritance.pickled and code == 1:
-            hint = (
-                " Workers that are not forked import the main script, so its work must be under"
-                " `if __name__ == '__main__':`. The worker has printed its error."
-            )
+            hint = _MAIN_SCRIPT_HINT
         return f"{death}.{hint}"

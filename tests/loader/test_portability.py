@@ -57,3 +57,8 @@ def test_a_notebooks_transform_on_python_314_is_refused_with_a_remedy_that_works
     assert all(words in result["function"] for words in ["'measure'", "notebook", 'multiprocessing_context="fork"'])
     assert all(words in result["lambda"] for words in ["<lambda>", "top level of a module"])
     assert (result["forked"], result["none"]) == ([16] * 6, 2)
+
+
+def test_a_script_without_a_main_guard_on_python_314_is_told_so(store, run_script):
+    [message] = run_script("unguarded.py", store.pack(numbered_samples(6)), python=needs.python314())
+    assert "__name__ == '__main__'" in message

@@ -6,9 +6,13 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
+import threading
 import time
+import types
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +25,8 @@ from hypothesis import strategies as st
 
 from curation.formats.images import read_image_info
 from scenebox import LoaderError, SceneBoxWarning
-from scenebox.loader import decoding
+from scenebox.loader import decoding, prefetch
+from scenebox.loader.buffers import BufferPool
 from scenebox.loader.range_requests import RangeReader
 from scenebox.loader.shared_memory import SharedFile
 from scenebox.shards.documents import decode_asset_info, encode_document, skim_document
@@ -134,8 +139,8 @@ def test_all_workers_share_the_batches_of_one_window(store):
     assert len({pid for _, pids, _ in loader for pid in pids.tolist()}) == 3
 
 
-def count_shared_bytes():
-    files = [path for path in Path("/proc/self/fd").iterdir() if "memfd:scenebox" in os.path.realpath(path)]
+def count_shared_bytes(pid="self"):
+    files = [path for path in Path(f"/proc/{pid}/fd").iterdir() if "memfd:scenebox" in os.path.realpath(path)]
     return sum({status.st_ino: status.st_blocks * 512 for status in map(os.stat, files)}.values())
 
 
@@ -151,6 +156,48 @@ def test_shared_memory_is_reused_and_a_kept_batch_holds_only_its_own(store):
     assert images.numel() <= count_shared_bytes() - before < 3 * images.numel()
     *_, (expected, _, _) = streamable_set.pytorch_dataloader(10, image_size=(200, 200), rank=149, world_size=150)
     assert torch.equal(images, expected)
+
+
+def test_workers_do_not_each_keep_the_memory_of_a_large_shuffle_buffer(store, monkeypatch):
+    monkeypatch.setattr(prefetch, "WINDOW_BYTES", 2**18)
+    stream = store.pack(numbered_samples(600, padding=100_000), block_bytes=520_000)
+    loader = stream.batches(5, True, num_workers=8, shuffle_buffer=50, metadata_transform=dict)
+    before, peak, seen = count_shared_bytes(), 0, []
+    for batch in loader:
+        peak = max(peak, count_shared_bytes() - before)
+        seen += numbers_in([batch])
+    assert sorted(seen) == list(range(600))
+    assert 5e6 < peak < 30e6  # A window has 5 MB, and each worker fetches at least one.
+
+
+def test_the_blocks_of_a_large_window_are_not_kept_for_reuse(store, monkeypatch):
+    create, blocks = BufferPool._create, weakref.WeakSet()
+
+    def create_and_watch(pool, capacity):
+        memory = create(pool, capacity)
+        if capacity <= 2**20:
+            blocks.add(memory.obj)
+        return memory
+
+    monkeypatch.setattr(BufferPool, "_create", create_and_watch)
+    monkeypatch.setattr(prefetch, "WINDOW_BYTES", 2**18)
+    stream = store.pack(numbered_samples(50, padding=100_000), block_bytes=520_000, format=1)
+    batches = iter(stream.batches(2, True, shuffle_buffer=50))
+    next(batches)
+    wait_until(lambda: not blocks, "the blocks to be freed", 5)
+
+
+def test_the_workers_of_a_second_loader_do_not_keep_the_memory_of_the_first(store):
+    before, others = count_shared_bytes(), worker_pids()
+    training = iter(store.pack(numbered_samples(40, padding=100_000)).batches(4, num_workers=1))
+    next(training)
+    others |= worker_pids()
+    validation = store.pack(numbered_samples(4)).pytorch_dataloader(num_workers=1, persistent_workers=True)
+    list(validation)
+    [pid] = worker_pids() - others
+    assert count_shared_bytes(pid) - before > 1e6
+    list(training)
+    assert count_shared_bytes(pid) - before < 1e6
 
 
 def test_integers_of_any_size_come_back_from_a_worker(store):
@@ -182,6 +229,31 @@ def test_a_failing_worker_init_fn_raises_in_the_caller(store):
         list(store.pack(numbered_samples(8)).pytorch_dataloader(2, num_workers=2, worker_init_fn=lambda _: 1 / 0))
 
 
+def test_an_error_of_a_class_that_only_the_worker_knows_raises_in_the_caller(store):
+    def transform(_):
+        module = sys.modules["only_in_worker"] = types.ModuleType("only_in_worker")
+        module.HubError = type("HubError", (Exception,), {"__module__": module.__name__})
+        raise module.HubError("no weights")
+
+    loader = store.pack(numbered_samples(4)).pytorch_dataloader(num_workers=1, asset_transform=transform, timeout=10)
+    with pytest.raises(LoaderError, match=r"asset 0 .*HubError: no weights"):
+        list(loader)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_forked_child_cannot_go_on_with_its_parents_pass(store, workers):
+    def go_on():
+        with pytest.raises(LoaderError, match="another process"):
+            list(batches)
+
+    batches = iter(store.pack(numbered_samples(40)).pytorch_dataloader(2, num_workers=workers, timeout=10))
+    next(batches)
+    child = multiprocessing.get_context("fork").Process(target=go_on)
+    child.start()
+    child.join()
+    assert child.exitcode == 0 and numbers_in(batches) == list(range(2, 40))
+
+
 def test_a_warning_of_the_workers_is_shown_once_in_the_caller(store):
     def transform(metadata):
         warnings.warn(f"Sample {metadata['n']} is odd.", SceneBoxWarning, stacklevel=1)
@@ -203,6 +275,25 @@ def test_persistent_workers_that_were_left_early_or_have_died_serve_the_next_epo
     os.kill(victim := pids.pop(), signal.SIGKILL)
     wait_until(lambda: victim not in worker_pids(), "the worker to die")
     assert numbers_in(loader) == list(range(400))
+
+
+def test_persistent_workers_that_were_left_during_a_renewal_serve_the_next_epoch(store):
+    stream = store.pack(numbered_samples(80, padding=100_000), block_bytes=500_000)
+    sign, is_asked, may_answer = stream._source.handle._renewal, threading.Event(), threading.Event()
+
+    def renew_slowly():
+        is_asked.set()
+        may_answer.wait(20)
+        return sign()
+
+    stream._source.handle.set_renewal(renew_slowly)
+    store.fault = lambda request: 403 if request.offset > 3e6 and not may_answer.is_set() else None
+    loader = stream.pytorch_dataloader(2, num_workers=1, persistent_workers=True, timeout=10)
+    for _ in loader:
+        assert is_asked.wait(20)
+        break
+    threading.Timer(0.3, may_answer.set).start()
+    assert numbers_in(loader) == list(range(80))
 
 
 def test_files_with_names_serve_as_shared_memory_as_on_windows(store, monkeypatch, tmp_path):
