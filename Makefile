@@ -12,7 +12,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export DATA DATA_DIR
 
 .PHONY: run test-fast test test-all test-labeling models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
-	benchmark-insight benchmark-workers benchmark-history benchmark-packing pins
+	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -60,6 +60,9 @@ benchmark-indexing: .venv/installed
 
 benchmark-queries: .venv/installed .venv-fiftyone/installed .venv-mongodb/bin/mongod
 	$(BIN)/python -m benchmarks.queries $(ARGS)
+
+benchmark-evaluation: .venv/installed .venv-fiftyone/installed .venv-mongodb/bin/mongod
+	$(BIN)/python -m benchmarks.evaluation $(ARGS)
 
 benchmark-browsing: .venv/installed
 	$(BIN)/python -m benchmarks.browsing $(ARGS)

@@ -7,6 +7,7 @@ Run one with `make benchmark-NAME`, which installs its peers first, or with `pyt
 - `indexing` times `index` and `add_assets`.
 - `browsing` times clicks in Chromium.
 - `insight` times similarity search, duplicate grouping, splits and diffs.
+- `evaluation` times `evaluate` and slices, beside FiftyOne.
 - `workers` shows what a second worker gains.
 
 `common` has what they share. `browsing` and `insight` also use the assets of `queries`.

@@ -4,18 +4,13 @@ On two cores the first two sizes take about 30 minutes. The last takes 30 more, 
 """
 
 import itertools
-import json
-import os
 import random
-import socket
 import statistics
-import subprocess
 import time
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
 
 from benchmarks.common.cli import build_parser, describe_machine, format_percentiles, print_table, time_call
+from benchmarks.common.fiftyone_runner import add_fiftyone_options, run_in_fiftyone
 from benchmarks.common.server import WEB_ROLES, WORKER_ROLES, watching_memory
 from benchmarks.queries.projects import SIZES, QueryServer, running_query_server
 from benchmarks.queries.users import MAIN_REQUESTS, User, time_concurrent_users, time_sidebars_after_edits
@@ -70,8 +65,7 @@ class QueryBenchmark:
 
     def compare_with_fiftyone(self, ours: Timings) -> None:
         """Time the same requests in FiftyOne, whose counts must equal ours."""
-        options = self._options
-        theirs = _run_fiftyone(options.fiftyone, options.mongod, options.work / "fiftyone", SIZES[self._size])
+        theirs = run_in_fiftyone(self._options, "benchmarks.queries.fiftyone_peer", SIZES[self._size], _FIFTYONE_RUNS)
         rows = []
         for name, timings in theirs["filters"].items():
             assert timings["matches"] == self._user.sec.count(FILTERS[name]), name
@@ -143,28 +137,6 @@ class QueryBenchmark:
         return {number: build_uri(self._image_root, number) for number in numbers}
 
 
-def _run_fiftyone(python: Path, mongod: Path, work: Path, count: int) -> dict[str, Any]:
-    """Run `fiftyone_peer` with a MongoDB of its own, on loopback and with telemetry off, and return its results."""
-    (work / "database").mkdir(parents=True, exist_ok=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = {
-        "FIFTYONE_DATABASE_URI": f"mongodb://127.0.0.1:{port}",
-        "FIFTYONE_DO_NOT_TRACK": "true",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "HOME": str(work),
-    }
-    options = ["--dbpath", str(work / "database"), "--bind_ip", "127.0.0.1", "--port", str(port), "--nounixsocket"]
-    result_path = work / "timings.json"
-    command = [python, "-m", "benchmarks.queries.fiftyone_peer", str(count), str(_FIFTYONE_RUNS), result_path]
-    with subprocess.Popen([mongod, *options], stdout=subprocess.DEVNULL) as database:
-        try:
-            subprocess.run(command, env=os.environ | settings, check=True)
-        finally:
-            database.terminate()
-    return json.loads(result_path.read_text())
-
-
 def _format_ratio(theirs: list[float], ours: list[float]) -> str:
     return f"{statistics.median(theirs) * 1e3:,.0f} ({statistics.median(theirs) / statistics.median(ours):,.1f}×)"
 
@@ -195,8 +167,7 @@ def main() -> None:
     parser.add_argument("--size", action="append", choices=list(SIZES), help="may be repeated; 10m needs 1m")
     parser.add_argument("--skip", action="append", default=[], choices=["fiftyone", "sql", "sets", "writes", "rebuild"])
     parser.add_argument("--keep", action="store_true", help="use the projects that an earlier run loaded")
-    parser.add_argument("--fiftyone", type=Path, default=Path(".venv-fiftyone/bin/python"))
-    parser.add_argument("--mongod", type=Path, default=Path(".venv-mongodb/bin/mongod"))
+    add_fiftyone_options(parser)
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
     with running_query_server(options) as query_server:

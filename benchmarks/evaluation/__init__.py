@@ -1,0 +1,1 @@
+"""The evaluation benchmark. `workload` makes the data, and `fiftyone_peer` evaluates the same in FiftyOne."""
