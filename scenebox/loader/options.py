@@ -145,6 +145,7 @@ class ExecutionOptions:
     multiprocessing_context: Any = None
     worker_init_fn: Callable[[int, int, int], None] | None = None
     """Each worker process calls this with its id, the number of workers, and a seed of its own."""
+    has_user_init_fn: bool = False
     pin_memory_fn: Callable[[Any], Any] | None = None
     """This is applied to each finished batch, off the training loop's thread where that is possible."""
 

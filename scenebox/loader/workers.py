@@ -5,12 +5,14 @@ import itertools
 import os
 import pickle
 import signal
+import sys
+import types
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -123,11 +125,14 @@ class ProcessWorkers:
         copies = [copy.copy(handle).set_renewal(None) for handle in handles]
         can_renew = [handle.can_renew for handle in handles]
         setup = WorkerSetup(builder, copies, can_renew, execution.worker_init_fn, base_seed)
+        runs_user_code = builder.has_user_code or execution.has_user_init_fn
+        needs_script = runs_user_code or execution.context.get_start_method() == "fork"
         try:
             # All are started before any thread is, because forking is only safe without threads.
-            for worker_id in range(self.fetchers):
-                services = _Services(handles, self._warnings, warned)
-                self._workers.append(_Process(worker_id, self._files, setup, services, execution.context))
+            with nullcontext() if needs_script else _hiding_main_script():
+                for worker_id in range(self.fetchers):
+                    services = _Services(handles, self._warnings, warned)
+                    self._workers.append(_Process(worker_id, self._files, setup, services, execution.context))
             for worker in self._workers:
                 worker.serve_on(self._threads)
         except BaseException:
@@ -187,6 +192,17 @@ class ProcessWorkers:
     def _take_batch(self, shared: SharedValue) -> BatchResult:
         result = self._borrower.load(shared)
         return result._replace(batch=self._pin(result.batch))
+
+
+@contextmanager
+def _hiding_main_script() -> Iterator[None]:
+    """Keep new processes from importing the user's script, which may be slow or lack a `__main__` guard."""
+    script = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
 class _Services:

@@ -4,6 +4,7 @@ import os
 from pathlib import PureWindowsPath
 
 import orjson
+import pytest
 
 from scenebox.clients.assets import source_uri
 from scenebox.clients.transport import encode_json
@@ -59,6 +60,8 @@ def test_a_notebooks_transform_on_python_314_is_refused_with_a_remedy_that_works
     assert (result["forked"], result["none"]) == ([16] * 6, 2)
 
 
-def test_a_script_without_a_main_guard_on_python_314_is_told_so(store, run_script):
-    [message] = run_script("unguarded.py", store.pack(numbered_samples(6)), python=needs.python314())
-    assert "__name__ == '__main__'" in message
+@pytest.mark.parametrize("context", [None, pytest.param("spawn", marks=pytest.mark.long)])
+def test_a_script_on_python_314_needs_a_main_guard_only_for_its_own_functions(store, run_script, context):
+    streamable_set = store.pack(numbered_samples(6))
+    [(batches, message)] = run_script("unguarded.py", streamable_set, python=needs.python314(), context=context)
+    assert batches == 2 and "__name__ == '__main__'" in message

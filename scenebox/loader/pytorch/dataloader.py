@@ -141,6 +141,7 @@ class StreamingDataLoader(StatefulLoader, DataLoader):
                 persistent_workers=self.persistent_workers,
                 multiprocessing_context=self.multiprocessing_context,
                 worker_init_fn=_WorkerInit(dataset, self.worker_init_fn),
+                has_user_init_fn=self.worker_init_fn is not None,
                 pin_memory_fn=create_pin_memory_fn() if self.pin_memory else None,
             )
         )
