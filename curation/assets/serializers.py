@@ -59,16 +59,9 @@ class CuboidSerializer(serializers.Serializer):
     rotation = _build_numbers_field(3, help_text="Radians about x, y and z.")
 
 
-class AnnotationSerializer(serializers.Serializer):
-    """One label on an asset. Two-dimensional geometry is in pixels of the upright image."""
+class ShapeSerializer(serializers.Serializer):
+    """The geometry of an annotation."""
 
-    id = serializers.CharField()
-    label = serializers.CharField()  # type: ignore[assignment]
-    type = serializers.ChoiceField(list(GEOMETRY_KEY_BY_TYPE))
-    source = serializers.CharField(help_text="The label source, such as `ground_truth`.")  # type: ignore[assignment]
-    confidence = serializers.FloatField(allow_null=True)
-    attributes = serializers.DictField(help_text="The user's own values.")
-    label_index = serializers.IntegerField(required=False, help_text="In a version, the index in the class list.")
     bbox = _build_numbers_field(
         4, required=False, help_text="The x, y, width and height. Every two-dimensional shape has one."
     )
@@ -81,6 +74,18 @@ class AnnotationSerializer(serializers.Serializer):
         child=_build_numbers_field(3), required=False, help_text="Each is x, y and visibility."
     )
     cuboid = CuboidSerializer(required=False)
+
+
+class AnnotationSerializer(ShapeSerializer):
+    """One label on an asset. Two-dimensional geometry is in pixels of the upright image."""
+
+    id = serializers.CharField()
+    label = serializers.CharField()  # type: ignore[assignment]
+    type = serializers.ChoiceField(list(GEOMETRY_KEY_BY_TYPE))
+    source = serializers.CharField(help_text="The label source, such as `ground_truth`.")  # type: ignore[assignment]
+    confidence = serializers.FloatField(allow_null=True)
+    attributes = serializers.DictField(help_text="The user's own values.")
+    label_index = serializers.IntegerField(required=False, help_text="In a version, the index in the class list.")
 
 
 class AssetSerializer(serializers.Serializer):

@@ -27,7 +27,6 @@ STYLES = {
     "ignored": OutcomeStyle("ignored", "ignored", "–", "#c3c9d4"),
 }
 _ERRORS = {
-    "class": "wrong class",
     "place": "badly placed",
     "duplicate": "duplicate",
     "background": "background",
@@ -72,11 +71,11 @@ def _to_tallies(counts: Mapping[Any, int]) -> list[Tally]:
 
 
 def explain_outcome(annotation: Annotation) -> str:
-    """Return words such as "false alarm: wrong class, labelled cat"."""
+    """Return words such as "false alarm: labelled cat"."""
     outcome, error = annotation["outcome"], annotation["error"]
     detail = _ERRORS.get(error) or _REASONS.get(annotation["reason"])
-    if detail and error == "class":
-        detail += f", {'labelled' if outcome == 'fp' else 'taken for'} {annotation['other_label']}"
+    if error == "class":
+        detail = f"{'labelled' if outcome == 'fp' else 'taken for'} {annotation['other_label']}"
     return f"{STYLES[outcome].word}: {detail}" if detail else STYLES[outcome].word
 
 

@@ -56,7 +56,8 @@ def _encode_images(columns: dict[str, np.ndarray], images: Iterable[engine.Image
 
 def _join(image: engine.Image, columns: dict[str, list[Any]]) -> list[Annotation]:
     """Return an image's annotations with the engine's columns as further keys. Those without a value are left out."""
-    objects, merged = [], []
+    objects: list[Annotation] = []
+    merged: list[Annotation] = []
     sides = (image.labels or [], image.predictions or [])
     for row, (is_prediction, outcome) in enumerate(zip(columns["is_prediction"], columns["outcome"], strict=True)):
         if outcome == "tp" and not is_prediction:
@@ -98,9 +99,12 @@ def disown_queries(evaluation: Evaluation) -> None:
 def find_dependants(evaluation: Evaluation) -> dict[str, list[Any]]:
     """Return the live `sets` and the `dashboards` whose queries name the evaluation."""
     project = evaluation.project
-    saved = {"sets": project.sets.listed().filter(live=True), "dashboards": project.dashboards.all()}
+    saved: dict[str, Iterable[Any]] = {
+        "sets": project.sets.listed().filter(live=True).order_by("name"),
+        "dashboards": project.dashboards.order_by("name"),
+    }
     return {
-        kind: [each for each in rows.order_by("name") if evaluation.name in list_evaluation_names(each.query)]
+        kind: [each for each in rows if evaluation.name in list_evaluation_names(each.query)]
         for kind, rows in saved.items()
     }
 

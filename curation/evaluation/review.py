@@ -4,6 +4,7 @@ Whether an accepted error is fixed is read from today's labels and not from the 
 undo, leaves again after a redo, and does not depend on changes that expire.
 """
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,13 +17,14 @@ from django.db import transaction
 
 from curation.assets.annotation_ids import intersection_over_union
 from curation.assets.models import Asset
-from curation.assets.services import find_asset, is_valid_id
+from curation.assets.services import find_asset
 from curation.core.batching import in_batches
 from curation.core.causes import caused_by, current_cause
 from curation.core.sql import execute, fetch_all, id_array
 from curation.editing import annotations
 from curation.editing.classes import ClassScope
-from curation.evaluation import analysis, engine, frozen
+from curation.evaluation import analysis, frozen
+from curation.evaluation.engine import LABEL_ERROR_KINDS
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcome_models import Decision
 from scenebox import jsontext
@@ -32,6 +34,7 @@ from scenebox.geometry import Annotation
 LabelError = dict[str, Any]
 STATES = OPEN, ACCEPTED, DISMISSED, OUTDATED = ("open", "accepted", "dismissed", "outdated")
 _ERRORS_PER_BATCH = 200
+_QUEUES_IN_MEMORY = 2
 _MIN_OVERLAP = 0.5
 _OUTLINE_KEYS = ("mask", "polygons")
 
@@ -109,6 +112,21 @@ def get_key(error: LabelError) -> str:
     return f"{error['asset_id']}-{error['kind']}-{error['annotation_id'] or error['prediction_id']}"
 
 
+def list_keys(evaluation: Evaluation, query: str = "", kind: str | None = None) -> list[str]:
+    """Return the keys of the errors in every state, the likeliest first."""
+    if kind not in (None, *LABEL_ERROR_KINDS):
+        raise InvalidInput(f"The kind is one of {', '.join(LABEL_ERROR_KINDS)}, not {str(kind)[:40]!r}.")
+    ids = set(map(str, frozen.select_ids(evaluation, query).tolist()))
+    ranked = _rank_errors(evaluation, evaluation.result_digest)
+    return [key for key, error in ranked.items() if error["asset_id"] in ids and kind in (None, error["kind"])]
+
+
+@functools.lru_cache(_QUEUES_IN_MEMORY)
+def _rank_errors(evaluation: Evaluation, result_digest: str) -> dict[str, LabelError]:
+    """Return all errors by key. They are kept for the next key press, so no caller may change them."""
+    return {get_key(error): error for error in analysis.find_label_errors(evaluation, None)}
+
+
 def list_errors(
     evaluation: Evaluation,
     limit: int = 100,
@@ -123,20 +141,22 @@ def list_errors(
     """
     if state not in (None, *STATES):
         raise InvalidInput(f"The state is one of {', '.join(STATES)}, not {str(state)[:40]!r}.")
-    errors = analysis.find_label_errors(evaluation, None, query, kind)
-    if after:
-        errors = errors[next((at + 1 for at, error in enumerate(errors) if get_key(error) == after), 0) :]
+    keys = list_keys(evaluation, query, kind)
+    if after in keys:
+        keys = keys[keys.index(after) + 1 :]
     if state in (ACCEPTED, DISMISSED):
-        keys = set(evaluation.decisions.values_list("key", flat=True))
-        errors = [error for error in errors if get_key(error) in keys]
-    cases = (case for case in _read_cases(evaluation, errors) if state in (None, case.state))
+        decided = set(evaluation.decisions.values_list("key", flat=True))
+        keys = [key for key in keys if key in decided]
+    errors = (_find_suggestion(evaluation, key) for key in keys)
+    found = _read_cases(evaluation, errors, batch_size=min(limit + 10, _ERRORS_PER_BATCH))
+    cases = (case for case in found if state in (None, case.state))
     return [case.describe() for case in itertools.islice(cases, limit)]
 
 
 def count_errors(evaluation: Evaluation, query: str = "", kind: str | None = None) -> dict[str, int]:
     """Return how many errors are in each state."""
-    errors = analysis.find_label_errors(evaluation, None, query, kind)
-    errors.sort(key=lambda error: int(error["asset_id"]))  # Each asset is then read once.
+    keys = sorted(list_keys(evaluation, query, kind))  # A key starts with its asset, so each asset is read once.
+    errors = (_find_suggestion(evaluation, key) for key in keys)
     counts = Counter(case.state for case in _read_cases(evaluation, errors))
     return {state: counts[state] for state in STATES}
 
@@ -220,11 +240,8 @@ def _apply(asset: Asset, source: str, case: _Case) -> str:
 
 
 def _find_suggestion(evaluation: Evaluation, key: str) -> LabelError:
-    asset_id = key.partition("-")[0]
-    if is_valid_id(asset_id):
-        for error in engine.label_errors(frozen.load_result(evaluation), [int(asset_id)], None):
-            if get_key(error) == key:
-                return error | {"asset_id": str(error["asset_id"])}
+    if error := _rank_errors(evaluation, evaluation.result_digest).get(key):
+        return error
     raise NotFound(f"“{evaluation}” has no label error {key[:100]!r}.")
 
 
@@ -241,11 +258,14 @@ def _read_case(evaluation: Evaluation, error: LabelError, lost: frozenset[str] |
 
 
 def _read_cases(
-    evaluation: Evaluation, errors: Iterable[LabelError], lost: frozenset[str] | None = None
+    evaluation: Evaluation,
+    errors: Iterable[LabelError],
+    lost: frozenset[str] | None = None,
+    batch_size: int = _ERRORS_PER_BATCH,
 ) -> Iterator[_Case]:
     if lost is None:
         lost = _find_lost_classes(evaluation)
-    for batch in in_batches(errors, _ERRORS_PER_BATCH):
+    for batch in in_batches(errors, batch_size):
         ids = sorted({int(error["asset_id"]) for error in batch})
         decisions = {each.key: each for each in evaluation.decisions.filter(key__in=map(get_key, batch))}
         today = _fetch_labels(evaluation, ids)

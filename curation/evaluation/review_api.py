@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.assets.serializers import AnnotationSerializer
+from curation.assets.serializers import AnnotationSerializer, ShapeSerializer
 from curation.core.api import ApiView
 from curation.enrichment.similarity import MAX_RESULTS
 from curation.evaluation import engine, review
@@ -25,6 +25,13 @@ class LabelErrorsRequestSerializer(QuerySerializer):
     kind = serializers.ChoiceField(engine.LABEL_ERROR_KINDS, default=None, allow_null=True)
 
 
+class SuggestedEditSerializer(ShapeSerializer):
+    """An edit, with the class or the shape that the label would get."""
+
+    action = serializers.ChoiceField(["update", "add", "delete"])
+    label = serializers.CharField(required=False)  # type: ignore[assignment]
+
+
 class LabelErrorSerializer(serializers.Serializer):
     """A label that is likely to be wrong or missing, and the edit that would put it right."""
 
@@ -37,7 +44,7 @@ class LabelErrorSerializer(serializers.Serializer):
     prediction_id = serializers.CharField(allow_null=True)
     label = serializers.CharField(allow_null=True)  # type: ignore[assignment]
     bbox = serializers.ListField(child=serializers.FloatField(), allow_null=True)
-    suggestion = serializers.DictField(help_text="Its `action` is `update`, `add` or `delete`. The rest is the edit.")
+    suggestion = SuggestedEditSerializer()
     annotation = AnnotationSerializer(allow_null=True, help_text="The label, as it was evaluated.")
     prediction = AnnotationSerializer(allow_null=True)
     change_id = serializers.IntegerField(allow_null=True, help_text="If it is accepted, the change to undo.")

@@ -5,7 +5,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from curation.assets.serializers import AnnotationSerializer, AssetSerializer
+from curation.assets.serializers import AnnotationSerializer, AssetSerializer, ShapeSerializer
 from curation.core.api import QueryField
 from curation.query.facets import DEFAULT_BINS
 from curation.query.language.filters import SHOW_PREDICTIONS
@@ -108,9 +108,7 @@ class FoundAnnotationSerializer(AnnotationSerializer):
     truth_id = serializers.CharField(required=False, allow_null=True, help_text="The label that it is, or that it hit.")
     rival_confidence = serializers.FloatField(required=False, allow_null=True)
     near_confidence = serializers.FloatField(required=False, allow_null=True)
-    parts = serializers.ListField(
-        child=serializers.DictField(), required=False, help_text="In a semantic evaluation, its class's further shapes."
-    )
+    parts = ShapeSerializer(many=True, required=False, help_text="In a semantic evaluation, its class's other shapes.")
 
 
 class ObjectSerializer(serializers.Serializer):

@@ -8,6 +8,7 @@ from tests.e2e.api_schema import ResponseValidator
 
 FREE_FORM_PROPERTIES = {
     "Annotation.attributes": "Users choose the attributes of an annotation.",
+    "FoundAnnotation.attributes": "Users choose the attributes of an annotation.",
     "Asset.metadata": "Users choose the fields of an asset.",
     "Object.metadata": "Users choose the fields of an asset.",
     "Difference.before": "A difference holds whatever value the asset had.",

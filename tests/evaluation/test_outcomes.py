@@ -1,7 +1,10 @@
 """An evaluation's objects answer queries alike on both engines, agree with its figures, and touch nothing else."""
 
 import itertools
+import re
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,15 +62,16 @@ def ids(project):
 
 
 @pytest.fixture
-def new(project, ids):
+def new(project, ids, monkeypatch):
+    """Return an evaluation whose objects lie in three parts of the cache."""
+    monkeypatch.setattr(cached_outcomes, "_ASSETS_PER_FETCH", 15)
+    monkeypatch.setattr(cached_outcomes, "_ASSETS_PER_PART", 15)
     evaluation = evaluate(project, "new")
     refresh_cache(project.pk)
     return evaluation
 
 
-def test_both_engines_and_plain_python_agree_after_edits(project, ids, new, monkeypatch):
-    monkeypatch.setattr(cached_outcomes, "_ASSETS_PER_FETCH", 15)
-    monkeypatch.setattr(cached_outcomes, "_ASSETS_PER_PART", 15)
+def test_both_engines_and_plain_python_agree_after_edits(project, ids, new):
     old, stored = read_stored(evaluate(project, "old")), read_stored(new)
     outside = add_records(project, [(100, {"metadata": {"speed": 5}, "annotations": [{"label": "car"}]})])
     for asset_id in ids[::7]:
@@ -165,6 +169,14 @@ def test_every_figure_opens_exactly_its_objects(project, new, confidence):
     assert count(queries.broken_query(old, new, within, confidence)) == len(comparison["broke"]) > 0
 
 
+def test_the_documented_queries_run(project, new):
+    old = evaluate(project, "old")
+    page = (Path(__file__).parents[2] / "docs" / "queries.md").read_text()
+    missed, crowded, fixed = re.findall(r"^\| `(objects?\(in_evaluation.*?)` \|", page, re.M)
+    assert (missed, fixed) == (queries.objects_query(old, "fn", "bear"), queries.fixed_query(old, new))
+    assert 0 < count_assets(project, crowded) < count_assets(project, queries.objects_query(old, "fp"))
+
+
 def test_a_slice_keeps_its_own_words_while_they_are_true(project, ids, new):
     rainy = select_ids(new, 'weather = "rain" or speed = 1')
     move_assets(project, [int(rainy[0])], trashed=True)
@@ -216,8 +228,8 @@ def test_outcomes_follow_the_trash_and_a_purge(project, new, settings):
 
 
 def test_a_slow_build_or_a_damaged_file_leaves_the_answer_to_sql(project, new, settings, monkeypatch):
-    for name, value in {"_ASSETS_PER_FETCH": 15, "_ASSETS_PER_PART": 15, "_BUILD_SECONDS": -1}.items():
-        monkeypatch.setattr(cached_outcomes, name, value)
+    shutil.rmtree(settings.SCENEBOX_CACHE_DIR / "outcomes", ignore_errors=True)
+    monkeypatch.setattr(cached_outcomes, "_BUILD_SECONDS", -1)
     expected = engine.counts(load_result(new))["fn"]
     for built in (1, 2, 3):
         assert count_assets(project, MISSES, "object") == expected

@@ -52,6 +52,8 @@ def test_accepting_fixes_the_labels_once_and_an_undo_brings_the_error_back(sec, 
     assert sorted(errors) == sorted(KINDS)
     assert errors["wrong_class"]["annotation"]["label"] == "dog"
 
+    assert evaluation.label_errors(query="n = 2") == evaluation.label_errors(kind="spurious") == [errors["spurious"]]
+
     changes = len(list(sec.history()))
     accepted = [evaluation.accept(errors[kind]) for kind in KINDS]
     assert [evaluation.accept(error["key"]) for error in accepted] == accepted
@@ -146,7 +148,7 @@ def test_the_grid_and_the_viewer_show_exactly_the_matching_outcomes(page, sec, t
     open_tile(page)
     expect(page.locator("#shapes .shape")).to_have_count(2)
     page.locator(".objects > button", has_text="false alarm").click()
-    expect(page.locator("#annotation")).to_contain_text("wrong class, labelled dog")
+    expect(page.locator("#annotation")).to_contain_text("false alarm: labelled dog")
     page.keyboard.press("Escape")
 
     button(page, "Crops").click()
