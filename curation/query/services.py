@@ -84,8 +84,8 @@ def run_query(
                 return read(ColumnarResultSet(state, catalogue, node, unit), catalogue)
             except DamagedFileError as error:
                 error.discard_file()
-            except OutcomesNotReady:
-                pass
+            except (OutcomesNotReady, OSError):
+                pass  # An evaluation's objects are not in the cache yet, or it has no room for them.
         return read(SqlResultSet(catalogue, node, unit), catalogue)
 
 
@@ -138,7 +138,7 @@ def count_matches_owed_to(project: Project, query: str, sources: frozenset[str])
             return 0
         lost = tree.And((node, tree.Not(narrowed)))
         if state:
-            with suppress(DamagedFileError, OutcomesNotReady):
+            with suppress(DamagedFileError, OutcomesNotReady, OSError):
                 return ColumnarResultSet(state, catalogue, lost, "asset").count()
         return SqlResultSet(catalogue, lost, "asset").count()
 

@@ -227,10 +227,13 @@ def test_outcomes_follow_the_trash_and_a_purge(project, new, settings):
     assert asset_id in select_ids(new, NEW)
 
 
-def test_a_slow_build_or_a_damaged_file_leaves_the_answer_to_sql(project, new, settings, monkeypatch):
+def test_a_cache_that_is_unwritable_slow_or_damaged_leaves_the_answer_to_sql(project, new, settings, monkeypatch):
     shutil.rmtree(settings.SCENEBOX_CACHE_DIR / "outcomes", ignore_errors=True)
     monkeypatch.setattr(cached_outcomes, "_BUILD_SECONDS", -1)
     expected = engine.counts(load_result(new))["fn"]
+    (settings.SCENEBOX_CACHE_DIR / "outcomes").touch()  # No folder can be made there.
+    assert count_assets(project, MISSES, "object") == expected
+    (settings.SCENEBOX_CACHE_DIR / "outcomes").unlink()
     for built in (1, 2, 3):
         assert count_assets(project, MISSES, "object") == expected
         files = sorted(settings.SCENEBOX_CACHE_DIR.glob("outcomes/*/*"))

@@ -105,8 +105,7 @@ def _has_more(outcomes: tree.StoredOutcomes, parts: list[Segment]) -> bool:
 def _build(folder: Path, outcomes: tree.StoredOutcomes) -> list[Segment]:
     """Return all parts. Unless another process holds the lock, this builds at least one, so that retries get there."""
     deadline = time.monotonic() + _BUILD_SECONDS
-    parts: list[Segment] = []
-    with suppress(OSError), try_lock(folder, deadline) as is_locked:
+    with try_lock(folder, deadline) as is_locked:
         parts = _load_parts(folder)
         while is_locked and (part := _read_part(outcomes, _get_last_id(parts))):
             parts.append(part.save(folder, f"after-{_get_last_id(parts)}"))
