@@ -82,8 +82,8 @@ _FORMAT_2_KEYS = """
     FROM streaming_packfile
 """
 _EVALUATION_KEYS = """
-    UNION SELECT format('projects/%s/evaluations/%s', project_id, name)
-    FROM evaluation_evaluation, unnest(ARRAY[assets_digest || '.parquet', result_digest || '.npz']) AS name
+    UNION SELECT format('projects/%s/evaluations/%s', project_id, file)
+    FROM evaluation_evaluation, unnest(ARRAY[assets_digest || '.parquet', result_digest || '.npz']) AS file
 """
 
 

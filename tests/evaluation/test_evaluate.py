@@ -371,6 +371,7 @@ def test_a_mistake_gets_a_clear_error_and_leaves_nothing_behind(sec, tmp_path, m
         ({"set_id": "unseen"}, InvalidInput, "(?i)predictions"),
         ({"task": "boxes"}, InvalidInput, "The tasks are detection, instances"),
         ({"task": "keypoints"}, InvalidInput, "keypoints"),
+        ({"task": "classification"}, InvalidInput, "only labels without a shape"),
         ({"task": "instances"}, InvalidInput, "mask"),
         ({"sigmas": [0.1]}, InvalidInput, "sigmas go with the task 'keypoints'"),
         ({"ignore_unlabelled": True}, InvalidInput, "goes with the task 'semantic'"),

@@ -192,7 +192,8 @@ def test_a_backup_brings_an_evaluation_back_and_notices_a_lost_file(tmp_path):
         add_images(sec := server.client(), tmp_path / "source", day_and_night())
         sec.evaluate("val", "model", name="kept")
         figures = read_figures(sec)
-        run("backup", tmp_path / "whole.zip", "--data-dir", server.data_dir).check_returncode()
+        whole = run("backup", tmp_path / "whole.zip", "--data-dir", server.data_dir)
+        assert whole.returncode == 0, whole.stderr
         server.stored("*.npz").unlink()
         lacking = run("backup", tmp_path / "lacking.zip", "--data-dir", server.data_dir)
         assert (lacking.returncode, "/evaluations/" in lacking.stderr) == (3, True)

@@ -156,6 +156,8 @@ class _Builder:
         left_out = {kind: np.sort(np.asarray(ids)) for kind, ids in self._left_out.items()}
         if not self._images:
             reasons = " ".join(LEFT_OUT[kind].format(count=len(ids)) for kind, ids in left_out.items() if len(ids))
+            if self._task == "classification" and len(left_out["unlabelled_images"]):
+                reasons += " This task takes only labels without a shape. For boxes or masks, choose another task."
             raise InvalidInput(f"No image has both labels and predictions for {self._task}. {reasons}".strip())
         ids, label_counts, prediction_counts = np.reshape(self._images, (-1, 3)).T
         asset_ids, images = np.unique(ids, return_inverse=True)
