@@ -63,6 +63,7 @@ _project_pages = [
     path("", include("streaming.urls")),
     path("labeling/", include("curation.labeling.urls")),
     path("dashboards/", include("curation.dashboards.urls")),
+    path("models/", include("curation.evaluation.urls")),
 ]
 _schema = SpectacularAPIView.as_view(
     permission_classes=[IsAuthenticated], renderer_classes=[OpenApiJsonRenderer, OpenApiYamlRenderer]

@@ -170,4 +170,10 @@ def _choose_name(evaluation: Evaluation) -> str:
     return next(name for name in names if name not in taken)
 
 
-EVALUATE = JobKind("evaluate", phases=(evaluate,), spawned=(fill_cache,), retry_from_start=False)
+EVALUATE = JobKind(
+    "evaluate",
+    phases=(evaluate,),
+    spawned=(fill_cache,),
+    retry_from_start=False,
+    result_template="evaluation/results/evaluate.html",
+)

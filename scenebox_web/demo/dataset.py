@@ -11,10 +11,12 @@ import numpy as np
 
 from scenebox.geometry import Annotation
 from scenebox_web.demo.drawing import build_annotations, draw_scene, draw_thermal_image
+from scenebox_web.demo.labeller import Labeller
 from scenebox_web.demo.scenes import HEIGHT, WIDTH, Scene, SceneObject, generate_scene
 
 _ASSET_COUNT = 240
 _README = "Everything here is synthetic. SceneBox drew the scenes, and made up their labels, places and times.\n"
+_README += "A few labels are wrong on purpose, and the snowy scenes of the first winter have none.\n"
 _FRAMES, _RATE = 36, 12
 _SIZES = {"car": (4.4, 1.9, 1.5), "person": (0.6, 0.6, 1.75)}
 _GROUND, _RANGE = -1.7, 30
@@ -28,10 +30,12 @@ def write_dataset(folder: Path) -> Path:
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
     (unfinished / "README.md").write_text(_README)
+    labeller = Labeller()
     for number in range(_ASSET_COUNT):
         stem = unfinished / f"synthetic-{number:03}"
         # The rarer kinds come early, where the grid's first page shows them.
         scene = generate_scene(number, "street" if number in (8, 13, 40, 45) else None)
+        annotations: list[Annotation] | None
         if number in (8, 40):
             annotations = _write_clip(stem.with_suffix(".webm"), scene)
         elif number in (13, 45):
@@ -41,13 +45,13 @@ def write_dataset(folder: Path) -> Path:
             annotations = build_annotations(scene)[: len(scene.objects)]
         else:
             draw_scene(scene).save(stem.with_suffix(".jpg"), quality=90)
-            annotations = build_annotations(scene)
+            annotations = labeller.label(scene)
         stem.with_suffix(".json").write_text(json.dumps(_build_sidecar(scene, annotations)))
     return unfinished.rename(folder)
 
 
-def _build_sidecar(scene: Scene, annotations: list[Annotation]) -> dict[str, Any]:
-    return scene.metadata | ({"annotations": annotations} if annotations else {})
+def _build_sidecar(scene: Scene, annotations: list[Annotation] | None) -> dict[str, Any]:
+    return scene.metadata | ({} if annotations is None else {"annotations": annotations})
 
 
 def _write_clip(path: Path, scene: Scene) -> list[Annotation]:

@@ -8,6 +8,7 @@ from typing import Any
 
 WIDTH, HEIGHT = 512, 384
 LABELS = ("bear", "car", "person", "tree", "ball", "pond", "lane")
+VALIDATION_START = "2025-09-15"
 COLOURS = {"red": "#d6453d", "blue": "#3569c9", "yellow": "#f0c634", "white": "#f4f4f0"}
 _LABEL_WEIGHTS = {
     "backyard": (4, 1, 3, 2, 3),

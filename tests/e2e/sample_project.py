@@ -154,6 +154,7 @@ def _add_evaluations(administrator, project, ids):
     return {
         "baseline": project.evaluations.get(name="baseline").pk,
         "evaluation": known,
+        "evaluate_job": project.jobs.filter(kind="evaluate").latest("pk").pk,
         "label_error": administrator.post(f"evaluations/{known}/label-errors/")["results"][0]["key"],
     }
 

@@ -7,6 +7,7 @@ import pytest
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
+from tests.evaluation.small_project import ignoring_warnings
 from tests.support.images import write_image, write_text
 from tests.support.media import sweep, write_video
 from tests.support.pages import button, from_menu, open_tile, query_box, visit
@@ -66,6 +67,7 @@ def markup_project(server, tmp_path_factory):
     report_jobs = [server.jobs(sec, kind)[0]["id"] for kind in ("split", "leak_report")]
     sec.create_set(f"other {MARKUP}", "n < 9")
     run_labeling_round(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
+    add_evaluations(sec, set_id, ids)
     sec.delete_assets(ids=sec.add_assets([{"uri": write_image(folder / f"gone {MARKUP}.jpg", 99)}]))
     sec.delete_set(sec.create_set(f"gone {MARKUP}"))
     write_text(paths[2].with_suffix(".json"), json.dumps({MARKUP: f"other {MARKUP}"}))
@@ -87,6 +89,38 @@ def run_labeling_round(sec, set_id):
         round_.poll().reject([asset_id], MARKUP)
 
 
+def add_evaluations(sec, set_id, ids):
+    """Evaluate a model twice. It mixes the classes up on the odd assets, and knows a class that the labels lack."""
+    model, right = f"model {MARKUP}", {"label": "plain", "bbox": [3, 3, 20, 9], "confidence": 0.9}
+    unknown = right | {"label": MARKUP.upper(), "confidence": 0.1}
+    guesses = {id_: [right | {"label": MARKUP} if n % 2 else right, unknown] for n, id_ in enumerate(ids[:39])}
+    sec.add_predictions(model, guesses, run=MARKUP)
+    with ignoring_warnings():
+        for name in (f"first {MARKUP}", MARKUP):
+            sec.evaluate(set_id, model, name=name)
+
+
+def tour_models(page, sec):
+    visit(page, sec, "models/")
+    yield "the Models page", True
+    page.get_by_role("link", name=MARKUP, exact=True).first.click()
+    page.locator(".slices").wait_for()
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    yield "an evaluation", True
+    for action, text in {"Evaluate again…": "Class mapping", "Delete…": "go for good"}.items():
+        from_menu(page, action)
+        expect(page.get_by_role("dialog")).to_contain_text(text)
+        yield action, True
+        page.keyboard.press("Escape")
+    page.get_by_role("link", name="Compare", exact=True).click()
+    page.locator("#conclusion").wait_for()
+    yield "a comparison", True
+    page.go_back()
+    page.get_by_role("link", name="Review labels").click()
+    page.locator("#case").wait_for()
+    yield "a label error", True
+
+
 def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     """Open each page and dialog, and yield its name and whether it shows users' text."""
     for path in (
@@ -103,6 +137,7 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     for path in ("runs/", f"runs/?name={quote(MARKUP)}"):
         visit(page, sec, path)
         yield path, True
+    yield from tour_models(page, sec)
     visit(page, sec, "storage/")
     yield "the storage page", True
     visit(page, sec, "trash/")

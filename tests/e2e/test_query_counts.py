@@ -31,6 +31,7 @@ STATEMENTS = {
     "jobs/": 7,
     "jobs/{job}/": 9,
     "duplicates/": 32,
+    "models/": 16,
     "runs/": 9,
     "labeling/": 10,
     "labeling/1/": 11,
@@ -64,6 +65,8 @@ def add_rows(project, numbers):
         params = {"source": project.sources.first().pk, "root": "/data", "prefix": ""}
         project.jobs.create(kind="index", title="Index", params=params, created_by=user)
         Problem.objects.create(job=project.jobs.earliest("pk"), path="a", reason="b")
+        counts = dict.fromkeys(("asset_count", "label_count", "prediction_count"), 1)
+        project.evaluations.create(name=number, task="detection", metrics_json='{"AP": 1}', created_by=user, **counts)
         project.schedules.create(folder=f"/{number}", minutes=1, next_run_at=user.date_joined, created_by=user)
         account = project.vendor_accounts.create(name=str(number), vendor="cvat")
         schema = save_schema(project, str(number), clean_schema({"box": ["car"]}))

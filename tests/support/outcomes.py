@@ -50,12 +50,16 @@ def add_random_scenes(project, count):
     return add_scenes(project, [random_scene(rng) for _ in range(count)])
 
 
-def evaluate(project, model, name=None, **options):
-    job = start_evaluation(project, None, "val", model, name=name or model, **options)
+def run_jobs():
     # The test's transaction has begun, and rolling it back is much quicker than flushing the database.
     with mock.patch("curation.evaluation.capture.repeatable_read", nullcontext):
         while chunk := runner.claim_chunk():
             runner.run_chunk(chunk)
+
+
+def evaluate(project, model, name=None, **options):
+    job = start_evaluation(project, None, "val", model, name=name or model, **options)
+    run_jobs()
     job.refresh_from_db()
     assert job.state == "succeeded", job.error
     return project.evaluations.get(pk=job.result["id"])

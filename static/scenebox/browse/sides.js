@@ -46,6 +46,11 @@ export function zoomTo([x, y, boxWidth, boxHeight], share, most) {
 
 if (sides.length) {
   for (const side of sides) watchGestures(side, { zoom, drag, tap() {} });
-  new ResizeObserver(applyTransform).observe(sides[0]);
+  let [width, height] = [sides[0].clientWidth, sides[0].clientHeight];
+  new ResizeObserver(([{ target }]) => {
+    [left, top] = [(left * target.clientWidth) / width, (top * target.clientHeight) / height];
+    [width, height] = [target.clientWidth, target.clientHeight];
+    applyTransform();
+  }).observe(sides[0]);
   onKeys(null, { "+": () => zoom(1.6), "=": () => zoom(1.6), "-": () => zoom(1 / 1.6), 0: () => zoom(0) });
 }

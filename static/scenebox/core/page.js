@@ -34,6 +34,9 @@ on("click", "[data-sets-theme]", ({ dataset }) => {
 });
 markTheme();
 
+const here = document.querySelector(".bar nav [aria-current]");
+if (here) here.parentElement.scrollLeft = here.offsetLeft - here.parentElement.offsetLeft - here.parentElement.clientWidth / 2;
+
 const tip = Object.assign(document.createElement("div"), { id: "tip", hidden: true, ariaHidden: true });
 document.body.append(tip);
 document.addEventListener("pointermove", ({ clientX: x, clientY: y, target, buttons }) => {

@@ -1,0 +1,1 @@
+"""The tags that templates get from `{% load evaluation %}`."""

@@ -1,0 +1,41 @@
+"""The demo's models have the weakness, and its labels the errors, that a newcomer is meant to find."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from curation.accounts.access import Caller
+from curation.evaluation import analysis
+from curation.indexing.services import start_index
+from curation.query.services import count_assets
+from scenebox.constants import DEFAULT_PROJECT
+from scenebox_web.demo import seed_data
+from scenebox_web.demo.dataset import write_dataset
+from tests.support.callers import user
+from tests.support.outcomes import run_jobs
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(transaction=True)
+def test_the_demo_has_two_models_a_weak_slice_and_label_errors(project, tmp_path, monkeypatch):
+    project.name = DEFAULT_PROJECT
+    project.save()
+    folder = write_dataset(tmp_path / "source" / "demo")
+    start_index(project, Caller(user(project, is_superuser=True)), str(folder))
+    run_jobs()
+    # No worker watches this database, so waiting runs the jobs.
+    monkeypatch.setattr(seed_data, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: run_jobs()))
+    seed_data.seed_project(folder)
+    run_jobs()
+
+    first, second = project.evaluations.order_by("pk")
+    assert [(each.run, each.leaked_count) for each in (first, second)] == [(f"synthetic-model-{n}", 0) for n in (1, 2)]
+    assert analysis.find_weak_slices(first)[0]["query"] == 'weather = "snow"'
+    assert count_assets(project, 'weather = "snow" and not labelled("ground_truth")') > 0
+    comparison = analysis.compare(second, first)
+    assert comparison["metrics"]["AP"]["low"] > 0
+    assert comparison["counts"]["fixed"] > comparison["counts"]["broke"] > 0
+    for evaluation in (first, second):
+        kinds = Counter(error["kind"] for error in analysis.find_label_errors(evaluation, limit=5))
+        assert kinds == {"wrong_class": 2, "missing": 2, "badly_placed": 1}
