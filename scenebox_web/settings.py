@@ -183,6 +183,11 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "SceneBox",
     "VERSION": __version__,
     "SCHEMA_PATH_PREFIX": "/api/v1(/projects/[^/]+)?",
+    "ENUM_NAME_OVERRIDES": {
+        "KindEnum": ["labels", "predictions"],
+        "LabelErrorKindEnum": "curation.evaluation.engine.LABEL_ERROR_KINDS",
+        "LabelErrorStateEnum": "curation.evaluation.review.STATES",
+    },
 }
 
 LOGGING = build_logging_settings()

@@ -216,6 +216,8 @@ def find_project_dependants(project: Project) -> list[Dependants]:
     finder.add_dashboards(gone, project.dashboards.order_by("name"))
     finder.add_splits(gone, Q())
     finder.add_runs(gone, project.runs.all())
+    evaluations = project.evaluations.only("project", "name").order_by("-pk")
+    finder.add("Evaluations", gone, (finder.link(each, "evaluation", each.pk) for each in evaluations))
     finder.add_open_rounds("The vendor keeps their tasks. Cancel them first to withdraw those.", Q())
     finder.add_schedules("They end.", project.schedules.order_by("folder"))
     if frames := project.sources.filter(uri=get_frames_folder(project)).first():

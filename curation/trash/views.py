@@ -17,6 +17,7 @@ from curation.browse.tiles import TileBuilder
 from curation.core.causes import name_change
 from curation.core.formatting import format_count
 from curation.core.pages import ProjectRequest, project_page
+from curation.evaluation.services import list_evaluations
 from curation.history.undo import start_undo
 from curation.jobs.models import Job
 from curation.labeling import services as labeling
@@ -51,6 +52,7 @@ def trash_page(request: ProjectRequest) -> HttpResponse:
         label_sources=trash.label_sources[:_ROWS_SHOWN],
         schemas=trash.schemas[:_ROWS_SHOWN],
         holders=find_holders(request.project),
+        holding_evaluations=list_evaluations(request.project).filter(purged_count__gt=0),
     )
 
 

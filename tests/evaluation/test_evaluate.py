@@ -332,6 +332,7 @@ def test_no_later_change_moves_a_figure_and_evaluating_changes_nothing(sec, serv
     sec.delete_set("val")
     report = sec.empty_trash()
     assert report.evaluations == ["frozen"] and "still holds 6 of the purged assets" in report.problems[0]["reason"]
+    assert "6 of its 80 assets" in server.browser().get(f"{server.url}/projects/{sec.project}/trash/").text
     for path in (server.data_dir / "cache" / "versions").glob("*/*"):
         path.unlink()
     assert read_figures() == figures
