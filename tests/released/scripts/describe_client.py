@@ -51,7 +51,7 @@ def describe(path, value, names, public):
     names[path] = {}
     if inspect.isclass(value):
         describe_class(path, value, names, public)
-    elif inspect.isroutine(value):
+    elif inspect.isroutine(value) and callable(value):  # A cached property passes for a routine.
         names[path] = {"parameters": describe_parameters(value)}
         for returned in find_annotated_classes(value, "return"):
             if returned not in public and "()" not in path:

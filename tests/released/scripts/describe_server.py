@@ -61,7 +61,10 @@ def walk_routes(patterns, prefix="", namespace=""):
             inner = f"{namespace}{pattern.namespace}:" if pattern.namespace else namespace
             yield from walk_routes(pattern.url_patterns, url, inner)
         else:
-            yield f"/{url}", pattern.name and namespace + pattern.name, pattern.callback
+            # The admin has one pattern that lists all its apps, and a new app takes no address away.
+            apps = re.search(r"\(\?P<app_label>([\w|]+)\)", url)
+            for each in [url.replace(apps[0], app) for app in apps[1].split("|")] if apps else [url]:
+                yield f"/{each}", pattern.name and namespace + pattern.name, pattern.callback
 
 
 def describe_routes(routes):
