@@ -76,15 +76,15 @@ def _format(figure: float | None) -> str:
 def draw_confusion(confusion: dict[str, Any], links: GridLinks, focus: str | None, is_whole: bool) -> dict[str, Any]:
     """Return the context of a matrix. Of many classes it has those that are confused most, or most with `focus`."""
     cells, classes, has_pixels = confusion["cells"], confusion["classes"], confusion["unit"] == "pixels"
-    mix_ups = sorted(
-        (cell for cell in cells if _is_mix_up(cell) and focus in (None, cell["actual"], cell["predicted"])),
-        key=lambda cell: -cell["count"],
-    )
-    fits = len(classes) <= (MAX_CLASSES_IN_MATRIX if is_whole else CLASSES_IN_MATRIX)
-    shown: list[str | None] = list(classes if fits else _choose_classes(cells, mix_ups, focus))
     totals: Counter[str | None] = Counter()
     for cell in cells:
         totals[cell["actual"]] += cell["count"]
+    mix_ups = sorted(
+        (cell for cell in cells if _is_mix_up(cell) and focus in (None, cell["actual"], cell["predicted"])),
+        key=lambda cell: (-cell["count"], -totals[cell["actual"]]),
+    )
+    fits = len(classes) <= (MAX_CLASSES_IN_MATRIX if is_whole else CLASSES_IN_MATRIX)
+    shown: list[str | None] = list(classes if fits else _choose_classes(cells, mix_ups, focus))
 
     def mark(cell: Cell) -> Cell:
         actual, predicted, count = cell["actual"], cell["predicted"], cell["count"]

@@ -45,7 +45,7 @@ def prepare_dialog(project: Project, asked: Settings) -> dict[str, Any]:
     if not (references and candidates):
         return {"has_sets": bool(references), "has_predictions": bool(candidates)}
     settings = _choose_defaults(project, sets or references, predictions or candidates) | _recall(project, asked)
-    settings |= {name: asked[name] for name in ("set_id", "predictions", "ground_truth") if asked[name]}
+    settings |= {name: asked[name] for name in ("set_id", "predictions") if asked[name]}
     settings.setdefault("task", _guess_task(project, settings["predictions"]))
     return {
         "settings": settings,

@@ -28,8 +28,11 @@ def _build_choice_field(values: tuple[str, ...], **options: Any) -> forms.Choice
 
 
 class ClassMapForm(PageForm):
-    """Reads the rows of a class mapping into `class_map`. A row without a label keeps its class's name."""
+    """Reads what is to be evaluated, and the rows of its `class_map`. A row without a label keeps its class's name."""
 
+    set_id = ApiField(EvaluateSerializer, "set_id", label="Set")
+    predictions = ApiField(EvaluateSerializer, "predictions")
+    ground_truth = ApiField(EvaluateSerializer, "ground_truth")
     predicted = ListField()
     mapped = forms.Field(required=False, widget=forms.MultipleHiddenInput)
     dropped = ListField()
@@ -43,20 +46,16 @@ class ClassMapForm(PageForm):
         return data | {"class_map": renamed | dict.fromkeys(dropped)}
 
 
-class EvaluateDialogForm(ClassMapForm):
-    """Reads what the dialog starts with: the settings of an evaluation or a job, or those that it has now."""
+class EvaluateDialogForm(PageForm):
+    """Reads what the dialog starts with: the settings of an evaluation or a job, or a set or predictions."""
 
     again = _IdField()
     job = _IdField()
     set_id = forms.CharField(label="Set", required=False)
     predictions = _NameField()
-    ground_truth = _NameField()
 
 
 class EvaluateForm(ClassMapForm):
-    set_id = ApiField(EvaluateSerializer, "set_id", label="Set")
-    predictions = ApiField(EvaluateSerializer, "predictions")
-    ground_truth = ApiField(EvaluateSerializer, "ground_truth", label="Labels")
     task = ApiField(EvaluateSerializer, "task")
     name = ApiField(EvaluateSerializer, "name")
     ignore_unlabelled = ApiField(EvaluateSerializer, "ignore_unlabelled")

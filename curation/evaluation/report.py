@@ -14,7 +14,7 @@ from curation.query.services import count_assets
 from scenebox.errors import InvalidInput, NotFound
 
 Context = dict[str, Any]
-_ROWS_AT_FIRST = 25
+_ROWS_AT_FIRST = 12
 _MAX_ROWS = 1_000
 _CLASSES_IN_NOTE = 20
 _NOTES_ON_IGNORED = ("unusable_labels", "unusable_predictions", "bad_areas", "over_limit")

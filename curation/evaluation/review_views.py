@@ -13,7 +13,7 @@ from curation.browse.overlays import OverlayRenderer, Palette
 from curation.browse.versions import waits_for_versions
 from curation.core.causes import name_change
 from curation.core.pages import ProjectRequest, project_page
-from curation.evaluation import analysis, frozen, review, wording
+from curation.evaluation import frozen, review, wording
 from curation.evaluation.forms import DecisionForm, QueueForm
 from curation.evaluation.models import Evaluation
 from curation.evaluation.services import get_evaluation
@@ -30,7 +30,7 @@ def queue(request: ProjectRequest, evaluation_id: int) -> HttpResponse:
     """Show one likely error or, if none is open from here on, what has been decided and what to do next."""
     evaluation, place = get_evaluation(request.project, evaluation_id), request.validate(QueueForm)
     query, kind = place["q"], place["kind"] or None
-    keys = list(map(review.get_key, analysis.find_label_errors(evaluation, None, query, kind)))
+    keys = review.list_keys(evaluation, query, kind)
     last = review.find_error(evaluation, place["last"]) if place["last"] else None
     context = {"evaluation": evaluation, "query": query, "kind": kind, "kinds": wording.LABEL_ERROR_KINDS, "last": last}
     error = review.find_error(evaluation, place["at"]) if place["at"] else _find_next(evaluation, place)
@@ -107,5 +107,5 @@ def _apply_suggestion(error: review.LabelError) -> Annotation | None:
     changes = dict(error["suggestion"])
     if changes.pop("action") == "delete":
         return None
-    new_label = {"id": "", "type": "box", "source": "", "confidence": None, "attributes": {}}
+    new_label: Annotation = {"id": "", "type": "box", "source": "", "confidence": None, "attributes": {}}
     return (error["annotation"] or new_label) | changes

@@ -17,6 +17,7 @@ _of_one_evaluation = [
 urlpatterns = [
     path("", views.models_page, name="models"),
     path("evaluate-dialog/", views.evaluate_dialog, name="evaluate-dialog"),
+    path("class-mapping/", views.class_mapping, name="class-mapping"),
     path("evaluate/", views.evaluate, name="evaluate"),
     path("jobs/<int:job_id>/", views.job_page, name="evaluation-job"),
     path("compare/", report_views.comparison_page, name="compare-evaluations"),

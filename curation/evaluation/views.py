@@ -1,10 +1,12 @@
 """The Models page, and starting, awaiting and deleting an evaluation."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import Max, Q
+from django.db.models import Exists, OuterRef, Q
 from django.http import HttpResponse
+from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh, retarget
 
 from curation.accounts.access import Access
@@ -13,7 +15,7 @@ from curation.core.pages import ProjectRequest, project_page
 from curation.core.snippets import connect_snippet
 from curation.evaluation import services, wording
 from curation.evaluation.evaluate_dialog import compare_classes, find_evaluate_job, prepare_dialog
-from curation.evaluation.forms import EvaluateDialogForm, EvaluateForm, PollForm
+from curation.evaluation.forms import ClassMapForm, EvaluateDialogForm, EvaluateForm, PollForm
 from curation.evaluation.jobs import EVALUATE
 from curation.evaluation.outcomes import find_dependants
 from curation.jobs.models import Job
@@ -22,6 +24,7 @@ from curation.runs.services import list_runs, summarize_runs
 _EVALUATIONS_PER_PAGE = 30
 _RUNS_SHOWN = 10
 _JOBS_SHOWN = 10
+_FAILURES_SHOWN_FOR = timedelta(days=1)
 _FIRST_STEPS = (
     'run = sec.start_run("detector-1")\n'
     'loader = sec.get_streamable_set("train").pytorch_dataloader(32, shuffle=True, run=run)\n'
@@ -57,20 +60,25 @@ def models_page(request: ProjectRequest) -> HttpResponse:
 
 
 def _list_unfinished_jobs(request: ProjectRequest) -> list[Job]:
-    """Return the jobs that are evaluating, and those that have failed since the newest evaluation was made."""
-    newest = request.project.evaluations.aggregate(at=Max("created_at"))["at"]
-    has_failed = Q(state=Job.State.FAILED, finished_at__gt=newest) if newest else Q(state=Job.State.FAILED)
-    jobs = request.project.jobs.filter(Q(state__in=Job.ACTIVE) | has_failed, kind=EVALUATE.name)
+    """Return the jobs that are evaluating, and those that have failed lately and have not been tried again."""
+    jobs = request.project.jobs.filter(kind=EVALUATE.name)
+    is_repeated = Exists(jobs.filter(title=OuterRef("title"), pk__gt=OuterRef("pk")))
+    has_failed = Q(~is_repeated, state=Job.State.FAILED, finished_at__gt=timezone.now() - _FAILURES_SHOWN_FOR)
+    jobs = jobs.filter(Q(state__in=Job.ACTIVE) | has_failed)
     return list(jobs.defer("params").order_by("-pk")[:_JOBS_SHOWN])
 
 
 @project_page(Access.WRITE, "GET")
 def evaluate_dialog(request: ProjectRequest) -> HttpResponse:
-    """Show the dialog or, when its set or sources have been changed, its class mapping alone."""
-    asked = request.validate(EvaluateDialogForm)
-    if request.targets("class-mapping") and asked["predictions"] and asked["ground_truth"]:
-        return request.render("evaluation/_class_mapping.html", **compare_classes(request.project, asked))
-    return request.render("evaluation/_evaluate_dialog.html", **prepare_dialog(request.project, asked))
+    context = prepare_dialog(request.project, request.validate(EvaluateDialogForm))
+    return request.render("evaluation/_evaluate_dialog.html", **context)
+
+
+@project_page(Access.READ, "POST")
+def class_mapping(request: ProjectRequest) -> HttpResponse:
+    """Show the dialog's class mapping for the set and sources that are chosen now. What has been typed there stays."""
+    context = compare_classes(request.project, request.validate(ClassMapForm))
+    return request.render("evaluation/_class_mapping.html", **context)
 
 
 @project_page(Access.WRITE)

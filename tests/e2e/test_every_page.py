@@ -106,6 +106,7 @@ def tour_models(page, sec):
     page.get_by_role("link", name=MARKUP, exact=True).first.click()
     page.locator(".slices").wait_for()
     expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    expect(page.get_by_role("note")).to_contain_text("training data")
     yield "an evaluation", True
     for action, text in {"Evaluate again…": "Class mapping", "Delete…": "go for good"}.items():
         from_menu(page, action)

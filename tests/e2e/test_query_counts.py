@@ -31,7 +31,7 @@ STATEMENTS = {
     "jobs/": 7,
     "jobs/{job}/": 9,
     "duplicates/": 32,
-    "models/": 16,
+    "models/": 15,
     "runs/": 9,
     "labeling/": 10,
     "labeling/1/": 11,

@@ -50,7 +50,7 @@ def test_a_weak_slice_leads_to_fixed_labels_a_new_version_and_a_better_evaluatio
     expect(query_box(page)).to_have_value('batch = "rushed"')
     false_alarms = page.locator(".at-threshold dd").nth(1)
     expect(false_alarms).to_have_text(str(RUSHED))
-    page.get_by_label("Least confidence", exact=True).fill("0.88")
+    page.get_by_label("Confidence threshold", exact=True).fill("0.88")
     page.keyboard.press("ArrowRight")
     expect(page).to_have_url(re.compile(r"q=batch.*confidence=0\.89"))
     expect(false_alarms).to_have_text("2")

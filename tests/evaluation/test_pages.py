@@ -110,7 +110,7 @@ def test_the_other_tasks_numbers_open_their_objects_too(project, curator, task):
     page = read(curator, f"evaluations/{evaluation.pk}/", **choices)
     parts = [read_part(curator, evaluation, part, **choices) for part in PARTS]
     assert check_counts(project, curator, [page, *parts]) >= {"left out", "assets", "labels", "tp", "fp", "fn"}
-    assert "unicorn" in words(page.select_one("#notes .chips"))
+    assert words(page.select_one("#notes .chip")).startswith("unicorn ")
     meanings = page.select("#summary .metrics dd.quiet")
     assert len(meanings) == len(evaluation.metrics)
     assert all(map(words, meanings))
@@ -162,7 +162,7 @@ def test_of_many_classes_the_matrix_and_the_table_lead_with_those_that_matter(pr
     assert list_rows("confusion", whole_matrix=1) == names
     assert list_rows("classes", order="-fp")[:2] == ["class 31", "class 05"]
     assert list_rows("classes", order="recall", find="S 3")[0] == "class 38"
-    assert (len(list_rows("classes")), list_rows("classes", order="class", all_classes=1)) == (25, names)
+    assert (len(list_rows("classes")), list_rows("classes", order="class", all_classes=1)) == (12, names)
 
 
 def test_a_comparison_opens_exactly_what_was_fixed_and_what_broke(project, curator):
@@ -204,13 +204,15 @@ def test_the_form_offers_a_class_mapping_and_comes_back_filled_in_after_a_failur
             for row in dialog.select("tbody tr")
         ]
 
-    def submit(**fields):
+    def submit(route="evaluate/", **fields):
         form = {"set_id": "val", "predictions": "old", "predicted": ["Cars", "kite", "sofa"], "mapped": ["car", "", ""]}
-        return curator.post(MODELS + "evaluate/", form | {"dropped": "sofa", "name": "mine"} | fields, headers=HTMX)
+        return curator.post(MODELS + route, form | {"dropped": "sofa", "name": "mine"} | fields, headers=HTMX)
 
     dialog = read(curator, "evaluate-dialog/", "dialog")
     assert "cover 1 of the 2 assets" in words(dialog)
     assert read_mapping(dialog) == [["Cars", "car"], ["kite", ""], ["sofa", ""]]
+    typed = BeautifulSoup(submit("class-mapping/", mapped=["", "car", ""]).text, "html.parser")
+    assert ["kite", "car"] in read_mapping(typed)
     assert "against itself" in submit(ground_truth="old").text
     assert "Sigmas: A valid number" in submit(task="keypoints", sigmas="0.1, wide").text
 
@@ -224,7 +226,10 @@ def test_the_form_offers_a_class_mapping_and_comes_back_filled_in_after_a_failur
     assert read_mapping(dialog) == [["Cars", "car"], ["sofa", "", "sofa"], ["kite", ""]]
 
     waiting = submit()["HX-Redirect"]
+    polled = read(curator, "").select_one("#evaluating")["hx-get"]
+    assert not read(curator, polled, "evaluating").select("#evaluations")
     run_jobs()
+    assert words(read(curator, polled, "evaluating").select_one("#evaluations .grows a")) == "mine"
     evaluation = project.evaluations.get(name="mine")
     assert curator.get(waiting)["Location"] == f"{MODELS}evaluations/{evaluation.pk}/"
     assert (evaluation.class_map, evaluation.metrics["AP50"]) == ({"Cars": "car", "sofa": None}, pytest.approx(1))

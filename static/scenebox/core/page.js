@@ -35,7 +35,7 @@ on("click", "[data-sets-theme]", ({ dataset }) => {
 markTheme();
 
 const here = document.querySelector(".bar nav [aria-current]");
-if (here) here.parentElement.scrollLeft = here.offsetLeft - here.parentElement.offsetLeft - here.parentElement.clientWidth / 2;
+if (here?.getBoundingClientRect().right > here?.parentElement.getBoundingClientRect().right - 24) here.parentElement.scrollLeft = innerWidth;
 
 const tip = Object.assign(document.createElement("div"), { id: "tip", hidden: true, ariaHidden: true });
 document.body.append(tip);
