@@ -171,9 +171,9 @@ def test_a_comparison_opens_exactly_what_was_fixed_and_what_broke(project, curat
     comparison = read(curator, "compare/", "comparison", chosen=[new.pk, old.pk], q="speed < 5")
     assert check_counts(project, curator, [comparison]) == {"fixed", "broke"}
     whole = read(curator, "compare/", "comparison", evaluation=new.pk)
-    figures = [words(cell) for cell in whole.select_one(".differences tbody tr").select("th, td")]
+    figures = [next(cell.stripped_strings) for cell in whole.select_one(".differences tbody tr").select("th, td")[:4]]
     before, after = old.metrics["AP"], new.metrics["AP"]
-    assert figures[:4] == ["AP", f"{before:.3f}", f"{after:.3f}", f"{after - before:+.3f}".replace("-", "−")]
+    assert figures == ["AP", f"{before:.3f}", f"{after:.3f}", f"{after - before:+.3f}".replace("-", "−")]
     same = read(curator, "compare/", "comparison", evaluation=new.pk, baseline=new.pk)
     assert words(same.select_one("#conclusion")).startswith("They score the same")
     assert curator.get(MODELS + "compare/", {"chosen": new.pk}).status_code == 400
