@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from curation.accounts.models import Project
 from curation.assets.label_sources import get_prediction_sources
 from curation.dashboards.models import Dashboard
-from curation.query.language.filters import all_of, as_clause, shows_predictions
+from curation.query.language.filters import all_of, as_clause, get_evaluation_name, shows_predictions
 from curation.query.language.resolver import resolve_query
 from curation.query.versions import get_catalogue, get_label_sources
 from curation.sets.lookup import is_version_reference, members_query, resolve_members
@@ -92,7 +92,9 @@ class Scope:
     def _build_series(self, reference: str) -> Series:
         version = _get_version(reference)
         membership = members_query(reference) if reference and not version else ""
-        return Series(reference or "All assets", as_clause(all_of(membership, self.query)), version)
+        # Charts count today's annotations, so their links must not open an evaluation's objects in place of those.
+        query = self.query if get_evaluation_name(self.query) is None else f"asset({self.query.strip()})"
+        return Series(reference or "All assets", as_clause(all_of(membership, query)), version)
 
 
 def _get_version(reference: str) -> str:

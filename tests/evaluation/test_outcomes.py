@@ -1,10 +1,12 @@
 """An evaluation's objects answer queries alike on both engines, agree with its figures, and touch nothing else."""
 
+import html
 import itertools
 import re
 import shutil
 from collections import Counter
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -263,12 +265,25 @@ def test_saved_queries_do_not_pass_to_another_evaluation_of_the_same_name(projec
     assert (dashboard.set_id, dashboard.query) == ("new", 'in_evaluation("(deleted) new")')
 
 
+def test_a_dashboard_of_an_evaluations_assets_opens_the_labels_that_it_counts(project, new):
+    client = signed_in(user(project, "viewer"))
+    page = client.get("/projects/local/dashboards/chart/", {"kind": "classes", "q": MISSES}).text
+    marks = re.findall(r'href="[^"?]+\?q=([^"]+)" aria-label="[^"]*: (\d+) object', page)
+    assert len(marks) == len(CLASSES)
+    for text, count in marks:
+        query = unquote(html.unescape(text))
+        objects = on_both_engines(lambda query=query: find_objects(project, query))
+        assert len(objects) == int(count) and not any("outcome" in found["annotation"] for found in objects)
+    assert not client.get("/projects/local/", {"q": query}).context["view"].evaluation
+
+
 def test_mistakes_are_explained_and_names_are_completed(project, new):
     mistakes = {
         'in_evaluation("neww")': "no evaluation 'neww'.*Did you mean new",
         'object(outcome = "fn")': "An evaluation's objects have it",
         f'object({NEW} or label = "car")': "joined to the rest by and",
         f'object({NEW} and outcom = "fn")': "Did you mean outcome",
+        f"object(asset({NEW}))": "about a whole asset",
         f"object(same_object({NEW}))": "compares two evaluations",
         f'object({NEW} and same_object(label = "car"))': "compares two evaluations",
     }

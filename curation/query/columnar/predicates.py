@@ -98,7 +98,7 @@ class Evaluator:
                 column, truths = segment.get_column(TRUTH_COLUMN), self._truths[id(node)]
                 passes = column.dictionary.match_texts(lambda texts: pc.is_in(texts, truths))
                 return column.cells.match_rows(passes.take)
-            case tree.InSet() | tree.InEvaluation():
+            case tree.InSet() | tree.InEvaluation() | tree.AssetCondition():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)
 

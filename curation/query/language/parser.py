@@ -212,6 +212,9 @@ class _TreeBuilder(Transformer):
     def in_evaluation(self, keyword: Token, name: Token) -> Node:
         return tree.InEvaluation(self.text(name), _get_position(keyword))
 
+    def asset_condition(self, keyword: Token, condition: Node) -> Node:
+        return tree.AssetCondition(condition, _get_position(keyword))
+
     def same_object(self, keyword: Token, condition: Node) -> Node:
         return tree.SameObject(condition, _get_position(keyword))
 

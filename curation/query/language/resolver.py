@@ -13,6 +13,7 @@ from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
 MAX_SET_DEPTH = 8
+_ABOUT_ASSETS = (tree.ObjectCount, tree.InSet, tree.Labelled, tree.ShowPredictions, tree.AssetCondition)
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,7 @@ class _Resolver:
         self._condition_count += 1
         if self._condition_count > MAX_CONDITIONS:
             raise query_error(f"The query has more than {MAX_CONDITIONS:,} conditions; try in (…)", 0)
-        if in_object and isinstance(node, tree.ObjectCount | tree.InSet | tree.Labelled | tree.ShowPredictions):
+        if in_object and isinstance(node, _ABOUT_ASSETS):
             raise query_error("This is about a whole asset, so it cannot stand inside object(…)", node.position)
         match node:
             case tree.And(operands) | tree.Or(operands):
@@ -196,6 +197,10 @@ class _Resolver:
                 return tree.EvaluatedAssets(self._find_outcomes(node), self._may_pick_objects)
             case tree.SameObject():
                 return self._resolve_same_object(node, depth)
+            case tree.AssetCondition(condition):
+                outer_choice, self._picks_objects = self._picks_objects, False
+                node = self.resolve(condition, depth=depth + 1)
+                self._picks_objects = outer_choice
             case tree.ShowPredictions() if self._enclosing_sets:
                 return tree.EVERYTHING
             case tree.InSet():

@@ -106,6 +106,14 @@ class SameObject:
 
 
 @dataclass(frozen=True)
+class AssetCondition:
+    """Holds a condition that only chooses assets, whatever it says about their objects. The resolver unwraps it."""
+
+    condition: "Node"
+    position: int
+
+
+@dataclass(frozen=True)
 class Labelled:
     source: str
     position: int
@@ -150,6 +158,7 @@ Node = (
     | InEvaluation
     | EvaluatedAssets
     | SameObject
+    | AssetCondition
     | Labelled
     | ShowPredictions
     | ExceptSources
@@ -164,7 +173,7 @@ def get_children(node: Node) -> tuple[Node, ...]:
     match node:
         case And(operands) | Or(operands):
             return operands
-        case Not(operand) | ObjectCount(operand) | SameObject(operand):
+        case Not(operand) | ObjectCount(operand) | SameObject(operand) | AssetCondition(operand):
             return (operand,)
     return ()
 
@@ -179,7 +188,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def walk_affirmed(node: Node, is_negated: bool = False) -> Iterator[Node]:
-    """Yield the nodes that no `not` negates, in the order of the text. This does not enter `object(…)`."""
+    """Yield the nodes that no `not` negates, in the order of the text. This enters no function's brackets."""
     if isinstance(node, Not):
         yield from walk_affirmed(node.operand, not is_negated)
     elif isinstance(node, And | Or):

@@ -119,7 +119,7 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
                 select_annotations(node.outcomes),
                 compile_condition(catalogue, condition, in_object=True),
             )
-        case tree.InSet() | tree.ListedMembers() | tree.InEvaluation():
+        case tree.InSet() | tree.ListedMembers() | tree.InEvaluation() | tree.AssetCondition():
             raise ValueError("The tree has not been resolved for SQL.")
     assert_never(node)
 
