@@ -11,11 +11,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from curation.assets.annotation_ids import intersection_over_union
 from curation.assets.models import Asset
 from curation.assets.services import find_asset
 from curation.core.batching import in_batches
@@ -27,6 +25,7 @@ from curation.evaluation import analysis, frozen
 from curation.evaluation.engine import LABEL_ERROR_KINDS
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcome_models import Decision
+from curation.evaluation.suggestions import OUTLINE_KEYS, fit_suggestion, is_same_place
 from scenebox import jsontext
 from scenebox.errors import Conflict, InvalidInput, NotFound
 from scenebox.geometry import Annotation
@@ -35,8 +34,6 @@ LabelError = dict[str, Any]
 STATES = OPEN, ACCEPTED, DISMISSED, OUTDATED = ("open", "accepted", "dismissed", "outdated")
 _ERRORS_PER_BATCH = 200
 _QUEUES_IN_MEMORY = 2
-_MIN_OVERLAP = 0.5
-_OUTLINE_KEYS = ("mask", "polygons")
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,10 @@ class _Case:
         if self.decision and not self._is_reverted(self.decision):
             return ACCEPTED
         return OUTDATED if self.obstacle else OPEN
+
+    @property
+    def suggestion(self) -> dict[str, Any]:
+        return fit_suggestion(self.error["suggestion"], self.frozen.get(self.error["annotation_id"]))
 
     def _is_reverted(self, decision: Decision) -> bool:
         if self.labels is None:
@@ -90,6 +91,7 @@ class _Case:
         return self.error | {
             "key": get_key(self.error),
             "state": state,
+            "suggestion": self.suggestion,
             "change_id": self.decision.change_id if self.decision and state == ACCEPTED else None,
             "annotation": self.frozen.get(self.error["annotation_id"]),
             "prediction": self.frozen.get(self.error["prediction_id"]),
@@ -103,8 +105,7 @@ def _get_place(annotation: Annotation) -> Any:
 def _covers(label: Annotation, suggestion: dict[str, Any]) -> bool:
     if not (label.get("bbox") and suggestion.get("bbox")):
         return label["label"] == suggestion["label"]
-    [overlap] = intersection_over_union(np.array(suggestion["bbox"], float), np.array([label["bbox"]], float))
-    return bool(overlap >= _MIN_OVERLAP)
+    return is_same_place(suggestion["bbox"], label["bbox"])
 
 
 def get_key(error: LabelError) -> str:
@@ -224,7 +225,7 @@ def _decide(evaluation: Evaluation, error: LabelError, user: User | None, **valu
 
 def _apply(asset: Asset, source: str, case: _Case) -> str:
     """Make the suggested edit, and return the id of the label that it is about."""
-    changes, annotation_id = dict(case.error["suggestion"]), case.error["annotation_id"]
+    changes, annotation_id = dict(case.suggestion), case.error["annotation_id"]
     match changes.pop("action"):
         case "add":
             return annotations.add_annotation(asset, changes | {"source": source}, [])["id"]
@@ -232,7 +233,7 @@ def _apply(asset: Asset, source: str, case: _Case) -> str:
             annotations.delete_annotation(asset, annotation_id)
         case _:
             label = case.frozen[annotation_id]
-            keeps_outline = label.keys() & _OUTLINE_KEYS and not changes.keys() & _OUTLINE_KEYS
+            keeps_outline = label.keys() & OUTLINE_KEYS and not changes.keys() & OUTLINE_KEYS
             if "bbox" in changes and not keeps_outline:
                 changes["attributes"] = {"area": None}  # It measured the old shape.
             annotations.update_annotation(asset, annotation_id, changes, [])

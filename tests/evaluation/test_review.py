@@ -1,12 +1,21 @@
 """What an evaluation found is looked at in the grid, fixed through the history, and leads to more data to label."""
 
+import re
 from collections import Counter
 from urllib.parse import urlencode
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from curation.assets.changes import AssetChange
+from curation.assets.services import describe_assets
+from curation.assets.writes import write_assets
+from curation.evaluation import queries, review
 from scenebox.errors import Conflict, InvalidInput, NotFound, SceneBoxWarning
+from scenebox.geometry import encode_mask
+from tests.support import outcomes
+from tests.support.callers import signed_in, user
 from tests.support.images import write_image
 from tests.support.pages import button, expect_count, facet, from_menu, open_tile, shown_ids, visit
 
@@ -103,6 +112,52 @@ def test_nothing_that_was_edited_since_is_overwritten(sec, tmp_path):
             evaluation.accept(key)
     with pytest.raises(InvalidInput):
         evaluation.accept({"asset_id": ids[0]})
+
+
+def outline(kind, left, width):
+    if kind == "polygons":
+        return {"polygons": [[[left, 2], [left + width, 2], [left, 22]]]}
+    pixels = np.zeros((30, 80), bool)
+    pixels[2:22, left : left + width] = True
+    return {"mask": encode_mask(pixels)}
+
+
+def accept_only_error(project, label, prediction, **options):
+    """Return the evaluation, its one error as the queue offered it, and the label after that was accepted."""
+    annotations = [label | {"label": "cat", "area": 7}, prediction | {"label": "cat", "source": "old", "confidence": 1}]
+    ids = outcomes.add_scenes(project, [{"annotations": annotations}])
+    evaluation = outcomes.evaluate(project, "old", **options)
+    [error] = review.list_errors(evaluation)
+    review.accept(evaluation, error["key"], None)
+    [fixed] = (each for each in describe_assets(ids)[0]["annotations"] if each["id"] == error["annotation_id"])
+    return evaluation, error, fixed
+
+
+@pytest.mark.parametrize("kind", ["polygons", "mask"])
+def test_a_better_box_takes_the_labels_outline_along(project, kind):
+    _, error, fixed = accept_only_error(project, outline(kind, 10, 20), {"bbox": [20, 2, 40, 20]})
+    assert fixed[kind] == error["suggestion"][kind] == outline(kind, 20, 40)[kind]
+    assert (fixed["bbox"], fixed["attributes"]) == ([20, 2, 40, 20], {})
+
+
+def test_a_better_box_leaves_an_outline_that_lies_there_already(project):
+    label = outline("polygons", 21, 38) | {"bbox": [10, 2, 20, 20]}
+    _, _, fixed = accept_only_error(project, label, {"bbox": [20, 2, 40, 20]})
+    assert (fixed["polygons"], fixed["bbox"], fixed["attributes"]) == (label["polygons"], [20, 2, 40, 20], {"area": 7})
+
+
+def test_keypoints_are_drawn_by_outcome_and_better_ones_leave_the_outline_and_its_box(project):
+    label = outline("polygons", 10, 20) | {"keypoints": [[12.1, 4, 2], [14, 18, 2]]}
+    better = {"keypoints": [[12, 4, 2], [24, 6, 2]]}
+    evaluation, error, fixed = accept_only_error(project, label, better, task="keypoints")
+    assert error["kind"] == "badly_placed"
+    assert (fixed["keypoints"], fixed["polygons"]) == (better["keypoints"], label["polygons"])
+    assert (fixed["bbox"], fixed["attributes"]) == ([10, 2, 20, 20], {"area": 7})
+
+    asset = project.assets.get()
+    write_assets(project, [AssetChange(asset.uri, properties={"width": 80, "height": 30})])
+    page = signed_in(user(project, "viewer")).get("/projects/local/", {"q": queries.objects_query(evaluation)})
+    assert sorted(re.findall(r'class="shape keypoints (\w+)', page.context["tiles"][0].shapes)) == ["fn", "fp"]
 
 
 def test_a_slice_finds_the_unlabelled_assets_that_are_most_like_it(sec, tmp_path):
