@@ -17,6 +17,7 @@ from curation.evaluation.capture import Capture, capture
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcomes import save_outcomes
 from curation.evaluation.queries import objects_query
+from curation.evaluation.review import inherit_dismissals
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.columnar.versions import VersionNotReady
@@ -61,6 +62,7 @@ def evaluate(lease: Lease) -> None:
             evaluation.purged_count = count_purged(result.asset_ids)
             evaluation.save()
             save_outcomes(evaluation, result, captured.read_images(result.asset_ids))
+            inherit_dismissals(evaluation, result)
             lock_store(project.pk)  # Commits wait for this lock, so it is taken after the slow writes.
             if not are_stored(files.get_keys(evaluation)):
                 # An equal evaluation has been deleted meanwhile, and took the files along.

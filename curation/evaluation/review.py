@@ -13,6 +13,7 @@ from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import Q
 
 from curation.assets.models import Asset
 from curation.assets.services import find_asset
@@ -21,13 +22,13 @@ from curation.core.causes import caused_by, current_cause
 from curation.core.sql import execute, fetch_all, id_array
 from curation.editing import annotations
 from curation.editing.classes import ClassScope
-from curation.evaluation import analysis, frozen
+from curation.evaluation import analysis, engine, frozen
 from curation.evaluation.engine import LABEL_ERROR_KINDS
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcome_models import Decision
 from curation.evaluation.suggestions import OUTLINE_KEYS, fit_suggestion, is_same_place
 from scenebox import jsontext
-from scenebox.errors import Conflict, InvalidInput, NotFound
+from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
 from scenebox.geometry import Annotation
 
 LabelError = dict[str, Any]
@@ -206,6 +207,31 @@ def reopen(evaluation: Evaluation, key: str) -> None:
         _lock_queue(evaluation)
         _refuse_if_accepted(_read_case(evaluation, error, lost))
         evaluation.decisions.filter(key=key, is_accepted=False).delete()
+
+
+def inherit_dismissals(evaluation: Evaluation, result: engine.Result) -> None:
+    """Dismiss in a new evaluation the same suggestions as in the last of its set, task and label sources."""
+    slug = evaluation.reference.partition("@")[0]
+    alike = evaluation.project.evaluations.filter(
+        Q(reference=slug) | Q(reference__startswith=f"{slug}@"),
+        **{name: getattr(evaluation, name) for name in ("task", "predictions", "ground_truth")},
+    )
+    earlier = alike.exclude(pk=evaluation.pk).order_by("pk").last()
+    if earlier is None or not (dismissed := {each.key: each for each in earlier.decisions.filter(is_accepted=False)}):
+        return
+    try:
+        before = _rank_errors(earlier, earlier.result_digest)
+    except IntegrityError:  # Evaluating again is the way out of a lost file, so it must not depend on that file.
+        return
+    kept = [
+        dismissed[key]
+        for error in engine.label_errors(result, limit=None)
+        if (key := get_key(error)) in dismissed
+        and all(error[name] == before.get(key, {}).get(name) for name in ("label", "bbox", "suggestion"))
+    ]
+    for decision in kept:
+        decision.pk, decision.evaluation = None, evaluation
+    Decision.objects.bulk_create(kept, _ERRORS_PER_BATCH)
 
 
 def _refuse_if_accepted(case: _Case) -> None:

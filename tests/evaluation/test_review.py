@@ -114,6 +114,20 @@ def test_nothing_that_was_edited_since_is_overwritten(sec, tmp_path):
         evaluation.accept({"asset_id": ids[0]})
 
 
+def test_a_dismissal_holds_in_the_next_evaluation_while_the_suggestion_is_the_same(sec, tmp_path):
+    ids = add_scenes(sec, tmp_path)
+    first = sec.evaluate("val", "model")
+    errors = by_kind(first)
+    for kind in ("missing", "spurious", "badly_placed"):
+        first.dismiss(errors[kind])
+    sec.update_annotation(ids[3], errors["badly_placed"]["annotation_id"], bbox=[30, 10, 40, 40])
+    second = sec.evaluate(sec.commit_set("val"), "model")
+    assert sorted(by_kind(second, "dismissed")) == ["missing", "spurious"]
+    second.reopen(errors["missing"])
+    assert list(by_kind(sec.evaluate("val", "model"), "dismissed")) == ["spurious"]
+    assert len(by_kind(first, "dismissed")) == 3
+
+
 def outline(kind, left, width):
     if kind == "polygons":
         return {"polygons": [[[left, 2], [left + width, 2], [left, 22]]]}
