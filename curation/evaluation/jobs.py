@@ -154,12 +154,18 @@ def _add_notes(
     if evaluation.ground_truth in get_prediction_sources(project):
         text = f"The labels come from {evaluation.ground_truth}, which is a source of predictions."
         notes.append({"kind": "predictions_as_labels", "count": evaluation.label_count, "text": text})
-    evaluation.notes = notes
-    evaluation.suggested_class_map = engine.suggest_class_map(result)
-    if run := get_run_of_source(project, evaluation.predictions):
-        version = subject if isinstance(subject, Version) else None
+    version = subject if isinstance(subject, Version) else None
+    if run := get_run_of_source(project, evaluation.predictions, version):
         evaluation.run = run.name
         evaluation.overlap = find_training_overlap(run, result.asset_ids, version).as_json()
+    elif version and (later := get_run_of_source(project, evaluation.predictions)):
+        text = (
+            f"The predictions in {version} are older than those of the run “{later}”, so the assets were not compared "
+            "with its training data."
+        )
+        notes.append({"kind": "older_predictions", "count": evaluation.prediction_count, "text": text})
+    evaluation.notes = notes
+    evaluation.suggested_class_map = engine.suggest_class_map(result)
 
 
 def _choose_name(evaluation: Evaluation) -> str:

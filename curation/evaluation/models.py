@@ -105,6 +105,11 @@ class Evaluation(models.Model):
         return self.overlap["query"] if self.overlap else ""
 
     @property
+    def leak_notes(self) -> list[str]:
+        """Return a sentence for each thing that the comparison with the run's training data guessed or passed over."""
+        return self.overlap["notes"] if self.overlap else []
+
+    @property
     def warnings(self) -> list[str]:
         """Return a sentence for each thing that a reader of the figures should know."""
         sentences = [note["text"] for note in self.notes]

@@ -87,6 +87,7 @@ class EvaluationSerializer(serializers.ModelSerializer):
     unseen_count = serializers.IntegerField(help_text="The assets that were left out, as the model never saw them.")
     leaked_count = serializers.IntegerField(help_text="The assets that the run trained on, or on a duplicate of.")
     leaked_query = serializers.CharField()
+    leak_notes = serializers.ListField(child=serializers.CharField(), help_text="What that check could not tell.")
     notes = EvaluationNoteSerializer(many=True)
     warnings = serializers.ListField(child=serializers.CharField())
 
@@ -95,7 +96,7 @@ class EvaluationSerializer(serializers.ModelSerializer):
         fields = [
             *("id", "name", "task", "set_id", "predictions", "ground_truth", "run", "created_at", "assets", "metrics"),
             *("classes", "class_map", "suggested_class_map", "unknown_classes", "unseen_count", "leaked_count"),
-            *("leaked_query", "notes", "warnings"),
+            *("leaked_query", "leak_notes", "notes", "warnings"),
         ]
 
 

@@ -221,8 +221,11 @@ def find_run(project: Project, name: str) -> Run:
     raise NotFound(f"The project has no run {name[:200]!r}.")
 
 
-def get_run_of_source(project: Project, label_source: str) -> Run | None:
-    """Return the run that was last given with this source's predictions."""
+def get_run_of_source(project: Project, label_source: str, version: Version | None = None) -> Run | None:
+    """Return the run that was last given with this source's predictions: before a version's commit, if it has them."""
+    if version and label_source in version.label_sources:
+        # A run that is younger than the version has only taken the name of a deleted one.
+        return project.runs.filter(name=version.runs.get(label_source, ""), created_at__lte=version.created_at).first()
     return project.runs.filter(name__in=project.label_sources.filter(name=label_source).values("run")).first()
 
 

@@ -122,11 +122,13 @@ def _save_version(lease: Lease, asset_set: AssetSet, draft: Draft, digest: str) 
         if not newest.snapshot.parts.exists() and not are_stored(newest.snapshot.keys):
             _save_parts(newest.snapshot, draft)  # They take the place of the one file, which the store has lost.
         return newest
+    with_runs = lease.project.label_sources.filter(name__in=label_sources).exclude(run="")
     return asset_set.versions.create(
         project=lease.project,
         number=_get_next_number(asset_set),
         snapshot=_save_snapshot(lease.project, draft, digest),
         label_sources=label_sources,
+        runs=dict(with_runs.values_list("name", "run")),
         classes=_build_classes(lease.project, draft, digest),
         query=draft.query,
         message=lease.params["message"],

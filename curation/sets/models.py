@@ -147,6 +147,7 @@ class Version(models.Model):
     number = models.PositiveIntegerField()
     snapshot = models.ForeignKey(Snapshot, models.RESTRICT, related_name="versions")
     label_sources = ArrayField(models.TextField())
+    runs = models.JSONField(db_default={}, help_text="For each label source, the run that had last written it.")
     classes = ArrayField(models.TextField())
     query = models.TextField(blank=True)
     message = models.TextField(blank=True)

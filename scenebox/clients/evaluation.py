@@ -40,6 +40,7 @@ class Evaluation(FixingCalls):
         suggested_class_map: The label that each of `unknown_classes` seems to stand for, if there is one.
         leaked_count: The number of assets that were in the run's training data, or have a duplicate there.
         leaked_query: A query for those, or None if there is none.
+        leak_notes: Sentences on what that check had to guess, or could not tell.
         notes: A `{"kind", "count", "text"}` dict for each thing that was left out or assumed.
         warnings: The sentences with which `evaluate` warned.
     """
@@ -63,6 +64,7 @@ class Evaluation(FixingCalls):
         self.suggested_class_map: dict[str, str] = details["suggested_class_map"]
         self.leaked_count: int = details["leaked_count"]
         self.leaked_query: str | None = details["leaked_query"] or None  # The empty query would match everything.
+        self.leak_notes: list[str] = details["leak_notes"]
         self.notes: list[dict[str, Any]] = details["notes"]
         self.warnings: list[str] = details["warnings"]
 

@@ -351,8 +351,21 @@ def test_assets_that_the_run_trained_on_are_named(sec, tmp_path):
         evaluation = sec.evaluate("val", "model")
     assert (evaluation.run, evaluation.leaked_count) == ("first", 1)
     assert [asset["id"] for asset in sec.search(evaluation.leaked_query)] == ids[:1]
+
+    version = sec.commit_set("val", label_sources=["ground_truth", "model"])
+    sec.add_predictions("model", {ids[0]: []}, run="second")
+    with pytest.warns(SceneBoxWarning, match="training data of the run “first”"):
+        assert sec.evaluate(version, "model").run == "first"
+    today = sec.evaluate("val", "model")
+    assert (today.run, today.leaked_count, "no training data" in today.leak_notes[0]) == ("second", 0, True)
+
+    sec.add_predictions("model", {ids[0]: [found(CAT)]}, run=run)
     sec.remove_assets_from_set("val", query=evaluation.leaked_query)
     assert sec.evaluate("val", "model").leaked_query is None
+    sec.delete_run(run)
+    sec.add_predictions("model", {ids[0]: []}, run="first")
+    with pytest.warns(SceneBoxWarning, match="older than those of the run “first”"):
+        assert sec.evaluate(version, "model").run is None
 
 
 def test_a_mistake_gets_a_clear_error_and_leaves_nothing_behind(sec, tmp_path, monkeypatch):
