@@ -39,11 +39,10 @@ def get_by_field(evaluation: Evaluation, field: str, query: str = "", limit: int
         field_ref = fields.find_field(catalogue, field)
         values = fields.read_values(catalogue, field_ref, result.asset_ids)
         groups = engine.by(result, values, ids, limit)
-        listed = sum("value" in group["condition"] for group in groups)
-        distinct = len(np.unique(values.codes[np.isin(result.asset_ids, ids).take(values.rows)]))
+        is_full = sum("value" in group["condition"] for group in groups) == limit
         return {
             "groups": [_describe_group(field_ref, group, query) for group in groups],
-            "left_out": distinct - listed if listed else 0,
+            "left_out": engine.count_single_values(result, values, ids) - limit if is_full else 0,
         }
 
     return read_frozen(evaluation, read)
@@ -108,6 +107,9 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
         raise InvalidInput(
             f"“{evaluation}” has the task {evaluation.task}, and “{baseline}” has {baseline.task}. They must agree."
         )
+    if evaluation.options != baseline.options:
+        names = " and ".join(evaluation.options | baseline.options)
+        raise InvalidInput(f"“{evaluation}” and “{baseline}” differ in {names}, so their metrics do not compare.")
     packed_ids, within = None, ""
     if query.strip():
         ids = select_ids(evaluation, query)

@@ -127,8 +127,9 @@ def comparison_page(request: ProjectRequest) -> HttpResponse:
 
 
 def _choose_baseline(evaluation: Evaluation) -> Evaluation | None:
-    """Return the newest other evaluation of the same task, and of the same set if there is one."""
-    others = list_evaluations(evaluation.project).filter(task=evaluation.task).exclude(pk=evaluation.pk)
+    """Return the newest other evaluation of the same task and options, and of the same set if there is one."""
+    others = list_evaluations(evaluation.project).filter(task=evaluation.task, options=evaluation.options)
+    others = others.exclude(pk=evaluation.pk)
     return others.filter(reference=evaluation.reference).first() or others.first()
 
 

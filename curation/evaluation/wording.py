@@ -65,7 +65,7 @@ _MEANINGS = {
     "mean_accuracy": "The share of a class's pixels that are found, averaged over the classes.",
     "pixel_accuracy": "The share of all pixels that get the right class.",
     "accuracy": "The share of assets whose most confident class is right.",
-    "top5_accuracy": "The share of assets with the right class among the five most confident.",
+    "top5_accuracy": "The share of assets with the right class in the top five, if the model names several.",
     "balanced_accuracy": "Accuracy with the same weight for every class, however rare.",
     "precision": "The share of a class's predictions that are right, averaged over the classes.",
     "recall": "The share of a class's labels that are found, averaged over the classes.",

@@ -114,7 +114,10 @@ def test_the_options_of_keypoints_and_semantic_masks_reach_the_engine(sec, tmp_p
     with pytest.warns(SceneBoxWarning, match="cover unlabelled pixels"):
         assert evaluate(task="semantic").per_class["cat"]["IoU"] == 0.5
     assert evaluate(task="semantic", ignore_unlabelled=True).per_class["cat"]["IoU"] == 1
-    assert [evaluate(task="keypoints", sigmas=[sigma] * 2).metrics["AP"] for sigma in (0.01, 1)] == [0, 1]
+    strict, loose = (evaluate(task="keypoints", sigmas=[sigma] * 2) for sigma in (0.01, 1))
+    assert (strict.metrics["AP"], loose.metrics["AP"]) == (0, 1)
+    with pytest.raises(InvalidInput, match="differ in sigmas"):
+        loose.compare(strict)
 
 
 def test_each_question_is_answered_for_the_whole_and_for_a_query(sec, tmp_path):
@@ -203,6 +206,7 @@ def test_the_groups_of_any_field_are_those_that_their_queries_match(sec, server,
     images = [
         (
             {"mixed": mixed[n % len(mixed)], "huge": 2**63 + n, "taken": f"2024-01-01T00:{n:02}:00+02:00"}
+            | {"range": n if n else "unknown"}
             | ({"speed": n / 7} if n % 5 else {}),
             [CAT | {"attributes": {"label": f"pose {n % 3}"} if n % 2 else {}}, DOG][: 1 + n % 2],
             [found(CAT, attributes={"label": "predicted"})],
@@ -211,7 +215,7 @@ def test_the_groups_of_any_field_are_those_that_their_queries_match(sec, server,
     ]
     add_images(sec, tmp_path, images)
     evaluation = sec.evaluate("val", "model")
-    for field in ("mixed", "huge", "taken", "speed", "object.label", "object.attributes.label"):
+    for field in ("mixed", "huge", "taken", "speed", "range", "object.label", "object.attributes.label"):
         path = f"projects/{sec.project}/evaluations/{evaluation.id}/by/"
         groups = server.api("POST", path, json={"field": field}).json()["groups"]
         assert len(groups) == len(evaluation.by(field)) > 1

@@ -12,7 +12,7 @@ from curation.evaluation.engine.counting import confusion, counts, curves, error
 from curation.evaluation.engine.label_quality import LABEL_ERROR_KINDS, label_errors
 from curation.evaluation.engine.result import ERRORS, HEADLINE, OUTCOMES, TASKS, Result, outcomes
 from curation.evaluation.engine.scoring import metrics, per_class, summarize
-from curation.evaluation.engine.slices import by, weak_slices
+from curation.evaluation.engine.slices import by, count_single_values, weak_slices
 
 __all__ = [
     "ERRORS",
@@ -25,6 +25,7 @@ __all__ = [
     "by",
     "compare",
     "confusion",
+    "count_single_values",
     "counts",
     "curves",
     "error_types",

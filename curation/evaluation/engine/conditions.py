@@ -69,8 +69,7 @@ class FieldOnImages:
 
     def split(self, limit: int) -> list[Grouping]:
         """Return the groups that `by` lists. Each of them is one bin."""
-        scales = [scale for scale in self._scales if len(scale) > _MAX_LISTED_NUMBERS]
-        values = self._group_by_value(1, [code for scale in scales for code in scale])
+        scales, values = self._separate_scales()
         is_kept = values.bins < limit
         groupings = [_make_bins(values.images[is_kept], values.bins[is_kept], values.conditions[:limit])]
         for scale in scales:
@@ -78,6 +77,15 @@ class FieldOnImages:
             conditions = [_between(edges, start, start + 1) for start in range(len(edges) + 1)]
             groupings.append(_make_bins(*_drop_repeats(images, bins), conditions))
         return [*groupings, self._group_missing()]
+
+    def count_single_values(self) -> int:
+        """Return how many values `split` would list one by one, if it had no limit."""
+        return len(self._separate_scales()[1].conditions)
+
+    def _separate_scales(self) -> tuple[list[dict[int, Any]], Grouping]:
+        """Return the scales that have too many values to list, and a group for each of the other values."""
+        scales = [scale for scale in self._scales if len(scale) > _MAX_LISTED_NUMBERS]
+        return scales, self._group_by_value(1, [code for scale in scales for code in scale])
 
     def propose(self, min_images: int) -> Iterator[Grouping]:
         """Yield the groups that may be weak: each common value, ranges of numbers and dates, and no value at all."""

@@ -148,9 +148,10 @@ class Result:
         places[self.ranking] = np.arange(len(self.ranking))
         return places
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self._get_arrays().values())
+    @cached_property
+    def has_runners_up(self) -> bool:
+        """This says whether a classifier has named more than its best class on any image."""
+        return bool((self.objects.reason == Reason.NOT_TOP).any())
 
     def select(self, assets: Assets) -> np.ndarray:
         """Return for each scored asset whether it is among these."""

@@ -243,9 +243,11 @@ def _score_classes(result: Result, groups: Groups) -> Scores:
         "recall": divide(cells.right, cells.actual),
         "F1": divide(2 * cells.right, cells.actual + cells.predicted),
     }
+    # Of a model that names only its best class, the top five are not known.
+    is_in_top5 = objects.rank[rows] < 5 if result.has_runners_up else np.full(len(rows), np.nan)
     by_group = {
         "accuracy": cells.get_accuracy(groups.total),
-        "top5_accuracy": _average((objects.rank[rows] < 5).astype(float), owners, groups.total),
+        "top5_accuracy": _average(is_in_top5.astype(float), owners, groups.total),
         "balanced_accuracy": _average(by_cell["recall"], cells.groups, groups.total),
         # As in scikit-learn's macro averages, a class's undefined precision or recall counts as 0.
         **{name: _average(np.nan_to_num(values), cells.groups, groups.total) for name, values in by_cell.items()},

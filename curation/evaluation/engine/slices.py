@@ -43,6 +43,11 @@ def by(result: Result, field: Field, assets: Assets = None, limit: int = 1000) -
     return rows
 
 
+def count_single_values(result: Result, field: Field, assets: Assets = None) -> int:
+    """Return how many values `by` would list one by one, if it had no limit."""
+    return FieldOnImages(field, result.select(assets)).count_single_values()
+
+
 def _score_in_batches(result: Result, groups: Groups) -> Iterator[Metrics]:
     """Yield each group's metrics. Batches bound the memory for a field that puts each image into many groups."""
     batches = np.bincount(groups.groups, np.diff(result.starts)[groups.images], groups.total).cumsum()

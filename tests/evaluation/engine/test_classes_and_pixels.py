@@ -46,7 +46,7 @@ def test_a_classifier_that_names_nothing_or_an_unknown_class_is_wrong_and_unclea
     images.append(engine.Image(7, [annotate("cat"), annotate("dog")], [annotate("cat", 1)]))
     images.append(engine.Image(8, [], [annotate("cat", 1)]))
     result = engine.evaluate(images, "classification")
-    assert engine.metrics(result)["accuracy"] == engine.metrics(result)["top5_accuracy"] == 1 / 3
+    assert (engine.metrics(result)["accuracy"], engine.metrics(result)["top5_accuracy"]) == (1 / 3, None)
     assert get_notes(result) == {"several_labels": 1, "unlabelled_images": 1, "unknown_classes": 1}
     assert engine.error_types(result) == {"class": 1, "place": 0, "duplicate": 0, "background": 0, "missed": 1}
     assert engine.label_errors(result) == []
