@@ -114,19 +114,27 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
     if query.strip():
         ids = select_ids(evaluation, query)
         packed_ids, within = ids.tobytes(), queries.slice_query(evaluation, query, ids)
-    return copy.deepcopy(_compare(evaluation, baseline, packed_ids)) | {
+    comparison, holders = _compare(evaluation, baseline, packed_ids)
+    return copy.deepcopy(comparison) | {
         "fixed": queries.fixed_query(baseline, evaluation, within),
         "broke": queries.broken_query(baseline, evaluation, within),
+        "new_false_alarms": queries.false_alarms_query(evaluation, holders["new_false_alarms"]),
+        "gone_false_alarms": queries.false_alarms_query(baseline, holders["gone_false_alarms"]),
     }
 
 
 @functools.lru_cache(_COMPARISONS_IN_MEMORY)
-def _compare(evaluation: Evaluation, baseline: Evaluation, packed_ids: bytes | None) -> dict[str, Any]:
-    """Compare two evaluations. The intervals take seconds, so the answer is kept."""
+def _compare(
+    evaluation: Evaluation, baseline: Evaluation, packed_ids: bytes | None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the figures, and the assets whose false alarms differ. The intervals take seconds, so these are kept."""
     ids = None if packed_ids is None else np.frombuffer(packed_ids, np.int64)
-    comparison = engine.compare(load_result(evaluation), load_result(baseline), ids)
+    results = {"new_false_alarms": load_result(evaluation), "gone_false_alarms": load_result(baseline)}
+    comparison = engine.compare(results["new_false_alarms"], results["gone_false_alarms"], ids)
+    holders = {name: np.unique(each.asset_ids[each.objects.image[comparison[name]]]) for name, each in results.items()}
     counts = {name: len(comparison.pop(name)) for name in _CHANGED_OBJECTS}
-    return comparison | {"counts": counts}
+    counts |= {f"assets_with_{name}": len(asset_ids) for name, asset_ids in holders.items()}
+    return comparison | {"counts": counts}, holders
 
 
 def _check_label(evaluation: Evaluation, label: str | None) -> None:

@@ -52,6 +52,11 @@ def broken_query(baseline: Evaluation, other: Evaluation, within: str = "", conf
     return _narrow(outcomes.changed_query(other.name, "fn", baseline.name, "tp", confidence), within)
 
 
+def false_alarms_query(evaluation: Evaluation, ids: np.ndarray) -> str:
+    """Return the query for all false alarms on these assets."""
+    return objects_query(evaluation, "fp", within=members_query(get_or_create_picked_set(evaluation.project, ids)))
+
+
 def _narrow(query: str, within: str) -> str:
     # Unlike `all_of`, this parses only `within`, which is cached. A confusion matrix has thousands of queries.
     return f"{query} and {as_clause(within)}" if within.strip() else query

@@ -209,7 +209,10 @@ class ComparisonSerializer(serializers.Serializer):
     metrics = serializers.DictField(child=MetricDifferenceSerializer())
     per_class = serializers.DictField(child=MetricDifferenceSerializer())
     counts = serializers.DictField(
-        child=serializers.IntegerField(), help_text="Of fixed, broke, new_false_alarms and gone_false_alarms."
+        child=serializers.IntegerField(),
+        help_text="Of fixed, broke, new_false_alarms and gone_false_alarms, and of the assets_with_ the last two.",
     )
     fixed = serializers.CharField(help_text="A query for the labels that only the baseline missed.")
     broke = serializers.CharField(help_text="A query for the labels that only the baseline found.")
+    new_false_alarms = serializers.CharField(help_text="A query for the assets with a false alarm that is new.")
+    gone_false_alarms = serializers.CharField(help_text="A query for those with one that only the baseline had.")

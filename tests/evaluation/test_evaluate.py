@@ -229,8 +229,11 @@ def test_the_groups_of_any_field_are_those_that_their_queries_match(sec, server,
 
 def test_two_evaluations_compare_with_queries_for_what_was_fixed_and_what_broke(sec, tmp_path):
     ids = add_images(sec, tmp_path, day_and_night(6))
+    here, there = (found(CAT, 0.1, bbox=[x, 50, 9, 9]) for x in (0, 50))
+    sec.add_predictions("model", {id_: [found(CAT), found(DOG), here] for id_ in ids[2::2]})
     old = sec.evaluate("val", "model")
     sec.add_predictions("model", {ids[0]: [found(DOG)]} | {id_: [found(CAT), found(DOG)] for id_ in ids[1:]})
+    sec.add_predictions("model", {id_: [found(CAT), found(DOG), here, there] for id_ in ids[1:3]})
     new = sec.evaluate("val", "model")
     assert [each.name for each in sec.evaluations()] == ["model on val", "model on val (2)"]
 
@@ -241,6 +244,9 @@ def test_two_evaluations_compare_with_queries_for_what_was_fixed_and_what_broke(
     for name, expected in (("fixed", ids[1::2]), ("broke", ids[:1])):
         assert [each["asset_id"] for each in sec.search_objects(comparison[name])] == expected
         assert comparison["counts"][name] == len(expected)
+    for name, expected, count in (("new_false_alarms", ids[1:3], 3), ("gone_false_alarms", ids[4:5], 1)):
+        assert [asset["id"] for asset in sec.search(comparison[name])] == expected
+        assert (comparison["counts"][name], comparison["counts"][f"assets_with_{name}"]) == (count, len(expected))
     by_day = new.compare(old.name, 'light = "day"')
     assert (by_day["assets"], sec.count(by_day["fixed"]), sec.count(by_day["broke"])) == (3, 0, 1)
 
