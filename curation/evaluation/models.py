@@ -78,17 +78,9 @@ class Evaluation(models.Model):
         return self._get_note("unseen_images").get("count", 0)
 
     @property
-    def unseen_query(self) -> str:
-        return self._get_note("unseen_images").get("query", "")
-
-    @property
     def unlabelled_count(self) -> int:
         """Return how many assets were left out because the source of labels has not looked at them."""
         return self._get_note("unlabelled_images").get("count", 0)
-
-    @property
-    def unlabelled_query(self) -> str:
-        return self._get_note("unlabelled_images").get("query", "")
 
     @property
     def unknown_classes(self) -> dict[str, int]:

@@ -113,11 +113,15 @@ def resolve_outcomes(project: Project, name: str) -> tree.StoredOutcomes:
     """Tell the query language where the objects of the evaluation in `in_evaluation(…)` are."""
     if row := project.evaluations.filter(name=name).values_list("pk", "created_at").first():
         return tree.StoredOutcomes(TABLE, row[0], f"{row[1]:%Y%m%d%H%M%S%f}")
+    raise explain_unknown_name(project, name)
+
+
+def explain_unknown_name(project: Project, name: str) -> NotFound:
     if name.startswith(_DELETED):
-        raise NotFound(f"The evaluation that was called {name.removeprefix(_DELETED)[:200]!r} has been deleted.")
+        return NotFound(f"The evaluation that was called {name.removeprefix(_DELETED)[:200]!r} has been deleted.")
     suggestions = suggest_names(name, search_names(project, "", _MAX_NAMES_COMPARED))
     message = f"The project has no evaluation {name[:200]!r}.{did_you_mean(suggestions)}"
-    raise NotFound(message, {"suggestions": suggestions})
+    return NotFound(message, {"suggestions": suggestions})
 
 
 def search_names(project: Project, text: str, limit: int) -> list[str]:

@@ -210,7 +210,7 @@ class ComparisonSerializer(serializers.Serializer):
     per_class = serializers.DictField(child=MetricDifferenceSerializer())
     counts = serializers.DictField(
         child=serializers.IntegerField(),
-        help_text="Of fixed, broke, new_false_alarms and gone_false_alarms, and of the assets_with_ the last two.",
+        help_text="Of the objects that differ, and of the assets that hold such false alarms.",
     )
     fixed = serializers.CharField(help_text="A query for the labels that only the baseline missed.")
     broke = serializers.CharField(help_text="A query for the labels that only the baseline found.")

@@ -13,12 +13,10 @@ from curation.assets.store import lock_store_for_deletion
 from curation.evaluation import files, frozen
 from curation.evaluation.jobs import EVALUATE, count_purged, refuse_taken_name
 from curation.evaluation.models import Evaluation
-from curation.evaluation.outcomes import disown_queries
+from curation.evaluation.outcomes import disown_queries, explain_unknown_name
 from curation.formats.annotations import clean_name
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
-from curation.query.language.fields import suggest_names
-from curation.query.language.parser import did_you_mean
 from curation.query.services import count_assets
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet, Version
@@ -28,7 +26,6 @@ from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound, na
 
 MAX_ASSETS = 500_000
 _MAX_MAPPED_CLASSES = 100_000
-_MAX_NAMES_COMPARED = 5_000
 
 
 def start_evaluation(
@@ -122,10 +119,7 @@ def list_evaluations(project: Project) -> QuerySet[Evaluation]:
 def find_evaluation(project: Project, name: str) -> Evaluation:
     if evaluation := project.evaluations.filter(name=name).first():
         return evaluation
-    names = project.evaluations.order_by("-pk").values_list("name", flat=True)[:_MAX_NAMES_COMPARED]
-    suggestions = suggest_names(name, names)
-    message = f"The project has no evaluation {name[:200]!r}.{did_you_mean(suggestions)}"
-    raise NotFound(message, {"suggestions": suggestions})
+    raise explain_unknown_name(project, name)
 
 
 def get_evaluation(project: Project, evaluation_id: int) -> Evaluation:
