@@ -54,7 +54,7 @@ def follow_to_grid(client, link):
 
 def check_counts(project, client, pages):
     """Check that each whole number that is a link opens that many tiles. Return what those links were about."""
-    links = [link for page in pages for link in page.select('a[href*="/objects/"], #notes a[href]')]
+    links = [link for page in pages for link in page.select('a[href*="/objects/"], #notes a[href], #false-alarms a')]
     subjects = set()
     for link in links:
         href, number = link["href"], re.search(r"(?<![\d.])\d+(?![\d.])", words(link.data or link))
@@ -169,7 +169,8 @@ def test_a_comparison_opens_exactly_what_was_fixed_and_what_broke(project, curat
     add_random_scenes(project, 30)
     old, new = evaluate(project, "old"), evaluate(project, "new")
     comparison = read(curator, "compare/", "comparison", chosen=[new.pk, old.pk], q="speed < 5")
-    assert check_counts(project, curator, [comparison]) == {"fixed", "broke"}
+    assert check_counts(project, curator, [comparison]) >= {"fixed", "broke"}
+    assert len(comparison.select("#false-alarms a")) == 2
     whole = read(curator, "compare/", "comparison", evaluation=new.pk)
     figures = [next(cell.stripped_strings) for cell in whole.select_one(".differences tbody tr").select("th, td")[:4]]
     before, after = old.metrics["AP"], new.metrics["AP"]
