@@ -14,10 +14,10 @@ from curation.assets.store import lock_store
 from curation.core.sql import advisory_lock, fetch_all, id_arrays
 from curation.evaluation import engine, files, frozen
 from curation.evaluation.capture import Capture, capture
+from curation.evaluation.label_errors import inherit_dismissals
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcomes import save_outcomes
 from curation.evaluation.queries import objects_query
-from curation.evaluation.review import inherit_dismissals
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.columnar.versions import VersionNotReady

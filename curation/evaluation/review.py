@@ -4,7 +4,6 @@ Whether an accepted error is fixed is read from today's labels and not from the 
 undo, leaves again after a redo, and does not depend on changes that expire.
 """
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,6 @@ from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import Q
 
 from curation.assets.models import Asset
 from curation.assets.services import find_asset
@@ -22,19 +20,18 @@ from curation.core.causes import caused_by, current_cause
 from curation.core.sql import execute, fetch_all, id_array
 from curation.editing import annotations
 from curation.editing.classes import ClassScope
-from curation.evaluation import analysis, engine, frozen
+from curation.evaluation import frozen
 from curation.evaluation.engine import LABEL_ERROR_KINDS
+from curation.evaluation.label_errors import LabelError, get_key, rank_errors
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcome_models import Decision
 from curation.evaluation.suggestions import OUTLINE_KEYS, fit_suggestion, is_same_place
 from scenebox import jsontext
-from scenebox.errors import Conflict, IntegrityError, InvalidInput, NotFound
+from scenebox.errors import Conflict, InvalidInput, NotFound
 from scenebox.geometry import Annotation
 
-LabelError = dict[str, Any]
 STATES = OPEN, ACCEPTED, DISMISSED, OUTDATED = ("open", "accepted", "dismissed", "outdated")
 _ERRORS_PER_BATCH = 200
-_QUEUES_IN_MEMORY = 2
 
 
 @dataclass(frozen=True)
@@ -109,24 +106,13 @@ def _covers(label: Annotation, suggestion: dict[str, Any]) -> bool:
     return is_same_place(suggestion["bbox"], label["bbox"])
 
 
-def get_key(error: LabelError) -> str:
-    """Return the text that names an error among those of its evaluation."""
-    return f"{error['asset_id']}-{error['kind']}-{error['annotation_id'] or error['prediction_id']}"
-
-
 def list_keys(evaluation: Evaluation, query: str = "", kind: str | None = None) -> list[str]:
     """Return the keys of the errors in every state, the likeliest first."""
     if kind not in (None, *LABEL_ERROR_KINDS):
         raise InvalidInput(f"The kind is one of {', '.join(LABEL_ERROR_KINDS)}, not {str(kind)[:40]!r}.")
     ids = set(map(str, frozen.select_ids(evaluation, query).tolist()))
-    ranked = _rank_errors(evaluation, evaluation.result_digest)
+    ranked = rank_errors(evaluation, evaluation.result_digest)
     return [key for key, error in ranked.items() if error["asset_id"] in ids and kind in (None, error["kind"])]
-
-
-@functools.lru_cache(_QUEUES_IN_MEMORY)
-def _rank_errors(evaluation: Evaluation, result_digest: str) -> dict[str, LabelError]:
-    """Return all errors by key. They are kept for the next key press, so no caller may change them."""
-    return {get_key(error): error for error in analysis.find_label_errors(evaluation, None)}
 
 
 def list_errors(
@@ -209,31 +195,6 @@ def reopen(evaluation: Evaluation, key: str) -> None:
         evaluation.decisions.filter(key=key, is_accepted=False).delete()
 
 
-def inherit_dismissals(evaluation: Evaluation, result: engine.Result) -> None:
-    """Dismiss in a new evaluation the same suggestions as in the last of its set, task and label sources."""
-    slug = evaluation.reference.partition("@")[0]
-    alike = evaluation.project.evaluations.filter(
-        Q(reference=slug) | Q(reference__startswith=f"{slug}@"),
-        **{name: getattr(evaluation, name) for name in ("task", "predictions", "ground_truth")},
-    )
-    earlier = alike.exclude(pk=evaluation.pk).order_by("pk").last()
-    if earlier is None or not (dismissed := {each.key: each for each in earlier.decisions.filter(is_accepted=False)}):
-        return
-    try:
-        before = _rank_errors(earlier, earlier.result_digest)
-    except IntegrityError:  # Evaluating again is the way out of a lost file, so it must not depend on that file.
-        return
-    kept = [
-        dismissed[key]
-        for error in engine.label_errors(result, limit=None)
-        if (key := get_key(error)) in dismissed
-        and all(error[name] == before.get(key, {}).get(name) for name in ("label", "bbox", "suggestion"))
-    ]
-    for decision in kept:
-        decision.pk, decision.evaluation = None, evaluation
-    Decision.objects.bulk_create(kept, _ERRORS_PER_BATCH)
-
-
 def _refuse_if_accepted(case: _Case) -> None:
     if case.decision and case.state == ACCEPTED:
         raise Conflict(f"This suggestion has been accepted. To take that back, undo change {case.decision.change_id}.")
@@ -267,7 +228,7 @@ def _apply(asset: Asset, source: str, case: _Case) -> str:
 
 
 def _find_suggestion(evaluation: Evaluation, key: str) -> LabelError:
-    if error := _rank_errors(evaluation, evaluation.result_digest).get(key):
+    if error := rank_errors(evaluation, evaluation.result_digest).get(key):
         return error
     raise NotFound(f"“{evaluation}” has no label error {key[:100]!r}.")
 
