@@ -11,6 +11,8 @@ from PIL import Image, ImageDraw
 from curation.formats import images, point_clouds, videos
 from scenebox.errors import InvalidInput
 
+VERSION = 1
+"""Raising this makes the next run try the files again that were found broken."""
 _TYPE_BY_SUFFIX = {
     **dict.fromkeys(["jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif"], "image"),
     **dict.fromkeys(

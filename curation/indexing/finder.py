@@ -15,6 +15,7 @@ from curation.accounts.models import Project
 from curation.assets.filenames import name_key
 from curation.core.sql import fetch_all, id_array
 from curation.formats.readers.base import ParsedFile
+from curation.formats.readers.registry import locate_asset
 from curation.formats.readers.splits import split_from_file, split_from_folder, splits_differ
 from curation.indexing import matching
 from curation.indexing.folders import (
@@ -26,6 +27,7 @@ from curation.indexing.folders import (
     iter_parent_folders,
 )
 from curation.indexing.matching import NO_ASSET, Candidate, Match, NoMatch
+from curation.indexing.models import AuxiliaryFile
 
 _CANDIDATE_COLUMNS = """
     asset.uri, asset.id, asset.metadata #>> '{asset,path}', asset.metadata #> '{asset,width}',
@@ -176,6 +178,7 @@ def get_priority_penalty(project: Project, file: str, folder: str) -> int:
 
 def pair_files(project: Project, files: Sequence[str]) -> list[Match]:
     """Return, for each single-asset file, the asset that it is named after."""
+    files = list(map(locate_asset, files))
     matches: list[Match] = [NO_ASSET] * len(files)
     for get_folders in (matching.get_likely_folders, lambda file: [matching.get_widest_folder(file)]):
         searches = [
@@ -184,8 +187,14 @@ def pair_files(project: Project, files: Sequence[str]) -> list[Match]:
             if matches[index] is NO_ASSET
             for folder in get_folders(file)
         ]
-        for index, candidates in _run_searches(project, searches).items():
-            matches[index] = matching.pair_file(files[index], candidates)
+        found = _run_searches(project, searches)
+        # An earlier version made assets of masks. Those are no label file's asset.
+        uris = {candidate.uri for candidates in found.values() for candidate in candidates}
+        rows = project.auxiliary_files.filter(uri__in=uris).exclude(format=AuxiliaryFile.BROKEN)
+        masks = set(rows.values_list("uri", flat=True))
+        for index, candidates in found.items():
+            others = [candidate for candidate in candidates if candidate.uri not in masks]
+            matches[index] = matching.pair_file(files[index], others)
     return matches
 
 

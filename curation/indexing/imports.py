@@ -16,14 +16,9 @@ from curation.assets.models import Labels
 from curation.assets.store import expire_temporary_files
 from curation.core.batching import in_batches
 from curation.formats.annotations import clean_name
-from curation.formats.readers import coco, yolo
-from curation.formats.readers.auxiliary_files import (
-    SINGLE_ASSET_SUFFIXES,
-    read_metadata_file,
-    read_multi_asset_file,
-    read_single_asset_file,
-)
-from curation.formats.readers.base import ParsedFile
+from curation.formats.readers import coco, registry, yolo
+from curation.formats.readers.base import InputFile, ParsedFile, ReadOptions
+from curation.formats.readers.table_files import read_metadata_file
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
     ASSETS_PER_WRITE,
@@ -38,6 +33,7 @@ from curation.indexing.coco_results import IdMap, build_id_map, parse_results, s
 from curation.indexing.finder import AssetFinder, fetch_candidates, get_priority_penalty, pair_files
 from curation.indexing.folders import get_folder
 from curation.indexing.matching import NO_ASSET, Candidate, Match, NoMatch, get_asset_name, pair_foreign_files
+from curation.indexing.neighbours import Neighbours, UploadSurroundings
 from curation.indexing.predictions import count_removed_annotations
 from curation.indexing.uploads import Upload, open_upload
 from curation.indexing.yolo_configs import ConfigFile, ConfigFinder
@@ -172,6 +168,7 @@ class _AnnotationReader:
         self._lease, self._project, self._upload = lease, lease.project, upload
         self._label_source, self._format = lease.params["label_source"], lease.params["format"]
         self._class_names: dict[str, str] = lease.params.get("classes") or {}
+        self._surroundings = UploadSurroundings(upload, ReadOptions.from_params(lease.params))
         self._notes: dict[str, list[str]] = defaultdict(list)
         self._owner_by_asset: dict[int, str] = {}
         self._id_maps: list[IdMap] = []
@@ -190,7 +187,7 @@ class _AnnotationReader:
         config_paths = {file.uri for file in configs}
         suffixes = _ACCEPTED_SUFFIXES.get(self._format, "")
         paths = [path for path in self._upload.paths if path not in config_paths and path.lower().endswith(suffixes)]
-        paired = self._pair([path for path in paths if path.lower().endswith(SINGLE_ASSET_SUFFIXES)])
+        paired = self._pair([path for path in paths if path.lower().endswith(registry.get_single_asset_suffixes())])
         unpaired = [path for path in paths if path not in paired and not path.lower().endswith((".yaml", ".yml"))]
         unpaired.sort(key=lambda path: get_priority_penalty(self._project, path, ""))
         label_files = [path for path in unpaired if path.lower().endswith((".json", ".xml"))]
@@ -234,6 +231,12 @@ class _AnnotationReader:
         if notes:
             self._notes[path] += notes
 
+    def _open(self, path: str, notes: list[str]) -> InputFile:
+        short_path, options = self._upload.shorten(path), self._surroundings.options
+        return InputFile(
+            short_path, self._upload.read(path), notes, options, Neighbours(self._surroundings, short_path)
+        )
+
     def _read_configs(self) -> Iterator[ConfigFile]:
         for path in filter(yolo.may_be_config, self._upload.paths):
             with self._collect_notes(path) as notes:
@@ -253,9 +256,10 @@ class _AnnotationReader:
         """
         matches = [match for batch in in_batches(paths, _FILES_PER_BATCH) for match in pair_files(self._project, batch)]
         if any(isinstance(match, NoMatch) for match in matches):
-            candidates = fetch_candidates(self._project, {name_key(get_asset_name(path)) for path in paths})
+            located = list(map(registry.locate_asset, paths))
+            candidates = fetch_candidates(self._project, {name_key(get_asset_name(path)) for path in located})
             taken = {match for match in matches if isinstance(match, Candidate)}
-            for index, by_ending in enumerate(pair_foreign_files(paths, candidates)):
+            for index, by_ending in enumerate(pair_foreign_files(located, candidates)):
                 if isinstance(matches[index], NoMatch) and by_ending not in taken:
                     matches[index] = by_ending
         return {path: match for path, match in zip(paths, matches, strict=True) if match is not NO_ASSET}
@@ -267,7 +271,7 @@ class _AnnotationReader:
             config = None
             if path.lower().endswith(".txt") and isinstance(match, Candidate):
                 config = self._choose_config(path, match, uploaded_configs, indexed_configs)
-            parsed = read_single_asset_file(self._upload.shorten(path), self._upload.read(path), config, notes)
+            parsed = registry.read_file(replace(self._open(path, notes), is_paired=True, yolo_config=config))
             if parsed is None:
                 yield from self._read_multi_asset_file(path)
             elif self._is_wanted(parsed):
@@ -309,11 +313,12 @@ class _AnnotationReader:
             yield from self._build_changes(path, parsed, matches, notes)
 
     def _parse_multi_asset_file(self, path: str, finder: AssetFinder, notes: list[str]) -> ParsedFile | None:
-        data, is_text = self._upload.read(path), path.lower().endswith(".txt")
+        file = replace(self._open(path, notes), count_matches=finder.count_found)
+        data, is_text = file.data, file.suffix == ".txt"
         if not is_text and coco.may_be_results(data):
             return parse_results(self._project, path, data, notes, self._id_maps, self._class_names)
         try:
-            parsed = read_multi_asset_file(self._upload.shorten(path), data, finder.count_found, notes)
+            parsed = registry.read_file(file)
         except NoKeyColumn:
             return None
         if parsed is None and is_text and yolo.has_label_rows(data):
@@ -322,8 +327,9 @@ class _AnnotationReader:
         return parsed
 
     def _is_wanted(self, parsed: ParsedFile) -> bool:
+        accepted = [parsed.format] if self._format == "auto" else _ACCEPTED_FORMATS.get(self._format, [self._format])
         has_labels = parsed.format in ("splits", "coco") or any(record.labels for record in parsed.records)
-        return has_labels and parsed.format in _ACCEPTED_FORMATS.get(self._format, [parsed.format])
+        return has_labels and parsed.format in accepted
 
     def _build_changes(
         self, path: str, parsed: ParsedFile, matches: list[Match], notes: list[str]

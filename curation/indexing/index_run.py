@@ -1,4 +1,4 @@
-"""What the steps of an index job share: the folder that is indexed, and the ranks that decide whose labels win."""
+"""What the steps of an index job share: the folder that is indexed, and the files that own labels."""
 
 import functools
 from collections.abc import Sequence
@@ -12,17 +12,14 @@ from curation.assets.models import Asset
 from curation.assets.probing import FILE_ERRORS, map_in_threads, reader_thread_count
 from curation.assets.sources import StorageResolver
 from curation.core.sql import fetch_all, id_array
-from curation.formats.readers.auxiliary_files import get_size_limit
+from curation.formats.readers.base import ReadOptions
+from curation.formats.readers.registry import build_stamp, get_size_limit
 from curation.formats.values import storable_text
 from curation.indexing.asset_records import limit_notes, write_valid_changes
 from curation.indexing.folders import get_uri_range
 from curation.indexing.models import AuxiliaryFile
 from curation.jobs.lease import Lease
 
-FORMAT_RANKS = {"coco": 10, "cvat": 20, "voc": 30, "yolo": 40, "sidecar": 50}
-"""Where two files label one asset, the lower rank wins. Formats that can hold more rank lower. Ranks are stored."""
-TABLE_RANK = 60
-"""Tables, and all other formats, have this rank."""
 NAME_TAKEN_NOTE = "Its image has been replaced by another asset's, which keeps its own labels and fields."
 _SMALL_FILE_BYTES = 2**20
 
@@ -45,11 +42,16 @@ class LabelOwner(NamedTuple):
 class IndexRun:
     """Gives one step of an index job its folder's files and rows."""
 
+    READ_FIELDS = ("format", "problems", "read_by_job", "has_base", "read_with")
+    """`mark_read` changes these fields of a row."""
+
     def __init__(self, lease: Lease) -> None:
         self.lease, self.project = lease, lease.project
         self.storage = StorageResolver(self.project.pk).open_recorded(lease.params["root"])
         self.source_root = self.storage.uri("")
         self.folder = self.storage.uri(lease.params["prefix"])
+        self.options = ReadOptions.from_params(lease.params)
+        self.stamp = build_stamp(self.options)
         self.is_gone = functools.cache(self._check_if_gone)
 
     def get_key(self, uri: str) -> str:
@@ -112,9 +114,13 @@ class IndexRun:
             self.lease.count(annotations=written.annotations, updated=updated, unchanged=-updated)
         return refused
 
+    def is_unread(self, file: AuxiliaryFile) -> bool:
+        """Return whether the file's content has yet to be read by these readers, with these options."""
+        return not file.format or not file.has_base or file.read_with != self.stamp
+
     def mark_read(self, file: AuxiliaryFile, format: str, notes: list[str]) -> None:
         """Note on the row that this job has read the file. The caller saves the row."""
-        file.format, file.read_by_job, file.has_base = format, self.lease.job.pk, True
+        file.format, file.read_by_job, file.has_base, file.read_with = format, self.lease.job.pk, True, self.stamp
         file.problems = list(map(storable_text, limit_notes(notes)))
 
     def _check_if_gone(self, file_id: int | None) -> bool:

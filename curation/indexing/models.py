@@ -36,6 +36,8 @@ class AuxiliaryFile(models.Model):
     context = models.TextField(db_default="", help_text="This sums up what else decided the file's effect.")
     read_by_job = models.BigIntegerField(null=True)
     has_base = models.BooleanField(db_default=False, help_text="False until it is read by a version that merges.")
+    read_with = models.TextField(db_default="", help_text="This sums up the readers and options of the last reading.")
+    neighbours = models.JSONField(null=True, help_text="The other files that its reader asked for, and those it got.")
 
     # These fields are for files that describe one asset.
     asset_id = models.BigIntegerField(null=True, help_text="The file is named after this asset.")
@@ -96,6 +98,7 @@ class CocoIds(models.Model):
     file = models.TextField(db_collation="C")
     images = models.JSONField(help_text="Asset URIs by image id.")
     categories = models.JSONField()
+    details = models.JSONField(default=dict, db_default={}, help_text="The categories' other keys, by name.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "file"], name="one_id_list_per_file")]
@@ -126,6 +129,7 @@ class Schedule(models.Model):
     set_id = models.CharField("add to the set", max_length=200, blank=True)
     path_pattern = models.CharField(max_length=1_000, blank=True)
     include = ArrayField(models.CharField(max_length=200), default=list, db_default=[], blank=True)
+    options = models.JSONField(default=dict, db_default={}, editable=False, help_text="How to read the files.")
     next_run_at = models.DateTimeField(db_index=True, editable=False)
     last_job = models.ForeignKey(Job, models.SET_NULL, null=True, editable=False, related_name="+")
     last_error = models.TextField(blank=True, editable=False, help_text="Why the last run could not start.")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Substr
 
 from curation.assets.catalogue import extend_classes
@@ -22,9 +22,8 @@ from curation.assets.models import Asset
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
-from curation.formats.readers import coco, yolo
-from curation.formats.readers.auxiliary_files import read_multi_asset_file
-from curation.formats.readers.base import ParsedFile
+from curation.formats.readers import coco, registry, yolo
+from curation.formats.readers.base import SINGLE_ASSET_RANK, TABLE_RANK, InputFile, ParsedFile
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
     ASSETS_PER_WRITE,
@@ -36,8 +35,9 @@ from curation.indexing.asset_records import (
 from curation.indexing.coco_results import build_id_map, parse_results, save_id_map
 from curation.indexing.finder import AssetFinder, get_priority_penalty
 from curation.indexing.folders import get_dataset_folder, get_folder, get_uri_range
-from curation.indexing.index_run import FORMAT_RANKS, TABLE_RANK, IndexRun, LabelOwner, ReadResult
+from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult
 from curation.indexing.models import AuxiliaryFile
+from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.yolo_configs import read_configs
 from curation.jobs.lease import Lease, job_step
 from scenebox import jsontext
@@ -49,7 +49,7 @@ _MAX_ATTEMPTS_PER_FILE = 3
 _MAX_FILES_NAMED_PER_PROBLEM = 20
 _MAX_NOTES_WITHOUT_ANY_MATCH = 3
 _RESULTS_NAME = re.compile("pred|result|detection", re.IGNORECASE)
-_NO_ASSET_FOR_FILE = "No indexed file is named like it, beside it or in a folder such as images."
+_HAS_CONTEXT = Q(name_keys__isnull=False) | Q(neighbours__isnull=False)
 _KEEP_BOTH_HINT = "To have both, give this one to import_annotations with another label_source."
 
 
@@ -69,9 +69,11 @@ def read_remaining_files(lease: Lease) -> None:
     This runs after the single-asset files, whose labels count before a table's.
     """
     run = IndexRun(lease)
-    files = _get_unpaired_files(run).exclude(uri__iregex=r"\.(ya?ml|names|labels)$")
+    # Masks that have no image are left out. A reader can use them only as another file's neighbours.
+    suffixes = set(registry.get_suffixes()) - set(yolo.CONFIG_SUFFIXES)
+    files = _get_unpaired_files(run).filter(uri__iregex="(" + "|".join(map(re.escape, suffixes)) + ")$")
     _FileReader(run, reads_results=True).read_all(files)
-    for file in _get_unpaired_files(run).filter(read_by_job=lease.job.pk, name_keys__isnull=False).iterator():
+    for file in _get_unpaired_files(run).filter(_HAS_CONTEXT, read_by_job=lease.job.pk).iterator():
         run.project.auxiliary_files.filter(pk=file.pk).update(context=_build_context(run, file))
     lease.add_problems(_collect_problems(run))
 
@@ -97,7 +99,8 @@ def _build_context(run: IndexRun, file: AuxiliaryFile) -> str:
         """,
         [GROUND_TRUTH, file.rank is not None, file.pk, run.project.pk, *get_uri_range(file.scope), file.pk],
     )
-    return f"{counts} {run.project.coco_ids.count() if file.format == AuxiliaryFile.RESULTS else ''}"
+    id_lists = run.project.coco_ids.count() if file.format == AuxiliaryFile.RESULTS else ""
+    return f"{counts} {id_lists}{SourceSurroundings(run).summarize(file)}"
 
 
 def _collect_problems(run: IndexRun) -> Iterator[tuple[str, str]]:
@@ -125,20 +128,21 @@ class _FileReader:
 
     def __init__(self, run: IndexRun, reads_results: bool = False) -> None:
         self._run, self._reads_results = run, reads_results
+        self._surroundings = SourceSurroundings(run)
         self._has_sidecars = functools.cache(self._check_for_sidecars)
 
     def read_all(self, files: QuerySet[AuxiliaryFile]) -> None:
         run = self._run
         waiting = files.exclude(read_by_job=run.lease.job.pk)
-        waiting = waiting.exclude(format=AuxiliaryFile.NOTHING, name_keys=None, has_base=True)
+        waiting = waiting.exclude(~_HAS_CONTEXT, format=AuxiliaryFile.NOTHING, has_base=True, read_with=run.stamp)
         order = sorted((self._get_penalty(uri), uri, pk) for uri, pk in waiting.values_list("uri", "pk").iterator())
         for batch in in_batches(order, _FILES_PER_BATCH):
             rows = files.in_bulk([pk for _, _, pk in batch])
-            contents = run.read_small_files([file for file in rows.values() if not file.format])
+            contents = run.read_small_files([file for file in rows.values() if run.is_unread(file)])
             for penalty, _, pk in batch:
                 run.lease.check()
                 file = rows.get(pk)
-                if file and (not file.format or not file.has_base or file.context != _build_context(run, file)):
+                if file and (run.is_unread(file) or file.context != _build_context(run, file)):
                     # No variable holds the content here, so that `_process` can free it after parsing.
                     self._process(file, penalty, contents.pop(pk) if pk in contents else self._read_alone(file))
             run.lease.checkpoint(None)
@@ -173,6 +177,7 @@ class _FileReader:
         run = self._run
         notes: list[str] = []
         finder = AssetFinder(run.project, file.uri, run.source_root)
+        neighbours = Neighbours(self._surroundings, run.get_key(file.uri))
         format = AuxiliaryFile.NOTHING
         parsed: ParsedFile | None
         try:
@@ -187,7 +192,7 @@ class _FileReader:
                     return
                 parsed = parse_results(run.project, file.uri, content, notes)
             else:
-                parsed = self._parse(file, content, finder, notes)
+                parsed = self._parse(file, content, finder, neighbours, notes)
             del content
             if parsed:
                 format = parsed.format
@@ -197,14 +202,19 @@ class _FileReader:
         run.mark_read(file, format, notes)
         has_names = bool(finder.name_keys) or format == AuxiliaryFile.RESULTS
         file.name_keys = list(finder.name_keys) if has_names else None
-        file.scope, file.context = finder.scope, ""
-        file.save(update_fields=["format", "problems", "read_by_job", "has_base", "scope", "name_keys", "context"])
+        file.scope, file.context, file.neighbours = finder.scope, "", neighbours.to_json()
+        file.save(update_fields=[*run.READ_FIELDS, "scope", "name_keys", "context", "neighbours"])
 
-    def _parse(self, file: AuxiliaryFile, content: bytes, finder: AssetFinder, notes: list[str]) -> ParsedFile | None:
+    def _parse(
+        self, file: AuxiliaryFile, content: bytes, finder: AssetFinder, neighbours: Neighbours, notes: list[str]
+    ) -> ParsedFile | None:
         """Return the parsed file, or None if it does not describe assets."""
         suffix = file.uri.rpartition(".")[2].lower()
+        path, options = self._run.get_key(file.uri), self._run.options
         try:
-            parsed = read_multi_asset_file(self._run.get_key(file.uri), content, finder.count_found, notes)
+            parsed = registry.read_file(
+                InputFile(path, content, notes, options, neighbours, count_matches=finder.count_found)
+            )
         except InvalidInput as error:
             # Sources are full of settings and notes, which are not worth reporting.
             if suffix != "txt" and not (suffix == "json" and isinstance(error, NoKeyColumn)):
@@ -213,7 +223,7 @@ class _FileReader:
         if parsed is None:
             is_yolo = suffix == "txt" and yolo.has_label_rows(content)
             is_sidecar = suffix == "json" and self._has_sidecars(get_folder(file.uri))
-            notes[:] = [_NO_ASSET_FOR_FILE] if is_yolo or is_sidecar else []
+            notes[:] = [str(registry.Unpaired())] if is_yolo or is_sidecar else []
         return parsed
 
 
@@ -221,6 +231,7 @@ def _apply_file(
     run: IndexRun, file: AuxiliaryFile, priority_penalty: int, parsed: ParsedFile, finder: AssetFinder, notes: list[str]
 ) -> None:
     """Write what a parsed file says to its assets, and remember that for the next run."""
+    rank = parsed.rank
     parsed, matches = finder.find_assets(parsed, notes)
     if parsed.format == "coco":
         save_id_map(run.project, file.uri, build_id_map(parsed, matches))
@@ -234,8 +245,6 @@ def _apply_file(
     label_source = _choose_label_source(run, file, parsed)
     file.rank = None
     if label_source == GROUND_TRUTH and any(record.labels for record in parsed.records):
-        # A VOC file that is not named after its image ranks below one that is.
-        rank = TABLE_RANK if parsed.format == "voc" else FORMAT_RANKS.get(parsed.format, TABLE_RANK)
         file.rank = rank + priority_penalty
     file.save(update_fields=["rank"])
 
@@ -303,7 +312,7 @@ def _find_better_owners(run: IndexRun, file: AuxiliaryFile, batch: list[AssetRec
 
 
 def _describe_owner(run: IndexRun, owner: LabelOwner) -> str:
-    is_single_asset_file = FORMAT_RANKS["voc"] <= owner.rank < TABLE_RANK
+    is_single_asset_file = SINGLE_ASSET_RANK <= owner.rank < TABLE_RANK
     return f"their own .{owner.suffix} files" if is_single_asset_file else run.get_key(owner.uri)
 
 

@@ -7,24 +7,24 @@ from collections.abc import Iterable
 
 from curation.assets.fields import OWN_KEY
 from curation.formats.media import has_media_suffix
-from scenebox.constants import COMPANION_SUFFIXES
+from curation.formats.readers.registry import get_suffixes
 from scenebox.errors import InvalidInput
 
 _WILDCARD = re.compile(r"(\{[^{}/]*\}|\*)")
 
 
 class IncludePatterns:
-    """Picks files that are no media by shell patterns, which match the end of a path from any folder on."""
+    """Picks files that would be no assets by shell patterns, which match the end of a path from any folder on."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._patterns = [pattern.lower().strip("/") for pattern in patterns]
 
     def matches(self, key: str) -> bool:
         """Return whether the file is included. One that may hold labels is only if a pattern names its suffix."""
-        if not self._patterns or has_media_suffix(key):
+        if not self._patterns:
             return False
         path = f"/{key.lower()}"
-        ending = posixpath.splitext(path)[1] if path.endswith(COMPANION_SUFFIXES) else ""
+        ending = posixpath.splitext(path)[1] if path.endswith(get_suffixes()) or has_media_suffix(path) else ""
         return any(pattern.endswith(ending) and fnmatch.fnmatchcase(path, f"*/{pattern}") for pattern in self._patterns)
 
 

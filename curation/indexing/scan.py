@@ -1,10 +1,11 @@
 """The first phase of indexing: list a source, read the media that is new or has changed, and record the other files."""
 
+import functools
 import posixpath
 import re
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
@@ -16,6 +17,7 @@ from curation.assets.writes import write_assets
 from curation.core.sql import execute
 from curation.formats.annotations import clean_annotation, normalize_label
 from curation.formats.media import has_media_suffix
+from curation.formats.readers import registry
 from curation.formats.readers.splits import split_from_folder
 from curation.formats.values import storable_text
 from curation.indexing.deleted_files import find_deleted_uris
@@ -27,7 +29,7 @@ from curation.indexing.path_patterns import IncludePatterns, PathPattern
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.storage import Entry, Skipped
-from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, PermissionDenied
 
 _CLASS_FIELD = "label"
@@ -45,17 +47,21 @@ def list_source(lease: Lease) -> None:
     skipped = Counter(lease.job.result.get("skipped", {}))
     entries: list[Entry] = []
     size, reported_mask_folder = 0, ""
-    for item in IndexRun(lease).storage.list(prefix, after):
+    run, suffixes = IndexRun(lease), registry.get_suffixes()
+    exists = _build_existence_check(run)
+    for item in run.storage.list(prefix, after):
         lease.check()
         if isinstance(item, Skipped):
             lease.problem(item.key, item.reason)
-        elif found := _MASK_FOLDER.search(item.key[len(prefix) :]):
+        elif (found := _MASK_FOLDER.search(path := item.key[len(prefix) :])) and not registry.is_claimed_media(
+            path, exists
+        ):
             mask_folder = item.key[: len(prefix) + found.end()]
             if mask_folder != reported_mask_folder:
                 lease.problem(mask_folder, "These are masks of other images. To make them assets, index this folder.")
                 reported_mask_folder = mask_folder
             count_skipped(skipped, item.key)
-        elif has_media_suffix(item.key) or item.key.lower().endswith(COMPANION_SUFFIXES) or include.matches(item.key):
+        elif has_media_suffix(item.key) or item.key.lower().endswith(suffixes) or include.matches(item.key):
             entries.append(item)
             size += item.size
             if len(entries) >= _FILES_PER_CHUNK or size >= _BYTES_PER_CHUNK:
@@ -67,6 +73,20 @@ def list_source(lease: Lease) -> None:
             count_skipped(skipped, item.key)
     _spawn_chunk(lease, entries, after, None)
     lease.conclude(skipped=dict(skipped))
+
+
+def _build_existence_check(run: IndexRun) -> Callable[[str], bool]:
+    """Return a function that tells whether a file, or a folder with files, lies at a path below the indexed folder."""
+
+    @functools.lru_cache(maxsize=1_024)
+    def exists(path: str) -> bool:
+        key = run.lease.params["prefix"] + path
+        try:
+            return bool(next(run.storage.list(key), None) if key.endswith("/") else run.storage.stat(key))
+        except FILE_ERRORS:
+            return False
+
+    return exists
 
 
 def count_skipped(counts: Counter[str], key: str) -> None:
@@ -100,6 +120,14 @@ def read_files(lease: Lease) -> None:
     include = IncludePatterns(lease.params.get("include", []))
     media = {uri: entry for uri, entry in listed.items() if has_media_suffix(uri) or include.matches(entry.key)}
     known = _fetch_known_assets(run, media)
+    exists = _build_existence_check(run)
+    masks = {
+        uri: entry
+        for uri, entry in media.items()
+        if registry.is_claimed_media(uri[len(run.folder) :], exists) and not include.matches(entry.key)
+    }
+    for uri in masks.keys() - known.keys():
+        del media[uri]
     deleted = find_deleted_uris(lease.project, media)
     for uri in deleted:
         # A trashed asset's file is read if it has changed, since another asset's may have been moved there.
@@ -130,7 +158,7 @@ def read_files(lease: Lease) -> None:
         _mark_missing(lease, batch)
     auxiliary = {
         uri: entry for uri, entry in listed.items() if uri not in media or uri in still_broken or uri in newly_broken
-    }
+    } | masks
     vanished = _filter_to_chunk(run, run.project.auxiliary_files).exclude(uri__in=auxiliary)
     label_files = vanished.filter(rank__isnull=False).values_list("pk", "uri")[:_FILES_PER_CHUNK]
     with lease.finishing([(file_id, run.get_key(uri)) for file_id, uri in label_files] or None):
@@ -165,7 +193,7 @@ def _filter_to_chunk(run: IndexRun, rows: Any) -> QuerySet:
 
 def _find_still_broken(run: IndexRun, media: dict[str, Entry]) -> set[str]:
     """Return the URIs of the media files that an earlier run found broken, and that have not changed since."""
-    broken = _filter_to_chunk(run, run.project.auxiliary_files).filter(format=AuxiliaryFile.BROKEN)
+    broken = _filter_to_chunk(run, run.project.auxiliary_files).filter(format=AuxiliaryFile.BROKEN, read_with=run.stamp)
     return {
         uri
         for uri, fingerprint in broken.values_list("uri", "fingerprint")
@@ -240,16 +268,19 @@ def _mark_missing(lease: Lease, uris: list[str]) -> None:
 def _record_auxiliary_files(run: IndexRun, entries: dict[str, Entry], faults: dict[str, str]) -> None:
     """Give each file a row. A new or changed file gets an empty format, so that a later phase reads it."""
     rows = [(uri, entry.size, entry.fingerprint, storable_text(faults.get(uri, ""))) for uri, entry in entries.items()]
+    broken = AuxiliaryFile.BROKEN
     if rows:
         execute(
             """
-            INSERT INTO indexing_companion AS known (project_id, uri, size, fingerprint, format, problems)
+            INSERT INTO indexing_companion AS known (project_id, uri, size, fingerprint, format, problems, read_with)
             SELECT %s, uri, size, fingerprint, CASE WHEN fault = '' THEN '' ELSE %s END,
-                to_jsonb(array_remove(ARRAY[fault], ''))
+                to_jsonb(array_remove(ARRAY[fault], '')), %s
             FROM unnest(%s::text[], %s::bigint[], %s::text[], %s::text[]) AS new (uri, size, fingerprint, fault)
             ON CONFLICT (project_id, uri) DO UPDATE SET size = excluded.size, fingerprint = excluded.fingerprint,
-                format = excluded.format, problems = excluded.problems, lists_many = false, read_by_job = NULL
-            WHERE known.fingerprint <> excluded.fingerprint
+                format = excluded.format, problems = excluded.problems, lists_many = false, read_by_job = NULL,
+                read_with = excluded.read_with
+            WHERE known.fingerprint <> excluded.fingerprint OR excluded.format = %s
+                OR (known.format = %s AND known.read_with <> excluded.read_with)
             """,
-            [run.project.pk, AuxiliaryFile.BROKEN, *map(list, zip(*rows, strict=True))],
+            [run.project.pk, broken, run.stamp, *map(list, zip(*rows, strict=True)), broken, broken],
         )

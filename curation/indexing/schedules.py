@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -28,6 +29,7 @@ def save_schedule(
     path_pattern: str = "",
     include: Sequence[str] = (),
     has_just_run: bool = False,
+    **options: Any,
 ) -> Schedule:
     """Create or replace the folder's schedule. The first run is due at once, unless `has_just_run` is true."""
     if path_pattern:
@@ -38,6 +40,7 @@ def save_schedule(
         "set_id": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else "",
         "path_pattern": path_pattern,
         "include": list(include),
+        "options": {name: value for name, value in options.items() if value is not None},
         "next_run_at": timezone.now() + timedelta(minutes=minutes if has_just_run else 0),
         "created_by": caller.user,
     }
@@ -71,4 +74,6 @@ def _start_run(schedule: Schedule) -> Job:
     ended = project.jobs.filter(key=key).exclude(state__in=Job.ACTIVE).order_by("-pk")
     project.jobs.filter(pk__in=list(ended.values_list("pk", flat=True)[_RUNS_KEPT:])).delete()
     source, folder = SourceFinder(project).find_for_folder(schedule.folder)
-    return queue_index(project, caller, source, folder, schedule.set_id, schedule.path_pattern, schedule.include, key)
+    return queue_index(
+        project, caller, source, folder, schedule.set_id, schedule.path_pattern, schedule.include, schedule.options, key
+    )

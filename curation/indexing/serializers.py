@@ -16,7 +16,29 @@ from curation.indexing.models import Schedule
 from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
 
 
-class IndexSerializer(serializers.Serializer):
+class ReadOptionsSerializer(serializers.Serializer):
+    """Says how to read label and metadata files. What is left out is detected."""
+
+    encoding = serializers.CharField(
+        default=None, allow_null=True, max_length=40, help_text="The encoding of text files, such as `cp1251`."
+    )
+    mask_classes = serializers.DictField(
+        child=serializers.CharField(),
+        default=None,
+        allow_null=True,
+        help_text="The class of each pixel value, or of each colour such as `#ff0000`, in masks.",
+    )
+
+    def validate_mask_classes(self, classes: dict[str, str] | None) -> dict[str, str] | None:
+        if not all(re.fullmatch("[0-9]{1,9}|#[0-9a-fA-F]{6}", key) for key in classes or ()):
+            raise serializers.ValidationError("The keys must be pixel values, or colours such as #ff0000.")
+        return {
+            str(int(key)) if key.isdigit() else key.lower(): clean_name(name, "class name")
+            for key, name in (classes or {}).items()
+        } or None
+
+
+class IndexSerializer(ReadOptionsSerializer):
     """Names a folder or bucket prefix to index."""
 
     set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the assets to this set.")
@@ -86,7 +108,7 @@ class UploadSerializer(serializers.Serializer):
     upload = serializers.UUIDField()
 
 
-class ImportSerializer(UploadSerializer):
+class ImportSerializer(UploadSerializer, ReadOptionsSerializer):
     """Holds what all imports have in common."""
 
     dry_run = serializers.BooleanField(default=False, help_text="Report what would happen, and change nothing.")
@@ -96,7 +118,6 @@ class MetadataImportSerializer(ImportSerializer):
     """Says how to read an uploaded table. What is left out is detected."""
 
     key = serializers.CharField(default=None, allow_null=True, help_text="This column names the assets.")
-    encoding = serializers.CharField(default=None, allow_null=True, max_length=40)
 
 
 class AnnotationImportSerializer(ImportSerializer):
@@ -179,7 +200,7 @@ class FramesSerializer(serializers.Serializer):
     set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the frames to this set.")
 
 
-class ScheduleSerializer(serializers.ModelSerializer):
+class ScheduleSerializer(serializers.ModelSerializer, ReadOptionsSerializer):
     """Describes a folder that is indexed at regular intervals."""
 
     folder = serializers.CharField(trim_whitespace=False)
@@ -193,7 +214,11 @@ class ScheduleSerializer(serializers.ModelSerializer):
             "set_id",
             "path_pattern",
             "include",
+            *ReadOptionsSerializer().fields,
             "next_run_at",
             "last_job",
             "last_error",
         ]
+
+    def to_representation(self, instance: Schedule) -> dict[str, Any]:
+        return super().to_representation(instance) | instance.options

@@ -30,6 +30,7 @@ from curation.core.causes import name_change
 from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_name
 from curation.formats.media import get_media_type, has_media_suffix
+from curation.formats.readers.registry import get_suffixes
 from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.jobs import ADD_ASSETS, EXTRACT_FRAMES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.path_patterns import PathPattern
@@ -40,7 +41,6 @@ from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from curation.query.sql.compiler import compile_query
 from curation.sets.services import get_or_create_static_set
-from scenebox.constants import COMPANION_SUFFIXES
 from scenebox.errors import InvalidInput
 
 MAX_FILES_SURVEYED = 1_000
@@ -58,12 +58,13 @@ def start_index(
     set_id: str | None = None,
     path_pattern: str | None = None,
     include: Sequence[str] = (),
+    **options: Any,
 ) -> Job:
-    """Check that the caller may index the folder or prefix `source`, and start the job."""
+    """Check that the caller may index the folder or prefix `source`, and start the job with these `ReadOptions`."""
     if path_pattern:
         PathPattern(path_pattern)  # A faulty pattern raises here, before a source is registered.
     registered, folder = authorize_folder(project, caller, source)
-    return queue_index(project, caller, registered, folder, set_id, path_pattern, include)
+    return queue_index(project, caller, registered, folder, set_id, path_pattern, include, options)
 
 
 def authorize_folder(project: Project, caller: Caller, uri: str) -> tuple[Source, str]:
@@ -88,6 +89,7 @@ def queue_index(
     set_id: str | None,
     path_pattern: str | None,
     include: Sequence[str],
+    options: dict[str, Any],
     key: str = "",
 ) -> Job:
     """Start indexing a folder that has been authorized. An active job with the same `key` is returned instead."""
@@ -98,6 +100,7 @@ def queue_index(
         "set": str(get_or_create_static_set(project, caller.user, set_id)) if set_id else None,
         "path_pattern": path_pattern,
         "include": list(include),
+        **options,
     }
     return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
 
@@ -144,7 +147,7 @@ def survey_folder(project: Project, caller: Caller, uri: str, login: LoginInput 
             if len(survey.examples) < _SURVEY_EXAMPLES:
                 survey.examples.append(item.key)
         else:
-            survey.counts["auxiliary" if item.key.lower().endswith(COMPANION_SUFFIXES) else "other"] += 1
+            survey.counts["auxiliary" if item.key.lower().endswith(get_suffixes()) else "other"] += 1
     if survey.examples:
         with files.open(survey.examples[0]) as file:  # A bucket's policy may allow listing but not reading.
             file.read(1)

@@ -4,6 +4,7 @@ Such a file is first paired with the asset that it is named after. A later phase
 """
 
 import hashlib
+import re
 from collections.abc import Iterator
 
 from django.db.models import QuerySet
@@ -12,14 +13,15 @@ from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.core.batching import in_batches
 from curation.core.sql import execute
-from curation.formats.readers.auxiliary_files import SINGLE_ASSET_SUFFIXES, read_single_asset_file
-from curation.formats.readers.base import ParsedFile
+from curation.formats.readers import registry
+from curation.formats.readers.base import SINGLE_ASSET_RANK, InputFile, ParsedFile
 from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.asset_records import AssetRecords
 from curation.indexing.finder import fetch_candidates_by_id, pair_files
-from curation.indexing.index_run import FORMAT_RANKS, NAME_TAKEN_NOTE, TABLE_RANK, IndexRun, LabelOwner, ReadResult
+from curation.indexing.index_run import NAME_TAKEN_NOTE, IndexRun, LabelOwner, ReadResult
 from curation.indexing.matching import NO_ASSET, Candidate, NoMatch
 from curation.indexing.models import AuxiliaryFile
+from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.yolo_configs import ConfigFinder
 from curation.jobs.lease import Lease, job_step
 from scenebox import jsontext
@@ -27,7 +29,6 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
 _FILES_PER_CHUNK = 500
-_SUFFIX_PATTERN = r"\.(" + "|".join(suffix[1:] for suffix in SINGLE_ASSET_SUFFIXES) + ")$"
 
 
 @job_step("plan_pairing")
@@ -73,11 +74,10 @@ def read_paired_files(lease: Lease) -> None:
     asset_by_file = {file.pk: assets[file.asset_id or 0] for file in files}
     configs = ConfigFinder.load(run.project, [file.uri for file in files] + [asset.uri for asset in assets.values()])
     owners = run.fetch_label_owners(list(assets), GROUND_TRUTH)
-    contexts = _ContextBuilder(configs, owners)
+    surroundings = SourceSurroundings(run)
+    contexts = _ContextBuilder(configs, owners, surroundings)
     stale = [
-        file
-        for file in files
-        if not file.format or not file.has_base or file.context != contexts.build(file, asset_by_file[file.pk])
+        file for file in files if run.is_unread(file) or file.context != contexts.build(file, asset_by_file[file.pk])
     ]
     name_takers = run.fetch_name_takers(list(assets))
 
@@ -90,15 +90,18 @@ def read_paired_files(lease: Lease) -> None:
         asset, notes = asset_by_file[file.pk], notes_by_file[file.pk]
         content = contents.pop(file.pk) if file.pk in contents else run.read(file)
         is_unchanged = bool(file.format)
-        if parsed := _parse_file(run, file, asset, content, configs, notes):
-            change = changes[file.pk] = AssetRecords(asset, parsed.records).build_change(parsed, GROUND_TRUTH, notes)
+        neighbours = Neighbours(surroundings, run.get_key(file.uri))
+        if parsed := _parse_file(run, file, asset, content, configs, neighbours, notes):
+            label_source = parsed.label_sources[0] if parsed.label_sources else GROUND_TRUTH
+            change = changes[file.pk] = AssetRecords(asset, parsed.records).build_change(parsed, label_source, notes)
             change.imported, change.imported_from = True, file.pk
             change.metadata_is_old = is_unchanged and not file.has_base
             if is_unchanged and asset.id in name_takers:
                 change.metadata_is_old = change.labels_are_old = True
                 notes.append(NAME_TAKEN_NOTE)
-            file.rank = FORMAT_RANKS.get(parsed.format, TABLE_RANK) if change.labels else None
+            file.rank = parsed.rank if GROUND_TRUTH in change.labels else None
             class_lists[tuple(parsed.classes)] = None
+        file.neighbours = neighbours.to_json()
     with_labels = [file for file in stale if file.rank and file.pk in changes]
     for file in sorted(with_labels, key=lambda file: (file.rank, file.uri)):
         _claim_labels(run, file, changes[file.pk], owners, notes_by_file[file.pk])
@@ -119,7 +122,9 @@ def read_paired_files(lease: Lease) -> None:
 
 
 def _get_pairable_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
-    return run.get_auxiliary_files().filter(lists_many=False, uri__iregex=_SUFFIX_PATTERN)
+    pattern = "(" + "|".join(map(re.escape, registry.get_single_asset_suffixes())) + ")$"
+    files = run.get_auxiliary_files().filter(uri__iregex=pattern).exclude(format=AuxiliaryFile.BROKEN)
+    return files.filter(lists_many=False)
 
 
 def _is_class_list(uri: str) -> bool:
@@ -137,19 +142,20 @@ def _find_config(file: AuxiliaryFile, asset: Candidate, configs: ConfigFinder) -
 
 
 class _ContextBuilder:
-    """Summarizes all besides its content that decides what a file does: its asset's size, owner and class names.
+    """Summarizes all besides its content that decides what a file does: its asset's size, owner and neighbours.
 
     The text is stored, so a change to its form makes the next run read every file again.
     """
 
-    def __init__(self, configs: ConfigFinder, owners: dict[int, LabelOwner]) -> None:
-        self._configs, self._owners = configs, owners
+    def __init__(self, configs: ConfigFinder, owners: dict[int, LabelOwner], surroundings: SourceSurroundings) -> None:
+        self._configs, self._owners, self._surroundings = configs, owners, surroundings
         self._digests: dict[int, str] = {}
 
     def build(self, file: AuxiliaryFile, asset: Candidate) -> str:
         size = asset.size if file.rank else ""
         owner = self._owners.get(asset.id) if file.rank else None
-        return f"{size} {owner.file_id if owner else None} {self._digest_class_names(file, asset)}"
+        around = self._digest_class_names(file, asset) + self._surroundings.summarize(file)
+        return f"{size} {owner.file_id if owner else None} {around}"
 
     def _digest_class_names(self, file: AuxiliaryFile, asset: Candidate) -> str:
         try:
@@ -163,7 +169,13 @@ class _ContextBuilder:
 
 
 def _parse_file(
-    run: IndexRun, file: AuxiliaryFile, asset: Candidate, content: ReadResult, configs: ConfigFinder, notes: list[str]
+    run: IndexRun,
+    file: AuxiliaryFile,
+    asset: Candidate,
+    content: ReadResult,
+    configs: ConfigFinder,
+    neighbours: Neighbours,
+    notes: list[str],
 ) -> ParsedFile | None:
     """Parse the file and set its row's format. Return None if it is faulty, or turns out to describe many assets."""
     file.format, file.rank = AuxiliaryFile.NOTHING, None
@@ -173,7 +185,12 @@ def _parse_file(
         notes.append(str(content))
         return None
     try:
-        parsed = read_single_asset_file(run.get_key(file.uri), content, _find_config(file, asset, configs), notes)
+        config = _find_config(file, asset, configs)
+        parsed = registry.read_file(
+            InputFile(
+                run.get_key(file.uri), content, notes, run.options, neighbours, is_paired=True, yolo_config=config
+            )
+        )
     except InvalidInput as error:
         notes.append(str(error))
         return None
@@ -190,7 +207,7 @@ def _claim_labels(
     owner = owners.get(file.asset_id or 0)
     if owner and owner.file_id != file.pk and owner < claim:
         change.labels = {}
-        winner = run.get_key(owner.uri) if owner.rank < FORMAT_RANKS["voc"] else f"a .{owner.suffix} file"
+        winner = run.get_key(owner.uri) if owner.rank < SINGLE_ASSET_RANK else f"a .{owner.suffix} file"
         notes[:] = [f"The image is labelled by {winner} too, which is used."]
     else:
         owners[file.asset_id or 0] = claim
@@ -198,7 +215,19 @@ def _claim_labels(
 
 def _save_files(files: list[AuxiliaryFile]) -> None:
     """Save the rows in one statement. The ORM's `bulk_update` would take longer than reading the files."""
-    columns = ("id", "asset_id", "format", "rank", "problems", "context", "read_by_job", "has_base", "lists_many")
+    columns = (
+        "id",
+        "asset_id",
+        "format",
+        "rank",
+        "problems",
+        "context",
+        "read_by_job",
+        "has_base",
+        "lists_many",
+        "read_with",
+        "neighbours",
+    )
     if files:
         execute(
             f"""

@@ -11,10 +11,10 @@ from typing import IO
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
 from curation.assets.store import open_store, store_temporary_file
-from curation.formats.readers.auxiliary_files import get_size_limit
+from curation.formats.readers.registry import get_size_limit, get_suffixes
 from curation.formats.values import storable_text
 from curation.storage.base import check_size_limit, is_hidden
-from scenebox.constants import COMPANION_SUFFIXES, MAX_UPLOAD_BYTES
+from scenebox.constants import MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound
 
 MAX_UNPACKED_BYTES = 8 * 2**30
@@ -79,7 +79,7 @@ class Upload:
             raise InvalidInput(f"The archive cannot be read: {error}") from None
         for member in self._archive.infolist():
             name = storable_text(member.filename).replace("\\", "/")
-            if name.lower().endswith(COMPANION_SUFFIXES) and not any(map(is_hidden, name.split("/"))):
+            if name.lower().endswith(get_suffixes()) and not any(map(is_hidden, name.split("/"))):
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise InvalidInput("The archive must be compressed with Deflate, as most programs do it.")
                 self._members[f"{self.name}/{name}"] = member

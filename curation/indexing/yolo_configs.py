@@ -72,7 +72,9 @@ class ConfigFinder:
 
 def read_configs(run: IndexRun) -> None:
     """Read the configs that are new or have changed, and apply the splits of all configs in the folder."""
-    unread = run.get_auxiliary_files().filter(asset_id=None, format="", uri__iregex=r"\.(ya?ml|names|labels|txt)$")
+    files_by_name = run.get_auxiliary_files().filter(asset_id=None, uri__iregex=r"\.(ya?ml|names|labels|txt)$")
+    is_outdated = Q(format__in=[AuxiliaryFile.CONFIG, AuxiliaryFile.NOTHING]) & ~Q(read_with=run.stamp)
+    unread = files_by_name.filter(Q(format="") | is_outdated)
     for files in in_batches((file for file in unread.iterator() if may_be_config(file.uri)), _FILES_PER_BATCH):
         run.lease.check()
         contents = run.read_small_files(files)
@@ -96,7 +98,7 @@ def _save_config(run: IndexRun, file: AuxiliaryFile, content: ReadResult | None)
     if config or notes or not file.uri.lower().endswith(".txt"):
         run.mark_read(file, AuxiliaryFile.CONFIG if config else AuxiliaryFile.NOTHING, notes)
         file.config = asdict(config) if config else None
-        file.save(update_fields=["format", "problems", "read_by_job", "has_base", "config"])
+        file.save(update_fields=[*run.READ_FIELDS, "config"])
 
 
 def _apply_splits(run: IndexRun, file: AuxiliaryFile) -> None:

@@ -9,7 +9,8 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from curation.assets.services import update_metadata
-from curation.indexing import multi_asset_files, scan, schedules
+from curation.formats.readers import registry
+from curation.indexing import scan, schedules
 from curation.indexing.services import start_index
 from curation.jobs import runner
 from curation.jobs.services import cancel_job, retry_job
@@ -105,7 +106,7 @@ def test_a_killed_run_carries_on_from_where_it_was(index, monkeypatch):
 def test_a_file_that_keeps_killing_workers_is_given_up_and_the_job_ends(index, monkeypatch):
     write_image(index.source / "a.jpg")
     write_text(index.source / "huge.csv", "file,x\n" + "a.jpg,1\n" * 200_000)
-    monkeypatch.setattr(multi_asset_files, "read_multi_asset_file", lambda *_: sys.exit("out of memory"))
+    monkeypatch.setattr(registry, "read_file", lambda *_: sys.exit("out of memory"))
     index.job = start_index(index.project, index.caller, str(index.source))
     for _ in range(3):
         with pytest.raises(SystemExit):
@@ -118,12 +119,10 @@ def test_a_file_that_keeps_killing_workers_is_given_up_and_the_job_ends(index, m
 def test_cancelling_while_a_large_file_is_read_changes_nothing_in_the_end(index, monkeypatch):
     write_image(index.source / "a.jpg")
     write_coco(index.source / "labels.json", {"a.jpg": [BOX]}, padding="x" * 2**20)
-    parse = multi_asset_files.read_multi_asset_file
+    parse = registry.read_file
     index.job = start_index(index.project, index.caller, str(index.source))
     with monkeypatch.context() as patch:
-        patch.setattr(
-            multi_asset_files, "read_multi_asset_file", lambda *given: cancel_job(index.job) and parse(*given)
-        )
+        patch.setattr(registry, "read_file", lambda *given: cancel_job(index.job) and parse(*given))
         for _ in range(3):
             while chunk := runner.claim_chunk():
                 runner.run_chunk(chunk)

@@ -1,16 +1,25 @@
-"""What the readers of label and metadata files return, whatever the format."""
+"""What a reader of label and metadata files is, what it is given, and what it returns, whatever the format."""
 
 import csv
+import functools
+import json
 import logging
-from collections.abc import Callable, Iterator
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Protocol
 
-from scenebox.errors import InvalidInput
+from curation.formats.text import decode_text
+from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
 
 logger = logging.getLogger(__name__)
+
+SINGLE_ASSET_RANK = 30
+"""Where two files label one asset, the lower rank wins. Files that are named after their asset start at this one."""
+TABLE_RANK = 60
+_HEAD_BYTES = 2**16
 
 Size = tuple[int, int]
 """This is an image's width and height."""
@@ -59,6 +68,105 @@ class ParsedFile:
     key: str | None = None
     """This is the column that names the assets, if the file is a table."""
     columns: list[str] = field(default_factory=list)
+    rank: int = TABLE_RANK
+    """The registry fills this in from the reader."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Holds what the user has said about how to read files. Each is a JSON value, or None to detect it."""
+
+    encoding: str | None = None
+    mask_classes: dict[str, str] | None = None
+    """This names the class of each pixel value, or of each colour such as `#ff0000`, in masks."""
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> "ReadOptions":
+        return cls(**{option.name: params[option.name] for option in fields(cls) if option.name in params})
+
+
+class NeighbourLookup(Protocol):
+    """Finds the files around one file."""
+
+    def read(self, path: str) -> "InputFile | None": ...
+
+    def find(self, patterns: Sequence[str]) -> "InputFile | None": ...
+
+
+@dataclass(eq=False)
+class InputFile:
+    """A file as a reader gets it."""
+
+    path: str
+    """This is the path inside the source or the upload."""
+    data: bytes
+    notes: list[str] = field(default_factory=list)
+    """Each sentence that is added here becomes a problem that names the file."""
+    options: ReadOptions = ReadOptions()
+    neighbours: NeighbourLookup | None = None
+    is_paired: bool = False
+    """This is true if an asset is named like the file."""
+    yolo_config: Any = None
+    """For a paired text file, this is the `YoloConfig` that applies, if any."""
+    count_matches: Callable[[Sequence[str]], int] = len
+    """This returns how many of the given names are those of assets."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.path)[1].lower()
+
+    @functools.cached_property
+    def head(self) -> str:
+        """Return the start of the file as text, whatever its encoding, to tell its format by."""
+        return self.data[:_HEAD_BYTES].decode(json.detect_encoding(self.data), errors="replace")
+
+    @functools.cached_property
+    def text(self) -> str:
+        return decode_text(self.data, self.notes, self.options.encoding)
+
+    def note_dropped(self, what: str, names: Iterable[str]) -> None:
+        """Report parts of the file that are not read, if there are any. `what` is a plural, such as "keys"."""
+        if distinct := list(dict.fromkeys(name[:80] for name in names)):
+            self.notes.append(f"These {what} are not read: {name_some(distinct)}.")
+
+    def read_neighbour(self, path: str) -> "InputFile | None":
+        """Return the file at a path from this one's folder, or None if there is none or it is an asset."""
+        return self.neighbours.read(path) if self.neighbours else None
+
+    def find_neighbour(self, *patterns: str) -> "InputFile | None":
+        """Return the nearest file, in this one's folder or one around it, that fits a shell pattern in any case."""
+        return self.neighbours.find(patterns) if self.neighbours else None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Recognises and reads one format of labels or metadata."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    """Only files with these suffixes, which are in lower case and have their dot, are offered to the reader."""
+    claims: Callable[[InputFile], bool]
+    """This tells quickly, by name or content, whether a file is of this format."""
+    read: Callable[[InputFile], ParsedFile | None]
+    """This returns None to pass the file on to the next reader, and raises `InvalidInput` if it is faulty."""
+    for_one_asset: bool = False
+    """If this is true, a file is named after its asset and gives one record. Otherwise each record names its own."""
+    rank: int = TABLE_RANK
+    """Formats that can hold more rank lower, and win. Ranks are stored."""
+    version: int = 1
+    """Raising this makes the next run read the files again."""
+    claims_media: Callable[[str, Callable[[str], bool]], bool] | None = None
+    """This tells whether a file with the suffix of media holds labels, and so is no asset.
+
+    It gets the path below the indexed folder, and a function that tells whether another file, or a folder with a
+    closing slash, exists there.
+    """
+    locate_asset: Callable[[str], str] | None = None
+    """This turns a file's address into one that pairs with its asset, as `masks/a_mask.png` into `labels/a.png`."""
 
 
 def parse_size(width: Any, height: Any) -> Size | None:

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from curation.formats.annotations import clean_annotation, clean_name, normalize_label
-from curation.formats.readers.base import AnnotationLoader, ParsedFile, Record, Size, parse_size
+from curation.formats.readers.base import AnnotationLoader, InputFile, ParsedFile, Reader, Record, Size, parse_size
+from curation.formats.readers.splits import split_from_file
 from curation.formats.text import decode_json_text, parse_json
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
@@ -200,3 +201,13 @@ def _read_images(records: list[Any], notes: list[str]) -> dict[str, dict[str, An
             duplicate_ids.add(_normalize_id(record["id"]))
     notes += [f"Several images have the id {id_}, so none of them is labelled." for id_ in sorted(duplicate_ids)]
     return {id_: image for id_, image in images.items() if id_ not in duplicate_ids}
+
+
+def _claims(file: InputFile) -> bool:
+    """A file that is named like an asset must leave less doubt. Results are claimed so that they are no sidecar."""
+    return may_be_coco(file.data, min_keys=4) or may_be_results(file.data) if file.is_paired else may_be_coco(file.data)
+
+
+READER = Reader(
+    "coco", (".json",), _claims, lambda file: read_coco(file.data, split_from_file(file.path), file.notes), rank=10
+)

@@ -12,9 +12,9 @@ import numpy as np
 
 from curation.formats import shapes
 from curation.formats.annotations import clean_annotations, normalize_label
-from curation.formats.readers.base import ParsedFile, Record, Size, parse_size
+from curation.formats.readers.base import ParsedFile, Reader, Record, Size, parse_size
 from curation.formats.readers.cell_types import parse_cell
-from curation.formats.readers.markup import get_text
+from curation.formats.readers.markup import get_root_tag, get_text, parse_xml
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation, encode_mask
 
@@ -235,3 +235,12 @@ def _parse_mask(shape: Element, size: Size | None) -> dict[str, list[int]]:
     pixels = np.zeros(size[::-1], bool)
     pixels[top : top + height, left : left + width] = np.repeat(np.arange(len(runs)) % 2, runs).reshape(height, width)
     return encode_mask(pixels)
+
+
+READER = Reader(
+    "cvat",
+    (".xml",),
+    lambda file: get_root_tag(file.head) == "annotations",
+    lambda file: read_cvat(file.path, parse_xml(file.data, file.notes)),
+    rank=20,
+)

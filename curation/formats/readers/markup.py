@@ -29,6 +29,12 @@ def parse_xml(data: bytes, notes: list[str]) -> Element:
         raise InvalidInput(f"Not valid XML: {error}.") from None
 
 
+def get_root_tag(head: str) -> str:
+    """Return the name of the first element in the start of an XML text, or "" if there is none."""
+    found = re.search(r"<([^\W\d][\w.:-]*)", re.sub(r"<!--.*?(?:-->|$)", "", head, flags=re.DOTALL))
+    return found[1] if found else ""
+
+
 def get_text(element: Element | None, path: str) -> str:
     """Return the trimmed text at a path under an element, or "" if either is missing."""
     return "" if element is None else (element.findtext(path) or "").strip()

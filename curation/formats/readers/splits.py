@@ -3,7 +3,7 @@
 import re
 
 from curation.formats.media import has_media_suffix
-from curation.formats.readers.base import ParsedFile, Record
+from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record
 
 _SPLIT = r"(trainval|training|train|validation|valid|val|testing|test)"
 _FOLDER = re.compile(rf"(?:obj_)?{_SPLIT}(?:[_-]?[0-9]+|_data)?", re.IGNORECASE)
@@ -58,3 +58,11 @@ def _get_image_name(line: str, is_voc: bool) -> str:
     """Return a line without the class number that some lists put after the name."""
     match = _NAME_AND_NUMBER.fullmatch(line) if len(line) < 2_000 else None
     return match[1] if match and (has_media_suffix(match[1]) or (is_voc and "_" in match[1])) else line
+
+
+def _claims(file: InputFile) -> bool:
+    """A file that is named like an asset is a list only if it has several lines, and names media."""
+    return not file.is_paired or ("\n" in file.text.strip() and any(map(has_media_suffix, file.text[:1_000].split())))
+
+
+READER = Reader("splits", (".txt",), _claims, lambda file: read_split_list(file.path, file.text))

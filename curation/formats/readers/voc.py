@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 
 from curation.formats import shapes
 from curation.formats.annotations import clean_annotations, normalize_label
-from curation.formats.readers.base import Record, Size, parse_size
-from curation.formats.readers.markup import get_text, parse_xml_value
+from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size, parse_size
+from curation.formats.readers.markup import get_root_tag, get_text, parse_xml, parse_xml_value
 from curation.formats.values import MAX_DEPTH
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
@@ -47,3 +47,20 @@ def _convert_object(element: Element, depth: int = 0) -> dict[str, Any]:
     if outline := [point.text for point in element.iterfind("polygon//") if re.fullmatch(r"[xy][0-9]*", point.tag)]:
         annotation["polygons"] = [outline]
     return annotation
+
+
+def _read(file: InputFile) -> ParsedFile:
+    root = parse_xml(file.data, file.notes)
+    if root.tag != "annotation":
+        raise InvalidInput(f"It is neither Pascal VOC nor CVAT XML: its root is <{root.tag[:60]}>.")
+    record = read_voc(root)
+    if not file.is_paired:
+        record.name = record.name or file.name.rpartition(".")[0]
+    return ParsedFile("voc", [record])
+
+
+def _claims(file: InputFile) -> bool:
+    return file.is_paired or get_root_tag(file.head) == "annotation"
+
+
+READER = Reader("voc", (".xml",), _claims, _read, for_one_asset=True, rank=30)

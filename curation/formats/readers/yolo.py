@@ -7,13 +7,14 @@ from typing import Any
 
 from curation.formats import shapes
 from curation.formats.annotations import clean_annotations, clean_name, normalize_label
-from curation.formats.readers.base import Record, Size, convert_parse_errors
+from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size, convert_parse_errors
 from curation.formats.readers.markup import parse_yaml
 from curation.formats.text import decode_text
 from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
+CONFIG_SUFFIXES = (".yaml", ".yml", ".names", ".labels")
 _NAME_LISTS = re.compile(r".*\.(?:names|labels)|(?:classes|labels|predefined_classes)\.txt", re.IGNORECASE)
 _IMAGE_OR_COORDINATE = re.compile(r"\.(?:jpe?g|png)\b| [0-9]*\.[0-9]+ ", re.IGNORECASE)
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
@@ -171,3 +172,13 @@ def _convert_row(cells: list[str], config: YoloConfig | None, size: Size, notes:
 
 def _to_pixels(fractions: list[float], size: Size) -> list[float]:
     return [round(fraction * size[number % 2], _DECIMALS) for number, fraction in enumerate(fractions)]
+
+
+def _read(file: InputFile) -> ParsedFile:
+    config = file.yolo_config
+    return ParsedFile("yolo", [read_labels(file.text, config)], config.classes if config else [])
+
+
+READER = Reader(
+    "yolo", (".txt",), lambda file: file.is_paired and looks_like_labels(file.text), _read, for_one_asset=True, rank=40
+)
