@@ -26,6 +26,7 @@ from curation.indexing.folders import (
     get_words,
     iter_parent_folders,
 )
+from curation.indexing.links import FolderLinks
 from curation.indexing.matching import NO_ASSET, Candidate, Match, NoMatch
 from curation.indexing.models import AuxiliaryFile
 
@@ -83,7 +84,7 @@ class AssetFinder:
             candidates = [candidate for candidate in named if asset_type in (None, candidate.type)]
             matches = matching.match_names(self._file, names, candidates)
             if self._source_root is not None:
-                return matches
+                return self._match_through_links(names, matches, folder, asset_type)
             # In an upload, a name that is exactly one asset's `asset.path` means that asset.
             by_path = matching.index_unique(lambda candidate: candidate.path, candidates)
             return matching.fill_unmatched(matches, map(by_path.get, names))
@@ -105,6 +106,21 @@ class AssetFinder:
             if any(match is not NO_ASSET for match in matches):
                 break
         return matches if len(folder) >= len(dataset) else list(map(_reject_bare_name, names, matches))
+
+    def _match_through_links(
+        self, names: Sequence[str], matches: list[Match], folder: str, asset_type: str | None
+    ) -> list[Match]:
+        """Try the names that have no match on the assets that links in the folder lead to."""
+        if all(isinstance(match, Candidate) for match in matches):
+            return matches
+        keys, real = set(map(name_key, names)), {}
+        for link, target in FolderLinks(self._project, folder).find_inside(folder):
+            self.scope = self._source_root or ""
+            for candidate in fetch_candidates(self._project, keys, target):
+                if asset_type in (None, candidate.type):
+                    real[_show_through(link, target, candidate)] = candidate
+        linked: Iterable[Any] = matching.match_names(self._file, names, list(real)) if real else matches
+        return matching.fill_unmatched(matches, map(real.get, linked))
 
     def _reject_other_video(self, video: str, match: Match) -> Match:
         """Reject a frame whose folder is named for another video, since every video has a `frame_000000`."""
@@ -178,7 +194,47 @@ def get_priority_penalty(project: Project, file: str, folder: str) -> int:
 
 def pair_files(project: Project, files: Sequence[str]) -> list[Match]:
     """Return, for each single-asset file, the asset that it is named after."""
-    files = list(map(locate_asset, files))
+    matches = _pair_directly(project, list(map(locate_asset, files)))
+    if NO_ASSET in matches and (links := FolderLinks(project)):
+        unpaired = [index for index, match in enumerate(matches) if match is NO_ASSET]
+        for index, match in zip(
+            unpaired, _pair_through_links(project, [files[n] for n in unpaired], links), strict=True
+        ):
+            matches[index] = match
+    return matches
+
+
+def _pair_through_links(project: Project, files: Sequence[str], links: FolderLinks) -> list[Match]:
+    """Pair files as they look through links, which may lead to their own folder, to their asset's, or to both."""
+    tries: list[tuple[int, str, str, str]] = []
+    for index, file in enumerate(files):
+        for alias in map(locate_asset, [file, *links.find_aliases(file)]):
+            folders = [*matching.get_likely_folders(alias), matching.get_widest_folder(alias)]
+            views = [(folder, links.resolve(folder)) for folder in folders]
+            views += links.find_inside(folders[-1])
+            is_itself = alias == locate_asset(file)
+            tries += [(index, alias, *view) for view in dict.fromkeys(views) if not is_itself or view[0] != view[1]]
+    searches = [
+        (number, name_key(matching.get_asset_name(alias)), *get_uri_range(target))
+        for number, (_, alias, _, target) in enumerate(tries)
+    ]
+    seen: dict[tuple[int, str], dict[Candidate, Candidate]] = defaultdict(dict)
+    for number, candidates in _run_searches(project, searches).items():
+        index, alias, link, target = tries[number]
+        seen[index, alias] |= {_show_through(link, target, candidate): candidate for candidate in candidates}
+    matches: list[Match] = [NO_ASSET] * len(files)
+    for (index, alias), real in sorted(seen.items()):
+        match = matching.pair_file(alias, real)
+        if match is not NO_ASSET and not isinstance(matches[index], Candidate):
+            matches[index] = real[match] if isinstance(match, Candidate) else match
+    return matches
+
+
+def _show_through(link: str, target: str, candidate: Candidate) -> Candidate:
+    return candidate._replace(uri=link + candidate.uri[len(target) :])
+
+
+def _pair_directly(project: Project, files: Sequence[str]) -> list[Match]:
     matches: list[Match] = [NO_ASSET] * len(files)
     for get_folders in (matching.get_likely_folders, lambda file: [matching.get_widest_folder(file)]):
         searches = [

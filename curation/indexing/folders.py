@@ -95,3 +95,8 @@ def get_dataset_folder(file: str, source: str) -> str:
         if words and combine(_LABEL_WORD.fullmatch(word) or _TABLE_WORD.fullmatch(word) for word in words):
             return "/".join([*folders[:depth], ""])
     return "/".join([*folders, ""])
+
+
+def build_suffix_pattern(suffixes: Iterable[str]) -> str:
+    """Return a regular expression that finds the names with one of these suffixes, and none if there are none."""
+    return "(" + "|".join(map(re.escape, [*suffixes] or ["/"])) + ")$"

@@ -49,9 +49,10 @@ class ReplaceLoginForm(LoginForm):
 
 
 class FolderForm(LoginForm):
-    """Reads the address of a folder or bucket prefix, and its login if it needs one."""
+    """Reads the address of a folder or bucket prefix, its login if it needs one, and the other files to include."""
 
     source = ApiField(IndexSerializer, "source", required=False)
+    include = forms.CharField(label="Other files", required=False)
 
     def clean_source(self) -> str:
         """Remove the spaces that pasting brings, and the quotes that file managers put around a copied path."""
@@ -62,13 +63,17 @@ class FolderForm(LoginForm):
             raise forms.ValidationError(LOCATION_HINT)
         return uri
 
+    def clean_include(self) -> list[str]:
+        """Split the patterns at commas."""
+        patterns = [pattern.strip() for pattern in self.cleaned_data["include"].split(",")]
+        return ApiField(IndexSerializer, "include").clean(patterns)
+
 
 class IndexForm(FolderForm):
     """Reads what to index, and how often."""
 
     set = ApiField(IndexSerializer, "set_id")
     path_pattern = ApiField(IndexSerializer, "path_pattern", label="Fields from the path")
-    include = forms.CharField(label="Other files", required=False)
     minutes = forms.TypedChoiceField(
         label="Repeat",
         choices=INTERVALS,
@@ -77,11 +82,6 @@ class IndexForm(FolderForm):
         initial=0,
         error_messages={"invalid_choice": "Choose how often to index."},
     )
-
-    def clean_include(self) -> list[str]:
-        """Split the patterns at commas."""
-        patterns = [pattern.strip() for pattern in self.cleaned_data["include"].split(",")]
-        return ApiField(IndexSerializer, "include").clean(patterns)
 
 
 class SettleForm(PageForm):

@@ -1,10 +1,11 @@
 """What the steps of an index job share: the folder that is indexed, and the files that own labels."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from curation import storage
 from curation.assets.changes import AssetChange
@@ -19,6 +20,7 @@ from curation.indexing.asset_records import limit_notes, write_valid_changes
 from curation.indexing.folders import get_uri_range
 from curation.indexing.models import AuxiliaryFile
 from curation.jobs.lease import Lease
+from curation.jobs.models import Job
 
 NAME_TAKEN_NOTE = "Its image has been replaced by another asset's, which keeps its own labels and fields."
 _SMALL_FILE_BYTES = 2**20
@@ -39,6 +41,12 @@ class LabelOwner(NamedTuple):
         return self.uri.rpartition(".")[2]
 
 
+def get_indexed_folders(job: Job) -> list[str]:
+    """Return the address of the job's folder, and those of the other folders in its source that links have led to."""
+    prefixes = [job.params["prefix"], *(prefix for _, prefix in job.result.get("links", []))]
+    return [storage.join(job.params["root"], prefix) for prefix in prefixes]
+
+
 class IndexRun:
     """Gives one step of an index job its folder's files and rows."""
 
@@ -50,6 +58,7 @@ class IndexRun:
         self.storage = StorageResolver(self.project.pk).open_recorded(lease.params["root"])
         self.source_root = self.storage.uri("")
         self.folder = self.storage.uri(lease.params["prefix"])
+        self.folders = get_indexed_folders(lease.job)
         self.options = ReadOptions.from_params(lease.params)
         self.stamp = build_stamp(self.options)
         self.is_gone = functools.cache(self._check_if_gone)
@@ -63,12 +72,10 @@ class IndexRun:
         return uri.removeprefix(self.source_root)
 
     def get_assets(self, folder: str | None = None) -> QuerySet[Asset]:
-        low, high = get_uri_range(folder or self.folder)
-        return self.project.assets.filter(uri__gte=low, uri__lt=high)
+        return self.project.assets.filter(self._lies_in(folder))
 
     def get_auxiliary_files(self, folder: str | None = None) -> QuerySet[AuxiliaryFile]:
-        low, high = get_uri_range(folder or self.folder)
-        files = self.project.auxiliary_files.filter(uri__gte=low, uri__lt=high)
+        files = self.project.auxiliary_files.filter(self._lies_in(folder))
         return files.defer("name_keys", "packed_asset_ids", "metadata_hashes")
 
     def read(self, file: AuxiliaryFile) -> ReadResult:
@@ -122,6 +129,10 @@ class IndexRun:
         """Note on the row that this job has read the file. The caller saves the row."""
         file.format, file.read_by_job, file.has_base, file.read_with = format, self.lease.job.pk, True, self.stamp
         file.problems = list(map(storable_text, limit_notes(notes)))
+
+    def _lies_in(self, folder: str | None) -> Q:
+        ranges = map(get_uri_range, [folder] if folder else self.folders)
+        return functools.reduce(operator.or_, (Q(uri__gte=low, uri__lt=high) for low, high in ranges))
 
     def _check_if_gone(self, file_id: int | None) -> bool:
         return file_id is not None and not self.project.auxiliary_files.filter(pk=file_id).exists()

@@ -8,11 +8,12 @@ from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.indexing import frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
 from curation.indexing.deleted_files import describe_trashed
+from curation.indexing.index_run import get_indexed_folders
 from curation.indexing.predictions import warn_about_lost_labels
 from curation.indexing.target_sets import add_found_assets
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
-from curation.query.sql.statements import sql
+from curation.query.sql.statements import join_conditions, sql
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
 
@@ -28,9 +29,11 @@ def fill_set(lease: Lease) -> None:
     """Add the indexed folder's assets to the job's set, except those that are missing or were removed from it."""
     if lease.params["set"]:
         in_folder = sql(
-            "asset.project_id = {} AND starts_with(asset.uri, {}) AND NOT asset.metadata -> 'asset' ? 'missing'",
+            "asset.project_id = {} AND {} AND NOT asset.metadata -> 'asset' ? 'missing'",
             lease.project.pk,
-            storage.join(lease.params["root"], lease.params["prefix"]),
+            join_conditions(
+                "OR", [sql("starts_with(asset.uri, {})", folder) for folder in get_indexed_folders(lease.job)]
+            ),
         )
         asset_set = get_or_create_static_set(lease.project, lease.job.created_by, lease.params["set"])
         add_found_assets(lease, asset_set, in_folder)
@@ -50,6 +53,7 @@ INDEX = JobKind(
     ),
     spawned=(scan.read_files, single_asset_files.pair_with_assets, single_asset_files.read_paired_files),
     retry_from_start=False,
+    result_template="indexing/results/index.html",
     actions_template="indexing/results/index_links.html",
 )
 IMPORT_METADATA = JobKind(

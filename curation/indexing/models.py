@@ -25,6 +25,8 @@ class AuxiliaryFile(models.Model):
     RESULTS = "coco_results"
     NOTHING = "nothing"
     AMBIGUOUS = "ambiguous"
+    LINK = "link"
+    """The row is that of a link to a folder. Its fingerprint is the path from its own folder to that one."""
 
     project = models.ForeignKey(Project, models.CASCADE, "auxiliary_files", db_constraint=False, db_index=False)
     uri = models.TextField(db_collation="C")
@@ -61,6 +63,7 @@ class AuxiliaryFile(models.Model):
         indexes = [
             models.Index(fields=["project", "asset_id"], name="companions_of_asset"),
             models.Index(fields=["project"], condition=Q(format="yolo_config"), name="yolo_configs"),
+            models.Index(fields=["project", "uri"], condition=Q(format="link"), name="folder_links"),
         ]
 
     def __str__(self) -> str:

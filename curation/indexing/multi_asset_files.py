@@ -7,7 +7,6 @@ import functools
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
 from curation.formats.readers import coco, registry, yolo
 from curation.formats.readers.base import SINGLE_ASSET_RANK, TABLE_RANK, InputFile, ParsedFile
+from curation.formats.readers.label_signs import describe_unread_labels
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
     ASSETS_PER_WRITE,
@@ -34,7 +34,7 @@ from curation.indexing.asset_records import (
 )
 from curation.indexing.coco_results import build_id_map, parse_results, save_id_map
 from curation.indexing.finder import AssetFinder, get_priority_penalty
-from curation.indexing.folders import get_dataset_folder, get_folder, get_uri_range
+from curation.indexing.folders import build_suffix_pattern, get_dataset_folder, get_folder, get_uri_range
 from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.neighbours import Neighbours, SourceSurroundings
@@ -46,9 +46,12 @@ from scenebox.errors import InvalidInput, Unavailable
 
 _FILES_PER_BATCH = 64
 _MAX_ATTEMPTS_PER_FILE = 3
-_MAX_FILES_NAMED_PER_PROBLEM = 20
 _MAX_NOTES_WITHOUT_ANY_MATCH = 3
 _RESULTS_NAME = re.compile("pred|result|detection", re.IGNORECASE)
+_UNREAD_MASK = (
+    "It looks like a mask, but no indexed image is named like it, and no label file names it. "
+    'If it is a photo, index it with include, such as "masks/*.png".'
+)
 _HAS_CONTEXT = Q(name_keys__isnull=False) | Q(neighbours__isnull=False)
 _KEEP_BOTH_HINT = "To have both, give this one to import_annotations with another label_source."
 
@@ -64,22 +67,23 @@ def read_label_files(lease: Lease) -> None:
 
 @job_step("read_other_listings")
 def read_remaining_files(lease: Lease) -> None:
-    """Read tables, lists and COCO results, and report the problems of all auxiliary files.
+    """Read tables, lists and COCO results.
 
     This runs after the single-asset files, whose labels count before a table's.
     """
     run = IndexRun(lease)
     # Masks that have no image are left out. A reader can use them only as another file's neighbours.
     suffixes = set(registry.get_suffixes()) - set(yolo.CONFIG_SUFFIXES)
-    files = _get_unpaired_files(run).filter(uri__iregex="(" + "|".join(map(re.escape, suffixes)) + ")$")
+    files = _get_unpaired_files(run).filter(uri__iregex=build_suffix_pattern(suffixes))
     _FileReader(run, reads_results=True).read_all(files)
     for file in _get_unpaired_files(run).filter(_HAS_CONTEXT, read_by_job=lease.job.pk).iterator():
         run.project.auxiliary_files.filter(pk=file.pk).update(context=_build_context(run, file))
-    lease.add_problems(_collect_problems(run))
+    masks = _get_unpaired_files(run).filter(format="", uri__iregex=build_suffix_pattern(registry.get_media_suffixes()))
+    masks.update(format=AuxiliaryFile.NOTHING, problems=[_UNREAD_MASK], has_base=True, read_with=run.stamp)
 
 
 def _get_unpaired_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
-    settled = [AuxiliaryFile.BROKEN, AuxiliaryFile.CONFIG, AuxiliaryFile.AMBIGUOUS]
+    settled = [AuxiliaryFile.BROKEN, AuxiliaryFile.CONFIG, AuxiliaryFile.AMBIGUOUS, AuxiliaryFile.LINK]
     return run.get_auxiliary_files().filter(asset_id=None).exclude(format__in=settled)
 
 
@@ -101,26 +105,6 @@ def _build_context(run: IndexRun, file: AuxiliaryFile) -> str:
     )
     id_lists = run.project.coco_ids.count() if file.format == AuxiliaryFile.RESULTS else ""
     return f"{counts} {id_lists}{SourceSurroundings(run).summarize(file)}"
-
-
-def _collect_problems(run: IndexRun) -> Iterator[tuple[str, str]]:
-    """Yield the path and reason of each problem, also for unchanged files, so that a report covers the whole folder.
-
-    A problem that many files of one folder share is reported once, unless they are broken media.
-    """
-    for folder, reason, count, uris in fetch_all(
-        """
-        SELECT substring(uri FROM '^.*/'), reason, count(*),
-            CASE WHEN count(*) <= %s OR bool_or(format = %s) THEN array_agg(uri) ELSE ARRAY[min(uri)] END
-        FROM indexing_companion, jsonb_array_elements_text(problems) WITH ORDINALITY AS problem (reason, number)
-        WHERE project_id = %s AND uri >= %s AND uri < %s AND problems <> '[]' GROUP BY 1, 2 ORDER BY 1, min(number)
-        """,
-        [_MAX_FILES_NAMED_PER_PROBLEM, AuxiliaryFile.BROKEN, run.project.pk, *get_uri_range(run.folder)],
-    ):
-        if len(uris) == count:
-            yield from ((run.get_key(uri), reason) for uri in uris)
-        else:
-            yield run.get_key(folder), f"{count:,} files, such as {uris[0].rpartition('/')[2]}: {reason}"
 
 
 class _FileReader:
@@ -209,22 +193,26 @@ class _FileReader:
         self, file: AuxiliaryFile, content: bytes, finder: AssetFinder, neighbours: Neighbours, notes: list[str]
     ) -> ParsedFile | None:
         """Return the parsed file, or None if it does not describe assets."""
-        suffix = file.uri.rpartition(".")[2].lower()
         path, options = self._run.get_key(file.uri), self._run.options
+        given = InputFile(path, content, notes, options, neighbours, count_matches=finder.count_found)
+        fault = ""
         try:
-            parsed = registry.read_file(
-                InputFile(path, content, notes, options, neighbours, count_matches=finder.count_found)
-            )
+            if parsed := registry.read_file(given):
+                return parsed
+        except registry.Unpaired:
+            raise
         except InvalidInput as error:
-            # Sources are full of settings and notes, which are not worth reporting.
-            if suffix != "txt" and not (suffix == "json" and isinstance(error, NoKeyColumn)):
+            if given.suffix != ".txt" and not (given.suffix == ".json" and isinstance(error, NoKeyColumn)):
                 raise
-            parsed = None
-        if parsed is None:
-            is_yolo = suffix == "txt" and yolo.has_label_rows(content)
-            is_sidecar = suffix == "json" and self._has_sidecars(get_folder(file.uri))
-            notes[:] = [str(registry.Unpaired())] if is_yolo or is_sidecar else []
-        return parsed
+            fault = str(error)
+        # Sources are full of settings and notes, which are only counted.
+        is_yolo = given.suffix == ".txt" and yolo.has_label_rows(content)
+        if is_yolo or (given.suffix == ".json" and self._has_sidecars(get_folder(file.uri))):
+            notes[:] = [str(registry.Unpaired())]
+        else:
+            suspicion = describe_unread_labels(given)
+            notes[:] = [f"{suspicion} {fault}".strip()] if suspicion else []
+        return None
 
 
 def _apply_file(

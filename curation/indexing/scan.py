@@ -1,11 +1,8 @@
 """The first phase of indexing: list a source, read the media that is new or has changed, and record the other files."""
 
-import functools
 import posixpath
-import re
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
@@ -17,87 +14,118 @@ from curation.assets.writes import write_assets
 from curation.core.sql import execute
 from curation.formats.annotations import clean_annotation, normalize_label
 from curation.formats.media import has_media_suffix
-from curation.formats.readers import registry
 from curation.formats.readers.splits import split_from_folder
 from curation.formats.values import storable_text
+from curation.indexing import outcomes
 from curation.indexing.deleted_files import find_deleted_uris
-from curation.indexing.folders import get_uri_range
+from curation.indexing.file_counts import READ, FileCounts, Outcome, Row, group_problems
+from curation.indexing.folders import get_folder, get_uri_range
 from curation.indexing.index_run import IndexRun
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.moves import hold_files, select_possible_moves
-from curation.indexing.path_patterns import IncludePatterns, PathPattern
+from curation.indexing.outcomes import NameSorter
+from curation.indexing.path_patterns import PathPattern
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.storage import Entry, Skipped
+from curation.storage.base import is_hidden
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, PermissionDenied
 
 _CLASS_FIELD = "label"
 _FILES_PER_CHUNK = 500
-_MAX_SKIPPED_SUFFIXES = 100
+_NAMES_PER_CHUNK = 5_000
+"""Files that are only counted cost little, so a chunk takes more of them."""
 _BYTES_PER_CHUNK = 128 * 2**20
-_MASK_FOLDER = re.compile(r"(?:^|/)(?:Segmentation(?:Class|Object)\w*|annotations/(?:panoptic|stuff)_\w+)/(?=.*\.png$)")
+_MAX_LINKED_FOLDERS = 100
+_OLD_MASK = (
+    "It is a mask, and an earlier version made an asset of it. "
+    "That asset stays until you delete it, and the mask is read as annotations too."
+)
 
 
 @job_step("list_source")
 def list_source(lease: Lease) -> None:
-    """List the folder, and spawn chunks meanwhile. Each chunk covers a range of keys, and the ranges leave no gap."""
-    after, prefix = lease.payload or "", lease.params["prefix"]
-    include = IncludePatterns(lease.params.get("include", []))
-    skipped = Counter(lease.job.result.get("skipped", {}))
+    """List the folder, and then those that its links lead to, and spawn chunks meanwhile."""
+    # The payload was only the key before links were followed.
+    number, after = lease.payload if isinstance(lease.payload, list) else (0, lease.payload or "")
+    links: list[list[str]] = list(lease.job.result.get("links", []))
+    while number <= len(links):
+        _list_folder(IndexRun(lease), links, number, after)
+        number, after = number + 1, ""
+
+
+def _list_folder(run: IndexRun, links: list[list[str]], number: int, after: str) -> None:
+    """List the job's own folder, which has the number 0, or a linked one, and add to `links`.
+
+    Each chunk covers a range of keys, and the ranges leave no gap.
+    """
+    lease = run.lease
+    link = links[number - 1] if number else None
+    sorter = _build_sorter(run, link)
     entries: list[Entry] = []
-    size, reported_mask_folder = 0, ""
-    run, suffixes = IndexRun(lease), registry.get_suffixes()
-    exists = _build_existence_check(run)
-    for item in run.storage.list(prefix, after):
+    counts = FileCounts()
+    size = wanted = 0
+
+    def spawn_chunk(last: str | None) -> None:
+        payload = {"entries": list(map(list, entries)), "after": after, "last": last, "files": counts.get_rows()}
+        lease.spawn(read_files, [payload | {"link": link}])
+        lease.progress(total=len(entries))
+        if links:
+            lease.conclude(links=list(links))
+
+    for item in run.storage.list(link[1] if link else lease.params["prefix"], after, everything=True):
         lease.check()
         if isinstance(item, Skipped):
-            lease.problem(item.key, item.reason)
-        elif (found := _MASK_FOLDER.search(path := item.key[len(prefix) :])) and not registry.is_claimed_media(
-            path, exists
-        ):
-            mask_folder = item.key[: len(prefix) + found.end()]
-            if mask_folder != reported_mask_folder:
-                lease.problem(mask_folder, "These are masks of other images. To make them assets, index this folder.")
-                reported_mask_folder = mask_folder
-            count_skipped(skipped, item.key)
-        elif has_media_suffix(item.key) or item.key.lower().endswith(suffixes) or include.matches(item.key):
-            entries.append(item)
-            size += item.size
-            if len(entries) >= _FILES_PER_CHUNK or size >= _BYTES_PER_CHUNK:
-                _spawn_chunk(lease, entries, after, item.key)
-                lease.conclude(skipped=dict(skipped))
-                lease.checkpoint(item.key)
-                after, entries, size = item.key, [], 0
-        else:
-            count_skipped(skipped, item.key)
-    _spawn_chunk(lease, entries, after, None)
-    lease.conclude(skipped=dict(skipped))
+            counts.add_file(item.key, outcomes.HIDDEN if item.is_hidden else outcomes.UNREADABLE)
+            if not item.is_hidden:
+                lease.problem(item.key, item.reason)
+            continue
+        if item.link_target.endswith("/") and (refusal := _follow_link(run, item, links, number)):
+            counts.add_file(item.key, refusal)
+            continue
+        entries.append(item)
+        if sorter.may_be_read(item.key):
+            wanted, size = wanted + 1, size + item.size
+        if wanted >= _FILES_PER_CHUNK or size >= _BYTES_PER_CHUNK or len(entries) >= _NAMES_PER_CHUNK:
+            spawn_chunk(item.key)
+            lease.checkpoint([number, item.key])
+            after, entries, counts, size, wanted = item.key, [], FileCounts(), 0, 0
+    spawn_chunk(None)
 
 
-def _build_existence_check(run: IndexRun) -> Callable[[str], bool]:
-    """Return a function that tells whether a file, or a folder with files, lies at a path below the indexed folder."""
+def _build_sorter(run: IndexRun, link: list[str] | None) -> NameSorter:
+    return NameSorter(run.storage, run.lease.params["prefix"], run.lease.params.get("include", []), link)
 
-    @functools.lru_cache(maxsize=1_024)
-    def exists(path: str) -> bool:
-        key = run.lease.params["prefix"] + path
+
+def _follow_link(run: IndexRun, entry: Entry, links: list[list[str]], begun: int) -> Outcome | None:
+    """Have the files of a linked folder listed once, under their real names. Return why not, if they are not.
+
+    `begun` is the number of `links` whose listing has begun.
+    """
+    target = run.get_key(entry.link_target)
+    prefixes = [run.lease.params["prefix"], *(prefix for _, prefix in links)]
+    around = next((prefix for prefix in prefixes if target.startswith(prefix)), None)
+    if outcomes.is_loop(run.storage, entry):
+        return outcomes.LOOP
+    if around is not None and not any(map(is_hidden, target[len(around) :].split("/"))):
+        return None
+    if around is not None:
+        reason = "which is hidden"
+    elif any(prefix.startswith(target) for prefix in prefixes[: begun + 1]):
+        reason = "a part of which is indexed already"
+    elif len(links) >= _MAX_LINKED_FOLDERS:
+        reason = f"but a run follows links to at most {_MAX_LINKED_FOLDERS} folders outside its own"
+    else:
         try:
-            return bool(next(run.storage.list(key), None) if key.endswith("/") else run.storage.stat(key))
-        except FILE_ERRORS:
-            return False
-
-    return exists
-
-
-def count_skipped(counts: Counter[str], key: str) -> None:
-    """Count a file under its suffix. Past a limit, further suffixes are counted together, since some are numbers."""
-    suffix = posixpath.splitext(key)[1].lower()
-    counts[suffix if suffix in counts or len(counts) < _MAX_SKIPPED_SUFFIXES else "other"] += 1
-
-
-def _spawn_chunk(lease: Lease, entries: list[Entry], after: str, last: str | None) -> None:
-    lease.spawn(read_files, [{"entries": list(map(list, entries)), "after": after, "last": last}])
-    lease.progress(total=len(entries))
+            next(run.storage.list(target), None)
+        except FILE_ERRORS as error:
+            run.lease.problem(entry.key, str(error))
+            return outcomes.FAULTY
+        links[begun:] = [*(link for link in links[begun:] if not link[1].startswith(target)), [f"{entry.key}/", target]]
+        return None
+    run.lease.problem(entry.key, f"It is a link to {target}, {reason}. Index that folder itself.")
+    return outcomes.FAULTY
 
 
 class _KnownAsset(NamedTuple):
@@ -106,6 +134,7 @@ class _KnownAsset(NamedTuple):
     digest: str | None
     is_missing: bool | None
     type: str
+    dropped: list[str] | None
     created_by_change: uuid.UUID | None
 
 
@@ -113,26 +142,25 @@ class _KnownAsset(NamedTuple):
 def read_files(lease: Lease) -> None:
     """Bring the assets and auxiliary files in one range of keys up to date with the listing.
 
-    The output has the id and key of label files that have vanished.
+    The output has the id and key of label files that have `vanished`, and counts the `files` that get no row.
     """
     run = IndexRun(lease)
     listed = {run.storage.uri(entry[0]): Entry(*entry) for entry in lease.payload["entries"]}
-    include = IncludePatterns(lease.params.get("include", []))
-    media = {uri: entry for uri, entry in listed.items() if has_media_suffix(uri) or include.matches(entry.key)}
-    known = _fetch_known_assets(run, media)
-    exists = _build_existence_check(run)
-    masks = {
-        uri: entry
-        for uri, entry in media.items()
-        if registry.is_claimed_media(uri[len(run.folder) :], exists) and not include.matches(entry.key)
+    sorter = _build_sorter(run, lease.payload.get("link"))
+    outcome_by_uri = {uri: sorter.sort(entry) for uri, entry in listed.items()}
+    known = _fetch_known_assets(run, [uri for uri, outcome in outcome_by_uri.items() if outcome != outcomes.AUXILIARY])
+    # An asset stays one whatever its name says now, as after a run with other patterns to include.
+    media = {
+        uri: listed[uri]
+        for uri, outcome in outcome_by_uri.items()
+        if outcome == outcomes.IS_ASSET
+        or (uri in known and known[uri].fingerprint and outcome != outcomes.FOLLOWED_LINK)
     }
-    for uri in masks.keys() - known.keys():
-        del media[uri]
     deleted = find_deleted_uris(lease.project, media)
     for uri in deleted:
         # A trashed asset's file is read if it has changed, since another asset's may have been moved there.
         if uri not in known or known[uri].fingerprint == media[uri].fingerprint:
-            del listed[uri], media[uri]
+            del media[uri]
     still_broken = _find_still_broken(run, media)
 
     changes, stale = [], []
@@ -157,11 +185,20 @@ def read_files(lease: Lease) -> None:
     for batch in _find_vanished(run, media):
         _mark_missing(lease, batch)
     auxiliary = {
-        uri: entry for uri, entry in listed.items() if uri not in media or uri in still_broken or uri in newly_broken
-    } | masks
+        uri: entry
+        for uri, entry in listed.items()
+        if outcome_by_uri[uri].name == READ or uri in still_broken or uri in newly_broken
+    }
+    outcome_by_uri |= dict.fromkeys(known.keys() - auxiliary.keys(), outcomes.IS_ASSET)
+    outcome_by_uri |= dict.fromkeys(_find_twins(run, media), outcomes.TWIN)
+    outcome_by_uri |= dict.fromkeys(failures, outcomes.FAULTY) | dict.fromkeys(deleted, outcomes.DELETED)
+    files = _count_files(
+        lease, {listed[uri].key: outcome for uri, outcome in outcome_by_uri.items() if uri not in auxiliary}
+    )
+    _report_oddities(lease, usable, media, known, auxiliary.keys() - deleted)
     vanished = _filter_to_chunk(run, run.project.auxiliary_files).exclude(uri__in=auxiliary)
     label_files = vanished.filter(rank__isnull=False).values_list("pk", "uri")[:_FILES_PER_CHUNK]
-    with lease.finishing([(file_id, run.get_key(uri)) for file_id, uri in label_files] or None):
+    with lease.finishing({"vanished": [(file_id, run.get_key(uri)) for file_id, uri in label_files], "files": files}):
         vanished.delete()
         _record_auxiliary_files(run, auxiliary, newly_broken)
         hold_files(run, [change for change in usable if change.uri in held], digests)
@@ -175,8 +212,49 @@ def read_files(lease: Lease) -> None:
         lease.progress(done=len(lease.payload["entries"]))
 
 
+def _find_twins(run: IndexRun, media: dict[str, Entry]) -> list[str]:
+    """Return the URIs of the links to files that are assets under their own names too, or are about to be."""
+    targets = {uri: entry.link_target for uri, entry in media.items() if entry.link_target}
+    if not targets:
+        return []
+    sorter = _build_sorter(run, None)
+    assets = set(run.project.assets.filter(uri__in=targets.values()).values_list("uri", flat=True))
+    for target in set(targets.values()) - assets:
+        is_listed = target.startswith(run.folder) and not any(map(is_hidden, target[len(run.folder) :].split("/")))
+        if is_listed and sorter.sort(Entry(run.get_key(target), 0, "")) == outcomes.IS_ASSET:
+            assets.add(target)
+    return [uri for uri, target in targets.items() if target in assets]
+
+
+def _count_files(lease: Lease, outcome_by_key: dict[str, Outcome]) -> list[Row]:
+    """Return the counts of these files and of those that the listing left out, and report those that need a look."""
+    counts = FileCounts()
+    counts.add_rows(lease.payload.get("files", []))
+    for key, outcome in outcome_by_key.items():
+        counts.add_file(key, outcome)
+    odd = (outcomes.TWIN, outcomes.UNREAD_LABELS)
+    lease.add_problems(
+        group_problems((key, outcome.reason) for key, outcome in outcome_by_key.items() if outcome in odd)
+    )
+    return counts.get_rows()
+
+
+def _report_oddities(
+    lease: Lease, changes: list[AssetChange], media: dict[str, Entry], known: dict[str, _KnownAsset], masks: set[str]
+) -> None:
+    """Report the parts of media that are dropped, also of files that were not read again, and assets that are masks."""
+    problems = []
+    for change in changes:
+        is_probed = "sha256" in change.properties
+        if dropped := change.properties.get("dropped") if is_probed else known[change.uri].dropped:
+            problems += [(media[change.uri].key, sentence) for sentence in dropped]
+        if change.uri in masks:
+            problems.append((media[change.uri].key, _OLD_MASK))
+    lease.add_problems(group_problems(problems))
+
+
 def _fetch_known_assets(run: IndexRun, uris: Iterable[str]) -> dict[str, _KnownAsset]:
-    properties = [f"metadata__asset__{name}" for name in ("sha256", "missing", "type")]
+    properties = [f"metadata__asset__{name}" for name in ("sha256", "missing", "type", "dropped")]
     assets = Asset.including_trash.filter(project=run.project, uri__in=uris)
     rows = assets.values_list("uri", "source_id", "fingerprint", *properties, "created_by_change")
     return {uri: _KnownAsset(*values) for uri, *values in rows}
@@ -184,10 +262,11 @@ def _fetch_known_assets(run: IndexRun, uris: Iterable[str]) -> dict[str, _KnownA
 
 def _filter_to_chunk(run: IndexRun, rows: Any) -> QuerySet:
     """Return the rows whose URIs lie in this chunk's range of keys."""
-    after, last = run.lease.payload["after"], run.lease.payload["last"]
-    rows = rows.filter(uri__gt=run.storage.uri(after) if after else run.folder)
+    after, last, link = (run.lease.payload.get(name) for name in ("after", "last", "link"))
+    folder = run.storage.uri(link[1]) if link else run.folder
+    rows = rows.filter(uri__gt=run.storage.uri(after) if after else folder)
     if last is None:
-        return rows.filter(uri__lt=get_uri_range(run.folder)[1])
+        return rows.filter(uri__lt=get_uri_range(folder)[1])
     return rows.filter(uri__lte=run.storage.uri(last))
 
 
@@ -267,7 +346,15 @@ def _mark_missing(lease: Lease, uris: list[str]) -> None:
 
 def _record_auxiliary_files(run: IndexRun, entries: dict[str, Entry], faults: dict[str, str]) -> None:
     """Give each file a row. A new or changed file gets an empty format, so that a later phase reads it."""
-    rows = [(uri, entry.size, entry.fingerprint, storable_text(faults.get(uri, ""))) for uri, entry in entries.items()]
+    links = {
+        uri: posixpath.relpath(entry.link_target, get_folder(uri))
+        for uri, entry in entries.items()
+        if entry.link_target.endswith("/")
+    }
+    rows = [
+        (uri, entry.size, storable_text(links.get(uri, entry.fingerprint)), storable_text(faults.get(uri, "")))
+        for uri, entry in entries.items()
+    ]
     broken = AuxiliaryFile.BROKEN
     if rows:
         execute(
@@ -284,3 +371,5 @@ def _record_auxiliary_files(run: IndexRun, entries: dict[str, Entry], faults: di
             """,
             [run.project.pk, broken, run.stamp, *map(list, zip(*rows, strict=True)), broken, broken],
         )
+    if links:
+        run.project.auxiliary_files.filter(uri__in=links).update(format=AuxiliaryFile.LINK, asset_id=None)

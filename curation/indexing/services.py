@@ -1,9 +1,8 @@
 """What the API, the pages, the admin site and commands call to bring data in."""
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -29,9 +28,10 @@ from curation.core.batching import in_batches
 from curation.core.causes import name_change
 from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_name
-from curation.formats.media import get_media_type, has_media_suffix
-from curation.formats.readers.registry import get_suffixes
+from curation.formats.media import get_media_type
+from curation.indexing import outcomes
 from curation.indexing.deleted_files import describe_trashed
+from curation.indexing.file_counts import FileCounts, Row
 from curation.indexing.jobs import ADD_ASSETS, EXTRACT_FRAMES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.path_patterns import PathPattern
 from curation.indexing.predictions import find_unintended_writes, warn_about_lost_labels
@@ -47,6 +47,7 @@ MAX_FILES_SURVEYED = 1_000
 _ADD_ASSETS_TITLE = "Add or update assets"
 """It has no count, because one call may send many batches, which the history shows as one change."""
 _SURVEY_EXAMPLES = 3
+_MAX_HIDDEN_FILES_SURVEYED = 20_000
 _MAX_FPS = 1_000
 _IDS_PER_REVISION = 10_000
 
@@ -122,36 +123,44 @@ class Survey:
     """Summarizes the first files of a folder, so that a user can tell whether it is the right one."""
 
     folder: str
-    counts: Counter[str] = field(default_factory=Counter)
-    """The keys are the types of asset, `auxiliary`, `other` and `skipped`."""
-    examples: list[str] = field(default_factory=list)
+    files: list[Row]
+    """This says what would become of them, as far as their names tell."""
+    types: dict[str, int]
+    """This counts the assets that they would make, by type."""
+    examples: list[str]
+    is_complete: bool
 
-    @property
-    def is_complete(self) -> bool:
-        return self.counts.total() < MAX_FILES_SURVEYED
 
-
-def survey_folder(project: Project, caller: Caller, uri: str, login: LoginInput | None = None) -> Survey:
+def survey_folder(
+    project: Project, caller: Caller, uri: str, login: LoginInput | None = None, include: Sequence[str] = ()
+) -> Survey:
     """Look into a folder with the rights that an index job would have, and change nothing."""
     if caller.access_to(project) == Access.ADMINISTER:
         files, prefix = open_candidate_source(project, uri, caller.user, login), ""
     else:
         source, folder = authorize_folder(project, caller, uri)
         files, prefix = open_source(project.pk, source.uri), _get_prefix(source, folder)
-    survey = Survey(files.uri(prefix))
-    for item in itertools.islice(files.list(prefix), MAX_FILES_SURVEYED):
+    sorter, counts = outcomes.NameSorter(files, prefix, include), FileCounts()
+    assets: list[str] = []
+    seen = hidden = 0
+    for item in files.list(prefix, everything=True):
         if isinstance(item, storage.Skipped):
-            survey.counts["skipped"] += 1
-        elif has_media_suffix(item.key):
-            survey.counts[get_media_type(item.key)] += 1
-            if len(survey.examples) < _SURVEY_EXAMPLES:
-                survey.examples.append(item.key)
+            outcome = outcomes.HIDDEN if item.is_hidden else outcomes.UNREADABLE
         else:
-            survey.counts["auxiliary" if item.key.lower().endswith(get_suffixes()) else "other"] += 1
-    if survey.examples:
-        with files.open(survey.examples[0]) as file:  # A bucket's policy may allow listing but not reading.
+            outcome = outcomes.LOOP if outcomes.is_loop(files, item) else sorter.sort(item)
+        counts.add_file(item.key, outcome)
+        if outcome == outcomes.IS_ASSET:
+            assets.append(item.key)
+        # Hidden files come first, and a folder such as .git must not crowd out the data.
+        seen, hidden = seen + 1, hidden + (outcome == outcomes.HIDDEN)
+        if seen - hidden >= MAX_FILES_SURVEYED or hidden >= _MAX_HIDDEN_FILES_SURVEYED:
+            break
+    if assets:
+        with files.open(assets[0]) as file:  # A bucket's policy may allow listing but not reading.
             file.read(1)
-    return survey
+    is_complete = seen - hidden < MAX_FILES_SURVEYED and hidden < _MAX_HIDDEN_FILES_SURVEYED
+    types = dict(Counter(map(get_media_type, assets)))
+    return Survey(files.uri(prefix), counts.get_rows(), types, assets[:_SURVEY_EXAMPLES], is_complete)
 
 
 def add_unprobed(project: Project, records: list[Any], first_number: int = 0) -> dict[str, Any]:

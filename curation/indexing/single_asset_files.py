@@ -4,10 +4,9 @@ Such a file is first paired with the asset that it is named after. A later phase
 """
 
 import hashlib
-import re
 from collections.abc import Iterator
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
@@ -18,6 +17,7 @@ from curation.formats.readers.base import SINGLE_ASSET_RANK, InputFile, ParsedFi
 from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.asset_records import AssetRecords
 from curation.indexing.finder import fetch_candidates_by_id, pair_files
+from curation.indexing.folders import build_suffix_pattern
 from curation.indexing.index_run import NAME_TAKEN_NOTE, IndexRun, LabelOwner, ReadResult
 from curation.indexing.matching import NO_ASSET, Candidate, NoMatch
 from curation.indexing.models import AuxiliaryFile
@@ -122,9 +122,12 @@ def read_paired_files(lease: Lease) -> None:
 
 
 def _get_pairable_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
-    pattern = "(" + "|".join(map(re.escape, registry.get_single_asset_suffixes())) + ")$"
-    files = run.get_auxiliary_files().filter(uri__iregex=pattern).exclude(format=AuxiliaryFile.BROKEN)
-    return files.filter(lists_many=False)
+    files = run.get_auxiliary_files().filter(uri__iregex=build_suffix_pattern(registry.get_single_asset_suffixes()))
+    # Other readers or options may make something of a file that nothing was made of.
+    is_outdated = Q(format=AuxiliaryFile.NOTHING) & ~Q(read_with=run.stamp)
+    return files.filter(Q(lists_many=False) | is_outdated).exclude(
+        format__in=[AuxiliaryFile.BROKEN, AuxiliaryFile.LINK]
+    )
 
 
 def _is_class_list(uri: str) -> bool:

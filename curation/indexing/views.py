@@ -1,7 +1,6 @@
 """The Data page, with its sources, schedules and uploads, and what the pages of this app's jobs show."""
 
 import glob
-from collections import Counter
 from typing import Any
 
 from django.contrib import messages
@@ -9,7 +8,6 @@ from django.db.models import BigIntegerField
 from django.db.models.functions import Cast
 from django.http import HttpResponse
 
-from curation import storage
 from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
 from curation.assets.label_sources import PREDICTIONS, get_prediction_sources, set_kind
@@ -18,7 +16,9 @@ from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.indexing import predictions, schedules, services
 from curation.indexing.conflicts import get_open_conflicts
+from curation.indexing.file_counts import count_outcomes
 from curation.indexing.forms import INTERVALS, FolderForm, IndexForm, LabelSourceKindForm, ReplaceLoginForm, UploadForm
+from curation.indexing.index_run import get_indexed_folders
 from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
 from curation.indexing.uploads import save_upload
 from curation.jobs.models import Job
@@ -42,10 +42,11 @@ def data_page(request: ProjectRequest) -> HttpResponse:
     runs = project.jobs.filter(kind=INDEX.name).annotate(source=Cast("params__source", BigIntegerField()))
     newest = runs.filter(source__in=[source.pk for source in page]).order_by("source", "-pk").distinct("source")
     last_runs = {job.source: job for job in newest}
+    totals = {source_id: count_outcomes(job.result.get("files", [])) for source_id, job in last_runs.items()}
     return request.render(
         "indexing/page.html",
         page=page,
-        sources=[(source, last_runs.get(source.pk)) for source in page],
+        sources=[(source, last_runs.get(source.pk), totals.get(source.pk)) for source in page],
         schedules=project.schedules.order_by("folder"),
         conflict_count=get_open_conflicts(project).count(),
         intervals=INTERVALS,
@@ -59,10 +60,8 @@ def data_page(request: ProjectRequest) -> HttpResponse:
 def test_source(request: ProjectRequest) -> HttpResponse:
     """Show whether a folder can be read, and what it holds."""
     data = _validate_folder(request, FolderForm)
-    survey = services.survey_folder(request.project, request.caller, data["source"], data["login"])
-    return request.render(
-        "indexing/_survey.html", survey=survey, counts=dict(survey.counts), surveyed=services.MAX_FILES_SURVEYED
-    )
+    survey = services.survey_folder(request.project, request.caller, data["source"], data["login"], data["include"])
+    return request.render("indexing/_survey.html", survey=survey, totals=count_outcomes(survey.files))
 
 
 @project_page(Access.WRITE)
@@ -163,11 +162,12 @@ def _build_source_query(label_source: str, is_hidden: bool) -> str:
 
 @job_context(INDEX)
 def build_index_context(request: ProjectRequest, job: Job) -> dict[str, Any]:
-    folder = storage.join(job.params["root"], job.params["prefix"])
+    in_folders = (f"asset.uri matches {literal(glob.escape(folder) + '*')}" for folder in get_indexed_folders(job))
     return {
-        "assets_query": f"asset.uri matches {literal(glob.escape(folder) + '*')}",
+        "assets_query": " or ".join(in_folders),
         "counts": job_counts(job) | {name: job.result[name] for name in ("moved", "conflicts") if name in job.result},
-        "skipped": Counter(job.result.get("skipped", {})).most_common(),
+        "totals": count_outcomes(job.result.get("files", [])),
+        "reports_no_problems": True,
     }
 
 

@@ -11,10 +11,13 @@ from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.filenames import path_parts
 from curation.core.batching import in_batches
+from curation.formats.readers.base import InputFile
+from curation.formats.readers.label_signs import describe_unread_labels
 from curation.formats.readers.yolo import YoloConfig, may_be_config, read_config
 from curation.indexing.asset_records import ASSETS_PER_WRITE
 from curation.indexing.folders import get_folder, iter_parent_folders
 from curation.indexing.index_run import IndexRun, ReadResult
+from curation.indexing.links import FolderLinks
 from curation.indexing.models import AuxiliaryFile
 from scenebox.errors import InvalidInput
 
@@ -94,6 +97,8 @@ def _save_config(run: IndexRun, file: AuxiliaryFile, content: ReadResult | None)
             config = read_config(file.uri, content, notes)
         except InvalidInput as error:
             notes.append(str(error))
+        if not (config or notes or file.uri.lower().endswith(".txt")):
+            notes += filter(None, [describe_unread_labels(InputFile(run.get_key(file.uri), content))])
     # A text file that is no config stays unread, since it may be a split list or a table.
     if config or notes or not file.uri.lower().endswith(".txt"):
         run.mark_read(file, AuxiliaryFile.CONFIG if config else AuxiliaryFile.NOTHING, notes)
@@ -105,10 +110,12 @@ def _apply_splits(run: IndexRun, file: AuxiliaryFile) -> None:
     """Find the folder of each split, record that the config applies there, and give its assets the split."""
     config = YoloConfig(**(file.config or {}))
     own_folder = get_folder(file.uri)
+    links = FolderLinks(run.project, run.source_root)
     splits_by_folder: dict[str, set[str]] = {}
     for split, entries in config.splits.items():
         for entry in entries:
             uris = [uri for uri in _guess_uris(own_folder, config.root, entry) if uri.startswith(run.source_root)]
+            uris = [links.resolve(f"{uri}/")[:-1] for uri in uris]
             if folder := next((f"{uri}/" for uri in uris if run.get_assets(f"{uri}/").exists()), None):
                 splits_by_folder.setdefault(folder, set()).add(split)
             elif not run.project.auxiliary_files.filter(uri__in=uris).exists():
@@ -116,7 +123,7 @@ def _apply_splits(run: IndexRun, file: AuxiliaryFile) -> None:
     file.folders = [own_folder, *splits_by_folder]
     file.save(update_fields=["folders"])
     for folder in sorted(splits_by_folder, key=len, reverse=True):
-        if len(splits_by_folder[folder]) == 1 and folder.startswith(run.folder):
+        if len(splits_by_folder[folder]) == 1 and folder.startswith(tuple(run.folders)):
             inner = [other for other in splits_by_folder if other != folder and other.startswith(folder)]
             _set_default_split(run, file, folder, inner, *splits_by_folder[folder])
     run.project.auxiliary_files.filter(pk=file.pk, has_base=False).update(has_base=True)

@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     version_id: str = ""
     modified: float = 0
     """This is a Unix time in seconds. Only a listing fills it in."""
+    link_target: str = ""
+    """If the file is a link, this is the real address. Only a listing fills it in. A folder's ends with a slash."""
 
 
 class Skipped(NamedTuple):
@@ -30,6 +32,7 @@ class Skipped(NamedTuple):
 
     key: str
     reason: str
+    is_hidden: bool = False
 
 
 class Storage(ABC):
@@ -47,10 +50,11 @@ class Storage(ABC):
         """Raise an error unless the root can be listed."""
 
     @abstractmethod
-    def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
+    def list(self, prefix: str = "", after: str = "", everything: bool = False) -> Iterator[Entry | Skipped]:
         """Yield the files under `prefix` whose keys come after `after`, in the byte order of their keys.
 
-        The prefix is a folder, so it is empty or ends with a slash.
+        The prefix is a folder, so it is empty or ends with a slash. Hidden files and links to folders are left out,
+        unless `everything` is true. Such a link is then an entry, and is still not entered.
         """
 
     @abstractmethod

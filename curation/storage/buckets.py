@@ -32,13 +32,17 @@ class Bucket(Storage):
     @abstractmethod
     def _read_range(self, key: str, start: int, length: int) -> bytes: ...
 
-    def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
+    def list(self, prefix: str = "", after: str = "", everything: bool = False) -> Iterator[Entry | Skipped]:
         for entry in self._list_objects(self._prefix + prefix, self._prefix + after if after else ""):
             key = entry.key[len(self._prefix) :]
             if reason := self._get_unusable_reason(key):
                 yield Skipped(key, f"Cannot use this object: {reason}.")
-            elif self._is_data(key, prefix):
+            elif key.endswith("/") or not key or self._is_excluded(self.uri(key)):
+                continue
+            elif not any(map(is_hidden, key[len(prefix) :].split("/"))):
                 yield entry._replace(key=key)
+            elif everything:
+                yield Skipped(key, "It is hidden.", is_hidden=True)
 
     def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
         content = io.BytesIO()
@@ -74,10 +78,6 @@ class Bucket(Storage):
 
     def _is_excluded(self, uri: str) -> bool:
         return bool(self._excluded) and super()._is_excluded(collapse_slashes(uri))
-
-    def _is_data(self, key: str, prefix: str) -> bool:
-        parts = key[len(prefix) :].split("/")
-        return parts[-1] != "" and not any(map(is_hidden, parts)) and not self._is_excluded(self.uri(key))
 
     def _get_object_name(self, key: str) -> str:
         """Return the object's name for a key, or raise `OutOfBounds` if the key must not be used."""

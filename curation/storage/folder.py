@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, check_size_limit, is_hidden
-from curation.storage.uris import contains_or_equals, get_unusable_reason, relative_to
+from curation.storage.uris import contains_or_equals, get_unusable_reason, join, relative_to
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
 # O_PATH opens a folder that may be entered but not listed; only Linux has it.
@@ -29,23 +29,26 @@ class Folder(Storage):
         with _convert_os_errors(self.root):
             os.scandir(self._resolve("")).close()
 
-    def list(self, prefix: str = "", after: str = "") -> Iterator[Entry | Skipped]:
-        pending = [prefix]
+    def list(self, prefix: str = "", after: str = "", everything: bool = False) -> Iterator[Entry | Skipped]:
+        pending = [(prefix, False)]
         while pending:
-            key = pending.pop()
+            key, hidden = pending.pop()
             is_folder = key == "" or key.endswith("/")
             if key <= after and not (is_folder and after.startswith(key)):
                 continue
             try:
                 if is_folder:
-                    pending += sorted((key + name for name in self._list_names(key)), reverse=True)
-                elif entry := self._describe_listed_file(key):
+                    inside = ((key + name, hidden or is_hidden(name.rstrip("/"))) for name in self._list_names(key))
+                    pending += sorted((item for item in inside if everything or not item[1]), reverse=True)
+                elif hidden:
+                    yield Skipped(key, "It is hidden.", is_hidden=True)
+                elif not (entry := self._describe_listed_file(key)).link_target.endswith("/") or everything:
                     yield entry
             except SceneBoxError as error:
                 if key == prefix:
                     raise
                 if key > after:
-                    yield Skipped(key, str(error))
+                    yield Skipped(key, str(error), hidden)
 
     def stat(self, key: str) -> Entry:
         with self.open(key) as file:
@@ -114,19 +117,21 @@ class Folder(Storage):
         """Yield the names in a folder. Subfolders get a slash, so that a sorted walk follows the keys' order."""
         with _convert_os_errors(self.uri(folder)), os.scandir(self._resolve(folder)) as entries:
             for entry in entries:
-                if not is_hidden(entry.name) and not self._is_excluded(entry.path):
+                if not self._is_excluded(entry.path):
                     yield entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name
 
-    def _describe_listed_file(self, key: str) -> Entry | None:
+    def _describe_listed_file(self, key: str) -> Entry:
         path = self.uri(key)
         if reason := get_unusable_reason(path):
             raise InvalidInput(f"Cannot use this file: {reason}.")
         with _convert_os_errors(path):
-            status = os.lstat(path)
+            status, target = os.lstat(path), ""
             if stat.S_ISLNK(status.st_mode):
-                status = os.stat(self._resolve(key))
-        # A link to a folder of this source is passed over: its files are listed under their real names.
-        return None if stat.S_ISDIR(status.st_mode) else _build_entry(key, status)._replace(modified=status.st_mtime)
+                target = self._resolve(key)
+                status = os.stat(target)
+        if stat.S_ISDIR(status.st_mode):
+            target = join(target, "")
+        return _build_entry(key, status)._replace(modified=status.st_mtime, link_target=target)
 
 
 @contextmanager

@@ -28,6 +28,8 @@ class Report:
         conflicts: The number of values that both a person and a file have changed. `conflicts()` lists them.
         settled: The number of conflicts that `settle_conflicts` settled.
         skipped: The number of files that no reader took, by suffix, such as `{".npy": 12}`.
+        files: What became of every file that indexing listed. Each entry has a `folder`, `suffix`, `count`, `reason`
+            and `outcome`, which is `"asset"`, `"read"` or `"skipped"`. The folder `a/**` includes those in `a`.
         annotations: The number of annotations that the job wrote.
         deleted: The number of files that indexing passed over, because their assets were deleted. `restore_assets`
             brings them back from the trash, and `add_assets` once the trash has been emptied.
@@ -61,6 +63,7 @@ class Report:
     conflicts: int = 0
     settled: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
+    files: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         summary = (

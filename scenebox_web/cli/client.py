@@ -13,11 +13,13 @@ from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import DataDir, read_text_or_empty
 
 _PROBLEMS_SHOWN = 50
+_SKIPPED_ROWS_SHOWN = 10
 
 
 def index(options: Namespace) -> int:
-    report = _create_client(options).index(options.source, options.set_id, options.path_pattern)
+    report = _create_client(options).index(options.source, options.set_id, options.path_pattern, options.include)
     print(f"Indexed {options.source}: {report}.")
+    _print_skipped_files(report)
     return _print_problems(report, options)
 
 
@@ -78,6 +80,15 @@ def _print_import_report(report: Report, options: Namespace) -> int:
         f"{report.unchanged:,} unchanged, {report.unmatched:,} unmatched, {report.annotations:,} annotations."
     )
     return _print_problems(report, options)
+
+
+def _print_skipped_files(report: Report) -> None:
+    rows = sorted((row for row in report.files if row["outcome"] == "skipped"), key=lambda row: -row["count"])
+    for row in rows[:_SKIPPED_ROWS_SHOWN]:
+        kind = row["suffix"] or "without a suffix"
+        print(_escape_control_codes(f"  Skipped {row['count']:,} {kind} in {row['folder'] or './'}: {row['reason']}"))
+    if rest := sum(row["count"] for row in rows[_SKIPPED_ROWS_SHOWN:]):
+        print(f"  … and {rest:,} more files, in job {report.job_id}.")
 
 
 def _print_problems(report: Report, options: Namespace) -> int:

@@ -89,6 +89,12 @@ def build_parser() -> argparse.ArgumentParser:
     index.add_argument("source", metavar="SOURCE")
     index.add_argument("--set", "--set-id", dest="set_id", help="add what is found to this set, made if needed")
     index.add_argument("--path-pattern", help="fields to take from paths, as in {drive}/{camera}/{frame}.jpg")
+    index.add_argument(
+        "--include",
+        action="append",
+        metavar="PATTERN",
+        help="make assets of other files, such as '*.npy'; may be repeated",
+    )
 
     table = command(
         "import-metadata", "client:import_metadata", "Merge a table into the assets it names.", job, dry_run

@@ -90,7 +90,7 @@ def test_nothing_outside_a_source_is_read(sec, tmp_path):
     (source / "twin.jpg").symlink_to(inside)
     report = sec.index(source)
     assert by_path(sec).keys() == {"inside.jpg", "twin.jpg"}
-    assert [problem["path"] for problem in report.problems] == ["file-link.jpg", "folder-link"]
+    assert [problem["path"] for problem in report.problems] == ["file-link.jpg", "folder-link", "twin.jpg"]
 
     for uri in (secret, source / ".." / "source-private" / "secret.jpg", source / "folder-link" / "secret.jpg"):
         for probe in (True, False):

@@ -10,6 +10,7 @@ from importlib.metadata import entry_points
 from curation.formats import media
 from curation.formats.readers import coco, cvat, sidecars, splits, table_files, voc, yolo
 from curation.formats.readers.base import TABLE_RANK, InputFile, ParsedFile, Reader, ReadOptions, convert_parse_errors
+from curation.formats.readers.label_signs import describe_labels_in_metadata
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
 
@@ -56,7 +57,14 @@ def get_readers() -> tuple[Reader, ...]:
 def get_suffixes() -> tuple[str, ...]:
     """Return the suffixes of files that may hold labels or metadata. Those of media are not among them."""
     suffixes = {suffix for reader in get_readers() for suffix in reader.suffixes} | set(yolo.CONFIG_SUFFIXES)
-    return tuple(sorted(suffix for suffix in suffixes if not media.has_media_suffix(f"a{suffix}")))
+    return tuple(sorted(suffixes.difference(get_media_suffixes())))
+
+
+@functools.cache
+def get_media_suffixes() -> tuple[str, ...]:
+    """Return the suffixes of media that may turn out to hold labels, as masks do."""
+    suffixes = {suffix for reader in get_readers() for suffix in reader.suffixes}
+    return tuple(sorted(suffix for suffix in suffixes if media.has_media_suffix(f"a{suffix}")))
 
 
 @functools.cache
@@ -105,6 +113,8 @@ def read_file(file: InputFile) -> ParsedFile | None:
             parsed.rank = reader.rank
             if reader.for_one_asset:
                 _place_single_record(file, parsed)
+            if reader.rank >= sidecars.READER.rank and (suspicion := describe_labels_in_metadata(parsed)):
+                file.notes.append(suspicion)
             return parsed
     return None
 

@@ -9,6 +9,10 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddIndex(
+            model_name="auxiliaryfile",
+            index=models.Index(condition=models.Q(("format", "link")), fields=["project", "uri"], name="folder_links"),
+        ),
         migrations.AddField(
             model_name="auxiliaryfile",
             name="neighbours",
