@@ -26,6 +26,11 @@ MAX_UPLOAD_BYTES = 2 * 2**30
 COMPRESSIONS = ("auto", "none", "gzip")
 IMPORT_FORMATS = ("auto", "coco", "voc", "yolo", "cvat", "csv", "jsonl", "parquet")
 EXPORT_FORMATS = ("coco", "voc", "yolo", "yolo-boxes", "yolo-polygons", "csv", "jsonl", "parquet")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+COLUMN_TYPES = ("text", "int", "number", "bool", "date")
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+"""Four numbers are two corners, the top left corner and the size, or the centre and the size."""
+BOX_UNITS = ("pixels", "fractions")
 COMPANION_SUFFIXES = (
     ".json",
     ".xml",

@@ -1,44 +1,50 @@
 """Reads text and JSON as editors and exporters really save them."""
 
-import codecs
 import json
 import re
 from collections.abc import Callable
 from typing import Any
 
+from bs4 import UnicodeDammit
+
 from scenebox.errors import InvalidInput
 
-_NON_LATIN_WORD = re.compile(rb"[\x80-\xff]{4}")
-# These are bytes that Windows-1252 text never has, and pairs that point to damaged UTF-8.
-_NOT_WINDOWS_1252 = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]")
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
-def decode_text(data: bytes, notes: list[str], encoding: str | None = None) -> str:
-    """Decode text in the named encoding, or else in any form of Unicode.
+def decode_text(data: bytes, notes: list[str], encoding: str | None = None, is_certain: bool = False) -> str:
+    """Decode a file. If it is not Unicode and no `encoding` is given, a note names the one that was used.
 
-    Text that is not Unicode but looks Western is read as Windows-1252, with a note that says so.
+    `encoding` applies only to files that are not Unicode, so that it can be given for a mixed folder. `is_certain`
+    says that it was given for this very file.
     """
-    if encoding:
-        try:
-            return data.decode("utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
-        except (LookupError, ValueError) as error:
-            raise InvalidInput(f"The file cannot be read as {encoding[:40]!r}: {error}") from None
-    try:
-        text = decode_json_text(data).lstrip("\ufeff")
-    except InvalidInput as error:
-        # Other scripts come as whole words of high bytes, and no guess among their encodings is safe.
-        if _NON_LATIN_WORD.search(data) or _NOT_WINDOWS_1252.search(data):
-            raise InvalidInput(f"{error} import_metadata also takes encoding=.") from None
-        text = data.decode("cp1252")
-        word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text)
+    if not data:
+        return ""
+    candidates = [encoding] if encoding and is_certain else [json.detect_encoding(data), encoding or "windows-1252"]
+    decoded = UnicodeDammit(data, user_encodings=candidates)
+    text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    # The library's last resort is a statistical guess, which can take any bytes for UTF-16.
+    is_unicode = used.startswith("utf") and decoded.detector.chardet_encoding is None
+    is_as_named = not encoding or used == decoded.find_codec(encoding)
+    if (text and decoded.contains_replacement_characters) or not (is_unicode or is_as_named):
+        raise InvalidInput(f"It cannot be read as {(encoding or 'text')[:40]}. Name its encoding with encoding=.")
+    if not (is_unicode or encoding):
         notes.append(
-            f"It is not UTF-8, and was read as Windows-1252. If {word and word[0]!r} is wrong, save it as UTF-8."
+            f"It is not UTF-8, and was read as {used.capitalize()}. If {_find_sample_word(text)!r} is wrong, "
+            "name its encoding with encoding=, or save it as UTF-8."
         )
-    return text.rstrip("\x1a")  # DOS programs end a file with this character.
+    return text.lstrip("\ufeff").rstrip("\x1a")  # DOS programs end a file with the second character.
+
+
+def _find_sample_word(text: str) -> str:
+    """Return the first word that depends on the encoding."""
+    position = found.start() if (found := _NOT_ASCII.search(text)) else 0
+    words = re.findall(r"[0-9A-Za-z\x80-\U0010ffff]+", text[max(0, position - 20) : position + 20])
+    return next((word for word in words if not word.isascii()), text[:20])
 
 
 def decode_json_text(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Decode the body of a request, which must be Unicode. Files go through `decode_text`."""
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -11,9 +11,11 @@ from curation.indexing.serializers import (
     IndexSerializer,
     LabelSourceKindSerializer,
     MetadataImportSerializer,
+    ReadOptionsSerializer,
     SettlementSerializer,
 )
 from curation.storage import CREDENTIAL_FIELDS, LOCATION_HINT
+from scenebox.constants import COLUMN_TYPES
 
 INTERVALS = {0: "Only now", 15: "Every 15 minutes", 60: "Every hour", 1_440: "Every day"}
 """These are the choices for the minutes between runs."""
@@ -69,7 +71,32 @@ class FolderForm(LoginForm):
         return ApiField(IndexSerializer, "include").clean(patterns)
 
 
-class IndexForm(FolderForm):
+class ReadOptionsForm(PageForm):
+    """Reads the fields of `indexing/_read_options.html`, and gives those that are filled in as `options`."""
+
+    encoding = ApiField(ReadOptionsSerializer, "encoding")
+    delimiter = ApiField(ReadOptionsSerializer, "delimiter")
+    header_row = ApiField(ReadOptionsSerializer, "header_row")
+    sheet = ApiField(ReadOptionsSerializer, "sheet")
+    date_order = ApiField(ReadOptionsSerializer, "date_order", label="Dates")
+    column_types = forms.CharField(required=False)
+    box_format = ApiField(ReadOptionsSerializer, "box_format")
+    box_units = ApiField(ReadOptionsSerializer, "box_units")
+
+    def clean_column_types(self) -> dict[str, str] | None:
+        entries = [entry.rpartition("=") for entry in self.cleaned_data["column_types"].split(",") if entry.strip()]
+        types = {column.strip(): type_.strip().lower() for column, _, type_ in entries}
+        if "" in types or not set(types.values()) <= set(COLUMN_TYPES):
+            raise forms.ValidationError(f"Write them as speed=number, id=text. Types are {', '.join(COLUMN_TYPES)}.")
+        return types or None
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        data["options"] = {name: data[name] for name in ReadOptionsSerializer().fields if data.get(name)}
+        return data
+
+
+class IndexForm(FolderForm, ReadOptionsForm):
     """Reads what to index, and how often."""
 
     set = ApiField(IndexSerializer, "set_id")
@@ -96,7 +123,7 @@ class SettleAllForm(SettleForm):
     up_to = forms.IntegerField(min_value=1, max_value=MAX_SAFE_INTEGER)
 
 
-class UploadForm(PageForm):
+class UploadForm(ReadOptionsForm):
     """Reads an uploaded file of annotations or metadata, and the options for importing it."""
 
     file = forms.FileField(error_messages={"required": _NO_FILE, "empty": _NO_FILE})
@@ -107,7 +134,6 @@ class UploadForm(PageForm):
     label_source = forms.CharField(required=False, empty_value=None)
     kind = ApiField(AnnotationImportSerializer, "kind")
     key = ApiField(MetadataImportSerializer, "key", label="Column of names")
-    encoding = ApiField(MetadataImportSerializer, "encoding")
 
 
 class LabelSourceKindForm(PageForm):

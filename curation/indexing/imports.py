@@ -63,7 +63,7 @@ def import_metadata(lease: Lease) -> None:
     with open_upload(lease.project, lease.params["upload"], unpack=False) as upload:
         finder = AssetFinder(lease.project, upload.name)
         name = upload.name.rpartition("/")[2]
-        key, encoding = lease.params["key"], lease.params["encoding"]
+        key, encoding = lease.params["key"], lease.params.get("encoding")
         try:
             data = upload.read(upload.name)
             parsed = read_metadata_file(upload.shorten(upload.name), data, key, encoding, finder.count_found, notes)

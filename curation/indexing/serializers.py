@@ -13,14 +13,66 @@ from curation.core.forms import MAX_SAFE_INTEGER
 from curation.formats.annotations import clean_name
 from curation.indexing.conflicts import SIDES
 from curation.indexing.models import Schedule
-from scenebox.constants import GROUND_TRUTH, IMPORT_FORMATS, MAX_RECORDS_PER_REQUEST
+from scenebox.constants import (
+    BOX_FORMATS,
+    BOX_UNITS,
+    COLUMN_TYPES,
+    DATE_ORDERS,
+    GROUND_TRUTH,
+    IMPORT_FORMATS,
+    MAX_RECORDS_PER_REQUEST,
+)
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise serializers.ValidationError(f"There is no encoding {name!r}. Try one such as cp1251 or gbk.") from None
+
+
+class _DelimiterField(serializers.CharField):
+    """Holds one character, or the name of one that is hard to type."""
+
+    def to_internal_value(self, data: Any) -> str:
+        text = super().to_internal_value(data)
+        delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+        if len(delimiter) != 1 or delimiter.isalnum() or delimiter in '"\r\n':
+            raise serializers.ValidationError("Give one character such as ; or else the word tab or space.")
+        return delimiter
 
 
 class ReadOptionsSerializer(serializers.Serializer):
     """Says how to read label and metadata files. What is left out is detected."""
 
     encoding = serializers.CharField(
-        default=None, allow_null=True, max_length=40, help_text="The encoding of text files, such as `cp1251`."
+        default=None,
+        allow_null=True,
+        max_length=40,
+        validators=[_check_encoding],
+        help_text="The encoding of text files that are not Unicode, such as `cp1251`.",
+    )
+    delimiter = _DelimiterField(
+        default=None, allow_null=True, trim_whitespace=False, help_text="The character between cells, `tab` or `space`."
+    )
+    header_row = serializers.IntegerField(
+        default=None, allow_null=True, min_value=1, max_value=10**6, help_text="The row of the columns' names, from 1."
+    )
+    sheet = serializers.CharField(default=None, allow_null=True, max_length=200, help_text="Read only this sheet.")
+    date_order = serializers.ChoiceField(
+        DATE_ORDERS, default=None, allow_null=True, help_text="The order of day, month and year in `01/02/2024`."
+    )
+    column_types = serializers.DictField(
+        child=serializers.ChoiceField(COLUMN_TYPES),
+        default=None,
+        allow_null=True,
+        help_text="The type of each named column. Cells that do not fit are reported, and get no value.",
+    )
+    box_format = serializers.ChoiceField(
+        BOX_FORMATS, default=None, allow_null=True, help_text="What a box's numbers mean, where no names say it."
+    )
+    box_units = serializers.ChoiceField(
+        BOX_UNITS, default=None, allow_null=True, help_text="Whether a table's boxes are in pixels or in fractions."
     )
     mask_classes = serializers.DictField(
         child=serializers.CharField(),
@@ -36,6 +88,9 @@ class ReadOptionsSerializer(serializers.Serializer):
             str(int(key)) if key.isdigit() else key.lower(): clean_name(name, "class name")
             for key, name in (classes or {}).items()
         } or None
+
+    def validate_column_types(self, types: dict[str, str] | None) -> dict[str, str] | None:
+        return {clean_name(column, "column"): type_ for column, type_ in types.items()} if types else None
 
 
 class IndexSerializer(ReadOptionsSerializer):

@@ -71,11 +71,12 @@ def index_source(request: ProjectRequest) -> HttpResponse:
     project, caller, folder = request.project, request.caller, data["source"]
     if data["login"]:
         register_source(project, folder, caller.user, data["login"])
-    job = services.start_index(project, caller, folder, data["set"], data["path_pattern"], data["include"])
+    include, options = data["include"], data["options"]
+    job = services.start_index(project, caller, folder, data["set"], data["path_pattern"], include, **options)
     if data["minutes"]:
         set_id, path_pattern = data["set"] or "", data["path_pattern"] or ""
         schedules.save_schedule(
-            project, caller, folder, data["minutes"], set_id, path_pattern, data["include"], has_just_run=True
+            project, caller, folder, data["minutes"], set_id, path_pattern, include, has_just_run=True, **options
         )
     return request.redirect("job", job.pk)
 
@@ -116,13 +117,14 @@ def upload(request: ProjectRequest) -> HttpResponse:
     data = request.validate(UploadForm)
     file = data["file"]
     if data["holds"] == "metadata":
-        kind, options = IMPORT_METADATA, {"key": data["key"], "encoding": data["encoding"]}
+        kind, options = IMPORT_METADATA, {"key": data["key"]}
     else:
         are_results = predictions.holds_only_results(file.name, file.file)
         target = predictions.choose_upload_target(
             request.project, file.name, are_results, data["label_source"], data["kind"]
         )
         kind, options = IMPORT_ANNOTATIONS, {"format": data["format"], **target}
+    options |= data["options"]
     saved = save_upload(request.project, file.name, file.file, file.size)
     job = services.start_import(kind, request.project, request.caller.user, saved.pk, dry_run=True, **options)
     return request.redirect("job", job.pk)

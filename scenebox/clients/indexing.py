@@ -8,11 +8,12 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, Unpack
 from urllib.parse import quote
 
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
+from scenebox.clients.read_options import ReadOptions, build_read_options
 from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_UPLOAD_BYTES
@@ -36,6 +37,8 @@ class IndexingCalls:
         set_id: str | None = None,
         path_pattern: str | None = None,
         include: Iterable[str] | None = None,
+        encoding: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> Report:
         """Index the media, labels and metadata under a folder or a prefix in a bucket.
 
@@ -49,12 +52,15 @@ class IndexingCalls:
                 removed from it stay out, and the report's `problems` say so.
             path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
             include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
+            encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
+            **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
         request = {
             "source": source_uri(source),
             "set_id": set_id,
             "path_pattern": path_pattern,
             "include": as_list(include or ()),
+            **build_read_options(encoding, options),
         }
         return run_job_for_report(self._transport, "index/", request)
 
@@ -86,6 +92,8 @@ class IndexingCalls:
         set_id: str | None = None,
         path_pattern: str | None = None,
         include: Iterable[str] | None = None,
+        encoding: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> None:
         """Have the server index the source now, and again every `minutes` minutes. See `index` for the rest."""
         request = {
@@ -94,6 +102,7 @@ class IndexingCalls:
             "set_id": set_id or "",
             "path_pattern": path_pattern or "",
             "include": as_list(include or ()),
+            **build_read_options(encoding, options),
         }
         self._transport.call("POST", "schedules/", request)
 
@@ -111,17 +120,24 @@ class IndexingCalls:
         raise NotFound(f"{source} has no schedule. schedules() lists them.")
 
     def import_metadata(
-        self, file: str | os.PathLike[str], key: str | None = None, dry_run: bool = False, encoding: str | None = None
+        self,
+        file: str | os.PathLike[str],
+        key: str | None = None,
+        dry_run: bool = False,
+        encoding: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> Report:
         """Merge a table on this machine into the metadata of the assets that its rows name.
 
         Args:
-            file: A CSV, TSV, Parquet, JSON or JSON Lines file.
+            file: A workbook, or a CSV, TSV, Parquet, JSON or JSON Lines file.
             key: The column that names the assets. By default it is the one whose values name indexed files.
             dry_run: Whether to return the report without changing anything.
             encoding: The file's text encoding, such as `"cp1251"`, if it is not Unicode.
+            **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
-        request = {"upload": _upload_file(self._transport, file), "key": key, "encoding": encoding, "dry_run": dry_run}
+        request = build_read_options(encoding, options) | {"key": key, "dry_run": dry_run}
+        request["upload"] = _upload_file(self._transport, file)
         return run_job_for_report(self._transport, "import-metadata/", request)
 
     def import_annotations(
@@ -132,6 +148,8 @@ class IndexingCalls:
         dry_run: bool = False,
         kind: Kind | None = None,
         classes: Iterable[str] | Mapping[int, str] | None = None,
+        encoding: str | None = None,
+        **options: Unpack[ReadOptions],
     ) -> Report:
         """Replace a label source's annotations on the assets that label files on this machine name.
 
@@ -144,6 +162,8 @@ class IndexingCalls:
                 its kind, and a new one is of the kind `"labels"`.
             classes: The names of numbered classes, as a list that counts from 0 or as a dict by number. They take
                 the place of any names that the files or the project give.
+            encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
+            **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
         request = {
             "kind": kind,
@@ -151,6 +171,7 @@ class IndexingCalls:
             "format": format.lower(),
             "label_source": label_source,
             "dry_run": dry_run,
+            **build_read_options(encoding, options),
             "upload": _upload_labels(self._transport, path),
         }
         report = run_job_for_report(self._transport, "import-annotations/", request)

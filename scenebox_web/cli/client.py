@@ -4,9 +4,11 @@ import os
 import sys
 import time
 from argparse import Namespace
+from typing import Any
 from urllib.parse import urlsplit
 
 from scenebox.clients import Report, SceneEngineClient
+from scenebox.clients.read_options import ReadOptions
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES
 from scenebox.constants import DEFAULT_URL
 from scenebox_web.cli.main import EXIT_PROBLEMS
@@ -17,21 +19,25 @@ _SKIPPED_ROWS_SHOWN = 10
 
 
 def index(options: Namespace) -> int:
-    report = _create_client(options).index(options.source, options.set_id, options.path_pattern, options.include)
+    report = _create_client(options).index(
+        options.source, options.set_id, options.path_pattern, options.include, **_get_read_options(options)
+    )
     print(f"Indexed {options.source}: {report}.")
     _print_skipped_files(report)
     return _print_problems(report, options)
 
 
 def import_metadata(options: Namespace) -> int:
-    report = _create_client(options).import_metadata(options.file, options.key, options.dry_run, options.encoding)
+    report = _create_client(options).import_metadata(
+        options.file, options.key, options.dry_run, **_get_read_options(options)
+    )
     print(_escape_control_codes(f"Assets are named by the column {report.key!r}. Fields: {', '.join(report.fields)}."))
     return _print_import_report(report, options)
 
 
 def import_annotations(options: Namespace) -> int:
     report = _create_client(options).import_annotations(
-        options.path, options.format, options.label_source, options.dry_run
+        options.path, options.format, options.label_source, options.dry_run, **_get_read_options(options)
     )
     return _print_import_report(report, options)
 
@@ -67,6 +73,11 @@ def _create_client(options: Namespace) -> SceneEngineClient:
     if not token and urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1"):
         token = read_text_or_empty(DataDir(options.data_dir).admin_token)
     return SceneEngineClient(token, url, options.project)
+
+
+def _get_read_options(options: Namespace) -> dict[str, Any]:
+    given = {name: getattr(options, name) for name in ("encoding", *ReadOptions.__optional_keys__)}
+    return given | {"column_types": dict(options.column_types or ()) or None}
 
 
 def _escape_control_codes(line: str) -> str:

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from scenebox import SceneBoxError, __version__
-from scenebox.constants import DEFAULT_PROJECT, EXPORT_FORMATS, GROUND_TRUTH, IMPORT_FORMATS
+from scenebox.constants import (
+    BOX_FORMATS,
+    BOX_UNITS,
+    COLUMN_TYPES,
+    DATE_ORDERS,
+    DEFAULT_PROJECT,
+    EXPORT_FORMATS,
+    GROUND_TRUTH,
+    IMPORT_FORMATS,
+)
 from scenebox_web import data_dir
 
 EXIT_FAILED, EXIT_PROBLEMS, EXIT_INTERRUPTED = 1, 3, 130
@@ -33,6 +42,32 @@ def _parse_hours(text: str) -> float:
         if 0 <= float(text) < 1e9:
             return float(text)
     raise argparse.ArgumentTypeError("give a number of hours, 0 or more")
+
+
+def _parse_column_type(text: str) -> tuple[str, str]:
+    column, _, type_ = text.rpartition("=")
+    if not column or type_ not in COLUMN_TYPES:
+        raise argparse.ArgumentTypeError(f"give COLUMN=TYPE, where the type is one of {', '.join(COLUMN_TYPES)}")
+    return column, type_
+
+
+def _add_read_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("how to read text and tables; what is left out is detected")
+    group.add_argument("--encoding", help="of text files that are not Unicode, such as cp1251")
+    group.add_argument("--delimiter", help="the character between cells, or tab or space")
+    group.add_argument("--header-row", type=int, metavar="N", help="the row of the columns' names, from 1")
+    group.add_argument("--sheet", help="the only sheet of a workbook to read")
+    group.add_argument("--date-order", choices=DATE_ORDERS, help="of day, month and year in 01/02/2024")
+    group.add_argument(
+        "--column-type",
+        dest="column_types",
+        action="append",
+        type=_parse_column_type,
+        metavar="COLUMN=TYPE",
+        help=f"may be repeated; the types are {', '.join(COLUMN_TYPES)}",
+    )
+    group.add_argument("--box-format", choices=BOX_FORMATS, help="where the columns' names do not say it")
+    group.add_argument("--box-units", choices=BOX_UNITS)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -101,12 +136,13 @@ def build_parser() -> argparse.ArgumentParser:
     )
     table.add_argument("file", metavar="FILE")
     table.add_argument("--key", help="the column that names the assets; default: found by its values")
-    table.add_argument("--encoding", help="of a text file that is neither Unicode nor Windows-1252")
 
     labels = command("import-annotations", "client:import_annotations", "Import label files.", job, dry_run)
     labels.add_argument("path", metavar="PATH", help="a file, folder or ZIP archive")
     labels.add_argument("--format", default="auto", choices=IMPORT_FORMATS)
     labels.add_argument("--label-source", default=GROUND_TRUTH, help="default: %(default)s")
+    for reading in (index, table, labels):
+        _add_read_options(reading)
 
     export = command("export", "client:export", "Write a set or a version to this machine.", job)
     export.add_argument("set_id", metavar="SET", help="a set, or a version as name@v1")

@@ -62,7 +62,6 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(data):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        ("file,city\na.jpg,Москва".encode("cp1251"), "not UTF-8"),
         ('file,note\na.jpg,"open\nb.jpg,x', "line 2 has a quote"),
         ("a.jpg,rain\nb.jpg,sun", "no header"),
         ("\n\n", "empty"),

@@ -51,7 +51,11 @@ def test_a_pasted_folder_is_indexed_and_scheduled(post, project, tmp_path):
     [
         ({"label_source": " "}, {"format": "auto", "label_source": "ground_truth", "kind": None}),
         ({"format": "csv", "label_source": " vendor "}, {"format": "csv", "label_source": "vendor", "kind": None}),
-        ({"holds": "metadata", "key": " file ", "encoding": ""}, {"key": "file", "encoding": None}),
+        ({"holds": "metadata", "key": " file ", "encoding": ""}, {"key": "file"}),
+        (
+            {"holds": "metadata", "delimiter": "Tab", "header_row": "3", "column_types": "top speed = Number, id=text"},
+            {"key": None, "delimiter": "\t", "header_row": 3, "column_types": {"top speed": "number", "id": "text"}},
+        ),
     ],
 )
 def test_an_upload_starts_a_dry_run_with_the_defaults_of_the_api(post, project, data, options):

@@ -77,6 +77,13 @@ class ReadOptions:
     """Holds what the user has said about how to read files. Each is a JSON value, or None to detect it."""
 
     encoding: str | None = None
+    delimiter: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    date_order: str | None = None
+    column_types: dict[str, str] | None = None
+    box_format: str | None = None
+    box_units: str | None = None
     mask_classes: dict[str, str] | None = None
     """This names the class of each pixel value, or of each colour such as `#ff0000`, in masks."""
 

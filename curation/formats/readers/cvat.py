@@ -241,6 +241,6 @@ READER = Reader(
     "cvat",
     (".xml",),
     lambda file: get_root_tag(file.head) == "annotations",
-    lambda file: read_cvat(file.path, parse_xml(file.data, file.notes)),
+    lambda file: read_cvat(file.path, parse_xml(file.data, file.notes, file.options.encoding)),
     rank=20,
 )

@@ -18,11 +18,12 @@ _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w-]+)""")
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*>")
 
 
-def parse_xml(data: bytes, notes: list[str]) -> Element:
+def parse_xml(data: bytes, notes: list[str], encoding: str | None = None) -> Element:
     declared = _DECLARED_ENCODING.match(data[:200])
-    encoding = declared[1].decode() if declared and not declared[1].lower().startswith(b"utf") else None
+    own = declared[1].decode() if declared and not declared[1].lower().startswith(b"utf") else None
+    text = decode_text(data, notes, own or encoding, is_certain=bool(own))
     try:
-        return ElementTree.fromstring(_DECLARATION.sub("", decode_text(data, notes, encoding)))
+        return ElementTree.fromstring(_DECLARATION.sub("", text))
     except DefusedXmlException:
         raise InvalidInput("The XML declares entities, which are never expanded. Remove its DOCTYPE.") from None
     except ParseError as error:
@@ -52,7 +53,7 @@ def parse_xml_value(element: Element, depth: int = 0) -> Any:
     return {tag: values if len(values) > 1 else values[0] for tag, values in children.items()}
 
 
-def parse_yaml(data: bytes, notes: list[str], typed: bool = True) -> Any:
+def parse_yaml(data: bytes, notes: list[str], typed: bool = True, encoding: str | None = None) -> Any:
     """Parse YAML. Scalars are typed like cells, because YAML's own rules make `no` false and `0012` ten."""
     if len(data) > MAX_YAML_BYTES:
         raise InvalidInput(f"A YAML file may have at most {MAX_YAML_BYTES:,} bytes.")
@@ -77,7 +78,7 @@ def parse_yaml(data: bytes, notes: list[str], typed: bool = True) -> Any:
         return None if node.value in ("", "~", "null") else parse_cell(node.value)
 
     try:
-        root = yaml.compose(decode_text(data, notes).removeprefix("%YAML:1.0"), yaml.BaseLoader)
+        root = yaml.compose(decode_text(data, notes, encoding).removeprefix("%YAML:1.0"), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InvalidInput("Not valid YAML: " + " ".join(str(error).split())[:300]) from None
     except RecursionError:

@@ -7,7 +7,7 @@ from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE, clean_annotations
 from curation.formats.readers import yolo
 from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record
 from curation.formats.readers.markup import parse_yaml
-from curation.formats.text import decode_json_text, parse_json
+from curation.formats.text import parse_json
 from scenebox.errors import InvalidInput
 
 MAX_CAPTION_CHARACTERS = 100_000
@@ -17,9 +17,9 @@ def _read(file: InputFile) -> ParsedFile:
     if file.suffix == ".txt":
         document = {"caption": _read_caption(file.text)}
     elif file.suffix == ".json":
-        document = parse_json(decode_json_text(file.data))
+        document = parse_json(file.text)
     else:
-        document = parse_yaml(file.data, file.notes)
+        document = parse_yaml(file.data, file.notes, encoding=file.options.encoding)
     return ParsedFile("sidecar", [read_sidecar(document if isinstance(document, dict) else {"sidecar": document})])
 
 

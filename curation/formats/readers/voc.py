@@ -50,7 +50,7 @@ def _convert_object(element: Element, depth: int = 0) -> dict[str, Any]:
 
 
 def _read(file: InputFile) -> ParsedFile:
-    root = parse_xml(file.data, file.notes)
+    root = parse_xml(file.data, file.notes, file.options.encoding)
     if root.tag != "annotation":
         raise InvalidInput(f"It is neither Pascal VOC nor CVAT XML: its root is <{root.tag[:60]}>.")
     record = read_voc(root)
