@@ -8,16 +8,18 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
+import tifffile
 from PIL import Image
 from PIL.ExifTags import Base
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
-from curation.formats.images import pixel_budget
+from curation.formats.images import has_further_pages, pixel_budget
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
-from scenebox.geometry import Annotation, scale_annotation
-from scenebox.images import open_image, turn_upright
+from scenebox.geometry import Annotation, resize_nearest, scale_annotation
+from scenebox.image_arrays import BLACK_IS_ZERO, RGB, WHITE_IS_ZERO, ArrayImage, open_tiff
+from scenebox.images import is_deep_photo, open_image, turn_upright
 from scenebox.shards.documents import AssetInfo, encode_document
 from scenebox.shards.resize import Resize
 
@@ -31,7 +33,6 @@ _MAX_MASK_COLOURS = 256
 _FEW_COLOURS = 32
 _PNG_DEPTH_OFFSET = 24
 _TIFF_UNSIGNED = 1
-_TIFF_WHITE_IS_ZERO = 0
 _TIFF_PREMULTIPLIED_ALPHA = 1
 _OUTLINE_DECIMALS = 2
 
@@ -63,9 +64,11 @@ def resize_image(data: bytes, asset: AssetInfo, resize: Resize) -> tuple[bytes, 
     """
     try:
         image = open_image(data)
+        width, height = resize.fit(asset["width"], asset["height"])
+        if "bands" in asset or isinstance(image, ArrayImage):
+            return _resize_array(image if isinstance(image, ArrayImage) else open_tiff(data), data, width, height)
         if not _is_read_exactly(image, data):
             return data, None
-        width, height = resize.fit(asset["width"], asset["height"])
         size = (height, width) if asset["orientation"] >= 5 else (width, height)
         copy, is_photo = (_shrink_jpeg(image, size), True) if isinstance(image, JpegImageFile) else _shrink(image, size)
         is_photo = is_photo and max(size) <= _MAX_JPEG_SIDE
@@ -75,12 +78,33 @@ def resize_image(data: bytes, asset: AssetInfo, resize: Resize) -> tuple[bytes, 
     return content, Resized(width, height, format, copy.mode, len(content), hashlib.sha256(content).hexdigest())
 
 
+def _resize_array(image: ArrayImage, data: bytes, width: int, height: int) -> tuple[bytes, Resized | None]:
+    """Make a TIFF of the nearest values in all bands, unless it would stream in other colours or lack pages."""
+    has_full_range = image.peak is None or image.peak == np.iinfo(image.dtype).max
+    if not has_full_range or image.photometric not in (BLACK_IS_ZERO, RGB) or has_further_pages(image, data):
+        return data, None
+    with pixel_budget.reserve(image):
+        values = resize_nearest(image.read_values(), (height, width), row_axis=0)
+    output = io.BytesIO()
+    tifffile.imwrite(
+        output,
+        values if image.bands > 1 else values[..., 0],
+        photometric=RGB if image.bands >= 3 else BLACK_IS_ZERO,
+        planarconfig="contig" if image.bands > 1 else None,
+        extrasamples=["unspecified"] * (image.bands - image.shown_bands) or None,
+        compression="zlib",
+        metadata=None,
+    )
+    content = output.getvalue()
+    return content, Resized(width, height, "tiff", image.mode, len(content), hashlib.sha256(content).hexdigest())
+
+
 def _is_read_exactly(image: Image.Image, data: bytes) -> bool:
     """Return whether Pillow gives the file's own values. It cuts 16-bit colours to 8 bits, and stretches 4-bit grey."""
     if image.format == "PNG":
         return _holds_bits(image.mode, data[_PNG_DEPTH_OFFSET])
     if not isinstance(image, TiffImageFile):
-        return True
+        return not is_deep_photo(image, data)
     tags = image.tag_v2
     has_wide_numbers = image.mode in ("I", "F")
     return (
@@ -88,10 +112,10 @@ def _is_read_exactly(image: Image.Image, data: bytes) -> bool:
         and image.mode not in ("YCbCr", "LAB")
         and not image.is_animated
         and tags.get(Base.SamplesPerPixel, 1) == len(image.getbands())
-        and tags.get(Base.PhotometricInterpretation) != _TIFF_WHITE_IS_ZERO
+        and tags.get(Base.PhotometricInterpretation) != WHITE_IS_ZERO
         and tags.get(Base.ExtraSamples) != (_TIFF_PREMULTIPLIED_ALPHA,)
         and (tags.get(Base.SampleFormat, (_TIFF_UNSIGNED,))[0] != _TIFF_UNSIGNED) == has_wide_numbers
-        and not (has_wide_numbers and tags.prefix == b"MM")  # Pillow swaps these bytes twice if they are compressed.
+        and not (has_wide_numbers and tags.prefix == b"MM")
     )
 
 

@@ -10,7 +10,7 @@ from curation.core.dates import is_date
 OWN_KEY = "asset"
 RENAMED_OWN_KEY = "user_asset"
 PROBED_FIELDS = (
-    *("bytes", "sha256", "format", "missing", "width", "height", "mode", "orientation"),
+    *("bytes", "sha256", "format", "missing", "width", "height", "mode", "orientation", "bands", "dtype", "dropped"),
     *("taken_at", "latitude", "longitude", "altitude", "camera_make", "camera_model"),
     *("frames", "duration", "frame_rate", "rotation", "codec"),
     *("points", "finite_points", "point_fields", "bounds", "view"),

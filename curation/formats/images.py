@@ -2,19 +2,22 @@
 
 import datetime
 import io
+import itertools
 import math
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+import tifffile
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import GPS, IFD, Base
 
 from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput
-from scenebox.images import get_orientation, open_image, upright_rgb
+from scenebox.image_arrays import ArrayImage, UnreadableImage, open_tiff
+from scenebox.images import detect_format, get_orientation, open_image, upright_rgb
 
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
@@ -22,8 +25,14 @@ THUMBNAIL_SIDE = 384
 MAX_DISPLAY_SIDE = 8_192
 _MAX_LOSSLESS_PIXELS = 4_200_000
 _MAX_BYTES_SHOWN = 32 * 2**20
-_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg"}
-_UNKNOWN_FORMAT = "The file is not a JPEG, PNG, WebP, TIFF, BMP or GIF image, or its header is damaged."
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic", "JPEG2000": "jp2"}
+_UNKNOWN_FORMAT = "The file is not a JPEG, PNG, WebP, TIFF, BMP, GIF, HEIC, AVIF, JPEG 2000 or PPM image."
+# Only these words of a decoder show that the file is at fault, and not of a kind that the decoder lacks.
+_SIGNS_OF_DAMAGE = re.compile(
+    "truncated|broken PNG|end of file|file size too small|not enough image data", re.IGNORECASE
+)
+_MAX_PAGES_COUNTED = 1_000
+_MPO_ENTRIES = 0xB002
 _TOO_MANY_PIXELS = f"The image has more than {MAX_PIXELS:,} pixels, which is the limit."
 
 
@@ -36,7 +45,9 @@ class _PixelBudget:
 
     @contextmanager
     def reserve(self, image: Image.Image) -> Iterator[None]:
-        pixels = min(image.width * image.height, MAX_PIXELS)
+        pixels = min(
+            max(image.width * image.height, image.nbytes // 4 if isinstance(image, ArrayImage) else 0), MAX_PIXELS
+        )
         with self._freed:
             self._freed.wait_for(lambda: self._in_use + pixels <= MAX_PIXELS)
             self._in_use += pixels
@@ -61,11 +72,20 @@ def read_image_info(data: bytes) -> dict[str, Any]:
     except InvalidInput:
         raise
     except UnidentifiedImageError:
-        raise InvalidInput(describe_placeholder(data) or _UNKNOWN_FORMAT) from None
+        raise InvalidInput(describe_placeholder(data) or _describe_unidentified(data)) from None
+    except UnreadableImage as error:
+        raise InvalidInput(str(error)) from None
     except Image.DecompressionBombError:
         raise InvalidInput(_TOO_MANY_PIXELS) from None
     except Exception as error:  # Pillow's readers raise many types on damaged input.
-        raise InvalidInput(f"The image is damaged: {error}.") from None
+        verdict = "is damaged" if _SIGNS_OF_DAMAGE.search(str(error)) else "cannot be decoded"
+        raise InvalidInput(f"The image {verdict}: {str(error).strip().rstrip('.')}.") from None
+
+
+def _describe_unidentified(data: bytes) -> str:
+    if format := detect_format(data):
+        return f"The file begins like a .{format} image, but is cut off or of a kind that is not read."
+    return _UNKNOWN_FORMAT
 
 
 def decode_downscaled(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
@@ -125,29 +145,69 @@ def _encode(picture: Image.Image, format: str, **options: Any) -> bytes:
 def _inspect_image(data: bytes) -> dict[str, Any]:
     image = open_image(data)
     pillow_format, mode = image.format or "", image.mode
+    format = _EXTENSIONS.get(pillow_format, pillow_format.lower())
     width, height = image.size
     if width * height > MAX_PIXELS:
         raise InvalidInput(_TOO_MANY_PIXELS)
+    content = _describe_content(image, data)
+    if isinstance(image, ArrayImage):
+        with pixel_budget.reserve(image):
+            if image.read_values().shape != (height, width, image.bands):
+                raise UnreadableImage("The image's bands do not have the size or number that its header gives.")
+        return {"format": format, "mode": mode, "width": width, "height": height, "orientation": 1, **content}
     if pillow_format == "PNG":
         open_image(data).verify()  # Decoding alone passes over bad checksums.
     exif = _read_exif(image) if pillow_format == "TIFF" else None  # Loading a TIFF closes its tags.
     image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size, which still reads every byte.
     with pixel_budget.reserve(image), closing(image):
         image.load()
-        if pillow_format == "TIFF":
+        if pillow_format in ("TIFF", "HEIF"):  # These are turned upright as they load.
             width, height = image.size
         orientation = get_orientation(image)
         exif = exif or _read_exif(image)
     if orientation >= 5:  # These orientations turn the image by a quarter.
         width, height = height, width
     return {
-        "format": _EXTENSIONS.get(pillow_format, pillow_format.lower()),
+        "format": format,
         "mode": mode,
         "width": width,
         "height": height,
         "orientation": orientation,
         **exif,
+        **content,
     }
+
+
+def _describe_content(image: Any, data: bytes) -> dict[str, Any]:
+    """Return the facts about bands that Pillow cannot hold, and about all that the image's pixels leave out."""
+    facts: dict[str, Any] = {}
+    dropped = []
+    array = image if isinstance(image, ArrayImage) else None
+    if array is None and image.format == "TIFF" and image.tag_v2.get(Base.SamplesPerPixel, 1) > len(image.getbands()):
+        array = open_tiff(data)
+    if array:
+        facts = {"bands": array.bands, "dtype": array.dtype.name}
+        if array.bands > array.shown_bands:
+            shown = "first" if array.shown_bands == 1 else f"first {array.shown_bands}"
+            dropped.append(f'Of its {array.bands} bands, previews and RGB have the {shown}. decode="raw" gives all.')
+    if has_further_pages(image, data):
+        dropped.append('It has further pages or frames, and only one is read. decode="bytes" gives the whole file.')
+    return facts | {"dropped": dropped} if dropped else facts
+
+
+def has_further_pages(image: Any, data: bytes) -> bool:
+    """Return whether the file holds other pictures than its first, besides previews and masks of that one."""
+    if image.format == "MPO":
+        return any("Multi-Frame" in entry["Attribute"]["MPType"] for entry in image.mpinfo[_MPO_ENTRIES][1:])
+    if image.format != "TIFF":
+        return getattr(image, "is_animated", False)
+    with suppress(Exception), tifffile.TiffFile(io.BytesIO(data)) as tiff:  # Pillow forgives more in a header.
+        # Volumes and ImageJ's large stacks have one page for all their slices.
+        if tiff.pages.first.imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > 1:
+            return True
+        others = (page.aspage() for page in itertools.islice(tiff.pages, 1, _MAX_PAGES_COUNTED))
+        return any(not (page.is_reduced or page.is_mask) for page in others)
+    return False
 
 
 def describe_placeholder(data: bytes) -> str | None:

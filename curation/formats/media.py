@@ -10,18 +10,22 @@ from PIL import Image, ImageDraw
 
 from curation.formats import images, point_clouds, videos
 from scenebox.errors import InvalidInput
+from scenebox.images import detect_format
 
 VERSION = 1
 """Raising this makes the next run try the files again that were found broken."""
 _TYPE_BY_SUFFIX = {
     **dict.fromkeys(["jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif"], "image"),
+    **dict.fromkeys(["heic", "heif", "hif", "avif", "jp2", "j2k", "j2c", "jpx", "jpf"], "image"),
+    **dict.fromkeys(["ppm", "pgm", "pbm", "pnm"], "image"),
     **dict.fromkeys(
         ["mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "wmv", "flv"], "video"
     ),
     **dict.fromkeys(["pcd", "ply", "las", "laz", "bin"], "lidar"),
 }
 CONTENT_TYPES = {
-    **{name: f"image/{name}" for name in ("png", "webp", "tiff", "bmp", "gif")},
+    **{name: f"image/{name}" for name in ("png", "webp", "tiff", "bmp", "gif", "heic", "avif", "jp2")},
+    "ppm": "image/x-portable-anymap",
     "jpg": "image/jpeg",
     "mp4": "video/mp4",
     "mov": "video/quicktime",
@@ -30,7 +34,6 @@ CONTENT_TYPES = {
     "avi": "video/x-msvideo",
 }
 MAX_BYTES = {"image": images.MAX_IMAGE_BYTES, "video": 100 * 2**30, "lidar": 20 * 2**30, "file": 100 * 2**30}
-_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|BM|II[*+]\0|MM\0[*+]|RIFF....WEBP", re.DOTALL)
 
 
 def has_media_suffix(name: str) -> bool:
@@ -56,7 +59,7 @@ def read_media_info(name: str, file: IO[bytes]) -> dict[str, Any]:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if get_media_type(name) == "file":
-        if _IMAGE_START.match(start) and size <= images.MAX_IMAGE_BYTES:
+        if detect_format(start) and size <= images.MAX_IMAGE_BYTES:
             with suppress(InvalidInput):
                 return images.read_image_info(file.read()) | {"type": "image"}
         return describe_other_file(name)

@@ -1,8 +1,9 @@
 """Reads the values that an image's file holds, in its own depth and bands, for `decode="raw"`.
 
-Pillow changes some files as it unpacks them. Its changes are undone here, and a file is refused where they cannot be.
+Pillow changes some files as it unpacks them. Its changes are undone here, or another library reads the file.
 """
 
+import io
 import sys
 from typing import Any
 
@@ -10,15 +11,10 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base
 
-from scenebox.images import get_orientation, open_image, turn_upright
+from scenebox.image_arrays import WHITE_IS_ZERO, ArrayImage, import_decoder, open_tiff, turn_values_upright
+from scenebox.images import get_orientation, is_deep_photo, open_image, turn_upright
 
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-# libtiff hands these over in the machine's byte order, and Pillow would unpack them in the file's.
-_NATIVE_RAW_MODES = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
-_TIFF_TYPES = {(2, 8): np.int8, (2, 16): np.int16, (1, 32): np.uint32}
-"""These are the types that Pillow has no mode for, by a TIFF's sample format and bits."""
-_UNCOMPRESSED = 1
-_WHITE_IS_ZERO = 0
 _SEPARATE_PLANES = 2
 _PREMULTIPLIED_ALPHA = 1
 
@@ -26,26 +22,31 @@ _PREMULTIPLIED_ALPHA = 1
 def read_raw_pixels(data: bytes | memoryview) -> np.ndarray:
     """Return the upright `[height, width, bands]` values, in the machine's byte order. A palette is not applied."""
     image = open_image(data)
+    if isinstance(image, ArrayImage):
+        return image.read_values()
+    if is_deep_photo(image, data):
+        return _read_deep_photo(image, data)
     bits = get_bit_depth(image)
     tags = dict(image.tag_v2) if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
-    if tags:
-        _check_tiff(tags, len(image.getbands()), bits)
+    if tags and _is_beyond_pillow(tags, len(image.getbands()), bits):
+        return open_tiff(data).read_values()
     if bits == 16 and len(image.getbands()) > 1:
         return _read_deep_bands(data, _get_raw_mode(image))
-    is_compressed_tiff = tags.get(Base.Compression, _UNCOMPRESSED) != _UNCOMPRESSED
-    pixels = _unpack(image, _NATIVE_RAW_MODES.get(_get_raw_mode(image)) if is_compressed_tiff else None)
+    pixels = _unpack(image, None)
     if image.mode == "1":
         pixels = np.minimum(pixels.view(np.uint8), 1)
     elif image.mode == "L" and bits < 8:
         pixels = pixels // (255 // (2**bits - 1))
-    if tags.get(Base.PhotometricInterpretation) == _WHITE_IS_ZERO and image.mode in ("1", "L"):
+    if tags.get(Base.PhotometricInterpretation) == WHITE_IS_ZERO and image.mode in ("1", "L"):
         pixels = 2**bits - 1 - pixels
-    own_type = _TIFF_TYPES.get((tags.get(Base.SampleFormat, (1,))[0], bits), pixels.dtype.newbyteorder("="))
+    own_type = np.int16 if (image.mode, bits) == ("I", 16) else pixels.dtype.newbyteorder("=")
     return pixels.astype(own_type, copy=False)
 
 
 def get_bit_depth(image: Image.Image) -> int:
     """Return the number of bits in each band of a file whose pixels are not loaded yet."""
+    if isinstance(image, ArrayImage):
+        return (image.peak or 0).bit_length()
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return image.tag_v2.get(Base.BitsPerSample, (1,))[0]
     if image.format == "PNG" and (suffix := _get_raw_mode(image).partition(";")[2]):
@@ -53,16 +54,21 @@ def get_bit_depth(image: Image.Image) -> int:
     return 1 if image.mode == "1" else 8
 
 
-def _check_tiff(tags: dict[int, object], bands: int, bits: int) -> None:
-    layout = None
-    if tags.get(Base.SamplesPerPixel, bands) != bands:
-        layout = "extra bands that are not alpha"
-    elif tags.get(Base.ExtraSamples) == (_PREMULTIPLIED_ALPHA,):
-        layout = "premultiplied alpha"
-    elif bits > 8 and bands > 1 and tags.get(Base.PlanarConfiguration) == _SEPARATE_PLANES:
-        layout = f"{bits}-bit bands in separate planes"
-    if layout:
-        raise ValueError(f'decode="raw" cannot read a TIFF with {layout}. Use decode="bytes" and a TIFF library.')
+def _is_beyond_pillow(tags: dict[int, object], bands: int, bits: int) -> bool:
+    """Return whether Pillow's pixels lack some of a TIFF's values."""
+    return (
+        tags.get(Base.SamplesPerPixel, bands) != bands
+        or tags.get(Base.ExtraSamples) == (_PREMULTIPLIED_ALPHA,)
+        or (bits > 8 and bands > 1 and tags.get(Base.PlanarConfiguration) == _SEPARATE_PLANES)
+    )
+
+
+def _read_deep_photo(image: Image.Image, data: bytes | memoryview) -> np.ndarray:
+    if image.format == "AVIF":
+        values = import_decoder("imagecodecs", "the values of this AVIF image").avif_decode(data, index=0)
+        return turn_values_upright(np.atleast_3d(values), get_orientation(image))
+    heif = import_decoder("pi_heif", "HEIC").open_heif(io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    return np.atleast_3d(np.array(heif))
 
 
 def _read_deep_bands(data: bytes | memoryview, raw_mode: str) -> np.ndarray:

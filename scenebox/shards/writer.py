@@ -24,7 +24,7 @@ _DEFLATE_HISTORY_BYTES = 2**zlib.MAX_WBITS
 # Deflate can hold bytes uncompressed, in "stored" blocks of a limited size.
 _MAX_STORED_BYTES = 2**16 - 1
 _MIN_STORED_BYTES = 1_024
-_COMPRESSED_FORMATS = ("jpg", "png", "webp", "gif", "mp4", "mov", "mkv", "webm", "laz")
+_COMPRESSED_FORMATS = ("jpg", "png", "webp", "gif", "heic", "avif", "jp2", "mp4", "mov", "mkv", "webm", "laz")
 _JPEG_START_OF_SCAN = b"\xff\xda"
 
 

@@ -1,8 +1,10 @@
 """`decode="raw"` gives the values that a file holds, and other decoding warns when it would lose nearly all of them."""
 
 import struct
+import sys
 import warnings
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -82,17 +84,25 @@ def test_tiffs_keep_their_type_and_bands_in_either_byte_order(store, order, is_c
         assert pixels.dtype == values.dtype and np.array_equal(pixels, values), (values.dtype, values.shape, tags)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "bands", "tags", "words"),
-    [
-        ("u2", 3, {284: [2]}, "separate planes"),
-        ("u1", 4, {338: [0]}, "extra bands"),
-        ("u2", 4, {338: [1]}, "premultiplied"),
-    ],
-)
-def test_a_tiff_whose_values_cannot_be_had_is_refused(store, dtype, bands, tags, words):
-    with pytest.raises(LoaderError, match=f'asset 0 .*{words}.*decode="bytes"'):
-        read_raw(store, tiff(random_values(dtype, bands), is_compressed=True, more_tags=tags))
+def test_tiffs_with_planes_extra_bands_or_doubles_keep_their_values(store):
+    cases = [(random_values("u2", 3), {284: [2]}), (random_values("u1", 4), {338: [0]})]
+    cases += [(random_values("u2", 4), {338: [1]}), (random_values("f4", 7).astype("f8"), {262: [1]})]
+    decoded = read_raw(store, *(tiff(values, is_compressed=True, more_tags=tags) for values, tags in cases))
+    for (values, _), pixels in zip(cases, decoded, strict=True):
+        assert pixels.dtype == values.dtype and np.array_equal(pixels, values)
+
+
+@pytest.mark.parametrize("decode", ["tensor", "raw"])
+def test_a_missing_decoder_is_named_with_its_extra(store, monkeypatch, decode):
+    files = [(Path(__file__).parents[1] / "formats/heic/turned.heic").read_bytes()]
+    files.append(encoded(Image.fromarray(DEPTHS), "JPEG2000"))
+    streams = [pack(store, data) for data in files]
+    assert [next(iter(stream.batches(decode=decode)))[0].shape[2:] for stream in streams] == [(48, 32), (6, 8)]
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    for stream in streams:
+        with pytest.raises(LoaderError, match=r'asset 0 .*pip install "scenebox-platform\[images\]"'):
+            list(stream.batches(decode=decode))
 
 
 def test_other_formats_keep_their_bands(store):

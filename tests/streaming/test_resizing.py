@@ -130,8 +130,7 @@ def test_a_file_whose_values_pillow_changes_is_kept():
     deep_colour = make_png(np.dstack([make_regions(50, np.uint16, 300)] * 3).astype(">u2"), 16, 2)
     four_bit_grey = make_png(make_regions(8)[:, ::2], 4, 0)
     white_is_zero = encoded(Image.fromarray(make_regions(8)), "TIFF", tiffinfo={262: 0})
-    signed_bytes = encoded(Image.fromarray(make_regions(100)), "TIFF", tiffinfo={339: 2})
-    for data in (deep_colour, four_bit_grey, white_is_zero, signed_bytes, pages.getvalue()):
+    for data in (deep_colour, four_bit_grey, white_is_zero, pages.getvalue()):
         assert resize(data) == (data, None)
 
 
