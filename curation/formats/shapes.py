@@ -4,6 +4,7 @@ In the `parse_` functions, `name` is what an error calls the value.
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from scenebox.geometry import Annotation
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MAX_COORDINATE = 1e12
+_ELLIPSE_CORNERS = 64
+Point = Sequence[float]
 Points = list[list[float]]
 
 
@@ -92,6 +95,40 @@ def rotate_points(offsets: list[tuple[float, float]], x: float, y: float, turn: 
     """Return the points at these offsets from (x, y), turned clockwise about it by `turn` radians."""
     cos, sin = math.cos(turn), math.sin(turn)
     return [[round(x + dx * cos - dy * sin, 4), round(y + dx * sin + dy * cos, 4)] for dx, dy in offsets]
+
+
+def trace_ellipse(x: float, y: float, radius_x: float, radius_y: float, turn: float = 0) -> Points:
+    """Return the outline of an ellipse about (x, y), turned clockwise by `turn` radians."""
+    angles = np.linspace(0, 2 * math.pi, _ELLIPSE_CORNERS, endpoint=False)
+    return rotate_points([(radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles], x, y, turn)
+
+
+def build_geometry(kind: str, raw_points: Iterable[Point]) -> dict[str, Any]:
+    """Return a shape from its points, which for a box are two corners.
+
+    Rounding removes the noise that percentages and 32-bit numbers add.
+    """
+    points = [[round(number, 4) for number in parse_numbers(list(point), "A point", 2)] for point in raw_points]
+    match kind:
+        case "box" if len(points) == 2:
+            return {"type": kind, "bbox": [round(number, 4) for number in bounding_box(points)]}
+        case "polygon":
+            return {"type": kind, "polygons": [points]}
+        case "polyline":
+            return {"type": kind, "points": points}
+        case "keypoints":
+            return {"type": kind, "keypoints": [[x, y, 2.0] for x, y in points]}
+    raise InvalidInput(f"A shape of type {str(kind)[:40]!r} with {len(points)} points was not asked for.")
+
+
+def build_rotated_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[str, Any]:
+    """Rotate a box clockwise about the pivot. Its true corners are kept as a polygon, and its `bbox` encloses them."""
+    if not degrees % 360:
+        return build_geometry("box", corners)
+    (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
+    offsets = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    outline = rotate_points(offsets, pivot[0], pivot[1], math.radians(degrees))
+    return {"type": "box", "bbox": bounding_box(outline), "polygons": [outline]}
 
 
 def bounding_box(outline: Points) -> list[float]:

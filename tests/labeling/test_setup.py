@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from curation.accounts.encryption import decrypt
+from curation.formats.label_studio_regions import decode_brush, encode_brush
 from curation.labeling.models import VendorAccount
 from curation.labeling.prelabels import convert_to_schema
 from curation.labeling.schemas import clean_schema, format_schema_text, parse_schema_text
 from curation.labeling.services import save_account
-from curation.labeling.vendors.label_studio import decode_brush, encode_brush
 from curation.labeling.vendors.segments import SegmentsConnector
 from scenebox import Conflict, InvalidInput
 from scenebox.geometry import decode_mask

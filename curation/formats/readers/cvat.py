@@ -25,7 +25,6 @@ _BOX = ("xtl", "ytl", "xbr", "ybr")
 _ELLIPSE = ("cx", "cy", "rx", "ry")
 _MASK = ("left", "top", "width", "height")
 _CUBOID = [axis + corner + face for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
-_ELLIPSE_CORNERS = 64
 _InputTypes = dict[tuple[str, str], str]
 """This maps a label and an attribute's name to the kind of input that CVAT shows for it."""
 
@@ -169,9 +168,7 @@ def _parse_geometry(shape: Element, size: Size | None, notes: list[str]) -> dict
             return {"polygons": [shapes.rotate_points(corners, (left + right) / 2, (top + bottom) / 2, turn)]}
         case "ellipse":
             x, y, radius_x, radius_y = _parse_numbers(shape, _ELLIPSE)
-            angles = np.linspace(0, 2 * math.pi, _ELLIPSE_CORNERS, endpoint=False)
-            offsets = [(radius_x * math.cos(angle), radius_y * math.sin(angle)) for angle in angles]
-            return {"polygons": [shapes.rotate_points(offsets, x, y, turn)]}
+            return {"polygons": [shapes.trace_ellipse(x, y, radius_x, radius_y, turn)]}
         case "polygon":
             return {"polygons": [_parse_points(shape)]}
         case "polyline":

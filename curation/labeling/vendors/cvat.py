@@ -16,6 +16,7 @@ from cvat_sdk.api_client import ApiClient, Configuration
 from cvat_sdk.api_client.exceptions import OpenApiException
 from cvat_sdk.api_client.model_utils import to_json
 
+from curation.formats.shapes import build_geometry, build_rotated_box
 from curation.labeling.schemas import Attribute, Schema
 from curation.labeling.vendors import shapes
 from curation.labeling.vendors.base import Connector, Credentials, RoundSpec, Task, TaskReport, TaskStatus
@@ -175,10 +176,10 @@ def _parse_geometries(shape: Json, task: Task) -> list[Json]:
     points = list(zip(flat[::2], flat[1::2], strict=True))
     if kind == "box":
         (left, top), (right, bottom) = points
-        return [shapes.build_rotated_box(points, shape.get("rotation", 0), ((left + right) / 2, (top + bottom) / 2))]
+        return [build_rotated_box(points, shape.get("rotation", 0), ((left + right) / 2, (top + bottom) / 2))]
     if kind == "keypoints":  # CVAT draws several points as one shape, but other vendors return each alone.
-        return [shapes.build_geometry(kind, [point]) for point in points]
-    return [shapes.build_geometry(kind, points)]
+        return [build_geometry(kind, [point]) for point in points]
+    return [build_geometry(kind, points)]
 
 
 class CvatConnector(Connector):

@@ -14,6 +14,7 @@ from PIL import Image
 from scaleapi import ScaleClient
 from scaleapi.tasks import TaskType
 
+from curation.formats.shapes import build_geometry
 from curation.labeling.schemas import Attribute, Schema
 from curation.labeling.vendors import bitmaps, shapes
 from curation.labeling.vendors.base import Connector, Credentials, RoundSpec, Task, TaskReport, TaskStatus
@@ -266,7 +267,7 @@ def _parse_shape(raw: dict[str, Any]) -> Annotation:
         # A point has its coordinates on the annotation itself.
         vertices = raw.get("vertices", [raw] if kind == "keypoints" else [])
         points = [(vertex["x"], vertex["y"]) for vertex in vertices]
-    return shapes.build_geometry(kind, points) | {"label": raw["label"], "attributes": raw.get("attributes") or {}}
+    return build_geometry(kind, points) | {"label": raw["label"], "attributes": raw.get("attributes") or {}}
 
 
 CONNECTOR = ScaleConnector

@@ -20,6 +20,7 @@ from segments import SegmentsClient
 from segments.exceptions import SegmentsError
 from segments.typing import Label, Sample, TaskType
 
+from curation.formats.shapes import build_geometry
 from curation.labeling.schemas import SHAPE_TYPES, Attribute, Schema
 from curation.labeling.vendors import bitmaps, shapes
 from curation.labeling.vendors.base import Connector, RoundSpec, Task, TaskReport, TaskStatus
@@ -239,7 +240,7 @@ def _parse_annotations(schema: Schema, label: dict[str, Any], image: Image.Image
         if not 1 <= each["category_id"] <= len(schema.shape_labels):
             raise InvalidInput(f"The category {each['category_id']} is not in the schema.")
         if index_map is None:
-            geometry = shapes.build_geometry(_KINDS.get(each["type"], each["type"]), each["points"])
+            geometry = build_geometry(_KINDS.get(each["type"], each["type"]), each["points"])
         else:
             geometry = {"type": "mask", "mask": encode_mask(index_map == each["id"])}
         name = schema.shape_labels[each["category_id"] - 1]

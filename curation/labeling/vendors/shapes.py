@@ -1,8 +1,6 @@
 """Converts between SceneBox's annotations and the lists of points that vendors use."""
 
 import hashlib
-import math
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from curation.formats import shapes
@@ -10,8 +8,6 @@ from curation.labeling.vendors.base import Task
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
-
-Point = Sequence[float]
 
 
 def get_points(annotation: Annotation) -> shapes.Points:
@@ -27,31 +23,6 @@ def get_points(annotation: Annotation) -> shapes.Points:
         case "keypoints":
             return [point[:2] for point in annotation["keypoints"]]
     return []
-
-
-def build_geometry(kind: str, raw_points: Iterable[Point]) -> dict[str, Any]:
-    """Do the reverse of `get_points`. Rounding removes the noise that percentages and 32-bit numbers add."""
-    points = [[round(number, 4) for number in shapes.parse_numbers(list(point), "A point", 2)] for point in raw_points]
-    match kind:
-        case "box" if len(points) == 2:
-            return {"type": kind, "bbox": [round(number, 4) for number in shapes.bounding_box(points)]}
-        case "polygon":
-            return {"type": kind, "polygons": [points]}
-        case "polyline":
-            return {"type": kind, "points": points}
-        case "keypoints":
-            return {"type": kind, "keypoints": [[x, y, 2.0] for x, y in points]}
-    raise InvalidInput(f"A shape of type {str(kind)[:40]!r} with {len(points)} points was not asked for.")
-
-
-def build_rotated_box(corners: Sequence[Point], degrees: float, pivot: Point) -> dict[str, Any]:
-    """Rotate a box clockwise about the pivot. Its true corners are kept as a polygon, and its `bbox` encloses them."""
-    if not degrees % 360:
-        return build_geometry("box", corners)
-    (left, top), (right, bottom) = ((x - pivot[0], y - pivot[1]) for x, y in corners)
-    offsets = [(left, top), (right, top), (right, bottom), (left, bottom)]
-    outline = shapes.rotate_points(offsets, pivot[0], pivot[1], math.radians(degrees))
-    return {"type": "box", "bbox": shapes.bounding_box(outline), "polygons": [outline]}
 
 
 def build_classifications(labels: Any) -> list[Annotation]:
