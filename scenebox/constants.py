@@ -24,7 +24,22 @@ MAX_REQUEST_BYTES = 64 * 2**20
 MAX_UPLOAD_BYTES = 2 * 2**30
 
 COMPRESSIONS = ("auto", "none", "gzip")
-IMPORT_FORMATS = ("auto", "coco", "voc", "yolo", "cvat", "csv", "jsonl", "parquet")
+IMPORT_FORMATS = (
+    "auto",
+    "coco",
+    "voc",
+    "yolo",
+    "cvat",
+    "csv",
+    "jsonl",
+    "parquet",
+    "labelme",
+    "createml",
+    "label_studio",
+    "mot",
+    "class_list",
+    "masks",
+)
 EXPORT_FORMATS = ("coco", "voc", "yolo", "yolo-boxes", "yolo-polygons", "csv", "jsonl", "parquet")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 COLUMN_TYPES = ("text", "int", "number", "bool", "date")
@@ -46,6 +61,28 @@ COMPANION_SUFFIXES = (
     ".parquet",
 )
 """A file with one of these suffixes may hold labels or metadata."""
+MASK_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff")
+"""Only these formats keep each pixel's value, as a mask needs."""
+LABEL_MAP_PATTERNS = (
+    "labelmap.txt",
+    "label_map.txt",
+    "label_colors.txt",
+    "class_dict.csv",
+    "_classes.csv",
+    "labelmap.json",
+    "label_map.json",
+    "id2label.json",
+    "classes.json",
+    "imagenet_class_index.json",
+    "loc_synset_mapping.txt",
+    "synset_words.txt",
+    "synsets.txt",
+    "class_names.txt",
+    "classes.txt",
+    "labels.txt",
+    "*.names",
+)
+"""Files with these names, in any case, name masks' values and numbered classes. In one folder, the first counts."""
 
 CALL_HEADER = "SceneBox-Call"
 """Requests that send the same value in this header form one change in the history."""

@@ -1,7 +1,7 @@
 """Cuts long streams into batches, so that memory does not grow with their length."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -12,6 +12,22 @@ def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Yield lists of `size` items. The last may be shorter."""
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
+        yield batch
+
+
+def in_weighed_batches(
+    items: Iterable[Item], size: int, weigh: Callable[[Item], int], target_weight: int
+) -> Iterator[list[Item]]:
+    """Yield lists of `size` items, which end sooner if they reach `target_weight`."""
+    batch: list[Item] = []
+    weight = 0
+    for item in items:
+        batch.append(item)
+        weight += weigh(item)
+        if len(batch) == size or weight >= target_weight:
+            yield batch
+            batch, weight = [], 0
+    if batch:
         yield batch
 
 

@@ -17,6 +17,8 @@ from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
 
 ASSETS_PER_WRITE = 500
+BOXES_PER_WRITE = 10_000
+_RUNS_PER_BOX = 50
 MAX_NOTES_PER_FILE = 1_000
 
 
@@ -26,6 +28,10 @@ class AssetRecords:
 
     asset: Candidate
     records: list[Record]
+
+    def weigh(self) -> int:
+        """Return about how many boxes would take as much memory as the annotations will."""
+        return sum(record.weight for record in self.records)
 
     def build_change(self, parsed: ParsedFile, label_source: str | None, notes: list[str]) -> AssetChange:
         """Return the change that the records ask for. Without a label source, it holds no labels.
@@ -105,6 +111,14 @@ def group_by_asset(parsed: ParsedFile, matches: Sequence[Match], notes: list[str
             notes.append(f"{record}: {match.reason}")
             unmatched += 1
     return list(groups.values()), unmatched
+
+
+def weigh_change(change: AssetChange) -> int:
+    """Return about how many boxes would take as much memory as the change's annotations."""
+    annotations = [annotation for group in change.labels.values() for annotation in group]
+    return (
+        len(annotations) + sum(len(each["mask"]["counts"]) for each in annotations if "mask" in each) // _RUNS_PER_BOX
+    )
 
 
 def write_valid_changes(

@@ -1,7 +1,7 @@
 """Resolves the ids in COCO result files, which mean something only beside the file that the model was run on."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from curation.accounts.models import Project
 from curation.assets.models import Ledger
@@ -23,17 +23,31 @@ class IdMap(NamedTuple):
     """This maps each image id to an asset's URI."""
     categories: dict[str, str]
     """This maps each category id to a label."""
+    details: dict[str, dict[str, Any]]
+    """This has the categories' other keys by label."""
 
 
 def build_id_map(parsed: ParsedFile, matches: Sequence[Match]) -> IdMap:
     uris = {id_: match.uri for id_, match in zip(parsed.coco_ids, matches, strict=True) if isinstance(match, Candidate)}
-    return IdMap(storable_value(uris, []), storable_value(parsed.coco_categories, []))
+    return IdMap(storable_value(uris, []), storable_value(parsed.coco_categories, []), parsed.coco_details)
 
 
 def save_id_map(project: Project, file: str, id_map: IdMap) -> None:
     """Keep a COCO file's ids for result files that come later."""
     if id_map.images:
         project.coco_ids.update_or_create(file=storable_text(file)[-500:], defaults=id_map._asdict())
+
+
+def get_category_details(project: Project) -> dict[str, dict[str, Any]]:
+    """Return what imported COCO files say of each class besides its id and name, such as its `skeleton`.
+
+    Where files differ on a key, the one that was first imported last counts.
+    """
+    merged: dict[str, dict[str, Any]] = {}
+    for details in project.coco_ids.order_by("pk").values_list("details", flat=True):
+        for label, values in details.items():
+            merged.setdefault(label, {}).update(values)
+    return merged
 
 
 def parse_results(
@@ -54,8 +68,10 @@ def parse_results(
     images, categories = (
         _choose_id_map(file, ids, {str(index): id_map for index, id_map in enumerate(uploaded_maps)})
         or _build_export_id_map(project, ids)
-        or _choose_id_map(file, ids, {row.file: IdMap(row.images, row.categories) for row in project.coco_ids.all()})
-        or IdMap({}, {})
+        or _choose_id_map(
+            file, ids, {row.file: IdMap(row.images, row.categories, {}) for row in project.coco_ids.all()}
+        )
+        or IdMap({}, {}, {})
     )
     if not images and not all(map(coco.get_image_name, results.values())):
         notes.append("No COCO file of this project has its image ids, so they are taken as file names.")
@@ -64,10 +80,11 @@ def parse_results(
             coco.get_image_name(packed) or images.get(id_) or (id_.zfill(12) if id_.isdigit() else id_),
             coco.make_annotation_loader(packed, class_names or categories),
             location=f"Image {id_[:40]}",
+            weight=coco.estimate_weight(packed),
         )
         for id_, packed in results.items()
     ]
-    return ParsedFile("coco_results", records, coco_ids=images)
+    return ParsedFile("coco_results", records, coco_ids=images, holds_predictions=True)
 
 
 def _build_export_id_map(project: Project, ids: list[str]) -> IdMap | None:
@@ -78,7 +95,7 @@ def _build_export_id_map(project: Project, ids: list[str]) -> IdMap | None:
         return None
     classes = Ledger.objects.get(project=project).classes
     images = {id_: assets[asset_id].uri for id_, asset_id in asset_ids.items() if asset_id in assets}
-    return IdMap(images, {str(index): label for index, label in enumerate(classes, 1)})
+    return IdMap(images, {str(index): label for index, label in enumerate(classes, 1)}, {})
 
 
 def _choose_id_map(file: str, ids: list[str], maps: Mapping[str, IdMap]) -> IdMap | None:

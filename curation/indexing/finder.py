@@ -126,7 +126,7 @@ class AssetFinder:
         """Reject a frame whose folder is named for another video, since every video has a `frame_000000`."""
         if isinstance(match, NoMatch) or match.uri.startswith(self._file.rpartition("/")[0] + "/"):
             return match
-        folder = match.path.rpartition("/")[0]
+        folder = match.path.rpartition("/")[0].removesuffix("img1")  # MOT keeps every sequence's frames in img1.
         if not get_distinctive_words([folder]) or matching.split_ignoring_suffix(video)[-1] in folder.lower():
             return match
         return NoMatch(f"{match.path} seems to be of another video than {video[:200]}.")
@@ -177,13 +177,13 @@ def _reject_bare_name(name: str, match: Match) -> Match:
 
 
 def get_priority_penalty(project: Project, file: str, folder: str) -> int:
-    """Return 0 to 3, which orders files of one format: the lowest is read first, and its labels win.
+    """Return 0 to 5, which orders files of one format: the lowest is read first, and its labels win.
 
-    COCO's `instances` files come before its others. Within each group, a file for a split that has no folder under
+    COCO's `instances` files come before its others, and panoptic ones last. Within each group, a file for a split that has no folder under
     `folder` comes last.
     """
     name = file.rpartition("/")[2].lower()
-    penalty = 0 if "instances" in name else 2
+    penalty = 0 if "instances" in name else 4 if "panoptic" in name else 2
     if name.endswith(".json") and (split := split_from_file(name)):
         low, high = get_uri_range(folder)
         assets = project.assets.filter(uri__gte=low, uri__lt=high).annotate(rest=Substr("uri", len(folder) + 1))

@@ -16,9 +16,12 @@ _LABEL_WORD = re.compile(
     r"|yolo|voc|b?boxes|gt|meta(?:data)?"
 )
 _TABLE_WORD = re.compile(
-    r"(?:table|csv|split|list|manifest|result|prediction|export|imageset|run|doc)s?|eval|info|coco|cvat"
+    r"(?:table|csv|split|list|manifest|result|prediction|export|imageset|run|doc)s?|eval|info|coco|cvat|det"
 )
-_MEDIA_WORD = re.compile(r"(?:image|img|jpegimage|jpe?g|png|photo|frame|video|point)s?|media|data|rgb|velodyne|lidar")
+_MEDIA_WORD = re.compile(
+    r"(?:image|img|jpegimage|jpe?g|png|photo|frame|video|point)s?|media|data|rgb|velodyne|lidar"
+    r"|leftimg8bit|trainvaltest"
+)
 
 
 def get_folder(file: str) -> str:

@@ -14,7 +14,7 @@ from curation.assets.filenames import name_key
 from curation.assets.label_sources import claim_label_source, get_prediction_sources
 from curation.assets.models import Labels
 from curation.assets.store import expire_temporary_files
-from curation.core.batching import in_batches
+from curation.core.batching import in_batches, in_weighed_batches
 from curation.formats.annotations import clean_name
 from curation.formats.readers import coco, registry, yolo
 from curation.formats.readers.base import InputFile, ParsedFile, ReadOptions
@@ -22,11 +22,13 @@ from curation.formats.readers.table_files import read_metadata_file
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
     ASSETS_PER_WRITE,
+    BOXES_PER_WRITE,
     AssetRecords,
     find_column_renames,
     group_by_asset,
     limit_notes,
     rename_columns,
+    weigh_change,
     write_valid_changes,
 )
 from curation.indexing.coco_results import IdMap, build_id_map, parse_results, save_id_map
@@ -55,6 +57,8 @@ _ACCEPTED_FORMATS = {
 }
 """This maps each format that a user can ask for to the formats of the parsed files that belong to it."""
 _ACCEPTED_SUFFIXES = {"coco": (".json",), "voc": (".xml", ".txt"), "yolo": (".txt",), "cvat": (".xml",)}
+_NAMED_AS_READ = ("yolo", "coco_results", "masks", "mot", "class_list")
+"""The readers of these formats are given the user's names for numbered classes."""
 
 
 @job_step("import_metadata")
@@ -66,7 +70,10 @@ def import_metadata(lease: Lease) -> None:
         key, encoding = lease.params["key"], lease.params.get("encoding")
         try:
             data = upload.read(upload.name)
-            parsed = read_metadata_file(upload.shorten(upload.name), data, key, encoding, finder.count_found, notes)
+            if name.lower().endswith(".json") and coco.may_be_coco(data, min_keys=4):
+                parsed = coco.read_fields(InputFile(upload.shorten(upload.name), data, notes))
+            else:
+                parsed = read_metadata_file(upload.shorten(upload.name), data, key, encoding, finder.count_found, notes)
         except InvalidInput as error:
             raise InvalidInput(f"{name}: {error}") from None
     del data
@@ -83,7 +90,9 @@ def import_metadata(lease: Lease) -> None:
 
 @job_step("import_annotations")
 def import_annotations(lease: Lease) -> None:
-    with open_upload(lease.project, lease.params["upload"], unpack=True) as upload:
+    with open_upload(
+        lease.project, lease.params["upload"], unpack=True, only_masks=lease.params["format"] == "masks"
+    ) as upload:
         reader = _AnnotationReader(lease, upload)
         # The number of files is a fair guess at the number of assets, unless there is only one.
         total = len(upload.paths) if len(upload.paths) > 1 else 0
@@ -125,7 +134,7 @@ def _write_changes(lease: Lease, changes: Iterable[AssetChange], total: int, cla
     preview: list[dict[str, Any]] = []
     refused: dict[str, str] = {}
     lease.progress(total=total - lease.job.total, done=-lease.job.done)
-    for batch in in_batches(changes, ASSETS_PER_WRITE):
+    for batch in in_weighed_batches(changes, ASSETS_PER_WRITE, weigh_change, BOXES_PER_WRITE):
         if kind and not is_dry_run:
             claim_label_source(lease.project, label_source, kind)
         if classes and not is_dry_run and label_source not in get_prediction_sources(lease.project):
@@ -150,6 +159,14 @@ def _write_changes(lease: Lease, changes: Iterable[AssetChange], total: int, cla
     lease.conclude(
         **counts, unchanged=max(0, len(touched) - counts["updated"]), fields=list(fields)[:1_000], preview=preview
     )
+
+
+def _find_own_fields(parsed: ParsedFile) -> list[str]:
+    """Return the fields that a file of labels gives beside them, except those that COCO's exporters add by habit."""
+    if parsed.format not in ("coco", "labelme", "createml", "label_studio"):
+        return []
+    names = {name[:80] for record in parsed.records for name in record.metadata()}
+    return sorted(names.difference(coco.USUAL_IMAGE_FIELDS))
 
 
 def _build_preview_entry(change: AssetChange) -> dict[str, Any]:
@@ -234,7 +251,12 @@ class _AnnotationReader:
     def _open(self, path: str, notes: list[str]) -> InputFile:
         short_path, options = self._upload.shorten(path), self._surroundings.options
         return InputFile(
-            short_path, self._upload.read(path), notes, options, Neighbours(self._surroundings, short_path)
+            short_path,
+            self._upload.read(path),
+            notes,
+            options,
+            Neighbours(self._surroundings, short_path),
+            class_names=self._class_names,
         )
 
     def _read_configs(self) -> Iterator[ConfigFile]:
@@ -337,16 +359,15 @@ class _AnnotationReader:
         """Yield a change for each of the file's assets that no earlier file of the upload has labelled."""
         groups, unmatched = group_by_asset(parsed, matches, notes)
         self.unmatched += unmatched
+        class_names = {} if parsed.format in _NAMED_AS_READ else self._class_names
+        if fields := _find_own_fields(parsed):
+            notes.append(f"Only its labels are imported, and not these fields: {name_some(fields)}.")
         if parsed.format != "splits":
             self.formats.add(parsed.format)
             self.has_found_assets |= any(match is not NO_ASSET for match in matches)
         if groups:
             known = set(self.classes)
-            names = (
-                parsed.classes
-                if parsed.format == "yolo"
-                else [self._class_names.get(name, name) for name in parsed.classes]
-            )
+            names = [class_names.get(name, name) for name in parsed.classes]
             self.classes += [clean_name(label, "label") for label in names if label not in known]
         if parsed.format == "coco_results" and (kept := self._count_kept_labels(parsed, groups)):
             notes.append(f"{kept:,} images that it does not name keep their earlier {self._label_source} annotations.")
@@ -360,12 +381,8 @@ class _AnnotationReader:
             else:
                 change = group.build_change(parsed, self._label_source, notes)
                 change.metadata = {}
-                if self._class_names and parsed.format not in (
-                    "yolo",
-                    "coco_results",
-                ):  # Those are named as they are read.
-                    for annotation in change.labels.get(self._label_source, []):
-                        annotation["label"] = self._class_names.get(annotation["label"], annotation["label"])
+                for annotation in change.labels.get(self._label_source, []) if class_names else ():
+                    annotation["label"] = class_names.get(annotation["label"], annotation["label"])
                 if change.labels:
                     self._owner_by_asset[group.asset.id] = path
                     yield change

@@ -18,7 +18,7 @@ from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.assets.label_sources import get_prediction_sources
 from curation.assets.models import Asset
-from curation.core.batching import in_batches
+from curation.core.batching import in_batches, in_weighed_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
 from curation.formats.readers import coco, registry, yolo
@@ -27,6 +27,7 @@ from curation.formats.readers.label_signs import describe_unread_labels
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
     ASSETS_PER_WRITE,
+    BOXES_PER_WRITE,
     AssetRecords,
     find_column_renames,
     group_by_asset,
@@ -243,7 +244,7 @@ def _apply_file(
     renames = find_column_renames(run.project, parsed)
     if any(group.records[0].labels for group in groups) and label_source not in get_prediction_sources(run.project):
         extend_classes(run.project, (clean_name(label, "label") for label in parsed.classes))
-    for batch in in_batches(groups, ASSETS_PER_WRITE):
+    for batch in in_weighed_batches(groups, ASSETS_PER_WRITE, AssetRecords.weigh, BOXES_PER_WRITE):
         better_owners = _find_better_owners(run, file, batch)
         lost_to.update(_describe_owner(run, owner) for owner in better_owners.values())
         name_takers = run.fetch_name_takers([group.asset.id for group in batch]) if is_unchanged else set()
@@ -279,7 +280,7 @@ def _apply_file(
 def _choose_label_source(run: IndexRun, file: AuxiliaryFile, parsed: ParsedFile) -> str:
     """Return the label source for the file's labels. Predictions get one named like their file, never ground truth."""
     *_, folder, name = file.uri.split("/")
-    holds_predictions = parsed.format == AuxiliaryFile.RESULTS or (parsed.is_all_scored and _RESULTS_NAME.search(name))
+    holds_predictions = parsed.holds_predictions or (parsed.is_all_scored and _RESULTS_NAME.search(name))
     if not holds_predictions:
         return parsed.label_sources[0] if len(parsed.label_sources) == 1 else GROUND_TRUTH
     stem = name.rpartition(".")[0]

@@ -25,10 +25,12 @@ from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.yolo_configs import ConfigFinder
 from curation.jobs.lease import Lease, job_step
 from scenebox import jsontext
-from scenebox.constants import GROUND_TRUTH
+from scenebox.constants import GROUND_TRUTH, MASK_SUFFIXES
 from scenebox.errors import InvalidInput
 
 _FILES_PER_CHUNK = 500
+_MASKED_ASSETS_PER_CHUNK = 50
+"""A chunk holds all its annotations at once, and those of one mask can take a megabyte."""
 
 
 @job_step("plan_pairing")
@@ -62,7 +64,9 @@ def pair_with_assets(lease: Lease) -> None:
 def plan_paired_reads(lease: Lease) -> None:
     """Spawn chunks by ranges of asset ids, so that one chunk sees all the files that compete for an asset."""
     paired = IndexRun(lease).get_auxiliary_files().exclude(asset_id=None)
-    lease.spawn(read_paired_files, list(_split_into_ranges(paired, "asset_id")))
+    has_masks = paired.filter(uri__iregex="(" + "|".join(map(re.escape, MASK_SUFFIXES)) + ")$").exists()
+    size = _MASKED_ASSETS_PER_CHUNK if has_masks else _FILES_PER_CHUNK
+    lease.spawn(read_paired_files, list(_split_into_ranges(paired, "asset_id", size)))
 
 
 @job_step("read_sidecars")
@@ -84,6 +88,7 @@ def read_paired_files(lease: Lease) -> None:
     contents = run.read_small_files(stale)
     changes: dict[int, AssetChange] = {}
     notes_by_file: dict[int, list[str]] = {file.pk: [] for file in stale}
+    spare_sources: dict[int, str] = {}
     class_lists: dict[tuple[str, ...], None] = {}
     for file in stale:
         lease.check()
@@ -100,11 +105,12 @@ def read_paired_files(lease: Lease) -> None:
                 change.metadata_is_old = change.labels_are_old = True
                 notes.append(NAME_TAKEN_NOTE)
             file.rank = parsed.rank if GROUND_TRUTH in change.labels else None
+            spare_sources[file.pk] = parsed.spare_label_source
             class_lists[tuple(parsed.classes)] = None
         file.neighbours = neighbours.to_json()
     with_labels = [file for file in stale if file.rank and file.pk in changes]
     for file in sorted(with_labels, key=lambda file: (file.rank, file.uri)):
-        _claim_labels(run, file, changes[file.pk], owners, notes_by_file[file.pk])
+        _claim_labels(run, file, changes[file.pk], owners, spare_sources[file.pk], notes_by_file[file.pk])
     if labels := [label for class_list in class_lists for label in class_list]:
         extend_classes(run.project, labels)
 
@@ -134,10 +140,12 @@ def _is_class_list(uri: str) -> bool:
     return uri.lower().endswith(".txt") and may_be_config(uri)
 
 
-def _split_into_ranges(files: QuerySet[AuxiliaryFile], column: str) -> Iterator[list[object]]:
+def _split_into_ranges(
+    files: QuerySet[AuxiliaryFile], column: str, size: int = _FILES_PER_CHUNK
+) -> Iterator[list[object]]:
     """Yield the first and last value of the column for each chunk."""
     values = files.order_by(column).values_list(column, flat=True).distinct()
-    return ([batch[0], batch[-1]] for batch in in_batches(values.iterator(10_000), _FILES_PER_CHUNK))
+    return ([batch[0], batch[-1]] for batch in in_batches(values.iterator(10_000), size))
 
 
 def _find_config(file: AuxiliaryFile, asset: Candidate, configs: ConfigFinder) -> YoloConfig | None:
@@ -203,15 +211,24 @@ def _parse_file(
 
 
 def _claim_labels(
-    run: IndexRun, file: AuxiliaryFile, change: AssetChange, owners: dict[int, LabelOwner], notes: list[str]
+    run: IndexRun,
+    file: AuxiliaryFile,
+    change: AssetChange,
+    owners: dict[int, LabelOwner],
+    spare_source: str,
+    notes: list[str],
 ) -> None:
-    """Make the file the owner of its asset's labels or, if a better file owns them, drop the labels from its change."""
+    """Make the file the owner of its asset's labels or, if a better file is, move or drop those of its change."""
     claim = LabelOwner(file.rank or 0, file.uri, file.pk)
     owner = owners.get(file.asset_id or 0)
     if owner and owner.file_id != file.pk and owner < claim:
-        change.labels = {}
+        labels, change.labels = change.labels[GROUND_TRUTH], {}
         winner = run.get_key(owner.uri) if owner.rank < SINGLE_ASSET_RANK else f"a .{owner.suffix} file"
-        notes[:] = [f"The image is labelled by {winner} too, which is used."]
+        if spare_source:
+            change.labels[spare_source] = [annotation | {"source": spare_source} for annotation in labels]
+            notes.append(f"The image is labelled by {winner} too, so this goes to the label source {spare_source!r}.")
+        else:
+            notes[:] = [f"The image is labelled by {winner} too, which is used."]
     else:
         owners[file.asset_id or 0] = claim
 

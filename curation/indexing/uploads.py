@@ -4,17 +4,17 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
 from curation.assets.store import open_store, store_temporary_file
-from curation.formats.readers.registry import get_size_limit, get_suffixes
+from curation.formats.readers.registry import get_size_limit, get_suffixes, is_claimed_media
 from curation.formats.values import storable_text
 from curation.storage.base import check_size_limit, is_hidden
-from scenebox.constants import MAX_UPLOAD_BYTES
+from scenebox.constants import MASK_SUFFIXES, MAX_UPLOAD_BYTES
 from scenebox.errors import InvalidInput, NotFound
 
 MAX_UNPACKED_BYTES = 8 * 2**30
@@ -44,8 +44,8 @@ class Upload:
     `paths` are those on the user's machine, because they tell which files lie beside which.
     """
 
-    def __init__(self, name: str, file: IO[bytes], unpack: bool) -> None:
-        self._file = file
+    def __init__(self, name: str, file: IO[bytes], unpack: bool, only_masks: bool = False) -> None:
+        self._file, self._only_masks = file, only_masks
         self._archive: zipfile.ZipFile | None = None
         self.name = name
         self._members: dict[str, zipfile.ZipInfo] = {}
@@ -72,14 +72,24 @@ class Upload:
         except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError) as error:
             raise InvalidInput(f"It cannot be unpacked: {error}") from None
 
+    def _select_masks(self, names: Iterable[str]) -> set[str]:
+        """Return the pictures that lie where masks do, though their images need not be there.
+
+        If there are none and the user has asked for masks, all pictures count.
+        """
+        pictures = {name for name in names if name.lower().endswith(MASK_SUFFIXES)}
+        masks = {name for name in pictures if is_claimed_media(self.shorten(f"{self.name}/{name}"), lambda _: True)}
+        return pictures if self._only_masks and not masks else masks
+
     def _open_archive(self) -> None:
         try:
             self._archive = zipfile.ZipFile(self._file)
         except (zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError) as error:
             raise InvalidInput(f"The archive cannot be read: {error}") from None
-        for member in self._archive.infolist():
-            name = storable_text(member.filename).replace("\\", "/")
-            if name.lower().endswith(get_suffixes()) and not any(map(is_hidden, name.split("/"))):
+        members = {storable_text(member.filename).replace("\\", "/"): member for member in self._archive.infolist()}
+        masks = self._select_masks(members)
+        for name, member in members.items():
+            if (name.lower().endswith(get_suffixes()) or name in masks) and not any(map(is_hidden, name.split("/"))):
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                     raise InvalidInput("The archive must be compressed with Deflate, as most programs do it.")
                 self._members[f"{self.name}/{name}"] = member
@@ -89,8 +99,8 @@ class Upload:
 
 
 @contextmanager
-def open_upload(project: Project, upload_id: str, unpack: bool) -> Iterator[Upload]:
+def open_upload(project: Project, upload_id: str, unpack: bool, only_masks: bool = False) -> Iterator[Upload]:
     """Open a stored upload. With `unpack`, a ZIP archive counts as the folder that it holds."""
     upload = find_upload(project, upload_id)
     with open_store().fetch(upload.key)[0] as file:
-        yield Upload(upload.name, file, unpack)
+        yield Upload(upload.name, file, unpack, only_masks)

@@ -1,7 +1,10 @@
 """The client's calls that bring data in: indexing, schedules, imports of local files, and records."""
 
 import codecs
+import fnmatch
+import functools
 import os
+import re
 import tempfile
 import warnings
 import zipfile
@@ -11,12 +14,20 @@ from pathlib import Path
 from typing import IO, Any, Literal, Unpack
 from urllib.parse import quote
 
+from scenebox import mask_paths
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
 from scenebox.clients.read_options import ReadOptions, build_read_options
 from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
-from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_UPLOAD_BYTES
+from scenebox.constants import (
+    COMPANION_SUFFIXES,
+    GROUND_TRUTH,
+    LABEL_MAP_PATTERNS,
+    MASK_SUFFIXES,
+    MAX_RECORDS_PER_REQUEST,
+    MAX_UPLOAD_BYTES,
+)
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError, SceneBoxWarning
 
 Kind = Literal["labels", "predictions"]
@@ -165,14 +176,15 @@ class IndexingCalls:
             encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
             **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
+        upload, format = _upload_labels(self._transport, path, format.lower())
         request = {
             "kind": kind,
             "classes": None if classes is None else _number_classes(classes),
-            "format": format.lower(),
+            "format": format,
             "label_source": label_source,
             "dry_run": dry_run,
             **build_read_options(encoding, options),
-            "upload": _upload_labels(self._transport, path),
+            "upload": upload,
         }
         report = run_job_for_report(self._transport, "import-annotations/", request)
         if label_source == GROUND_TRUTH and kind is None and not dry_run:
@@ -340,26 +352,45 @@ def _upload_file(transport: Transport, path: str | os.PathLike[str]) -> str:
         return _upload(transport, str(file), content)
 
 
-def _upload_labels(transport: Transport, path: str | os.PathLike[str]) -> str:
-    """Upload a label file, or a folder's label files as one archive, and return the upload's id.
+def _upload_labels(transport: Transport, path: str | os.PathLike[str], format: str) -> tuple[str, str]:
+    """Upload a label file, or a folder's label files as one archive. Return the upload's id, and the format to ask for.
 
-    YOLO's text files go together with the nearest files that may name their classes.
+    Text files and masks go together with the nearest files that may name their classes.
     """
     local_path = _resolve_local_path(path)
     if local_path.is_dir():
-        root, files = local_path, list(_find_label_files(local_path))
-    elif local_path.suffix.lower() == ".txt":
+        root, files = local_path, list(_find_files(local_path, COMPANION_SUFFIXES))
+        pictures = list(_find_files(root, MASK_SUFFIXES)) if format in ("auto", "coco", "masks") else []
+        exists = functools.cache(os.path.exists)
+        masks = [file for file in pictures if mask_paths.is_mask(file.as_posix(), exists)]
+        has_only_pictures = all(_has_name(file, LABEL_MAP_PATTERNS) for file in files) and "mask" in root.name.lower()
+        if pictures and not masks and (format == "masks" or (format == "auto" and has_only_pictures)):
+            masks, format = pictures, "masks"
+        files += masks
+    elif local_path.suffix.lower() in (".txt", *MASK_SUFFIXES):
         root, files = local_path.parent, [local_path]
+        format = "masks" if format == "auto" and local_path.suffix.lower() != ".txt" else format
+    elif mask_paths.is_panoptic(f"{local_path.stem}/") and local_path.with_suffix("").is_dir():
+        root, files = local_path.parent, [local_path, *_find_files(local_path.with_suffix(""), MASK_SUFFIXES)]
     else:
-        return _upload_file(transport, local_path)
+        return _upload_file(transport, local_path), format
     if not files:
-        raise InvalidInput(f"{path} has no files that could hold annotations: {', '.join(COMPANION_SUFFIXES)}.")
-    if any(file.suffix.lower() == ".txt" for file in files):
-        root, class_lists = _find_class_lists(root)
-        files = list(dict.fromkeys(files + class_lists))
+        raise InvalidInput(
+            f"{path} has no files that could hold annotations: {', '.join(COMPANION_SUFFIXES)}. "
+            'If its pictures are masks, give format="masks".'
+        )
+    # The folder around MOT's `gt` or `det` names the sequence.
+    roots, class_lists = [root.parent if root.name in ("gt", "det") else root], []
+    suffixes = {file.suffix.lower() for file in files}
+    for patterns, needed_by in ((_CLASS_LIST_PATTERNS, {".txt"}), (LABEL_MAP_PATTERNS, {".txt", *MASK_SUFFIXES})):
+        if suffixes & needed_by:
+            folder, found = _find_class_lists(root, patterns)
+            roots.append(folder)
+            class_lists += found
+    root = min(roots, key=lambda folder: len(folder.parts))
     with tempfile.TemporaryFile() as content:
-        _write_archive(content, root, files)
-        return _upload(transport, f"{root}.zip", content)
+        _write_archive(content, root, list(dict.fromkeys(files + class_lists)))
+        return _upload(transport, f"{root}.zip", content), format
 
 
 def _upload(transport: Transport, name: str, content: IO[bytes]) -> str:
@@ -382,22 +413,24 @@ def _resolve_local_path(path: str | os.PathLike[str]) -> Path:
     raise NotFound(f"There is no {path} on this machine. Files on the server or in a bucket are found by index().")
 
 
-def _find_label_files(root: Path) -> Iterator[Path]:
-    """Yield the files under a folder that may hold labels, leaving out hidden files and folders."""
+def _find_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """Yield the files under a folder that have one of the suffixes, leaving out hidden files and folders."""
     for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         for name in names:
             path = Path(folder, name)
-            if name.lower().endswith(COMPANION_SUFFIXES) and not name.startswith(".") and path.is_file():
+            if name.lower().endswith(suffixes) and not name.startswith(".") and path.is_file():
                 yield path
 
 
-def _find_class_lists(start: Path) -> tuple[Path, list[Path]]:
+def _has_name(file: Path, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatchcase(file.name.lower(), pattern) for pattern in patterns)
+
+
+def _find_class_lists(start: Path, patterns: Sequence[str]) -> tuple[Path, list[Path]]:
     """Return the nearest folder at or above `start` that has class lists, and those lists. The default is `start`."""
     for folder in [start, *start.parents[:_MAX_PARENT_FOLDERS_SEARCHED]]:
-        class_lists = [
-            file for pattern in _CLASS_LIST_PATTERNS for file in folder.glob(pattern) if _is_class_list(file)
-        ]
+        class_lists = [file for file in sorted(folder.glob("*")) if _has_name(file, patterns) and _is_class_list(file)]
         if class_lists:
             return folder, class_lists
     return start, []
@@ -409,9 +442,9 @@ def _is_class_list(file: Path) -> bool:
         return False
     if file.stat().st_size > _MAX_CLASS_LIST_BYTES:
         return False
-    if file.suffix not in (".yaml", ".yml"):
-        return True
     text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if file.suffix.lower() not in (".yaml", ".yml"):
+        return not re.search(rb"(?i)\.(?:jpe?g|png)\b", text)  # One that names images would be imported as labels.
     return text.startswith(b"names:") or b"\nnames:" in text
 
 

@@ -43,6 +43,8 @@ class Record:
     """This tells where the record is in its file, as in "Row 7"."""
     is_optional: bool = False
     """If this is true, it is no problem that no asset has this name."""
+    weight: int = 0
+    """Its annotations take about as much memory as this many boxes, which limits how many are written at once."""
 
     def __str__(self) -> str:
         return f"{self.location} ({self.name[:200]})" if self.location else self.name[:200]
@@ -61,6 +63,12 @@ class ParsedFile:
     coco_ids: dict[str, str] = field(default_factory=dict)
     """This maps image ids to names, because result files name images only by id."""
     coco_categories: dict[str, str] = field(default_factory=dict)
+    coco_details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """This has each category's other keys, such as `skeleton`, by its name."""
+    holds_predictions: bool = False
+    """This is true if the format itself says that a model wrote the file."""
+    spare_label_source: str = ""
+    """If a better file labels the asset, a single-asset file's labels go to this label source instead."""
     is_all_scored: bool = False
     """This is true if every annotation has a score, as a model's predictions do."""
     label_sources: list[str] = field(default_factory=list)
@@ -115,6 +123,8 @@ class InputFile:
     """This is true if an asset is named like the file."""
     yolo_config: Any = None
     """For a paired text file, this is the `YoloConfig` that applies, if any."""
+    class_names: dict[str, str] | None = None
+    """For an upload, these are the user's names for numbered classes."""
     count_matches: Callable[[Sequence[str]], int] = len
     """This returns how many of the given names are those of assets."""
 

@@ -1,38 +1,53 @@
-"""Reads COCO's instance and keypoint files, and its result files."""
+"""Reads COCO's files of instances, keypoints, captions and panoptic segments, and its result files.
+
+An annotation is kept as marshalled bytes until it is needed, since Python objects would take five times the memory.
+"""
 
 import json
 import marshal
+import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from curation.formats.annotations import clean_annotation, clean_name, normalize_label
-from curation.formats.readers.base import AnnotationLoader, InputFile, ParsedFile, Reader, Record, Size, parse_size
+from curation.formats.index_maps import cut_into_masks, decode_index_map
+from curation.formats.readers.base import (
+    AnnotationLoader,
+    InputFile,
+    ParsedFile,
+    Reader,
+    Record,
+    Size,
+    convert_parse_errors,
+    parse_size,
+)
 from curation.formats.readers.splits import split_from_file
 from curation.formats.text import decode_json_text, parse_json
-from scenebox.errors import InvalidInput
+from curation.formats.values import storable_value
+from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
 
 _SHAPE_KEYS = ("bbox", "segmentation", "keypoints")
 _NON_ATTRIBUTE_KEYS = (*_SHAPE_KEYS, "image_id", "file_name", "score")
 _NUMERIC_ATTRIBUTES = ("coco_id", "category_id", "iscrowd", "area")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?")
-
-
-class _PackedRecord(NamedTuple):
-    """Holds an annotation as marshalled bytes, since Python objects would take five times the memory."""
-
-    image_id: str
-    packed: bytes
+_FILE_KEYS = ("images", "annotations", "categories", "licenses", "info", "type")
+_IMAGE_KEYS = ("id", "file_name", "width", "height", "split", "labelled")
+USUAL_IMAGE_FIELDS = ("license", "coco_url", "flickr_url", "date_captured")
+_BYTES_PER_BOX = 128
+_BOXES_PER_SEGMENT = 10
 
 
 def may_be_coco(data: bytes, min_keys: int = 3) -> bool:
     """Guess from its keys whether a file is COCO, without parsing it, so that a damaged one is reported too."""
-    text = data.decode(json.detect_encoding(data), errors="replace").lower()
-    keys = ("images", "annotations", "categories", "image_id", "file_name")
-    is_list = text[:1_000].lstrip().startswith("[")
-    return not is_list and sum(re.search(rf'"{key}"\s*:', text) is not None for key in keys) >= min_keys
+    if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
+        data = data.decode(encoding, errors="replace").encode()
+    keys = (b"images", b"annotations", b"categories", b"image_id", b"file_name")
+    is_list = data[:1_000].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+    return not is_list and sum(re.search(rb'"(?i:%b)"\s*:' % key, data) is not None for key in keys) >= min_keys
 
 
 def may_be_results(data: bytes) -> bool:
@@ -42,42 +57,65 @@ def may_be_results(data: bytes) -> bool:
     return text.startswith("[") and '"image_id"' in text and '"category_id"' in text and has_shapes
 
 
-def read_coco(data: bytes, split: str | None, notes: list[str]) -> ParsedFile:
-    """Read a COCO file. `split` is used for the images that state none."""
-    document = parse_json(decode_json_text(data), _pack_annotation)
+def _read(file: InputFile) -> ParsedFile:
+    notes = file.notes
+    document = parse_json(decode_json_text(file.data), _pack_annotation)
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         raise InvalidInput('It looks like COCO, but has no list of "images".')
     records = document.get("annotations")
-    # A file such as that of COCO's test split only lists images, which are then unlabelled and not empty.
-    has_labels = bool(records or (isinstance(records, list) and document.get("categories")))
-    if has_labels and not isinstance(records, list):
+    if records and not isinstance(records, list):
         raise InvalidInput('"annotations" is not a list.')
-    if records and not any(isinstance(record, _PackedRecord) for record in records):
-        raise InvalidInput("It holds no boxes, polygons or masks. Captions and panoptic labels are not imported.")
-    categories = _read_categories(document.get("categories")) if has_labels or document.get("categories") else {}
+    file.note_dropped("keys", (key for key, value in document.items() if value and key not in _FILE_KEYS))
+    by_image, captions, panoptic = _group_by_image(records or [], notes)
+    if records and not (by_image or captions or panoptic):
+        raise InvalidInput("It holds no boxes, polygons, masks or captions.")
+    # A file such as that of COCO's test split only lists images, which are then unlabelled and not empty.
+    has_labels = bool(by_image or panoptic or (records == [] and document.get("categories")))
+    categories, details = {}, {}
+    if has_labels or document.get("categories"):
+        categories, details = _read_categories(document.get("categories"), notes)
     images = _read_images(document["images"], notes)
-    by_image = _group_by_image(records or [], notes)
     notes += [
-        f"{len(packed)} annotations are left out: no usable image has the id {id_}."
-        for id_, packed in by_image.items()
+        f"{len(lost)} annotations are left out: no usable image has the id {id_}."
+        for group in (by_image, captions, panoptic)
+        for id_, lost in group.items()
         if id_ not in images
     ]
+    split, licenses = split_from_file(file.path), _read_licenses(document.get("licenses"))
     asset_records = []
     for id_, image in images.items():
         record = Record(_get_file_name(image), size=parse_size(image.get("width"), image.get("height")))
         record.split = image["split"] if isinstance(image.get("split"), str) else split
+        record.metadata = partial(_get_fields, image, licenses, captions.get(id_))
         if has_labels and image.get("labelled") is not False:
-            record.labels = make_annotation_loader(by_image.get(id_, []), categories)
+            packed, maps = by_image.get(id_, []), panoptic.get(id_, [])
+            record.labels = make_annotation_loader(packed, categories)
+            if maps:
+                record.labels = partial(_load_with_segments, file, maps, packed, categories)
+            record.weight = estimate_weight(packed) + _BOXES_PER_SEGMENT * sum(len(m["segments_info"]) for m in maps)
         asset_records.append(record)
     names = {id_: _get_file_name(image) for id_, image in images.items()}
     # Classes are sorted by id, so that two splits which list them in different orders still agree.
     classes = [categories[id_] for id_ in sorted(categories, key=lambda id_: (len(id_), id_))]
-    is_all_scored = bool(by_image) and all(
+    parsed = ParsedFile("coco", asset_records, classes, coco_ids=names, coco_categories=categories)
+    parsed.is_all_scored = bool(by_image) and all(
         "score" in marshal.loads(one) for packed in by_image.values() for one in packed
     )
-    return ParsedFile(
-        "coco", asset_records, classes, coco_ids=names, coco_categories=categories, is_all_scored=is_all_scored
-    )
+    parsed.coco_details = details
+    return parsed
+
+
+@convert_parse_errors()
+def read_fields(file: InputFile) -> ParsedFile:
+    """Read a COCO file that the user has given as metadata, for its captions and the keys of its images."""
+    parsed = _read(file)
+    if any(record.labels for record in parsed.records):
+        file.notes.append("Its annotations are not read. import_annotations reads those.")
+    return parsed
+
+
+def estimate_weight(records: list[bytes]) -> int:
+    return sum(map(len, records)) // _BYTES_PER_BOX
 
 
 def read_results(data: bytes, notes: list[str]) -> dict[str, list[bytes]]:
@@ -85,7 +123,7 @@ def read_results(data: bytes, notes: list[str]) -> dict[str, list[bytes]]:
     records = parse_json(decode_json_text(data), partial(_pack_annotation, even_if_named=True))
     if not isinstance(records, list):
         raise InvalidInput("A COCO result file is a list of detections.")
-    return _group_by_image(records, notes)
+    return _group_by_image(records, notes)[0]
 
 
 def get_image_name(records: list[bytes]) -> str | None:
@@ -101,9 +139,55 @@ def make_annotation_loader(records: list[bytes], categories: dict[str, str]) -> 
 def _load_annotations(
     records: list[bytes], categories: dict[str, str], size: Size | None, notes: list[str]
 ) -> list[Annotation]:
+    return _convert_annotations(map(marshal.loads, records), categories, notes)
+
+
+def _load_with_segments(
+    file: InputFile,
+    maps: list[dict[str, Any]],
+    records: list[bytes],
+    categories: dict[str, str],
+    size: Size | None,
+    notes: list[str],
+) -> list[Annotation]:
+    segments = [segment for record in maps for segment in _read_segments(file, record, notes)]
+    return _convert_annotations([*segments, *map(marshal.loads, records)], categories, notes)
+
+
+def _read_segments(file: InputFile, record: dict[str, Any], notes: list[str]) -> list[dict[str, Any]]:
+    """Return a panoptic record's segments, each with its mask. Red is the lowest byte of a pixel's id."""
+    name, folder = str(record.get("file_name", "")).replace("\\", "/"), posixpath.splitext(file.name)[0]
+    neighbours = (file.read_neighbour(f"{place}{name}") for place in (f"{folder}/", f"../{folder}/", "panoptic/", ""))
+    if not (neighbour := next(filter(None, neighbours), None)):
+        raise InvalidInput(
+            f"Its segments are not read, for want of {folder}/{name[:200]}. "
+            'A folder of such pictures must be named like this file, with "panoptic" in the name.'
+        )
+    picture = decode_index_map(neighbour.data)
+    masks = cut_into_masks(picture.values)
+    if picture.is_color or picture.palette:
+        colors = (picture.palette[value] if picture.palette else value for value in masks)
+        masks = dict(
+            zip((int.from_bytes(color.to_bytes(3), "little") for color in colors), masks.values(), strict=True)
+        )
+    segments = []
+    for segment in record["segments_info"]:
+        segment = marshal.loads(segment) if isinstance(segment, bytes) else segment
+        if mask := masks.get(_normalize_number(segment.get("id"))):
+            segments.append(segment | {"segmentation": mask})
+        else:
+            notes.append(f"The segment {str(segment.get('id'))[:40]} is not in {neighbour.path}, and is left out.")
+    if unlisted := masks.keys() - {0, *(_normalize_number(segment["id"]) for segment in segments)}:
+        notes.append(f"{neighbour.path} has {len(unlisted):,} segments that are not listed, and are left out.")
+    return segments
+
+
+def _convert_annotations(
+    records: Iterable[dict[str, Any]], categories: dict[str, str], notes: list[str]
+) -> list[Annotation]:
     """Convert one image's annotations. One that cannot be used is left out, with a sentence in `notes`."""
     annotations = []
-    for record in map(marshal.loads, records):
+    for record in records:
         record_notes: list[str] = []
         try:
             annotations.append(_convert_annotation(record, categories, record_notes))
@@ -143,20 +227,40 @@ def _pack_annotation(record: dict[str, Any], even_if_named: bool = False) -> Any
         and not record.keys().isdisjoint(_SHAPE_KEYS)
     ):
         try:
-            return _PackedRecord(_normalize_id(record["image_id"]), marshal.dumps(record))
+            return marshal.dumps(record)
         except ValueError:
             pass
     return record
 
 
-def _group_by_image(records: list[Any], notes: list[str]) -> dict[str, list[bytes]]:
-    by_image = defaultdict(list)
+def _group_by_image(
+    records: list[Any], notes: list[str]
+) -> tuple[dict[str, list[bytes]], dict[str, list[Any]], dict[str, list[dict[str, Any]]]]:
+    """Return the packed annotations, the captions and the panoptic records, each by image id."""
+    by_image, captions, panoptic = defaultdict(list), defaultdict(list), defaultdict(list)
+    unusable, dropped_keys = 0, set()
     for record in records:
-        if isinstance(record, _PackedRecord):
-            by_image[record.image_id].append(record.packed)
-    if unusable := len(records) - sum(map(len, by_image.values())):
+        if isinstance(record, bytes):
+            by_image[_normalize_id(marshal.loads(record)["image_id"])].append(record)
+        elif not isinstance(record, dict) or "image_id" not in record:
+            unusable += 1
+        elif isinstance(record.get("segments_info"), list):
+            panoptic[_normalize_id(record["image_id"])].append(record)
+            dropped_keys |= record.keys() - {"id", "image_id", "file_name", "segments_info"}
+        elif "caption" in record:
+            captions[_normalize_id(record["image_id"])].append(record["caption"])
+            dropped_keys |= {key for key, value in record.items() if value} - {"id", "image_id", "caption"}
+        elif not record.keys().isdisjoint(_SHAPE_KEYS):  # One with a file_name could not be told from an image.
+            by_image[_normalize_id(record["image_id"])].append(marshal.dumps(record))
+        else:
+            unusable += 1
+    if unusable:
         notes.append(f"{unusable} annotations are left out: they have no image_id or shape.")
-    return by_image
+    if dropped_keys:
+        notes.append(
+            f"These keys of its annotations are not read: {name_some(sorted(key[:80] for key in dropped_keys))}."
+        )
+    return by_image, captions, panoptic
 
 
 def _normalize_number(value: Any) -> Any:
@@ -170,20 +274,41 @@ def _normalize_id(value: Any) -> str:
     return str(_normalize_number(value))
 
 
-def _read_categories(records: Any) -> dict[str, str]:
-    """Return the categories' names by their ids."""
+def _read_categories(records: Any, notes: list[str]) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
+    """Return the categories' names by their ids, and their other keys, such as `skeleton`, by their names."""
     if not isinstance(records, list) or not records:
         raise InvalidInput('It has no list of "categories", so its labels have no names.')
     categories: dict[str, str] = {}
+    details = {}
     for record in records:
         if not isinstance(record, dict) or record.get("id") is None:
             raise InvalidInput(f"The category {str(record)[:80]} has no id.")
-        name = clean_name(
-            normalize_label(record.get("name")) or _normalize_id(record["id"]), f"name of category {record['id']}"
-        )
-        if categories.setdefault(_normalize_id(record["id"]), name) != name:
+        id_, name = _normalize_id(record["id"]), normalize_label(record.get("name"))
+        if name in ("", None):
+            notes.append(f"The category {id_[:40]} has no name, so its label is its number.")
+            name = id_
+        name = clean_name(name, f"name of category {id_[:40]}")
+        if categories.setdefault(id_, name) != name:
             raise InvalidInput(f"The category id {record['id']} has two names.")
-    return categories
+        if others := {
+            key: value for key, value in record.items() if key not in ("id", "name") and value not in ("", None)
+        }:
+            details[name] = storable_value(others, notes, f"The category {name}")
+    return categories, details
+
+
+def _read_licenses(records: Any) -> dict[str, Any]:
+    listed = [record for record in records if isinstance(record, dict)] if isinstance(records, list) else []
+    return {_normalize_id(record.get("id")): record.get("name") or record.get("url") for record in listed}
+
+
+def _get_fields(image: dict[str, Any], licenses: dict[str, Any], captions: list[Any] | None) -> dict[str, Any]:
+    fields = {key: value for key, value in image.items() if key not in _IMAGE_KEYS and value is not None}
+    if "license" in fields:
+        fields["license"] = licenses.get(_normalize_id(fields["license"]), fields["license"])
+    # Exporters write "" or 0 into COCO's usual keys where they know nothing.
+    fields = {key: value for key, value in fields.items() if value or key not in USUAL_IMAGE_FIELDS}
+    return fields | {"captions": captions} if captions else fields
 
 
 def _get_file_name(image: dict[str, Any]) -> Any:
@@ -208,6 +333,4 @@ def _claims(file: InputFile) -> bool:
     return may_be_coco(file.data, min_keys=4) or may_be_results(file.data) if file.is_paired else may_be_coco(file.data)
 
 
-READER = Reader(
-    "coco", (".json",), _claims, lambda file: read_coco(file.data, split_from_file(file.path), file.notes), rank=10
-)
+READER = Reader("coco", (".json",), _claims, _read, rank=10, version=2)

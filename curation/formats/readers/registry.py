@@ -8,7 +8,21 @@ from dataclasses import asdict
 from importlib.metadata import entry_points
 
 from curation.formats import media
-from curation.formats.readers import coco, cvat, sidecars, splits, table_files, voc, yolo
+from curation.formats.readers import (
+    class_lists,
+    coco,
+    createml,
+    cvat,
+    label_studio,
+    labelme,
+    masks,
+    mot,
+    sidecars,
+    splits,
+    table_files,
+    voc,
+    yolo,
+)
 from curation.formats.readers.base import TABLE_RANK, InputFile, ParsedFile, Reader, ReadOptions, convert_parse_errors
 from curation.formats.readers.label_signs import describe_labels_in_metadata
 from scenebox import jsontext
@@ -19,11 +33,17 @@ MAX_FILE_BYTES = 2 * 2**30
 MAX_XML_BYTES = 512 * 2**20
 
 _BUILT_IN = (
+    labelme.READER,
     coco.READER,
+    label_studio.READER,
+    createml.READER,
+    masks.READER,
     cvat.READER,
     voc.READER,
+    mot.READER,
     yolo.READER,
     table_files.TEXT_READER,
+    class_lists.READER,
     splits.READER,
     # These two take whatever is left, so they come last.
     sidecars.READER,

@@ -1,5 +1,6 @@
 """Reads YOLO's label files, and the files that name its classes: Darknet's, Ultralytics' and Roboflow's."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +20,7 @@ _NAME_LISTS = re.compile(r".*\.(?:names|labels)|(?:classes|labels|predefined_cla
 _IMAGE_OR_COORDINATE = re.compile(r"\.(?:jpe?g|png)\b| [0-9]*\.[0-9]+ ", re.IGNORECASE)
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,12}(?:\.0*)?")
 _DECIMALS = 6
 
 
@@ -123,11 +125,50 @@ def _load_annotations(text: str, config: YoloConfig | None, size: Size | None, n
     rows = _split_rows(text)
     if rows and size is None:
         raise InvalidInput("YOLO's coordinates are fractions of the image, whose size is not known yet. Index it.")
-    convert = partial(_convert_row, config=config, size=size or (0, 0), notes=notes)
+    has_ids = _has_track_ids([cells for _, cells in rows], config, notes)
+    convert = partial(_convert_row, config=config, has_ids=has_ids, size=size or (0, 0), notes=notes)
     return clean_annotations([cells for _, cells in rows], notes, convert, "Line", [number for number, _ in rows])
 
 
-def _convert_row(cells: list[str], config: YoloConfig | None, size: Size, notes: list[str]) -> dict[str, Any]:
+def _has_track_ids(rows: list[list[str]], config: YoloConfig | None, notes: list[str]) -> bool:
+    """Return whether the rows are a tracker's, which end in an id. Only an id of 1 could also be a fraction."""
+    ids = [int(cells[-1].partition(".")[0]) for cells in rows if _may_end_in_id(cells, config)]
+    if any(id_ > 1 for id_ in ids):
+        return True
+    if len(rows) != 1 or ids != [1] or rows[0][-1] != "1":
+        return False
+    values = [float(cell) for cell in rows[0][1:]]
+    if _count_keypoint_values(config):
+        return True  # Rows of poses have a known length, and a score of exactly 1 is rare.
+    if len(values) == 6 and all(
+        0 <= values[n] + side * values[n + 2] / 2 + 0.01 <= 1.02 for n in (0, 1) for side in (-1, 1)
+    ):
+        notes.append(
+            "A row of six numbers that end in 1 is read as a box, a score and a track id, and not as a triangle."
+        )
+        return True
+    if len(values) == 5:
+        notes.append("A last number of 1 is read as a score. It could also be a track id.")
+    return False
+
+
+def _may_end_in_id(cells: list[str], config: YoloConfig | None) -> bool:
+    if len(cells) < 6 or not _WHOLE_NUMBER.fullmatch(cells[-1]) or not all(map(_NUMBER.fullmatch, cells)):
+        return False
+    if keypoint_values := _count_keypoint_values(config):
+        return len(cells) - keypoint_values in (6, 7)
+    values = [float(cell) for cell in cells[1:]]
+    looks_like_pose = len(values) % 3 == 1 and all(flag in (0, 1, 2) for flag in values[6::3])
+    return max(values[:-1]) < 2 and not looks_like_pose
+
+
+def _count_keypoint_values(config: YoloConfig | None) -> int:
+    return math.prod(config.keypoint_shape) if config and config.keypoint_shape else 0
+
+
+def _convert_row(
+    cells: list[str], config: YoloConfig | None, has_ids: bool, size: Size, notes: list[str]
+) -> dict[str, Any]:
     """Turn the cells of a row into a box, a pose or a polygon, in pixels."""
     if len(cells) in (9, 10) and not _NUMBER.fullmatch(cells[8]):
         # Roboflow's oriented boxes follow DOTA: corners in pixels, then the name.
@@ -145,6 +186,10 @@ def _convert_row(cells: list[str], config: YoloConfig | None, size: Size, notes:
         "label": config.names.get(label, label) if config else label,
         "attributes": {"category_id": int(number)},
     }
+    if has_ids and _may_end_in_id(cells, config):
+        annotation["attributes"]["track_id"] = int(values.pop())
+    elif len(values) == 5 and _WHOLE_NUMBER.fullmatch(cells[1]) and values[0] > 1 and max(values[1:]) < 2:
+        raise InvalidInput("Its second number is no fraction. A track id must be the last number of its row.")
     keypoint_count, values_per_keypoint = config.keypoint_shape if config and config.keypoint_shape else (0, 0)
     keypoint_values = keypoint_count * values_per_keypoint
     has_pose = keypoint_count > 0 and len(values) - keypoint_values in (4, 5)
@@ -154,9 +199,7 @@ def _convert_row(cells: list[str], config: YoloConfig | None, size: Size, notes:
         annotation["confidence"] = values.pop()
     if len(values) > 4 and not has_pose:
         if max(values) >= 2 or annotation.get("confidence", 0) > 1:
-            raise InvalidInput(
-                "It is no polygon of fractions. Poses need kpt_shape in data.yaml; track ids are not read."
-            )
+            raise InvalidInput("It is no polygon of fractions. Poses need kpt_shape in data.yaml.")
         return annotation | {"polygons": [_to_pixels(values, size)]}
     x, y, box_width, box_height = values[:4]
     annotation["bbox"] = _to_pixels([x - box_width / 2, y - box_height / 2, box_width, box_height], size)
@@ -180,5 +223,11 @@ def _read(file: InputFile) -> ParsedFile:
 
 
 READER = Reader(
-    "yolo", (".txt",), lambda file: file.is_paired and looks_like_labels(file.text), _read, for_one_asset=True, rank=40
+    "yolo",
+    (".txt",),
+    lambda file: file.is_paired and looks_like_labels(file.text),
+    _read,
+    for_one_asset=True,
+    rank=40,
+    version=2,
 )
