@@ -65,7 +65,7 @@ def parse_results(
     """
     results = coco.read_results(data, notes)
     ids = list(results)
-    images, categories = (
+    images, categories, _ = (
         _choose_id_map(file, ids, {str(index): id_map for index, id_map in enumerate(uploaded_maps)})
         or _build_export_id_map(project, ids)
         or _choose_id_map(

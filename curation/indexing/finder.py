@@ -179,8 +179,8 @@ def _reject_bare_name(name: str, match: Match) -> Match:
 def get_priority_penalty(project: Project, file: str, folder: str) -> int:
     """Return 0 to 5, which orders files of one format: the lowest is read first, and its labels win.
 
-    COCO's `instances` files come before its others, and panoptic ones last. Within each group, a file for a split that has no folder under
-    `folder` comes last.
+    COCO's `instances` files come before its others, and panoptic ones last. Within each group, a file for a split
+    that has no folder under `folder` comes last.
     """
     name = file.rpartition("/")[2].lower()
     penalty = 0 if "instances" in name else 4 if "panoptic" in name else 2

@@ -244,7 +244,7 @@ def test_label_folders_may_be_indexed_after_their_images(sec, tmp_path, labels, 
 
 
 def test_rows_of_other_tools_are_refused_and_an_odd_config_stops_nothing(sec, tmp_path):
-    rows = {"a": "person 0.5 0.5 0.2 0.2", "b": "0 0.5 0.5 0.2 0.2 0.9 17", "c": ROW}
+    rows = {"a": "person 0.5 0.5 0.2 0.2", "b": "0 0.5 0.5 0.2 0.2 0.5 0.5 2", "c": ROW}
     for name, row in rows.items():
         write_image(tmp_path / f"{name}.jpg")
         write_text(tmp_path / f"{name}.txt", row)

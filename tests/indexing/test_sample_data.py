@@ -172,10 +172,11 @@ def test_cvat_for_video(sec, shared_data):
 def test_voc_layouts(sec, shared_data):
     sec.index(shared_data / "format-samples" / "voc_dataset")
     assert labels_by_path(sec) == {
-        "voc_dataset1/JPEGImages/2007_000001.jpg": ["cat", "person"],
+        "voc_dataset1/JPEGImages/2007_000001.jpg": ["cat", "person", "bicycle"],
         "voc_dataset1/JPEGImages/2007_000002.jpg": [],
         "voc_dataset3/JPEGImages/2007_000001.jpg": ["cat"],
     }
+    assert sec.count('object(source = "SegmentationClass" and type = "mask" and instance_id = 1)') == 1
     assert sec.count('object(label = "person" and parts.label = "head" and actions.phoning = 1)') == 1
     assert (sec.count('split = "train"'), sec.count('split = "test" and not labelled("ground_truth")')) == (2, 1)
 

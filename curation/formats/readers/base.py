@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -184,6 +185,11 @@ class Reader:
     """
     locate_asset: Callable[[str], str] | None = None
     """This turns a file's address into one that pairs with its asset, as `masks/a_mask.png` into `labels/a.png`."""
+
+
+def suggests_predictions(name: str) -> bool:
+    """Return whether the name of a file or folder says that a model wrote it."""
+    return re.search("pred(?!ator|ef)|result|output|submission", name, re.IGNORECASE) is not None
 
 
 def parse_size(width: Any, height: Any) -> Size | None:

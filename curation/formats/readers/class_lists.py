@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from curation.formats.annotations import clean_annotations, normalize_label
 from curation.formats.media import has_media_suffix
-from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size
+from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size, suggests_predictions
 from curation.formats.readers.label_maps import find_label_map
 from curation.formats.readers.splits import split_from_file
 from scenebox.geometry import Annotation
@@ -16,6 +16,7 @@ _CLASS = re.compile(r"-?[0-9]{1,9}(?:\.0)?|[^\W\d][\w-]*")
 _NUMBER = re.compile(r"-?[0-9]{1,9}(?:\.0)?")
 _NO_CLASS = "-1"
 _LINES_INSPECTED = 20
+_NAMES_TRIED = 1_000
 
 
 class _Line(NamedTuple):
@@ -42,8 +43,10 @@ def _claims(file: InputFile) -> bool:
     return 2 * with_cells > len(lines) and (len(lines) > 1 or not file.is_paired)
 
 
-def _read(file: InputFile) -> ParsedFile:
+def _read(file: InputFile) -> ParsedFile | None:
     lines, split = _split_lines(file.text), split_from_file(file.name)
+    if not split and not file.count_matches([line.name for line in lines[:_NAMES_TRIED]]):
+        return None  # It may be a log.
     has_classes = _has_classes(lines)
     if not has_classes:
         file.notes.append("What follows the name in each line is not read, since it is not one class.")
@@ -57,21 +60,22 @@ def _read(file: InputFile) -> ParsedFile:
         key = _get_key(line) if has_classes else None
         labels = partial(_load_class, key, names.get(key, key)) if key else None
         records.append(Record(line.name, labels, get_fields, split, location=f"Line {line.number}"))
-    return ParsedFile("class_list" if has_classes else "splits", records, list(names.values()))
+    if not has_classes:
+        return ParsedFile("splits", records)
+    return ParsedFile("class_list", records, list(names.values()), holds_predictions=suggests_predictions(file.name))
 
 
 def _has_classes(lines: list[_Line]) -> bool:
     """Return whether the lines go on with a class. A box, a sentence, a row of flags or a mask's name is none."""
     rows = [line.cells for line in lines if line.cells]
     # Tiny ImageNet has a box after each class's name.
-    with_class = sum(
+    return all(
         bool(
             _CLASS.fullmatch(first)
             and (not rest or (not _NUMBER.fullmatch(first) and all(map(_NUMBER.fullmatch, rest))))
         )
         for first, *rest in rows
     )
-    return with_class == len(rows)
 
 
 def _get_key(line: _Line) -> str | None:

@@ -68,6 +68,7 @@ def _read(file: InputFile) -> ParsedFile:
     file.note_dropped("keys", (key for key, value in document.items() if value and key not in _FILE_KEYS))
     by_image, captions, panoptic = _group_by_image(records or [], notes)
     if records and not (by_image or captions or panoptic):
+        notes.pop()  # The note that counts the unusable annotations would only repeat this.
         raise InvalidInput("It holds no boxes, polygons, masks or captions.")
     # A file such as that of COCO's test split only lists images, which are then unlabelled and not empty.
     has_labels = bool(by_image or panoptic or (records == [] and document.get("categories")))
@@ -293,6 +294,10 @@ def _read_categories(records: Any, notes: list[str]) -> tuple[dict[str, str], di
         if others := {
             key: value for key, value in record.items() if key not in ("id", "name") and value not in ("", None)
         }:
+            if isinstance(skeleton := others.get("skeleton"), list) and all(
+                isinstance(ends, list) for ends in skeleton
+            ):
+                others["skeleton"] = [list(map(_normalize_number, ends)) for ends in skeleton]
             details[name] = storable_value(others, notes, f"The category {name}")
     return categories, details
 

@@ -19,7 +19,8 @@ _SIGN = re.compile(r'"annotations?"\s*:\s*\[(?:\s*\]|.{0,2000}?"coordinates"\s*:
 
 
 def _claims(file: InputFile) -> bool:
-    return file.head.lstrip().startswith("[") and _SIGN.search(file.head) is not None
+    has_name = any(f'"{key}"' in file.head for key in _NAME_KEYS)
+    return file.head.lstrip().startswith("[") and has_name and _SIGN.search(file.head) is not None
 
 
 def _read(file: InputFile) -> ParsedFile | None:

@@ -14,23 +14,23 @@ from scenebox.constants import LABEL_MAP_PATTERNS
 from scenebox.errors import InvalidInput
 
 _MAX_BYTES = 4 * 2**20
-_RGB = r"(?P<r>[0-9]{1,3})[, \t]+(?P<g>[0-9]{1,3})[, \t]+(?P<b>[0-9]{1,3})"
-_LINE_FORMS = [
-    re.compile(form)
-    for form in (
-        rf"(?P<name>[^:]+):\s*(?:{_RGB})?\s*:.*",  # CVAT and Datumaro write this one.
-        rf"{_RGB}[, \t]+(?P<name>.+)",
-        rf"(?P<name>.*?[^:, \t])[:, \t]+{_RGB}",
-        r"(?P<id>[0-9]{1,9})[:,;= \t]+(?P<name>.+)",
-        r"(?P<name>.*?[^:,;= \t])[:,;= \t]+(?P<id>[0-9]{1,9})",
-    )
-]
+_MAX_TITLE_LINES = 5
+_RGB = r"(?P<r>[0-9]{1,3})[,; \t]+(?P<g>[0-9]{1,3})[,; \t]+(?P<b>[0-9]{1,3})"
+_NUMBER_FIRST = re.compile(r"(?P<id>[0-9]{1,9})[:,;= \t]+(?P<name>.+)")
+_LINE_FORMS = (
+    re.compile(rf"(?P<name>[^:]+):\s*(?:{_RGB})?\s*:.*"),  # CVAT and Datumaro write this one.
+    re.compile(rf"{_RGB}[,; \t]+(?P<name>.+)"),
+    re.compile(rf"(?P<name>.*?[^:,; \t])[:,; \t]+{_RGB}"),
+    _NUMBER_FIRST,
+    re.compile(r"(?P<name>.*?[^:,;= \t])[:,;= \t]+(?P<id>[0-9]{1,9})"),
+)
+_NO_NAME = re.compile(r'::|[0-9]"?[,;]\s*"?[0-9]|[,;\t][0-9]+$|^```|^r,g,b')
 _COLUMNS = {
     "id": re.compile(r"(?:class|label|category|pixel)?[ _]?(?:id|idx|index|value|number)"),
     "name": re.compile(r"(?:class|label|category)?[ _]?names?|class|label|category"),
     **{color[0]: re.compile(f"{color[0]}|{color}") for color in ("red", "green", "blue")},
 }
-_NO_CLASS_LIST = re.compile(r"\.(?:jpe?g|png)\b| [0-9]*\.[0-9]+ ", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"\.(?:jpe?g|png|bmp|tiff?|webp)\b", re.IGNORECASE)
 _Entry = dict[str, Any]
 """This has a class's `name`, and maybe its `id` and the `r`, `g` and `b` of its colour."""
 
@@ -72,7 +72,7 @@ def find_label_map(file: InputFile) -> LabelMap:
 @functools.lru_cache(maxsize=8)
 @convert_parse_errors()
 def _parse(file: InputFile) -> LabelMap:
-    if _NO_CLASS_LIST.search(file.head):
+    if _IMAGE_NAME.search(file.head):
         return LabelMap()
     if len(file.data) > _MAX_BYTES:
         raise InvalidInput(f"It may have at most {_MAX_BYTES:,} bytes.")
@@ -92,29 +92,42 @@ def _parse(file: InputFile) -> LabelMap:
     return label_map
 
 
-def _get_keys(position: int, entry: _Entry) -> Iterator[str]:
-    yield str(int(float(entry.get("id", position))))
-    if entry.get("r") is not None:
-        yield "#" + bytes(int(float(entry[channel])) for channel in "rgb").hex()
+def _get_keys(position: int, entry: _Entry) -> list[str]:
+    try:
+        keys = [str(int(float(entry.get("id", position))))]
+        if entry.get("r") is not None:
+            keys.append("#" + bytes(int(float(entry[channel])) for channel in "rgb").hex())
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise InvalidInput(f"The number or colour of {str(entry['name'])[:80]!r} is not valid.") from None
+    return keys
 
 
 def _read_lines(lines: list[str]) -> list[_Entry]:
-    """Read lines that all have one of the usual forms. Any others are plain names."""
+    """Read lines that all have one of the usual forms, or else are plain names. A mix could shift every number."""
+    odd_line = next((line for line in lines if _NO_NAME.search(line)), None)
     for form in _LINE_FORMS:
         entries = [match.groupdict() for match in map(form.fullmatch, lines) if match]
         # Names such as "class 1" and "class 2" only look like a name and its number.
-        if len(entries) == len(lines) and len({entry["name"] for entry in entries}) > len(lines) // 2:
-            return entries
+        if len({entry["name"] for entry in entries}) > len(lines) // 2:
+            if len(entries) == len(lines):
+                return entries
+            if odd_line or form is _NUMBER_FIRST:
+                odd_line = next(line for line in lines if not form.fullmatch(line))
+                break
+    if odd_line:
+        raise InvalidInput(f"The line {odd_line[:80]!r} is not like the others, or not of a known form.")
     return [{"name": line} for line in lines]
 
 
 def _read_columns(lines: list[str]) -> list[_Entry]:
-    """Read a table whose header has a column of names, and another of numbers or colours."""
+    """Read a table whose header has a column of names, and another of numbers or colours. Titles may come first."""
     for delimiter in ",;\t":
-        header, *rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)) or [[]]
-        columns = _find_columns(header)
-        if "name" in columns and len(columns) > 1:
-            return [{role: row[index] for role, index in columns.items()} for row in rows]
+        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        for start, header in enumerate(rows[:_MAX_TITLE_LINES], 1):
+            columns = _find_columns(header)
+            if "name" in columns and len(columns) > 1:
+                padded = (row + [""] * len(header) for row in rows[start:])
+                return [{role: row[index] for role, index in columns.items()} for row in padded]
     return []
 
 

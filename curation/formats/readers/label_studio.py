@@ -30,13 +30,15 @@ _KIND_BY_TAG = {
 }
 _TAG_BY_KEY = {"rle": "brush", "vertices": "vector", "points": "polygon", "radiusX": "ellipse", "height": "rectangle"}
 _ANSWER_KEYS = {"textarea": "text", "number": "number", "rating": "rating", "datetime": "datetime"}
+_CHOICE_TYPES = ("choices", "taxonomy")
 _SHORT_FORM_KEYS = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 _NAMES_TRIED = 200
 _Entry = dict[str, Any]
 
 
 def _claims(file: InputFile) -> bool:
-    return _SIGN.search(file.head) is not None
+    # A sidecar may well have a key such as `annotation_id`.
+    return _SIGN.search(file.head) is not None and (not file.is_paired or '"was_cancelled"' in file.head)
 
 
 def _read(file: InputFile) -> ParsedFile | None:
@@ -45,9 +47,19 @@ def _read(file: InputFile) -> ParsedFile | None:
     if not any(tasks):
         return None
     records, split = [], split_from_file(file.path)
+    types = {
+        str(entry.get("type"))
+        for task in tasks
+        if task
+        for each in _get_submitted(task)
+        for entry in each.get("result") or []
+    }
+    # In a project that only asks for text or numbers, a result without regions does not mean that the image is empty.
+    has_labels = not types or any(_get_kind({"type": type}) or type in _CHOICE_TYPES for type in types)
     for number, task in enumerate(tasks, 1):
         if task and (record := _read_task(task, file.notes)):
             record.split, record.location = split, f"Task {str(task.get('id', number))[:40]}"
+            record.labels = record.labels if has_labels else None
             records.append(record)
         else:
             file.notes.append(f"Task number {number} is left out: it names no image.")
@@ -90,15 +102,13 @@ def _read_task(task: _Entry, notes: list[str]) -> Record | None:
     media_keys = [key for key, name in names.items() if has_media_suffix(name)]
     if len(media_keys) > 1:
         # Nothing in an export says which of them a region was drawn on, unless its control is named after it.
-        targets = {entry.get("to_name") for each in task.get("annotations") or [] for entry in each.get("result") or []}
+        targets = {entry.get("to_name") for each in _get_submitted(task) for entry in each.get("result") or []}
         media_keys = [key for key in media_keys if key in targets]
     if len(media_keys) != 1:
         return None
     name = names[media_keys[0]]
     fields = {key: value for key, value in task["data"].items() if key != media_keys[0] and value != ""}
-    submitted = [
-        each for each in task.get("annotations") or task.get("completions") or [] if not each.get("was_cancelled")
-    ]
+    submitted = _get_submitted(task)
     if not submitted:
         return Record(name, metadata=fields.copy)
     if len(submitted) > 1:
@@ -112,6 +122,10 @@ def _read_task(task: _Entry, notes: list[str]) -> Record | None:
     classes = [{"label": normalize_label(label)} for entry in answers for label in _get_choices(entry)]
     fields |= {entry["from_name"]: _get_answer(entry) for entry in answers if entry["type"] in _ANSWER_KEYS}
     return Record(name, partial(_load_annotations, regions, classes), fields.copy)
+
+
+def _get_submitted(task: _Entry) -> list[_Entry]:
+    return [each for each in task.get("annotations") or task.get("completions") or [] if not each.get("was_cancelled")]
 
 
 def _get_file_name(address: str) -> str:
@@ -136,7 +150,7 @@ def _group_entries(entries: list[_Entry], notes: list[str]) -> tuple[list[list[_
             regions.append(group)
             continue
         for entry in group:
-            if entry.get("type") in ("choices", "taxonomy", *_ANSWER_KEYS):
+            if entry.get("type") in (*_CHOICE_TYPES, *_ANSWER_KEYS):
                 answers.append(entry)
             else:
                 notes.append(f"Results of the type {str(entry.get('type'))[:40]!r} are not read.")

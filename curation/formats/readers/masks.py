@@ -9,7 +9,7 @@ import numpy as np
 from curation.formats import index_maps
 from curation.formats.annotations import clean_annotations
 from curation.formats.index_maps import IndexMap
-from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size
+from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size, suggests_predictions
 from curation.formats.readers.label_maps import LabelMap, find_label_map
 from scenebox import mask_paths
 from scenebox.constants import MASK_SUFFIXES
@@ -62,7 +62,9 @@ def _read(file: InputFile) -> ParsedFile:
     classes = [name for name in label_map.classes if not _BACKGROUND.fullmatch(name)]
     parsed = ParsedFile("masks", [Record("", partial(_load_annotations, file, picture, label_map))], classes)
     parsed.spare_label_source = mask_paths.get_mask_folder_name(file.path)
-    if "_gtCoarse_" in file.name and _read_counterpart(file, file.path.replace("gtCoarse", "gtFine")):
+    if suggests_predictions(parsed.spare_label_source):
+        parsed.label_sources = [parsed.spare_label_source]
+    elif "_gtCoarse_" in file.name and _read_counterpart(file, file.path.replace("gtCoarse", "gtFine")):
         parsed.label_sources = ["gtCoarse"]
     return parsed
 

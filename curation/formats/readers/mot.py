@@ -19,10 +19,10 @@ from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_ROW_START = r"\s*[0-9]{1,9}(?:\.0*)?SEP-?[0-9]{1,9}(?:\.0*)?"
-_ANY_ROW = re.compile(rf"{_ROW_START}(?:SEP{_NUMBER}){{4,8}}[,\s]*".replace("SEP", r"(?:\s*[,;]\s*|\s+)"))
+_ROW_START = r"[0-9]{1,9}(?:\.0*)?SEP-?[0-9]{1,9}(?:\.0*)?"
+_ANY_ROW = re.compile(rf"{_ROW_START}(?:SEP{_NUMBER}){{4,8}}".replace("SEP", r"(?:\s*,\s*|\s+)"))
 # Without commas or the unused world coordinates, a row could be one of YOLO's.
-_SURE_ROW = re.compile(r"(?:[^,]+,){8,9}[^,]+,?|.*\s-1\s+-1\s+-1\s*")
+_SURE_ROW = re.compile(r"(?:[^,]+,){8,9}[^,]+|.*\s-1\s+-1\s+-1")
 _OWN_FILE = re.compile(r"(?:gt|det)(?:[_-]\w+)?\.txt", re.IGNORECASE)
 _TRUTH = re.compile(r"(?:^|[/_-])(?:gt|ground_?truth|annotations?|labels?)(?:[/_.-]|$)", re.IGNORECASE)
 _CHALLENGE = re.compile(r"MOT(?:1[5-7]|20)")
@@ -45,18 +45,29 @@ class _Context:
 
 
 def _claims(file: InputFile) -> bool:
-    lines = [line for line in file.head[:4_096].splitlines()[:5] if line.strip() and not line.startswith("#")]
+    rows = [line for line in map(_normalize, file.head[:4_096].splitlines()[:5]) if _is_row(line)]
     is_own = _OWN_FILE.fullmatch(file.name)
-    return any(_ANY_ROW.fullmatch(line) and (is_own or _SURE_ROW.fullmatch(line)) for line in lines if len(line) < 300)
+    # YOLO's rows can have commas too, but only fractions.
+    return any(is_own or (_SURE_ROW.fullmatch(row) and max(map(float, _split(row)[2:6])) >= 2) for row in rows)
+
+
+def _normalize(line: str) -> str:
+    """Undo what a spreadsheet does: quotes, and semicolons between numbers with decimal commas."""
+    line = line.replace('"', "").strip()
+    return (line.replace(",", ".").replace(";", ",") if ";" in line else line).rstrip(", \t")
+
+
+def _is_row(line: str) -> bool:
+    return len(line) < 300 and _ANY_ROW.fullmatch(line) is not None
 
 
 def _read(file: InputFile) -> ParsedFile:
     by_frame: dict[int, list[_Row]] = defaultdict(list)
-    for number, line in enumerate(file.text.splitlines(), 1):
-        if len(line) < 300 and _ANY_ROW.fullmatch(line):
+    for number, line in enumerate(map(_normalize, file.text.splitlines()), 1):
+        if _is_row(line):
             by_frame[int(float(_split(line)[0]))].append((number, line))
-        elif line.strip(" \t,;") and not line.startswith("#"):
-            file.notes.append(f"Line {number} is left out: it is not a frame, an id and at least four numbers.")
+        elif line and not line.startswith("#"):
+            file.notes.append(f"Line {number} is left out: it is not a frame, an id and four to eight numbers.")
     frames = sorted(by_frame)
     if not frames:
         raise InvalidInput("None of its lines is a row of MOT.")
@@ -102,7 +113,7 @@ def _find_names(file: InputFile) -> dict[str, str]:
 
 
 def _split(line: str) -> list[str]:
-    return re.split(r"[,;\s]+", line.strip(" \t,;"))
+    return line.replace(",", " ").split()
 
 
 def _load_annotations(rows: list[_Row], context: _Context, size: Size | None, notes: list[str]) -> list[Annotation]:
