@@ -199,7 +199,7 @@ def test_a_mot_trackers_results_are_predictions_and_follow_images_that_count_fro
 @pytest.mark.parametrize(
     ("text", "files", "expected", "note"),
     [
-        ("a b.jpg 0\nc.JPEG\t1\nd.jpg -1", {"synsets.txt": "n01\nn02"}, ["n01", "n02"], ""),
+        ("a b.jpg\t0\nc.JPEG 1\nd.jpg -1", {"synsets.txt": "n01\nn02"}, ["n01", "n02"], ""),
         ("a b.jpg,0\nc.JPEG,1", {}, ["0", "1"], "labels are their numbers"),
         ("a.jpg 1\nb.jpg 2", {"classes.txt": "cat\ndog"}, ["cat", "dog"], "count from 1"),
         ("a.jpg 1\nb.jpg 5", {"classes.txt": "1 cat\n5 dog"}, ["cat", "dog"], ""),
