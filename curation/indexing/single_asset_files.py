@@ -25,7 +25,7 @@ from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.yolo_configs import ConfigFinder
 from curation.jobs.lease import Lease, job_step
 from scenebox import jsontext
-from scenebox.constants import GROUND_TRUTH, MASK_SUFFIXES
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
 _FILES_PER_CHUNK = 500
@@ -64,7 +64,7 @@ def pair_with_assets(lease: Lease) -> None:
 def plan_paired_reads(lease: Lease) -> None:
     """Spawn chunks by ranges of asset ids, so that one chunk sees all the files that compete for an asset."""
     paired = IndexRun(lease).get_auxiliary_files().exclude(asset_id=None)
-    has_masks = paired.filter(uri__iregex="(" + "|".join(map(re.escape, MASK_SUFFIXES)) + ")$").exists()
+    has_masks = paired.filter(uri__iregex=build_suffix_pattern(registry.get_media_suffixes())).exists()
     size = _MASKED_ASSETS_PER_CHUNK if has_masks else _FILES_PER_CHUNK
     lease.spawn(read_paired_files, list(_split_into_ranges(paired, "asset_id", size)))
 
