@@ -11,7 +11,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # The shell reads these from the environment, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test-fast test test-all test-labeling models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
+.PHONY: run test-fast test test-all test-labeling test-exports models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
 	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation pins
 
 run: .venv/installed
@@ -25,11 +25,14 @@ test-fast: .venv/installed
 test: .venv/installed
 	$(PYTEST) $(PARALLEL) -m 'not long' $(ARGS)
 
-test-all: .venv/installed tools models .venv-tensorflow/installed .venv-label-studio/installed
+test-all: .venv/installed tools models .venv-tensorflow/installed .venv-label-studio/installed .venv-trainers/installed
 	$(PYTEST) $(PARALLEL) -m '' $(ARGS)
 
 test-labeling: .venv/installed .venv-label-studio/installed
 	$(PYTEST) tests/labeling -m long $(ARGS)
+
+test-exports: .venv/installed .venv-trainers/installed
+	$(PYTEST) tests/exports -m '' $(ARGS)
 
 # The files are named because a mirror of the hub may serve a model's files and no listing of them.
 MODEL_FILES := config.json model.safetensors preprocessor_config.json
@@ -103,6 +106,12 @@ pins:
 
 .venv-python314/installed: pyproject.toml | .venv-python314/bin/python
 	$(@D)/bin/python -m pip install --quiet --editable '.[torch]' opencv-python-headless psutil pytest pytest-timeout
+	@touch $@
+
+# These programs load our exports in the tests. They borrow torch and torchvision, which spares a second download.
+.venv-trainers/installed: tests/exports/requirements-trainers.txt | .venv-python314/installed
+	.venv-python314/bin/python -m venv --system-site-packages $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 # TensorFlow, Label Studio and the benchmark's peers each need versions that the main environment cannot have.

@@ -40,7 +40,11 @@ IMPORT_FORMATS = (
     "class_list",
     "masks",
 )
-EXPORT_FORMATS = ("coco", "voc", "yolo", "yolo-boxes", "yolo-polygons", "csv", "jsonl", "parquet")
+EXPORT_FORMATS = (
+    *("coco", "voc", "yolo", "yolo-boxes", "yolo-polygons", "yolo-poses", "masks", "imagefolder"),
+    *("csv", "jsonl", "parquet"),
+)
+MAX_EXPORT_SPLITS = 100
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 COLUMN_TYPES = ("text", "int", "number", "bool", "date")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")

@@ -9,11 +9,9 @@ from curation.accounts.access import Access
 from curation.assets.signed_urls import UrlSigner
 from curation.core.api import ApiView
 from curation.exports.serializers import ExportPartSerializer, ExportSerializer
-from curation.exports.services import find_part, get_part_ids, start_export
-from curation.jobs.models import Job
+from curation.exports.services import ExportOptions, SetIds, find_part, get_part_ids, name_splits, start_export
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.jobs.services import find_job
-from curation.sets.services import get_version_or_commit
 
 
 class Exports(ApiView):
@@ -21,14 +19,15 @@ class Exports(ApiView):
 
     @extend_schema(request=ExportSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Export a version. For a set that has changed, the job is a commit: ask again with its `result.version`."""
-        body, user = self.body(ExportSerializer), self.caller.user
-        version = get_version_or_commit(
-            self.project, user, body["set_id"], None, body["label_sources"], exact=body["exact_label_sources"]
-        )
-        if isinstance(version, Job):
-            return job_started(version)
-        return job_started(start_export(version, user, body["format"], body["media"]))
+        """Export a set or version, or several as the splits of one dataset.
+
+        For a `set_id` that has changed, the job is a commit: ask again with its `result.version`. With `splits` or
+        `skip_missing`, one job commits and exports.
+        """
+        body = self.body(ExportSerializer)
+        set_ids: SetIds = name_splits(body.pop("splits").items()) if "splits" in body else {None: body.pop("set_id")}
+        commits_apart = None in set_ids and not body["skip_missing"]
+        return job_started(start_export(self.project, self.caller.user, set_ids, ExportOptions(**body), commits_apart))
 
 
 class ExportPart(ApiView):

@@ -1,23 +1,25 @@
 """The export job. It makes one ZIP archive of labels, and then the archives of original files in parallel."""
 
+import posixpath
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import IO, Any
 
 from curation.assets.store import store_temporary_file
-from curation.exports.file_names import FileNamer
-from curation.formats.writers import FORMATS, Export, Format, Losses, Sample
+from curation.exports.plan import Plan, PlannedFile, PlannedVersion
+from curation.formats.writers import FORMATS, Export, Losses, Sample
+from curation.formats.writers.image_rules import convert_image
+from curation.indexing.coco_results import get_category_details
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.sets.jobs import COMMIT
-from curation.sets.lookup import get_job_version
+from curation.sets.lookup import NEXT_SET, find_version, get_job_set, get_job_version, get_version_by_key
 from curation.sets.models import Version
 from curation.sets.originals import ReadFailure, open_original, read_originals
-from curation.sets.snapshots import parse_annotations, read_rows
-from scenebox import jsontext
-from scenebox.errors import IntegrityError
+from curation.sets.snapshots import read_rows
+from scenebox.errors import IntegrityError, InvalidInput, name_some
 
 _BYTES_PER_PART = 256 * 2**20
 _FILES_PER_PART = 5_000
@@ -25,49 +27,95 @@ _MAX_BYTES_IN_MEMORY = 32 * 2**20
 _COMPRESSION_LEVEL = 3
 
 
-class _PlannedFile(NamedTuple):
-    """Says where the original of one row of the snapshot goes. The path is None if the asset is left out."""
-
-    path: str | None
-    size: int
+@job_step("commit_next_set")
+def commit_next_set(lease: Lease) -> None:
+    """Note the version that was just committed, and go through the commit's phases again if another set waits."""
+    committed = lease.job.result.get("committed", {}) | {str(get_job_set(lease).pk): lease.job.result["version"]}
+    lease.conclude(committed=committed)
+    sets = [member["set"] for member in lease.params.get("members", []) if "set" in member]
+    if waiting := [pk for pk in sets if str(pk) not in committed]:
+        lease.conclude(**{NEXT_SET: waiting[0]})
+        lease.start_over()
 
 
 @job_step("write_labels")
 def write_labels(lease: Lease) -> None:
     """Write the archive of labels, and queue a chunk for each archive of originals."""
-    version = get_job_version(lease)
-    format = FORMATS[lease.params["format"]]
-    class_indexes = version.class_indexes
-    losses = Losses()
-    files = _plan_files(version, format, losses)
+    versions, format, losses = _get_versions(lease), FORMATS[lease.params["format"]], Losses()
+    plan = Plan(versions, format, lease.params["media"], losses)
 
-    def read_samples() -> Iterator[Sample]:
-        for row, file in zip(read_rows(version.snapshot), files, strict=True):
+    def read_samples(splits: Collection[str | None] | None = None) -> Iterator[Sample]:
+        for sample in plan.read_samples(splits):
             lease.check()
-            if file.path:
-                annotations = parse_annotations(row, class_indexes)
-                yield Sample(file.path, jsontext.loads(row["metadata"]), annotations, row["labelled"])
+            yield sample
 
     with tempfile.TemporaryFile() as scratch:
         with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=_COMPRESSION_LEVEL) as archive:
-            export = Export(read_samples, version.classes, lambda name: _open_member(archive, name), losses)
+            export = Export(
+                name=_get_name(lease),
+                samples=read_samples,
+                splits=list(dict.fromkeys(file.split for file in plan.get_files())),
+                has_set_per_split=None not in versions,
+                classes=plan.classes,
+                class_details=get_category_details(lease.project),
+                create=lambda name: _open_member(archive, name),
+                losses=losses,
+            )
+            _report_odd_splits(export, versions)
             format.write(export)
         archive_id = _store_archive(lease, scratch)
 
     if lease.params["media"]:
-        lease.spawn(write_media, _split_into_parts(files))
-    exported = sum(1 for file in files if file.path)
-    problems = [{"path": loss.first_path, "reason": f"{loss.reason} Cases: {loss.cases:,}."} for loss in losses]
+        lease.spawn(write_media, (part for planned in plan.versions for part in _split_into_parts(planned)))
+    exported = sum(not file.is_repeat for file in plan.get_files())
+    problems = [{"path": path, "reason": reason} for path, reason in lease.params.get("notes", [])]
+    for loss in losses:
+        cases = f" Cases: {loss.cases:,}." if loss.cases else ""
+        problems.append({"path": loss.first_path, "reason": loss.reason + cases})
     with lease.finishing({"file": archive_id, "losses": problems}):
         lease.progress(total=exported if lease.params["media"] else 0)
-        lease.conclude(version=str(version), added=exported, annotations=export.annotation_count)
+        lease.conclude(
+            version=str(versions[None]) if None in versions else None,
+            splits={split: str(version) for split, version in versions.items() if split},
+            set_ids=[member["set_id"] for member in lease.params.get("members", [])],
+            added=exported,
+            annotations=export.annotation_count,
+        )
+
+
+def _get_versions(lease: Lease) -> dict[str | None, Version]:
+    """Return the version of each split. One that is exported alone has the key None."""
+    if "members" not in lease.params:  # An earlier release began this job.
+        return {None: get_job_version(lease)}
+    return {
+        member["split"]: get_version_by_key(lease.project, member["version"])
+        if "version" in member
+        else find_version(lease.project, lease.job.result["committed"][str(member["set"])])
+        for member in lease.params["members"]
+    }
+
+
+def _get_name(lease: Lease) -> str:
+    labels = [member["label"] for member in lease.params.get("members", [])]
+    return name_some(labels, most=3) if labels else str(get_job_version(lease))
+
+
+def _report_odd_splits(export: Export, versions: dict[str | None, Version]) -> None:
+    for split in versions:
+        if split and split not in export.splits:
+            export.report(f"The split {split} has nothing that the format can hold, and is left out.")
+    if len({tuple(version.label_sources) for version in versions.values()}) > 1:
+        held = [f"{version} has {name_some(version.label_sources) or 'none'}" for version in versions.values()]
+        export.report(f"The splits hold different label sources: {'; '.join(held)}.")
 
 
 @job_step("write_media")
 def write_media(lease: Lease) -> None:
     """Write one archive of originals. An original that is gone or has changed becomes a problem of the job."""
     start, paths = lease.payload["start"], lease.payload["files"]
-    rows = read_rows(get_job_version(lease).snapshot, range(start, start + len(paths)))
+    version_key, converted = lease.payload.get("version"), set(lease.payload.get("converted", []))
+    version = get_version_by_key(lease.project, version_key) if version_key else get_job_version(lease)
+    rows = read_rows(version.snapshot, range(start, start + len(paths)))
     folder = FORMATS[lease.params["format"]].media_folder
     large_rows: list[dict[str, Any]] = []
 
@@ -76,8 +124,8 @@ def write_media(lease: Lease) -> None:
         for row, path in zip(rows, paths, strict=True):
             if not path:
                 continue
-            named_row = row | {"file": f"{folder}/{path}"}
-            if row["bytes"] > _MAX_BYTES_IN_MEMORY:
+            named_row = row | {"file": posixpath.join(folder, path), "is_converted": path in converted}
+            if row["bytes"] > _MAX_BYTES_IN_MEMORY and path not in converted:
                 large_rows.append(named_row)
             else:
                 yield named_row
@@ -97,37 +145,24 @@ def write_media(lease: Lease) -> None:
 @job_step("publish_export")
 def publish_export(lease: Lease) -> None:
     """List the archives in the job's result, or fail the job if an original could not be read."""
-    lease.fail_on_problems(IntegrityError, f"{get_job_version(lease)} cannot be exported, because of these originals")
+    lease.fail_on_problems(IntegrityError, f"These originals stop the export of {_get_name(lease)}")
     [labels] = lease.outputs(write_labels)
     # The losses become problems only now, since the check above would have failed the job for them.
     lease.add_problems((problem["path"], problem["reason"]) for problem in labels["losses"])
     lease.conclude(files=[labels["file"], *lease.outputs(write_media)])
 
 
-def _plan_files(version: Version, format: Format, losses: Losses) -> list[_PlannedFile]:
-    """Choose a path for each row of the version's snapshot, in the order of the rows."""
-    namer = FileNamer(format.has_file_per_image)
-    files = []
-    for row in read_rows(version.snapshot):
-        facts = jsontext.loads(row["metadata"])["asset"]
-        if format.only_images and facts["type"] != "image":
-            losses.add(facts["path"], f"This format cannot hold a {facts['type']} asset, which is left out.")
-            files.append(_PlannedFile(None, 0))
-            continue
-        name = namer.assign(facts)
-        if name.was_changed:
-            losses.add(facts["path"], "A path that is taken, or is not safe on every system, is changed.")
-        files.append(_PlannedFile(name.path, row["bytes"]))
-    return files
-
-
-def _split_into_parts(files: list[_PlannedFile]) -> Iterator[dict[str, Any]]:
+def _split_into_parts(planned: PlannedVersion) -> Iterator[dict[str, Any]]:
     """Yield a payload of `write_media` for each run of rows that fills an archive."""
+    files = [PlannedFile(None) if file.is_repeat else file for file in planned.files]
     start = size = 0
     for stop, file in enumerate(files, 1):
         size += file.size
         if size >= _BYTES_PER_PART or stop - start >= _FILES_PER_PART or stop == len(files):
-            yield {"start": start, "files": [planned.path for planned in files[start:stop]]}
+            paths = [each.path for each in files[start:stop]]
+            converted = [each.path for each in files[start:stop] if each.is_converted]
+            if any(paths):
+                yield {"version": planned.version.pk, "start": start, "files": paths, "converted": converted}
             start, size = stop, 0
 
 
@@ -135,6 +170,11 @@ def _add_original(
     lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: bytes | IO[bytes] | ReadFailure
 ) -> None:
     lease.check()
+    if row["is_converted"] and isinstance(content, bytes):
+        try:
+            content = convert_image(content, row["file"])
+        except (InvalidInput, OSError, ValueError) as error:
+            content = ReadFailure(f"The image cannot be converted: {error}")
     if isinstance(content, ReadFailure):
         lease.problem(row["uri"], f"Asset {row['asset_id']}: {content.reason}")
     elif isinstance(content, bytes):
@@ -163,7 +203,7 @@ EXPORT = JobKind(
 )
 COMMIT_AND_EXPORT = JobKind(
     "commit_and_export",
-    phases=COMMIT.phases + EXPORT.phases,
+    phases=(*COMMIT.phases, commit_next_set, *EXPORT.phases),
     spawned=COMMIT.spawned + EXPORT.spawned,
     actions_template="exports/results/downloads.html",
 )

@@ -1,33 +1,127 @@
 """Starts exports, and finds the archives that they have made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
 
+from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
+from curation.exports.file_names import make_safe
 from curation.exports.jobs import COMMIT_AND_EXPORT, EXPORT
+from curation.exports.plan import SPLIT_NAME
+from curation.formats.writers import FORMATS
+from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
-from curation.sets.models import AssetSet, Version
-from curation.sets.services import start_commit
-from scenebox.errors import NotFound
+from curation.query.services import matching_ids
+from curation.sets.jobs import get_current_version
+from curation.sets.lookup import find_set, is_version_reference, make_slug, members_query
+from curation.sets.models import AssetSet
+from curation.sets.services import get_or_create_query_set, get_version_or_commit, start_commit, validate_label_sources
+from scenebox.constants import GROUND_TRUTH, MAX_EXPORT_SPLITS
+from scenebox.errors import IntegrityError, InvalidInput, NotFound, name_some
+
+IS_MISSING = "asset.missing = true"
+SetIds = dict[str | None, str]
+"""This has the set or version of each split. One that is exported alone has the key None."""
+
+PART_FINDERS: list[Callable[[AssetSet], dict[str, str]]] = []
+"""The app for splits adds a function that returns, by name, the parts of the split that a set has or belongs to."""
 
 
-def start_export(version: Version, user: User, format: str, media: bool) -> Job:
-    """Start a job that writes the version's labels in a format, and its original files too if `media` is true."""
-    params = {"version": version.pk, "format": format, "media": media}
-    return start_job(EXPORT, version.project, user, f"Export {version} as {format}", params)
+class ExportOptions(NamedTuple):
+    format: str
+    media: bool = False
+    label_sources: Sequence[str] = (GROUND_TRUTH,)
+    exact_label_sources: bool = False
+    skip_missing: bool = False
 
 
-def start_commit_and_export(
-    asset_set: AssetSet, user: User, format: str, media: bool, label_sources: Sequence[str]
+def find_split_parts(asset_set: AssetSet) -> dict[str, str]:
+    return {name: set_id for find in PART_FINDERS for name, set_id in find(asset_set).items()}
+
+
+def name_splits(splits: Iterable[tuple[str, str]]) -> SetIds:
+    """Return each split's set under a name that files can have. A split's parts may have almost any name."""
+    named: SetIds = {}
+    for name, set_id in splits:
+        safe_name = name if SPLIT_NAME.fullmatch(name) else make_slug(name)
+        if not safe_name:
+            raise InvalidInput(f"A split cannot be named {name[:50]!r}: it needs a letter or digit.")
+        safe_name = make_safe(safe_name)
+        if safe_name.casefold() in (str(other).casefold() for other in named):
+            raise InvalidInput(f"Two splits are named {safe_name!r}.")
+        named[safe_name] = set_id
+        if len(named) > MAX_EXPORT_SPLITS:
+            break
+    if not 1 <= len(named) <= MAX_EXPORT_SPLITS:
+        raise InvalidInput(f"Give 1 to {MAX_EXPORT_SPLITS} splits, each with its set.")
+    return named
+
+
+def start_export(
+    project: Project, user: User, set_ids: SetIds, options: ExportOptions, commits_apart: bool = False
 ) -> Job:
-    """Start one job that commits a set and then exports it.
+    """Start a job that commits those of the sets that have changed, and then exports them all.
 
-    Pages need this, because no client is waiting there to ask for the export once the commit is done.
+    With `commits_apart`, a set that has changed gives only a commit job, which is what released clients expect.
     """
-    title = f"Export {'a selection' if asset_set.hidden else asset_set} as {format}"
-    return start_commit(asset_set, user, "", label_sources, COMMIT_AND_EXPORT, title, format=format, media=media)
+    label_sources = validate_label_sources(project, options.label_sources)
+    members, uncommitted = [], []
+    notes: list[tuple[str, str]] = []
+    for split, set_id in set_ids.items():
+        found: Any
+        if is_version_reference(set_id):
+            exact = options.exact_label_sources
+            found = get_version_or_commit(project, user, set_id, None, label_sources, exact=exact)
+            asset_set = found.asset_set
+        else:
+            asset_set = find_set(project, set_id)
+            found = get_current_version(asset_set, label_sources)
+        label = "a selection" if asset_set.hidden else str(found or asset_set)
+        member = {"split": split, "set_id": asset_set.slug, "label": label}
+        if found:
+            members.append(member | {"version": found.pk})
+        else:
+            uncommitted.append(_leave_out_missing(asset_set, options.skip_missing, notes))
+            members.append(member | {"set": uncommitted[-1].pk})
+        if split is None:
+            notes += _describe_ignored_split(asset_set, options.format)
+    if commits_apart and uncommitted:
+        return start_commit(uncommitted[0], user, label_sources=label_sources)
+    name = name_some([member["label"] for member in members], most=3)
+    title = f"Export {name} as {options.format}"
+    params: dict[str, Any] = {"format": options.format, "media": options.media, "members": members, "notes": notes}
+    if uncommitted:
+        return start_commit(uncommitted[0], user, "", label_sources, COMMIT_AND_EXPORT, title, **params)
+    return start_job(EXPORT, project, user, title, params)
+
+
+def _leave_out_missing(asset_set: AssetSet, skip_missing: bool, notes: list[tuple[str, str]]) -> AssetSet:
+    """Return the set to commit. A version cannot hold a missing original, so a hidden set has the other members."""
+    project, members = asset_set.project, members_query(asset_set)
+    ids = matching_ids(project, f"{members} and {IS_MISSING}").tolist()
+    if not ids:
+        return asset_set
+    uris = list(project.assets.filter(pk__in=ids[:MAX_PROBLEMS_IN_ERROR]).order_by("uri").values_list("uri", flat=True))
+    name = "the selection" if asset_set.hidden else asset_set.slug
+    if not skip_missing:
+        raise IntegrityError(
+            f"Of the originals in {name}, {len(ids):,} have vanished or are broken: {name_some(uris, len(ids))}. "
+            "Restore them and index again, or leave those assets out of the export (skip_missing=True).",
+            {"problems": [{"path": uri, "reason": "The original is missing."} for uri in uris]},
+        )
+    notes.append((uris[0], f"An asset of {name} whose original is missing is left out. Cases: {len(ids):,}."))
+    return get_or_create_query_set(project, f"{members} and not {IS_MISSING}")
+
+
+def _describe_ignored_split(asset_set: AssetSet, format: str) -> list[tuple[str, str]]:
+    """Return a problem if a set of a split is exported alone, in a format whose files say what is for training."""
+    writer = FORMATS[format]
+    parts = find_split_parts(asset_set) if writer.label_suffix or writer.choose_folders else {}
+    reason = f"This export does not follow the split into {', '.join(parts.values())}. Export those sets together."
+    return [(asset_set.slug, reason)] if parts else []
 
 
 def get_part_ids(job: Job) -> list[str]:

@@ -207,8 +207,10 @@ def collect_draft(lease: Lease) -> Draft | None:
 def _refuse_missing_originals(lease: Lease, findings: list[Unusable]) -> None:
     if count := sum(finding.missing_count for finding in findings):
         missing = [uri for finding in findings for uri in finding.missing][:MAX_PROBLEMS_IN_ERROR]
+        asset_set = get_job_set(lease)
+        name = "The selection" if asset_set.hidden else asset_set
         raise IntegrityError(
-            f"{get_job_set(lease)} cannot be committed: {count:,} of its originals have vanished or are broken: "
+            f"{name} cannot be committed: {count:,} of its originals have vanished or are broken: "
             f"{name_some(missing, count)}. Restore them and index again, or take the assets with "
             "asset.missing = true out of the set.",
             {"problems": [{"path": uri, "reason": "The original is missing."} for uri in missing]},

@@ -17,6 +17,8 @@ from curation.sets.models import AssetSet, MemberBlock, SetMember, Snapshot, Sna
 from curation.sets.snapshots import read_row_groups
 from scenebox.errors import InvalidInput, NotFound
 
+NEXT_SET = "next_set"
+"""A job that commits several sets in turn has this in its result, with the key of the one that it has come to."""
 _VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
 
 
@@ -151,7 +153,7 @@ def find_used_snapshot_files(project_id: int, digests: list[str]) -> set[str]:
 
 
 def get_job_set(lease: Lease) -> AssetSet:
-    asset_set = lease.project.sets.filter(pk=lease.params["set"]).first()
+    asset_set = lease.project.sets.filter(pk=lease.job.result.get(NEXT_SET, lease.params["set"])).first()
     if asset_set is None:
         raise NotFound("The set has been deleted.")
     return asset_set
@@ -161,7 +163,10 @@ def get_job_version(lease: Lease) -> Version:
     """Return the version that the job was started with, or that an earlier phase of the job committed."""
     if "version" not in lease.params:
         return find_version(lease.project, lease.job.result["version"])
-    versions = lease.project.versions.select_related("snapshot", "asset_set")
-    if version := versions.filter(pk=lease.params["version"]).first():
+    return get_version_by_key(lease.project, lease.params["version"])
+
+
+def get_version_by_key(project: Project, key: int) -> Version:
+    if version := project.versions.select_related("snapshot", "asset_set").filter(pk=key).first():
         return version
     raise NotFound("The version has been deleted.")

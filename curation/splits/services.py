@@ -13,6 +13,7 @@ from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet
 from curation.sets.services import create_set, start_set_job, validate_label_sources
 from curation.splits.jobs import LEAK_REPORT, SAMPLE, SPLIT
+from curation.splits.models import Split
 from curation.splits.splitting import normalize_ratios
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
@@ -47,6 +48,15 @@ def start_split(
     }
     params = {"set_id": str(source), "options": options, "parts": list(ratios)}
     return start_job(SPLIT, project, user, f"Split {source}", params)
+
+
+def find_parts(asset_set: AssetSet) -> dict[str, str]:
+    """Return, by name, the sets of the newest split of this set, or else of the split that it is a part of."""
+    split = asset_set.splits.order_by("pk").last() or Split.objects.filter(parts__asset_set=asset_set).first()
+    if split is None:
+        return {}
+    parts = split.parts.filter(asset_set__isnull=False, asset_set__deleted_at=None).order_by("pk")
+    return dict(parts.values_list("name", "asset_set__slug"))
 
 
 def start_leak_report(

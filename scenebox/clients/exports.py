@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,7 +24,13 @@ from scenebox.constants import EXPORT_FORMATS
 from scenebox.errors import Conflict, InvalidInput, Unavailable, name_some
 
 _SINGLE_FILE_SUFFIXES = {"coco": ".json", "csv": ".csv", "jsonl": ".jsonl", "parquet": ".parquet"}
-_FORMAT_ALIASES = {"jsonlines": "jsonl", "ndjson": "jsonl", "pascalvoc": "voc"}
+_FORMAT_ALIASES = {
+    **dict.fromkeys(["jsonlines", "ndjson"], "jsonl"),
+    **dict.fromkeys(["png", "pngmasks"], "masks"),
+    **dict.fromkeys(["imagefolder", "huggingface", "hf", "hfimagefolder"], "imagefolder"),
+    **dict.fromkeys(["yolopose", "yolokeypoints"], "yolo-poses"),
+    "pascalvoc": "voc",
+}
 _SECONDS_AFTER_FAILED_DOWNLOADS = (1, 5, 0)
 # This file in the export's folder records which set was exported and which files were written.
 _RECORD_FILE = ".scenebox-export.json"
@@ -40,26 +46,30 @@ class ExportCalls:
 
     def export_set(
         self,
-        set_id: str,
+        set_id: str | Mapping[str, str],
         format: str,
         path: str | os.PathLike[str],
         label_sources: Iterable[str] = DEFAULT_LABEL_SOURCES,
         media: bool | None = None,
         overwrite: bool = False,
+        skip_missing: bool = False,
     ) -> Report:
         """Write a set or version to this machine. A set that has changed is committed first.
 
         Args:
-            set_id: The set or version to export.
+            set_id: The set or version to export, or several as the splits of one dataset, such as
+                `{"train": "a-train", "val": "a-val"}` or the result of `split_set`.
             format: One of `scenebox.constants.EXPORT_FORMATS`.
             path: A folder, or one file such as `train.json` if the format needs no more.
             label_sources: The label sources whose annotations are exported. By default they are a version's
                 own, or else `ground_truth`. A version that holds others than those given is refused.
             media: Whether the originals come too. By default they do, unless `path` names one file.
             overwrite: Whether to replace an earlier export that is of another set, or that was edited.
+            skip_missing: Whether to leave out the assets whose original indexing has found missing.
 
         Returns:
-            A report whose `version` names what was exported, and whose `problems` say what the format could not hold.
+            A report whose `version` or `splits` name what was exported. Its `problems` say what the format could not
+            hold, and what its usual reader will not load.
 
         Raises:
             Conflict: Files are in the way that may not be replaced.
@@ -69,9 +79,13 @@ class ExportCalls:
         is_single_file = target.suffix.lower() == _SINGLE_FILE_SUFFIXES.get(format) and not target.is_dir()
         if is_single_file and media:
             raise InvalidInput(f"{path} names one file, which cannot hold the media. Give a folder.")
+        if is_single_file and format == "coco" and isinstance(set_id, Mapping):
+            raise InvalidInput(f"{path} names one file, and COCO has a file for each split. Give a folder.")
         if media is None:
             media = not is_single_file
-        request = {"set_id": set_id, "format": format, "media": media, **build_label_source_request(label_sources)}
+        request: dict[str, Any] = {"splits": dict(set_id)} if isinstance(set_id, Mapping) else {"set_id": set_id}
+        request |= {"format": format, "media": media, "skip_missing": skip_missing}
+        request |= build_label_source_request(label_sources)
         folder = target.parent if is_single_file else target
         is_new_folder = not folder.exists()
         try:
@@ -84,8 +98,7 @@ class ExportCalls:
                 if is_single_file:
                     next(staging.iterdir()).replace(target)
                 else:
-                    exported_set = job["result"]["version"].rpartition("@")[0]
-                    _move_into_folder(folder, staging, f"{self._transport.project}/{exported_set}", overwrite)
+                    _move_into_folder(folder, staging, f"{self._transport.project}/{_get_set_ids(job)}", overwrite)
         except OSError as error:
             raise InvalidInput(f"Cannot write to {folder}: {error.strerror}.") from None
         finally:
@@ -108,9 +121,15 @@ def _run_export(transport: Transport, request: dict[str, Any]) -> dict[str, Any]
     """Return the finished export job. For a set that has changed, the server first responds with a commit job."""
     while True:
         job = wait_for_job(transport, transport.call("POST", "exports/", request))
-        if job["kind"] == "export":
+        if job["kind"] != "commit":
             return job
         request = request | {"set_id": job["result"]["version"]}
+
+
+def _get_set_ids(job: dict[str, Any]) -> str:
+    """Return the ids of the exported sets, by which a later export knows whether it may replace this one."""
+    result = job["result"]
+    return ",".join(sorted(result.get("set_ids") or [result["version"].rpartition("@")[0]]))
 
 
 def _download_parts(transport: Transport, job: dict[str, Any], staging: Path) -> None:

@@ -36,7 +36,8 @@ class Report:
         removed_annotations: The number of annotations that an import removed or replaced.
         problems: A `{"path", "reason"}` dict for each file that is broken or odd, ordered by path.
         job_id: The id of the job on the server.
-        version: The version that an export holds.
+        version: The version that an export of one set holds.
+        splits: The version of each split, if several sets were exported.
         unmatched: The number of rows or label files in an import that name no asset, or several.
         formats: The formats that an import read.
         key: The column of an imported table that named the assets.
@@ -64,6 +65,7 @@ class Report:
     settled: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
     files: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    splits: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         summary = (

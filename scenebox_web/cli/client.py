@@ -11,6 +11,7 @@ from scenebox.clients import Report, SceneEngineClient
 from scenebox.clients.read_options import ReadOptions
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES
 from scenebox.constants import DEFAULT_URL
+from scenebox.errors import InvalidInput
 from scenebox_web.cli.main import EXIT_PROBLEMS
 from scenebox_web.data_dir import DataDir, read_text_or_empty
 
@@ -45,9 +46,24 @@ def import_annotations(options: Namespace) -> int:
 def export(options: Namespace) -> int:
     sources = options.label_source or DEFAULT_LABEL_SOURCES
     sec = _create_client(options)
-    report = sec.export_set(options.set_id, options.format, options.path, sources, options.media, options.overwrite)
-    print(f"Exported {report.version} to {options.path}: {report.added:,} assets, {report.annotations:,} annotations.")
+    sets = _parse_splits(options.set_id) or options.set_id
+    report = sec.export_set(
+        sets, options.format, options.path, sources, options.media, options.overwrite, options.skip_missing
+    )
+    versions = report.version or ", ".join(report.splits.values())
+    print(f"Exported {versions} to {options.path}: {report.added:,} assets, {report.annotations:,} annotations.")
     return _print_problems(report, options)
+
+
+def _parse_splits(text: str) -> dict[str, str]:
+    """Read `train=a,val=b`. Anything else names one set, even `size=large`."""
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if len(pairs) < 2 or not all(set_id for _, _, set_id in pairs):
+        return {}
+    splits = {name.strip(): set_id.strip() for name, _, set_id in pairs}
+    if len(splits) < len(pairs):
+        raise InvalidInput("Two splits have the same name.")
+    return splits
 
 
 def stream(options: Namespace) -> int:

@@ -145,12 +145,13 @@ def build_parser() -> argparse.ArgumentParser:
         _add_read_options(reading)
 
     export = command("export", "client:export", "Write a set or a version to this machine.", job)
-    export.add_argument("set_id", metavar="SET", help="a set, or a version as name@v1")
+    export.add_argument("set_id", metavar="SET", help="a set, a version as name@v1, or splits as train=a,val=b")
     export.add_argument("format", metavar="FORMAT", type=str.lower, choices=EXPORT_FORMATS, help="%(choices)s")
     export.add_argument("path", metavar="PATH", help="a folder, or one file such as train.json")
     export.add_argument("--label-source", action="append", help=f"may be repeated; default: {GROUND_TRUTH}")
     export.add_argument("--media", action=argparse.BooleanOptionalAction, help="default: with media, into a folder")
     export.add_argument("--overwrite", action="store_true", help="replace an export of another set, or an edited one")
+    export.add_argument("--skip-missing", action="store_true", help="leave out assets whose original is missing")
 
     stream = command("stream", "client:stream", "Stream one epoch through PyTorch and report its speed.", client, data)
     target = stream.add_mutually_exclusive_group(required=True)

@@ -37,6 +37,12 @@ def python314():
     return python if python.exists() else missing("Python 3.14 is not installed; `make tools` brings it")
 
 
+def trainers_python():
+    """Return the path of a Python that has Ultralytics, Hugging Face's datasets and torchvision."""
+    python = CHECKOUT / ".venv-trainers" / "bin" / "python"
+    return python if python.exists() else missing("Ultralytics is not installed; `make test-exports` brings it")
+
+
 def model(name):
     """Return the folder of a model that `make models` has downloaded."""
     # The library reads HF_HUB_OFFLINE when it is imported, which must be after conftest.py has set it.

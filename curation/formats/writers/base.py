@@ -1,12 +1,14 @@
 """What every writer is given, and the helpers that writers share."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
+from curation.formats.writers.image_rules import ImageRules
 from scenebox.geometry import Annotation
 
+NOISE_PIXELS = 0.02
+"""A coordinate may be this far off only because it has passed through a fraction of six decimals."""
 _IMPORT_ATTRIBUTES = ("coco_id", "category_id", "area", "num_keypoints")
 
 
@@ -19,6 +21,10 @@ class Sample(NamedTuple):
     annotations: list[Annotation]
     labelled: list[str]
     """These label sources have looked at the asset, even if they found nothing."""
+    split: str | None
+    """This is safe as a file name."""
+    is_repeat: bool
+    """Whether an earlier split has the same sample under the same path, so that its own files are written already."""
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -30,12 +36,6 @@ class Sample(NamedTuple):
         """Return the user's own metadata."""
         return {name: value for name, value in self.metadata.items() if name != "asset"}
 
-    @property
-    def split(self) -> str | None:
-        """Return the asset's split, or None if it has none that is safe as a file name."""
-        split = self.metadata.get("split")
-        return split if isinstance(split, str) and re.fullmatch(r"\w[\w-]{0,39}", split) else None
-
 
 @dataclass
 class Loss:
@@ -43,7 +43,7 @@ class Loss:
 
     reason: str
     first_path: str
-    """This is the path of the first asset that it happened to."""
+    """This is the path of the first asset that it happened to, or the name of what is exported."""
     cases: int = 0
 
 
@@ -61,14 +61,30 @@ class Losses:
             self._by_reason[reason] = Loss(reason, asset_path)
         self._by_reason[reason].cases += 1
 
+    def add_general(self, name: str, reason: str) -> None:
+        """Add what concerns the export as a whole, and so has no cases to count."""
+        self._by_reason.setdefault(reason, Loss(reason, name))
+
+
+class SampleReader(Protocol):
+    def __call__(self, splits: Collection[str | None] | None = None) -> Iterator[Sample]:
+        """Start a new pass over all the samples, or over those of some splits."""
+
 
 @dataclass
 class Export:
     """Gives a writer its samples and its files, and collects what the writer reports."""
 
-    samples: Callable[[], Iterator[Sample]]
-    """Each call starts a new pass over the samples, so that a writer need not hold them in memory."""
+    name: str
+    samples: SampleReader
+    """A writer passes over the samples as often as it needs, and never holds them in memory."""
+    splits: list[str | None]
+    """These are the splits that have samples."""
+    has_set_per_split: bool
+    """Whether several sets were named as splits. Otherwise the splits come from the assets' field `split`."""
     classes: list[str]
+    class_details: dict[str, dict[str, Any]]
+    """This has the further keys of COCO's categories, by class."""
     create: Callable[[str], IO[bytes]]
     """This opens a new file by its name. Only one may be open at a time."""
     losses: Losses
@@ -76,6 +92,25 @@ class Export:
 
     def report_loss(self, sample: Sample, reason: str) -> None:
         self.losses.add(sample.facts["path"], reason)
+
+    def report(self, reason: str) -> None:
+        self.losses.add_general(self.name, reason)
+
+    def report_mixed_sources(self, sample: Sample, format: str) -> None:
+        if len({annotation["source"] for annotation in sample.annotations}) > 1:
+            self.report_loss(sample, f"{format} cannot tell label sources apart, so their annotations are mixed.")
+
+    def get_class_details(self, label: str, keypoint_counts: set[int]) -> dict[str, Any]:
+        """Return what is known of a class, without keypoint names and skeleton if its annotations do not fit them."""
+        details = self.class_details.get(label, {})
+        names = details.get("keypoints")
+        if not keypoint_counts or (isinstance(names, list) and keypoint_counts == {len(names)}):
+            return details
+        if names:
+            self.report(f"The keypoint names of {label!r} are left out, as its annotations have another number.")
+        else:
+            self.report(f"The keypoints of {label!r} have no names or skeleton. Those come from a COCO file.")
+        return {key: value for key, value in details.items() if key not in ("keypoints", "skeleton")}
 
     def write(self, name: str, content: str | bytes) -> None:
         with self.create(name) as file:
@@ -88,8 +123,7 @@ class Export:
                 self.report_loss(sample, f"{format} cannot hold a {annotation['type']}, which is left out.")
         if sample.fields.keys() - ({"split"} if sample.split else set()):
             self.report_loss(sample, f"{format} cannot hold an asset's metadata. CSV, JSON Lines and Parquet can.")
-        if len({annotation["source"] for annotation in sample.annotations}) > 1:
-            self.report_loss(sample, f"{format} cannot tell label sources apart, so their annotations are mixed.")
+        self.report_mixed_sources(sample, format)
         if sample.facts["orientation"] != 1 and sample.annotations:
             self.report_loss(
                 sample, "Coordinates are of the upright image, so its reader must apply the EXIF orientation."
@@ -104,8 +138,12 @@ class Format(NamedTuple):
 
     write: Callable[[Export], None]
     media_folder: str
-    only_images: bool = False
-    has_file_per_image: bool = False
+    image_rules: ImageRules | None = None
+    """A format that has these holds only images."""
+    label_suffix: str = ""
+    """This is the suffix of the label file that each image has, if it has one."""
+    choose_folders: Callable[[str | None, list[str]], list[str]] | None = None
+    """Where each split has its own folder, this turns an asset's split and folders into those of the export."""
 
 
 def get_user_attributes(annotation: Annotation) -> dict[str, Any]:

@@ -1,6 +1,7 @@
-"""Writes COCO's `annotations.json`. A category's id is its position in the project's class list, counting from 1."""
+"""Writes COCO's JSON. A category's id is its position in the project's class list, counting from 1."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -14,13 +15,46 @@ COCO_IMAGE_ID_OFFSET = 1_000_000_000
 
 
 def write(export: Export) -> None:
-    ids = {label: number for number, label in enumerate(export.classes, 1)}
-    with export.create("annotations.json") as file:
-        file.write(b'{"info":{},"licenses":[]')
-        _write_list(file, "categories", ({"id": id_, "name": name, "supercategory": ""} for name, id_ in ids.items()))
-        _write_list(file, "images", (_build_image(export, sample) for sample in export.samples()))
-        _write_list(file, "annotations", _build_annotations(export, ids))
-        file.write(b"}\n")
+    """Write one file, or one for each split where several sets are exported."""
+    categories = _build_categories(export)
+    annotation_ids = itertools.count(1)
+    files: dict[str, list[str | None] | None] = {"annotations.json": None}
+    if export.has_set_per_split:
+        files = {f"annotations/instances_{split}.json": [split] for split in export.splits}
+    for name, splits in files.items():
+        with export.create(name) as file:
+            file.write(b'{"info":{},"licenses":[]')
+            _write_list(file, "categories", categories)
+            _write_list(file, "images", (_build_image(export, sample) for sample in export.samples(splits)))
+            _write_list(file, "annotations", _build_annotations(export, export.samples(splits), annotation_ids))
+            file.write(b"}\n")
+
+
+def _build_categories(export: Export) -> list[dict[str, Any]]:
+    """Return the categories. The pass that this takes also finds mixtures of shapes on which pycocotools fails."""
+    keypoint_counts: dict[str, set[int]] = defaultdict(set)
+    total = with_outlines = with_keypoints = 0
+    for sample in export.samples():
+        for annotation in sample.annotations:
+            total += "bbox" in annotation
+            with_outlines += "mask" in annotation or any(len(each) >= 3 for each in annotation.get("polygons", []))
+            if "keypoints" in annotation:
+                with_keypoints += 1
+                keypoint_counts[annotation["label"]].add(len(annotation["keypoints"]))
+    if 0 < with_outlines < total:
+        export.report(
+            f"Shapes are mixed: {total - with_outlines:,} of {total:,} have no polygon or mask. pycocotools reads "
+            "their boxes, but annToMask fails on them."
+        )
+    if 0 < with_keypoints < total:
+        export.report(
+            f"Shapes are mixed: {total - with_keypoints:,} of {total:,} have no keypoints, so COCOeval cannot score "
+            "keypoints on their classes."
+        )
+    return [
+        {"id": number, "name": label, "supercategory": ""} | export.get_class_details(label, keypoint_counts[label])
+        for number, label in enumerate(export.classes, 1)
+    ]
 
 
 def _write_list(file: IO[bytes], name: str, items: Iterable[Any]) -> None:
@@ -53,15 +87,14 @@ def _get_image_id(sample: Sample) -> int:
     return COCO_IMAGE_ID_OFFSET + int(sample.facts["id"])
 
 
-def _build_annotations(export: Export, category_ids: dict[str, int]) -> Iterator[dict[str, Any]]:
-    ids = itertools.count(1)
-    for sample in export.samples():
+def _build_annotations(export: Export, samples: Iterator[Sample], ids: Iterator[int]) -> Iterator[dict[str, Any]]:
+    for sample in samples:
         for annotation in export.take_shapes(sample, "COCO"):
             attributes = get_user_attributes(annotation)
             record = {
                 "id": next(ids),
                 "image_id": _get_image_id(sample),
-                "category_id": category_ids[annotation["label"]],
+                "category_id": annotation["label_index"] + 1,
                 "bbox": annotation["bbox"],
                 "area": get_area(annotation),
                 "iscrowd": int(attributes.pop("iscrowd", 0) in (1, "1")),
@@ -81,6 +114,8 @@ def _build_segmentation(export: Export, sample: Sample, annotation: Annotation) 
     if "points" in annotation:
         export.report_loss(sample, "COCO cannot hold a polyline, which is written as its box.")
     if "mask" in annotation:
+        if annotation["mask"]["size"] != [sample.facts["height"], sample.facts["width"]]:
+            export.report_loss(sample, "A mask is not of its image's size, and pycocotools does not stretch it.")
         return annotation["mask"]
     outlines = annotation.get("polygons", [])
     if any(len(outline) < 3 for outline in outlines):

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -25,11 +26,12 @@ def write_json_lines(export: Export) -> None:
     with export.create("assets.jsonl") as file:
         for sample in export.samples():
             export.annotation_count += len(sample.annotations)
-            file.write(jsontext.dumps({"id": sample.facts["id"], **sample._asdict()}) + b"\n")
+            row = {name: getattr(sample, name) for name in ("file", "metadata", "annotations", "labelled")}
+            file.write(jsontext.dumps({"id": sample.facts["id"], **row}) + b"\n")
 
 
 def write_csv(export: Export) -> None:
-    types = _find_column_types(export)
+    types = _find_table_columns(export)
     # With a byte-order mark, Excel takes the file for UTF-8.
     with io.TextIOWrapper(export.create("assets.csv"), "utf-8-sig", newline="") as file:
         writer = csv.writer(file)
@@ -42,25 +44,30 @@ def write_csv(export: Export) -> None:
 
 
 def write_parquet(export: Export) -> None:
-    """Write `assets.parquet`. A column of mixed or nested values holds JSON text, and the schema lists those."""
-    types = {
-        name: _ARROW_TYPES.get(next(iter(python_types))) if len(python_types) == 1 else None
-        for name, python_types in _find_column_types(export).items()
+    schema = pa.schema(*choose_arrow_fields(_find_table_columns(export)))
+    write_parquet_rows(export, "assets.parquet", schema, (row for _, row in _build_rows(export)))
+
+
+def choose_arrow_fields(types: dict[str, set[type]]) -> tuple[list[tuple[str, pa.DataType]], dict[bytes, bytes]]:
+    """Return a schema's fields, and metadata that lists the columns of mixed or nested values, which are JSON."""
+    arrow_types = {
+        name: _ARROW_TYPES.get(next(iter(found))) if len(found) == 1 else None for name, found in types.items()
     }
-    json_columns = [name for name, arrow_type in types.items() if arrow_type is None]
-    fields = [(name, arrow_type or pa.large_string()) for name, arrow_type in types.items()]
-    schema = pa.schema(fields, {JSON_COLUMNS_KEY: jsontext.dumps(json_columns)})
+    json_columns = [name for name, arrow_type in arrow_types.items() if arrow_type is None]
+    fields = [(name, arrow_type or pa.large_string()) for name, arrow_type in arrow_types.items()]
+    return fields, {JSON_COLUMNS_KEY: jsontext.dumps(json_columns)}
+
+
+def write_parquet_rows(export: Export, name: str, schema: pa.Schema, rows: Iterable[dict[str, Any]]) -> None:
+    """Write the values that the schema has columns for."""
+    json_columns = jsontext.loads(schema.metadata[JSON_COLUMNS_KEY])
     with (
-        export.create("assets.parquet") as file,
+        export.create(name) as file,
         parquet.ParquetWriter(_PositionTrackingFile(file), schema, compression="zstd") as writer,
     ):
-        group: list[dict[str, Any]] = []
-        for _, row in _build_rows(export):
-            group.append(row | {name: jsontext.dumps(row[name]).decode() for name in json_columns if name in row})
-            if len(group) * max(100, len(types)) >= _CELLS_PER_ROW_GROUP:
-                writer.write_table(pa.Table.from_pylist(group, schema))
-                group = []
-        writer.write_table(pa.Table.from_pylist(group, schema))
+        encoded = (row | {key: jsontext.dumps(row[key]).decode() for key in json_columns if key in row} for row in rows)
+        while group := list(itertools.islice(encoded, _CELLS_PER_ROW_GROUP // max(100, len(schema)))):
+            writer.write_table(pa.Table.from_pylist(group, schema))
 
 
 class _PositionTrackingFile(io.RawIOBase):
@@ -101,17 +108,21 @@ def _build_rows(export: Export) -> Iterator[tuple[Sample, dict[str, Any]]]:
         yield sample, _build_row(sample)
 
 
-def _find_column_types(export: Export) -> dict[str, set[type]]:
-    """Return the types of each column's values. The file comes first, then the user's fields, then ours.
-
-    An integer that is too large for 64 bits counts as `object`, so that it is written as JSON.
-    """
-    types: dict[str, set[type]] = defaultdict(set, {tables.FILE_COLUMN: {str}})
-    for sample in export.samples():
-        for name, value in _build_row(sample).items():
+def find_column_types(rows: Iterable[dict[str, Any]]) -> dict[str, set[type]]:
+    """Return the types of each column's values. An integer too large for 64 bits counts as `object`, and so is JSON."""
+    types: dict[str, set[type]] = defaultdict(set)
+    for row in rows:
+        for name, value in row.items():
             types[name].add(object if type(value) is int and abs(value) >= 2**63 else type(value))
         if len(types) > tables.MAX_COLUMNS:
             raise InvalidInput(f"The set has more than {tables.MAX_COLUMNS:,} fields. Export it as JSON Lines.")
+    return types
+
+
+def _find_table_columns(export: Export) -> dict[str, set[type]]:
+    """Return the types of the columns in their order: the file, then the user's fields, then ours."""
+    types = find_column_types(map(_build_row, export.samples()))
+    types[tables.FILE_COLUMN] = {str}
     names = sorted(types, key=lambda name: (name != tables.FILE_COLUMN, name.startswith(tables.OWN_PREFIX), name))
     return {name: types[name] for name in names}
 
