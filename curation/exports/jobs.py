@@ -10,7 +10,7 @@ from typing import IO, Any
 from curation.assets.store import store_temporary_file
 from curation.exports.plan import Plan, PlannedFile, PlannedVersion
 from curation.formats.writers import FORMATS, Export, Losses, Sample
-from curation.formats.writers.image_rules import convert_image
+from curation.formats.writers.image_rules import convert_image, has_oversized_chunk
 from curation.indexing.coco_results import get_category_details
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
@@ -149,6 +149,9 @@ def publish_export(lease: Lease) -> None:
     [labels] = lease.outputs(write_labels)
     # The losses become problems only now, since the check above would have failed the job for them.
     lease.add_problems((problem["path"], problem["reason"]) for problem in labels["losses"])
+    if count := lease.job.result.get("oversized_chunks"):
+        reason = "Pillow would refuse a PNG with over 1 MB of colour profile or text, so it is converted to plain RGB."
+        lease.problem(_get_name(lease), f"{reason} Cases: {count:,}.")
     lease.conclude(files=[labels["file"], *lease.outputs(write_media)])
 
 
@@ -170,11 +173,8 @@ def _add_original(
     lease: Lease, archive: zipfile.ZipFile, row: dict[str, Any], content: bytes | IO[bytes] | ReadFailure
 ) -> None:
     lease.check()
-    if row["is_converted"] and isinstance(content, bytes):
-        try:
-            content = convert_image(content, row["file"])
-        except (InvalidInput, OSError, ValueError) as error:
-            content = ReadFailure(f"The image cannot be converted: {error}")
+    if isinstance(content, bytes):
+        content = _convert_if_needed(lease, row, content)
     if isinstance(content, ReadFailure):
         lease.problem(row["uri"], f"Asset {row['asset_id']}: {content.reason}")
     elif isinstance(content, bytes):
@@ -182,6 +182,20 @@ def _add_original(
     else:
         with content, _open_member(archive, row["file"]) as member:
             shutil.copyfileobj(content, member, 2**20)
+
+
+def _convert_if_needed(lease: Lease, row: dict[str, Any], content: bytes) -> bytes | ReadFailure:
+    rules = FORMATS[lease.params["format"]].image_rules
+    try:
+        if row["is_converted"]:
+            return convert_image(content, row["file"])
+        # No fact tells of this, so the plan could not foresee it.
+        if rules and rules.may_convert and has_oversized_chunk(content):
+            lease.count(oversized_chunks=1)
+            return convert_image(content, row["file"])
+    except (InvalidInput, OSError, ValueError) as error:
+        return ReadFailure(f"The image cannot be converted: {error}")
+    return content
 
 
 def _open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:

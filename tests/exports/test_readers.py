@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from tests.support import needs
@@ -27,6 +29,9 @@ ODD_IMAGES = {
     "jfif.jfif": "JPEG",
     "jpe.jpe": "JPEG",
     "upper.JPG": "JPEG",
+    "avif.avif": "AVIF",
+    "jp2.jp2": "JPEG2000",
+    "ppm.ppm": "PPM",
     "gif.gif": "GIF",
     "disguised.jpg": "GIF",
     "my_test/png.png": "PNG",
@@ -63,6 +68,11 @@ def splits(sec, tmp_path):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         picture(seed, SIZE).save(source / name, format)
     Image.fromarray(np.linspace(0, 1, 800, dtype=np.float32).reshape(20, 40)).save(source / "float.tiff")
+    bands = np.random.default_rng(0).integers(0, 4_096, (20, 40, 5), np.uint16)
+    tifffile.imwrite(source / "bands.tif", bands, photometric="minisblack", planarconfig="contig")
+    picture(97, SIZE).save(source / "profile.png", icc_profile=bytes(1_500_000))
+    with tarfile.open(source / "shard.tar", "w") as shard:
+        shard.add(write_image(tmp_path / "member.jpg", 96, SIZE), "member.jpg")
     write_image(source / "empty.jpg", 99, SIZE)
     assert sec.index(source).added == len(list(source.rglob("*.*")))
     assets = by_path(sec)

@@ -1,6 +1,7 @@
 """Exporting several sets as the splits of one dataset, and sets whose originals are missing or unusual."""
 
 import json
+import shutil
 import warnings
 
 import pytest
@@ -11,6 +12,7 @@ from pycocotools.coco import COCO
 from scenebox import IntegrityError, InvalidInput
 from scenebox.errors import Conflict
 from tests.support.images import by_path, labels_by_path, picture, reasons, write_image, write_images, write_text
+from tests.support.needs import CHECKOUT
 
 SQUARE = {"label": "cup", "polygons": [[[2, 2], [12, 2], [12, 12], [2, 12]]]}
 
@@ -111,13 +113,25 @@ def test_images_that_a_trainer_would_skip_are_renamed_or_converted(sec, tmp_path
     picture(1).save(source / "b.gif")
     write_image(source / "c:.jpg", 2)
     write_image(source / "c_.jpg" / "d.jpg", 3)
-    sec.index(source, set_id="all")
+    picture(4).save(source / "profile.png", icc_profile=bytes(1_500_000))
+    shutil.copy(CHECKOUT / "tests/formats/heic/turned.heic", source)
+    write_text(source / "sound.wav", "RIFF")
+    sec.index(source, set_id="all", include=["*.wav"])
     report = sec.export_set("all", "yolo", out := tmp_path / "out")
+    with Image.open(out / "images/turned.jpg") as photo, Image.open(out / "images/profile.png") as plain:
+        facts = by_path(sec)["turned.heic"]["metadata"]["asset"]
+        assert (photo.format, photo.size, plain.info) == ("JPEG", (facts["width"], facts["height"]), {})
     assert (out / "images/a.jpg").read_bytes() == (source / "a.jfif").read_bytes()
     with Image.open(out / "images/b.png") as converted, Image.open(source / "b.gif") as original:
         assert (converted.format, converted.tobytes()) == ("PNG", original.convert("RGB").tobytes())
-    assert sum(path.is_file() for path in out.glob("images/**/*")) == 4
-    for problem in ("is renamed to .jpg", "is converted to 8-bit RGB", "A path that is taken"):
+    assert sum(path.is_file() for path in out.glob("images/**/*")) == 6
+    for problem in (
+        "is renamed to .jpg",
+        "is converted to 8-bit RGB",
+        "A path that is taken",
+        "colour profile",
+        "a file asset",
+    ):
         assert problem in reasons(report)
     assert "may skip or misread a .gif file" in reasons(sec.export_set("all", "yolo", out, media=False))
 

@@ -4,12 +4,13 @@ import io
 from typing import Any, NamedTuple
 
 from curation.formats.images import pixel_budget
-from scenebox.images import open_image, upright_rgb
+from scenebox.images import detect_format, open_image, upright_rgb
 
 _COMMON_FORMATS = frozenset(["jpg", "png", "bmp", "webp", "tiff"])
 _COMMON_SUFFIXES = frozenset([".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"])
 _PILLOW_FORMATS = _COMMON_FORMATS | {"gif", "ppm", "jp2"}
 _PHOTO_FORMATS = ("jpg", "heic", "avif")
+_PILLOW_MAX_CHUNK_BYTES = 2**20
 
 
 class ImageRules(NamedTuple):
@@ -47,12 +48,21 @@ DATASETS = ImageRules("Hugging Face datasets", _PILLOW_FORMATS, _COMMON_SUFFIXES
 COCO = ImageRules("Pillow", _PILLOW_FORMATS | {"avif"}, may_convert=False)
 
 
+def has_oversized_chunk(data: bytes) -> bool:
+    """Return whether a PNG has a colour profile or text for which Pillow, by default, refuses the whole file."""
+    if detect_format(data) != "png":
+        return False
+    values = open_image(data).info.values()
+    return any(isinstance(value, bytes | str) and len(value) > _PILLOW_MAX_CHUNK_BYTES for value in values)
+
+
 def convert_image(data: bytes, name: str) -> bytes:
-    """Return the upright RGB pixels that the loader gives, as a JPEG or a PNG according to the name."""
+    """Return the upright RGB pixels that the viewer shows, as a JPEG or a PNG according to the name."""
     image, output = open_image(data), io.BytesIO()
     with pixel_budget.reserve(image):
-        if name.endswith(".jpg"):
-            upright_rgb(image).save(output, "JPEG", quality=95, subsampling=0)
+        image = upright_rgb(image, for_display=True)
+        if name.lower().endswith((".jpg", ".jpeg")):
+            image.save(output, "JPEG", quality=95, subsampling=0)
         else:
-            upright_rgb(image).save(output, "PNG", compress_level=3)
+            image.save(output, "PNG", compress_level=3)
     return output.getvalue()
