@@ -81,6 +81,7 @@ LABEL_MAP_PATTERNS = (
     "loc_synset_mapping.txt",
     "synset_words.txt",
     "synsets.txt",
+    "data.yaml",
     "class_names.txt",
     "classes.txt",
     "labels.txt",

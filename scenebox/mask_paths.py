@@ -17,7 +17,7 @@ _WORD = (
 )
 _FOLDER = re.compile(
     rf"(?P<before>|.*[_ .-]|train|val|test|(?-i:.*[a-z](?=[A-Z])))(?P<word>{_WORD})"
-    r"(?P<after>(?:[_ .-]?(?:dir|png|train(?:ing)?|val(?:id|idation)?|test(?:ing)?|v?[0-9]+))*)",
+    r"(?P<after>(?:[_ .-]?(?:dir|png|train(?:ing)?|val(?:id|idation)?|test(?:ing)?|v?[0-9]++))*)",
     re.IGNORECASE,
 )
 _CLASS_FOLDER = re.compile(r"(?:with|without|no|non|not)[_ .-]?", re.IGNORECASE)

@@ -13,6 +13,7 @@ from curation.formats.writers.coco import COCO_IMAGE_ID_OFFSET
 from curation.indexing.finder import fetch_candidates_by_id
 from curation.indexing.folders import count_shared_parts
 from curation.indexing.matching import Candidate, Match
+from curation.indexing.models import AuxiliaryFile
 from scenebox.errors import InvalidInput, name_some
 
 
@@ -39,11 +40,14 @@ def save_id_map(project: Project, file: str, id_map: IdMap) -> None:
 
 
 def get_category_details(project: Project) -> dict[str, dict[str, Any]]:
-    """Return what imported COCO files say of each class besides its id and name, such as its `skeleton`.
+    """Return what imported files say of each class besides its number and name, under COCO's keys such as `skeleton`.
 
-    Where files differ on a key, the one that was first imported last counts.
+    Where files differ on a key, COCO's count before YOLO's, and newer ones before older ones.
     """
     merged: dict[str, dict[str, Any]] = {}
+    configs = project.auxiliary_files.filter(format=AuxiliaryFile.CONFIG).order_by("pk")
+    for names in configs.values_list("config__keypoint_names", flat=True):
+        merged |= {label: {"keypoints": keypoints} for label, keypoints in (names or {}).items()}
     for details in project.coco_ids.order_by("pk").values_list("details", flat=True):
         for label, values in details.items():
             merged.setdefault(label, {}).update(values)
@@ -55,6 +59,7 @@ def parse_results(
     file: str,
     data: bytes,
     notes: list[str],
+    encoding: str | None,
     uploaded_maps: Sequence[IdMap] = (),
     class_names: dict[str, str] | None = None,
 ) -> ParsedFile:
@@ -63,7 +68,7 @@ def parse_results(
     The ids are looked up in the COCO files that were uploaded with it, else among those that SceneBox's own exports
     give, else in the COCO files that were imported earlier. `class_names` replaces their categories.
     """
-    results = coco.read_results(data, notes)
+    results = coco.read_results(data, notes, encoding)
     ids = list(results)
     images, categories, _ = (
         _choose_id_map(file, ids, {str(index): id_map for index, id_map in enumerate(uploaded_maps)})

@@ -82,6 +82,7 @@ class ReadOptionsForm(PageForm):
     column_types = forms.CharField(required=False)
     box_format = ApiField(ReadOptionsSerializer, "box_format")
     box_units = ApiField(ReadOptionsSerializer, "box_units")
+    mask_classes = forms.CharField(label="Classes in masks", required=False)
 
     def clean_column_types(self) -> dict[str, str] | None:
         entries = [entry.rpartition("=") for entry in self.cleaned_data["column_types"].split(",") if entry.strip()]
@@ -89,6 +90,14 @@ class ReadOptionsForm(PageForm):
         if "" in types or not set(types.values()) <= set(COLUMN_TYPES):
             raise forms.ValidationError(f"Write them as speed=number, id=text. Types are {', '.join(COLUMN_TYPES)}.")
         return types or None
+
+    def clean_mask_classes(self) -> dict[str, str] | None:
+        entries = [entry.partition("=") for entry in self.cleaned_data["mask_classes"].split(",") if entry.strip()]
+        classes = {value.strip(): name.strip() for value, _, name in entries}
+        serializer = ReadOptionsSerializer(data={"mask_classes": classes})
+        if not serializer.is_valid():
+            raise forms.ValidationError("Write them as 1=road, 2=car or as #ff0000=road.")
+        return serializer.validated_data["mask_classes"]
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()

@@ -262,7 +262,9 @@ class _AnnotationReader:
     def _read_configs(self) -> Iterator[ConfigFile]:
         for path in filter(yolo.may_be_config, self._upload.paths):
             with self._collect_notes(path) as notes:
-                if config := yolo.read_config(path, self._upload.read(path), notes):
+                if config := yolo.read_config(
+                    path, self._upload.read(path), notes, self._surroundings.options.encoding
+                ):
                     yield ConfigFile(path, config, [get_folder(path)])
 
     def _holds_results(self, path: str) -> bool:
@@ -338,7 +340,9 @@ class _AnnotationReader:
         file = replace(self._open(path, notes), count_matches=finder.count_found)
         data, is_text = file.data, file.suffix == ".txt"
         if not is_text and coco.may_be_results(data):
-            return parse_results(self._project, path, data, notes, self._id_maps, self._class_names)
+            return parse_results(
+                self._project, path, data, notes, file.options.encoding, self._id_maps, self._class_names
+            )
         try:
             parsed = registry.read_file(file)
         except NoKeyColumn:

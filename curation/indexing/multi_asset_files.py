@@ -50,7 +50,7 @@ _MAX_ATTEMPTS_PER_FILE = 3
 _MAX_NOTES_WITHOUT_ANY_MATCH = 3
 _RESULTS_NAME = re.compile("pred|result|detection", re.IGNORECASE)
 _UNREAD_MASK = (
-    "It looks like a mask, but no indexed image is named like it, and no label file names it. "
+    "It looks like a mask, but no indexed image is named like it, and no label file that is used names it. "
     'If it is a photo, index it with include, such as "masks/*.png".'
 )
 _HAS_CONTEXT = Q(name_keys__isnull=False) | Q(neighbours__isnull=False)
@@ -175,7 +175,7 @@ class _FileReader:
                 if not self._reads_results:
                     run.project.auxiliary_files.filter(pk=file.pk).update(format=format, context="")
                     return
-                parsed = parse_results(run.project, file.uri, content, notes)
+                parsed = parse_results(run.project, file.uri, content, notes, run.options.encoding)
             else:
                 parsed = self._parse(file, content, finder, neighbours, notes)
             del content

@@ -16,12 +16,15 @@ from curation.indexing.file_counts import MAX_FILES_NAMED_PER_PROBLEM, READ, Fil
 from curation.indexing.folders import get_folder, get_uri_range
 from curation.indexing.index_run import IndexRun
 from curation.indexing.models import AuxiliaryFile
+from curation.indexing.path_patterns import IncludePatterns
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.storage import resolve_dot_parts
 from scenebox import jsontext
 
 _FILES_PER_QUERY = 50_000
 _UNUSED_FORMATS = ("", AuxiliaryFile.NOTHING, AuxiliaryFile.BROKEN, AuxiliaryFile.AMBIGUOUS)
+_MASK_FOLDER = "/([^/]*[_ -])?masks/|/mask/"
+_MASK_HINT = "Masks are read if they are PNG files, and their folder lies beside one called images."
 _NEIGHBOUR = Outcome(READ, "Another file needs it, as masks need a label map.")
 _OUTCOMES = {
     AuxiliaryFile.LINK: outcomes.FOLLOWED_LINK,
@@ -34,6 +37,7 @@ def finish_report(lease: Lease) -> None:
     run = IndexRun(lease)
     _report_vanished_files(run)
     _report_conflicts(run)
+    _report_unread_masks(run)
     neighbours = _find_used_neighbours(run)
     for folder in run.folders:
         lease.add_problems(_collect_problems(run, folder, neighbours))
@@ -119,6 +123,30 @@ def _report_vanished_files(run: IndexRun) -> None:
         orphans = Labels.objects.filter(imported_from__in=keys).values_list("imported_from", flat=True).distinct()
         for file_id in orphans:
             run.lease.problem(keys[file_id], "The file has vanished. The labels that came from it are kept.")
+
+
+def _report_unread_masks(run: IndexRun) -> None:
+    """Name the folders called `masks` whose pictures have become assets, if they seem to be other images' masks."""
+    include = IncludePatterns(run.lease.params.get("include", []))
+    for folder, count, uri in fetch_all(
+        """
+        SELECT substring(uri FROM '^.*/'), count(*), min(uri) FROM assets_asset AS mask
+        WHERE project_id = %s AND uri >= %s AND uri < %s AND deleted_at IS NULL AND substr(uri, %s) ~* %s
+            AND NOT EXISTS (SELECT FROM indexing_companion WHERE project_id = mask.project_id AND uri = mask.uri)
+            AND EXISTS (
+                SELECT FROM assets_asset WHERE project_id = mask.project_id AND name_key = mask.name_key
+                AND substr(uri, %s) !~* %s AND starts_with(uri, %s)
+                AND (uri ~* '/images/' OR mask.metadata #>> '{asset,mode}' IN ('1', 'P', 'L', 'I;16'))
+                AND metadata #> '{asset,width}' = mask.metadata #> '{asset,width}'
+                AND metadata #> '{asset,height}' = mask.metadata #> '{asset,height}'
+            )
+        GROUP BY 1
+        """,
+        [run.project.pk, *get_uri_range(run.folder), *[len(run.folder), _MASK_FOLDER] * 2, run.folder],
+    ):
+        if not include.matches(run.get_key(uri)):
+            reason = f"{count:,} of its pictures may be masks of other images, and are indexed as photos. {_MASK_HINT}"
+            run.lease.problem(run.get_key(folder), reason)
 
 
 def _report_conflicts(run: IndexRun) -> None:

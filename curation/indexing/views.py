@@ -33,6 +33,14 @@ from scenebox.errors import InvalidInput, NotFound
 _SOURCES_PER_PAGE = 20
 _LABEL_SOURCES_PER_PAGE = 100
 _PREVIEWED_FIELDS = 30
+_FORMAT_TITLES = {
+    "auto": "Automatic",
+    "labelme": "LabelMe",
+    "createml": "Create ML",
+    "label_studio": "Label Studio",
+    "class_list": "List of classes",
+    "masks": "Masks",
+}
 
 
 @project_page(Access.READ)
@@ -50,7 +58,7 @@ def data_page(request: ProjectRequest) -> HttpResponse:
         schedules=project.schedules.order_by("folder"),
         conflict_count=get_open_conflicts(project).count(),
         intervals=INTERVALS,
-        formats=IMPORT_FORMATS,
+        formats=[(name, _FORMAT_TITLES.get(name, name.upper())) for name in IMPORT_FORMATS],
         label_sources=label_sources(project),
         max_upload=MAX_UPLOAD_BYTES,
     )

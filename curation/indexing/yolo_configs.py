@@ -94,7 +94,7 @@ def _save_config(run: IndexRun, file: AuxiliaryFile, content: ReadResult | None)
         notes.append(str(content))
     elif content:
         try:
-            config = read_config(file.uri, content, notes)
+            config = read_config(file.uri, content, notes, run.options.encoding)
         except InvalidInput as error:
             notes.append(str(error))
         if not (config or notes or file.uri.lower().endswith(".txt")):

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from scenebox import mask_paths
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
-from scenebox.clients.read_options import ReadOptions, build_read_options
+from scenebox.clients.read_options import ReadOptions, build_read_options, number_classes
 from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import (
@@ -179,7 +179,7 @@ class IndexingCalls:
         upload, format = _upload_labels(self._transport, path, format.lower())
         request = {
             "kind": kind,
-            "classes": None if classes is None else _number_classes(classes),
+            "classes": None if classes is None else number_classes(classes),
             "format": format,
             "label_source": label_source,
             "dry_run": dry_run,
@@ -293,11 +293,6 @@ def _warn_if_predictions_replaced_labels(report: Report) -> None:
             'kind="predictions". If it was meant, kind="labels" says so.'
         )
         warnings.warn(SceneBoxWarning(message), stacklevel=3)
-
-
-def _number_classes(classes: Iterable[str] | Mapping[int, str]) -> dict[str, str]:
-    numbered = classes.items() if isinstance(classes, Mapping) else enumerate(as_list(classes))
-    return {str(number): name for number, name in numbered}
 
 
 def _encode_records(records: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:

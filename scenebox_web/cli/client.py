@@ -93,7 +93,7 @@ def _create_client(options: Namespace) -> SceneEngineClient:
 
 def _get_read_options(options: Namespace) -> dict[str, Any]:
     given = {name: getattr(options, name) for name in ("encoding", *ReadOptions.__optional_keys__)}
-    return given | {"column_types": dict(options.column_types or ()) or None}
+    return given | {name: dict(given[name] or ()) or None for name in ("column_types", "mask_classes")}
 
 
 def _escape_control_codes(line: str) -> str:

@@ -51,8 +51,15 @@ def _parse_column_type(text: str) -> tuple[str, str]:
     return column, type_
 
 
+def _parse_mask_class(text: str) -> tuple[str, str]:
+    value, _, name = text.partition("=")
+    if not (value and name):
+        raise argparse.ArgumentTypeError("give VALUE=NAME, as in 1=road or '#ff0000=car'")
+    return value, name
+
+
 def _add_read_options(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("how to read text and tables; what is left out is detected")
+    group = command.add_argument_group("how to read text, tables and masks; what is left out is detected")
     group.add_argument("--encoding", help="of text files that are not Unicode, such as cp1251")
     group.add_argument("--delimiter", help="the character between cells, or tab or space")
     group.add_argument("--header-row", type=int, metavar="N", help="the row of the columns' names, from 1")
@@ -68,6 +75,14 @@ def _add_read_options(command: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--box-format", choices=BOX_FORMATS, help="where the columns' names do not say it")
     group.add_argument("--box-units", choices=BOX_UNITS)
+    group.add_argument(
+        "--mask-class",
+        dest="mask_classes",
+        action="append",
+        type=_parse_mask_class,
+        metavar="VALUE=NAME",
+        help="the class of a value or colour in masks; may be repeated",
+    )
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -52,8 +52,9 @@ def test_each_value_gets_the_mask_of_its_pixels(seed):
         {"classes.txt": "__ignore__\n_background_\ncat\nbig dog"},
         {"masks/_classes.csv": "Classes,\nPixel Value, Class\n2, big dog\n1, cat"},
         {"id2label.json": {"1": "cat", "2": "big dog"}, "labels.txt": "a.jpg 0"},
+        {"data.yaml": "masks_dir: masks\nnames: {0: background, 1: cat, 2: big dog}"},
     ],
-    ids=["labelmap", "list", "table", "json"],
+    ids=["labelmap", "list", "table", "json", "yaml"],
 )
 def test_every_kind_of_picture_reads_the_same_with_every_label_map(data, files):
     result = read_mask(data, files)
@@ -134,6 +135,7 @@ def test_soft_edges_make_no_classes():
         ("masks/a.png", "hats/", None),
         ("with_mask/a.png", "images/", None),
         ("segmentation/images/a.png", "images/", None),
+        (f"mask{'1' * 60}x/a.png", "images/", None),
         ("person_with_mask.png", "", None),
         ("panoptic_photos/a.png", "", None),
     ],

@@ -51,6 +51,11 @@ def test_a_pasted_folder_is_indexed_and_scheduled(post, project, tmp_path):
     [
         ({"label_source": " "}, {"format": "auto", "label_source": "ground_truth", "kind": None}),
         ({"format": "csv", "label_source": " vendor "}, {"format": "csv", "label_source": "vendor", "kind": None}),
+        (
+            {"mask_classes": "01 = road, #FF0000=car"},
+            {"format": "auto", "label_source": "ground_truth", "kind": None}
+            | {"mask_classes": {"1": "road", "#ff0000": "car"}},
+        ),
         ({"holds": "metadata", "key": " file ", "encoding": ""}, {"key": "file"}),
         (
             {"holds": "metadata", "delimiter": "Tab", "header_row": "3", "column_types": "top speed = Number, id=text"},

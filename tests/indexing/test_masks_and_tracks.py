@@ -72,9 +72,17 @@ def test_a_photo_is_never_taken_for_a_mask_without_a_word(index):
         write_image(index.source / path, seed)
     index()
     assert (paths(index), index.labels("x/images/a.png")) == (photos[:3], [])
-    assert {"x/masks/a.png", "x/masks/b.png"} <= {path for path, _ in index.problems}
+    assert [path for path, _ in index.problems] == ["x/masks/a.png", "x/masks/b.png"]
     index(include=["x/masks/*.png"])
     assert paths(index) == photos
+
+
+def test_masks_that_are_indexed_as_photos_are_reported(index):
+    write_image(index.source / "scans" / "a.png")
+    write_mask(index.source / "masks" / "a.png", 1)
+    index()
+    [(path, reason)] = index.problems
+    assert (path.rstrip("/"), "may be masks" in reason, len(paths(index))) == ("masks", True, 2)
 
 
 def test_masks_stand_beside_boxes_and_cityscapes_finds_its_images(index):
@@ -110,11 +118,16 @@ def test_a_crowded_file_is_written_in_parts_and_its_categories_are_kept(index, m
         write_image(index.source / name)
     path = write_coco(index.source / "all.json", boxes)
     path.write_text(path.read_text().replace('"name": "cat"', '"name": "cat", "skeleton": [[1, 2]]'))
+    write_text(index.source / "data.yaml", "names: [dog]\nkpt_names:\n  0: [nose, tail]")
     sizes, write = [], IndexRun.write
     monkeypatch.setattr(multi_asset_files, "BOXES_PER_WRITE", 5)
     monkeypatch.setattr(IndexRun, "write", lambda run, changes: sizes.append(len(changes)) or write(run, changes))
     index()
-    assert (sizes, get_category_details(index.project)) == ([1, 1, 1], {"cat": {"skeleton": [[1, 2]]}})
+    assert sizes == [1, 1, 1]
+    assert get_category_details(index.project) == {
+        "cat": {"skeleton": [[1, 2]]},
+        "dog": {"keypoints": ["nose", "tail"]},
+    }
 
 
 def test_mot_labels_its_own_sequence_or_video(index):
@@ -134,7 +147,8 @@ def test_mot_labels_its_own_sequence_or_video(index):
 @pytest.mark.slow
 def test_uploads_of_each_kind(sec, tmp_path):
     write_image(tmp_path / "data" / "a.jpg")
-    sec.index(tmp_path / "data")
+    write_mask(tmp_path / "data" / "a_mask.png", 1)
+    assert sec.index(tmp_path / "data", mask_classes=["background", "road"]).problems == []
     up = tmp_path / "up"
     write_text(up / "voc" / "labelmap.txt", "background\ncat")
     write_text(up / "list" / "synsets.txt", "cat\ndog")
@@ -142,7 +156,7 @@ def test_uploads_of_each_kind(sec, tmp_path):
     box = {"label": "cat", "coordinates": {"x": 5, "y": 5, "width": 2, "height": 2}}
     uploads = {
         "voc": (write_mask(up / "voc" / "SegmentationClass" / "a.png", 1).parent, {}),
-        "named": (write_mask(up / "out" / "a.png", 3).parent, {"format": "masks", "classes": {3: "cat"}}),
+        "named": (write_mask(up / "out" / "a.png", 3).parent, {"format": "masks", "mask_classes": {3: "cat"}}),
         "one": (write_mask(up / "one" / "a.png", 0, 1), {"classes": ["background", "cat"]}),
         "panoptic": (write_panoptic(up / "coco" / "panoptic_all.json"), {}),
         "labelme": (write_text(up / "b.json", json.dumps({"shapes": shapes, "imagePath": "a.jpg"})), {}),
@@ -154,6 +168,7 @@ def test_uploads_of_each_kind(sec, tmp_path):
         assert sec.import_annotations(path, label_source=name, **options).problems == []
     assert sources(by_path(sec)["a.jpg"]["annotations"]) == [
         ("createml", "cat", "box"),
+        ("ground_truth", "road", "mask"),
         ("labelme", "cat", "box"),
         ("list", "dog", "classification"),
         ("named", "cat", "mask"),

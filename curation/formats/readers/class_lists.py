@@ -37,6 +37,8 @@ def _split_lines(text: str) -> list[_Line]:
 
 
 def _claims(file: InputFile) -> bool:
+    if "imagesets/" in file.path.lower():
+        return False  # VOC's `cat_train.txt` says with 1 and -1 which images hold a cat.
     lines = _split_lines(file.head)[:_LINES_INSPECTED]
     with_cells = sum(bool(line.cells) for line in lines)
     # One line that is named like an asset is more likely its caption.

@@ -25,7 +25,7 @@ from curation.formats.readers.base import (
     parse_size,
 )
 from curation.formats.readers.splits import split_from_file
-from curation.formats.text import decode_json_text, parse_json
+from curation.formats.text import decode_text, parse_json
 from curation.formats.values import storable_value
 from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
@@ -59,7 +59,8 @@ def may_be_results(data: bytes) -> bool:
 
 def _read(file: InputFile) -> ParsedFile:
     notes = file.notes
-    document = parse_json(decode_json_text(file.data), _pack_annotation)
+    # Unlike `file.text`, this text is freed once it is parsed.
+    document = parse_json(decode_text(file.data, notes, file.options.encoding), _pack_annotation)
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         raise InvalidInput('It looks like COCO, but has no list of "images".')
     records = document.get("annotations")
@@ -119,9 +120,9 @@ def estimate_weight(records: list[bytes]) -> int:
     return sum(map(len, records)) // _BYTES_PER_BOX
 
 
-def read_results(data: bytes, notes: list[str]) -> dict[str, list[bytes]]:
+def read_results(data: bytes, notes: list[str], encoding: str | None) -> dict[str, list[bytes]]:
     """Return a model's detections by image id, packed for `make_annotation_loader`."""
-    records = parse_json(decode_json_text(data), partial(_pack_annotation, even_if_named=True))
+    records = parse_json(decode_text(data, notes, encoding), partial(_pack_annotation, even_if_named=True))
     if not isinstance(records, list):
         raise InvalidInput("A COCO result file is a list of detections.")
     return _group_by_image(records, notes)[0]

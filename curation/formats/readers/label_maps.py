@@ -9,6 +9,7 @@ from typing import Any
 
 from curation.formats.annotations import clean_name, normalize_label
 from curation.formats.readers.base import InputFile, convert_parse_errors
+from curation.formats.readers.yolo import read_config
 from curation.formats.text import parse_json
 from scenebox.constants import LABEL_MAP_PATTERNS
 from scenebox.errors import InvalidInput
@@ -72,6 +73,8 @@ def find_label_map(file: InputFile) -> LabelMap:
 @functools.lru_cache(maxsize=8)
 @convert_parse_errors()
 def _parse(file: InputFile) -> LabelMap:
+    if file.suffix == ".yaml":
+        return _read_data_yaml(file)
     if _IMAGE_NAME.search(file.head):
         return LabelMap()
     if len(file.data) > _MAX_BYTES:
@@ -90,6 +93,14 @@ def _parse(file: InputFile) -> LabelMap:
             if label_map.names.setdefault(key, name) != name and not key.startswith("#"):
                 raise InvalidInput(f"The number {key} has two names.")
     return label_map
+
+
+def _read_data_yaml(file: InputFile) -> LabelMap:
+    """Take the names of Ultralytics' dataset of masks. A dataset of boxes has no number for the background."""
+    if not re.search(r"^masks_dir\s*:", file.head, re.MULTILINE):
+        return LabelMap()
+    config = read_config(file.path, file.data, file.notes, file.options.encoding)
+    return LabelMap(config.names if config else {}, file.path)
 
 
 def _get_keys(position: int, entry: _Entry) -> list[str]:

@@ -75,7 +75,8 @@ def _read(file: InputFile) -> ParsedFile:
     is_truth = _TRUTH.search("/".join(file.path.split("/")[-2:])) is not None
     context = _Context(_find_names(file), is_truth, first_frame=min(frames[0], 1))
     # Images are numbered like the frames, unless they count from 0 where the rows count from 1.
-    shift = context.first_frame if file.count_matches(["0" * digits]) else 0
+    first = f"{frames[0]:0{digits}}"  # Asking for this too keeps the search in the sequence's own folder.
+    shift = context.first_frame if file.count_matches(["0" * digits, first]) > file.count_matches([first]) else 0
     if shift:
         file.notes.append("Its frames count from 1 and the images from 0, so frame 1 is taken for the image 0.")
 

@@ -32,6 +32,8 @@ class YoloConfig:
     keypoint_shape: list[int] | None = None
     root: str = ""
     splits: dict[str, list[str]] = field(default_factory=dict)
+    keypoint_names: dict[str, list[str]] = field(default_factory=dict)
+    """This has the names of each class's keypoints, by the class's name."""
 
     @property
     def classes(self) -> list[str]:
@@ -43,15 +45,15 @@ def may_be_config(path: str) -> bool:
 
 
 @convert_parse_errors()
-def read_config(path: str, data: bytes, notes: list[str]) -> YoloConfig | None:
+def read_config(path: str, data: bytes, notes: list[str], encoding: str | None = None) -> YoloConfig | None:
     """Read a `data.yaml` or a list of class names. Return None if the file is about something else."""
     if path.lower().endswith((".yaml", ".yml")):
-        return _read_data_yaml(data, notes)
-    return _read_name_list(data, notes)
+        return _read_data_yaml(parse_yaml(data, notes, typed=False, encoding=encoding))
+    return _read_name_list(decode_text(data, notes, encoding), notes)
 
 
-def _read_name_list(data: bytes, notes: list[str]) -> YoloConfig | None:
-    lines = decode_text(data, notes).rstrip().splitlines()
+def _read_name_list(text: str, notes: list[str]) -> YoloConfig | None:
+    lines = text.rstrip().splitlines()
     if not lines or any(map(_IMAGE_OR_COORDINATE.search, lines)):
         return None
     names = [line for line in lines if line.strip()]
@@ -60,14 +62,19 @@ def _read_name_list(data: bytes, notes: list[str]) -> YoloConfig | None:
     return YoloConfig(_parse_class_names(names))
 
 
-def _read_data_yaml(data: bytes, notes: list[str]) -> YoloConfig | None:
-    document = parse_yaml(data, notes, typed=False)
+def _read_data_yaml(document: Any) -> YoloConfig | None:
     if not isinstance(document, dict) or not (isinstance(document.get("names"), list | dict) or "nc" in document):
         return None
     config = YoloConfig(_parse_class_names(document.get("names")), root=storable_text(str(document.get("path") or "")))
     shape = document.get("kpt_shape")
     if isinstance(shape, list) and len(shape) == 2 and str(shape[0]).isdecimal() and shape[1] in ("2", "3"):
         config.keypoint_shape = [int(str(side)[:6]) for side in shape]
+    if isinstance(keypoint_names := document.get("kpt_names"), dict):
+        config.keypoint_names = {
+            config.names[number]: [storable_text(str(name)) for name in names]
+            for number, names in keypoint_names.items()
+            if number in config.names and isinstance(names, list)
+        }
     for split in _SPLIT_KEYS:
         paths = document.get(split)
         if isinstance(paths, str):
