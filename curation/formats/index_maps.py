@@ -8,9 +8,11 @@ from PIL import Image
 from curation.formats.images import MAX_PIXELS, describe_placeholder, pixel_budget
 from scenebox.errors import InvalidInput
 from scenebox.geometry import RunLengths
+from scenebox.image_arrays import ArrayImage
 from scenebox.images import get_orientation, open_image, turn_upright
 
 MAX_SEGMENTS = 10_000
+_DEEP_COLORS = "A mask must have one band, or colours of 8 bits. This one is not read."
 _MAX_COLORS = 256
 _MAX_VALUES_WITHOUT_DOUBT = 16
 
@@ -32,7 +34,11 @@ def decode_index_map(data: bytes) -> IndexMap:
             raise InvalidInput(f"The mask has more than {MAX_PIXELS:,} pixels, which is the limit.")
         if getattr(image, "n_frames", 1) > 1:
             raise InvalidInput("The mask has several pages, and is not read. Save each as a PNG of its own.")
+        if image.format == "PNG" and data[24] == 16 and len(image.getbands()) > 1:
+            raise InvalidInput(_DEEP_COLORS)  # Pillow would keep only the high byte of each value.
         with pixel_budget.reserve(image):
+            if isinstance(image, ArrayImage):
+                return _get_array_values(image.read_values())
             image.load()
             return _get_values(turn_upright(image, get_orientation(image)))
     except InvalidInput:
@@ -46,10 +52,7 @@ def _get_values(image: Image.Image) -> IndexMap:
     if image.mode == "P":
         return _get_palette_values(image)
     if len(image.getbands()) == 1:
-        values = np.asarray(image)
-        if values.dtype.kind == "f" and not np.array_equal(values, values.round()):
-            raise InvalidInput("The mask holds fractions, which stand for no class.")
-        return IndexMap(values.astype(np.uint8 if image.mode in ("1", "L") else np.int32))
+        return _get_array_values(np.asarray(image)[..., None])
     red, green, blue, alpha = map(np.asarray, image.convert("RGBA").split())
     colors = (red.astype(np.int32) << 16) | (green.astype(np.int32) << 8) | blue
     if colors.min() == colors.max() and alpha.min() < alpha.max():
@@ -59,6 +62,17 @@ def _get_values(image: Image.Image) -> IndexMap:
     if np.array_equal(red, green) and np.array_equal(red, blue):
         return IndexMap(colors.astype(np.uint8), palette=[0x010101 * grey for grey in range(256)])
     return IndexMap(colors, is_color=True)
+
+
+def _get_array_values(bands: np.ndarray) -> IndexMap:
+    values = bands[..., 0]
+    if bands.shape[2] > 1:
+        raise InvalidInput(_DEEP_COLORS)
+    if values.dtype.kind == "f" and not (np.isfinite(values).all() and np.array_equal(values, values.round())):
+        raise InvalidInput("The mask holds fractions, which stand for no class.")
+    if values.dtype in (bool, np.uint8):
+        return IndexMap(values.astype(np.uint8))
+    return IndexMap(values.astype(np.int32 if values.itemsize < 4 else np.int64))
 
 
 def _get_palette_values(image: Image.Image) -> IndexMap:

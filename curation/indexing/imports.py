@@ -16,7 +16,7 @@ from curation.assets.models import Labels
 from curation.assets.store import expire_temporary_files
 from curation.core.batching import in_batches, in_weighed_batches
 from curation.formats.annotations import clean_name
-from curation.formats.readers import coco, registry, yolo
+from curation.formats.readers import class_lists, coco, registry, yolo
 from curation.formats.readers.base import InputFile, ParsedFile, ReadOptions
 from curation.formats.readers.table_files import read_metadata_file
 from curation.formats.readers.table_records import NoKeyColumn
@@ -76,6 +76,8 @@ def import_metadata(lease: Lease) -> None:
                 parsed = read_metadata_file(upload.shorten(upload.name), data, key, encoding, finder.count_found, notes)
         except InvalidInput as error:
             raise InvalidInput(f"{name}: {error}") from None
+    if parsed.format == "splits" and class_lists.READER.claims(InputFile(name, data)):
+        notes.append("What follows the name in each line is not read. import_annotations reads classes there.")
     del data
     parsed, matches = finder.find_assets(parsed, notes)
     groups, unmatched = group_by_asset(parsed, matches, notes)

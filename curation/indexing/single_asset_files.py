@@ -83,6 +83,9 @@ def read_paired_files(lease: Lease) -> None:
     stale = [
         file for file in files if run.is_unread(file) or file.context != contexts.build(file, asset_by_file[file.pk])
     ]
+    # A new file may take a mask's place, and the mask must then move to its spare label source in this same run.
+    contested = {file.asset_id for file in stale if not file.format}
+    stale += [file for file in files if file.format == "masks" and file.asset_id in contested and file not in stale]
     name_takers = run.fetch_name_takers(list(assets))
 
     contents = run.read_small_files(stale)

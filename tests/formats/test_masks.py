@@ -1,7 +1,10 @@
 """Masks as pictures: where they lie, what their values are called, and how they differ from photos."""
 
+import io
+
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageFilter
 
 from curation.formats.index_maps import cut_into_masks
@@ -112,6 +115,19 @@ def test_cityscapes_is_read_from_its_fullest_picture():
 def test_a_photo_is_no_mask(mode):
     with pytest.raises(InvalidInput, match=r'shades of a photo.*include=\["masks/\*\.png"\]'):
         read_mask(encoded(picture(0).convert(mode), "PNG"))
+
+
+def test_finely_mixed_classes_with_names_are_no_photo():
+    values = np.random.default_rng(0).integers(0, 21, (24, 32), np.uint8)
+    assert len(read_mask(png(values), mask_classes={str(n): f"class {n}" for n in range(1, 21)}).labels[""]) == 20
+
+
+def test_a_tiff_keeps_large_values_and_fractions_are_refused():
+    file = io.BytesIO()
+    tifffile.imwrite(file, np.where(IDS == 1, 70_000, 0).astype(np.uint32))
+    assert read_mask(file.getvalue(), path="masks/a.tif").boxes[""] == [("70000", [1, 0, 2, 1])]
+    with pytest.raises(InvalidInput, match="fractions"):
+        read_mask(encoded(Image.fromarray(IDS / np.float32(2)), "TIFF"), path="masks/a.tif")
 
 
 def test_soft_edges_make_no_classes():

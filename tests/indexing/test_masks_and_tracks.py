@@ -87,13 +87,14 @@ def test_masks_that_are_indexed_as_photos_are_reported(index):
 
 def test_masks_stand_beside_boxes_and_cityscapes_finds_its_images(index):
     write_image(index.source / "voc" / "JPEGImages" / "a.jpg")
-    write_text(index.source / "voc" / "Annotations" / "a.xml", voc_text(("cat", 1, 2, 3, 4)))
     write_mask(index.source / "voc" / "SegmentationClass" / "a.png", 1)
     write_text(index.source / "voc" / "labelmap.txt", "background\ncat")
     photo = "leftImg8bit_trainvaltest/leftImg8bit/val/ulm/ulm_1_leftImg8bit.png"
     write_image(index.source / photo)
     for kind in ("labelIds", "color"):
         write_mask(index.source / f"gtFine_trainvaltest/gtFine/val/ulm/ulm_1_gtFine_{kind}.png", 7)
+    index()
+    write_text(index.source / "voc" / "Annotations" / "a.xml", voc_text(("cat", 1, 2, 3, 4)))
     index()
     both = [("SegmentationClass", "cat", "mask"), ("ground_truth", "cat", "box")]
     assert sources(index.annotations("voc/JPEGImages/a.jpg")) == both
@@ -178,6 +179,7 @@ def test_uploads_of_each_kind(sec, tmp_path):
         ("voc", "cat", "mask"),
     ]
 
+    assert "import_annotations reads classes" in reasons(sec.import_metadata(up / "list" / "val.txt"))
     captions = write_coco(up / "captions.json", {"a.jpg": [{"caption": "A cat"}]})
     assert "not these fields: captions" in reasons(sec.import_annotations(captions))
     sec.import_metadata(captions)

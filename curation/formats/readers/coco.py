@@ -73,7 +73,8 @@ def _read(file: InputFile) -> ParsedFile:
         raise InvalidInput("It holds no boxes, polygons, masks or captions.")
     # A file such as that of COCO's test split only lists images, which are then unlabelled and not empty.
     has_labels = bool(by_image or panoptic or (records == [] and document.get("categories")))
-    categories, details = {}, {}
+    categories: dict[str, str] = {}
+    details: dict[str, dict[str, Any]] = {}
     if has_labels or document.get("categories"):
         categories, details = _read_categories(document.get("categories"), notes)
     images = _read_images(document["images"], notes)
@@ -292,13 +293,11 @@ def _read_categories(records: Any, notes: list[str]) -> tuple[dict[str, str], di
         name = clean_name(name, f"name of category {id_[:40]}")
         if categories.setdefault(id_, name) != name:
             raise InvalidInput(f"The category id {record['id']} has two names.")
-        if others := {
-            key: value for key, value in record.items() if key not in ("id", "name") and value not in ("", None)
-        }:
-            if isinstance(skeleton := others.get("skeleton"), list) and all(
-                isinstance(ends, list) for ends in skeleton
-            ):
-                others["skeleton"] = [list(map(_normalize_number, ends)) for ends in skeleton]
+        others = {key: value for key, value in record.items() if key not in ("id", "name") and value not in ("", None)}
+        skeleton = others.get("skeleton")
+        if isinstance(skeleton, list) and all(isinstance(ends, list) for ends in skeleton):
+            others["skeleton"] = [list(map(_normalize_number, ends)) for ends in skeleton]
+        if others:
             details[name] = storable_value(others, notes, f"The category {name}")
     return categories, details
 

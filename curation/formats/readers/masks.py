@@ -20,6 +20,7 @@ _BACKGROUND = re.compile(r"_*(?:background|bg|unlabell?ed|void|ignored?)_*", re.
 _NO_CLASS_KEYS = ("0", "255", "#000000", "#e0e0c0")
 """Unless they are named, these stand for the background and for pixels that are to be ignored."""
 _INSTANCE_BITS = 24
+_MAX_MIXED_CLASSES = 64
 _HOW_TO_NAME = "Add a labelmap.txt, or give mask_classes."
 _VOC_NAME = re.compile(r"20(?:0[7-9]|1[0-2])_[0-9]{6}\.png")
 _VOC_CLASSES = (
@@ -42,13 +43,11 @@ _CITYSCAPES_FIRST_OBJECT_CLASS = 24
 
 def _build_voc_palette() -> dict[str, str]:
     """Return the number of each of VOC's colours. Its bits are dealt out to red, green and blue, from the top."""
-    return {
-        "#"
-        + bytes(
-            sum((number >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3)) for channel in range(3)
-        ).hex(): str(number)
-        for number in range(256)
-    }
+    palette = {}
+    for number in range(256):
+        channels = (sum((number >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3)) for channel in range(3))
+        palette[f"#{bytes(channels).hex()}"] = str(number)
+    return palette
 
 
 _VOC_PALETTE = _build_voc_palette()
@@ -57,8 +56,8 @@ _VOC_PALETTE = _build_voc_palette()
 def _read(file: InputFile) -> ParsedFile:
     if not file.is_paired or _is_repeated_by_another(file):
         return ParsedFile("masks", [Record("")])
-    picture = _decode(file)
     label_map = _choose_label_map(file)
+    picture = _decode(file, label_map)
     classes = [name for name in label_map.classes if not _BACKGROUND.fullmatch(name)]
     parsed = ParsedFile("masks", [Record("", partial(_load_annotations, file, picture, label_map))], classes)
     parsed.spare_label_source = mask_paths.get_mask_folder_name(file.path)
@@ -82,9 +81,15 @@ def _read_counterpart(file: InputFile, path: str) -> InputFile | None:
     return None if path == file.path else file.read_neighbour("../" * file.path.count("/") + path)
 
 
-def _decode(file: InputFile) -> IndexMap:
+def _decode(file: InputFile, label_map: LabelMap) -> IndexMap:
     picture = index_maps.decode_index_map(file.data)
     if not index_maps.has_continuous_tones(picture):
+        return picture
+    # Classes can be as finely mixed as a photo's shades, but then they have names, and are fewer.
+    keys = set(
+        _get_keys(picture, set(np.unique(picture.values)[: _MAX_MIXED_CLASSES + 1].tolist()), label_map).values()
+    )
+    if len(keys) <= _MAX_MIXED_CLASSES and not keys.difference(label_map.names, _NO_CLASS_KEYS):
         return picture
     if hardened := index_maps.harden_edges(picture):
         file.notes.append("The mask has soft edges. Pixels that are more than half white count as inside.")
