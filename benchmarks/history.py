@@ -8,32 +8,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchmarks.common.cli import build_parser, describe_machine, print_table, time_call
-from benchmarks.common.images import IMAGE_SPECS, write_images
 from benchmarks.common.releases import CHECKOUT, DEFAULT_RELEASE, unpack_release
 from benchmarks.common.server import running_server
-from benchmarks.indexing import COUNT, build_records, measure_rate, prepare_ingest
+from benchmarks.indexing import build_records, compare_ingest
 
 PARTS = ("ingest", "undo", "sidebar")
 _TAGGED_ASSETS = 100_000
-
-
-def compare_ingest(release: Path, options: Namespace) -> None:
-    """Time a first index and `add_assets`. The two versions take turns, each time on a fresh server."""
-    folder = options.work / f"small-{COUNT}" / "images"
-    write_images(folder, IMAGE_SPECS["SMALL"], COUNT, options.photos)
-    cases = ("folder", "add_assets")
-    rates: dict[tuple[str, Path], list[float]] = {(case, code): [] for case in cases for code in (release, CHECKOUT)}
-    for _ in range(options.runs):
-        for code in (release, CHECKOUT):
-            with running_server(options.work / "server", code=code) as server:
-                for case in cases:
-                    ingest = prepare_ingest(case, server.new_project(case.replace("_", "-")), folder, COUNT)
-                    rates[case, code].append(measure_rate(ingest, COUNT))
-    rows = []
-    for case in cases:
-        before, now = (statistics.median(rates[case, code]) for code in (release, CHECKOUT))
-        rows.append([case, f"{before:,.0f}", f"{now:,.0f}", f"{now / before:.0%}"])
-    print_table([f"{COUNT:,} assets a second, from", options.release, "Today", "Kept"], rows)
 
 
 def compare_undo(options: Namespace) -> None:
@@ -75,7 +55,7 @@ def main() -> None:
     print(describe_machine(), end="\n\n")
     release = unpack_release(options.release, options.work)
     if "ingest" in parts:
-        compare_ingest(release, options)
+        compare_ingest(release, ["folder", "add_assets"], options)
     if "undo" in parts:
         compare_undo(options)
     if "sidebar" in parts:

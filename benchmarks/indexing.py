@@ -6,7 +6,8 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from botocore.config import Config
 from benchmarks.common.cli import build_parser, describe_machine, print_table
 from benchmarks.common.images import IMAGE_SPECS, LABELS, write_images
 from benchmarks.common.links import LINKS, s3_environment, serving
+from benchmarks.common.releases import CHECKOUT, unpack_release
 from benchmarks.common.server import running_server, watching_memory
 from scenebox.clients import SceneEngineClient
 
@@ -144,16 +146,40 @@ def measure_case(case: str, folder: Path, count: int, runs: int, work: Path) -> 
     ]
 
 
+def compare_ingest(release: Path, cases: Sequence[str], options: Namespace) -> None:
+    """Time a first run beside that of the code in `release`. The two take turns, each time on a fresh server."""
+    folder = options.work / f"small-{COUNT}" / "images"
+    write_images(folder, IMAGE_SPECS["SMALL"], COUNT, options.photos)
+    rates: dict[tuple[str, Path], list[float]] = {(case, code): [] for case in cases for code in (release, CHECKOUT)}
+    for _ in range(options.runs):
+        for code in (release, CHECKOUT):
+            with running_server(options.work / "server", code=code) as server:
+                for case in cases:
+                    ingest = prepare_ingest(case, server.new_project(case.lower().replace("_", "-")), folder, COUNT)
+                    rates[case, code].append(measure_rate(ingest, COUNT))
+    rows = []
+    for case in cases:
+        before, now = (statistics.median(rates[case, code]) for code in (release, CHECKOUT))
+        rows.append([case, f"{before:,.0f}", f"{now:,.0f}", f"{now / before:.0%}"])
+    print_table([f"{COUNT:,} assets a second, from", release.name, "Today", "Kept"], rows)
+
+
 def main() -> None:
     parser = build_parser(__doc__)
     parser.add_argument("--only", action="append", choices=CASES, help="run only this case; may be repeated")
     parser.add_argument("--small", action="store_true", help=f"leave out the one run at {SCALE} times the size")
+    parser.add_argument("--against", metavar="COMMIT", help="only compare the first run's rate with this commit's")
     options = parser.parse_args()
+    options.work = options.work.resolve()
+    options.work.mkdir(parents=True, exist_ok=True)
     print(describe_machine(), end="\n\n")
-    folders = prepare_folders(options.work, options.photos)
     rows = []
     with serving(options.work, LINKS["near"]) as url:
         os.environ |= s3_environment(url)
+        if options.against:
+            compare_ingest(unpack_release(options.against, options.work), options.only or CASES, options)
+            return
+        folders = prepare_folders(options.work, options.photos)
         for case in options.only or CASES:
             rows.append(measure_case(case, folders[COUNT], COUNT, options.runs, options.work))
             if not options.small:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import io
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -16,6 +17,7 @@ DEFAULT_RELEASE = "eca314e"
 def unpack_release(commit: str, work: Path) -> Path:
     """Return a folder with the commit's files. Python imports from there in a process that starts in it."""
     archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, capture_output=True, check=True)
+    shutil.rmtree(work / commit, ignore_errors=True)  # A branch may have lost files since it was last unpacked.
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(work / commit)
     return work / commit

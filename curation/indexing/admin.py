@@ -95,5 +95,5 @@ class ScheduleAdmin(admin.ModelAdmin):
     def save_model(self, request: HttpRequest, obj: Schedule, form: Any, change: bool) -> None:
         caller = Caller(signed_in_user(request))
         obj.pk = save_schedule(
-            obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern, obj.include
+            obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern, obj.include, **obj.options
         ).pk

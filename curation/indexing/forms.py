@@ -110,6 +110,8 @@ class IndexForm(FolderForm, ReadOptionsForm):
 
     set = ApiField(IndexSerializer, "set_id")
     path_pattern = ApiField(IndexSerializer, "path_pattern", label="Fields from the path")
+    like_job = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)
+    """This run's patterns to include and options for reading are used again."""
     minutes = forms.TypedChoiceField(
         label="Repeat",
         choices=INTERVALS,

@@ -200,10 +200,9 @@ class _FileReader:
         try:
             if parsed := registry.read_file(given):
                 return parsed
-        except registry.Unpaired:
-            raise
         except InvalidInput as error:
-            if given.suffix != ".txt" and not (given.suffix == ".json" and isinstance(error, NoKeyColumn)):
+            names_nothing = isinstance(error, NoKeyColumn) and given.suffix in (".txt", ".json")
+            if not (names_nothing or (given.suffix == ".txt" and not given.is_text)):
                 raise
             fault = str(error)
         # Sources are full of settings and notes, which are only counted.

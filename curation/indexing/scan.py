@@ -24,7 +24,7 @@ from curation.indexing.index_run import IndexRun
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.moves import hold_files, select_possible_moves
 from curation.indexing.outcomes import NameSorter
-from curation.indexing.path_patterns import PathPattern
+from curation.indexing.path_patterns import IncludePatterns, PathPattern
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.storage import Entry, Skipped
@@ -38,6 +38,7 @@ _NAMES_PER_CHUNK = 5_000
 """Files that are only counted cost little, so a chunk takes more of them."""
 _BYTES_PER_CHUNK = 128 * 2**20
 _MAX_LINKED_FOLDERS = 100
+_PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp")
 _OLD_MASK = (
     "It is a mask, and an earlier version made an asset of it. "
     "That asset stays until you delete it, and the mask is read as annotations too."
@@ -156,20 +157,24 @@ def read_files(lease: Lease) -> None:
         if outcome == outcomes.IS_ASSET
         or (uri in known and known[uri].fingerprint and outcome != outcomes.FOLLOWED_LINK)
     }
+    masks = {uri for uri in media if outcome_by_uri[uri] == outcomes.MASK}
     deleted = find_deleted_uris(lease.project, media)
     for uri in deleted:
         # A trashed asset's file is read if it has changed, since another asset's may have been moved there.
         if uri not in known or known[uri].fingerprint == media[uri].fingerprint:
             del media[uri]
-    still_broken = _find_still_broken(run, media)
+    other_files = _find_other_files(run, media, known)
+    still_broken = _find_still_broken(run, media) - other_files
+    outdated = _find_outdated_images(lease, known)
 
     changes, stale = [], []
     for uri, entry in media.items():
         asset = known.get(uri)
         change = AssetChange(uri, asset.source_id if asset else lease.params["source"], imported=True)
         changes.append(change)
-        if uri not in still_broken and (not asset or asset.fingerprint != entry.fingerprint or asset.is_missing):
-            if not has_media_suffix(uri) and (not asset or asset.type == "file"):
+        is_current = asset and asset.fingerprint == entry.fingerprint and not asset.is_missing and uri not in outdated
+        if uri not in still_broken and not is_current:
+            if uri in other_files:
                 change.properties = {"type": "file"}
             stale.append(change)
     failures = probe_assets(lease.project, stale, max((media[change.uri].size for change in stale), default=0))
@@ -195,7 +200,7 @@ def read_files(lease: Lease) -> None:
     files = _count_files(
         lease, {listed[uri].key: outcome for uri, outcome in outcome_by_uri.items() if uri not in auxiliary}
     )
-    _report_oddities(lease, usable, media, known, auxiliary.keys() - deleted)
+    _report_oddities(lease, usable, media, known, masks - deleted)
     vanished = _filter_to_chunk(run, run.project.auxiliary_files).exclude(uri__in=auxiliary)
     label_files = vanished.filter(rank__isnull=False).values_list("pk", "uri")[:_FILES_PER_CHUNK]
     with lease.finishing({"vanished": [(file_id, run.get_key(uri)) for file_id, uri in label_files], "files": files}):
@@ -210,6 +215,25 @@ def read_files(lease: Lease) -> None:
         if deleted:
             lease.count(deleted=len(deleted))
         lease.progress(done=len(lease.payload["entries"]))
+
+
+def _find_other_files(run: IndexRun, media: dict[str, Entry], known: dict[str, _KnownAsset]) -> set[str]:
+    """Return the URIs of the files that are only hashed. A `.bin` is one on request, as it may be no point cloud."""
+    include = IncludePatterns(run.lease.params.get("include", []))
+
+    def is_other_file(uri: str) -> bool:
+        if has_media_suffix(uri) and not uri.lower().endswith(".bin"):
+            return False
+        return known[uri].type == "file" if uri in known else include.matches(media[uri].key)
+
+    return set(filter(is_other_file, media))
+
+
+def _find_outdated_images(lease: Lease, known: dict[str, _KnownAsset]) -> set[str]:
+    """Return the URIs of images that may have pages or bands which the version that read them did not look for."""
+    old = {uri for uri, asset in known.items() if not asset.created_by_change and uri.lower().endswith(_PAGED_SUFFIXES)}
+    last = _get_last_run(lease) if old else None
+    return set() if last and "files" in last.result else old
 
 
 def _find_twins(run: IndexRun, media: dict[str, Entry]) -> list[str]:
@@ -289,7 +313,8 @@ def _apply_path_pattern(
     pattern = PathPattern(lease.params["path_pattern"])
     # Assets from before the history may have no base. If the last run had this pattern, they have had its fields.
     without_base = {uri for uri, asset in known.items() if asset.created_by_change is None and asset.fingerprint}
-    is_repeated = bool(without_base) and _get_last_pattern(lease) == lease.params["path_pattern"]
+    last = _get_last_run(lease) if without_base else None
+    is_repeated = last is not None and last.params["path_pattern"] == lease.params["path_pattern"]
     for change in changes:
         key = media[change.uri].key
         change.metadata_is_old = is_repeated and change.uri in without_base
@@ -308,11 +333,10 @@ def _apply_path_pattern(
                 change.defaults = {"split": split}
 
 
-def _get_last_pattern(lease: Lease) -> str | None:
-    """Return the path pattern of the last successful run on this folder."""
+def _get_last_run(lease: Lease) -> Job | None:
+    """Return the last successful run on this folder."""
     runs = lease.project.jobs.filter(kind=lease.job.kind, state=Job.State.SUCCEEDED).order_by("-pk")
-    last = runs.filter(params__source=lease.params["source"], params__prefix=lease.params["prefix"]).first()
-    return last.params["path_pattern"] if last else None
+    return runs.filter(params__source=lease.params["source"], params__prefix=lease.params["prefix"]).first()
 
 
 def _find_vanished(run: IndexRun, listed: dict[str, Entry]) -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
 """The Data page, with its sources, schedules and uploads, and what the pages of this app's jobs show."""
 
 import glob
+from dataclasses import asdict
 from typing import Any
 
 from django.contrib import messages
@@ -14,6 +15,7 @@ from curation.assets.label_sources import PREDICTIONS, get_prediction_sources, s
 from curation.assets.sources import register_source
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
+from curation.formats.readers.base import ReadOptions
 from curation.indexing import predictions, schedules, services
 from curation.indexing.conflicts import get_open_conflicts
 from curation.indexing.file_counts import count_outcomes
@@ -80,6 +82,9 @@ def index_source(request: ProjectRequest) -> HttpResponse:
     if data["login"]:
         register_source(project, folder, caller.user, data["login"])
     include, options = data["include"], data["options"]
+    if data["like_job"]:
+        params = find_job(project, data["like_job"]).params
+        include, options = params.get("include", []), asdict(ReadOptions.from_params(params))
     job = services.start_index(project, caller, folder, data["set"], data["path_pattern"], include, **options)
     if data["minutes"]:
         set_id, path_pattern = data["set"] or "", data["path_pattern"] or ""

@@ -3,7 +3,11 @@
 import pytest
 
 from curation.assets.previews import get_thumbnail
+from curation.indexing.schedules import save_schedule, start_due_runs
+from curation.indexing.serializers import ScheduleSerializer
 from scenebox import InvalidInput
+from scenebox_web.cli import client
+from scenebox_web.cli.main import build_parser
 from tests.support.callers import signed_in, user
 from tests.support.images import by_path, streamed, write_image, write_text
 
@@ -67,3 +71,35 @@ def test_an_unknown_suffix_is_an_image_only_if_it_holds_one(sec, tmp_path):
         "a.mcap": "file",
         "photo": "image",
     }
+
+
+def test_an_included_file_is_kept_up_to_date_and_a_bin_need_be_no_point_cloud(index):
+    write_text(index.source / "weights.bin", "123")
+    write_text(index.source / "a.wav", "1")
+    index()
+    assert [path for path, _ in index.problems] == ["weights.bin"]
+    index(include=["*.bin", "*.wav"])
+    for name in ("weights.bin", "a.wav"):
+        write_text(index.source / name, "12345")
+    index()
+    facts = [index.get(name).properties for name in ("weights.bin", "a.wav")]
+    assert ([(each["type"], each["bytes"]) for each in facts], index.problems) == ([("file", 5)] * 2, [])
+    assert {row["outcome"] for row in index.job.result["files"]} == {"asset"}
+
+
+def test_the_command_includes_files_and_prints_what_it_skipped(sec, tmp_path, capsys, monkeypatch):
+    write_files(tmp_path)
+    monkeypatch.setattr(client, "_create_client", lambda options: sec)
+    assert client.index(build_parser().parse_args(["index", str(tmp_path), "--include", "*.npy"])) == 0
+    assert sec.count('asset.type = "file"') == 2
+    assert "Skipped 1 .mcap in ./: No reader takes this suffix" in capsys.readouterr().out
+
+
+def test_a_schedule_keeps_its_patterns_and_options(index):
+    write_files(index.source)
+    save_schedule(index.project, index.caller, str(index.source), 60, include=["*.mcap"], encoding="cp1251")
+    start_due_runs()
+    index.job = index.project.jobs.get()
+    index.work()
+    assert (index.get("c.mcap").properties["type"], index.job.params["encoding"]) == ("file", "cp1251")
+    assert ScheduleSerializer(index.project.schedules.get()).data["encoding"] == "cp1251"

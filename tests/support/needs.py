@@ -16,10 +16,10 @@ def missing(reason):
     pytest.fail(reason, pytrace=False)
 
 
-def shared_data():
-    """Return the folder of public sample data that lies beside the checkout."""
-    folder = CHECKOUT.parent / "shared" / "data"
-    return folder if folder.is_dir() else missing("../shared/data is not there")
+def shared_data(name="data"):
+    """Return a folder of public samples that lies beside the checkout."""
+    folder = CHECKOUT.parent / "shared" / name
+    return folder if folder.is_dir() else missing(f"../shared/{name} is not there")
 
 
 def program(*names):

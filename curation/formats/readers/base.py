@@ -146,6 +146,13 @@ class InputFile:
     def text(self) -> str:
         return decode_text(self.data, self.notes, self.options.encoding)
 
+    @property
+    def is_text(self) -> bool:
+        try:
+            return self.text is not None
+        except InvalidInput:
+            return False
+
     def note_dropped(self, what: str, names: Iterable[str]) -> None:
         """Report parts of the file that are not read, if there are any. `what` is a plural, such as "keys"."""
         if distinct := list(dict.fromkeys(name[:80] for name in names)):
