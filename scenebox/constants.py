@@ -33,6 +33,8 @@ IMPORT_FORMATS = (
     "csv",
     "jsonl",
     "parquet",
+    "xlsx",
+    "ods",
     "labelme",
     "createml",
     "label_studio",
@@ -63,6 +65,11 @@ COMPANION_SUFFIXES = (
     ".jsonl",
     ".ndjson",
     ".parquet",
+    ".xlsx",
+    ".xlsm",
+    ".xlsb",
+    ".xls",
+    ".ods",
 )
 """A file with one of these suffixes may hold labels or metadata."""
 MASK_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff")
@@ -93,6 +100,8 @@ CALL_HEADER = "SceneBox-Call"
 """Requests that send the same value in this header form one change in the history."""
 CHANGE_HEADER = "SceneBox-Change"
 """A response has this header, with the change's id, if its request has changed assets or sets."""
+WARNINGS_HEADER = "SceneBox-Warnings"
+"""A response has this header, with a JSON list of sentences, if a comparison in its query can never hold."""
 LABEL_COLUMN = "label"
 """A stream is balanced by its annotations' labels under this name. A metadata field of that name needs backticks."""
 MAX_FILE_URLS_PER_REQUEST = 500

@@ -1,5 +1,6 @@
 """Middleware for signing in, errors and the content security policy, and the limit on uploads."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,7 +15,8 @@ from django.utils.text import Truncator
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from curation.core.causes import Cause, caused_by
-from scenebox.constants import CHANGE_HEADER, MAX_UPLOAD_BYTES
+from curation.query.language.type_warnings import collect_warnings
+from scenebox.constants import CHANGE_HEADER, MAX_UPLOAD_BYTES, WARNINGS_HEADER
 from scenebox_web.errors import error_response, to_scenebox_error
 
 _ROOM_FOR_OTHER_FIELDS = 2**20
@@ -48,6 +50,19 @@ def attribute_changes(get_response: Callable[[HttpRequest], HttpResponse]) -> Ca
             if request.headers.get("HX-Request"):  # The page then offers to undo the change.
                 action = Truncator(cause.action).chars(_MAX_ACTION_CHARACTERS)
                 trigger_client_event(response, "change-made", {"id": cause.change_id, "action": action})
+        return response
+
+    return middleware
+
+
+def send_query_warnings(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Put the warnings about a request's queries into a header, so that every call that takes a query gives them."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        with collect_warnings() as warnings:
+            response = get_response(request)
+        if warnings:
+            response[WARNINGS_HEADER] = json.dumps(warnings)
         return response
 
     return middleware

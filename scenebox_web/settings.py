@@ -116,6 +116,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "scenebox_web.middleware.attribute_changes",
+    "scenebox_web.middleware.send_query_warnings",
     "django_htmx.middleware.HtmxMiddleware",
     "scenebox_web.middleware.SignInRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",

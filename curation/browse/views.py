@@ -52,6 +52,7 @@ from curation.jobs.services import find_job
 from curation.query.completion import complete_query
 from curation.query.engine import Unit
 from curation.query.language.resolver import find_outcomes
+from curation.query.language.type_warnings import collect_warnings
 from curation.query.services import count_assets
 from curation.query.versions import get_catalogue
 from scenebox.errors import JobFailed, NotFound, PermissionDenied, QueryError
@@ -77,7 +78,8 @@ def explore(request: ProjectRequest) -> HttpResponse:
         return request.render("browse/grid/_tiles.html", view=view, page=page, tiles=tiles)
     try:
         view = _apply_sidebar_click(request, view)
-        context = _results_context(request, view)
+        with collect_warnings() as warnings:
+            context = _results_context(request, view) | {"query_warnings": warnings}
     except QueryError as error:
         context = {"view": view, "error": error}
     if request.targets("results"):

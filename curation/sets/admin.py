@@ -34,7 +34,7 @@ class SetForm(forms.ModelForm):
                 services.get_available_slug(project, data["name"])
         if project and "query" in data:
             with refusals_as_form_errors(self, "query"):
-                compile_query(project, data["query"], within_set=self.instance.slug or None)
+                compile_query(project, data["query"], within_set=self.instance.slug or "(new)")
 
 
 @admin.register(AssetSet)

@@ -115,7 +115,7 @@ def resolve_members(project: Project, reference: str) -> StoredMembers | LiveSet
         return StoredMembers(MemberBlock._meta.db_table, "snapshot_id", snapshot.pk, snapshot.digest)
     asset_set = find_set(project, reference)
     if asset_set.live:
-        return LiveSet(asset_set.slug, asset_set.query)
+        return LiveSet(asset_set.slug, asset_set.query, asset_set.hidden)
     return StoredMembers(SetMember._meta.db_table, "asset_set_id", asset_set.pk)
 
 

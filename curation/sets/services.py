@@ -91,7 +91,7 @@ def create_set(
         raise InvalidInput("A live set is a saved query, so it needs a query and takes no ids.")
     slug = get_available_slug(project, name)
     if live:
-        compile_query(project, query or "")
+        compile_query(project, query or "", within_set=slug)
     member_ids = None if live or (query is None and ids is None) else resolve_ids(project, query, ids)
     asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
     return _save_with_members(asset_set, member_ids)

@@ -3,10 +3,12 @@
 import datetime
 import decimal
 import enum
+import inspect
 import json
 import os
 import time
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -20,8 +22,8 @@ import urllib3
 
 from scenebox import jsontext
 from scenebox.connections import pool_for, raise_if_untrusted
-from scenebox.constants import CALL_HEADER, MAX_REQUEST_BYTES
-from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, Unavailable, error_from_json
+from scenebox.constants import CALL_HEADER, MAX_REQUEST_BYTES, WARNINGS_HEADER
+from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, SceneBoxWarning, Unavailable, error_from_json
 
 _PAUSES_BETWEEN_ATTEMPTS = (0.2, 0.5, 1.5)
 _BASIC_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
@@ -131,6 +133,8 @@ class Transport:
         except urllib3.exceptions.HTTPError as error:
             raise_if_untrusted(error, url)
             raise Unavailable(f"Cannot reach SceneBox at {self.url}: {error.__cause__ or error}") from None
+        for message in json.loads(response.headers.get(WARNINGS_HEADER, "[]")):
+            _warn_at_caller(message)
         return self._parse_response(response)
 
     def _parse_response(self, response: urllib3.BaseHTTPResponse) -> Any:
@@ -146,6 +150,14 @@ class Transport:
             error_class = Unavailable if response.status in (429, 502, 503, 504) else SceneBoxError
             error = error_class(f"{self.url} answered {response.status}, and not as a SceneBox server does.")
         raise error
+
+
+def _warn_at_caller(message: str) -> None:
+    """Issue a warning that points at the user's line, however deep in the client the request was sent."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("scenebox."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(SceneBoxWarning(message), stacklevel=level)
 
 
 def encode_json(value: Any) -> bytes:

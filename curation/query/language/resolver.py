@@ -9,11 +9,14 @@ from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.parser import check_depth, did_you_mean, parse_query, query_error
 from curation.query.language.tree import StoredMembers, StoredOutcomes
+from curation.query.language.type_warnings import warn_about_types
 from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
 MAX_SET_DEPTH = 8
 _ABOUT_ASSETS = (tree.ObjectCount, tree.InSet, tree.Labelled, tree.ShowPredictions, tree.AssetCondition)
+_FREE_SWITCHES = 2
+"""A `show_predictions()` in the text, and the one that an option adds, do not count as conditions."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class LiveSet:
 
     name: str
     query: str
+    is_hidden: bool = False
+    """This is true for the set that stands for a bare query, which is no level of nesting."""
 
 
 class _SetLookup(NamedTuple):
@@ -164,6 +169,8 @@ class _Resolver:
         self._enclosing_sets = enclosing_sets
         self._picks_objects = picks_objects
         self._condition_count = 0
+        self._max_set_depth = MAX_SET_DEPTH
+        self._free_switches = _FREE_SWITCHES
         self._shows_predictions = False
         self._is_in_outcomes = False
         self._outcomes_by_name: dict[str, StoredOutcomes] = {}
@@ -176,9 +183,10 @@ class _Resolver:
         return resolved
 
     def resolve(self, node: tree.Node, in_object: bool = False, depth: int = 0) -> tree.Node:
-        self._condition_count += 1
-        if self._condition_count > MAX_CONDITIONS:
-            raise query_error(f"The query has more than {MAX_CONDITIONS:,} conditions; try in (…)", 0)
+        if isinstance(node, tree.ShowPredictions) and self._free_switches:
+            self._free_switches -= 1
+        elif not (tree.get_children(node) or isinstance(node, tree.InSet)):
+            self._count_condition()
         if in_object and isinstance(node, _ABOUT_ASSETS):
             raise query_error("This is about a whole asset, so it cannot stand inside object(…)", node.position)
         match node:
@@ -210,8 +218,15 @@ class _Resolver:
                     node = replace(node, path=replace(node.path, of_outcomes=True))
                 # This also fills the catalogue's cache, because the columnar engine's threads cannot use the database.
                 look_up = self._catalogue.field if isinstance(node, tree.Exists) else self._catalogue.require_field
-                look_up(node.path, in_object)
+                field = look_up(node.path, in_object)
+                if isinstance(node, tree.Comparison):
+                    warn_about_types(node, field)
         return node
+
+    def _count_condition(self) -> None:
+        self._condition_count += 1
+        if self._condition_count > MAX_CONDITIONS:
+            raise query_error(f"The query has more than {MAX_CONDITIONS:,} conditions; try in (…)", 0)
 
     @property
     def _may_pick_objects(self) -> bool:
@@ -254,6 +269,8 @@ class _Resolver:
             members = _set_lookup.resolve(self._catalogue.project, node.reference)
         except NotFound as error:
             raise _explain_not_found(error, node.position) from None
+        if isinstance(members, StoredMembers) or self._catalogue.is_frozen:
+            self._count_condition()  # Otherwise the conditions of the set's own query count.
         if isinstance(members, StoredMembers):
             return members
         if self._catalogue.is_frozen:
@@ -261,7 +278,9 @@ class _Resolver:
         chain = " → ".join([*self._enclosing_sets, members.name])
         if members.name in self._enclosing_sets:
             raise query_error(f"A live set cannot depend on itself: {chain}", node.position)
-        if len(self._enclosing_sets) >= MAX_SET_DEPTH:
+        if not self._enclosing_sets:
+            self._max_set_depth = MAX_SET_DEPTH + members.is_hidden
+        if len(self._enclosing_sets) >= self._max_set_depth:
             raise query_error(f"Live sets are nested more than {MAX_SET_DEPTH} deep: {chain}", node.position)
         self._enclosing_sets.append(members.name)
         try:
