@@ -10,6 +10,7 @@ from curation.assets.merging import FileCheck
 from curation.assets.writes import WriteResult, write_assets
 from curation.formats.annotations import get_bounds_warnings
 from curation.formats.readers.base import ParsedFile, Record, convert_parse_errors
+from curation.formats.readers.table_files import WORKBOOK_FORMATS
 from curation.indexing.matching import Candidate, Match
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
@@ -156,8 +157,8 @@ def limit_notes(notes: Iterable[str]) -> list[str]:
 
 
 def find_column_renames(project: Project, parsed: ParsedFile) -> dict[str, str]:
-    """Map each CSV column such as `Weather` to the field `weather`, if the project has only that spelling."""
-    if parsed.format != "csv" or not parsed.records:
+    """Map each CSV or sheet column such as `Weather` to the field `weather`, if the project has only that spelling."""
+    if parsed.format not in ("csv", *WORKBOOK_FORMATS) or not parsed.records:
         return {}
     top_level = project.fields.filter(scope="metadata", count__gt=0).exclude(path__contains=".")
     known = {path.strip("`") for path in top_level.values_list("path", flat=True)}

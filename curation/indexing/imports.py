@@ -54,6 +54,7 @@ _ACCEPTED_FORMATS = {
     "csv": ("csv", "celeba"),
     "jsonl": ("json", "sidecar"),
     "parquet": ("parquet",),
+    "xlsx": ("xlsx", "xlsm", "xlsb", "xls"),
 }
 """This maps each format that a user can ask for to the formats of the parsed files that belong to it."""
 _ACCEPTED_SUFFIXES = {"coco": (".json",), "voc": (".xml", ".txt"), "yolo": (".txt",), "cvat": (".xml",)}
@@ -67,18 +68,19 @@ def import_metadata(lease: Lease) -> None:
     with open_upload(lease.project, lease.params["upload"], unpack=False) as upload:
         finder = AssetFinder(lease.project, upload.name)
         name = upload.name.rpartition("/")[2]
-        key, encoding = lease.params["key"], lease.params.get("encoding")
+        options = ReadOptions.from_params(lease.params)
         try:
-            data = upload.read(upload.name)
-            if name.lower().endswith(".json") and coco.may_be_coco(data, min_keys=4):
-                parsed = coco.read_fields(InputFile(upload.shorten(upload.name), data, notes))
+            path = upload.shorten(upload.name)
+            file = InputFile(path, upload.read(upload.name), notes, options, count_matches=finder.count_found)
+            if file.suffix == ".json" and coco.may_be_coco(file.data, min_keys=4):
+                parsed = coco.read_fields(file)
             else:
-                parsed = read_metadata_file(upload.shorten(upload.name), data, key, encoding, finder.count_found, notes)
+                parsed = read_metadata_file(file, lease.params["key"])
         except InvalidInput as error:
             raise InvalidInput(f"{name}: {error}") from None
-    if parsed.format == "splits" and class_lists.READER.claims(InputFile(name, data)):
+    if parsed.format == "splits" and class_lists.READER.claims(file):
         notes.append("What follows the name in each line is not read. import_annotations reads classes there.")
-    del data
+    del file
     parsed, matches = finder.find_assets(parsed, notes)
     groups, unmatched = group_by_asset(parsed, matches, notes)
     if all(match is NO_ASSET for match in matches):

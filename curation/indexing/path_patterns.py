@@ -11,6 +11,7 @@ from curation.formats.readers.registry import get_suffixes
 from scenebox.errors import InvalidInput
 
 _WILDCARD = re.compile(r"(\{[^{}/]*\}|\*)")
+_INTEGER = "(-?[0-9]{1,30}+)"
 
 
 class IncludePatterns:
@@ -31,17 +32,19 @@ class IncludePatterns:
 class PathPattern:
     """Matches the end of a path. A field or `*` takes as little as it can, and never a slash.
 
+    A field such as `{frame:int}` takes a whole number.
+
     A faulty pattern raises `InvalidInput`.
     """
 
     def __init__(self, pattern: str) -> None:
-        self._names: list[str] = []
+        self._types: dict[str, type[str] | type[int]] = {}
         self._segments = [self._compile(segment) for segment in pattern.replace("\\", "/").strip("/").split("/")]
-        if not self._names:
+        if not self._types:
             raise InvalidInput(f"The path pattern {pattern!r} names no field. Write one as {{name}}.")
 
-    def extract_fields(self, path: str) -> dict[str, str] | None:
-        """Return the fields, or None if the path does not fit. Values stay text, so that `0012` keeps its zeros."""
+    def extract_fields(self, path: str) -> dict[str, str | int] | None:
+        """Return the fields, or None if the path does not fit. Without a type, `0012` keeps its zeros."""
         names = path.split("/")[-len(self._segments) :]
         if len(names) < len(self._segments):
             return None
@@ -50,7 +53,7 @@ class PathPattern:
             if not (found := segment.fullmatch(name)):
                 return None
             values += found.groups()
-        return dict(zip(self._names, values, strict=True))
+        return {name: type_(value) for (name, type_), value in zip(self._types.items(), values, strict=True)}
 
     def _compile(self, segment: str) -> re.Pattern[str]:
         first, *rest = _WILDCARD.split(segment)
@@ -59,16 +62,24 @@ class PathPattern:
             raise InvalidInput(f"{segment!r} in the path pattern has a brace without its partner.")
         if "" in literals[:-1]:
             raise InvalidInput(f"{segment!r} in the path pattern needs some text between its fields.")
-        expression = re.escape(first)
-        for number, (wildcard, literal) in enumerate(zip(wildcards, literals, strict=True), 1):
-            part = (".*?" if wildcard == "*" else "(.+?)") + re.escape(literal)
-            # Atomic groups keep a pattern with many fields from backtracking for ever.
-            expression += part if number == len(wildcards) else f"(?>{part})"
-            if wildcard != "*":
-                self._add_name(wildcard[1:-1].strip())
+        parts = [re.escape(first)]
+        for wildcard, literal in zip(wildcards, literals, strict=True):
+            if wildcard != "*" and self._add_field(wildcard[1:-1]) is int:
+                # It joins the part before it, so that `*_{frame:int}` finds the number in `a_b_12`.
+                parts[-1] += _INTEGER + re.escape(literal)
+            else:
+                parts.append((".*?" if wildcard == "*" else "(.+?)") + re.escape(literal))
+        # Atomic groups keep a pattern with many fields from backtracking for ever.
+        expression = "".join(f"(?>{part})" for part in parts[:-1]) + parts[-1]
         return re.compile(expression, re.DOTALL | re.IGNORECASE)
 
-    def _add_name(self, name: str) -> None:
-        if not name or name == OWN_KEY or name in self._names:
+    def _add_field(self, text: str) -> type[str] | type[int]:
+        name, colon, type_name = (part.strip() for part in text.partition(":"))
+        if not name or name == OWN_KEY or name in self._types:
             raise InvalidInput(f"{{{name}}} in the path pattern is empty, reserved or used twice.")
-        self._names.append(name)
+        if colon and type_name != "int":
+            raise InvalidInput(
+                f"{{{text}}} in the path pattern has an unknown type. Write {{{name}:int}} for a number."
+            )
+        self._types[name] = int if colon else str
+        return self._types[name]

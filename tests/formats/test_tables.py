@@ -12,6 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from curation.formats.readers import delimited
+from curation.formats.readers.base import ReadOptions
 from curation.formats.readers.tables import read_table
 from scenebox import InvalidInput
 
@@ -24,15 +26,14 @@ EUROPEAN = 'file;place;speed;note\na.jpg;Köln;1,5;one, two\nb.jpg;Paris;30;"lin
 
 
 def read_rows(data, name="t.csv", notes=None, **options):
-    table = read_table(
-        name, data.encode() if isinstance(data, str) else data, [] if notes is None else notes, **options
-    )
+    data = data.encode() if isinstance(data, str) else data
+    table = read_table(name, data, [] if notes is None else notes, ReadOptions(**options))
     return [table.rows[number] for number in range(len(table.rows))]
 
 
-def read_column(*cells, delimiter="\t", notes=None):
+def read_column(*cells, delimiter="\t", notes=None, **options):
     text = f"file{delimiter}x\n" + "".join(f"{n}.jpg{delimiter}{cell}\n" for n, cell in enumerate(cells))
-    return [row.get("x") for row in read_rows(text, notes=notes)]
+    return [row.get("x") for row in read_rows(text, notes=notes, **options)]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,6 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(data):
         ('file,note\na.jpg,"open\nb.jpg,x', "line 2 has a quote"),
         ("a.jpg,rain\nb.jpg,sun", "no header"),
         ("\n\n", "empty"),
-        (b"PK\x03\x04", "workbook"),
         (",".join(f"c{n}" for n in range(10_001)), "10,000 columns"),
     ],
 )
@@ -118,6 +118,8 @@ def test_text_that_typing_would_damage_stays_text(cells):
         (["1,234.5", "1,000"], [1234.5, 1000]),
         (["1.000000000000000056e-01", "1e-05"], [0.1, 1e-05]),
         (['="0012"'], ["0012"]),
+        (["5%", "12.5 %", "-7%", "NA"], [0.05, 0.125, -0.07, "NA"]),
+        (["1,5%", "100%"], [0.015, 1.0]),
     ],
 )
 def test_cells_get_their_types(cells, values):
@@ -190,3 +192,100 @@ def test_parquet_types_become_json_without_loss():
         }
     ]
     assert "'raw' is left out" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "spellings"),
+    [
+        (
+            "2024-06-13",
+            "13 Jun 2024|13-Jun-24|13JUN2024|13th of June 2024|June 13, 2024|Thursday, Jun. 13th 2024|2024-Jun-13|"
+            "2024/6/13|2024.06.13|2024-6-13|13.06.2024|13. 6. 2024|13-06-2024|6/13/2024|6/13/24|2024年6月13日",
+        ),
+        ("2024-01-01", "1/1/2024"),
+        ("2024-06-13T14:30:00", "6/13/2024 2:30 PM|13.06.2024, 14:30|2024:06:13 14:30:00|Thu Jun 13 14:30:00 2024"),
+        ("2024-06-13T00:05:00", "June 13, 2024 at 12:05\u202fam"),
+        ("2024-06-13T14:30:00.25+02:00", "2024/06/13 14:30:00.25 +0200"),
+        ("2024-06-13T14:30:00Z", "Thu, 13 Jun 2024 14:30:00 GMT|2024-06-13 14:30:00 UTC"),
+        ("2024-06-13 14:30", "2024-06-13 14:30"),
+    ],
+)
+def test_dates_in_their_usual_spellings_become_iso(value, spellings):
+    notes = []
+    for spelling in spellings.split("|"):
+        assert read_column(spelling, "n/a", notes=notes) == [value, "n/a"]
+    assert notes == []
+
+
+def test_day_and_month_are_told_by_the_column_or_by_the_user():
+    assert read_column("01/02/2024", "13/02/2024") == ["2024-02-01", "2024-02-13"]
+    assert read_column("01/02/2024", "02/13/2024") == ["2024-01-02", "2024-02-13"]
+    for order, value in {"dmy": "2003-02-01", "mdy": "2003-01-02", "ymd": "2001-02-03"}.items():
+        assert read_column("01/02/03", date_order=order) == read_column("01.02.03", date_order=order) == [value]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "words"),
+    [
+        (["01/02/2024", "3/3/2024"], {}, "'01/02/2024', which is the day"),
+        (["13/06/24"], {}, "date_order"),
+        (["01.02.24"], {}, "date_order"),
+        (["01/02/2024", "13/02/2024"], {"date_order": "mdy"}, "'13/02/2024' is not a date in the order mdy"),
+        (["30 Feb 2024", "1 Mar 2024"], {}, "'30 Feb 2024' is not a date"),
+        (["13. Juni 2024"], {}, "is not a date"),
+        (["1 Mar 2024", "2 Mar 2024", "soon"], {}, "'soon' is not a date"),
+        (["5%", "7"], {}, "mixes percentages and plain numbers"),
+        (["1.2.10", "3.11.12"], {}, None),
+        (["2024-cam-01", "drive-02-2024"], {}, None),
+    ],
+)
+def test_doubtful_dates_and_percentages_stay_text(cells, options, words):
+    assert read_column(*cells, notes=(notes := []), **options) == cells
+    assert [words in note for note in notes] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(
+    ("type_", "values"),
+    [
+        ("number", {"1.5": 1.5, "fast": None, "0012": 12, "1e3": 1000.0, "5%": 0.05, "1.10": 1.1, "1e999": None}),
+        ("int", {"3": 3, "2.250": None, "1.5": None, "4.0": 4}),
+        ("text", {"3": "3", "1.50": "1.50"}),
+        ("bool", {"Yes": True, "0": False, "maybe": None}),
+        ("date", {"20240613": "2024-06-13", "20240613_120000": "2024-06-13T12:00:00", "soon": None}),
+    ],
+)
+def test_a_set_type_is_given_to_the_cells_that_fit_and_the_others_are_reported(type_, values):
+    assert repr(read_column(*values, notes=(notes := []), column_types={"X": type_})) == repr(list(values.values()))
+    misfits = [f"Line {line}: {cell!r}" for line, cell in enumerate(values, 2) if values[cell] is None]
+    assert [note.partition(" does not fit")[0] for note in notes] == misfits
+
+
+def test_a_set_type_says_what_a_doubtful_mark_means():
+    assert read_column("1,234", column_types={"x": "int"}) == [1234]
+    assert read_column("1,234", column_types={"x": "number"}) == [1.234]
+
+
+def test_formats_with_types_of_their_own_are_converted_only_on_request():
+    rows = [{"day": "13 Jun 2024", "n": "7", "id": 5}, {"day": "1 May 2024", "n": "many", "id": 6}]
+    parquet.write_table(pa.Table.from_pylist(rows), file := io.BytesIO())
+    for name, data in {"t.json": json.dumps(rows), "t.parquet": file.getvalue()}.items():
+        assert read_rows(data, name, notes := []) == rows
+        assert len(notes) == 1 and "{'day': 'date'}" in notes[0]
+        first, second = read_rows(data, name, notes := [], column_types={"day": "date", "n": "int", "id": "text"})
+        assert (first, second.get("n")) == ({"day": "2024-06-13", "n": 7, "id": "5"}, None)
+        assert len(notes) == 1 and "2: 'many'" in notes[0]
+
+
+def test_the_delimiter_and_the_header_row_can_be_named():
+    text = 'file,name,"draft\r\n\r\nshot  2023 2024\r\na.jpg 1  2\r\n'
+    assert read_rows(text, delimiter=" ", header_row=3) == [{"shot": "a.jpg", "2023": 1, "2024": 2}]
+    with pytest.raises(InvalidInput, match="Row 2 is empty"):
+        read_rows(text, header_row=2)
+
+
+def test_a_table_past_the_limit_of_cells_is_refused_before_its_rows_are_split(monkeypatch):
+    monkeypatch.setattr(delimited, "MAX_CELLS", 600)
+    full = "A title\nfile,note\n" + 'a.jpg,"two\nlines"\n,\n\n' * 300
+    assert len(read_rows(full)) == 300
+    with pytest.raises(InvalidInput, match="600 cells"):
+        delimited.read_delimited(full + "b.jpg,x", [])

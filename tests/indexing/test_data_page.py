@@ -73,3 +73,11 @@ def test_a_label_source_takes_only_a_known_kind(project):
         "/projects/local/label-sources/kind/", {"name": "m1", "kind": "guesses"}, headers={"HX-Request": "true"}
     )
     assert response.text.startswith("Kind: ")
+
+
+def test_a_schedule_and_indexing_again_keep_the_options_for_reading(post, project, tmp_path):
+    post("index", source=f"{tmp_path}/source", minutes="60", date_order="dmy", column_types="n=int")
+    options = {"date_order": "dmy", "column_types": {"n": "int"}}
+    post("index", source=f"{tmp_path}/source", like_job=project.jobs.get().pk)
+    assert project.schedules.get().options == options
+    assert [{name: job.params[name] for name in options} for job in project.jobs.all()] == [options] * 2

@@ -77,6 +77,8 @@ class ParsedFile:
     key: str | None = None
     """This is the column that names the assets, if the file is a table."""
     columns: list[str] = field(default_factory=list)
+    has_reported_labels: bool = False
+    """This is true if the reader has said itself why fields that look like labels are kept as metadata."""
     rank: int = TABLE_RANK
     """The registry fills this in from the reader."""
 

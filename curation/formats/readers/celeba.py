@@ -6,7 +6,7 @@ from typing import Any
 
 from curation.formats.annotations import clean_annotation
 from curation.formats.media import has_media_suffix
-from curation.formats.readers.base import ParsedFile, Record, Size
+from curation.formats.readers.base import ParsedFile, ReadOptions, Record, Size
 from curation.formats.readers.delimited import Row
 from curation.formats.readers.tables import Table, build_text_table
 from scenebox.geometry import Annotation
@@ -17,7 +17,7 @@ _SPLITS = {0: "train", 1: "val", 2: "test"}
 _ALIGNED_SIZE = (178, 218)
 
 
-def read_celeba_table(path: str, text: str, notes: list[str]) -> Table | None:
+def read_celeba_table(path: str, text: str, notes: list[str], options: ReadOptions) -> Table | None:
     """Read one of CelebA's text files, or return None if this is not one.
 
     Most start with a count and a header. Those of identities and partitions have neither.
@@ -44,7 +44,7 @@ def read_celeba_table(path: str, text: str, notes: list[str]) -> Table | None:
             else:
                 notes.append(f"Line {number} is left out: it has {len(cells) - 1} values, not {len(header)}.")
 
-    return build_text_table("celeba", [_KEY, *header], read_rows(), notes)
+    return build_text_table("celeba", [_KEY, *header], read_rows(), notes, options)
 
 
 def is_celeba(path: str, table: Table) -> bool:

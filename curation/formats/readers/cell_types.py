@@ -1,11 +1,13 @@
 """Gives text cells their types. A column is typed as a whole, and only if no value would be damaged."""
 
+import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
+from curation.formats.readers import dates
 from curation.formats.values import MAX_INTEGER_DIGITS
 
 _WHOLE = rf"-?(?:0|[1-9][0-9]{{0,{MAX_INTEGER_DIGITS - 1}}})"
@@ -15,10 +17,13 @@ _FLOAT = re.compile(rf"(?:{_WHOLE}|-?)\.[0-9]{{1,60}}(?:[eE][+-]?[0-9]{{1,3}})?|
 _GROUPED = r"-?[1-9][0-9]{{0,2}}(?:[{} \xa0\u202f'’][0-9]{{3}})+(?:[{}][0-9]+)?"
 _GROUPED_BY_DECIMAL_MARK = {".": re.compile(_GROUPED.format(",", ".")), ",": re.compile(_GROUPED.format(".", ","))}
 _VERSION_COLUMN = re.compile("version|firmware", re.IGNORECASE)
-_LOCAL_DATE = re.compile(r"(?:[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}|[0-9]{4}/[0-9]{1,2}/[0-9]{1,2})(?: [0-9:APM ]+)?")
+_SAMPLE_CELLS = 64
 _BOOLEANS = {"true": True, "false": False}
+_WORDS_FOR_BOOLEANS = _BOOLEANS | {"yes": True, "no": False, "y": True, "n": False, "1": True, "0": False}
+_LEADING_ZEROS = re.compile(r"(?<![^+-])0+(?=[0-9])")
 _NOT_FINITE = {"nan", "inf", "-inf", "+inf", "infinity", "-infinity"}
-_PLACEHOLDERS = {"na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "null", "none", "-", "?", "unknown", *_NOT_FINITE}
+_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+_PLACEHOLDERS = {"na", "n/a", "null", "none", "-", "?", "unknown", *_ERRORS, *_NOT_FINITE}
 
 
 def parse_cell(text: str) -> Any:
@@ -47,8 +52,10 @@ def detect_decimal_commas(columns: Iterable[Iterable[str]], delimiter: str) -> b
     return None if delimiter == ";" and not has_points else False
 
 
-def parse_column(name: str, texts: Sequence[str], decimal_commas: bool | None, notes: list[str]) -> dict[str, Any]:
-    """Map each text of a column to its number or boolean. Texts that stay as they are, such as `NA`, are absent."""
+def parse_column(
+    name: str, texts: Sequence[str], decimal_commas: bool | None, date_order: str | None, notes: list[str]
+) -> dict[str, Any]:
+    """Map each text of a column to its number, boolean or ISO date. Those that stay, such as `NA`, are absent."""
     distinct = set(texts)
     filled = _drop_placeholders(distinct)
     if all(text.lower() in _BOOLEANS for text in filled):
@@ -65,18 +72,104 @@ def parse_column(name: str, texts: Sequence[str], decimal_commas: bool | None, n
         else:
             notes.append(
                 f"The column {name!r} stays text: the mark in {example!r} may be for decimals or for thousands. "
-                "Write it without marks for thousands, or with a fourth decimal."
+                f"If it is for decimals, give {_suggest(name, 'number')}, and if for thousands, 'int'."
             )
             return {}
     if not values:
         _note_stray_text(name, filled, notes)
-        if all(map(_LOCAL_DATE.fullmatch, filled)):
-            notes.append(f"The column {name!r} stays plain text. To compare dates, write them as 2024-06-30.")
-        return {}
+        return _parse_date_column(name, filled, date_order, notes)
     if merged := _find_merged_versions(values):
-        notes.append(f"The column {name!r} stays text: {merged[0]!r} and {merged[1]!r} would become the same number.")
+        notes.append(
+            f"The column {name!r} stays text: {merged[0]!r} and {merged[1]!r} would become the same number. "
+            f"If they are, give {_suggest(name, 'number')}."
+        )
         return {}
     return values | {text: float(text) for text in distinct if text.lower() in _NOT_FINITE}
+
+
+def parse_as(
+    type_: str, name: str, texts: Collection[str], decimal_commas: bool | None, date_order: str | None, notes: list[str]
+) -> dict[str, Any] | None:
+    """Map each text that fits the type that the user has set to its value. Return None if dates need an order."""
+    if type_ == "text":
+        return {text: text for text in texts}
+    if type_ == "bool":
+        return {text: _WORDS_FOR_BOOLEANS[text.lower()] for text in texts if text.lower() in _WORDS_FOR_BOOLEANS}
+    if type_ == "date":
+        spelt = {text: dates.spell_out_compact(text) for text in texts}
+        found = _parse_dates(name, spelt.values(), date_order, notes)
+        return None if found is None else {text: found[spelt[text]] for text in texts if spelt[text] in found}
+    by_point, by_comma = _force_numbers(texts, "."), _force_numbers(texts, ",")
+    values = max((by_comma, by_point) if decimal_commas else (by_point, by_comma), key=len)
+    example = min((text for text in by_point if by_comma.get(text, by_point[text]) != by_point[text]), default="")
+    if example and len(by_point) == len(by_comma) and decimal_commas != ("," in example):
+        # Nothing else tells what the mark means, so it is for thousands in whole numbers, and otherwise for decimals.
+        values = by_comma if ("," in example) == (type_ == "number") else by_point
+        notes.append(f"In the column {name!r}, {example!r} is read as {values[example]}.")
+    return values if type_ == "number" else {text: int(value) for text, value in values.items() if not value % 1}
+
+
+def note_spelt_dates(name: str, texts: Collection[str], notes: list[str]) -> None:
+    """Add a note if a column of a format that has types of its own holds dates that queries cannot compare."""
+    if all(map(dates.looks_like_date, texts)) and not all(dates.is_iso(t) or dates.may_be_version(t) for t in texts):
+        notes.append(f"The column {name!r} stays plain text. To compare its dates, give {_suggest(name, 'date')}.")
+
+
+def _suggest(name: str, type_: str) -> str:
+    return f"column_types={{{name!r}: {type_!r}}}"
+
+
+def _parse_date_column(name: str, filled: set[str], order: str | None, notes: list[str]) -> dict[str, Any]:
+    """Convert a column that has only dates, and add a note if a few odd values keep it as text."""
+    # A sample spares the columns that plainly hold something else, which are most.
+    if not any(map(dates.looks_like_date, itertools.islice(filled, _SAMPLE_CELLS))) or all(map(dates.is_iso, filled)):
+        return {}
+    alike = list(filter(dates.looks_like_date, filled))
+    if len(alike) < len(filled) / 2 or all(map(dates.is_iso, alike)):
+        return {}
+    if order is None and any(map(dates.may_be_version, alike)):
+        if all(len(text) >= len("01.02.24") for text in alike):
+            notes.append(f"The column {name!r} stays text. If {min(alike)!r} is a date, give date_order=.")
+        return {}
+    values = _parse_dates(name, filled, order, notes)
+    if values is not None and (strays := filled - values.keys()):
+        reading = f"in the order {order}" if order else "that can be read like the others"
+        notes.append(
+            f"The column {name!r} stays text, because {min(strays)[:60]!r} is not a date {reading}. Write it as "
+            f"2024-06-30, or give {_suggest(name, 'date')} to read the rest."
+        )
+        return {}
+    return values or {}
+
+
+def _parse_dates(name: str, texts: Collection[str], order: str | None, notes: list[str]) -> dict[str, str] | None:
+    try:
+        return dates.parse_dates(texts, order)
+    except dates.UnclearOrder as example:
+        notes.append(
+            f"The column {name!r} stays text: in the date '{example}', which is the day and which the month? "
+            'Give date_order="dmy", "mdy" or "ymd".'
+        )
+        return None
+
+
+def _force_numbers(texts: Iterable[str], decimal_mark: str) -> dict[str, int | float]:
+    """Read what is a number, though it may lose leading zeros, spaces or its last digits."""
+    values: dict[str, int | float] = {}
+    for text in texts:
+        plain = _LEADING_ZEROS.sub("", text.removeprefix("+"), count=1).replace(" ", "\xa0")
+        value = _parse_percentage(plain, decimal_mark) if plain.endswith("%") else _parse_number(plain, decimal_mark)
+        if value is None and re.fullmatch(rf"-?[0-9]+(?:[{decimal_mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?", plain):
+            value = float(plain.replace(",", "."))
+        if value is not None and abs(value) != math.inf:
+            values[text] = value
+    return values
+
+
+def _parse_percentage(text: str, decimal_mark: str) -> float | None:
+    """Return `5%` as 0.05, which is also what a workbook holds."""
+    value = _parse_number(text[:-1].rstrip().removeprefix("+"), decimal_mark) if text.endswith("%") else None
+    return None if value is None else float(Decimal(repr(value)) / 100)
 
 
 def _drop_placeholders(texts: Iterable[str]) -> set[str]:
@@ -84,11 +177,12 @@ def _drop_placeholders(texts: Iterable[str]) -> set[str]:
     return {text for text in set(texts) if text and text.lower() not in _PLACEHOLDERS}
 
 
-def _parse_numbers(texts: Iterable[str], decimal_mark: str) -> dict[str, int | float] | None:
-    """Map each text to its number, or return None if any is not a number."""
+def _parse_numbers(texts: Collection[str], decimal_mark: str) -> dict[str, int | float] | None:
+    """Map each text to its number, or return None unless all are numbers or all are percentages."""
     values = {}
+    are_percentages = all(text.endswith("%") for text in texts)
     for text in texts:
-        value = _parse_number(text, decimal_mark)
+        value = _parse_percentage(text, decimal_mark) if are_percentages else _parse_number(text, decimal_mark)
         if value is None:
             return None
         values[text] = value
@@ -133,11 +227,14 @@ def _note_stray_text(name: str, filled: set[str], notes: list[str]) -> None:
     """Add a note if a few odd values keep a column of numbers as text. Ids with leading zeros need none."""
     strays: set[str] = set()
     for text in filled:
-        if _parse_number(text, ".") is None and _parse_number(text, ",") is None:
+        if not any(_parse_numbers([text], mark) for mark in ".,"):
             strays.add(text)
             if len(strays) > len(filled) / 2:
                 return
+    remedy = f"To read what fits, give {_suggest(name, 'number')}."
     if not strays:
-        notes.append(f"The column {name!r} stays text: it mixes decimal points and decimal commas.")
+        has_percentages = len({text.endswith("%") for text in filled}) > 1
+        mixture = "percentages and plain numbers" if has_percentages else "decimal points and decimal commas"
+        notes.append(f"The column {name!r} stays text: it mixes {mixture}. {remedy}")
     elif not any(text.replace("_", "").isdigit() for text in strays):
-        notes.append(f"The column {name!r} stays text, because {min(strays)[:60]!r} is not a number.")
+        notes.append(f"The column {name!r} stays text, because {min(strays)[:60]!r} is not a number. {remedy}")

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from curation.formats.media import has_media_suffix
@@ -14,9 +15,12 @@ from scenebox.errors import InvalidInput
 Row = tuple[int, list[str]]
 """This is the line on which a row starts, and the row's cells."""
 
+MAX_COLUMNS = 10_000
+MAX_CELLS = 100_000_000
 MAX_CELL_CHARACTERS = 64 * 2**20
 _DELIMITERS = ("\t", ";", ",", "|")
 _SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 2**20
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[ \t]*(?=[\r\n])', re.IGNORECASE)
 _USUAL_KEYS = re.compile(
     r"(?:image|img|file|photo|picture|video|asset|sample|frame)?(?:file)?(?:name|path|id|ur[il]|stem)?"
@@ -33,24 +37,46 @@ class DelimitedText(NamedTuple):
     delimiter: str
 
 
-def read_delimited(text: str, notes: list[str]) -> DelimitedText:
-    """Find the delimiter and the header, skipping titles and empty rows. Each row is as wide as the header."""
-    hint = _EXCEL_HINT.match(text)
-    text = text[hint.end() if hint else 0 :]
-    delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda mark: _score_delimiter(text, mark))
+def read_delimited(
+    text: str, notes: list[str], delimiter: str | None = None, header_row: int | None = None
+) -> DelimitedText:
+    """Find the delimiter and the header unless they are given, and skip titles and empty rows.
+
+    Each row is as wide as the header.
+    """
+    if hint := _EXCEL_HINT.match(text):
+        text, delimiter = text[hint.end() :], delimiter or hint[1]
+    if header_row:  # The lines above are emptied, so that they have no say and the others keep their numbers.
+        text = re.sub(r"[^\r\n]*(?:\r\n?|\n|\Z)", "\n", text, count=header_row - 1) if header_row > 1 else text
+    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _score_delimiter(text, mark))
+    _refuse_if_too_large(text, delimiter, header_row)
     is_proper = _is_quoted_properly(text, delimiter)
     if not is_proper and delimiter != "\t":
         # Spaces after a closing quote are a common slip, and harmless.
         text = re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n]|\Z)', '"', text)
     # Many TSV writers never quote, so a quote in their files is just a letter.
     rows = _split_rows(text, delimiter, strict=is_proper or delimiter != "\t")
+    header, body = split_off_header(rows, header_row)
+    return DelimitedText(header, _fit_to_header(header, body, delimiter, notes), delimiter)
+
+
+def split_off_header(rows: Iterator[Row], header_row: int | None) -> tuple[list[str], Iterator[Row]]:
+    """Return the header, and the rows below it."""
+    if header_row:
+        number, header = next((row for row in rows if row[0] >= header_row), (0, []))
+        if number != header_row:
+            raise InvalidInput(f"Row {header_row:,} is empty, so it cannot be the header. header_row counts from 1.")
+        return header, rows
     first_rows = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not first_rows:
         raise InvalidInput("The file is empty.")
-    header_index = _find_header([cells for _, cells in first_rows])
-    header = first_rows[header_index][1]
-    body = itertools.chain(first_rows[header_index + 1 :], rows)
-    return DelimitedText(header, _fit_to_header(header, body, delimiter, notes), delimiter)
+    index = _find_header([cells for _, cells in first_rows])
+    return first_rows[index][1], itertools.chain(first_rows[index + 1 :], rows)
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InvalidInput(f"A table may have at most {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells.")
 
 
 def simplify_column_name(column: str) -> str:
@@ -63,6 +89,24 @@ def is_usual_key_column(name: str) -> bool:
     return (
         bool(name) and not name.endswith(":") and _USUAL_KEYS.fullmatch(simplify_column_name(name) or "?") is not None
     )
+
+
+def _refuse_if_too_large(text: str, delimiter: str, header_row: int | None) -> None:
+    """Check the limits by counting rows, which takes a small part of the time and memory that splitting them does."""
+    sample: list[Row] = []
+    width = rows_above = 0
+    with suppress(InvalidInput):  # The sample may end inside quotes.
+        strict = delimiter != "\t"
+        sample.extend(itertools.islice(_split_rows(text[:_SAMPLE_CHARACTERS], delimiter, strict), _SAMPLE_ROWS))
+    with suppress(InvalidInput):  # Reading the whole text explains what is wrong.
+        header, body = split_off_header(iter(sample), header_row)
+        width, rows_above = len(header), len(sample) - len(list(body))
+    check_size(0, width)
+    if (text.count("\n") + text.count("\r")) * width > MAX_CELLS:
+        # Empty rows, and line breaks inside quotes, do not count.
+        rows = re.finditer(rf'(?:"[^"]*+"|[^\s"{re.escape(delimiter)}])(?:[^"\r\n]++|"[^"]*+")*+', text)
+        if next(itertools.islice(rows, rows_above + MAX_CELLS // width, None), None):
+            check_size(MAX_CELLS // width + 1, width)
 
 
 def _split_rows(text: str, delimiter: str, strict: bool) -> Iterator[Row]:
@@ -105,7 +149,7 @@ def _score_delimiter(text: str, delimiter: str) -> tuple[bool, int, int]:
 
     What counts is whether it isolates file names, then how many rows it cuts to one width, and then that width.
     """
-    lines = itertools.islice(io.StringIO(text[: 2**20], newline=None), _SAMPLE_ROWS)
+    lines = itertools.islice(io.StringIO(text[:_SAMPLE_CHARACTERS], newline=None), _SAMPLE_ROWS)
     rows = [cells for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if len(cells) > 1]
     others = set(_DELIMITERS) - {delimiter}
     isolates_file_names = any(
@@ -127,7 +171,10 @@ def _find_header(rows: list[list[str]]) -> int:
     first_data_row = next(filter(names_a_file, range(len(rows))), min(len(rows), 20))
     widest = max(widths[:first_data_row], default=0)
     if widest == 0 or (widest == 1 and usual_width > 1):
-        raise InvalidInput("The table has no header. Put a row with the names of its columns above the first file.")
+        raise InvalidInput(
+            "The table has no header. Put a row with the names of its columns above the first file, or name that "
+            "row with header_row=."
+        )
     # A title may be as wide as the header, and so may a row of units or of data.
     wide = [index for index in range(first_data_row) if widths[index] >= min(usual_width, widest)]
     with_key_column = [index for index in wide if any(map(is_usual_key_column, rows[index]))]

@@ -61,7 +61,7 @@ def describe_unread_labels(file: InputFile) -> str | None:
 
 def describe_labels_in_metadata(parsed: ParsedFile) -> str | None:
     """Return a problem for a file that gives only metadata, if some of its fields look like annotations."""
-    if any(record.labels for record in parsed.records):
+    if parsed.has_reported_labels or any(record.labels for record in parsed.records):
         return None
     sample = parsed.records[:: len(parsed.records) // _RECORDS_INSPECTED + 1]
     if signs := sorted({sign for record in sample for sign in _find_signs(record.metadata())}):

@@ -1,11 +1,10 @@
-"""Turns a table's rows into records of metadata, of one box each, or of an export's annotations."""
+"""Turns a table's rows into records of metadata and of an export's annotations, and finds the column of names."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from curation.formats import shapes
-from curation.formats.annotations import clean_annotation, clean_annotations, clean_name
+from curation.formats.annotations import clean_annotations, clean_name
 from curation.formats.media import has_media_suffix
 from curation.formats.readers.base import ParsedFile, Record, Size
 from curation.formats.readers.celeba import convert_celeba, is_celeba
@@ -18,7 +17,6 @@ CountMatches = Callable[[Sequence[str]], int]
 """This returns how many of the given names are those of assets."""
 
 _OWN_KEYS = ("asset.uri", FILE_COLUMN, "asset.path", "asset.name")
-_LABEL_COLUMNS = ("label", "class", "classname", "category", "name", "type")
 _SAMPLE_ROWS = 1_000
 
 
@@ -66,7 +64,7 @@ def read_metadata_rows(path: str, table: Table, key: str, notes: list[str]) -> P
     asset_records = []
     has_labels = ANNOTATIONS_COLUMN in table.columns or LABELLED_COLUMN in table.columns
     for number, name in enumerate(_get_asset_names(table, key)):
-        location = f"{table.row_label} {table.row_numbers[number]}"
+        location = table.locate(number)
         if not name:
             notes.append(f"{location} is left out: it has no {key!r}.")
             continue
@@ -74,30 +72,19 @@ def read_metadata_rows(path: str, table: Table, key: str, notes: list[str]) -> P
         asset_records.append(Record(name, labels, partial(_get_fields, table, number, key), location=location))
     parsed = ParsedFile(table.format, asset_records, key=key, columns=table.columns)
     if LABELLED_COLUMN in table.columns:
-        cells = (table.rows[number].get(LABELLED_COLUMN) for number in range(len(table.rows)))
+        cells = table.get_values(LABELLED_COLUMN)
         parsed.label_sources = sorted(
             {clean_name(n, "label source") for cell in cells if isinstance(cell, list) for n in cell}
         )
     return convert_celeba(table, parsed) if is_celeba(path, table) else parsed
 
 
-def find_box_columns(table: Table, key: str) -> list[str] | None:
-    """Return the label's column and the four corners', or None unless the table has a row for each box."""
-    by_name = {simplify_column_name(column): column for column in table.columns if column != key}
-    if not by_name.keys() >= set(shapes.CORNERS):
-        return None
-    labels = [by_name[name] for name in _LABEL_COLUMNS if name in by_name]
-    labels += [column for name, column in by_name.items() if name.endswith(_LABEL_COLUMNS)]
-    return [labels[0], *(by_name[name] for name in shapes.CORNERS)] if labels else None
-
-
-def read_box_rows(table: Table, key: str, columns: list[str]) -> ParsedFile:
-    """Return a record for each asset of a table that has a row for each box."""
+def group_rows(table: Table, key: str) -> dict[str, list[int]]:
+    """Return the numbers of the rows for each name."""
     rows: dict[str, list[int]] = {}
     for number, name in enumerate(_get_asset_names(table, key)):
         rows.setdefault(name, []).append(number)
-    asset_records = [Record(name, partial(_load_boxes, table, numbers, key, columns)) for name, numbers in rows.items()]
-    return ParsedFile(table.format, asset_records, key=key)
+    return rows
 
 
 def _find_column(table: Table, wanted: str) -> str:
@@ -158,26 +145,3 @@ def _load_exported_annotations(
     if not isinstance(raw, list):
         raise InvalidInput("Its annotations are not a list. A spreadsheet may have cut the cell short.")
     return clean_annotations(raw, notes) if raw or row.get(LABELLED_COLUMN) else None
-
-
-def _load_boxes(
-    table: Table, numbers: list[int], key: str, columns: list[str], size: Size | None, notes: list[str]
-) -> list[Annotation]:
-    boxes = []
-    for number in numbers:
-        row = {name: value for name, value in table.rows[number].items() if name not in (key, "width", "height")}
-        label, *corners = (row.pop(column, None) for column in columns)
-        if label is None and corners == [None] * 4:
-            continue  # The image is listed as having no objects.
-        try:
-            confidence = row.pop("confidence", None) or row.pop("score", None)
-            raw = {
-                "label": label,
-                "bbox": shapes.box_from_corners(corners),
-                "confidence": confidence,
-                "attributes": row,
-            }
-            boxes.append(clean_annotation(raw, notes))
-        except InvalidInput as error:
-            notes.append(f"{table.row_label} {table.row_numbers[number]} is left out: {error}")
-    return boxes

@@ -1,5 +1,6 @@
-"""Reads CSV, TSV, JSON, JSON Lines and Parquet files as one kind of table."""
+"""Reads CSV, TSV, JSON, JSON Lines, Parquet and the sheets of workbooks as one kind of table."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,21 +8,29 @@ from typing import Any
 
 from curation.formats.annotations import normalize_label
 from curation.formats.media import has_media_suffix
-from curation.formats.readers.cell_types import detect_decimal_commas, parse_cell, parse_column
-from curation.formats.readers.delimited import Row, read_delimited
+from curation.formats.readers.base import ReadOptions
+from curation.formats.readers.cell_types import (
+    detect_decimal_commas,
+    note_spelt_dates,
+    parse_as,
+    parse_cell,
+    parse_column,
+)
+from curation.formats.readers.delimited import Row, check_size, read_delimited, simplify_column_name
 from curation.formats.readers.parquet import read_columns
 from curation.formats.readers.splits import split_from_folder
-from curation.formats.text import decode_json_text, decode_text, parse_json
+from curation.formats.text import decode_text, parse_json
 from scenebox.errors import InvalidInput
 
-MAX_COLUMNS = 10_000
-MAX_CELLS = 100_000_000
 OWN_PREFIX = "asset."
 """This starts the names of the columns that an export adds to the user's."""
 ANNOTATIONS_COLUMN = "asset.annotations"
 LABELLED_COLUMN = "asset.labelled"
 FILE_COLUMN = "asset.file"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'", "＝", "＋", "－", "＠")
+_NO_OPTIONS = ReadOptions()
+_MAX_MISFITS_NAMED = 100
+_SAMPLE_ROWS = 100
 
 
 @dataclass
@@ -43,57 +52,79 @@ class Table:
         """Return whether SceneBox wrote the table, so that columns which start with `asset.` are not the user's."""
         return FILE_COLUMN in self.columns or "asset.uri" in self.columns
 
+    def get_values(self, column: str) -> Iterator[Any]:
+        """Yield a column's values, with None for each empty cell."""
+        if isinstance(self.rows, _TypedRows):
+            return self.rows.get_values(column)
+        return (row.get(column) for row in self.rows)
+
+    def locate(self, number: int) -> str:
+        return f"{self.row_label} {self.row_numbers[number]}"
+
     def get_names(self, column: str) -> list[str]:
         """Return a column's cells as text that could name assets, with "" for each cell that could not."""
         if self.raw_cells:
             return list(self.raw_cells[column])
-        cells = (self.rows[number].get(column) for number in range(len(self.rows)))
-        return [str(cell) if type(cell) in (str, int) else "" for cell in cells]
+        return [str(cell) if type(cell) in (str, int) else "" for cell in self.get_values(column)]
 
 
 class _TypedRows(Sequence[dict[str, Any]]):
     """Makes each row when it is asked for, since dicts would take many times the memory of the columns."""
 
     def __init__(self, columns: dict[str, Sequence[Any]], values: dict[str, dict[str, Any]], empty: Any) -> None:
-        self._columns = [(name, cells, values.get(name)) for name, cells in columns.items()]
+        self._columns = {name: (cells, values.get(name)) for name, cells in columns.items()}
         self._empty = empty
 
     def __len__(self) -> int:
-        return len(self._columns[0][1]) if self._columns else 0
+        return next((len(cells) for cells, _ in self._columns.values()), 0)
 
     def __getitem__(self, number: Any) -> Any:
         return {
             name: values.get(cell, cell) if values else cell
-            for name, cells, values in self._columns
+            for name, (cells, values) in self._columns.items()
             if (cell := cells[number]) != self._empty
         }
 
+    def get_values(self, column: str) -> Iterator[Any]:
+        cells, values = self._columns[column]
+        return (None if cell == self._empty else values.get(cell, cell) if values else cell for cell in cells)
 
-def read_table(name: str, data: bytes, notes: list[str], encoding: str | None = None) -> Table:
-    """Read a table. Its first bytes and its name decide the format."""
+
+def read_table(
+    name: str, data: bytes, notes: list[str], options: ReadOptions = _NO_OPTIONS, is_explicit: bool = False
+) -> Table:
+    """Read a table that is no workbook. Its first bytes and its name decide the format.
+
+    `is_explicit` says that the user has given this very file, and so has given the encoding for it.
+    """
     if data.startswith(b"PAR1"):
-        return _read_parquet(data, notes)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InvalidInput("This is a workbook or an archive. Save the sheet as CSV.")
+        return _read_parquet(data, notes, options)
     if name.lower().endswith(".parquet"):
         raise InvalidInput("This is not a Parquet file, or its start is damaged.")
+    text = decode_text(data, notes, options.encoding, is_certain=is_explicit)
     if name.lower().endswith((".json", ".jsonl", ".ndjson")):
-        return _read_json(name, decode_text(data, notes, encoding) if encoding else decode_json_text(data), notes)
-    text = read_delimited(decode_text(data, notes, encoding), notes)
-    return build_text_table("csv", text.header, text.rows, notes, text.delimiter)
+        return _read_json(name, text, notes, options)
+    header, rows, delimiter = read_delimited(text, notes, options.delimiter, options.header_row)
+    return build_text_table("csv", header, rows, notes, options, delimiter)
 
 
 def build_text_table(
-    format: str, header: list[str], rows: Iterable[Row], notes: list[str], delimiter: str = " "
+    format: str,
+    header: list[str],
+    rows: Iterable[Row],
+    notes: list[str],
+    options: ReadOptions = _NO_OPTIONS,
+    delimiter: str | None = " ",
+    row_label: str = "Line",
 ) -> Table:
-    """Build a table from cells of text, and give each column its type."""
+    """Build a table from cells of text, and give each column its type. A sheet has None for a delimiter."""
     names = _clean_column_names(header, notes)
     lines: list[int] = []
     cells: list[list[str]] = [[] for _ in names]
     interned: dict[str, str] = {}
     for line, row in rows:
         lines.append(line)
-        _check_size(len(lines), len(names))
+        check_size(len(lines), len(names))
         for column, cell in zip(cells, row, strict=True):
             column.append(interned.setdefault(cell, cell) if len(cell) < 4 else cell)
     columns: dict[str, Sequence[str]] = dict(zip(names, cells, strict=True))
@@ -101,14 +132,77 @@ def build_text_table(
         del columns[names[0]]
     if FILE_COLUMN in columns:
         columns = {name.removeprefix("'"): column for name, column in columns.items()}
-        exact = {name: {cell: _parse_exported_cell(cell) for cell in set(column)} for name, column in columns.items()}
-        return Table(format, list(columns), _TypedRows(dict(columns), exact, ""), lines, raw_cells=columns)
-    typed = _drop_summary_rows(columns)
-    decimal_commas = detect_decimal_commas(typed.values(), delimiter)
+        typed, decimal_commas = {}, None
+        values = {name: {cell: _parse_exported_cell(cell) for cell in set(column)} for name, column in columns.items()}
+    else:
+        typed, values = _drop_summary_rows(columns), {}
+        # A sheet's own numbers have points, whatever the numbers in its cells of text have.
+        decimal_commas = detect_decimal_commas(typed.values(), delimiter) if delimiter else False
     if decimal_commas and delimiter == ",":
         notes.append('Quoted cells such as "1,5" are read as numbers with a decimal comma, not as lists.')
-    values = {name: parse_column(name, column, decimal_commas, notes) for name, column in typed.items()}
-    return Table(format, list(columns), _TypedRows(dict(columns), values, ""), lines, raw_cells=columns)
+    types = find_column_types(columns, options)
+    for name in typed:
+        if name not in types:
+            values[name] = parse_column(name, typed[name], decimal_commas, options.date_order, notes)
+    for name, type_ in types.items():
+        found = parse_as(type_, name, set(columns[name]) - {""}, decimal_commas, options.date_order, notes)
+        if found is not None:
+            misfits = [
+                (line, cell) for line, cell in zip(lines, columns[name], strict=True) if cell and cell not in found
+            ]
+            _note_misfits(name, type_, row_label, misfits, notes)
+            # Null, unlike an empty cell, replaces the text that an earlier import has left.
+            values[name] = found | {cell: None for _, cell in misfits}
+    return Table(format, list(columns), _TypedRows(dict(columns), values, ""), lines, row_label, columns)
+
+
+def find_column_types(columns: Iterable[str], options: ReadOptions) -> dict[str, str]:
+    """Return the types that the user has set for these columns. Case and punctuation in the names do not matter."""
+    types = options.column_types or {}
+    by_simple_name = {simplify_column_name(name) or name: type_ for name, type_ in types.items()}
+    found = {name: types.get(name) or by_simple_name.get(simplify_column_name(name)) for name in columns}
+    return {name: type_ for name, type_ in found.items() if type_}
+
+
+def _note_misfits(name: str, type_: str, row_label: str, misfits: list[tuple[int, str]], notes: list[str]) -> None:
+    for number, text in misfits[:_MAX_MISFITS_NAMED]:
+        notes.append(f"{row_label} {number}: {text[:60]!r} does not fit the type {type_}, so {name!r} gets no value.")
+    if len(misfits) > _MAX_MISFITS_NAMED:
+        notes.append(f"{len(misfits) - _MAX_MISFITS_NAMED:,} more cells of {name!r} do not fit the type {type_}.")
+
+
+def _convert_columns(table: Table, notes: list[str], options: ReadOptions) -> dict[str, list[Any]]:
+    """Return the new values of the columns whose types the user has set, in a format that has types of its own."""
+    converted = {}
+    types = find_column_types(table.columns, options)
+    for name, type_ in types.items():
+        values = list(table.get_values(name))
+        texts = [_to_text(value) for value in values]
+        # The file's own numbers are not parsed again, since the mark in 1.234 leaves no doubt there.
+        is_numeric = type_ in ("int", "number")
+        own = {
+            text: value for text, value in zip(texts, values, strict=True) if is_numeric and type(value) in (int, float)
+        }
+        found = parse_as(type_, name, set(texts) - {"", *own}, False, options.date_order, notes)
+        if found is not None:
+            found |= own if type_ == "number" else {text: int(value) for text, value in own.items() if value % 1 == 0}
+            misfits = [
+                (n, text) for n, text in zip(table.row_numbers, texts, strict=True) if text and text not in found
+            ]
+            _note_misfits(name, type_, table.row_label, misfits, notes)
+            converted[name] = list(map(found.get, texts))
+    sample = [] if table.is_export else [table.rows[number] for number in range(min(len(table.rows), _SAMPLE_ROWS))]
+    for name in table.columns:
+        cells = [row[name] for row in sample if row.get(name)]
+        if name not in types and all(isinstance(cell, str) for cell in cells):
+            note_spelt_dates(name, cells, notes)
+    return converted
+
+
+def _to_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _drop_summary_rows(columns: dict[str, Sequence[str]]) -> dict[str, Sequence[str]]:
@@ -129,7 +223,7 @@ def _drop_summary_rows(columns: dict[str, Sequence[str]]) -> dict[str, Sequence[
 
 def _clean_column_names(header: list[str], notes: list[str]) -> list[str]:
     """Give each column a name of its own. A header that is all in capitals is put in lower case."""
-    _check_size(0, len(header))
+    check_size(0, len(header))
     names = list(map(normalize_label, header))
     if "".join(names).isupper():
         names = [name.lower() for name in names]
@@ -160,12 +254,8 @@ def _parse_exported_cell(cell: str) -> Any:
         return cell
 
 
-def _check_size(rows: int, columns: int) -> None:
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise InvalidInput(f"A table may have at most {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells.")
-
-
-def _read_json(name: str, text: str, notes: list[str]) -> Table:
+def _read_json(name: str, text: str, notes: list[str], options: ReadOptions) -> Table:
+    check_size(text.count('":'), 1)  # This counts the keys, without parsing.
     lines = [(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), 1) if line.strip()]
     if _is_json_lines(name, [line for _, line in lines[:5]]):
         numbered, row_label = list(_parse_json_lines(lines, notes)), "Line"
@@ -175,8 +265,13 @@ def _read_json(name: str, text: str, notes: list[str]) -> Table:
     notes += [f"{row_label} {number} is not an object." for number, record in numbered if not isinstance(record, dict)]
     numbered = [(number, _flatten_own_record(record)) for number, record in numbered if isinstance(record, dict)]
     columns = list(dict.fromkeys(key for _, record in numbered for key in record))
-    _check_size(0, len(columns))
-    return Table("json", columns, [record for _, record in numbered], [number for number, _ in numbered], row_label)
+    check_size(0, len(columns))
+    table = Table("json", columns, [record for _, record in numbered], [number for number, _ in numbered], row_label)
+    for column, values in _convert_columns(table, notes, options).items():
+        for row, value in zip(table.rows, values, strict=True):
+            if column in row:
+                row[column] = value
+    return table
 
 
 def _is_json_lines(name: str, first_lines: list[str]) -> bool:
@@ -249,7 +344,10 @@ def _flatten_own_record(record: dict[str, Any]) -> dict[str, Any]:
     return fields | {OWN_PREFIX + name: named[name] for name in (*sorted(own), "path") if name in named}
 
 
-def _read_parquet(data: bytes, notes: list[str]) -> Table:
-    columns: dict[str, Sequence[Any]] = dict(read_columns(data, notes, _check_size))
+def _read_parquet(data: bytes, notes: list[str], options: ReadOptions) -> Table:
+    columns: dict[str, Sequence[Any]] = dict(read_columns(data, notes, check_size))
     rows = _TypedRows(columns, {}, None)
-    return Table("parquet", list(columns), rows, range(1, len(rows) + 1), "Row")
+    table = Table("parquet", list(columns), rows, range(1, len(rows) + 1), "Row")
+    columns.update(_convert_columns(table, notes, options))
+    table.rows = _TypedRows(columns, {}, None)
+    return table
