@@ -90,6 +90,7 @@ LABEL_MAP_PATTERNS = (
     "synsets.txt",
     "data.yaml",
     "class_names.txt",
+    "classnames.txt",
     "classes.txt",
     "labels.txt",
     "*.names",

@@ -59,6 +59,7 @@ class Asset(models.Model):
     uri = models.TextField(db_collation="C")
     name_key = models.BigIntegerField(help_text="A hash of the file's bare name, by which other files find it.")
     fingerprint = models.TextField(blank=True, help_text="Of the file when it was read; empty until then.")
+    # For a member of a container, this also says where it lies: see `storage.Member`.
     version_id = models.TextField(blank=True, help_text="The object version that was read, in a versioned bucket.")
     metadata = models.JSONField(help_text="The user's object, with SceneBox's own fields under 'asset'.")
     written_by_job = models.BigIntegerField(null=True, help_text="Lets a job count an asset only once.")

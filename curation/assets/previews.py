@@ -6,10 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from curation import storage
 from curation.assets.models import Asset
 from curation.assets.probing import file_digest
-from curation.assets.sources import open_source
+from curation.assets.sources import locate_original
 from curation.assets.store import open_store
 from curation.formats import images, media, point_clouds
 from curation.formats.crops import Crop, make_crop
@@ -78,9 +77,8 @@ def open_original(asset: Asset | FrozenAsset) -> Iterator[tuple[Properties, IO[b
         with asset.open_file() as recorded:
             yield asset.properties, recorded
         return
-    source = open_source(asset.project_id, asset.source.uri)
+    source, key = locate_original(asset)
     digest = asset.properties.get("sha256")
-    key = storage.relative_to(source.root, asset.uri)
     if digest and asset.properties["type"] == "video" and source.stat(key).fingerprint == asset.fingerprint:
         with source.open(key) as file:  # A poster needs only a small part of a large file.
             yield asset.properties, file

@@ -39,7 +39,8 @@ def probe_assets(
 ) -> dict[str, SceneBoxError]:
     """Read each change's file and fill in its properties. Return the error of each unusable file, by URI.
 
-    A file whose change has the type "file" already is only hashed, even if it holds an image.
+    A file whose change has the type "file" already is only hashed, even if it holds an image. The change of
+    a container's member comes with its version id, and gets no fingerprint here.
     """
     used = project.sources.filter(pk__in={change.source_id for change in changes})
     resolver = StorageResolver(project.pk)
@@ -47,7 +48,7 @@ def probe_assets(
     failures: dict[str, SceneBoxError] = {}
 
     def probe(change: AssetChange) -> None:
-        source_storage = storages[change.source_id or 0]
+        source_storage = storage.locate(storages[change.source_id or 0], change.version_id)
         try:
             key = storage.relative_to(source_storage.root, change.uri)
             properties, entry = _read_properties(source_storage, key, change.properties.get("type") == "file")

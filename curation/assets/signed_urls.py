@@ -9,9 +9,8 @@ from django.conf import settings
 from django.core import signing
 from django.urls import reverse
 
-from curation import storage
 from curation.assets.models import Asset
-from curation.assets.sources import StorageResolver
+from curation.assets.sources import StorageResolver, locate_original
 from curation.assets.store import open_store
 from scenebox.errors import PermissionDenied
 
@@ -42,8 +41,8 @@ class UrlSigner:
 
     def original(self, asset: Asset) -> str:
         """Return a URL for the asset's own file."""
-        source = self._get_resolver(asset.project_id).open(asset.source.uri)
-        presigned = source.presigned_url(storage.relative_to(source.root, asset.uri), settings.SCENEBOX_URL_TTL)
+        source, key = locate_original(asset, self._get_resolver(asset.project_id))
+        presigned = source.presigned_url(key, settings.SCENEBOX_URL_TTL)
         name = f"{asset.pk}.{asset.properties.get('format', 'bin')}"
         return presigned or self._sign_server_url({"asset": asset.pk}, name)
 

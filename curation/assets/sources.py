@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from curation import storage
 from curation.accounts.encryption import decrypt, encrypt
 from curation.accounts.models import Project
-from curation.assets.models import Source
+from curation.assets.models import Asset, Source
 from curation.storage.uris import S3_SCHEME
 from scenebox.errors import InvalidInput, PermissionDenied
 
@@ -94,6 +94,12 @@ class SourceFinder:
 
 def open_source(project_id: int, root: str) -> storage.Storage:
     return StorageResolver(project_id).open(root)
+
+
+def locate_original(asset: Asset, resolver: "StorageResolver | None" = None) -> tuple[storage.Storage, str]:
+    """Return the storage and the key under which an asset's bytes are read, also if they lie inside a container."""
+    source = (resolver or StorageResolver(asset.project_id)).open(asset.source.uri)
+    return storage.locate(source, asset.version_id), storage.relative_to(source.root, asset.uri)
 
 
 def open_root(root: str, login: storage.Credentials | None) -> storage.Storage:

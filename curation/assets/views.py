@@ -12,8 +12,9 @@ from django.views.decorators.http import require_safe
 
 from curation import storage
 from curation.assets.models import Asset
+from curation.assets.previews import open_original
 from curation.assets.signed_urls import read_grant
-from curation.assets.sources import open_source
+from curation.assets.sources import locate_original
 from curation.assets.store import open_store
 from curation.formats.media import CONTENT_TYPES
 from scenebox.errors import NotFound
@@ -49,7 +50,11 @@ def _open_original(asset_id: int) -> IO[bytes]:
     asset = Asset.including_trash.select_related("source").filter(pk=asset_id).first()
     if asset is None:
         raise NotFound("The asset no longer exists.")
-    return open_source(asset.project_id, asset.source.uri).open(storage.relative_to(asset.source.uri, asset.uri))
+    source, key = locate_original(asset)
+    if storage.Member.parse(asset.version_id) and source.stat(key).fingerprint != asset.fingerprint:
+        with open_original(asset):  # This raises if the range holds other bytes now, which may be another sample's.
+            pass
+    return source.open(key)
 
 
 def _parse_range(header: str, size: int) -> range | None:

@@ -16,7 +16,7 @@ from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY
 from curation.assets.models import Asset
 from curation.assets.probing import FILE_ERRORS, file_digest, map_in_threads, probe_assets
-from curation.assets.sources import open_source
+from curation.assets.sources import locate_original, open_source
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import id_array
@@ -67,9 +67,9 @@ def extract_video(lease: Lease) -> None:
     video = lease.project.assets.select_related("source").filter(pk=lease.payload["video"]).first()
     if video is None:
         return  # It has been deleted since the job began.
-    video_storage = open_source(video.project_id, video.source.uri)
+    video_storage, key = locate_original(video)
     try:
-        file, _ = video_storage.fetch(storage.relative_to(video_storage.root, video.uri), MAX_BYTES["video"])
+        file, _ = video_storage.fetch(key, MAX_BYTES["video"])
         with file:
             if video.properties.get("sha256") != file_digest(file):
                 raise InvalidInput("The video has not been read yet, or has changed since. Index its source.")

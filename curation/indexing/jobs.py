@@ -7,6 +7,7 @@ from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.indexing import frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
+from curation.indexing.containers import steps as containers
 from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.index_run import get_indexed_folders
 from curation.indexing.predictions import warn_about_lost_labels
@@ -43,15 +44,25 @@ INDEX = JobKind(
     "index",
     phases=(
         scan.list_source,
+        containers.plan_containers,
+        containers.find_lost_members,
         moves.follow_moves,
         single_asset_files.plan_pairing,
         multi_asset_files.read_label_files,
+        containers.plan_member_labels,
         single_asset_files.plan_paired_reads,
         multi_asset_files.read_remaining_files,
         fill_set,
         reports.finish_report,
     ),
-    spawned=(scan.read_files, single_asset_files.pair_with_assets, single_asset_files.read_paired_files),
+    spawned=(
+        scan.read_files,
+        containers.list_container,
+        containers.read_members,
+        containers.read_member_labels,
+        single_asset_files.pair_with_assets,
+        single_asset_files.read_paired_files,
+    ),
     retry_from_start=False,
     result_template="indexing/results/index.html",
     actions_template="indexing/results/index_links.html",
@@ -85,7 +96,10 @@ def plan_reads(lease: Lease) -> None:
 def read_originals(lease: Lease) -> None:
     """Read some files and output their properties. A file that leads out of its source fails the whole job."""
     changes = [AssetChange(uri, source_id) for uri, source_id in lease.payload]
-    failures = probe_assets(lease.project, changes)
+    # Only indexing can find a container's member anew, so one that is an asset stays as it was read.
+    assets = Asset.including_trash.filter(project=lease.project, uri__in=[change.uri for change in changes])
+    members = set(assets.filter(version_id__startswith=storage.MEMBER_PREFIX).values_list("uri", flat=True))
+    failures = probe_assets(lease.project, [change for change in changes if change.uri not in members])
     other_files = {change.uri for change in changes if change.properties.get("type") == "file"}
     existing = Asset.including_trash.filter(project=lease.project, uri__in=other_files, metadata__asset__type="file")
     failures |= dict.fromkeys(other_files.difference(existing.values_list("uri", flat=True)), InvalidInput(_NO_MEDIA))

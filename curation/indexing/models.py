@@ -23,6 +23,8 @@ class AuxiliaryFile(models.Model):
     BROKEN = "broken"
     CONFIG = "yolo_config"
     RESULTS = "coco_results"
+    CONTAINER = "container"
+    UNPACKED = "unpacked"
     NOTHING = "nothing"
     AMBIGUOUS = "ambiguous"
     LINK = "link"

@@ -162,14 +162,19 @@ def _find_departed(run: IndexRun, asset_ids: list[int]) -> dict[int, _Original]:
     departed = {}
     for batch in in_batches(asset_ids, 2 * ASSETS_PER_WRITE):
         rows = Asset.including_trash.filter(pk__in=batch).values_list(
-            "pk", "source__uri", "uri", "metadata__asset__sha256"
+            "pk", "source__uri", "uri", "metadata__asset__sha256", "version_id", "fingerprint"
         )
-        digests = {_Original(asset_id, root, uri): digest for asset_id, root, uri, digest in rows}
-        held = dict(run.lease.job.held_files.filter(uri__in=[old.uri for old in digests]).values_list("uri", "digest"))
-        vanished = _find_vanished(run, [(old.root, old.uri) for old in digests if old.uri not in held])
-        for old, digest in digests.items():
-            if old.uri in vanished or held.get(old.uri, digest) != digest:
-                departed[old.asset_id] = old
+        files = {uri: (root, storage.get_file_uri(uri, version_id)) for _, root, uri, _, version_id, _ in rows}
+        held = dict(run.lease.job.held_files.filter(uri__in=files).values_list("uri", "digest"))
+        vanished = _find_vanished(run, list({file for uri, file in files.items() if uri not in held}))
+        containers = run.get_auxiliary_files().filter(uri__in={file for uri, (_, file) in files.items() if file != uri})
+        listed = dict(containers.values_list("uri", "fingerprint"))
+        for asset_id, root, uri, digest, _, fingerprint in rows:
+            file = files[uri][1]
+            # A member has left its container if this job has not found it there.
+            is_gone = file in vanished or listed.get(file, fingerprint) != fingerprint
+            if held[uri] != digest if uri in held else is_gone:
+                departed[asset_id] = _Original(asset_id, root, uri)
     return departed
 
 

@@ -85,7 +85,7 @@ def read_remaining_files(lease: Lease) -> None:
 
 def _get_unpaired_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
     settled = [AuxiliaryFile.BROKEN, AuxiliaryFile.CONFIG, AuxiliaryFile.AMBIGUOUS, AuxiliaryFile.LINK]
-    return run.get_auxiliary_files().filter(asset_id=None).exclude(format__in=settled)
+    return run.get_auxiliary_files().filter(asset_id=None).exclude(format__in=[*settled, AuxiliaryFile.CONTAINER])
 
 
 def _build_context(run: IndexRun, file: AuxiliaryFile) -> str:

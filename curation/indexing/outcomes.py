@@ -16,6 +16,7 @@ from curation.storage import Entry, Storage
 IS_ASSET = Outcome(ASSET)
 TWIN = Outcome(ASSET, "It is a link to a file that is an asset too, so the two assets are duplicates.")
 AUXILIARY = Outcome(READ, "It may hold labels or metadata.")
+TAR = Outcome(READ, "It may hold samples, which are read where they lie.")
 MASK = Outcome(READ, "It looks like a mask, which becomes annotations.")
 FOLLOWED_LINK = Outcome(READ, "It is a link to a folder, whose files are counted under their real names.")
 
@@ -28,12 +29,13 @@ UNREAD = (NO_READER, ARCHIVE, OTHER_IMAGE, UNREAD_LABELS, NOTHING)
 """A report's `skipped` counts the files with these outcomes."""
 
 FAULTY = Outcome(SKIPPED, "It could not be used. A problem says why.")
+UNPACKED = Outcome(SKIPPED, "It is an archive whose files lie unpacked beside it.")
 UNREADABLE = Outcome(SKIPPED, "It may not be read, has an unusable name, or is a link that leads out of the source.")
 DELETED = Outcome(SKIPPED, "Its asset has been deleted.")
 HIDDEN = Outcome(SKIPPED, "It is hidden, or lies in a hidden folder.")
 LOOP = Outcome(SKIPPED, "It is a link to a folder around it.")
 
-_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tar|tgz|tbz2?|txz|gz|bz2|xz|zst)")
+_ARCHIVE = re.compile(r"\.(?:zip|7z|rar|tgz|tbz2?|txz|gz|bz2|xz|zst)")
 _OTHER_IMAGE = re.compile(r"\.(?:dng|cr[23]|nef|arw|raf|orf|rw2|jxl|exr|hdr|psd|svg|tga|pam)")
 
 
@@ -70,6 +72,8 @@ class NameSorter:
         if key.lower().endswith(registry.get_suffixes()):
             return AUXILIARY
         suffix = posixpath.splitext(key)[1].lower()
+        if suffix == ".tar":
+            return TAR
         if _ARCHIVE.fullmatch(suffix):
             return ARCHIVE
         if _OTHER_IMAGE.fullmatch(suffix):

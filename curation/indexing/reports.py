@@ -12,6 +12,7 @@ from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
 from curation.indexing import outcomes, scan
 from curation.indexing.conflicts import get_open_conflicts
+from curation.indexing.containers.steps import record_contexts
 from curation.indexing.file_counts import MAX_FILES_NAMED_PER_PROBLEM, READ, FileCounts, Outcome, Row
 from curation.indexing.folders import get_folder, get_uri_range
 from curation.indexing.index_run import IndexRun
@@ -28,6 +29,8 @@ _MASK_HINT = "Masks are read if they are PNG files, and their folder lies beside
 _NEIGHBOUR = Outcome(READ, "Another file needs it, as masks need a label map.")
 _OUTCOMES = {
     AuxiliaryFile.LINK: outcomes.FOLLOWED_LINK,
+    AuxiliaryFile.CONTAINER: Outcome(READ, "It holds assets, which are read where they lie."),
+    AuxiliaryFile.UNPACKED: outcomes.UNPACKED,
     AuxiliaryFile.CONFIG: Outcome(READ, "It names classes."),
 }
 
@@ -35,6 +38,7 @@ _OUTCOMES = {
 @job_step("finish_report")
 def finish_report(lease: Lease) -> None:
     run = IndexRun(lease)
+    record_contexts(run)
     _report_vanished_files(run)
     _report_conflicts(run)
     _report_unread_masks(run)

@@ -1,5 +1,6 @@
 """The first phase of indexing: list a source, read the media that is new or has changed, and record the other files."""
 
+import itertools
 import posixpath
 import uuid
 from collections.abc import Iterable, Iterator
@@ -27,7 +28,7 @@ from curation.indexing.outcomes import NameSorter
 from curation.indexing.path_patterns import IncludePatterns, PathPattern
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
-from curation.storage import Entry, Skipped
+from curation.storage import Entry, Skipped, get_file_uri
 from curation.storage.base import is_hidden
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, PermissionDenied
@@ -149,7 +150,7 @@ def read_files(lease: Lease) -> None:
     listed = {run.storage.uri(entry[0]): Entry(*entry) for entry in lease.payload["entries"]}
     sorter = _build_sorter(run, lease.payload.get("link"))
     outcome_by_uri = {uri: sorter.sort(entry) for uri, entry in listed.items()}
-    known = _fetch_known_assets(run, [uri for uri, outcome in outcome_by_uri.items() if outcome != outcomes.AUXILIARY])
+    known = fetch_known_assets(run, [uri for uri, outcome in outcome_by_uri.items() if outcome != outcomes.AUXILIARY])
     # An asset stays one whatever its name says now, as after a run with other patterns to include.
     media = {
         uri: listed[uri]
@@ -182,13 +183,13 @@ def read_files(lease: Lease) -> None:
     newly_broken = {uri: str(error) for uri, error in failures.items() if isinstance(error, InvalidInput)}
     lease.add_problems((media[uri].key, str(error)) for uri, error in failures.items() if uri not in newly_broken)
     usable = [change for change in changes if change.uri not in failures and change.uri not in still_broken]
-    _apply_path_pattern(lease, usable, media, known)
+    apply_path_pattern(lease, usable, media, known)
     digests = {uri: asset.digest for uri, asset in known.items()}
     held = select_possible_moves(run, usable, digests)
 
-    _mark_missing(lease, [uri for uri in (*failures, *still_broken) if uri in known])
+    mark_missing(lease, [uri for uri in (*failures, *still_broken) if uri in known])
     for batch in _find_vanished(run, media):
-        _mark_missing(lease, batch)
+        mark_missing(lease, batch)
     auxiliary = {
         uri: entry
         for uri, entry in listed.items()
@@ -277,7 +278,7 @@ def _report_oddities(
     lease.add_problems(group_problems(problems))
 
 
-def _fetch_known_assets(run: IndexRun, uris: Iterable[str]) -> dict[str, _KnownAsset]:
+def fetch_known_assets(run: IndexRun, uris: Iterable[str]) -> dict[str, _KnownAsset]:
     properties = [f"metadata__asset__{name}" for name in ("sha256", "missing", "type", "dropped")]
     assets = Asset.including_trash.filter(project=run.project, uri__in=uris)
     rows = assets.values_list("uri", "source_id", "fingerprint", *properties, "created_by_change")
@@ -304,7 +305,7 @@ def _find_still_broken(run: IndexRun, media: dict[str, Entry]) -> set[str]:
     }
 
 
-def _apply_path_pattern(
+def apply_path_pattern(
     lease: Lease, changes: list[AssetChange], media: dict[str, Entry], known: dict[str, _KnownAsset]
 ) -> None:
     """Add the fields from each path to its change. The field `label` also becomes a classification."""
@@ -342,7 +343,8 @@ def _get_last_run(lease: Lease) -> Job | None:
 def _find_vanished(run: IndexRun, listed: dict[str, Entry]) -> Iterator[list[str]]:
     """Yield batches of the URIs of this chunk's assets whose files are gone.
 
-    Each unlisted file is looked up once more, because `add_assets` can add files that a listing passes over.
+    Each unlisted file is looked up once more, because `add_assets` can add files that a listing passes over. While a
+    container exists, a later phase decides about its members.
     """
 
     def is_gone(uri: str) -> bool:
@@ -352,17 +354,19 @@ def _find_vanished(run: IndexRun, listed: dict[str, Entry]) -> Iterator[list[str
             return not isinstance(error, PermissionDenied)
         return False
 
-    in_chunk = _filter_to_chunk(run, run.project.assets).order_by("uri").values_list("uri", flat=True)
+    in_chunk = _filter_to_chunk(run, run.project.assets).order_by("uri").values_list("uri", "version_id")
     after = ""
-    while uris := list(in_chunk.filter(uri__gt=after)[: 2 * _FILES_PER_CHUNK]):
+    while rows := list(in_chunk.filter(uri__gt=after)[: 2 * _FILES_PER_CHUNK]):
         run.lease.check()
-        after = uris[-1]
-        unlisted = [uri for uri in uris if uri not in listed]
-        answers = map_in_threads(is_gone, unlisted, reader_thread_count([run.storage.root], 0))
-        yield [uri for uri, gone in zip(unlisted, answers, strict=True) if gone]
+        after = rows[-1][0]
+        unlisted = {uri: get_file_uri(uri, version_id) for uri, version_id in rows if uri not in listed}
+        files = list(set(unlisted.values()))
+        answers = map_in_threads(is_gone, files, reader_thread_count([run.storage.root], 0))
+        gone = set(itertools.compress(files, answers))
+        yield [uri for uri, file in unlisted.items() if file in gone]
 
 
-def _mark_missing(lease: Lease, uris: list[str]) -> None:
+def mark_missing(lease: Lease, uris: list[str]) -> None:
     if uris:
         write_assets(lease.project, [AssetChange(uri, properties={"missing": True}) for uri in uris])
         lease.count(missing=len(uris))

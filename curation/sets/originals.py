@@ -74,7 +74,11 @@ def locate_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[t
             address = today.get(row["asset_id"]) if "asset_id" in row else None
             has_moved = address and any(address[name] != row[name] for name in ("uri", "version_id"))
             candidates = [row | address, row] if address and has_moved else [row]
-            yield row, [Location(resolver.open_recorded(candidate["source"]), candidate) for candidate in candidates]
+            yield row, [_locate(resolver, candidate) for candidate in candidates]
+
+
+def _locate(resolver: StorageResolver, row: SnapshotRow) -> Location:
+    return Location(storage.locate(resolver.open_recorded(row["source"]), row["version_id"]), row)
 
 
 def read_originals(project_id: int, rows: Iterable[SnapshotRow]) -> Iterator[tuple[SnapshotRow, bytes | ReadFailure]]:
@@ -143,9 +147,10 @@ def _load_current(locations: list[Location], load: _Loader[_Content]) -> _Conten
 def _load_object_version(locations: list[Location], load: _Loader[_Content]) -> _Content | None:
     for source, row in locations:
         # S3 names a version "null" if it was written before versioning began. Other services refuse that name.
-        expected_errors = (NotFound,) if row["version_id"] else (NotFound, Unavailable)
+        version = storage.get_object_version(row["version_id"])
+        expected_errors = (NotFound,) if version else (NotFound, Unavailable)
         with suppress(*expected_errors):
-            content = load(source.at_version(row["version_id"] or "null"), row)
+            content = load(source.at_version(version or "null"), row)
             if not isinstance(content, ReadFailure):
                 return content
     return None

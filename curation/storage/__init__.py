@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage
 from curation.storage.credentials import CREDENTIAL_FIELDS, Credentials, clean_credentials
 from curation.storage.folder import Folder
+from curation.storage.members import MEMBER_PREFIX, Member, get_file_uri, get_object_version, locate
 from curation.storage.uris import (
     AZURE_SCHEME,
     LOCATION_HINT,
@@ -21,8 +22,10 @@ from curation.storage.uris import (
 __all__ = [
     "CREDENTIAL_FIELDS",
     "LOCATION_HINT",
+    "MEMBER_PREFIX",
     "Credentials",
     "Entry",
+    "Member",
     "OutOfBounds",
     "Skipped",
     "Storage",
@@ -31,8 +34,11 @@ __all__ = [
     "clean_credentials",
     "contains",
     "contains_or_equals",
+    "get_file_uri",
+    "get_object_version",
     "is_bucket",
     "join",
+    "locate",
     "open_storage",
     "relative_to",
     "resolve_dot_parts",

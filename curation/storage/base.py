@@ -66,6 +66,10 @@ class Storage(ABC):
         """Return a file's content, and the entry that describes exactly this content."""
 
     @abstractmethod
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        """Return a part of a file, which is shorter if the file ends before it does."""
+
+    @abstractmethod
     def open(self, key: str) -> IO[bytes]:
         """Return a seekable file that fetches only the parts that are read."""
 

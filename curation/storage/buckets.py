@@ -11,6 +11,7 @@ from typing import IO, Any
 from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden
 from curation.storage.credentials import Credentials
 from curation.storage.uris import collapse_slashes, contains, get_unusable_reason, has_dot_parts, resolve_dot_parts
+from scenebox.errors import InvalidInput, Unavailable
 
 
 class Bucket(Storage):
@@ -57,8 +58,16 @@ class Bucket(Storage):
             on_failure.pop_all()
             return file, entry
 
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        try:
+            return self._read_range(key, start, length) if length else b""
+        except (Unavailable, InvalidInput):
+            if start >= self.stat(key).size:  # Services refuse a range that lies past the end.
+                return b""
+            raise
+
     def open(self, key: str) -> IO[bytes]:
-        ranges = _RangeReader(lambda start, length: self._read_range(key, start, length), self.stat(key).size)
+        ranges = RangeReader(lambda start, length: self._read_range(key, start, length), self.stat(key).size)
         return io.BufferedReader(ranges, 2**20)
 
     def at_version(self, version_id: str) -> Storage:
@@ -92,7 +101,7 @@ def make_fingerprint(size: int, etag: str) -> str:
     return f"{size}-" + etag.strip('"')
 
 
-class _RangeReader(io.RawIOBase):
+class RangeReader(io.RawIOBase):
     """Presents an object as a seekable file, with one ranged request for each read."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:

@@ -59,6 +59,11 @@ class Folder(Storage):
         with file, _convert_os_errors(self.uri(key)):
             return file.read(entry.size), entry
 
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        with self.open(key) as file, _convert_os_errors(self.uri(key)):
+            file.seek(start)
+            return file.read(length)
+
     def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
         file = self.open(key)
         try:

@@ -32,7 +32,7 @@ def read_columns(data: bytes, notes: list[str], check_size: Callable[[int, int],
         for field in file.schema_arrow:
             is_pandas_row_number = field.name.startswith("__index_level_") and pa.types.is_integer(field.type)
             if not is_pandas_row_number:
-                columns |= dict(_convert_columns(file.read([field.name], use_threads=False), notes))
+                columns |= dict(convert_columns(file.read([field.name], use_threads=False), notes))
     except (pa.ArrowException, OSError, OverflowError, UnicodeDecodeError) as error:
         raise InvalidInput(f"The Parquet file is damaged: {error}") from None
     return columns | {
@@ -40,12 +40,12 @@ def read_columns(data: bytes, notes: list[str], check_size: Callable[[int, int],
     }
 
 
-def _convert_columns(table: pa.Table, notes: list[str]) -> Iterator[tuple[str, list[Any]]]:
+def convert_columns(table: pa.Table, notes: list[str]) -> Iterator[tuple[str, list[Any]]]:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not _holds_bytes(column.type):
             yield name, [cell for chunk in column.chunks for cell in _convert_array(chunk)]
         elif pa.types.is_struct(column.type):  # Hugging Face keeps an image as its bytes and its path.
-            yield from _convert_columns(table.select([name]).flatten(), notes)
+            yield from convert_columns(table.select([name]).flatten(), notes)
         else:
             notes.append(f"The column {name!r} is left out: it holds bytes, which JSON cannot.")
 

@@ -1,0 +1,1 @@
+"""Indexes the media inside WebDataset tars and Parquet files, where they lie."""
