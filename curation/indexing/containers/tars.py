@@ -145,6 +145,8 @@ def _list_members(file: IO[bytes], left_out: dict[str, list[str]], notes: list[s
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError
             position = _skip_zeros(file)
+    except InvalidInput:
+        raise
     except _TAR_ERRORS:
         if not members:
             raise InvalidInput(_describe_unreadable(file)) from None
