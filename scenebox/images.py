@@ -1,6 +1,7 @@
 """Defines an image's upright RGB pixels, so that thumbnails and the loader agree on them."""
 
 import io
+import logging
 import re
 from contextlib import suppress
 from typing import Any
@@ -36,6 +37,8 @@ _TRANSPOSE_BY_ORIENTATION = {
 
 # Printers' colour profiles and editors' histories exceed Pillow's limit of 1 MB.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 * 2**20)
+# Pillow would log an error for each TIFF with many bands, which is then read in another way.
+logging.getLogger("PIL.TiffImagePlugin").addFilter(lambda record: "More samples per pixel" not in str(record.msg))
 
 
 def detect_format(data: bytes | memoryview) -> str | None:

@@ -8,7 +8,6 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
-import tifffile
 from PIL import Image
 from PIL.ExifTags import Base
 from PIL.JpegImagePlugin import JpegImageFile
@@ -80,6 +79,8 @@ def resize_image(data: bytes, asset: AssetInfo, resize: Resize) -> tuple[bytes, 
 
 def _resize_array(image: ArrayImage, data: bytes, width: int, height: int) -> tuple[bytes, Resized | None]:
     """Make a TIFF of the nearest values in all bands, unless it would stream in other colours or lack pages."""
+    import tifffile
+
     has_full_range = image.peak is None or image.peak == np.iinfo(image.dtype).max
     if not has_full_range or image.photometric not in (BLACK_IS_ZERO, RGB) or has_further_pages(image, data):
         return data, None

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-import tifffile
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import GPS, IFD, Base
 
@@ -201,6 +200,8 @@ def has_further_pages(image: Any, data: bytes) -> bool:
         return any("Multi-Frame" in entry["Attribute"]["MPType"] for entry in image.mpinfo[_MPO_ENTRIES][1:])
     if image.format != "TIFF":
         return getattr(image, "is_animated", False)
+    import tifffile  # Most processes never meet a TIFF, and need not wait for the import.
+
     with suppress(Exception), tifffile.TiffFile(io.BytesIO(data)) as tiff:  # Pillow forgives more in a header.
         # Volumes and ImageJ's large stacks have one page for all their slices.
         if tiff.pages.first.imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > 1:

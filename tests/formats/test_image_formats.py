@@ -163,6 +163,11 @@ def test_further_bands_and_pages_are_named_and_overviews_are_not():
     assert not any(map(find_dropped, [pyramid.getvalue(), tiff(QUARTERS / 2), encoded(picture(0), "GIF")]))
 
 
+def test_a_satellites_bands_are_read_without_a_word_in_the_log(caplog):
+    values = np.dstack([deep()] * 5)
+    assert np.array_equal(read_raw_pixels(tiff(values)), values) and not caplog.records
+
+
 def test_a_png_may_have_a_large_colour_profile():
     data = encoded(Image.fromarray(QUARTERS), "PNG", icc_profile=bytes(1_500_000))
     assert images.read_image_info(data)["width"] == 48 and np.array_equal(rgb(data), QUARTERS)

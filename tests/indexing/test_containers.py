@@ -256,7 +256,7 @@ def test_members_are_linked_measured_exported_streamed_and_verified(sec, tmp_pat
     assets = by_path(sec)
     member = assets["a.tar/0.jpg"]
     assert sec.add_assets([{"uri": member["metadata"]["asset"]["uri"], "metadata": {"seen": True}}]) == [member["id"]]
-    urls = sec.assets.get_url_in_batch([asset["id"] for asset in assets.values()])
+    urls = sec.get_asset_manager().get_url_in_batch([asset["id"] for asset in assets.values()])
     assert {path: urllib3.request("GET", urls[assets[path]["id"]]).data for path in seeds} == {
         path: jpeg(seed) for path, seed in seeds.items()
     }
