@@ -26,7 +26,7 @@ from tests.support.containers import (
     write_parquet,
     write_tar,
 )
-from tests.support.images import by_path, encoded, picture, streamed, write_coco, write_text
+from tests.support.images import by_path, encoded, picture, streamed, voc_text, write_coco, write_text
 
 
 @pytest.fixture
@@ -92,6 +92,13 @@ def test_no_label_reaches_another_image_and_what_is_left_out_is_named(index):
             assert name in get_reasons(index)
     index(include=["*.npy"])
     assert (index.get("a.tar/f.npy").properties["type"], read_original(index, "a.tar/f.npy")) == ("file", b"numbers")
+
+
+def test_the_images_of_one_sample_share_its_class_and_not_its_shapes(index):
+    write_tar(index.source / "a.tar", classified(1) | {"1.right.jpg": jpeg(2), "1.xml": voc_text(("car", 1, 1, 9, 9))})
+    index()
+    assert (index.labels("a.tar/1.jpg"), index.labels("a.tar/1.right.jpg")) == (["1", "car"], ["1"])
+    assert "1.right.jpg: Its .xml file" in get_reasons(index)
 
 
 def test_tars_that_are_joined_cut_off_compressed_or_unpacked(index, monkeypatch):

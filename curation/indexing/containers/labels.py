@@ -85,7 +85,9 @@ class SampleRecord:
         if parsed is None:
             raise InvalidInput("No reader takes it as the labels or metadata of one file.")
         [record] = parsed.records
-        if record.labels:
+        if record.labels and member.is_shared:
+            file.notes.append("Its sample has several images, and its shapes go only to one that is named like it.")
+        elif record.labels:
             self._shapes.append((parsed.rank, member.kind, record))
             self.class_names = self.class_names or parsed.classes
         fields = record.metadata()

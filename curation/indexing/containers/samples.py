@@ -20,6 +20,8 @@ class LabelFile(NamedTuple):
     """Problems call the member by this, as in ".json file"."""
     field: str = ""
     """If this is set, the member's metadata becomes this field, as `a.caption.txt` becomes `caption`."""
+    is_shared: bool = False
+    """This is true if it is named after a sample of several images, and not after this one."""
 
 
 class Sample(NamedTuple):

@@ -69,7 +69,11 @@ class Tar:
             others = {name: version_ids[name] for name in group.keys() - media}
             label_files = _assign_label_files(key, media, others, left_out[_UNRELATED])
             for name in media:
-                files = [each for stem in _get_stems(key, name) for each in label_files.get(stem, [])]
+                files = [
+                    each._replace(is_shared=len(media) > 1 and stem not in (name, name.rpartition(".")[0]))
+                    for stem in _get_stems(key, name)
+                    for each in label_files.get(stem, [])
+                ]
                 yield Sample(name, version_ids[name], group[name].size, files)
         notes += [f"{reason}: {name_some(names, most=3)}." for reason, names in left_out.items() if names]
 
@@ -102,7 +106,7 @@ def _assign_label_files(
     stems = {stem for name in media for stem in _get_stems(key, name)}
     # Beside `a.jpg`, `a.meta.json` is a part of its sample. Beside `a.1.jpg`, `a.2.txt` is about another image.
     has_plain_name = any(name.rpartition(".")[0] == key for name in media)
-    label_files = defaultdict(list)
+    label_files: dict[str, list[LabelFile]] = defaultdict(list)
     for name, version_id in sorted(others.items()):
         stem, suffix = posixpath.splitext(name)
         field = stem[len(key) + 1 :]
