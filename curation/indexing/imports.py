@@ -18,6 +18,7 @@ from curation.core.batching import in_batches, in_weighed_batches
 from curation.formats.annotations import clean_name
 from curation.formats.readers import class_lists, coco, registry, yolo
 from curation.formats.readers.base import InputFile, ParsedFile, ReadOptions
+from curation.formats.readers.label_signs import describe_unread_content
 from curation.formats.readers.table_files import read_metadata_file
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
@@ -350,10 +351,12 @@ class _AnnotationReader:
         try:
             parsed = registry.read_file(file)
         except NoKeyColumn:
-            return None
+            parsed = None
         if parsed is None and is_text and yolo.has_label_rows(data):
             self.unmatched += 1
             notes.append(NO_ASSET.reason)
+        elif parsed is None and (suspicion := describe_unread_content(file)):
+            notes.append(suspicion)
         return parsed
 
     def _is_wanted(self, parsed: ParsedFile) -> bool:

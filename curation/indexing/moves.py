@@ -189,7 +189,8 @@ def _find_vanished(run: IndexRun, roots_and_uris: list[tuple[str, str]]) -> set[
             storages[root].stat(storage.relative_to(root, uri))
         except SceneBoxError as error:
             return isinstance(error, NotFound)
-        return False
+        # A folder may have been moved, and have left a link in its place.
+        return not storage.is_bucket(uri) and storage.canonical_file(uri) != uri
 
     answers = map_in_threads(is_vanished, roots_and_uris, reader_thread_count(storages, 0))
     return {uri for (_, uri), answer in zip(roots_and_uris, answers, strict=True) if answer}

@@ -134,8 +134,13 @@ class Folder(Storage):
             if stat.S_ISLNK(status.st_mode):
                 target = self._resolve(key)
                 status = os.stat(target)
+        reason = target and get_unusable_reason(target)
         if stat.S_ISDIR(status.st_mode):
+            if reason:
+                raise InvalidInput(f"Cannot use the folder that this link leads to: {reason}.")
             target = join(target, "")
+        elif reason:
+            target = ""  # The link's own name is enough to read the file.
         return _build_entry(key, status)._replace(modified=status.st_mtime, link_target=target)
 
 

@@ -82,3 +82,16 @@ def test_loops_end_and_what_is_not_followed_is_said(index, tmp_path):
     expected = {"b/twin.jpg": "duplicates", "cached": "hidden", "out": "leads out", "self": "Too many levels"}
     assert [path for path, _ in index.problems] == list(expected)
     assert all(expected[path] in reason for path, reason in index.problems)
+
+
+def test_assets_follow_a_folder_that_has_left_a_link_in_its_place(index):
+    write_image(index.source / "images/a.jpg")
+    write_text(index.source / "labels/a.txt", ROW)
+    write_text(index.source / "classes.txt", "cup")
+    index()
+    asset_id = index.get("images/a.jpg").pk
+    (index.source / "images").rename(index.source / "archive 2024")
+    link(index, "images", "archive 2024")
+    index()
+    assert (paths(index), index.problems) == (["archive 2024/a.jpg"], [])
+    assert (index.get("archive 2024/a.jpg").pk, index.asset("archive 2024/a.jpg")[1]) == (asset_id, BOX)

@@ -52,10 +52,17 @@ def is_named_like_labels(path: str) -> bool:
 
 def describe_unread_labels(file: InputFile) -> str | None:
     """Return a problem for a file that no reader has taken, if its content or its name suggests labels."""
-    if signs := _find_signs_in_text(file.head):
-        return f"It looks like labels, since it has {name_some(signs, most=4)}, but is in no format that is read."
+    if suspicion := describe_unread_content(file):
+        return suspicion
     if file.head.strip() and is_named_like_labels(file.path):
         return "Its name or its folder suggests labels, but it is in no format that is read, or names no indexed file."
+    return None
+
+
+def describe_unread_content(file: InputFile) -> str | None:
+    """Do the same by the content alone, which suits an upload: all its files lie where labels do."""
+    if signs := _find_signs_in_text(file.head):
+        return f"It looks like labels, since it has {name_some(signs, most=4)}, but is in no format that is read."
     return None
 
 
@@ -67,7 +74,7 @@ def describe_labels_in_metadata(parsed: ParsedFile) -> str | None:
     if signs := sorted({sign for record in sample for sign in _find_signs(record.metadata())}):
         return (
             f"It looks like labels, since it has {name_some(signs, most=4)}, but is in no format that is read. "
-            "Its values are kept as metadata, and give no annotations."
+            "It counts as metadata, and gives no annotations."
         )
     return None
 
