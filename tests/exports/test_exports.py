@@ -219,3 +219,4 @@ def test_the_commands_export_and_import(server, sec, scenes):
     assert run("export", "scenes", "csv", scenes / "t.csv")[0] == 0
     assert "0 updated, 3 unchanged" in run("import-metadata", scenes / "t.csv")[1]
     assert run("export", "nothing", "csv", scenes)[0] == 1
+    assert "Exported scenes@v1, scenes@v1" in run("export", "train=scenes,val=scenes@v1", "csv", scenes / "t.csv")[1]

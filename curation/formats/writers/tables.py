@@ -12,6 +12,7 @@ import pyarrow.parquet as parquet
 
 from curation.formats.readers import tables
 from curation.formats.readers.cell_types import is_plain_text
+from curation.formats.readers.delimited import MAX_COLUMNS
 from curation.formats.readers.parquet import JSON_COLUMNS_KEY
 from curation.formats.writers.base import Export, Sample
 from scenebox import jsontext
@@ -114,8 +115,8 @@ def find_column_types(rows: Iterable[dict[str, Any]]) -> dict[str, set[type]]:
     for row in rows:
         for name, value in row.items():
             types[name].add(object if type(value) is int and abs(value) >= 2**63 else type(value))
-        if len(types) > tables.MAX_COLUMNS:
-            raise InvalidInput(f"The set has more than {tables.MAX_COLUMNS:,} fields. Export it as JSON Lines.")
+        if len(types) > MAX_COLUMNS:
+            raise InvalidInput(f"The set has more than {MAX_COLUMNS:,} fields. Export it as JSON Lines.")
     return types
 
 
