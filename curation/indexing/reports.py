@@ -25,6 +25,7 @@ from scenebox import jsontext
 _FILES_PER_QUERY = 50_000
 _UNUSED_FORMATS = ("", AuxiliaryFile.NOTHING, AuxiliaryFile.BROKEN, AuxiliaryFile.AMBIGUOUS)
 _MASK_FOLDER = "/([^/]*[_ -])?masks/|/mask/"
+_FROM_MASK_FOLDER = "/([^/]*[_ -])?masks?/(?!.*masks?/).*"
 _MASK_HINT = "Masks are read if they are PNG files, and their folder lies beside one called images."
 _NEIGHBOUR = Outcome(READ, "Another file needs it, as masks need a label map.")
 _OUTCOMES = {
@@ -139,14 +140,14 @@ def _report_unread_masks(run: IndexRun) -> None:
             AND NOT EXISTS (SELECT FROM indexing_companion WHERE project_id = mask.project_id AND uri = mask.uri)
             AND EXISTS (
                 SELECT FROM assets_asset WHERE project_id = mask.project_id AND name_key = mask.name_key
-                AND substr(uri, %s) !~* %s AND starts_with(uri, %s)
+                AND substr(uri, %s) !~* %s AND starts_with(uri, regexp_replace(mask.uri, %s, '/', 'i'))
                 AND (uri ~* '/images/' OR mask.metadata #>> '{asset,mode}' IN ('1', 'P', 'L', 'I;16'))
                 AND metadata #> '{asset,width}' = mask.metadata #> '{asset,width}'
                 AND metadata #> '{asset,height}' = mask.metadata #> '{asset,height}'
             )
         GROUP BY 1
         """,
-        [run.project.pk, *get_uri_range(run.folder), *[len(run.folder), _MASK_FOLDER] * 2, run.folder],
+        [run.project.pk, *get_uri_range(run.folder), *[len(run.folder), _MASK_FOLDER] * 2, _FROM_MASK_FOLDER],
     ):
         if not include.matches(run.get_key(uri)):
             reason = f"{count:,} of its pictures may be masks of other images, and are indexed as photos. {_MASK_HINT}"
