@@ -34,7 +34,8 @@ class ArrayImage(Image.Image):
     ) -> None:
         super().__init__()
         height, width, self.bands = shape
-        self.format, self._size, self._mode = format, (width, height), "RGB" if self.bands >= 3 else "L"
+        self.format = format  # type: ignore[misc]
+        self._size, self._mode = (width, height), "RGB" if self.bands >= 3 else "L"
         self.dtype = np.dtype(dtype)
         self.peak = peak
         """This is the value of white, or None if the type has no agreed range."""

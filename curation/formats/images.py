@@ -188,9 +188,9 @@ def _describe_content(image: Any, data: bytes) -> dict[str, Any]:
         facts = {"bands": array.bands, "dtype": array.dtype.name}
         if array.bands > array.shown_bands:
             shown = "first" if array.shown_bands == 1 else f"first {array.shown_bands}"
-            dropped.append(f'Of its {array.bands} bands, previews and RGB have the {shown}. decode="raw" gives all.')
+            dropped.append(f"Of its {array.bands} bands, previews and RGB have the {shown}. decode='raw' gives all.")
     if has_further_pages(image, data):
-        dropped.append('It has further pages or frames, and only one is read. decode="bytes" gives the whole file.')
+        dropped.append("It has further pages or frames, and only one is read. decode='bytes' gives the whole file.")
     return facts | {"dropped": dropped} if dropped else facts
 
 

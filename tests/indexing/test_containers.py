@@ -257,6 +257,7 @@ def check_stream(stream, seeds):
     }
 
 
+@pytest.mark.slow
 def test_members_are_linked_measured_exported_streamed_and_verified(sec, tmp_path):
     seeds = write_both(tmp_path / "data")
     sec.index(str(tmp_path / "data"), set_id="all")
