@@ -172,7 +172,7 @@ def test_cvat_for_video(sec, shared_data):
 def test_voc_layouts(sec, shared_data):
     sec.index(shared_data / "format-samples" / "voc_dataset")
     assert labels_by_path(sec) == {
-        "voc_dataset1/JPEGImages/2007_000001.jpg": ["cat", "person", "bicycle"],
+        "voc_dataset1/JPEGImages/2007_000001.jpg": ["bicycle", "cat", "person"],
         "voc_dataset1/JPEGImages/2007_000002.jpg": [],
         "voc_dataset3/JPEGImages/2007_000001.jpg": ["cat"],
     }
