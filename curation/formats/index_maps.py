@@ -95,7 +95,7 @@ def has_continuous_tones(picture: IndexMap) -> bool:
     inner = values[1:, 1:]
     is_edge = (inner != values[:-1, 1:]) | (inner != values[1:, :-1])
     is_shade = (inner != 0) & (inner != values.max())  # Many photos have a plain black or white background.
-    return 2 * np.count_nonzero(is_edge & is_shade) > np.count_nonzero(is_shade)
+    return bool(2 * np.count_nonzero(is_edge & is_shade) > np.count_nonzero(is_shade))
 
 
 def harden_edges(picture: IndexMap) -> IndexMap | None:
@@ -103,7 +103,7 @@ def harden_edges(picture: IndexMap) -> IndexMap | None:
     values = picture.values
     if values.dtype != np.uint8:
         return None
-    white, black = np.count_nonzero(values > 247), np.count_nonzero(values < 8)
+    white, black = int(np.count_nonzero(values > 247)), int(np.count_nonzero(values < 8))
     if values.size - white - black > min(values.size // 5, 2 * white, 2 * black):
         return None
     return IndexMap((values > 127).astype(np.uint8) * 255)

@@ -174,7 +174,7 @@ def _get_answer(entry: _Entry) -> Any:
 def _load_annotations(
     regions: list[list[_Entry]], classes: list[Annotation], size: Size | None, notes: list[str]
 ) -> list[Annotation]:
-    labelled = [(group, label) for group in regions for label in list(_get_labels(group)) or [None]]
+    labelled = [(group, label) for group in regions for label in list(_get_labels(group)) or [""]]
     found = clean_annotations(labelled, notes, lambda pair: _convert_region(pair[0], pair[1], size, notes), "Region")
     return found + clean_annotations(classes, notes)
 
@@ -185,7 +185,7 @@ def _get_labels(group: list[_Entry]) -> Iterator[str]:
 
 
 @convert_parse_errors()
-def _convert_region(group: list[_Entry], label: str | None, size: Size | None, notes: list[str]) -> dict[str, Any]:
+def _convert_region(group: list[_Entry], label: str, size: Size | None, notes: list[str]) -> dict[str, Any]:
     kind, shape = next((kind, entry) for entry in group if (kind := _get_kind(entry)))
     seen = parse_size(shape.get("original_width"), shape.get("original_height"))
     size = size or seen
@@ -195,8 +195,8 @@ def _convert_region(group: list[_Entry], label: str | None, size: Size | None, n
         notes.append(
             f"It was labelled at {seen[0]}x{seen[1]}, but upright it is {size[0]}x{size[1]}. Check its shapes."
         )
-    if label is None:
-        label = shape.get("from_name")
+    if not label:
+        label = shape.get("from_name", "")
         notes.append(f"A region has no label, so it is named after its control, {str(label)[:80]!r}.")
     others = (entry for entry in group if entry is not shape and not entry["type"].endswith("labels"))
     attributes = {entry["from_name"]: _get_answer(entry) for entry in others}

@@ -108,7 +108,7 @@ def _parse_mask(text: Any, corner: list[float], size: Size | None) -> dict[str, 
 
 def _join_groups(annotations: list[Annotation]) -> list[Annotation]:
     """Join polygons that differ only in their outlines and have a `group_id`, which makes them parts of one object."""
-    joined: dict[object, Annotation] = {}
+    joined: dict[str | int, Annotation] = {}
     for position, annotation in enumerate(annotations):
         is_part = annotation["type"] == "polygon" and "group_id" in annotation["attributes"]
         key = repr([annotation[name] for name in ("label", "confidence", "attributes")]) if is_part else position
