@@ -204,7 +204,7 @@ class _FileReader:
             names_nothing = isinstance(error, NoKeyColumn) and given.suffix in (".txt", ".json")
             if not (names_nothing or (given.suffix == ".txt" and not given.is_text)):
                 raise
-            fault = str(error)
+            fault = "" if names_nothing else str(error)
         # Sources are full of settings and notes, which are only counted.
         is_yolo = given.suffix == ".txt" and yolo.has_label_rows(content)
         if is_yolo or (given.suffix == ".json" and self._has_sidecars(get_folder(file.uri))):

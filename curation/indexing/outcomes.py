@@ -24,7 +24,7 @@ NO_READER = Outcome(SKIPPED, "No reader takes this suffix. The option include ma
 ARCHIVE = Outcome(SKIPPED, "It is an archive. Unpack it: only plain .tar files are read where they lie.")
 OTHER_IMAGE = Outcome(SKIPPED, "This image format is not read. Convert it, or index it with include.")
 UNREAD_LABELS = Outcome(SKIPPED, "It looks like labels, and no reader takes this suffix. Convert it, as to COCO.")
-NOTHING = Outcome(SKIPPED, "It holds no labels or metadata for any indexed file.")
+NOTHING = Outcome(SKIPPED, "No reader found labels or metadata for indexed files in it.")
 UNREAD = (NO_READER, ARCHIVE, OTHER_IMAGE, UNREAD_LABELS, NOTHING)
 """A report's `skipped` counts the files with these outcomes."""
 

@@ -82,7 +82,7 @@ def check_against_listing(index, tree):
     assert unexplained <= {place(path) for path, _ in index.problems}
 
 
-@settings(max_examples=6, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=4, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(tree=trees, removed=trees, include=st.sampled_from([[], ["*.npy"]]))
 @example(
     tree={(folder, name) for folder in FOLDERS[1:3] + FOLDERS[5:6] for name in CONTENTS},

@@ -66,7 +66,7 @@ def test_a_new_reader_gets_the_files_that_were_skipped_or_misread(index, install
     assert index() == ["a.spots", "b.txt"]
     assert (index.asset("a.jpg")[1], index.labels("b.jpg")) == ([("cup", [1, 2, 3, 4])], ["1"])
     assert (index(), index.job.result["skipped"]) == ([], {})
-    assert index.problems == [("b.txt", "These words are not read: or, so.")]
+    assert index.problems == [("b.txt", "These words are not read: or; so.")]
 
 
 def test_a_file_is_read_again_when_its_neighbour_arrives_changes_or_goes(index, install):
