@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from curation.formats.images import MAX_PIXELS, describe_placeholder, pixel_budget
 from scenebox.errors import InvalidInput
@@ -44,7 +44,7 @@ def decode_index_map(data: bytes) -> IndexMap:
     except InvalidInput:
         raise
     except Exception as error:  # Pillow's readers raise many types on damaged input.
-        reason = "it is no picture of a known kind" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is no picture of a known kind" if isinstance(error, UnidentifiedImageError) else error
         raise InvalidInput(describe_placeholder(data) or f"The mask cannot be read: {reason}.") from None
 
 
