@@ -20,7 +20,7 @@ def test_open_images_gets_its_names_when_the_descriptions_arrive(index):
     index()
     assert index.asset("images/00ab.jpg")[1] == [("/m/02p5f1q", BOX)] and "labels are ids" in index.problems[0][1]
     write_text(index.source / "metadata/oidv7-class-descriptions.csv", '/m/02p5f1q,"Cup, small"\n/m/01,Indoors')
-    write_text(index.source / "train-imagelabels.csv", "ImageID,LabelName,Confidence\n00ab,/m/01,1")
+    write_text(index.source / "train-imagelabels.csv", "image_id,label_name,confidence\n00ab,/m/01,1")
     index()
     found = {(a["source"], a["label"], a["confidence"]) for a in index.annotations("images/00ab.jpg")}
     assert found == {("ground_truth", "Cup, small", None), ("image_labels", "Indoors", None)}

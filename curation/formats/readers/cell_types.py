@@ -17,6 +17,7 @@ _FLOAT = re.compile(rf"(?:{_WHOLE}|-?)\.[0-9]{{1,60}}(?:[eE][+-]?[0-9]{{1,3}})?|
 _GROUPED = r"-?[1-9][0-9]{{0,2}}(?:[{} \xa0\u202f'’][0-9]{{3}})+(?:[{}][0-9]+)?"
 _GROUPED_BY_DECIMAL_MARK = {".": re.compile(_GROUPED.format(",", ".")), ",": re.compile(_GROUPED.format(".", ","))}
 _VERSION_COLUMN = re.compile("version|firmware", re.IGNORECASE)
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
 _SAMPLE_CELLS = 64
 _BOOLEANS = {"true": True, "false": False}
 _WORDS_FOR_BOOLEANS = _BOOLEANS | {"yes": True, "no": False, "y": True, "n": False, "1": True, "0": False}
@@ -191,6 +192,8 @@ def _parse_numbers(texts: Collection[str], decimal_mark: str) -> dict[str, int |
 
 def _parse_number(text: str, decimal_mark: str, grouped: bool = True) -> int | float | None:
     """Return the number that the text spells exactly, or None. `grouped` allows marks between thousands."""
+    if grouped and not text.isascii():
+        text = text.translate(_FULL_WIDTH)
     text = text.replace("\u2212", "-").removeprefix("+" if decimal_mark in text else "")
     # With plain spaces alone between its groups, it may as well be a telephone number.
     has_marks = not text.isascii() or "," in text or "." in text

@@ -9,6 +9,7 @@ from functools import partial
 from curation.formats.annotations import clean_annotations, normalize_label
 from curation.formats.readers.base import InputFile, ParsedFile, Record, Size
 from curation.formats.readers.box_tables import BoxColumns, find_box_columns, read_box_rows
+from curation.formats.readers.delimited import simplify_column_name
 from curation.formats.readers.splits import split_from_file
 from curation.formats.readers.table_records import group_rows
 from curation.formats.readers.tables import Table
@@ -17,7 +18,7 @@ from scenebox.geometry import Annotation
 
 IMAGE_LABELS = "image_labels"
 """Image-level labels get this label source, so that they and the boxes do not compete for an image."""
-_KEY, _LABEL, _CONFIDENCE = "ImageID", "LabelName", "Confidence"
+_NAMES = ("ImageID", "LabelName")
 _CLASS_ID = re.compile(r"/[mg]/\w+")
 _DESCRIPTIONS = ("*class-descriptions*.csv", "*/*class-descriptions*.csv", "classes.csv", "metadata/classes.csv")
 
@@ -30,12 +31,15 @@ def is_class_descriptions(file: InputFile) -> bool:
 
 def read_open_images(file: InputFile, table: Table) -> ParsedFile | None:
     """Return the table's boxes or image-level labels, or None if it is not one of Open Images'."""
-    if not {_KEY, _LABEL} <= set(table.columns):
+    by_name = {simplify_column_name(column): column for column in table.columns}
+    key, label = by_name.get("imageid", ""), by_name.get("labelname", "")
+    # Other datasets use these words too, so in another spelling they count only with Open Images' class ids.
+    if not (key and label) or ((key, label) != _NAMES and not any(map(_CLASS_ID.fullmatch, table.get_names(label)))):
         return None
-    if columns := find_box_columns(table, _KEY):
-        parsed = _read_boxes(file, table, columns)
-    elif set(table.columns) - {"Source"} == {_KEY, _LABEL, _CONFIDENCE}:
-        parsed = _read_image_labels(file, table)
+    if columns := find_box_columns(table, key):
+        parsed = _read_boxes(file, table, key, replace(columns, label=label))
+    elif by_name.keys() - {"source"} == {"imageid", "labelname", "confidence"}:
+        parsed = _read_image_labels(file, table, key, label, by_name["confidence"])
     else:
         return None
     split = split_from_file(file.path)
@@ -44,38 +48,38 @@ def read_open_images(file: InputFile, table: Table) -> ParsedFile | None:
     return parsed
 
 
-def _read_boxes(file: InputFile, table: Table, columns: BoxColumns) -> ParsedFile:
+def _read_boxes(file: InputFile, table: Table, key: str, columns: BoxColumns) -> ParsedFile:
     # People's boxes all have a confidence of 1, which must not make them look like predictions.
     if columns.confidence and all(value == 1 for value in table.get_values(columns.confidence)):
         columns = replace(columns, confidence=None)
     if "MaskPath" in table.columns:
         file.notes.append("Only its boxes are read, and not the masks that MaskPath names.")
-    columns = replace(columns, label=_LABEL, class_names=_find_class_names(file, table))
-    return read_box_rows(table, _KEY, columns, file.options, file.notes)
+    columns = replace(columns, class_names=_find_class_names(file, table, columns.label or ""))
+    return read_box_rows(table, key, columns, file.options, file.notes)
 
 
-def _read_image_labels(file: InputFile, table: Table) -> ParsedFile:
-    names = _find_class_names(file, table)
-    if absent := sum(confidence == 0 for confidence in table.get_values(_CONFIDENCE)):
+def _read_image_labels(file: InputFile, table: Table, key: str, label_column: str, score_column: str) -> ParsedFile:
+    names = _find_class_names(file, table, label_column)
+    if absent := sum(confidence == 0 for confidence in table.get_values(score_column)):
         file.notes.append(f"Rows that say that a class is absent give no annotation, and it has {absent:,}.")
 
     def load(numbers: list[int], size: Size | None, notes: list[str]) -> list[Annotation]:
         items = []
         for row in (table.rows[number] for number in numbers):
-            attributes = {name: value for name, value in row.items() if name not in (_KEY, _CONFIDENCE)}
-            label, confidence = row.get(_LABEL), row.get(_CONFIDENCE)
+            attributes = {name: value for name, value in row.items() if name not in (key, score_column)}
+            label, confidence = row.get(label_column), row.get(score_column)
             if confidence != 0:
                 score = None if confidence == 1 else confidence
                 items.append({"label": names.get(str(label), label), "confidence": score, "attributes": attributes})
         return clean_annotations(items, notes)
 
-    records = [Record(name, partial(load, numbers)) for name, numbers in group_rows(table, _KEY).items()]
-    return ParsedFile(table.format, records, key=_KEY, label_sources=[IMAGE_LABELS])
+    records = [Record(name, partial(load, numbers)) for name, numbers in group_rows(table, key).items()]
+    return ParsedFile(table.format, records, key=key, label_sources=[IMAGE_LABELS])
 
 
-def _find_class_names(file: InputFile, table: Table) -> dict[str, str]:
+def _find_class_names(file: InputFile, table: Table, label_column: str) -> dict[str, str]:
     """Return the name of each class id in the table, and add a note about those that have none."""
-    ids = set(filter(_CLASS_ID.fullmatch, set(table.get_names(_LABEL))))
+    ids = set(filter(_CLASS_ID.fullmatch, set(table.get_names(label_column))))
     if not ids:
         return {}
     descriptions = file.find_neighbour(*_DESCRIPTIONS)

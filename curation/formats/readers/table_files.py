@@ -114,13 +114,13 @@ def _read_workbook(file: InputFile, read: _TableReader) -> ParsedFile:
     results: list[ParsedFile] = []
     errors: dict[str, InvalidInput] = {}
     for sheet in workbooks.read_sheets(file.data, file.options.sheet, file.notes):
-        part = replace(file, notes=[])
+        part, title = replace(file, notes=[]), f"Sheet {sheet.name!r}"
         try:
             header, rows = sheet.split(file.options.header_row)
             table = build_text_table(format, header, rows, part.notes, file.options, None, "Row")
-            table.row_label = f"Sheet {sheet.name!r}, row"
+            table.row_label = f"{title}, row"
             results.append(read(part, table))
-            file.notes += [f"Sheet {sheet.name!r}: {note}" for note in part.notes]
+            file.notes += [note if note.startswith(title) else f"{title}: {note}" for note in part.notes]
         except InvalidInput as error:
             errors[sheet.name] = error
     if not results:
