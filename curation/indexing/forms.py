@@ -101,7 +101,7 @@ class ReadOptionsForm(PageForm):
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()
-        data["options"] = {name: data[name] for name in ReadOptionsSerializer().fields if data.get(name)}
+        data["options"] = {name: value for name, value in data.items() if value and name in ReadOptionsForm.base_fields}
         return data
 
 

@@ -103,7 +103,8 @@ def _read_sheet(
     rows: dict[int, list[str]] = {}
     errors: list[str] = []
     # The library yields the empty rows above the first cell, but not the empty columns to its left.
-    for number, values in enumerate(source.iter_rows(preserve_errors=True), 1):
+    all_values: Iterator[list[Any]] = source.iter_rows(preserve_errors=True)
+    for number, values in enumerate(all_values, 1):
         if values.count("") < len(values) and any(cells := list(map(_format_cell, values))):
             rows[number] = cells
             errors += [f"{value.value} in row {number}" for value in values if isinstance(value, CellError)]
