@@ -116,9 +116,19 @@ def test_a_file_that_keeps_killing_workers_is_given_up_and_the_job_ends(index, m
     assert [(path, "memory" in reason) for path, reason in index.problems] == [("huge.csv", True)]
 
 
+def test_a_picture_inside_a_coco_record_costs_the_image_no_labels(index):
+    write_image(index.source / "a.jpg")
+    write_coco(index.source / "labels.json", {"a.jpg": [BOX]}, picture="x" * 2**20)
+    index.job = start_index(index.project, index.caller, str(index.source))
+    index.work()
+    [(path, reason)] = index.problems
+    assert (index.labels("a.jpg"), path) == (["cat"], "labels.json") and "not read: picture" in reason
+
+
 def test_cancelling_while_a_large_file_is_read_changes_nothing_in_the_end(index, monkeypatch):
     write_image(index.source / "a.jpg")
-    write_coco(index.source / "labels.json", {"a.jpg": [BOX]}, padding="x" * 2**20)
+    path = write_coco(index.source / "labels.json", {"a.jpg": [BOX]})
+    path.write_text(path.read_text() + " " * 2**20)
     parse = registry.read_file
     index.job = start_index(index.project, index.caller, str(index.source))
     with monkeypatch.context() as patch:

@@ -37,6 +37,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 _FILE_KEYS = ("images", "annotations", "categories", "licenses", "info", "type")
 _IMAGE_KEYS = ("id", "file_name", "width", "height", "split", "labelled")
 USUAL_IMAGE_FIELDS = ("license", "coco_url", "flickr_url", "date_captured")
+_MAX_VALUE_CHARACTERS = 100_000
 _BYTES_PER_BOX = 128
 _BOXES_PER_SEGMENT = 10
 
@@ -85,6 +86,7 @@ def _read(file: InputFile) -> ParsedFile:
         if id_ not in images
     ]
     split, licenses = split_from_file(file.path), _read_licenses(document.get("licenses"))
+    _drop_long_values(images, file)
     asset_records = []
     for id_, image in images.items():
         record = Record(_get_file_name(image), size=parse_size(image.get("width"), image.get("height")))
@@ -305,6 +307,15 @@ def _read_categories(records: Any, notes: list[str]) -> tuple[dict[str, str], di
 def _read_licenses(records: Any) -> dict[str, Any]:
     listed = [record for record in records if isinstance(record, dict)] if isinstance(records, list) else []
     return {_normalize_id(record.get("id")): record.get("name") or record.get("url") for record in listed}
+
+
+def _drop_long_values(images: dict[str, dict[str, Any]], file: InputFile) -> None:
+    """Leave out values such as an embedded picture, for which the asset's whole change would be refused."""
+    pairs = [(image, key) for image in images.values() for key in image.keys() - _IMAGE_KEYS]
+    too_long = [(image, key) for image, key in pairs if len(str(image[key])) > _MAX_VALUE_CHARACTERS]
+    for image, key in too_long:
+        del image[key]
+    file.note_dropped(f"keys with over {_MAX_VALUE_CHARACTERS:,} characters", sorted(key for _, key in too_long))
 
 
 def _get_fields(image: dict[str, Any], licenses: dict[str, Any], captions: list[Any] | None) -> dict[str, Any]:
