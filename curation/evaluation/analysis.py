@@ -114,7 +114,8 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
     if query.strip():
         ids = select_ids(evaluation, query)
         packed_ids, within = ids.tobytes(), queries.slice_query(evaluation, query, ids)
-    comparison, holders = _compare(evaluation, baseline, packed_ids)
+    digests = (evaluation.result_digest, baseline.result_digest)
+    comparison, holders = _compare(evaluation, baseline, digests, packed_ids)
     return copy.deepcopy(comparison) | {
         "fixed": queries.fixed_query(baseline, evaluation, within),
         "broke": queries.broken_query(baseline, evaluation, within),
@@ -125,9 +126,12 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
 
 @functools.lru_cache(_COMPARISONS_IN_MEMORY)
 def _compare(
-    evaluation: Evaluation, baseline: Evaluation, packed_ids: bytes | None
+    evaluation: Evaluation, baseline: Evaluation, digests: tuple[str, str], packed_ids: bytes | None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the figures, and the assets whose false alarms differ. The intervals take seconds, so these are kept."""
+    """Return the figures, and the assets whose false alarms differ. The intervals take seconds, so these are kept.
+
+    The digests are part of the key, because an id may mean another evaluation after a backup is restored.
+    """
     ids = None if packed_ids is None else np.frombuffer(packed_ids, np.int64)
     results = {"new_false_alarms": load_result(evaluation), "gone_false_alarms": load_result(baseline)}
     comparison = engine.compare(results["new_false_alarms"], results["gone_false_alarms"], ids)

@@ -9,7 +9,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from curation.core.pages import REFUSAL_HEADER
-from curation.evaluation import engine
+from curation.evaluation import analysis, engine
 from curation.evaluation.report import PARTS
 from curation.query.services import count_assets, matching_ids
 from curation.sets.services import create_set
@@ -178,6 +178,14 @@ def test_a_comparison_opens_exactly_what_was_fixed_and_what_broke(project, curat
     same = read(curator, "compare/", "comparison", evaluation=new.pk, baseline=new.pk)
     assert words(same.select_one("#conclusion")).startswith("They score the same")
     assert curator.get(MODELS + "compare/", {"chosen": new.pk}).status_code == 400
+
+
+def test_a_kept_comparison_is_not_taken_for_that_of_other_evaluations_with_the_same_ids(project):
+    add_random_scenes(project, 10)
+    old, new = evaluate(project, "old"), evaluate(project, "new")
+    counts = analysis.compare(new, old)["counts"]
+    old.pk, new.pk = new.pk, old.pk
+    assert analysis.compare(old, new)["counts"]["fixed"] == counts["broke"] != counts["fixed"]
 
 
 def test_a_weak_slice_leads_to_unlabelled_assets_even_without_embeddings(project, curator):
