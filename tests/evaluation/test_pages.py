@@ -183,9 +183,9 @@ def test_a_comparison_opens_exactly_what_was_fixed_and_what_broke(project, curat
 def test_a_kept_comparison_is_not_taken_for_that_of_other_evaluations_with_the_same_ids(project):
     add_random_scenes(project, 10)
     old, new = evaluate(project, "old"), evaluate(project, "new")
-    counts = analysis.compare(new, old)["counts"]
+    gain = analysis.compare(new, old)["metrics"]["AP"]["difference"]
     old.pk, new.pk = new.pk, old.pk
-    assert analysis.compare(old, new)["counts"]["fixed"] == counts["broke"] != counts["fixed"]
+    assert analysis.compare(old, new)["metrics"]["AP"]["difference"] == -gain != 0
 
 
 def test_a_weak_slice_leads_to_unlabelled_assets_even_without_embeddings(project, curator):
