@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from curation.evaluation import engine, fields, queries
-from curation.evaluation.frozen import FrozenCatalogue, load_result, read_frozen, select_ids
+from curation.evaluation.frozen import FrozenCatalogue, load_result, load_result_by_digest, read_frozen, select_ids
 from curation.evaluation.models import Evaluation
 from curation.query.language.fields import FieldRef, suggest_names
 from curation.query.language.filters import all_of
@@ -114,8 +114,7 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
     if query.strip():
         ids = select_ids(evaluation, query)
         packed_ids, within = ids.tobytes(), queries.slice_query(evaluation, query, ids)
-    digests = (evaluation.result_digest, baseline.result_digest)
-    comparison, holders = _compare(evaluation, baseline, digests, packed_ids)
+    comparison, holders = _compare(evaluation.project_id, evaluation.result_digest, baseline.result_digest, packed_ids)
     return copy.deepcopy(comparison) | {
         "fixed": queries.fixed_query(baseline, evaluation, within),
         "broke": queries.broken_query(baseline, evaluation, within),
@@ -126,15 +125,13 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
 
 @functools.lru_cache(_COMPARISONS_IN_MEMORY)
 def _compare(
-    evaluation: Evaluation, baseline: Evaluation, digests: tuple[str, str], packed_ids: bytes | None
+    project_id: int, digest: str, baseline_digest: str, packed_ids: bytes | None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the figures, and the assets whose false alarms differ. The intervals take seconds, so these are kept.
-
-    The digests are part of the key, because an id may mean another evaluation after a backup is restored.
-    """
+    """Return the figures, and the assets whose false alarms differ. The intervals take seconds, so these are kept."""
     ids = None if packed_ids is None else np.frombuffer(packed_ids, np.int64)
-    results = {"new_false_alarms": load_result(evaluation), "gone_false_alarms": load_result(baseline)}
-    comparison = engine.compare(results["new_false_alarms"], results["gone_false_alarms"], ids)
+    result, baseline = load_result_by_digest(project_id, digest), load_result_by_digest(project_id, baseline_digest)
+    comparison = engine.compare(result, baseline, ids)
+    results = {"new_false_alarms": result, "gone_false_alarms": baseline}
     holders = {name: np.unique(each.asset_ids[each.objects.image[comparison[name]]]) for name, each in results.items()}
     counts = {name: len(comparison.pop(name)) for name in _CHANGED_OBJECTS}
     counts |= {f"assets_with_{name}": len(asset_ids) for name, asset_ids in holders.items()}

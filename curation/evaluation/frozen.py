@@ -31,10 +31,10 @@ class FrozenCatalogue(VersionCatalogue):
 
 
 def load_result(evaluation: Evaluation) -> engine.Result:
-    return _load_result(evaluation.project_id, evaluation.result_digest)
+    return load_result_by_digest(evaluation.project_id, evaluation.result_digest)
 
 
-_load_result = functools.lru_cache(_RESULTS_IN_MEMORY)(files.read_result)
+load_result_by_digest = functools.lru_cache(_RESULTS_IN_MEMORY)(files.read_result)
 
 
 def read_frozen(evaluation: Evaluation, read: Callable[[FrozenCatalogue], Answer]) -> Answer:

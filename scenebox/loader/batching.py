@@ -150,7 +150,7 @@ class BatchBuilder:
     ) -> BatchResult:
         """Decode and transform a batch in a worker process. The training process can read what `allocate` returns."""
         started_at = time.perf_counter()
-        # Documents are read twice as fast in a row as between images, which displace them in the processor's cache.
+        # Documents are read faster in a row than between images, which displace them in the processor's cache.
         parse = decode_document if self.has_user_code else skim_document
         labels = [self._read_labels(sample, parse) for sample in samples]
         decoded = self._decode(samples, labels, None if self.has_user_code else allocate, on_sample)

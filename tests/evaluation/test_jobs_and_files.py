@@ -147,7 +147,7 @@ def test_a_damaged_cache_is_built_again_and_a_damaged_file_in_the_store_is_repor
         path.write_text("damaged")
     assert analysis.get_slice(evaluation, NIGHT)["assets"] == 1
     shutil.rmtree(tmp_path / "cache")
-    frozen._load_result.cache_clear()
+    frozen.load_result_by_digest.cache_clear()
     for path in list_files(tmp_path / "store"):
         path.write_bytes(path.read_bytes()[:-1])
     for read in (analysis.get_confusion, analysis.list_fields):
