@@ -49,8 +49,13 @@ class S3:
         return f"s3://{bucket}/{prefix}"
 
     def is_ready(self):
+        """Return whether two new buckets take a file.
+
+        The first may take one at once. The master then makes no volume for 15 s, and drops some of the waiting writes.
+        """
         try:
-            self.put(self.new_bucket(), "ready", b"yes")
+            for _ in range(2):
+                self.put(self.new_bucket(), "ready", b"yes")
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
         return True
