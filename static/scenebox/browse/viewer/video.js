@@ -75,6 +75,8 @@ export function showVideo(stage, lifetime) {
   return {
     ...showFlat(stage, lifetime),
     play,
+    pause: () => video.pause(),
+    currentFrame: () => frame,
     readShapes,
     reveal: ({ dataset }) => dataset.frame && (video.pause(), seek(dataset.frame)),
     stepFrames(by) {
