@@ -16,14 +16,13 @@ from curation.core.batching import in_batches
 from curation.sets.lookup import find_version
 from curation.sets.members import count_in_snapshots
 from curation.sets.models import Snapshot
-from curation.sets.originals import ReadFailure, SnapshotRow, open_original, read_originals
+from curation.sets.originals import FILE_COLUMNS, ReadFailure, SnapshotRow, open_original, read_originals
 from curation.sets.snapshots import Rows, read_row_groups, read_rows
 from curation.versions.verification import PackedState
 from scenebox.errors import IntegrityError, NotFound
 from streaming import media
 from streaming.models import Pack, PackFile
 
-FILE_COLUMNS = ["asset_id", "source", "uri", "version_id", "sha256", "bytes", "format"]
 _ROWS_PER_LOOKUP = 2_000
 
 

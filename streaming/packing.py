@@ -15,7 +15,7 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.sets.lookup import get_job_version
 from curation.sets.models import Snapshot
-from curation.sets.originals import ReadFailure
+from curation.sets.originals import FILE_COLUMNS, ReadFailure
 from curation.sets.snapshots import Rows, read_rows
 from scenebox import jsontext
 from scenebox.errors import IntegrityError, InvalidInput, NotFound
@@ -23,7 +23,7 @@ from scenebox.shards.resize import Resize
 from streaming import copies, media
 from streaming.media import Location, Member
 from streaming.models import PackedMedia, PackFile, Plan
-from streaming.originals import FILE_COLUMNS, read_media
+from streaming.originals import read_media
 from streaming.planning import Slice, choose_locations, cut_slices, is_scattered, save_part_plan, write_part_plan
 from streaming.resizing import needs_copy, resize_image
 

@@ -20,11 +20,11 @@ from curation.core.batching import in_batches
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.sets.models import Snapshot
+from curation.sets.originals import FILE_COLUMNS
 from curation.sets.snapshots import read_rows
 from scenebox.errors import IntegrityError
 from streaming import media, needs
 from streaming.models import PackedShard, PackFile, Plan, Shard, get_oldest_valid_signature
-from streaming.originals import FILE_COLUMNS
 
 _PACKING_JOBS = ("pack", "pack_media", "write_column")
 _FILES_PER_CHUNK = 50

@@ -22,6 +22,8 @@ from scenebox.errors import InvalidInput, NotFound, Unavailable
 SnapshotRow = dict[str, Any]
 _Content = TypeVar("_Content", bytes, IO[bytes])
 
+FILE_COLUMNS = ["asset_id", "source", "uri", "version_id", "sha256", "bytes", "format"]
+"""These columns of a snapshot say where an original lies, and what it must be."""
 MAX_SAMPLE_BYTES = 2**30
 _READER_THREADS = 32
 _MAX_BYTES_AHEAD = 32 * 2**20

@@ -15,13 +15,19 @@ from curation.jobs.services import start_job
 from curation.sets.lookup import get_job_version
 from curation.sets.members import get_or_create_picked_set
 from curation.sets.models import Version
-from curation.sets.originals import Location, OriginalStatus, SnapshotRow, check_original, locate_originals
+from curation.sets.originals import (
+    FILE_COLUMNS,
+    Location,
+    OriginalStatus,
+    SnapshotRow,
+    check_original,
+    locate_originals,
+)
 from curation.sets.snapshots import read_rows
 
 FINDINGS = ("overwritten", "removed", "lost")
 """An overwritten or removed file also counts as lost if its bucket has kept no earlier object version."""
 PACKED_FINDINGS = ("only_packed", "damaged")
-FILE_COLUMNS = ["asset_id", "source", "uri", "version_id", "sha256", "bytes"]
 _FILES_PER_CHUNK = 2_000
 _BYTES_PER_CHUNK = 2**30
 

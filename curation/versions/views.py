@@ -21,10 +21,11 @@ from curation.formats import images, media
 from curation.jobs.models import Job
 from curation.sets.lookup import find_version
 from curation.sets.models import Version
+from curation.sets.originals import FILE_COLUMNS
 from curation.sets.snapshots import read_rows
 from curation.versions.diffs import get_or_start_diff
 from curation.versions.forms import CHANGE_TITLES, ChangesForm, PictureForm
-from curation.versions.verification import FILE_COLUMNS, start_verification
+from curation.versions.verification import start_verification
 from scenebox import jsontext
 from scenebox.errors import NotFound
 from streaming.originals import open_version_original
@@ -81,7 +82,7 @@ def sample_picture(request: ProjectRequest, set_id: str, row: int) -> HttpRespon
         with suppress(NotFound):
             content = open_store().read(preview_key(request.project.pk, data["v"]))[0]
     if not content:
-        [stored] = read_rows(version.snapshot, [row], [*FILE_COLUMNS, "format", "metadata"])
+        [stored] = read_rows(version.snapshot, [row], [*FILE_COLUMNS, "metadata"])
         facts = jsontext.loads(stored["metadata"])["asset"]
         with open_version_original(version.snapshot, row, stored) as file:
             if data["full"] and facts["type"] == "image":
