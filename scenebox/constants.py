@@ -102,7 +102,7 @@ CALL_HEADER = "SceneBox-Call"
 CHANGE_HEADER = "SceneBox-Change"
 """A response has this header, with the change's id, if its request has changed assets or sets."""
 WARNINGS_HEADER = "SceneBox-Warnings"
-"""A response has this header, with a JSON list of sentences, if a comparison in its query can never hold."""
+"""A response has this header, with a JSON list of sentences, if its query is probably not what was meant."""
 LABEL_COLUMN = "label"
 """A stream is balanced by its annotations' labels under this name. A metadata field of that name needs backticks."""
 MAX_FILE_URLS_PER_REQUEST = 500

@@ -45,6 +45,11 @@ class QueryError(InvalidInput):
         """Return the known names that resemble the one that was not found."""
         return list(self.details.get("suggestions", []))
 
+    @property
+    def queries(self) -> list[str]:
+        """Return the whole queries that were probably meant, best first."""
+        return list(self.details.get("queries", []))
+
 
 class PermissionDenied(SceneBoxError):
     """The token is missing or wrong, or does not allow this."""

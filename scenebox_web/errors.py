@@ -8,10 +8,14 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from rest_framework import exceptions
 
+from curation.accounts.models import Project
+from curation.core.api import ApiView
+from curation.query.hints import add_hints
 from scenebox.errors import (
     InvalidInput,
     NotFound,
     PermissionDenied,
+    QueryError,
     SceneBoxError,
     Unavailable,
     error_to_json,
@@ -37,6 +41,12 @@ def to_scenebox_error(exception: Exception) -> SceneBoxError | None:
     return exception if isinstance(exception, SceneBoxError) else None
 
 
+def get_asked_query(context: dict[str, Any]) -> tuple[Project, str, str] | None:
+    """Return what `ApiView.get_asked_query` does, for the view in one of the REST framework's contexts."""
+    view = context.get("view")
+    return view.get_asked_query() if isinstance(view, ApiView) else None
+
+
 def api_exception_handler(exception: Exception, context: dict[str, Any]) -> HttpResponse | None:
     if isinstance(exception, exceptions.ValidationError):
         field_errors = dict(_flatten_field_errors(exception.detail))
@@ -44,6 +54,8 @@ def api_exception_handler(exception: Exception, context: dict[str, Any]) -> Http
         exception = InvalidInput(summary, {"fields": field_errors})
     elif isinstance(exception, RecursionError):  # The parser goes a little deeper than the code after it can.
         exception = InvalidInput("The request is nested too deeply.")
+    elif isinstance(exception, QueryError) and (asked := get_asked_query(context)):
+        exception = add_hints(exception, *asked)
     if error := to_scenebox_error(exception):
         return error_response(context["request"], error)
     if not isinstance(exception, exceptions.APIException):

@@ -15,9 +15,12 @@ from django.utils.text import Truncator
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from curation.core.causes import Cause, caused_by
+from curation.query.empty_results import collect_empty_queries
+from curation.query.hints import warn_about_no_matches
+from curation.query.language.filters import SHOW_PREDICTIONS
 from curation.query.language.type_warnings import collect_warnings
 from scenebox.constants import CHANGE_HEADER, MAX_UPLOAD_BYTES, WARNINGS_HEADER
-from scenebox_web.errors import error_response, to_scenebox_error
+from scenebox_web.errors import error_response, get_asked_query, to_scenebox_error
 
 _ROOM_FOR_OTHER_FIELDS = 2**20
 _MAX_ACTION_CHARACTERS = 150
@@ -59,8 +62,12 @@ def send_query_warnings(get_response: Callable[[HttpRequest], HttpResponse]) -> 
     """Put the warnings about a request's queries into a header, so that every call that takes a query gives them."""
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        with collect_warnings() as warnings:
+        with collect_warnings() as warnings, collect_empty_queries() as empty_queries:
             response = get_response(request)
+        if empty_queries and (asked := get_asked_query(getattr(response, "renderer_context", {}))):
+            project, query, version = asked
+            if empty_queries & {query, f"{query} and {SHOW_PREDICTIONS}"}:
+                warnings += warn_about_no_matches(project, query, version)
         if warnings:
             response[WARNINGS_HEADER] = json.dumps(warnings)
         return response

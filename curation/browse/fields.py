@@ -1,7 +1,7 @@
 """Lists the fields that pages offer, and suggests those that are worth showing unasked."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +24,10 @@ MAX_CHOICES = 500
 _CANDIDATES = 60
 _ASSETS_SAMPLED = 50
 _BEST_VARIETY = 5
-_SUGGESTED_OWN_FIELDS = ("asset.tags", "asset.type", "asset.taken_at", "asset.folder", "asset.width", "asset.height")
+_MIN_SHARE_OF_ALL = 0.9
+_FIELDS_PER_DATASET = 2
+_FOLDER = "asset.folder"
+_SUGGESTED_OWN_FIELDS = ("asset.tags", "asset.type", "asset.taken_at", _FOLDER, "asset.width", "asset.height")
 _BOOKKEEPING = re.compile(r"((coco|image|category|track)_)*id|(.*_)?(url|uri|uuid|hash)|frame|area|licen[cs]e")
 LATITUDES = ("latitude", "lat")
 LONGITUDES = ("longitude", "lon", "lng", "long")
@@ -84,15 +87,28 @@ def outcome_choices(search: str, for_sorting: bool) -> list[FieldChoice]:
     return [choice for choice in choices if search.strip().lower() in choice.name]
 
 
+def rank_choices(choices: list[FieldChoice], search: str) -> list[FieldChoice]:
+    """Put the field that the text names first, then those whose last key it is, and then those that start with it."""
+    search = search.strip()
+    lower = search.lower()
+
+    def rank(choice: FieldChoice) -> tuple[bool, ...]:
+        name = choice.name.replace("`", "").lower()
+        return choice.name != search, name != lower, not name.endswith(f".{lower}"), f".{lower}" not in f".{name}"
+
+    return sorted(choices, key=rank) if search else choices
+
+
 def _find_fields(project: Project, scopes: list[str], search: str, limit: int, version: str) -> list[dict[str, Any]]:
     """Describe the fields of the project or a version, in the order that `field_choices` promises."""
     if version:
         fields = open_version(project, version).describe_fields(scopes, search)
         fields.sort(key=lambda field: (_query_name(field).startswith(f"{OWN_KEY}."), field["scope"] != METADATA))
-        return fields[:limit]
+        return sorted(fields, key=lambda field: field["path"].lower() != search)[:limit]
     entries = project.fields.filter(scope__in=scopes, type=Field.ANY_TYPE, count__gt=0, path__icontains=search)
     own_last = Case(When(scope=METADATA, path__startswith=f"{OWN_KEY}.", then=1), default=0)
-    return describe_fields(project, list(entries.order_by(own_last, "-scope", "-count", "path")[:limit]))
+    named_first = Case(When(path__iexact=search, then=0), default=1)
+    return describe_fields(project, list(entries.order_by(named_first, own_last, "-scope", "-count", "path")[:limit]))
 
 
 def suggested_fields(project: Project, version: str = "") -> list[FieldChoice]:
@@ -120,17 +136,43 @@ def suggested_fields(project: Project, version: str = "") -> list[FieldChoice]:
 
 
 def default_facets(project: Project, label_sources: list[str], version: str = "") -> tuple[str, ...]:
-    """Return the fields that the sidebar shows until the user chooses others."""
+    """Return the fields that the sidebar counts until the user chooses others.
+
+    If the assets differ in their fields, as several datasets do, the folder comes early, and each dataset has a say.
+    """
     fields = suggested_fields(project, version)
-    of_objects = [field.name for field in fields if field.is_of_objects][:2]
     built_in = [field.name for field in fields if field.is_built_in]
     others = [field for field in fields if field.is_user_metadata]
-    measures = [field.name for field in others if field.is_numeric or field.types[0] == "date"]
-    categories = [field.name for field in others if field.name not in measures]
-    user_fields = [*categories[:2], *measures[:2], *categories[2:], *measures[2:]][:6]
+    measures = [field for field in others if field.is_numeric or field.types[0] == "date"]
+    categories = [field for field in others if field not in measures]
+    ranked = [*categories[:2], *measures[:2], *categories[2:], *measures[2:]]
+    of_objects = _choose_from_each_dataset([field for field in fields if field.is_of_objects], 2)
+    user_fields = _choose_from_each_dataset(ranked, 6)
+    asset_count = max((field.count or 0 for field in fields if not field.is_of_objects), default=0)
+    partial = [field for field in others if (field.count or 0) < _MIN_SHARE_OF_ALL * asset_count]
+    folder = [built_in.pop(built_in.index(_FOLDER))] if 2 * len(partial) > len(others) and _FOLDER in built_in else []
     label = ["object.label"] if label_sources else []
     source = ["object.source"] if len(label_sources) > 1 else []
-    return (*label, *user_fields, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])
+    return (*label, *folder, *user_fields, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])
+
+
+def _choose_from_each_dataset(fields: list[FieldChoice], count: int) -> list[str]:
+    """Return the names of the first `count` fields, and of up to as many again that those leave unrepresented.
+
+    Fields that about equally many assets or annotations have are taken to come from one dataset.
+    """
+
+    def get_dataset(field: FieldChoice) -> int:
+        return next(size for size in sizes if (field.count or 0) >= _MIN_SHARE_OF_ALL * size)
+
+    sizes = sorted({field.count or 0 for field in fields}, reverse=True)
+    chosen = fields[:count]
+    taken = Counter(map(get_dataset, chosen))
+    for field in fields[count:]:
+        if taken[get_dataset(field)] < _FIELDS_PER_DATASET and len(chosen) < 2 * count:
+            taken[get_dataset(field)] += 1
+            chosen.append(field)
+    return [field.name for field in chosen]
 
 
 def default_outcome_facets(project: Project, version: str = "") -> tuple[str, ...]:

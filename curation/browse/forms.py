@@ -5,13 +5,15 @@ from typing import Any
 from django import forms
 
 from curation.assets.services import is_valid_id
-from curation.browse.sidebar import MAX_VALUES_SHOWN, VALUES_SHOWN, FilterEdit
+from curation.browse.sidebar import MAX_VALUES_SHOWN, VALUES_SHOWN, FilterEdit, Listing
 from curation.core.forms import MAX_SAFE_INTEGER, ApiField, ListField, PageForm, QueryField
+from curation.formats.values import storable_text
 from curation.query.serializers import CountRequestSerializer
 from scenebox.errors import InvalidInput
 
 MAX_SELECTED_IDS = 5_000
 MAX_FACETS = 40
+_MAX_SEARCH_CHARACTERS = 1_000
 
 
 def _choices(*values: str) -> dict[str, str]:
@@ -75,8 +77,25 @@ class FilterEditForm(PageForm):
 
 class FacetValuesForm(QueryForm):
     field = forms.CharField(required=False, strip=False)
-    containing = forms.CharField(label="Search", required=False, max_length=1_000)
+    containing = forms.CharField(label="Search", required=False, max_length=_MAX_SEARCH_CHARACTERS)
     limit = forms.IntegerField(required=False, initial=VALUES_SHOWN, min_value=1, max_value=MAX_VALUES_SHOWN)
+
+
+class ListingsForm(PageForm):
+    """Reads the lists of values that have been expanded or searched. Each is given as a field, a limit and a text."""
+
+    lists = forms.JSONField(required=False)
+
+    def clean_lists(self) -> dict[str, Listing]:
+        listings = {}
+        entries = self.cleaned_data["lists"] or []
+        for entry in entries if isinstance(entries, list) else [None]:
+            match entry:
+                case [str(name), int(limit), str(text)] if 0 < limit <= MAX_VALUES_SHOWN:
+                    listings[name] = Listing(int(limit), storable_text(text[:_MAX_SEARCH_CHARACTERS]).strip())
+                case _:
+                    raise InvalidInput(f"Each list needs a field, a limit of at most {MAX_VALUES_SHOWN}, and a text.")
+        return listings
 
 
 class FieldPickerForm(EvaluationForm):

@@ -21,7 +21,7 @@ from curation.assets.previews import FrozenAsset, find_playable_copy
 from curation.assets.services import find_asset
 from curation.assets.store import open_store
 from curation.browse import sidebar
-from curation.browse.fields import default_facets, default_outcome_facets, field_choices, outcome_choices
+from curation.browse.fields import default_facets, default_outcome_facets, field_choices, outcome_choices, rank_choices
 from curation.browse.forms import (
     MAX_SELECTED_IDS,
     CursorForm,
@@ -29,11 +29,13 @@ from curation.browse.forms import (
     FacetValuesForm,
     FieldPickerForm,
     FilterEditForm,
+    ListingsForm,
     PlaybackForm,
     PreviewForm,
     QueryForm,
     VersionForm,
 )
+from curation.browse.hints import list_searches
 from curation.browse.outcomes import list_outcome_objects, tally_matches
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
 from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
@@ -100,7 +102,9 @@ def facets(request: ProjectRequest) -> HttpResponse:
         fields = default_outcome_facets(project, view.version)
     elif fields is None:
         fields = default_facets(project, get_shown_sources(project, view.query, view.version), view.version)
-    panels = sidebar.build_panels(project, view.query, fields, version=view.version)
+    panels = sidebar.build_panels(project, view.query, fields, request.validate(ListingsForm)["lists"], view.version)
+    if view.fields is None:
+        panels = sidebar.tidy_default_panels(panels)
     return request.render("browse/grid/_facets.html", panels=panels)
 
 
@@ -108,10 +112,9 @@ def facets(request: ProjectRequest) -> HttpResponse:
 def facet_values(request: ProjectRequest) -> HttpResponse:
     """Show more of one field's values, or those that contain a text."""
     data = request.validate(FacetValuesForm)
-    limit, containing = data["limit"], data["containing"]
-    [panel] = sidebar.build_panels(request.project, data["q"], (data["field"],), limit, containing, data["version"])
-    next_limit = min(limit * 4, sidebar.MAX_VALUES_SHOWN) if limit < sidebar.MAX_VALUES_SHOWN else 0
-    return request.render("browse/grid/_values.html", panel=panel, more=next_limit, containing=containing)
+    listings = {data["field"]: sidebar.Listing(data["limit"], data["containing"])}
+    [panel] = sidebar.build_panels(request.project, data["q"], (data["field"],), listings, data["version"])
+    return request.render("browse/grid/_values.html", panel=panel)
 
 
 @project_page(Access.READ)
@@ -123,6 +126,7 @@ def field_picker(request: ProjectRequest) -> HttpResponse:
     is_for_sort = data["for"] == "sort"
     if data["evaluation"]:
         fields = outcome_choices(data["typed"], is_for_sort) + fields
+    fields = rank_choices(fields, data["typed"])
     return request.render(
         template, fields=fields, search=data["typed"], is_for_sort=is_for_sort, version=data["version"]
     )
@@ -133,7 +137,8 @@ def completions(request: ProjectRequest) -> HttpResponse:
     """Offer ways to go on with a query. Only the end of the text decides them."""
     data = request.validate(QueryForm)
     text = data["q"][-_COMPLETION_CONTEXT_CHARACTERS:]
-    return JsonResponse(complete_query(request.project, text, limit=_COMPLETIONS_OFFERED, version=data["version"]))
+    completion = complete_query(request.project, text, limit=_COMPLETIONS_OFFERED, version=data["version"])
+    return JsonResponse(completion | {"searches": list_searches(request.project, text, completion, data["version"])})
 
 
 @project_page(Access.READ, "POST")

@@ -83,13 +83,21 @@ class ApiView(APIView):
         """Return the request's validated body. A field that the serializer does not know is an error."""
         if "Transfer-Encoding" in self.request.headers:  # Django would take such a body for an empty one.
             raise InvalidInput("Send the body with a Content-Length, not in chunks.")
+        if isinstance(self.request.data, dict):
+            self._raw_body = dict(self.request.data)
         serializer = serializer_class(data=self.request.data)
         serializer.is_valid(raise_exception=True)
         if unknown := sorted(set(self.request.data) - set(serializer.fields)):
             named = unknown[:_MAX_UNKNOWN_FIELDS_NAMED]
             raise exceptions.ValidationError(dict.fromkeys(named, "There is no such field."))
-        self._raw_body = dict(self.request.data)
         return serializer.validated_data
+
+    def get_asked_query(self) -> tuple[Project, str, str] | None:
+        """Return the project, the `query` and the `version` of the request's body, if it has a query."""
+        query, version = self._raw_body.get("query"), self._raw_body.get("version")
+        if not (query and isinstance(query, str) and hasattr(self, "project")):
+            return None
+        return self.project, query, version if isinstance(version, str) else ""
 
     def paginate(self, rows: QuerySet, serializer_class: type[serializers.Serializer]) -> Response:
         """Respond with the page of `rows` that the request's cursor names."""

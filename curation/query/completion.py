@@ -1,6 +1,5 @@
-"""Suggests what could be typed at a position in a query: fields, their most common values, and names."""
+"""Suggests what could be typed at a position in a query: fields, their most common values, functions and names."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,19 +11,24 @@ from curation.assets.models import Field
 from curation.formats.values import storable_text
 from curation.query.columnar.versions import open_version
 from curation.query.engine import ResultSet
+from curation.query.language.corrections import find_open_object
 from curation.query.language.fields import ATTRIBUTE, METADATA, Catalogue, get_object_fields
 from curation.query.language.filters import SHOW_PREDICTIONS, get_evaluation_name
-from curation.query.language.parser import literal, parse_field
+from curation.query.language.parser import LOOSE_TOKEN, literal, parse_field
 from curation.query.language.resolver import search_evaluation_names, search_set_references
 from curation.query.language.tree import Value
+from curation.query.language.type_warnings import are_comparable
 from curation.query.language.values import SCALARS, Kind
 from curation.query.services import run_query
+from curation.query.versions import get_catalogue
 from scenebox.errors import QueryError
 
 Suggestion = dict[str, Any]
-# Unlike the grammar's, these tokens may be unfinished.
-_TOKEN = re.compile(r"""(?P<word>"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|(?:`[^`]*+`?|[\w.+-])++)|[=!<>]+|\S""", re.S)
-_OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "contains", "matches")
+_SIGNS = ("=", "==", "!=", "<", "<=", ">", ">=")
+_OPERATORS = (*_SIGNS, "contains", "matches")
+_ASSET_FUNCTIONS = ("object(", "objects(", "exists(", "distance(", "in_set(", "labelled(", "in_evaluation(")
+_OBJECT_FUNCTIONS = ("exists(", "in_evaluation(")
+_MAX_FIELDS_SCREENED = 200
 
 
 def complete_query(
@@ -32,15 +36,15 @@ def complete_query(
 ) -> dict[str, Any]:
     """Return suggestions, each with a `text` that is meant to replace the query from `start` to `end`."""
     text = storable_text(query[:position])
-    matches = list(_TOKEN.finditer(text))
+    matches = list(LOOSE_TOKEN.finditer(text))
     ends_in_word = bool(matches) and matches[-1]["word"] and matches[-1].end() == len(text)
     start = matches.pop().start() if ends_in_word else len(text)
-    typed = text[start:].strip("\"'`")
-    suggestions = _suggest(project, [match[0] for match in matches], typed, limit, version)
+    suggestions = _suggest(project, [match[0] for match in matches], text[start:], limit, version)[:limit]
     return {"start": start, "end": len(text), "suggestions": suggestions}
 
 
-def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: int, version: str) -> list[Suggestion]:
+def _suggest(project: Project, preceding_tokens: list[str], word: str, limit: int, version: str) -> list[Suggestion]:
+    typed = word.strip("\"'`")
     tokens = [token.lower() for token in preceding_tokens]
     if tokens[-2:] in (["labelled", "("], ["labeled", "("]):
         return _suggest_label_sources(project, typed, limit, version)
@@ -48,28 +52,67 @@ def _suggest(project: Project, preceding_tokens: list[str], typed: str, limit: i
         return [_describe_value(name, count=None) for name in search_set_references(project, typed, limit)]
     if tokens[-2:] == ["in_evaluation", "("]:
         return [_describe_value(name, count=None) for name in search_evaluation_names(project, typed, limit)]
-    start = _find_open_object(tokens)
+    start = find_open_object(tokens)
     in_object = start is not None
     evaluation = _find_evaluation_clause(preceding_tokens[start:]) if in_object else ""
+    built_in = get_object_fields(of_outcomes=bool(evaluation)) if in_object else {}
+    if tokens[-2:] == ["distance", "("] or (tokens[-4:-2] == ["distance", "("] and tokens[-1] == ","):
+        return _suggest_coordinates(project, tokens, built_in, typed, version)
     field_index = _find_compared_field(tokens)
     if field_index is not None:
         query = evaluation or (SHOW_PREDICTIONS if {"source", "show_predictions"} & set(tokens) else "")
-        return _suggest_values(project, query, preceding_tokens[field_index], in_object, typed, limit, version)
+        name = preceding_tokens[field_index]
+        suggestions = _suggest_values(project, query, name, in_object, typed, limit, version)
+        if tokens[-1] in _SIGNS and typed and word[0] not in "\"'":
+            suggestions += _suggest_other_fields(project, name, built_in, typed, version)
+        return suggestions
     if not tokens or tokens[-1] in ("(", "and", "or", "not"):
-        built_in = get_object_fields(of_outcomes=bool(evaluation)) if in_object else {}
-        return _suggest_fields(project, built_in, typed, limit, version)
+        suggestions = _suggest_fields(project, built_in, typed, limit, version)
+        if typed and tokens[-2:] != ["exists", "("]:
+            suggestions += _suggest_functions(project, in_object, typed, limit, version)
+        return suggestions
     return []
 
 
-def _find_open_object(tokens: list[str]) -> int | None:
-    """Return the index of the parenthesis if the tokens end inside an `object(` or `objects(` that is still open."""
-    opened = []
-    for index, token in enumerate(tokens):
-        if token == "(":
-            opened.append(index)
-        elif token == ")" and opened:
-            opened.pop()
-    return next((index for index in opened if index and tokens[index - 1] in ("object", "objects")), None)
+def _suggest_functions(project: Project, in_object: bool, typed: str, limit: int, version: str) -> list[Suggestion]:
+    """Suggest the functions that start with what was typed. For `object.la`, suggest `object(label`."""
+    if typed.startswith("object.") and not in_object:
+        fields = _suggest_fields(project, get_object_fields(False), typed.removeprefix("object."), limit, version)
+        return [field | {"text": f"object({field['text']}"} for field in fields]
+    functions = _OBJECT_FUNCTIONS if in_object else (*_ASSET_FUNCTIONS, SHOW_PREDICTIONS)
+    return [{"kind": "function", "text": text, "count": None} for text in functions if text.startswith(typed.lower())]
+
+
+def _suggest_coordinates(
+    project: Project, tokens: list[str], built_in: dict[str, str], typed: str, version: str
+) -> list[Suggestion]:
+    """Suggest the field of the latitude after `distance(`, and that of the longitude after that field."""
+    if tokens[-1] == "(":
+        parts = [typed or "lat"]
+    elif tokens[-2][0] not in "+-.0123456789":
+        parts = [typed] if typed else ["lon", "lng"]
+    else:
+        return []
+    found = [each for part in parts for each in _suggest_fields(project, built_in, part, _MAX_FIELDS_SCREENED, version)]
+    return [field for field in found if are_comparable(field["types"], ["float"])]
+
+
+def _suggest_other_fields(
+    project: Project, name: str, built_in: dict[str, str], typed: str, version: str
+) -> list[Suggestion]:
+    """Suggest the fields that the named one can be compared with, if one of their keys starts with what was typed."""
+    try:
+        path = replace(parse_field(name), of_outcomes="outcome" in built_in)
+    except QueryError:
+        return []
+    types = get_catalogue(project, version).field(path, in_object=bool(built_in)).types
+    return [
+        field
+        for field in _suggest_fields(project, built_in, typed, _MAX_FIELDS_SCREENED, version)
+        if field["text"] != name
+        and f".{typed.lower()}" in f".{field['text'].replace('`', '').lower()}"
+        and are_comparable(types, field["types"])
+    ]
 
 
 def _find_evaluation_clause(tokens: list[str]) -> str:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from curation.accounts.models import Project
+from curation.query.empty_results import note_match_count
 from curation.query.engine import Axis, Deadline, ResultSet, Unit
 from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.tree import Value
@@ -41,7 +42,7 @@ def get_facets(
 
     def read(matches: ResultSet, catalogue: Catalogue) -> dict[str, Facet]:
         fields_by_name = {name: catalogue.get_field(name) for name in fields}
-        counter = FacetCounter(matches)
+        counter = _start_counting(matches, query)
         return {name: counter.facet(field, limit, containing=containing) for name, field in fields_by_name.items()}
 
     return run_query(project, query, unit, read, version=version)
@@ -56,7 +57,7 @@ def get_histogram(
         field_ref = catalogue.get_field(field)
         if not field_ref.histogram_kinds and field_ref.types & {"string", "boolean", "object"}:
             raise InvalidInput(f"{field} has neither numbers nor dates, so it has no histogram. Ask for its facet.")
-        return FacetCounter(matches).facet(field_ref, limit=DEFAULT_BINS, bins=bins, is_binned=True)
+        return _start_counting(matches, query).facet(field_ref, limit=DEFAULT_BINS, bins=bins, is_binned=True)
 
     return run_query(project, query, unit, read, version=version)
 
@@ -69,7 +70,7 @@ def get_breakdown(
     def read(matches: ResultSet, catalogue: Catalogue) -> dict[str, Any]:
         row_field = catalogue.get_field(rows)
         column_field = catalogue.get_field(columns)
-        counter = FacetCounter(matches)
+        counter = _start_counting(matches, query)
         row_facet = counter.facet(row_field, limit)
         column_facet = counter.facet(column_field, limit)
         counts = matches.cross_counts(_build_axis(row_field, row_facet), _build_axis(column_field, column_facet))
@@ -84,7 +85,7 @@ class FacetCounter:
     def __init__(self, matches: ResultSet) -> None:
         self._matches = matches
         self._deadline = Deadline()
-        self._total = matches.count()
+        self.total = matches.count()
 
     def facet(
         self, field: FieldRef, limit: int, bins: int = DEFAULT_BINS, is_binned: bool = False, containing: str = ""
@@ -92,7 +93,7 @@ class FacetCounter:
         """Return the field's `limit` most common values, or its bins if it is continuous or `is_binned` is set."""
         self._deadline.check()
         stats = self._matches.get_stats(field)
-        missing = self._total - stats.present
+        missing = self.total - stats.present
         if containing or not (is_binned or stats.is_continuous):
             top = self._matches.get_top_values(field, SCALARS, limit, containing)
             return {"values": _describe_counts(top.counts), "distinct": top.distinct, "missing": missing}
@@ -120,6 +121,12 @@ class FacetCounter:
         if not field.types & types:
             return []
         return _describe_counts(self._matches.get_top_values(field, kinds, limit).counts)
+
+
+def _start_counting(matches: ResultSet, query: str) -> FacetCounter:
+    counter = FacetCounter(matches)
+    note_match_count(query, counter.total)
+    return counter
 
 
 def _describe_counts(counts: list[tuple[Value, int]]) -> list[dict[str, Any]]:

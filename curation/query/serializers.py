@@ -205,9 +205,9 @@ class CompletionRequestSerializer(serializers.Serializer):
 
 
 class SuggestionSerializer(serializers.Serializer):
-    """A field or a value that could be typed next."""
+    """A field, a value or a function that could be typed next."""
 
-    kind = serializers.CharField(help_text="Either `field` or `value`.")
+    kind = serializers.CharField(help_text="One of `field`, `value` and `function`.")
     text = serializers.CharField(help_text="It is spelt as in a query.")
     count = serializers.IntegerField(allow_null=True, help_text="How often it occurs, if that is known.")
     types = serializers.ListField(child=serializers.CharField(), required=False, help_text="Only a field has types.")

@@ -19,6 +19,7 @@ from curation.query.columnar.files import DamagedFileError
 from curation.query.columnar.outcomes import OutcomesNotReady
 from curation.query.columnar.state import get_fresh_state
 from curation.query.columnar.versions import CachedSnapshot
+from curation.query.empty_results import note_match_count
 from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
 from curation.query.evaluations import read_outcome_objects
 from curation.query.language import tree
@@ -123,7 +124,9 @@ def _list_live_sets(project: Project, node: tree.Node) -> tree.Node:
 
 def count_assets(project: Project, query: str, unit: Unit = "asset", version: str = "") -> int:
     """Return the number of assets that match, or with `unit="object"` the number of objects."""
-    return run_query(project, query, unit, lambda matches, _: matches.count(), version=version)
+    count = run_query(project, query, unit, lambda matches, _: matches.count(), version=version)
+    note_match_count(query, count)
+    return count
 
 
 def count_matches_owed_to(project: Project, query: str, sources: frozenset[str]) -> int:
@@ -145,7 +148,9 @@ def count_matches_owed_to(project: Project, query: str, sources: frozenset[str])
 
 def matching_ids(project: Project, query: str, version: str = "") -> np.ndarray:
     """Return the ids of the matching assets in ascending order."""
-    return run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version)
+    ids = run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version)
+    note_match_count(query, len(ids))
+    return ids
 
 
 def matching_rows(project: Project, query: str, version: str) -> np.ndarray:
@@ -192,6 +197,8 @@ def find_page(
         start = requested_start if neighbour_id is None else build_cursor(neighbour_id, backward=bool(before))
         ids = matches.get_page(order, start, limit + 1)  # The extra match shows whether there is a further page.
         has_more = len(ids) > limit
+        if not start:
+            note_match_count(query, len(ids))
         if isinstance(start, Cursor) and start.backward:
             ids = ids[-limit:]
             has_previous, has_next = has_more, True

@@ -59,6 +59,8 @@ def test_clicks_in_the_sidebar_edit_the_text_and_the_text_ticks_the_sidebar(page
     expect_count(page, 900)
     weather.get_by_text("rain").click(modifiers=["Alt"])
     expect(query_box(page)).to_have_value('not weather = "rain"')
+    weather.get_by_label("rain, left out").click()
+    expect(query_box(page)).to_have_value("")
 
 
 def test_a_histogram_is_dragged_or_typed_into(page, many):
@@ -69,10 +71,10 @@ def test_a_histogram_is_dragged_or_typed_into(page, many):
     expect_count(page, 150)
     expect(bins).to_have_count(18)
     expect(facet(page, "speed").locator(".chosen")).to_have_count(3)
-    page.get_by_role("textbox", name="Below").fill("1,5")
+    page.get_by_role("textbox", name="To").fill("1,5")
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_contain_text("is not a number")
-    page.get_by_role("textbox", name="Below").fill("110.5")
+    page.get_by_role("textbox", name="To").fill("110")
     page.keyboard.press("Enter")
     expect_count(page, 11)
 
@@ -81,15 +83,22 @@ def test_any_field_can_be_added_searched_and_removed(page, many):
     visit(page, many[0], "?f=weather")
     button(page, "Add a field").click()
     page.get_by_label("Search the fields").fill("cit")
-    page.get_by_role("button", name="city").click()
+    page.keyboard.press("Enter")  # The list still starts with another field.
     city = facet(page, "city")
     city.get_by_role("button", name="42 more").click()
-    expect(city.get_by_role("checkbox")).to_have_count(30)
+    expect(page.locator("#dialog")).to_be_hidden()
+    for count in (18, 900):
+        city.get_by_label("city 20").click()
+        expect_count(page, count)
+        expect(city.get_by_role("button", name="Clear")).to_have_count(int(count == 18))
+        expect(city.get_by_role("checkbox")).to_have_count(30)
     city.get_by_role("searchbox").fill("Y 49")
     expect(city.get_by_role("checkbox")).to_have_count(1)
     city.get_by_label("city 49").check()
     expect_count(page, 18)
-    expect(city.get_by_label("city 49")).to_be_checked()
+    expect(city.get_by_role("button", name="Clear")).to_be_visible()
+    expect(city.get_by_role("checkbox")).to_be_checked()
+    expect(city.get_by_role("searchbox")).to_have_value("Y 49")
     button(page, "Remove weather from the sidebar").click()
     expect(page.locator(".facet")).to_have_count(1)
     page.reload()
@@ -118,6 +127,17 @@ def test_the_query_box_completes_and_marks_mistakes_in_place(page, many):
     search(page, 'weather = "rain"')
     expect_count(page, 225)
     expect(page.locator("#query-error")).to_be_hidden()
+
+    query_box(page).fill("Bear")
+    expect(page.get_by_role("option")).to_contain_text(["Search labels", "Search file names", "Search by meaning"])
+    page.get_by_role("option", name="Search labels").click()
+    expect_count(page, 300)
+    search(page, "0007.JPG")
+    expect(page.get_by_role("link", name="Meaning")).to_have_attribute("href", re.compile(r"\?text=0007.JPG"))
+    expect(page.locator("#query-error")).to_be_hidden()
+    page.get_by_role("button", name="File names").click()
+    expect(query_box(page)).to_have_value('asset.name = "0007.jpg"')
+    expect_count(page, 1)
 
 
 def test_crops_sorting_size_and_overlays_are_in_the_address(page, server, many):

@@ -102,6 +102,14 @@ def test_both_engines_and_plain_python_agree_after_edits(project, ids, new):
             lambda _, each: each.get("iou", 0) > 0.9 and "error" not in each,
             lambda _, picked: picked,
         ),
+        f"object({NEW} and label != other_label and iou > confidence)": (
+            lambda _, each: each["label"] != each.get("other_label") and each.get("iou", 0) > (each["confidence"] or 1),
+            lambda _, picked: picked,
+        ),
+        f"{MISSES} and distance(speed, speed, 0, 0) < 400 km": (
+            is_miss,
+            lambda asset, picked: picked and asset["metadata"]["speed"] <= 2,
+        ),
         f'object({NEW} and attributes.iou = 7 and pose = "a")': (
             lambda _, each: each["attributes"].get("pose") == "a",
             lambda _, picked: picked,

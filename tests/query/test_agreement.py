@@ -97,9 +97,12 @@ def build_query(project, query, unit):
     return f'in_set("{asset_set}") and object(label = "z")'
 
 
-def test_queries_match_the_same_assets(project, assets, examples):
-    @examples(500)
-    @given(oracle.queries)
+@pytest.mark.parametrize(
+    ("strategy", "count"), [(oracle.queries, 500), (oracle.two_field_queries, 300)], ids=["any", "two fields"]
+)
+def test_queries_match_the_same_assets(project, assets, examples, strategy, count):
+    @examples(count)
+    @given(strategy)
     def check(query):
         expected = [asset["id"] for asset in find_expected(assets, query, "asset")]
         assert on_both_engines(lambda: matching_ids(project, query.text).tolist()) == expected

@@ -45,11 +45,13 @@ def test_conditions_inside_object_hold_on_one_annotation(project, add):
         r"""quote = "it's \"%s\" {0}" and quote = 'it\'s "%s" {0}' and path = "C:\data" and face = "\ud83d\ude00" """,
         '`\'); DROP TABLE assets_asset; --` = "$1 ? (@)"',
         "notes not in (1, 2,) and notes in [3.0]",
+        "true = 1 and `tick``s` = TRUE and distance = 2 and km > m and notes > `true` and notes > true_too",
     ],
 )
 def test_odd_names_and_text_are_only_ever_data(project, add, query):
     metadata = {"Odd name": "axb", "a.b": 1, "a": {"b": 2}, "tick`s": True, "object": 1, "matches": 2, "notes": 3}
     metadata |= {"not": 4, "größe": 5, "quote": 'it\'s "%s" {0}', "path": "C:\\data", "face": "😀"}
+    metadata |= {"true": 1, "true_too": 2, "distance": 2, "km": 2, "m": 1}
     metadata["'); DROP TABLE assets_asset; --"] = "$1 ? (@)"
     wanted, _ = add({"metadata": metadata}, {})
     assert list_matches(project, query) == [wanted]
@@ -73,6 +75,15 @@ def test_odd_names_and_text_are_only_ever_data(project, add, query):
         ("speed", 5, "an operator"),
         ("speed > 1e999", 8, "too large"),
         ('object(in_set("x"))', 7, "whole asset"),
+        ("weather = light rain", 10, "go in quotes"),
+        ("weather = and speed > 1", 10, "Expected a value"),
+        ("speed > sped", 8, "Did you mean speed"),
+        ("object(width > speed)", 15, "no annotation"),
+        ("distance(48.8) < 5", 13, "a latitude and a longitude"),
+        ("distance(120, 48) < 5", 9, "latitude, which comes first"),
+        ("distance(1, 2) < 5 miles", 19, "m, km"),
+        ("distance(lat, speed, 1, 2) < 5", 9, "had a field lat"),
+        ("object(distance(1, 2) < 5)", 7, "whole asset"),
         ("not (speed = 1 and " * 40 + "speed = 1" + ")" * 40, 0, "nested more than 64"),
         (" or ".join(["speed = 1"] * 3_000), 0, "2,000 conditions"),
         (" " * 100_001, 100_000, "longer than"),
@@ -88,6 +99,7 @@ def test_a_faulty_query_is_explained_at_its_position(project, add, query, positi
 
 
 _FRAGMENTS = [*"()[]\"'`\\.,=<>!-1e \0\ud800", "a", "not ", " and ", " in ", "object(", "objects(", "true", "\\u00"]
+_FRAGMENTS += ["distance(", "1, 2) < ", "km"]
 
 
 @pytest.mark.parametrize("examples", [600, pytest.param(5_000, marks=pytest.mark.long)])
@@ -102,6 +114,33 @@ def test_any_text_gives_a_tree_or_a_query_error(examples):
             str(error).encode()  # A message with half a surrogate pair could not be sent.
 
     check()
+
+
+def test_two_fields_compare_by_their_types(project, add):
+    pairs = [(1, 1.0), ("2024-06-01", "2024-06-01T02:00+02:00"), (2**53 + 1, 2**53), (10**30, 0.5), ([1, 7], [3, 5])]
+    pairs += [("Z", "a"), (1, True), ("1", 1), ("2024-06-01", "x"), (None, None), ({"k": 1}, {"k": 1})]
+    ids = add(*({"metadata": {"a": a, "b": b}} for a, b in pairs))
+    expected = {"=": ids[:2], "!=": ids[2:], ">": ids[2:5], "<": ids[4:6], ">=": ids[:5]}
+    assert {sign: list_matches(project, f"a {sign} b") for sign in expected} == expected
+
+
+def test_distance_is_measured_over_the_globe(project, add):
+    places = [(48.8584, 2.2945), (48.8606, 2.3376), (51.5007, -0.1246), (0, 179.999), (0, -179.999), (0, 180.001)]
+    places += [(91, 0), ("48.8584", "2.2945"), ([48.8584, 0], [2.2945, 0]), (1e-300, 0)]
+    ids = add(*({"metadata": {"gps": {"lat": lat, "lon": lon}}} for lat, lon in places), {})
+    tower = "distance(gps.lat, gps.lon, 48.8584, 2.2945)"
+    assert list_matches(project, f"{tower} <= 0") == ids[:1]
+    assert list_matches(project, f"{tower} > 3100 m and {tower} < 3.2km") == ids[1:2]  # The Louvre.
+    assert list_matches(project, f"{tower} > 340 KM and {tower} < 341000") == ids[2:3]  # Big Ben.
+    assert list_matches(project, "distance(gps.lat, gps.lon, 0, -180) < 112") == ids[3:6]
+    assert list_matches(project, "not distance(gps.lat, gps.lon, 0, 0) < 1e308 km") == [*ids[6:9], ids[10]]
+
+
+def test_distance_takes_the_position_in_a_photo_by_default(sec, shared_data):
+    sec.index(shared_data / "camera-gps")
+    found = sec.search("distance(48.8584, 2.2945) < 1 km")
+    assert [asset["metadata"]["asset"]["name"] for asset in found] == ["FujiFilm FinePixS2Pro.jpg"]
+    assert sec.count("distance(48.8584, 2.2945) > 5000 km") == 2
 
 
 def test_sorting_orders_types_and_puts_missing_values_last(project, add):
@@ -218,13 +257,22 @@ def test_a_histogram_needs_numbers_or_dates(project, add):
         ("object(label = 'c", ['"car"']),
         ("labelled(", ['"ground_truth"']),
         ("nothing = ", []),
+        ("underwear > l", ["gps.lat", "gps.lon"]),
+        ("underwear > odd", ["`Odd name`"]),
+        ('underwear > "l', []),
+        ("object(width > h", ["height"]),
+        ("dist", ["distance("]),
+        ("distance(", ["gps.lat"]),
+        ("distance(gps.lat, ", ["gps.lon"]),
+        ("distance(48.8, ", []),
+        ("object.po", ["object(pose"]),
     ],
 )
 def test_completion_offers_what_the_project_has(project, add, typed, suggested):
     add(
         {"metadata": {"weather": "rain", "ok": True}, "annotations": [{"label": "car", "pose": "up"}]},
         {"metadata": {"weather": "rain", "Odd name": 1, "underwear": 2}},
-        {"metadata": {"weather": "Drizzle"}},
+        {"metadata": {"weather": "Drizzle", "gps": {"lat": 1.5, "lon": 2.5}}},
     )
     assert [suggestion["text"] for suggestion in complete_query(project, typed)["suggestions"]] == suggested
 

@@ -38,7 +38,8 @@ def test_eight_live_sets_nest_and_a_ninth_is_refused_when_it_is_made(project):
 
 def test_a_comparison_that_no_type_can_meet_warns(project):
     unlike = ['n > "600"', "code >= 3", 'code < "2024-01-01"', 'day >= "2024"', "ok = 1", 'n contains "1"']
-    unlike += ['n not in ("1", true)', "object(label = 3)"]
+    unlike += ['n not in ("1", true)', "object(label = 3)", "n > code", "day = code", "object(label = area)"]
+    unlike += ["distance(1, 2) < 3", "distance(n, code, 1, 2) < 3", "distance(n, mixed, 1, 2) < 3"]
     alike = [
         "n > 0.5",
         'day contains "06"',
@@ -47,6 +48,9 @@ def test_a_comparison_that_no_type_can_meet_warns(project):
         "none = 1",
         'n in ("1", 1)',
         "n in ()",
+        "n = mixed",
+        "n = none",
+        "distance(n, n, 1, 2) < 3",
     ]
     for query in unlike + alike:
         with collect_warnings() as warnings:

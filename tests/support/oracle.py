@@ -4,7 +4,9 @@ It makes random assets and random queries, and says what those queries match, ho
 """
 
 import fnmatch
+import itertools
 import json
+import math
 import operator
 import random
 import re
@@ -21,6 +23,8 @@ SCALARS = [
     *("2024-06-01", "2024-06-01T00:00:00Z", "2024-06-01T02:00+02:00", "2024-05-31 23:59:59.5", "2024-02-29"),
 ]
 GLOBS = ["*", "?", "r*", "*ain", "[rR]ain", "[!r]*", "a/*.c", "a?b", "[[]x]", "[x", "2024-0[1-5]*", "[z-a]", "[]x]*"]
+_CENTRES = [(0, 0), (1, 1), (30, -2), (-90, 5), (2.5, 180), (-1.0, 181), (1e-300, 360)]
+_KILOMETRES = [0, 120, 400.5, 3_500, 10_000, 19_900, 30_000]
 FIELDS = ["a", "b", "nested.a", "nested.b"]
 _OBJECT_FIELDS = [*FIELDS, "label", "type", "source", "confidence", "width", "height", "area"]
 OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -119,6 +123,56 @@ def _compare(symbol, value, literal):
     return _get_json_type(value) is _get_json_type(literal) and OPERATORS[symbol](value, literal)
 
 
+def _compare_values(symbol, value, other):
+    """Compare the values of two fields. Unlike a text in a query, a field's text never meets a date."""
+    is_comparable = not isinstance(other, dict) and bool(parse_date(value)) == bool(parse_date(other))
+    return is_comparable and _compare(symbol, value, other)
+
+
+def _get_only_number(values, low, high):
+    numbers = {value for value in values if _get_json_type(value) is float}
+    return numbers.pop() if len(numbers) == 1 and low <= min(numbers) <= high else None
+
+
+def measure_metres(first, second):
+    """Return the distance of two positions, from the angle between their vectors rather than by the haversine."""
+
+    def to_vector(position):
+        latitude, longitude = map(math.radians, position)
+        return math.cos(latitude) * math.cos(longitude), math.cos(latitude) * math.sin(longitude), math.sin(latitude)
+
+    a, b = to_vector(first), to_vector(second)
+    return round(2 * math.atan2(math.dist(a, b), math.dist(a, [-part for part in b])) * 6_371_008.8, 3)
+
+
+def _two_field_conditions(field_names, get_values):
+    """Return a strategy for comparisons of two of these fields, and for the distance of the position in two."""
+
+    def compare(left, symbol, right):
+        def test(item):
+            pairs = itertools.product(get_values(item, left), get_values(item, right))
+            holds = any(_compare_values(symbol.removeprefix("!"), *pair) for pair in pairs)
+            return holds != (symbol == "!=")
+
+        return Condition(f"{left} {symbol} {right}", test)
+
+    def distance(north, east, centre, symbol, kilometres):
+        def test(item):
+            latitude = _get_only_number(get_values(item, north), -90, 90)
+            longitude = _get_only_number(get_values(item, east), -180, 360)
+            if latitude is None or longitude is None:
+                return False
+            return OPERATORS[symbol](measure_metres((latitude, longitude), centre), kilometres * 1_000)
+
+        return Condition(f"distance({north}, {east}, {centre[0]}, {centre[1]}) {symbol} {kilometres} km", test)
+
+    fields, symbols = st.sampled_from(field_names), st.sampled_from(list(OPERATORS))
+    return st.one_of(
+        st.builds(compare, fields, symbols | st.just("!="), fields),
+        st.builds(distance, fields, fields, st.sampled_from(_CENTRES), symbols, st.sampled_from(_KILOMETRES)),
+    )
+
+
 def _field_conditions(field_names, get_values):
     """Return a strategy for every form of condition on one of these fields."""
 
@@ -156,6 +210,7 @@ def _field_conditions(field_names, get_values):
         st.builds(contains, fields, st.sampled_from(["", "ai", "R", ".", "-06-"])),
         st.builds(matches, fields, st.sampled_from(GLOBS)),
         st.builds(exists, fields),
+        _two_field_conditions(field_names, get_values),
     )
 
 
@@ -226,6 +281,10 @@ queries = _combinations(
         _object_conditions.map(_any_object),
         st.builds(_count_objects, _object_conditions, st.sampled_from(list(OPERATORS)), st.integers(0, 3)),
     )
+)
+two_field_queries = st.one_of(
+    _two_field_conditions(FIELDS, _get_metadata_values),
+    _two_field_conditions(_OBJECT_FIELDS, _get_annotation_values).map(_any_object),
 )
 
 

@@ -55,7 +55,7 @@ def test_a_version_agrees_with_plain_python_after_edits_and_purges(project, froz
     fields = st.sampled_from([*oracle.FIELDS, "object.a", "object.label", "object.area"])
 
     @settings(max_examples=40, suppress_health_check=list(HealthCheck))
-    @given(st.just(oracle.EVERYTHING) | oracle.queries, fields)
+    @given(st.just(oracle.EVERYTHING) | oracle.queries | oracle.two_field_queries, fields)
     def check(query, field):
         expected = [asset | {"id": int(asset["id"])} for asset in frozen_assets if query.test(asset)]
         page = find_page(project, query.text, 100, field, describe=True, version="all@v1")

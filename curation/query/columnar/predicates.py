@@ -20,6 +20,7 @@ from curation.assets.revisions import RevisionRef, changed_member_ids, is_in_his
 from curation.core import bitmaps
 from curation.core.sql import fetch_all, fetch_ids, id_array
 from curation.query.columnar.arrays import indices_to_mask, isin_sorted
+from curation.query.columnar.column_pairs import compare_columns, measure_column_distances
 from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary, build_span_test, to_numpy_mask
 from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
 from curation.query.columnar.outcomes import TRUTH_COLUMN, list_truths, open_outcomes
@@ -74,6 +75,13 @@ class Evaluator:
             case tree.Comparison(path):
                 column = segment.get_column(self._catalogue.field(path, in_object))
                 return column.cells.match_rows(_build_comparison_test(column.dictionary, node))
+            case tree.FieldComparison() | tree.Distance():
+                paths = tree.get_paths(node)
+                first, second = (segment.get_column(self._catalogue.field(path, in_object)) for path in paths)
+                if isinstance(node, tree.FieldComparison):
+                    return compare_columns(first, node.operator, second)
+                distances = measure_column_distances(first, second, node.centre)
+                return _COUNT_OPERATORS[node.operator](distances, node.metres)
             case tree.ObjectCount() if node.outcomes:
                 is_exception = isin_sorted(segment.rows.ids, self._outcome_exceptions[id(node)])
                 return is_exception != _COUNT_OPERATORS[node.operator](0, node.count)

@@ -1,5 +1,6 @@
 """Reads and changes the filter that a query's text has on one field. The rest of the text stays as it was typed."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from curation.query.language import tree
 from curation.query.language.fields import ATTRIBUTE, OBJECT_FIELDS, FieldRef
 from curation.query.language.parser import get_top_level_tokens, literal, parse_query
 from curation.query.language.tree import Value
-from curation.query.language.values import to_key
+from curation.query.language.values import Key, to_key
 from scenebox.errors import InvalidInput, QueryError
 from scenebox.outcomes import in_evaluation
 
@@ -41,8 +42,12 @@ class Filter:
         return bool(self.bounds) and not (self.values or self.missing)
 
     def has(self, value: Value) -> bool:
-        # Keys are compared, because Python itself takes True for 1.
-        return to_key(value) in map(to_key, self.values)
+        return bool(self.values) and to_key(value) in self._keys
+
+    @functools.cached_property
+    def _keys(self) -> frozenset[Key]:
+        """Keys are compared, because Python itself takes True for 1."""
+        return frozenset(map(to_key, self.values))
 
     def toggled(self, value: Value) -> "Filter":
         """Return a copy without bounds, in which the value is added, or removed if it was there."""
@@ -168,13 +173,16 @@ class QueryText:
             condition = ""  # The query is about the evaluation anyway, and keeps the assets that have no objects.
         return self._replace_clauses(indices, f"object({condition})" if condition else "")
 
-    def without_objects(self, condition: str) -> str:
-        """Return the text with one more clause, which leaves out the assets that have such an object."""
-        return self.with_clause(f"not object({all_of(self._empty_condition, condition)})")
+    def exclusions_on(self, field: FieldRef) -> Filter:
+        """Return the values of a field whose assets the query leaves out."""
+        return self._find_exclusions(field).filter
 
-    def with_clause(self, text: str) -> str:
-        """Return the text with one more clause at its end."""
-        return self._replace_clauses([], text)
+    def with_exclusions(self, field: FieldRef, values: Filter) -> str:
+        """Return the text that leaves out the assets with these values of the field, instead of the present ones."""
+        condition = values.text(field)
+        if condition and field.is_object_field:
+            condition = f"object({all_of(self._empty_condition, condition)})"
+        return self._replace_clauses(self._find_exclusions(field).clause_indices, condition and f"not {condition}")
 
     def with_predictions(self, are_shown: bool) -> str:
         """Return the text with or without `show_predictions()`."""
@@ -215,6 +223,27 @@ class QueryText:
                 found = replace(candidate, bounds=found.bounds + candidate.bounds)
                 indices.append(index)
         return _FoundFilter(found, indices)
+
+    def _find_exclusions(self, field: FieldRef) -> _FoundFilter:
+        values: dict[Key, Value] = {}
+        indices = []
+        for index, clause in enumerate(self._clauses):
+            match self._get_excluded_condition(clause.node, field):
+                case tree.Comparison(path, "=" | "in", excluded) if _refers_to(path, field):
+                    values |= {to_key(value): value for value in excluded}
+                    indices.append(index)
+        return _FoundFilter(Filter(tuple(values.values())), indices)
+
+    def _get_excluded_condition(self, node: tree.Node, field: FieldRef) -> tree.Node | None:
+        """Return the one condition under `not` or, for a field of annotations, the one in `not object(…)`."""
+        match node:
+            case tree.Not(operand) if not field.is_object_field:
+                return operand
+            case tree.Not(tree.ObjectCount(condition, ">=", 1) as count):
+                clauses = [each for each in tree.get_clauses(condition) if not isinstance(each, tree.InEvaluation)]
+                if len(clauses) == 1 and tree.get_evaluation_name(count) == self._evaluation:
+                    return clauses[0]
+        return None
 
     def _replace_clauses(self, indices: list[int], text: str) -> str:
         """Remove these clauses, and put the text where the first of them stood, or else at the end."""

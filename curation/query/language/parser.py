@@ -10,24 +10,36 @@ from typing import Any, TypeVar, cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
+from curation.assets.fields import OWN_KEY
 from curation.formats.values import MAX_INTEGER_DIGITS, storable_text
 from curation.query.language import tree
+from curation.query.language.positions import LATITUDE_RANGE, LONGITUDE_RANGE
 from curation.query.language.tree import Node, Path, Value
 from scenebox.errors import QueryError
 
 MAX_QUERY_CHARACTERS = 100_000
 MAX_DEPTH = 64
+NO_NULL = "There is no null to compare with; use not exists(field)"
+DISTANCE_EXAMPLE = "distance(48.86, 2.29) < 2 km"
+DISTANCE_EXAMPLE_WITH_FIELDS = "distance(gps.lat, gps.lon, 48.86, 2.29) < 2 km"
+LOOSE_TOKEN = re.compile(
+    r"""(?P<word>"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|(?:`[^`]*+`?|[\w.+-])++)|[=!<>]+|\S""", re.DOTALL
+)
+"""This splits any text. Unlike the grammar's, its tokens may be unfinished."""
 
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|(.))", re.DOTALL)
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\\": "\\", '"': '"', "'": "'", "/": "/"}
 _EXPECTATIONS = {
-    "NAME": "a field name",
     "STRING": "a value (text and dates go in quotes)",
+    "NAME": "a field name",
     "NUMBER": "a number",
     "OPERATOR": "an operator such as =, <, in or contains",
     "LPAR": "'('",
     "_IN": "'in'",
 }
+_OPEN_DISTANCE = re.compile(r"\bdistance\s*\([^()\"']*\Z", re.IGNORECASE)
+_UNQUOTED_VALUE = re.compile(r"[=<>]\s*([^\W\d][\w.]*\s*)\Z")
+_CONTEXT_CHARACTERS = 200
 _MAX_CACHED_CHARACTERS = 1_000
 Result = TypeVar("Result")
 
@@ -111,11 +123,21 @@ def _explain_syntax_error(text: str, error: UnexpectedInput) -> QueryError:
     if rest[:1] in ('"', "'", "`") and not isinstance(error, UnexpectedToken):
         return query_error("This quote is never closed", position)
     if re.match(r"(null|none)\b", rest, re.IGNORECASE):
-        return query_error("There is no null to compare with; use not exists(field)", position)
+        return query_error(NO_NULL, position)
     if re.match(r"-\d\d-\d\d", rest):
         return query_error('A date goes in quotes, as in "2024-06-01"', position)
+    context_start = max(0, position - _CONTEXT_CHARACTERS)
+    if _OPEN_DISTANCE.search(text, context_start, position):
+        message = f"Give a latitude and a longitude, as in {DISTANCE_EXAMPLE} or {DISTANCE_EXAMPLE_WITH_FIELDS}"
+        return query_error(message, position)
     wanted = next((words for name, words in _EXPECTATIONS.items() if name in expected), None)
-    if wanted is None:
+    word = _UNQUOTED_VALUE.search(text, context_start, position)
+    if word and not at_end and rest[:1] != ")" and word[1].strip().lower() not in ("true", "false"):
+        # The first word of a text without quotes has been taken for a field.
+        position, rest, wanted = word.start(1), text[word.start(1) :], _EXPECTATIONS["STRING"]
+    if wanted is None and not at_end and "UNIT" in expected:
+        wanted = "m, km or the end of the condition"
+    elif wanted is None:
         wanted = "')'" if at_end else "'and', 'or' or the end of the condition"
     found = "the query ends" if at_end else f"found {storable_text(rest[:20])!r}"
     return query_error(f"Expected {wanted}, but {found}", position)
@@ -175,6 +197,32 @@ class _TreeBuilder(Transformer):
     def comparison(self, path: Path, operator: Token, value: Value) -> Node:
         node = tree.Comparison(path, _normalize_operator(operator), (value,))
         return tree.Not(node) if operator == "!=" else node
+
+    def field_comparison(self, left: Path, operator: Token, right: Path) -> Node:
+        node = tree.FieldComparison(left, _normalize_operator(operator), right)
+        return tree.Not(node) if operator == "!=" else node
+
+    def distance(self, keyword: Token, latitude: Path | None, longitude: Path | None, *rest: Token) -> Node:
+        centre_latitude, centre_longitude, operator, limit, unit = rest
+        position = _get_position(keyword)
+        node = tree.Distance(
+            latitude or Path((OWN_KEY, "latitude"), position),
+            longitude or Path((OWN_KEY, "longitude"), position),
+            (
+                self._read_degrees(centre_latitude, "latitude, which comes first,", LATITUDE_RANGE),
+                self._read_degrees(centre_longitude, "longitude", LONGITUDE_RANGE),
+            ),
+            _normalize_operator(operator),
+            round(self.number(limit) * (1_000.0 if unit and unit.lower() == "km" else 1.0), 6),
+            position,
+        )
+        return tree.Not(node) if operator == "!=" else node
+
+    def _read_degrees(self, token: Token, name: str, allowed: tuple[int, int]) -> float:
+        low, high = allowed
+        if not low <= self.number(token) <= high:
+            raise query_error(f"The {name} must lie between {low} and {high} degrees", _get_position(token))
+        return float(token)
 
     def one_of(self, path: Path, values: tuple[Value, ...]) -> Node:
         return tree.Comparison(path, "in", values)

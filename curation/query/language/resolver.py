@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from curation.accounts.models import Project
 from curation.query.language import tree
-from curation.query.language.fields import Catalogue
-from curation.query.language.parser import check_depth, did_you_mean, parse_query, query_error
+from curation.query.language.fields import Catalogue, FieldRef
+from curation.query.language.parser import NO_NULL, check_depth, did_you_mean, parse_query, query_error
 from curation.query.language.tree import StoredMembers, StoredOutcomes
-from curation.query.language.type_warnings import warn_about_types
+from curation.query.language.type_warnings import warn_about_field_types, warn_about_position, warn_about_types
 from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
 MAX_SET_DEPTH = 8
 _ABOUT_ASSETS = (tree.ObjectCount, tree.InSet, tree.Labelled, tree.ShowPredictions, tree.AssetCondition)
+_NOT_IN_OBJECT = "This is about a whole asset, so it cannot stand inside object(…)"
 _FREE_SWITCHES = 2
 """A `show_predictions()` in the text, and the one that an option adds, do not count as conditions."""
 
@@ -188,7 +189,7 @@ class _Resolver:
         elif not (tree.get_children(node) or isinstance(node, tree.InSet)):
             self._count_condition()
         if in_object and isinstance(node, _ABOUT_ASSETS):
-            raise query_error("This is about a whole asset, so it cannot stand inside object(…)", node.position)
+            raise query_error(_NOT_IN_OBJECT, node.position)
         match node:
             case tree.And(operands) | tree.Or(operands):
                 return type(node)(tuple(self.resolve(operand, in_object, depth + 1) for operand in operands))
@@ -214,13 +215,42 @@ class _Resolver:
             case tree.InSet():
                 return self._resolve_set(node, depth)
             case tree.Comparison() | tree.Exists():
-                if self._is_in_outcomes:
-                    node = replace(node, path=replace(node.path, of_outcomes=True))
+                node = replace(node, path=self._mark_path(node.path))
                 # This also fills the catalogue's cache, because the columnar engine's threads cannot use the database.
                 look_up = self._catalogue.field if isinstance(node, tree.Exists) else self._catalogue.require_field
                 field = look_up(node.path, in_object)
                 if isinstance(node, tree.Comparison):
                     warn_about_types(node, field)
+            case tree.FieldComparison():
+                node = replace(node, left=self._mark_path(node.left), right=self._mark_path(node.right))
+                left = self._catalogue.require_field(node.left, in_object)
+                warn_about_field_types(left, self._require_other_field(node.right, in_object))
+            case tree.Distance():
+                return self._resolve_distance(node, in_object)
+        return node
+
+    def _mark_path(self, path: tree.Path) -> tree.Path:
+        return replace(path, of_outcomes=True) if self._is_in_outcomes else path
+
+    def _require_other_field(self, path: tree.Path, in_object: bool) -> FieldRef:
+        """Return the field on the right of a comparison. An unknown one is most often a text that lacks its quotes."""
+        try:
+            return self._catalogue.require_field(path, in_object)
+        except QueryError as error:
+            name = ".".join(path.keys)[:200]
+            if name.lower() in ("null", "none"):
+                raise query_error(NO_NULL, path.position) from None
+            owner = "annotation" if in_object else "asset"
+            message = f"Text and dates go in quotes, and no {owner} of this project has had a field {name}"
+            suggestions = [each for each in error.suggestions if not each.startswith("object(")]
+            raise query_error(message, path.position, suggestions) from None
+
+    def _resolve_distance(self, node: tree.Distance, in_object: bool) -> tree.Node:
+        if in_object and not node.names_fields:
+            raise query_error(_NOT_IN_OBJECT, node.position)
+        node = replace(node, latitude=self._mark_path(node.latitude), longitude=self._mark_path(node.longitude))
+        for path in tree.get_paths(node):
+            warn_about_position(node, self._catalogue.require_field(path, in_object))
         return node
 
     def _count_condition(self) -> None:

@@ -39,6 +39,32 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class FieldComparison:
+    """Holds if some value of one field and some value of the other have the same type, and compare in this way."""
+
+    left: Path
+    operator: Operator
+    right: Path
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Compares how far the position in two fields is from `centre`, which is a latitude and a longitude."""
+
+    latitude: Path
+    longitude: Path
+    centre: tuple[float, float]
+    operator: Operator
+    metres: float
+    position: int
+
+    @property
+    def names_fields(self) -> bool:
+        """This is false if the text leaves the fields out, so that they are the asset's own."""
+        return self.latitude.position != self.position
+
+
+@dataclass(frozen=True)
 class Exists:
     path: Path
 
@@ -150,6 +176,8 @@ class Or:
 
 Node = (
     Comparison
+    | FieldComparison
+    | Distance
     | Exists
     | ObjectCount
     | InSet
@@ -175,6 +203,16 @@ def get_children(node: Node) -> tuple[Node, ...]:
             return operands
         case Not(operand) | ObjectCount(operand) | SameObject(operand) | AssetCondition(operand):
             return (operand,)
+    return ()
+
+
+def get_paths(node: Node) -> tuple[Path, ...]:
+    """Return the fields that the node itself names."""
+    match node:
+        case Comparison(path) | Exists(path):
+            return (path,)
+        case FieldComparison(first, _, second) | Distance(first, second):
+            return first, second
     return ()
 
 
@@ -218,4 +256,4 @@ def shows_predictions(node: Node) -> bool:
 
 def names_source(condition: Node) -> bool:
     """Return whether a condition on objects says anything about their `source`."""
-    return any(isinstance(inner, Comparison | Exists) and inner.path.keys == ("source",) for inner in walk(condition))
+    return any(path.keys == ("source",) for inner in walk(condition) for path in get_paths(inner))

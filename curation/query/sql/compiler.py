@@ -6,7 +6,7 @@ from typing import assert_never
 from curation.accounts.models import Project
 from curation.core import bitmaps
 from curation.core.dates import DATE_PATTERN, is_date
-from curation.query.language import fields, tree
+from curation.query.language import fields, positions, tree
 from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.parser import literal
 from curation.query.language.resolver import resolve_query
@@ -22,6 +22,8 @@ _BUILT_IN_EXPRESSIONS = {name: f"annotation -> '{name}'" for name in fields.get_
 }
 VALUE_TEXT = Sql("(value #>> '{}')")
 VALUE_INSTANT = sql("CASE WHEN {} ~ {} THEN {}::timestamptz END", VALUE_TEXT, DATE_PATTERN, VALUE_TEXT)
+_DEGREE_DECIMALS = 15
+"""Angles are rounded to this many decimals, because PostgreSQL raises an error if the square of a tiny one is 0."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
             return locate_field(catalogue.field(path, in_object)).any_value('@.type() != "null"')
         case tree.Comparison(path):
             return _compile_comparison(locate_field(catalogue.field(path, in_object)), node)
+        case tree.FieldComparison() | tree.Distance():
+            first, second = (locate_field(catalogue.field(path, in_object)) for path in tree.get_paths(node))
+            if isinstance(node, tree.Distance):
+                return _compile_distance(first, second, node)
+            return _compile_field_comparison(first, node.operator, second)
         case tree.ObjectCount():
             return _compile_object_count(compile_condition(catalogue, node.condition, in_object=True), node)
         case tree.Labelled(source):
@@ -145,6 +152,78 @@ def _compile_comparison(location: FieldLocation, node: tree.Comparison) -> Sql:
         return location.any_value_where(sql("{} {} {}::timestamptz", VALUE_INSTANT, Sql(node.operator), value))
     operator = "==" if node.operator == "=" else node.operator
     return location.any_value(f"@ {operator} {literal(value)}")
+
+
+def _compile_field_comparison(left: FieldLocation, operator: tree.Operator, right: FieldLocation) -> Sql:
+    """Compare two fields without trying every pair of their values, since both may be long lists."""
+    if operator == "=":
+        return sql("EXISTS (({}) INTERSECT ({}))", _select_comparable(left), _select_comparable(right))
+    lower, higher = (left, right) if "<" in operator else (right, left)
+    return sql(
+        """EXISTS (
+            SELECT FROM (SELECT DISTINCT ON (kind) * FROM ({}) AS own ORDER BY kind, measure, text) AS low
+            JOIN (SELECT DISTINCT ON (kind) * FROM ({}) AS own ORDER BY kind, measure DESC, text DESC) AS high
+                USING (kind)
+            WHERE (low.measure, low.text) {} (high.measure, high.text)
+        )""",
+        _select_comparable(lower),
+        _select_comparable(higher),
+        Sql(operator.replace(">", "<")),
+    )
+
+
+def _select_comparable(location: FieldLocation) -> Sql:
+    """Return a subquery for each value's kind, and for the two columns that order the values of one kind."""
+    return sql(
+        """
+        SELECT CASE WHEN instant IS NULL THEN type ELSE 'date' END AS kind,
+            CASE WHEN type = 'string' THEN to_jsonb(coalesce(extract(epoch FROM instant), 0)) ELSE value END AS measure,
+            CASE WHEN type = 'string' AND instant IS NULL THEN {} ELSE '' END COLLATE "C" AS text
+        FROM (SELECT value, jsonb_typeof(value) AS type, {} AS instant FROM {} OFFSET 0) AS typed
+        WHERE type IN ('boolean', 'number', 'string')
+        """,
+        VALUE_TEXT,
+        VALUE_INSTANT,
+        location.unnest(),
+    )
+
+
+def _compile_distance(latitude: FieldLocation, longitude: FieldLocation, node: tree.Distance) -> Sql:
+    """Translate `positions.measure_distances`."""
+    return sql(
+        """EXISTS (
+            SELECT FROM ({}) AS north (degrees, difference), ({}) AS east (degrees, difference)
+            WHERE round(2 * {} * asin(sqrt(least(1,
+                sin(radians(north.difference) / 2) ^ 2
+                + cos(radians(north.degrees)) * cos(radians({})) * sin(radians(east.difference) / 2) ^ 2
+            ))) * {}) / {} {} {}::float8
+        )""",
+        _select_degrees(latitude, positions.LATITUDE_RANGE, node.centre[0]),
+        _select_degrees(longitude, positions.LONGITUDE_RANGE, node.centre[1]),
+        positions.EARTH_RADIUS,
+        round(node.centre[0], _DEGREE_DECIMALS),
+        positions.STEPS_PER_METRE,
+        positions.STEPS_PER_METRE,
+        Sql(node.operator),
+        node.metres,
+    )
+
+
+def _select_degrees(location: FieldLocation, allowed: tuple[int, int], centre: float) -> Sql:
+    """Return a subquery for the field's only number and its difference from `centre`. It may have no row."""
+    return sql(
+        """
+        SELECT round(min(value::numeric), {})::float8, round(min(value::numeric) - {}::numeric, {})::float8
+        FROM {} WHERE jsonb_typeof(value) = 'number'
+        HAVING min(value::numeric) = max(value::numeric) AND min(value::numeric) BETWEEN {} AND {}
+        OFFSET 0
+        """,
+        _DEGREE_DECIMALS,
+        repr(centre),
+        _DEGREE_DECIMALS,
+        location.unnest(),
+        *allowed,
+    )
 
 
 def _compile_membership(location: FieldLocation, values: tuple[tree.Value, ...]) -> Sql:

@@ -1,5 +1,5 @@
-// Offers completions in the query box, and marks an error in its text.
-import { debounced, onKeys } from "../core/events.js";
+// Offers completions and searches for plain words in the query box, and marks an error in its text.
+import { debounced, on, onKeys } from "../core/events.js";
 import { latestSignal, request } from "../core/requests.js";
 
 export const input = document.getElementById("query");
@@ -41,11 +41,11 @@ function show(found) {
   choose(-1);
 }
 
-function optionOf({ text, types, count }, place) {
+function optionOf({ text, title, note, types, count }, place) {
   const option = Object.assign(document.createElement("li"), { id: `suggestion-${place}`, role: "option" });
-  const hint = [types?.join(", "), count?.toLocaleString("en")].filter(Boolean).join(" · ");
+  const hint = note ?? [types?.join(", "), count?.toLocaleString("en")].filter(Boolean).join(" · ");
   option.append(
-    Object.assign(document.createElement("code"), { textContent: text }),
+    Object.assign(document.createElement(title ? "span" : "code"), { textContent: title ?? text }),
     Object.assign(document.createElement("span"), { textContent: hint, className: "quiet" }),
   );
   option.addEventListener("click", () => accept(place));
@@ -59,15 +59,22 @@ function choose(place) {
   else input.setAttribute("aria-activedescendant", list.children[place].id);
 }
 
+function run(query) {
+  input.value = query;
+  input.form.requestSubmit();
+}
+
 function accept(place) {
-  const { text, kind, types } = offer.suggestions[place];
+  const { text, kind, types, query, address } = offer.suggestions[place];
+  if (query) return run(query);
+  if (address) return location.assign(address);
   const start = input.selectionStart - offer.typed.length;
   const end = offer.typed ? start + input.value.slice(start).match(TOKEN)[0].length : start;
   const isLast = kind === "field" && end === input.value.length && !/exists\s*\(\s*$/i.test(input.value.slice(0, start));
   input.setRangeText(text + (isLast ? (types[0] === "object" ? "." : " ") : ""), start, end, "end");
   echo.replaceChildren();
   show(null);
-  if (isLast && types[0] === "object") suggest();
+  if ((isLast && types[0] === "object") || text.endsWith("(")) suggest();
 }
 
 async function suggest() {
@@ -77,9 +84,12 @@ async function suggest() {
   const found = await (await request(box.dataset.completions, { form: { q: before, version: box.dataset.version }, signal: nextSignal() })).json();
   if (!isWanted || input.value !== value || input.selectionStart !== caret) return;
   const typed = [...before].slice(found.start).join("");
-  show({ typed, suggestions: found.suggestions.filter(({ text }) => text !== typed) });
+  // Only the grid can rank by meaning.
+  const searches = before === value ? found.searches.filter(({ query }) => query || input.form.id === "search") : [];
+  show({ typed, suggestions: [...searches, ...found.suggestions.filter(({ text }) => text !== typed)] });
 }
 
+const firstCompletion = () => offer.suggestions.findIndex(({ text }) => text);
 let isWanted = false;
 const suggestSoon = debounced(suggest, 80);
 
@@ -108,13 +118,11 @@ input.addEventListener("keydown", (event) => {
   else if (key === "ArrowDown") offer ? choose((chosen + 1) % count) : want(true);
   else if (key === "ArrowUp" && offer) choose((Math.max(chosen, 0) + count - 1) % count);
   else if ((key === "Enter" || key === "Tab") && chosen >= 0) accept(chosen);
-  else if (key === "Tab" && !event.shiftKey && offer?.typed) accept(0);
+  else if (key === "Tab" && !event.shiftKey && offer?.typed && firstCompletion() >= 0) accept(firstCompletion());
   else return;
   event.preventDefault();
 });
-box.querySelector("[data-clears-query]").addEventListener("click", () => {
-  input.value = "";
-  input.form.requestSubmit();
-});
+box.querySelector("[data-clears-query]").addEventListener("click", () => run(""));
+on("click", "[data-runs-query]", ({ value }) => run(value));
 onKeys(null, { "/": focusQuery });
 markError();

@@ -92,7 +92,9 @@ function setLoading(part, isLoading) {
 
 /** Requests the sidebar. A failure matters only if the results come, so it is returned and not thrown. */
 function requestFacets(parameters) {
-  return requestText(`facets/?${parameters}`, { signal: nextFacetsSignal() }).catch((error) => error);
+  const asked = new URLSearchParams(parameters);
+  emit("facets-request", asked);
+  return requestText(`facets/?${asked}`, { signal: nextFacetsSignal() }).catch((error) => error);
 }
 
 async function showResults(sidebar) {

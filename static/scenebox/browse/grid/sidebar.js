@@ -2,15 +2,19 @@
 import { debounced, on } from "../../core/events.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { address, withVersion } from "./address.js";
+import "./field_picker.js";
 import { saveScrollPosition } from "./grid.js";
 import { resultInfo, editQuery, navigate } from "./results.js";
 
 const sidebar = document.getElementById("sidebar");
-const nextSignal = latestSignal();
 const VALUES_FOUND = 30;
 const facetOf = (element) => element.closest(".facet");
+const findFacet = (field) => [...sidebar.querySelectorAll(".facet")].find((facet) => facet.dataset.field === field);
 const fields = () =>
   address().has("f") ? address().getAll("f").filter(Boolean) : [...sidebar.querySelectorAll(".facet")].map((facet) => facet.dataset.field);
+/** For each field whose list has been expanded or searched, this keeps the limit and the text through every edit. */
+const lists = new Map();
+const nextSignals = new Map();
 let focused = null;
 let hasNewField = false;
 
@@ -20,6 +24,7 @@ export function addField(name) {
 }
 
 function setFields(names) {
+  for (const field of lists.keys()) if (!names.includes(field)) lists.delete(field);
   saveScrollPosition();
   return navigate({ f: names.length ? names : [""], at: address().get("at") });
 }
@@ -28,10 +33,19 @@ function edit(element, changes) {
   return editQuery({ field: facetOf(element).dataset.field, ...changes });
 }
 
-async function listValues(facet, limit) {
+/** Notes how a facet's values are to be listed. Without a limit, the list is the short one again. */
+function setListing(facet, limit) {
   const containing = facet.querySelector("[data-finds-values]")?.value ?? "";
-  const asked = withVersion({ q: resultInfo().query, field: facet.dataset.field, containing, limit });
-  fill(facet.querySelector(".values"), await requestText(`facet/?${asked}`, { signal: nextSignal() }));
+  if (limit || containing) lists.set(facet.dataset.field, { limit: Number(limit) || VALUES_FOUND, containing });
+  else lists.delete(facet.dataset.field);
+}
+
+async function listValues(field) {
+  if (!nextSignals.has(field)) nextSignals.set(field, latestSignal());
+  const { query } = resultInfo();
+  const html = await requestText(`facet/?${withVersion({ q: query, field, ...lists.get(field) })}`, { signal: nextSignals.get(field)() });
+  const values = findFacet(field)?.querySelector(".values");
+  if (values && query === resultInfo().query) fill(values, html);
 }
 
 function showSidebar(isOpen) {
@@ -42,6 +56,7 @@ on("click", ".value", (row, event) => {
   const { value, dataset } = row.firstElementChild;
   if (!event.altKey || dataset.edit !== "toggle") return;
   event.preventDefault();
+  focused = [facetOf(row).dataset.field, value];
   edit(row, { edit: "exclude", value });
 });
 on("change", "input[data-edit]", (box) => {
@@ -57,8 +72,15 @@ on("submit", ".range", (form, event) => {
   edit(form, { edit: "range", ...Object.fromEntries(new FormData(form)) });
 });
 on("click", "[data-removes-field]", (button) => setFields(fields().filter((name) => name !== facetOf(button).dataset.field)));
-on("click", "[data-more-values]", (button) => listValues(facetOf(button), button.dataset.moreValues));
-on("input", "[data-finds-values]", debounced((box) => listValues(facetOf(box), VALUES_FOUND), 150));
+on("click", "[data-lists-values]", (button) => {
+  setListing(facetOf(button), button.dataset.listsValues);
+  listValues(facetOf(button).dataset.field);
+});
+const listValuesSoon = debounced(listValues, 150);
+on("input", "[data-finds-values]", (box) => {
+  setListing(facetOf(box));
+  listValuesSoon(facetOf(box).dataset.field);
+});
 
 on("pointerdown", ".bins", (bins, down) => {
   if (down.button) return;
@@ -82,7 +104,19 @@ on("pointerdown", ".bins", (bins, down) => {
   };
 });
 
+document.addEventListener("facets-request", ({ detail }) => {
+  if (lists.size) detail.set("lists", JSON.stringify([...lists].map(([field, { limit, containing }]) => [field, limit, containing])));
+});
 document.addEventListener("facets", () => {
+  // A list may have been expanded or searched while the sidebar was on its way.
+  for (const [field, { limit, containing }] of lists) {
+    const [box, values] = ["[data-finds-values]", ".values"].map((part) => findFacet(field)?.querySelector(part));
+    if (!box) continue;
+    const isBehind = box.value !== containing.trim() || Number(values.dataset.limit) !== limit;
+    box.value = containing;
+    box.setSelectionRange(containing.length, containing.length);
+    if (isBehind) listValues(field);
+  }
   if (hasNewField) sidebar.scrollTo(0, 0);
   hasNewField = false;
   const boxes = [...sidebar.querySelectorAll("input[data-edit]")];

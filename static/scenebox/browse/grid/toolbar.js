@@ -47,9 +47,6 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
   const { evaluation } = resultInfo();
   if (evaluation && detail.path.includes("/fields/?")) detail.parameters.evaluation = evaluation;
 });
-on("keydown", "[data-picks-for] input", (_, event) => {
-  if (event.key === "Enter") document.querySelector("[data-picks-field]")?.click();
-});
 direction.addEventListener("click", () => {
   const sort = address().get("sort");
   navigate({ sort: sort.startsWith("-") ? sort.slice(1) : `-${sort}` });
