@@ -150,7 +150,8 @@ def default_facets(project: Project, label_sources: list[str], version: str = ""
     user_fields = _choose_from_each_dataset(ranked, 6)
     asset_count = max((field.count or 0 for field in fields if not field.is_of_objects), default=0)
     partial = [field for field in others if (field.count or 0) < _MIN_SHARE_OF_ALL * asset_count]
-    folder = [built_in.pop(built_in.index(_FOLDER))] if 2 * len(partial) > len(others) and _FOLDER in built_in else []
+    is_mixed = 2 * len(partial) >= max(len(others), 1)
+    folder = [built_in.pop(built_in.index(_FOLDER))] if is_mixed and _FOLDER in built_in else []
     label = ["object.label"] if label_sources else []
     source = ["object.source"] if len(label_sources) > 1 else []
     return (*label, *folder, *user_fields, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])

@@ -63,6 +63,7 @@ def test_odd_names_and_text_are_only_ever_data(project, add, query):
         ('wether = "rain"', 0, "Did you mean weather"),
         ('speed > 1 and lens = "wide"', 14, "Did you mean camera.lens"),
         ('label = "car"', 0, r"object\(label …\)"),
+        ('object.label = "car"', 0, "stand inside object"),
         ('object(pos = "up")', 7, "Did you mean pose"),
         ("weather = rain", 10, "go in quotes"),
         ("weather = “rain”", 10, "Curly quotes"),

@@ -170,6 +170,8 @@ class Catalogue:
             suggestions = suggest_names(name, [*OWN_PATHS, *candidates])
             if self.field(path, in_object=True).is_known:
                 suggestions.append(attribute_hint.format(name))
+            elif len(path.keys) > 1 and path.keys[0] == "object":
+                message += ". In a query, conditions on annotations stand inside object(…)"
         return query_error(message, path.position, suggestions)
 
 
