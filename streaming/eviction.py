@@ -26,7 +26,7 @@ SHARDS_PER_CHUNK = 50
 
 def start_eviction(version: Version, user: User | None) -> Job:
     params, key = {"version": version.pk}, f"evict:{version.snapshot_id}"
-    return start_job(EVICT, version.project, user, f"Evict the shards of {version}", params, key)
+    return start_job(EVICT, version.project, user, f"Evict the shards of {version.title}", params, key)
 
 
 @job_step("withdraw_packs")

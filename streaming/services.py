@@ -61,7 +61,8 @@ def get_or_start_shards(
         return pack
     params = {"version": version.pk, "compression": compression, "force": force}
     key = f"pack:{version.snapshot_id}:{compression}:{force}"
-    return start_job(PACK_SHARDS, version.project, user, f"Pack {version} into self-contained shards", params, key)
+    title = f"Pack {version.title} into self-contained shards"
+    return start_job(PACK_SHARDS, version.project, user, title, params, key)
 
 
 def find_plan(version: Version, selection: str = "", query: str | None = None, resize: Resize | None = None) -> Plan:
@@ -92,7 +93,7 @@ def get_or_start_plan(
 ) -> Plan | Job:
     """Return the plan if it is built and has these columns, or else the next job, which all callers share."""
     params: dict[str, Any] = {"version": version.pk, "plan": plan.pk}
-    title = f"a filter of {version}" if plan.selection else str(version)
+    title = f"a filter of {version.title}" if plan.selection else version.title
     if plan.resize:
         title += f" with {plan.resize}"
     if force or plan.evicted:

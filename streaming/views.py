@@ -35,8 +35,8 @@ def pack(request: ProjectRequest, set_id: str) -> HttpResponse:
         return request.redirect("set", version.asset_set.slug)
     asset_set = find_set(request.project, set_id)
     data = request.validate(CommitForm)
-    start_commit_and_pack(asset_set, user, data["message"], data["label_sources"])
-    return request.redirect("set", asset_set.slug)
+    job = start_commit_and_pack(asset_set, user, data["message"], data["label_sources"])
+    return request.redirect("set", asset_set.slug, commit=job.pk)
 
 
 @project_page(Access.READ)

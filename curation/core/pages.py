@@ -19,6 +19,7 @@ from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.models import Project
 from curation.core.causes import name_change
 from curation.core.forms import PageForm, PageNumberForm
+from curation.core.readable import readable
 from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput, SceneBoxError
 
@@ -123,7 +124,7 @@ def refusal_response(error: SceneBoxError) -> HttpResponse:
     The status is 200, because a name that is already taken, for example, is no failure of HTTP.
     """
     headers = {REFUSAL_HEADER: error.code, "HX-Reswap": "none", "Cache-Control": "no-store"}
-    return HttpResponse(str(error), content_type="text/plain; charset=utf-8", headers=headers)
+    return HttpResponse(readable(error), content_type="text/plain; charset=utf-8", headers=headers)
 
 
 def _input(http: HttpRequest) -> QueryDict:

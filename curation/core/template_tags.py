@@ -5,12 +5,16 @@ from django.templatetags.static import static
 from django.utils.html import format_html, format_html_join
 
 from curation.core.formatting import format_compact, format_count, format_duration
+from curation.core.readable import readable, readable_field, readable_title
 from curation.core.sections import SECTIONS
 
 register = template.Library()
 register.filter("compact", format_compact)
 register.filter("counted", format_count)
 register.filter("duration", format_duration)
+register.filter(readable)
+register.filter(readable_field)
+register.filter(readable_title)
 
 
 @register.simple_tag

@@ -113,7 +113,8 @@ def _leave_out_missing(asset_set: AssetSet, skip_missing: bool, notes: list[tupl
             {"problems": [{"path": uri, "reason": "The original is missing."} for uri in uris]},
         )
     notes.append((uris[0], f"An asset of {name} whose original is missing is left out. Cases: {len(ids):,}."))
-    return get_or_create_query_set(project, f"{members} and not {IS_MISSING}")
+    set_name = "" if asset_set.hidden else f"{asset_set.slug} without missing"
+    return get_or_create_query_set(project, f"{members} and not {IS_MISSING}", set_name)
 
 
 def _describe_ignored_split(asset_set: AssetSet, format: str) -> list[tuple[str, str]]:

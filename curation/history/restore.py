@@ -28,7 +28,7 @@ def start_restore(version: Version, user: User, query: str = "") -> Job:
     """Start the job, for those of the version's assets that match the query today."""
     count_assets(version.project, query)  # A faulty query is refused now, and not in the job.
     params = {"version": version.pk, "query": query}
-    return start_job(RESTORE_LABELS, version.project, user, f"Restore the labels of {version}", params)
+    return start_job(RESTORE_LABELS, version.project, user, f"Restore the labels of {version.title}", params)
 
 
 @job_step("plan_restore")

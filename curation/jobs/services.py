@@ -11,6 +11,7 @@ from django.db.models.functions import Now
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.core.causes import current_cause
+from curation.core.readable import readable_title
 from curation.jobs.models import Chunk, Job, JobInput
 from curation.jobs.registry import JOB_KINDS, JobKind
 from curation.jobs.transitions import (
@@ -33,7 +34,7 @@ def start_job(
     bulk: Any = None,
 ) -> Job:
     """Queue a job, or return the active one with this key. `bulk` is for input too bulky for `params`."""
-    cause = current_cause()
+    cause, title = current_cause(), readable_title(title)
     # A request and the jobs that it starts are one change. A job that another job starts is a change of its own.
     change_key = cause.key if cause.job_id is None and not kind.is_own_change else uuid.uuid4()
     while True:

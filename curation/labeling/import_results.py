@@ -134,7 +134,7 @@ class ResultImporter:
             round_.items.filter(pk=item.pk, state__in=Item.UNFINISHED).update(note=f"{_FETCH_FAILED_NOTE} {error}")
             return None
         except MALFORMED_RESPONSE_ERRORS as error:
-            detail = self.session.connector.transport.redact(f"{type(error).__name__}: {error}")
+            detail = self.session.connector.transport.describe_malformed(error)
             return _ItemUpdate(
                 report, State.FAILED, f"Its labels are not in the form that the vendor documents. {detail}"
             )

@@ -10,9 +10,10 @@ from django.utils.safestring import mark_safe
 
 from curation.accounts.access import Access
 from curation.assets.catalogue import class_list, label_sources
-from curation.assets.services import find_asset
+from curation.assets.services import describe_assets, find_asset
 from curation.browse.overlays import OverlayRenderer, Palette
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
+from curation.browse.tiles import Tile, TileBuilder
 from curation.core.causes import name_change
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
@@ -28,14 +29,14 @@ from curation.labeling.vendor_session import build_webhook_url
 from curation.labeling.vendors import VENDORS
 from curation.query.facets import get_facets
 from curation.query.language.parser import literal
-from curation.sets.forms import NewSetForm
+from curation.sets.forms import NewSetForm, get_origin
 from curation.sets.services import create_set
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, NotFound, SceneBoxError
 from scenebox.geometry import Annotation
 
 _ROUNDS_PER_PAGE = 20
-_ITEMS_PER_PAGE = 50
+_ITEMS_PER_PAGE = 60
 _FILTERS = {"total": "All", "to_review": "To review", **dict(Item.Verdict.choices), **dict(Item.State.choices)}
 _MAX_DRAWN = 5_000
 _MAX_LISTED = 40
@@ -60,19 +61,29 @@ def round_page(request: ProjectRequest, number: int) -> HttpResponse:
     round_ = find_round(request.project, number)
     only = request.validate(forms.ItemFilterForm)["only"]
     counts = count_items([round_])[round_.pk]
-    items = get_items(round_, only).order_by("asset_id")
+    page = request.paginate(get_items(round_, only).order_by("asset_id"), _ITEMS_PER_PAGE)
     return request.render(
         "labeling/_round.html" if request.targets("round") else "labeling/round.html",
         round=round_,
         counts=_add_returned_count(counts),
         only=only,
         filters=[(name, title, counts[name]) for name, title in _FILTERS.items() if counts[name] or name == only],
-        page=request.paginate(items, _ITEMS_PER_PAGE),
+        page=page,
+        rows=_pair_with_tiles(request, round_, list(page)),
         acceptable=get_items(round_, "to_review").filter(state__in=Item.WITH_RESULT).count(),
         next_rounds=round_.next_rounds.order_by("number"),
         is_busy=any(job and job.is_active for job in (round_.job, round_.poll_job)),
         results_query=f"labelled({literal(round_.source)})",
     )
+
+
+def _pair_with_tiles(request: ProjectRequest, round_: Round, items: list[Item]) -> list[tuple[Item, Tile]]:
+    """Return each item with its thumbnail, on which its result is drawn."""
+    builder, pairs = TileBuilder(request), []
+    for item, asset in zip(items, describe_assets([item.asset_id for item in items]), strict=True):
+        result = [annotation for annotation in asset["annotations"] if annotation["source"] == round_.source]
+        pairs.append((item, builder.asset_tile(asset | {"annotations": result})))
+    return pairs
 
 
 @selection_dialog("send", "labeling/_send_selection.html")
@@ -86,7 +97,9 @@ def send_selection(request: ProjectRequest) -> HttpResponse:
     name, selection = request.validate(NewSetForm)["name"], GridSelection.from_request(request)
     selection.confirm()
     with transaction.atomic():  # A selection that is too large for a round leaves no set behind.
-        asset_set = create_set(request.project, request.caller.user, name, selection.query)
+        asset_set = create_set(
+            request.project, request.caller.user, name, selection.query, origin=get_origin(selection)
+        )
         return clear_selection(_render_send_dialog(request, asset_set.slug))
 
 

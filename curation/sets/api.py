@@ -12,7 +12,7 @@ from curation.query.services import find_page
 from curation.sets import services
 from curation.sets.lookup import find_set, find_set_or_version, members_query
 from curation.sets.members import add_members, find_version_page, remove_members
-from curation.sets.models import Version
+from curation.sets.models import AssetSet, Version
 from curation.sets.serializers import (
     CommitSerializer,
     MemberPageRequestSerializer,
@@ -38,7 +38,9 @@ class Sets(ApiView):
     @extend_schema(request=NewSetSerializer, responses={201: SetSerializer})
     def post(self, request: Request, project: str) -> Response:
         """Make a static or live set."""
-        asset_set = services.create_set(self.project, self.caller.user, **self.body(NewSetSerializer))
+        data = self.body(NewSetSerializer)
+        origin = services.Origin(AssetSet.OriginKind.SCRIPT, data["query"] or "")
+        asset_set = services.create_set(self.project, self.caller.user, **data, origin=origin)
         return Response(SetSerializer(asset_set).data, status=201)
 
 

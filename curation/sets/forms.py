@@ -4,9 +4,14 @@ from typing import Any
 
 from django import forms
 
-from curation.core.forms import ApiField, PageForm, QueryField
+from curation.browse.selection import GridSelection
+from curation.core.forms import MAX_SAFE_INTEGER, ApiField, PageForm, QueryField
 from curation.core.pages import ProjectRequest
+from curation.query.language.filters import all_of
+from curation.sets.lookup import members_query
+from curation.sets.models import AssetSet
 from curation.sets.serializers import CommitSerializer, NewSetSerializer, SetChangeSerializer
+from curation.sets.services import Origin
 from scenebox.constants import GROUND_TRUTH
 
 
@@ -35,6 +40,12 @@ class SetListForm(PageForm):
     deleted = forms.BooleanField(required=False)
 
 
+class SetPageForm(PageForm):
+    """Reads the id of the job that the user has just started to commit the set."""
+
+    commit = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)
+
+
 class NewSetForm(PageForm):
     name = ApiField(NewSetSerializer, "name")
     kind = forms.ChoiceField(choices={"static": "Static", "live": "Live"}, required=False, initial="static")
@@ -60,3 +71,9 @@ class TargetSetForm(PageForm):
 
 def chosen_label_sources(request: ProjectRequest) -> list[str]:
     return request.validate(LabelSourcesForm)["label_sources"]
+
+
+def get_origin(selection: GridSelection) -> Origin:
+    """Return the origin of a set that is saved from the grid."""
+    kind = AssetSet.OriginKind.GRID if selection.is_whole_query else AssetSet.OriginKind.SELECTION
+    return Origin(kind, all_of(members_query(selection.version) if selection.version else "", selection.grid_query))

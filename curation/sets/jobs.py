@@ -82,7 +82,10 @@ def write_version(lease: Lease) -> None:
         lock_store(lease.project.pk)
         expire_temporary_files(lease.project, get_staged_files(lease))
         if are_stored([get_snapshot_key(lease.project.pk, each) for each in digests]):
-            lease.conclude(version=str(_save_version(lease, lock_set_row(asset_set), draft, digest)))
+            asset_set = lock_set_row(asset_set)
+            newest = get_newest_version(asset_set, lease.params["label_sources"])
+            version = _save_version(lease, asset_set, newest, draft, digest)
+            lease.conclude(version=str(version), is_new_version=version != newest)
             _delete_superseded_parts(lease)
         else:
             lease.start_over()  # A clean-up, or the deletion of a version, has removed a part meanwhile.
@@ -110,9 +113,8 @@ def _get_digest(lease: Lease, draft: Draft) -> str:
     return join_digests(digests)
 
 
-def _save_version(lease: Lease, asset_set: AssetSet, draft: Draft, digest: str) -> Version:
+def _save_version(lease: Lease, asset_set: AssetSet, newest: Version | None, draft: Draft, digest: str) -> Version:
     label_sources, members = lease.params["label_sources"], draft.members
-    newest = get_newest_version(asset_set, label_sources)
     # A commit that read the set later may have finished first. History must not step back behind it.
     if newest and newest.checked_revision > members.revision:
         return newest

@@ -7,10 +7,14 @@ import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.utils.text import Truncator
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset
 from curation.core import bitmaps
+from curation.core.readable import readable_title
+
+_MAX_QUERY_IN_TITLE = 80
 
 
 class SetQuerySet(models.QuerySet):
@@ -22,6 +26,15 @@ class SetQuerySet(models.QuerySet):
 class AssetSet(models.Model):
     """A named group of assets. A static set lists its members, and a live set is a saved query."""
 
+    class OriginKind(models.TextChoices):
+        GRID = "grid"
+        SELECTION = "selection"
+        SCRIPT = "script"
+        UNION = "union"
+        INTERSECTION = "intersection"
+        DIFFERENCE = "difference"
+        JOB = "job"
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="sets")
     name = models.CharField(max_length=200)
     slug = models.CharField("set id", max_length=200, editable=False)
@@ -30,6 +43,8 @@ class AssetSet(models.Model):
     query = models.TextField(blank=True)
     hidden = models.BooleanField(default=False, editable=False, help_text="Made to stream a bare query.")
     locked = models.BooleanField(default=False, editable=False, help_text="Its name, members and query are fixed.")
+    origin = models.CharField(max_length=20, choices=OriginKind, db_default="", editable=False)
+    origin_query = models.TextField(db_default="", editable=False, help_text="What its members were chosen among.")
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
     deleted_at = models.DateTimeField(null=True, editable=False, help_text="It is kept only for its versions.")
@@ -42,6 +57,21 @@ class AssetSet(models.Model):
 
     def __str__(self) -> str:
         return self.slug
+
+    @property
+    def is_unnamed(self) -> bool:
+        """Return whether its id is a digest, which tells a reader nothing."""
+        return self.hidden and self.name.startswith("_")
+
+    @property
+    def title(self) -> str:
+        """Return what people see in place of the id. A set without a name is described by its query."""
+        if not self.is_unnamed:
+            return self.name
+        words = readable_title(self.query)
+        if not self.live or words == "a selection":
+            return "a selection"
+        return f"the matches of {Truncator(words).chars(_MAX_QUERY_IN_TITLE)}" if words else "all assets"
 
 
 class SetMember(models.Model):
@@ -163,6 +193,11 @@ class Version(models.Model):
 
     def __str__(self) -> str:
         return f"{self.asset_set.slug}@v{self.number}"
+
+    @property
+    def title(self) -> str:
+        """Return what people see in place of the id."""
+        return f"{self.asset_set.title} (v{self.number})" if self.asset_set.is_unnamed else str(self)
 
     @property
     def class_indexes(self) -> dict[str, int]:

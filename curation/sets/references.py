@@ -94,3 +94,10 @@ def _rewrite_live_sets(project: Project, redirect: Redirect) -> None:
     for pk, query in project.sets.filter(live=True, query__iregex=_FUNCTIONS).values_list("pk", "query"):
         if (rewritten := redirect.rewrite_query(query)) != query:
             project.sets.filter(pk=pk, query=query).update(query=rewritten)
+
+
+@rewrites_references
+def _rewrite_origins(project: Project, redirect: Redirect) -> None:
+    for pk, query in project.sets.filter(origin_query__iregex=_FUNCTIONS).values_list("pk", "origin_query"):
+        if (rewritten := redirect.rewrite_query(query)) != query:
+            project.sets.filter(pk=pk).update(origin_query=rewritten)

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from django.contrib.auth.models import User
@@ -39,6 +39,16 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, InvalidInput, NotFound, name_some
 
 MAX_NAME_CHARACTERS = 200
+
+
+class Origin(NamedTuple):
+    """Says how a set was made, and among the matches of which query its members were chosen."""
+
+    kind: str = ""
+    query: str = ""
+
+
+_UNKNOWN = Origin()
 
 
 def get_available_slug(project: Project, name: str, renamed: AssetSet | None = None) -> str:
@@ -85,6 +95,7 @@ def create_set(
     query: str | None = None,
     ids: Sequence[str] | None = None,
     live: bool = False,
+    origin: Origin = _UNKNOWN,
 ) -> AssetSet:
     """Create a set. With neither `query` nor `ids`, it starts empty."""
     if live and (query is None or ids is not None):
@@ -94,18 +105,20 @@ def create_set(
         compile_query(project, query or "", within_set=slug)
     member_ids = None if live or (query is None and ids is None) else resolve_ids(project, query, ids)
     asset_set = AssetSet(project=project, name=name.strip(), slug=slug, live=live, query=query or "", created_by=user)
-    return _save_with_members(asset_set, member_ids)
+    return _save_with_members(asset_set, member_ids, origin)
 
 
-def create_set_from_ids(project: Project, user: User | None, name: str, ids: np.ndarray) -> AssetSet:
+def create_set_from_ids(
+    project: Project, user: User | None, name: str, ids: np.ndarray, origin: Origin = _UNKNOWN
+) -> AssetSet:
     """Create a static set from ids that are known to be distinct and to belong to the project."""
-    return _save_with_members(
-        AssetSet(project=project, name=name.strip(), slug=get_available_slug(project, name), created_by=user), ids
-    )
+    asset_set = AssetSet(project=project, name=name.strip(), slug=get_available_slug(project, name), created_by=user)
+    return _save_with_members(asset_set, ids, origin)
 
 
 @transaction.atomic
-def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None) -> AssetSet:
+def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None, origin: Origin) -> AssetSet:
+    asset_set.origin, asset_set.origin_query = origin
     _claim_slug(asset_set.project, asset_set.slug)
     try:
         asset_set.save()
@@ -130,10 +143,12 @@ def get_or_create_static_set(project: Project, user: User | None, set_id: str) -
     return asset_set
 
 
-def get_or_create_query_set(project: Project, query: str) -> AssetSet:
-    """Return the hidden live set that owns the versions of a bare query."""
+def get_or_create_query_set(project: Project, query: str, name: str = "") -> AssetSet:
+    """Return the hidden live set that owns the versions of a bare query. It gets `name` if that is free."""
     compile_query(project, query)
     query = query.strip()
+    if name and (named := _get_or_create_named_query_set(project, query, name)):
+        return named
     # If a name in the query has moved to another set, the first owner has been rewritten to keep the set it meant.
     for number in itertools.count():
         slug = "_query-" + hashlib.sha256(query.encode() + b"\0" * number).hexdigest()[:16]
@@ -142,6 +157,18 @@ def get_or_create_query_set(project: Project, query: str) -> AssetSet:
         if asset_set.query == query:
             break
     return asset_set
+
+
+@transaction.atomic
+def _get_or_create_named_query_set(project: Project, query: str, name: str) -> AssetSet | None:
+    slug = make_slug(name)
+    if max(len(name), len(slug)) > MAX_NAME_CHARACTERS:
+        return None
+    if not (found := get_set_by_slug(project, slug)):
+        disown_references(project, slug)
+        defaults = {"name": name, "live": True, "hidden": True, "query": query}
+        found, _ = project.sets.get_or_create(slug=slug, defaults=defaults)
+    return found if found.hidden and found.query == query and not found.deleted_at else None
 
 
 @transaction.atomic
@@ -237,8 +264,9 @@ def start_set_job(
 
 def finish_with_set(lease: Lease, ids: np.ndarray) -> None:
     """End a job from `start_set_job` by creating its set with these members."""
+    origin = Origin(AssetSet.OriginKind.JOB, lease.params["query"])
     with lease.finishing():
-        asset_set = create_set_from_ids(lease.project, lease.job.created_by, lease.params["name"], np.sort(ids))
+        asset_set = create_set_from_ids(lease.project, lease.job.created_by, lease.params["name"], np.sort(ids), origin)
         lease.conclude(set=asset_set.slug, added=len(ids))
 
 
@@ -278,7 +306,9 @@ def start_commit(
     }
     # With the revision in the key, nobody joins a job that read the set before their last edit.
     key = f"{kind.name}:{current_revision(project)}:{hashlib.sha256(repr(params).encode()).hexdigest()}"
-    return start_job(kind, project, user, title or f"Commit {asset_set}", params, key)
+    return start_job(
+        kind, project, user, title or f"Commit {asset_set.title if asset_set.hidden else asset_set}", params, key
+    )
 
 
 def get_version_or_commit(

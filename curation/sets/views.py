@@ -21,7 +21,16 @@ from curation.query.language.parser import parse_query
 from curation.query.language.tree import InSet, walk
 from curation.query.services import count_assets, matching_ids
 from curation.sets import services
-from curation.sets.forms import LockForm, NewSetForm, RenameForm, SetListForm, SetQueryForm, TargetSetForm
+from curation.sets.forms import (
+    LockForm,
+    NewSetForm,
+    RenameForm,
+    SetListForm,
+    SetPageForm,
+    SetQueryForm,
+    TargetSetForm,
+    get_origin,
+)
 from curation.sets.lookup import find_set, make_slug, members_query
 from curation.sets.members import add_members, remove_members
 from curation.sets.models import AssetSet
@@ -62,7 +71,7 @@ def set_page(request: ProjectRequest, set_id: str) -> HttpResponse:
     asset_set = find_set(request.project, set_id, or_deleted=True)
     context: dict[str, Any] = {"set": asset_set, **_versions_context(request, asset_set)}
     if request.targets("versions"):
-        return request.render("sets/_versions.html", **context)
+        return request.render("sets/_versions.html", **context, is_fragment=True)
     if not asset_set.deleted_at:
         view = ViewState(members_query(asset_set))
         try:
@@ -119,9 +128,17 @@ def _versions_context(request: ProjectRequest, asset_set: AssetSet) -> dict[str,
         "newest": newest,
         "may_have_changed": newest and newest.checked_revision != current_revision(request.project),
         "job": request.project.jobs.filter(commits | packs).order_by("pk").last(),
+        "unchanged": _describe_unchanged_commit(request, commits),
         "snippets": build_set_snippets(request, str(newest or asset_set), newest),
         "label_sources": label_sources(request.project),
     }
+
+
+def _describe_unchanged_commit(request: ProjectRequest, commits: Q) -> dict[str, Any] | None:
+    """Return the job of the user's commit and the version that it found, if it has found nothing new."""
+    job_id = request.validate(SetPageForm)["commit"]
+    job = request.project.jobs.filter(commits, pk=job_id, result__is_new_version=False).first() if job_id else None
+    return {"version": job.result["version"].rpartition("@")[2], "job": job} if job else None
 
 
 @project_page(Access.WRITE)
@@ -131,7 +148,8 @@ def save_set(request: ProjectRequest) -> HttpResponse:
     selection = GridSelection.from_request(request, allows_version=not is_live)
     selected = 0 if is_live else selection.confirm()
     choice = _choose_assets(selection)
-    asset_set = services.create_set(request.project, request.caller.user, data["name"], **choice, live=is_live)
+    choice |= {"live": is_live, "origin": get_origin(selection)}
+    asset_set = services.create_set(request.project, request.caller.user, data["name"], **choice)
     if selection.version and (deleted := selected - len(choice["ids"])):
         messages.warning(request.http, f"Left out {format_count(deleted)} that the project no longer has.")
     return clear_selection(request.redirect("set", asset_set.slug))

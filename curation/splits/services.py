@@ -11,7 +11,7 @@ from curation.jobs.services import start_job
 from curation.query.field_values import get_field
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet
-from curation.sets.services import create_set, start_set_job, validate_label_sources
+from curation.sets.services import Origin, create_set, start_set_job, validate_label_sources
 from curation.splits.jobs import LEAK_REPORT, SAMPLE, SPLIT
 from curation.splits.models import Split
 from curation.splits.splitting import normalize_ratios
@@ -99,4 +99,5 @@ def combine_sets(
     if operation not in SET_OPERATORS or len(set_ids) < 2:
         raise InvalidInput(f"Give two or more sets, and one of the operations {', '.join(SET_OPERATORS)}.")
     queries = [members_query(find_set_or_version(project, set_id)) for set_id in set_ids]
-    return create_set(project, user, name, SET_OPERATORS[operation].join(queries), live=live)
+    query = SET_OPERATORS[operation].join(queries)
+    return create_set(project, user, name, query, live=live, origin=Origin(operation, query))

@@ -9,6 +9,7 @@ from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.tiles import tiles_by_id
 from curation.core.formatting import format_percent, format_value
 from curation.core.pages import ProjectRequest, project_page
+from curation.core.readable import readable_field
 from curation.enrichment.images import count_unmeasured_images
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
@@ -99,7 +100,7 @@ def _describe_leak_cause(request: ProjectRequest, cause: dict[str, Any]) -> dict
         }
         for example in cause["examples"]
     ]
-    return cause | {"title": _LEAK_CAUSE_TITLES.get(field, f"The same {field}"), "examples": examples}
+    return cause | {"title": _LEAK_CAUSE_TITLES.get(field, f"The same {readable_field(field)}"), "examples": examples}
 
 
 @project_page(Access.WRITE)

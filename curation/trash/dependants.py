@@ -69,7 +69,7 @@ class _Finder:
 
     def add_versions(self, consequence: str, condition: Q) -> None:
         versions = self.project.versions.filter(condition).select_related("asset_set").order_by("-pk")
-        self.add("Versions", consequence, (self.link(version, "as-it-was", version) for version in versions))
+        self.add("Versions", consequence, (self.link(version.title, "as-it-was", version) for version in versions))
 
     def add_dashboards(self, consequence: str, dashboards: Iterable[Dashboard]) -> None:
         self.add("Dashboards", consequence, (self.link(each.name, "dashboard", each.pk) for each in dashboards))

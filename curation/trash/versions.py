@@ -24,7 +24,7 @@ def start_version_deletion(version: Version, user: User | None, force: bool = Fa
     if not force:
         refuse_if_version_is_used(version)
     params, key = {"deleted_version": version.pk, "force": force}, f"delete_version:{version.pk}:{force}"
-    return start_job(DELETE_VERSION, version.project, user, f"Delete {version}", params, key)
+    return start_job(DELETE_VERSION, version.project, user, f"Delete {version.title}", params, key)
 
 
 @job_step("delete_version_rows")

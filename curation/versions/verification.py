@@ -50,7 +50,7 @@ def register_packed_media_check(check: Callable[[int, Sequence[SnapshotRow]], li
 
 
 def start_verification(version: Version, user: User | None) -> Job:
-    return start_job(VERIFY, version.project, user, f"Verify {version}", {"version": version.pk})
+    return start_job(VERIFY, version.project, user, f"Verify {version.title}", {"version": version.pk})
 
 
 @job_step("plan_checks")

@@ -11,6 +11,7 @@ from django.http import HttpResponse
 from django.utils.cache import patch_cache_control
 
 from curation.accounts.access import Access
+from curation.assets.fields import OWN_KEY
 from curation.assets.previews import preview_key
 from curation.assets.store import open_store
 from curation.browse.fields import flatten_metadata
@@ -19,10 +20,11 @@ from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.formats import images, media
 from curation.jobs.models import Job
-from curation.sets.lookup import find_version
+from curation.sets.lookup import find_set, find_version, is_version_reference
 from curation.sets.models import Version
 from curation.sets.originals import FILE_COLUMNS
 from curation.sets.snapshots import read_rows
+from curation.versions.descriptions import describe_changes
 from curation.versions.diffs import get_or_start_diff
 from curation.versions.forms import CHANGE_TITLES, ChangesForm, PictureForm
 from curation.versions.verification import start_verification
@@ -36,6 +38,7 @@ _CHANGES_PER_PAGE = 12
 _MAX_LISTED = 30
 _MAX_VERSIONS_OFFERED = 200
 _MAX_CLASSES_LISTED = 200
+_DIGEST_FIELDS = {(OWN_KEY, name) for name in ("sha256", "phash", "duplicate_group")}
 
 
 @project_page(Access.READ)
@@ -97,13 +100,21 @@ def sample_picture(request: ProjectRequest, set_id: str, row: int) -> HttpRespon
 
 @project_page(Access.READ)
 def changes(request: ProjectRequest, set_id: str) -> HttpResponse:
-    """Show what has changed since another version, which is the previous one by default."""
-    new = find_version(request.project, set_id)
+    """Show what has changed from the older of two versions to the newer. By default, they are neighbours."""
+    version = find_version(request.project, set_id)
     data = request.validate(ChangesForm)
-    others = new.asset_set.versions.exclude(pk=new.pk).select_related("asset_set").order_by("-number")
-    previous = others.filter(number__lt=new.number).first() or others.last() or new
-    old = find_version(request.project, data["from"] or str(previous))
-    context: dict[str, Any] = {"version": new, "old": old, "others": others[:_MAX_VERSIONS_OFFERED]}
+    others = version.asset_set.versions.exclude(pk=version.pk).select_related("asset_set").order_by("-number")
+    context: dict[str, Any] = {"others": others[:_MAX_VERSIONS_OFFERED], "typed": data["from"]}
+    other = others.filter(number__lt=version.number).first() or others.last() or version
+    if data["from"]:
+        try:
+            other = _find_other_version(version, data["from"])
+        except NotFound as error:
+            return request.render("versions/changes.html", **context, version=version, error=error)
+    old, new = sorted([version, other], key=lambda each: each.pk)
+    context |= {"version": new, "old": old}
+    if old == new:
+        return request.render("versions/changes.html", **context)
     diff = get_or_start_diff(old, new, request.caller.user)
     if isinstance(diff, Job):
         return request.render("versions/changes.html", **context, awaited=diff)
@@ -124,6 +135,17 @@ def changes(request: ProjectRequest, set_id: str) -> HttpResponse:
     )
 
 
+def _find_other_version(version: Version, typed: str) -> Version:
+    """Return the version that `v2` or `2` means in the same set, that `name@v2` means, or the newest of a set."""
+    if number := re.fullmatch(r"@?[vV]?\s*([0-9]{1,9})", typed):
+        typed = f"{version.asset_set.slug}@v{number[1]}"
+    if is_version_reference(typed):
+        return find_version(version.project, typed)
+    if newest := find_set(version.project, typed, or_deleted=True).versions.order_by("number").last():
+        return newest
+    raise NotFound(f"The set {typed!r} has no version yet.")
+
+
 def _find_version_with_row(request: ProjectRequest, set_id: str, row: int) -> Version:
     if row >= (version := find_version(request.project, set_id)).snapshot.asset_count:
         raise NotFound(f"{version} has no sample {row}.")
@@ -133,9 +155,10 @@ def _find_version_with_row(request: ProjectRequest, set_id: str, row: int) -> Ve
 def _read_samples(version: Version, rows: list[int]) -> dict[int, Sample]:
     """Return the samples by row number. A row of -1, which a diff has for a missing asset, is left out."""
     rows = sorted(row for row in rows if row >= 0)
-    stored = read_rows(version.snapshot, rows, ["asset_id", "metadata", "annotations"]) if rows else []
+    stored = read_rows(version.snapshot, rows, ["asset_id", "labelled", "metadata", "annotations"]) if rows else []
     return {
-        row: {"id": each["asset_id"], **{name: jsontext.loads(each[name]) for name in ("metadata", "annotations")}}
+        row: {"id": each["asset_id"], "labelled": each["labelled"]}
+        | {name: jsontext.loads(each[name]) for name in ("metadata", "annotations")}
         for row, each in zip(rows, stored, strict=True)
     }
 
@@ -159,7 +182,7 @@ def _build_tile(
 
 
 def _build_pairs(request: ProjectRequest, old: Version, new: Version, entries: np.ndarray) -> list[dict[str, Any]]:
-    """Return the tiles of each changed asset before and after, and the fields that differ."""
+    """Return the tiles of each changed asset before and after, and what differs between them."""
     builder = TileBuilder(request, is_large=True)
     old_samples = _read_samples(old, entries["old_row"].tolist())
     new_samples = _read_samples(new, entries["new_row"].tolist())
@@ -171,7 +194,15 @@ def _build_pairs(request: ProjectRequest, old: Version, new: Version, entries: n
             tiles.append(_build_tile(request, builder, old, old_row, before, after))
         if after:
             tiles.append(_build_tile(request, builder, new, new_row, after, before))
-        pairs.append({"tiles": tiles, "fields": _find_changed_fields(before, after) if before and after else []})
+        pair: dict[str, Any] = {"tiles": tiles}
+        if before and after:
+            sentences = describe_changes(before, after)
+            pair |= {
+                "fields": _find_changed_fields(before, after),
+                "sentences": sentences[:_MAX_LISTED],
+                "unlisted": len(sentences[_MAX_LISTED:]),
+            }
+        pairs.append(pair)
     return pairs
 
 
@@ -198,7 +229,8 @@ def _dump_content(annotation: dict[str, Any]) -> bytes:
 
 
 def _format_fields(sample: Sample) -> dict[str, str]:
-    return {".".join(keys): format_value(value) for keys, value in flatten_metadata(sample["metadata"])}
+    fields = flatten_metadata(sample["metadata"])
+    return {".".join(keys): format_value(value) for keys, value in fields if keys not in _DIGEST_FIELDS}
 
 
 @project_page(Access.READ, "POST")

@@ -34,7 +34,7 @@ STATEMENTS = {
     "models/": 15,
     "runs/": 9,
     "labeling/": 10,
-    "labeling/1/": 11,
+    "labeling/1/": 14,
 }
 
 

@@ -106,6 +106,7 @@ def test_assets_without_an_original_can_be_left_out(sec, tmp_path):
     report = sec.export_set("all", "csv", out, skip_missing=True)
     assert (report.added, [file.name for file in out.glob("media/*")]) == (1, ["0001.jpg"])
     assert reasons(report) == "An asset of all whose original is missing is left out. Cases: 1."
+    assert (report.version, [each["id"] for each in sec.sets()]) == ("all-without-missing@v1", ["all"])
 
 
 def test_images_that_a_trainer_would_skip_are_renamed_or_converted(sec, tmp_path):

@@ -9,10 +9,29 @@ from tests.support.queries import add_records
 
 
 @pytest.mark.parametrize(
-    "typed", ["train 80, val 20", "\ufefftrain: 80%; val=20 %", " train\xa080,val\t20,", "train 80,0 / val 20.0"]
+    "typed",
+    [
+        "80/20",
+        " 80 % / 20 % ",
+        "80:20",
+        "80 20",
+        "80,20",
+        "80, 20",
+        "80-20",
+        "80,0/20,0",
+        "train 80, val 20",
+        "\ufefftrain: 80%; val=20 %",
+        " train\xa080,val\t20,",
+        "train 80,0 / val 20.0",
+    ],
 )
 def test_ratios_read_the_same_however_they_are_typed(typed):
     assert parse_ratios(typed) == {"train": 80, "val": 20}
+
+
+def test_a_third_bare_share_is_for_testing_and_numbers_can_be_names():
+    assert parse_ratios("0,7/0.15/.15") == {"train": 0.7, "val": 0.15, "test": 0.15}
+    assert parse_ratios("2023 80, 2024 20") == {"2023": 80, "2024": 20}
 
 
 @pytest.fixture
@@ -30,6 +49,9 @@ def post(project):
     [
         ("split", {"ratios": "train 80, val 20", "seed": "1.5"}, "Seed: A valid integer is required."),
         ("split", {"ratios": "train 80, train 20"}, "Give each part once"),
+        ("split", {"ratios": "80"}, "as in “80/20”"),
+        ("split", {"ratios": "80/30"}, "add up to 110"),
+        ("split", {"ratios": "25/25/25/25"}, "give each a name"),
         ("leaks", {"other": "all", "group_by": ["drive"] * 11}, "no more than 10 elements"),
         ("sample", {"name": "few", "count": "ten"}, "How many: A valid integer is required."),
         ("combine", {"name": "both", "other": "all", "operation": "sum"}, "is not a valid choice"),
@@ -41,7 +63,7 @@ def test_a_bad_value_is_refused_and_starts_nothing(project, post, path, data, me
 
 
 def test_blank_options_take_the_defaults_of_the_api(project, post):
-    post("split", {"ratios": "train 80, val 20", "group_by": "", "stratify_by": "", "seed": " "})
+    post("split", {"ratios": "80/20", "group_by": "", "stratify_by": "", "seed": " "})
     assert project.jobs.get().params["options"] == {
         "ratios": {"train": 0.8, "val": 0.2},
         "group_by": [],

@@ -5,6 +5,7 @@ Coordinates are in pixels.
 
 import functools
 import hmac
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
@@ -133,7 +134,8 @@ class ScaleConnector(Connector):
             return report(
                 revision=hash_content(response), read=functools.partial(self._read_result, spec.schema, response)
             )
-        reason = self.transport.redact(str(response.get("error") or "Most often, it could not fetch the image."))
+        error = response.get("error") or "Most often, it could not fetch the image."
+        reason = self.transport.redact(error if isinstance(error, str) else json.dumps(error))
         return report(f"Scale gave the task up. {reason}" if status == TaskStatus.FAILED else "")
 
     def _read_result(self, schema: Schema, response: dict[str, Any], task: Task) -> list[Annotation]:

@@ -1,7 +1,8 @@
 """Makes the HTTP calls to vendors, with time limits, retries, and errors that name the cause but no secret."""
 
+import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ CONNECT_SECONDS = 10.0
 READ_SECONDS = 90.0
 INTERACTIVE_READ_SECONDS = 10.0
 MAX_PAUSE_SECONDS = 60.0
+_MESSAGE_KEYS = ("detail", "message", "msg", "error", "errors", "non_field_errors", "validation_errors")
 MALFORMED_RESPONSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 """Python and the SDKs raise these when a response does not have the documented structure."""
 
@@ -84,6 +86,30 @@ def describe_network_error(error: BaseException) -> str:
     return "timed out" if isinstance(error, TimeoutError) else str(error)
 
 
+def _describe_json(text: str) -> str:
+    """Return the messages in a vendor's JSON as sentences, or any other text as it is."""
+    if not text.lstrip().startswith(("{", "[")):
+        return text
+    try:
+        messages = dict.fromkeys(_find_messages(json.loads(text)))
+    except (ValueError, RecursionError):
+        return "" if text.lstrip().startswith("{") else text
+    return " ".join(message if message.endswith((".", "!", "?")) else f"{message}." for message in messages)
+
+
+def _find_messages(value: Any, field: str = "") -> Iterator[str]:
+    if isinstance(value, str) and value.strip():
+        yield f"{field.replace('_', ' ')}: {value.strip()}" if field else value.strip()
+    elif isinstance(value, list):
+        for item in value:
+            yield from _find_messages(item, field)
+    elif isinstance(value, dict):
+        # Beside a message, the other keys are ids, codes and tracebacks. Without one, they name the faulty fields.
+        message_keys = [key for key in _MESSAGE_KEYS if value.get(key)]
+        for key in message_keys or value:
+            yield from _find_messages(value[key], field if message_keys else key)
+
+
 def ignore_status(status: int, function: Callable[[], Result]) -> Result | None:
     """Return what the function returns, or None if it fails with this HTTP status."""
     try:
@@ -122,7 +148,7 @@ class Transport:
             except SceneBoxError:
                 raise
             except MALFORMED_RESPONSE_ERRORS as error:
-                detail = self.redact(f"{type(error).__name__}: {error}")
+                detail = self.describe_malformed(error)
                 raise VendorError(f"{self._title}'s answer cannot be read. Is the URL its API's? {detail}") from None
 
     def call_optional(self, function: Callable[[], object]) -> None:
@@ -130,11 +156,21 @@ class Transport:
         with suppress(InvalidInput, PermissionDenied, NotFound):
             self.call(function)
 
+    def describe_malformed(self, error: Exception) -> str:
+        """Say what is wrong with a response. The SDKs' own messages quote its data at length."""
+        if isinstance(error, json.JSONDecodeError | requests.JSONDecodeError):
+            return "It is not JSON."
+        if isinstance(error, KeyError):
+            return self.redact(f"It lacks {error}.")
+        return self.redact(str(error).partition("\n")[0].partition("{")[0])
+
     def redact(self, text: str) -> str:
-        """Remove the secrets from a vendor's text, and shorten it for a message. An HTML page is dropped."""
+        """Remove the secrets from a vendor's text, and shorten it for a message. JSON is put into words."""
+        text = _describe_json(text)
         for secret in self.secrets:
             text = text.replace(secret, "[secret]")
         text = " ".join(text[:2_000].replace("\0", "").split())
+        # An HTML page would fill the message with markup.
         return "" if text.lower().startswith(("<!doctype", "<html")) else text[:300]
 
     def _explain(self, failure: HttpFailure) -> SceneBoxError:
