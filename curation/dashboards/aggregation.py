@@ -103,9 +103,10 @@ class SeriesCounter:
         has_buckets = bool(rows.buckets and columns.buckets)
         return self._read_each(lambda matches: matches.cross_counts(rows.axis, columns.axis) if has_buckets else [])
 
-    def build_query(self, base_query: str, *filters: FieldFilter) -> str:
+    def build_query(self, series: Series | None, *filters: FieldFilter) -> str:
         """Return the query for the part of a series that passes these filters, which is what one mark counts."""
-        clauses = [base_query]
+        # The grid shows the objects of every `object(…)`, so those in the series' own query must pick none.
+        clauses = [series.asset_query if self._unit == "object" else series.query] if series else []
         object_conditions = []
         for field, field_filter in filters:
             if field.is_object_field:

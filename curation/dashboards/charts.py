@@ -1,6 +1,8 @@
 """Turns counts into the marks of a chart. Each mark is a link to the assets that it counts."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,6 +10,7 @@ from urllib.parse import quote
 
 from curation.accounts.models import Project
 from curation.core.formatting import format_bin_edge, format_count, format_percent, format_range, format_value
+from curation.core.readable import readable_field
 from curation.dashboards.aggregation import (
     FieldFilter,
     Scale,
@@ -30,6 +33,9 @@ from scenebox.errors import InvalidInput, QueryError
 
 _MAX_BARS = 30
 _MAX_CLASSES = 100
+_MAX_PLAIN_HEADING = 5
+_MAX_PLAIN_COLUMNS = 4
+"""A heat map with more columns than this, and a longer heading than that, turns its headings upright."""
 _BAR_CHART_BINS = 12
 _HISTOGRAM_BINS = {"histogram": 24, "time": 60}
 _MAX_HEAT_MAP_VALUES = 10
@@ -53,6 +59,7 @@ class Drawing:
 
     template: str
     context: dict[str, Any]
+    marks: Sequence["Mark"] = ()
 
 
 _EMPTY = Drawing("empty", {})
@@ -69,6 +76,17 @@ class Mark:
     """This is a percentage of the largest mark. Series are compared by their shares, since one may be far larger."""
     url: str
     tip: str
+    filters: tuple[FieldFilter, ...]
+    """This has the mark's bucket for each of the chart's fields."""
+
+
+class Figure(NamedTuple):
+    """One of the numbers in a chart of counts."""
+
+    name: str
+    text: str
+    url: str
+    value: float
 
 
 class MarkGroup(NamedTuple):
@@ -76,6 +94,14 @@ class MarkGroup(NamedTuple):
 
     label: str
     marks: list[Mark]
+
+
+class Tick(NamedTuple):
+    """A label under a histogram, which has room up to the next one."""
+
+    start: int
+    columns: int
+    label: str
 
 
 class Dot(NamedTuple):
@@ -104,7 +130,7 @@ def resolve_chart_fields(project: Project, chart: Chart, all_series: list[Series
         for name, field in zip(chart.fields, fields, strict=True):
             if field.histogram_kinds not in allowed_kinds:
                 found = "other values" if field.types else "no values"
-                raise InvalidInput(f"This kind of chart needs {required}, and {name} has {found}.")
+                raise InvalidInput(f"This kind of chart needs {required}, and {readable_field(name)} has {found}.")
     return fields
 
 
@@ -121,7 +147,7 @@ def _combine_field(catalogues: list[Catalogue], name: str) -> FieldRef:
 
 
 class ChartBuilder:
-    """Counts one chart for one or two series, and lays out its marks."""
+    """Counts one chart for one or two series, and lays out its marks. `max_bars` overrides the usual limits."""
 
     def __init__(
         self,
@@ -130,7 +156,10 @@ class ChartBuilder:
         series: list[Series],
         explore_url: str,
         label_sources: list[str] | None = None,
+        max_bars: int | None = None,
     ) -> None:
+        self._max_bars = max_bars or (_MAX_CLASSES if chart.kind == Chart.Kind.CLASSES else _MAX_BARS)
+        self._marks: list[Mark] = []
         self._project = project
         self._chart = chart
         self._series = series
@@ -154,24 +183,28 @@ class ChartBuilder:
                 drawing = self._draw_map()
             case _:
                 drawing = self._draw_bars()
-        return Drawing(drawing.template, drawing.context | {"is_comparison": len(self._series) > 1, "unit": self._unit})
+        shared = {"is_comparison": len(self._series) > 1, "unit": self._unit, "totals": self._counter.totals}
+        return Drawing(drawing.template, drawing.context | shared, self._marks)
 
     def _draw_counts(self) -> Drawing:
         figures_by_series = []
         for series, object_count in zip(self._series, self._counter.totals, strict=True):
-            with_objects = self._counter.build_query(series.query)
-            without_objects = join_clauses(series.query, "not " + self._counter.build_query(""))
+            with_objects = self._counter.build_query(series)
+            without_objects = join_clauses(series.query, "not " + self._counter.build_query(None))
             asset_count = count_assets(self._project, series.query, version=series.version)
             unannotated_count = count_assets(self._project, without_objects, version=series.version)
+            per_asset = object_count / (asset_count or 1)
+            objects_url = self._build_url(series, with_objects)
             figures = [
-                ("Assets", f"{asset_count:,}", self._build_url(series, series.query)),
-                ("Objects", f"{object_count:,}", self._build_url(series, with_objects) + "&mode=objects"),
-                (
-                    "Objects per asset",
-                    f"{object_count / (asset_count or 1):,.1f}",
-                    self._build_url(series, with_objects),
+                Figure("Assets", f"{asset_count:,}", self._build_url(series, series.query), asset_count),
+                Figure("Objects", f"{object_count:,}", f"{objects_url}&mode=objects", object_count),
+                Figure("Objects per asset", f"{per_asset:,.1f}", objects_url, round(per_asset, 6)),
+                Figure(
+                    "Without annotations",
+                    f"{unannotated_count:,}",
+                    self._build_url(series, without_objects),
+                    unannotated_count,
                 ),
-                ("Without annotations", f"{unannotated_count:,}", self._build_url(series, without_objects)),
             ]
             figures_by_series.append((series, figures))
         return Drawing("counts", {"figures_by_series": figures_by_series})
@@ -179,18 +212,20 @@ class ChartBuilder:
     def _draw_bars(self) -> Drawing:
         [field] = self._fields
         stats = self._counter.get_stats(field)
-        limit = _MAX_CLASSES if self._chart.kind == Chart.Kind.CLASSES else _MAX_BARS
-        scale = self._choose_scale(field, stats, limit, _BAR_CHART_BINS)
+        scale = self._choose_scale(field, stats, self._max_bars, _BAR_CHART_BINS)
         counts = self._counter.count_buckets(scale)
         if not any(map(any, counts)):
             return _EMPTY
         missing = self._count_missing(stats)
         # The matches without a value get a bar too, so theirs may be the longest.
         max_share = self._get_max_share([[*buckets, count] for buckets, count in zip(counts, missing, strict=True)])
+        groups = self._build_groups(scale, counts, max_share)
         context = {
-            "groups": self._build_groups(scale, counts, max_share),
+            "groups": groups,
             "missing": self._build_missing_group(field, missing, max_share),
             "unlisted": scale.unlisted,
+            "name_length": max(len(group.label) for group in groups),
+            "count_length": len(f"{max(mark.count for mark in self._marks):,}"),
         }
         return Drawing("bars", context)
 
@@ -204,12 +239,11 @@ class ChartBuilder:
             return _EMPTY
         max_share = self._get_max_share(counts)
         groups = self._build_groups(scale, counts, max_share)
-        tick_indices = range(0, len(groups), math.ceil(len(groups) / _TICKS))
         max_count = round(max_share * self._counter.totals[0])
         context = {
             "groups": groups,
             "missing": self._build_missing_group(field, self._count_missing(stats), max_share),
-            "ticks": [(100 * index / len(groups), format_bin_edge(scale.edges[index])) for index in tick_indices],
+            "ticks": _choose_ticks(scale),
             "top_label": f"{max_share:.1%}" if len(self._series) > 1 else f"{max_count:,}",
             "lines": [_format_polyline(groups, index) for index in range(len(self._series))],
         }
@@ -221,7 +255,7 @@ class ChartBuilder:
             for field in self._fields
         )
         note = "Only the commonest values are shown." if rows.unlisted or columns.unlisted else ""
-        return self._draw_table(rows, columns, self._chart.fields, note)
+        return self._draw_table(rows, columns, list(map(readable_field, self._chart.fields)), note)
 
     def _draw_box_sizes(self) -> Drawing:
         rows, columns = (Scale.from_edges(field, _BOX_SIZE_EDGES) for field in self._fields)
@@ -255,7 +289,15 @@ class ChartBuilder:
             ]
             tables.append((series, table))
         headings = [_format_heading(columns.buckets[column]) for column in shown_columns]
-        return Drawing("heat", {"tables": tables, "headings": headings, "names": names, "note": note})
+        context = {
+            "tables": tables,
+            "headings": headings,
+            "turns_headings": len(headings) > _MAX_PLAIN_COLUMNS and max(map(len, headings)) > _MAX_PLAIN_HEADING,
+            "names": names,
+            "note": note,
+            "unlisted": rows.unlisted + columns.unlisted,
+        }
+        return Drawing("heat", context)
 
     def _draw_map(self) -> Drawing:
         """Draw positions as they are counted on a grid, which bounds the number of dots for any number of assets."""
@@ -319,8 +361,9 @@ class ChartBuilder:
         if len(self._series) > 1:
             tip += f" of {series.name}"
         size = round(100 * count / (total or 1) / (max_share or 1), 2)
-        url = self._build_url(series, self._counter.build_query(series.query, *filters))
-        return Mark(series_index, count, share, size, url, tip)
+        url = self._build_url(series, self._counter.build_query(series, *filters))
+        self._marks.append(Mark(series_index, count, share, size, url, tip, filters))
+        return self._marks[-1]
 
     def _build_url(self, series: Series, query: str) -> str:
         version = f"&version={quote(series.version)}" if series.version else ""
@@ -351,6 +394,17 @@ def _build_binned_scale(field: FieldRef, stats: list[FieldStats], bins: int) -> 
         bins = max(1, min(bins, int(high - low)))
     choose_edges = choose_number_edges if field.histogram_kinds == NUMBERS else choose_calendar_edges
     return Scale.from_stats(field, stats, choose_edges, bins)
+
+
+def _choose_ticks(scale: Scale) -> list[Tick]:
+    """Return evenly spaced ticks. None stands so near the end that its label would have less room than the others."""
+    bins = len(scale.buckets)
+    step = max(bins // _TICKS, math.ceil(bins / (_TICKS + 1)))
+    starts = range(0, bins - step + 1, step)
+    return [
+        Tick(start, end - start, format_bin_edge(scale.edges[start]))
+        for start, end in itertools.pairwise([*starts, bins])
+    ]
 
 
 def _format_polyline(groups: list[MarkGroup], series_index: int) -> str:

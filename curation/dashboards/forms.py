@@ -8,6 +8,7 @@ from django import forms
 from curation.core.forms import MAX_SAFE_INTEGER, ApiField, ListField, PageForm
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Scope
+from curation.dashboards.services import MAX_NAME_CHARACTERS
 from curation.query.serializers import QuerySerializer
 
 
@@ -48,23 +49,45 @@ class DashboardChangeForm(ScopeForm):
         return self.cleaned_data["name"] if "name" in self.data else None
 
 
-class ChartForm(PageForm):
+class ChartSizeForm(PageForm):
+    width = forms.TypedChoiceField(
+        choices=Chart.Width.choices, coerce=int, required=False, initial=Chart.Width.AUTOMATIC
+    )
+    height = forms.TypedChoiceField(
+        choices=Chart.Height.choices, coerce=int, required=False, initial=Chart.Height.NORMAL
+    )
+
+
+class ChartForm(ChartSizeForm):
     """Reads an unsaved chart, as `chart`. Fields beyond the number that its kind takes are ignored."""
 
     kind = forms.ChoiceField(choices=Chart.Kind.choices)
     field = ListField(forms.CharField(required=False))
     label_source = forms.CharField(required=False, strip=False)
+    title = forms.CharField(required=False, max_length=MAX_NAME_CHARACTERS)
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()
         if self.errors:
             return data
-        names = [name for name in data["field"] if name]
-        field_count = Chart.FIELD_COUNTS.get(data["kind"], 0)
-        return data | {"chart": Chart(kind=data["kind"], fields=names[:field_count], label_source=data["label_source"])}
+        data["fields"] = [name for name in data["field"] if name][: Chart.FIELD_COUNTS.get(data["kind"], 0)]
+        return data | {"chart": Chart(**{name: data[name] for name in Chart.SETTINGS})}
+
+
+class ChartChoiceForm(PageForm):
+    """Reads the saved chart that the dialog edits. Without one, it adds a chart."""
+
+    chart = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)
 
 
 class ChartChangeForm(PageForm):
-    """Reads whether a saved chart is to be moved or removed."""
+    """Reads what is done to a saved chart. `move` puts it in front of the chart `before`, or else last."""
 
-    change = forms.ChoiceField(choices=[("earlier", "earlier"), ("later", "later"), ("remove", "remove")])
+    change = forms.ChoiceField(
+        choices={name: name for name in ("earlier", "later", "move", "resize", "edit", "remove")}
+    )
+    before = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)
+
+
+class DownloadForm(PageForm):
+    format = forms.ChoiceField(choices={"svg": "SVG", "csv": "CSV"})

@@ -1,14 +1,26 @@
 """The assets that a dashboard is about."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from curation.accounts.models import Project
 from curation.assets.label_sources import get_prediction_sources
+from curation.core.readable import readable
 from curation.dashboards.models import Dashboard
-from curation.query.language.filters import all_of, as_clause, get_evaluation_name, shows_predictions
+from curation.query.language import tree
+from curation.query.language.filters import (
+    SHOW_PREDICTIONS,
+    QueryText,
+    all_of,
+    as_clause,
+    get_evaluation_name,
+    shows_predictions,
+)
+from curation.query.language.parser import parse_query
 from curation.query.language.resolver import resolve_query
 from curation.query.versions import get_catalogue, get_label_sources
 from curation.sets.lookup import is_version_reference, members_query, resolve_members
+from scenebox.errors import InvalidInput
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,8 @@ class Series:
     """This has parentheses if it needs them, so `and` can follow it."""
     version: str = ""
     """If this is set, the query is about that version's frozen content."""
+    asset_query: str = ""
+    """This matches the same assets and picks none of their objects, so that an `object(…)` after it alone does."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,11 @@ class Scope:
     @property
     def shows_predictions(self) -> bool:
         return shows_predictions(self.query)
+
+    @property
+    def picks_objects(self) -> bool:
+        """Return whether the grid would show only some objects for the query. Charts count all those of its assets."""
+        return _picks_objects(self.query)
 
     def get_sources(self, project: Project) -> tuple[list[str], frozenset[str]]:
         """Return the label sources of all series, and which of them are hidden predictions. A version hides none."""
@@ -94,7 +113,22 @@ class Scope:
         membership = members_query(reference) if reference and not version else ""
         # Charts count today's annotations, so their links must not open an evaluation's objects in place of those.
         query = self.query if get_evaluation_name(self.query) is None else f"asset({self.query.strip()})"
-        return Series(reference or "All assets", as_clause(all_of(membership, query)), version)
+        name = readable(reference) or "All assets"
+        asset_query = as_clause(all_of(membership, _choose_only_assets(query)))
+        return Series(name, as_clause(all_of(membership, query)), version, asset_query)
+
+
+def _picks_objects(query: str) -> bool:
+    return any(isinstance(node, tree.ObjectCount) for node in tree.walk_affirmed(parse_query(query)))
+
+
+def _choose_only_assets(query: str) -> str:
+    if not _picks_objects(query):
+        return query
+    if shows_predictions(query):
+        with suppress(InvalidInput):  # The switch stays outside if it can, where the grid's button finds it.
+            return all_of(f"asset({QueryText(query).with_predictions(False)})", SHOW_PREDICTIONS)
+    return f"asset({query.strip()})"
 
 
 def _get_version(reference: str) -> str:

@@ -1,6 +1,7 @@
 """Saves and changes dashboards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -32,7 +33,7 @@ def create_dashboard(
     dashboard = Dashboard(project=project, created_by=user)
     update_dashboard(dashboard, name, scope)
     for chart in charts:
-        add_chart(dashboard, Chart(kind=chart.kind, fields=chart.fields, label_source=chart.label_source))
+        add_chart(dashboard, Chart(**chart.settings))
     return dashboard
 
 
@@ -78,6 +79,22 @@ def add_chart(dashboard: Dashboard, chart: Chart) -> None:
     chart.save()
 
 
+def find_chart(dashboard: Dashboard, chart_id: int) -> Chart:
+    return _pick_chart(dashboard.charts.filter(pk=chart_id), chart_id)
+
+
+@transaction.atomic
+def edit_chart(dashboard: Dashboard, chart_id: int, **settings: Any) -> None:
+    """Change some of `Chart.SETTINGS`. A chart whose field has gone can still be given a title or a size."""
+    chart = _pick_chart(_lock_charts(dashboard), chart_id)
+    counted = chart.kind, chart.fields
+    for name, value in settings.items():
+        setattr(chart, name, value)
+    if (chart.kind, chart.fields) != counted:
+        resolve_chart_fields(dashboard.project, chart, Scope.from_dashboard(dashboard).series())
+    chart.save(update_fields=list(settings))
+
+
 def remove_chart(dashboard: Dashboard, chart_id: int) -> None:
     dashboard.charts.filter(pk=chart_id).delete()
 
@@ -86,14 +103,33 @@ def remove_chart(dashboard: Dashboard, chart_id: int) -> None:
 def move_chart(dashboard: Dashboard, chart_id: int, step: int) -> None:
     """Move a chart `step` positions later, or earlier if that is negative. It stops at either end."""
     charts = _lock_charts(dashboard)
-    chart_ids = [chart.pk for chart in charts]
-    if chart_id not in chart_ids:
-        raise NotFound("The chart has been removed meanwhile.")
-    index = chart_ids.index(chart_id)
+    index = charts.index(_pick_chart(charts, chart_id))
     charts.insert(max(0, index + step), charts.pop(index))
+    _save_order(charts)
+
+
+@transaction.atomic
+def place_chart(dashboard: Dashboard, chart_id: int, before_id: int | None) -> None:
+    """Put a chart in front of another, or last. Unlike a position, that survives what others have moved meanwhile."""
+    charts = _lock_charts(dashboard)
+    chart = _pick_chart(charts, chart_id)
+    if before_id != chart_id:
+        charts.remove(chart)
+        charts.insert(len(charts) if before_id is None else charts.index(_pick_chart(charts, before_id)), chart)
+        _save_order(charts)
+
+
+def _save_order(charts: list[Chart]) -> None:
     for position, chart in enumerate(charts):
         chart.position = position
     Chart.objects.bulk_update(charts, ["position"])
+
+
+def _pick_chart(charts: Iterable[Chart], chart_id: int) -> Chart:
+    for chart in charts:
+        if chart.pk == chart_id:
+            return chart
+    raise NotFound("The chart has been removed meanwhile. Reload the page.")
 
 
 def _lock_charts(dashboard: Dashboard) -> list[Chart]:

@@ -12,15 +12,15 @@ def build_dashboard_snippet(
 ) -> str:
     """Return a loop that prints every chart's figures for each series. It expects a client named `sec`."""
     if any(series.version for series in all_series):
-        loop = f"for query, version in {[(series.query, series.version or None) for series in all_series]!r}:"
+        loop = f"for query, version in {[(series.asset_query, series.version or None) for series in all_series]!r}:"
         options = ", version=version"
     else:
-        loop = f"for query in {[series.query for series in all_series]!r}:"
+        loop = f"for query in {[series.asset_query for series in all_series]!r}:"
         options = ""
     lines = [loop, f'    print("assets", sec.count(query{options}))']
     for chart in charts:
         fields = chart.fields or [f"object.{name}" for name in Chart.BUILT_IN_FIELDS.get(chart.kind, [])]
-        title = str(chart) if fields else "objects"
+        title = str(chart) if fields or chart.title else "objects"
         lines.append(f"    print({title!r}, sec.{_format_call(chart, fields, label_sources, options)})")
     return "\n".join(lines)
 

@@ -6,6 +6,7 @@ urlpatterns = [
     path("", views.dashboard_list, name="dashboards"),
     path("default/", views.dashboard_page, name="default-dashboard"),
     path("chart/", views.draw_chart, name="chart"),
+    path("chart/download/", views.download_chart, name="download-chart"),
     path("save/", views.create_dashboard, name="save-dashboard"),
     path("<int:dashboard_id>/", views.dashboard_page, name="dashboard"),
     path("<int:dashboard_id>/update/", views.update_dashboard, name="update-dashboard"),

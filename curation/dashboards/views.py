@@ -8,26 +8,41 @@ from urllib.parse import urlencode
 from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse
+from django.utils.http import content_disposition_header
+from django.utils.text import Truncator
 from django_htmx.http import HttpResponseClientRefresh
 
 from curation.accounts.access import Access
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.versions import waits_for_versions
 from curation.core.pages import ProjectRequest, project_page
+from curation.core.readable import readable, readable_title
 from curation.core.snippets import connect_snippet
-from curation.dashboards import services
+from curation.dashboards import csv_files, services, svg_files
 from curation.dashboards.charts import ChartBuilder, Drawing
 from curation.dashboards.defaults import default_charts
-from curation.dashboards.forms import ChartChangeForm, ChartForm, DashboardChangeForm, NewDashboardForm, ScopeForm
+from curation.dashboards.forms import (
+    ChartChangeForm,
+    ChartChoiceForm,
+    ChartForm,
+    ChartSizeForm,
+    DashboardChangeForm,
+    DownloadForm,
+    NewDashboardForm,
+    ScopeForm,
+)
 from curation.dashboards.models import Chart, Dashboard
 from curation.dashboards.scope import Scope
 from curation.dashboards.snippets import build_dashboard_snippet
 from curation.query.language.filters import QueryText
 from curation.query.services import count_assets
 from curation.query.versions import get_label_sources
+from curation.sets.lookup import make_slug
 from scenebox.errors import InvalidInput, NotFound
 
 _PER_PAGE = 50
+_MAX_FILE_NAME_CHARACTERS = 60
+_MAX_QUERY_SHOWN = 300
 
 
 @project_page(Access.READ)
@@ -83,6 +98,36 @@ def draw_chart(request: ProjectRequest) -> HttpResponse:
     return request.render(f"dashboards/charts/{drawing.template}.html", **drawing.context)
 
 
+@project_page(Access.READ)
+def download_chart(request: ProjectRequest) -> HttpResponse:
+    """Return one chart as an SVG picture, or its figures as a CSV table."""
+    format = request.validate(DownloadForm)["format"]
+    chart, scope = request.validate(ChartForm)["chart"], request.validate(ScopeForm)["scope"]
+    scope.check(request.project)
+    all_series, sources = scope.series(), scope.get_source_filter(request.project)
+    max_bars = csv_files.MAX_VALUES if format == "csv" else None
+    drawing = ChartBuilder(request.project, chart, all_series, "", sources, max_bars).draw()
+    if format == "csv":
+        content, content_type = csv_files.write_csv(chart, drawing, all_series), "text/csv; charset=utf-8"
+    else:
+        subtitle = _describe_scope(request, scope, chart, drawing)
+        content, content_type = svg_files.draw_svg(chart, drawing, all_series, subtitle), "image/svg+xml"
+    name = make_slug(str(chart))[:_MAX_FILE_NAME_CHARACTERS] or "chart"
+    headers = {"Content-Disposition": content_disposition_header(True, f"{name}.{format}")}
+    return HttpResponse(content, content_type, headers=headers)
+
+
+def _describe_scope(request: ProjectRequest, scope: Scope, chart: Chart, drawing: Drawing) -> str:
+    """Say what a picture counts, since it is seen without its dashboard."""
+    parts = [request.project.name, " against ".join(series.name for series in scope.series())]
+    if scope.query.strip():
+        parts.append(f"where {Truncator(readable_title(scope.query)).chars(_MAX_QUERY_SHOWN)}")
+    sources = [chart.label_source] if chart.label_source else scope.get_counted_sources(request.project)
+    if sources and drawing.context["unit"] == "object":
+        parts.append(f"annotations of {', '.join(sources)}")
+    return " · ".join(parts)
+
+
 @project_page(Access.WRITE)
 def create_dashboard(request: ProjectRequest) -> HttpResponse:
     data = request.validate(NewDashboardForm)
@@ -115,12 +160,18 @@ def delete_dashboard(request: ProjectRequest, dashboard_id: int) -> HttpResponse
 def chart_dialog(request: ProjectRequest, dashboard_id: int) -> HttpResponse:
     dashboard = services.find_dashboard(request.project, dashboard_id)
     version = Scope.from_dashboard(dashboard).series()[0].version
+    chart_id = request.validate(ChartChoiceForm)["chart"]
+    chart = services.find_chart(dashboard, chart_id) if chart_id else Chart(kind=Chart.Kind.BARS)
+    sources = get_label_sources(request.project, version)
     return request.render(
-        "dashboards/_add_chart.html",
+        "dashboards/_chart_dialog.html",
         dashboard=dashboard,
+        chart=chart,
         kinds=Chart.Kind.choices,
+        widths=Chart.Width.choices,
+        heights=Chart.Height.choices,
         fields=field_choices(request.project, limit=MAX_CHOICES, version=version),
-        label_sources=get_label_sources(request.project, version),
+        label_sources=list(dict.fromkeys(filter(None, [*sources, chart.label_source]))),
     )
 
 
@@ -134,11 +185,18 @@ def add_chart(request: ProjectRequest, dashboard_id: int) -> HttpResponse:
 @project_page(Access.WRITE)
 def change_chart(request: ProjectRequest, dashboard_id: int, chart_id: int) -> HttpResponse:
     dashboard = services.find_dashboard(request.project, dashboard_id)
-    change = request.validate(ChartChangeForm)["change"]
-    if change == "remove":
-        services.remove_chart(dashboard, chart_id)
-    else:
-        services.move_chart(dashboard, chart_id, -1 if change == "earlier" else 1)
+    data = request.validate(ChartChangeForm)
+    match data["change"]:
+        case "edit":
+            services.edit_chart(dashboard, chart_id, **request.validate(ChartForm)["chart"].settings)
+        case "resize":
+            services.edit_chart(dashboard, chart_id, **request.validate(ChartSizeForm))
+        case "move":
+            services.place_chart(dashboard, chart_id, data["before"])
+        case "remove":
+            services.remove_chart(dashboard, chart_id)
+        case direction:
+            services.move_chart(dashboard, chart_id, -1 if direction == "earlier" else 1)
     return HttpResponseClientRefresh()
 
 
@@ -172,5 +230,5 @@ def _get_reference_choices(request: ProjectRequest, scope: Scope) -> dict[str, s
     versions = project.versions.filter(asset_set__hidden=False).select_related("asset_set").order_by("-pk")
     for reference in (*map(str, versions[:MAX_CHOICES]), scope.set_id, scope.compared_id):
         if reference:
-            choices.setdefault(reference, reference)
+            choices.setdefault(reference, readable(reference))
     return choices

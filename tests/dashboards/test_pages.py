@@ -68,6 +68,27 @@ def test_charts_are_added_moved_and_removed(client, dashboard):
     assert get_kinds(dashboard) == ["histogram", "bars"]
 
 
+def test_a_chart_is_edited_resized_and_placed_and_a_copy_keeps_all_that(project, client, dashboard):
+    counts, bars = dashboard.charts.all()
+    path = f"{dashboard.pk}/charts/{bars.pk}/"
+    post(client, path, change="edit", kind="heat", field=["speed", "asset.name"], label_source="gone", title=" Mine ")
+    post(client, path, change="resize", width=2, height=3)
+    post(client, path, change="move", before=counts.pk)
+    post(client, "save/", name="copied", copy=dashboard.pk)
+    edited = {"kind": "heat", "fields": ["speed", "asset.name"], "label_source": "gone", "title": "Mine"}
+    assert project.dashboards.get(name="copied").charts.first().settings == edited | {"width": 2, "height": 3}
+    assert '"gone" selected' in client.get(f"{_PAGES}/{dashboard.pk}/chart-dialog/", {"chart": bars.pk}).text
+    post(client, path, change="move")
+    assert get_kinds(dashboard) == ["counts", "heat"]
+
+
+def test_a_chart_whose_field_has_gone_can_still_be_titled(client, dashboard):
+    dashboard.charts.filter(kind="bars").update(fields=["gone"])
+    path = f"{dashboard.pk}/charts/{dashboard.charts.last().pk}/"
+    post(client, path, change="edit", kind="bars", field="gone", title="Old")
+    assert str(dashboard.charts.last()) == "Old"
+
+
 @pytest.mark.parametrize(
     ("path", "data", "words"),
     [
@@ -76,6 +97,9 @@ def test_charts_are_added_moved_and_removed(client, dashboard):
         ("{dashboard}/update/", {"name": " "}, "needs a name"),
         ("{dashboard}/charts/", {"kind": "pie"}, "Kind: Select a valid choice"),
         ("{dashboard}/charts/", {"kind": "time", "field": "speed"}, "needs dates, and speed has other values"),
+        ("{dashboard}/charts/{chart}/", {"change": "edit", "kind": "bars", "field": "sped"}, "speed"),
+        ("{dashboard}/charts/{chart}/", {"change": "resize", "width": "9"}, "Width: Select a valid choice"),
+        ("{dashboard}/charts/{chart}/", {"change": "move", "before": "999999"}, "removed meanwhile"),
         ("{dashboard}/charts/{chart}/", {"change": "up"}, "Change: Select a valid choice"),
     ],
 )

@@ -38,7 +38,7 @@ def write_csv(export: Export) -> None:
         writer = csv.writer(file)
         writer.writerow(f"'{name}" if name.lstrip().startswith(tables.FORMULA_STARTS) else name for name in types)
         for sample, row in _build_rows(export):
-            cells = [_format_cell(row.get(name), name) for name in types]
+            cells = [format_cell(row.get(name), name) for name in types]
             if max(map(len, cells)) > _MAX_SPREADSHEET_CELL_CHARACTERS:
                 export.report_loss(sample, "A cell is longer than a spreadsheet keeps. The file itself has all of it.")
             writer.writerow(cells)
@@ -128,7 +128,7 @@ def _find_table_columns(export: Export) -> dict[str, set[type]]:
     return {name: types[name] for name in names}
 
 
-def _format_cell(value: Any, column: str) -> str:
+def format_cell(value: Any, column: str) -> str:
     """Write a value for CSV. Text gets an apostrophe if it could be taken for a formula or for another type."""
     if value is None:
         return ""

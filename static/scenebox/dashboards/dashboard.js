@@ -1,4 +1,5 @@
 import "../browse/query_box.js";
+import "./arrange.js";
 import { on } from "../core/events.js";
 
 on("change", "#scope select", (select) => select.form.requestSubmit());
