@@ -102,6 +102,7 @@ INSTALLED_APPS = [
     "curation.versions",
     "streaming.apps.StreamingConfig",
     "curation.runs",
+    "curation.lineage",
     "curation.browse",
     "curation.dashboards",
     "curation.evaluation",

@@ -42,6 +42,7 @@ _project_api = [
         "curation.runs",
         "curation.versions",
         "curation.evaluation",
+        "curation.lineage",
         "curation.trash",
         "streaming",
     )
@@ -59,6 +60,7 @@ _project_pages = [
     path("", include("curation.splits.urls")),
     path("", include("curation.runs.urls")),
     path("", include("curation.versions.urls")),
+    path("", include("curation.lineage.urls")),
     path("", include("curation.trash.urls")),
     path("", include("streaming.urls")),
     path("labeling/", include("curation.labeling.urls")),

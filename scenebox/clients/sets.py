@@ -40,6 +40,13 @@ class SetCalls:
         """
         return list(self._transport.pages("sets/"))
 
+    def set_lineage(self, set_id: str) -> dict[str, list[dict[str, str]]]:
+        """Return the lists `origins` and `uses`: where a set came from, and what uses it or one of its versions.
+
+        Each entry has a `kind`, such as `"split"` or `"run"`. Its `name`, `url`, `detail` and `query` may be empty.
+        """
+        return self._transport.call("GET", f"sets/{quote_segment(set_id)}/lineage/")
+
     def add_assets_to_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
         """Add a query's matches, or the assets with these ids, to a static set. Return how many are new to it."""
         return self._transport.call("POST", f"sets/{quote_segment(set_id)}/add/", _selection(query, ids))["changed"]

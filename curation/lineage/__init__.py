@@ -1,0 +1,1 @@
+"""Where a set came from, and what uses it."""
