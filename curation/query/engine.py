@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from django.conf import settings
 
+from curation.query.keys import Members
 from curation.query.language.fields import FieldRef
 from curation.query.language.tree import Value
 from curation.query.language.values import Kind
@@ -22,7 +23,10 @@ MAX_DISCRETE_VALUES = 32
 
 @dataclass(frozen=True)
 class SortOrder:
-    """In both directions, matches without a value come last, and equal values keep the order of their ids."""
+    """In both directions, matches without a value come last, and equal values keep the order of their ids.
+
+    With a field of annotations, an asset sorts by the objects that the query picks on it.
+    """
 
     field: FieldRef | None = None
     descending: bool = False
@@ -77,6 +81,9 @@ class ResultSet(Protocol):
 
     def get_ids(self) -> np.ndarray:
         """Return the ids of all matches in ascending order."""
+
+    def get_members(self) -> Members:
+        """Return the keys of all matches, in the order of their ids."""
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         """Return up to `limit` ids in the given order. They lie next to a cursor, or start at an offset."""

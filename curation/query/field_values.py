@@ -14,8 +14,9 @@ from curation.assets.label_sources import PREDICTIONS
 from curation.core.dates import is_date
 from curation.core.sql import IDS_PER_STATEMENT, id_arrays, stream_rows
 from curation.query.engine import MAX_DISCRETE_VALUES
+from curation.query.keys import OBJECT_KEY_SQL, Members
 from curation.query.language.fields import Catalogue, FieldRef
-from curation.query.sql.compiler import locate_field
+from curation.query.sql.compiler import ANNOTATIONS, locate_field
 from curation.query.sql.statements import Sql, sql
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
@@ -94,6 +95,28 @@ def get_field(project: Project, name: str) -> FieldRef:
 
 def read_field_values(field: FieldRef, ids: np.ndarray, label_source: str | None = GROUND_TRUTH) -> FieldValues:
     return encode_values(stream_field_values(field, ids, label_source))
+
+
+def read_object_values(field: FieldRef, objects: Members) -> FieldValues:
+    """Return each object's own values of a field of annotations, or else those of its asset."""
+    rows = {key: row for row, key in enumerate(objects.keys.tolist())}
+
+    def stream() -> Iterator[tuple[int, bytes]]:
+        for batch in id_arrays(np.unique(objects.asset_ids)):
+            statement = sql(
+                """
+                SELECT {}, value::text FROM assets_asset AS asset, {}, {}
+                WHERE asset.id = ANY({}::bigint[]) AND asset_id = asset.id AND value <> 'null'
+                """,
+                Sql(OBJECT_KEY_SQL),
+                ANNOTATIONS,
+                locate_field(field).unnest(),
+                batch,
+            )
+            found = stream_rows(statement.text, statement.params, ["int8", "bytea"])
+            yield from ((rows[key], text) for key, text in found if key in rows)
+
+    return encode_values(stream())
 
 
 def encode_values(entries: Iterable[tuple[int, bytes]]) -> FieldValues:

@@ -1,7 +1,7 @@
 """Runs queries on whichever engine can answer, and returns counts, ids and pages of the matches."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -22,9 +22,10 @@ from curation.query.columnar.versions import CachedSnapshot
 from curation.query.empty_results import note_match_count
 from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
 from curation.query.evaluations import read_outcome_objects
+from curation.query.keys import Members, object_key, parse_object_id
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
-from curation.query.language.filters import shows_predictions
+from curation.query.language.filters import SHOW_PREDICTIONS, shows_predictions
 from curation.query.language.parser import literal
 from curation.query.language.resolver import (
     get_object_condition,
@@ -37,7 +38,7 @@ from curation.query.sql.compiler import ANNOTATIONS, compile_condition
 from curation.query.sql.engine import SqlResultSet
 from curation.query.sql.statements import sql, time_limit
 from curation.query.versions import VersionCatalogue, read_version
-from scenebox.errors import InvalidInput, NotFound
+from scenebox.errors import InvalidInput, NotFound, name_some
 
 Result = TypeVar("Result")
 
@@ -61,15 +62,17 @@ def run_query(
     read: Callable[[ResultSet, Catalogue], Result],
     scope: str = "",
     version: str = "",
+    among: tree.Selected | None = None,
 ) -> Result:
     """Call `read` with the query's matches, from the column cache if it is usable and otherwise from SQL.
 
     Everything that `read` sees is from one instant. It must be safe to repeat, because it runs again on SQL if the
     cache proves to be damaged. `scope` is a second query that the assets must match. With a `version` such as
-    `train@v2`, its frozen content answers instead.
+    `train@v2`, its frozen content answers instead. With `among`, nothing else can match.
     """
     if version:
-        return read_version(project, version, functools.partial(_run_on_version, project, query, unit, read, scope))
+        run = functools.partial(_run_on_version, project, query, unit, read, scope, among)
+        return read_version(project, version, run)
     starts_transaction = not connection.in_atomic_block
     with time_limit():
         if starts_transaction:
@@ -79,6 +82,8 @@ def run_query(
         node = resolve_query(catalogue, query, predictions=shows_predictions(scope))
         if scope:
             node = tree.And((resolve_scope(catalogue, scope), node))
+        if among:
+            node = tree.And((among, node))
         catalogue.outcomes = get_outcomes(node)
         if state:
             try:
@@ -96,10 +101,11 @@ def _run_on_version(
     unit: Unit,
     read: Callable[[ResultSet, Catalogue], Result],
     scope: str,
+    among: tree.Selected | None,
     snapshot: CachedSnapshot,
 ) -> Result:
     catalogue = VersionCatalogue(project, snapshot)
-    node = tree.And((resolve_scope(catalogue, scope), resolve_query(catalogue, query)))
+    node = tree.And((among or tree.EVERYTHING, resolve_scope(catalogue, scope), resolve_query(catalogue, query)))
     catalogue.outcomes = get_outcomes(node)
     return read(ColumnarResultSet(snapshot.state, catalogue, _list_live_sets(project, node), unit), catalogue)
 
@@ -151,6 +157,36 @@ def matching_ids(project: Project, query: str, version: str = "") -> np.ndarray:
     ids = run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version)
     note_match_count(query, len(ids))
     return ids
+
+
+def find_members(
+    project: Project, query: str, unit: Unit = "asset", version: str = "", among: Members | None = None
+) -> Members:
+    """Return the matching assets or objects, in the order of their assets. With `among`, only those are tested."""
+    only = None if among is None else tree.Selected(np.sort(among.asset_ids), among.keys if unit == "object" else None)
+    return run_query(project, query, unit, lambda matches, _: matches.get_members(), version=version, among=only)
+
+
+def find_listed_objects(project: Project, ids: Sequence[Any]) -> Members:
+    """Return the objects that are named as `ASSET:ANNOTATION`, of any label source. An unknown one is `NotFound`."""
+    listed = Members.of_objects(map(parse_object_id, ids))
+    found = find_members(project, SHOW_PREDICTIONS, "object", among=listed)
+    if unknown := [repr(ids[row][:60]) for row in np.flatnonzero(~np.isin(listed.keys, found.keys))]:
+        raise NotFound(f"The project has no object {name_some(unknown)}.")
+    return found
+
+
+def describe_members(project: Project, members: Members, unit: Unit) -> dict[int, dict[str, Any]]:
+    """Describe a few assets or objects as `Page.results` does, by key and in order. Deleted ones are left out."""
+    existing = project.assets.filter(pk__in=members.asset_ids.tolist()).values_list("pk", flat=True)
+    described = {int(asset["id"]): asset for asset in describe_assets(list(existing))}
+    if unit == "object":
+        described = {
+            object_key(id_, each["id"]): {"asset_id": asset["id"], "metadata": asset["metadata"], "annotation": each}
+            for id_, asset in described.items()
+            for each in asset["annotations"]
+        }
+    return {key: described[key] for key in members.keys.tolist() if key in described}
 
 
 def matching_rows(project: Project, query: str, version: str) -> np.ndarray:

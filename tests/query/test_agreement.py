@@ -115,7 +115,10 @@ def test_pages_in_any_order_from_any_position(project, assets, examples):
     @given(queries, sorts, units, st.integers(7, 40), st.integers(0, 60))
     def check(query, sort, unit, size, offset):
         text = build_query(project, query, unit)
-        ids = [item["id"] for item in oracle.sort_items(find_expected(assets, query, unit), sort)]
+        found = find_expected(assets, query, unit)
+        if unit == "asset":
+            found = [oracle.only_picked(asset, query) for asset in found]
+        ids = [item["id"] for item in oracle.sort_items(found, sort)]
 
         def page(**start):
             return on_both_engines(lambda: find_page(project, text, size, sort, unit=unit, count=True, **start))

@@ -253,7 +253,7 @@ def _select_objects(condition, asset):
 
 
 def without_hidden(asset, query):
-    """Return the asset with only the annotations that this query counts and sorts by."""
+    """Return the asset with only the annotations that this query counts."""
     named = list(filter(_names_source, query.picks))
     annotations = [
         annotation
@@ -261,6 +261,12 @@ def without_hidden(asset, query):
         if annotation["source"] != HIDDEN_SOURCE or any(condition.test(annotation) for condition in named)
     ]
     return asset | {"annotations": annotations}
+
+
+def only_picked(item, query):
+    """Return a result of `without_hidden` with only the annotations that the query picks, and so sorts by."""
+    picked = [annotation for condition in query.picks for annotation in _select_objects(condition, item)]
+    return item | {"annotations": picked} if query.picks else item
 
 
 def _any_object(condition):

@@ -15,6 +15,7 @@ from curation.query.columnar.predicates import Evaluator
 from curation.query.columnar.segments import ObjectSubset, Segment
 from curation.query.columnar.state import CacheState, Layer
 from curation.query.engine import POSITION_BITS, Axis, Cursor, Deadline, FieldStats, SortOrder, TopValues, Unit
+from curation.query.keys import Members
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.resolver import get_object_condition, get_outcomes, get_visible_condition
@@ -37,7 +38,7 @@ class ColumnarResultSet:
         evaluator = Evaluator(catalogue, node, self._deadline)
         visible = get_visible_condition(catalogue, node)
         object_condition = get_object_condition(node, visible)
-        self._find_visible = functools.partial(evaluator.find_visible_objects, visible)
+        self._find_picked = functools.cache(functools.partial(evaluator.find_visible_objects, object_condition))
 
         def find_assets(layer: Layer) -> tuple[Layer, np.ndarray]:
             mask = evaluator.evaluate(node, layer.segment, in_object=False)
@@ -51,7 +52,7 @@ class ColumnarResultSet:
                 mask = layer.segment.rows.expand_to_objects(mask)
                 if object_condition != tree.EVERYTHING:
                     mask &= evaluator.evaluate(object_condition, layer.segment, in_object=True)
-            find_visible = functools.partial(self._find_visible, layer.segment)
+            find_visible = functools.partial(evaluator.find_visible_objects, visible, layer.segment)
             return SegmentMatches(layer.segment, mask, self._counts_objects, find_visible)
 
         found = self._map(find_assets, state.layers)
@@ -70,13 +71,29 @@ class ColumnarResultSet:
         ids = self._map_segments(lambda matches: matches.get_ids(matches.rows))
         return np.sort(np.concatenate([np.zeros(0, np.int64), *ids]))
 
+    def get_members(self) -> Members:
+        if not self._counts_objects:
+            return Members.of_assets(self.get_ids())
+
+        def list_objects(matches: SegmentMatches) -> Members:
+            table = matches.segment.rows
+            return Members(matches.segment.get_object_keys(matches.rows), table.ids[table.owners[matches.rows]])
+
+        # An asset's objects are all in one segment, and in order there.
+        members = Members.join(self._map_segments(list_objects))
+        return members.take(np.argsort(members.asset_ids, kind="stable"))
+
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
         if offset >= self.count():
             return []
         columns = []
         if order.field or offset:
-            columns = self._map_segments(lambda matches: sorting.SortColumn.build(matches, order))
+            columns = self._map_segments(
+                lambda matches: sorting.SortColumn.build(
+                    matches, order, self._find_sorted_objects(matches.segment, order)
+                )
+            )
         if offset:
             cursor = sorting.find_cursor_at(offset - 1, columns, order.descending)
         if order.field:
@@ -96,8 +113,8 @@ class ColumnarResultSet:
             ids = layer.segment.rows.ids
             row = int(np.searchsorted(ids, asset_id))
             if row < len(ids) and ids[row] == asset_id and (layer.current is None or layer.current[row]):
-                visible = self._find_visible(layer.segment) if order.field.is_object_field else None
-                return _read_sort_value(layer.segment, row, position, order.field, order.descending, visible)
+                picked = self._find_sorted_objects(layer.segment, order)
+                return _read_sort_value(layer.segment, row, position, order.field, order.descending, picked)
         return None
 
     def get_stats(self, field: FieldRef) -> FieldStats:
@@ -119,6 +136,11 @@ class ColumnarResultSet:
         )
         return sum(counts, np.zeros((len(rows), len(columns)), np.int64)).tolist()
 
+    def _find_sorted_objects(self, segment: Segment, order: SortOrder) -> ObjectSubset | None:
+        """Return the objects that assets sort by. None stands for all of them, or says that they play no part."""
+        sorts_by_objects = order.field and order.field.is_object_field and not self._counts_objects
+        return self._find_picked(segment) if sorts_by_objects else None
+
     def _map_segments(self, function: Callable[[SegmentMatches], Result]) -> list[Result]:
         """Call a function with the matches of each segment that has any."""
         return self._map(function, self._matches)
@@ -138,14 +160,14 @@ def _read_sort_value(
     position: int | None,
     field: FieldRef,
     descending: bool,
-    visible: ObjectSubset | None,
+    picked: ObjectSubset | None,
 ) -> Value | None:
     """Return the value that sorts first in an asset or, if `position` is given, in that one of its objects."""
     column = segment.get_column(field)
     if position is not None and field.is_object_field:
         codes = column.cells.get_row_codes(int(segment.rows.starts[asset_row]) + position)
     else:
-        cells = visible.get_asset_cells(field, column) if visible else column.asset_cells
+        cells = picked.get_asset_cells(field, column) if picked else column.asset_cells
         codes = cells.get_row_codes(asset_row)
     sortable = [code for code in codes if 0 < code < column.dictionary.first_unsortable_code]
     if not sortable:

@@ -98,6 +98,8 @@ class Evaluator:
                 return isin_sorted(segment.rows.ids, self._member_ids[node])
             case tree.ListedMembers(ids):
                 return isin_sorted(segment.rows.ids, ids)
+            case tree.Selected():
+                return _evaluate_selection(node, segment, in_object)
             case tree.EvaluatedAssets(outcomes):
                 return isin_sorted(
                     segment.rows.ids, _concatenate_ids(part.rows.ids for part in self.outcome_parts[outcomes])
@@ -106,12 +108,12 @@ class Evaluator:
                 column, truths = segment.get_column(TRUTH_COLUMN), self._truths[id(node)]
                 passes = column.dictionary.match_texts(lambda texts: pc.is_in(texts, truths))
                 return column.cells.match_rows(passes.take)
-            case tree.InSet() | tree.InEvaluation() | tree.AssetCondition():
+            case tree.InSet() | tree.InSelection() | tree.InEvaluation() | tree.AssetCondition():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)
 
     def find_visible_objects(self, condition: tree.Node, segment: Segment) -> ObjectSubset | None:
-        """Return the objects that meet a result of `get_visible_condition`, or None if all do."""
+        """Return the objects that meet a condition, or None if all do."""
         if isinstance(condition, tree.ExceptSources):
             subset = segment.get_objects_except(condition.sources)
         elif condition == tree.EVERYTHING:
@@ -138,6 +140,16 @@ class Evaluator:
         if (node.operator, node.count) == (">=", 1):
             return indices_to_mask(asset_count, owners)
         return compare(np.bincount(owners, minlength=asset_count), float(node.count))
+
+
+def _evaluate_selection(node: tree.Selected, segment: Segment, in_object: bool) -> np.ndarray:
+    mask = isin_sorted(segment.rows.ids, node.asset_ids)
+    if not in_object:
+        return mask
+    assert node.object_keys is not None
+    rows = np.flatnonzero(segment.rows.expand_to_objects(mask))
+    is_listed = pc.is_in(pa.array(segment.get_object_keys(rows)), pa.array(node.object_keys))
+    return indices_to_mask(len(segment.rows.owners), rows[to_numpy_mask(is_listed)])
 
 
 def _concatenate_ids(arrays: Iterable[np.ndarray]) -> np.ndarray:

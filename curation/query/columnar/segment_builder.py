@@ -17,7 +17,8 @@ from curation.core.batching import in_batches_of_bytes
 from curation.core.dates import is_date
 from curation.query.columnar.arrays import mark_run_starts
 from curation.query.columnar.encoding import PAYLOAD_TYPES, build_dictionary
-from curation.query.columnar.segments import LABELLED_COLUMN, Column, Rows, Segment, get_column_name
+from curation.query.columnar.segments import HASH_COLUMN, LABELLED_COLUMN, Column, Rows, Segment, get_column_name
+from curation.query.keys import hash_object
 from curation.query.language.fields import ATTRIBUTE, BUILT_IN, METADATA
 from curation.query.language.values import HUGE, Kind, to_key
 from scenebox import jsontext
@@ -87,6 +88,8 @@ class SegmentBuilder:
         object_rows = range(self._object_total, self._object_total + len(objects))
 
         columns = _collect_object_columns(object_rows, objects, self._object_fields)
+        hashes = [hash_object(id_, each["id"]) for id_, own in zip(ids, annotations, strict=True) for each in own]
+        columns[HASH_COLUMN] = _RawColumn(object_rows, hashes)
         columns[LABELLED_COLUMN] = _flatten_lists(asset_rows, sources)
         _collect_columns(columns, get_column_name(METADATA, ""), asset_rows, metadata)
         for name, column in columns.items():

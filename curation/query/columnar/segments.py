@@ -12,11 +12,14 @@ import numpy as np
 from curation.query.columnar.arrays import concatenate_ranges
 from curation.query.columnar.encoding import Cells, Dictionary
 from curation.query.columnar.files import ArrayFile, Arrays, write_file
+from curation.query.keys import complete_keys
 from curation.query.language.fields import ATTRIBUTE, BUILT_IN, FieldRef
 from curation.query.language.values import Kind, to_key
 
 LABELLED_COLUMN = "labelled"
 """This column lists the label sources that have looked at each asset."""
+HASH_COLUMN = f"{BUILT_IN} hash"
+"""This column has `hash_object` for every object."""
 _ROWS_GROUP = "rows"
 _MAX_KEPT_SUBSETS = 3
 
@@ -138,6 +141,14 @@ class Segment:
         if name not in self._columns:
             self._columns[name] = self._load_column(name)
         return self._columns[name]
+
+    def get_object_keys(self, rows: np.ndarray) -> np.ndarray:
+        """Return the keys of the objects in these rows."""
+        if not len(rows):
+            return np.zeros(0, np.int64)
+        column = self.get_column(HASH_COLUMN)
+        hashes = column.dictionary.payloads[Kind.NUMBER].to_numpy().take(column.cells.to_dense().take(rows) - 1)
+        return complete_keys(self.rows.ids.take(self.rows.owners.take(rows)), hashes.astype(np.int64))
 
     def get_objects_except(self, sources: frozenset[str]) -> ObjectSubset:
         """Return the objects of all other label sources. Callers share the result, and must not change its mask."""

@@ -13,6 +13,7 @@ import numpy as np
 from curation.query.columnar.arrays import argsort_smallest
 from curation.query.columnar.encoding import Dictionary, build_span_test
 from curation.query.columnar.matches import SegmentMatches
+from curation.query.columnar.segments import ObjectSubset
 from curation.query.engine import Cursor, SortOrder
 from curation.query.language.values import Key, Kind, from_key, to_key
 
@@ -29,12 +30,15 @@ class SortColumn:
     codes: np.ndarray
 
     @classmethod
-    def build(cls, matches: SegmentMatches, order: SortOrder) -> "SortColumn":
+    def build(cls, matches: SegmentMatches, order: SortOrder, picked: ObjectSubset | None) -> "SortColumn":
+        """Return the column. Assets sort by the objects in `picked`, or by all of theirs if that is None."""
         if order.field is None:
             return cls(matches, Dictionary({}), np.zeros(matches.count, np.uint8))
-        dictionary = matches.segment.get_column(order.field).dictionary
+        column = matches.segment.get_column(order.field)
+        dictionary = column.dictionary
         below = dictionary.first_unsortable_code if Kind.OBJECT in dictionary.payloads else None
-        codes = matches.get_cells(order.field).to_dense(highest=order.descending, below=below)
+        cells = picked.get_asset_cells(order.field, column) if picked else matches.get_cells(order.field)
+        codes = cells.to_dense(highest=order.descending, below=below)
         return cls(matches, dictionary, matches.select(codes))
 
     def find_candidates(self, descending: bool, cursor: Cursor | None, limit: int) -> list[Candidate]:

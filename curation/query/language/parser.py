@@ -41,6 +41,7 @@ _OPEN_DISTANCE = re.compile(r"\bdistance\s*\([^()\"']*\Z", re.IGNORECASE)
 _UNQUOTED_VALUE = re.compile(r"[=<>]\s*([^\W\d][\w.]*\s*)\Z")
 _CONTEXT_CHARACTERS = 200
 _MAX_CACHED_CHARACTERS = 1_000
+_MAX_ID_DIGITS = 18
 Result = TypeVar("Result")
 
 
@@ -250,6 +251,11 @@ class _TreeBuilder(Transformer):
 
     def in_set(self, keyword: Token, reference: Token) -> Node:
         return tree.InSet(self.text(reference), _get_position(keyword))
+
+    def in_selection(self, keyword: Token, number: Token) -> Node:
+        if not number.isdigit() or len(number) > _MAX_ID_DIGITS:
+            raise query_error("A selection is named by its number, as in in_selection(12)", _get_position(number))
+        return tree.InSelection(int(number), _get_position(keyword))
 
     def labelled(self, keyword: Token, source: Token) -> Node:
         return tree.Labelled(self.text(source), _get_position(keyword))

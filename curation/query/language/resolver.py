@@ -10,12 +10,20 @@ from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.parser import NO_NULL, check_depth, did_you_mean, parse_query, query_error
 from curation.query.language.tree import StoredMembers, StoredOutcomes
 from curation.query.language.type_warnings import warn_about_field_types, warn_about_position, warn_about_types
+from curation.query.selections import load_selection
 from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
 MAX_SET_DEPTH = 8
-_ABOUT_ASSETS = (tree.ObjectCount, tree.InSet, tree.Labelled, tree.ShowPredictions, tree.AssetCondition)
 _NOT_IN_OBJECT = "This is about a whole asset, so it cannot stand inside object(…)"
+_ABOUT_ASSETS = (
+    tree.ObjectCount,
+    tree.InSet,
+    tree.InSelection,
+    tree.Labelled,
+    tree.ShowPredictions,
+    tree.AssetCondition,
+)
 _FREE_SWITCHES = 2
 """A `show_predictions()` in the text, and the one that an option adds, do not count as conditions."""
 
@@ -113,13 +121,20 @@ def get_object_condition(node: tree.Node, default: tree.Node = tree.EVERYTHING) 
     """Return the condition that picks a query's objects.
 
     An object must meet one of the `object(…)` conditions that no `not` negates. Without any, `default` decides.
+    It must also be in each selection of objects that is a clause of the query.
     """
     conditions = tuple(count.condition for count in _find_picking_counts(node))
-    return tree.Or(conditions) if conditions else default
+    condition = tree.Or(conditions) if conditions else default
+    selections = [
+        clause
+        for clause in tree.get_clauses(node)
+        if isinstance(clause, tree.Selected) and clause.object_keys is not None
+    ]
+    return tree.And((*selections, condition)) if selections else condition
 
 
 def get_visible_condition(catalogue: Catalogue, node: tree.Node) -> tree.Node:
-    """Return the condition for the objects that a resolved query counts and sorts by.
+    """Return the condition for the objects that a resolved query counts.
 
     They are those of the sources of labels, and the predictions that the query picks by their `source`. Of an
     evaluation's objects, they are only those that the query picks.
@@ -214,6 +229,8 @@ class _Resolver:
                 return tree.EVERYTHING
             case tree.InSet():
                 return self._resolve_set(node, depth)
+            case tree.InSelection():
+                return self._resolve_selection(node)
             case tree.Comparison() | tree.Exists():
                 node = replace(node, path=self._mark_path(node.path))
                 # This also fills the catalogue's cache, because the columnar engine's threads cannot use the database.
@@ -293,6 +310,13 @@ class _Resolver:
             except NotFound as error:
                 raise _explain_not_found(error, node.position) from None
         return self._outcomes_by_name[node.name]
+
+    def _resolve_selection(self, node: tree.InSelection) -> tree.Node:
+        try:
+            members, are_objects = load_selection(self._catalogue.project, node.number)
+        except NotFound as error:
+            raise _explain_not_found(error, node.position) from None
+        return tree.Selected(members.asset_ids, members.keys if are_objects and self._may_pick_objects else None)
 
     def _resolve_set(self, node: tree.InSet, depth: int) -> tree.Node:
         try:

@@ -108,6 +108,21 @@ class ListedMembers:
 
 
 @dataclass(frozen=True)
+class InSelection:
+    number: int
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """Replaces `InSelection`. It matches the assets with these ascending ids, which may repeat."""
+
+    asset_ids: np.ndarray
+    object_keys: np.ndarray | None = None
+    """If the node is a clause of the whole query, these are the only objects that the query can pick."""
+
+
+@dataclass(frozen=True)
 class InEvaluation:
     name: str
     position: int
@@ -183,6 +198,8 @@ Node = (
     | InSet
     | StoredMembers
     | ListedMembers
+    | InSelection
+    | Selected
     | InEvaluation
     | EvaluatedAssets
     | SameObject

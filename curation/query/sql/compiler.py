@@ -6,6 +6,8 @@ from typing import assert_never
 from curation.accounts.models import Project
 from curation.core import bitmaps
 from curation.core.dates import DATE_PATTERN, is_date
+from curation.core.sql import id_array
+from curation.query.keys import OBJECT_KEY_SQL
 from curation.query.language import fields, positions, tree
 from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.parser import literal
@@ -111,6 +113,10 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
         case tree.StoredMembers(table, column, owner_id, digest):
             holds = bitmaps.holds_sql("asset.id") if digest else "asset_id = asset.id"
             return sql(f"EXISTS (SELECT FROM {table} WHERE {column} = {{}} AND {holds})", owner_id)
+        case tree.Selected(_, object_keys) if in_object and object_keys is not None:
+            return sql("({} = ANY({}::bigint[]))", Sql(OBJECT_KEY_SQL), id_array(object_keys.tolist()))
+        case tree.Selected(asset_ids):
+            return sql("(asset.id = ANY({}::bigint[]))", id_array(asset_ids.tolist()))
         case tree.EvaluatedAssets(outcomes):
             return sql("EXISTS (SELECT FROM ({}) AS scored WHERE asset_id = asset.id)", select_outcome_rows(outcomes))
         case tree.SameObject(condition):
@@ -126,7 +132,7 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
                 select_annotations(node.outcomes),
                 compile_condition(catalogue, condition, in_object=True),
             )
-        case tree.InSet() | tree.ListedMembers() | tree.InEvaluation() | tree.AssetCondition():
+        case tree.InSet() | tree.InSelection() | tree.ListedMembers() | tree.InEvaluation() | tree.AssetCondition():
             raise ValueError("The tree has not been resolved for SQL.")
     assert_never(node)
 

@@ -15,6 +15,7 @@ from curation.query.engine import (
     TopValues,
     Unit,
 )
+from curation.query.keys import OBJECT_KEY_SQL, Members
 from curation.query.language import tree
 from curation.query.language.fields import OUTCOME_COUNT, OUTCOME_COUNTS, Catalogue, FieldRef
 from curation.query.language.parser import literal
@@ -36,7 +37,7 @@ from scenebox import jsontext
 _OBJECTS = sql(
     """
     assets_asset AS asset CROSS JOIN LATERAL (
-        SELECT annotation, row_number() OVER (ORDER BY source, number) - 1 AS position
+        SELECT asset_id, annotation, row_number() OVER (ORDER BY source, number) - 1 AS position
         FROM assets_labels, jsonb_array_elements(annotations) WITH ORDINALITY AS each (annotation, number)
         WHERE asset_id = asset.id
     ) AS object
@@ -82,11 +83,11 @@ class SqlResultSet:
         self._outcomes = get_outcomes(node)
         visible = get_visible_condition(catalogue, node)
         self._is_visible = compile_condition(catalogue, visible, in_object=True)
+        self._is_picked = compile_condition(catalogue, get_object_condition(node, visible), in_object=True)
         if self._counts_objects:
             self._tables = sql(_OUTCOME_OBJECTS, select_outcome_rows(self._outcomes)) if self._outcomes else _OBJECTS
             self._id = Sql(f"(asset.id << {POSITION_BITS} | position)")
-            object_condition = compile_condition(catalogue, get_object_condition(node, visible), in_object=True)
-            self._where = sql("{} AND {}", self._where, object_condition)
+            self._where = sql("{} AND {}", self._where, self._is_picked)
         else:
             self._tables = Sql("assets_asset AS asset")
             self._id = Sql("asset.id")
@@ -98,6 +99,19 @@ class SqlResultSet:
     def get_ids(self) -> np.ndarray:
         statement = sql("SELECT {} FROM {} WHERE {}", self._id, self._tables, self._where)
         return fetch_ids(statement.text, statement.params)
+
+    def get_members(self) -> Members:
+        if not self._counts_objects:
+            return Members.of_assets(self.get_ids())
+        parts = sql(
+            "SELECT string_agg(int8send({}) || int8send({}), '') FROM {} WHERE {} GROUP BY asset.id >> 16",
+            self._id,
+            Sql(OBJECT_KEY_SQL),
+            self._tables,
+            self._where,
+        ).fetch()
+        ids, keys = np.frombuffer(b"".join(part for (part,) in parts), ">i8").astype(np.int64).reshape(-1, 2).T
+        return Members(keys, ids >> POSITION_BITS).take(np.argsort(ids))
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
@@ -217,8 +231,11 @@ class SqlResultSet:
         may_repeat = field.list_depth or (field.is_object_field and not self._counts_objects)
         return Sql("DISTINCT" if may_repeat else "")
 
-    def _unnest(self, field: FieldRef) -> Sql:
-        """Return an item for a FROM clause that has a row for each `value` of the current match."""
+    def _unnest(self, field: FieldRef, only_picked: bool = False) -> Sql:
+        """Return an item for a FROM clause that has a row for each `value` of the current match.
+
+        An asset has the values of its visible objects or, with `only_picked`, of those that the query picks.
+        """
         if field.scope == OUTCOME_COUNT:
             assert self._outcomes
             return sql(
@@ -236,7 +253,9 @@ class SqlResultSet:
         if self._counts_objects or not field.is_object_field:
             return values
         statement = "LATERAL (SELECT value FROM {}, {} WHERE labels.asset_id = asset.id AND {}) AS found"
-        return sql(statement, select_annotations(self._outcomes), values, self._is_visible)
+        return sql(
+            statement, select_annotations(self._outcomes), values, self._is_picked if only_picked else self._is_visible
+        )
 
     def _select_sort_value(self, order: SortOrder) -> Sql:
         """Return a subquery for the current match's value that comes first in this order, and for its sort key."""
@@ -244,7 +263,7 @@ class SqlResultSet:
         return sql(
             "SELECT value, {} FROM {} WHERE {} ORDER BY {} LIMIT 1",
             _SORT_KEY,
-            self._unnest(order.field),
+            self._unnest(order.field, only_picked=True),
             _compile_kind_condition(SCALARS),
             Sql("kind DESC, number DESC, text DESC" if order.descending else "kind, number, text"),
         )
