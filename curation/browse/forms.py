@@ -107,18 +107,43 @@ class FieldPickerForm(EvaluationForm):
         self.fields["for"] = forms.ChoiceField(choices=_choices("sort", "sidebar"), required=False)
 
 
-class SelectionForm(QueryForm):
-    """Reads the grid's selection. `ids` are the selected assets or, with `all`, the exceptions."""
+class _TileIdsForm(PageForm):
+    """Reads lists of tiles' ids, which are those of assets or, if `unit` is "object", `ASSET:ANNOTATION`."""
+
+    unit = forms.ChoiceField(choices=_choices("asset", "object"), required=False, initial="asset")
+
+    def split_ids(self, name: str) -> list[str]:
+        ids, are_objects = self.cleaned_data[name].split(), self.data.get("unit") == "object"
+        if len(ids) > MAX_SELECTED_IDS:
+            noun = "objects" if are_objects else "assets"
+            raise InvalidInput(f"At most {MAX_SELECTED_IDS:,} {noun} can be picked one by one. Use a query for more.")
+        if not are_objects and not all(map(is_valid_id, ids)):
+            raise InvalidInput("The selection is damaged. Clear it, and select again.")
+        return ids
+
+
+class SelectionForm(QueryForm, _TileIdsForm):
+    """Reads the grid's selection. `ids` are the selected ones or, with `all`, the exceptions to which `also` adds."""
 
     ids = forms.CharField(required=False)
+    also = forms.CharField(required=False)
     all = forms.BooleanField(required=False)
     count = forms.IntegerField(required=False, min_value=0, max_value=MAX_SAFE_INTEGER)
+    objects = forms.IntegerField(required=False, min_value=0, max_value=MAX_SAFE_INTEGER)
 
     def clean_ids(self) -> list[str]:
-        ids = self.cleaned_data["ids"].split()
-        if len(ids) > MAX_SELECTED_IDS or not all(map(is_valid_id, ids)):
-            raise InvalidInput(f"At most {MAX_SELECTED_IDS:,} assets can be picked one by one. Use a query for more.")
-        return ids
+        return self.split_ids("ids")
+
+    def clean_also(self) -> list[str]:
+        return self.split_ids("also")
+
+
+class SelectionStatusForm(_TileIdsForm):
+    shown = QueryField()
+    tiles = forms.CharField(required=False)
+
+    def clean_tiles(self) -> list[str]:
+        return self.split_ids("tiles")
 
 
 class PreviewForm(PageForm):

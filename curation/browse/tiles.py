@@ -61,6 +61,9 @@ class Tile:
     """The tile leads here. If it is empty, the tile opens the viewer."""
     tallies: Sequence[Tally] = ()
     """If it shows an evaluation's objects, these count them by outcome."""
+    tags: Sequence[Any] = ()
+    group: str = ""
+    """Neighbouring tiles that share this belong together, as duplicates do."""
 
     @property
     def badge(self) -> str:
@@ -91,16 +94,23 @@ def page_of_tiles(
         describe=True,
         version=view.version,
     )
+    return page, tiles_for(request, view, page.results)
+
+
+def tiles_for(request: ProjectRequest, view: ViewState, results: list[dict[str, Any]]) -> list[Tile]:
+    """Return the view's tiles for assets or objects, which are described as in `Page.results`."""
+    project = request.project
     builder = TileBuilder(request, version=view.version, evaluation=view.evaluation)
     if view.unit == "object":
-        return page, [builder.object_tile(result["metadata"]["asset"], result["annotation"]) for result in page.results]
-    if (objects := find_outcome_objects(project, view.query, page.ids)) is not None:
-        picked, assets = None, [result | {"annotations": objects[int(result["id"])]} for result in page.results]
+        return [builder.object_tile(result["metadata"]["asset"], result["annotation"]) for result in results]
+    ids = [int(result["id"]) for result in results]
+    if (objects := find_outcome_objects(project, view.query, ids)) is not None:
+        picked, assets = None, [result | {"annotations": objects[int(result["id"])]} for result in results]
     else:
-        picked = find_matching_objects(project, view.query, page.ids, view.version)
+        picked = find_matching_objects(project, view.query, ids, view.version)
         hidden = get_hidden_sources(project, view.query, view.version)
-        assets = [without_hidden(result, hidden, picked) for result in page.results]
-    return page, [builder.asset_tile(asset, picked, view.sort.removeprefix("-")) for asset in assets]
+        assets = [without_hidden(result, hidden, picked) for result in results]
+    return [builder.asset_tile(asset, picked, view.sort) for asset in assets]
 
 
 def tiles_by_id(request: ProjectRequest, ids: list[int]) -> dict[int, Tile]:
@@ -121,13 +131,12 @@ class TileBuilder:
         self._thumbnails = ThumbnailUrls(request.project)
         self.palette = Palette(class_list(request.project))
 
-    def asset_tile(
-        self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sorted_by: str = ""
-    ) -> Tile:
+    def asset_tile(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sort: str = "") -> Tile:
         """Return an asset's tile. The annotations in `picked` stand out from the others."""
         facts, annotations = asset["metadata"]["asset"], asset["annotations"]
 
-        tile = Tile(facts, self._get_thumbnail_url(facts), facts["name"], _subtitle(asset, sorted_by))
+        tile = Tile(facts, self._get_thumbnail_url(facts), facts["name"], _subtitle(asset, picked, sort))
+        tile.tags = facts["tags"]
         if self._evaluation_parameter:
             tile.tallies = tally_objects(annotations)
         if "duration" not in facts:  # A video's shapes belong to other frames than its poster.
@@ -144,6 +153,8 @@ class TileBuilder:
         tile = Tile(
             facts, self._get_thumbnail_url(facts), format_caption(annotation), facts["name"], object_id=annotation["id"]
         )
+        if isinstance(tags := annotation["attributes"].get("tags"), list):
+            tile.tags = tags
         if "outcome" in annotation:
             tile.detail = explain_outcome(annotation)
         if crop:
@@ -176,13 +187,17 @@ class TileBuilder:
         tile.shapes = mark_safe("".join(shapes))
 
 
-def _subtitle(asset: dict[str, Any], sorted_by: str) -> str:
+def _subtitle(asset: dict[str, Any], picked: set[tuple[int, str]] | None, sort: str) -> str:
     """Return the value that the grid is sorted by, or else the asset's labels."""
     if asset["metadata"]["asset"].get("missing"):
         return "The original is missing"
-    value = asset["metadata"]
+    sorted_by, value = sort.removeprefix("-"), asset["metadata"]
     for key in sorted_by.split("."):
         value = value.get(key) if isinstance(value, dict) else None
+    if value is None and sorted_by == "object.confidence":
+        matches = [each for each in asset["annotations"] if picked is None or (int(asset["id"]), each["id"]) in picked]
+        scores = [each["confidence"] for each in matches if each["confidence"] is not None]
+        value = (max if sort.startswith("-") else min)(scores, default=None)
     if sorted_by and value is not None:
         return f"{sorted_by}: {format_value(value)}"
     labels = Counter(map(format_label, asset["annotations"])).most_common(_LABELS_PER_TILE)

@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from curation.browse import views
+from curation.browse import selection_views, views
 from curation.browse.views import annotation_details, signed_thumbnail, viewer_page
 
 server_urlpatterns = [path("thumbnails/<str:grant>", signed_thumbnail, name="signed-thumbnail")]
@@ -13,6 +13,8 @@ urlpatterns = [
     path("fields/", views.field_picker, name="fields"),
     path("complete/", views.completions, name="complete"),
     path("dialogs/<slug:action>/", views.action_dialog, name="action"),
+    path("selection/", selection_views.selection_status, name="selection-status"),
+    path("selection/query/", selection_views.selection_as_query, name="selection-query"),
     path("assets/<str:asset_id>/", viewer_page, name="viewer"),
     path("assets/<str:asset_id>/thumbnail", views.thumbnail, name="thumbnail"),
     path("assets/<str:asset_id>/picture", views.picture, name="picture"),

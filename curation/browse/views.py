@@ -153,7 +153,7 @@ def action_dialog(request: ProjectRequest, action: str) -> HttpResponse:
 
 @selection_dialog("python", "browse/_python_dialog.html", allows_version=True)
 def python_dialog_context(request: ProjectRequest, selection: GridSelection) -> dict[str, Any]:
-    return {"snippets": view_snippets(request, selection.query, ViewState.from_request(request))}
+    return {"snippets": view_snippets(request, selection.unit_query, ViewState.from_request(request))}
 
 
 @project_page(Access.READ)

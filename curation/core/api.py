@@ -6,6 +6,7 @@ from typing import Any, ClassVar, cast
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import exceptions, pagination, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -108,6 +109,11 @@ class ApiView(APIView):
         paginator = self.pagination_class()
         page = paginator.paginate_queryset(rows, self.request, self) or []
         return paginator.get_paginated_response(serialize(page))
+
+
+@extend_schema_field({"type": "array", "items": {"type": "string"}})
+class IdListField(serializers.ListField):
+    """Holds ids of assets or objects. They are checked together afterwards, as a field for each would take seconds."""
 
 
 class QueryField(serializers.CharField):

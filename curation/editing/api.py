@@ -1,5 +1,7 @@
 """The API that edits single annotations, one field of many assets, tags and classes."""
 
+from typing import Any
+
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
@@ -9,7 +11,7 @@ from curation.accounts.access import Access
 from curation.assets.models import Asset
 from curation.assets.services import find_asset
 from curation.core.api import ApiView
-from curation.editing import annotations, serializers
+from curation.editing import annotations, objects, serializers
 from curation.editing.classes import ClassScope, start_rename
 from curation.editing.jobs import start_edit
 from curation.editing.services import build_tag_edit, set_values
@@ -95,6 +97,67 @@ class Untag(_TagView):
         return self.start(remove=True)
 
 
+class _ObjectsView(ApiView):
+    def start(self, body: dict[str, Any], edit: objects.ObjectEdit) -> Response:
+        chosen = objects.resolve_objects(self.project, body["query"], body["ids"], body["exclude"])
+        return job_started(objects.start_object_edit(self.project, self.caller.user, chosen, edit))
+
+
+class RelabelObjects(_ObjectsView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Relabel objects"}
+
+    @extend_schema(request=serializers.RelabelObjectsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Give a query's matching objects, or those with these ids, another class."""
+        body = self.body(serializers.RelabelObjectsSerializer)
+        return self.start(body, objects.build_relabel_edit(body["label"]))
+
+
+class DeleteObjects(_ObjectsView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Delete objects"}
+
+    @extend_schema(request=serializers.ObjectsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Delete a query's matching objects, or those with these ids. Their assets stay."""
+        return self.start(self.body(serializers.ObjectsSerializer), objects.ObjectEdit("delete"))
+
+
+class TagObjects(_ObjectsView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Tag objects"}
+
+    @extend_schema(request=serializers.TagObjectsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Add tags to the attribute `tags` of a query's matching objects, or of those with these ids."""
+        body = self.body(serializers.TagObjectsSerializer)
+        return self.start(body, objects.build_object_tag_edit(body["tags"]))
+
+
+class UntagObjects(_ObjectsView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Untag objects"}
+
+    @extend_schema(request=serializers.TagObjectsSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Remove tags from a query's matching objects, or from those with these ids."""
+        body = self.body(serializers.TagObjectsSerializer)
+        return self.start(body, objects.build_object_tag_edit(body["tags"], remove=True))
+
+
+class SetObjectAttribute(_ObjectsView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Set an attribute of objects"}
+
+    @extend_schema(request=serializers.ObjectAttributeSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Set or remove one attribute of a query's matching objects, or of those with these ids."""
+        body = self.body(serializers.ObjectAttributeSerializer)
+        value = body["value"]
+        return self.start(body, objects.build_attribute_edit(body["attribute"], value, remove=value is None))
+
+
 class RenameLabels(ApiView):
     access = {"post": Access.WRITE}
     audit_actions = {"post": "Rename classes"}
@@ -113,5 +176,10 @@ urlpatterns = [
     path("values/", Values.as_view()),
     path("tag/", Tag.as_view()),
     path("untag/", Untag.as_view()),
+    path("relabel-objects/", RelabelObjects.as_view()),
+    path("delete-objects/", DeleteObjects.as_view()),
+    path("tag-objects/", TagObjects.as_view()),
+    path("untag-objects/", UntagObjects.as_view()),
+    path("set-attribute/", SetObjectAttribute.as_view()),
     path("rename-labels/", RenameLabels.as_view()),
 ]

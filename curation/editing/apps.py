@@ -5,4 +5,4 @@ class EditingConfig(AppConfig):
     name = "curation.editing"
 
     def ready(self) -> None:
-        from curation.editing import classes, jobs  # noqa: F401 (Importing them registers the job kinds.)
+        from curation.editing import classes, jobs, objects  # noqa: F401 (Importing them registers the job kinds.)

@@ -8,6 +8,7 @@ from curation.accounts.models import Project
 from curation.browse.viewer import BOX_FIELDS, SeenAnnotation
 from curation.core.forms import MAX_SAFE_INTEGER, ListField, PageForm, QueryField
 from curation.core.parsing import VALUE_KINDS, parse_number, parse_value
+from curation.editing.objects import ObjectEdit, build_attribute_edit, build_object_tag_edit, build_relabel_edit
 from curation.editing.services import Edit, field_edit, parse_user_field, tag_edit
 from curation.formats.annotations import MAX_NAME_CHARACTERS, normalize_label
 from curation.query.language.fields import Catalogue
@@ -45,6 +46,7 @@ class FieldForm(PageForm):
     value = forms.CharField(required=False, strip=False)
     kind = forms.ChoiceField(label="Type", choices=VALUE_KINDS, required=False, initial="auto")
     remove = forms.BooleanField(required=False)
+    in_object = False
 
     def __init__(self, *arguments: Any, project: Project) -> None:
         super().__init__(*arguments)
@@ -53,13 +55,35 @@ class FieldForm(PageForm):
     def validated_data(self) -> dict[str, Any]:
         data = super().validated_data()
         if data["remove"]:
-            return {"edit": field_edit(data["field"], None, remove=True)}
+            return {"edit": self.build_edit(data["field"], None, remove=True)}
         value = parse_value(data["value"], data["kind"], self._existing_types(data["field"]))
-        return {"edit": field_edit(data["field"], value)}
+        return {"edit": self.build_edit(data["field"], value, remove=False)}
+
+    def build_edit(self, name: str, value: Any, remove: bool) -> Edit | ObjectEdit:
+        return (build_attribute_edit if self.in_object else field_edit)(name, value, remove)
 
     def _existing_types(self, name: str) -> set[str]:
-        field = Catalogue(self._project).field(Path(parse_user_field(name), 0), in_object=False)
+        field = Catalogue(self._project).field(Path(parse_user_field(name), 0), self.in_object)
         return {*field.types, "list"} if field.list_depth else set(field.types)
+
+
+class AttributeForm(FieldForm):
+    """Sets or removes one attribute of objects."""
+
+    in_object = True
+
+
+class TagObjectsForm(TagSelectionForm):
+    def validated_data(self) -> dict[str, Any]:
+        edit = super().validated_data()["edit"]
+        return {"edit": build_object_tag_edit(edit.names, remove=edit.action == "untag")}
+
+
+class RelabelForm(PageForm):
+    label = forms.CharField(label="New class")
+
+    def validated_data(self) -> dict[str, Any]:
+        return {"edit": build_relabel_edit(super().validated_data()["label"])}
 
 
 class FieldConfirmationForm(PageForm):

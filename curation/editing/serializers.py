@@ -3,9 +3,9 @@
 from rest_framework import serializers
 
 from curation.assets.serializers import AnnotationSerializer, ProblemsSerializer
-from curation.core.api import QueryField
+from curation.core.api import IdListField, QueryField
 from curation.sets.serializers import MemberSelectionSerializer
-from scenebox.constants import GROUND_TRUTH
+from scenebox.constants import GROUND_TRUTH, MAX_IDS_PER_REQUEST
 
 
 class NewAnnotationSerializer(serializers.Serializer):
@@ -37,6 +37,29 @@ class TagsSerializer(MemberSelectionSerializer):
     """Tags, and either a query or the ids of assets."""
 
     tags = serializers.ListField(child=serializers.CharField(trim_whitespace=False))
+
+
+class ObjectsSerializer(serializers.Serializer):
+    """Names objects, by either a query or their ids."""
+
+    query = QueryField(default=None, allow_null=True, help_text="Its matching objects, as `search-objects/` has them.")
+    ids = IdListField(
+        default=None, allow_null=True, max_length=MAX_IDS_PER_REQUEST, help_text="Each is `ASSET_ID:ANNOTATION_ID`."
+    )
+    exclude = IdListField(default=list, max_length=MAX_IDS_PER_REQUEST, help_text="These objects are left as they are.")
+
+
+class RelabelObjectsSerializer(ObjectsSerializer):
+    label = serializers.CharField()
+
+
+class TagObjectsSerializer(ObjectsSerializer):
+    tags = serializers.ListField(child=serializers.CharField(trim_whitespace=False))
+
+
+class ObjectAttributeSerializer(ObjectsSerializer):
+    attribute = serializers.CharField(help_text="It is written as inside `object(…)`.")
+    value = serializers.JSONField(allow_null=True, help_text="Null removes the attribute.")
 
 
 class RenameLabelsSerializer(serializers.Serializer):

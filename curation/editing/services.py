@@ -47,12 +47,13 @@ class Edit:
             return AssetChange(uri, properties={"tags": [tag for tag in tags if tag not in self.names]})
         return self._to_field_change(uri, metadata)
 
-    def _to_field_change(self, uri: str, metadata: dict[str, Any]) -> AssetChange:
-        parent = metadata
+    def change_field(self, document: dict[str, Any]) -> None:
+        """Set or remove the field in an asset's metadata or an annotation's attributes."""
+        parent = document
         for depth, name in enumerate(self.names[:-1], 1):
             if parent.get(name) is None:
                 if self.action == "unset":
-                    return AssetChange(uri)
+                    return
                 parent[name] = {}
             parent = parent[name]
             if not isinstance(parent, dict):
@@ -61,6 +62,9 @@ class Edit:
             parent[self.names[-1]] = jsontext.loads(self.value_json)
         else:
             parent.pop(self.names[-1], None)
+
+    def _to_field_change(self, uri: str, metadata: dict[str, Any]) -> AssetChange:
+        self.change_field(metadata)
         # The write path merges only top-level keys, so the whole value under the first key is replaced.
         key = self.names[0]
         return AssetChange(uri, metadata={key: metadata[key]}) if key in metadata else AssetChange(uri, remove=[key])

@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from curation.editing import views
+from curation.editing import object_views, views
 
 urlpatterns = [
     path("classes/", views.class_list_page, name="classes"),
@@ -10,6 +10,10 @@ urlpatterns = [
     path("classes/rename/", views.rename_classes, name="rename-classes"),
     path("tag/", views.tag, name="tag"),
     path("set-field/", views.set_field, name="set-field"),
+    path("objects/relabel/", object_views.relabel_objects, name="relabel-objects"),
+    path("objects/tag/", object_views.tag_objects, name="tag-objects"),
+    path("objects/set-attribute/", object_views.set_attribute, name="set-attribute"),
+    path("objects/delete/", object_views.delete_objects, name="delete-objects"),
     path("assets/<str:asset_id>/tags/", views.edit_tags, name="edit-tags"),
     path("assets/<str:asset_id>/field/", views.edit_field, name="edit-field"),
     path("assets/<str:asset_id>/restore-object/", views.restore_annotation, name="restore-annotation"),

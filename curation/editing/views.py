@@ -13,7 +13,7 @@ from curation.assets.fields import format_path
 from curation.assets.services import find_asset
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.overlays import Palette
-from curation.browse.selection import GridSelection, clear_selection, selection_dialog
+from curation.browse.selection import GridSelection, keep_selection, selection_dialog
 from curation.browse.viewer import render_edited
 from curation.core.causes import name_change
 from curation.core.formatting import format_value
@@ -180,9 +180,9 @@ def rename_classes(request: ProjectRequest) -> HttpResponse:
 
 
 def _edit_selection(request: ProjectRequest, edit: Edit) -> HttpResponse:
-    ids = GridSelection.from_request(request).confirmed_ids()
-    job = start_edit(request.project, request.caller.user, ids, edit)
-    return clear_selection(request.render("jobs/_dialog.html", job=job))
+    selection = GridSelection.from_request(request)
+    job = start_edit(request.project, request.caller.user, selection.confirmed_ids(), edit)
+    return keep_selection(request.render("jobs/_dialog.html", job=job), selection)
 
 
 def _edit_asset(request: ProjectRequest, asset_id: str, edit: Edit) -> HttpResponse:

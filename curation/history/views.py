@@ -21,18 +21,16 @@ from curation.history.restore import start_restore
 from curation.history.undo import UNDO, check_undoable, get_undo_title, start_undo
 from curation.jobs.models import Job
 from curation.jobs.results import job_context, job_counts
-from curation.query.language.parser import literal
-from curation.sets.lookup import find_version, members_query
-from curation.sets.members import get_or_create_picked_set
+from curation.query.selections import select_assets
+from curation.sets.lookup import find_version
 
 _CHANGES_PER_PAGE = 30
 _CHANGES_IN_VIEWER = 10
 _ASSETS_PER_PAGE = 25
 _MAX_PROBLEMS_LISTED = 25
-_MAX_IDS_IN_QUERY = 50
 _MAX_ASSETS_WITHOUT_ASKING = 100
 _MAX_AGE_WITHOUT_ASKING = timedelta(minutes=10)
-_JOB_KINDS_WITHOUT_ASKING = ("edit", UNDO.name)
+_JOB_KINDS_WITHOUT_ASKING = ("edit", "edit_objects", UNDO.name)
 """Any other job, such as a scheduled index, may have run under the user's name without their noticing."""
 
 
@@ -100,9 +98,7 @@ def change_page(request: ProjectRequest, change_id: int) -> HttpResponse:
 def explore_change(request: ProjectRequest, change_id: int) -> HttpResponse:
     """Open a change's assets in the grid."""
     ids = services.fetch_touched_ids(services.find_change(request.project, change_id))
-    if 0 < len(ids) <= _MAX_IDS_IN_QUERY:
-        return request.redirect("explore", q=f"asset.id in ({', '.join(literal(str(id_)) for id_ in ids)})")
-    return request.redirect("explore", q=members_query(get_or_create_picked_set(request.project, ids)))
+    return request.redirect("explore", q=select_assets(request.project, ids))
 
 
 @project_page(Access.WRITE)

@@ -1,10 +1,10 @@
-"""The client's calls that edit single annotations, one field of many assets, tags and classes."""
+"""The client's calls that edit annotations singly and in bulk, one field of many assets, tags and classes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from scenebox.clients.jobs import Report, run_job_for_report, warn_about_problems
-from scenebox.clients.transport import Transport, as_list, encode_json, quote_segment
+from scenebox.clients.transport import Transport, as_list, as_object_ids, encode_json, quote_segment
 from scenebox.constants import GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput, SceneBoxError
 
@@ -75,6 +75,66 @@ class EditingCalls:
     def untag(self, tags: Iterable[str] | str, query: str | None = None, ids: Iterable[str] | None = None) -> Report:
         """Remove one tag or several from a query's matches, or from the assets with these ids."""
         return run_job_for_report(self._transport, "untag/", _build_tag_request(tags, query, ids))
+
+    def relabel_objects(
+        self, label: str, query: str | None = None, ids: Iterable[Any] | None = None, exclude: Iterable[Any] = ()
+    ) -> Report:
+        """Give any number of objects another class, as one change. Give exactly one of `query` and `ids`.
+
+        Args:
+            label: The new class.
+            query: A query whose matching objects change. They are those that `search_objects` yields.
+            ids: The objects that change, as `(asset_id, annotation_id)` pairs, or as `search_objects` and
+                `similar_objects` give them.
+            exclude: Objects that are left as they are, given as `ids` are.
+
+        Returns:
+            A report in which `annotations` counts the objects that changed, and `updated` their assets.
+        """
+        return self._edit_objects("relabel-objects/", query, ids, exclude, label=label)
+
+    def delete_objects(
+        self, query: str | None = None, ids: Iterable[Any] | None = None, exclude: Iterable[Any] = ()
+    ) -> Report:
+        """Delete objects, which are chosen as for `relabel_objects`. Their assets stay."""
+        return self._edit_objects("delete-objects/", query, ids, exclude)
+
+    def tag_objects(
+        self,
+        tags: Iterable[str] | str,
+        query: str | None = None,
+        ids: Iterable[Any] | None = None,
+        exclude: Iterable[Any] = (),
+    ) -> Report:
+        """Add one tag or several to the attribute `tags` of objects, which are chosen as for `relabel_objects`."""
+        return self._edit_objects("tag-objects/", query, ids, exclude, tags=as_list(tags))
+
+    def untag_objects(
+        self,
+        tags: Iterable[str] | str,
+        query: str | None = None,
+        ids: Iterable[Any] | None = None,
+        exclude: Iterable[Any] = (),
+    ) -> Report:
+        """Remove one tag or several from objects, which are chosen as for `relabel_objects`."""
+        return self._edit_objects("untag-objects/", query, ids, exclude, tags=as_list(tags))
+
+    def set_attribute(
+        self,
+        attribute: str,
+        value: Any,
+        query: str | None = None,
+        ids: Iterable[Any] | None = None,
+        exclude: Iterable[Any] = (),
+    ) -> Report:
+        """Give objects, which are chosen as for `relabel_objects`, one value of an attribute. None removes it."""
+        return self._edit_objects("set-attribute/", query, ids, exclude, attribute=attribute, value=value)
+
+    def _edit_objects(
+        self, path: str, query: str | None, ids: Iterable[Any] | None, exclude: Iterable[Any], **edit: Any
+    ) -> Report:
+        chosen = {"query": query, "ids": None if ids is None else as_object_ids(ids), "exclude": as_object_ids(exclude)}
+        return run_job_for_report(self._transport, path, chosen | edit)
 
     def rename_labels(self, names: Mapping[str, str], query: str = "", label_source: str = GROUND_TRUTH) -> Report:
         """Rename classes, or merge them by giving them one name. Annotations keep their ids, and versions stay.

@@ -198,6 +198,21 @@ def as_list(names: Iterable[str] | str) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def as_object_ids(objects: Iterable[Any]) -> list[str]:
+    """Return objects' ids as the API writes them, from pairs of ids or from dicts such as `search_objects` yields."""
+    ids = []
+    for each in objects:
+        match each:
+            case {"asset_id": asset_id, "annotation": {"id": annotation_id}}:
+                pass
+            case {"asset_id": asset_id, "annotation_id": annotation_id} | (asset_id, annotation_id):
+                pass
+            case _:
+                raise InvalidInput(f"Give a list of (asset_id, annotation_id) pairs, and not of {str(each)[:60]!r}.")
+        ids.append(f"{asset_id}:{annotation_id}")
+    return ids
+
+
 def quote_segment(name: str) -> str:
     """Escape a name so that it is exactly one segment of a URL's path, even if it is empty or `..`."""
     # Servers decode an escaped slash. No id has a slash, so it can be replaced.

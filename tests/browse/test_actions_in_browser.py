@@ -3,17 +3,18 @@ import zipfile
 
 from playwright.sync_api import expect
 
-from tests.support.pages import add_scenes, button, expect_count, facet, from_menu, run_copied_snippet, search, visit
-
-
-def pick(page, *numbers):
-    for number in numbers:
-        page.locator(".tile").nth(number).get_by_role("checkbox").click()
-
-
-def finish_job(page):
-    expect(page.locator("#job-status")).to_contain_text("Succeeded")
-    page.keyboard.press("Escape")
+from tests.support.pages import (
+    add_scenes,
+    button,
+    expect_count,
+    facet,
+    finish_job,
+    from_menu,
+    pick,
+    run_copied_snippet,
+    search,
+    visit,
+)
 
 
 def test_all_matching_but_some_are_tagged_also_where_they_were_never_loaded(page, server, sec, tmp_path):
@@ -32,7 +33,7 @@ def test_all_matching_but_some_are_tagged_also_where_they_were_never_loaded(page
     finish_job(page)
     assert [asset["id"] for asset in sec.search('asset.tags = "keep"')] == expected
     expect(facet(page, "asset.tags")).to_contain_text("189")
-    expect(page.locator("#selection")).to_be_hidden()
+    expect(page.locator("#selected-count")).to_have_text("189 selected")
 
 
 def test_a_field_is_set_and_removed_on_what_was_picked_under_several_queries(page, sec, tmp_path):
@@ -51,6 +52,7 @@ def test_a_field_is_set_and_removed_on_what_was_picked_under_several_queries(pag
     finish_job(page)
     assert [asset["id"] for asset in sec.search("speed = -1")] == [ids[1], ids[7]]
     expect_count(page, 1)
+    button(page, "Clear the selection").click()
     pick(page, 0)
     button(page, "Set a field").click()
     page.get_by_role("combobox", name="Field").fill("city")

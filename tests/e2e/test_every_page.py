@@ -207,6 +207,13 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     query_box(page).fill("object(label = ")
     page.get_by_role("option").first.wait_for()
     yield "crops and suggestions", True
+    visit(page, sec, "?mode=objects")
+    from_menu(page, "Select all matching")
+    for action in ("Relabel", "Set an attribute"):
+        button(page, action).click()
+        page.get_by_role("dialog").wait_for()
+        yield f"{action} in Crops", False
+        page.keyboard.press("Escape")
     visit(page, sec)
     from_menu(page, "Select all matching")
     yield "the grid", True

@@ -61,6 +61,16 @@ def from_menu(page, name):
     button(page, name).click()
 
 
+def pick(page, *numbers):
+    for number in numbers:
+        page.locator(".tile").nth(number).get_by_role("checkbox").click()
+
+
+def finish_job(page):
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+    page.keyboard.press("Escape")
+
+
 def open_tile(page, number=0):
     page.locator(".tile").nth(number).click()
     expect(page.locator("#stage")).to_be_visible()

@@ -14,6 +14,8 @@ let failedAt = -Infinity;
 /** Holds the id of every tile that was ever loaded for these results. */
 export const idsByIndex = new Map();
 export const tiles = () => [...(grid?.children ?? [])];
+/** Returns the id of the tile's asset or, for a crop, `ASSET:ANNOTATION`. */
+export const idOf = ({ dataset }) => (dataset.object ? `${dataset.id}:${dataset.object}` : dataset.id);
 export const indexOf = (tile) => Number(tile.dataset.index);
 export const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 
@@ -58,7 +60,7 @@ export function saveScrollPosition() {
 function numberTiles(added, first) {
   added.forEach((tile, count) => {
     tile.dataset.index = first + count;
-    idsByIndex.set(first + count, tile.dataset.id);
+    idsByIndex.set(first + count, idOf(tile));
   });
 }
 

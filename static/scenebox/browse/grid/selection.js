@@ -1,26 +1,50 @@
-// Keeps the selection across scrolling and reloading. It is some assets or, with `all`, all matches of a query except some.
+// Keeps the selection across scrolling, reloading, edits and other queries. It holds either assets or objects: those that
+// were picked one by one and, with `all`, the matches of its own `query` except some.
 import { emit, on } from "../../core/events.js";
 import { showToast } from "../../core/messages.js";
-import { fill, requestText } from "../../core/requests.js";
-import { resultParameters, withVersion } from "./address.js";
-import { idsByIndex, indexOf, tiles } from "./grid.js";
-import { resultInfo } from "./results.js";
+import { fill, latestSignal, request, requestText } from "../../core/requests.js";
+import { address, resultParameters, withVersion } from "./address.js";
+import { idOf, idsByIndex, indexOf, tiles } from "./grid.js";
+import { navigate, resultInfo } from "./results.js";
 
 const bar = document.getElementById("selection");
 const MAX_PICKED = Number(bar.dataset.most);
-const KEY = `scenebox-selection:${location.pathname}${withVersion()}`;
-const kept = JSON.parse(sessionStorage.getItem(KEY)) ?? {};
-let all = kept.all ?? null;
-let ids = new Set(kept.ids);
+const KEY = `scenebox-selected:${location.pathname}${withVersion()}`;
+const NOTHING = { unit: "asset", evaluation: "", query: "", all: false, picked: [], excepted: [], count: 0 };
+const nextSignal = latestSignal();
+let { current, previous } = JSON.parse(sessionStorage.getItem(KEY)) ?? { current: NOTHING, previous: null };
+let [picked, excepted] = [new Set(current.picked), new Set(current.excepted)];
+// Where `all` is about another query than the grid's, only the server knows which tiles it holds.
+let confirmed = new Set();
+let elsewhere = 0;
+let needsCheck = true;
 let anchor = null;
 
 const formatNumber = (number) => Number(number).toLocaleString("en");
-const count = () => (all === null ? ids.size : Math.max(0, Number(resultInfo().count) - ids.size));
-export const isSelected = (id) => ids.has(id) !== (all !== null);
+const shownQuery = () => resultInfo().shown ?? resultInfo().query;
+const shownUnit = () => (address().get("mode") === "objects" ? "object" : "asset");
+const shownCount = () => Number(resultInfo()[shownUnit() === "object" ? "objects" : "count"]);
+const unitOf = (id) => (id.includes(":") ? "object" : "asset");
+/** An evaluation has objects of its own, which cannot share a selection with any others. */
+const kindOf = (unit) => ({ unit, evaluation: (unit === "object" && resultInfo().evaluation) || "" });
+const holds = (unit) => current.unit === unit && current.evaluation === kindOf(unit).evaluation;
+const isAllShown = () => current.all && current.query === shownQuery() && holds(shownUnit());
+const isEmpty = () => !current.all && !picked.size;
+const isInQuery = (id) => current.all && (isAllShown() || confirmed.has(id));
+export const isSelected = (id) => holds(unitOf(id)) && (picked.has(id) || (isInQuery(id) && !excepted.has(id)));
 
+/** Clears the selection and offers it back, or returns false if there is none. */
 export function clearSelection() {
-  if (!ids.size && all === null) return false;
-  replace(null, new Set());
+  if (isEmpty()) return false;
+  replace(NOTHING);
+  offerBack("The selection is cleared.");
+}
+
+export function selectShown() {
+  if (!shownCount()) return;
+  const losesSome = elsewhere > 0;
+  replace({ ...NOTHING, ...kindOf(shownUnit()), query: shownQuery(), all: true, count: shownCount() });
+  if (losesSome) offerBack("This replaces the earlier selection.");
 }
 
 export function toggle(id) {
@@ -32,55 +56,150 @@ export function toggleTile(tile, toRange) {
   const index = indexOf(tile);
   const [first, last] = [toRange ? (anchor ?? index) : index, index].sort((a, b) => a - b);
   const range = Array.from({ length: last - first + 1 }, (_, offset) => idsByIndex.get(first + offset));
-  choose(range.filter(Boolean), !isSelected(tile.dataset.id));
+  choose(range.filter(Boolean), !isSelected(idOf(tile)));
   anchor = index;
 }
 
 export async function openDialog(action, selection) {
-  const form = { ...Object.fromEntries(resultParameters()), q: resultInfo().query, ...selection };
+  const form = { ...Object.fromEntries(resultParameters()), q: shownQuery(), ...selection };
   const fields = [...document.querySelectorAll(".facet")].map((facet) => ["f", facet.dataset.field]);
   const entries = [...Object.entries(form).filter(([name]) => name !== "f"), ...fields];
   fill("#dialog", await requestText(`dialogs/${action}/`, { form: entries }));
 }
 
-function choose(some, selected) {
-  const next = new Set(ids);
-  for (const id of some) selected === (all === null) ? next.add(id) : next.delete(id);
-  if (next.size > MAX_PICKED) showToast(`At most ${formatNumber(MAX_PICKED)} assets can be picked one by one. Use a query for more.`, "error");
-  replace(all, next.size > MAX_PICKED ? ids : next);
+/** Returns the selection as the server's `SelectionForm` reads it. */
+function toFields() {
+  const { unit, all, query } = current;
+  const [ids, also] = (all ? [excepted, picked] : [picked, []]).map((some) => [...some].join(" "));
+  const q = !all && holds(unit) && resultInfo().count ? shownQuery() : query;
+  return { q, unit, ids, also, all: all ? "1" : "", mode: unit === "object" ? "objects" : "" };
 }
 
-function replace(query, newIds) {
-  [all, ids] = [query, newIds];
-  if (all !== null && !count()) [all, ids] = [null, new Set()];
-  sessionStorage.setItem(KEY, JSON.stringify({ all, ids: [...ids] }));
+export const selectionFields = () => (isEmpty() ? null : toFields());
+const ask = async (url, fields, signal) => (await request(url, { form: withVersion({ ...toFields(), ...fields }), signal })).json();
+
+function choose(some, selected) {
+  const unit = unitOf(some[0]);
+  if (!holds(unit)) {
+    const hadSome = !isEmpty();
+    replace({ ...NOTHING, ...kindOf(unit) });
+    if (hadSome) offerBack("This starts a new selection.");
+  }
+  const changed = some.filter((id) => isSelected(id) !== selected);
+  const [newPicked, newExcepted] = [new Set(picked), new Set(excepted)];
+  for (const id of changed) {
+    if (!selected) newPicked.delete(id);
+    if (!selected && current.all) newExcepted.add(id);
+    if (selected) newExcepted.delete(id);
+    if (selected && !isInQuery(id)) newPicked.add(id);
+  }
+  if (Math.max(newPicked.size, newExcepted.size) > MAX_PICKED) {
+    showToast(`At most ${formatNumber(MAX_PICKED)} ${unit}s can be picked one by one. Use a query for more.`, "error");
+    return paint();
+  }
+  [picked, excepted] = [newPicked, newExcepted];
+  current = { ...current, query: current.all ? current.query : shownQuery(), count: current.count + (selected ? 1 : -1) * changed.length };
+  if (needsCheck) check(); // The answer that is on its way would be out of date.
+  else if (!current.count) return replace(NOTHING, false);
+  save();
+}
+
+function replace(selection, keepsPrevious = true) {
+  if (keepsPrevious && !isEmpty()) previous = current;
+  current = selection;
+  [picked, excepted] = [new Set(current.picked), new Set(current.excepted)];
+  [elsewhere, needsCheck] = [0, false];
+  confirmed = new Set();
+  nextSignal();
+  save();
+}
+
+function bringBack() {
+  replace(previous);
+  check();
+}
+
+function offerBack(message) {
+  const button = Object.assign(document.createElement("button"), { className: "button small", textContent: "Bring it back" });
+  button.addEventListener("click", () => {
+    document.getElementById("toast").hidePopover();
+    bringBack();
+  });
+  showToast(message, "", [button]);
+}
+
+/** Asks how many are selected by now, how many of them the grid leaves out, and which of its tiles are among them. */
+async function check() {
+  const signal = nextSignal();
+  needsCheck = !isEmpty();
+  if (isEmpty()) return;
+  if (isAllShown() && !picked.size && !excepted.size) return settle(shownCount(), shownCount());
+  const isComparable = holds(shownUnit()) && resultInfo().count;
+  const asked = isComparable && current.all ? [...idsByIndex.values()].slice(-MAX_PICKED) : [];
+  const answer = await ask("selection/", isComparable ? { shown: shownQuery(), tiles: asked.join(" ") } : {}, signal);
+  confirmed = new Set(answer.tiles.filter((id) => !picked.has(id)));
+  settle(answer.count, answer.shown);
+}
+
+function settle(count, shown) {
+  if (!count) return replace(NOTHING);
+  current = { ...current, count };
+  [elsewhere, needsCheck] = [count - shown, false];
+  save();
+}
+
+function save() {
+  current = { ...current, picked: [...picked], excepted: [...excepted] };
+  sessionStorage.setItem(KEY, JSON.stringify({ current, previous }));
   paint();
 }
 
 function paint() {
   for (const tile of tiles()) {
-    tile.lastElementChild.checked = tile.classList.toggle("selected", isSelected(tile.dataset.id));
+    tile.lastElementChild.checked = tile.classList.toggle("selected", isSelected(idOf(tile)));
   }
-  bar.hidden = !count();
+  const { unit, evaluation, count, all } = current;
+  bar.hidden = isEmpty();
   document.body.classList.toggle("is-selecting", !bar.hidden);
-  const isWhole = all !== null && !ids.size;
-  document.getElementById("selected-count").textContent = `${isWhole ? "All " : ""}${formatNumber(count())} selected`;
+  const fillsGrid = holds(shownUnit()) && count - elsewhere === shownCount();
+  const isWhole = fillsGrid && !elsewhere;
+  const noun = unit === "object" || shownUnit() === "object" ? ` ${unit}${count === 1 ? "" : "s"}` : "";
+  document.getElementById("selected-count").textContent = `${isWhole && all ? "All " : ""}${formatNumber(count)}${noun} selected`;
+  document.getElementById("selected-elsewhere").textContent = elsewhere ? `${formatNumber(elsewhere)} not in this view` : "";
+  document.getElementById("shows-selection").hidden = isWhole;
   Object.assign(bar.querySelector("[data-selects-all]"), {
-    hidden: isWhole || !Number(resultInfo().count),
-    textContent: `Select all ${formatNumber(resultInfo().count)} matching`,
+    hidden: fillsGrid || !shownCount(),
+    textContent: `Select all ${formatNumber(shownCount())} matching`,
   });
+  for (const button of bar.querySelectorAll("[data-for]")) button.hidden = button.dataset.for !== unit || Boolean(evaluation);
+  document.getElementById("restores-selection").hidden = !previous;
   emit("selection");
 }
 
-document.addEventListener("tiles", paint);
 document.addEventListener("results", () => {
   anchor = null;
-  if (all === null || all === resultInfo().query) return;
-  clearSelection();
-  showToast("The query has changed, so “all matching” is no longer selected.", "");
+  needsCheck = true;
 });
-document.addEventListener("selection-used", clearSelection);
+document.addEventListener("tiles", () => {
+  paint();
+  if (needsCheck || (current.all && !isAllShown())) check();
+});
+document.addEventListener("selection-used", () => replace(NOTHING));
+// An edit may change what the selection's query matches, so the server has listed its members under a new query.
+document.addEventListener("selection-listed", ({ detail }) => {
+  const ticked = tiles().map(idOf).filter(isSelected);
+  replace({ ...current, query: detail.query, picked: [], excepted: [] }, false);
+  confirmed = new Set(ticked);
+  paint();
+  check();
+});
 on("click", "#clears-selection", clearSelection);
-on("click", "[data-selects-all]", () => replace(resultInfo().query, new Set()));
-on("click", "[data-acts]", ({ dataset }) => openDialog(dataset.acts, { ids: [...ids].join(" "), all: all === null ? "" : "1" }));
-on("click", "[data-acts-on-view]", ({ dataset }) => openDialog(dataset.actsOnView, { all: "1" }));
+on("click", "#restores-selection", bringBack);
+on("click", "#shows-selection", async () => {
+  const { query } = await ask("selection/query/");
+  const cleared = Object.fromEntries([...resultParameters().keys()].filter((name) => !["f", "version"].includes(name)).map((name) => [name, ""]));
+  await navigate({ ...cleared, q: query, mode: toFields().mode });
+});
+on("click", "[data-selects-all]", selectShown);
+on("click", "[data-acts]", ({ dataset }) => openDialog(dataset.acts, toFields()));
+on("click", "[data-acts-on-view]", ({ dataset }) => openDialog(dataset.actsOnView, selectionFields() ?? { all: "1" }));

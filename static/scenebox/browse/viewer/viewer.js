@@ -2,7 +2,7 @@
 import { openHelp } from "../../core/dialogs.js";
 import { emit, isTyping, on, onKeys } from "../../core/events.js";
 import { address, replaceParameters, withChanges, withVersion, push } from "../grid/address.js";
-import { scrollToTile, firstVisibleTile, neighbour, saveScrollPosition, indexOf, tiles } from "../grid/grid.js";
+import { scrollToTile, firstVisibleTile, neighbour, saveScrollPosition, idOf, indexOf, tiles } from "../grid/grid.js";
 import { resultInfo } from "../grid/results.js";
 import { isSelected, openDialog, toggle } from "../grid/selection.js";
 import { focusQuery } from "../query_box.js";
@@ -91,10 +91,11 @@ async function step(by) {
 
 function paintSelection() {
   const box = document.getElementById("viewer-selects");
-  if (box) box.checked = isSelected(assetShown());
+  if (box) box.checked = isSelected(idShown());
 }
 
 const assetShown = () => document.getElementById("stage").dataset.asset;
+const idShown = () => (tileShown() ? idOf(tileShown()) : assetShown());
 
 viewer.addEventListener("close", () => {
   if (!wanted || viewer.open) return;
@@ -128,7 +129,7 @@ document.addEventListener("undo-ended", async () => {
 });
 on("click", "[data-steps]", ({ dataset }) => step(Number(dataset.steps)));
 on("click", "[data-zooms]", ({ dataset }) => stage?.zoom(Number(dataset.zooms)));
-on("change", "#viewer-selects", () => toggle(assetShown()));
+on("change", "#viewer-selects", () => toggle(idShown()));
 on("click", "[data-copies-asset]", () => openDialog("python", { ids: assetShown(), mode: "", sort: "" }));
 on("click", "[data-deletes-asset]", () => openDialog("delete", { ids: assetShown() }));
 document.addEventListener("assets-deleted", () => viewer.close());
@@ -137,7 +138,7 @@ onKeys(viewer, {
   ArrowUp: () => step(-1),
   ArrowRight: () => step(1),
   ArrowDown: () => step(1),
-  x: () => toggle(assetShown()),
+  x: () => toggle(idShown()),
   "+": () => stage?.zoom(1),
   "=": () => stage?.zoom(1),
   "-": () => stage?.zoom(-1),
