@@ -42,6 +42,8 @@ _MAX_ATTEMPTS = 8
 
 media_replaced = Signal()
 """This is sent inside the write, with the `project` and the `ids` of assets whose files now have other content."""
+labels_rewritten = Signal()
+"""This is sent inside the write, with the `project` and the changed `rows` whose labels may now differ."""
 
 
 @dataclass
@@ -128,6 +130,8 @@ def _write(project: Project, changes: Sequence[AssetChange], job_id: int | None,
     newly_edited = history.record_differences(cause, result.differences)
     if replaced_ids := [old.id for uri, old in before.items() if old.digest not in (None, after[uri].digest)]:
         media_replaced.send(None, project=project, ids=replaced_ids)
+    if labelled := [row for row in rewritten if row.labels]:
+        labels_rewritten.send(None, project=project, rows=labelled)
     if changed_ids:
         record_revision(project, changed_ids, catalogue=catalogue)
     # This follows the revision's lock, so that the ids of conflicts become visible in order.

@@ -25,7 +25,7 @@ from curation.enrichment.serializers import (
     WrittenSerializer,
     parse_vectors,
 )
-from curation.enrichment.spaces import find_space, normalize_vectors
+from curation.enrichment.spaces import find_space, name_keys, normalize_vectors
 from curation.jobs.serializers import JobSerializer, job_pending, job_started
 from scenebox.errors import InvalidInput
 
@@ -76,7 +76,8 @@ class Embeddings(ApiView):
         """Add or replace vectors of your own."""
         data = self.body(VectorsSerializer)
         vectors = parse_vectors(data["vectors"], len(data["ids"]))
-        return Response({"written": services.add_vectors(self.project, data["name"], data["ids"], vectors)})
+        written = services.add_vectors(self.project, data["name"], data["ids"], vectors, data["unit"])
+        return Response({"written": written})
 
 
 class EmbeddingsDetail(ApiView):
@@ -96,7 +97,7 @@ class ComputeEmbeddings(ApiView):
 
     @extend_schema(request=ComputeSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Compute the vectors that matching images lack. A model's first use needs an administrator."""
+        """Compute the vectors that matching images or objects lack. A model's first use needs an administrator."""
         return job_started(services.start_embedding(self.project, self.caller, **self.body(ComputeSerializer)))
 
 
@@ -105,23 +106,25 @@ class Similar(ApiView):
 
     @extend_schema(request=SimilarSerializer, responses=RankingSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """Find the matches that are most like an asset, a text or a vector."""
+        """Find the matches that are most like an asset or an object, a text or a vector."""
         data = self.body(SimilarSerializer)
         if sum(data[name] is not None for name in ("asset_id", "text", "vector")) != 1:
             raise InvalidInput("Give one of asset_id, text and vector.")
-        space = find_space(self.project, data["embeddings"], for_text=data["text"] is not None)
+        if (data["annotation_id"] is not None) != (data["asset_id"] is not None and data["unit"] == "object"):
+            raise InvalidInput('To compare with an object, give its asset_id and annotation_id, and the unit "object".')
+        space = find_space(self.project, data["embeddings"], data["text"] is not None, data["unit"])
         example_id = None
         if data["text"]:
             vector = similarity.get_text_vector(space, data["text"])
             if vector is None:
                 return job_pending(services.start_text_embedding(space, self.caller.user, data["text"]))
         elif data["asset_id"]:
-            vector = similarity.get_asset_vector(space, data["asset_id"])
-            example_id = int(data["asset_id"])
+            example = ":".join(filter(None, (data["asset_id"], data["annotation_id"])))
+            example_id, vector = similarity.get_example(space, example)
         else:
             vector = normalize_vectors(parse_vectors([data["vector"]], 1), space.dimensions, ["the search"])[0]
         ranking = similarity.find_nearest(space, data["query"], vector, data["limit"], example_id)
-        ids = [str(id_) for id_ in ranking.ids]
+        ids = name_keys(space, ranking.ids)
         return Response({"ids": ids, "scores": ranking.scores, "without_vector": ranking.without_vector, "job": None})
 
 
@@ -132,11 +135,11 @@ class EmbeddingMap(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Return where the matches lie on the 2D map."""
         data = self.body(InSpaceSerializer)
-        space = find_space(self.project, data["embeddings"])
+        space = find_space(self.project, data["embeddings"], unit=data["unit"])
         points = projection.find_points(space, data["query"])
         if points is None:
             return job_pending(services.start_projection(space, self.caller.user))
-        ids = [str(id_) for id_ in points["id"].tolist()]
+        ids = name_keys(space, points["id"].tolist())
         return Response({"ids": ids, "places": points["position"].astype(float).round(5).tolist(), "job": None})
 
 

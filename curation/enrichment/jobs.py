@@ -1,13 +1,17 @@
 """The jobs that measure images and group duplicates, that compute embeddings, and that work with both."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
-from curation.enrichment import duplicates, measures
+from curation.core.formatting import format_count
+from curation.enrichment import duplicates, measures, objects
 from curation.enrichment.deduplicate import deduplicate
 from curation.enrichment.diversity import pick_farthest_first
 from curation.enrichment.enrichers import load_enricher, run_enricher
@@ -19,12 +23,16 @@ from curation.enrichment.projection import compute_points
 from curation.enrichment.spaces import fetch_embedded_ids, normalize_vectors, write_vectors
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
+from curation.query.language.filters import all_of
+from curation.query.services import count_assets
 from curation.sets.services import finish_with_set
 from scenebox.errors import InvalidInput, NotFound
+from scenebox.geometry import Annotation
 
 _IMAGES_PER_ENRICH_CHUNK = 100
 _CHANGES_PER_GROUP_CHUNK = 2_000
 _IMAGES_PER_EMBED_CHUNK = 32
+_OBJECTS_PER_EMBED_CHUNK = 64
 _ENCODER_BATCH_SIZE = 8
 _ENCODER_MAX_SIDE = 1_024
 _HASH_FIELD = "phash"
@@ -107,13 +115,16 @@ def keep_best(lease: Lease) -> None:
 
 @job_step("plan_embedding")
 def plan_embedding(lease: Lease) -> None:
-    """Spawn chunks for the matching images that have no vector."""
+    """Spawn chunks for the matching images or objects that have no vector."""
     space = _get_space(lease)
     if not space.revision:
         # The revision is pinned, so that a later version of the model never adds to these vectors.
         encoder = get_encoder(space)
         unpinned = Space.objects.filter(pk=space.pk, revision="")
         unpinned.update(revision=encoder.revision, takes_text=encoder.takes_text)
+    if space.unit == "object":
+        _plan_object_embedding(lease, space)
+        return
     image_ids = find_image_ids(lease.project, lease.params["query"])
     pending_ids = np.setdiff1d(image_ids, fetch_embedded_ids(space))
     lease.spawn(embed_images, in_batches(pending_ids.tolist(), _IMAGES_PER_EMBED_CHUNK))
@@ -135,12 +146,74 @@ def embed_images(lease: Lease) -> None:
             digests[asset_id] = properties["sha256"]
     with lease.finishing():
         # A file may have been replaced and indexed meanwhile, so the digests are read again under a lock.
-        assets = lease.project.assets.filter(pk__in=lease.payload).select_for_update(no_key=True).order_by("pk")
-        current_digests = assets.values_list("pk", "metadata__asset__sha256")
-        ids = [id_ for id_, digest in current_digests if id_ in digests and digests[id_] == digest]
+        current_digests = objects.lock_digests(lease.project, lease.payload)
+        ids = [id_ for id_, digest in current_digests.items() if id_ in digests and digests[id_] == digest]
         if ids:
             lease.count(added=write_vectors(space, ids, np.stack([vectors[id_] for id_ in ids])))
         lease.progress(done=len(lease.payload))
+
+
+def _plan_object_embedding(lease: Lease, space: Space) -> None:
+    objects.delete_unused_vectors(space)
+    matches = objects.find_objects_on_images(lease.project, lease.params["query"])
+    if others := count_assets(lease.project, all_of(lease.params["query"], 'asset.type != "image"'), "object"):
+        lease.problem(format_count(others, "object"), "Only objects on images get a vector.")
+    pending = matches.without(fetch_embedded_ids(space))
+    lease.spawn(embed_objects, pending.in_batches(_OBJECTS_PER_EMBED_CHUNK))
+    lease.progress(total=pending.size)
+    lease.count(added=0, unchanged=matches.size - pending.size)
+
+
+@job_step("embed_objects")
+def embed_objects(lease: Lease) -> None:
+    space, keys = _get_space(lease), lease.payload["keys"]
+    encoder = get_encoder(space)
+    seen = objects.read_objects(lease.project, lease.payload["assets"], keys)
+    vectors: dict[int, np.ndarray] = {}
+    digests: dict[int, str] = {}
+    for batch in in_batches(_cut_out_objects(lease, seen, digests), _ENCODER_BATCH_SIZE):
+        lease.check()
+        batch_keys, crops = zip(*batch, strict=True)
+        vectors.update(zip(batch_keys, encoder.encode_images(list(crops)), strict=True))
+    with lease.finishing():
+        # An object may have been moved meanwhile, or its file replaced, so both are read again under a lock.
+        current_digests = objects.lock_digests(lease.project, list(digests))
+        unchanged_ids = [id_ for id_, digest in current_digests.items() if digests[id_] == digest]
+        current = {
+            key: found
+            for key, found in objects.read_objects(lease.project, unchanged_ids, vectors).items()
+            if found.annotation.get("bbox") == seen[key].annotation["bbox"]
+        }
+        if current:
+            lease.count(added=objects.write_object_vectors(space, {key: vectors[key] for key in current}, current))
+        lease.progress(done=len(keys))
+
+
+def _cut_out_objects(
+    lease: Lease, wanted: objects.Objects, digests: dict[int, str]
+) -> Iterator[tuple[int, Image.Image]]:
+    """Yield each object's key and picture, and enter the digest of each image that is read into `digests`."""
+    boxes: dict[int, dict[int, Annotation]] = defaultdict(dict)
+    for key, (asset_id, annotation) in wanted.items():
+        if "bbox" in annotation:
+            boxes[asset_id][key] = annotation
+        else:
+            lease.count(without_box=1)
+    for properties, image in read_images(lease, list(boxes), max_side=None):
+        digests[int(properties["id"])] = properties["sha256"]
+        for key, annotation in boxes[int(properties["id"])].items():
+            if crop := objects.cut_out(image, annotation["bbox"]):
+                yield key, crop
+            else:
+                lease.problem(
+                    properties["uri"], f"A “{annotation['label']}” lies outside the image, and gets no vector."
+                )
+
+
+@job_step("report_boxless_objects")
+def report_boxless_objects(lease: Lease) -> None:
+    if count := lease.job.result.get("without_box"):
+        lease.problem(format_count(count, "object"), "An annotation without a box, such as a class, gets no vector.")
 
 
 @job_step("embed_text")
@@ -190,7 +263,10 @@ ENRICH = JobKind(
 )
 KEEP_BEST = JobKind("keep_best", phases=(keep_best,), result_template="sets/results/new_set.html")
 EMBED = JobKind(
-    "embed", phases=(plan_embedding,), spawned=(embed_images,), result_template="enrichment/results/embed.html"
+    "embed",
+    phases=(plan_embedding, report_boxless_objects),
+    spawned=(embed_images, embed_objects),
+    result_template="enrichment/results/embed.html",
 )
 EMBED_TEXT = JobKind("embed_text", phases=(embed_text,))
 MAP_EMBEDDINGS = JobKind("map_embeddings", phases=(project_embeddings,))

@@ -18,7 +18,7 @@ from django.conf import settings
 from curation.core.sql import fetch_all, id_array, stream_rows
 from curation.enrichment.models import Space
 from curation.query.columnar.arrays import isin_sorted
-from curation.query.services import matching_ids
+from curation.query.services import find_members, matching_ids
 from scenebox.errors import Unavailable
 
 _BATCH_SIZE = 20_000
@@ -27,7 +27,7 @@ _MAX_LAG_SECONDS = 60
 
 @dataclass(frozen=True)
 class Matrix:
-    """Has a row for each vector of a space, in ascending order of the assets' ids."""
+    """Has a row for each vector of a space, in ascending order of the keys of its assets or objects."""
 
     ids: np.ndarray
     checksums: np.ndarray
@@ -68,8 +68,15 @@ def remove_stale_files(space: Space) -> None:
                 path.unlink()
 
 
+def find_matching_keys(space: Space, query: str) -> np.ndarray:
+    """Return the ascending keys of the assets or objects that match, whichever the space has vectors of."""
+    if space.unit == "asset":
+        return matching_ids(space.project, query)
+    return np.sort(find_members(space.project, query, "object").keys)
+
+
 def find_matching_rows(space: Space, query: str, may_lag: bool = False) -> MatchingRows:
-    ids = matching_ids(space.project, query)
+    ids = find_matching_keys(space, query)
     matrix = load_matrix(space, may_lag)
     rows = np.flatnonzero(isin_sorted(matrix.ids, ids))
     return MatchingRows(matrix, rows, len(ids) - len(rows))
@@ -143,8 +150,8 @@ def _open_reusable_file(paths: list[Path], dtype: np.dtype) -> np.ndarray:
 
 def _fetch_ids_and_checksums(space: Space) -> np.ndarray:
     """Return a row of id and checksum for each vector, sorted by id. One packed value is faster than a row each."""
-    statement = """
-        SELECT string_agg(int8send(asset_id) || int8send(checksum), '') FROM enrichment_vector WHERE space_id = %s
+    statement = f"""
+        SELECT string_agg(int8send({space.key_column}) || int8send(checksum), '') FROM {space.table} WHERE space_id = %s
     """
     packed = fetch_all(statement, [space.pk])[0][0] or b""
     listing = np.frombuffer(packed, ">i8").reshape(-1, 2).astype(np.int64)
@@ -156,10 +163,10 @@ def _fetch_records(space: Space, ids: np.ndarray) -> bytes:
 
     A vector that was deleted a moment ago reads as zeros. The space has a new stamp then, and so gets a new file.
     """
-    statement = """
+    statement = f"""
         SELECT id, checksum, numbers FROM unnest(%s::bigint[]) WITH ORDINALITY AS wanted (id, ordinal)
-        LEFT JOIN LATERAL (SELECT * FROM enrichment_vector WHERE space_id = %s AND asset_id = id OFFSET 0) AS found
-        ON true ORDER BY ordinal
+        LEFT JOIN LATERAL (SELECT * FROM {space.table} WHERE space_id = %s AND {space.key_column} = id OFFSET 0)
+        AS found ON true ORDER BY ordinal
     """
     zeros = bytes(4 * space.dimensions)
     with closing(stream_rows(statement, [id_array(ids.tolist()), space.pk], ["int8", "int8", "bytea"])) as rows:

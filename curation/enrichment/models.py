@@ -10,8 +10,11 @@ from curation.jobs.models import Job
 class Space(models.Model):
     """Names vectors that can be compared with one another. Whoever writes them locks this row first."""
 
+    UNITS = ("asset", "object")
+
     project = models.ForeignKey(Project, models.CASCADE, related_name="spaces")
     name = models.CharField(max_length=100)
+    unit = models.CharField(max_length=6, choices=[(unit, unit) for unit in UNITS], default="asset", db_default="asset")
     model = models.TextField(blank=True, help_text="On the hub or in a folder. Empty for vectors that users bring.")
     revision = models.TextField(blank=True, help_text="The model's commit, or the digest of a folder's weights.")
     takes_text = models.BooleanField(default=False)
@@ -24,6 +27,15 @@ class Space(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def table(self) -> str:
+        """This is the table that holds the space's vectors."""
+        return (ObjectVector if self.unit == "object" else Vector)._meta.db_table
+
+    @property
+    def key_column(self) -> str:
+        return "key" if self.unit == "object" else "asset_id"
 
     @property
     def is_being_computed(self) -> bool:
@@ -42,6 +54,25 @@ class Vector(models.Model):
 
     def __str__(self) -> str:
         return f"Vector of asset {self.asset_id}"
+
+
+class ObjectVector(models.Model):
+    """Holds the embedding of one object in one space."""
+
+    pk = models.CompositePrimaryKey("space_id", "key")
+    space = models.ForeignKey(Space, models.CASCADE, "object_vectors", db_constraint=False, db_index=False)
+    key = models.BigIntegerField(help_text="See `query.keys`.")
+    asset = models.ForeignKey(Asset, models.DO_NOTHING, "+", db_constraint=False, db_index=False)
+    annotation_id = models.TextField()
+    box = models.BigIntegerField(help_text="The checksum of the box that the object had.")
+    checksum = models.BigIntegerField(help_text="Of the numbers. It tells a copy which rows have changed.")
+    numbers = models.BinaryField(help_text="Little-endian float32, scaled to length 1.")
+
+    class Meta:
+        indexes = [models.Index(fields=["space", "asset"], name="object_vectors_by_asset")]
+
+    def __str__(self) -> str:
+        return f"Vector of object {self.asset_id}:{self.annotation_id}"
 
 
 class Phrase(models.Model):

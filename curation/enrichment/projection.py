@@ -8,10 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from curation.enrichment.matrix import Matrix, load_matrix
+from curation.enrichment.matrix import Matrix, find_matching_keys, load_matrix
 from curation.enrichment.models import Layout, Space
 from curation.query.columnar.arrays import isin_sorted
-from curation.query.services import matching_ids
 
 POINT = np.dtype([("id", "<i8"), ("checksum", "<i8"), ("position", "<f4", (2,)), ("is_landmark", "?")])
 """`Layout.points` stores these records in ascending order of ids. Positions lie between 0 and 1."""
@@ -24,7 +23,7 @@ _PCA_COMPONENTS = 50
 
 def find_points(space: Space, query: str) -> np.ndarray | None:
     """Return the points of the matches that have a vector, or None if a job must first bring the map up to date."""
-    ids = matching_ids(space.project, query)
+    ids = find_matching_keys(space, query)
     layout = Layout.objects.filter(space=space).first()
     if layout is None or (layout.stamp != space.stamp and not space.is_being_computed):
         return None

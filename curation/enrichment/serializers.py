@@ -7,7 +7,7 @@ import numpy as np
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from curation.core.api import QueryField
+from curation.core.api import IdListField, QueryField
 from curation.enrichment.models import Space
 from curation.enrichment.similarity import MAX_RESULTS
 from curation.jobs.serializers import AfterJobSerializer
@@ -15,11 +15,6 @@ from scenebox.constants import MAX_DIMENSIONS, MAX_IDS_PER_REQUEST
 from scenebox.errors import InvalidInput
 
 _VECTOR_SCHEMA = {"type": "array", "items": {"type": "number"}}
-
-
-@extend_schema_field({"type": "array", "items": {"type": "string"}})
-class IdListField(serializers.ListField):
-    """Holds ids of assets. They are checked together afterwards, since a field for each would take seconds."""
 
 
 @extend_schema_field(_VECTOR_SCHEMA)
@@ -69,10 +64,16 @@ class KeepBestSerializer(ScopeSerializer):
 class SpaceSerializer(serializers.ModelSerializer):
     class Meta:
         model = Space
-        fields = ["name", "model", "revision", "takes_text", "dimensions", "count"]
+        fields = ["name", "model", "revision", "takes_text", "dimensions", "count", "unit"]
 
 
-class VectorsSerializer(serializers.Serializer):
+class UnitSerializer(serializers.Serializer):
+    unit = serializers.ChoiceField(
+        Space.UNITS, default="asset", help_text="With `object`, each id is `ASSET_ID:ANNOTATION_ID`."
+    )
+
+
+class VectorsSerializer(UnitSerializer):
     name = serializers.CharField()
     ids = IdListField(min_length=1, max_length=MAX_IDS_PER_REQUEST)
     vectors = VectorsField(help_text="Give a list for each id, or all numbers as little-endian float32 in base64.")
@@ -82,17 +83,18 @@ class WrittenSerializer(serializers.Serializer):
     written = serializers.IntegerField(help_text="This many vectors were new or different.")
 
 
-class ComputeSerializer(ScopeSerializer):
+class ComputeSerializer(ScopeSerializer, UnitSerializer):
     model = serializers.CharField(help_text="Give owner/name on the Hugging Face hub, or a folder on the workers.")
     name = serializers.CharField(default=None, allow_null=True, help_text="The default is the last part of `model`.")
 
 
-class InSpaceSerializer(ScopeSerializer):
+class InSpaceSerializer(ScopeSerializer, UnitSerializer):
     embeddings = serializers.CharField(default=None, allow_null=True, help_text="Name them if there are several.")
 
 
 class SimilarSerializer(InSpaceSerializer):
     asset_id = serializers.CharField(default=None, allow_null=True)
+    annotation_id = serializers.CharField(default=None, allow_null=True, help_text="It names an object of `asset_id`.")
     text = serializers.CharField(default=None, allow_null=True)
     vector = VectorField(default=None, allow_null=True, max_length=MAX_DIMENSIONS)
     limit = serializers.IntegerField(default=50, min_value=1, max_value=MAX_RESULTS)
@@ -114,5 +116,6 @@ class MapSerializer(AfterJobSerializer):
 
 
 class DiverseSerializer(InSpaceSerializer):
+    unit = None  # type: ignore[assignment]
     name = serializers.CharField(help_text="This names the new set.")
     count = serializers.IntegerField()

@@ -22,7 +22,9 @@ from curation.enrichment.spaces import find_space, get_or_create_space, write_ve
 from curation.formats.values import storable_text
 from curation.jobs.models import Job
 from curation.jobs.services import start_job
-from curation.query.services import count_assets
+from curation.query.keys import Members, parse_object_id
+from curation.query.language.filters import get_evaluation_name
+from curation.query.services import count_assets, find_listed_objects
 from curation.sets.services import start_set_job
 from scenebox.errors import InvalidInput
 
@@ -48,18 +50,27 @@ def start_keep_best(project: Project, user: User, name: str, query: str, keep: S
 
 
 @transaction.atomic
-def add_vectors(project: Project, name: str, ids: Sequence[Any], vectors: np.ndarray) -> int:
+def add_vectors(project: Project, name: str, ids: Sequence[Any], vectors: np.ndarray, unit: str = "asset") -> int:
     """Store a user's own vectors, all or none of them, and return how many were new or different."""
-    return write_vectors(get_or_create_space(project, name), check_asset_ids(project, ids), vectors)
+    space = get_or_create_space(project, name, unit=unit)
+    if unit == "asset":
+        return write_vectors(space, check_asset_ids(project, ids), vectors)
+    find_listed_objects(project, ids)  # This refuses unknown objects.
+    pairs = list(map(parse_object_id, ids))
+    keys = Members.of_objects(pairs).keys.tolist()
+    # No box is recorded, since vectors that users bring stay when their objects move.
+    return write_vectors(space, keys, vectors, {key: (*pair, 0) for key, pair in zip(keys, pairs, strict=True)})
 
 
 def delete_space(project: Project, name: str | None) -> None:
-    find_space(project, name).delete()
+    find_space(project, name, unit=None).delete()
 
 
 @transaction.atomic
-def start_embedding(project: Project, caller: Caller, model: str, query: str = "", name: str | None = None) -> Job:
-    """Start a job that computes the vectors which the matching images lack.
+def start_embedding(
+    project: Project, caller: Caller, model: str, query: str = "", name: str | None = None, unit: str = "asset"
+) -> Job:
+    """Start a job that computes the vectors which the matching images or objects lack.
 
     A model's first use in a project needs an administrator, since workers then download it or read its folder.
     """
@@ -67,10 +78,12 @@ def start_embedding(project: Project, caller: Caller, model: str, query: str = "
     if not project.spaces.filter(model=model).exists():
         caller.require(Access.ADMINISTER, project)
     count_assets(project, query)  # This refuses a faulty query.
-    name = name or model.rpartition("/")[2]
+    if unit == "object" and get_evaluation_name(query) is not None:
+        raise InvalidInput("An evaluation's objects are frozen copies. Compute the embeddings of the labels instead.")
+    name = name or model.rpartition("/")[2] + ("-objects" if unit == "object" else "")
     # A model that could not be loaded leaves an empty space behind, which must not block its name.
-    project.spaces.filter(name=name, count=0).exclude(model=model).delete()
-    params = {"space": get_or_create_space(project, name, model).pk, "query": query}
+    project.spaces.filter(name=name, count=0).exclude(model=model, unit=unit).delete()
+    params = {"space": get_or_create_space(project, name, model, unit).pk, "query": query}
     return start_job(EMBED, project, caller.user, f"Compute the embeddings “{name}”", params)
 
 

@@ -8,6 +8,7 @@ from curation.assets.services import find_asset
 from curation.enrichment.matrix import find_matching_rows
 from curation.enrichment.models import Space
 from curation.formats.values import storable_text
+from curation.query.services import find_listed_objects
 from scenebox.errors import InvalidInput, NotFound
 
 MAX_RESULTS = 10_000
@@ -19,7 +20,7 @@ _GATHER_COST = 4
 
 @dataclass(frozen=True)
 class Ranking:
-    """Lists the nearest assets, best first, with their cosine similarities."""
+    """Lists the keys of the nearest assets or objects, best first, with their cosine similarities."""
 
     ids: list[int]
     scores: list[float]
@@ -32,6 +33,18 @@ def get_asset_vector(space: Space, asset_id: str) -> np.ndarray:
     if vector is None:
         raise NotFound(f"The asset {asset_id} has no vector in “{space}”.")
     return np.frombuffer(vector.numbers, "<f4")
+
+
+def get_example(space: Space, example_id: str) -> tuple[int, np.ndarray]:
+    """Return the key and the vector of an asset, or of an object that is named as `ASSET:ANNOTATION`."""
+    if space.unit == "asset":
+        vector = get_asset_vector(space, example_id)
+        return int(example_id), vector
+    [key] = find_listed_objects(space.project, [example_id]).keys.tolist()
+    numbers = space.object_vectors.filter(key=key).values_list("numbers", flat=True).first()
+    if numbers is None:
+        raise NotFound(f"This object has no vector in “{space}”. If it is new or has moved, compute again.")
+    return key, np.frombuffer(numbers, "<f4")
 
 
 def get_text_vector(space: Space, text: str) -> np.ndarray | None:
@@ -51,7 +64,7 @@ def normalize_search_text(space: Space, text: str) -> str:
 
 
 def find_nearest(space: Space, query: str, vector: np.ndarray, limit: int, excluded_id: int | None = None) -> Ranking:
-    """Return the `limit` matches that are nearest to a unit vector. Of two with equal scores, the older is first."""
+    """Return the `limit` matches that are nearest to a unit vector. Equal scores go by their keys."""
     matrix, rows, without_vector = find_matching_rows(space, query, may_lag=True)
     if excluded_id is not None:
         rows = rows[matrix.ids[rows] != excluded_id]

@@ -262,7 +262,7 @@ def _render_tab(
 
 def _build_spaces_context(request: ProjectRequest, name: str | None) -> Context:
     """Return the spaces that have vectors, and the one to use: the named one, or else one that reads text."""
-    spaces = list(request.project.spaces.exclude(count=0).order_by("-takes_text", "name"))
+    spaces = list(request.project.spaces.filter(unit="asset").exclude(count=0).order_by("-takes_text", "name"))
     candidates = [space for space in spaces if space.name == name] or spaces
     return {"spaces": spaces, "space": candidates[0] if candidates else None, "install_hint": _get_install_hint()}
 

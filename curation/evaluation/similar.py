@@ -51,7 +51,7 @@ def find_similar_unlabelled(
 
 def _choose_space(evaluation: Evaluation, ids: np.ndarray) -> Space:
     """Return the embeddings that cover most of the slice or, of several that do, the largest."""
-    spaces = list(evaluation.project.spaces.filter(count__gt=0).order_by("-count", "name"))
+    spaces = list(evaluation.project.spaces.filter(unit="asset", count__gt=0).order_by("-count", "name"))
     if not spaces:
         raise NotFound(f"Finding similar assets needs embeddings, and the project has none yet. {_HOW_TO_EMBED}")
     if len(spaces) == 1:

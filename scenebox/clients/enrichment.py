@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from scenebox.clients.jobs import Report, post_until_ready, run_job_for_report, run_job_for_set
-from scenebox.clients.transport import Transport, as_list, quote_segment
+from scenebox.clients.transport import Transport, as_list, as_object_ids, quote_segment
 from scenebox.errors import InvalidInput, SceneBoxError, SceneBoxWarning, name_some
 
 _MAX_VECTORS_PER_REQUEST = 50_000
@@ -46,21 +46,23 @@ class EnrichmentCalls:
         """
         return run_job_for_set(self._transport, "keep-best/", {"name": name, "query": query, "keep": as_list(keep)})
 
-    def add_embeddings(self, ids: Iterable[str], vectors: Any, name: str = "default") -> int:
+    def add_embeddings(self, ids: Iterable[Any], vectors: Any, name: str = "default", unit: str = "asset") -> int:
         """Store vectors that you computed yourself, and return how many were new or different.
 
         Args:
-            ids: The assets' ids.
+            ids: The assets' ids, or the objects' `(asset_id, annotation_id)` pairs.
             vectors: An array, tensor or list with one row for each id. All rows are checked before any is sent.
             name: The name under which the vectors are kept.
+            unit: `"object"` for vectors of objects, which cannot share a name with those of assets.
         """
-        ids = as_list(ids)
+        ids = as_object_ids(ids) if unit == "object" else as_list(ids)
         rows = _validate_vectors(ids, vectors)
         batch_size = max(1, min(_MAX_VECTORS_PER_REQUEST, _MAX_FLOATS_PER_REQUEST // rows.shape[1]))
         written = 0
         for start in range(0, len(ids), batch_size):
             batch = slice(start, start + batch_size)
-            request = {"name": name, "ids": ids[batch], "vectors": base64.b64encode(rows[batch].tobytes()).decode()}
+            encoded = base64.b64encode(rows[batch].tobytes()).decode()
+            request = {"name": name, "ids": ids[batch], "vectors": encoded, "unit": unit}
             try:
                 written += self._transport.call("POST", "embeddings/", request)["written"]
             except SceneBoxError as error:
@@ -68,16 +70,19 @@ class EnrichmentCalls:
                 raise type(error)(f"{error}{note}", error.details) from None
         return written
 
-    def compute_embeddings(self, model: str | os.PathLike[str], query: str = "", name: str | None = None) -> Report:
-        """Have the workers compute a vector for each matching image that has none yet.
+    def compute_embeddings(
+        self, model: str | os.PathLike[str], query: str = "", name: str | None = None, unit: str = "asset"
+    ) -> Report:
+        """Have the workers compute a vector for each matching image or object that has none yet.
 
         Args:
             model: A model's name on the Hugging Face hub, or its folder on the workers. Its first use needs an
                 administrator.
             query: A query that picks the images.
             name: The name under which the vectors are kept. By default it follows from the model.
+            unit: `"object"` for a vector of each matching object's crop.
         """
-        request = {"model": os.fspath(model), "query": query, "name": name}
+        request = {"model": os.fspath(model), "query": query, "name": name, "unit": unit}
         return run_job_for_report(self._transport, "compute-embeddings/", request)
 
     def embeddings(self) -> list[dict[str, Any]]:
@@ -110,26 +115,52 @@ class EnrichmentCalls:
         Returns:
             An `{"id", "score"}` dict for each result, the closest first. The score is the cosine similarity.
         """
-        request = {
-            "asset_id": asset_id,
-            "text": text,
-            "query": query,
-            "limit": limit,
-            "embeddings": embeddings,
-            "vector": None if vector is None else _to_float32(vector).ravel().tolist(),
-        }
+        ranking = self._rank(
+            "asset", vector, asset_id=asset_id, text=text, query=query, limit=limit, embeddings=embeddings
+        )
+        return [{"id": id_, "score": score} for id_, score in ranking]
+
+    def similar_objects(
+        self,
+        asset_id: str | None = None,
+        annotation_id: str | None = None,
+        text: str | None = None,
+        vector: Any = None,
+        query: str = "",
+        limit: int = 50,
+        embeddings: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Find the query's matching objects that are most like an object, a text or a vector, as `similar` does.
+
+        Returns:
+            An `{"asset_id", "annotation_id", "score"}` dict for each result, the closest first.
+        """
+        example = {"asset_id": asset_id, "annotation_id": annotation_id, "text": text}
+        ranking = self._rank("object", vector, **example, query=query, limit=limit, embeddings=embeddings)
+        return [
+            dict(zip(("asset_id", "annotation_id"), id_.split(":", 1), strict=True), score=score)
+            for id_, score in ranking
+        ]
+
+    def _rank(self, unit: str, vector: Any, **request: Any) -> Iterable[tuple[str, float]]:
+        request |= {"unit": unit, "vector": None if vector is None else _to_float32(vector).ravel().tolist()}
         response = post_until_ready(self._transport, "similar/", request)
         if count := response["without_vector"]:
-            warnings.warn(SceneBoxWarning(f"{count:,} of the matching assets have no vector."), stacklevel=2)
-        return [{"id": id_, "score": score} for id_, score in zip(response["ids"], response["scores"], strict=True)]
+            warnings.warn(SceneBoxWarning(f"{count:,} of the matching {unit}s have no vector."), stacklevel=3)
+        return zip(response["ids"], response["scores"], strict=True)
 
-    def embedding_map(self, query: str = "", embeddings: str | None = None) -> tuple[list[str], np.ndarray]:
+    def embedding_map(
+        self, query: str = "", embeddings: str | None = None, unit: str = "asset"
+    ) -> tuple[list[Any], np.ndarray]:
         """Return the ids of the matches that have a vector, and their `[N, 2]` coordinates from 0 to 1 on the map.
 
-        `embeddings` names the vectors to use, and is needed only if the project has several.
+        `embeddings` names the vectors to use, and is needed only if the project has several. With `unit="object"`,
+        each id is an `(asset_id, annotation_id)` pair.
         """
-        response = post_until_ready(self._transport, "embedding-map/", {"query": query, "embeddings": embeddings})
-        return response["ids"], np.array(response["places"]).reshape(-1, 2)
+        request = {"query": query, "embeddings": embeddings, "unit": unit}
+        response = post_until_ready(self._transport, "embedding-map/", request)
+        ids = [tuple(id_.split(":", 1)) for id_ in response["ids"]] if unit == "object" else response["ids"]
+        return ids, np.array(response["places"]).reshape(-1, 2)
 
     def pick_diverse(self, name: str, count: int, query: str = "", embeddings: str | None = None) -> str:
         """Make a set of the `count` matches that differ most from each other, and return its id.
