@@ -35,8 +35,9 @@ KINDS = {
     "snapshots": Kind("Snapshots", "The frozen content of versions. They go only with their versions."),
     "evaluations": Kind("Evaluations", "Their frozen labels and predictions. They go only with their evaluations."),
     "frames": Kind("Frames", "Extracted from videos. They are the originals of their assets."),
+    "uploads": Kind("Uploaded files", "Added from people's machines. They go with their assets, or with their source."),
     "thumbnails": Kind("Thumbnails", "Made when an asset is first shown. Above 20,000 files, this is an estimate."),
-    "temporary": Kind("Temporary files", "Uploads and exports, which go after a day."),
+    "temporary": Kind("Temporary files", "Exports, and files on their way in. They go after a day."),
 }
 _KINDS_OF_PACK_FILES = {PackFile.Kind.MEDIA: "media", PackFile.Kind.RESIZED: "resized", PackFile.Kind.COPY: "copies"}
 
@@ -62,6 +63,7 @@ def measure_storage(project: Project) -> dict[str, int]:
     for kind, size in project.pack_files.values_list("kind").annotate(Sum("size")):
         sizes[_KINDS_OF_PACK_FILES.get(kind, "documents")] += size
     sizes.update(frames=_measure_frames(project), thumbnails=_measure_thumbnails(project))
+    sizes["uploads"] = project.stored_files.aggregate(total=Sum("size", default=0))["total"]
     return {name: sizes[name] for name in KINDS}
 
 

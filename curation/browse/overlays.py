@@ -15,6 +15,7 @@ from django.utils.safestring import SafeString
 from PIL import Image
 
 from curation.browse.outcomes import STYLES
+from curation.browse.timeline import get_track_id
 from curation.formats.crops import get_frame_number
 from scenebox.geometry import Annotation, decode_mask, scale_annotation
 
@@ -127,9 +128,10 @@ def shape_attributes(annotation: Annotation) -> SafeString:
     """Return the HTML attributes by which the viewer finds, hides and shows a shape."""
     frame = get_frame_number(annotation)
     return format_html(
-        ' data-id="{}" data-label="{}" data-source="{}" data-confidence="{}" data-frame="{}"',
+        ' data-id="{}" data-label="{}" data-source="{}" data-confidence="{}" data-frame="{}" data-track="{}"',
         *(annotation[key] for key in ("id", "label", "source")),
         *("" if number is None else repr(number) for number in (annotation["confidence"], frame)),
+        get_track_id(annotation),
     )
 
 

@@ -20,6 +20,7 @@ urlpatterns = [
     path("assets/<str:asset_id>/picture", views.picture, name="picture"),
     path("assets/<str:asset_id>/points", views.points, name="points"),
     path("assets/<str:asset_id>/original", views.original, name="original"),
+    path("assets/<str:asset_id>/timeline/", views.timeline, name="timeline"),
     path("assets/<str:asset_id>/playable/", views.playable, name="playable"),
     path("assets/<str:asset_id>/objects/<str:annotation_id>/", annotation_details, name="annotation"),
     path("assets/<str:asset_id>/objects/<str:annotation_id>/crop", views.crop, name="crop"),

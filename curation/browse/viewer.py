@@ -156,6 +156,15 @@ def render_edited(request: ProjectRequest, asset: Asset, **context: Any) -> Http
     return trigger_client_event(response, "data-changed")
 
 
+def list_shown_annotations(request: ProjectRequest, asset: Asset | FrozenAsset) -> list[Annotation]:
+    """Return the asset's annotations, without the predictions that the grid's query neither shows nor picks."""
+    query = request.validate(QueryForm)["q"]
+    shows_all = isinstance(asset, FrozenAsset) or shows_predictions(query)
+    hidden = frozenset() if shows_all else get_prediction_sources(request.project)
+    picked = _picked_annotations(request.project, query, asset) if hidden else None
+    return without_hidden(describe_asset(asset), hidden, picked)["annotations"]
+
+
 def url_signer(request: ProjectRequest) -> UrlSigner:
     return UrlSigner(request.http.build_absolute_uri("/"))
 

@@ -15,6 +15,7 @@ from django.views.decorators.http import require_safe
 from curation.accounts.access import Access
 from curation.accounts.models import Project
 from curation.assets import jobs, previews
+from curation.assets.catalogue import class_list
 from curation.assets.label_sources import PREDICTIONS, list_sources_of_kind
 from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset, find_playable_copy
@@ -37,8 +38,10 @@ from curation.browse.forms import (
 )
 from curation.browse.hints import list_searches
 from curation.browse.outcomes import list_outcome_objects, tally_matches
+from curation.browse.overlays import Palette
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
 from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
+from curation.browse.timeline import MAX_TRACKS_SHOWN, find_tracks
 from curation.browse.versions import (
     describe_asset,
     find_frozen_asset,
@@ -47,7 +50,13 @@ from curation.browse.versions import (
     waits_for_versions,
 )
 from curation.browse.view_state import ViewState, view_snippets
-from curation.browse.viewer import annotation_context, outcome_context, url_signer, viewer_context
+from curation.browse.viewer import (
+    annotation_context,
+    list_shown_annotations,
+    outcome_context,
+    url_signer,
+    viewer_context,
+)
 from curation.core.pages import ProjectRequest, project_page
 from curation.formats.crops import crop_around
 from curation.jobs.services import find_job
@@ -218,6 +227,22 @@ def original(request: ProjectRequest, asset_id: str) -> HttpResponseBase:
     if isinstance(asset, FrozenAsset):
         return FileResponse(asset.open_file(), as_attachment=True, filename=asset.properties["name"])
     return redirect(url_signer(request).original(asset))
+
+
+@project_page(Access.READ)
+def timeline(request: ProjectRequest, asset_id: str) -> HttpResponse:
+    """Show a video's tracks. Unlike its shapes, they come from all its annotations, however many there are."""
+    asset = _asset_of_type(request, asset_id, "video")
+    annotations = list_shown_annotations(request, asset)
+    frame_count = previews.get_properties(asset)["frames"]
+    tracks, palette = find_tracks(annotations, frame_count), Palette(class_list(request.project))
+    return request.render(
+        "browse/viewer/_tracks.html",
+        tracks=[(track, palette[track.label]) for track in tracks[:MAX_TRACKS_SHOWN]],
+        unlisted=max(0, len(tracks) - MAX_TRACKS_SHOWN),
+        names_sources=len({track.source for track in tracks}) > 1,
+        width=max(1, frame_count - 1),
+    )
 
 
 @project_page(Access.READ, "POST")

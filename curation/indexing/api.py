@@ -9,15 +9,20 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.assets.label_sources import set_kind
 from curation.core.api import ApiView
+from curation.formats.readers.registry import get_suffixes
 from curation.indexing import conflicts, services
+from curation.indexing.browsing import browse_folder
 from curation.indexing.jobs import IMPORT_ANNOTATIONS, IMPORT_METADATA
 from curation.indexing.predictions import add_predictions, describe_label_sources
 from curation.indexing.schedules import end_schedule, save_schedule
 from curation.indexing.serializers import (
     AddedPredictionsSerializer,
     AddedSerializer,
+    AddFilesSerializer,
     AnnotationImportSerializer,
+    BrowseSerializer,
     ConflictSerializer,
+    FolderPageSerializer,
     FramesSerializer,
     IndexSerializer,
     LabelSourceKindSerializer,
@@ -27,6 +32,7 @@ from curation.indexing.serializers import (
     RecordsSerializer,
     ScheduleSerializer,
     SettlementSerializer,
+    SuffixesSerializer,
     UploadSerializer,
 )
 from curation.indexing.uploads import save_upload
@@ -44,6 +50,18 @@ class Index(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Index a folder or a prefix in a bucket. The job's result holds the counts."""
         return job_started(services.start_index(self.project, self.caller, **self.body(IndexSerializer)))
+
+
+class Browse(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Look into a folder"}
+
+    @extend_schema(request=BrowseSerializer, responses=FolderPageSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """List what lies directly in a folder or a prefix that the caller could index. Nothing is changed."""
+        body = self.body(BrowseSerializer)
+        page = browse_folder(self.project, self.caller, body["folder"], body["cursor"])
+        return Response(FolderPageSerializer(page).data)
 
 
 class Conflicts(ApiView):
@@ -97,6 +115,25 @@ class Uploads(ApiView):
             raise InvalidInput("Give the file's name as ?name=, since its suffix tells the format.")
         length = int(request.META.get("CONTENT_LENGTH") or 0)
         return Response({"upload": str(save_upload(self.project, name, request.stream, length).pk)}, status=201)
+
+
+class AddFiles(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Keep an upload's files in the store, and index them"}
+
+    @extend_schema(request=AddFilesSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Keep an upload's files in the store, and index them. The job's result is that of indexing."""
+        return job_started(services.start_adding_files(self.project, self.caller.user, **self.body(AddFilesSerializer)))
+
+
+class LabelSuffixes(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=SuffixesSerializer)
+    def get(self, request: Request, project: str) -> Response:
+        """List the suffixes that this server's readers of labels and metadata take."""
+        return Response({"suffixes": get_suffixes()})
 
 
 class ImportMetadata(ApiView):
@@ -192,10 +229,13 @@ class ScheduleDetail(ApiView):
 
 urlpatterns = [
     path("index/", Index.as_view()),
+    path("browse/", Browse.as_view()),
     path("conflicts/", Conflicts.as_view()),
     path("conflicts/settle/", SettleConflicts.as_view()),
     path("assets/", AddAssets.as_view()),
     path("uploads/", Uploads.as_view()),
+    path("add-files/", AddFiles.as_view()),
+    path("label-suffixes/", LabelSuffixes.as_view()),
     path("import-metadata/", ImportMetadata.as_view()),
     path("import-annotations/", ImportAnnotations.as_view()),
     path("predictions/", Predictions.as_view()),

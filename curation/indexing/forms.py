@@ -7,7 +7,10 @@ from django import forms
 from curation.assets.serializers import NewSourceSerializer
 from curation.core.forms import MAX_SAFE_INTEGER, ApiField, PageForm
 from curation.indexing.serializers import (
+    AddFilesSerializer,
     AnnotationImportSerializer,
+    BrowseSerializer,
+    FramesSerializer,
     IndexSerializer,
     LabelSourceKindSerializer,
     MetadataImportSerializer,
@@ -50,25 +53,42 @@ class ReplaceLoginForm(LoginForm):
         return data
 
 
-class FolderForm(LoginForm):
-    """Reads the address of a folder or bucket prefix, its login if it needs one, and the other files to include."""
+class AddressForm(LoginForm):
+    """Reads the address of a folder or bucket prefix, which may be empty, and its login if it needs one."""
 
     source = ApiField(IndexSerializer, "source", required=False)
-    include = forms.CharField(label="Other files", required=False)
 
     def clean_source(self) -> str:
         """Remove the spaces that pasting brings, and the quotes that file managers put around a copied path."""
         uri = (self.cleaned_data["source"] or "").strip()
-        if len(uri) > 1 and uri[0] in _QUOTES and uri[-1] in _QUOTES:
-            uri = uri[1:-1]
-        if not uri:
-            raise forms.ValidationError(LOCATION_HINT)
-        return uri
+        return uri[1:-1] if len(uri) > 1 and uri[0] in _QUOTES and uri[-1] in _QUOTES else uri
+
+
+class BrowseForm(AddressForm):
+    """Also reads which page of the folder is wanted, and whether the login and options of the page's form apply."""
+
+    cursor = ApiField(BrowseSerializer, "cursor")
+    from_form = forms.BooleanField(required=False)
+
+
+class IncludeForm(PageForm):
+    """Reads the other files to make assets of."""
+
+    include = forms.CharField(label="Other files", required=False)
 
     def clean_include(self) -> list[str]:
         """Split the patterns at commas."""
         patterns = [pattern.strip() for pattern in self.cleaned_data["include"].split(",")]
         return ApiField(IndexSerializer, "include").clean(patterns)
+
+
+class FolderForm(AddressForm, IncludeForm):
+    """Reads a folder that must be given."""
+
+    def clean_source(self) -> str:
+        if uri := super().clean_source():
+            return uri
+        raise forms.ValidationError(LOCATION_HINT)
 
 
 class ReadOptionsForm(PageForm):
@@ -105,11 +125,26 @@ class ReadOptionsForm(PageForm):
         return data
 
 
-class IndexForm(FolderForm, ReadOptionsForm):
-    """Reads what to index, and how often."""
+class IndexOptionsForm(IncludeForm, ReadOptionsForm):
+    """Reads the fields of `indexing/_index_options.html` too."""
 
     set = ApiField(IndexSerializer, "set_id")
     path_pattern = ApiField(IndexSerializer, "path_pattern", label="Fields from the path")
+
+
+class AddFilesForm(IndexOptionsForm):
+    """Reads files from the user's machine. A script sends several as one, and lists them in `files`."""
+
+    file = forms.FileField(error_messages={"required": _NO_FILE, "empty": _NO_FILE})
+    files = forms.JSONField(required=False)
+
+    def clean_files(self) -> list[dict[str, Any]] | None:
+        return ApiField(AddFilesSerializer, "files").clean(self.cleaned_data["files"])
+
+
+class IndexForm(FolderForm, IndexOptionsForm):
+    """Reads what to index, and how often."""
+
     like_job = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)
     """This run's patterns to include and options for reading are used again."""
     minutes = forms.TypedChoiceField(
@@ -139,12 +174,38 @@ class UploadForm(ReadOptionsForm):
 
     file = forms.FileField(error_messages={"required": _NO_FILE, "empty": _NO_FILE})
     holds = forms.ChoiceField(
-        choices={"annotations": "Annotations", "metadata": "Metadata"}, required=False, initial="annotations"
+        choices={"auto": "Automatic", "annotations": "Annotations", "metadata": "Metadata"},
+        required=False,
+        initial="auto",
     )
     format = ApiField(AnnotationImportSerializer, "format")
     label_source = forms.CharField(required=False, empty_value=None)
     kind = ApiField(AnnotationImportSerializer, "kind")
     key = ApiField(MetadataImportSerializer, "key", label="Column of names")
+
+
+class ShownFrameForm(PageForm):
+    """Reads the frame that the viewer shows."""
+
+    frame = ApiField(FramesSerializer, "frame")
+
+
+class FramesForm(ShownFrameForm):
+    """Reads which frames to extract. Of `fps` and `frame`, only the one that was chosen is kept."""
+
+    which = forms.ChoiceField(
+        choices={"some": "Some a second", "all": "Every frame", "one": "One frame"}, required=False, initial="some"
+    )
+    fps = ApiField(FramesSerializer, "fps", label="Frames a second")
+    format = ApiField(FramesSerializer, "format")
+    set = ApiField(FramesSerializer, "set_id")
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        if data.get("which") == "one" and data.get("frame") is None:
+            raise forms.ValidationError("Give the number of the frame.")
+        unused = {"some": ["frame"], "all": ["fps", "frame"], "one": ["fps"]}.get(data.get("which", ""), [])
+        return data | dict.fromkeys(unused)
 
 
 class LabelSourceKindForm(PageForm):

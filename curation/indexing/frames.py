@@ -34,6 +34,7 @@ from scenebox.videos import numbered_frames, open_video, upright_frame
 
 _FRAMES_PER_WRITE = 32
 _ENCODER_THREADS = 4
+_MAX_VIDEOS_NAMED = 10
 _INHERITED_PROPERTIES = ("tags", "latitude", "longitude")
 _ENCODERS: dict[str, dict[str, Any]] = {"jpg": {"format": "JPEG", "quality": 95}, "png": {"format": "PNG"}}
 _RESTART_SECONDS = 0.5
@@ -60,6 +61,8 @@ def find_videos(lease: Lease) -> None:
         raise InvalidInput("No video matches the query.")
     lease.spawn(extract_video, ({"video": asset_id, "next": 0} for asset_id in ids))
     lease.progress(total=len(ids))
+    if len(ids) <= _MAX_VIDEOS_NAMED:
+        lease.conclude(videos=list(map(str, ids)))
 
 
 @job_step("extract_video")
@@ -145,8 +148,14 @@ def _write_frames(lease: Lease, changes: list[AssetChange], existing_ids: list[i
 
 
 def _choose_frames(lease: Lease, file: IO[bytes], damaged: list[int]) -> Iterator[_Frame]:
-    """Yield the first frame of each interval of 1/fps seconds. Going by timestamps keeps a varying rate right."""
+    """Yield the job's one frame, or else the first of each interval of 1/fps seconds.
+
+    Going by timestamps keeps a varying rate right.
+    """
     fps, first_wanted = lease.params["fps"], lease.payload["next"]
+    only = lease.params.get("frame")
+    if only is not None and first_wanted > only:
+        return
     origin, latest, last_interval = None, 0.0, -1
     with open_video(file) as (container, stream):
         frame_duration = 1 / float(stream.guessed_rate or 25)
@@ -159,11 +168,18 @@ def _choose_frames(lease: Lease, file: IO[bytes], damaged: list[int]) -> Iterato
                 origin = clock - latest - frame_duration
             seconds = clock - origin
             latest = max(latest, seconds)
+            if only is not None:
+                if number == only:
+                    yield _Frame(number, seconds, frame)
+                    return
+                continue
             interval = math.floor((seconds + _EARLY_SECONDS) * fps) if fps else number
             if interval > last_interval:
                 last_interval = interval
                 if number >= first_wanted:
                     yield _Frame(number, seconds, frame)
+    if only is not None:
+        raise InvalidInput(f"It has no frame {only:,} that can be decoded.")
 
 
 def _group_labels_by_frame(video: Asset) -> dict[str, _AnnotationsByFrame]:

@@ -6,9 +6,10 @@ from curation.assets.models import Asset
 from curation.assets.probing import probe_assets
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
-from curation.indexing import frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
+from curation.indexing import adding_files, frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
 from curation.indexing.containers import steps as containers
 from curation.indexing.deleted_files import describe_trashed
+from curation.indexing.import_kinds import preview_either_kind
 from curation.indexing.index_run import get_indexed_folders
 from curation.indexing.predictions import warn_about_lost_labels
 from curation.indexing.target_sets import add_found_assets
@@ -67,6 +68,15 @@ INDEX = JobKind(
     result_template="indexing/results/index.html",
     actions_template="indexing/results/index_links.html",
 )
+ADD_FILES = JobKind(
+    "add_files",
+    phases=(adding_files.check_files, adding_files.release_upload, *INDEX.phases, adding_files.finish_files),
+    spawned=(adding_files.copy_files, *INDEX.spawned),
+    retry_from_start=False,
+    result_template=INDEX.result_template,
+    actions_template=INDEX.actions_template,
+)
+INDEXING_KINDS = (INDEX.name, ADD_FILES.name)
 IMPORT_METADATA = JobKind(
     "import_metadata",
     phases=(imports.import_metadata, imports.drop_upload),
@@ -81,7 +91,15 @@ IMPORT_ANNOTATIONS = JobKind(
     result_template="indexing/results/import_preview.html",
     actions_template="indexing/results/explore_link.html",
 )
-EXTRACT_FRAMES = JobKind("extract_frames", phases=(frames.find_videos,), spawned=(frames.extract_video,))
+PREVIEW_IMPORT = JobKind(
+    "preview_import", phases=(preview_either_kind,), result_template="indexing/results/import_preview.html"
+)
+EXTRACT_FRAMES = JobKind(
+    "extract_frames",
+    phases=(frames.find_videos,),
+    spawned=(frames.extract_video,),
+    actions_template="indexing/results/frames_link.html",
+)
 
 
 @job_step("plan_reads")

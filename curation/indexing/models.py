@@ -1,4 +1,4 @@
-"""What indexing remembers between runs, and the schedules that start runs."""
+"""What indexing remembers between runs, the files that were uploaded, and the schedules that start runs."""
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -121,6 +121,22 @@ class PurgedFile(models.Model):
 
     def __str__(self) -> str:
         return f"Purged file of source {self.source_id}"
+
+
+class StoredFile(models.Model):
+    """A file that was uploaded to stay in the store. Its row is made before the file, and deleted with it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, "stored_files", db_index=False)
+    path = models.TextField(db_collation="C", help_text="Under the project's folder of uploads.")
+    size = models.BigIntegerField()
+    digest = models.TextField(db_collation="C")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "path"], name="one_stored_file_per_path")]
+        indexes = [models.Index(fields=["project", "digest"], name="stored_files_by_digest")]
+
+    def __str__(self) -> str:
+        return self.path
 
 
 class Schedule(models.Model):

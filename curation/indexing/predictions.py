@@ -19,13 +19,14 @@ from curation.core.causes import current_cause, name_change
 from curation.core.formatting import format_count
 from curation.formats.annotations import clean_name
 from curation.formats.readers import coco
+from curation.formats.readers.registry import get_suffixes
 from curation.formats.values import storable_text
 from curation.query.engine import ResultSet
 from curation.query.language.fields import BUILT_IN, Catalogue, FieldRef
 from curation.query.language.filters import SHOW_PREDICTIONS
 from curation.query.language.values import SCALARS
 from curation.query.services import run_query
-from scenebox.constants import COMPANION_SUFFIXES, GROUND_TRUTH
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
 _BYTES_INSPECTED = 2**18
@@ -149,7 +150,7 @@ def holds_only_results(name: str, file: IO[bytes]) -> bool:
             paths = [
                 path
                 for path in archive.namelist()
-                if path.lower().endswith(COMPANION_SUFFIXES) and not path.rpartition("/")[2].startswith(".")
+                if path.lower().endswith(get_suffixes()) and not path.rpartition("/")[2].startswith(".")
             ]
             inspected = paths[:_MAX_FILES_INSPECTED]
             return bool(paths) and all(coco.may_be_results(_read_start(archive, path)) for path in inspected)

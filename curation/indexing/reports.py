@@ -13,7 +13,7 @@ from curation.core.sql import fetch_all
 from curation.indexing import outcomes, scan
 from curation.indexing.conflicts import get_open_conflicts
 from curation.indexing.containers.steps import record_contexts
-from curation.indexing.file_counts import MAX_FILES_NAMED_PER_PROBLEM, READ, FileCounts, Outcome, Row
+from curation.indexing.file_counts import MAX_FILES_NAMED_PER_PROBLEM, READ, SKIPPED, FileCounts, Outcome, Row
 from curation.indexing.folders import get_folder, get_uri_range
 from curation.indexing.index_run import IndexRun
 from curation.indexing.models import AuxiliaryFile
@@ -22,6 +22,7 @@ from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.storage import resolve_dot_parts
 from scenebox import jsontext
 
+NO_MEDIA = "No images, videos or point clouds were found in this folder."
 _FILES_PER_QUERY = 50_000
 _UNUSED_FORMATS = ("", AuxiliaryFile.NOTHING, AuxiliaryFile.BROKEN, AuxiliaryFile.AMBIGUOUS)
 _MASK_FOLDER = "/([^/]*[_ -])?masks/|/mask/"
@@ -47,6 +48,7 @@ def finish_report(lease: Lease) -> None:
     for folder in run.folders:
         lease.add_problems(_collect_problems(run, folder, neighbours))
     files = _count_files(run, neighbours)
+    _report_no_media(run, files)
     skipped: Counter[str] = Counter()
     for row in files:
         if (row["outcome"], row["reason"]) in outcomes.UNREAD:
@@ -119,6 +121,13 @@ def _collect_problems(run: IndexRun, folder: str, neighbours: set[str]) -> Itera
             yield from ((run.get_key(uri), reason) for uri in uris)
         else:
             yield run.get_key(parent), f"{count:,} files, such as {uris[0].rpartition('/')[2]}: {reason}"
+
+
+def _report_no_media(run: IndexRun, files: list[Row]) -> None:
+    """Say so if the folder gave nothing, unless its files' own problems or their deleted assets explain that."""
+    explained = (outcomes.FAULTY, outcomes.DELETED, outcomes.UNREADABLE)
+    if all(row["outcome"] == SKIPPED and (SKIPPED, row["reason"]) not in explained for row in files):
+        run.lease.problem(run.get_key(run.folder) or "./", NO_MEDIA)
 
 
 def _report_vanished_files(run: IndexRun) -> None:

@@ -11,6 +11,7 @@ from curation.assets.serializers import ProblemsSerializer
 from curation.core.api import QueryField
 from curation.core.forms import MAX_SAFE_INTEGER
 from curation.formats.annotations import clean_name
+from curation.indexing.browsing import ENTRY_TYPES
 from curation.indexing.conflicts import SIDES
 from curation.indexing.models import Schedule
 from scenebox.constants import (
@@ -20,7 +21,9 @@ from scenebox.constants import (
     DATE_ORDERS,
     GROUND_TRUTH,
     IMPORT_FORMATS,
+    MAX_ADDED_FILES,
     MAX_RECORDS_PER_REQUEST,
+    MAX_UPLOAD_BYTES,
 )
 
 
@@ -93,8 +96,8 @@ class ReadOptionsSerializer(serializers.Serializer):
         return {clean_name(column, "column"): type_ for column, type_ in types.items()} if types else None
 
 
-class IndexSerializer(ReadOptionsSerializer):
-    """Names a folder or bucket prefix to index."""
+class IndexOptionsSerializer(ReadOptionsSerializer):
+    """Says what to make of the files that are indexed."""
 
     set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the assets to this set.")
     path_pattern = serializers.CharField(
@@ -107,9 +110,46 @@ class IndexSerializer(ReadOptionsSerializer):
         help_text="Other files that match one of these patterns, such as `*.npy`, become assets of the type `file`.",
     )
 
+
+class IndexSerializer(IndexOptionsSerializer):
+    """Names a folder or bucket prefix to index."""
+
     def get_fields(self) -> dict[str, serializers.Field]:
         # Every serializer has an attribute called `source`, so this field cannot be declared in the class.
         return super().get_fields() | {"source": serializers.CharField(trim_whitespace=False)}
+
+
+class BrowseSerializer(serializers.Serializer):
+    """Names a folder or bucket prefix to look into."""
+
+    folder = serializers.CharField(trim_whitespace=False)
+    cursor = serializers.CharField(
+        default=None, allow_null=True, trim_whitespace=False, max_length=5_000, help_text="From the page before."
+    )
+
+
+class FolderEntrySerializer(serializers.Serializer):
+    """A file or a folder."""
+
+    name = serializers.CharField()
+    uri = serializers.CharField()
+    type = serializers.ChoiceField(ENTRY_TYPES, help_text="A file's type goes by its name.")
+    bytes = serializers.IntegerField(allow_null=True)
+    problem = serializers.CharField(allow_null=True, help_text="Why it cannot be used.")
+
+
+class FolderPageSerializer(serializers.Serializer):
+    """One page of what lies directly in a folder, without hidden files."""
+
+    folder = serializers.CharField()
+    entries = FolderEntrySerializer(many=True)
+    cursor = serializers.CharField(allow_null=True, help_text="This asks for the next page. The last has none.")
+
+
+class SuffixesSerializer(serializers.Serializer):
+    """The suffixes of the files that may hold labels or metadata, including those of added readers."""
+
+    suffixes = serializers.ListField(child=serializers.CharField())
 
 
 class ConflictSerializer(serializers.Serializer):
@@ -161,6 +201,26 @@ class UploadSerializer(serializers.Serializer):
     """Identifies a file that has been uploaded."""
 
     upload = serializers.UUIDField()
+
+
+class SentFileSerializer(serializers.Serializer):
+    """One of the files that follow one another in an upload."""
+
+    path = serializers.CharField(trim_whitespace=False, max_length=4_096, help_text="With slashes between folders.")
+    bytes = serializers.IntegerField(min_value=0, max_value=MAX_UPLOAD_BYTES)
+
+
+class AddFilesSerializer(UploadSerializer, IndexOptionsSerializer):
+    """Names an upload whose files are kept in the store and indexed. ZIP archives outside folders are unpacked."""
+
+    files = serializers.ListField(
+        child=SentFileSerializer(),
+        default=None,
+        allow_null=True,
+        min_length=1,
+        max_length=MAX_ADDED_FILES,
+        help_text="If the upload holds several files one after another, these are they, in that order.",
+    )
 
 
 class ImportSerializer(UploadSerializer, ReadOptionsSerializer):
@@ -253,6 +313,9 @@ class FramesSerializer(serializers.Serializer):
     fps = serializers.FloatField(default=1.0, allow_null=True, help_text="Null extracts every frame.")
     format = serializers.ChoiceField(["jpg", "png"], default="jpg")
     set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the frames to this set.")
+    frame = serializers.IntegerField(
+        default=None, allow_null=True, min_value=0, max_value=2**31, help_text="Extract only this frame, from 0."
+    )
 
 
 class ScheduleSerializer(serializers.ModelSerializer, ReadOptionsSerializer):

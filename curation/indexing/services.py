@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -23,22 +23,35 @@ from curation.assets.sources import (
     refuse_if_in_store,
     register_source,
 )
+from curation.assets.store import open_store
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.causes import name_change
+from curation.core.formatting import format_count
 from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_name
 from curation.formats.media import get_media_type
+from curation.formats.readers.base import ReadOptions
 from curation.indexing import outcomes
 from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.file_counts import FileCounts, Row
-from curation.indexing.jobs import ADD_ASSETS, EXTRACT_FRAMES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX
+from curation.indexing.jobs import (
+    ADD_ASSETS,
+    ADD_FILES,
+    EXTRACT_FRAMES,
+    IMPORT_ANNOTATIONS,
+    IMPORT_METADATA,
+    INDEX,
+    INDEXING_KINDS,
+    PREVIEW_IMPORT,
+)
 from curation.indexing.path_patterns import PathPattern
 from curation.indexing.predictions import find_unintended_writes, warn_about_lost_labels
 from curation.indexing.uploads import find_upload
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
+from curation.jobs.transitions import lock_job
 from curation.query.sql.compiler import compile_query
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
@@ -106,11 +119,46 @@ def queue_index(
     return start_job(INDEX, project, caller.user, f"Index {folder}", params, key)
 
 
+def start_adding_files(
+    project: Project,
+    user: User,
+    upload: Any,
+    files: Sequence[dict[str, Any]] | None = None,
+    set_id: str | None = None,
+    path_pattern: str | None = None,
+    include: Sequence[str] = (),
+    **options: Any,
+) -> Job:
+    """Start the job that keeps an upload's files in the store, and indexes them there with these `ReadOptions`.
+
+    `files` has the `path` and the `bytes` of the files that follow one another in the upload. By default it is one.
+    """
+    if path_pattern:
+        PathPattern(path_pattern)
+    found = find_upload(project, upload)
+    size = open_store().stat(found.key).size
+    parts = [(file["path"], file["bytes"]) for file in files] if files else [(found.name.rpartition("/")[2], size)]
+    if (listed := sum(length for _, length in parts)) != size:
+        raise InvalidInput(f"The upload has {size:,} bytes, and its files should have {listed:,}. Send them again.")
+    (first, slash, _), *others = {path.partition("/")[0]: path.partition("/") for path, _ in parts}.values()
+    is_archive = first.lower().endswith(".zip")
+    params = {
+        "upload": str(upload),
+        "name": "files" if others or not (slash or is_archive) else first[:-4] if is_archive else first,
+        "target_set": str(get_or_create_static_set(project, user, set_id)) if set_id else None,
+        "path_pattern": path_pattern,
+        "include": list(include),
+        **options,
+    }
+    title = f"Add {format_count(len(parts), 'file') if others else first}"
+    return start_job(ADD_FILES, project, user, title, params, f"add_files:{upload}", bulk=parts)
+
+
 def warn_about_indexing(project: Project) -> list[str]:
     """Return a warning for each index job that is under way, for callers who are about to freeze a set."""
     return [
         f"The job “{title}” has not finished, so the samples may lack assets or labels that it brings."
-        for title in project.jobs.filter(kind=INDEX.name, state__in=Job.ACTIVE).values_list("title", flat=True)
+        for title in project.jobs.filter(kind__in=INDEXING_KINDS, state__in=Job.ACTIVE).values_list("title", flat=True)
     ]
 
 
@@ -198,19 +246,55 @@ def start_import(job_kind: JobKind, project: Project, user: User, upload: Any, *
 
 
 def is_import_preview(job: Job) -> bool:
-    return job.kind in (IMPORT_METADATA.name, IMPORT_ANNOTATIONS.name) and job.params["dry_run"]
+    return job.kind in (IMPORT_METADATA.name, IMPORT_ANNOTATIONS.name, PREVIEW_IMPORT.name) and job.params["dry_run"]
+
+
+def previews_metadata(preview: Job) -> bool:
+    return preview.kind == IMPORT_METADATA.name or preview.result.get("holds") == "metadata"
+
+
+def find_import_of(preview: Job) -> Job | None:
+    """Return the last job that imported a preview's upload for real."""
+    jobs = preview.project.jobs.filter(pk__gt=preview.pk, kind__in=[IMPORT_METADATA.name, IMPORT_ANNOTATIONS.name])
+    return jobs.filter(params__upload=preview.params["upload"], params__dry_run=False).order_by("pk").last()
+
+
+@transaction.atomic
+def confirm_preview(preview: Job, user: User) -> Job:
+    """Start the import that a dry run has previewed. If it has been started already, return that job."""
+    if not is_import_preview(preview) or (preview.kind == PREVIEW_IMPORT.name and "holds" not in preview.result):
+        raise InvalidInput("This job is not the preview of an import.")
+    lock_job(preview.pk)
+    if (started := find_import_of(preview)) and started.state not in (Job.State.FAILED, Job.State.CANCELLED):
+        return started
+    if previews_metadata(preview):
+        return import_as_metadata(preview, user, dry_run=False)
+    return start_import(IMPORT_ANNOTATIONS, preview.project, user, **preview.params | {"dry_run": False})
+
+
+def import_as_metadata(preview: Job, user: User, dry_run: bool) -> Job:
+    """Start importing a preview's upload as metadata, with the same options for reading."""
+    options = {name: value for name, value in asdict(ReadOptions.from_params(preview.params)).items() if value}
+    upload, key = preview.params["upload"], preview.params.get("key")
+    return start_import(IMPORT_METADATA, preview.project, user, upload, key=key, dry_run=dry_run, **options)
 
 
 def start_frame_extraction(
-    project: Project, user: User, query: str, fps: float | None, format: str, set_id: str | None
+    project: Project,
+    user: User,
+    query: str,
+    fps: float | None,
+    format: str,
+    set_id: str | None,
+    frame: int | None = None,
 ) -> Job:
-    """Start extracting frames from the videos that match the query. Without `fps`, every frame is extracted."""
+    """Start extracting frames from the videos that match the query: the one `frame`, `fps` a second, or else all."""
     compile_query(project, query)
     if fps is not None and not 0 < fps <= _MAX_FPS:
         raise InvalidInput(f"fps must be more than 0 and at most {_MAX_FPS:,}, or None for every frame, and is {fps}.")
     if set_id:
         set_id = str(get_or_create_static_set(project, user, set_id))
-    params = {"query": query, "fps": fps, "format": format, "set": set_id}
+    params = {"query": query, "fps": fps, "format": format, "set": set_id, "frame": frame}
     return start_job(EXTRACT_FRAMES, project, user, "Extract frames", params)
 
 

@@ -81,6 +81,15 @@ class AzureContainer(Bucket):
                 if blob.name > after:
                     yield _build_entry(blob.name, blob)._replace(modified=blob.last_modified.timestamp())
 
+    def _list_page(self, prefix: str, cursor: str, limit: int) -> tuple[Sequence[Entry], str]:
+        with self._use_client(prefix[len(self._prefix) :]) as client:
+            pages = client.walk_blobs(prefix, results_per_page=limit).by_page(cursor or None)
+            entries = [
+                Entry(item.name, 0, "") if isinstance(item, BlobPrefix) else _build_entry(item.name, item)
+                for item in next(pages, ())
+            ]
+            return entries, pages.continuation_token or ""
+
     def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry:
         with self._use_client(key) as client:
             download = self._start_download(client, key)

@@ -35,6 +35,14 @@ class Skipped(NamedTuple):
     is_hidden: bool = False
 
 
+class Listing(NamedTuple):
+    """One page of what lies directly in a folder."""
+
+    items: list[Entry | Skipped]
+    cursor: str
+    """This asks for the next page, and is empty after the last."""
+
+
 class Storage(ABC):
     """Holds files under one root, and names them by keys with slashes.
 
@@ -55,6 +63,13 @@ class Storage(ABC):
 
         The prefix is a folder, so it is empty or ends with a slash. Hidden files and links to folders are left out,
         unless `everything` is true. Such a link is then an entry, and is still not entered.
+        """
+
+    @abstractmethod
+    def list_folder(self, prefix: str, cursor: str, limit: int) -> Listing:
+        """Return up to `limit` of the files and folders directly under `prefix`, except hidden ones.
+
+        A folder's key ends with a slash. A bucket's page may be short, or even empty, and still not be the last.
         """
 
     @abstractmethod

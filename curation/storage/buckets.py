@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Any
 
-from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, is_hidden
+from curation.storage.base import Entry, Listing, OutOfBounds, Skipped, Storage, is_hidden
 from curation.storage.credentials import Credentials
 from curation.storage.uris import collapse_slashes, contains, get_unusable_reason, has_dot_parts, resolve_dot_parts
 from scenebox.errors import InvalidInput, Unavailable
@@ -25,6 +25,10 @@ class Bucket(Storage):
     @abstractmethod
     def _list_objects(self, prefix: str, after: str) -> Iterable[Entry]:
         """Yield the objects in the byte order of their names. Arguments and entries hold names, not keys."""
+
+    @abstractmethod
+    def _list_page(self, prefix: str, cursor: str, limit: int) -> tuple[Sequence[Entry], str]:
+        """Return a page of the objects and common prefixes up to the next slash, by name, and the next cursor."""
 
     @abstractmethod
     def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry:
@@ -44,6 +48,18 @@ class Bucket(Storage):
                 yield entry._replace(key=key)
             elif everything:
                 yield Skipped(key, "It is hidden.", is_hidden=True)
+
+    def list_folder(self, prefix: str, cursor: str, limit: int) -> Listing:
+        entries, cursor = self._list_page(self._prefix + prefix, cursor, limit)
+        listing = Listing([], cursor)
+        for entry in sorted(entries):
+            key = entry.key[len(self._prefix) :]
+            name = key[len(prefix) :].rstrip("/")
+            if reason := self._get_unusable_reason(key):
+                listing.items.append(Skipped(key, f"Cannot use this object: {reason}."))
+            elif name and not is_hidden(name) and not self._is_excluded(self.uri(key)):
+                listing.items.append(entry._replace(key=key))
+        return listing
 
     def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
         content = io.BytesIO()

@@ -1,6 +1,7 @@
 """Storage in a folder on the server. Neither `..` nor a link can lead out of the folder."""
 
 import errno
+import heapq
 import os
 import shutil
 import stat
@@ -8,8 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
+from urllib.parse import quote, unquote
 
-from curation.storage.base import Entry, OutOfBounds, Skipped, Storage, check_size_limit, is_hidden
+from curation.storage.base import Entry, Listing, OutOfBounds, Skipped, Storage, check_size_limit, is_hidden
 from curation.storage.uris import contains_or_equals, get_unusable_reason, join, relative_to
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
 
@@ -49,6 +51,24 @@ class Folder(Storage):
                     raise
                 if key > after:
                     yield Skipped(key, str(error), hidden)
+
+    def list_folder(self, prefix: str, cursor: str, limit: int) -> Listing:
+        """Folders come first, so that a great many files cannot bury them."""
+
+        def rank(name: str) -> tuple[bool, str]:
+            return not name.endswith("/"), name
+
+        def describe(key: str) -> Entry | Skipped:
+            try:
+                return self._describe_listed_file(key)
+            except SceneBoxError as error:
+                return Skipped(key, str(error))
+
+        after = rank(unquote(cursor, errors="surrogateescape")) if cursor else (False, "")
+        later = (name for name in self._list_names(prefix) if rank(name) > after and not is_hidden(name.rstrip("/")))
+        names = heapq.nsmallest(limit + 1, later, key=rank)
+        cursor = quote(os.fsencode(names[limit - 1])) if len(names) > limit else ""
+        return Listing([describe(prefix + name) for name in names[:limit]], cursor)
 
     def stat(self, key: str) -> Entry:
         with self.open(key) as file:

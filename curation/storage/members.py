@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, NamedTuple, NoReturn
 
-from curation.storage.base import Entry, Skipped, Storage, check_size_limit
+from curation.storage.base import Entry, Listing, Skipped, Storage, check_size_limit
 from curation.storage.buckets import RangeReader
 from scenebox.errors import InvalidInput, PermissionDenied
 
@@ -121,6 +121,9 @@ class _MemberStorage(Storage):
 
     def list(self, prefix: str = "", after: str = "", everything: bool = False) -> Iterator[Entry | Skipped]:
         return self._source.list(prefix, after, everything)
+
+    def list_folder(self, prefix: str, cursor: str, limit: int) -> Listing:
+        return self._source.list_folder(prefix, cursor, limit)
 
     def _refuse(self, *arguments: object, **keywords: object) -> NoReturn:
         raise PermissionDenied("A file inside another cannot be changed.")

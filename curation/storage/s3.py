@@ -91,9 +91,14 @@ class S3Bucket(Bucket):
         start = {"StartAfter": after} if after else {}
         with self._use_client(prefix[len(self._prefix) :]) as client:
             for page in client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix, **start):
-                for item in page.get("Contents", []):
-                    fingerprint = make_fingerprint(item["Size"], item.get("ETag", ""))
-                    yield Entry(item["Key"], item["Size"], fingerprint, modified=item["LastModified"].timestamp())
+                yield from map(_describe_listed, page.get("Contents", []))
+
+    def _list_page(self, prefix: str, cursor: str, limit: int) -> tuple[Sequence[Entry], str]:
+        start = {"ContinuationToken": cursor} if cursor else {}
+        with self._use_client(prefix[len(self._prefix) :]) as client:
+            page = client.list_objects_v2(Bucket=self._bucket, Prefix=prefix, Delimiter="/", MaxKeys=limit, **start)
+        folders = [Entry(item["Prefix"], 0, "") for item in page.get("CommonPrefixes", [])]
+        return [*folders, *map(_describe_listed, page.get("Contents", []))], page.get("NextContinuationToken", "")
 
     def _download(self, key: str, max_bytes: int | None, write: Callable[[bytes], object]) -> Entry:
         with self._use_client(key) as client:
@@ -149,6 +154,11 @@ class S3Bucket(Bucket):
             raise Unavailable(f"S3 answered {status} ({code}) for {uri}.") from None
         except (BotoCoreError, S3UploadFailedError) as error:
             raise Unavailable(f"Cannot reach {uri}: {error}") from None
+
+
+def _describe_listed(item: dict[str, Any]) -> Entry:
+    fingerprint = make_fingerprint(item["Size"], item.get("ETag", ""))
+    return Entry(item["Key"], item["Size"], fingerprint, modified=item["LastModified"].timestamp())
 
 
 @functools.lru_cache(maxsize=64)

@@ -45,6 +45,13 @@ def canonical_file(uri: str, real_folder: Callable[[str], str] = os.path.realpat
     return os.path.realpath(uri) if name in ("", ".", "..") else os.path.join(real_folder(folder), name)
 
 
+def get_outermost_root(root: str) -> str:
+    """Return the bucket, the container or the root folder that a canonical root lies in."""
+    if not is_bucket(root):
+        return "/"
+    return "/".join(root.split("/")[: 4 if root.startswith(AZURE_SCHEME) else 3])
+
+
 def join(root: str, key: str) -> str:
     return f"{root.rstrip('/')}/{key}"
 

@@ -19,6 +19,7 @@ from curation.dashboards.models import Dashboard
 from curation.indexing.folders import get_uri_range
 from curation.indexing.frames import get_frames_folder
 from curation.indexing.models import Schedule
+from curation.indexing.stored_files import get_folder_name
 from curation.labeling.models import OPEN, Item, LabelSchema, Round
 from curation.query.language import tree
 from curation.query.language.parser import parse_query
@@ -119,7 +120,14 @@ def find_purge_dependants(project: Project, ids: np.ndarray) -> list[Dependants]
     finder = _Finder(project)
     _add_holders(finder, ids, "They keep their copy of these assets until you delete them too.")
     _add_rounds_of_assets(finder, ids, "Their results for these assets are dropped. The vendor keeps its tasks.")
+    uploads = [source for source in project.sources.order_by("uri") if get_folder_name(source)]
+    _add_uploads(finder, [source for source in uploads if np.isin(ids, fetch_asset_ids(source)).any()])
     return finder.groups
+
+
+def _add_uploads(finder: _Finder, sources: Iterable[Source]) -> None:
+    links = (finder.link(name, "data") for name in map(get_folder_name, sources) if name)
+    finder.add("Uploaded files", "These assets' files are in the store, and go too.", links)
 
 
 def _find_for_assets(project: Project, ids: np.ndarray, what_versions_do: str) -> _Finder:
@@ -223,6 +231,7 @@ def find_project_dependants(project: Project) -> list[Dependants]:
     if frames := project.sources.filter(uri=get_frames_folder(project)).first():
         link = finder.link(format_count(len(fetch_asset_ids(frames)), "frame"), "explore")
         finder.add("Extracted frames", "Their files are in the store, and go too.", [link])
+    _add_uploads(finder, project.sources.order_by("uri"))
     return finder.groups
 
 

@@ -23,6 +23,7 @@ class PurgedAsset(models.Model):
     asset_id = models.BigIntegerField(primary_key=True)
     project = models.ForeignKey(Project, models.CASCADE, related_name="purged_assets")
     digest = models.TextField(help_text="Of its file, which names its previews. Empty if the file was never read.")
+    # Uploaded files have their key here too.
     frame_key = models.TextField(help_text="If it is an extracted frame, the key of its file in the store.")
 
     def __str__(self) -> str:

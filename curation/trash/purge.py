@@ -27,6 +27,7 @@ from curation.enrichment.spaces import delete_all_vectors
 from curation.evaluation.services import update_purged_counts
 from curation.indexing.deleted_files import remember_purged
 from curation.indexing.frames import get_frames_folder
+from curation.indexing.stored_files import forget_files, get_uploads_prefix
 from curation.jobs.lease import Lease, job_step
 from curation.labeling.models import Item, Round
 from curation.labeling.progress import lock_round, update_round_state
@@ -67,17 +68,19 @@ def purge_rows(project: Project, ids: Sequence[int]) -> int:
     rounds = lock_for_purge(project, ids)
     rows = fetch_all(
         """
-        SELECT id, uri, coalesce(metadata #>> '{asset,sha256}', '') FROM assets_asset
+        SELECT id, uri, version_id, coalesce(metadata #>> '{asset,sha256}', '') FROM assets_asset
         WHERE project_id = %s AND id = ANY(%s::bigint[]) AND deleted_at IS NOT NULL ORDER BY id
         """,
         [project.pk, id_array(ids)],
     )
     if not rows:
         return 0
-    purged_ids = [asset_id for asset_id, _, _ in rows]
+    purged_ids = [asset_id for asset_id, *_ in rows]
     PurgedAsset.objects.bulk_create(
-        PurgedAsset(asset_id=asset_id, project=project, digest=digest, frame_key=_get_frame_key(project, uri))
-        for asset_id, uri, digest in rows
+        PurgedAsset(
+            asset_id=asset_id, project=project, digest=digest, frame_key=_get_store_key(project, uri, version_id)
+        )
+        for asset_id, uri, version_id, digest in rows
     )
     remember_purged(purged_ids)
     delete_all_vectors(project, purged_ids)
@@ -95,10 +98,12 @@ def purge_rows(project: Project, ids: Sequence[int]) -> int:
     return len(purged_ids)
 
 
-def _get_frame_key(project: Project, uri: str) -> str:
-    """Return the store's key of an extracted frame. Any other asset's file is an original, and has none."""
-    is_frame = storage.contains(get_frames_folder(project), uri)
-    return storage.relative_to(settings.SCENEBOX_STORE, uri) if is_frame else ""
+def _get_store_key(project: Project, uri: str, version_id: str) -> str:
+    """Return the store's key of an extracted frame or an uploaded file. No other file is ours to delete."""
+    folders = get_frames_folder(project), storage.join(settings.SCENEBOX_STORE, get_uploads_prefix(project.pk))
+    if any(storage.contains(folder, uri) for folder in folders):
+        return storage.relative_to(settings.SCENEBOX_STORE, storage.get_file_uri(uri, version_id))
+    return ""
 
 
 @job_step("plan_media_erasure")
@@ -145,23 +150,44 @@ def plan_forgetting(lease: Lease) -> None:
 
 @job_step("forget_assets")
 def forget_assets(lease: Lease) -> None:
-    """Delete the last traces of assets that no version holds. A frame's file stays until then, for packing."""
-    store = open_store()
+    """Delete the last traces of assets that no version holds. A file in the store stays until then, for packing."""
     with lease.finishing():
         lock_store_for_deletion(lease.project.pk)
         purged = lease.project.purged_assets.filter(pk__in=lease.payload)
         keys = set(purged.exclude(frame_key="").values_list("frame_key", flat=True))
-        for key in keys - _find_frames_in_use(lease, keys):
-            store.delete(key)
+        _delete_unused_files(lease, keys)
         purged.delete()
 
 
-def _find_frames_in_use(lease: Lease, keys: set[str]) -> set[str]:
-    """Return the keys of the frames that have been extracted again, and so belong to another asset as well."""
+@job_step("remove_uploaded_files")
+def remove_uploaded_files(lease: Lease) -> None:
+    """Delete files of a source that is being deleted. Those that an asset still has go with that asset."""
+    with lease.finishing():
+        lock_store_for_deletion(lease.project.pk)
+        _delete_unused_files(lease, set(lease.payload))
+
+
+def _delete_unused_files(lease: Lease, keys: set[str]) -> None:
+    store, unused = open_store(), keys - _find_files_in_use(lease, keys)
+    for key in unused:
+        store.delete(key)
+    forget_files(lease.project, unused)
+
+
+def _find_files_in_use(lease: Lease, keys: set[str]) -> set[str]:
+    """Return the keys that another asset needs too: a frame that was extracted again, or a container's member."""
     if not keys:
         return set()
     by_uri = {storage.join(settings.SCENEBOX_STORE, key): key for key in keys}
-    assets = Asset.including_trash.filter(project=lease.project, uri__in=by_uri)
+    used = fetch_all(
+        """
+        SELECT file FROM unnest(%s::text[]) AS file, LATERAL (
+            SELECT FROM assets_asset WHERE project_id = %s AND uri >= file COLLATE "C"
+                AND uri < (file || '0') COLLATE "C" AND (uri = file OR starts_with(uri, file || '/')) LIMIT 1
+        ) AS asset
+        """,
+        [list(by_uri), lease.project.pk],
+    )
     held = fetch_all(
         f"""
         SELECT frame_key FROM trash_purgedasset AS purged
@@ -169,7 +195,7 @@ def _find_frames_in_use(lease: Lease, keys: set[str]) -> set[str]:
         """,
         [lease.project.pk, list(keys), lease.project.pk],
     )
-    return {by_uri[uri] for uri in assets.values_list("uri", flat=True)} | {key for (key,) in held}
+    return {by_uri[uri] for (uri,) in used} | {key for (key,) in held}
 
 
 @job_step("report_remaining_copies")

@@ -1,4 +1,4 @@
-"""The job that deletes a source and its assets for good. It never touches the source's own files."""
+"""The job that deletes a source and its assets for good. Its files stay, unless they lie in the store."""
 
 from contextlib import suppress
 
@@ -14,8 +14,9 @@ from curation.core.batching import in_batches
 from curation.core.sql import fetch_ids
 from curation.formats.values import storable_text
 from curation.indexing.folders import get_uri_range
-from curation.indexing.jobs import INDEX
+from curation.indexing.jobs import INDEXING_KINDS
 from curation.indexing.models import AuxiliaryFile, Schedule
+from curation.indexing.stored_files import get_folder_name, get_stored_files, get_uploads_prefix
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
@@ -62,7 +63,7 @@ def start_source_deletion(source: Source, user: User | None) -> Job:
     """End the source's schedules and index jobs, which would add assets again, and start the job."""
     project = source.project
     project.schedules.filter(pk__in=[schedule.pk for schedule in find_schedules(source)]).delete()
-    cancel_active_jobs(project.jobs.filter(kind=INDEX.name, params__source=source.pk))
+    cancel_active_jobs(project.jobs.filter(kind__in=INDEXING_KINDS, params__source=source.pk))
     title, key = f"Delete the source {source.uri}", f"delete_source:{source.pk}"
     return start_job(DELETE_SOURCE, project, user, title, {"deleted_source": source.pk}, key)
 
@@ -75,6 +76,10 @@ def _get_source(lease: Lease) -> QuerySet[Source]:
 def plan_deletion(lease: Lease) -> None:
     ids = [asset_id for source in _get_source(lease) for asset_id in fetch_asset_ids(source).tolist()]
     lease.spawn(purge_source_assets, in_batches(ids, ASSETS_PER_CHUNK))
+    for folder in filter(None, map(get_folder_name, _get_source(lease))):
+        paths = get_stored_files(lease.project, folder).values_list("path", flat=True)
+        keys = [get_uploads_prefix(lease.project.pk) + path for path in paths]
+        lease.spawn(purge.remove_uploaded_files, in_batches(keys, ASSETS_PER_CHUNK))
     lease.count(assets=0)
     lease.progress(total=len(ids))
 
@@ -127,7 +132,7 @@ DELETE_SOURCE = JobKind(
         *purge.FILE_PHASES,
         purge.report_remaining_copies,
     ),
-    spawned=(purge_source_assets, *purge.FILE_STEPS),
+    spawned=(purge_source_assets, purge.remove_uploaded_files, *purge.FILE_STEPS),
     retry_from_start=False,
     is_own_change=True,
     needs_administrator=True,

@@ -19,6 +19,7 @@ from curation.core.formatting import format_count
 from curation.core.pages import ProjectRequest, project_page
 from curation.evaluation.services import list_evaluations
 from curation.history.undo import start_undo
+from curation.indexing.browsing import is_in_store
 from curation.jobs.models import Job
 from curation.labeling import services as labeling
 from curation.query.services import count_assets, matching_ids
@@ -181,7 +182,13 @@ def source_dialog(request: ProjectRequest, source_id: int) -> HttpResponse:
     source = _get_or_refuse(request.project.sources.all(), source_id, "source")
     ids = fetch_asset_ids(source)
     found = dependants.find_source_dependants(source, ids)
-    return request.render("trash/_delete_source.html", source=source, count=len(ids), dependants=found)
+    return request.render(
+        "trash/_delete_source.html",
+        source=source,
+        is_in_store=is_in_store(source.uri),
+        count=len(ids),
+        dependants=found,
+    )
 
 
 @project_page(Access.ADMINISTER)

@@ -17,11 +17,11 @@ from urllib.parse import quote
 from scenebox import mask_paths
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
+from scenebox.clients.local_files import list_files, read_files
 from scenebox.clients.read_options import ReadOptions, build_read_options, number_classes
 from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import (
-    COMPANION_SUFFIXES,
     GROUND_TRUTH,
     LABEL_MAP_PATTERNS,
     MASK_SUFFIXES,
@@ -74,6 +74,43 @@ class IndexingCalls:
             **build_read_options(encoding, options),
         }
         return run_job_for_report(self._transport, "index/", request)
+
+    def browse(self, folder: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+        """Yield what lies directly in a folder or a prefix that you could index, as the server sees it.
+
+        Each entry has a `name`, a `uri`, its `bytes`, a `problem` if it cannot be used, and a `type`: `"folder"`,
+        `"image"`, `"video"`, `"lidar"` or `"file"`. Hidden files are left out.
+        """
+        request = {"folder": source_uri(folder), "cursor": None}
+        while True:
+            page = self._transport.call("POST", "browse/", request)
+            yield from page["entries"]
+            if not page["cursor"]:
+                return
+            request["cursor"] = page["cursor"]
+
+    def add_files(
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        set_id: str | None = None,
+        path_pattern: str | None = None,
+        include: Iterable[str] | None = None,
+        encoding: str | None = None,
+        **options: Unpack[ReadOptions],
+    ) -> Report:
+        """Copy files, folders or ZIP archives from this machine into the server's store, and index them there.
+
+        Adding the same files again makes no new assets. The report's `source` says where they are kept. See `index`
+        for the other arguments.
+        """
+        request: dict[str, Any] = {"set_id": set_id, "path_pattern": path_pattern, "include": as_list(include or ())}
+        request |= build_read_options(encoding, options)
+        roots = [_resolve_local_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        files = list_files(roots)
+        request["files"] = [{"path": file.name, "bytes": file.size} for file in files]
+        size = sum(file.size for file in files)
+        request["upload"] = self._transport.send_file("uploads/?name=files", read_files(files), size)["upload"]
+        return run_job_for_report(self._transport, "add-files/", request)
 
     def conflicts(self) -> list[dict[str, Any]]:
         """Return the values that both a person and a source's file have changed. The person's value holds meanwhile.
@@ -236,7 +273,12 @@ class IndexingCalls:
         self._transport.call("POST", "label-sources/kind/", {"name": name, "kind": kind})
 
     def extract_frames(
-        self, query: str = "", fps: float | None = 1.0, set_id: str | None = None, format: str = "jpg"
+        self,
+        query: str = "",
+        fps: float | None = 1.0,
+        set_id: str | None = None,
+        format: str = "jpg",
+        frame: int | None = None,
     ) -> Report:
         """Make image assets from the frames of videos. Frames that exist already are not made again.
 
@@ -245,8 +287,10 @@ class IndexingCalls:
             fps: The number of frames to take from each second, or None for every frame.
             set_id: A static set to add the frames to, except those that somebody has removed from it.
             format: The frames' file format, `"jpg"` or `"png"`.
+            frame: The number of one frame, from 0. Only that is extracted then, whatever `fps` says.
         """
         request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
+        request |= {} if frame is None else {"frame": frame}
         return run_job_for_report(self._transport, "extract-frames/", request)
 
     def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str | None]:
@@ -354,7 +398,9 @@ def _upload_labels(transport: Transport, path: str | os.PathLike[str], format: s
     """
     local_path = _resolve_local_path(path)
     if local_path.is_dir():
-        root, files = local_path, list(_find_files(local_path, COMPANION_SUFFIXES))
+        # Readers that were added to the server may take further suffixes.
+        readable = tuple(transport.call("GET", "label-suffixes/")["suffixes"])
+        root, files = local_path, list(_find_files(local_path, readable))
         pictures = list(_find_files(root, MASK_SUFFIXES)) if format in ("auto", "coco", "masks") else []
         exists = functools.cache(os.path.exists)
         masks = [file for file in pictures if mask_paths.is_mask(file.as_posix(), exists)]
@@ -362,6 +408,11 @@ def _upload_labels(transport: Transport, path: str | os.PathLike[str], format: s
         if pictures and not masks and (format == "masks" or (format == "auto" and has_only_pictures)):
             masks, format = pictures, "masks"
         files += masks
+        if not files:
+            raise InvalidInput(
+                f"{path} has no files that could hold annotations: {', '.join(readable)}. "
+                'If its pictures are masks, give format="masks".'
+            )
     elif local_path.suffix.lower() in (".txt", *MASK_SUFFIXES):
         root, files = local_path.parent, [local_path]
         format = "masks" if format == "auto" and local_path.suffix.lower() != ".txt" else format
@@ -369,11 +420,6 @@ def _upload_labels(transport: Transport, path: str | os.PathLike[str], format: s
         root, files = local_path.parent, [local_path, *_find_files(local_path.with_suffix(""), MASK_SUFFIXES)]
     else:
         return _upload_file(transport, local_path), format
-    if not files:
-        raise InvalidInput(
-            f"{path} has no files that could hold annotations: {', '.join(COMPANION_SUFFIXES)}. "
-            'If its pictures are masks, give format="masks".'
-        )
     # The folder around MOT's `gt` or `det` names the sequence.
     roots, class_lists = [root.parent if root.name in ("gt", "det") else root], []
     suffixes = {file.suffix.lower() for file in files}

@@ -38,6 +38,7 @@ class Report:
         job_id: The id of the job on the server.
         version: The version that an export of one set holds.
         splits: The version of each split, if several sets were exported.
+        source: The source in the store that `add_files` keeps its files in.
         unmatched: The number of rows or label files in an import that name no asset, or several.
         formats: The formats that an import read.
         key: The column of an imported table that named the assets.
@@ -66,6 +67,7 @@ class Report:
     skipped: dict[str, int] = field(default_factory=dict)
     files: list[dict[str, Any]] = field(default_factory=list, repr=False)
     splits: dict[str, str] = field(default_factory=dict)
+    source: str | None = None
 
     def __str__(self) -> str:
         summary = (

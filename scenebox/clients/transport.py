@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import PurePath
-from typing import IO, Any
+from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import numpy as np
@@ -81,7 +81,7 @@ class Transport:
                     time.sleep(pause)
         return self._send_until_ready(method, url, data)
 
-    def send_file(self, path: str, content: IO[bytes], size: int) -> Any:
+    def send_file(self, path: str, content: Iterable[bytes], size: int) -> Any:
         """Post a file's bytes in one attempt, and return the JSON of the response."""
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         return self._send("POST", self._build_url(path), content, headers)
@@ -115,7 +115,7 @@ class Transport:
                     raise
 
     def _send(
-        self, method: str, url: str, data: bytes | IO[bytes] | None, headers: dict[str, str] | None = None
+        self, method: str, url: str, data: bytes | Iterable[bytes] | None, headers: dict[str, str] | None = None
     ) -> Any:
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise PermissionDenied(

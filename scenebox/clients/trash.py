@@ -1,4 +1,4 @@
-"""The client's calls that delete and restore. None of them touches an original."""
+"""The client's calls that delete and restore. None of them touches a file outside the store."""
 
 import dataclasses
 import os

@@ -102,6 +102,11 @@ def _find_referenced_keys() -> set[str]:
                 assets_asset AS asset
             WHERE right(source.uri, char_length(folder)) = folder AND asset.project_id = source.project_id
                 AND asset.uri > source.uri || '/' AND asset.uri < source.uri || '0'
+            UNION SELECT folder || substring(asset.uri FROM char_length(source.uri) + 1)
+            FROM assets_source AS source, assets_asset AS asset,
+                substring(source.uri FROM format('projects/%s/uploads/[^/]+$', source.project_id)) AS folder
+            WHERE folder IS NOT NULL AND asset.project_id = source.project_id AND asset.source_id = source.id
+                AND NOT starts_with(asset.version_id, '{storage.MEMBER_PREFIX}')
             """
         )
         return {key for (key,) in cursor.fetchall()}

@@ -16,6 +16,7 @@ from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
 from curation.evaluation import files as evaluation_files
+from curation.indexing.models import StoredFile
 from curation.sets.lookup import find_used_snapshot_files
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import read_row_groups
@@ -74,6 +75,7 @@ def _get_file_kinds(project_id: int) -> dict[str, tuple[str, FindUsed]]:
         "plans": (r"([0-9a-f]{64}\.(?:documents|plan|column))", _find_used_pack_files),
         "shards": (r"([0-9a-f]{64}\.(?:tar|tar\.gz|index))", _find_used_shards),
         "temporary": (r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", _find_used_temporary_files),
+        "uploads": (r"(.+)", _find_used_uploads),
         "thumbnails": (rf"[0-9a-f]{{2}}/{_DIGEST}[^/]*", _build_preview_check(known)),
     }
     # Frames are the originals of their assets, and go only with their project.
@@ -122,6 +124,11 @@ def _find_used_shards(project_id: int, names: list[str]) -> set[str]:
 
 def _find_used_temporary_files(project_id: int, ids: list[str]) -> set[str]:
     return set(map(str, TemporaryFile.objects.filter(project=project_id, pk__in=ids).values_list("pk", flat=True)))
+
+
+def _find_used_uploads(project_id: int, paths: list[str]) -> set[str]:
+    """An uploaded file has its row for as long as it is kept, whether or not it is an asset."""
+    return set(StoredFile.objects.filter(project=project_id, path__in=paths).values_list("path", flat=True))
 
 
 def _build_preview_check(known: Callable[[], np.ndarray | None]) -> FindUsed:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,6 +72,7 @@ def namespace(sec, s3, drives, tmp_path, monkeypatch):
         for name in ("train", "val"):
             sec.commit_set(name)
     monkeypatch.chdir(tmp_path)
+    shutil.make_archive("pets", "zip", write_image(tmp_path / "pets/cat.jpg", 99).parent)
     write_text(tmp_path / "drives.csv", "file,driver\n7/front/0012.jpg,Ada\n")
     write_text(tmp_path / "runs/predict/labels/7/front/0012.txt", "0 0.5 0.5 0.2 0.2 0.9\n")
     write_text(tmp_path / "runs/predict/labels/classes.txt", "bear\n")

@@ -135,6 +135,10 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     ):
         visit(page, sec, path)
         yield path, True
+    visit(page, sec, "data/")
+    page.get_by_role("button", name="Browse /").first.click()
+    page.get_by_role("list", name="Folders and files").wait_for()
+    yield "a source's folder", True
     for path in ("runs/", f"runs/?name={quote(MARKUP)}"):
         visit(page, sec, path)
         yield path, True

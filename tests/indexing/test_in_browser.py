@@ -3,7 +3,16 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.images import fields_by_path, labels_by_path, write_coco, write_image, write_images, write_text
+from curation.indexing import browsing
+from tests.support.images import (
+    by_path,
+    fields_by_path,
+    labels_by_path,
+    write_coco,
+    write_image,
+    write_images,
+    write_text,
+)
 from tests.support.pages import add_scenes, button, visit
 
 
@@ -16,8 +25,8 @@ def test_a_source_is_tested_indexed_and_scheduled_and_its_problems_are_listed(pa
     expect(page.get_by_role("alert").filter(visible=True)).to_contain_text("nothing")
     page.get_by_label("Folder on the server").fill(f' "{tmp_path}" ')
     page.get_by_text("Options").click()
-    page.get_by_label("Add the assets to a set").fill("Inbox")
-    page.get_by_label("Fields from the path").fill("{drive}/*.jpg")
+    page.locator("#index-form").get_by_label("Add the assets to a set").fill("Inbox")
+    page.locator("#index-form").get_by_label("Fields from the path").fill("{drive}/*.jpg")
     page.get_by_label("Repeat").select_option("Every hour")
     button(page, "Index").click()
     expect(page.get_by_role("region", name="Problems")).to_contain_text("The file is a web page")
@@ -43,7 +52,9 @@ def test_a_bucket_is_added_with_its_keys_which_can_be_replaced_and_are_never_sho
         page.get_by_label(label, exact=True).fill(text)
     button(page, "Test the connection").click()
     expect(page.locator("#survey")).to_contain_text("1 image")
-    button(page, "Index").click()
+    button(page, "Browse").click()
+    expect(page.get_by_role("dialog")).to_contain_text("a.jpg")
+    button(page, "Index this folder").click()
     expect(page.locator("#job-status")).to_contain_text("Succeeded")
 
     visit(page, sec, "data/")
@@ -96,7 +107,6 @@ def test_uploads_change_nothing_until_their_preview_is_accepted(page, sec, tmp_p
     sec.index(tmp_path / "images")
     table = write_text(tmp_path / "table.csv", "file;speed\r\n0000.jpg;1,5\r\nother.jpg;2\r\n", "utf-8-sig")
     visit(page, sec, "data/")
-    page.get_by_role("radio", name="Metadata").check()
     page.get_by_label("File", exact=True).set_input_files(table)
     button(page, "Preview").click()
     expect(page.get_by_role("row")).to_contain_text(["speed", "1.5"])
@@ -118,3 +128,45 @@ def test_uploads_change_nothing_until_their_preview_is_accepted(page, sec, tmp_p
     page.get_by_role("link", name="Explore the assets").click()
     expect(page.locator(".tile")).to_contain_text("cat")
     assert sec.count('object(source = "vendor")') == 1
+
+
+def drop(page, *paths):
+    """Drop files and folders as the desktop does, which gives the page their entries."""
+    session = page.context.new_cdp_session(page)
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    for type_ in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": type_, "x": 300, "y": 100, "data": data})
+
+
+def test_a_folder_is_found_by_browsing_and_files_are_dropped_or_chosen(page, sec, faults, tmp_path, monkeypatch):
+    monkeypatch.setattr(browsing, "ENTRIES_PER_PAGE", 2)
+    for seed, name in enumerate(("a", "b", "it's <c>")):
+        write_image(tmp_path / "source" / name / "1.jpg", seed)
+    visit(page, sec, "data/")
+    page.get_by_label("Folder on the server").fill(str(tmp_path / "source/a"))
+    page.get_by_text("Options").click()
+    page.locator("#index-form").get_by_label("Add the assets to a set").fill("chosen")
+    for name in ("Browse", "source", "Show more", "it's <c>"):
+        button(page, name).click()
+    expect(page.get_by_role("dialog")).to_contain_text("1.jpg")
+    button(page, "Index this folder").click()
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+    assert [asset["metadata"]["asset"]["folder"] for asset in sec.search('in_set("chosen")')] == ["it's <c>"]
+
+    loose = write_image(tmp_path / "loose.jpg", 8)
+    write_image(tmp_path / "pets/images/cat.jpg", 9)
+    write_coco(tmp_path / "pets/labels.json", {"cat.jpg": [{"bbox": [1, 2, 3, 4]}]})
+    visit(page, sec, "data/")
+    page.route("**/add-files/", lambda route: route.abort(), times=1)
+    drop(page, loose, tmp_path / "pets")
+    expect(page.locator("#add-files [data-errors]")).to_contain_text("cannot be reached")
+    faults.clear()
+    drop(page, loose, tmp_path / "pets")
+    expect(page.locator("#job")).to_contain_text("3 files: 2 assets, 1 read")
+    assert len(by_path(sec)["pets/images/cat.jpg"]["annotations"]) == 1
+    visit(page, sec, "data/")
+    with page.expect_file_chooser() as chooser:
+        button(page, "Choose files").click()
+    chooser.value.set_files(loose)
+    expect(page.locator("#job")).to_contain_text("It had some already")
+    assert sec.count() == 3

@@ -128,3 +128,11 @@ def test_media_are_read_again_where_an_earlier_version_saw_less(index, monkeypat
         assert [path for path, _ in index.problems] == ["broken.png", "pages.tif"]
     monkeypatch.setattr(media, "VERSION", media.VERSION + 1)
     assert index() == ["broken.png"]
+
+
+def test_an_uploaded_folder_brings_the_files_that_an_added_reader_takes(sec, install, tmp_path):
+    write_image(tmp_path / "images/a.jpg")
+    sec.index(tmp_path / "images")
+    install("SPOTS")
+    write_text(tmp_path / "labels/a.spots", "cup 1 2 3 4\n")
+    assert (sec.import_annotations(tmp_path / "labels").formats, sec.count('object(label = "cup")')) == (["spots"], 1)

@@ -39,6 +39,15 @@ def test_a_varying_rate_is_followed_by_time(sec, tmp_path):
     assert [(properties["frame"], properties["time"]) for properties in frames] == [(0, 0), (4, 2.5), (6, 3)]
 
 
+def test_one_frame_is_extracted_by_its_number(sec, tmp_path):
+    write_video(tmp_path / "a.mp4", frames=5)
+    sec.index(tmp_path)
+    assert sec.extract_frames(frame=3).added == 1
+    [frame] = sec.search('asset.type = "image"')
+    assert (frame["metadata"]["asset"]["frame"], frame["metadata"]["asset"]["time"]) == (3, 0.3)
+    assert "no frame 5" in sec.extract_frames(frame=5).problems[0]["reason"]
+
+
 def test_extraction_refuses_what_it_cannot_do(sec, tmp_path):
     with pytest.raises(InvalidInput, match="No video"):
         sec.extract_frames()

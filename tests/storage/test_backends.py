@@ -187,3 +187,17 @@ def test_wrong_keys_and_a_dead_endpoint_are_told_apart_and_no_secret_is_quoted(b
 )
 def test_a_time_in_an_answer_means_what_it_does_to_botocore(value):
     assert parse_time(value) == parse_timestamp(value)
+
+
+def test_a_folder_is_listed_by_pages_without_what_is_hidden_excluded_or_deeper(backend):
+    shown = ["a b/", "a+b.jpg", "m/", "z.jpg", "Ünï/"]
+    inside = [f"{key}deep/1.jpg" if key.endswith("/") else key for key in [*shown, ".git/", ".hidden", "store/"]]
+    backend.fill("data-2/1.jpg", *(f"data/top/{key}" for key in inside))
+    files = backend.open(excluded=[f"{backend.base}/data/top/store"])
+    pages = [files.list_folder("top/", "", 2)]
+    while pages[-1].cursor:
+        pages.append(files.list_folder("top/", pages[-1].cursor, 2))
+    entries = sorted(entry for page in pages for entry in page.items)
+    assert list_keys(entries) == [f"top/{key}" for key in shown]
+    assert (max(len(page.items) for page in pages), entries[1].size) == (2, len("data/top/a+b.jpg"))
+    assert list_keys(files.list_folder("", "", 2).items) == ["top/"]

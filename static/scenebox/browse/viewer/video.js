@@ -1,7 +1,10 @@
 // Plays a video with the shapes of the frame that shows. One that the browser cannot decode is converted first.
 import { request } from "../../core/requests.js";
 import { showFlat } from "./flat.js";
+import { emit } from "../../core/events.js";
 import { showStageMessage } from "../../core/gestures.js";
+import { openDialog } from "../grid/selection.js";
+import { showTimeline } from "./timeline.js";
 
 const POLL_MILLISECONDS = 400;
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
@@ -12,13 +15,15 @@ export function showVideo(stage, lifetime) {
   const [rate, last] = [Number(video.dataset.rate) || 25, Number(video.dataset.frames) - 1];
   let frame = 0;
   let shapesByFrame = new Map();
+  const timeline = showTimeline(stage, lifetime, goToTrack);
 
   function showFrame(number) {
     for (const shape of shapesByFrame.get(frame) ?? []) shape.classList.add("other-frame");
     frame = Math.max(0, Math.min(number, last));
     for (const shape of shapesByFrame.get(frame) ?? []) shape.classList.remove("other-frame");
     if (!video.seeking) slider.value = frame;
-    display.textContent = `${clock(frame / rate)} / ${clock((last + 1) / rate)} · ${frame}`;
+    display.textContent = `${clock(frame / rate)} / ${clock((last + 1) / rate)} · frame ${frame}`;
+    timeline.showFrame(frame);
   }
 
   function readShapes() {
@@ -26,6 +31,18 @@ export function showVideo(stage, lifetime) {
     for (const shape of shapes) shape.classList.add("other-frame");
     shapesByFrame = Map.groupBy(shapes, (shape) => Number(shape.dataset.frame));
     showFrame(frame);
+    timeline.refresh();
+  }
+
+  function pauseAt(number) {
+    video.pause();
+    seek(number);
+  }
+
+  function goToTrack({ source, label, track }, number) {
+    pauseAt(number);
+    const isOfTrack = ({ dataset }) => dataset.source === source && dataset.label === label && dataset.track === track;
+    emit("choose-annotation", shapesByFrame.get(number)?.find(isOfTrack)?.dataset.id);
   }
 
   function seek(number) {
@@ -64,6 +81,15 @@ export function showVideo(stage, lifetime) {
   plays.addEventListener("click", play);
   sounds.addEventListener("click", () => (sounds.ariaPressed = !(video.muted = !video.muted)));
   slider.addEventListener("input", () => seek(slider.value));
+  // Steps count from the slider, which is ahead of the picture while a seek is under way.
+  const stepFrames = (by) => pauseAt(Number(slider.value) + by);
+  for (const button of stage.querySelectorAll("[data-steps-frames]")) {
+    button.addEventListener("click", ({ shiftKey }) => stepFrames(button.dataset.stepsFrames * (shiftKey ? Math.ceil(rate) : 1)));
+  }
+  stage.querySelector("[data-extracts]")?.addEventListener("click", () => {
+    video.pause();
+    return openDialog("extract-frames", { ids: stage.dataset.asset, mode: "", frame: slider.value });
+  });
   lifetime.addEventListener("abort", () => {
     video.removeAttribute("src");
     video.load();
@@ -78,10 +104,9 @@ export function showVideo(stage, lifetime) {
     pause: () => video.pause(),
     currentFrame: () => frame,
     readShapes,
-    reveal: ({ dataset }) => dataset.frame && (video.pause(), seek(dataset.frame)),
-    stepFrames(by) {
-      video.pause();
-      seek(Number(slider.value) + by);
-    },
+    pause: () => video.pause(),
+    currentFrame: () => frame,
+    reveal: ({ dataset }) => dataset.frame && pauseAt(dataset.frame),
+    stepFrames,
   };
 }
