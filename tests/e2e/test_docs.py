@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
 from tests.support import needs
 from tests.support.images import write_image, write_text
@@ -150,6 +151,16 @@ def make_objects(count, label="car", height=31, **attributes):
     return [{"label": label, "bbox": [number, 0, 5, height], **attributes} for number in range(count)]
 
 
+def write_photo(path, size=(32, 24), latitude=None):
+    """Write an image. With a latitude, its GPS position lies north or south of the Eiffel Tower."""
+    exif = Image.Exif()
+    if latitude:
+        exif[ExifTags.IFD.GPSInfo] = {1: "N", 2: (latitude, 0, 0), 3: "E", 4: (2.294, 0, 0)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size).save(path, exif=exif)
+    return path
+
+
 SITTING_BEAR = make_objects(1, "bear", pose="sitting")
 JUNE = {"taken": "2024-06-01", "Odd name": "axe"}
 # Each query of the docs has assets that match it, and for each of its conditions an asset that fails that one alone.
@@ -173,9 +184,23 @@ ASSETS = {
     "drives/2023-06/misfiled": {"metadata": JUNE},
     "drives/2024-06/may": {"metadata": JUNE | {"taken": "2024-05-31"}},
     "drives/2024-06/capital": {"metadata": JUNE | {"Odd name": "aXe"}},
+    "flat-in-portrait": {"annotations": make_objects(1, height=4)},
+    "square-in-portrait": {"annotations": make_objects(1, height=5)},
+    "flat-in-landscape": {"annotations": make_objects(1, height=4)},
+    "near": {"metadata": {"gps": {"lat": 48.862, "lon": 2.294}}},
+    "far": {"metadata": {"gps": {"lat": 48.863, "lon": 2.294}}},
     **{name: {} for name in ("only-in-v1", "only-in-v2", "also-in-test", "added-after-v2")},
 }
+PHOTOS = {
+    "flat-in-portrait": {"size": (24, 32)},
+    "square-in-portrait": {"size": (24, 32)},
+    "near": {"latitude": 48.875},
+    "far": {"latitude": 48.877},
+}
 ANSWERS = {
+    "asset.height > asset.width and object(width > height)": {"flat-in-portrait"},
+    "distance(48.858, 2.294) < 2 km": {"near"},
+    "distance(gps.lat, gps.lon, 48.858, 2.294) <= 500": {"near"},
     'weather = "rain" and speed > 30': {"fast-in-rain"},
     'scene = "backyard" and object(label = "bear" and pose = "sitting")': {"sitting-bear"},
     'objects(label = "car" and height < 32) >= 3': {"three-low-cars"},
@@ -187,7 +212,8 @@ ANSWERS = {
 
 def test_each_documented_query_finds_exactly_its_known_answer(sec, tmp_path):
     sec.add_source(tmp_path)
-    records = [{"uri": write_image(tmp_path / f"{name}.jpg"), **record} for name, record in ASSETS.items()]
+    paths = {name: write_photo(tmp_path / f"{name}.jpg", **PHOTOS.get(name, {})) for name in ASSETS}
+    records = [{"uri": paths[name], **record} for name, record in ASSETS.items()]
     ids = dict(zip(ASSETS, sec.add_assets(records), strict=True))
     sec.create_set("test", ids=[ids["also-in-test"]])
     sec.create_set("train", ids=[ids["only-in-v1"]])

@@ -85,7 +85,8 @@ def test_pages_offer_it_and_look_for_it_only_without_matches(project, assets):
         return list(map(html.unescape, re.findall(r'data-runs-query value="([^"]*)"', page)))
 
     assert offered('object.label = "car"') == offered('object(label = "Car")') == [CAR]
-    assert offered("label = car", "dashboards/default/") == [CAR]
+    for typed in ("label = car", 'object(label = "Car")'):
+        assert offered(typed, "dashboards/default/") == [CAR]
     assert offered("car") == [CAR, 'asset.name contains "car"']
     with mock.patch("curation.query.hints._HintFinder") as finder:
         assert offered(CAR) == []
