@@ -21,6 +21,7 @@ MAX_DIMENSIONS = 8_192
 MAX_RUN_NAME_CHARACTERS = 200
 MAX_RUN_URL_CHARACTERS = 2_000
 MAX_REQUEST_BYTES = 64 * 2**20
+MAX_QUERY_IMAGE_BYTES = 40 * 2**20
 MAX_UPLOAD_BYTES = 2 * 2**30
 MAX_ADDED_FILES = 100_000
 """One call of `add_files` takes this many files, counting those in its archives."""

@@ -31,6 +31,7 @@ _project_api = [
         "curation.jobs",
         "curation.assets",
         "curation.query",
+        "curation.browse",
         "curation.sets",
         "curation.history",
         "curation.indexing",

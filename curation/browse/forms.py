@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 
 from curation.assets.services import is_valid_id
+from curation.browse.serializers import MAX_FACETS, ViewNameSerializer, ViewOptionsSerializer
 from curation.browse.sidebar import MAX_VALUES_SHOWN, VALUES_SHOWN, FilterEdit, Listing
 from curation.core.forms import MAX_SAFE_INTEGER, ApiField, ListField, PageForm, QueryField
 from curation.formats.values import storable_text
@@ -12,7 +13,6 @@ from curation.query.serializers import CountRequestSerializer
 from scenebox.errors import InvalidInput
 
 MAX_SELECTED_IDS = 5_000
-MAX_FACETS = 40
 _MAX_SEARCH_CHARACTERS = 1_000
 
 
@@ -36,13 +36,27 @@ class QueryForm(VersionForm):
     q = QueryField()
 
 
-class ViewForm(QueryForm):
+class CandidatesForm(QueryForm):
+    """Reads the query, and the lasso that narrows it."""
+
+    lasso = ApiField(ViewOptionsSerializer, "lasso")
+
+
+class ViewForm(CandidatesForm):
     """Reads the part of the grid's address that decides its results. `f` is None if the address names no fields."""
 
     sort = forms.CharField(required=False, strip=False)
     mode = forms.ChoiceField(choices=_choices("assets", "objects"), required=False)
     at = forms.IntegerField(label="Position", required=False, initial=0, min_value=0, max_value=MAX_SAFE_INTEGER)
     f = ListField(label="Fields")
+    text = ApiField(ViewOptionsSerializer, "text")
+    like = ApiField(ViewOptionsSerializer, "like", label="Example")
+    image = ApiField(ViewOptionsSerializer, "image")
+    limit = ApiField(ViewOptionsSerializer, "limit")
+    embeddings = ApiField(ViewOptionsSerializer, "embeddings")
+    duplicates = ApiField(ViewOptionsSerializer, "duplicates")
+    panel = ApiField(ViewOptionsSerializer, "panel")
+    colour = ApiField(ViewOptionsSerializer, "colour")
 
     def clean_f(self) -> tuple[str, ...] | None:
         if "f" not in self.data:
@@ -51,6 +65,25 @@ class ViewForm(QueryForm):
         if len(fields) > MAX_FACETS:
             raise InvalidInput(f"The sidebar holds at most {MAX_FACETS} fields. Remove one first.")
         return fields
+
+
+class ViewNameForm(PageForm):
+    name = ApiField(ViewNameSerializer, "name")
+
+
+class SaveViewForm(ViewNameForm, ViewForm):
+    """Reads a name and the grid's address. `options` has the parameters that are set, but for `q` and `version`."""
+
+    replace = forms.BooleanField(required=False)
+    size = ApiField(ViewOptionsSerializer, "size")
+    plain = ApiField(ViewOptionsSerializer, "plain")
+
+    def validated_data(self) -> dict[str, Any]:
+        data = super().validated_data()
+        options = {name: data[name] for name in ViewOptionsSerializer().fields if data[name]}
+        if data["f"] is not None:
+            options["f"] = list(data["f"])
+        return data | {"version": data["version"] or "", "options": options}
 
 
 class CursorForm(PageForm):
@@ -75,7 +108,7 @@ class FilterEditForm(PageForm):
         return {"edit": FilterEdit(data["edit"], data["field"], data["value"], data["start"], data["end"])}
 
 
-class FacetValuesForm(QueryForm):
+class FacetValuesForm(CandidatesForm):
     field = forms.CharField(required=False, strip=False)
     containing = forms.CharField(label="Search", required=False, max_length=_MAX_SEARCH_CHARACTERS)
     limit = forms.IntegerField(required=False, initial=VALUES_SHOWN, min_value=1, max_value=MAX_VALUES_SHOWN)

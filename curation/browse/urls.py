@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from curation.browse import selection_views, views
+from curation.browse import saved_views, selection_views, views
 from curation.browse.views import annotation_details, signed_thumbnail, viewer_page
 
 server_urlpatterns = [path("thumbnails/<str:grant>", signed_thumbnail, name="signed-thumbnail")]
@@ -12,6 +12,12 @@ urlpatterns = [
     path("facet/", views.facet_values, name="facet"),
     path("fields/", views.field_picker, name="fields"),
     path("complete/", views.completions, name="complete"),
+    path("panel/", views.panel_content, name="panel"),
+    path("views/", saved_views.list_views, name="saved-views"),
+    path("views/save/", saved_views.save_view, name="save-view"),
+    path("views/<int:view_id>/", saved_views.open_view, name="saved-view"),
+    path("views/<int:view_id>/rename/", saved_views.rename_view, name="rename-view"),
+    path("views/<int:view_id>/delete/", saved_views.delete_view, name="delete-view"),
     path("dialogs/<slug:action>/", views.action_dialog, name="action"),
     path("selection/", selection_views.selection_status, name="selection-status"),
     path("selection/query/", selection_views.selection_as_query, name="selection-query"),

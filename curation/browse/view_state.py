@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from curation.browse.forms import ViewForm
+from curation.browse.services import narrow_to_lasso
 from curation.core.pages import ProjectRequest
 from curation.core.snippets import TRAINING_LOOP, connect_snippet
 from curation.query.engine import Unit
 from curation.query.language.filters import get_evaluation_name, shows_predictions
+
+_OPTIONAL_PARAMETERS = ("lasso", "text", "like", "image", "limit", "embeddings", "duplicates", "panel", "colour")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,22 @@ class ViewState:
     """These are the sidebar's fields. None stands for the default ones."""
     version: str = ""
     """If this names a version, the grid shows its frozen content, and nothing can be edited."""
+    lasso: int | None = None
+    """This is the number of a stored selection, outside which nothing is shown."""
+    # The rest is for the orders and panels that other apps register. `ViewOptionsSerializer` describes it.
+    text: str = ""
+    like: str = ""
+    image: str = ""
+    limit: int | None = None
+    embeddings: str = ""
+    duplicates: str = ""
+    panel: str = ""
+    colour: str = ""
+
+    @property
+    def candidates(self) -> str:
+        """This is the query for the matches inside the lasso. The sidebar counts them, and an order ranks them."""
+        return narrow_to_lasso(self.query, self.lasso)
 
     @property
     def shows_predictions(self) -> bool:
@@ -36,7 +55,8 @@ class ViewState:
     def from_request(cls, request: ProjectRequest) -> Self:
         data = request.validate(ViewForm)
         unit: Unit = "object" if data["mode"] == "objects" else "asset"
-        return cls(data["q"], data["sort"], unit, data["at"], data["f"], data["version"])
+        optional = {name: data[name] for name in _OPTIONAL_PARAMETERS if data[name]}
+        return cls(data["q"], data["sort"], unit, data["at"], data["f"], data["version"], **optional)
 
 
 def view_snippets(request: ProjectRequest, query: str, view: ViewState) -> dict[str, str]:

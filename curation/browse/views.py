@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import FileResponse, HttpRequest, HttpResponse, JsonResponse
@@ -37,9 +37,12 @@ from curation.browse.forms import (
     VersionForm,
 )
 from curation.browse.hints import list_searches
+from curation.browse.orders import arrange_results, continue_order, find_order
 from curation.browse.outcomes import list_outcome_objects, tally_matches
 from curation.browse.overlays import Palette
+from curation.browse.panels import PANELS
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
+from curation.browse.services import narrow_to_lasso
 from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
 from curation.browse.timeline import MAX_TRACKS_SHOWN, find_tracks
 from curation.browse.versions import (
@@ -64,9 +67,10 @@ from curation.query.completion import complete_query
 from curation.query.engine import Unit
 from curation.query.language.resolver import find_outcomes
 from curation.query.language.type_warnings import collect_warnings
+from curation.query.selections import select_assets
 from curation.query.services import count_assets
 from curation.query.versions import get_catalogue
-from scenebox.errors import JobFailed, NotFound, PermissionDenied, QueryError
+from scenebox.errors import InvalidInput, JobFailed, NotFound, PermissionDenied, QueryError
 
 _FIELDS_OFFERED = 60
 _COMPLETIONS_OFFERED = 12
@@ -85,16 +89,20 @@ def explore(request: ProjectRequest) -> HttpResponse:
     """Show the grid's whole page or, for scripts, its results alone or one more page of tiles."""
     view = ViewState.from_request(request)
     if cursor := request.validate(CursorForm)["cursor"]:
-        page, tiles = page_of_tiles(request, view, cursor)
+        if order := find_order(view):
+            page, tiles = continue_order(request, view, order, cursor)
+        else:
+            page, tiles = page_of_tiles(request, replace(view, query=view.candidates), cursor)
         return request.render("browse/grid/_tiles.html", view=view, page=page, tiles=tiles)
     try:
         view = _apply_sidebar_click(request, view)
         with collect_warnings() as warnings:
-            context = _results_context(request, view) | {"query_warnings": warnings}
+            context = _shown_context(request, view) | {"query_warnings": warnings}
     except QueryError as error:
-        context = {"view": view, "error": error}
+        context = {"view": view, "error": error, "shown": view.query}
     if request.targets("results"):
         return request.render("browse/grid/_refresh.html", **context)
+    context["panels"] = {} if view.version else PANELS
     has_predictions = not view.version and bool(list_sources_of_kind(request.project, PREDICTIONS))
     return request.render(
         "browse/grid/page.html", max_selected=MAX_SELECTED_IDS, has_predictions=has_predictions, **context
@@ -111,7 +119,9 @@ def facets(request: ProjectRequest) -> HttpResponse:
         fields = default_outcome_facets(project, view.version)
     elif fields is None:
         fields = default_facets(project, get_shown_sources(project, view.query, view.version), view.version)
-    panels = sidebar.build_panels(project, view.query, fields, request.validate(ListingsForm)["lists"], view.version)
+    panels = sidebar.build_panels(
+        project, view.candidates, fields, request.validate(ListingsForm)["lists"], view.version
+    )
     if view.fields is None:
         panels = sidebar.tidy_default_panels(panels)
     return request.render("browse/grid/_facets.html", panels=panels)
@@ -122,8 +132,19 @@ def facet_values(request: ProjectRequest) -> HttpResponse:
     """Show more of one field's values, or those that contain a text."""
     data = request.validate(FacetValuesForm)
     listings = {data["field"]: sidebar.Listing(data["limit"], data["containing"])}
-    [panel] = sidebar.build_panels(request.project, data["q"], (data["field"],), listings, data["version"])
+    query = narrow_to_lasso(data["q"], data["lasso"])
+    [panel] = sidebar.build_panels(request.project, query, (data["field"],), listings, data["version"])
     return request.render("browse/grid/_values.html", panel=panel)
+
+
+@project_page(Access.READ, "POST")
+def panel_content(request: ProjectRequest) -> HttpResponse:
+    """Show the content of the panel beside the grid. The apps register theirs in `PANELS`."""
+    view = ViewState.from_request(request)
+    if view.panel not in PANELS or view.version:
+        raise NotFound(f"This grid has no panel {view.panel!r}.")
+    panel = PANELS[view.panel]
+    return request.render(panel.template, view=view, **panel.build_context(request, view))
 
 
 @project_page(Access.READ)
@@ -288,6 +309,26 @@ def _apply_sidebar_click(request: ProjectRequest, view: ViewState) -> ViewState:
     return replace(view, query=sidebar.edit_query(request.project, view.query, edit, view.version)) if edit else view
 
 
+def _shown_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
+    """Return the tiles and counts, and as `shown` the query that matches exactly what the grid shows.
+
+    A lasso or an order that cannot be applied shows nothing, so that all matches are never taken for its results.
+    """
+    project, order = request.project, find_order(view)
+    if not (order or view.lasso):
+        return _results_context(request, view) | {"shown": view.query}
+    count_assets(project, view.query, version=view.version)  # A mistake in the text is marked where it was typed.
+    try:
+        if order:
+            context = arrange_results(request, view, order) | {"order": order}
+            counts = {unit: count_assets(project, context["shown"], unit) for unit in get_args(Unit)}
+            return context | {"counts": counts} | _evaluation_context(project, replace(view, query=context["shown"]))
+        context = _results_context(request, replace(view, query=view.candidates))
+        return context | {"view": replace(context["view"], query=view.query), "shown": view.candidates}
+    except (InvalidInput, NotFound, QueryError) as error:
+        return {"view": view, "order_error": error, "shown": select_assets(project, [])}
+
+
 def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
     """Return the tiles and counts. A wrong sort field or a position past the end falls back to the default."""
     sort_error = None
@@ -304,10 +345,17 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
     other_unit: Unit = "object" if view.unit == "asset" else "asset"
     counts = {view.unit: page.count, other_unit: count_assets(request.project, view.query, other_unit, view.version)}
     context: dict[str, Any] = {"view": view, "counts": counts, "page": page, "tiles": tiles, "sort_error": sort_error}
-    if view.evaluation:
-        context["evaluation_id"] = find_outcomes(request.project, view.evaluation).evaluation_id
-        context |= {"tallies": tally_matches(request.project, view.query, view.version), "sorts": _OUTCOME_SORTS}
-    return context
+    return context | _evaluation_context(request.project, view)
+
+
+def _evaluation_context(project: Project, view: ViewState) -> dict[str, Any]:
+    if not view.evaluation:
+        return {}
+    return {
+        "evaluation_id": find_outcomes(project, view.evaluation).evaluation_id,
+        "tallies": tally_matches(project, view.query, view.version),
+        "sorts": _OUTCOME_SORTS,
+    }
 
 
 def _find_shown_asset(request: ProjectRequest, asset_id: str, or_trashed: bool = False) -> Asset | FrozenAsset:

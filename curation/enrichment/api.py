@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.core.api import ApiView
-from curation.enrichment import projection, services, similarity
+from curation.enrichment import projection, query_images, services, similarity
 from curation.enrichment.deduplicate import list_duplicate_groups
 from curation.enrichment.serializers import (
     ComputeSerializer,
@@ -106,18 +106,25 @@ class Similar(ApiView):
 
     @extend_schema(request=SimilarSerializer, responses=RankingSerializer)
     def post(self, request: Request, project: str) -> Response:
-        """Find the matches that are most like an asset or an object, a text or a vector."""
+        """Find the matches that are most like an asset or an object, a text, an image or a vector."""
         data = self.body(SimilarSerializer)
-        if sum(data[name] is not None for name in ("asset_id", "text", "vector")) != 1:
-            raise InvalidInput("Give one of asset_id, text and vector.")
+        if sum(data[name] is not None for name in ("asset_id", "text", "image", "vector")) != 1:
+            raise InvalidInput("Give one of asset_id, text, image and vector.")
         if (data["annotation_id"] is not None) != (data["asset_id"] is not None and data["unit"] == "object"):
             raise InvalidInput('To compare with an object, give its asset_id and annotation_id, and the unit "object".')
-        space = find_space(self.project, data["embeddings"], data["text"] is not None, data["unit"])
+        for_text, for_image = data["text"] is not None, data["image"] is not None
+        space = find_space(self.project, data["embeddings"], for_text, data["unit"], for_image)
         example_id = None
         if data["text"]:
             vector = similarity.get_text_vector(space, data["text"])
             if vector is None:
                 return job_pending(services.start_text_embedding(space, self.caller.user, data["text"]))
+        elif for_image:
+            query_images.check_takes_images(space)
+            image = query_images.store_image(self.project, data["image"])
+            vector = query_images.get_image_vector(space, image)
+            if vector is None:
+                return job_pending(services.start_image_embedding(space, self.caller.user, image))
         elif data["asset_id"]:
             example = ":".join(filter(None, (data["asset_id"], data["annotation_id"])))
             example_id, vector = similarity.get_example(space, example)

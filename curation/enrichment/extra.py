@@ -17,6 +17,11 @@ def is_extra_installed() -> bool:
     return all(find_spec(package) for package in ("torch", "transformers"))
 
 
+def get_install_hint() -> str:
+    """Return how to install the extra, or nothing if this server has it."""
+    return "" if is_extra_installed() else INSTALL_HINT
+
+
 def get_encoder(space: Space) -> "Encoder":
     """Return the encoder of the space's model."""
     _prepare_import()

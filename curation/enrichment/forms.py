@@ -1,4 +1,4 @@
-"""The forms of the pages for duplicates, similarity search and the map. On each, `q` is the grid's filter."""
+"""The forms of the panels for duplicates, similarity search and the map. On each, `q` is the grid's query."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 from django import forms
 
 from curation.browse.forms import QueryForm
-from curation.core.forms import MAX_SAFE_INTEGER, ApiField, PageNumberForm
+from curation.browse.serializers import ViewOptionsSerializer
+from curation.core.forms import MAX_SAFE_INTEGER, ApiField, PageForm, QueryField
 from curation.enrichment.serializers import (
     ComputeSerializer,
     DiverseSerializer,
@@ -17,14 +18,35 @@ from curation.enrichment.serializers import (
 )
 from scenebox.errors import InvalidInput
 
-RESULT_LIMITS = (24, 60, 120, 300)
-_DEFAULT_RESULT_LIMIT = 60
 _MAX_CORNERS = 500
 _MAX_COORDINATE = 1e6
 
 
-class DuplicatesForm(QueryForm, PageNumberForm):
-    """Reads the filter, and which page of its duplicate groups to show."""
+class PanelLinkForm(PageForm):
+    """Reads the parameters that a link to a panel passes on to the grid."""
+
+    q = QueryField()
+    text = ApiField(ViewOptionsSerializer, "text")
+    like = ApiField(ViewOptionsSerializer, "like", label="Example")
+    limit = ApiField(ViewOptionsSerializer, "limit")
+    embeddings = ApiField(ViewOptionsSerializer, "embeddings")
+    colour = ApiField(ViewOptionsSerializer, "colour")
+
+
+class ShownForm(PageForm):
+    """Reads the query that matches exactly what the grid shows."""
+
+    shown = QueryField()
+
+
+class KeepBestDialogForm(ShownForm):
+    """Also reads the query among whose matches the grid has found its duplicates."""
+
+    within = QueryField()
+
+
+class QueryImageForm(PageForm):
+    file = forms.FileField(error_messages={"required": "Choose an image."})
 
 
 class EnrichForm(QueryForm):
@@ -41,35 +63,26 @@ class KeepBestForm(QueryForm):
 
 
 class SpaceForm(QueryForm):
-    """Reads the filter and the name of the embeddings, which may be left out."""
+    """Reads the query, the name of the embeddings, which may be left out, and whether they are of objects."""
 
     embeddings = ApiField(InSpaceSerializer, "embeddings")
-
-
-class SimilarForm(SpaceForm):
-    """Reads what to search for: a `text`, or else the id of an example in `like`."""
-
-    text = forms.CharField(required=False)
-    like = forms.CharField(label="Example", required=False)
-    limit = forms.IntegerField(required=False, initial=_DEFAULT_RESULT_LIMIT, min_value=1, max_value=max(RESULT_LIMITS))
+    unit = ApiField(InSpaceSerializer, "unit")
 
 
 class ComputeForm(QueryForm):
     model = ApiField(ComputeSerializer, "model")
+    unit = ApiField(ComputeSerializer, "unit")
 
 
 class UploadForm(QueryForm):
     name = ApiField(VectorsSerializer, "name")
+    unit = ApiField(VectorsSerializer, "unit")
     file = forms.FileField(error_messages={"required": "Choose a file."})
 
 
 class PickDiverseForm(SpaceForm):
     name = ApiField(DiverseSerializer, "name")
     count = ApiField(DiverseSerializer, "count", label="How many")
-
-
-class MapForm(SpaceForm):
-    colour = forms.CharField(required=False, strip=False)
 
 
 class OutlineForm(SpaceForm):

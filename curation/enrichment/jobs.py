@@ -20,6 +20,7 @@ from curation.enrichment.images import Properties, find_image_ids, read_images
 from curation.enrichment.matrix import find_matching_rows
 from curation.enrichment.models import Layout, Space
 from curation.enrichment.projection import compute_points
+from curation.enrichment.query_images import ENCODER_MAX_SIDE, find_image, open_pixels
 from curation.enrichment.spaces import fetch_embedded_ids, normalize_vectors, write_vectors
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
@@ -34,7 +35,6 @@ _CHANGES_PER_GROUP_CHUNK = 2_000
 _IMAGES_PER_EMBED_CHUNK = 32
 _OBJECTS_PER_EMBED_CHUNK = 64
 _ENCODER_BATCH_SIZE = 8
-_ENCODER_MAX_SIDE = 1_024
 _HASH_FIELD = "phash"
 """All built-in measures are written together, so this one stands for them all."""
 
@@ -138,7 +138,7 @@ def embed_images(lease: Lease) -> None:
     encoder = get_encoder(space)
     vectors: dict[int, np.ndarray] = {}
     digests: dict[int, str] = {}
-    for batch in in_batches(read_images(lease, lease.payload, _ENCODER_MAX_SIDE), _ENCODER_BATCH_SIZE):
+    for batch in in_batches(read_images(lease, lease.payload, ENCODER_MAX_SIDE), _ENCODER_BATCH_SIZE):
         encoded = encoder.encode_images([image for _, image in batch])
         for (properties, _), vector in zip(batch, encoded, strict=True):
             asset_id = int(properties["id"])
@@ -223,6 +223,14 @@ def embed_text(lease: Lease) -> None:
     space.phrases.get_or_create(text=text, defaults={"numbers": vector.tobytes()})
 
 
+@job_step("embed_query_image")
+def embed_query_image(lease: Lease) -> None:
+    space, image = _get_space(lease), find_image(lease.project, lease.params["image"])
+    encoded = get_encoder(space).encode_images([open_pixels(image)])
+    [vector] = normalize_vectors(encoded, space.dimensions, ["the image"])
+    image.vectors.get_or_create(space=space, defaults={"numbers": vector.tobytes()})
+
+
 @job_step("lay_out")
 def project_embeddings(lease: Lease) -> None:
     space = _get_space(lease)
@@ -269,5 +277,6 @@ EMBED = JobKind(
     result_template="enrichment/results/embed.html",
 )
 EMBED_TEXT = JobKind("embed_text", phases=(embed_text,))
+EMBED_QUERY_IMAGE = JobKind("embed_query_image", phases=(embed_query_image,))
 MAP_EMBEDDINGS = JobKind("map_embeddings", phases=(project_embeddings,))
 PICK_DIVERSE = JobKind("pick_diverse", phases=(pick_diverse,), result_template="sets/results/new_set.html")

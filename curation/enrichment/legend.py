@@ -6,7 +6,9 @@ import numpy as np
 
 from curation.accounts.models import Project
 from curation.core.formatting import format_value
-from curation.query.field_values import get_field, read_field_values
+from curation.query.engine import Unit
+from curation.query.field_values import get_field, read_field_values, read_object_values
+from curation.query.keys import Members
 
 _CATEGORY_COLOURS = ("#4269d0", "#e8930c", "#e5484d", "#30a46c", "#a463f2", "#12a5b8", "#e961b0", "#9c6b4e", "#8fb115")
 _RAMP_COLOURS = ("#5b47b8", "#3d6fd1", "#1f9bc2", "#1fb58f", "#7cc242", "#d9b310", "#f07f1a")
@@ -29,14 +31,18 @@ class Legend:
     indices: np.ndarray
 
 
-def build_legend(project: Project, field_name: str, ids: np.ndarray) -> Legend:
+def build_legend(project: Project, field_name: str, members: Members, unit: Unit) -> Legend:
     """Give colours to the field's commonest values, or to ranges of a continuous one. "Other" and "Missing" come last.
 
     A point with several values takes the rarest that has a colour. Without a field, all points have one colour.
     """
     if not field_name:
-        return Legend([LegendEntry("", _CATEGORY_COLOURS[0], len(ids))], np.zeros(len(ids), int))
-    column = read_field_values(get_field(project, field_name), ids, label_source=None)
+        return Legend([LegendEntry("", _CATEGORY_COLOURS[0], members.size)], np.zeros(members.size, int))
+    field = get_field(project, field_name)
+    if unit == "object":
+        column = read_object_values(field, members)
+    else:
+        column = read_field_values(field, members.asset_ids, label_source=None)
     palette: tuple[str, ...]
     if column.is_continuous:
         palette = _RAMP_COLOURS
@@ -49,7 +55,7 @@ def build_legend(project: Project, field_name: str, ids: np.ndarray) -> Legend:
     coloured_codes = codes[: len(palette)]
 
     other_index, missing_index = len(coloured_codes), len(coloured_codes) + 1
-    indices = np.full(len(ids), missing_index)
+    indices = np.full(members.size, missing_index)
     indices[column.rows] = other_index
     for index, code in enumerate(coloured_codes):
         indices[column.rows[column.codes == code]] = index

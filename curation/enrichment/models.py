@@ -89,6 +89,34 @@ class Phrase(models.Model):
         return self.text
 
 
+class QueryImage(models.Model):
+    """Holds an image that somebody has searched with, so that the search has an address."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="query_images")
+    key = models.CharField(max_length=64, help_text="From the digest of the given file.")
+    name = models.TextField(blank=True)
+    png = models.BinaryField(help_text="Upright, and no larger than a model takes it.")
+    given_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "key"], name="one_query_image_per_key")]
+
+    def __str__(self) -> str:
+        return self.name or self.key
+
+
+class QueryImageVector(models.Model):
+    image = models.ForeignKey(QueryImage, models.CASCADE, related_name="vectors")
+    space = models.ForeignKey(Space, models.CASCADE, related_name="+")
+    numbers = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["image", "space"], name="one_vector_per_query_image")]
+
+    def __str__(self) -> str:
+        return f"Vector of query image {self.image_id}"
+
+
 class Layout(models.Model):
     """Holds a space's 2D map as records of `projection.POINT`. It is derived, and can be computed again."""
 

@@ -27,6 +27,17 @@ class VectorsField(serializers.JSONField):
     """Holds many vectors, in either of the forms that `parse_vectors` reads."""
 
 
+@extend_schema_field({"type": "string", "format": "byte"})
+class ImageFileField(serializers.Field):
+    """Holds a file in base64."""
+
+    def to_internal_value(self, data: Any) -> bytes:
+        try:
+            return base64.b64decode(data, validate=True)
+        except (TypeError, ValueError):
+            raise serializers.ValidationError("Give the file's bytes in base64.") from None
+
+
 def parse_vectors(value: Any, count: int) -> np.ndarray:
     """Return `count` vectors as rows, from lists of numbers or from little-endian float32 in base64."""
     try:
@@ -97,6 +108,7 @@ class SimilarSerializer(InSpaceSerializer):
     annotation_id = serializers.CharField(default=None, allow_null=True, help_text="It names an object of `asset_id`.")
     text = serializers.CharField(default=None, allow_null=True)
     vector = VectorField(default=None, allow_null=True, max_length=MAX_DIMENSIONS)
+    image = ImageFileField(default=None, allow_null=True, help_text="Give the bytes of an image's file, in base64.")
     limit = serializers.IntegerField(default=50, min_value=1, max_value=MAX_RESULTS)
 
 

@@ -15,8 +15,16 @@ from curation.accounts.models import Project
 from curation.assets.services import check_asset_ids
 from curation.enrichment.diversity import MAX_PICKS
 from curation.enrichment.enrichers import validate_enricher_name
-from curation.enrichment.jobs import EMBED, EMBED_TEXT, ENRICH, KEEP_BEST, MAP_EMBEDDINGS, PICK_DIVERSE
-from curation.enrichment.models import Space
+from curation.enrichment.jobs import (
+    EMBED,
+    EMBED_QUERY_IMAGE,
+    EMBED_TEXT,
+    ENRICH,
+    KEEP_BEST,
+    MAP_EMBEDDINGS,
+    PICK_DIVERSE,
+)
+from curation.enrichment.models import QueryImage, Space
 from curation.enrichment.similarity import normalize_search_text
 from curation.enrichment.spaces import find_space, get_or_create_space, write_vectors
 from curation.formats.values import storable_text
@@ -101,6 +109,12 @@ def start_text_embedding(space: Space, user: User | None, text: str) -> Job:
     key = f"text:{space.pk}:{hashlib.sha256(text.encode()).hexdigest()}"
     params = {"space": space.pk, "text": text}
     return start_job(EMBED_TEXT, space.project, user, f"Read the text “{text[:60]}”", params, key)
+
+
+def start_image_embedding(space: Space, user: User | None, image: QueryImage) -> Job:
+    """Start a job that computes the vector of an image to search with, or return the one that is already doing so."""
+    params, key = {"space": space.pk, "image": image.key}, f"image:{space.pk}:{image.key}"
+    return start_job(EMBED_QUERY_IMAGE, space.project, user, "Read an image to search with", params, key)
 
 
 def start_projection(space: Space, user: User | None) -> Job:

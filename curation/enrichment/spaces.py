@@ -24,10 +24,12 @@ _NO_SPACES_MESSAGES = {
 }
 
 
-def find_space(project: Project, name: str | None, for_text: bool = False, unit: str | None = "asset") -> Space:
+def find_space(
+    project: Project, name: str | None, for_text: bool = False, unit: str | None = "asset", for_image: bool = False
+) -> Space:
     """Return the named space, or else the only one with vectors. `for_text` prefers those whose model reads text.
 
-    It must have vectors of the `unit`, unless that is None.
+    It must have vectors of the `unit`, unless that is None. `for_image` prefers those that have a model.
     """
     spaces = list(project.spaces.order_by("name"))
     if name and spaces:
@@ -44,6 +46,8 @@ def find_space(project: Project, name: str | None, for_text: bool = False, unit:
     candidates = [space for space in spaces if space.count]
     if for_text:
         candidates = [space for space in candidates if space.takes_text] or candidates
+    if for_image:
+        candidates = [space for space in candidates if space.model] or candidates
     if not candidates:
         raise NotFound(_NO_SPACES_MESSAGES[unit or "asset"])
     if len(candidates) > 1:

@@ -101,3 +101,14 @@ def _rewrite_origins(project: Project, redirect: Redirect) -> None:
     for pk, query in project.sets.filter(origin_query__iregex=_FUNCTIONS).values_list("pk", "origin_query"):
         if (rewritten := redirect.rewrite_query(query)) != query:
             project.sets.filter(pk=pk).update(origin_query=rewritten)
+
+
+@rewrites_references
+def _rewrite_saved_views(project: Project, redirect: Redirect) -> None:
+    for saved in project.saved_views.values("pk", "query", "version"):
+        names = {
+            "query": redirect.rewrite_query(saved["query"]),
+            "version": redirect.rewrite_reference(saved["version"]),
+        }
+        if not names.items() <= saved.items():
+            project.saved_views.filter(**saved).update(**names)

@@ -13,6 +13,7 @@ from django.urls import reverse
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.models import Source
+from curation.browse.models import SavedView
 from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, id_array, id_arrays
 from curation.dashboards.models import Dashboard
@@ -75,6 +76,9 @@ class _Finder:
     def add_dashboards(self, consequence: str, dashboards: Iterable[Dashboard]) -> None:
         self.add("Dashboards", consequence, (self.link(each.name, "dashboard", each.pk) for each in dashboards))
 
+    def add_views(self, consequence: str, views: Iterable[SavedView]) -> None:
+        self.add("Saved views", consequence, (self.link(view, "saved-view", view.pk) for view in views))
+
     def add_splits(self, consequence: str, condition: Q) -> None:
         splits = Split.objects.filter(condition, asset_set__in=self.project.sets.listed()).select_related("asset_set")
         self.add("Splits", consequence, (self.link(split, "set", split.asset_set.slug) for split in splits))
@@ -93,6 +97,11 @@ class _Finder:
     def find_live_sets(self, is_wanted: Callable[[tree.Node], bool]) -> list[AssetSet]:
         live_sets = self.project.sets.listed().filter(live=True).order_by("slug")
         return [asset_set for asset_set in live_sets if _has_node(asset_set.query, is_wanted)]
+
+    def find_views(self, is_named: Callable[[str], bool]) -> list[SavedView]:
+        """Return the saved views whose queries name a set or version for which `is_named` is true."""
+        views = self.project.saved_views.order_by("name")
+        return [view for view in views if _has_node(view.query, _is_in_set(is_named))]
 
     def find_dashboards(self, is_named: Callable[[str], bool]) -> list[Dashboard]:
         """Return the dashboards that name a set or version for which `is_named` is true."""
@@ -166,6 +175,7 @@ def find_set_dependants(asset_set: AssetSet) -> list[Dependants]:
     broken = "They stop working until it is restored."
     finder.add_sets("Live sets", broken, finder.find_live_sets(_is_in_set(is_named)))
     finder.add_dashboards(broken, finder.find_dashboards(is_named))
+    finder.add_views(broken, finder.find_views(is_named))
     finder.add_versions("They stay, and still stream.", Q(asset_set=asset_set))
     finder.add_splits("Their parts stay as they are.", Q(asset_set=asset_set))
     finder.add_splits("Splitting again makes a new set for this part.", Q(parts__asset_set=asset_set))
@@ -187,6 +197,8 @@ def find_version_dependants(version: Version) -> list[Dependants]:
     finder.add_runs("They keep only its name, and can no longer be repeated or checked.", get_users_of(version))
     finder.add_sets("Live sets", "They stop working.", finder.find_live_sets(_is_in_set(is_named)))
     finder.add_dashboards("They stop working.", finder.find_dashboards(is_named))
+    showing_it = [view for view in version.project.saved_views.order_by("name") if is_named(view.version)]
+    finder.add_views("They stop working.", [*showing_it, *finder.find_views(is_named)])
     finder.add_versions("They are equal to it, so its shards stay.", Q(snapshot=version.snapshot) & ~Q(pk=version.pk))
     finder.add_open_rounds("They carry on.", Q(set_id=str(version)))
     return finder.groups
@@ -222,6 +234,7 @@ def find_project_dependants(project: Project) -> list[Dependants]:
     finder.add_sets("Sets", gone, project.sets.listed().order_by("slug"))
     finder.add_versions("They go too, and training that streams them fails.", Q())
     finder.add_dashboards(gone, project.dashboards.order_by("name"))
+    finder.add_views(gone, project.saved_views.order_by("name"))
     finder.add_splits(gone, Q())
     finder.add_runs(gone, project.runs.all())
     evaluations = project.evaluations.only("project", "name").order_by("-pk")

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from scenebox.clients.assets import AssetCalls
+from scenebox.clients.browse import ViewCalls
 from scenebox.clients.editing import EditingCalls
 from scenebox.clients.enrichment import EnrichmentCalls
 from scenebox.clients.evaluation import EvaluationCalls
@@ -27,6 +28,7 @@ class SceneEngineClient(
     EditingCalls,
     IndexingCalls,
     QueryCalls,
+    ViewCalls,
     SetCalls,
     VersionCalls,
     HistoryCalls,

@@ -1,6 +1,7 @@
 """The client's calls for image measures, duplicates and embeddings."""
 
 import base64
+import io
 import os
 import warnings
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ import numpy as np
 
 from scenebox.clients.jobs import Report, post_until_ready, run_job_for_report, run_job_for_set
 from scenebox.clients.transport import Transport, as_list, as_object_ids, quote_segment
+from scenebox.constants import MAX_QUERY_IMAGE_BYTES
 from scenebox.errors import InvalidInput, SceneBoxError, SceneBoxWarning, name_some
 
 _MAX_VECTORS_PER_REQUEST = 50_000
@@ -101,8 +103,9 @@ class EnrichmentCalls:
         query: str = "",
         limit: int = 50,
         embeddings: str | None = None,
+        image: Any = None,
     ) -> list[dict[str, Any]]:
-        """Find the assets that are most like an asset, a text or a vector. Give exactly one of the three.
+        """Find the assets that are most like an asset, a text, a vector or an image. Give exactly one of the four.
 
         Args:
             asset_id: An asset to compare with.
@@ -111,12 +114,14 @@ class EnrichmentCalls:
             query: A query that picks the candidates. Those that have no vector are counted in a warning.
             limit: The maximum number of results.
             embeddings: The name of the vectors to use. It is needed only if the project has several.
+            image: A path on this machine, a file's bytes or a Pillow image to compare with, if the vectors come from a
+                model. It does not become an asset.
 
         Returns:
             An `{"id", "score"}` dict for each result, the closest first. The score is the cosine similarity.
         """
         ranking = self._rank(
-            "asset", vector, asset_id=asset_id, text=text, query=query, limit=limit, embeddings=embeddings
+            "asset", vector, image, asset_id=asset_id, text=text, query=query, limit=limit, embeddings=embeddings
         )
         return [{"id": id_, "score": score} for id_, score in ranking]
 
@@ -129,21 +134,24 @@ class EnrichmentCalls:
         query: str = "",
         limit: int = 50,
         embeddings: str | None = None,
+        image: Any = None,
     ) -> list[dict[str, Any]]:
-        """Find the query's matching objects that are most like an object, a text or a vector, as `similar` does.
+        """Find the query's matching objects that are most like an object, a text, a vector or an image.
 
         Returns:
             An `{"asset_id", "annotation_id", "score"}` dict for each result, the closest first.
         """
         example = {"asset_id": asset_id, "annotation_id": annotation_id, "text": text}
-        ranking = self._rank("object", vector, **example, query=query, limit=limit, embeddings=embeddings)
+        ranking = self._rank("object", vector, image, **example, query=query, limit=limit, embeddings=embeddings)
         return [
             dict(zip(("asset_id", "annotation_id"), id_.split(":", 1), strict=True), score=score)
             for id_, score in ranking
         ]
 
-    def _rank(self, unit: str, vector: Any, **request: Any) -> Iterable[tuple[str, float]]:
+    def _rank(self, unit: str, vector: Any, image: Any, **request: Any) -> Iterable[tuple[str, float]]:
         request |= {"unit": unit, "vector": None if vector is None else _to_float32(vector).ravel().tolist()}
+        if image is not None:
+            request["image"] = base64.b64encode(_read_image(image)).decode()
         response = post_until_ready(self._transport, "similar/", request)
         if count := response["without_vector"]:
             warnings.warn(SceneBoxWarning(f"{count:,} of the matching {unit}s have no vector."), stacklevel=3)
@@ -169,6 +177,24 @@ class EnrichmentCalls:
         """
         request = {"name": name, "count": count, "query": query, "embeddings": embeddings}
         return run_job_for_set(self._transport, "pick-diverse/", request)
+
+
+def _read_image(image: Any) -> bytes:
+    """Return the bytes of an image's file. One byte past the limit is enough for the server to refuse it."""
+    if isinstance(image, bytes):
+        return image[: MAX_QUERY_IMAGE_BYTES + 1]
+    if hasattr(image, "getexif"):
+        from scenebox.images import upright_rgb  # Most programs that use the client never need Pillow.
+
+        upright_rgb(image.copy(), for_display=True).save(png := io.BytesIO(), "PNG", compress_level=1)
+        return _read_image(png.getvalue())
+    if not isinstance(image, str | os.PathLike):
+        raise InvalidInput(f"Give the image as a path, as bytes or as a Pillow image, not as {type(image).__name__}.")
+    try:
+        with open(image, "rb") as file:
+            return file.read(MAX_QUERY_IMAGE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"The image {os.fspath(image)} cannot be read: {error.strerror}.") from None
 
 
 def _to_float32(values: Any) -> np.ndarray:

@@ -3,6 +3,8 @@
 import re
 from urllib.parse import urlsplit
 
+from curation.enrichment.models import Layout
+from curation.enrichment.query_images import store_image
 from curation.jobs.runner import claim_chunk, run_chunk
 from tests.support.callers import signed_in, user, with_token
 from tests.support.images import write_coco, write_images
@@ -24,7 +26,7 @@ def fill_project(project, folder, vendor):
     The run "known" streamed all@v2.
     """
     administrator = _Administrator(project)
-    ids = _add_assets(administrator, folder)
+    ids = _add_assets(administrator, project, folder)
     _add_sets(administrator, ids)
     ids |= _add_run(administrator, project)
     _add_round(administrator, vendor, ids)
@@ -59,7 +61,7 @@ class _Administrator:
         return re.search(rf'name="{name}" value="([^"]*)"', html)[1]
 
 
-def _add_assets(administrator, folder):
+def _add_assets(administrator, project, folder):
     write_images(folder, 3)
     write_coco(folder / "labels.json", {"0000.jpg": [{"bbox": [1, 2, 3, 4]}]})
     write_video(folder / "clip.mp4", frames=2)
@@ -76,7 +78,9 @@ def _add_assets(administrator, folder):
         "video": assets["clip.mp4"]["id"],
         "point_cloud": assets["sweep.bin"]["id"],
         "annotation": assets["0000.jpg"]["annotations"][0]["id"],
-        "map_stamp": administrator.read_field("map/", "stamp"),
+        "map_stamp": str(Layout.objects.get().stamp),
+        "query_image": store_image(project, (folder / "0000.jpg").read_bytes()).key,
+        "view": administrator.post("views/", {"name": "known"})["id"],
     }
 
 

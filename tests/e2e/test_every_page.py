@@ -160,7 +160,8 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     pages += [f"sets/{set_id}@v2/{end}" for end in ("changes/", "samples/", "samples/0/")]
     for path in (*pages, *(f"jobs/{job}/" for job in report_jobs)):
         visit(page, sec, path)
-        page.locator(".tile, #plot, .past, .table").first.wait_for()
+        page.locator(".tile, .past, .table").first.wait_for()
+        expect(page.locator("#panel-content:visible").get_by_text("Loading…")).to_have_count(0)
         yield path, True
     visit(page, sec, f"classes/?label_source={quote(MARKUP)}")
     yield "the classes", True
@@ -171,6 +172,11 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     button(page, "Embeddings…").click()
     page.get_by_label("Model").wait_for()
     yield "the embeddings dialog", False
+    page.keyboard.press("Escape")
+    sec.save_view(MARKUP, f"exists(`{MARKUP}`)", text=MARKUP)
+    button(page, "Views").click()
+    page.get_by_role("link", name=MARKUP).wait_for()
+    yield "the saved views", True
     visit(page, sec, f"sets/{set_id}/")
     from_menu(page, "Split…")
     page.get_by_label("Seed").wait_for()

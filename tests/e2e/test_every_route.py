@@ -25,6 +25,7 @@ from curation.accounts.models import ApiToken
 from curation.accounts.services import create_project, issue_token
 from tests.e2e.api_schema import ResponseValidator
 from tests.support.callers import routes, signed_in, url_of, user, with_token
+from tests.support.images import encoded, picture
 from tests.support.vendors.base import KEY
 
 RANKS = ["nobody", "outsider", "viewer", "curator", "administrator", "superuser"]
@@ -33,7 +34,8 @@ PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")
 DEFAULT_PARAMETERS = """{
     "project": "local", "asset_id": "$image", "annotation_id": "$annotation", "set_id": "all", "job_id": $export_job,
     "number": 1, "row": 0, "schedule_id": $schedule, "source_id": $source, "dashboard_id": $dashboard,
-    "chart_id": $chart, "token_id": $token, "code": "$sign_in_code", "evaluation_id": $evaluation
+    "chart_id": $chart, "token_id": $token, "code": "$sign_in_code", "evaluation_id": $evaluation,
+    "view_id": $view
 }"""
 
 
@@ -114,6 +116,8 @@ def send(caller, method, route, request, ids):
 def make_file(name, ids):
     if name.endswith(".csv"):
         return SimpleUploadedFile(name, b"file,a\n0000.jpg,1\n")
+    if name.endswith(".png"):
+        return SimpleUploadedFile(name, encoded(picture(0), "PNG"))
     np.savez(arrays := io.BytesIO(), ids=[ids["image"]], vectors=[[1.0, 0.0]])
     return SimpleUploadedFile(name, arrays.getvalue())
 

@@ -92,6 +92,9 @@ def test_a_model_in_a_folder_computes_only_what_is_new_or_replaced(sec, tmp_path
     sec.add_embeddings(ids.values(), np.ones((5, 2)), name="brought")
     assert (sec.compute_embeddings(model).added, sec.compute_embeddings(model).unchanged) == (5, 5)
     assert get_ids(sec.similar(ids["twin.png"], limit=1, embeddings="ours")) == [ids["0001.jpg"]]
+    assert sec.similar(image=folder / "0002.jpg", limit=1) == [
+        {"id": ids["0002.jpg"], "score": pytest.approx(1, abs=1e-4)}
+    ]
 
     write_image(folder / "twin.png", 2)
     sec.index(folder)

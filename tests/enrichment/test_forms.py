@@ -10,10 +10,12 @@ OUTLINE = "0 0 1 0 1 1"
 @pytest.mark.parametrize(
     ("method", "path", "data", "message"),
     [
-        ("get", "duplicates", {"page": "two"}, "Page: Enter a whole number."),
         ("post", "duplicates/enrich", {"enricher": ["sky"] * 51}, "no more than 50 elements"),
         ("post", "duplicates/keep-best", {"name": " "}, "Name: This field is required."),
-        ("get", "similar", {"limit": "301"}, "Limit: Ensure this value is less than or equal to 300."),
+        ("get", "similar", {"limit": "10001"}, "Limit: Ensure this value is less than or equal to 10000."),
+        ("get", "similar", {"like": "a cat"}, "Example: Give an asset's id"),
+        ("post", "similar/images", {}, "File: Choose an image."),
+        ("post", "panel", {"panel": "weather"}, "This grid has no panel 'weather'."),
         ("post", "embeddings/compute", {"model": ""}, "Model: This field is required."),
         ("post", "embeddings/upload", {"name": "ours"}, "File: Choose a file."),
         ("post", "embeddings/delete", {"embeddings": "a\0"}, "Embeddings: Null characters are not allowed."),

@@ -1,10 +1,15 @@
-"""The pages for duplicates, similarity search and the map, in Chromium."""
+"""The grid's panels for duplicates, similarity search and the map, in Chromium."""
+
+import itertools
+import re
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
+from tests.enrichment.helpers import add_shades, get_ids
 from tests.support.images import by_path, write_image
-from tests.support.pages import add_scenes, button, expect_count, open_tile, search, shown_ids, visit
+from tests.support.pages import add_scenes, button, expect_count, facet, finish_job, open_tile, shown_ids, visit
 
 
 def expect_text(page, text):
@@ -20,6 +25,40 @@ def make_set(page, name, verb):
     button(page, verb).click()
 
 
+def tag_all_shown(page, tag):
+    page.locator("main summary[aria-label=More]").click()
+    page.locator("#top [data-selects-all]").click()
+    button(page, "Tag").click()
+    page.get_by_role("dialog").locator("input:visible").first.fill(tag)
+    page.keyboard.press("Enter")
+    finish_job(page)
+
+
+def step_and_go_back(page, ids):
+    """Open the first tile, step to the second, and go back. The grid must still show the same."""
+    address = page.url
+    open_tile(page)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#stage")).to_have_attribute("data-asset", ids[1])
+    page.go_back()
+    expect(page.locator("#viewer")).to_be_hidden()
+    assert (page.url, shown_ids(page)) == (address, ids)
+
+
+def draw_around(page, positions):
+    """Draw a lasso around these positions on the map, and return where on the screen they lie."""
+    box = page.locator("#plot canvas").bounding_box()
+    side = min(box["width"], box["height"]) - 32
+    points = np.add([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2], (positions - 0.5) * side)
+    (left, top), (right, bottom) = points.min(axis=0) - 8, points.max(axis=0) + 8
+    page.mouse.move(left, top)
+    page.mouse.down()
+    for corner in ((right, top), (right, bottom), (left, bottom)):
+        page.mouse.move(*corner, steps=2)
+    page.mouse.up()
+    return points
+
+
 def test_duplicates_are_found_reviewed_and_the_chosen_ones_kept(page, sec, tmp_path):
     for seed in range(3):
         write_image(tmp_path / f"{seed}.png", seed, (64, 48))
@@ -32,10 +71,15 @@ def test_duplicates_are_found_reviewed_and_the_chosen_ones_kept(page, sec, tmp_p
     button(page, "Measure and find duplicates").click()
     get_link(page, "Review the duplicates").click()
     expect_text(page, "2 groups, with 2 spare files")
-    page.get_by_label("Keep 1-small.png").check()
-    page.get_by_label("Keep 1.png").uncheck()
-    page.reload()
-    expect(page.get_by_label("Keep 1.png")).not_to_be_checked()
+    ids = {path: asset["id"] for path, asset in by_path(sec).items()}
+    assert shown_ids(page) == [ids[path] for path in ("0.png", "0-small.png", "1.png", "1-small.png")]
+    button(page, "Only spare copies").click()
+    expect_count(page, 2)
+    tag_all_shown(page, "spare")
+    expect(page.locator(".tile .tags")).to_have_count(2)
+    assert set(by_path(sec, 'asset.tags = "spare"')) == {"0-small.png", "1-small.png"}
+
+    page.get_by_label("Select 0-small.png").click()
     button(page, "Keep the best…").click()
     make_set(page, "best", "Make the set")
     get_link(page, "Open the set").click()
@@ -51,39 +95,94 @@ def test_uploaded_vectors_are_mapped_lassoed_and_searched_inside_the_filter(page
     page.get_by_label("File").set_input_files(tmp_path / "vectors.npz")
     button(page, "Upload").click()
     page.locator("#plot").wait_for(timeout=90_000)
-    page.get_by_label("Colour", exact=True).select_option("weather")
+    page.get_by_role("combobox", name="Colour").select_option("weather")
     expect(page.get_by_label("Legend").locator("li")).to_have_count(4)
 
-    box, positions = page.locator("canvas").bounding_box(), sec.embedding_map()[1]
-    side = min(box["width"], box["height"]) - 32
-    odd = np.add([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2], (positions[1::2] - 0.5) * side)
-    (left, top), (right, bottom) = odd.min(axis=0) - 8, odd.max(axis=0) + 8
-    page.mouse.move(*odd[0])
-    expect(page.locator("#plot img")).to_have_attribute("src", f"/projects/{sec.project}/assets/{ids[1]}/thumbnail")
-    page.mouse.move(left, top)
-    page.mouse.down()
-    for corner in ((right, top), (right, bottom), (left, bottom)):
-        page.mouse.move(*corner, steps=4)
-    page.mouse.up()
-    expect_text(page, "10 assets selected")
-    button(page, "Open in the grid").click()
+    points = draw_around(page, sec.embedding_map()[1][1:20:2])
     expect_count(page, 10)
+    step_and_go_back(page, ids[1:20:2])
+    page.reload()
+    expect(page.locator("#plot")).to_have_attribute("data-points", re.compile(r'"isShown":\[(0,1,){9}0,1]'))
     assert shown_ids(page) == ids[1:20:2]
+    page.mouse.move(*points[0])
+    expect(page.locator("#plot img")).to_have_attribute("src", f"/projects/{sec.project}/assets/{ids[1]}/thumbnail")
+    page.mouse.click(*points[0])
+    expect(page.locator("#stage")).to_have_attribute("data-asset", ids[1])
 
-    search(page, "speed < 9")
-    expect_count(page, 9)
-    open_tile(page, 2)
-    get_link(page, "More like this").click()
-    expect_text(page, "The closest 8 of 9 assets")
-    assert shown_ids(page) == [each["id"] for each in sec.similar(ids[2], query="speed < 9")]
-    button(page, "Save as set").click()
-    page.get_by_label("Name", exact=True).fill("alike")
-    button(page, "Save").click()
-    expect_text(page, "8 assets")
-
-    visit(page, sec, "similar/")
+    button(page, "More like this").click()
+    expect_text(page, "The closest 19 of 20 assets")
+    step_and_go_back(page, get_ids(sec.similar(ids[1], query="speed < 20")))
     button(page, "Pick diverse…").click()
     page.get_by_label("How many").fill("2")
     make_set(page, "diverse", "Pick")
     get_link(page, "Open the set").click()
     assert sorted(ids.index(id_) % 2 for id_ in sec.assets_in_set("diverse")) == [0, 1]
+
+
+def test_a_text_and_a_dropped_image_rank_the_grid_and_the_view_is_saved(page, sec, tmp_path, monkeypatch):
+    ids = add_shades(sec, tmp_path, 30, monkeypatch)
+    visit(page, sec, "similar/?limit=3")
+    page.get_by_label("Text to search for").fill("blue")
+    page.keyboard.press("Enter")
+    expect_text(page, "The closest 3 of 30 assets")
+    assert shown_ids(page) == ids[:-4:-1]
+    tag_all_shown(page, "blue")
+    assert [asset["id"] for asset in sec.search('asset.tags = "blue"')] == ids[-3:]
+
+    drop = """bytes => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([new Uint8Array(bytes)], "red.png"));
+        document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    page.evaluate(drop, list(b"No picture"))
+    expect(page.locator("#toast")).to_contain_text("The file is not a JPEG")
+    page.evaluate(drop, list((tmp_path / "0.png").read_bytes()))
+    expect_text(page, "Like red.png")
+    assert shown_ids(page) == ids[:3]
+
+    button(page, "Views").click()
+    page.get_by_label("Save this view as").fill("reds")
+    page.keyboard.press("Enter")
+    expect(page.locator("#toast")).to_contain_text("Saved the view")
+    page.get_by_label("Image to search with").set_input_files(tmp_path / "29.png")
+    expect_text(page, "Like 29.png")
+    button(page, "Stop sorting by similarity").click()
+    expect_count(page, 30)
+
+    button(page, "Views").click()
+    page.locator("summary", has_text="Rename").click()
+    page.get_by_label("New name").fill("warm")
+    page.keyboard.press("Enter")
+    get_link(page, "warm").click()
+    expect_text(page, "Like red.png")
+    assert shown_ids(page) == ids[:3]
+    button(page, "Views").click()
+    page.once("dialog", lambda question: question.accept())
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text("There are none yet")
+
+
+@pytest.mark.long
+def test_a_mislabelled_crop_is_found_on_the_map_and_among_similar_objects(page, sec, tmp_path):
+    add_scenes(sec, tmp_path, 9)
+    found = list(sec.search_objects())
+    pairs = [(each["asset_id"], each["annotation"]["id"]) for each in found]
+    looks_like_bear = np.array([each["annotation"]["label"] == "bear" for each in found])
+    car = int(np.flatnonzero(~looks_like_bear)[0])
+    looks_like_bear[car] = True
+    vectors = 20 * np.eye(8)[looks_like_bear.astype(int)] + np.random.default_rng(0).normal(size=(12, 8))
+    sec.add_embeddings(pairs, vectors, unit="object")
+    visit(page, sec, "?mode=objects&panel=map")
+    expect(page.get_by_label("Legend").locator("li")).to_have_text(["car 9", "bear 3"], timeout=90_000)
+    positions = dict(zip(*sec.embedding_map(unit="object"), strict=True))
+    draw_around(page, np.array([positions[pair] for pair in itertools.compress(pairs, looks_like_bear)]))
+    expect(page.locator("#object-count")).to_have_text("4 objects")
+    expect(facet(page, "object.label").locator("data")).to_have_text(["3", "1"])
+
+    page.locator(f".tile[data-object='{pairs[car][1]}']").click()
+    button(page, "Similar objects").click()
+    expect_text(page, "The closest 11 of 12 objects")
+    expect(page.locator(".tile").nth(2)).to_contain_text("bear")
+    button(page, "Assets").click()
+    expect(page.locator(".tile")).to_have_count(9)
+    expect(page.locator("#panel")).to_contain_text("No embeddings yet")

@@ -12,8 +12,10 @@ from curation.jobs import runner
 def test_pages_and_jobs_say_how_to_get_the_extra(project, client, monkeypatch):
     monkeypatch.setattr(extra, "find_spec", lambda name: None)
     client.force_login(administrator := User.objects.create(username="admin", is_superuser=True))
-    for page in ("similar", "map", "embeddings"):
-        assert "[server,embeddings]" in client.get(f"/projects/local/{page}/").text
+    pages = [client.post("/projects/local/panel/", {"panel": panel}) for panel in ("similar", "map")]
+    pages += [client.get(f"/projects/local/{path}") for path in ("embeddings/", "?text=a+dog")]
+    for page in pages:
+        assert "[server,embeddings]" in page.text
     job = services.start_embedding(project, Caller(administrator), "facebook/dinov2-small")
     runner.run_chunk(runner.claim_chunk())
     job.refresh_from_db()

@@ -16,7 +16,7 @@ function checkLength(address) {
 /** Fetches the content of the element that `part` names. With `form`, the request is a POST. */
 export async function request(address, { part = "", form, signal } = {}) {
   const headers = { "HX-Request": "true", "HX-Target": part, ...csrfHeader };
-  const options = { headers, signal, method: form ? "POST" : "GET", body: form && new URLSearchParams(form) };
+  const options = { headers, signal, method: form ? "POST" : "GET", body: form instanceof FormData ? form : form && new URLSearchParams(form) };
   const response = await fetch(checkLength(address), options).catch((error) => {
     throw error.name === "AbortError" ? error : new Refusal(UNREACHABLE);
   });

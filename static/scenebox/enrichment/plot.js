@@ -1,18 +1,24 @@
-// Draws the map of embeddings, shows the thumbnail under the pointer, and submits the lasso's outline.
+// Draws the map of embeddings, shows the picture under the pointer, and narrows the grid to a lasso.
 // Map coordinates run from 0 to 1. Screen coordinates are CSS pixels from the canvas's top left corner.
+import { loadPanel } from "../browse/grid/panel.js";
+import { navigate } from "../browse/grid/results.js";
+import { openTile } from "../browse/viewer/viewer.js";
 import { watchGestures } from "../core/gestures.js";
+import { showToast } from "../core/messages.js";
+import { request } from "../core/requests.js";
 
 const MAX_CORNERS = 400;
 const HOVER_PIXELS = 10;
 const MARGIN_PIXELS = 16;
 const MIN_SCALE = 100;
 const MAX_SCALE = 200_000;
+const FADED_ALPHA = 0.22;
 
-const plot = document.getElementById("plot");
-const [canvas, thumbnail] = plot.children;
-const lassoForm = document.getElementById("lasso");
-const { ids, positions, colourIndices, colours } = JSON.parse(document.getElementById("points").textContent);
-const context = canvas.getContext("2d");
+let plot, canvas, thumbnail, context;
+let ids, positions, isShown, colourIndices, colours;
+// The panel is drawn anew with each result. The zoom stays for as long as the map and its size do.
+let fittedFor = "";
+const sizeObserver = new ResizeObserver(fitToPlot);
 // The points have a canvas of their own, so that drawing a lasso does not draw them all again.
 const pointsCanvas = document.createElement("canvas");
 
@@ -21,7 +27,7 @@ let scale = 1;
 let left = 0;
 let top = 0;
 let pointer = [0, 0];
-let outline = [];
+let sentOutline = [];
 let outlineInProgress = null;
 let isFrameRequested = false;
 let havePointsMoved = true;
@@ -32,14 +38,20 @@ const getPosition = (index) => [positions[2 * index], positions[2 * index + 1]];
 
 function fitToPlot() {
   const { clientWidth: width, clientHeight: height } = plot;
+  if (!width) return;
   for (const layer of [canvas, pointsCanvas]) {
     layer.width = width * devicePixelRatio;
     layer.height = height * devicePixelRatio;
   }
-  scale = Math.min(width, height) - 2 * MARGIN_PIXELS;
-  left = (width - scale) / 2;
-  top = (height - scale) / 2;
-  requestDraw({ pointsMoved: true });
+  const fit = `${plot.dataset.stamp} ${width} ${height}`;
+  if (fit !== fittedFor) {
+    scale = Math.min(width, height) - 2 * MARGIN_PIXELS;
+    left = (width - scale) / 2;
+    top = (height - scale) / 2;
+  }
+  fittedFor = fit;
+  havePointsMoved = true;
+  draw();
 }
 
 function requestDraw({ pointsMoved }) {
@@ -48,9 +60,10 @@ function requestDraw({ pointsMoved }) {
   isFrameRequested = true;
 }
 
-// "Other" and "Missing" are the legend's last two entries, and their points lie under the rest.
-function isInBackground(colourIndex) {
-  return colours.length > 1 && colourIndex >= colours.length - 2;
+// Faded points lie lowest. Then come those of "Other" and "Missing", which are the legend's last two entries.
+function getLayer(index) {
+  if (!isShown[index]) return 0;
+  return colours.length > 1 && colourIndices[index] >= colours.length - 2 ? 1 : 2;
 }
 
 function drawPoints() {
@@ -58,10 +71,10 @@ function drawPoints() {
   const radius = Math.max(1.2, Math.min(5, scale / 6 / Math.sqrt(ids.length)));
   pointsContext.reset();
   pointsContext.scale(devicePixelRatio, devicePixelRatio);
-  pointsContext.globalAlpha = 0.85;
-  for (const isBackgroundPass of [true, false]) {
+  for (const layer of [0, 1, 2]) {
+    pointsContext.globalAlpha = layer ? 0.9 : FADED_ALPHA;
     colourIndices.forEach((colourIndex, index) => {
-      if (isInBackground(colourIndex) !== isBackgroundPass) return;
+      if (getLayer(index) !== layer) return;
       pointsContext.fillStyle = colours[colourIndex];
       pointsContext.beginPath();
       pointsContext.arc(...toScreen(...getPosition(index)), radius, 0, 2 * Math.PI);
@@ -72,7 +85,7 @@ function drawPoints() {
 
 function drawOutline() {
   const colour = getComputedStyle(plot).color;
-  for (const corner of outlineInProgress ?? outline) context.lineTo(...toScreen(...corner));
+  for (const corner of outlineInProgress ?? sentOutline) context.lineTo(...toScreen(...corner));
   context.closePath();
   Object.assign(context, { strokeStyle: colour, fillStyle: colour, lineWidth: 1.5 });
   context.stroke();
@@ -90,7 +103,7 @@ function draw() {
   drawOutline();
 }
 
-// Returns the id of the point that is nearest to the pointer, or null if none is close.
+// Returns the id of the point that is nearest to the pointer, or null if none is close. An object's is ASSET:ANNOTATION.
 function findHoveredId() {
   const [x, y] = toMap(...pointer);
   let nearestId = null;
@@ -127,9 +140,9 @@ function zoom(factor, x, y) {
   requestDraw({ pointsMoved: true });
 }
 
-function openHoveredAsset() {
-  const id = findHoveredId();
-  if (id !== null) location.assign(`${plot.dataset.assets}${id}/`);
+function openHovered() {
+  const [id, object = ""] = findHoveredId()?.split(":") ?? [];
+  if (id) openTile({ dataset: { id, object } });
 }
 
 // The thumbnail goes after the pointer, or before it where it would leave the plot.
@@ -144,26 +157,52 @@ function trackPointer({ clientX, clientY, buttons }) {
   const id = buttons ? null : findHoveredId();
   thumbnail.hidden = id === null;
   if (thumbnail.hidden) return;
-  const url = `${plot.dataset.assets}${id}/thumbnail`;
+  const [asset, object] = id.split(":");
+  const url = `${plot.dataset.assets}${asset}/${object ? `objects/${object}/crop` : "thumbnail"}`;
   if (thumbnail.getAttribute("src") !== url) thumbnail.src = url;
   thumbnail.style.left = getThumbnailOffset(pointer[0], box.width);
   thumbnail.style.top = getThumbnailOffset(pointer[1], box.height);
 }
 
+async function narrowGrid(outline) {
+  const { q, embeddings, unit, stamp, lasso: url } = plot.dataset;
+  const form = { q, embeddings, unit, stamp, outline: outline.flat().map((number) => number.toFixed(6)).join(" ") };
+  try {
+    const { lasso, count } = await (await request(url, { form })).json();
+    if (count) await navigate({ lasso });
+    else showToast("No point lies inside that outline.", "");
+  } catch (error) {
+    loadPanel(); // The map may be out of date.
+    throw error;
+  } finally {
+    sentOutline = [];
+    requestDraw({ pointsMoved: false });
+  }
+}
+
 function finishLasso() {
   if (outlineInProgress?.length >= 3) {
     const stride = Math.ceil(outlineInProgress.length / MAX_CORNERS);
-    outline = outlineInProgress.filter((_, index) => index % stride === 0);
-    lassoForm.elements.outline.value = outline.flat().map((number) => number.toFixed(6)).join(" ");
-    lassoForm.requestSubmit();
+    sentOutline = outlineInProgress.filter((_, index) => index % stride === 0);
+    narrowGrid(sentOutline);
   }
   outlineInProgress = null;
   requestDraw({ pointsMoved: false });
 }
 
-plot.addEventListener("pointerdown", trackPointer);
-plot.addEventListener("pointermove", trackPointer);
-plot.addEventListener("pointerleave", () => (thumbnail.hidden = true));
-plot.addEventListener("pointerup", finishLasso);
-watchGestures(plot, { drag, zoom, tap: openHoveredAsset });
-new ResizeObserver(fitToPlot).observe(plot);
+export function showPlot(element) {
+  if (element === plot || !element.isConnected) return;
+  plot = element;
+  [canvas, thumbnail] = plot.children;
+  context = canvas.getContext("2d");
+  ({ ids, positions, isShown, colourIndices, colours } = JSON.parse(plot.dataset.points));
+  outlineInProgress = null;
+  plot.addEventListener("pointerdown", trackPointer);
+  plot.addEventListener("pointermove", trackPointer);
+  plot.addEventListener("pointerleave", () => (thumbnail.hidden = true));
+  plot.addEventListener("pointerup", finishLasso);
+  watchGestures(plot, { drag, zoom, tap: openHovered });
+  sizeObserver.disconnect();
+  sizeObserver.observe(plot);
+  fitToPlot();
+}

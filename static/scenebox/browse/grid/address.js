@@ -1,6 +1,8 @@
 // The page's address is its state. docs/browser.md lists the parameters.
 
-const RESULT_PARAMETERS = ["q", "sort", "mode", "f", "version"];
+const ORDER_PARAMETERS = ["sort", "text", "like", "image", "duplicates"];
+const RESULT_PARAMETERS = ["q", "mode", "f", "version", "lasso", "limit", "embeddings", ...ORDER_PARAMETERS];
+const PARAMETERS_OF_ONE_MODE = ["like", "embeddings", "colour"];
 
 export const address = () => new URLSearchParams(location.search);
 
@@ -14,6 +16,14 @@ export function withChanges(changes, parameters = address()) {
     for (const each of Array.isArray(value) ? value : value ? [value] : []) parameters.append(name, each);
   }
   return parameters;
+}
+
+/** Adds what these changes imply: the grid has one order, and assets and objects have embeddings of their own. */
+export function withConsequences(changes) {
+  const changesOrder = ORDER_PARAMETERS.some((name) => name in changes);
+  const changesMode = "mode" in changes && (changes.mode === "objects") !== (address().get("mode") === "objects");
+  const dropped = [...(changesOrder ? ORDER_PARAMETERS : []), ...(changesMode ? PARAMETERS_OF_ONE_MODE : [])];
+  return { ...Object.fromEntries(dropped.map((name) => [name, ""])), ...changes };
 }
 
 /** Returns the parameters that decide the results and the sidebar. */

@@ -128,9 +128,12 @@ export function startGrid() {
   numberTiles(tiles(), Number(resultInfo().offset));
   scrollTo(0, 0);
   preservingScroll(() => {});
-  // Where the top of the page scrolls away, the tile that the address names still belongs at the top.
-  const top = document.getElementById("top");
-  if (Number(resultInfo().offset) && getComputedStyle(top).position !== "sticky") scrollTo(0, top.offsetHeight);
+  // Where the top of the page or a panel scrolls away, the tile that the address names still belongs at the top.
+  if (grid && Number(resultInfo().offset)) {
+    const top = document.getElementById("top");
+    const covered = getComputedStyle(top).position === "sticky" ? topEdge() : top.getBoundingClientRect().top;
+    scrollTo(0, document.getElementById("results").getBoundingClientRect().top - covered);
+  }
   emit("tiles");
   fillWindow();
 }

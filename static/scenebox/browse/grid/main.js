@@ -2,6 +2,7 @@
 import { on, onKeys } from "../../core/events.js";
 import { followAddress, openTile, viewer } from "../viewer/viewer.js";
 import { scrollToTile, columns, firstVisibleTile, neighbour, saveScrollPosition, startGrid } from "./grid.js";
+import { followPanel, loadPanel } from "./panel.js";
 import "./pictures.js";
 import { isStale, reload, start } from "./results.js";
 import { clearSelection, toggleTile } from "./selection.js";
@@ -46,6 +47,7 @@ onKeys(null, {
 
 document.addEventListener("results", () => {
   paintToolbar();
+  loadPanel();
   startGrid();
   followAddress();
 });
@@ -54,5 +56,5 @@ document.addEventListener("data-changed", () => {
   reloadIfChanged();
 });
 document.addEventListener("viewer-closed", reloadIfChanged);
-addEventListener("popstate", () => (isStale() ? reload() : (paintToolbar(), followAddress())));
+addEventListener("popstate", () => (isStale() ? reload() : (paintToolbar(), followPanel(), followAddress())));
 start();

@@ -2,7 +2,7 @@
 import { emit } from "../../core/events.js";
 import { input, markError } from "../query_box.js";
 import { latestSignal, parseHtml, requestText } from "../../core/requests.js";
-import { address, withChanges, resultParameters, push } from "./address.js";
+import { address, withChanges, withConsequences, resultParameters, push } from "./address.js";
 
 const [results, facets] = ["results", "facets"].map((id) => document.getElementById(id));
 const nextFacetsSignal = latestSignal();
@@ -24,7 +24,7 @@ export function start() {
 /** Goes to a changed address, from the top of the grid unless the changes hold `at`. */
 export function navigate(changes) {
   emit("leaving");
-  return load(() => withChanges({ at: "", asset: "", object: "", ...changes }), true);
+  return load(() => withChanges({ at: "", asset: "", object: "", ...withConsequences(changes) }), true);
 }
 
 /** Has the server change a filter in the query's text. Each edit waits for the one before, and builds on it. */

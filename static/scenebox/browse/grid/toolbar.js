@@ -1,7 +1,7 @@
 // Runs the controls above the grid. Each shows what the address says.
 import { on } from "../../core/events.js";
 import { input } from "../query_box.js";
-import { address, replaceParameters } from "./address.js";
+import { address, replaceParameters, withChanges } from "./address.js";
 import { preservingScroll } from "./grid.js";
 import { resultInfo, navigate, togglePredictions } from "./results.js";
 import { addField } from "./sidebar.js";
@@ -12,14 +12,15 @@ const USUAL_SIZE = 190;
 
 export function paintToolbar() {
   const parameters = address();
-  const sort = parameters.get("sort") ?? "";
+  const { order } = resultInfo();
+  const sort = order ?? parameters.get("sort") ?? "";
   for (const button of document.querySelectorAll(".segments [data-view]")) {
     button.ariaPressed = (button.value === "objects") === (parameters.get("mode") === "objects");
   }
   const name = document.getElementById("sort-name");
-  name.textContent = sort.replace(/^-/, "") || "Sort";
+  name.textContent = sort.replace(/^-/, "").replace(/`((?:[^`]|``)+)`/g, (_, key) => key.replaceAll("``", "`")) || "Sort";
   name.parentElement.title = sort ? `Sorted by ${name.textContent}` : "Sort";
-  Object.assign(direction, { hidden: !sort, ariaPressed: sort.startsWith("-") });
+  Object.assign(direction, { hidden: !sort || Boolean(order), ariaPressed: sort.startsWith("-") });
   overlays.ariaPressed = !results.classList.toggle("hides-overlays", parameters.has("plain"));
   document.getElementById("shows-predictions")?.setAttribute("aria-pressed", Boolean(resultInfo().predictions));
   size.value = Number(parameters.get("size")) || USUAL_SIZE;
@@ -36,6 +37,7 @@ on("submit", "#search", (_, event) => {
   navigate({ q: input.value });
 });
 on("click", "[data-view]", ({ dataset, value }) => navigate({ [dataset.view]: value }));
+on("click", "[data-navigates]", ({ dataset }) => navigate(Object.fromEntries(new URLSearchParams(dataset.navigates))));
 on("click", "[data-toggles-predictions]", togglePredictions);
 on("click", "[data-picks-field]", (button) => {
   button.closest("dialog").close();
@@ -62,5 +64,10 @@ size.addEventListener("input", () => {
 size.addEventListener("change", () => replaceParameters({ size: size.value }));
 on("click", "[data-takes-query]", ({ value }) => {
   const version = address().get("version");
-  location.assign(`${value}?${new URLSearchParams({ q: resultInfo().query, ...(version && { set: version }) })}`);
+  location.assign(`${value}?${new URLSearchParams({ q: resultInfo().shown, ...(version && { set: version }) })}`);
 });
+on("htmx:configRequest", "[data-sends-view]", (_, { detail }) => {
+  const parameters = withChanges({ q: resultInfo().query });
+  for (const [name, value] of parameters) detail.formData.append(name, value);
+});
+on("toggle", ".saved-views details[open]", (renaming) => renaming.querySelector("input").select(), true);
