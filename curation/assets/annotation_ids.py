@@ -1,7 +1,7 @@
 """Gives annotations their ids.
 
 A new annotation's id follows from its content, so importing the same labels again changes nothing. From then on the
-id stays, however the annotation is edited.
+id stays, however the annotation is edited. One that is drawn in the viewer brings a random id along.
 """
 
 import hashlib

@@ -152,6 +152,11 @@ class Ledger(models.Model):
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
     revision = models.BigIntegerField(default=0)
     classes = ArrayField(models.TextField(), default=list)
+    coloured_classes = ArrayField(
+        models.TextField(),
+        db_default=[],
+        help_text="The first classes that pages have shown, in the order of their colours.",
+    )
 
     def __str__(self) -> str:
         return f"{self.project} at revision {self.revision}"

@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -15,14 +14,10 @@ from django.utils.safestring import SafeString
 from PIL import Image
 
 from curation.browse.outcomes import STYLES
+from curation.browse.palette import Palette
 from curation.browse.timeline import get_track_id
 from curation.formats.crops import get_frame_number
 from scenebox.geometry import Annotation, decode_mask, scale_annotation
-
-_COLOURS = (
-    *("#ff5c5c", "#22d3ee", "#ffb224", "#c084fc", "#3ddc84", "#ff7ac6"),
-    *("#f5f13d", "#6c8cff", "#ff8a4c", "#2dd4bf", "#b5e853", "#e9b8ff"),
-)
 
 
 def highlight_class(picked: set[tuple[int, str]] | None, asset_id: int, annotation: Annotation) -> str:
@@ -43,20 +38,6 @@ def without_hidden(
         if annotation["source"] not in hidden_sources or (asset_id, annotation["id"]) in (picked or ())
     ]
     return asset | {"annotations": shown}
-
-
-class Palette:
-    """Gives a label the same colour on every page. Going by the class list keeps the first twelve apart."""
-
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._indexes = {label: index for index, label in enumerate(classes)}
-
-    def __getitem__(self, label: str) -> str:
-        return _COLOURS[self._indexes.get(label, zlib.crc32(label.encode())) % len(_COLOURS)]
-
-    def get_colour(self, annotation: Annotation) -> str:
-        """Return the colour of an annotation's label or, if it is an evaluation's object, of its outcome."""
-        return STYLES[annotation["outcome"]].colour if "outcome" in annotation else self[annotation["label"]]
 
 
 @dataclass

@@ -14,17 +14,16 @@ from django.urls import reverse
 from django.utils.safestring import mark_safe
 
 from curation.accounts.models import Project
-from curation.assets.catalogue import class_list
 from curation.assets.services import describe_assets
 from curation.browse.outcomes import Tally, explain_outcome, tally_objects
 from curation.browse.overlays import (
     OverlayRenderer,
-    Palette,
     format_caption,
     format_label,
     highlight_class,
     without_hidden,
 )
+from curation.browse.palette import Palette
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
@@ -129,7 +128,7 @@ class TileBuilder:
         self._assets_url = request.url("explore") + "assets/"
         self._version_parameter = f"&version={quote(version)}" if version else ""
         self._thumbnails = ThumbnailUrls(request.project)
-        self.palette = Palette(class_list(request.project))
+        self.palette = Palette(request.project)
 
     def asset_tile(self, asset: dict[str, Any], picked: set[tuple[int, str]] | None = None, sort: str = "") -> Tile:
         """Return an asset's tile. The annotations in `picked` stand out from the others."""

@@ -1,20 +1,19 @@
 """Gathers what the viewer shows of one asset: its shapes, its annotations and its fields."""
 
-import hashlib
 import json
 from collections import Counter
-from typing import Any, TypedDict
+from typing import Any
 
 from django.http import HttpResponse
 from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 from django_htmx.http import trigger_client_event
 
+from curation.accounts.access import Access
 from curation.accounts.models import Project
 from curation.assets import previews
-from curation.assets.catalogue import class_list
 from curation.assets.fields import OWN_KEY, format_path
-from curation.assets.label_sources import get_prediction_sources
+from curation.assets.label_sources import LABELS, get_prediction_sources, list_sources_of_kind
 from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset
 from curation.assets.signed_urls import UrlSigner
@@ -23,44 +22,43 @@ from curation.browse.forms import QueryForm
 from curation.browse.outcomes import explain_outcome, list_outcome_objects, tally_objects
 from curation.browse.overlays import (
     OverlayRenderer,
-    Palette,
     cuboid_corners,
     format_caption,
     highlight_class,
     shape_attributes,
     without_hidden,
 )
+from curation.browse.palette import Palette
 from curation.browse.versions import describe_asset
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest
 from curation.core.parsing import VALUE_KINDS
+from curation.core.sections import SECTIONS
+from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE
+from curation.formats.crops import get_frame_number
 from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view, get_view_center
 from curation.query.evaluations import find_outcome_objects
 from curation.query.language.filters import get_evaluation_name, shows_predictions
 from curation.query.services import find_matching_objects
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, NotFound, QueryError, SceneBoxError
 from scenebox.geometry import Annotation
 from scenebox.outcomes import in_evaluation
 
 BOX_FIELDS = ("x", "y", "width", "height")
+GEOMETRY_KEYS = tuple(filter(None, GEOMETRY_KEY_BY_TYPE.values()))
 _MAX_DRAWN = 20_000
 _MAX_LISTED = 300
 _MAX_FIELDS = 500
-_MAX_SUGGESTED_CLASSES = 2_000
 
 
-class SeenAnnotation(TypedDict):
-    """What an annotation's form showed. It comes back with the form, so that nobody's edit is overwritten unseen."""
-
-    label: str
-    bbox: list[float] | None
-    digest: str
-    """This is a digest of the whole annotation, which as a mask may be too large to send back."""
+def get_geometry(annotation: Annotation) -> dict[str, Any]:
+    return {key: annotation[key] for key in GEOMETRY_KEYS if key in annotation}
 
 
-def summarize_annotation(annotation: Annotation) -> SeenAnnotation:
-    digest = hashlib.sha256(json.dumps(annotation, sort_keys=True).encode()).hexdigest()
-    return {"label": annotation["label"], "bbox": annotation.get("bbox"), "digest": digest}
+def format_attribute(value: Any) -> str:
+    """Return the text with which a value is edited."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[str, Any]:
@@ -79,7 +77,7 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
     except SceneBoxError as error:
         context["failure"] = error
 
-    palette = Palette(class_list(request.project))
+    palette = Palette(request.project)
     query = request.validate(QueryForm)["q"]
     picked = None
     prediction_sources: frozenset[str] = frozenset()
@@ -99,6 +97,10 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
     ranked.sort(key=lambda pair: pair[0])
     label_counts = Counter(annotation["label"] for annotation in annotations).most_common(_MAX_LISTED)
     confidences = [annotation["confidence"] for annotation in annotations if annotation["confidence"] is not None]
+    is_live = isinstance(asset, Asset) and objects is None
+    if is_live and request.caller.access_to(request.project) >= Access.WRITE:
+        drawn = [annotation for _, annotation in ranked[:_MAX_DRAWN]]
+        context |= _editor_context(request.project, drawn, prediction_sources, palette)
     return context | {
         "facts": facts,
         "shapes": _draw_shapes(facts, ranked[:_MAX_DRAWN], palette),
@@ -117,22 +119,18 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
 
 
 def annotation_context(request: ProjectRequest, asset: Asset | FrozenAsset, annotation_id: str) -> dict[str, Any]:
-    """Return the context of the form for one annotation."""
+    """Return the context of one annotation's details, for those who cannot edit it."""
     annotations = describe_asset(asset)["annotations"]
     annotation = next((other for other in annotations if other["id"] == annotation_id), None)
     if annotation is None:
         raise Conflict("This annotation has been deleted meanwhile.")
     box = [repr(number).removesuffix(".0") for number in annotation.get("bbox", [])]
-    hidden = get_prediction_sources(request.project) - {annotation["source"]}
-    own_labels = [other["label"] for other in annotations[:_MAX_SUGGESTED_CLASSES] if other["source"] not in hidden]
     return {
         **_version_context(asset),
         "asset": asset,
         "annotation": annotation,
-        "seen": json.dumps(summarize_annotation(annotation)),
         "box": dict(zip(BOX_FIELDS, box, strict=False)),
         "attributes": _field_table(annotation["attributes"] | annotation.get("cuboid", {})),
-        "classes": dict.fromkeys([*class_list(request.project)[:_MAX_SUGGESTED_CLASSES], *own_labels]),
     }
 
 
@@ -172,6 +170,33 @@ def url_signer(request: ProjectRequest) -> UrlSigner:
 def _version_context(asset: Asset | FrozenAsset) -> dict[str, Any]:
     """Return what makes the templates name an asset's version, and offer no edits."""
     return {"version": asset.version, "may_write": False} if isinstance(asset, FrozenAsset) else {}
+
+
+def _editor_context(
+    project: Project, annotations: list[Annotation], prediction_sources: frozenset[str], palette: Palette
+) -> dict[str, Any]:
+    """Return the annotations as the editor's scripts take them, and the label sources that new ones can go into."""
+    records = [
+        {
+            **{key: annotation[key] for key in ("id", "label", "source", "type", "confidence")},
+            "geometry": get_geometry(annotation),
+            "attributes": {name: format_attribute(value) for name, value in annotation["attributes"].items()},
+            "frame": get_frame_number(annotation),
+            "colour": palette[annotation["label"]],
+            "isPrediction": annotation["source"] in prediction_sources,
+        }
+        for annotation in annotations
+    ]
+    # A new label belongs beside the asset's others. Alone in another source, it would say that they are not there.
+    used = {each["source"] for each in annotations if each["confidence"] is None} - prediction_sources
+    return {
+        "has_editor": True,
+        "has_annotation_links": bool(SECTIONS["annotation"]),
+        "box_fields": BOX_FIELDS,
+        "records": json.dumps(records, separators=(",", ":")),
+        "target_sources": dict.fromkeys([GROUND_TRUTH, *list_sources_of_kind(project, LABELS)]),
+        "target_source": min(used) if used and GROUND_TRUTH not in used else GROUND_TRUTH,
+    }
 
 
 def _evaluation_context(request: ProjectRequest, name: str, asset_id: int, objects: list[Annotation]) -> dict[str, Any]:
@@ -241,7 +266,7 @@ def _field_table(document: dict[str, Any]) -> dict[str, Any]:
         {
             "name": format_path(keys),
             "shown": value if isinstance(value, str) and value.strip() else format_value(value),
-            "editable": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            "editable": format_attribute(value),
             "kind": _value_kind(value),
         }
         for keys, value in flatten_metadata(document)

@@ -15,7 +15,6 @@ from django.views.decorators.http import require_safe
 from curation.accounts.access import Access
 from curation.accounts.models import Project
 from curation.assets import jobs, previews
-from curation.assets.catalogue import class_list
 from curation.assets.label_sources import PREDICTIONS, list_sources_of_kind
 from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset, find_playable_copy
@@ -39,7 +38,7 @@ from curation.browse.forms import (
 from curation.browse.hints import list_searches
 from curation.browse.orders import arrange_results, continue_order, find_order
 from curation.browse.outcomes import list_outcome_objects, tally_matches
-from curation.browse.overlays import Palette
+from curation.browse.palette import Palette
 from curation.browse.panels import PANELS
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
 from curation.browse.services import narrow_to_lasso
@@ -256,7 +255,7 @@ def timeline(request: ProjectRequest, asset_id: str) -> HttpResponse:
     asset = _asset_of_type(request, asset_id, "video")
     annotations = list_shown_annotations(request, asset)
     frame_count = previews.get_properties(asset)["frames"]
-    tracks, palette = find_tracks(annotations, frame_count), Palette(class_list(request.project))
+    tracks, palette = find_tracks(annotations, frame_count), Palette(request.project)
     return request.render(
         "browse/viewer/_tracks.html",
         tracks=[(track, palette[track.label]) for track in tracks[:MAX_TRACKS_SHOWN]],

@@ -9,13 +9,11 @@ from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
 from curation.assets.differences import annotations_to_document, is_same
 from curation.assets.models import Asset
 from curation.assets.writes import write_assets
-from curation.browse.viewer import SeenAnnotation, summarize_annotation
 from curation.core.causes import name_change
 from curation.core.sql import execute, fetch_all
-from curation.formats.annotations import KNOWN_KEYS, clean_annotation, clean_name, normalize_label
-from curation.formats.shapes import parse_numbers
+from curation.formats.annotations import KNOWN_KEYS, clean_annotation, without_ids
 from scenebox import jsontext
-from scenebox.errors import Conflict, InvalidInput, NotFound
+from scenebox.errors import InvalidInput, NotFound
 from scenebox.geometry import Annotation
 
 _OUTLINE_KEYS = ("mask", "polygons", "points", "segmentation")
@@ -30,17 +28,17 @@ def add_annotation(asset: Asset, raw: Any, notes: list[str]) -> Annotation:
     """Add an annotation after the others of its label source, and return it with its new id."""
     annotation = clean_annotation(raw, notes)
     source = annotation["source"]
-    annotations = _lock_labels(asset).get(source, [])
+    annotations = lock_labels(asset).get(source, [])
     _check_room(annotations)
     _name_edit("Add", annotation, asset)
     _write(asset, source, [*annotations, annotation])
-    return _lock_labels(asset)[source][-1]
+    return lock_labels(asset)[source][-1]
 
 
 @transaction.atomic
 def update_annotation(asset: Asset, annotation_id: str, changes: Mapping[str, Any], notes: list[str]) -> Annotation:
     """Change the given parts of an annotation, and return it. `attributes` merges by key, and None removes a key."""
-    annotations, index = _locate(asset, annotation_id)
+    annotations, index = locate(asset, annotation_id)
     old = annotations[index]
     if changes.get("id", annotation_id) != annotation_id:
         raise InvalidInput("An annotation's id cannot be changed.")
@@ -51,7 +49,7 @@ def update_annotation(asset: Asset, annotation_id: str, changes: Mapping[str, An
     new = clean_annotation(plain | _merge_geometry(old, changes) | {"attributes": attributes}, notes)
     if new["label"] != old["label"] and attributes.get("category_id") == old["attributes"].get("category_id"):
         new = relabel(new, new["label"])
-    return _replace(asset, annotations, index, new | {"id": annotation_id})
+    return replace(asset, annotations, index, new | {"id": annotation_id})
 
 
 def relabel(annotation: Annotation, label: str) -> Annotation:
@@ -90,58 +88,31 @@ def _merge_geometry(old: Annotation, changes: Mapping[str, Any]) -> dict[str, An
 
 
 @transaction.atomic
-def fix_annotation(
-    asset: Asset, annotation_id: str, label: str, bbox: list[Any] | None = None, seen: SeenAnnotation | None = None
-) -> None:
-    """Save the viewer's form: an annotation's label and, if `bbox` is given, its box.
-
-    `seen` is what the form showed. Only what the user has changed from that is written, and if somebody else has
-    changed the same part meanwhile, this raises `Conflict`.
-    """
-    annotations, index = _locate(asset, annotation_id)
-    new = old = annotations[index]
-    seen = seen or summarize_annotation(old)
-    label = clean_name(normalize_label(label), "label")
-    if label not in (normalize_label(seen["label"]), old["label"]):
-        if old["label"] != seen["label"]:
-            raise _build_conflict(f"changed its class to “{old['label']}”")
-        new = relabel(old, label)
-    if bbox is not None and (bbox := parse_numbers(bbox, "The box", 4)) not in (seen["bbox"], old.get("bbox")):
-        if old.get("bbox") != seen["bbox"]:
-            raise _build_conflict("moved it")
-        if old["type"] != "box":
-            raise InvalidInput(f"The box of a {old['type']} follows from its shape, and cannot be set.")
-        if min(bbox[2:]) <= 0:
-            raise InvalidInput("A box needs a width and a height above zero.")
-        new = new | {"bbox": bbox}
-    _replace(asset, annotations, index, new)
-
-
-@transaction.atomic
-def delete_annotation(asset: Asset, annotation_id: str, seen: SeenAnnotation | None = None) -> None:
-    """Delete an annotation, unless it differs from `seen`."""
-    annotations, index = _locate(asset, annotation_id)
+def delete_annotation(asset: Asset, annotation_id: str) -> None:
+    annotations, index = locate(asset, annotation_id)
     deleted = annotations.pop(index)
-    if seen and seen["digest"] != summarize_annotation(deleted)["digest"]:
-        raise _build_conflict("changed it")
     _name_edit("Delete", deleted, asset)
     _write(asset, deleted["source"], annotations)
 
 
-@transaction.atomic
 def restore_annotation(asset: Asset, deleted: Any, index: int) -> None:
     """Put a deleted annotation back at its old index, with its old id. One that is back already stays as it is."""
-    annotation = clean_annotation(deleted, [])
-    source, annotation_id = annotation["source"], deleted.get("id")
-    labels = _lock_labels(asset)
+    insert(asset, clean_annotation(deleted, []) | {"id": deleted.get("id")}, index, "Restore")
+
+
+@transaction.atomic
+def insert(asset: Asset, annotation: Annotation, index: int, verb: str) -> None:
+    """Add a clean annotation under the id that it has, unless the asset has that id. `verb` names the change."""
+    source, annotation_id = annotation["source"], annotation["id"]
+    labels = lock_labels(asset)
     annotations = labels.get(source, [])
     _check_room(annotations)
-    _name_edit("Restore", annotation, asset)
+    _name_edit(verb, annotation, asset)
     if not _is_usable_id(annotation_id):
-        _write(asset, source, [*annotations[:index], annotation, *annotations[index:]])
+        _write(asset, source, [*annotations[:index], *without_ids([annotation]), *annotations[index:]])
     elif all(other["id"] != annotation_id for others in labels.values() for other in others):
-        # Only a difference can bring back an id that the asset no longer has.
-        entry = annotations_to_document([annotation | {"id": annotation_id}])[annotation_id]
+        # Only a difference can bring in an id that the asset does not have.
+        entry = annotations_to_document([annotation])[annotation_id]
         change = AssetChange(asset.uri, force=True)
         change.differences.append({"path": ["labels", source, annotation_id], "after": entry, "index": index})
         write_assets(asset.project, [change])
@@ -156,27 +127,28 @@ def _check_room(annotations: list[Annotation]) -> None:
         raise InvalidInput(f"An asset can have at most {MAX_ANNOTATIONS_PER_ASSET:,} annotations.")
 
 
-def _build_conflict(what: str) -> Conflict:
-    return Conflict(f"Somebody has {what} meanwhile, so nothing was saved. Open the asset again to see it.")
-
-
-def _lock_labels(asset: Asset) -> dict[str, list[Annotation]]:
-    """Lock the asset, and return its annotations by label source."""
+def lock_asset(asset: Asset) -> None:
     execute("SELECT FROM assets_asset WHERE id = %s FOR NO KEY UPDATE", [asset.pk])
+
+
+def lock_labels(asset: Asset) -> dict[str, list[Annotation]]:
+    """Lock the asset, and return its annotations by label source."""
+    lock_asset(asset)
     rows = fetch_all("SELECT source, annotations::text FROM assets_labels WHERE asset_id = %s", [asset.pk])
     return {source: jsontext.loads(text) for source, text in rows}
 
 
-def _locate(asset: Asset, annotation_id: str) -> tuple[list[Annotation], int]:
+def locate(asset: Asset, annotation_id: str) -> tuple[list[Annotation], int]:
     """Lock the asset, and return the list that holds an annotation, and its index there."""
-    for annotations in _lock_labels(asset).values():
+    for annotations in lock_labels(asset).values():
         for index, annotation in enumerate(annotations):
             if annotation["id"] == annotation_id:
                 return annotations, index
     raise NotFound(f"The asset has no annotation {annotation_id[:40]!r}. It may have been deleted meanwhile.")
 
 
-def _replace(asset: Asset, annotations: list[Annotation], index: int, new: Annotation) -> Annotation:
+def replace(asset: Asset, annotations: list[Annotation], index: int, new: Annotation) -> Annotation:
+    """Store `new` in the place that `locate` gave, and name the change after what differs."""
     old, annotations[index] = annotations[index], new
     if old["label"] != new["label"]:
         _name_edit("Relabel", old, asset, f" as “{new['label']}”")

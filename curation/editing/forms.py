@@ -1,13 +1,12 @@
 """The forms that edit tags, fields, single annotations and classes."""
 
-from typing import Any, cast
+from typing import Any
 
 from django import forms
 
 from curation.accounts.models import Project
-from curation.browse.viewer import BOX_FIELDS, SeenAnnotation
-from curation.core.forms import MAX_SAFE_INTEGER, ListField, PageForm, QueryField
-from curation.core.parsing import VALUE_KINDS, parse_number, parse_value
+from curation.core.forms import ListField, PageForm, QueryField
+from curation.core.parsing import VALUE_KINDS, parse_value
 from curation.editing.objects import ObjectEdit, build_attribute_edit, build_object_tag_edit, build_relabel_edit
 from curation.editing.services import Edit, field_edit, parse_user_field, tag_edit
 from curation.formats.annotations import MAX_NAME_CHARACTERS, normalize_label
@@ -91,39 +90,11 @@ class FieldConfirmationForm(PageForm):
 
     is_new = forms.BooleanField(required=False)
     confirmed = forms.BooleanField(required=False)
+    seen = forms.CharField(required=False)
 
-
-class AnnotationForm(PageForm):
-    """Corrects or deletes an annotation. `bbox` is None unless the form holds a box."""
-
-    seen = forms.JSONField(required=False)
-    label = forms.CharField(required=False)
-    x = forms.CharField(required=False)
-    y = forms.CharField(required=False)
-    width = forms.CharField(required=False)
-    height = forms.CharField(required=False)
-    remove = forms.BooleanField(required=False)
-
-    def clean_seen(self) -> SeenAnnotation | None:
-        seen = self.cleaned_data["seen"]
-        if seen is not None and not (isinstance(seen, dict) and seen.keys() == SeenAnnotation.__required_keys__):
-            raise forms.ValidationError("The form is damaged. Open the asset again.")
-        return cast(SeenAnnotation | None, seen)
-
-    def validated_data(self) -> dict[str, Any]:
-        data = super().validated_data()
-        has_box = "x" in self.data and not data["remove"]
-        return data | {"bbox": [parse_number(data[name]) for name in BOX_FIELDS] if has_box else None}
-
-
-class RestoreAnnotationForm(PageForm):
-    """Carries a deleted annotation as JSON, and the index that it had."""
-
-    annotation = forms.CharField()
-    place = forms.IntegerField(required=False, initial=0, min_value=0, max_value=MAX_SAFE_INTEGER)
-
-    def clean_annotation(self) -> Any:
-        return parse_value(self.cleaned_data["annotation"], "json")
+    def clean_seen(self) -> Any:
+        """Return the text that the viewer showed of the value, or None. It comes as JSON, since it may be empty."""
+        return parse_value(self.cleaned_data["seen"] or "null", "json")
 
 
 class ClassListForm(PageForm):

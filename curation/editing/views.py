@@ -3,31 +3,31 @@
 import json
 from typing import Any
 
+from django.db import transaction
 from django.http import HttpResponse
 from django_htmx.http import reswap, retarget
 
 from curation.accounts.access import Access
-from curation.assets.catalogue import class_list, label_sources
+from curation.assets.catalogue import label_sources
 from curation.assets.differences import ABSENT, get_value, is_same
 from curation.assets.fields import format_path
+from curation.assets.models import Asset
 from curation.assets.services import find_asset
 from curation.browse.fields import MAX_CHOICES, field_choices
-from curation.browse.overlays import Palette
+from curation.browse.palette import Palette
 from curation.browse.selection import GridSelection, keep_selection, selection_dialog
-from curation.browse.viewer import render_edited
+from curation.browse.viewer import format_attribute, render_edited
 from curation.core.causes import name_change
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.parsing import VALUE_KINDS
-from curation.editing import annotations
+from curation.editing.annotations import lock_asset
 from curation.editing.classes import ClassScope, start_rename
 from curation.editing.forms import (
-    AnnotationForm,
     ClassListForm,
     FieldConfirmationForm,
     FieldForm,
     RenameClassesForm,
-    RestoreAnnotationForm,
     TagAssetForm,
     TagSelectionForm,
 )
@@ -73,40 +73,31 @@ def set_field(request: ProjectRequest) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def edit_tags(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    return _edit_asset(request, asset_id, **request.validate(TagAssetForm))
-
-
-@project_page(Access.WRITE)
-def edit_field(request: ProjectRequest, asset_id: str) -> HttpResponse:
-    """Set or remove a field of one asset. Adding one that has a value already asks before that is replaced."""
-    edit = request.validate(FieldForm, project=request.project)["edit"]
-    intent = request.validate(FieldConfirmationForm)
-    if intent["is_new"] and not intent["confirmed"]:
-        value = get_value(find_asset(request.project, asset_id).metadata, edit.names)
-        if value not in (ABSENT, None) and not is_same(value, json.loads(edit.value_json)):
-            context = {"field": format_path(edit.names), "value": format_value(value)}
-            response = request.render("editing/_replace_field.html", **context)
-            return reswap(retarget(response, "#field-confirmation"), "outerHTML")
-    return _edit_asset(request, asset_id, edit)
-
-
-@project_page(Access.WRITE)
-def edit_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
-    """Correct or delete an annotation."""
+    edit = request.validate(TagAssetForm)["edit"]
     asset = find_asset(request.project, asset_id)
-    data = request.validate(AnnotationForm)
-    if data["remove"]:
-        annotations.delete_annotation(asset, annotation_id, data["seen"])
-    else:
-        annotations.fix_annotation(asset, annotation_id, data["label"], data["bbox"], data["seen"])
+    _apply_to_asset(asset, edit)
     return render_edited(request, asset)
 
 
 @project_page(Access.WRITE)
-def restore_annotation(request: ProjectRequest, asset_id: str) -> HttpResponse:
+def edit_field(request: ProjectRequest, asset_id: str) -> HttpResponse:
+    """Set or remove a field of one asset. A value that the user has not seen is replaced only once they agree."""
+    edit = request.validate(FieldForm, project=request.project)["edit"]
+    intent = request.validate(FieldConfirmationForm)
     asset = find_asset(request.project, asset_id)
-    data = request.validate(RestoreAnnotationForm)
-    annotations.restore_annotation(asset, data["annotation"], data["place"])
+    with transaction.atomic():
+        lock_asset(asset)
+        asset.refresh_from_db(fields=["metadata"])
+        value = get_value(asset.metadata, edit.names)
+        is_checked = (intent["is_new"] or intent["seen"] is not None) and not intent["confirmed"]
+        if is_checked and value not in (ABSENT, None) and format_attribute(value) != intent["seen"]:
+            context = {"field": format_path(edit.names), "value": format_value(value)}
+            if edit.action == "unset":
+                raise Conflict("Somebody has set {field} to {value} meanwhile, so it stays.".format(**context))
+            if not is_same(value, json.loads(edit.value_json)):
+                response = request.render("editing/_replace_field.html", **context)
+                return reswap(retarget(response, "#field-confirmation"), "outerHTML")
+        _apply_to_asset(asset, edit)
     return render_edited(request, asset)
 
 
@@ -128,7 +119,7 @@ def class_list_page(request: ProjectRequest) -> HttpResponse:
 
 
 def _build_class_rows(request: ProjectRequest, scope: ClassScope, counts: dict[str, int]) -> list[dict[str, Any]]:
-    palette = Palette(class_list(request.project))
+    palette = Palette(request.project)
     asset_counts = scope.count_assets_by_class(list(counts))
     in_scope = {"label_source": scope.label_source, "q": scope.query}
     return [
@@ -185,8 +176,6 @@ def _edit_selection(request: ProjectRequest, edit: Edit) -> HttpResponse:
     return keep_selection(request.render("jobs/_dialog.html", job=job), selection)
 
 
-def _edit_asset(request: ProjectRequest, asset_id: str, edit: Edit) -> HttpResponse:
-    asset = find_asset(request.project, asset_id)
+def _apply_to_asset(asset: Asset, edit: Edit) -> None:
     name_change(f"{edit} on {asset.properties['name']}")
-    apply_edit(request.project, [asset.pk], edit)
-    return render_edited(request, asset)
+    apply_edit(asset.project, [asset.pk], edit)

@@ -7,9 +7,9 @@ from django.http import HttpResponse
 from django.utils.safestring import mark_safe
 
 from curation.accounts.access import Access
-from curation.assets.catalogue import class_list
 from curation.assets.services import describe_assets
-from curation.browse.overlays import OverlayRenderer, Palette
+from curation.browse.overlays import OverlayRenderer
+from curation.browse.palette import Palette
 from curation.browse.versions import waits_for_versions
 from curation.core.causes import name_change
 from curation.core.pages import ProjectRequest, project_page
@@ -92,7 +92,7 @@ def _draw_sides(evaluation: Evaluation, error: review.LabelError) -> dict[str, A
         for each in asset["annotations"]
         if each["source"] == evaluation.ground_truth and each["id"] != error["annotation_id"] and "bbox" in each
     ]
-    palette, sides = Palette(class_list(evaluation.project)), []
+    palette, sides = Palette(evaluation.project), []
     for subject in (error["annotation"], _apply_suggestion(error)):
         renderer = OverlayRenderer(palette, with_captions=True)
         highlighted = renderer.shape(subject, size, "match") if subject and "bbox" in subject else ""

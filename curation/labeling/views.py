@@ -11,7 +11,8 @@ from django.utils.safestring import mark_safe
 from curation.accounts.access import Access
 from curation.assets.catalogue import class_list, label_sources
 from curation.assets.services import describe_assets, find_asset
-from curation.browse.overlays import OverlayRenderer, Palette
+from curation.browse.overlays import OverlayRenderer
+from curation.browse.palette import Palette
 from curation.browse.selection import GridSelection, clear_selection, selection_dialog
 from curation.browse.tiles import Tile, TileBuilder
 from curation.core.causes import name_change
@@ -195,14 +196,13 @@ def review_page(request: ProjectRequest, number: int, asset_id: str) -> HttpResp
     round_ = case.round
     returned_ids = round_.items.filter(state__in=Item.RETURNED).order_by("asset_id").values_list("asset_id", flat=True)
     verdicts = [verdict for verdict in Item.Verdict.values if not case.get_blocker(verdict)]
-    classes = list(dict.fromkeys(class_list(request.project) + round_.schema.shape_labels))
     return request.render(
         "labeling/review.html",
         round=round_,
         item=item,
         case=case,
         properties=item.asset.properties,
-        sides=_build_sides(case, Palette(classes)),
+        sides=_build_sides(case, Palette(request.project)),
         counts=count_items([round_])[round_.pk],
         earlier=returned_ids.filter(asset_id__lt=item.asset_id).last(),
         later=returned_ids.filter(asset_id__gt=item.asset_id).first(),

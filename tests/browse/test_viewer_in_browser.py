@@ -77,6 +77,7 @@ def test_every_type_is_drawn_in_its_place_also_after_zooming_and_panning(page, s
         {"label": "e", "mask": encode_mask(mask)},
         {"label": "outdoors"},
     ]
+    page.set_viewport_size({"width": 1040, "height": 720})  # What is narrower than the window stays centred.
     one_asset(page, sec, tmp_path / "a.png", annotations)
     expect(page.locator(".objects button")).to_contain_text(
         ["box", "polygon", "polyline", "keypoints", "mask", "outdoors"]
@@ -148,37 +149,6 @@ def test_tags_and_metadata_are_edited(page, sec, tmp_path):
     assert found == {"camera": {"lens": "wide", "serial": "12"}, "big": 2**70, "speed": 1.5}
     page.keyboard.press("Escape")
     expect(page.locator(".tile .tags")).to_have_text("needs review")
-
-
-def test_a_wrong_label_is_fixed_deleted_and_put_back(page, sec, tmp_path):
-    add_scenes(sec, tmp_path, 1)
-    visit(page, sec)
-    open_tile(page)
-    page.locator("#shapes [data-label=car] path").click()
-    page.get_by_label("Label", exact=True).fill("truck")
-    sheet = page.locator(".sheet").bounding_box()
-    page.locator(".handle").nth(2).hover()
-    page.mouse.down()
-    page.mouse.move(sheet["x"] + sheet["width"] * 14 / 32, sheet["y"] + sheet["height"] * 20 / 24)
-    page.mouse.up()
-    button(page, "Save").click()
-    expect(page.locator("#shapes text")).to_have_text(["truck", "bear"])
-    fixed = stored(sec)["annotations"]
-    assert [(each["label"], each["bbox"]) for each in fixed] == [("truck", [2, 2, 12, 18]), ("bear", [16, 4, 12, 12])]
-
-    page.locator(".objects button", has_text="truck").click()
-    button(page, "Delete").click()
-    expect(page.locator("#shapes text")).to_have_text(["bear"])
-    assert sec.count('object(label = "truck")') == 0
-    button(page, "Undo").click()
-    expect(page.locator("#shapes .shape")).to_have_count(2)
-    assert stored(sec)["annotations"] == fixed
-
-    page.locator(".objects button", has_text="bear").click()
-    expect(page.get_by_label("Label", exact=True)).to_have_value("bear")
-    sec.add_assets([{"uri": tmp_path / "0000.jpg", "annotations": [{"label": "somebody else's"}]}])
-    button(page, "Save").click()
-    expect(page.locator("#annotation")).to_contain_text("deleted meanwhile")
 
 
 @pytest.mark.parametrize("name", ["plays as it is.webm", "needs converting.avi"])

@@ -1,11 +1,10 @@
-"""Single annotations are edited by their ids, which last, and nobody's edit is overwritten unseen."""
+"""Single annotations are edited by their ids, which last."""
 
 import pytest
 
 from curation.assets.services import describe_assets, find_asset
-from curation.browse.viewer import summarize_annotation
 from curation.editing import annotations
-from scenebox import Conflict, InvalidInput, NotFound, SceneBoxWarning
+from scenebox import InvalidInput, NotFound, SceneBoxWarning
 from tests.support.pages import add_scenes
 from tests.support.queries import add_records
 
@@ -86,23 +85,9 @@ def test_sending_back_what_was_read_and_bad_changes_alter_nothing(project):
     assert read(asset) == [before]
 
 
-def test_two_forms_may_change_different_parts_but_not_the_same_one(project):
-    asset, [before] = add_asset(project, BOX)
-    seen = summarize_annotation(before)
-    annotations.fix_annotation(asset, before["id"], "van", [1, 2, 3, 4], seen)
-    annotations.fix_annotation(asset, before["id"], "car", [5, 5, 5, 5], seen)
-    with pytest.raises(Conflict, match="changed its class to “van”"):
-        annotations.fix_annotation(asset, before["id"], "bus", [1, 2, 3, 4], seen)
-    with pytest.raises(Conflict, match="moved it"):
-        annotations.fix_annotation(asset, before["id"], "car", [6, 6, 6, 6], seen)
-    with pytest.raises(Conflict, match="changed it"):
-        annotations.delete_annotation(asset, before["id"], seen)
-    assert read(asset) == [before | {"label": "van", "bbox": [5, 5, 5, 5]}]
-
-
 def test_an_edited_annotation_is_put_back_once_and_with_its_id(project):
     asset, [first, _] = add_asset(project, BOX, POLYGON)
-    annotations.fix_annotation(asset, first["id"], "van")
+    annotations.update_annotation(asset, first["id"], {"label": "van"}, [])
     before = read(asset)
     annotations.delete_annotation(asset, first["id"])
     for _ in range(2):

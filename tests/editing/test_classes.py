@@ -65,7 +65,7 @@ def test_the_pages_refuse_bad_values_and_a_count_that_has_changed(project):
     for form, status in (({"count": 1}, 409), ({"count": "x"}, 400), ({"name": " "}, 400), ({"labels": []}, 400)):
         response = browser.post("/projects/local/classes/rename/", {"labels": "car", "name": "van"} | form)
         assert response.status_code == status
-    response = browser.post(f"/projects/local/assets/{ids[0]}/objects/x/edit/", {"label": "van", "seen": "[1]"})
+    response = browser.post(f"/projects/local/assets/{ids[0]}/objects/x/change/", {"key": "0" * 32, "seen": "[1]"})
     assert response.status_code == 400
     assert not project.jobs.exists()
 

@@ -2,7 +2,7 @@ import pytest
 
 from curation.assets.services import describe_assets, find_asset
 from curation.core.parsing import parse_value
-from curation.editing import annotations
+from curation.editing import viewer_edits
 from curation.editing.services import apply_edit, field_edit, tag_edit
 from scenebox import InvalidInput
 from tests.support.queries import add_records
@@ -60,8 +60,8 @@ def test_fixing_one_label_leaves_the_others_and_their_ids(project):
     ids = add_records(project, [(0, {"annotations": [*given, {"label": "cat", "source": "model"}]})])
     asset, before = find_asset(project, str(ids[0])), describe_assets(ids)[0]["annotations"]
     with pytest.raises(InvalidInput, match="above zero"):
-        annotations.fix_annotation(asset, before[1]["id"], "dog", [0, 0, 0, 1])
-    annotations.fix_annotation(asset, before[1]["id"], " dog ")
+        viewer_edits.correct_box(asset, before[1]["id"], "dog", [0, 0, 0, 1])
+    viewer_edits.correct_box(asset, before[1]["id"], " dog ")
     after = describe_assets(ids)[0]["annotations"]
     assert after.pop(1) | {"id": ""} == before.pop(1) | {"id": "", "label": "dog", "attributes": {"n": 1}}
     assert after == before

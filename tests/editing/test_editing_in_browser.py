@@ -51,9 +51,10 @@ def test_the_viewer_overwrites_no_value_unseen(page, sec, tmp_path):
     button(page, "Replace it").click()
     expect(button(page, "Edit weather: fog")).to_be_visible()
 
-    page.locator(".objects button", has_text="car").click()
-    page.get_by_label("Label", exact=True).fill("bus")
-    sec.update_annotation(asset_id, next(sec.search())["annotations"][0]["id"], label="van")
-    button(page, "Save").click()
-    expect(page.locator("#annotation")).to_contain_text("changed its class to “van” meanwhile")
-    assert sec.count('object(label = "van")') == 1
+    button(page, "Edit weather: fog").click()
+    sec.set_values("weather", {asset_id: "hail"})
+    page.keyboard.type("mist\n")
+    expect(page.locator("#field-form")).to_contain_text("weather is hail already")
+    button(page, "Remove").click()
+    expect(page.locator("#field-form")).to_contain_text("Somebody has set weather to hail meanwhile")
+    assert sec.count('weather = "hail"') == 1

@@ -13,7 +13,7 @@ def test_an_edit_in_the_viewer_is_shown_undone_and_redone(page, sec, tmp_path):
     page.locator(".objects button", has_text="bear").click()
     page.get_by_label("Label", exact=True).fill("cub")
     page.keyboard.press("Enter")
-    expect(toast).to_contain_text("Saved: ")
+    expect(page.locator("#save-state")).to_have_text("Saved")
     expect(history.locator("li").first.locator("del, ins")).to_have_text(["bear", "cub"])
     page.keyboard.press("Control+z")
     expect(toast).to_contain_text("Undone: ")

@@ -6,6 +6,8 @@ export const csrfHeader = { "X-CSRFToken": document.body.dataset.csrf };
 
 class Refusal extends Error {
   name = "Refusal";
+  /** This is the error's code if a page has looked at the request and declined it. */
+  code = null;
 }
 
 function checkLength(address) {
@@ -25,7 +27,8 @@ export async function request(address, { part = "", form, signal } = {}) {
     throw new Refusal("You have been signed out.");
   }
   if (response.ok && !response.headers.has(REFUSAL_HEADER)) return response;
-  throw new Refusal(explain(response.status, response.headers.get("Content-Type"), await response.text()));
+  const refusal = new Refusal(explain(response.status, response.headers.get("Content-Type"), await response.text()));
+  throw Object.assign(refusal, { code: response.headers.get(REFUSAL_HEADER) });
 }
 
 export async function requestText(address, options) {

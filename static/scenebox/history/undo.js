@@ -1,5 +1,5 @@
 // Offers to undo each edit, handles Ctrl+Z, and refreshes the page when an undo has ended.
-import { emit, isTyping } from "../core/events.js";
+import { emit, isTyping, on } from "../core/events.js";
 import { showToast } from "../core/messages.js";
 import { request } from "../core/requests.js";
 
@@ -57,9 +57,18 @@ async function followUndo(url) {
 
 async function pressShortcut(direction) {
   if (isDialogInTheWay()) return;
+  // A listener holds the undo back by adding a promise to `conditions`, and calls it off with a false value.
+  const conditions = [];
+  emit("before-undo", { direction, conditions });
+  if (!(await Promise.all(conditions)).every(Boolean)) return;
   const showsData = isGrid || document.querySelector("[data-shows-changes]");
   await post(`${activityUrl}undo/`, showsData ? { direction } : { direction, always_ask: 1 });
   await runningUndo;
+}
+
+/** Lets each press wait for the one before it. A failed request has been reported already. */
+function queueShortcut(direction) {
+  shortcuts = shortcuts.then(() => pressShortcut(direction)).catch(() => {});
 }
 
 // A response that has a message of its own sends it just before "change-made".
@@ -79,9 +88,9 @@ document.addEventListener("keydown", (event) => {
   const isZ = /^[a-z]$/i.test(event.key) ? event.key.toLowerCase() === "z" : event.code === "KeyZ" && event.key > "\u024f";
   if (!isZ || !(event.ctrlKey || event.metaKey) || event.altKey || isTyping(event) || event.defaultPrevented) return;
   event.preventDefault();
-  // Each press waits for the one before it. A failed request has been reported already.
-  if (!event.repeat) shortcuts = shortcuts.then(() => pressShortcut(event.shiftKey ? "redo" : "undo")).catch(() => {});
+  if (!event.repeat) queueShortcut(event.shiftKey ? "redo" : "undo");
 });
+on("click", "[data-undoes]", ({ dataset }) => queueShortcut(dataset.undoes));
 
 const saved = sessionStorage.getItem(SAVED_OUTCOME);
 sessionStorage.removeItem(SAVED_OUTCOME);

@@ -1,19 +1,33 @@
 // Filters the annotations, and marks the one that is chosen. A shape and its row in the list share their `data-id`.
-import { on } from "../../core/events.js";
+import { emit, on } from "../../core/events.js";
 import { address, replaceParameters, withVersion } from "../grid/address.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
-import { editBox } from "./box_handles.js";
 
 const MAX_CAPTIONS = 24;
 const nextSignal = latestSignal();
 const byId = (id) => document.getElementById(id);
 const everyOne = () => [...document.querySelectorAll("#shapes .shape, .objects > button")];
 let stage = null;
+let chosen = null;
 
-export function startAnnotations(shownStage, chosenId) {
-  stage = shownStage;
+export const chosenId = () => chosen;
+
+export function startAnnotations(shownStage) {
+  [stage, chosen] = [shownStage, null];
   paint();
-  choose(chosenId);
+}
+
+/** Applies the frame, the filters and the choice to shapes that are new on the page. */
+export function repaintShapes() {
+  stage?.readShapes?.();
+  paint();
+  mark("chosen", chosen);
+}
+
+/** Lifts the filters that would hide a new annotation of this class. */
+export function unhide(label) {
+  const without = (name, value) => address().getAll(name).filter((other) => other !== value);
+  replaceParameters({ hide: without("hide", label), hide_source: without("hide_source", byId("target-source").value) });
 }
 
 function paint() {
@@ -45,16 +59,23 @@ function mark(name, id) {
   return marked;
 }
 
-async function choose(id) {
-  const signal = nextSignal();
+export function choose(id) {
   const [first] = mark("chosen", id);
-  if (!first) return byId("annotation")?.replaceChildren();
-  stage?.reveal?.(first);
+  const isNew = chosen !== (id || null);
+  chosen = id || null;
+  if (first && isNew) stage?.reveal?.(first);
+  emit("annotation-chosen");
+  if (!byId("toolbar")) return showDetails(first && id);
+  if (chosen && isNew) byId("annotation").scrollIntoView({ block: "nearest" });
+}
+
+/** Shows an annotation to those who cannot edit it. The editor has a form of its own. */
+async function showDetails(id) {
+  const signal = nextSignal();
+  if (!id) return byId("annotation")?.replaceChildren();
   const { asset, evaluation } = byId("stage").dataset;
   fill("#annotation", await requestText(`assets/${asset}/objects/${id}/?${withVersion(evaluation && { evaluation })}`, { signal }));
-  const form = byId("annotation").firstElementChild;
-  form.scrollIntoView({ block: "nearest" });
-  if (form.elements.x?.readOnly === false && first.matches(".shape")) editBox(first, form, signal);
+  byId("annotation").scrollIntoView({ block: "nearest" });
 }
 
 on("click", "[data-toggles]", ({ dataset, value, ariaPressed }) => {
@@ -68,15 +89,16 @@ on("click", ".objects > button", ({ dataset }) => choose(dataset.id));
 on("click", "#annotation [data-dismisses]", () => choose(null));
 on("pointerover", "#viewer", (_, { target }) => mark("lit", target.closest("[data-id]")?.dataset.id));
 document.addEventListener("shape-tapped", ({ detail }) => choose(detail.closest(".shape")?.dataset.id));
+document.addEventListener("choose-annotation", ({ detail }) => choose(detail));
 
 // After an edit the server sends the details again, and the shapes with them.
-on("htmx:afterSwap", "#details", (details) => {
+on("htmx:afterSwap", "#details", () => {
   const fresh = byId("new-shapes");
   if (!fresh) return;
   nextSignal();
   byId("shapes")?.replaceChildren(...fresh.children);
   fresh.remove();
-  stage?.readShapes?.();
-  paint();
-  if (!details.contains(document.activeElement)) byId("viewer").focus();
+  emit("shapes-replaced");
+  repaintShapes();
+  if (document.activeElement === document.body) byId("viewer").focus();
 });

@@ -11,6 +11,7 @@ on("click", "[data-edits-field]", ({ dataset, value }) => {
   [kind.value, typed.value] = [dataset.kind ?? "auto", value];
   [form.hidden, remove.hidden, form.querySelector("[data-errors]").hidden] = [false, isNew, true];
   form.elements.is_new.value = isNew ? "1" : "";
+  form.elements.seen.value = isNew ? "" : JSON.stringify(value);
   hideConfirmation();
   (isNew ? field : typed).focus();
   typed.setSelectionRange(0, typed.value.length);

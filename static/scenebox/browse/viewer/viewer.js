@@ -5,12 +5,14 @@ import { address, replaceParameters, withChanges, withVersion, push } from "../g
 import { scrollToTile, firstVisibleTile, neighbour, saveScrollPosition, idOf, indexOf, tiles } from "../grid/grid.js";
 import { resultInfo } from "../grid/results.js";
 import { isSelected, openDialog, toggle } from "../grid/selection.js";
+import { startEditor } from "../editor/editor.js";
 import { focusQuery } from "../query_box.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
-import { startAnnotations } from "./annotations.js";
+import { choose, startAnnotations } from "./annotations.js";
 import { showCloud } from "./cloud.js";
 import "./fields.js";
 import { showFlat } from "./flat.js";
+import { paintLighting } from "./lighting.js";
 import { showVideo } from "./video.js";
 
 export const viewer = document.getElementById("viewer");
@@ -61,7 +63,10 @@ function show(html) {
   if (tile) viewer.querySelector("[data-steps='-1']").disabled = !indexOf(tile);
   if (tile) viewer.querySelector("[data-steps='1']").disabled = !tile.nextElementSibling && !tile.dataset.next;
   stage = STAGES[element.dataset.type]?.(element, lifetime) ?? null;
-  startAnnotations(stage, wanted.object);
+  startAnnotations(stage);
+  startEditor(stage, lifetime);
+  choose(wanted.object);
+  paintLighting();
   paintSelection();
 }
 
