@@ -239,7 +239,7 @@ def test_outcomes_follow_the_trash_and_a_purge(project, new, settings):
 
 def test_a_cache_that_is_unwritable_slow_or_damaged_leaves_the_answer_to_sql(project, new, settings, monkeypatch):
     shutil.rmtree(settings.SCENEBOX_CACHE_DIR / "outcomes", ignore_errors=True)
-    monkeypatch.setattr(cached_outcomes, "_BUILD_SECONDS", -1)
+    monkeypatch.setattr("curation.query.columnar.building._BUILD_SECONDS", -1)
     expected = engine.counts(load_result(new))["fn"]
     (settings.SCENEBOX_CACHE_DIR / "outcomes").touch()  # No folder can be made there.
     assert count_assets(project, MISSES, "object") == expected

@@ -69,7 +69,7 @@ def test_a_selection_in_a_version_can_be_saved_but_not_edited(project, client, i
 
 def test_a_page_reloads_itself_until_a_large_version_is_ready(client, ids, monkeypatch):
     monkeypatch.setattr(cache, "_ASSETS_PER_PART", 2)
-    monkeypatch.setattr(cache, "_BUILD_SECONDS", 0)
+    monkeypatch.setattr("curation.query.columnar.building._BUILD_SECONDS", 0)
     assert "66% is done" in client.get(_PAGES, {"version": "all@v1"}).text
     assert 'data-count="3"' in client.get(_PAGES, {"version": "all@v1"}).text
 

@@ -73,7 +73,7 @@ def test_the_cache_is_built_once_in_steps_and_is_repaired_and_bounded(project, f
     monkeypatch.setattr(cache, "_version_lookup", cache._version_lookup._replace(find=lambda *_: counting))
 
     with monkeypatch.context() as hurried:
-        hurried.setattr(cache, "_BUILD_SECONDS", 0)
+        hurried.setattr("curation.query.columnar.building._BUILD_SECONDS", 0)
         with pytest.raises(cache.VersionNotReady, match="38% done"):
             count_assets(project, "", version="all@v1")
     barrier = threading.Barrier(3)
@@ -103,7 +103,9 @@ def test_the_cache_is_built_once_in_steps_and_is_repaired_and_bounded(project, f
 
 
 def test_every_call_takes_a_version(sec, tmp_path, small_parts, monkeypatch):
-    monkeypatch.setattr(cache, "_BUILD_SECONDS", 0)  # The client has to ask again for each part.
+    monkeypatch.setattr(
+        "curation.query.columnar.building._BUILD_SECONDS", 0
+    )  # The client has to ask again for each part.
     ids = add_scenes(sec, tmp_path, 18)
     sec.add_predictions("model", {ids[0]: [{"label": "kite", "confidence": 0.5}]})
     version = sec.commit_set(sec.create_set("all", ""), label_sources=["ground_truth", "model"])

@@ -18,12 +18,13 @@ from django.conf import settings
 
 from curation.core.sql import fetch_all
 from curation.query.columnar.arrays import indices_to_mask
+from curation.query.columnar.building import build_parts
 from curation.query.columnar.encoding import Cells, build_dictionary
 from curation.query.columnar.files import DamagedFileError
 from curation.query.columnar.segment_builder import SegmentBuilder
 from curation.query.columnar.segments import Column, Rows, Segment, get_column_name, is_object_column, open_segment
 from curation.query.columnar.state import Layer
-from curation.query.columnar.versions import VersionNotReady, try_lock
+from curation.query.columnar.versions import VersionNotReady
 from curation.query.language import tree
 from curation.query.language.fields import BUILT_IN, OUTCOME_COUNT, OUTCOME_COUNTS, OUTCOME_FIELDS
 from curation.query.language.resolver import get_outcomes_table
@@ -38,7 +39,6 @@ _COUNT_COLUMNS = {get_column_name(OUTCOME_COUNT, name): outcomes for name, outco
 _ASSETS_PER_FETCH = 100
 _ASSETS_PER_PART = 200_000
 _BYTES_PER_PART = 64 * 2**20
-_BUILD_SECONDS = 4.0
 _KEPT_SECONDS = 7 * 86_400
 _MAX_OPEN_EVALUATIONS = 8
 
@@ -103,14 +103,13 @@ def _has_more(outcomes: tree.StoredOutcomes, parts: list[Segment]) -> bool:
 
 
 def _build(folder: Path, outcomes: tree.StoredOutcomes) -> list[Segment]:
-    """Return all parts. Unless another process holds the lock, this builds at least one, so that retries get there."""
-    deadline = time.monotonic() + _BUILD_SECONDS
-    with try_lock(folder, deadline) as is_locked:
-        parts = _load_parts(folder)
-        while is_locked and (part := _read_part(outcomes, _get_last_id(parts))):
-            parts.append(part.save(folder, f"after-{_get_last_id(parts)}"))
-            if time.monotonic() > deadline:
-                break
+    """Return all parts, or raise `OutcomesNotReady`."""
+
+    def build_next(parts: list[Segment]) -> Segment | None:
+        part = _read_part(outcomes, _get_last_id(parts))
+        return part.save(folder, f"after-{_get_last_id(parts)}") if part else None
+
+    parts = build_parts(folder, lambda: _load_parts(folder), build_next)
     if _has_more(outcomes, parts):
         statement = f"SELECT avg((asset_id <= %s)::int)::float FROM {outcomes.table} WHERE evaluation_id = %s"
         [(progress,)] = fetch_all(statement, [_get_last_id(parts), outcomes.evaluation_id])

@@ -5,14 +5,13 @@ their ids. A request builds parts for a few seconds and then gives up, and the n
 request takes long, and a process that is killed loses one part at most.
 """
 
-import fcntl
 import os
 import shutil
 import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from curation.accounts.models import Project
 from curation.assets.catalogue import CatalogueChange
 from curation.assets.models import Field
 from curation.assets.revisions import RevisionRef
+from curation.query.columnar.building import build_parts
 from curation.query.columnar.files import ArrayFile, DamagedFileError, write_file
 from curation.query.columnar.segment_builder import SegmentBuilder
 from curation.query.columnar.segments import Segment, open_segment
@@ -38,8 +38,6 @@ _BYTES_PER_PART = 48 * 2**20
 _ASSETS_PER_BLOCK = 64
 """Documents are compressed in blocks of this many, and a page of results reads only the blocks that it needs."""
 _ASSETS_PER_BATCH = 8 * _ASSETS_PER_BLOCK
-_BUILD_SECONDS = 4.0
-_LOCK_POLL_SECONDS = 0.05
 _IN_USE_SECONDS = 60
 """A version that was used this recently is never evicted, so two large ones cannot keep undoing each other's build."""
 _MAX_OPEN_VERSIONS = 8
@@ -269,46 +267,26 @@ def _load_part(folder: Path, start: int) -> _Part | None:
 
 
 def _build(folder: Path, source: SnapshotSource) -> list[_Part]:
-    """Return all parts. Unless another process holds the lock, this builds at least one, so that retries get there."""
-    deadline = time.monotonic() + _BUILD_SECONDS
-    with try_lock(folder, deadline) as is_locked:
-        parts = _load_parts(folder, source.asset_count)
-        while is_locked and (start := _count_assets(parts)) < source.asset_count:
-            parts.append(_load_part(folder, start) or _build_part(folder, source, start))
-            if time.monotonic() > deadline:
-                break
-        is_complete = _count_assets(parts) == source.asset_count
-        if is_locked and is_complete:
-            for leftover in set(folder.iterdir()) - {file.path for part in parts for file in part.files}:
-                leftover.unlink(missing_ok=True)
+    """Return all parts, or raise `VersionNotReady`."""
+    parts = build_parts(
+        folder, lambda: _load_parts(folder, source.asset_count), lambda parts: _build_next(folder, source, parts)
+    )
     _evict_snapshots()
-    if not is_complete:
+    if _count_assets(parts) != source.asset_count:
         progress = _count_assets(parts) / source.asset_count
         message = f"{source.reference} is being prepared for queries, and is {progress:.0%} done. Ask again to go on."
         raise VersionNotReady(message, {"progress": progress})
     return parts
 
 
-@contextmanager
-def try_lock(folder: Path, deadline: float) -> Iterator[bool]:
-    """Create the folder and wait for its lock until the deadline. Yield whether the lock was taken."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    os.utime(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-
-    def lock() -> bool:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    try:
-        while not (is_locked := lock()) and time.monotonic() < deadline:
-            time.sleep(_LOCK_POLL_SECONDS)
-        yield is_locked
-    finally:
-        os.close(descriptor)
+def _build_next(folder: Path, source: SnapshotSource, parts: list[_Part]) -> _Part | None:
+    if (start := _count_assets(parts)) >= source.asset_count:
+        return None
+    new = _load_part(folder, start) or _build_part(folder, source, start)
+    if _count_assets([*parts, new]) == source.asset_count:
+        for leftover in set(folder.iterdir()) - {file.path for part in (*parts, new) for file in part.files}:
+            leftover.unlink(missing_ok=True)
+    return new
 
 
 def _build_part(folder: Path, source: SnapshotSource, start: int) -> _Part:
