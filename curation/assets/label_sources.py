@@ -13,8 +13,8 @@ from scenebox.errors import InvalidInput, NotFound, name_some
 
 LABELS, PREDICTIONS = LabelSource.Kind.values
 
-run_named = Signal()
-"""This is sent inside a write of predictions, with the `project` and the `name` of the run that they come from."""
+run_assigned = Signal()
+"""This is sent inside a write of predictions, with the `source` that got or lost a run, and its `previous` run."""
 
 
 def get_prediction_sources(project: Project) -> frozenset[str]:
@@ -56,13 +56,13 @@ def check_kind(project: Project, name: str, kind: str) -> None:
 def claim_label_source(project: Project, name: str, kind: str, run: str = "") -> None:
     """Prepare a source for a write of this kind, after the checks of `check_kind`."""
     check_kind(project, name, kind)
-    if run:
-        run_named.send(None, project=project, name=run)
     # A name whose predictions were all deleted or undone must not pass their run on to the next ones.
     keeps_run = not run and _is_in_use(project, name)
-    project.label_sources.update_or_create(
-        name=name, defaults={"kind": kind} if keeps_run else {"kind": kind, "run": run}
-    )
+    source, _ = project.label_sources.update_or_create(name=name, defaults={"kind": kind})
+    if not keeps_run and (run or source.run):
+        previous, source.run = source.run, run
+        source.save(update_fields=["run"])
+        run_assigned.send(None, source=source, previous=previous)
 
 
 @transaction.atomic

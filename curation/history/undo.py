@@ -11,6 +11,7 @@ import numpy as np
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
+from django.dispatch import Signal
 
 from curation.assets.changes import AssetChange
 from curation.assets.differences import Difference, describe_path, get_label_sources, reverse_difference
@@ -32,6 +33,9 @@ from scenebox.errors import Conflict, name_some
 _ASSETS_PER_CHUNK = 1_000
 _STILL_IN_EFFECT = {"change__undoes": None, "change__is_undone": False}
 Path = tuple[str, ...]
+
+undo_finished = Signal()
+"""This is sent inside the last transaction of an undo or redo, with the original `change` as it stands then."""
 
 
 class TouchedPaths:
@@ -232,6 +236,10 @@ def finish_undo(lease: Lease) -> None:
     with lease.finishing():
         if undo.touched_count:
             _mark_in_effect(undo)
+            original = undo
+            while original.undoes:
+                original = original.undoes
+            undo_finished.send(None, change=original)
         lease.conclude(change=undo.pk)
 
 

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db import models
 
 from curation.accounts.models import Project
+from curation.assets.models import LabelSource
 from curation.sets.models import Snapshot, Version
 from scenebox.constants import MAX_RUN_NAME_CHARACTERS
 
@@ -110,6 +111,22 @@ class LoaderInput(models.Model):
     def get_name_in(self, project: Project) -> str:
         """Return the version's name as this project knows it. That of another project has its name in front."""
         return self.version_name if self.current_project_name == project.name else str(self)
+
+
+class Assignment(models.Model):
+    """Says that a change gave a label source a run, so that undoing it can bring the earlier one back."""
+
+    source = models.ForeignKey(LabelSource, models.CASCADE, related_name="assignments", db_index=False)
+    change_key = models.UUIDField(db_index=True, help_text="The change may have expired, or have written nothing.")
+    run = models.TextField(help_text="The run's name, which may be empty.")
+    previous = models.TextField()
+    is_undone = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["source", "change_key"], name="one_assignment_per_change")]
+
+    def __str__(self) -> str:
+        return f"{self.run} for label source {self.source_id}"
 
 
 class ModelUse(models.Model):

@@ -16,8 +16,8 @@ from django.utils import timezone
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.models import Asset, Field, LabelSource
-from curation.core.causes import current_cause
 from curation.core.formatting import format_count
+from curation.runs.assignments import forget_run
 from curation.runs.members import find_inputs_with, list_members
 from curation.runs.models import Loader, LoaderInput, Run, Selection
 from curation.runs.streams import walk_inputs
@@ -68,12 +68,6 @@ def start_run(project: Project, caller: Caller, name: str, url: str = "") -> Out
     run.url = url
     run.save(update_fields=["url"])
     return Outcome(run, is_new, [])
-
-
-def create_named_run(project: Project, name: str, **_: Any) -> None:
-    """Create the run that predictions were said to come from, unless it exists."""
-    author = current_cause().author
-    project.runs.get_or_create(name=name, defaults={"created_by": author if isinstance(author, User) else None})
 
 
 @transaction.atomic
@@ -285,7 +279,7 @@ def summarize_runs(runs: Iterable[Run], seen_from: Project | None = None) -> lis
 @transaction.atomic
 def delete_run(run: Run) -> None:
     """Delete a run and its records. Its predictions stay, and its versions are no longer kept for it."""
-    run.project.label_sources.filter(run=run.name).update(run="")
+    forget_run(run)
     if Run.objects.select_for_update().filter(pk=run.pk):  # No loader is added while the others are deleted.
         run.delete()
 

@@ -67,9 +67,7 @@ def test_accelerate_does_not_shard_it_a_second_time(store, run_script):
 
 @pytest.mark.long
 def test_keras_trains_in_an_environment_without_torch(store, run_script):
-    python = needs.CHECKOUT / ".venv-tensorflow" / "bin" / "python"
-    if not python.exists():
-        needs.missing("TensorFlow's environment is not there; `make .venv-tensorflow/installed` makes it")
+    python = needs.tensorflow_python()
     samples = list(numbered_samples(42))
     drawn = store.pack(scenes(3))
     depths = [(encoded(Image.new(mode, (4, 4)), "PNG"), {}, []) for mode in ("L", "L", "I;16", "I;16")]

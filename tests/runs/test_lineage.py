@@ -3,6 +3,7 @@
 import html
 import pickle
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from curation.runs import services
 from scenebox import Conflict, InvalidInput, NotFound, SceneBoxWarning
 from scenebox.loader import StreamableSet, mix
+from tests.support import needs
 from tests.support.pages import add_scenes
 
 
@@ -143,3 +145,42 @@ def test_a_used_version_outlasts_everything_but_a_forced_deletion(sec, ids, trai
     sec.delete_version("train@v1", force=True)
     assert [run["versions"] for run in sec.runs()] == [["train@v1"], []]
     assert sec.runs(asset_id=ids[0]) == []
+
+
+def test_undoing_predictions_gives_their_source_the_run_of_those_that_remain(sec, ids):
+    def add(number, label, run):
+        sec.add_predictions("model", {ids[number]: [{"label": label}]}, run=run)
+        return next(sec.history())["id"]
+
+    def undo(change):
+        sec.undo(change)
+        return {source["name"]: source["run"] for source in sec.label_sources()}["model"]
+
+    add(0, "car", None)
+    first, second = add(1, "car", "a"), add(1, "bear", "b")
+    assert undo(second) == "a"
+    assert [run["label_sources"] for run in sec.runs()] == [["model"], []]
+    assert undo(next(sec.history())["id"]) == "b"
+    third = add(2, "car", "b")
+    assert [undo(second), undo(third), undo(first)] == ["b", "a", None]
+
+    add(3, "car", "c")
+    last = add(4, "car", "d")
+    sec.delete_run("c")
+    assert undo(last) is None
+
+
+@pytest.mark.long
+def test_a_tensorflow_dataset_records_one_loader(sec, server, ids):
+    script = """
+import sys
+from scenebox import SceneEngineClient
+sec = SceneEngineClient(*sys.argv[1:3], project=sys.argv[3])
+run = sec.start_run("keras")
+dataset = sec.get_streamable_set("train@v1").filter("speed < 4").tensorflow_dataset(2, shuffle=True, seed=7, run=run)
+assert sum(len(images) for images, _, _ in dataset) == 4 and run.wait_until_recorded()
+"""
+    subprocess.run([needs.tensorflow_python(), "-c", script, server.token, server.url, sec.project], check=True)
+    [run] = sec.runs(asset_id=ids[0])
+    [loader] = run["loaders"]
+    assert (run["versions"], loader["options"]["seed"], loader["samples"]) == (["train@v1"], 7, 4)

@@ -50,3 +50,10 @@ def model(name):
 
     found = try_to_load_from_cache(name, "model.safetensors")
     return Path(found).parent if isinstance(found, str) else missing(f"{name} is not downloaded; run make models")
+
+
+def tensorflow_python():
+    python = CHECKOUT / ".venv-tensorflow" / "bin" / "python"
+    if not python.exists():
+        missing("TensorFlow's environment is not there; `make .venv-tensorflow/installed` makes it")
+    return python
