@@ -19,6 +19,9 @@ from scenebox.errors import InvalidInput, NotFound
 
 NEXT_SET = "next_set"
 """A job that commits several sets in turn has this in its result, with the key of the one that it has come to."""
+PICKED_PREFIX = "_picked-"
+PICKED_DAYS = 30
+"""A hidden set of picked assets is kept for this long, and then for as long as something saved names it."""
 _VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
 
 
@@ -50,6 +53,11 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
         if asset_set.deleted_at and not or_deleted:
             raise NotFound(f"The set {asset_set} has been deleted. It is in the trash, and its versions remain.")
         return asset_set
+    if slug.startswith(PICKED_PREFIX):
+        raise NotFound(
+            f"The selection {slug[:40]!r} is gone. Unless it is saved, a selection is kept for {PICKED_DAYS} days. "
+            "Follow the link or make the call that gave it again."
+        )
     if slug.startswith("_deleted-"):
         name = slug.split("-", 2)[-1][:200]
         raise NotFound(f"The set that was called {name!r} is gone. To use another of that name, write {name!r}.")

@@ -3,9 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from datetime import timedelta
 
 import numpy as np
 from django.db import transaction
+from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.assets.history import record_members, select_ever_removed
@@ -17,6 +19,7 @@ from curation.core.formatting import format_count
 from curation.core.sql import fetch_ids, id_arrays
 from curation.query.services import Page, matching_ids
 from curation.query.sql.statements import Sql, sql, time_limit
+from curation.sets.lookup import PICKED_PREFIX
 from curation.sets.models import AssetSet, MemberBlock, Version
 from scenebox.errors import Conflict, InvalidInput, NotFound
 
@@ -32,10 +35,13 @@ _MAX_IDS_LOGGED = 10_000
 def get_or_create_picked_set(project: Project, ids: np.ndarray) -> AssetSet:
     """Return a hidden set of these assets, which lets a query name more assets than its text could list.
 
-    The set never changes. Creating it takes no revision, since nothing can depend on it yet.
+    The set never changes. Creating it takes no revision, since nothing can depend on it yet. Unless something saved
+    names it, it is removed `PICKED_DAYS` after this last returned it.
     """
     ids = np.unique(ids).astype("<i8")
-    slug = "_picked-" + hashlib.sha256(ids.tobytes()).hexdigest()[:16]
+    slug, now = PICKED_PREFIX + hashlib.sha256(ids.tobytes()).hexdigest()[:16], timezone.now()
+    # This waits for a removal that is under way. A young set needs no write, and so no caller waits for another.
+    project.sets.filter(slug=slug, created_at__lt=now - timedelta(days=1)).update(created_at=now)
     asset_set, is_new = project.sets.get_or_create(slug=slug, defaults={"name": slug, "hidden": True, "locked": True})
     if is_new:
         for batch in id_arrays(ids):
