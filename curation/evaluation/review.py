@@ -19,12 +19,12 @@ from curation.core.batching import in_batches
 from curation.core.causes import caused_by, current_cause
 from curation.core.sql import execute, fetch_all, id_array
 from curation.editing import annotations
-from curation.editing.classes import ClassScope
 from curation.evaluation import frozen
 from curation.evaluation.engine import LABEL_ERROR_KINDS
 from curation.evaluation.label_errors import LabelError, get_key, rank_errors
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcome_models import Decision
+from curation.evaluation.renames import Renames
 from curation.evaluation.suggestions import OUTLINE_KEYS, fit_suggestion, is_same_place
 from scenebox import jsontext
 from scenebox.errors import Conflict, InvalidInput, NotFound
@@ -44,8 +44,7 @@ class _Case:
     """These are the asset's labels and predictions as they were evaluated, by id."""
     labels: dict[str, Annotation] | None
     """These are today's labels. It is None if the asset or its labels are gone, or if it shows another picture."""
-    lost_classes: frozenset[str]
-    """The evaluated labels had these classes, and today no label of their source has."""
+    renames: Renames
 
     @property
     def state(self) -> str:
@@ -76,7 +75,7 @@ class _Case:
             return "The label has been changed"
         if not annotation_id and any(_covers(label, suggestion) for label in self._list_changed_labels()):
             return "A label has been put there"
-        if suggestion.get("label") in self.lost_classes:
+        if "label" in suggestion and self.renames.is_renamed(suggestion["label"], int(self.error["asset_id"])):
             return f"The class “{suggestion['label']}” has been renamed or removed"
         return ""
 
@@ -159,11 +158,11 @@ def accept(evaluation: Evaluation, key: str, user: User | None) -> Decision:
 
     If the label has been edited since the evaluation, this raises `Conflict` and leaves it alone.
     """
-    error, lost = _find_suggestion(evaluation, key), _find_lost_classes(evaluation)
+    error, renames = _find_suggestion(evaluation, key), Renames(evaluation)
     with transaction.atomic():
         _lock_queue(evaluation)
         execute("SELECT FROM assets_asset WHERE id = %s FOR NO KEY UPDATE", [int(error["asset_id"])])
-        case = _read_case(evaluation, error, lost)
+        case = _read_case(evaluation, error, renames)
         if case.decision and case.state == ACCEPTED:
             return case.decision
         if case.obstacle:
@@ -178,20 +177,20 @@ def accept(evaluation: Evaluation, key: str, user: User | None) -> Decision:
 
 def dismiss(evaluation: Evaluation, key: str, user: User | None) -> Decision:
     """Take an error out of the queue, and leave its label as it is."""
-    error, lost = _find_suggestion(evaluation, key), _find_lost_classes(evaluation)
+    error, renames = _find_suggestion(evaluation, key), Renames(evaluation)
     with transaction.atomic():
         _lock_queue(evaluation)
-        _refuse_if_accepted(_read_case(evaluation, error, lost))
+        _refuse_if_accepted(_read_case(evaluation, error, renames))
         find_asset(evaluation.project, error["asset_id"], or_trashed=True)
         return _decide(evaluation, error, user, is_accepted=False, annotation_id="", change_id=None)
 
 
 def reopen(evaluation: Evaluation, key: str) -> None:
     """Take a dismissal back."""
-    error, lost = _find_suggestion(evaluation, key), _find_lost_classes(evaluation)
+    error, renames = _find_suggestion(evaluation, key), Renames(evaluation)
     with transaction.atomic():
         _lock_queue(evaluation)
-        _refuse_if_accepted(_read_case(evaluation, error, lost))
+        _refuse_if_accepted(_read_case(evaluation, error, renames))
         evaluation.decisions.filter(key=key, is_accepted=False).delete()
 
 
@@ -233,26 +232,17 @@ def _find_suggestion(evaluation: Evaluation, key: str) -> LabelError:
     raise NotFound(f"“{evaluation}” has no label error {key[:100]!r}.")
 
 
-def _find_lost_classes(evaluation: Evaluation) -> frozenset[str]:
-    """Return the classes that have been renamed or removed since. A suggestion must not bring one of them back."""
-    present = ClassScope(evaluation.project, evaluation.ground_truth).count_annotations()
-    return frozenset(
-        name for name, figures in evaluation.per_class.items() if figures["labels"] and name not in present
-    )
-
-
-def _read_case(evaluation: Evaluation, error: LabelError, lost: frozenset[str] | None = None) -> _Case:
-    return next(_read_cases(evaluation, [error], lost))
+def _read_case(evaluation: Evaluation, error: LabelError, renames: Renames | None = None) -> _Case:
+    return next(_read_cases(evaluation, [error], renames))
 
 
 def _read_cases(
     evaluation: Evaluation,
     errors: Iterable[LabelError],
-    lost: frozenset[str] | None = None,
+    renames: Renames | None = None,
     batch_size: int = _ERRORS_PER_BATCH,
 ) -> Iterator[_Case]:
-    if lost is None:
-        lost = _find_lost_classes(evaluation)
+    renames = renames or Renames(evaluation)
     for batch in in_batches(errors, batch_size):
         ids = sorted({int(error["asset_id"]) for error in batch})
         decisions = {each.key: each for each in evaluation.decisions.filter(key__in=map(get_key, batch))}
@@ -264,7 +254,7 @@ def _read_cases(
             is_same_picture = asset["metadata"]["asset"].get("sha256", digest) == digest
             assets[asset["id"]] = _by_id(asset["annotations"]), labels if is_same_picture else None
         for error in batch:
-            yield _Case(error, decisions.get(get_key(error)), *assets[error["asset_id"]], lost)
+            yield _Case(error, decisions.get(get_key(error)), *assets[error["asset_id"]], renames)
 
 
 def _fetch_labels(evaluation: Evaluation, ids: list[int]) -> dict[str, tuple[str | None, dict[str, Annotation]]]:

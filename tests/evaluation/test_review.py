@@ -114,6 +114,26 @@ def test_nothing_that_was_edited_since_is_overwritten(sec, tmp_path):
         evaluation.accept({"asset_id": ids[0]})
 
 
+def test_no_suggestion_keeps_a_name_that_two_classes_have_swapped(sec, tmp_path):
+    add_scenes(sec, tmp_path)
+    version, swap = sec.commit_set("val"), {"cat": "dog", "dog": "cat"}
+    evaluation = sec.evaluate("val", "model")
+    errors = by_kind(evaluation)
+    sec.rename_labels(swap, query="n > 10")
+    assert by_kind(evaluation) == errors
+    sec.undo(next(sec.history())["id"])
+
+    sec.rename_labels(swap)
+    for each in (evaluation, sec.evaluate(version, "model")):
+        with pytest.raises(Conflict, match="“cat” has been renamed"):
+            each.accept(errors["missing"])
+    sec.undo(next(sec.history())["id"])
+    assert by_kind(evaluation) == errors
+    for _ in range(2):
+        sec.rename_labels(swap)
+    assert evaluation.accept(errors["missing"])["state"] == "accepted"
+
+
 def test_a_dismissal_holds_in_the_next_evaluation_while_the_suggestion_is_the_same(sec, tmp_path):
     ids = add_scenes(sec, tmp_path)
     first = sec.evaluate("val", "model")
