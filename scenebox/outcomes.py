@@ -65,6 +65,24 @@ def changed_query(name: str, outcome: str, baseline: str, before: str, confidenc
     return _select("object", name, _describe_outcomes([outcome], confidence), earlier)
 
 
+def figure_query(name: str, figure: str, label: str | None = None, slice_set: str | None = None) -> str:
+    """Return the query for the objects from which a metric is computed, or that a kind of note counts."""
+    arguments = ", ".join(map(_quote, [figure, slice_set] if slice_set else [figure]))
+    clauses = [] if label is None else [f"label = {_quote(label)}"]
+    return _select("object", name, f"counts_for({arguments})", *clauses)
+
+
+def differing_query(name: str, outcomes: Sequence[str], other: str) -> str:
+    """Return the query for the false alarms, or the labels, that another evaluation lacks or has otherwise."""
+    return _select("object", name, _describe_outcomes(outcomes, None), f"differs_from({_quote(other)})")
+
+
+def lost_labels_query(name: str, other: str) -> str:
+    """Return the query for the labels that another evaluation did not score, although it scored their assets."""
+    lost = _select("object", name, _LABELS, f"not {_select('same_object', other, _LABELS)}")
+    return f"{lost} and {in_evaluation(other)}"
+
+
 def _select(function: str, name: str, *clauses: str) -> str:
     return f"{function}({' and '.join([in_evaluation(name), *clauses])})"
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from curation.evaluation import engine, fields, queries
-from curation.evaluation.frozen import FrozenCatalogue, load_result, load_result_by_digest, read_frozen, select_ids
+from curation.evaluation.frozen import FrozenCatalogue, get_digests, load_result, read_frozen, select_ids
+from curation.evaluation.listed_objects import find_reshaped_labels
 from curation.evaluation.models import Evaluation
 from curation.query.language.fields import FieldRef, suggest_names
 from curation.query.language.filters import all_of
@@ -16,7 +17,7 @@ from scenebox.errors import InvalidInput
 
 MAX_GROUPS = 1_000
 _COMPARISONS_IN_MEMORY = 16
-_CHANGED_OBJECTS = ("fixed", "broke", "new_false_alarms", "gone_false_alarms")
+COMPARED_OBJECTS = ("fixed", "broke", "new_false_alarms", "gone_false_alarms", "edited_labels", "lost_labels")
 
 
 def get_slice(evaluation: Evaluation, query: str = "") -> dict[str, Any]:
@@ -29,6 +30,16 @@ def get_slice(evaluation: Evaluation, query: str = "") -> dict[str, Any]:
 def list_fields(evaluation: Evaluation) -> list[str]:
     """Return the names of the fields that are worth offering for `get_by_field`."""
     return sorted(["object.label", *read_frozen(evaluation, fields.list_fields)])
+
+
+def find_varied_field(evaluation: Evaluation, names: list[str]) -> str | None:
+    """Return the first of these fields in which the scored assets have more than one value."""
+    ids = load_result(evaluation).asset_ids
+
+    def is_varied(catalogue: FrozenCatalogue, name: str) -> bool:
+        return len(fields.read_values(catalogue, fields.find_field(catalogue, name), ids).values) > 1
+
+    return read_frozen(evaluation, lambda catalogue: next((name for name in names if is_varied(catalogue, name)), None))
 
 
 def get_by_field(evaluation: Evaluation, field: str, query: str = "", limit: int = MAX_GROUPS) -> dict[str, Any]:
@@ -114,28 +125,22 @@ def compare(evaluation: Evaluation, baseline: Evaluation, query: str = "") -> di
     if query.strip():
         ids = select_ids(evaluation, query)
         packed_ids, within = ids.tobytes(), queries.slice_query(evaluation, query, ids)
-    comparison, holders = _compare(evaluation.project_id, evaluation.result_digest, baseline.result_digest, packed_ids)
-    return copy.deepcopy(comparison) | {
-        "fixed": queries.fixed_query(baseline, evaluation, within),
-        "broke": queries.broken_query(baseline, evaluation, within),
-        "new_false_alarms": queries.false_alarms_query(evaluation, holders["new_false_alarms"]),
-        "gone_false_alarms": queries.false_alarms_query(baseline, holders["gone_false_alarms"]),
-    }
+    comparison = _compare(evaluation, baseline, get_digests(evaluation, baseline), packed_ids)
+    return copy.deepcopy(comparison) | queries.comparison_queries(baseline, evaluation, within)
 
 
 @functools.lru_cache(_COMPARISONS_IN_MEMORY)
 def _compare(
-    project_id: int, digest: str, baseline_digest: str, packed_ids: bytes | None
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the figures, and the assets whose false alarms differ. The intervals take seconds, so these are kept."""
+    evaluation: Evaluation, baseline: Evaluation, digests: tuple[str, ...], packed_ids: bytes | None
+) -> dict[str, Any]:
+    """Return the figures. The intervals take seconds, so these are kept, under the digests of both sides' files."""
     ids = None if packed_ids is None else np.frombuffer(packed_ids, np.int64)
-    result, baseline = load_result_by_digest(project_id, digest), load_result_by_digest(project_id, baseline_digest)
-    comparison = engine.compare(result, baseline, ids)
-    results = {"new_false_alarms": result, "gone_false_alarms": baseline}
-    holders = {name: np.unique(each.asset_ids[each.objects.image[comparison[name]]]) for name, each in results.items()}
-    counts = {name: len(comparison.pop(name)) for name in _CHANGED_OBJECTS}
-    counts |= {f"assets_with_{name}": len(asset_ids) for name, asset_ids in holders.items()}
-    return comparison | {"counts": counts}, holders
+    results = {"new_false_alarms": load_result(evaluation), "gone_false_alarms": load_result(baseline)}
+    ours, theirs = results.values()
+    comparison = engine.compare(ours, theirs, ids, reshaped=find_reshaped_labels(evaluation, baseline))
+    rows = {name: comparison.pop(name) for name in COMPARED_OBJECTS}
+    counts = {f"assets_with_{name}": len(np.unique(each.objects.image[rows[name]])) for name, each in results.items()}
+    return comparison | {"counts": {name: len(each) for name, each in rows.items()} | counts}
 
 
 def _check_label(evaluation: Evaluation, label: str | None) -> None:

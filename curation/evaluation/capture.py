@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from curation.core.batching import in_batches_of_bytes
-from curation.core.sql import fetch_ids, id_array, id_arrays, stream_rows
+from curation.core.sql import fetch_all, fetch_ids, id_array, id_arrays, stream_rows
 from curation.evaluation import engine
 from curation.evaluation.files import ASSETS_SCHEMA
 from curation.query.sql.compiler import compile_query
@@ -35,6 +35,10 @@ _SELECT_MEMBERS = """
 """
 _SELECT_PREDICTIONS = """
     SELECT asset_id, annotations::text FROM assets_labels WHERE asset_id = ANY(%s::bigint[]) AND source = %s
+"""
+_SELECT_REPLACED = """
+    SELECT id FROM unnest(%s::bigint[], %s::text[]) AS frozen (id, digest) JOIN assets_asset USING (id)
+    WHERE metadata #>> '{asset,sha256}' <> digest
 """
 
 
@@ -62,16 +66,21 @@ class Capture:
     def read_images(self, ids: np.ndarray) -> Iterator[engine.Image]:
         """Yield those rows as the engine takes them."""
         for batch in self.read_batches(ids):
-            for asset_id, labelled, metadata, text in zip(*batch.to_pydict().values(), strict=True):
-                facts, annotations = jsontext.loads(metadata)["asset"], jsontext.loads(text)
-                labels, predictions = (
-                    [each for each in annotations if each["source"] == source] if source in labelled else None
-                    for source in self._sources
-                )
-                yield engine.Image(asset_id, labels, predictions, facts.get("width"), facts.get("height"))
+            yield from to_images(batch, self._sources)
 
     def _iterate_batches(self) -> Iterator[pa.RecordBatch]:
         return map(self._reader.get_batch, range(self._reader.num_record_batches))
+
+
+def to_images(rows: pa.RecordBatch | pa.Table, sources: tuple[str, str]) -> Iterator[engine.Image]:
+    """Yield frozen rows as the engine takes them. `sources` names that of the labels, and that of the predictions."""
+    for asset_id, labelled, metadata, text in zip(*rows.to_pydict().values(), strict=True):
+        facts, annotations = jsontext.loads(metadata)["asset"], jsontext.loads(text)
+        labels, predictions = (
+            [each for each in annotations if each["source"] == source] if source in labelled else None
+            for source in sources
+        )
+        yield engine.Image(asset_id, labels, predictions, facts.get("width"), facts.get("height"))
 
 
 @contextmanager
@@ -108,3 +117,11 @@ def _read_version(version: Version, ground_truth: str, predictions: str) -> Gene
                 labelled.append(predictions)
                 annotations += jsontext.loads(todays[asset_id])
             yield asset_id, [name for name in sources if name in labelled], metadata, jsontext.dumps(annotations)
+
+
+def find_replaced_assets(version: Version) -> np.ndarray:
+    """Return the ids of the version's assets whose files have other content today."""
+    ids = []
+    for group in read_row_groups(version.snapshot, ["asset_id", "sha256"]):
+        ids += fetch_all(_SELECT_REPLACED, [id_array(group["asset_id"].to_pylist()), group["sha256"].to_pylist()])
+    return np.array(ids, np.int64).ravel()

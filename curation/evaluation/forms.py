@@ -99,7 +99,11 @@ class GridLinkForm(ThresholdForm):
     show = _build_choice_field(SUBJECTS)
     actual = _NameField()
     predicted = _NameField()
+    kind = _build_choice_field(engine.LABEL_ERROR_KINDS, required=False)
+    figure = forms.CharField(required=False)
     baseline = _IdField()
+    of_baseline = forms.BooleanField(required=False)
+    as_assets = forms.BooleanField(required=False)
 
 
 class ComparisonForm(SliceForm):

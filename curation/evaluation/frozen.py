@@ -1,13 +1,14 @@
 """Opens an evaluation's frozen content. Queries run on it as they do on a version's, through the query cache."""
 
 import functools
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from curation.evaluation import engine, files
+from curation.evaluation.capture import to_images
 from curation.evaluation.models import Evaluation
 from curation.query.columnar.versions import CachedSnapshot, SnapshotSource, open_snapshot
 from curation.query.services import match_frozen
@@ -37,6 +38,11 @@ def load_result(evaluation: Evaluation) -> engine.Result:
 load_result_by_digest = functools.lru_cache(_RESULTS_IN_MEMORY)(files.read_result)
 
 
+def get_digests(*evaluations: Evaluation) -> tuple[str, ...]:
+    """Return a key for answers that are kept in memory. After a restore, an id can mean another evaluation."""
+    return tuple(digest for each in evaluations for digest in (each.result_digest, each.assets_digest))
+
+
 def read_frozen(evaluation: Evaluation, read: Callable[[FrozenCatalogue], Answer]) -> Answer:
     """Call `read` with the frozen assets' catalogue. It must be safe to repeat."""
     source = _get_source(evaluation)
@@ -55,6 +61,13 @@ def select_ids(evaluation: Evaluation, query: str) -> np.ndarray:
 def read_assets(evaluation: Evaluation, ids: Sequence[int]) -> list[dict[str, Any]]:
     """Return the `id`, `metadata` and `annotations` of scored assets as they were frozen, with both label sources."""
     return read_frozen(evaluation, lambda catalogue: catalogue.snapshot.describe_assets(ids))
+
+
+def read_images(evaluation: Evaluation) -> Iterator[engine.Image]:
+    """Yield all scored assets as the engine was given them, in any order."""
+    key = files.get_assets_key(evaluation.project_id, evaluation.assets_digest)
+    for rows in read_file(key, files.ASSETS_SCHEMA.names):
+        yield from to_images(rows, (evaluation.ground_truth, evaluation.predictions))
 
 
 def read_ids(evaluation: Evaluation) -> np.ndarray:

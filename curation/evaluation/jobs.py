@@ -13,7 +13,7 @@ from curation.assets.label_sources import get_prediction_sources
 from curation.assets.store import lock_store
 from curation.core.sql import advisory_lock, fetch_all, id_arrays
 from curation.evaluation import engine, files, frozen
-from curation.evaluation.capture import Capture, capture
+from curation.evaluation.capture import Capture, capture, find_replaced_assets
 from curation.evaluation.label_errors import inherit_dismissals
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcomes import save_outcomes
@@ -155,6 +155,8 @@ def _add_notes(
         text = f"The labels come from {evaluation.ground_truth}, which is a source of predictions."
         notes.append({"kind": "predictions_as_labels", "count": evaluation.label_count, "text": text})
     version = subject if isinstance(subject, Version) else None
+    if version and evaluation.predictions not in version.label_sources:
+        notes += _note_replaced_assets(version, result.asset_ids)
     if run := get_run_of_source(project, evaluation.predictions, version):
         evaluation.run = run.name
         evaluation.overlap = find_training_overlap(run, result.asset_ids, version).as_json()
@@ -166,6 +168,18 @@ def _add_notes(
         notes.append({"kind": "older_predictions", "count": evaluation.prediction_count, "text": text})
     evaluation.notes = notes
     evaluation.suggested_class_map = engine.suggest_class_map(result)
+
+
+def _note_replaced_assets(version: Version, scored_ids: np.ndarray) -> list[dict[str, Any]]:
+    """Return a note if today's predictions may be of other pictures than the version's labels are."""
+    if not len(ids := np.intersect1d(find_replaced_assets(version), scored_ids)):
+        return []
+    text = (
+        f"Images whose files have changed since {version} are scored with today's predictions, which may be of another "
+        f"picture: {len(ids):,}."
+    )
+    query = members_query(get_or_create_picked_set(version.project, ids))
+    return [{"kind": "replaced_images", "count": len(ids), "text": text, "query": query}]
 
 
 def _choose_name(evaluation: Evaluation) -> str:

@@ -10,9 +10,11 @@ from curation.accounts.models import Project
 from curation.core.batching import in_batches
 from curation.core.sql import copy_rows, execute, id_arrays, jsonb_text
 from curation.evaluation import engine
+from curation.evaluation.engine.result import Outcome, Reason
 from curation.evaluation.models import Evaluation
 from curation.evaluation.outcome_models import Outcomes
 from curation.formats.shapes import bounding_box
+from curation.query.engine import POSITION_BITS
 from curation.query.language import tree
 from curation.query.language.fields import suggest_names
 from curation.query.language.filters import list_evaluation_names
@@ -89,6 +91,18 @@ def _add_parts(objects: list[Annotation], merged: list[Annotation]) -> None:
             whole.setdefault("parts", []).append(shape)
             boxes = (whole["bbox"], part["bbox"])
             whole["bbox"] = bounding_box([[x + w * far, y + h * far] for x, y, w, h in boxes for far in (0, 1)])
+
+
+def to_object_ids(result: engine.Result, chosen: np.ndarray) -> np.ndarray:
+    """Return the ascending ids by which queries know the stored objects that stand for a mask of the result's rows."""
+    objects = result.objects
+    is_found_label = ~objects.is_prediction & (objects.outcome == Outcome.TP)
+    is_stored = ~is_found_label & (objects.reason != Reason.MERGED)
+    is_wanted = chosen & is_stored
+    is_wanted[objects.other[chosen & is_found_label]] = True
+    stored_before = np.cumsum(is_stored) - is_stored
+    images = objects.image[is_wanted]
+    return result.asset_ids[images] << POSITION_BITS | (stored_before[is_wanted] - stored_before[result.starts[images]])
 
 
 def disown_queries(evaluation: Evaluation) -> None:

@@ -52,9 +52,16 @@ def broken_query(baseline: Evaluation, other: Evaluation, within: str = "", conf
     return _narrow(outcomes.changed_query(other.name, "fn", baseline.name, "tp", confidence), within)
 
 
-def false_alarms_query(evaluation: Evaluation, ids: np.ndarray) -> str:
-    """Return the query for all false alarms on these assets."""
-    return objects_query(evaluation, "fp", within=members_query(get_or_create_picked_set(evaluation.project, ids)))
+def comparison_queries(baseline: Evaluation, other: Evaluation, within: str = "") -> dict[str, str]:
+    """Return a query for each kind of object that a comparison counts."""
+    return {
+        "fixed": fixed_query(baseline, other, within),
+        "broke": broken_query(baseline, other, within),
+        "new_false_alarms": _narrow(outcomes.differing_query(other.name, ["fp"], baseline.name), within),
+        "gone_false_alarms": _narrow(outcomes.differing_query(baseline.name, ["fp"], other.name), within),
+        "edited_labels": _narrow(outcomes.differing_query(other.name, ["tp", "fn"], baseline.name), within),
+        "lost_labels": _narrow(outcomes.lost_labels_query(baseline.name, other.name), within),
+    }
 
 
 def _narrow(query: str, within: str) -> str:

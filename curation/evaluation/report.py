@@ -1,10 +1,14 @@
 """Gathers what an evaluation's page shows: its summary, and the parts that load beside it."""
 
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString
 
 from curation.browse.fields import suggested_fields
 from curation.evaluation import analysis, charts, queries, review, wording
@@ -17,7 +21,6 @@ Context = dict[str, Any]
 _ROWS_AT_FIRST = 12
 _MAX_ROWS = 1_000
 _CLASSES_IN_NOTE = 20
-_NOTES_ON_IGNORED = ("unusable_labels", "unusable_predictions", "bad_areas", "over_limit")
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,38 @@ class Report:
     def links(self) -> GridLinks:
         return GridLinks.of(self.evaluation, self.query)
 
+    @cached_property
+    def overall_links(self) -> GridLinks:
+        return self.links.where(q="")
+
     def describe_notes(self) -> Context:
         """Return what was not scored, with links to it. This is about the whole evaluation, whatever the query."""
-        evaluation, links = self.evaluation, self.links.where(q="")
-        notes, is_classifier = [], evaluation.task == Evaluation.Task.CLASSIFICATION
+        evaluation, links = self.evaluation, self.overall_links
+        notes = []
         for note in evaluation.notes:
-            is_scored = note["kind"] == "absent_classes" or (note["kind"] == "unknown_classes" and is_classifier)
-            outcome, counts = "ignored", note.get("classes", {})
-            if is_scored:
-                outcome, counts = "fp", {name: evaluation.per_class.get(name, {}).get("fp", 0) for name in counts}
-            commonest = Counter(counts).most_common(_CLASSES_IN_NOTE)
-            chips = [(name, count, links.where(label=name)[outcome]) for name, count in commonest if count]
-            ignored_url = links["ignored"] if note["kind"] in _NOTES_ON_IGNORED else ""
-            notes.append(note | {"chips": chips, "ignored_url": ignored_url})
+            commonest = Counter(note.get("classes", {})).most_common(_CLASSES_IN_NOTE)
+            chips = [(name, count, links.where(label=name).for_figure(note["kind"])) for name, count in commonest]
+            if "query" in note:
+                url = queries.grid_url(evaluation.project, note["query"], objects=False)
+            else:
+                url = links[note["kind"]] if note["kind"] == "unlabelled_pixels" else links.for_figure(note["kind"])
+            count = f": {note['count']:,}"
+            text = f"{note['text'].partition(count)[0]}{count}." if chips else note["text"]  # The chips name them.
+            notes.append({"text": _link_numbers(text, {count: url}), "chips": chips})
         present = count_assets(evaluation.project, queries.assets_query(evaluation))
-        return {"notes": notes, "gone_count": evaluation.asset_count - present}
+        return {"notes": notes, "gone_count": evaluation.asset_count - present, **self._describe_overlap()}
+
+    def _describe_overlap(self) -> Context:
+        """Return the sentences about the run's training data, in which each count of assets is a link."""
+        evaluation = self.evaluation
+        overlap = evaluation.overlap or {"warnings": [], "notes": []}
+        urls = {
+            phrase: queries.grid_url(evaluation.project, query, objects=False)
+            if query
+            else self.overall_links["assets"]
+            for phrase, query in overlap.get("phrases", {}).items()
+        }
+        return {f"overlap_{key}": [_link_numbers(text, urls) for text in overlap[key]] for key in ("warnings", "notes")}
 
     def summarize(self) -> Context:
         evaluation, summary = self.evaluation, analysis.get_slice(self.evaluation, self.query)
@@ -57,7 +77,9 @@ class Report:
             name: {
                 "term": wording.describe_metric(evaluation.task, name),
                 "value": value,
+                "url": self.links.for_figure(name),
                 "overall": evaluation.metrics[name],
+                "overall_url": self.overall_links.for_figure(name),
             }
             for name, value in summary["metrics"].items()
         }
@@ -69,17 +91,23 @@ class Report:
             "slider": {"min": least, "max": most, "step": (most - least) / 100},
             "main_metrics": main_metrics,
             "other_metrics": list(metrics.values()),
+            "overall_links": self.overall_links,
             "totals": {"assets": summary["assets"], "labels": tp + fn, "predictions": tp + fp},
         }
 
     def list_weak_slices(self) -> Context:
         headline = self.evaluation.headline
-        slices = [
-            group | {"links": self.links.where(q=group["query"]), "figure": group["metrics"][headline]}
-            for group in analysis.find_weak_slices(self.evaluation, query=self.query)
-        ]
+        groups = analysis.find_weak_slices(self.evaluation, query=self.query)
+        slices = [self._link_group(group, [headline]) for group in groups]
         overall = analysis.get_slice(self.evaluation, self.query)["metrics"][headline] if slices else None
-        return {"slices": slices, "overall": overall, "headline": wording.get_title(headline)}
+        context = {"slices": slices, "headline": wording.get_title(headline)}
+        return context | {"overall": overall, "overall_url": self.links.for_figure(headline)}
+
+    def _link_group(self, group: Context, metrics: Sequence[str]) -> Context:
+        """Return a slice with its `links`, and with the value and link of each of these `metrics`."""
+        links = self.links.where(q=group["query"])
+        values = [(group["metrics"][name], links.for_figure(name)) for name in metrics]
+        return group | {"links": links, "metrics": values}
 
     def count_label_errors(self) -> Context:
         return {"counts": review.count_errors(self.evaluation, self.query)}
@@ -101,9 +129,8 @@ class Report:
         for name in names[: _MAX_ROWS if self.choices["all_classes"] else _ROWS_AT_FIRST]:
             figures, links = per_class[name], self.links.where(label=name)
             counts = [(figures[subject], links[subject]) for subject in wording.COUNTS]
-            rows.append(
-                {"name": name, "links": links, "metrics": [figures[each] for each in metrics], "counts": counts}
-            )
+            values = [(figures[metric], links.for_figure(metric)) for metric in metrics]
+            rows.append({"name": name, "metrics": values, "counts": counts})
         # A first click brings the worst classes up: those with low metrics, or with many errors.
         first_orders = {name: f"-{name}" if name in wording.COUNTS else name for name in columns}
         headings = [
@@ -123,17 +150,14 @@ class Report:
         except (InvalidInput, NotFound) as error:
             return context | {"error": error}
         metrics = wording.MAIN_METRICS[evaluation.task][:2]
-        rows = [
-            group
-            | {"links": self.links.where(q=group["query"]), "metrics": [group["metrics"][name] for name in metrics]}
-            for group in table["groups"]
-        ]
+        rows = [self._link_group(group, metrics) for group in table["groups"]]
         return context | {"titles": list(map(wording.get_title, metrics)), "rows": rows, "left_out": table["left_out"]}
 
     def _choose_field(self, fields: list[str]) -> str:
-        """Return the field that the table starts with, which is one that dashboards would chart too."""
+        """Return the field that the table starts with: one that dashboards would chart, and that has several values."""
         suggested = (field.name for field in suggested_fields(self.evaluation.project) if field.is_user_metadata)
-        return next((name for name in suggested if name in fields), "object.label")
+        candidates = [name for name in suggested if name in fields]
+        return analysis.find_varied_field(self.evaluation, candidates) or "object.label"
 
     def draw_threshold(self) -> Context:
         """Return the counts, curves and error types of the chosen class at the chosen confidence."""
@@ -178,6 +202,20 @@ PARTS: dict[str, Callable[[Report], Context]] = {
     "confusion": Report.draw_confusion,
 }
 """Each part has a template of its name in `evaluation/parts`."""
+
+
+def _link_numbers(text: str, urls: dict[str, str]) -> str:
+    """Return a sentence as HTML. `urls` has phrases with one number each, and where that number leads."""
+    places = {}
+    for phrase, url in urls.items():
+        number = re.search(r"\d+(,\d{3})*", phrase)
+        if number and (start := text.find(phrase)) >= 0:
+            places[start + number.start(), start + number.end()] = url
+    html, done = SafeString(), 0
+    for (start, stop), url in sorted(places.items()):
+        html += format_html('{}<a href="{}">{}</a>', text[done:start], url, text[start:stop])
+        done = stop
+    return html + escape(text[done:])
 
 
 def _reverse(order: str) -> str:

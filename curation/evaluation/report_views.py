@@ -135,13 +135,16 @@ def _choose_baseline(evaluation: Evaluation) -> Evaluation | None:
 
 def _compare(request: ProjectRequest, evaluation: Evaluation, baseline: Evaluation, query: str) -> dict[str, Any]:
     comparison, task = analysis.compare(evaluation, baseline, query), evaluation.task
+    links, class_metric = GridLinks.of(evaluation, query).where(baseline=baseline.pk), wording.CLASS_METRICS[task][0]
     metrics = [
-        row | {"term": wording.describe_metric(task, row["name"])}
+        row | {"term": wording.describe_metric(task, row["name"]), "urls": _link_row(links, row["name"])}
         for row in charts.draw_intervals(comparison["metrics"])
     ]
-    classes = charts.draw_intervals(comparison["per_class"])
+    classes = [
+        row | {"urls": _link_row(links.where(label=row["name"]), class_metric)}
+        for row in charts.draw_intervals(comparison["per_class"])
+    ]
     classes.sort(key=lambda row: (row["verdict"] not in ("better", "worse"), -abs(row["difference"] or 0)))
-    links = GridLinks.of(evaluation, query).where(baseline=baseline.pk)
     changes = {}
     for subject in ("fixed", "broke"):
         _, tiles = page_of_tiles(request, ViewState(comparison[subject], unit="object"), limit=_EXAMPLES_SHOWN)
@@ -153,9 +156,22 @@ def _compare(request: ProjectRequest, evaluation: Evaluation, baseline: Evaluati
     return {
         "comparison": comparison,
         "headline": headline,
-        "sides": [("Baseline", baseline, headline["baseline"]), ("Candidate", evaluation, headline["value"])],
+        "sides": [
+            (role, each, headline[key], headline["urls"][key])
+            for role, each, key in (("Baseline", baseline, "baseline"), ("Candidate", evaluation, "value"))
+        ],
+        "links": links,
+        "asset_links": links.where(as_assets=1),
         "metrics": metrics,
         "classes": classes,
-        "class_metric": wording.CLASS_METRICS[task][0],
+        "class_metric": class_metric,
         "changes": changes,
+    }
+
+
+def _link_row(links: GridLinks, metric: str) -> dict[str, str]:
+    return {
+        "baseline": links.where(of_baseline=1).for_figure(metric),
+        "value": links.for_figure(metric),
+        "difference": links.where(figure=metric)["difference"],
     }

@@ -15,6 +15,7 @@ from curation.core.causes import name_change
 from curation.core.pages import ProjectRequest, project_page
 from curation.evaluation import frozen, review, wording
 from curation.evaluation.forms import DecisionForm, QueueForm
+from curation.evaluation.links import GridLinks
 from curation.evaluation.models import Evaluation
 from curation.evaluation.services import get_evaluation
 from curation.sets.lookup import get_set_by_slug
@@ -42,6 +43,7 @@ def queue(request: ProjectRequest, evaluation_id: int) -> HttpResponse:
         return request.render(
             "evaluation/queue_end.html",
             counts=review.count_errors(evaluation, query, kind),
+            links=GridLinks.of(evaluation, query).where(kind=kind),
             earlier=place["after"] or (keys[-1] if keys else ""),
             set=get_set_by_slug(request.project, evaluation.reference.partition("@")[0]),
             **context,

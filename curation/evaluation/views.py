@@ -43,9 +43,7 @@ def models_page(request: ProjectRequest) -> HttpResponse:
     if request.targets("evaluating") and context["active"] == request.validate(PollForm)["active"]:
         return request.render("evaluation/_evaluating.html", **context)
     page = request.paginate(services.list_evaluations(project), _EVALUATIONS_PER_PAGE)
-    rows = [
-        (each, wording.TASKS[each.task], wording.get_title(each.headline), each.metrics[each.headline]) for each in page
-    ]
+    rows = [(each, wording.TASKS[each.task]) for each in page]
     context |= {"page": page, "rows": rows, "has_predictions": bool(list_sources_of_kind(project, PREDICTIONS))}
     if request.targets("evaluating"):
         return retarget(request.render("evaluation/_evaluations.html", **context), "#evaluations")

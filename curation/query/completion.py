@@ -50,7 +50,7 @@ def _suggest(project: Project, preceding_tokens: list[str], word: str, limit: in
         return _suggest_label_sources(project, typed, limit, version)
     if tokens[-2:] == ["in_set", "("]:
         return [_describe_value(name, count=None) for name in search_set_references(project, typed, limit)]
-    if tokens[-2:] == ["in_evaluation", "("]:
+    if tokens[-2:] in (["in_evaluation", "("], ["differs_from", "("]):
         return [_describe_value(name, count=None) for name in search_evaluation_names(project, typed, limit)]
     start = find_open_object(tokens)
     in_object = start is not None

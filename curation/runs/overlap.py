@@ -1,7 +1,7 @@
 """Finds the evaluated assets that a run trained on, or that have a duplicate in its training data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class TrainingOverlap:
     """Each has its `cause`, `count` and `query`. An asset is counted under the first that fits it."""
     warnings: list[str]
     notes: list[str]
+    phrases: dict[str, str] = field(default_factory=dict)
+    """For the words around each count in those sentences, this has the query. An empty one means all the assets."""
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "ids"} | {"count": len(self.ids)}
@@ -83,35 +85,39 @@ def find_training_overlap(run: Run, ids: np.ndarray, version: Version | None = N
             causes.append({"cause": cause, "count": len(new_ids), "query": _to_query(project, new_ids)})
             all_ids = np.union1d(all_ids, new_ids)
 
-    warnings = [_describe_overlap(run, causes, len(ids))] if causes else []
+    query = _to_query(project, all_ids) if causes else ""
+    phrases: dict[str, str] = {}
+    warnings = [_describe_overlap(run, causes, query, len(ids), phrases)] if causes else []
     if unchecked:
         warnings.append(
             f"The assets could not be compared with all the training data of the run “{run}”. These versions are "
             f"deleted, damaged or unknown here: {name_some(sorted(unchecked))}."
         )
-    notes = _note_unknown_duplicates(project, ids, trained_ids) if len(all_ids) < len(ids) else []
+    notes = _note_unknown_duplicates(project, ids, trained_ids, phrases) if len(all_ids) < len(ids) else []
     unstated = {loader.pk for loader in loaders if not loader.stated_purpose}
     if causes and any(each.loader_id in unstated for each in training):
         notes.append("If one of the run's loaders only validated, say so on the run's page and evaluate again.")
     guessed = [each for each in inputs if each.loader_id in unstated and purposes[each.loader_id] != TRAINING]
-    if count := np.isin(np.setdiff1d(ids, all_ids), _gather_ids(project, guessed, set())).sum():
+    if len(validated := np.intersect1d(np.setdiff1d(ids, all_ids), _gather_ids(project, guessed, set()))):
+        phrases[streamed := f"The run streamed {format_count(len(validated))}"] = _to_query(project, validated)
         notes.append(
-            f"The run streamed {format_count(int(count))} of these without shuffling, which is taken for validation. "
+            f"{streamed} of these without shuffling, which is taken for validation. "
             "If it trained on them, say so on the run's page and evaluate again."
         )
-    return TrainingOverlap(run.name, all_ids, _to_query(project, all_ids) if causes else "", causes, warnings, notes)
+    return TrainingOverlap(run.name, all_ids, query, causes, warnings, notes, phrases)
 
 
 def _to_query(project: Project, ids: np.ndarray) -> str:
     return members_query(get_or_create_picked_set(project, ids))
 
 
-def _describe_overlap(run: Run, causes: list[dict[str, Any]], total: int) -> str:
-    count = sum(cause["count"] for cause in causes)
-    parts = ", ".join(f"{cause['count']:,} {_CAUSES[cause['cause']]}" for cause in causes)
+def _describe_overlap(run: Run, causes: list[dict[str, Any]], query: str, total: int, phrases: dict[str, str]) -> str:
+    parts = {f"{cause['count']:,} {_CAUSES[cause['cause']]}": cause["query"] for cause in causes}
+    had, evaluated = f"had {sum(cause['count'] for cause in causes):,} of", format_count(total, "evaluated asset")
+    phrases |= {had: query, evaluated: "", **parts}
     return (
-        f"The training data of the run “{run}” had {count:,} of the {format_count(total, 'evaluated asset')}, or "
-        f"duplicates of them ({parts}). The metrics may be too good."
+        f"The training data of the run “{run}” {had} the {evaluated}, or duplicates of them ({', '.join(parts)}). "
+        "The metrics may be too good."
     )
 
 
@@ -199,9 +205,12 @@ def _find_near_duplicates(project: Project, facts: pa.Table, trained_ids: np.nda
     return grouped.filter(pc.is_in(grouped["group"], trained_groups))["asset_id"].to_numpy()
 
 
-def _note_unknown_duplicates(project: Project, ids: np.ndarray, trained_ids: np.ndarray) -> list[str]:
+def _note_unknown_duplicates(
+    project: Project, ids: np.ndarray, trained_ids: np.ndarray, phrases: dict[str, str]
+) -> list[str]:
     advice = "Find duplicates first (enrich), and then evaluate again."
     unmeasured = find_image_ids(project, "not exists(asset.phash)")
-    if count := int((np.isin(unmeasured, ids) | np.isin(unmeasured, trained_ids)).sum()):
-        return [f"Near duplicates are not known for {count:,} of the evaluated and training images. {advice}"]
+    if len(unmeasured := unmeasured[np.isin(unmeasured, ids) | np.isin(unmeasured, trained_ids)]):
+        phrases[unknown := f"not known for {len(unmeasured):,} of"] = _to_query(project, unmeasured)
+        return [f"Near duplicates are {unknown} the evaluated and training images. {advice}"]
     return [f"The last search for duplicates has not finished. {advice}"] if is_grouping_unfinished(project) else []

@@ -16,7 +16,7 @@ from curation.sets.lookup import is_version_reference, to_slug
 from scenebox.errors import QueryError
 
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_FUNCTIONS = "in_set|in_evaluation"
+_FUNCTIONS = "in_set|in_evaluation|differs_from"
 # Other strings and quoted names are matched too, so that nothing inside them is taken for a reference.
 _REFERENCE = re.compile(
     rf"(?P<call>\b(?P<function>{_FUNCTIONS})\s*\(\s*)(?P<string>{_STRING})|{_STRING}|`[^`]*`", re.I | re.S
@@ -60,7 +60,7 @@ class EvaluationRedirect(Redirect):
         return reference
 
     def _rewrite_argument(self, function: str, name: str) -> str:
-        return self.new if function == "in_evaluation" and name == self.old else name
+        return self.new if function != "in_set" and name == self.old else name
 
 
 Rewriter = Callable[[Project, Redirect], None]

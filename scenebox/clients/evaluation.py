@@ -158,8 +158,8 @@ class Evaluation(FixingCalls):
 
         Each entry of `metrics` and `per_class` has this evaluation's `value`, the `baseline`, their `difference`, and
         its 95% interval from `low` to `high`. `fixed` is a query for the labels that only the baseline missed, and
-        `broke` for those that only it found. `new_false_alarms` and `gone_false_alarms` are queries for the assets
-        that have such false alarms.
+        `broke` for those that only it found. `new_false_alarms` and `gone_false_alarms` are queries for the false
+        alarms that only one side has, and `edited_labels` and `lost_labels` for the labels that differ.
 
         Args:
             other: The baseline, or its name.

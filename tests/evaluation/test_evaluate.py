@@ -3,9 +3,11 @@
 import copy
 import json
 import random
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import accuracy_score, f1_score
@@ -14,7 +16,7 @@ from curation.evaluation import jobs, services
 from scenebox.errors import Conflict, InvalidInput, NotFound, QueryError, SceneBoxWarning
 from scenebox.geometry import encode_mask
 from tests.evaluation.small_project import CAT, DOG, add_images, day_and_night, found, ignoring_warnings
-from tests.support.images import by_path, write_images
+from tests.support.images import by_path, write_image, write_images
 
 pytestmark = pytest.mark.filterwarnings("error::scenebox.errors.SceneBoxWarning")
 TWELVE = ["AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
@@ -246,6 +248,7 @@ def test_two_evaluations_compare_with_queries_for_what_was_fixed_and_what_broke(
         assert comparison["counts"][name] == len(expected)
     for name, expected, count in (("new_false_alarms", ids[1:3], 3), ("gone_false_alarms", ids[4:5], 1)):
         assert [asset["id"] for asset in sec.search(comparison[name])] == expected
+        assert sec.count(comparison[name], unit="object") == count
         assert (comparison["counts"][name], comparison["counts"][f"assets_with_{name}"]) == (count, len(expected))
     by_day = new.compare(old.name, 'light = "day"')
     assert (by_day["assets"], sec.count(by_day["fixed"]), sec.count(by_day["broke"])) == (3, 0, 1)
@@ -308,6 +311,18 @@ def test_a_version_gives_its_labels_and_also_its_predictions_if_it_has_them(sec,
         sec.evaluate(plain, "model", ground_truth="other")
 
 
+def test_a_picture_that_has_changed_since_a_version_is_named_if_the_predictions_are_todays(sec, tmp_path):
+    write_images(tmp_path, 4)
+    ids = add_images(sec, tmp_path, day_and_night())
+    plain, with_model = (sec.commit_set("val", label_sources=["ground_truth", *more]) for more in ([], ["model"]))
+    write_image(tmp_path / "0002.jpg", 77)
+    sec.index(tmp_path)
+    with pytest.warns(SceneBoxWarning, match="changed since val@v1 .* another picture: 1"):
+        [note] = sec.evaluate(plain, "model").notes
+    assert [asset["id"] for asset in sec.search(note["query"])] == [ids[2]]
+    assert sec.evaluate(with_model, "model").notes == sec.evaluate("val", "model").notes == []
+
+
 def test_no_later_change_moves_a_figure_and_evaluating_changes_nothing(sec, server, tmp_path):
     images = day_and_night(80)
     ids = add_images(sec, tmp_path, images)
@@ -350,7 +365,7 @@ def test_no_later_change_moves_a_figure_and_evaluating_changes_nothing(sec, serv
     assert sec.empty_trash().evaluations == []
 
 
-def test_assets_that_the_run_trained_on_are_named(sec, tmp_path):
+def test_assets_that_the_run_trained_on_are_named(sec, server, tmp_path):
     write_images(tmp_path, 4)
     ids = add_images(sec, tmp_path, day_and_night())
     sec.create_set("train", ids=ids[:1])
@@ -361,6 +376,10 @@ def test_assets_that_the_run_trained_on_are_named(sec, tmp_path):
         evaluation = sec.evaluate("val", "model")
     assert (evaluation.run, evaluation.leaked_count) == ("first", 1)
     assert [asset["id"] for asset in sec.search(evaluation.leaked_query)] == ids[:1]
+    browser, address = server.browser(), f"{server.url}/projects/{sec.project}/models/evaluations/{evaluation.id}/"
+    links = BeautifulSoup(browser.get(address).text, "html.parser").select("[role=note] span a, main > p.quiet a")
+    queries = [parse_qs(urlsplit(browser.get(server.url + link["href"]).url).query)["q"][0] for link in links]
+    assert [int(link.text) for link in links] == list(map(sec.count, queries)) == [1, 4, 1, 4]
 
     version = sec.commit_set("val", label_sources=["ground_truth", "model"])
     sec.add_predictions("model", {ids[0]: []}, run="second")

@@ -92,7 +92,7 @@ def test_a_weak_slice_leads_to_fixed_labels_a_new_version_and_a_better_evaluatio
         page.get_by_label(f"Compare {name}").check()
     button(page, "Compare").click()
     expect(page.locator("#conclusion")).to_contain_text("The candidate is better")
-    expect(page.locator("#comparison")).to_contain_text(f"different labels: {RUSHED} differ")
+    expect(page.locator("#comparison")).to_contain_text(f"different labels: {RUSHED} new or edited")
     link(page, f"{RUSHED} labels").click()
     expect(page.locator(".tile")).to_have_count(RUSHED)
     assert sec.count('object(label = "cat")', version="val@v1") == 40 - RUSHED

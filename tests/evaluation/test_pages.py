@@ -1,120 +1,26 @@
 """The Models page, an evaluation's page, the comparison and the queue, as the server renders them."""
 
-import random
-import re
-from urllib.parse import parse_qs, urlsplit
-
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
 from curation.core.pages import REFUSAL_HEADER
-from curation.evaluation import analysis, engine
-from curation.evaluation.report import PARTS
-from curation.query.services import count_assets, matching_ids
+from curation.evaluation import analysis
+from curation.query.services import matching_ids
 from curation.sets.services import create_set
 from curation.trash.assets import move_assets
 from scenebox.geometry import encode_mask
+from tests.evaluation.reading import HTMX, MODELS, follow_to_grid, read, read_part, words
 from tests.support.callers import signed_in, user
-from tests.support.outcomes import CLASSES, add_random_scenes, add_scenes, evaluate, run_jobs
+from tests.support.outcomes import add_random_scenes, add_scenes, evaluate, run_jobs
 from tests.support.queries import add_records
 
-MODELS = "/projects/local/models/"
-HTMX = {"HX-Request": "true"}
 CAR = {"label": "car", "bbox": [0, 0, 20, 20]}
 
 
 @pytest.fixture
 def curator(project):
     return signed_in(user(project, "curator"))
-
-
-def read(client, path, target=None, **parameters):
-    headers = HTMX | {"HX-Target": target} if target else {}
-    response = client.get(path if path.startswith("/") else MODELS + path, parameters, headers=headers, follow=True)
-    assert (response.status_code, response.get(REFUSAL_HEADER)) == (200, None), response.text
-    return BeautifulSoup(response.text, "html.parser")
-
-
-def read_part(client, evaluation, part, **parameters):
-    return read(client, f"evaluations/{evaluation.pk}/parts/{part}/", part, **parameters)
-
-
-def words(element):
-    return " ".join(element.get_text().split())
-
-
-def follow_to_grid(client, link):
-    """Return the query that a link opens in the grid, and whether the grid's tiles are objects or assets."""
-    address = urlsplit(client.get(link["href"])["Location"] if "/objects/" in link["href"] else link["href"])
-    assert address.path == "/projects/local/"
-    parameters = parse_qs(address.query)
-    return parameters["q"][0], "object" if parameters.get("mode") == ["objects"] else "asset"
-
-
-def check_counts(project, client, pages):
-    """Check that each whole number that is a link opens that many tiles. Return what those links were about."""
-    links = [link for page in pages for link in page.select('a[href*="/objects/"], #notes a[href], #false-alarms a')]
-    subjects = set()
-    for link in links:
-        href, number = link["href"], re.search(r"(?<![\d.])\d+(?![\d.])", words(link.data or link))
-        if number and "show=pixels" not in href:
-            assert count_assets(project, *follow_to_grid(client, link)) == int(number[0]), (href, words(link))
-            subjects.update(parse_qs(urlsplit(href).query).get("show", ["left out"]))
-    return subjects
-
-
-def add_shapes(project, task):
-    """Add scenes that suit a task, in which the model "old" makes every kind of mistake."""
-    rng = random.Random(1)
-
-    def shape(place, label, shift=0, **more):
-        left = 30 * place + shift
-        pixels = np.zeros((24, 128), bool)
-        pixels[2:22, left : left + 20] = True
-        geometry = {
-            "keypoints": {"bbox": [left, 2, 20, 20], "keypoints": [[left, 2, 2], [left + 20, 22, 2]]},
-            "classification": {},
-        }
-        return {"label": label, **geometry.get(task, {"mask": encode_mask(pixels)}), **more}
-
-    records = []
-    for number in range(14):
-        labels = rng.sample(CLASSES, 1 if task == "classification" else 2)
-        annotations = [shape(place, label) for place, label in enumerate(labels)]
-        for place, label in enumerate([*labels, "car"]):
-            guess = label if rng.random() < 0.6 else rng.choice([*CLASSES, "unicorn"])
-            confidence = rng.randrange(1, 10) / 10
-            annotations.append(shape(place, guess, rng.choice([0, 0, 9]), confidence=confidence, source="old"))
-        records.append({"metadata": {"speed": number % 4}, "annotations": annotations})
-    return add_scenes(project, [*records, {"annotations": [shape(0, "car")]}])
-
-
-def test_every_number_opens_exactly_its_objects_even_after_the_assets_have_changed(project, curator):
-    add_random_scenes(project, 30)
-    evaluation = evaluate(project, "old")
-    add_records(project, [(number, {"metadata": {"speed": 9}, "annotations": [CAR]}) for number in range(0, 30, 3)])
-    for choices in ({"by": "weather"}, {"q": "speed < 4", "confidence": 0.5, "label": CLASSES[2], "by": "speed"}):
-        pages = [read(curator, f"evaluations/{evaluation.pk}/", **choices)]
-        pages += [read_part(curator, evaluation, part, **choices) for part in PARTS]
-        subjects = check_counts(project, curator, pages)
-        assert subjects >= {"assets", "labels", "predictions", "tp", "fp", "fn", "cell", "missed"}
-        assert "q" in choices or subjects >= set(engine.ERRORS)
-
-
-@pytest.mark.parametrize("task", engine.TASKS[1:])
-def test_the_other_tasks_numbers_open_their_objects_too(project, curator, task):
-    add_shapes(project, task)
-    evaluation = evaluate(project, "old", task=task)
-    choices = {"q": "speed > 0", "confidence": 0.3}
-    page = read(curator, f"evaluations/{evaluation.pk}/", **choices)
-    parts = [read_part(curator, evaluation, part, **choices) for part in PARTS]
-    assert check_counts(project, curator, [page, *parts]) >= {"left out", "assets", "labels", "tp", "fp", "fn"}
-    assert words(page.select_one("#notes .chip")).startswith("unicorn ")
-    meanings = page.select("#summary .metrics dd.quiet")
-    assert len(meanings) == len(evaluation.metrics)
-    assert all(map(words, meanings))
-    assert len(read(curator, f"evaluations/{evaluation.pk}/label-errors/").select(".side")) == 2
 
 
 def test_a_cell_of_pixels_opens_the_images_that_have_them(project, curator):
@@ -146,6 +52,13 @@ def test_the_page_shows_the_slices_metrics_and_says_what_the_grid_has_lost(proje
     assert "Deleted since: 1 asset" in words(read(curator, path).select_one("#notes"))
 
 
+def test_the_table_by_field_starts_with_one_that_tells_the_assets_apart(project, curator):
+    scenes = [{"metadata": {"area": "val", "light": light}, "annotations": [CAR]} for light in ("day", "night") * 3]
+    add_scenes(project, [scene | {"label_sources": ["old"]} for scene in scenes])
+    add_records(project, [(number, {"metadata": {"area": "train"}}) for number in range(10, 20)])
+    assert read_part(curator, evaluate(project, "old"), "field").select_one("[selected]")["value"] == "light"
+
+
 def test_of_many_classes_the_matrix_and_the_table_lead_with_those_that_matter(project, curator):
     names = [f"class {number:02}" for number in range(40)]
     pairs = [(name, name) for name in names] + [("class 38", "class 31")] * 3 + [("class 20", "class 05")]
@@ -165,13 +78,10 @@ def test_of_many_classes_the_matrix_and_the_table_lead_with_those_that_matter(pr
     assert (len(list_rows("classes")), list_rows("classes", order="class", all_classes=1)) == (12, names)
 
 
-def test_a_comparison_opens_exactly_what_was_fixed_and_what_broke(project, curator):
+def test_a_comparison_takes_the_older_evaluation_as_its_baseline(project, curator):
     add_random_scenes(project, 30)
     old, new = evaluate(project, "old"), evaluate(project, "new")
-    comparison = read(curator, "compare/", "comparison", chosen=[new.pk, old.pk], q="speed < 5")
-    assert check_counts(project, curator, [comparison]) >= {"fixed", "broke"}
-    assert len(comparison.select("#false-alarms a")) == 2
-    whole = read(curator, "compare/", "comparison", evaluation=new.pk)
+    whole = read(curator, "compare/", "comparison", chosen=[new.pk, old.pk])
     figures = [next(cell.stripped_strings) for cell in whole.select_one(".differences tbody tr").select("th, td")[:4]]
     before, after = old.metrics["AP"], new.metrics["AP"]
     assert figures == ["AP", f"{before:.3f}", f"{after:.3f}", f"{after - before:+.3f}".replace("-", "−")]

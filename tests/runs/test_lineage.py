@@ -174,7 +174,7 @@ def test_undoing_predictions_gives_their_source_the_run_of_those_that_remain(sec
 def test_a_tensorflow_dataset_records_one_loader(sec, server, ids):
     script = """
 import sys
-from scenebox import SceneEngineClient
+from scenebox.clients import SceneEngineClient
 sec = SceneEngineClient(*sys.argv[1:3], project=sys.argv[3])
 run = sec.start_run("keras")
 dataset = sec.get_streamable_set("train@v1").filter("speed < 4").tensorflow_dataset(2, shuffle=True, seed=7, run=run)

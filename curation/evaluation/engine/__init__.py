@@ -7,11 +7,19 @@ undefined is None.
 
 from curation.evaluation.engine.building import Image, evaluate
 from curation.evaluation.engine.class_maps import normalize_class_name, suggest_class_map
-from curation.evaluation.engine.comparison import compare
-from curation.evaluation.engine.counting import confusion, counts, curves, error_types, pixel_assets
+from curation.evaluation.engine.comparison import LabelKey, compare, find_differing_objects, find_reshaped_labels
+from curation.evaluation.engine.counting import (
+    confusion,
+    counts,
+    curves,
+    error_types,
+    pixel_assets,
+    unlabelled_pixel_assets,
+)
+from curation.evaluation.engine.figures import find_hits, find_metric_objects, find_noted_objects, list_notes_on_objects
 from curation.evaluation.engine.label_quality import LABEL_ERROR_KINDS, label_errors
 from curation.evaluation.engine.result import ERRORS, HEADLINE, OUTCOMES, TASKS, Result, outcomes
-from curation.evaluation.engine.scoring import metrics, per_class, summarize
+from curation.evaluation.engine.scoring import list_metrics, metrics, per_class, summarize
 from curation.evaluation.engine.slices import by, count_single_values, weak_slices
 
 __all__ = [
@@ -21,6 +29,7 @@ __all__ = [
     "OUTCOMES",
     "TASKS",
     "Image",
+    "LabelKey",
     "Result",
     "by",
     "compare",
@@ -30,7 +39,14 @@ __all__ = [
     "curves",
     "error_types",
     "evaluate",
+    "find_differing_objects",
+    "find_hits",
+    "find_metric_objects",
+    "find_noted_objects",
+    "find_reshaped_labels",
     "label_errors",
+    "list_metrics",
+    "list_notes_on_objects",
     "metrics",
     "normalize_class_name",
     "outcomes",
@@ -38,5 +54,6 @@ __all__ = [
     "pixel_assets",
     "suggest_class_map",
     "summarize",
+    "unlabelled_pixel_assets",
     "weak_slices",
 ]

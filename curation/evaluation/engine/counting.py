@@ -127,6 +127,12 @@ def _pair_classes(result: Result, chosen: np.ndarray, confidence: float | None) 
     return np.append(actual, missed), np.append(objects.label[predictions], np.full(len(missed), NONE))
 
 
+def unlabelled_pixel_assets(result: Result) -> np.ndarray:
+    """Return the ids of the assets on which a semantic evaluation's predictions cover pixels without a label."""
+    images, actual, _, _ = result.pixels.T
+    return result.asset_ids[np.unique(images[actual == NONE])]
+
+
 def pixel_assets(result: Result, actual: str | None, predicted: str | None, assets: Assets = None) -> list[int]:
     """Return the ids of the assets that have pixels in one cell of a semantic evaluation's confusion matrix."""
     names = np.array([*result.classes, None], object)

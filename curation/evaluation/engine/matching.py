@@ -66,7 +66,7 @@ def _rank(objects: Objects, limit: int) -> None:
     """Number the predictions of each image and class by falling confidence, and ignore those past the limit."""
     rows = np.flatnonzero(objects.is_prediction & (objects.reason == NONE))
     rows = rows[np.lexsort((-objects.confidence[rows], objects.label[rows], objects.image[rows]))]
-    objects.rank[rows] = _count_within(objects.image[rows], objects.label[rows])
+    objects.rank[rows] = count_within(objects.image[rows], objects.label[rows])
     objects.reason[rows[objects.rank[rows] >= limit]] = Reason.OVER_LIMIT
 
 
@@ -80,10 +80,10 @@ def _match_greedily(
     These are of different images or classes, so they never compete.
     """
     pairs = pairs.take(np.lexsort((-pairs.label, -pairs.iou, is_ignored[pairs.label], pairs.prediction)))
-    choices = _count_within(pairs.prediction)
+    choices = count_within(pairs.prediction)
     order = np.lexsort((choices, ranks[pairs.prediction]))
     pairs, choices = pairs.take(order), choices[order]
-    step_starts = np.flatnonzero(_count_within(ranks[pairs.prediction], choices) == 0)
+    step_starts = np.flatnonzero(count_within(ranks[pairs.prediction], choices) == 0)
     bits = ((1 << IOU_THRESHOLDS.searchsorted(pairs.iou, "right")) - 1).astype(np.uint16)
     taken = np.zeros(len(ranks), np.uint16)
     for start, stop in pairwise([*step_starts, len(bits)]):
@@ -122,7 +122,7 @@ def _explain_errors(objects: Objects, pairs: Pairs) -> None:
     explains = (is_same_class | (pairs.iou >= HIT_IOU)) & (objects.outcome[pairs.label] != Outcome.IGNORED)
     order = np.lexsort((~is_same_class, -pairs.iou, pairs.prediction))
     pairs = pairs.take(order[(wants_label[pairs.prediction] & explains)[order]])
-    pairs = pairs.take(_count_within(pairs.prediction) == 0)
+    pairs = pairs.take(count_within(pairs.prediction) == 0)
     objects.other[pairs.prediction], objects.iou[pairs.prediction] = pairs.label, pairs.iou
 
     pairs = pairs.take(is_false_alarm[pairs.prediction])
@@ -138,7 +138,7 @@ def _explain_errors(objects: Objects, pairs: Pairs) -> None:
 def _explain_labels(objects: Objects, errors: Pairs) -> None:
     """Record the class and place errors on their labels. They must be sorted by label and falling confidence."""
     confidence, rival, near = objects.confidence, objects.rival_confidence, objects.near_confidence
-    best = errors.take(_count_within(errors.label) == 0)
+    best = errors.take(count_within(errors.label) == 0)
     near[~objects.is_prediction] = confidence[~objects.is_prediction]
     near[best.label] = np.fmax(near[best.label], confidence[best.prediction])
     missed = best.take(objects.outcome[best.label] == Outcome.FN)
@@ -146,7 +146,7 @@ def _explain_labels(objects: Objects, errors: Pairs) -> None:
     objects.other[missed.label], objects.iou[missed.label] = missed.prediction, missed.iou
 
     confused = errors.take(objects.error[errors.prediction] == Error.CLASS)
-    is_best = _count_within(confused.label) == 0
+    is_best = count_within(confused.label) == 0
     rival[confused.label[is_best]] = confidence[confused.prediction[is_best]]
     rival[confused.prediction] = np.fmax(confidence[confused.label], np.where(is_best, np.nan, rival[confused.label]))
 
@@ -154,7 +154,7 @@ def _explain_labels(objects: Objects, errors: Pairs) -> None:
     rival[hits], near[hits] = rival[objects.other[hits]], near[objects.other[hits]]
 
 
-def _count_within(*keys: np.ndarray) -> np.ndarray:
+def count_within(*keys: np.ndarray) -> np.ndarray:
     """Return each entry's index within its run of entries whose keys are equal."""
     indexes = np.arange(len(keys[0]))
     starts_run = np.zeros(len(indexes), bool)

@@ -30,29 +30,37 @@ _TEXTS = LEFT_OUT | {
 }
 
 
+def find_offered(objects: Objects) -> np.ndarray:
+    """Return the predictions that the task would score if the labels had their classes."""
+    return objects.is_prediction & ~np.isin(objects.reason, (Reason.UNUSABLE, Reason.DROPPED_CLASS, Reason.NOT_TOP))
+
+
+def find_unscored(objects: Objects) -> dict[str, np.ndarray]:
+    """Return a mask of the objects for each kind of note that follows from why they are ignored."""
+    is_unusable = objects.reason == Reason.UNUSABLE
+    return {
+        "dropped_classes": objects.reason == Reason.DROPPED_CLASS,
+        "unusable_labels": is_unusable & ~objects.is_prediction,
+        "unusable_predictions": is_unusable & objects.is_prediction,
+        "bad_areas": objects.reason == Reason.SIZE,
+        "over_limit": objects.reason == Reason.OVER_LIMIT,
+    }
+
+
 def write_notes(
     task: str, needs: str, objects: Objects, classes: list[str], is_known: np.ndarray, counts: Counter[str]
 ) -> list[dict[str, Any]]:
     """Return a note for each kind that applies. `counts` has those that the objects cannot tell."""
-    is_unusable, is_dropped = objects.reason == Reason.UNUSABLE, objects.reason == Reason.DROPPED_CLASS
-    is_offered = objects.is_prediction & ~is_unusable & ~is_dropped & (objects.reason != Reason.NOT_TOP)
-    has_labels = np.bincount(objects.label[~objects.is_prediction & ~is_unusable], minlength=len(classes)) > 0
+    masks, is_offered = find_unscored(objects), find_offered(objects)
+    is_usable_label = ~objects.is_prediction & ~masks["unusable_labels"]
+    has_labels = np.bincount(objects.label[is_usable_label], minlength=len(classes)) > 0
+    masks["unknown_classes"] = is_offered & ~is_known[objects.label]
+    masks["absent_classes"] = is_offered & (is_known & ~has_labels)[objects.label]
     by_class = {
-        kind: {classes[label]: count for label, count in Counter(objects.label[chosen].tolist()).most_common()}
-        for kind, chosen in {
-            "unknown_classes": is_offered & ~is_known[objects.label],
-            "absent_classes": is_offered & (is_known & ~has_labels)[objects.label],
-            "dropped_classes": is_dropped,
-        }.items()
+        kind: {classes[label]: count for label, count in Counter(objects.label[masks[kind]].tolist()).most_common()}
+        for kind in ("unknown_classes", "absent_classes", "dropped_classes")
     }
-    totals = {
-        **counts,
-        **{kind: sum(each.values()) for kind, each in by_class.items()},
-        "unusable_labels": (is_unusable & ~objects.is_prediction).sum(),
-        "unusable_predictions": (is_unusable & objects.is_prediction).sum(),
-        "bad_areas": (objects.reason == Reason.SIZE).sum(),
-        "over_limit": (objects.reason == Reason.OVER_LIMIT).sum(),
-    }
+    totals = {**counts, **{kind: mask.sum() for kind, mask in masks.items()}}
     if task == "semantic":
         totals.pop("no_confidence", None)  # No metric of semantic masks depends on confidences.
     words = {

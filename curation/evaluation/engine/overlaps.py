@@ -187,7 +187,6 @@ class Regions(Measurer):
     def measure(self, scene: Scene) -> np.ndarray:
         self.pixels = self._count_pixels(scene)
         actual, predicted, counts = self.pixels.T
-        self.counts["unlabelled_pixels"] += bool((actual == NONE).any())
         columns, label_areas = self._choose_first(scene.labels, actual, counts)
         rows, predicted_areas = self._choose_first(scene.predictions, predicted, counts)
         ious = np.zeros((len(scene.predictions), len(scene.labels)))

@@ -66,6 +66,11 @@ class Scores(NamedTuple):
         return _take_metrics(self.by_group, group)
 
 
+def list_metrics(result: Result) -> list[str]:
+    """Return the names of the task's metrics, including those that only classes have."""
+    return list(dict.fromkeys([*metrics(result, []), *_CLASS_METRICS[result.task]]))
+
+
 def metrics(result: Result, assets: Assets = None) -> Metrics:
     """Return the metrics that an evaluation of these assets alone would have."""
     return score(result, Groups.of(result.select(assets))).get_metrics(0)

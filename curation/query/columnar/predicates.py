@@ -25,7 +25,7 @@ from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary
 from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
 from curation.query.columnar.outcomes import TRUTH_COLUMN, list_truths, open_outcomes
 from curation.query.columnar.segments import LABELLED_COLUMN, ObjectSubset, Segment
-from curation.query.engine import Deadline, complex_pattern_error
+from curation.query.engine import POSITION_BITS, Deadline, complex_pattern_error
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.values import INSTANT_DIGITS, NUMBERS, Key, Kind, glob_to_regex, to_key
@@ -108,7 +108,11 @@ class Evaluator:
                 column, truths = segment.get_column(TRUTH_COLUMN), self._truths[id(node)]
                 passes = column.dictionary.match_texts(lambda texts: pc.is_in(texts, truths))
                 return column.cells.match_rows(passes.take)
-            case tree.InSet() | tree.InSelection() | tree.InEvaluation() | tree.AssetCondition():
+            case tree.ListedOutcomes(ids):
+                rows = segment.rows
+                positions = np.arange(len(rows.owners)) - rows.starts.take(rows.owners)
+                return isin_sorted(rows.ids.take(rows.owners) << POSITION_BITS | positions, ids)
+            case tree.InSet() | tree.InSelection() | tree.InEvaluation() | tree.AssetCondition() | tree.OutcomeTest():
                 raise ValueError("The tree has not been resolved.")
         assert_never(node)
 

@@ -94,9 +94,11 @@ def get_evaluation_name(query: str) -> str | None:
 def list_evaluation_names(query: str) -> set[str]:
     """Return every evaluation that the query names. One with a mistake names none."""
     try:
-        return {node.name for node in tree.walk(parse_query(query)) if isinstance(node, tree.InEvaluation)}
+        nodes = list(tree.walk(parse_query(query)))
     except QueryError:
         return set()
+    tests = [node for node in nodes if isinstance(node, tree.OutcomeTest) and node.function == "differs_from"]
+    return {node.name for node in nodes if isinstance(node, tree.InEvaluation)} | {node.arguments[0] for node in tests}
 
 
 def as_clause(query: str) -> str:

@@ -272,6 +272,9 @@ class _TreeBuilder(Transformer):
     def same_object(self, keyword: Token, condition: Node) -> Node:
         return tree.SameObject(condition, _get_position(keyword))
 
+    def outcome_test(self, keyword: Token, *arguments: Token) -> Node:
+        return tree.OutcomeTest(keyword.lower(), tuple(map(self.text, arguments)), _get_position(keyword))
+
     def values(self, *values: Value) -> tuple[Value, ...]:
         return values
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from curation.accounts.models import Project
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
@@ -15,6 +17,7 @@ from scenebox.errors import NotFound, QueryError
 
 MAX_CONDITIONS = 2_000
 MAX_SET_DEPTH = 8
+MAX_OUTCOME_TESTS = 8
 _NOT_IN_OBJECT = "This is about a whole asset, so it cannot stand inside object(…)"
 _ABOUT_ASSETS = (
     tree.ObjectCount,
@@ -66,17 +69,21 @@ class _EvaluationLookup(NamedTuple):
     resolve: Callable[[Project, str], StoredOutcomes]
     search: Callable[[Project, str, int], list[str]]
     table: str
+    list_objects: Callable[[Project, StoredOutcomes, tree.OutcomeTest], np.ndarray]
 
 
 _evaluation_lookup: _EvaluationLookup
 
 
 def register_evaluation_lookup(
-    resolve: Callable[[Project, str], StoredOutcomes], search: Callable[[Project, str, int], list[str]], table: str
+    resolve: Callable[[Project, str], StoredOutcomes],
+    search: Callable[[Project, str, int], list[str]],
+    table: str,
+    list_objects: Callable[[Project, StoredOutcomes, tree.OutcomeTest], np.ndarray],
 ) -> None:
     """Tell the language how to find evaluations, as `register_set_lookup` does for sets."""
     global _evaluation_lookup
-    _evaluation_lookup = _EvaluationLookup(resolve, search, table)
+    _evaluation_lookup = _EvaluationLookup(resolve, search, table, list_objects)
 
 
 def find_outcomes(project: Project, name: str) -> StoredOutcomes:
@@ -188,7 +195,8 @@ class _Resolver:
         self._max_set_depth = MAX_SET_DEPTH
         self._free_switches = _FREE_SWITCHES
         self._shows_predictions = False
-        self._is_in_outcomes = False
+        self._outcomes: StoredOutcomes | None = None
+        self._outcome_test_count = 0
         self._outcomes_by_name: dict[str, StoredOutcomes] = {}
 
     def resolve_query(self, root: tree.Node, depth: int = 0) -> tree.Node:
@@ -221,6 +229,8 @@ class _Resolver:
                 return tree.EvaluatedAssets(self._find_outcomes(node), self._may_pick_objects)
             case tree.SameObject():
                 return self._resolve_same_object(node, depth)
+            case tree.OutcomeTest():
+                return self._resolve_outcome_test(node)
             case tree.AssetCondition(condition):
                 outer_choice, self._picks_objects = self._picks_objects, False
                 node = self.resolve(condition, depth=depth + 1)
@@ -247,7 +257,7 @@ class _Resolver:
         return node
 
     def _mark_path(self, path: tree.Path) -> tree.Path:
-        return replace(path, of_outcomes=True) if self._is_in_outcomes else path
+        return replace(path, of_outcomes=True) if self._outcomes else path
 
     def _require_other_field(self, path: tree.Path, in_object: bool) -> FieldRef:
         """Return the field on the right of a comparison. An unknown one is most often a text that lacks its quotes."""
@@ -287,10 +297,23 @@ class _Resolver:
 
     def _resolve_same_object(self, node: tree.SameObject, depth: int) -> tree.Node:
         condition, outcomes = self._resolve_object_condition(node.condition, depth)
-        if not (outcomes and self._is_in_outcomes):
+        if not (outcomes and self._outcomes):
             example = 'object(in_evaluation("new") and same_object(in_evaluation("old") and …))'
             raise query_error(f"same_object compares two evaluations, as in {example}", node.position)
         return replace(node, condition=condition, outcomes=outcomes)
+
+    def _resolve_outcome_test(self, node: tree.OutcomeTest) -> tree.Node:
+        if not self._outcomes:
+            example = f'object(in_evaluation("name") and {node.function}(…))'
+            raise query_error(f"{node.function} tests an evaluation's objects, as in {example}", node.position)
+        self._outcome_test_count += 1
+        if self._outcome_test_count > MAX_OUTCOME_TESTS:
+            message = f"A query may use counts_for and differs_from at most {MAX_OUTCOME_TESTS} times"
+            raise query_error(message, node.position)
+        try:
+            return tree.ListedOutcomes(_evaluation_lookup.list_objects(self._catalogue.project, self._outcomes, node))
+        except NotFound as error:
+            raise _explain_not_found(error, node.position) from None
 
     def _resolve_object_condition(self, condition: tree.Node, depth: int) -> tuple[tree.Node, StoredOutcomes | None]:
         """Return the condition without its `in_evaluation`, and the evaluation that this names."""
@@ -298,9 +321,9 @@ class _Resolver:
         if named := next((clause for clause in clauses if isinstance(clause, tree.InEvaluation)), None):
             outcomes = self._find_outcomes(named)
             condition = tree.And(tuple(clause for clause in clauses if clause is not named))
-        outer_choice, self._is_in_outcomes = self._is_in_outcomes, bool(outcomes)
+        outer_outcomes, self._outcomes = self._outcomes, outcomes
         condition = self.resolve(condition, in_object=True, depth=depth + 1)
-        self._is_in_outcomes = outer_choice
+        self._outcomes = outer_outcomes
         return condition, outcomes
 
     def _find_outcomes(self, node: tree.InEvaluation) -> StoredOutcomes:

@@ -147,6 +147,22 @@ class SameObject:
 
 
 @dataclass(frozen=True)
+class OutcomeTest:
+    """Stands for `counts_for(…)` or `differs_from(…)`, which only an evaluation's own results can answer."""
+
+    function: str
+    arguments: tuple[str, ...]
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class ListedOutcomes:
+    """Replaces `OutcomeTest`. It holds for the evaluation's objects with these ascending ids."""
+
+    ids: np.ndarray
+
+
+@dataclass(frozen=True)
 class AssetCondition:
     """Holds a condition that only chooses assets, whatever it says about their objects. The resolver unwraps it."""
 
@@ -203,6 +219,8 @@ Node = (
     | InEvaluation
     | EvaluatedAssets
     | SameObject
+    | OutcomeTest
+    | ListedOutcomes
     | AssetCondition
     | Labelled
     | ShowPredictions

@@ -7,6 +7,7 @@ from curation.accounts.models import Project
 from curation.core import bitmaps
 from curation.core.dates import DATE_PATTERN, is_date
 from curation.core.sql import id_array
+from curation.query.engine import POSITION_BITS
 from curation.query.keys import OBJECT_KEY_SQL
 from curation.query.language import fields, positions, tree
 from curation.query.language.fields import Catalogue, FieldRef
@@ -16,6 +17,10 @@ from curation.query.language.values import glob_to_regex
 from curation.query.sql.statements import Sql, join_conditions, sql
 
 ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS each (annotation)")
+OUTCOME_ANNOTATIONS = Sql(
+    "jsonb_array_elements(labels.annotations) WITH ORDINALITY AS each (annotation, number), "
+    "LATERAL (SELECT number - 1) AS place (position)"
+)
 _WIDTH, _HEIGHT = "annotation -> 'bbox' -> 2", "annotation -> 'bbox' -> 3"
 _BUILT_IN_EXPRESSIONS = {name: f"annotation -> '{name}'" for name in fields.get_object_fields(True)} | {
     "width": _WIDTH,
@@ -64,10 +69,7 @@ def select_annotations(outcomes: tree.StoredOutcomes | None) -> Sql:
     """Return items for a FROM clause that give each `annotation` of `labels`, which may be an evaluation's rows."""
     if outcomes is None:
         return ANNOTATIONS
-    return sql(
-        "({}) AS labels, jsonb_array_elements(labels.annotations) WITH ORDINALITY AS each (annotation, number)",
-        select_outcome_rows(outcomes),
-    )
+    return sql("({}) AS labels, {}", select_outcome_rows(outcomes), OUTCOME_ANNOTATIONS)
 
 
 def select_outcome_rows(outcomes: tree.StoredOutcomes) -> Sql:
@@ -132,7 +134,17 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
                 select_annotations(node.outcomes),
                 compile_condition(catalogue, condition, in_object=True),
             )
-        case tree.InSet() | tree.InSelection() | tree.ListedMembers() | tree.InEvaluation() | tree.AssetCondition():
+        case tree.ListedOutcomes(ids):
+            object_id = Sql(f"(labels.asset_id << {POSITION_BITS} | position)")
+            return sql("({} = ANY({}::bigint[]))", object_id, id_array(ids.tolist()))
+        case (
+            tree.InSet()
+            | tree.InSelection()
+            | tree.ListedMembers()
+            | tree.InEvaluation()
+            | tree.AssetCondition()
+            | tree.OutcomeTest()
+        ):
             raise ValueError("The tree has not been resolved for SQL.")
     assert_never(node)
 

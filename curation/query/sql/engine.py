@@ -23,6 +23,7 @@ from curation.query.language.resolver import get_object_condition, get_outcomes,
 from curation.query.language.tree import Value
 from curation.query.language.values import NUMBERS, SCALARS, Kind, from_key, to_key
 from curation.query.sql.compiler import (
+    OUTCOME_ANNOTATIONS,
     VALUE_INSTANT,
     VALUE_TEXT,
     compile_condition,
@@ -241,10 +242,10 @@ class SqlResultSet:
             return sql(
                 """LATERAL (
                     SELECT to_jsonb((
-                        SELECT count(*) FROM jsonb_array_elements(labels.annotations) AS each (annotation)
-                        WHERE annotation ->> 'outcome' = ANY({}::text[]) AND {}
+                        SELECT count(*) FROM {} WHERE annotation ->> 'outcome' = ANY({}::text[]) AND {}
                     )) AS value FROM ({}) AS labels WHERE labels.asset_id = asset.id OFFSET 0
                 ) AS counted""",
+                OUTCOME_ANNOTATIONS,
                 list(OUTCOME_COUNTS[field.path]),
                 self._is_visible,
                 select_outcome_rows(self._outcomes),

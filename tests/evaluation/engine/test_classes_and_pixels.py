@@ -96,3 +96,16 @@ def test_the_smaller_semantic_shape_wins_and_shapes_of_one_class_count_as_one():
     assert table["outcome"].tolist() == ["fn", "tp", "ignored", "tp", "ignored"]
     assert table["reason"].tolist() == [None, None, "merged", None, "unknown_class"]
     assert get_matrix(engine.confusion(result), [None, "car", "road"]) == [[0, 0, 0], [16, 0, 16], [0, 0, 84]]
+
+
+def test_each_metric_of_a_classifier_has_its_own_objects():
+    guesses = {name: 0.9 - number / 10 for number, name in enumerate("abcdef")}
+    result = engine.evaluate(classified(["f"], [guesses]), "classification")
+    table = engine.outcomes(result)
+    names = ("accuracy", "top5_accuracy", "recall", "precision")
+    assert ["".join(table["label"][engine.find_metric_objects(result, name)]) for name in names] == [
+        "fa",
+        "fabcde",
+        "f",
+        "a",
+    ]

@@ -41,7 +41,12 @@ def run_pycocotools(images, task, classes, ids=None, sigmas=None):
         "categories": [{"id": number} for number in range(len(classes))],
         "annotations": [
             to_record(image, each, classes)
-            | {"id": number, "area": get_area(each), "iscrowd": each["attributes"].get("iscrowd", 0)}
+            | {
+                "id": number,
+                "area": get_area(each),
+                "iscrowd": each["attributes"].get("iscrowd", 0),
+                "name": each["id"],
+            }
             for number, (image, each) in enumerate(labels, 1)
         ],
     }
@@ -70,6 +75,23 @@ def run_pycocotools(images, task, classes, ids=None, sigmas=None):
 
 def assert_same_metrics(metrics, oracle):
     assert list(metrics.values()) == pytest.approx([None if each == -1 else each for each in oracle.stats], abs=1e-9)
+
+
+def list_accumulated(oracle, metric):
+    """Return the ids of the labels that pycocotools counts for a metric, and for an AP those of the predictions too."""
+    size = {"s": "small", "m": "medium", "l": "large"}.get(metric[2:], "all")
+    areas = oracle.params.areaRng[oracle.params.areaRngLbl.index(size)]
+    cells = [cell for cell in oracle.evalImgs if cell and cell["aRng"] == areas]
+    labels = [oracle.cocoGt.anns[id_] for cell in cells for id_ in np.array(cell["gtIds"])[cell["gtIgnore"] == 0]]
+    classes = {label["category_id"] for label in labels if metric.startswith("AP")}
+    thresholds = {"AP50": [0], "AP75": [5]}.get(metric, slice(None))
+    predictions = [
+        oracle.cocoDt.anns[id_]
+        for cell in cells
+        if cell["category_id"] in classes
+        for id_ in np.array(cell["dtIds"])[~cell["dtIgnore"][thresholds].all(axis=0)]
+    ]
+    return {each["name"] for each in labels + predictions}
 
 
 def assert_same_as_pycocotools(images, task, rng, sigmas=None):
@@ -102,7 +124,11 @@ def assert_same_as_pycocotools(images, task, rng, sigmas=None):
 
     is_chosen = rng.permutation(len(result.asset_ids)) % 2 == 0
     ids = result.asset_ids[is_chosen].tolist()
-    assert_same_metrics(engine.metrics(result, ids), run_pycocotools(images, task, classes, ids, sigmas))
+    oracle = run_pycocotools(images, task, classes, ids, sigmas)
+    assert_same_metrics(engine.metrics(result, ids), oracle)
+    for metric in engine.metrics(result):
+        behind = table["annotation_id"][engine.find_metric_objects(result, metric, ids)]
+        assert set(behind) == list_accumulated(oracle, metric), metric
     groups = {row["condition"]["value"]: row["metrics"] for row in engine.by(result, field(is_chosen.tolist()))}
     assert groups[True] == engine.metrics(result, ids)
 
