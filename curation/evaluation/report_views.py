@@ -136,11 +136,11 @@ def _choose_baseline(evaluation: Evaluation) -> Evaluation | None:
 def _compare(request: ProjectRequest, evaluation: Evaluation, baseline: Evaluation, query: str) -> dict[str, Any]:
     comparison, task = analysis.compare(evaluation, baseline, query), evaluation.task
     links, class_metric = GridLinks.of(evaluation, query).where(baseline=baseline.pk), wording.CLASS_METRICS[task][0]
-    metrics = [
+    metrics: list[dict[str, Any]] = [
         row | {"term": wording.describe_metric(task, row["name"]), "urls": _link_row(links, row["name"])}
         for row in charts.draw_intervals(comparison["metrics"])
     ]
-    classes = [
+    classes: list[dict[str, Any]] = [
         row | {"urls": _link_row(links.where(label=row["name"]), class_metric)}
         for row in charts.draw_intervals(comparison["per_class"])
     ]

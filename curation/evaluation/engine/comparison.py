@@ -77,7 +77,7 @@ def find_reshaped_labels(task: str, images: Iterable[Image], others: Iterable[Im
 
 
 def _hash_shapes(task: str, images: Iterable[Image]) -> dict[LabelKey, int]:
-    hashes = {}
+    hashes: dict[LabelKey, int] = {}
     for image in images:
         # In semantic masks, one label stands for all the shapes of its class.
         owner = "label" if task == "semantic" else "id"
