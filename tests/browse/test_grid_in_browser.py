@@ -138,6 +138,10 @@ def test_the_query_box_completes_and_marks_mistakes_in_place(page, many):
     page.get_by_role("button", name="File names").click()
     expect(query_box(page)).to_have_value('asset.name = "0007.jpg"')
     expect_count(page, 1)
+    query_box(page).fill("dogs in the snow")
+    page.get_by_role("option", name="Search by meaning").click()
+    expect(page).to_have_url(re.compile(r"\?text=dogs\+in\+the\+snow"))
+    expect(page.locator("main")).to_contain_text("embeddings", ignore_case=True, use_inner_text=True)
 
 
 def test_crops_sorting_size_and_overlays_are_in_the_address(page, server, many):
