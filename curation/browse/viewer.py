@@ -50,6 +50,8 @@ GEOMETRY_KEYS = tuple(filter(None, GEOMETRY_KEY_BY_TYPE.values()))
 _MAX_DRAWN = 20_000
 _MAX_LISTED = 300
 _MAX_FIELDS = 500
+_DIGESTS = ("sha256", "phash", "duplicate_group")
+_UNLISTED_FACTS = ("tags", "view", *_DIGESTS)
 
 
 def get_geometry(annotation: Annotation) -> dict[str, Any]:
@@ -114,7 +116,8 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
         "sources": sorted(Counter(annotation["source"] for annotation in annotations).items()),
         "top_confidence": max(1, *confidences) if confidences else None,
         "fields": _field_table(metadata),
-        "own_fields": _field_table({name: value for name, value in facts.items() if name not in ("tags", "view")}),
+        "own_fields": _field_table({name: value for name, value in facts.items() if name not in _UNLISTED_FACTS}),
+        "digests": _field_table({name: facts[name] for name in _DIGESTS if name in facts}),
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curation.accounts.models import Project
+from curation.browse.palette import Palette
 from curation.core.formatting import format_value
 from curation.query.engine import Unit
 from curation.query.field_values import get_field, read_field_values, read_object_values
@@ -61,6 +62,9 @@ def build_legend(project: Project, field_name: str, members: Members, unit: Unit
         indices[column.rows[column.codes == code]] = index
 
     names = [*(format_value(column.values[code]) for code in coloured_codes), "Other", "Missing"]
+    if field == get_field(project, "object.label"):
+        class_colours = Palette(project)
+        palette = tuple(class_colours[str(column.values[code])] for code in coloured_codes)
     colours = [*palette[: len(coloured_codes)], _OTHER_COLOUR, _MISSING_COLOUR]
     counts = np.bincount(indices, minlength=len(names)).tolist()
     return Legend([LegendEntry(*entry) for entry in zip(names, colours, counts, strict=True)], indices)

@@ -217,6 +217,7 @@ def test_a_lost_answer_a_dropped_connection_a_reload_and_back_lose_and_double_no
 def test_a_second_tab_overwrites_nothing_unseen_and_a_double_click_accepts_once(page, sec, tmp_path):
     asset_id = open_photos(page, sec, tmp_path, CAR)
     guesses = [{"label": "bus", "bbox": [150, 100, 50, 50]}, {"label": "van", "bbox": [52, 42, 60, 40]}]
+    guesses += [{"label": "dog", "bbox": [left, 160, 20, 20]} for left in (10, 50)]
     sec.add_predictions("model", {asset_id: [guess | {"confidence": 0.9} for guess in guesses]})
     other = page.context.new_page()
     other.goto(page.url)
@@ -243,10 +244,11 @@ def test_a_second_tab_overwrites_nothing_unseen_and_a_double_click_accepts_once(
     page.locator(".objects button", has_text="bus").click()
     button(page, "Accept as a label").dblclick()
     page.locator(".objects button", has_text="van").click()
+    button(page, "Accept all 2 new ones").click()
     button(page, "Replace the “lorry”").click()
     found = [(each["source"], each["label"], each["bbox"], each["confidence"]) for each in stored(page, sec)]
     assert found == [
-        *(("ground_truth", guess["label"], guess["bbox"], None) for guess in guesses[::-1]),
+        *(("ground_truth", guess["label"], guess["bbox"], None) for guess in (guesses[1], guesses[0], *guesses[2:])),
         *(("model", guess["label"], guess["bbox"], 0.9) for guess in guesses),
     ]
 

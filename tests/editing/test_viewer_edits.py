@@ -12,6 +12,8 @@ from curation.assets.services import describe_assets
 from curation.assets.writes import write_assets
 from curation.browse.palette import COLOURS, Palette
 from curation.core.pages import REFUSAL_HEADER
+from curation.enrichment.legend import build_legend
+from curation.query.services import find_members
 from tests.support.callers import signed_in, user
 from tests.support.queries import add_records
 
@@ -152,3 +154,10 @@ def test_a_class_keeps_its_colour_and_the_first_ones_all_differ(project):
     assert list(colours.values())[: len(COLOURS)] == list(COLOURS)
     extend_classes(project, sorted(names, reverse=True))
     assert {name: Palette(project)[name] for name in reversed(names)} == colours
+
+
+def test_the_map_gives_a_class_the_colour_of_its_shapes(project):
+    add_records(project, [(0, {"annotations": [{"label": "cat"}, {"label": "dog"}, {"label": "dog"}]})])
+    colours = {label: Palette(project)[label] for label in ("cat", "dog")}
+    legend = build_legend(project, "object.label", find_members(project, "", "object"), "object")
+    assert {entry.name: entry.colour for entry in legend.entries[:2]} == colours

@@ -4,9 +4,10 @@ import { showToast } from "../../core/messages.js";
 import { address } from "../grid/address.js";
 import { choose, chosenId, unhide } from "../viewer/annotations.js";
 import { currentClass, learnColours, paintClass, pickByKey, pickClass, startClasses, tidyLabel } from "./classes.js";
-import { findCounterpart, isAcceptable, paintForm, saveField } from "./form.js";
+import { paintForm, saveField } from "./form.js";
 import { clamp } from "./geometry.js";
 import { allSent, sendWaiting } from "./outbox.js";
+import { findCounterpart, isAcceptable, listUnlabelled } from "./predictions.js";
 import { paintProblems } from "./problems.js";
 import * as records from "./records.js";
 import * as tools from "./tools.js";
@@ -31,6 +32,8 @@ const { state } = tools;
 let stage = null;
 let pickedSource = null;
 let repeats = 0;
+/** Accepting chooses the new label, but the next annotation is still the one after the prediction. */
+let accepted = {};
 
 export function startEditor(shownStage, lifetime) {
   paintProblems();
@@ -91,10 +94,19 @@ function accept() {
   const { label, isEqual } = findCounterpart(prediction);
   unhide(prediction.label);
   choose(isEqual ? label.id : records.acceptRecord(prediction));
+  accepted = { label: chosenId(), prediction: prediction.id };
+}
+
+function acceptAll() {
+  const predictions = listUnlabelled();
+  if (predictions.length) unhide(predictions[0].label);
+  for (const prediction of predictions) records.acceptRecord(prediction);
+  showToast(`Accepted ${predictions.length} of the shown predictions. Those that overlap a label are left to you.`);
 }
 
 const COMMANDS = {
   accept,
+  "accept-all": acceptAll,
   finish: tools.finish,
   discard: () => tools.setDraft(null),
   "remove-point": tools.removeActiveVertex,
@@ -136,8 +148,9 @@ function pressArrow({ key, shiftKey, repeat }) {
 
 function stepAnnotations({ shiftKey }) {
   const ids = [...viewer.querySelectorAll(".objects > button:not(.unshown, [hidden])")].map((row) => row.dataset.id);
-  const index = ids.indexOf(chosenId());
+  const index = ids.indexOf(chosenId() === accepted.label ? accepted.prediction : chosenId());
   if (ids.length) choose(ids.at(shiftKey ? Math.max(index, 0) - 1 : (index + 1) % ids.length));
+  accepted = {};
 }
 
 function resizeBrush(factor) {
@@ -158,7 +171,7 @@ const KEYS = {
   ...Object.fromEntries(Object.entries(TOOL_KEYS).map(([key, tool]) => [key, () => tools.pickTool(tool)])),
   ...Object.fromEntries([..."123456789"].map((key) => [key, () => pickByKey(Number(key))])),
   ...Object.fromEntries(Object.keys(ARROWS).map((key) => [key, pressArrow])),
-  a: accept,
+  a: ({ shiftKey }) => (shiftKey ? acceptAll() : accept()),
   c: () => byId("class").focus(),
   g: () => byId("classifies").elements.label.focus(),
   h: ({ shiftKey }) => tools.stepHandles(shiftKey ? -1 : 1),

@@ -3,27 +3,15 @@ import { on } from "../../core/events.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { chosenId } from "../viewer/annotations.js";
 import { pickClass } from "./classes.js";
-import { fitToBox, isOutside, isSame, overlapOf, round } from "./geometry.js";
-import { asset, changeAttribute, changeRecord, getRecord, listRecords, targetSource } from "./records.js";
+import { fitToBox, isOutside, round } from "./geometry.js";
+import { findCounterpart, isAcceptable, listUnlabelled } from "./predictions.js";
+import { asset, changeAttribute, changeRecord, getRecord } from "./records.js";
 
 const BOX_FIELDS = ["x", "y", "width", "height"];
-const LEAST_OVERLAP = 0.5;
 const nextLinks = latestSignal();
 const byId = (id) => document.getElementById(id);
 const copyOf = (templateId) => byId(templateId).content.firstElementChild.cloneNode(true);
 const chosenRecord = () => getRecord(chosenId());
-
-/** Says whether an annotation is a model's, and can be copied to the labels. */
-export const isAcceptable = (record) => record.source !== targetSource() && (record.isPrediction || record.confidence !== null);
-
-/** Returns the label that a prediction is about, if there is one, and whether it says the same already. */
-export function findCounterpart(prediction) {
-  const labels = listRecords().filter((record) => record.source === targetSource() && record.frame === prediction.frame && record.type === prediction.type);
-  const equal = labels.find((record) => record.label === prediction.label && isSame(record.geometry, prediction.geometry));
-  const overlap = ({ geometry }) => (geometry.bbox && prediction.geometry.bbox ? overlapOf(geometry.bbox, prediction.geometry.bbox) : 0);
-  const nearest = labels.filter((record) => overlap(record) >= LEAST_OVERLAP).sort((first, second) => overlap(second) - overlap(first))[0];
-  return { label: equal ?? nearest, isEqual: Boolean(equal) };
-}
 
 function show(input, value, isReadOnly) {
   input.readOnly = isReadOnly;
@@ -67,9 +55,11 @@ function paintAttributes(list, { attributes, isPrediction }) {
 
 function paintAccepting(form, record) {
   const { label, isEqual } = isAcceptable(record) ? findCounterpart(record) : {};
-  const [accepts, replaces] = ["accept", "replace"].map((name) => form.querySelector(`[data-command=${name}]`));
+  const count = isAcceptable(record) ? listUnlabelled().length : 0;
+  const [accepts, replaces, acceptsAll] = ["accept", "replace", "accept-all"].map((name) => form.querySelector(`[data-command=${name}]`));
   Object.assign(accepts, { hidden: !isAcceptable(record), disabled: isEqual, textContent: isEqual ? "Accepted" : "Accept as a label" });
   Object.assign(replaces, { hidden: !label || isEqual, textContent: `Replace the “${label?.label}”` });
+  Object.assign(acceptsAll, { hidden: count < 2, textContent: `Accept all ${count} new ones` });
 }
 
 /** Fetches the links that other apps offer for an annotation, which needs it to be saved. */

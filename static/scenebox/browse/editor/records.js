@@ -2,7 +2,7 @@
 import { emit } from "../../core/events.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { resultInfo } from "../grid/results.js";
-import { repaintShapes } from "../viewer/annotations.js";
+import { chosenId, repaintShapes } from "../viewer/annotations.js";
 import { colourOf } from "./classes.js";
 import { drawShape } from "./drawing.js";
 import { discard, newKey, send, waitingEdits } from "./outbox.js";
@@ -17,12 +17,15 @@ export let asset = null;
 let [saved, current, serverShapes, shownShapes] = [new Map(), new Map(), new Map(), new Map()];
 /** These edits are saved, but no list that was asked for afterwards has arrived. */
 let unconfirmed = [];
+/** While a shape is dragged, this has its `id` and the `record` that it would get. */
+let preview = null;
+let lastChosen = null;
 let lastList = "";
 let isBusy = () => false;
 
 export const getRecord = (id) => current.get(id);
 export const listRecords = () => [...current.values()];
-export const shapeOf = (id) => shownShapes.get(id);
+export const isVisible = ({ id }) => Boolean(shownShapes.get(id)?.matches(":not(.unshown, .other-frame)"));
 export const targetSource = () => byId("target-source").value;
 const isHere = (edit) => edit.asset === asset?.id;
 
@@ -56,15 +59,24 @@ function applyEdits() {
     else if (effect.type || current.has(id)) current.set(id, { ...current.get(id), ...effect });
   }
   for (const id of new Set([...before.keys(), ...current.keys()])) {
-    if (before.get(id) !== current.get(id)) showRecord(id, current.get(id));
+    if (before.get(id) !== current.get(id) || id === chosenId()) drawRecord(id);
   }
   repaintShapes();
   emit("records-changed");
 }
 
-/** Draws an annotation as it would be with this record, or without one removes its shape. */
-export function showRecord(id, record = null) {
-  const isAsServed = record && (record === saved.get(id) || !record.geometry.bbox || !asset.width);
+/** Shows an annotation as a drag would leave it. Null ends that. */
+export function showPreview(next) {
+  const { id } = next ?? preview ?? {};
+  preview = next;
+  if (id && asset) drawRecord(id);
+}
+
+function drawRecord(id) {
+  const record = preview?.id === id ? preview.record : current.get(id);
+  // The server shrinks the picture of a large mask, which is too coarse to paint on.
+  const isSaved = record === saved.get(id) && !(record?.geometry.mask && id === chosenId());
+  const isAsServed = record && (isSaved || !record.geometry.bbox || !asset.width);
   const [old, shape] = [shownShapes.get(id), isAsServed ? serverShapes.get(id) : record && drawShape(record, asset)];
   byId("annotation-list").querySelector(`[data-id="${CSS.escape(id)}"]`)?.toggleAttribute("hidden", !record);
   if (shape === old) return;
@@ -145,6 +157,11 @@ export function insist(edit) {
   send({ ...edit, key: newKey(), form: { ...edit.form, seen }, refusal: null });
 }
 
+document.addEventListener("annotation-chosen", () => {
+  const masks = [lastChosen, (lastChosen = chosenId())].filter((id) => current.get(id)?.geometry.mask);
+  masks.forEach(drawRecord);
+  if (masks.length) repaintShapes();
+});
 document.addEventListener("outbox-changed", () => asset && applyEdits());
 document.addEventListener("edit-saved", ({ detail }) => {
   unconfirmed.push(detail);

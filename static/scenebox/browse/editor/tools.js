@@ -7,7 +7,8 @@ import { createSvg, drawPath, drawShape, traceDots, traceLine } from "./drawing.
 import * as shapes from "./geometry.js";
 import { dragHandle, drawHandles, findHandle, listHandles } from "./handles.js";
 import { maskCovers, paintMask } from "./masks.js";
-import { addRecord, asset, changeRecord, deleteRecord, getRecord, listRecords, shapeOf, showRecord } from "./records.js";
+import { findCounterpart, isAcceptable } from "./predictions.js";
+import { addRecord, asset, changeRecord, deleteRecord, getRecord, isVisible, listRecords, showPreview } from "./records.js";
 import { readLocal, writeLocal } from "./storage.js";
 
 const REACH_PIXELS = { mouse: 8, pen: 10, touch: 20 };
@@ -34,7 +35,6 @@ let lastTap = null;
 
 const isPainting = () => state.tool === "brush" || state.tool === "eraser";
 const isOutlining = () => state.tool === "polygon" || state.tool === "polyline";
-const isVisible = ({ id }) => shapeOf(id)?.matches(":not(.unshown, .other-frame)");
 const offsetBetween = (from, to) => [to[0] - from[0], to[1] - from[1]];
 const brushRadius = () => Math.max(LEAST_RADIUS, (state.brushPixels * stage.pixel()) / 2);
 const canReshape = (record) => Boolean(stage && record?.geometry.bbox && !record.isPrediction && isVisible(record));
@@ -122,7 +122,7 @@ function startGesture(record, compute, save) {
   stage.pause?.();
   function stop() {
     state.gesture = null;
-    if (record.id && asset) showRecord(record.id, getRecord(record.id));
+    showPreview(null);
     emit("tools-changed");
   }
   const gesture = {
@@ -132,7 +132,7 @@ function startGesture(record, compute, save) {
       if (state.gesture !== gesture) return;
       cursor = point;
       gesture.geometry = compute(point, gesture.geometry);
-      if (record.id) showRecord(record.id, gesture.geometry && { ...record, geometry: gesture.geometry });
+      if (record.id) showPreview({ id: record.id, record: gesture.geometry && { ...record, geometry: gesture.geometry } });
       drawGuides();
     },
     end() {
@@ -198,7 +198,10 @@ function findRecord(point, reach, target) {
   const isNear = ({ type, geometry }) =>
     (type === "polyline" && shapes.listSegments(geometry).some((segment) => shapes.distanceToSegment(point, segment) <= reach)) ||
     (type === "keypoints" && shapes.listVertices(geometry).some((vertex) => shapes.distance(vertex.point, point) <= reach));
-  return listRecords().findLast((record) => isNear(record) && isVisible(record)) ?? getRecord(target?.closest(".shape")?.dataset.id);
+  const found = listRecords().findLast((record) => isNear(record) && isVisible(record)) ?? getRecord(target?.closest(".shape")?.dataset.id);
+  // A prediction that has been accepted must not hide its label from the pointer.
+  const { label, isEqual } = found && isAcceptable(found) ? findCounterpart(found) : {};
+  return isEqual && isVisible(label) ? label : found;
 }
 
 function readPointer(event) {
