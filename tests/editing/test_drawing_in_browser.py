@@ -107,9 +107,11 @@ def test_each_shape_drawn_on_a_turned_photo_comes_back_from_the_loader(page, sec
     drag(page, (100, 110), (180, 110))
     press(page, "e")
     drag(page, (130, 110), (150, 110))
+    drag(page, (210, 60), (220, 60))
     press(page, "g")
     page.keyboard.type("night\n")
     stored(page, sec)
+    assert sum("“patch”" in change["action"] for change in sec.history()) == 8  # The last stroke has hit nothing.
 
     image, _, annotations = sec.get_streamable_set(query="")[0]
     box, polygon, polyline, points, mask, classification = annotations
@@ -183,7 +185,9 @@ def test_a_lost_answer_a_dropped_connection_a_reload_and_back_lose_and_double_no
     warnings = []
     page.on("dialog", lambda dialog: (warnings.append(dialog.type), dialog.accept()))
     expect(button(page, "1 car")).to_be_visible()
-    page.route("**/add-object/", lambda route: (route.fetch(), route.abort()))
+    # The first request reaches the server and loses its answer, and later ones do not get there.
+    page.route("**/add-object/", lambda route: route.abort())
+    page.route("**/add-object/", lambda route: (route.fetch(), route.abort()), times=1)
     press(page, "b 1")
     drag(page, (150, 100), (200, 150))
     expect(page.locator("#unsaved")).to_contain_text("1 edit is not saved yet")
@@ -203,7 +207,8 @@ def test_a_lost_answer_a_dropped_connection_a_reload_and_back_lose_and_double_no
 
     page.go_back()
     expect(page.locator("#toast")).to_contain_text("The polygon on 0.jpg is not finished")
-    open_tile(page)
+    page.go_forward()
+    expect(button(page, "Finish")).to_be_visible()
     click(page, TRIANGLE[2])
     press(page, "Enter 1")
     page.get_by_label("Add a classification").press_sequentially("day\nday\n")

@@ -173,6 +173,7 @@ function beginStroke(start) {
   function paint(point, geometry) {
     const painted = paintMask(geometry?.mask, last, point, brushRadius(), isErasing, asset);
     last = point;
+    if (shapes.isSame(painted?.mask, geometry?.mask)) return geometry;
     // Other outlines of the object would no longer agree with its mask.
     return painted && (record?.geometry?.keypoints ? { keypoints: record.geometry.keypoints, ...painted } : painted);
   }
