@@ -153,7 +153,7 @@ def test_vectors_that_users_bring_for_objects_never_mix_with_those_of_assets(sec
     assert [(each["name"], each["unit"]) for each in sec.embeddings()] == [("default", "asset")]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_real_model_finds_a_toilet_that_is_labelled_as_an_airplane(sec, shared_data):
     model = needs.model("facebook/dinov2-small")
     sec.index(shared_data / "coco-subset")

@@ -72,7 +72,7 @@ def test_activity_is_filtered_by_author_and_offers_viewers_no_undo(curator, coll
     assert ("Add or update" in page, "/undo/" in page, "/undo/" in viewer.get("activity/").text) == (False, True, False)
 
 
-def test_a_changes_page_shows_before_and_after_as_text_and_opens_the_grid(curator, monkeypatch):
+def test_a_changes_page_shows_before_and_after_as_text_and_opens_the_grid(curator):
     ids = curator.write({"metadata": {"<i>": "<b>"}, "annotations": [{"label": "<u>", "bbox": [1, 2, 3, 4.5]}]}, {})
     curator.write({"metadata": {"<i>": "<s>"}, "annotations": []})
     change = curator.latest
@@ -81,10 +81,9 @@ def test_a_changes_page_shows_before_and_after_as_text_and_opens_the_grid(curato
         for shown in ("<del>&lt;b&gt;</del>", "<ins>&lt;s&gt;</ins>", "<del>&lt;u&gt; (box at 1, 2, 3 × 4.5)</del>"):
             assert shown in page
         assert "<i>" not in page
-    for most_ids in (1, 0):
-        monkeypatch.setattr(views, "_MAX_IDS_IN_QUERY", most_ids)
-        grid = curator.browser.get(curator.post(f"activity/{change.pk}/explore/")["HX-Redirect"]).text
-        assert [f'data-id="{asset_id}"' in grid for asset_id in ids] == [True, False]
+    grid = curator.browser.get(curator.post(f"activity/{change.pk}/explore/")["HX-Redirect"]).text
+    assert [f'data-id="{asset_id}"' in grid for asset_id in ids] == [True, False]
+    assert "asset.id in (" not in grid
 
 
 def test_bad_input_is_refused(curator):

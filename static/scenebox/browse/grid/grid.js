@@ -28,7 +28,7 @@ export function firstVisibleTile() {
 
 export function scrollToTile(tile) {
   const { top, bottom } = tile.getBoundingClientRect();
-  scrollBy(0, Math.min(0, top - topEdge() - 8) || Math.max(0, bottom - innerHeight + 72));
+  scrollBy(0, Math.min(0, top - topEdge() - 8) || Math.max(0, bottom - innerHeight + 108));
 }
 
 /** Returns the tile that is `step` positions further on, and loads it if need be. */
