@@ -1,9 +1,10 @@
 """The steps that copy uploaded files into the store, before and after the phases that index them there."""
 
 import hashlib
+import itertools
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import IO, Any
 
@@ -25,9 +26,9 @@ from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.query.sql.statements import sql
 from curation.sets.services import get_or_create_static_set
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, NotFound
 
-_FILES_PER_CHUNK = 2_000
+_FILES_PER_CHUNK = 5_000
 _BYTES_PER_CHUNK = 256 * 2**20
 _FILES_AT_ONCE = 32
 _BYTES_AT_ONCE = 64 * 2**20
@@ -109,8 +110,13 @@ def copy_files(lease: Lease) -> None:
         content.seek(0)
         folder.write(path, content)
 
-    present = {entry.key for entry in folder.list_if_exists("")} if any(lease.payload.values()) else set()
-    wanted = {path for path, is_original in lease.payload.items() if not (is_original and path in present)}
+    def is_needed(path: str) -> bool:
+        with suppress(NotFound):
+            return not (lease.payload[path] and folder.stat(path))
+        return True
+
+    paths = list(lease.payload)
+    wanted = set(itertools.compress(paths, map_in_threads(is_needed, paths, _WRITER_THREADS)))
     with _open_bundle(lease) as bundle:
         files = [file for file in bundle.files if file.path in wanted]
         for batch in in_weighed_batches(files, _FILES_AT_ONCE, lambda file: file.size, _BYTES_AT_ONCE):

@@ -143,7 +143,9 @@ def _write_frames(lease: Lease, changes: list[AssetChange], existing_ids: list[i
     written = write_assets(lease.project, changes, lease.job.pk)
     if asset_set:
         add_found_assets(lease, asset_set, sql("asset.id = ANY({}::bigint[])", id_array([*written.ids, *existing_ids])))
-    unchanged = len(existing_ids)
+    if deleted := Asset.including_trash.filter(pk__in=existing_ids, deleted_at__isnull=False).count():
+        lease.count(deleted=deleted)
+    unchanged = len(existing_ids) - deleted
     lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
 
 

@@ -13,7 +13,8 @@ from tests.support.images import (
     write_images,
     write_text,
 )
-from tests.support.pages import add_scenes, button, visit
+from tests.support.media import write_video
+from tests.support.pages import add_scenes, button, from_menu, open_tile, visit
 
 
 def test_a_source_is_tested_indexed_and_scheduled_and_its_problems_are_listed(page, sec, tmp_path):
@@ -170,3 +171,39 @@ def test_a_folder_is_found_by_browsing_and_files_are_dropped_or_chosen(page, sec
     chooser.value.set_files(loose)
     expect(page.locator("#job")).to_contain_text("It had some already")
     assert sec.count() == 3
+
+
+def test_a_video_is_stepped_through_by_its_tracks_and_gives_frames(page, sec, tmp_path):
+    car = [{"label": "car", "bbox": [1, 9, 8, 8], "frame": frame, "track_id": 7} for frame in (2, 3, 4, 15, 16)]
+    sec.add_source(tmp_path)
+    records = [{"uri": write_video(tmp_path / "a.webm"), "annotations": car}, {"uri": write_image(tmp_path / "b.jpg")}]
+    video, _ = sec.add_assets(records)
+    sec.add_predictions("model", {video: [car[0] | {"label": "bus"}]})
+    visit(page, sec)
+    open_tile(page)
+    clock, tracks = page.locator("[data-clock]"), page.get_by_role("group", name="Tracks").get_by_role("button")
+    expect(tracks).to_have_text(["car 7"])
+    page.wait_for_function("() => document.querySelector('video').readyState >= 2")
+    lane = tracks.locator("svg")
+    lane.click(position={"x": lane.bounding_box()["width"] * 13 / 19, "y": 10})
+    expect(clock).to_contain_text("frame 15")
+    expect(page.locator("#shapes .shape.chosen")).to_have_attribute("data-frame", "15")
+    for name, frame in (("Previous frame", 14), ("Next frame", 15), ("Next frame", 16)):
+        button(page, name).click()
+        expect(clock).to_contain_text(f"frame {frame}")
+    page.locator("#viewer").get_by_role("button", name="Extract frames").click()
+    page.get_by_label("Only frame 16").check()
+    button(page, "Extract").click()
+    page.get_by_role("link", name="Explore the frames").click()
+    expect(page.locator(".tile")).to_have_count(1)
+    assert sec.count('asset.frame = 16 and object(label = "car")') == 1
+
+    visit(page, sec)
+    from_menu(page, "Select all matching")
+    button(page, "Extract frames").click()
+    expect(page.get_by_role("dialog")).to_contain_text("from 1 video")
+    page.get_by_label("Frames a second").fill("2")
+    page.get_by_label("Add them to a set").fill("stills")
+    button(page, "Extract").click()
+    expect(page.locator("#job-status")).to_contain_text("Succeeded")
+    assert sorted(asset["metadata"]["asset"]["frame"] for asset in sec.search('in_set("stills")')) == [0, 5, 10, 15]

@@ -46,6 +46,9 @@ def test_one_frame_is_extracted_by_its_number(sec, tmp_path):
     [frame] = sec.search('asset.type = "image"')
     assert (frame["metadata"]["asset"]["frame"], frame["metadata"]["asset"]["time"]) == (3, 0.3)
     assert "no frame 5" in sec.extract_frames(frame=5).problems[0]["reason"]
+    sec.delete_assets(ids=[frame["id"]])
+    again = sec.extract_frames(frame=3)
+    assert (again.added, again.unchanged, again.deleted) == (0, 0, 1)
 
 
 def test_extraction_refuses_what_it_cannot_do(sec, tmp_path):
