@@ -133,13 +133,13 @@ class IndexOptionsForm(IncludeForm, ReadOptionsForm):
 
 
 class AddFilesForm(IndexOptionsForm):
-    """Reads files from the user's machine. A script sends several as one, and lists them in `files`."""
+    """Reads files from the user's machine. A script sends several as one, and lists them in `listing`."""
 
     file = forms.FileField(error_messages={"required": _NO_FILE, "empty": _NO_FILE})
-    files = forms.JSONField(required=False)
+    listing = forms.JSONField(label="Files", required=False)
 
-    def clean_files(self) -> list[dict[str, Any]] | None:
-        return ApiField(AddFilesSerializer, "files").clean(self.cleaned_data["files"])
+    def clean_listing(self) -> list[dict[str, Any]] | None:
+        return ApiField(AddFilesSerializer, "files").clean(self.cleaned_data["listing"])
 
 
 class IndexForm(FolderForm, IndexOptionsForm):

@@ -113,7 +113,7 @@ def add_files(request: ProjectRequest) -> HttpResponse:
     if data["path_pattern"]:
         PathPattern(data["path_pattern"])  # A faulty pattern raises here, before the files are stored.
     saved = save_upload(request.project, data["file"].name, data["file"].file, data["file"].size)
-    arguments = [data[name] for name in ("files", "set", "path_pattern", "include")]
+    arguments = [data[name] for name in ("listing", "set", "path_pattern", "include")]
     job = services.start_adding_files(request.project, request.caller.user, saved.pk, *arguments, **data["options"])
     return request.redirect("job", job.pk)
 

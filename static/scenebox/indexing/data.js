@@ -31,7 +31,7 @@ async function send(pairs) {
     const transfer = new DataTransfer();
     transfer.items.add(joined);
     form.elements.file.files = transfer.files;
-    form.elements.files.value = JSON.stringify(listed);
+    form.elements.listing.value = JSON.stringify(listed);
     showStatus(form.reportValidity() ? `Sending ${formatNumber(files.length)} ${files.length === 1 ? "file" : "files"}, ${formatNumber(joined.size / 2 ** 20)} MB…` : "");
     form.requestSubmit();
   } catch (error) {
