@@ -161,9 +161,9 @@ def test_a_folder_is_found_by_browsing_and_files_are_dropped_or_chosen(page, sec
     page.route("**/add-files/", lambda route: route.abort(), times=1)
     drop(page, loose, tmp_path / "pets")
     expect(page.locator("#add-files [data-errors]")).to_contain_text("cannot be reached")
-    faults.clear()
     drop(page, loose, tmp_path / "pets")
     expect(page.locator("#job")).to_contain_text("3 files: 2 assets, 1 read")
+    faults.clear()  # The browser has logged the request that was cut off.
     assert len(by_path(sec)["pets/images/cat.jpg"]["annotations"]) == 1
     visit(page, sec, "data/")
     with page.expect_file_chooser() as chooser:

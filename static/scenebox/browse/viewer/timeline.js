@@ -13,6 +13,7 @@ export function showTimeline(stage, lifetime, goToTrack) {
   const nextSignal = latestSignal();
   let spansByRow = new Map();
   let frame = 0;
+  let shownHtml = null;
 
   function showFrame(number) {
     frame = number;
@@ -29,6 +30,8 @@ export function showTimeline(stage, lifetime, goToTrack) {
     if (lifetime.aborted) return;
     const signal = AbortSignal.any([lifetime, nextSignal()]);
     const html = await requestText(`assets/${stage.dataset.asset}/timeline/?${withVersion({ q: resultInfo().query })}`, { signal });
+    if (html === shownHtml) return; // Most edits leave the tracks as they are.
+    shownHtml = html;
     const focused = [...list.children].indexOf(document.activeElement);
     list.replaceChildren(...parseHtml(html));
     list.children[focused]?.focus();
