@@ -136,7 +136,7 @@ def _build_figure_query(evaluation: Evaluation, ids: np.ndarray, link: dict[str,
 def _build_label_errors_query(evaluation: Evaluation, link: dict[str, Any]) -> str:
     """Return the query for the likely label errors in one state. A missing label is shown as its prediction."""
     errors = review.list_errors(evaluation, sys.maxsize, link["q"], link["show"], link["kind"] or None)
-    pairs = [(int(error["asset_id"]), error["annotation_id"] or error["prediction_id"]) for error in errors]
+    pairs = [(int(error["asset_id"]), str(error["annotation_id"] or error["prediction_id"])) for error in errors]
     hits = engine.find_hits(frozen.load_result(evaluation), [asset_id for asset_id, _ in pairs])
     members = Members.of_objects((asset_id, hits.get((asset_id, name), name)) for asset_id, name in pairs)
     return queries.objects_query(evaluation, within=selection_query(evaluation.project, members, "object"))

@@ -15,8 +15,8 @@ from curation.sets.models import AssetSet
 
 _SETS_PER_RUN = 200
 _SECONDS_PER_RUN = 0.5
-_USUAL_NAMES = ("query", "set_id")
-"""A field of any model that has one of these names is searched, so that a new model is not forgotten."""
+_USUAL_ENDINGS = ("query", "set_id")
+"""A field of any model whose name ends like this is searched, so that a new model is not forgotten."""
 _OTHER_FIELDS = {
     "dashboards.Dashboard": ("compared_id",),
     "evaluation.Evaluation": ("reference", "notes", "overlap"),
@@ -59,6 +59,6 @@ def _find_named_slugs() -> set[str]:
 def _list_saved_fields() -> Iterator[tuple[type[Model], Field]]:
     for model in apps.get_models():
         for field in model._meta.concrete_fields:
-            is_usual = field.name in _USUAL_NAMES and field.get_internal_type() in ("TextField", "CharField")
+            is_usual = field.name.endswith(_USUAL_ENDINGS) and field.get_internal_type() in ("TextField", "CharField")
             if is_usual or field.name in _OTHER_FIELDS.get(model._meta.label, ()):
                 yield model, field

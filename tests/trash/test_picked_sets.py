@@ -22,7 +22,7 @@ from tests.support.outcomes import add_scenes, evaluate
 def test_only_old_sets_that_nothing_names_are_removed_and_their_addresses_say_so(project, monkeypatch):
     monkeypatch.setattr(picked_sets, "_SECONDS_PER_RUN", 60)
     seen = {"annotations": [{"label": "car", "bbox": [0, 0, 9, 9]}], "label_sources": ["old"]}
-    ids = add_scenes(project, [seen] * 7 + [{"annotations": seen["annotations"]}])
+    ids = add_scenes(project, [seen] * 8 + [{"annotations": seen["annotations"]}])
 
     def pick(number):
         return members_query(get_or_create_picked_set(project, np.array([ids[number]])))
@@ -34,11 +34,13 @@ def test_only_old_sets_that_nothing_names_are_removed_and_their_addresses_say_so
         picked_sets.remove_unused_picked_sets()
         return {members_query(each) for each in project.sets.filter(hidden=True)}
 
-    unused, again, *saved = map(pick, range(6))
+    unused, again, *saved = map(pick, range(8))
     create_set(project, None, "live", saved[0], live=True)
     delete_set(create_set(project, None, "trashed", saved[1], live=True))
     project.dashboards.create(name="board", query=saved[2])
     project.jobs.create(kind="leak_report", state="succeeded", result={"leaking": [{"query": saved[3]}]})
+    project.saved_views.create(name="view", query=saved[4])
+    project.sets.create(name="derived", slug="derived", origin_query=saved[5])
     evaluation = evaluate(project, "old")
     saved.append(evaluation.notes[0]["query"])
     age(29)
@@ -55,7 +57,7 @@ def test_only_old_sets_that_nothing_names_are_removed_and_their_addresses_say_so
     project.dashboards.all().delete()
     evaluation.delete()
     age(31)
-    assert remove() == {saved[0], saved[1], saved[3]}
+    assert remove() == {saved[0], saved[1], *saved[3:6]}
 
 
 def test_the_removal_is_periodic_and_searches_fields_that_exist():
