@@ -10,9 +10,11 @@ from curation.core.formatting import format_value
 from curation.query.engine import Unit
 from curation.query.field_values import get_field, read_field_values, read_object_values
 from curation.query.keys import Members
+from curation.query.language.fields import BUILT_IN
 
 _CATEGORY_COLOURS = ("#4269d0", "#e8930c", "#e5484d", "#30a46c", "#a463f2", "#12a5b8", "#e961b0", "#9c6b4e", "#8fb115")
 _RAMP_COLOURS = ("#5b47b8", "#3d6fd1", "#1f9bc2", "#1fb58f", "#7cc242", "#d9b310", "#f07f1a")
+_MAX_CLASSES = 100
 _OTHER_COLOUR = "#8b93a1"
 _MISSING_COLOUR = "#8b93a155"
 
@@ -36,6 +38,7 @@ def build_legend(project: Project, field_name: str, members: Members, unit: Unit
     """Give colours to the field's commonest values, or to ranges of a continuous one. "Other" and "Missing" come last.
 
     A point with several values takes the rarest that has a colour. Without a field, all points have one colour.
+    Classes have the colours that they have on tiles.
     """
     if not field_name:
         return Legend([LegendEntry("", _CATEGORY_COLOURS[0], members.size)], np.zeros(members.size, int))
@@ -53,6 +56,9 @@ def build_legend(project: Project, field_name: str, members: Members, unit: Unit
         palette = _CATEGORY_COLOURS
         value_counts = np.bincount(column.codes, minlength=len(column.values))
         codes = np.argsort(-value_counts, kind="stable")
+        if field.scope == BUILT_IN and field.keys == ("label",):
+            class_colours = Palette(project)
+            palette = tuple(class_colours[column.values[code]] for code in codes[:_MAX_CLASSES])
     coloured_codes = codes[: len(palette)]
 
     other_index, missing_index = len(coloured_codes), len(coloured_codes) + 1

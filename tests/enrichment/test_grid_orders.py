@@ -1,6 +1,8 @@
 """The grid under a ranking, a lasso or duplicates: what it shows, how it pages, and what "all" then means."""
 
 import html
+import itertools
+import json
 import re
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
+from curation.browse.palette import Palette
 from curation.enrichment import services
 from curation.enrichment.models import Layout
 from curation.enrichment.projection import POINT
@@ -84,6 +87,16 @@ def test_crops_are_ranked_one_by_one(project, viewer, ids):
     assert (grid["count"], grid["objects"]) == ("2", "2")
     assert set(find_members(project, grid["shown"], "object").keys) == set(objects.keys[-3:-1])
     assert "for want of a vector: 290" in grid.text
+
+    space = project.spaces.get(name="crops")
+    points = np.zeros(10, POINT)
+    points["id"] = np.sort(objects.keys)
+    Layout.objects.create(space=space, stamp=space.stamp, points=points.tobytes())
+    panel = viewer.post("/projects/local/panel/", {"panel": "map", "mode": "objects", "shown": grid["shown"]}).text
+    plot = json.loads(html.unescape(re.search(r'data-points="([^"]*)"', panel)[1]))
+    assert set(itertools.compress(plot["ids"], plot["isShown"])) == set(names[-3:-1])
+    colours = {name: plot["colours"][index] for name, index in zip(plot["ids"], plot["colourIndices"], strict=True)}
+    assert [colours[name] for name in names] == [Palette(project)[each["annotation"]["label"]] for each in described]
 
 
 def test_a_lasso_narrows_the_grid_its_sidebar_and_a_ranking_and_outlasts_the_map(project, viewer, ids):

@@ -224,6 +224,7 @@ def test_a_deleted_project_leaves_no_row_file_or_cache(driver, by):
     driver.pack("all")
     driver.post("embeddings/", name="own", ids=driver.ids, vectors=[[1, n] for n in range(4)])
     driver.post("similar/", asset_id=driver.ids[0])
+    driver.post("views/", name="mine")
     driver.post("delete-label-source/", name="ground_truth")
     driver.post("delete-assets/", ids=driver.ids[:1])
     view_thumbnails(driver)

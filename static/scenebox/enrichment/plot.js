@@ -13,6 +13,13 @@ const MARGIN_PIXELS = 16;
 const MIN_SCALE = 100;
 const MAX_SCALE = 200_000;
 const FADED_ALPHA = 0.22;
+// The legend's entries take turns as a circle, a triangle, a square and a diamond, since some colours are close.
+const MARKERS = [
+  null,
+  [[0, -1.3], [1.2, 0.9], [-1.2, 0.9]],
+  [[-0.9, -0.9], [0.9, -0.9], [0.9, 0.9], [-0.9, 0.9]],
+  [[0, -1.3], [1.3, 0], [0, 1.3], [-1.3, 0]],
+];
 
 let plot, canvas, thumbnail, context;
 let ids, positions, isShown, colourIndices, colours;
@@ -77,7 +84,10 @@ function drawPoints() {
       if (getLayer(index) !== layer) return;
       pointsContext.fillStyle = colours[colourIndex];
       pointsContext.beginPath();
-      pointsContext.arc(...toScreen(...getPosition(index)), radius, 0, 2 * Math.PI);
+      const [x, y] = toScreen(...getPosition(index));
+      const corners = MARKERS[colourIndex % MARKERS.length];
+      if (corners) for (const [dx, dy] of corners) pointsContext.lineTo(x + dx * radius, y + dy * radius);
+      else pointsContext.arc(x, y, radius, 0, 2 * Math.PI);
       pointsContext.fill();
     });
   }
