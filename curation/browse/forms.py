@@ -80,7 +80,7 @@ class SaveViewForm(ViewNameForm, ViewForm):
 
     def validated_data(self) -> dict[str, Any]:
         data = super().validated_data()
-        options = {name: data[name] for name in ViewOptionsSerializer().fields if data[name]}
+        options = {name: data[name] for name in ViewOptionsSerializer().get_fields() if data[name]}
         if data["f"] is not None:
             options["f"] = list(data["f"])
         return data | {"version": data["version"] or "", "options": options}

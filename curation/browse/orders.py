@@ -68,7 +68,8 @@ def arrange_results(request: ProjectRequest, view: ViewState, order: Order) -> d
     arranged = order.arrange(request, view)
     members = arranged.members
     columns = {"key": members.keys, "asset_id": members.asset_ids} | arranged.columns
-    rows = np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    record = [(name, column.dtype) for name, column in columns.items()]
+    rows = np.asarray(np.rec.fromarrays(list(columns.values()), dtype=record))
     view = replace(view, sort="", offset=view.offset if view.offset < len(rows) else 0)
     digest = _store_rows(request.project, rows) if view.offset or len(rows) > TILES_PER_PAGE else ""
     page, tiles = _build_page(request, view, order, rows, digest, view.offset, view.offset + TILES_PER_PAGE)

@@ -319,9 +319,10 @@ def _shown_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
     count_assets(project, view.query, version=view.version)  # A mistake in the text is marked where it was typed.
     try:
         if order:
-            context = arrange_results(request, view, order) | {"order": order}
+            context = arrange_results(request, view, order)
             counts = {unit: count_assets(project, context["shown"], unit) for unit in get_args(Unit)}
-            return context | {"counts": counts} | _evaluation_context(project, replace(view, query=context["shown"]))
+            context |= _evaluation_context(project, replace(view, query=context["shown"]))
+            return context | {"order": order, "counts": counts}
         context = _results_context(request, replace(view, query=view.candidates))
         return context | {"view": replace(context["view"], query=view.query), "shown": view.candidates}
     except (InvalidInput, NotFound, QueryError) as error:

@@ -86,7 +86,7 @@ def _group_duplicates(request: ProjectRequest, view: ViewState) -> Arranged:
     groups = list_duplicate_groups(project, view.candidates)
     sizes = np.array([len(ids) for ids in groups], np.int64)
     members = Members.of_assets([id_ for ids in groups for id_ in ids])
-    columns = {
+    columns: dict[str, np.ndarray] = {
         "group": np.repeat(np.arange(len(groups)) + 1, sizes),
         "group_size": np.repeat(sizes, sizes),
         "is_best": np.isin(np.arange(members.size), sizes.cumsum() - sizes),

@@ -25,6 +25,15 @@ def make_set(page, name, verb):
     button(page, verb).click()
 
 
+def wait_for_panel(page):
+    """The panel is loaded anew after each result."""
+    expect(page.locator("#panel-content")).to_have_attribute("aria-busy", "false")
+
+
+def wait_for_map(page):
+    page.locator("#plot canvas[width]").wait_for(timeout=90_000)
+
+
 def tag_all_shown(page, tag):
     page.locator("main summary[aria-label=More]").click()
     page.locator("#top [data-selects-all]").click()
@@ -47,6 +56,7 @@ def step_and_go_back(page, ids):
 
 def draw_around(page, positions):
     """Draw a lasso around these positions on the map, and return where on the screen they lie."""
+    wait_for_map(page)
     box = page.locator("#plot canvas").bounding_box()
     side = min(box["width"], box["height"]) - 32
     points = np.add([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2], (positions - 0.5) * side)
@@ -80,6 +90,7 @@ def test_duplicates_are_found_reviewed_and_the_chosen_ones_kept(page, sec, tmp_p
     assert set(by_path(sec, 'asset.tags = "spare"')) == {"0-small.png", "1-small.png"}
 
     page.get_by_label("Select 0-small.png").click()
+    wait_for_panel(page)
     button(page, "Keep the best…").click()
     make_set(page, "best", "Make the set")
     get_link(page, "Open the set").click()
@@ -94,7 +105,7 @@ def test_uploaded_vectors_are_mapped_lassoed_and_searched_inside_the_filter(page
     button(page, "Add embeddings").click()
     page.get_by_label("File").set_input_files(tmp_path / "vectors.npz")
     button(page, "Upload").click()
-    page.locator("#plot").wait_for(timeout=90_000)
+    wait_for_map(page)
     page.get_by_role("combobox", name="Colour").select_option("weather")
     expect(page.get_by_label("Legend").locator("li")).to_have_count(4)
 
@@ -102,6 +113,7 @@ def test_uploaded_vectors_are_mapped_lassoed_and_searched_inside_the_filter(page
     expect_count(page, 10)
     step_and_go_back(page, ids[1:20:2])
     page.reload()
+    wait_for_map(page)
     expect(page.locator("#plot")).to_have_attribute("data-points", re.compile(r'"isShown":\[(0,1,){9}0,1]'))
     assert shown_ids(page) == ids[1:20:2]
     page.mouse.move(*points[0])
@@ -112,6 +124,7 @@ def test_uploaded_vectors_are_mapped_lassoed_and_searched_inside_the_filter(page
     button(page, "More like this").click()
     expect_text(page, "The closest 19 of 20 assets")
     step_and_go_back(page, get_ids(sec.similar(ids[1], query="speed < 20")))
+    wait_for_panel(page)
     button(page, "Pick diverse…").click()
     page.get_by_label("How many").fill("2")
     make_set(page, "diverse", "Pick")
@@ -144,6 +157,7 @@ def test_a_text_and_a_dropped_image_rank_the_grid_and_the_view_is_saved(page, se
     page.get_by_label("Save this view as").fill("reds")
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_contain_text("Saved the view")
+    wait_for_panel(page)
     page.get_by_label("Image to search with").set_input_files(tmp_path / "29.png")
     expect_text(page, "Like 29.png")
     button(page, "Stop sorting by similarity").click()
