@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 VOC_FOLDER = re.compile(r"(?:^|(?<=/))Segmentation(?P<kind>Class|Object)\w*/")
 CITYSCAPES_NAME = re.compile(r"_(?P<set>gtFine|gtCoarse)_(?P<kind>instanceIds|labelIds|labelTrainIds|color)\.png$")
+OPEN_IMAGES_NAME = re.compile(r"(?:^|/)[0-9a-f]{16}_[mg][0-9a-z_]+_[0-9a-f]{8}\.png$")
 
 _ANY_SIGN = re.compile("mask|seg|label|ann|gt|truth|trimap|panoptic", re.IGNORECASE)
 _WORD = (
@@ -22,7 +23,7 @@ _FOLDER = re.compile(
 )
 _CLASS_FOLDER = re.compile(r"(?:with|without|no|non|not)[_ .-]?", re.IGNORECASE)
 _ALWAYS_MASKS = re.compile(r"Segmentation(?:Class|Object)\w*|gt(?:Fine|Coarse)\w*|stuff_\w+")
-_NAME_ENDING = re.compile(r"[_.-](?:mask|seg|segmentation)$", re.IGNORECASE)
+_NAME_ENDING = re.compile(r"[_.-](?:mask|seg|segmentation|labels?|gt)$", re.IGNORECASE)
 _ENDING_IN_FOLDER = re.compile(r"[_.-](?i:mask|seg|segmentation|labels?|gt|manual1)$|_L$")
 _IMAGE_WORDS = ("images", "image", "imgs", "img")
 _IMAGE_FOLDERS = (*_IMAGE_WORDS, "Images", "JPEGImages", "PNGImages", "photos", "frames", "rgb", "originals")
@@ -32,6 +33,8 @@ _MAX_FOLDERS_SEARCHED = 4
 
 def is_mask(path: str, exists: Callable[[str], bool]) -> bool:
     """Return whether a picture lies where masks do. A folder such as `masks` counts only beside one of images."""
+    if OPEN_IMAGES_NAME.search(path):
+        return True
     if not _ANY_SIGN.search(path):
         return False
     if VOC_FOLDER.search(path) or CITYSCAPES_NAME.search(path):
@@ -94,7 +97,7 @@ def _is_mask_folder(name: str) -> bool:
 
 def _guess_image_folders(folders: list[str], span: range) -> Iterator[str]:
     """Yield where the images of a folder of masks may lie: `train_masks` gives `images`, `train_images` and `train`."""
-    names = list(_IMAGE_FOLDERS)
+    names = [*_IMAGE_FOLDERS, "Image", "RGB", "data"]
     match = _FOLDER.fullmatch(folders[span.start])
     if match and (match["before"] or match["after"]):
         words = [word.title() if match["word"].istitle() else word for word in _IMAGE_WORDS]

@@ -90,6 +90,8 @@ def get_bounds_warnings(annotations: list[Annotation], size: tuple[int, int]) ->
             if max(-x, -y, x + width - size[0], y + height - size[1]) > _MAX_PIXELS_PAST_EDGE:
                 shape = f"{annotation['label']!r} {annotation['type']} {annotation['bbox']}"
                 yield f"The {shape} reaches outside the {size[0]}x{size[1]} image; it is kept as given."
+            elif min(size) > 2 and max(x, y, width, height) <= 1 and (0 < width < 1 or 0 < height < 1):
+                yield "A shape is smaller than a pixel, so it may be in fractions of the image; it is kept as given."
 
 
 def normalize_label(name: Any) -> Any:

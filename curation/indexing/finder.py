@@ -22,6 +22,7 @@ from curation.indexing.folders import (
     are_siblings,
     get_dataset_folder,
     get_distinctive_words,
+    get_folder,
     get_uri_range,
     get_words,
     iter_parent_folders,
@@ -29,6 +30,7 @@ from curation.indexing.folders import (
 from curation.indexing.links import FolderLinks
 from curation.indexing.matching import NO_ASSET, Candidate, Match, NoMatch
 from curation.indexing.models import AuxiliaryFile
+from curation.storage import resolve_dot_parts
 
 _CANDIDATE_COLUMNS = """
     asset.uri, asset.id, asset.metadata #>> '{asset,path}', asset.metadata #> '{asset,width}',
@@ -105,7 +107,9 @@ class AssetFinder:
             matches = search(folder)
             if any(match is not NO_ASSET for match in matches):
                 break
-        return matches if len(folder) >= len(dataset) else list(map(_reject_bare_name, names, matches))
+        if len(folder) >= len(dataset):
+            return matches
+        return [_reject_bare_name(self._file, name, match) for name, match in zip(names, matches, strict=True)]
 
     def _match_through_links(
         self, names: Sequence[str], matches: list[Match], folder: str, asset_type: str | None
@@ -164,9 +168,9 @@ class AssetFinder:
         return [rejections.get(match, match) for match in matches]
 
 
-def _reject_bare_name(name: str, match: Match) -> Match:
+def _reject_bare_name(file: str, name: str, match: Match) -> Match:
     """Outside the file's own dataset, accept only a name that gives a folder too. A bare one is likely a namesake."""
-    if isinstance(match, NoMatch):
+    if isinstance(match, NoMatch) or match.uri == resolve_dot_parts(get_folder(file) + name.replace("\\", "/")):
         return match
     *folders, _ = matching.split_ignoring_case(name)
     if folders and get_distinctive_words(folders) & get_words([match.uri]):
@@ -179,11 +183,12 @@ def _reject_bare_name(name: str, match: Match) -> Match:
 def get_priority_penalty(project: Project, file: str, folder: str) -> int:
     """Return 0 to 5, which orders files of one format: the lowest is read first, and its labels win.
 
-    COCO's `instances` files come before its others, and panoptic ones last. Within each group, a file for a split
-    that has no folder under `folder` comes last.
+    COCO's `instances` files come before its others, and panoptic ones last, as Open Images' masks follow its
+    boxes. Within each group, a file for a split that has no folder under `folder` comes last.
     """
     name = file.rpartition("/")[2].lower()
-    penalty = 0 if "instances" in name else 4 if "panoptic" in name else 2
+    has_pictures = "panoptic" in name or ("segmentation" in name and name.endswith(".csv"))
+    penalty = 0 if "instances" in name else 4 if has_pictures else 2
     if name.endswith(".json") and (split := split_from_file(name)):
         low, high = get_uri_range(folder)
         assets = project.assets.filter(uri__gte=low, uri__lt=high).annotate(rest=Substr("uri", len(folder) + 1))

@@ -22,10 +22,11 @@ FOLLOWED_LINK = Outcome(READ, "It is a link to a folder, whose files are counted
 
 NO_READER = Outcome(SKIPPED, "No reader takes this suffix. The option include makes assets of such files.")
 ARCHIVE = Outcome(SKIPPED, "It is an archive. Unpack it: only plain .tar files are read where they lie.")
+ARCHIVED_LABELS = Outcome(SKIPPED, "It is an archive whose name suggests labels. Unpack it, unless that has been done.")
 OTHER_IMAGE = Outcome(SKIPPED, "This image format is not read. Convert it, or index it with include.")
 UNREAD_LABELS = Outcome(SKIPPED, "It looks like labels, and no reader takes this suffix. Convert it, as to COCO.")
 NOTHING = Outcome(SKIPPED, "No reader found labels or metadata for indexed files in it.")
-UNREAD = (NO_READER, ARCHIVE, OTHER_IMAGE, UNREAD_LABELS, NOTHING)
+UNREAD = (NO_READER, ARCHIVE, ARCHIVED_LABELS, OTHER_IMAGE, UNREAD_LABELS, NOTHING)
 """A report's `skipped` counts the files with these outcomes."""
 
 FAULTY = Outcome(SKIPPED, "It could not be used. A problem says why.")
@@ -75,7 +76,7 @@ class NameSorter:
         if suffix == ".tar":
             return TAR
         if _ARCHIVE.fullmatch(suffix):
-            return ARCHIVE
+            return ARCHIVED_LABELS if is_named_like_labels(key) else ARCHIVE
         if _OTHER_IMAGE.fullmatch(suffix):
             return OTHER_IMAGE
         return UNREAD_LABELS if is_named_like_labels(key) else NO_READER

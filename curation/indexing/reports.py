@@ -25,9 +25,10 @@ from scenebox import jsontext
 NO_MEDIA = "No images, videos or point clouds were found in this folder."
 _FILES_PER_QUERY = 50_000
 _UNUSED_FORMATS = ("", AuxiliaryFile.NOTHING, AuxiliaryFile.BROKEN, AuxiliaryFile.AMBIGUOUS)
-_MASK_FOLDER = "/([^/]*[_ -])?masks/|/mask/"
-_FROM_MASK_FOLDER = "/([^/]*[_ -])?masks?/(?!.*masks?/).*"
-_MASK_HINT = "Masks are read if they are PNG files, and their folder lies beside one called images."
+_MASK_WORD = "(masks?|labels?|annotations?|gts?|ground_?truths?|seg(mentation)?s?|targets?)"
+_MASK_FOLDER = f"/([^/]*[_ -])?masks/|/{_MASK_WORD}/"
+_FROM_MASK_FOLDER = f"/([^/]*[_ -])?{_MASK_WORD}/(?!(.*[/_ -])?{_MASK_WORD}/).*"
+_MASK_HINT = "Masks are read if they are PNG files in masks/ beside images/, or are named like a_mask.png."
 _NEIGHBOUR = Outcome(READ, "Another file needs it, as masks need a label map.")
 _OUTCOMES = {
     AuxiliaryFile.LINK: outcomes.FOLLOWED_LINK,
@@ -140,8 +141,12 @@ def _report_vanished_files(run: IndexRun) -> None:
 
 
 def _report_unread_masks(run: IndexRun) -> None:
-    """Name the folders called `masks` whose pictures have become assets, if they seem to be other images' masks."""
+    """Name the folders whose pictures have become assets, though they seem to be other images' masks.
+
+    Such a picture has a namesake of its size: near a folder such as `masks`, or as a JPEG beside it.
+    """
     include = IncludePatterns(run.lease.params.get("include", []))
+    in_folder = [run.project.pk, *get_uri_range(run.folder)]
     for folder, count, uri in fetch_all(
         """
         SELECT substring(uri FROM '^.*/'), count(*), min(uri) FROM assets_asset AS mask
@@ -155,8 +160,16 @@ def _report_unread_masks(run: IndexRun) -> None:
                 AND metadata #> '{asset,height}' = mask.metadata #> '{asset,height}'
             )
         GROUP BY 1
+        UNION ALL
+        SELECT substring(mask.uri FROM '^.*/'), count(*), min(mask.uri) FROM assets_asset AS mask
+        JOIN assets_asset AS photo ON photo.project_id = mask.project_id AND photo.uri = left(mask.uri, -3) || 'jpg'
+        WHERE mask.project_id = %s AND mask.uri >= %s AND mask.uri < %s AND mask.uri LIKE '%%.png'
+            AND mask.deleted_at IS NULL AND mask.metadata #>> '{asset,mode}' IN ('1', 'P', 'L')
+            AND photo.metadata #>> '{asset,mode}' = 'RGB'
+            AND photo.metadata #> '{asset,width}' = mask.metadata #> '{asset,width}'
+        GROUP BY 1
         """,
-        [run.project.pk, *get_uri_range(run.folder), *[len(run.folder), _MASK_FOLDER] * 2, _FROM_MASK_FOLDER],
+        [*in_folder, *[len(run.folder), _MASK_FOLDER] * 2, _FROM_MASK_FOLDER, *in_folder],
     ):
         if not include.matches(run.get_key(uri)):
             reason = f"{count:,} of its pictures may be masks of other images, and are indexed as photos. {_MASK_HINT}"

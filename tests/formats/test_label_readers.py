@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from curation.formats.label_studio_regions import encode_brush
-from curation.formats.readers.yolo import YoloConfig
+from curation.formats.readers.base import ReadOptions
+from curation.formats.readers.yolo import YoloConfig, read_config
 from scenebox import InvalidInput
 from scenebox.geometry import decode_mask
 from tests.support.images import encoded
@@ -205,6 +206,8 @@ def test_a_mot_trackers_results_are_predictions_and_follow_images_that_count_fro
         ("a.jpg 1\nb.jpg 5", {"classes.txt": "1 cat\n5 dog"}, ["cat", "dog"], ""),
         ("cat/a.jpg 1\ndog/b.jpg 0", {}, ["cat", "dog"], ""),
         ("a.jpg n01 0 0 9 9\nb.jpg n02 0 0 9 9", {}, ["n01", "n02"], "columns after"),
+        ('"a.jpg","cafe\u0301"\n"b.jpg","dog"', {}, ["caf\xe9", "dog"], ""),
+        ("a.jpg 0\nb.jpg NaN", {"classes.txt": "cat"}, ["cat", "NaN"], "classes too: NaN"),
         ("a.jpg a.png\nb.jpg b.png", {}, [], "is not read"),
         ("a.jpg 1,2,3,4,0\nb.jpg 1,2,3,4,1", {}, [], "is not read"),
     ],
@@ -270,3 +273,57 @@ def test_a_crowded_coco_file_is_parsed_in_a_few_times_its_size():
         tracemalloc.stop()
     assert peak < 3.5 * len(data)
     assert all(2_500 < record.weight < 10_000 for record in records)
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.json", '{"day": "13 Jun 2024", "speed": "1.5"}'),
+        ("a.yaml", "day: 13 Jun 2024\nspeed: '1.5'"),
+        ("a.json", '{"shapes": [], "imagePath": "", "day": "13 Jun 2024", "speed": "1.5"}'),
+    ],
+)
+def test_dates_and_measures_as_text_are_reported_and_read_on_request_outside_tables_too(path, text):
+    result = read(path, text, is_paired=True)
+    assert result.fields[""] == {"day": "13 Jun 2024", "speed": "1.5"}
+    assert ["{'day': 'date'}" in result.notes[0], "{'speed': 'number'}" in result.notes[1]] == [True, True]
+    result = read(path, text, is_paired=True, options=ReadOptions(column_types={"day": "date", "speed": "number"}))
+    assert (result.fields[""], result.notes) == ({"day": "2024-06-13", "speed": 1.5}, [])
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "words"),
+    [
+        ("a.xml", "<annotation><weather>rain</weather><folder>x</folder></annotation>", "not read: weather."),
+        ("a.xml", "<annotation><object><name>ship</name><robndbox/></object></annotation>", "no <bndbox>"),
+        ("ImageSets/Layout/val.txt", "2007_000032 1\n2007_000033 2", "numbers after its names"),
+        ("export.json", [task("a.jpg", [CUP], meta={"site": "x"})], "not read: meta."),
+        ("train_labels.csv", "file,species\na.jpg,cup", "table of labels"),
+        ("train.csv", "file,label\na.jpg,cup", "table of labels"),
+        ("_classes.csv", "filename,cup,bowl\na.jpg,1,0", "table of labels"),
+        ("via.csv", 'file,region\na.jpg,"{""x"":1,""y"":2,""width"":3,""height"":4}"', "since it has region"),
+        ("dots.csv", "file,label,x,y\na.jpg,cup,1,2", "looks like labels"),
+        ("keyed.json", {"a.jpg": {"day": "13 Jun 2024"}}, "To compare its dates"),
+        ("vrd.csv", "ImageID,XMin1,XMax1,YMin1,YMax1\na.jpg,0,1,0,1", "looks like labels"),
+    ],
+)
+def test_what_gives_no_labels_or_fields_is_named(path, content, words):
+    assert [words in note for note in read(path, content).notes] == [True]
+
+
+@pytest.mark.parametrize("text", ["cup,1,2,10,12", "1,2,10,2,10,12,1,12,Hello world"])
+def test_rows_of_another_format_are_neither_a_caption_nor_yolos(text):
+    with pytest.raises(InvalidInput):
+        read("a.txt", text, is_paired=True)
+
+
+def test_a_caption_and_a_table_in_text_files_as_people_save_them():
+    assert read("a.txt", "1,000 cups. \r\nA bowl. ", is_paired=True).fields == {"": {"caption": "1,000 cups.\nA bowl."}}
+    assert read("log.txt", '"file"\t"n"\n"a.jpg"\t"1"').fields == {"a.jpg": {"n": 1}}
+    assert read("a.yaml", "# Nothing yet.", is_paired=True).fields == {"": {}}
+
+
+@pytest.mark.parametrize(("text", "is_reported"), [("1 cat\n2 dog", True), ("0\n1", False), ("5 km\n10 km", False)])
+def test_numbered_lines_in_yolos_list_of_classes_are_reported(text, is_reported):
+    read_config("classes.txt", text.encode(), notes := [])
+    assert len(notes) == is_reported

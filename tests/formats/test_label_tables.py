@@ -11,6 +11,7 @@ from curation.formats.readers.base import InputFile, ReadOptions
 from curation.formats.readers.image_folders import read_row
 from curation.formats.readers.registry import read_file
 from scenebox import InvalidInput
+from tests.support import readers
 
 SIZE, BOX = (100, 50), [10, 5, 30, 20]
 
@@ -132,3 +133,19 @@ def test_lists_of_objects_that_differ_in_length_label_nothing():
     _, load = read_row({"objects": {"bbox": [BOX, BOX], "category": [0]}}, {}, ReadOptions())
     with pytest.raises(InvalidInput, match="bbox has 2; category has 1"):
         load(SIZE, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("metadata.csv", "file_name,label\na.jpg,1.0\nb.jpg,-1.0"),
+        ("metadata.csv", "File Name,label\na.jpg,1\nb.jpg,"),
+        ("metadata.jsonl", '{"file_name": "a.jpg", "label": "1"}'),
+    ],
+)
+def test_an_image_folders_numbers_are_named_however_they_are_written(name, text):
+    result = readers.read(name, text, {"classes.txt": "bowl\ncup"})
+    assert ([label for found in result.labels.values() for label in summarize(found) or []], result.notes) == (
+        [("cup", None)],
+        [],
+    )

@@ -56,12 +56,14 @@ def test_each_value_gets_the_mask_of_its_pixels(seed):
         {"masks/_classes.csv": "Classes,\nPixel Value, Class\n2, big dog\n1, cat"},
         {"id2label.json": {"1": "cat", "2": "big dog"}, "labels.txt": "a.jpg 0"},
         {"data.yaml": "masks_dir: masks\nnames: {0: background, 1: cat, 2: big dog}"},
+        {"labelmap.txt": '"2","big dog",\n"1","cat",'},
     ],
-    ids=["labelmap", "list", "table", "json", "yaml"],
+    ids=["labelmap", "list", "table", "json", "yaml", "from a spreadsheet"],
 )
 def test_every_kind_of_picture_reads_the_same_with_every_label_map(data, files):
     result = read_mask(data, files)
     assert (sorted(result.boxes[""]), result.notes) == ([("big dog", [2, 0, 2, 2]), ("cat", [1, 0, 2, 1])], [])
+    assert result.parsed.classes == ["cat", "big dog"]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +150,9 @@ def test_soft_edges_make_no_classes():
         ("SegmentationClassAug/a.png", "", "labels/a.png"),
         ("gtFine/val/ulm/ulm_1_gtFine_labelIds.png", "", "labels/val/ulm/ulm_1_leftImg8bit.png"),
         ("train/a_mask.png", "train/a.jpg", "train/a.png"),
+        ("3/0123456789abcdef_m01g3_89abcdef.png", "", "3/0123456789abcdef_m01g3_89abcdef.png"),
+        ("a_gt.png", "a.jpg", "a.png"),
+        ("labels/a.png", "data/", "labels/a.png"),
         ("masks/a.png", "hats/", None),
         ("with_mask/a.png", "images/", None),
         ("segmentation/images/a.png", "images/", None),
@@ -158,3 +163,11 @@ def test_soft_edges_make_no_classes():
 )
 def test_masks_are_told_by_where_they_lie(path, there, located):
     assert (mask_paths.locate_image(path) if mask_paths.is_mask(path, there.__eq__) else None) == located
+
+
+def test_a_row_of_totals_is_no_class_of_a_label_map():
+    table = "name,r,g,b\nbackground,0,0,0\ncat,128,0,0\ndog,0,128,0\n"
+    result = read_mask(png(COLORS[IDS]), {"class_dict.csv": table + "Total,128,128,0"})
+    assert (result.parsed.classes, ["'Total'" in note for note in result.notes]) == (["cat", "dog"], [True])
+    result = read_mask(png(COLORS[IDS]), {"class_dict.csv": table + "total,0,0,128"})
+    assert (result.parsed.classes, result.notes) == (["cat", "dog", "total"], [])

@@ -290,3 +290,28 @@ def test_a_table_past_the_limit_of_cells_is_refused_before_its_rows_are_split(mo
     assert len(read_rows(full)) == 300
     with pytest.raises(InvalidInput, match="600 cells"):
         delimited.read_delimited(full + "b.jpg,x", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_reported"),
+    [
+        ("taken", ["45456"], True),
+        ("x", ["45456", "45457.5"], True),
+        ("x", ["2024-06-13", "45457.5"], True),
+        ("x", ["13 Jun 2024", "45457.5", "14 Jun 2024"], True),
+        ("frame_id", ["45456", "45457"], False),
+        ("area", ["45456", "120"], False),
+    ],
+)
+def test_a_spreadsheets_numbers_for_dates_are_reported_and_read_on_request(name, cells, is_reported):
+    text = f"file,{name}\n" + "".join(f"{n}.jpg,{cell}\n" for n, cell in enumerate(cells))
+    read_rows(text, notes=(notes := []))
+    assert [f"{name!r}: 'date'" in note for note in notes] == [True] * is_reported
+    if is_reported:
+        days = [row[name] for row in read_rows(text, column_types={name: "date"})]
+        assert days == ["2024-06-13", "2024-06-14T12:00:00", "2024-06-14"][: len(cells)]
+
+
+def test_the_keys_beside_a_list_of_records_are_reported():
+    read_rows(json.dumps({"images": ROWS, "cameras": {"front": 1}, "empty": []}), "t.json", notes := [])
+    assert notes == ["These keys are not read: cameras."]

@@ -11,9 +11,10 @@ from curation.formats.readers import workbooks
 from curation.formats.readers.base import InputFile, ReadOptions
 from curation.formats.readers.registry import read_file
 from scenebox import InvalidInput
-from tests.support.workbooks import ods_bytes, xlsx_bytes
+from tests.support.workbooks import ods_bytes, xls_bytes, xlsx_bytes
 
 both_kinds = pytest.mark.parametrize("write", [xlsx_bytes, ods_bytes])
+all_kinds = pytest.mark.parametrize("write", [xlsx_bytes, ods_bytes, xls_bytes])
 
 
 def count_photos(names):
@@ -33,7 +34,7 @@ def rewrite(data, change):
     return file.getvalue()
 
 
-@both_kinds
+@all_kinds
 def test_cells_keep_their_types(write):
     header = ["file", "n", "x", "code", "day", "at", "ok", "typed", "comma"]
     cells = ["a.jpg", 3, 1.234, "0012", datetime.date(2024, 1, 2), datetime.datetime(2024, 1, 2, 3, 4), True]
@@ -43,7 +44,7 @@ def test_cells_keep_their_types(write):
     assert notes == ""
 
 
-@both_kinds
+@all_kinds
 def test_merged_cells_share_their_value_and_a_merged_title_is_no_header(write):
     rows = [
         [],
@@ -63,7 +64,7 @@ def test_merged_cells_share_their_value_and_a_merged_title_is_no_header(write):
     )
 
 
-@both_kinds
+@all_kinds
 def test_every_sheet_is_read_or_reported(write):
     sheets = {"About": [["Made in June"]], "Day": [["file", "n"], ["a.jpg", 1]], "Empty": []}
     data = write(sheets | {"Night": [["file", "x"], ["image", "m"], ["b.jpg", 2]]})
@@ -125,3 +126,10 @@ def test_a_damaged_workbook_gives_records_or_a_message(write):
 
 def test_the_lock_file_of_an_open_workbook_is_no_table():
     assert read_file(InputFile("~$t.xlsx", b"\x05owner")) is None
+
+
+def test_a_point_in_a_cell_of_text_may_be_for_thousands():
+    data = xlsx_bytes({"Log": [["file", "n", "x"], ["a.jpg", "1.400", 2.5]]})
+    records, notes = read(data)
+    assert records == [("a.jpg", {"n": "1.400", "x": 2.5})] and "for decimals or for thousands" in notes
+    assert read(data, column_types={"n": "int"})[0] == [("a.jpg", {"n": 1400, "x": 2.5})]

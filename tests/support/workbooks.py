@@ -6,6 +6,7 @@ import zipfile
 from xml.sax.saxutils import escape
 
 import openpyxl
+import xlwt
 from openpyxl.utils import range_boundaries
 
 
@@ -19,6 +20,19 @@ def xlsx_bytes(sheets, merged=(), hidden=()):
             sheet.append(row)
     for cells in merged:
         workbook.worksheets[0].merge_cells(cells)
+    workbook.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def xls_bytes(sheets, merged=()):
+    workbook, as_date = xlwt.Workbook(), xlwt.easyxf(num_format_str="yyyy-mm-dd")
+    for name, rows in sheets.items():
+        sheet = workbook.add_sheet(name, cell_overwrite_ok=True)
+        for y, row in enumerate(rows):
+            for x, value in enumerate(row):
+                sheet.write(y, x, value, *([as_date] if isinstance(value, datetime.date) else []))
+    for left, top, right, bottom in map(range_boundaries, merged):
+        workbook.get_sheet(0).merge(top - 1, bottom - 1, left - 1, right - 1)
     workbook.save(file := io.BytesIO())
     return file.getvalue()
 

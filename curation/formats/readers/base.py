@@ -69,7 +69,7 @@ class ParsedFile:
     holds_predictions: bool = False
     """This is true if the format itself says that a model wrote the file."""
     spare_label_source: str = ""
-    """If a better file labels the asset, a single-asset file's labels go to this label source instead."""
+    """If a better file labels the asset, this file's labels go to this label source instead."""
     is_all_scored: bool = False
     """This is true if every annotation has a score, as a model's predictions do."""
     label_sources: list[str] = field(default_factory=list)
@@ -157,8 +157,7 @@ class InputFile:
 
     def note_dropped(self, what: str, names: Iterable[str]) -> None:
         """Report parts of the file that are not read, if there are any. `what` is a plural, such as "keys"."""
-        if distinct := list(dict.fromkeys(name[:80] for name in names)):
-            self.notes.append(f"These {what} are not read: {name_some(distinct)}.")
+        self.notes += describe_dropped(what, names)
 
     def read_neighbour(self, path: str) -> "InputFile | None":
         """Return the file at a path from this one's folder, or None if there is none or it is an asset."""
@@ -194,6 +193,12 @@ class Reader:
     """
     locate_asset: Callable[[str], str] | None = None
     """This turns a file's address into one that pairs with its asset, as `masks/a_mask.png` into `labels/a.png`."""
+
+
+def describe_dropped(what: str, names: Iterable[str]) -> list[str]:
+    """Return a note that names the parts of a file which are not read, or none if there are none."""
+    distinct = list(dict.fromkeys(name[:80] for name in names))
+    return [f"These {what} are not read: {name_some(distinct)}."] if distinct else []
 
 
 def suggests_predictions(name: str) -> bool:

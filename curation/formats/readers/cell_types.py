@@ -17,6 +17,11 @@ _FLOAT = re.compile(rf"(?:{_WHOLE}|-?)\.[0-9]{{1,60}}(?:[eE][+-]?[0-9]{{1,3}})?|
 _GROUPED = r"-?[1-9][0-9]{{0,2}}(?:[{} \xa0\u202f'’][0-9]{{3}})+(?:[{}][0-9]+)?"
 _GROUPED_BY_DECIMAL_MARK = {".": re.compile(_GROUPED.format(",", ".")), ",": re.compile(_GROUPED.format(".", ","))}
 _VERSION_COLUMN = re.compile("version|firmware", re.IGNORECASE)
+_DATE_COLUMN = re.compile(
+    "date|time|day|when|taken|shot|captur|record|creat|updat|modif|acquir|collect|datum|fecha|_at$|_on$", re.IGNORECASE
+)
+_COUNTING_COLUMN = re.compile(r"(?i:(?<![a-z])(?:id|idx|index|no|num|number|code|zip|frame|count)s?$)|[a-z]I[dD]$")
+_RECENT_YEARS = range(2010, 2036)
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
 _SAMPLE_CELLS = 64
 _BOOLEANS = {"true": True, "false": False}
@@ -77,6 +82,9 @@ def parse_column(
             )
             return {}
     if not values:
+        if serial := _find_serial_among_dates(filled):
+            notes.append(f"The column {name!r} stays text. {_describe_serial(name, serial)}")
+            return {}
         _note_stray_text(name, filled, notes)
         return _parse_date_column(name, filled, date_order, notes)
     if merged := _find_merged_versions(values):
@@ -85,6 +93,7 @@ def parse_column(
             f"If they are, give {_suggest(name, 'number')}."
         )
         return {}
+    _note_serials(name, filled, notes)
     return values | {text: float(text) for text in distinct if text.lower() in _NOT_FINITE}
 
 
@@ -97,7 +106,7 @@ def parse_as(
     if type_ == "bool":
         return {text: _WORDS_FOR_BOOLEANS[text.lower()] for text in texts if text.lower() in _WORDS_FOR_BOOLEANS}
     if type_ == "date":
-        spelt = {text: dates.spell_out_compact(text) for text in texts}
+        spelt = {text: dates.spell_out_digits(text) for text in texts}
         found = _parse_dates(name, spelt.values(), date_order, notes)
         return None if found is None else {text: found[spelt[text]] for text in texts if spelt[text] in found}
     by_point, by_comma = _force_numbers(texts, "."), _force_numbers(texts, ",")
@@ -110,10 +119,31 @@ def parse_as(
     return values if type_ == "number" else {text: int(value) for text, value in values.items() if not value % 1}
 
 
-def note_spelt_dates(name: str, texts: Collection[str], notes: list[str]) -> None:
-    """Add a note if a column of a format that has types of its own holds dates that queries cannot compare."""
-    if all(map(dates.looks_like_date, texts)) and not all(dates.is_iso(t) or dates.may_be_version(t) for t in texts):
-        notes.append(f"The column {name!r} stays plain text. To compare its dates, give {_suggest(name, 'date')}.")
+def note_untyped_text(name: str, texts: Collection[str], notes: list[str]) -> None:
+    """Add a note if a format with types of its own gives dates or measures as text, which queries cannot compare."""
+    if all(map(dates.looks_like_date, texts)):
+        if not all(dates.is_iso(text) or dates.may_be_version(text) for text in texts):
+            notes.append(f"The field {name!r} stays plain text. To compare its dates, give {_suggest(name, 'date')}.")
+    elif any("." in text for text in texts) and _parse_numbers(texts, ".") and not _VERSION_COLUMN.search(name):
+        notes.append(f"The field {name!r} stays plain text. To compare its numbers, give {_suggest(name, 'number')}.")
+
+
+def _note_serials(name: str, numbers: set[str], notes: list[str]) -> None:
+    """Add a note if a column of numbers seems to hold a spreadsheet's dates, by its name or by their narrow range."""
+    if not all(map(dates.parse_serial, numbers)) or _COUNTING_COLUMN.search(name):
+        return
+    are_recent = all(moment and moment.year in _RECENT_YEARS for moment in map(dates.parse_serial, numbers))
+    if _DATE_COLUMN.search(name) or (are_recent and len(numbers) > 1):
+        notes.append(f"The column {name!r} stays numbers. {_describe_serial(name, min(numbers))}")
+
+
+def _find_serial_among_dates(texts: set[str]) -> str | None:
+    serials = set(filter(dates.parse_serial, texts))
+    return min(serials) if serials and any(map(dates.looks_like_date, texts - serials)) else None
+
+
+def _describe_serial(name: str, text: str) -> str:
+    return f"If {text} is a spreadsheet's date for {dates.spell_out_digits(text)}, give {_suggest(name, 'date')}."
 
 
 def _suggest(name: str, type_: str) -> str:

@@ -8,7 +8,8 @@ from curation.formats.annotations import clean_annotations, normalize_label
 from curation.formats.media import has_media_suffix
 from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size, suggests_predictions
 from curation.formats.readers.label_maps import find_label_map
-from curation.formats.readers.splits import split_from_file
+from curation.formats.readers.splits import split_from_file, split_from_folder
+from scenebox.errors import name_some
 from scenebox.geometry import Annotation
 
 _SUFFIX = re.compile(r"\.\w{2,5}(?=[\s,;]|$)")
@@ -28,16 +29,16 @@ class _Line(NamedTuple):
 def _split_lines(text: str) -> list[_Line]:
     """Cut each line after the name of its image, which may have spaces. Without such a name, all of it is the name."""
     lines = []
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate(map(str.strip, text.replace('"', "").splitlines()), 1):
         if line and not line.startswith("#"):
             ends = (match.end() for match in _SUFFIX.finditer(line) if has_media_suffix(f"a{match[0]}"))
             end = next(ends, len(line))
-            lines.append(_Line(number, line[:end], re.findall(r"[^\s,;]+", line[end:])))
+            lines.append(_Line(number, line[:end], re.findall(r"[^\s,;]+", normalize_label(line[end:]))))
     return lines
 
 
 def _claims(file: InputFile) -> bool:
-    if "imagesets/" in file.path.lower():
+    if "imagesets/" in file.path.lower() and not split_from_folder(f"{file.name.rpartition('.')[0]}/"):
         return False  # VOC's `cat_train.txt` says with 1 and -1 which images hold a cat.
     lines = _split_lines(file.head)[:_LINES_INSPECTED]
     with_cells = sum(bool(line.cells) for line in lines)
@@ -92,6 +93,8 @@ def _find_names(file: InputFile, lines: list[_Line]) -> dict[str, str]:
     numbers = {key for key, _ in pairs}
     if not numbers:
         return {}
+    if words := {key for line in lines if (key := _get_key(line)) and not _NUMBER.fullmatch(key)}:
+        file.notes.append(f"Among its numbered classes, these words become classes too: {name_some(sorted(words))}.")
     label_map = find_label_map(file)
     names = {key: name for key, name in label_map.names.items() if key.isdecimal()}
     if label_map.is_plain_list and "0" not in numbers and str(len(names)) in numbers:

@@ -25,6 +25,7 @@ from curation.formats.readers.base import (
     parse_size,
 )
 from curation.formats.readers.splits import split_from_file
+from curation.formats.readers.tables import convert_fields
 from curation.formats.text import decode_text, parse_json
 from curation.formats.values import storable_value
 from scenebox.errors import InvalidInput, name_some
@@ -32,7 +33,7 @@ from scenebox.geometry import Annotation
 
 _SHAPE_KEYS = ("bbox", "segmentation", "keypoints")
 _NON_ATTRIBUTE_KEYS = (*_SHAPE_KEYS, "image_id", "file_name", "score")
-_NUMERIC_ATTRIBUTES = ("coco_id", "category_id", "iscrowd", "area")
+_NUMERIC_ATTRIBUTES = ("coco_id", "category_id", "iscrowd", "area", "num_keypoints")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?")
 _FILE_KEYS = ("images", "annotations", "categories", "licenses", "info", "type")
 _IMAGE_KEYS = ("id", "file_name", "width", "height", "split", "labelled")
@@ -114,6 +115,7 @@ def _read(file: InputFile) -> ParsedFile:
 def read_fields(file: InputFile) -> ParsedFile:
     """Read a COCO file that the user has given as metadata, for its captions and the keys of its images."""
     parsed = _read(file)
+    convert_fields(file, parsed)
     if any(record.labels for record in parsed.records):
         file.notes.append("Its annotations are not read. import_annotations reads those.")
     return parsed
@@ -321,7 +323,7 @@ def _drop_long_values(images: dict[str, dict[str, Any]], file: InputFile) -> Non
 def _get_fields(image: dict[str, Any], licenses: dict[str, Any], captions: list[Any] | None) -> dict[str, Any]:
     fields = {key: value for key, value in image.items() if key not in _IMAGE_KEYS and value is not None}
     if "license" in fields:
-        fields["license"] = licenses.get(_normalize_id(fields["license"]), fields["license"])
+        fields["license"] = licenses.get(_normalize_id(fields["license"]), _normalize_number(fields["license"]))
     # Exporters write "" or 0 into COCO's usual keys where they know nothing.
     fields = {key: value for key, value in fields.items() if value or key not in USUAL_IMAGE_FIELDS}
     return fields | {"captions": captions} if captions else fields
@@ -349,4 +351,4 @@ def _claims(file: InputFile) -> bool:
     return may_be_coco(file.data, min_keys=4) or may_be_results(file.data) if file.is_paired else may_be_coco(file.data)
 
 
-READER = Reader("coco", (".json",), _claims, _read, rank=10, version=2)
+READER = Reader("coco", (".json",), _claims, _read, rank=10, version=3)

@@ -51,6 +51,8 @@ _LIKE_VERSION = re.compile(r"[0-9]{1,2}([.-])[0-9]{1,2}\1[0-9]{2}|[0-9]{4}\.(?:[
 _FOREIGN = re.compile(rf"[0-9]{{1,2}}\.? (?:de )?{_MONTH} (?:de )?{_YEAR}(?:,? [0-9:]{{4,8}})?")
 _MAX_CHARACTERS = 80
 _CENTURY_PIVOT = 69
+_SERIAL = re.compile(r"[2-6][0-9]{4}(?:[.,][0-9]{1,20})?")
+_SERIAL_ZERO = datetime.datetime(1899, 12, 30)
 
 
 class UnclearOrder(Exception):
@@ -72,8 +74,17 @@ def may_be_version(text: str) -> bool:
     return _LIKE_VERSION.fullmatch(text) is not None
 
 
-def spell_out_compact(text: str) -> str:
-    """Give `20240613` and `20240613_120000` their marks. Only the user can say that such digits are dates."""
+def parse_serial(text: str) -> datetime.datetime | None:
+    """Return the moment that a spreadsheet shows as this number once the cell has lost its format, as in `45456.5`."""
+    if not _SERIAL.fullmatch(text):
+        return None
+    return _SERIAL_ZERO + datetime.timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+
+
+def spell_out_digits(text: str) -> str:
+    """Write `20240613`, `20240613_120000` and `45456` as dates. Only the user can say that such digits are dates."""
+    if moment := parse_serial(text):
+        return moment.date().isoformat() if text.isdecimal() else moment.isoformat()
     if not (found := _COMPACT.fullmatch(text)):
         return text
     return ("{}-{}-{}T{}:{}:{}{}" if found[4] else "{}-{}-{}").format(*found.groups())

@@ -33,6 +33,7 @@ _CLASS_KEYS = (
 )
 _SCORE_KEYS = ("score", "scores", "confidence")
 _METADATA_FILE = re.compile(r"metadata\.(?:csv|jsonl|parquet)", re.IGNORECASE)
+_CLASS_NUMBER = re.compile("0|[1-9][0-9]{0,8}")
 _MAX_LITERAL_CHARACTERS = 2**20
 _MIN_ROWS_TO_JUDGE = 100
 
@@ -42,7 +43,7 @@ def read_image_folder(file: InputFile, table: Table, key: str) -> ParsedFile | N
     columns = [_OBJECTS] if has_objects(table) else []
     if not columns and file.options.box_format and has_box_lists(table):
         columns = [name for name in table.columns if name in (*_BOX_KEYS, *_CLASS_KEYS, *_SCORE_KEYS)]
-    elif key == "file_name" and _METADATA_FILE.fullmatch(file.name):
+    elif key.lower().replace(" ", "_") == "file_name" and _METADATA_FILE.fullmatch(file.name):
         columns += [name for name in _CLASS_COLUMNS if name in table.columns and _holds_classes(table, name)]
     if not columns:
         return None
@@ -104,12 +105,17 @@ def _find_names(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[st
 def _find_class_labels(file: InputFile, table: Table, columns: list[str]) -> ClassLabels:
     """Return the names of the table's numbered classes, and add a note about those that have none."""
     numbers: dict[str, set[int]] = {}
+    words: dict[str, set[str]] = {}
     for number in range(len(table.rows)):
         with suppress(InvalidInput):  # Loading the row reports it.
             for column, item in _iter_items(table.rows[number], columns):
                 key = _choose_class_key(item)
-                if key and type(item[key]) is int:
-                    numbers.setdefault(_join(column, key), set()).add(item[key])
+                if key and type(value := _to_number(item[key])) is int:
+                    numbers.setdefault(_join(column, key), set()).add(value)
+                elif key:
+                    words.setdefault(_join(column, key), set()).add(str(value)[:80])
+    for path in numbers.keys() & words.keys():
+        file.notes.append(f"Among the numbers of {path!r}, these become classes too: {name_some(sorted(words[path]))}.")
     if file.class_names:  # The import renames the numbers.
         return {}
     declared: dict[str, list[str]] = {}
@@ -146,7 +152,7 @@ def _is_objects_cell(cell: Any) -> bool:
 
 def _is_class_cell(cell: Any) -> bool:
     cell = _parse_cell(cell)
-    items = cell if isinstance(cell, list) else [cell]
+    items = map(_to_number, cell if isinstance(cell, list) else [cell])
     return all(type(item) is int or (isinstance(item, str) and 0 < len(item) <= MAX_NAME_CHARACTERS) for item in items)
 
 
@@ -157,9 +163,17 @@ def _holds_classes(table: Table, column: str) -> bool:
     return bool(cells) and not is_own_text and all(map(_is_class_cell, cells))
 
 
+def _to_number(value: Any) -> Any:
+    """Make 3, 3.0 and "3" one class. pandas writes the second for a column that has an empty cell."""
+    if isinstance(value, str) and _CLASS_NUMBER.fullmatch(value):
+        return int(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _get_name(value: Any, names: list[str] | dict[str, str] | None) -> Any:
     if isinstance(value, list):
         return [_get_name(item, names) for item in value]
+    value = _to_number(value)
     if type(value) is not int or not names:
         return normalize_label(value)
     if isinstance(names, dict):

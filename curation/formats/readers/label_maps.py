@@ -2,8 +2,10 @@
 
 import csv
 import functools
+import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +33,7 @@ _COLUMNS = {
     "name": re.compile(r"(?:class|label|category)?[ _]?names?|class|label|category"),
     **{color[0]: re.compile(f"{color[0]}|{color}") for color in ("red", "green", "blue")},
 }
+_TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum):?\s*", re.IGNORECASE)
 _IMAGE_NAME = re.compile(r"\.(?:jpe?g|png|bmp|tiff?|webp)\b", re.IGNORECASE)
 _Entry = dict[str, Any]
 """This has a class's `name`, and maybe its `id` and the `r`, `g` and `b` of its colour."""
@@ -47,7 +50,9 @@ class LabelMap:
 
     @property
     def classes(self) -> list[str]:
-        return list(dict.fromkeys(self.names.values()))
+        """Return the names in the order of their numbers, whatever that of the file."""
+        keys = sorted(self.names, key=lambda key: int(key) if key.isdecimal() else math.inf)
+        return list(dict.fromkeys(map(self.names.__getitem__, keys)))
 
 
 def find_label_map(file: InputFile) -> LabelMap:
@@ -85,10 +90,10 @@ def _parse(file: InputFile) -> LabelMap:
         lines = [line.strip()[:1_000] for line in file.text.splitlines()]
         # LabelMe gives the number -1 to __ignore__.
         lines = [line for line in lines if line.strip(",;") and not line.startswith("#") and line != "__ignore__"]
-        entries = _read_columns(lines) or _read_lines(lines)
+        entries = _drop_totals(_read_columns(lines) or _read_lines(lines), file.notes)
     label_map = LabelMap(path=file.path, is_plain_list=all(entry.keys() == {"name"} for entry in entries))
     for position, entry in enumerate(entries):
-        name = clean_name(normalize_label(entry["name"]), f"name of class {position}")
+        name = clean_name(normalize_label(entry.get("name")), f"name of class {position}")
         for key in _get_keys(position, entry):
             if label_map.names.setdefault(key, name) != name and not key.startswith("#"):
                 raise InvalidInput(f"The number {key} has two names.")
@@ -103,6 +108,19 @@ def _read_data_yaml(file: InputFile) -> LabelMap:
     return LabelMap(config.names if config else {}, file.path)
 
 
+def _drop_totals(entries: list[_Entry], notes: list[str]) -> list[_Entry]:
+    """Leave out a spreadsheet's last row of sums. On receipts, `total` is a class like any other, so the sums count."""
+    if not entries or not _TOTAL.fullmatch(entries[-1]["name"]):
+        return entries
+    *others, last = entries
+    roles = [role for role in last if role != "name" and last[role]]
+    with suppress(ValueError, TypeError):
+        if roles and all(float(last[role]) == sum(float(entry[role]) for entry in others) for role in roles):
+            notes.append(f"Its last row, {last['name']!r}, holds the sums of the others, and is not taken for a class.")
+            return others
+    return entries
+
+
 def _get_keys(position: int, entry: _Entry) -> list[str]:
     try:
         keys = [str(int(float(entry.get("id", position))))]
@@ -115,6 +133,9 @@ def _get_keys(position: int, entry: _Entry) -> list[str]:
 
 def _read_lines(lines: list[str]) -> list[_Entry]:
     """Read lines that all have one of the usual forms, or else are plain names. A mix could shift every number."""
+    if all(line.startswith('"') for line in lines):  # A spreadsheet has saved them.
+        lines = [line.replace('"', "") for line in lines]
+    lines = [line.rstrip(",;") for line in lines]
     odd_line = next((line for line in lines if _NO_NAME.search(line)), None)
     for form in _LINE_FORMS:
         entries = [match.groupdict() for match in map(form.fullmatch, lines) if match]

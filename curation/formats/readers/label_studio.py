@@ -65,6 +65,7 @@ def _read(file: InputFile) -> ParsedFile | None:
             file.notes.append(f"Task number {number} is left out: it names no image.")
     if count := sum(bool(task.get("predictions")) for task in tasks if task):
         file.notes.append(f"The predictions of {count:,} tasks are not read.")
+    file.note_dropped("keys of its tasks", (key for key in ("meta", "drafts") if any(t and t.get(key) for t in tasks)))
     # Label Studio puts a random prefix before the name of an uploaded file. The user may have either copy.
     names = [record.name for record in records[:_NAMES_TRIED]]
     originals = [_UPLOAD_PREFIX.sub("", name) for name in names]

@@ -12,6 +12,7 @@ from curation.formats import shapes
 from curation.formats.annotations import clean_annotations, normalize_label
 from curation.formats.index_maps import decode_index_map
 from curation.formats.readers.base import InputFile, ParsedFile, Reader, Record, Size, parse_size
+from curation.formats.readers.cell_types import parse_cell
 from curation.formats.text import parse_json
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation, encode_mask
@@ -68,6 +69,8 @@ def _convert_shape(shape: Any, size: Size | None) -> dict[str, Any]:
     for key in ("flags", "attributes"):
         if shape.get(key):
             attributes |= shape[key] if isinstance(shape[key], dict) else {key: shape[key]}
+    if isinstance(attributes.get("group_id"), str):
+        attributes["group_id"] = parse_cell(attributes["group_id"])
     label = normalize_label(shape.get("label"))
     return {"label": label, "confidence": shape.get("score"), "attributes": attributes, **_parse_geometry(shape, size)}
 

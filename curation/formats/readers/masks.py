@@ -208,10 +208,15 @@ def _name_keys(keys: set[str], label_map: LabelMap, is_voc: bool, notes: list[st
     return named | {key: key for key in unnamed}
 
 
+def _claims(file: InputFile) -> bool:
+    """Panoptic pictures and those of Open Images mean something only to the file that names them."""
+    return not (mask_paths.is_panoptic(file.path) or mask_paths.OPEN_IMAGES_NAME.search(file.path))
+
+
 READER = Reader(
     "masks",
     MASK_SUFFIXES,
-    lambda file: not mask_paths.is_panoptic(file.path),
+    _claims,
     _read,
     for_one_asset=True,
     rank=55,

@@ -53,7 +53,7 @@ def _claims(file: InputFile) -> bool:
 
 def _normalize(line: str) -> str:
     """Undo what a spreadsheet does: quotes, and semicolons between numbers with decimal commas."""
-    line = line.replace('"', "").strip()
+    line = line.replace('"', "").replace("\u2212", "-").strip()
     return (line.replace(",", ".").replace(";", ",") if ";" in line else line).rstrip(", \t")
 
 

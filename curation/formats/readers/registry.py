@@ -25,6 +25,7 @@ from curation.formats.readers import (
 )
 from curation.formats.readers.base import TABLE_RANK, InputFile, ParsedFile, Reader, ReadOptions, convert_parse_errors
 from curation.formats.readers.label_signs import describe_labels_in_metadata
+from curation.formats.readers.tables import convert_fields
 from scenebox import jsontext
 from scenebox.errors import InvalidInput
 
@@ -133,7 +134,9 @@ def read_file(file: InputFile) -> ParsedFile | None:
             parsed.rank = reader.rank
             if reader.for_one_asset:
                 _place_single_record(file, parsed)
-            if reader.rank >= sidecars.READER.rank and (suspicion := describe_labels_in_metadata(parsed)):
+            if parsed.key is None:
+                convert_fields(file, parsed)
+            if reader.rank >= sidecars.READER.rank and (suspicion := describe_labels_in_metadata(file, parsed)):
                 file.notes.append(suspicion)
             return parsed
     return None

@@ -1,5 +1,6 @@
 """Reads a JSON, YAML or text file that is named like an asset, and that no other reader claims, as its metadata."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -11,24 +12,26 @@ from curation.formats.text import parse_json
 from scenebox.errors import InvalidInput
 
 MAX_CAPTION_CHARACTERS = 100_000
+_WORD_AND_BOX = re.compile(r"[^,;\n]{1,100}(?:[,;]-?[0-9.]{1,20}){4,20}\r?$", re.MULTILINE)
 
 
-def _read(file: InputFile) -> ParsedFile:
+def read_file(file: InputFile) -> ParsedFile:
     if file.suffix == ".txt":
         document = {"caption": _read_caption(file.text)}
     elif file.suffix == ".json":
         document = parse_json(file.text)
     else:
         document = parse_yaml(file.data, file.notes, encoding=file.options.encoding)
+        document = {} if document is None else document
     return ParsedFile("sidecar", [read_sidecar(document if isinstance(document, dict) else {"sidecar": document})])
 
 
 def _read_caption(text: str) -> str:
-    if yolo.is_mostly_numbers(text):
+    if yolo.is_mostly_numbers(text) or _WORD_AND_BOX.match(text):
         raise InvalidInput("Its lines are not YOLO's: a class number, then at least four coordinates.")
     if len(text) > MAX_CAPTION_CHARACTERS:
         raise InvalidInput(f"A caption may have at most {MAX_CAPTION_CHARACTERS:,} characters.")
-    return "\n".join(text.strip().splitlines())
+    return "\n".join(map(str.rstrip, text.strip().splitlines()))
 
 
 def read_sidecar(document: dict[str, Any]) -> Record:
@@ -49,5 +52,5 @@ def read_sidecar(document: dict[str, Any]) -> Record:
 
 
 READER = Reader(
-    "sidecar", (".json", ".yaml", ".yml", ".txt"), lambda file: file.is_paired, _read, for_one_asset=True, rank=50
+    "sidecar", (".json", ".yaml", ".yml", ".txt"), lambda file: file.is_paired, read_file, for_one_asset=True, rank=50
 )

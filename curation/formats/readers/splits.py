@@ -65,4 +65,11 @@ def _claims(file: InputFile) -> bool:
     return not file.is_paired or ("\n" in file.text.strip() and any(map(has_media_suffix, file.text[:1_000].split())))
 
 
-READER = Reader("splits", (".txt",), _claims, lambda file: read_split_list(file.path, file.text))
+def _read(file: InputFile) -> ParsedFile | None:
+    parsed = read_split_list(file.path, file.text)
+    if parsed and not {record.name for record in parsed.records} <= set(map(str.strip, file.text.splitlines())):
+        file.notes.append("The numbers after its names are not read.")
+    return parsed
+
+
+READER = Reader("splits", (".txt",), _claims, _read, version=2)

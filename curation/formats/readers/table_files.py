@@ -117,7 +117,7 @@ def _read_workbook(file: InputFile, read: _TableReader) -> ParsedFile:
         part, title = replace(file, notes=[]), f"Sheet {sheet.name!r}"
         try:
             header, rows = sheet.split(file.options.header_row)
-            table = build_text_table(format, header, rows, part.notes, file.options, None, "Row")
+            table = build_text_table(format, header, rows, part.notes, file.options, None, "Row", sheet.has_sure_points)
             table.row_label = f"{title}, row"
             results.append(read(part, table))
             file.notes += [note if note.startswith(title) else f"{title}: {note}" for note in part.notes]
@@ -138,7 +138,7 @@ def _is_delimited(file: InputFile, text: str) -> bool:
     """Return whether a text file starts like a table: a header, and then rows of cells that name media files."""
     marks = re.escape(file.options.delimiter) if file.options.delimiter else "[,;\t]"
     first = (file.options.header_row or 1) - 1
-    rows = [re.split(marks, line) for line in text[:10_000].splitlines()[first : first + 10]]
+    rows = [re.split(marks, line.replace('"', "")) for line in text[:10_000].splitlines()[first : first + 10]]
     has_names = any(len(cells) > 1 and any(has_media_suffix(cell.strip()) for cell in cells) for cells in rows[1:])
     return has_names and not any(has_media_suffix(cell.strip()) for cell in rows[0])
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from curation.formats.annotations import normalize_label
 from curation.formats.media import has_media_suffix
-from curation.formats.readers.base import ReadOptions
+from curation.formats.readers.base import InputFile, ParsedFile, ReadOptions, describe_dropped
 from curation.formats.readers.cell_types import (
     detect_decimal_commas,
-    note_spelt_dates,
+    note_untyped_text,
     parse_as,
     parse_cell,
     parse_column,
@@ -116,6 +116,7 @@ def build_text_table(
     options: ReadOptions = _NO_OPTIONS,
     delimiter: str | None = " ",
     row_label: str = "Line",
+    has_sure_points: bool = True,
 ) -> Table:
     """Build a table from cells of text, and give each column its type. A sheet has None for a delimiter."""
     names = _clean_column_names(header, notes)
@@ -137,7 +138,8 @@ def build_text_table(
     else:
         typed, values = _drop_summary_rows(columns), {}
         # A sheet's own numbers have points, whatever the numbers in its cells of text have.
-        decimal_commas = detect_decimal_commas(typed.values(), delimiter) if delimiter else False
+        in_sheet = False if has_sure_points else None
+        decimal_commas = detect_decimal_commas(typed.values(), delimiter) if delimiter else in_sheet
     if decimal_commas and delimiter == ",":
         notes.append('Quoted cells such as "1,5" are read as numbers with a decimal comma, not as lists.')
     types = find_column_types(columns, options)
@@ -191,12 +193,37 @@ def _convert_columns(table: Table, notes: list[str], options: ReadOptions) -> di
             ]
             _note_misfits(name, type_, table.row_label, misfits, notes)
             converted[name] = list(map(found.get, texts))
-    sample = [] if table.is_export else [table.rows[number] for number in range(min(len(table.rows), _SAMPLE_ROWS))]
+    # An object with a key for each file has the export's column of files too, and none of its others.
+    is_export = table.is_export and sum(name.startswith(OWN_PREFIX) for name in table.columns) > 1
+    sample = [] if is_export else [table.rows[number] for number in range(min(len(table.rows), _SAMPLE_ROWS))]
     for name in table.columns:
         cells = [row[name] for row in sample if row.get(name)]
         if name not in types and all(isinstance(cell, str) for cell in cells):
-            note_spelt_dates(name, cells, notes)
+            note_untyped_text(name, cells, notes)
     return converted
+
+
+def convert_fields(file: InputFile, parsed: ParsedFile) -> None:
+    """Treat the fields of a file that is no table, such as a sidecar, as the columns of a JSON table."""
+    has_types = bool(file.options.column_types)
+    records = parsed.records if has_types else parsed.records[:_SAMPLE_ROWS]
+    rows = [dict(record.metadata()) for record in records]
+    if any(rows):
+        _convert_rows(rows, range(1, len(rows) + 1), "Record", file.notes, file.options)
+        for record, row in zip(records, rows, strict=True) if has_types else ():
+            record.metadata = row.copy
+
+
+def _convert_rows(
+    rows: list[dict[str, Any]], numbers: Sequence[int], row_label: str, notes: list[str], options: ReadOptions
+) -> Table:
+    """Make a table of JSON objects, and give their values the types that the user has set."""
+    table = Table("json", list(dict.fromkeys(key for row in rows for key in row)), rows, numbers, row_label)
+    for column, values in _convert_columns(table, notes, options).items():
+        for row, value in zip(rows, values, strict=True):
+            if column in row:
+                row[column] = value
+    return table
 
 
 def _to_text(value: Any) -> str:
@@ -261,17 +288,11 @@ def _read_json(name: str, text: str, notes: list[str], options: ReadOptions) -> 
         numbered, row_label = list(_parse_json_lines(lines, notes)), "Line"
     else:
         field = name.rpartition("/")[2].rpartition(".")[0]
-        numbered, row_label = list(enumerate(_find_records(parse_json(text), field), 1)), "Record"
+        numbered, row_label = list(enumerate(_find_records(parse_json(text), field, notes), 1)), "Record"
     notes += [f"{row_label} {number} is not an object." for number, record in numbered if not isinstance(record, dict)]
     numbered = [(number, _flatten_own_record(record)) for number, record in numbered if isinstance(record, dict)]
-    columns = list(dict.fromkeys(key for _, record in numbered for key in record))
-    check_size(0, len(columns))
-    table = Table("json", columns, [record for _, record in numbered], [number for number, _ in numbered], row_label)
-    for column, values in _convert_columns(table, notes, options).items():
-        for row, value in zip(table.rows, values, strict=True):
-            if column in row:
-                row[column] = value
-    return table
+    check_size(0, len({key for _, record in numbered for key in record}))
+    return _convert_rows([row for _, row in numbered], [number for number, _ in numbered], row_label, notes, options)
 
 
 def _is_json_lines(name: str, first_lines: list[str]) -> bool:
@@ -290,14 +311,14 @@ def _parse_json_lines(lines: list[tuple[int, str]], notes: list[str]) -> Iterato
             notes.append(f"Line {number} is left out. {str(error).replace('line 1, ', '')}")
 
 
-def _find_records(document: Any, field: str) -> list[Any]:
+def _find_records(document: Any, field: str, notes: list[str]) -> list[Any]:
     """Return the records of a JSON document. `field` names the value in an object such as `{"a.jpg": "rain"}`."""
     if isinstance(document, list):
         return document
     if not isinstance(document, dict):
         raise InvalidInput("The JSON is neither a list of records nor an object with a key for each file.")
     if not any(map(has_media_suffix, document)):
-        if records := _find_listed_records(document) or _find_records_in_columns(document):
+        if records := _find_listed_records(document, notes) or _find_records_in_columns(document):
             return records
         if any(isinstance(value, str) and has_media_suffix(value) for value in document.values()):
             return [document]
@@ -307,11 +328,14 @@ def _find_records(document: Any, field: str) -> list[Any]:
     ]
 
 
-def _find_listed_records(document: dict[str, Any]) -> list[Any]:
+def _find_listed_records(document: dict[str, Any], notes: list[str]) -> list[Any]:
     """Return records that are listed by split, under one key, or as pandas' `columns` and `data`."""
     lists = {name: value for name, value in document.items() if isinstance(value, list) and value}
     record_lists = {name: value for name, value in lists.items() if all(isinstance(item, dict) for item in value)}
-    if record_lists and all(split_from_folder(f"{name}/") for name in record_lists):
+    are_splits = bool(record_lists) and all(split_from_folder(f"{name}/") for name in record_lists)
+    if are_splits or len(record_lists) == 1:
+        notes += describe_dropped("keys", (key for key, value in document.items() if value and key not in record_lists))
+    if are_splits:
         return [{"split": name} | record for name, records in record_lists.items() for record in records]
     if len(record_lists) == 1:
         return record_lists.popitem()[1]

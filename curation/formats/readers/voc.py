@@ -13,6 +13,7 @@ from curation.formats.values import MAX_DEPTH
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
+_FILE_TAGS = ("folder", "filename", "path", "source", "owner", "size", "segmented", "object")
 _NON_ATTRIBUTE_TAGS = ("name", "bndbox", "polygon", "part", "attributes", "confidence", "score")
 
 
@@ -22,7 +23,10 @@ def read_voc(root: Element) -> Record:
 
 
 def _load_annotations(root: Element, size: Size | None, notes: list[str]) -> list[Annotation]:
-    return clean_annotations(root.findall("object"), notes, _convert_object, "Object")
+    annotations = clean_annotations(root.findall("object"), notes, _convert_object, "Object")
+    if any("bbox" not in annotation for annotation in annotations):
+        notes.append("An object has no <bndbox> or <polygon>, so it becomes a classification.")
+    return annotations
 
 
 def _convert_object(element: Element, depth: int = 0) -> dict[str, Any]:
@@ -54,6 +58,8 @@ def _read(file: InputFile) -> ParsedFile:
     if root.tag != "annotation":
         raise InvalidInput(f"It is neither Pascal VOC nor CVAT XML: its root is <{root.tag[:60]}>.")
     record = read_voc(root)
+    filled = (child for child in root if len(child) or (child.text or "").strip())
+    file.note_dropped("tags", (child.tag for child in filled if child.tag not in _FILE_TAGS))
     if not file.is_paired:
         record.name = record.name or file.name.rpartition(".")[0]
     return ParsedFile("voc", [record])

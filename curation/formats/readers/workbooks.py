@@ -21,6 +21,7 @@ from scenebox.errors import InvalidInput, name_some
 MAX_UNPACKED_BYTES = 2**30
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _READ_ERRORS = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, RuntimeError, EOFError, OSError)
+_THOUSANDS = re.compile(r"\s*-?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 _ODS_CONTENT = "content.xml"
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 # The library gives these cells as empty ones, which would lose them without a word.
@@ -44,6 +45,8 @@ class Sheet:
     name: str
     rows: dict[int, list[str]]
     merges: list[_Merge]
+    has_sure_points: bool = True
+    """This is false if a cell holds text such as `1.400`, whose point may be for thousands."""
 
     def split(self, header_row: int | None) -> tuple[list[str], list[Row]]:
         """Return the header and the rows below it. Each of some merged cells gets their value."""
@@ -102,11 +105,13 @@ def _read_sheet(
     check_size(source.height - 1, source.width)
     rows: dict[int, list[str]] = {}
     errors: list[str] = []
+    has_sure_points = True
     # The library yields the empty rows above the first cell, but not the empty columns to its left.
     all_values: Iterator[list[Any]] = source.iter_rows(preserve_errors=True)
     for number, values in enumerate(all_values, 1):
         if values.count("") < len(values) and any(cells := list(map(_format_cell, values))):
             rows[number] = cells
+            has_sure_points &= not any(isinstance(value, str) and _THOUSANDS.fullmatch(value) for value in values)
             errors += [f"{value.value} in row {number}" for value in values if isinstance(value, CellError)]
     if errors:
         notes.append(f"The sheet {name!r} has errors in place of values: {name_some(errors, most=5)}.")
@@ -115,7 +120,7 @@ def _read_sheet(
         merges = [_Merge(range(top + 1, bottom + 2), range(left, right + 1)) for (top, left), (bottom, right) in ranges]
     else:
         merges = ods_merges.get(name, [])
-    return Sheet(name, rows, _clip_merges(merges, source.start[1], source.width, source.end[0] + 1))
+    return Sheet(name, rows, _clip_merges(merges, source.start[1], source.width, source.end[0] + 1), has_sure_points)
 
 
 def _clip_merges(merges: list[_Merge], first_column: int, width: int, last_row: int) -> list[_Merge]:

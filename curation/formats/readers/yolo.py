@@ -59,6 +59,9 @@ def _read_name_list(text: str, notes: list[str]) -> YoloConfig | None:
     names = [line for line in lines if line.strip()]
     if len(names) < len(lines):
         notes.append("It has empty lines, which are not counted as classes. Check that the labels are right.")
+    starts = [re.split(r"[\s,;:=]", name.strip())[0] for name in names if not name.strip().isdecimal()]
+    if len(starts) > 1 and starts in ([str(first + n) for n in range(len(names))] for first in (0, 1)):
+        notes.append(f"Its lines are numbered, but YOLO's classes count from 0 by line, so class 0 is {names[0]!r}.")
     return YoloConfig(_parse_class_names(names))
 
 
@@ -177,7 +180,7 @@ def _convert_row(
     cells: list[str], config: YoloConfig | None, has_ids: bool, size: Size, notes: list[str]
 ) -> dict[str, Any]:
     """Turn the cells of a row into a box, a pose or a polygon, in pixels."""
-    if len(cells) in (9, 10) and not _NUMBER.fullmatch(cells[8]):
+    if len(cells) in (9, 10) and not _NUMBER.fullmatch(cells[8]) and all(map(_NUMBER.fullmatch, cells[9:])):
         # Roboflow's oriented boxes follow DOTA: corners in pixels, then the name.
         attributes = {"difficult": int(cells[9] == "1")} if len(cells) == 10 else {}
         return {"label": normalize_label(cells[8]), "polygons": [cells[:8]], "attributes": attributes}
