@@ -171,6 +171,8 @@ def test_a_png_mask_has_class_numbers_and_the_smaller_shape_wins(classes, mode):
     assert (mask.mode, counts) == (mode, {"background": 700, "cup": 98, "arm": 2})
     assert "Shapes overlap" in problems
     assert "cannot hold a box" in problems
+    assert "void or 255 in an imported mask" in problems
+    assert "void" not in write("masks", make_sample(SQUARE))[1]
 
 
 def test_all_splits_of_an_image_folder_have_the_same_columns():

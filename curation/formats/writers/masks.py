@@ -65,6 +65,12 @@ def _paint(export: Export, sample: Sample, pixel_type: type) -> np.ndarray:
         classes[_draw(annotation, size)] = annotation["label_index"] + 1
     if np.count_nonzero(classes) < sum(area for area, _ in regions):
         export.report_loss(sample, "Shapes overlap, and the smaller one gets the pixels that they share.")
+    if not classes.all() and any("mask" in annotation for _, annotation in regions):
+        export.report_loss(
+            sample,
+            f"Pixels without a class become 0, the background. So do those that were void or {_IGNORED} in an imported "
+            "mask, which a trainer then does not ignore.",
+        )
     return classes
 
 
