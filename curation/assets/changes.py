@@ -45,6 +45,8 @@ class AssetChange:
     """Whether the imported metadata is no news. It then only becomes the base for later merges."""
     labels_are_old: bool = False
     """The same for the imported labels."""
+    misread: dict[str, Any] | None = None
+    """Fields that this file gave while it was taken for metadata. Those go that nobody has edited and no file gives."""
     move_to: str = ""
     """The asset's new URI, which no other asset may have. `source_id` then names the source that holds it."""
     withdraw: list[str] = field(default_factory=list)

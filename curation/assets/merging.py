@@ -43,6 +43,13 @@ def merge_change(change: AssetChange, row: AssetRow, is_gone: FileCheck, report:
     """Apply to the row what a file has changed and people have not, and update the row's base."""
     if change.metadata or change.defaults or change.remove:
         _merge_metadata(change, row, is_gone, report)
+    for key, value in change.misread.items() if change.misread else ():
+        if (
+            key not in row.base.metadata
+            and key not in change.defaults
+            and is_same(row.metadata.get(key, ABSENT), value)
+        ):
+            del row.metadata[key]
     for source in change.labels:
         _merge_labels(change, row, source, report)
     for source in change.withdraw:

@@ -1,7 +1,7 @@
 """Makes what a browser shows of an asset. Small previews are made on first view, and cached by the file's digest."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -16,6 +16,7 @@ from scenebox.errors import IntegrityError, NotFound
 
 Properties = dict[str, Any]
 _THUMBNAIL = ".jpg"
+_DIGEST_CHARACTERS = 64
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,19 @@ def preview_key(project_id: int, digest: str, ending: str = _THUMBNAIL) -> str:
     if not digest:
         raise NotFound("Nothing is kept of an asset that has not been read.")
     return f"projects/{project_id}/thumbnails/{digest[:2]}/{digest}{ending}"
+
+
+def find_preview_keys(folder: str, digests: Collection[str]) -> list[str]:
+    """Return the keys of the thumbnails, crops, points and playable copies in a folder. Each starts with its digest."""
+    keys = (entry.key for entry in open_store().list_if_exists(f"{folder}/"))
+    return [key for key in keys if key.rpartition("/")[2][:_DIGEST_CHARACTERS] in digests]
+
+
+def delete_previews(project_id: int, digests: Collection[str]) -> None:
+    """Have the previews of these files made again on their next view."""
+    for folder in {preview_key(project_id, digest).rpartition("/")[0] for digest in digests}:
+        for key in find_preview_keys(folder, digests):
+            open_store().delete(key)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ from curation.core.batching import in_batches, in_weighed_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
 from curation.formats.readers import coco, registry, yolo
-from curation.formats.readers.base import SINGLE_ASSET_RANK, TABLE_RANK, InputFile, ParsedFile
+from curation.formats.readers.base import SINGLE_ASSET_RANK, TABLE_RANK, InputFile, ParsedFile, Record
 from curation.formats.readers.label_signs import describe_unread_labels
+from curation.formats.readers.table_files import read_metadata_file
 from curation.formats.readers.table_records import NoKeyColumn
 from curation.indexing.asset_records import (
     ASSETS_PER_WRITE,
@@ -53,6 +55,10 @@ _UNREAD_MASK = (
     "It looks like a mask, but no indexed image is named like it, and no label file that is used names it. "
     'If it is a photo, index it with include, such as "masks/*.png".'
 )
+_UNREAD_SEGMENTS = (
+    "Its panoptic segments are not read, since no JSON file that is used names it. Where another file labels the image "
+    "too, give the panoptic one to import_annotations with a label_source of its own."
+)
 _HAS_CONTEXT = Q(name_keys__isnull=False) | Q(neighbours__isnull=False)
 _KEEP_BOTH_HINT = "To have both, give this one to import_annotations with another label_source."
 
@@ -80,7 +86,8 @@ def read_remaining_files(lease: Lease) -> None:
     for file in _get_unpaired_files(run).filter(_HAS_CONTEXT, read_by_job=lease.job.pk).iterator():
         run.project.auxiliary_files.filter(pk=file.pk).update(context=_build_context(run, file))
     masks = _get_unpaired_files(run).filter(format="", uri__iregex=build_suffix_pattern(registry.get_media_suffixes()))
-    masks.update(format=AuxiliaryFile.NOTHING, problems=[_UNREAD_MASK], has_base=True, read_with=run.stamp)
+    for some, problem in ((masks.filter(uri__iregex="panoptic[^/]*/[^/]*$"), _UNREAD_SEGMENTS), (masks, _UNREAD_MASK)):
+        some.update(format=AuxiliaryFile.NOTHING, problems=[problem], has_base=True, read_with=run.stamp)
 
 
 def _get_unpaired_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
@@ -178,10 +185,11 @@ class _FileReader:
                 parsed = parse_results(run.project, file.uri, content, notes, run.options.encoding)
             else:
                 parsed = self._parse(file, content, finder, neighbours, notes)
+            misread = _read_as_metadata(run, file, content, parsed, finder)
             del content
             if parsed:
                 format = parsed.format
-                _apply_file(run, file, priority_penalty, parsed, finder, notes)
+                _apply_file(run, file, priority_penalty, parsed, misread, finder, notes)
         except InvalidInput as error:
             notes.append(str(error))
         run.mark_read(file, format, notes)
@@ -215,8 +223,27 @@ class _FileReader:
         return None
 
 
+def _read_as_metadata(
+    run: IndexRun, file: AuxiliaryFile, content: bytes, parsed: ParsedFile | None, finder: AssetFinder
+) -> dict[str, Record]:
+    """Return, by name, the rows of a file of labels that a version without a history took for metadata."""
+    if file.has_base or file.rank or not parsed or not any(record.labels for record in parsed.records):
+        return {}
+    if parsed.format in ("createml", "label_studio", "csv", "json", "parquet") and file.metadata_hashes:
+        with suppress(InvalidInput):
+            given = InputFile(run.get_key(file.uri), content, count_matches=finder.count_found)
+            return {record.name: record for record in read_metadata_file(given, parsed.key).records}
+    return {}
+
+
 def _apply_file(
-    run: IndexRun, file: AuxiliaryFile, priority_penalty: int, parsed: ParsedFile, finder: AssetFinder, notes: list[str]
+    run: IndexRun,
+    file: AuxiliaryFile,
+    priority_penalty: int,
+    parsed: ParsedFile,
+    misread: dict[str, Record],
+    finder: AssetFinder,
+    notes: list[str],
 ) -> None:
     """Write what a parsed file says to its assets, and remember that for the next run."""
     rank = parsed.rank
@@ -238,6 +265,7 @@ def _apply_file(
 
     old_hashes = dict(np.frombuffer(file.metadata_hashes or b"", "<i8").reshape(-1, 2).tolist())
     is_unchanged = file.format not in ("", AuxiliaryFile.RESULTS)
+    spare_source, no_fields = _to_label_source(parsed.spare_label_source) or None, _hash_metadata({})
     kept_count = 0
     lost_to: Counter[str] = Counter()
     renames = find_column_renames(run.project, parsed)
@@ -251,7 +279,10 @@ def _apply_file(
         changes = {}
         for group in batch:
             has_lost = group.asset.id in better_owners
-            change = rename_columns(group.build_change(parsed, None if has_lost else label_source, notes), renames)
+            source = spare_source if has_lost else label_source
+            change = rename_columns(group.build_change(parsed, source, notes), renames)
+            if (row := misread.get(group.records[0].name)) and old_hashes.get(group.asset.id, no_fields) != no_fields:
+                change.misread = row.metadata()
             change.imported, change.imported_from = True, file.pk
             if has_lost:
                 change.defaults = {}
@@ -262,7 +293,12 @@ def _apply_file(
             notes += [f"{run.get_key(uri)}: {reason}" for uri, reason in run.write(writes).items()]
             run.lease.checkpoint(None)
     for owner, count in lost_to.items():
-        notes.append(f"{count:,} of its images are labelled by {owner} too, which is used. {_KEEP_BOTH_HINT}")
+        result = (
+            f"so these labels go to the label source {spare_source!r}."
+            if spare_source
+            else f"which is used. {_KEEP_BOTH_HINT}"
+        )
+        notes.append(f"{count:,} of its images are labelled by {owner} too, {result}")
     if kept_count:
         notes.append(
             f"{kept_count:,} of its images have taken other assets' names, and keep their own labels and fields."
@@ -285,9 +321,12 @@ def _choose_label_source(run: IndexRun, file: AuxiliaryFile, parsed: ParsedFile)
     stem = name.rpartition(".")[0]
     if run.project.auxiliary_files.filter(uri__endswith=f"/{name}").exclude(pk=file.pk).exists():
         stem = f"{folder}/{stem}"
-    if stem.strip() in ("", GROUND_TRUTH):
-        return "predictions"
-    return "_".join(stem.split())[-200:]
+    return _to_label_source(stem) or "predictions"
+
+
+def _to_label_source(name: str) -> str:
+    """Return a file's name as that of a label source of its own, or "" if it cannot be one."""
+    return "" if name.strip() == GROUND_TRUTH else "_".join(name.split())[-200:]
 
 
 def _find_better_owners(run: IndexRun, file: AuxiliaryFile, batch: list[AssetRecords]) -> dict[int, LabelOwner]:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 
 from curation.assets.changes import AssetChange
+from curation.assets.fields import PROBED_FIELDS, STABLE_FIELDS
 from curation.assets.models import Asset
+from curation.assets.previews import delete_previews
 from curation.assets.probing import FILE_ERRORS, map_in_threads, probe_assets, reader_thread_count
-from curation.assets.writes import write_assets
+from curation.assets.writes import media_replaced, write_assets
 from curation.core.sql import execute
 from curation.formats.annotations import clean_annotation, normalize_label
 from curation.formats.media import has_media_suffix
@@ -43,6 +45,10 @@ _PAGED_SUFFIXES = (".tif", ".tiff", ".gif", ".webp")
 _OLD_MASK = (
     "It is a mask, and an earlier version made an asset of it. "
     "That asset stays until you delete it, and the mask is read as annotations too."
+)
+_MISREAD = (
+    "An earlier version may have misread its pixels. Its previews are made again, and the next enrichment and "
+    "embedding take it as new."
 )
 
 
@@ -186,6 +192,9 @@ def read_files(lease: Lease) -> None:
     apply_path_pattern(lease, usable, media, known)
     digests = {uri: asset.digest for uri, asset in known.items()}
     held = select_possible_moves(run, usable, digests)
+    # Only images that Pillow cannot hold have `bands`, and earlier versions had no other decoder.
+    misread = [change.uri for change in usable if change.uri in outdated and change.properties.get("bands")]
+    delete_previews(lease.project.pk, {digest for uri in misread if (digest := digests[uri])})
 
     mark_missing(lease, [uri for uri in (*failures, *still_broken) if uri in known])
     for batch in _find_vanished(run, media):
@@ -207,15 +216,27 @@ def read_files(lease: Lease) -> None:
     with lease.finishing({"vanished": [(file_id, run.get_key(uri)) for file_id, uri in label_files], "files": files}):
         vanished.delete()
         _record_auxiliary_files(run, auxiliary, newly_broken)
-        hold_files(run, [change for change in usable if change.uri in held], digests)
-        usable = [change for change in usable if change.uri not in held]
-        to_write = [change for change in usable if change.properties or change.metadata]
-        written = write_assets(lease.project, to_write, lease.job.pk, run.is_gone)
-        unchanged = len(usable) - written.added - written.updated - len(written.in_trash)
-        lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
+        write_media(run, usable, held, digests)
+        _forget_measures(run, misread)
         if deleted:
             lease.count(deleted=len(deleted))
         lease.progress(done=len(lease.payload["entries"]))
+
+
+def write_media(run: IndexRun, changes: list[AssetChange], held: set[str], digests: dict[str, str | None]) -> None:
+    """Write and count the changes of media files. Those that are `held` may have moved, and wait for a later phase."""
+    hold_files(run, [change for change in changes if change.uri in held], digests)
+    settled = [change for change in changes if change.uri not in held]
+    to_write = [change for change in settled if change.properties or change.metadata]
+    written = write_assets(run.project, to_write, run.lease.job.pk, run.is_gone)
+    unchanged = len(settled) - written.added - written.updated - len(written.in_trash)
+    run.lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
+
+
+def get_dropped_parts(change: AssetChange, known: dict[str, _KnownAsset]) -> list[str]:
+    """Return a sentence for each part of a file that is left out, whether or not this run has read the file."""
+    is_probed = "sha256" in change.properties
+    return (change.properties.get("dropped") if is_probed else known[change.uri].dropped) or []
 
 
 def _find_other_files(run: IndexRun, media: dict[str, Entry], known: dict[str, _KnownAsset]) -> set[str]:
@@ -235,6 +256,19 @@ def _find_outdated_images(lease: Lease, known: dict[str, _KnownAsset]) -> set[st
     old = {uri for uri, asset in known.items() if not asset.created_by_change and uri.lower().endswith(_PAGED_SUFFIXES)}
     last = _get_last_run(lease) if old else None
     return set() if last and "files" in last.result else old
+
+
+def _forget_measures(run: IndexRun, uris: list[str]) -> None:
+    """Remove what was computed from the wrong pixels of these images, as for files that have other content now."""
+    if not uris:
+        return
+    assets = Asset.including_trash.filter(project=run.project, uri__in=uris)
+    changes = [
+        AssetChange(asset.uri, properties=dict.fromkeys(asset.properties.keys() - {*STABLE_FIELDS, *PROBED_FIELDS}))
+        for asset in assets
+    ]
+    media_replaced.send(None, project=run.project, ids=write_assets(run.project, changes, run.lease.job.pk).ids)
+    run.lease.add_problems(group_problems((run.get_key(uri), _MISREAD) for uri in uris))
 
 
 def _find_twins(run: IndexRun, media: dict[str, Entry]) -> list[str]:
@@ -257,7 +291,7 @@ def _count_files(lease: Lease, outcome_by_key: dict[str, Outcome]) -> list[Row]:
     counts.add_rows(lease.payload.get("files", []))
     for key, outcome in outcome_by_key.items():
         counts.add_file(key, outcome)
-    odd = (outcomes.TWIN, outcomes.UNREAD_LABELS)
+    odd = (outcomes.TWIN, outcomes.UNREAD_LABELS, outcomes.ARCHIVED_LABELS)
     lease.add_problems(
         group_problems((key, outcome.reason) for key, outcome in outcome_by_key.items() if outcome in odd)
     )
@@ -270,9 +304,7 @@ def _report_oddities(
     """Report the parts of media that are dropped, also of files that were not read again, and assets that are masks."""
     problems = []
     for change in changes:
-        is_probed = "sha256" in change.properties
-        if dropped := change.properties.get("dropped") if is_probed else known[change.uri].dropped:
-            problems += [(media[change.uri].key, sentence) for sentence in dropped]
+        problems += [(media[change.uri].key, sentence) for sentence in get_dropped_parts(change, known)]
         if change.uri in masks:
             problems.append((media[change.uri].key, _OLD_MASK))
     lease.add_problems(group_problems(problems))

@@ -5,6 +5,8 @@ Such a file is first paired with the asset that it is named after. A later phase
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -12,7 +14,7 @@ from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.core.batching import in_batches
 from curation.core.sql import execute
-from curation.formats.readers import registry
+from curation.formats.readers import registry, sidecars
 from curation.formats.readers.base import SINGLE_ASSET_RANK, InputFile, ParsedFile
 from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.asset_records import AssetRecords
@@ -98,6 +100,7 @@ def read_paired_files(lease: Lease) -> None:
         asset, notes = asset_by_file[file.pk], notes_by_file[file.pk]
         content = contents.pop(file.pk) if file.pk in contents else run.read(file)
         is_unchanged = bool(file.format)
+        was_metadata = not file.has_base and file.rank is None and bool(file.context)
         neighbours = Neighbours(surroundings, run.get_key(file.uri))
         if parsed := _parse_file(run, file, asset, content, configs, neighbours, notes):
             label_source = parsed.label_sources[0] if parsed.label_sources else GROUND_TRUTH
@@ -110,6 +113,9 @@ def read_paired_files(lease: Lease) -> None:
             file.rank = parsed.rank if GROUND_TRUTH in change.labels else None
             spare_sources[file.pk] = parsed.spare_label_source
             class_lists[tuple(parsed.classes)] = None
+        if was_metadata and (file.lists_many or file.format == "labelme") and isinstance(content, bytes):
+            change = changes.setdefault(file.pk, AssetChange(asset.uri, imported=True, imported_from=file.pk))
+            change.misread = _read_as_sidecar(file, content)
         file.neighbours = neighbours.to_json()
     with_labels = [file for file in stale if file.rank and file.pk in changes]
     for file in sorted(with_labels, key=lambda file: (file.rank, file.uri)):
@@ -211,6 +217,14 @@ def _parse_file(
     file.lists_many = parsed is None
     file.format = parsed.format if parsed else ""
     return parsed
+
+
+def _read_as_sidecar(file: AuxiliaryFile, content: bytes) -> dict[str, Any] | None:
+    """Return the fields that versions without a history made of a JSON file of labels, such as LabelMe's."""
+    if file.uri.lower().endswith(".json"):
+        with suppress(InvalidInput):
+            return sidecars.read_file(InputFile(file.uri, content)).records[0].metadata()
+    return None
 
 
 def _claim_labels(

@@ -16,7 +16,7 @@ from django.db.models import QuerySet
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.models import Asset
-from curation.assets.previews import preview_key
+from curation.assets.previews import find_preview_keys, preview_key
 from curation.assets.revisions import record_revision
 from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core import bitmaps
@@ -40,7 +40,6 @@ from streaming import sweeping
 from streaming.models import PackFile
 
 _FRAMES_PER_CHUNK = 500
-_DIGEST_CHARACTERS = 64
 _PURGED_DIGESTS = """
     SELECT digest FROM trash_purgedasset WHERE project_id = %s AND digest <> ''
     EXCEPT SELECT metadata #>> '{asset,sha256}' FROM assets_asset WHERE project_id = %s
@@ -129,14 +128,11 @@ def plan_preview_removal(lease: Lease) -> None:
 
 @job_step("remove_previews")
 def remove_previews(lease: Lease) -> None:
-    """Delete thumbnails, crops, sampled points and playable copies. Each one's name starts with its digest."""
-    store, folder, digests = open_store(), lease.payload["folder"] + "/", set(lease.payload["digests"])
-    keys = [entry.key for entry in store.list_if_exists(folder)]
+    store, keys = open_store(), find_preview_keys(lease.payload["folder"], set(lease.payload["digests"]))
     with lease.finishing():
         lock_store_for_deletion(lease.project.pk)
         for key in keys:
-            if key.removeprefix(folder)[:_DIGEST_CHARACTERS] in digests:
-                store.delete(key)
+            store.delete(key)
 
 
 @job_step("plan_forgetting")

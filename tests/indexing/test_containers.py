@@ -27,6 +27,10 @@ from tests.support.containers import (
     write_tar,
 )
 from tests.support.images import by_path, encoded, picture, streamed, voc_text, write_coco, write_text
+from tests.support.rounds import connect, send_cars
+from tests.support.server import Server, run
+from tests.support.vendors.base import download
+from tests.support.vendors.segments import SegmentsDouble
 
 
 @pytest.fixture
@@ -300,3 +304,53 @@ def test_members_in_a_bucket_outlast_their_containers_overwriting(s3, s3_sec, tm
     assert (len(found.overwritten), len(found.removed), found.lost) == (2, 2, [])
     check_stream(s3_sec.get_streamable_set(version), seeds)
     assert s3_sec.index(f"s3://{bucket}").missing == 4
+
+
+@pytest.mark.long
+def test_members_on_azure_are_indexed_linked_and_streamed(azure, sec, tmp_path):
+    seeds, container = write_both(tmp_path), azure.new_container()
+    for name in ("a.tar", "b.parquet"):
+        azure.client.get_blob_client(container, name).upload_blob((tmp_path / name).read_bytes())
+    root = f"az://{azure.ACCOUNT}/{container}"
+    sec.add_source(root, endpoint=azure.url, secret=azure.KEY)
+    report = sec.index(root, set_id="all")
+    assert (report.added, report.problems, sec.index(root).unchanged) == (4, [], 4)
+    ids = {path: asset["id"] for path, asset in by_path(sec).items()}
+    urls = sec.get_asset_manager().get_url_in_batch(list(ids.values()))
+    assert all(urllib3.request("GET", urls[ids[path]]).data == jpeg(seed) for path, seed in seeds.items())
+    check_stream(sec.get_streamable_set("all"), seeds)
+
+
+@pytest.mark.slow
+def test_members_go_to_a_vendor_and_through_the_trash(sec, tmp_path):
+    seeds = write_both(tmp_path)
+    sec.index(tmp_path, set_id="all")
+    ids = {path: asset["id"] for path, asset in by_path(sec).items()}
+    with SegmentsDouble() as vendor:
+        connect(sec, vendor)
+        sec.save_label_schema("cars", {"box": ["car"]})
+        round_ = send_cars(sec)
+        assert all(download(vendor.link(ids[path]))[1] == jpeg(seed) for path, seed in seeds.items())
+        round_.cancel(force=True)
+
+    purged, restored = ["a.tar/0.jpg", "b.parquet/000000.jpg"], "a.tar/1.jpg"
+    sec.delete_assets(ids=[ids[path] for path in purged])
+    sec.empty_trash()
+    sec.delete_assets(ids=[ids[restored]])
+    write_tar(tmp_path / "a.tar", classified(1, 0))
+    assert (sec.index(tmp_path).added, list(by_path(sec))) == (0, ["b.parquet/000001.jpg"])
+    sec.restore_assets([ids[restored]])
+    check_stream(sec.get_streamable_set("all"), {path: seed for path, seed in seeds.items() if path not in purged})
+
+
+@pytest.mark.long
+def test_members_are_read_after_a_backup_is_restored(tmp_path):
+    seeds = write_both(tmp_path / "data")
+    with Server(tmp_path / "old") as server:
+        server.client().index(tmp_path / "data", set_id="all")
+        version = server.client().commit_set("all")
+        assert run("backup", tmp_path / "backup.zip", "--data-dir", server.data_dir).returncode == 0
+    assert run("restore", tmp_path / "backup.zip", "--data-dir", tmp_path / "new").returncode == 0
+    with Server(tmp_path / "new") as server:
+        check_stream(server.client().get_streamable_set(version), seeds)
+        assert server.client().index(tmp_path / "data").unchanged == 4

@@ -157,8 +157,15 @@ def test_files_that_look_like_labels_are_named_on_every_run(index):
         "fields.geojson": "{}",
         "tracks.xml": "<tracks><bndbox/></tracks>",
         "gt.txt": "one two",
+        "ImageSets/Main/cat_train.txt": "a  1\nb -1",
+        "breeds.txt": "a 3 1",
+        "numbered.txt": "3 a.jpg",
+        "dlib.xml": "<images><box top='1' left='2' width='3' height='4'/></images>",
+        "labels.json.gz": "packed",
+        "a.pts": "1 2",
     }
     innocent = {"annotations/README.md": "Hi", "labels.cache": "1", "args.yaml": "box: 7.5", "package.json": "{}"}
+    innocent["calibration.txt"] = "fx 700.5\nfy 700.1"
     for name, text in (suspects | innocent).items():
         write_text(index.source / "more" / name if name == "package.json" else index.source / name, text)
     for _ in range(2):

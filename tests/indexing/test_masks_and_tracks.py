@@ -9,8 +9,11 @@ from PIL import Image
 from curation.indexing import multi_asset_files
 from curation.indexing.coco_results import get_category_details
 from curation.indexing.index_run import IndexRun
+from scenebox.geometry import decode_mask
 from tests.support.images import by_path, reasons, voc_text, write_coco, write_image, write_text
 from tests.support.media import write_video
+
+OPEN_IMAGE = "a123456789abcdef"
 
 
 def write_mask(path, *values):
@@ -78,11 +81,13 @@ def test_a_photo_is_never_taken_for_a_mask_without_a_word(index):
 
 
 def test_masks_that_are_indexed_as_photos_are_reported(index):
-    write_image(index.source / "scans" / "a.png")
-    write_mask(index.source / "masks" / "a.png", 1)
+    pairs = {"x/scans/a.png": "x/masks/a.png", "y/in/b.jpg": "y/targets/b.png", "z/c.jpg": "z/c.png"}
+    for seed, (photo, mask) in enumerate((pairs | {"rig/left/d.jpg": "rig/infrared/d.png"}).items()):
+        write_image(index.source / photo, seed)
+        write_mask(index.source / mask, seed + 1)
     index()
-    [(path, reason)] = index.problems
-    assert (path.rstrip("/"), "may be masks" in reason, len(paths(index))) == ("masks", True, 2)
+    assert [path.rstrip("/") for path, _ in index.problems] == ["x/masks", "y/targets", "z"]
+    assert (all("may be masks" in reason for _, reason in index.problems), len(paths(index))) == (True, 8)
 
 
 def test_masks_stand_beside_boxes_and_cityscapes_finds_its_images(index):
@@ -111,6 +116,61 @@ def test_a_panoptic_file_follows_its_pictures(index):
     write_mask(index.source / "panoptic_things" / "a.png", 5, 5)
     index()
     assert index.asset("images/a.jpg")[1] == [("dog", [0, 0, 2, 24])]
+
+
+def test_panoptic_pictures_say_why_they_are_unused_where_instances_win(index):
+    write_image(index.source / "images" / "a.jpg")
+    write_panoptic(index.source / "annotations" / "panoptic_all.json")
+    write_coco(index.source / "annotations" / "instances_all.json", {"a.jpg": [{"bbox": [1, 2, 3, 4]}]})
+    for _ in range(2):
+        index()
+        assert (index.labels("images/a.jpg"), paths(index)) == (["cat"], ["images/a.jpg"])
+        assert [path for path, _ in index.problems] == [f"annotations/panoptic_all{end}" for end in (".json", "/a.png")]
+        assert all("import_annotations" in reason and "no indexed" not in reason for _, reason in index.problems)
+
+
+def write_open_images(folder, masks):
+    """Write a table with two masks of one image. Only the first has its picture, at twice the image's size."""
+    names = [f"{OPEN_IMAGE}_m01_0000000{n}.png" for n in "ab"]
+    rows = "".join(f"{name},{OPEN_IMAGE},/m/01,0,0.25,0,0.5\n" for name in names)
+    write_text(folder / "labels/class-descriptions.csv", "/m/01,Cup")
+    write_text(
+        folder / "labels/segmentations.csv", f"MaskPath,ImageID,LabelName,BoxXMin,BoxXMax,BoxYMin,BoxYMax\n{rows}"
+    )
+    (folder / masks).mkdir(parents=True)
+    Image.fromarray(np.pad(np.ones((24, 16), bool), ((0, 24), (0, 48)))).save(folder / masks / names[0])
+    return folder
+
+
+@pytest.mark.parametrize("masks", ["labels/masks/A", "train-masks-a"])
+def test_open_images_masks_are_read_at_their_images_size_and_stand_beside_its_boxes(index, masks):
+    image = f"data/{OPEN_IMAGE}.jpg"
+    write_image(index.source / image)
+    write_open_images(index.source, masks)
+    index()
+    mask, box = index.annotations(image)
+    assert (paths(index), mask["label"], mask["type"], box["type"]) == ([image], "Cup", "mask", "box")
+    assert np.array_equal(decode_mask(mask["mask"]), np.pad(np.ones((12, 8)), ((0, 12), (0, 24))))
+    assert [(path, "0000000b.png" in reason) for path, reason in index.problems] == [("labels/segmentations.csv", True)]
+    write_text(index.source / "labels/z.csv", f"ImageID,LabelName,XMin,XMax,YMin,YMax\n{OPEN_IMAGE},/m/01,0,1,0,1")
+    index()
+    found = [("ground_truth", "Cup", "box"), ("segmentations", "Cup", "box"), ("segmentations", "Cup", "mask")]
+    assert (sources(index.annotations(image)), index()) == (found, [])
+
+
+def test_labelme_follows_its_path_out_of_its_folder(index):
+    write_image(index.source / "images" / "a.jpg")
+    shapes = [{"label": "cat", "points": [[1, 2], [3, 4]], "shape_type": "rectangle"}]
+    write_text(index.source / "done" / "a.json", json.dumps({"shapes": shapes, "imagePath": "..\\images\\a.jpg"}))
+    index()
+    assert (index.labels("images/a.jpg"), index.problems) == (["cat"], [])
+
+
+def test_fractions_in_a_format_of_pixels_are_reported(index):
+    write_image(index.source / "a.jpg")
+    write_text(index.source / "a.xml", voc_text(("cat", 0.1, 0.1, 0.4, 0.5)))
+    index()
+    assert [(path, "fractions" in reason) for path, reason in index.problems] == [("a.xml", True)]
 
 
 def test_a_crowded_file_is_written_in_parts_and_its_categories_are_kept(index, monkeypatch):
@@ -180,6 +240,10 @@ def test_uploads_of_each_kind(sec, tmp_path):
     ]
 
     assert "import_annotations reads classes" in reasons(sec.import_metadata(up / "list" / "val.txt"))
+    write_image(tmp_path / "data" / f"{OPEN_IMAGE}.jpg", 1)
+    sec.index(tmp_path / "data")
+    report = sec.import_annotations(write_open_images(up / "open", "labels/masks/A"))
+    assert (len(report.problems), sec.count('object(type = "mask" and label = "Cup")')) == (1, 1)
     captions = write_coco(up / "captions.json", {"a.jpg": [{"caption": "A cat"}]})
     assert "not these fields: captions" in reasons(sec.import_annotations(captions))
     sec.import_metadata(captions)

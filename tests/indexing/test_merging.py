@@ -1,5 +1,7 @@
 """What people have changed survives a re-index, and what the files have changed arrives."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -237,3 +239,33 @@ def test_files_that_changed_before_they_got_a_base_clash_only_on_edited_assets(i
     [conflict] = index.conflicts()
     settle_conflicts(index.project, "file", [conflict.row.pk])
     assert index.labels("a.jpg") == ["cat", "dog", "owl"]
+
+
+def test_fields_that_label_files_gave_as_metadata_go_unless_they_were_edited(index):
+    box = {"label": "cup", "coordinates": {"x": 5, "y": 5, "width": 2, "height": 2}}
+    shape = {"label": "cup", "shape_type": "rectangle", "points": [[4, 4], [6.0, 6]]}
+    labelme = {"version": "5", "shapes": [shape], "imagePath": "a.jpg", "imageData": None, "site": "x"}
+    files = {"a.json": labelme, "b.json": [{"image": "b.jpg", "annotations": [box]}]}
+    files |= {"all.json": [{"image": "c.jpg", "annotations": [box], "site": "x"}]}
+    fields = {"a.jpg": labelme, "b.jpg": {"sidecar": files["b.json"]}, "c.jpg": {"annotations": [box], "site": "x"}}
+    for seed, name in enumerate(fields):
+        write_image(index.source / name, seed)
+    for name, document in files.items():
+        write_text(index.source / name, json.dumps(document))
+    index()
+    # These are the rows as version 1 left them.
+    Labels.objects.all().delete()
+    for name, values in fields.items():
+        index.edit(name, metadata=values)
+    index.edit("a.jpg", metadata={"version": "mine"})
+    ImportedValues.objects.all().delete()
+    rows = index.project.auxiliary_files
+    rows.update(has_base=False, packed_asset_ids=None, rank=None, lists_many=False, format="json", context="read")
+    for stem in "ab":
+        rows.filter(uri__endswith=f"/{stem}.json").update(format="sidecar", asset_id=index.get(f"{stem}.jpg").pk)
+    hashes = np.array([index.get("c.jpg").pk, _hash_metadata(fields["c.jpg"])], "<i8").tobytes()
+    rows.filter(uri__endswith="all.json").update(metadata_hashes=hashes)
+
+    index()
+    assert list(map(index.fields, fields)) == [{"version": "mine", "site": "x"}, {}, {"site": "x"}]
+    assert (list(map(index.labels, fields)), index.conflicts(), index()) == ([["cup"]] * 3, [], [])

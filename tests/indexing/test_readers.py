@@ -1,11 +1,19 @@
 """Another package's reader is found, gets its neighbours and options, and has indexed files read again."""
 
+import hashlib
+import io
 import re
 import sys
 
+import numpy as np
 import pytest
+import tifffile
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
 from PIL import Image
 
+from curation.assets.previews import get_thumbnail, preview_key
+from curation.assets.store import open_store
 from curation.formats import media
 from curation.formats.readers import registry
 from curation.indexing.models import AuxiliaryFile
@@ -136,3 +144,38 @@ def test_an_uploaded_folder_brings_the_files_that_an_added_reader_takes(sec, ins
     install("SPOTS")
     write_text(tmp_path / "labels/a.spots", "cup 1 2 3 4\n")
     assert (sec.import_annotations(tmp_path / "labels").formats, sec.count('object(label = "cup")')) == (["spots"], 1)
+
+
+def test_what_was_made_of_a_misread_tiff_is_made_again(index):
+    planes = np.full((3, 8, 8), 200 << 8, np.uint16)
+    tifffile.imwrite(index.source / "planes.tif", planes, photometric="rgb", planarconfig="separate")
+    Image.new("L", (8, 8)).save(index.source / "plain.tif")
+    index()
+    # These are the rows and thumbnails as the first release left them.
+    for asset in index.project.assets.all():
+        open_store().write(preview_key(index.project.pk, asset.properties["sha256"]), io.BytesIO(b"old"))
+        index.edit(asset.properties["path"], properties={"bands": None, "brightness": 0.1})
+    index.project.assets.update(created_by_change=None)
+    index.project.jobs.update(result={})
+
+    index()
+    planar, plain = index.get("planes.tif"), index.get("plain.tif")
+    assert Image.open(io.BytesIO(get_thumbnail(planar))).getpixel((3, 3)) == (200, 200, 200)
+    assert "brightness" not in planar.properties
+    assert (plain.properties["brightness"], get_thumbnail(plain)) == (0.1, b"old")
+    assert ([path for path, _ in index.problems], index.counts("updated", "unchanged")) == (["planes.tif"], (1, 1))
+    assert (index(), index.problems) == ([], [])
+
+
+def test_tables_find_the_assets_that_were_added_before_their_suffix_was_known(index):
+    Image.new("RGB", (8, 8)).save(index.source / "a.ppm")
+    index()
+    # The first release hashed such a name with its suffix.
+    old_key = int.from_bytes(hashlib.blake2b(b"a.ppm", digest_size=8).digest(), signed=True)
+    index.project.assets.update(name_key=old_key)
+    migration = ("assets", "0007_more_image_suffixes")
+    loader = MigrationLoader(connection)
+    loader.get_migration(*migration).operations[0].code(loader.project_state(migration).apps, None)
+    write_text(index.source / "table.csv", "file,n\na.ppm,1")
+    index()
+    assert index.fields("a.ppm") == {"n": 1}

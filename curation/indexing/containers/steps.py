@@ -18,7 +18,6 @@ from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.assets.models import Asset
 from curation.assets.probing import FILE_ERRORS, map_in_threads, probe_assets, reader_thread_count
-from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
 from curation.formats.annotations import clean_name
@@ -39,7 +38,7 @@ from curation.indexing.finder import fetch_candidates_by_id
 from curation.indexing.folders import get_uri_range
 from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult
 from curation.indexing.models import AuxiliaryFile
-from curation.indexing.moves import hold_files, select_possible_moves
+from curation.indexing.moves import select_possible_moves
 from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.path_patterns import IncludePatterns
 from curation.jobs.lease import Lease, job_step
@@ -149,17 +148,11 @@ def read_members(lease: Lease) -> None:
     scan.apply_path_pattern(lease, usable, entries, known)
     problems = [(samples[uri].name, str(error)) for uri, error in failures.items()]
     for change in usable:
-        dropped = change.properties.get("dropped") if change.properties else known[change.uri].dropped
-        problems += [(samples[change.uri].name, sentence) for sentence in dropped or []]
+        problems += [(samples[change.uri].name, sentence) for sentence in scan.get_dropped_parts(change, known)]
     digests = {uri: asset.digest for uri, asset in known.items()}
     held = select_possible_moves(run, usable, digests)
     with lease.finishing(lease.payload | {"samples": [samples[change.uri].to_json() for change in usable]}):
-        hold_files(run, [change for change in usable if change.uri in held], digests)
-        usable = [change for change in usable if change.uri not in held]
-        to_write = [change for change in usable if change.properties or change.metadata]
-        written = write_assets(run.project, to_write, lease.job.pk, run.is_gone)
-        unchanged = len(usable) - written.added - written.updated - len(written.in_trash)
-        lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
+        scan.write_media(run, usable, held, digests)
         is_incomplete = not all(isinstance(error, InvalidInput) for error in failures.values())
         _add_notes(run, file.pk, _describe(problems), is_incomplete)
 
