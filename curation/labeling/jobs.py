@@ -109,7 +109,11 @@ def _prepare_items(session: VendorSession, items: list[Item]) -> None:
     An item whose file is unusable is marked as unsent, so that nobody pays to have it labelled.
     """
     round_ = session.round
-    probes = {item.asset_id: AssetChange(item.asset.uri, item.asset.source_id) for item in items}
+    # The version id says where a member of a tar or Parquet file lies.
+    probes = {
+        item.asset_id: AssetChange(item.asset.uri, item.asset.source_id, version_id=item.asset.version_id)
+        for item in items
+    }
     failures = probe_assets(session.lease.project, list(probes.values()))
     prelabels = get_stored_labels(probes, round_.prelabels)
     target_labels = get_stored_labels(probes, round_.target)
