@@ -173,7 +173,7 @@ def _report_unread_masks(run: IndexRun) -> None:
     ):
         if not include.matches(run.get_key(uri)):
             reason = f"{count:,} of its pictures may be masks of other images, and are indexed as photos. {_MASK_HINT}"
-            run.lease.problem(run.get_key(folder), reason)
+            run.lease.problem(run.get_key(folder) or run.get_key(uri), reason)
 
 
 def _report_conflicts(run: IndexRun) -> None:
