@@ -171,7 +171,7 @@ def find_listed_objects(project: Project, ids: Sequence[Any]) -> Members:
     """Return the objects that are named as `ASSET:ANNOTATION`, of any label source. An unknown one is `NotFound`."""
     listed = Members.of_objects(map(parse_object_id, ids))
     found = find_members(project, SHOW_PREDICTIONS, "object", among=listed)
-    if unknown := [repr(ids[row][:60]) for row in np.flatnonzero(~np.isin(listed.keys, found.keys))]:
+    if unknown := [repr(ids[row][:60]) for row in np.flatnonzero(~np.isin(listed.keys, found.keys)).tolist()]:
         raise NotFound(f"The project has no object {name_some(unknown)}.")
     return found
 

@@ -79,6 +79,7 @@ def test_a_planted_mistake_is_found_by_likeness_and_on_the_map(sec, tmp_path, en
     assert find_odd_one_on_map(sec) == [planted]
     sec.relabel_objects("tomato", ids=[first])
     assert find_odd_one_on_map(sec) == []
+    assert sec.tag_objects("odd", ids=sec.similar_objects(*example, query='object(label = "none")')).annotations == 0
     assert sec.compute_embeddings(MODEL, unit="object").unchanged == 12
 
 
