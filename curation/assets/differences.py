@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NotRequired, TypedDict
 
-from curation.assets.fields import format_path
 from scenebox import jsontext
 from scenebox.geometry import Annotation
 
@@ -123,7 +122,7 @@ def describe_path(difference: Difference) -> str:
     """Return words for what a difference is about, such as "the class of a “car” annotation"."""
     match difference["path"]:
         case ["metadata", *keys]:
-            return f"the field {format_path(keys)}"
+            return f"the field {'.'.join(keys)}"
         case ["tags", tag]:
             return f"the tag “{tag}”"
         case ["order", source]:
@@ -134,9 +133,7 @@ def describe_path(difference: Difference) -> str:
             annotation = difference.get("before") or difference["after"]
             return f"a “{annotation['label']}” annotation of {source}"
         case ["labels", source, _, part, *keys]:
-            name = {"label": "class", "geometry": "shape", "attributes": f"attribute {format_path(keys)}"}.get(
-                part, part
-            )
+            name = {"label": "class", "geometry": "shape", "attributes": f"attribute {'.'.join(keys)}"}.get(part, part)
             return f"the {name} of a “{difference['label']}” annotation of {source}"
     return "whether it is in the trash"
 

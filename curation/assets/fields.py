@@ -19,6 +19,8 @@ PROBED_FIELDS = (
 STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time")
 """These fields outlast a change of the file. All others describe its content, including those that enrichers add."""
 OWN_FIELDS = (*STABLE_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
+DIGEST_FIELDS = ("sha256", "phash", "duplicate_group")
+"""These fields tell a reader nothing, so pages keep them out of sight."""
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
 

@@ -12,7 +12,7 @@ from django_htmx.http import trigger_client_event
 from curation.accounts.access import Access
 from curation.accounts.models import Project
 from curation.assets import previews
-from curation.assets.fields import OWN_KEY, format_path
+from curation.assets.fields import DIGEST_FIELDS, OWN_KEY, format_path
 from curation.assets.label_sources import LABELS, get_prediction_sources, list_sources_of_kind
 from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset
@@ -50,8 +50,7 @@ GEOMETRY_KEYS = tuple(filter(None, GEOMETRY_KEY_BY_TYPE.values()))
 _MAX_DRAWN = 20_000
 _MAX_LISTED = 300
 _MAX_FIELDS = 500
-_DIGESTS = ("sha256", "phash", "duplicate_group")
-_UNLISTED_FACTS = ("tags", "view", *_DIGESTS)
+_UNLISTED_FACTS = ("tags", "view", *DIGEST_FIELDS)
 
 
 def get_geometry(annotation: Annotation) -> dict[str, Any]:
@@ -117,7 +116,7 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
         "top_confidence": max(1, *confidences) if confidences else None,
         "fields": _field_table(metadata),
         "own_fields": _field_table({name: value for name, value in facts.items() if name not in _UNLISTED_FACTS}),
-        "digests": _field_table({name: facts[name] for name in _DIGESTS if name in facts}),
+        "digests": _field_table({name: facts[name] for name in DIGEST_FIELDS if name in facts}),
     }
 
 

@@ -35,6 +35,7 @@ from curation.browse.forms import (
     QueryForm,
     VersionForm,
 )
+from curation.browse.hidden_sets import replaces_hidden_sets
 from curation.browse.hints import list_searches
 from curation.browse.orders import arrange_results, continue_order, find_order
 from curation.browse.outcomes import list_outcome_objects, tally_matches
@@ -84,6 +85,7 @@ _OUTCOME_SORTS = {
 
 @project_page(Access.READ)
 @waits_for_versions
+@replaces_hidden_sets
 def explore(request: ProjectRequest) -> HttpResponse:
     """Show the grid's whole page or, for scripts, its results alone or one more page of tiles."""
     view = ViewState.from_request(request)

@@ -67,7 +67,7 @@ class Scope:
     @property
     def picks_objects(self) -> bool:
         """Return whether the grid would show only some objects for the query. Charts count all those of its assets."""
-        return _picks_objects(self.query)
+        return _picks_objects(self.query, tree.ObjectCount)
 
     def get_sources(self, project: Project) -> tuple[list[str], frozenset[str]]:
         """Return the label sources of all series, and which of them are hidden predictions. A version hides none."""
@@ -118,12 +118,12 @@ class Scope:
         return Series(name, as_clause(all_of(membership, query)), version, asset_query)
 
 
-def _picks_objects(query: str) -> bool:
-    return any(isinstance(node, tree.ObjectCount) for node in tree.walk_affirmed(parse_query(query)))
+def _picks_objects(query: str, *kinds: type) -> bool:
+    return any(isinstance(node, kinds) for node in tree.walk_affirmed(parse_query(query)))
 
 
 def _choose_only_assets(query: str) -> str:
-    if not _picks_objects(query):
+    if not _picks_objects(query, tree.ObjectCount, tree.InSelection):
         return query
     if shows_predictions(query):
         with suppress(InvalidInput):  # The switch stays outside if it can, where the grid's button finds it.

@@ -36,7 +36,7 @@ class Edit:
     def __str__(self) -> str:
         if self.action in ("tag", "untag"):
             return f"{self.action.capitalize()} “{', '.join(self.names)}”"
-        return f"{'Set' if self.action == 'set' else 'Remove'} {format_path(self.names)}"
+        return f"{'Set' if self.action == 'set' else 'Remove'} {'.'.join(self.names)}"
 
     def to_change(self, uri: str, metadata: dict[str, Any]) -> AssetChange:
         """Return what this edit does to the asset with this metadata, which may be modified."""

@@ -22,7 +22,8 @@ from curation.query.keys import Members
 from curation.query.language.filters import all_of
 from curation.query.selections import store_selection
 from curation.query.services import count_assets, matching_ids
-from curation.sets.services import create_set_from_ids
+from curation.sets.models import AssetSet
+from curation.sets.services import Origin, create_set_from_ids
 from scenebox.errors import Conflict
 
 Context = dict[str, Any]
@@ -153,7 +154,8 @@ def save_lasso(request: ProjectRequest) -> HttpResponse:
     ids = _find_in_outline(request, data | {"unit": "asset"}).asset_ids
     if len(ids) != data["count"]:
         raise Conflict(f"The outline now holds {len(ids):,} assets, not {data['count']:,}. Draw it again.")
-    asset_set = create_set_from_ids(request.project, request.caller.user, data["name"], ids)
+    origin = Origin(AssetSet.OriginKind.SELECTION, data["q"])
+    asset_set = create_set_from_ids(request.project, request.caller.user, data["name"], ids, origin)
     return request.redirect("set", asset_set.slug)
 
 

@@ -161,7 +161,9 @@ def _find_edits(asset_set: AssetSet, skips_first: bool) -> Iterator[Relation]:
     if skips_first:
         changes = changes.exclude(action__startswith="Fill the new set")
     for change in list(changes[:_EDITS_LISTED])[::-1]:
-        detail = ", ".join(filter(None, [change.author and f"By {change.author}", change.is_undone and "undone"]))
+        detail = ", ".join(
+            filter(None, [change.author and f"By {change.author}", "undone" if change.is_undone else ""])
+        )
         yield Relation("edit", readable_title(change.action), build_url(project, "change", change.pk), detail)
     if (earlier := changes.count() - _EDITS_LISTED) > 0:
         yield Relation("edit", format_count(earlier, "earlier change"), build_url(project, "activity"))

@@ -37,6 +37,7 @@ def find_uses(asset_set: AssetSet, visible_projects: QuerySet[Project]) -> list[
         *finder.find_parts(),
         *finder.find_sets(),
         *finder.find_dashboards(),
+        *finder.find_views(),
         *finder.find_jobs(),
     ]
 
@@ -103,6 +104,11 @@ class _Finder:
         for dashboard in self._project.dashboards.order_by("-pk"):
             if self._is_named([dashboard.set_id, dashboard.compared_id, *list_references(dashboard.query)]):
                 yield Relation("dashboard", dashboard.name, build_url(self._project, "dashboard", dashboard.pk))
+
+    def find_views(self) -> Iterator[Relation]:
+        for view in self._project.saved_views.order_by("-pk"):
+            if self._is_named([view.version, *list_references(view.query)]):
+                yield Relation("saved view", view.name, build_url(self._project, "saved-view", view.pk))
 
     def find_jobs(self) -> Iterator[Relation]:
         """Yield the latest of the exports and leak reports of each title."""

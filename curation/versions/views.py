@@ -11,7 +11,7 @@ from django.http import HttpResponse
 from django.utils.cache import patch_cache_control
 
 from curation.accounts.access import Access
-from curation.assets.fields import OWN_KEY
+from curation.assets.fields import DIGEST_FIELDS, OWN_KEY
 from curation.assets.previews import preview_key
 from curation.assets.store import open_store
 from curation.browse.fields import flatten_metadata
@@ -38,7 +38,7 @@ _CHANGES_PER_PAGE = 12
 _MAX_LISTED = 30
 _MAX_VERSIONS_OFFERED = 200
 _MAX_CLASSES_LISTED = 200
-_DIGEST_FIELDS = {(OWN_KEY, name) for name in ("sha256", "phash", "duplicate_group")}
+_DIGEST_FIELDS = {(OWN_KEY, name) for name in DIGEST_FIELDS}
 
 
 @project_page(Access.READ)

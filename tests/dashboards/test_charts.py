@@ -10,7 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 from curation.query.columnar.compaction import refresh_cache
-from curation.query.services import count_assets
+from curation.query.selections import selection_query
+from curation.query.services import count_assets, find_members
 from tests.support.queries import add_records
 
 _MARK = re.compile(r'href="([^"]+)" aria-label="[^"]*: ([\d,]+) (asset|object)')
@@ -124,3 +125,12 @@ def test_the_class_balance_of_a_live_set_counts_all_its_objects(project, varied_
 )
 def test_a_faulty_address_is_no_server_error(varied_client, path):
     assert varied_client.get(f"/projects/local/{path}").status_code in (200, 400, 404)
+
+
+def test_a_selection_of_objects_only_chooses_assets(project, varied_client):
+    chosen = selection_query(project, find_members(project, "object(pose = 1)", "object"), "object")
+    page = varied_client.get("/projects/local/dashboards/chart/", {"kind": "classes", "q": chosen}).text
+    opened = [
+        (parse_qs(urlsplit(html.unescape(url)).query)["q"][0], int(count)) for url, count, _ in _MARK.findall(page)
+    ]
+    assert [count_assets(project, query, "object") for query, _ in opened] == [count for _, count in opened] != []

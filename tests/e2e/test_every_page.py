@@ -1,6 +1,7 @@
-"""Every page is accessible, is no wider than the screen, and shows users' text as text."""
+"""Every page is accessible, is no wider than the screen, shows users' text as text, and speaks to people."""
 
 import json
+import re
 from urllib.parse import quote
 
 import pytest
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 from tests.evaluation.small_project import ignoring_warnings
 from tests.support.images import write_image, write_text
 from tests.support.media import sweep, write_video
-from tests.support.pages import button, from_menu, open_tile, query_box, visit
+from tests.support.pages import button, expect_count, from_menu, open_tile, query_box, visit
 from tests.support.rounds import connect
 from tests.support.vendors.base import Shape
 from tests.support.vendors.segments import SegmentsDouble
@@ -21,6 +22,26 @@ RUN_AXE = """async () => {
     const serious = violations.filter(violation => ["serious", "critical"].includes(violation.impact));
     return serious.map(violation => [violation.id, violation.nodes[0].html]);
 }"""
+# Code to copy, and the text in a control, have to be exact. A query that is shown as `code` needs its backticks.
+READ_TEXTS = """() => {
+    const texts = [[document.title, false]];
+    const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (walker.nextNode()) {
+        const {parentElement: parent, data} = walker.currentNode;
+        const isShown = (parent.closest("select") ?? parent).checkVisibility();
+        if (!isShown || parent.closest("pre, textarea, .query-echo")) continue;
+        texts.push([data, Boolean(parent.closest("code, .error")) && !parent.closest("h1, h2, th")]);
+    }
+    for (const box of document.querySelectorAll("#query")) texts.push([box.value, true]);
+    return texts.filter(([text]) => text.trim());
+}"""
+# This is many times quicker than a visit, since no script runs and no picture is fetched.
+SHOW_FETCHED = """async address => {
+    const fetched = new DOMParser().parseFromString(await (await fetch(address)).text(), "text/html");
+    fetched.querySelectorAll("img").forEach(image => image.remove());
+    document.querySelector("main").replaceWith(fetched.querySelector("main"));
+}"""
+NOT_FOR_PEOPLE = re.compile(r"""_(query|picked|deleted)-|\b[0-9a-f]{20,}\b|asset\.id in \(|\{["']\w+["']:""")
 MARKUP = "\"'><img src=x onerror=\"console.error('ran')\">"
 
 
@@ -68,6 +89,10 @@ def markup_project(server, tmp_path_factory):
     sec.create_set(f"other {MARKUP}", "n < 9")
     run_labeling_round(sec, sec.create_set(f"few {MARKUP}", "n < 3"))
     add_evaluations(sec, set_id, ids)
+    listed = f"asset.id in ({', '.join(map(json.dumps, ids[:3]))})"
+    sec.get_streamable_set(query=listed).batches(run=sec.start_run("of a bare query"))
+    sec.create_set(f"listed {MARKUP}", listed)
+    sec.set_values("`two words`", {ids[4]: MARKUP})
     sec.delete_assets(ids=sec.add_assets([{"uri": write_image(folder / f"gone {MARKUP}.jpg", 99)}]))
     sec.delete_set(sec.create_set(f"gone {MARKUP}"))
     write_text(paths[2].with_suffix(".json"), json.dumps({MARKUP: f"other {MARKUP}"}))
@@ -122,6 +147,20 @@ def tour_models(page, sec):
     yield "a label error", True
 
 
+def tour_hidden_sets(page, sec):
+    visit(page, sec, "runs/?name=of a bare query")
+    yield "a run of a bare query", False
+    page.locator(".loader .grows a").click()
+    page.get_by_role("link", name="The set").wait_for()
+    yield "a bare query's version", True
+    page.get_by_role("link", name="The set").click()
+    page.get_by_role("link", name="of a bare query").wait_for()
+    yield "a bare query's set", True
+    page.get_by_role("link", name="Explore them").click()
+    expect_count(page, 3)
+    yield "a hidden set's members", True
+
+
 def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     """Open each page and dialog, and yield its name and whether it shows users' text."""
     for path in (
@@ -134,6 +173,7 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         f"jobs/{preview_job}/",
     ):
         visit(page, sec, path)
+        expect(page.locator("#lineage:empty")).to_have_count(0)
         yield path, True
     visit(page, sec, "data/")
     page.get_by_role("button", name="Browse /").first.click()
@@ -143,6 +183,7 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         visit(page, sec, path)
         yield path, True
     yield from tour_models(page, sec)
+    yield from tour_hidden_sets(page, sec)
     visit(page, sec, "storage/")
     yield "the storage page", True
     visit(page, sec, "trash/")
@@ -174,8 +215,8 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     yield "the embeddings dialog", False
     page.keyboard.press("Escape")
     sec.save_view(MARKUP, f"exists(`{MARKUP}`)", text=MARKUP)
-    button(page, "Views").click()
-    page.get_by_role("link", name=MARKUP).wait_for()
+    page.get_by_title("Saved views").click()
+    page.get_by_role("dialog").get_by_role("link", name=MARKUP).wait_for()
     yield "the saved views", True
     visit(page, sec, f"sets/{set_id}/")
     from_menu(page, "Split…")
@@ -186,6 +227,8 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         yield path, "audit" in path
     for path in ("labeling/1/", "labeling/1/review/", "labeling/"):
         visit(page, sec, path)
+        if path == "labeling/1/":
+            expect(page.locator(".items .picture:has(img) .shape")).to_have_count(3)
         yield path, True
     for dialog in ("account", "schema"):
         page.locator(f"[aria-labelledby={dialog}s-title]").get_by_role("button", name="Edit").click()
@@ -245,6 +288,12 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     yield "the help", False
 
 
+def find_programs_words(page):
+    """Return the visible texts that have a hidden set's name, a digest, a list of ids, JSON, or stray backticks."""
+    texts = page.evaluate(READ_TEXTS)
+    return [text.strip() for text, is_code in texts if NOT_FOR_PEOPLE.search(text) or ("`" in text and not is_code)]
+
+
 def find_serious_violations(page):
     if not page.evaluate("'axe' in window"):
         page.evaluate(f"{AXE_SCRIPT}; null")
@@ -260,8 +309,33 @@ def test_pages_are_accessible_fit_the_screen_and_keep_markup_as_text(page, marku
         assert page.locator("img[src=x]").count() == 0, stop
         assert not shows_text or MARKUP in page.locator("body").inner_text(), stop
         assert page.evaluate("document.documentElement.scrollWidth") <= width, stop
+        violations += [(stop, "words for programs", text) for text in find_programs_words(page)]
         violations += [(stop, *violation) for violation in find_serious_violations(page)]
-    assert violations == []
+    assert not violations, "\n".join(map(str, violations))
+
+
+def test_every_job_change_and_audit_entry_speaks_to_people(page, markup_project):
+    sec, asset_id = markup_project[0], markup_project[4]
+    visit(page, sec, "sets/")
+    selection = {
+        "ids": asset_id,
+        "format": "csv",
+        "csrfmiddlewaretoken": page.locator("body").get_attribute("data-csrf"),
+    }
+    assert page.request.post(f"/projects/{sec.project}/export/", form=selection).ok
+    bare_version = sec.get_streamable_set(query="n < 2").version
+    sec.verify(bare_version)
+    lists = [f"/projects/{sec.project}/{name}/?page={n}" for name in ("jobs", "activity", "audit-log") for n in (1, 2)]
+    opened, found = set(), []
+    for address in (addresses := lists[:]):
+        if address not in opened:
+            opened.add(address)
+            page.evaluate(SHOW_FETCHED, address)
+            found += [(address, text) for text in find_programs_words(page)]
+            if address in lists:
+                addresses += page.locator(".grows > a").evaluate_all("links => links.map(link => link.pathname)")
+    assert len(opened) > 40
+    assert found == []
 
 
 def test_the_chosen_theme_overrides_the_systems_and_is_kept(page, sec):

@@ -25,6 +25,8 @@ def test_sets_that_are_made_from_others_are_linked_both_ways(sec, tmp_path):
     sec.sample_set("few", version, 2)
     sec.combine_sets("rest", "difference", ["all", "few"])
     sec.remove_assets_from_set("rest", ids=sec.assets_in_set("rest")[:1])
+    sec.save_view("Few", 'in_set("few")')
+    assert list_related(sec, "few", "uses") == [("set", "rest"), ("saved view", "Few")]
     sec.leak_report(*parts.values())
     sec.export_set("all", "csv", tmp_path / "out.csv")
 

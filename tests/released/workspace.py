@@ -4,6 +4,7 @@ test_upgrade.py has each release make one. tests/stored keeps the backup of one 
 """
 
 import hashlib
+import html
 import re
 from dataclasses import dataclass
 
@@ -108,7 +109,11 @@ class WorkspaceChecks:
         assert call(server, "GET", "sets/train-a/")["locked"]
         browser.get(f"{server.url}/sign-in/")
         submit(browser, f"{server.url}/sign-in/", username="curator", password=PASSWORD)
-        assert "Rain at a glance" in browser.get(f"{server.url}{_PAGES}/dashboards/1/").text
+        dashboard = browser.get(f"{server.url}{_PAGES}/dashboards/1/").text
+        assert "Rain at a glance" in dashboard
+        charts = [html.unescape(path) for path in re.findall(r'class="drawing" hx-get="([^"]+)"', dashboard)]
+        assert len(charts) == dashboard.count('data-width="0" data-height="1"') > 1
+        assert all("?q=" in browser.get(server.url + path).text for path in charts)
 
     def test_a_page_and_the_api_log_a_change_in_the_same_words_as_before(self, workspace):
         server = workspace.server
