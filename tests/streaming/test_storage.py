@@ -39,7 +39,7 @@ def test_the_kinds_add_up_to_the_store_and_the_page_frees_what_is_spare(server, 
     assert sum(sizes.values()) == sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     assert {kind for kind, size in sizes.items() if size} == {"media", "documents", "shards", "snapshots", "thumbnails"}
     text = " ".join(re.sub("<[^>]*>", "", browser.get(page).text).split())
-    assert "The query asset.name &lt; &quot;0010&quot;, v1 Also filtered by asset.name != " in text
+    assert "the matches of asset.name &lt; &quot;0010&quot; (v1) Also filtered by asset.name != " in text
     assert "s@v1" in text and "Free up to" in text
 
     assert sec.free_storage()["shards_evicted"] == 8
