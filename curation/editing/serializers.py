@@ -50,7 +50,7 @@ class ObjectsSerializer(serializers.Serializer):
 
 
 class RelabelObjectsSerializer(ObjectsSerializer):
-    label = serializers.CharField()
+    label = serializers.CharField()  # type: ignore[assignment]
 
 
 class TagObjectsSerializer(ObjectsSerializer):
