@@ -258,6 +258,25 @@ def test_a_second_tab_overwrites_nothing_unseen_and_a_double_click_accepts_once(
     ]
 
 
+def test_a_prediction_is_corrected_only_once_it_is_chosen(page, sec, tmp_path):
+    asset_id = open_photos(page, sec, tmp_path, CAR)
+    sec.add_predictions("model", {asset_id: [{"label": "bus", "bbox": [150, 100, 50, 50], "confidence": 0.9}]})
+    visit(page, sec, f"?asset={asset_id}")
+    page.locator("#details").get_by_role("button", name="Predictions").click()
+    expect(page.locator("#shapes .shape")).to_have_count(2)
+    drag(page, (175, 125), (155, 105))
+    press(page, "0")
+    page.locator(".objects button", has_text="bus").click()
+    page.locator("#class-keys button", has_text="car").click()
+    expect(page.get_by_label("Label", exact=True)).to_have_value("bus")
+    page.get_by_label("Label", exact=True).fill("van")
+    press(page, "Enter")
+    drag(page, (175, 125), (185, 135))
+    guess = stored(page, sec)[1]
+    assert (guess["source"], guess["label"], guess["confidence"]) == ("model", "van", 0.9)
+    assert guess["bbox"] == near([160, 110, 50, 50])
+
+
 def test_keys_alone_and_fingers_alone_draw_and_correct(page, sec, tmp_path):
     open_photos(page, sec, tmp_path, CAR)
     expect(button(page, "1 car")).to_be_visible()
@@ -329,7 +348,10 @@ def test_a_shape_drawn_on_a_video_belongs_to_the_frame_that_shows(page, sec, tmp
     open_tile(page)
     page.wait_for_function("() => document.querySelector('video').readyState >= 2")
     page.locator(".objects button").click()
+    [chosen] = [(each["asset_id"], each["annotation"]["id"]) for each in sec.search_objects()]
     expect(page.locator("#shapes .shape")).to_be_visible()
+    details = page.request.get("{}assets/{}/objects/{}/".format(page.url.partition("?")[0], *chosen)).text()
+    assert "Box from ground_truth" in details and "Similar objects" not in details  # Only images' objects get vectors.
     press(page, "b")
     drag(page, (150, 100), (200, 150))
     page.keyboard.type("b\n")

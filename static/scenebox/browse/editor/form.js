@@ -2,7 +2,7 @@
 import { on } from "../../core/events.js";
 import { fill, latestSignal, requestText } from "../../core/requests.js";
 import { chosenId } from "../viewer/annotations.js";
-import { pickClass } from "./classes.js";
+import { pickClass, tidyLabel } from "./classes.js";
 import { fitToBox, isOutside, round } from "./geometry.js";
 import { findCounterpart, isAcceptable, listUnlabelled } from "./predictions.js";
 import { asset, changeAttribute, changeRecord, getRecord } from "./records.js";
@@ -13,7 +13,7 @@ const byId = (id) => document.getElementById(id);
 const copyOf = (templateId) => byId(templateId).content.firstElementChild.cloneNode(true);
 const chosenRecord = () => getRecord(chosenId());
 
-function show(input, value, isReadOnly) {
+function show(input, value, isReadOnly = false) {
   input.readOnly = isReadOnly;
   if (!input.dataset.isTyped && input.value !== `${value}`) input.value = value;
 }
@@ -28,28 +28,28 @@ export function paintForm() {
   }
   const form = place.firstElementChild;
   const { geometry, isPrediction, type, source, confidence } = record;
-  show(form.elements.label, record.label, isPrediction);
+  show(form.elements.label, record.label);
   form.querySelector(".numbers").hidden = !geometry.bbox;
-  geometry.bbox?.forEach((number, index) => show(form.elements[BOX_FIELDS[index]], round(number, 3), isPrediction || !asset.width));
+  geometry.bbox?.forEach((number, index) => show(form.elements[BOX_FIELDS[index]], round(number, 3), !asset.width));
   form.querySelector("[data-summary]").textContent = [
     `${type[0].toUpperCase()}${type.slice(1)} from ${source}`,
     ...(confidence === null ? [] : [`confidence ${round(confidence, 3)}`]),
     ...Object.entries(geometry.cuboid ?? {}).map(([name, numbers]) => `${name} ${numbers.map((number) => round(number, 3)).join(" / ")}`),
   ].join(", ");
   paintAttributes(form.querySelector(".attributes"), record);
-  form.querySelector(".new-attribute").hidden = isPrediction;
+  form.querySelector("[data-warns]").hidden = !isPrediction;
   paintAccepting(form, record);
   if (byId("annotation-list").querySelector(`[data-id="${CSS.escape(record.id)}"]`)) loadLinks(form.querySelector("[data-links]"), record);
 }
 
-function paintAttributes(list, { attributes, isPrediction }) {
+function paintAttributes(list, { attributes }) {
   for (const row of [...list.children]) if (!Object.hasOwn(attributes, row.dataset.name)) row.remove();
   const rows = new Map([...list.children].map((row) => [row.dataset.name, row]));
   for (const [name, text] of Object.entries(attributes)) {
     const row = rows.get(name) ?? list.appendChild(copyOf("attribute-row"));
     row.dataset.name = row.querySelector("span").textContent = name;
-    Object.assign(row.querySelector("button"), { ariaLabel: `Remove the attribute ${name}`, hidden: isPrediction });
-    show(row.querySelector("input"), text, isPrediction);
+    row.querySelector("button").ariaLabel = `Remove the attribute ${name}`;
+    show(row.querySelector("input"), text);
   }
 }
 
@@ -92,6 +92,11 @@ function saveNewAttribute(form, record) {
   changeAttribute(record, name, text, chosenKind);
 }
 
+/** Only its own field relabels a prediction. A number key that is meant for a label must not change a model's result. */
+function relabelPrediction(record, label) {
+  if (label && label !== record.label) changeRecord(record, { label });
+}
+
 /** Saves what has been typed into one of the form's fields. */
 export function saveField(input) {
   const [form, record] = [input.form, chosenRecord()];
@@ -99,7 +104,7 @@ export function saveField(input) {
   const attribute = input.closest("[data-name]")?.dataset.name;
   let problem = "";
   if (attribute !== undefined) input.value === record.attributes[attribute] || changeAttribute(record, attribute, input.value);
-  else if (input.name === "label") pickClass(input.value);
+  else if (input.name === "label") record.isPrediction ? relabelPrediction(record, tidyLabel(input.value)) : pickClass(input.value);
   else if (BOX_FIELDS.includes(input.name)) problem = saveNumber(input, record);
   Object.assign(form.querySelector("[data-errors]"), { textContent: problem, hidden: !problem });
   paintForm();

@@ -50,10 +50,9 @@ export function dragHandle(geometry, { sides, vertex, split, point }, offset, si
   return vertex ? moveVertex(geometry, vertex, moved) : insertVertex(geometry, split, moved);
 }
 
-/** Draws a geometry's box and, if it can be edited, its handles. The one with the number `active` stands out. */
-export function drawHandles(geometry, pixel, active, canEdit) {
+/** Draws a geometry's box and its handles. The one with the number `active` stands out. */
+export function drawHandles(geometry, pixel, active) {
   const box = gapOf(geometry, pixel) ? [drawPath("bounds", traceBox(geometry.bbox))] : [];
-  if (!canEdit) return box;
   const handles = listHandles(geometry, pixel);
   const drawCircle = (kind, { point: [cx, cy] }) => createSvg("circle", { class: kind, cx, cy });
   // An outline may have thousands of points, so they are all one path.

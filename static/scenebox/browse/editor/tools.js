@@ -37,7 +37,9 @@ const isPainting = () => state.tool === "brush" || state.tool === "eraser";
 const isOutlining = () => state.tool === "polygon" || state.tool === "polyline";
 const offsetBetween = (from, to) => [to[0] - from[0], to[1] - from[1]];
 const brushRadius = () => Math.max(LEAST_RADIUS, (state.brushPixels * stage.pixel()) / 2);
-const canReshape = (record) => Boolean(stage && record?.geometry.bbox && !record.isPrediction && isVisible(record));
+/** A prediction must be chosen first, so that a stray drag or stroke does not change a model's result. */
+const isUnlocked = (record) => !record.isPrediction || (record.id === chosenId() && state.tool === "select");
+const canReshape = (record) => Boolean(stage && record?.geometry.bbox && isUnlocked(record) && isVisible(record));
 const chosenShape = () => [getRecord(chosenId())].find(canReshape);
 const draftName = () => `draft:${asset.id}:${asset.digest}`;
 export const activeVertex = () => chosenShape() && listHandles(chosenShape().geometry, stage.pixel())[state.activeHandle]?.vertex;
@@ -341,7 +343,7 @@ export function drawGuides() {
     guides.push(drawPath("vertex-rims", traceDots(draft.points)), drawPath("vertices", traceDots(draft.points)));
   }
   const geometry = gesture?.record.id ? gesture.geometry : chosen?.geometry;
-  if (geometry?.bbox && !isPainting()) guides.push(...drawHandles(geometry, stage.pixel(), state.activeHandle, !chosen?.isPrediction));
+  if (geometry?.bbox && !isPainting()) guides.push(...drawHandles(geometry, stage.pixel(), state.activeHandle));
   if (cursor && isPainting()) guides.push(createSvg("circle", { class: "brush", cx: cursor[0], cy: cursor[1], r: brushRadius() }));
   else if (cursor && tool !== "select") guides.push(drawPath("crosshair", `M0 ${cursor[1]}H${asset.width}M${cursor[0]} 0V${asset.height}`));
   document.getElementById("guides").replaceChildren(...guides);
