@@ -12,7 +12,7 @@ from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
 from curation.assets.revisions import current_revision
 from curation.browse.fields import MAX_CHOICES
-from curation.browse.selection import GridSelection, clear_selection, selection_dialog
+from curation.browse.selection import GridSelection, clear_selection, keep_selection, selection_dialog
 from curation.browse.tiles import page_of_tiles
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_count
@@ -160,9 +160,10 @@ def add_to_set(request: ProjectRequest) -> HttpResponse:
     selection = GridSelection.from_request(request, allows_version=True)
     selected = selection.confirm()
     asset_set = find_set(request.project, request.validate(TargetSetForm)["set"])
+    response = keep_selection(HttpResponse(status=204), selection)
     added = add_members(asset_set, **_choose_assets(selection))
     reason = "already in it, or deleted" if selection.version else "already in it"
-    return _members_changed(f"Added {format_count(added)} to “{asset_set.name}”.", selected - added, reason)
+    return _members_changed(response, f"Added {format_count(added)} to “{asset_set.name}”.", selected - added, reason)
 
 
 @project_page(Access.WRITE)
@@ -170,9 +171,10 @@ def remove_from_set(request: ProjectRequest) -> HttpResponse:
     selection = GridSelection.from_request(request, allows_version=True)
     selected = selection.confirm()
     asset_set = find_set(request.project, request.validate(TargetSetForm)["set"])
+    response = keep_selection(HttpResponse(status=204), selection)
     removed = remove_members(asset_set, **_choose_assets(selection))
     message = f"Removed {format_count(removed)} from “{asset_set.name}”."
-    return _members_changed(message, selected - removed, "not in it")
+    return _members_changed(response, message, selected - removed, "not in it")
 
 
 def _choose_assets(selection: GridSelection) -> dict[str, Any]:
@@ -183,12 +185,11 @@ def _choose_assets(selection: GridSelection) -> dict[str, Any]:
     return {"ids": list(map(str, np.intersect1d(selection.confirmed_ids(), existing)))}
 
 
-def _members_changed(message: str, unchanged: int, reason: str) -> HttpResponse:
+def _members_changed(response: HttpResponse, message: str, unchanged: int, reason: str) -> HttpResponse:
     """Tell the grid what was done, and why the rest of the selection needed no change."""
     if unchanged > 0:
         message += f" {unchanged:,} {'was' if unchanged == 1 else 'were'} {reason}."
-    response = trigger_client_event(HttpResponse(status=204), "done", {"message": message})
-    return trigger_client_event(clear_selection(response), "data-changed")
+    return trigger_client_event(trigger_client_event(response, "done", {"message": message}), "data-changed")
 
 
 @selection_dialog("save-set", "sets/_save_dialog.html", allows_version=True)

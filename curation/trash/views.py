@@ -74,7 +74,8 @@ def delete_assets(request: ProjectRequest) -> HttpResponse:
     message = f"Moved {format_count(move_assets(request.project, ids, trashed=True))} to the trash."
     response = trigger_client_event(HttpResponse(status=204), "assets-deleted")
     response = trigger_client_event(response, "done", {"message": message})
-    return trigger_client_event(clear_selection(response), "data-changed")
+    # The selection is left alone, since the viewer's asset may be none of it. The grid drops one that has become empty.
+    return trigger_client_event(response, "data-changed")
 
 
 @project_page(Access.WRITE)

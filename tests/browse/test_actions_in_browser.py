@@ -88,6 +88,7 @@ def test_assets_are_added_to_a_set_and_removed_from_it(page, sec, tmp_path):
     expect(page.locator("#toast")).to_have_text("Added 2 assets to “chosen”. 1 was already in it.Undo")
     search(page, 'in_set("chosen")')
     expect_count(page, 4)
+    button(page, "Clear the selection").click()
     pick(page, 0)
     button(page, "Remove from set").click()
     button(page, "Remove").click()
