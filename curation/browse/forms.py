@@ -179,6 +179,16 @@ class SelectionStatusForm(_TileIdsForm):
         return self.split_ids("tiles")
 
 
+class NeighbourForm(_TileIdsForm):
+    """Reads the id of the tile from which the viewer steps, and the direction."""
+
+    tile = forms.CharField()
+    backward = forms.BooleanField(required=False)
+
+    def clean_tile(self) -> list[str]:
+        return self.split_ids("tile")[:1]
+
+
 class PreviewForm(PageForm):
     """Reads `v`, which holds the original's digest so that another file has another address."""
 

@@ -61,11 +61,7 @@ def find_order(view: ViewState) -> Order | None:
 
 def arrange_results(request: ProjectRequest, view: ViewState, order: Order) -> dict[str, Any]:
     """Return the tiles at the view's position, and as `shown` the query that matches all that the order shows."""
-    if view.version:
-        raise InvalidInput("A version can be sorted only by a field.")
-    if view.evaluation and view.unit == "object":
-        raise InvalidInput("An evaluation's crops can be sorted only by a field. Switch to Assets for this order.")
-    arranged = order.arrange(request, view)
+    arranged = _arrange(request, view, order)
     members = arranged.members
     columns = {"key": members.keys, "asset_id": members.asset_ids} | arranged.columns
     record = [(name, column.dtype) for name, column in columns.items()]
@@ -91,6 +87,25 @@ def continue_order(request: ProjectRequest, view: ViewState, order: Order, curso
         position += step
         if tiles or not 0 < position < len(rows):
             return page, tiles
+
+
+def find_arranged_neighbour(
+    request: ProjectRequest, view: ViewState, order: Order, key: int, backward: bool
+) -> list[dict[str, Any]] | None:
+    """Do for an order what `find_neighbour` does for a field."""
+    members = _arrange(request, view, order).members
+    if not (rows := np.flatnonzero(members.keys == key).tolist()):
+        return None
+    row = rows[0] + (-1 if backward else 1)
+    return list(describe_members(request.project, members.take(slice(max(row, 0), row + 1)), view.unit).values())
+
+
+def _arrange(request: ProjectRequest, view: ViewState, order: Order) -> Arranged:
+    if view.version:
+        raise InvalidInput("A version can be sorted only by a field.")
+    if view.evaluation and view.unit == "object":
+        raise InvalidInput("An evaluation's crops can be sorted only by a field. Switch to Assets for this order.")
+    return order.arrange(request, view)
 
 
 def _store_rows(project: Project, rows: np.ndarray) -> str:

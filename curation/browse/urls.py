@@ -13,6 +13,7 @@ urlpatterns = [
     path("fields/", views.field_picker, name="fields"),
     path("complete/", views.completions, name="complete"),
     path("panel/", views.panel_content, name="panel"),
+    path("neighbour/", views.neighbour, name="neighbour"),
     path("views/", saved_views.list_views, name="saved-views"),
     path("views/save/", saved_views.save_view, name="save-view"),
     path("views/<int:view_id>/", saved_views.open_view, name="saved-view"),

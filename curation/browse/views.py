@@ -30,6 +30,7 @@ from curation.browse.forms import (
     FieldPickerForm,
     FilterEditForm,
     ListingsForm,
+    NeighbourForm,
     PlaybackForm,
     PreviewForm,
     QueryForm,
@@ -37,11 +38,11 @@ from curation.browse.forms import (
 )
 from curation.browse.hidden_sets import replaces_hidden_sets
 from curation.browse.hints import list_searches
-from curation.browse.orders import arrange_results, continue_order, find_order
+from curation.browse.orders import arrange_results, continue_order, find_arranged_neighbour, find_order
 from curation.browse.outcomes import list_outcome_objects, tally_matches
 from curation.browse.palette import Palette
 from curation.browse.panels import PANELS
-from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog
+from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog, to_members
 from curation.browse.services import narrow_to_lasso
 from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
 from curation.browse.timeline import MAX_TRACKS_SHOWN, find_tracks
@@ -68,7 +69,7 @@ from curation.query.engine import Unit
 from curation.query.language.resolver import find_outcomes
 from curation.query.language.type_warnings import collect_warnings
 from curation.query.selections import select_assets
-from curation.query.services import count_assets
+from curation.query.services import count_assets, find_neighbour
 from curation.query.versions import get_catalogue
 from scenebox.errors import InvalidInput, JobFailed, NotFound, PermissionDenied, QueryError
 
@@ -125,7 +126,7 @@ def facets(request: ProjectRequest) -> HttpResponse:
     )
     if view.fields is None:
         panels = sidebar.tidy_default_panels(panels)
-    return request.render("browse/grid/_facets.html", panels=panels)
+    return request.render("browse/grid/_facets.html", panels=panels, order=find_order(view), lasso=view.lasso)
 
 
 @project_page(Access.READ)
@@ -201,6 +202,23 @@ def viewer_page(request: ProjectRequest, asset_id: str) -> HttpResponse:
     if asset.properties["type"] == "video" and "failure" not in context:
         context |= _video_context(request, asset)
     return request.render("browse/viewer/_viewer.html", **context)
+
+
+@project_page(Access.READ)
+def neighbour(request: ProjectRequest) -> HttpResponse:
+    """Name the result next to one whose tile is not loaded. `is_shown` is false if the view lacks that one."""
+    data = request.validate(NeighbourForm)
+    view = replace(ViewState.from_request(request), unit=data["unit"])
+    key, backward = int(to_members(data["tile"], view.unit).keys[0]), data["backward"]
+    if order := find_order(view):
+        found = find_arranged_neighbour(request, view, order, key, backward)
+    else:
+        found = find_neighbour(request.project, view.candidates, key, backward, view.sort, view.unit, view.version)
+    if not found:
+        return JsonResponse({"is_shown": found is not None})
+    if view.unit == "object":
+        return JsonResponse({"is_shown": True, "id": found[0]["asset_id"], "object": found[0]["annotation"]["id"]})
+    return JsonResponse({"is_shown": True, "id": found[0]["id"]})
 
 
 @project_page(Access.READ)

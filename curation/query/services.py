@@ -252,6 +252,21 @@ def find_page(
     return run_query(project, query, unit, read, version=version)
 
 
+def find_neighbour(
+    project: Project, query: str, key: int, backward: bool, sort: str = "", unit: Unit = "asset", version: str = ""
+) -> list[dict[str, Any]] | None:
+    """Describe the match after or before the one with this key. The list is empty at the end, and None for no match."""
+
+    def read(matches: ResultSet, catalogue: Catalogue) -> list[dict[str, Any]] | None:
+        order, own = _parse_sort(catalogue, sort), matches.get_ids()[matches.get_members().keys == key].tolist()
+        if not own:
+            return None
+        ids = matches.get_page(order, Cursor(matches.get_sort_value(order, own[0]), own[0], backward), 1)
+        return (_describe_objects if unit == "object" else _describe_assets)(catalogue, ids)
+
+    return run_query(project, query, unit, read, version=version)
+
+
 def find_matching_objects(
     project: Project, query: str, asset_ids: list[int], version: str = ""
 ) -> set[tuple[int, str]] | None:

@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.support.images import write_image
 from tests.support.pages import (
     add_scenes,
     button,
@@ -106,3 +107,41 @@ def test_single_crops_and_all_but_some_are_edited(page, server, sec, tmp_path):
     assert list_labels() == ["fox", "car", "fox", "bear"]
     page.keyboard.press("Control+z")
     expect(page.locator(".tile")).to_have_count(3)
+
+
+def test_the_selection_outlasts_adding_it_to_a_set_and_deleting_another_asset(page, sec, tmp_path):
+    add_scenes(sec, tmp_path, 4)
+    sec.create_set("kept", ids=[])
+    visit(page, sec, '?q=not in_set("kept")')
+    from_menu(page, "Select all matching")
+    pick(page, 3)
+    button(page, "Add to set").click()
+    page.get_by_label("Existing set").select_option("kept")
+    button(page, "Add").click()
+    expect_count(page, 1)
+    expect_selected(page, "3 selected 3 not in this view", 0)
+    open_tile(page)
+    page.locator("[data-deletes-asset]").click()
+    page.locator("#dialog button.danger").click()
+    expect_count(page, 0)
+    expect_selected(page, "3 selected 3 not in this view", 0)
+
+
+def test_the_viewer_steps_from_and_selects_a_crop_whose_tile_is_not_loaded(page, sec, tmp_path):
+    sec.add_source(tmp_path)
+    boxes = [{"label": "dot", "bbox": [1, 1, 9, 9], "n": n} for n in range(400)]
+    [asset_id] = sec.add_assets([{"uri": write_image(tmp_path / "a.jpg"), "annotations": boxes}])
+    ids = [each["id"] for each in next(sec.search())["annotations"]]
+    page.route("**/crop?*", lambda route: route.fulfill(path=tmp_path / "a.jpg"))
+    page.set_viewport_size({"width": 390, "height": 700})
+    visit(page, sec, f"?mode=objects&sort=-object.n&asset={asset_id}&object={ids[1]}")
+    chosen = page.locator("#shapes .shape.chosen")
+    for key, number in (("ArrowRight", 0), ("ArrowLeft", 1), ("ArrowLeft", 2)):
+        chosen.wait_for(state="attached")
+        page.keyboard.press(key)
+        expect(chosen).to_have_attribute("data-id", ids[number])
+    page.keyboard.press("x")
+    button(page, "Close").click()
+    expect_selected(page, "1 object selected", 0)
+    count, save = (each.bounding_box() for each in (page.locator("#count"), button(page, "Save as set")))
+    assert save["y"] < count["y"] < save["y"] + save["height"]

@@ -54,6 +54,17 @@ def on_a_circle(count):
     return np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
 
+def test_a_result_without_a_tile_has_its_neighbours_in_the_order_that_is_shown(viewer, ids):
+    def ask(number, **view):
+        return viewer.get("/projects/local/neighbour/", {"tile": ids[number], **view}).json()
+
+    for view in ({"like": ids[-1], "limit": 130}, {"sort": "-n", "q": "n >= 19 and n < 149"}):
+        assert ask(50, **view) == {"is_shown": True, "id": str(ids[49])}
+        assert ask(50, backward="true", **view) == {"is_shown": True, "id": str(ids[51])}
+        assert ask(19, **view) == ask(148, backward="true", **view) == {"is_shown": True}
+        assert ask(18, **view) == {"is_shown": False}
+
+
 def test_a_ranking_pages_in_its_order_and_all_means_what_it_shows(project, viewer, ids):
     view = {"like": ids[-1], "q": "n != 140", "limit": 130}
     ranked = [id_ for id_ in ids[-2::-1] if id_ != ids[140]][:130]

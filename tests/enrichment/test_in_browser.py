@@ -160,8 +160,20 @@ def test_a_text_and_a_dropped_image_rank_the_grid_and_the_view_is_saved(page, se
     wait_for_panel(page)
     page.get_by_label("Image to search with").set_input_files(tmp_path / "29.png")
     expect_text(page, "Like 29.png")
+    paste = """([bytes, text]) => {
+        const clipboardData = new DataTransfer();
+        clipboardData.items.add(new File([new Uint8Array(bytes)], text ? "cells.png" : "pasted.png"));
+        if (text) clipboardData.setData("text/plain", text);
+        document.body.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+    }"""
+    page.evaluate(paste, [list((tmp_path / "1.png").read_bytes()), ""])
+    page.evaluate(paste, [list((tmp_path / "2.png").read_bytes()), "1\t2"])
+    expect_text(page, "Like pasted.png")
+    assert shown_ids(page)[0] == ids[1]
+    expect(page.locator("#facets")).to_contain_text("These count all matches")
     button(page, "Stop sorting by similarity").click()
     expect_count(page, 30)
+    expect(page.locator("#facets")).not_to_contain_text("These count all matches")
 
     button(page, "Views").click()
     page.locator("summary", has_text="Rename").click()

@@ -1,13 +1,13 @@
 // Opens and closes the viewer as the address says, and steps through the grid's tiles.
 import { openHelp } from "../../core/dialogs.js";
 import { emit, isTyping, on, onKeys } from "../../core/events.js";
-import { address, replaceParameters, withChanges, withVersion, push } from "../grid/address.js";
+import { address, replaceParameters, resultParameters, withChanges, withVersion, push } from "../grid/address.js";
 import { scrollToTile, firstVisibleTile, neighbour, saveScrollPosition, idOf, indexOf, tiles } from "../grid/grid.js";
 import { resultInfo } from "../grid/results.js";
 import { isSelected, openDialog, toggle } from "../grid/selection.js";
 import { startEditor } from "../editor/editor.js";
 import { focusQuery } from "../query_box.js";
-import { fill, latestSignal, requestText } from "../../core/requests.js";
+import { fill, latestSignal, request, requestText } from "../../core/requests.js";
 import { choose, startAnnotations } from "./annotations.js";
 import { showCloud } from "./cloud.js";
 import "./fields.js";
@@ -85,11 +85,19 @@ function close() {
   emit("viewer-closed");
 }
 
+/** Returns the neighbour of a result without a tile, such as a point of the map. One outside the view leads into the grid. */
+async function askForNeighbour(by) {
+  const tile = idShown();
+  const asked = withChanges({ tile, unit: tile.includes(":") ? "object" : "asset", backward: by < 0 }, resultParameters());
+  const dataset = await (await request(`neighbour/?${asked}`)).json();
+  return dataset.is_shown ? dataset.id && { dataset } : firstVisibleTile();
+}
+
 async function step(by) {
-  const from = tileShown();
-  const tile = from ? await neighbour(from, by) : firstVisibleTile();
-  if (!tile || !wanted) return;
-  scrollToTile(tile);
+  const [shown, from] = [wanted, tileShown()];
+  const tile = await (from ? neighbour(from, by) : askForNeighbour(by));
+  if (!tile || !wanted || (!from && wanted !== shown)) return;
+  if (tile.isConnected) scrollToTile(tile);
   replaceParameters({ asset: tile.dataset.id, object: tile.dataset.object });
   followAddress();
 }
@@ -100,7 +108,8 @@ function paintSelection() {
 }
 
 const assetShown = () => document.getElementById("stage").dataset.asset;
-const idShown = () => (tileShown() ? idOf(tileShown()) : assetShown());
+const isCrop = () => address().get("mode") === "objects" && wanted.object;
+const idShown = () => (tileShown() ? idOf(tileShown()) : isCrop() ? `${wanted.asset}:${wanted.object}` : wanted.asset);
 
 viewer.addEventListener("close", () => {
   if (!wanted || viewer.open) return;
