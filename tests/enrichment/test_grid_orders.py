@@ -97,7 +97,7 @@ def test_crops_are_ranked_one_by_one(project, viewer, ids):
     assert grid.list_all("object") == [name.split(":")[1] for name in (names[-2], names[-3])]
     assert (grid["count"], grid["objects"]) == ("2", "2")
     assert set(find_members(project, grid["shown"], "object").keys) == set(objects.keys[-3:-1])
-    assert "for want of a vector: 290" in grid.text
+    assert "290 have no vector to compare" in grid.text
 
     space = project.spaces.get(name="crops")
     points = np.zeros(10, POINT)

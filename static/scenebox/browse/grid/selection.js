@@ -165,7 +165,8 @@ function paint() {
   const isWhole = fillsGrid && !elsewhere;
   const noun = unit === "object" || shownUnit() === "object" ? ` ${unit}${count === 1 ? "" : "s"}` : "";
   document.getElementById("selected-count").textContent = `${isWhole && all ? "All " : ""}${formatNumber(count)}${noun} selected`;
-  document.getElementById("selected-elsewhere").textContent = elsewhere ? `${formatNumber(elsewhere)} not in this view` : "";
+  const where = unit === shownUnit() ? `${formatNumber(elsewhere)} not in this view` : `in ${unit === "object" ? "Crops" : "Assets"}`;
+  document.getElementById("selected-elsewhere").textContent = elsewhere ? where : "";
   document.getElementById("shows-selection").hidden = isWhole;
   Object.assign(bar.querySelector("[data-selects-all]"), {
     hidden: fillsGrid || !shownCount(),
