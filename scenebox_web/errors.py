@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 from rest_framework import exceptions
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.core.api import ApiView
 from curation.query.hints import add_hints
@@ -26,6 +27,7 @@ _JSON_ERROR_PATHS = ("/api/", "/files/", "/shards/", "/vendors/", "/healthz", "/
 
 def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
     """Answer programs with JSON, htmx with plain text, and browsers with a page."""
+    audit.note_refusal(error)
     if request.path.startswith(_JSON_ERROR_PATHS):
         return JsonResponse({"error": error_to_json(error)}, status=error.status)
     if request.headers.get("HX-Request"):

@@ -14,7 +14,8 @@ from django.utils.deprecation import MiddlewareMixin
 from django.utils.text import Truncator
 from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
-from curation.core.causes import Cause, caused_by
+from curation.accounts import audit
+from curation.core.causes import Cause, RequestNotes, caused_by
 from curation.query.empty_results import collect_empty_queries
 from curation.query.hints import warn_about_no_matches
 from curation.query.language.filters import SHOW_PREDICTIONS
@@ -43,11 +44,16 @@ class SignInRequiredMiddleware(LoginRequiredMiddleware):
 
 
 def attribute_changes(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    """Make all that a request writes one change in the history. Pages and API views then give it its words."""
+    """Make all that a request writes one change in the history, and enter a refusal in the audit log.
+
+    Pages and API views then give the change its words.
+    """
 
     def middleware(request: HttpRequest) -> HttpResponse:
-        with caused_by(Cause("Edit in the admin", request.user)) as cause:
+        notes = RequestNotes(is_admin=request.path.startswith("/admin/"))
+        with caused_by(Cause("Edit in the admin", request.user, request=notes)) as cause:
             response = get_response(request)
+            audit.finish_request(request)
         if cause.change_id and response.status_code < 400:
             response[CHANGE_HEADER] = str(cause.change_id)
             if request.headers.get("HX-Request"):  # The page then offers to undo the change.

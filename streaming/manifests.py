@@ -143,10 +143,11 @@ def find_key(wanted_id: str | None) -> SigningKey:
     )
 
 
+@transaction.atomic
 def rotate_key(retire_after: timedelta | None = None) -> int:
     """Make a new key. Delete those that were replaced longer ago than `retire_after`, and return how many."""
     _new_key()
-    audit.record_command("Rotate the signing key")
+    audit.record(None, "made a new signing key", action="Rotate the signing key")
     if retire_after is None:
         return 0
     in_use_then = SigningKey.objects.filter(created_at__lte=timezone.now() - retire_after).order_by("pk").last()

@@ -1,6 +1,7 @@
 """Projects, memberships, tokens, sign-in links and audit entries."""
 
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
@@ -78,18 +79,38 @@ class ApiToken(models.Model):
 
 
 class AuditEntry(models.Model):
-    """One change and its author. Names are kept as text, so that an entry outlives what it speaks of."""
+    """One change, or one refused attempt. Names are kept as text, so that an entry outlives what it speaks of."""
+
+    class Via(models.TextChoices):
+        PAGE = "page", "A page"
+        ADMIN = "admin", "The admin"
+        TOKEN = "token", "A token"
+        READ_ONLY_TOKEN = "read_only_token", "A read-only token"
+        COMMAND = "command", "A command"
 
     project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="audit_entries", db_index=False)
+    project_name = models.TextField(db_default="", default="")
+    also_in = ArrayField(models.BigIntegerField(), null=True, help_text="The projects that a token opened then.")
     user = models.TextField()
     token = models.TextField(blank=True, help_text="The name and start of the API token, if one was used.")
+    via = models.CharField(max_length=20, choices=Via, db_default=Via.PAGE, default=Via.PAGE)
+    sentence = models.TextField(db_default="", default="", help_text="Without its subject. Old entries have none.")
+    links = models.JSONField(db_default=[], default=list, help_text="Where the sentence names rows that have a page.")
     action = models.TextField()
     details = models.JSONField(default=dict)
+    refused = models.BooleanField(db_default=False, default=False)
+    status = models.PositiveSmallIntegerField(null=True, help_text="The HTTP status of a refusal.")
+    times = models.PositiveIntegerField(db_default=1, default=1, help_text="How many equal refusals it stands for.")
+    job_id = models.BigIntegerField(null=True, help_text="The job that this started.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         verbose_name_plural = "audit log"
-        indexes = [models.Index(fields=["project", "id"], name="audit_of_project")]
+        indexes = [
+            models.Index(fields=["project", "id"], name="audit_of_project"),
+            models.Index(fields=["created_at"], name="audit_by_time"),
+            models.Index(fields=["job_id"], condition=models.Q(job_id__isnull=False), name="audit_of_job"),
+        ]
 
     def __str__(self) -> str:
         return self.action

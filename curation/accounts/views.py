@@ -10,7 +10,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST, require_safe
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
-from curation.accounts import audit, services
+from curation.accounts import services
 from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.forms import AuditFilterForm, RoleForm, TokenForm
 from curation.accounts.models import Membership
@@ -78,13 +78,10 @@ def make_token(request: HttpRequest) -> HttpResponse:
         secret = services.create_personal_token(user, **TokenForm(request.POST).validated_data())
     except SceneBoxError as error:
         return refusal_response(error)
-    audit.record(None, user, "Make a token", request.POST.dict())
     return render(request, "accounts/_new_token.html", {"secret": secret})
 
 
 @require_POST
 def revoke_token(request: HttpRequest, token_id: int) -> HttpResponse:
-    user = signed_in_user(request)
-    token = services.revoke_token(user, token_id)
-    audit.record(None, user, "Revoke a token", {"name": token.name})
+    services.revoke_token(signed_in_user(request), token_id)
     return HttpResponseClientRefresh()

@@ -40,4 +40,4 @@ def convert_video(lease: Lease) -> None:
         open_store().write(playable_copy_key(asset), copy)
 
 
-CONVERT_VIDEO = JobKind("convert_video", phases=(convert_video,))
+CONVERT_VIDEO = JobKind("convert_video", phases=(convert_video,), is_audited=False)

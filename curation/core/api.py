@@ -1,7 +1,8 @@
-"""The base of every API view: the access check, validated input, the audit log and pagination."""
+"""The base of every API view: the access check, validated input and pagination."""
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, cast
 
 from django.core.exceptions import ImproperlyConfigured
@@ -12,14 +13,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import ApiToken, Project
 from curation.core.causes import current_cause
 from scenebox.constants import CALL_HEADER
-from scenebox.errors import InvalidInput
+from scenebox.errors import InvalidInput, PermissionDenied
 
 _MAX_UNKNOWN_FIELDS_NAMED = 10
+_MAX_DIGITS_OF_REFUSED_BODY = 4
 
 
 class IdCursorPagination(pagination.CursorPagination):
@@ -37,7 +38,7 @@ class ApiView(APIView):
     access: ClassVar[dict[str, Access]] = {}
     """The least access that each HTTP method needs."""
     audit_actions: ClassVar[dict[str, str]] = {}
-    """The audit log's words for each method that writes. They are stored, so a released one never changes."""
+    """The audit log's short name for each method that writes. It is stored, so a released one never changes."""
     pagination_class = IdCursorPagination
     caller: Caller
     project: Project
@@ -56,36 +57,44 @@ class ApiView(APIView):
             raise exceptions.MethodNotAllowed(str(request.method))
         token = cast(ApiToken, request.auth)
         self.caller = Caller(token.user, token.read_only)
-        needed = self.access[method]
-        if "project" in self.kwargs:
-            self.project = self.caller.project(self.kwargs["project"], needed)
-        elif needed > Access.READ and not self.caller.is_administrator:
-            self.caller.refuse(Access.ADMINISTER)
         self._describe_cause(request, method)
+        needed = self.access[method]
+        try:
+            if "project" in self.kwargs:
+                self.project = self.caller.project(self.kwargs["project"], needed)
+            elif needed > Access.READ and not self.caller.is_administrator:
+                self.caller.refuse(Access.ADMINISTER)
+        except PermissionDenied:
+            # The audit log says what was asked for, unless reading that would be costly.
+            if 0 < len(request.headers.get("Content-Length", "")) <= _MAX_DIGITS_OF_REFUSED_BODY:
+                with suppress(exceptions.APIException, InvalidInput, RecursionError):
+                    self._keep_body()
+            raise
         return True
 
     def _describe_cause(self, request: Request, method: str) -> None:
         cause = current_cause()
-        cause.author = self.caller.user
+        cause.author, cause.token = self.caller.user, cast(ApiToken, request.auth)
+        if notes := cause.request:
+            notes.action, notes.is_write = self.audit_actions.get(method, ""), method in self.audit_actions
+            notes.fields = self.kwargs
         cause.action = self.audit_actions.get(method, cause.action)
         # One call of the client may take several requests, and gives them all one key.
         if call_key := request.headers.get(CALL_HEADER):
             scope = f"{self.caller.user.pk} {self.kwargs.get('project')} {call_key}"
             cause.key = uuid.uuid5(uuid.NAMESPACE_URL, scope)
 
-    def finalize_response(self, request: Request, response: Any, *arguments: Any, **options: Any) -> Any:
-        action = self.audit_actions.get(str(request.method).lower())
-        if action and response.status_code < 300:
-            project = getattr(self, "project", None)
-            audit.record(project, self.caller.user, action, self._raw_body | self.kwargs, cast(ApiToken, request.auth))
-        return super().finalize_response(request, response, *arguments, **options)
+    def _keep_body(self) -> None:
+        if isinstance(self.request.data, dict):
+            self._raw_body = dict(self.request.data)
+            if notes := current_cause().request:
+                notes.fields = self._raw_body | self.kwargs
 
     def body(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
         """Return the request's validated body. A field that the serializer does not know is an error."""
         if "Transfer-Encoding" in self.request.headers:  # Django would take such a body for an empty one.
             raise InvalidInput("Send the body with a Content-Length, not in chunks.")
-        if isinstance(self.request.data, dict):
-            self._raw_body = dict(self.request.data)
+        self._keep_body()
         serializer = serializer_class(data=self.request.data)
         serializer.is_valid(raise_exception=True)
         if unknown := sorted(set(self.request.data) - set(serializer.fields)):

@@ -1,4 +1,4 @@
-"""Says who is writing, and why, so that the history can record it.
+"""Says who is writing, and why, so that the history and the audit log can record it.
 
 Each request and each chunk of a job runs under a `Cause`. The write path reads it from there, so no caller can
 forget to pass it on.
@@ -9,8 +9,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.contrib.auth.models import AnonymousUser, User
+
+from curation.accounts.models import ApiToken, Project
+from scenebox.errors import SceneBoxError
+
+
+@dataclass
+class RequestNotes:
+    """What the audit log knows of the running request. Pages, the API and the admin fill it in."""
+
+    is_admin: bool = False
+    is_write: bool = False
+    action: str = ""
+    """The short name of what the route does."""
+    fields: dict[str, Any] = field(default_factory=dict)
+    project: Project | None = None
+    """The admin sets this, since its addresses name no project."""
+    attempt: tuple[str, tuple[Any, ...]] | None = None
+    refusal: SceneBoxError | None = None
+    has_entry: bool = False
 
 
 @dataclass
@@ -24,6 +44,8 @@ class Cause:
     job_id: int | None = None
     change_id: int | None = None
     """The history sets this once something has been written."""
+    token: ApiToken | None = None
+    request: RequestNotes | None = None
 
 
 _current: ContextVar[Cause | None] = ContextVar("cause", default=None)

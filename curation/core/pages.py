@@ -1,4 +1,4 @@
-"""The base of a project's pages: the access check, validated input, rendering and the audit log."""
+"""The base of a project's pages: the access check, validated input and rendering."""
 
 import functools
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from django_htmx.http import HttpResponseClientRedirect
 from curation.accounts import audit
 from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.models import Project
-from curation.core.causes import name_change
+from curation.core.causes import current_cause, name_change
 from curation.core.forms import PageForm, PageNumberForm
 from curation.core.readable import readable
 from curation.formats.values import storable_text
@@ -92,7 +92,7 @@ class ProjectRequest:
 def project_page(needed: Access, method: str | None = None) -> Callable[[View], View]:
     """Decorate a view so that it checks the user's access to the project in the URL, and gets a `ProjectRequest`.
 
-    By default, pages that write take POST and the others GET. A successful write is entered in the audit log.
+    By default, pages that write take POST and the others GET.
     """
     method = method or ("GET" if needed == Access.READ else "POST")
 
@@ -101,17 +101,17 @@ def project_page(needed: Access, method: str | None = None) -> Callable[[View], 
         @functools.wraps(view)
         def checked(http: HttpRequest, project: str, **arguments: Any) -> HttpResponseBase:
             caller = Caller(signed_in_user(http))
+            if notes := current_cause().request:
+                notes.action, notes.is_write = _audit_action(http), method == "POST" and needed > Access.READ
+                notes.fields = http.POST.dict() | arguments
             request = ProjectRequest(http, caller, caller.project(project, needed))
             name_change(_audit_action(http))
             try:
-                response = view(request, **arguments)
+                return view(request, **arguments)
             except SceneBoxError as error:
                 if request.is_htmx:
                     return refusal_response(error)
                 raise
-            if method == "POST" and needed > Access.READ:
-                audit.record(request.project, caller.user, _audit_action(http), http.POST.dict() | arguments)
-            return response
 
         return checked
 
@@ -123,6 +123,7 @@ def refusal_response(error: SceneBoxError) -> HttpResponse:
 
     The status is 200, because a name that is already taken, for example, is no failure of HTTP.
     """
+    audit.note_refusal(error)
     headers = {REFUSAL_HEADER: error.code, "HX-Reswap": "none", "Cache-Control": "no-store"}
     return HttpResponse(readable(error), content_type="text/plain; charset=utf-8", headers=headers)
 
@@ -132,5 +133,5 @@ def _input(http: HttpRequest) -> QueryDict:
 
 
 def _audit_action(http: HttpRequest) -> str:
-    """Turn the route's name into the audit log's words: `rename-set` becomes "Rename set"."""
+    """Turn the route's name into the audit log's short name: `rename-set` becomes "Rename set"."""
     return str(http.resolver_match and http.resolver_match.url_name).replace("-", " ").capitalize()

@@ -276,7 +276,7 @@ EMBED = JobKind(
     spawned=(embed_images, embed_objects),
     result_template="enrichment/results/embed.html",
 )
-EMBED_TEXT = JobKind("embed_text", phases=(embed_text,))
-EMBED_QUERY_IMAGE = JobKind("embed_query_image", phases=(embed_query_image,))
-MAP_EMBEDDINGS = JobKind("map_embeddings", phases=(project_embeddings,))
+EMBED_TEXT = JobKind("embed_text", phases=(embed_text,), is_audited=False)
+EMBED_QUERY_IMAGE = JobKind("embed_query_image", phases=(embed_query_image,), is_audited=False)
+MAP_EMBEDDINGS = JobKind("map_embeddings", phases=(project_embeddings,), is_audited=False)
 PICK_DIVERSE = JobKind("pick_diverse", phases=(pick_diverse,), result_template="sets/results/new_set.html")

@@ -23,6 +23,8 @@ class JobKind:
     """Whether the job is a change by itself, even if its request shares a `SceneBox-Call` header with others."""
     needs_administrator: bool = False
     """Whether only an administrator may retry it."""
+    is_audited: bool = True
+    """Whether starting it is entered in the audit log. A job that only prepares something to look at is not."""
     result_template: str = ""
     """The job's page includes this template once the job has succeeded."""
     actions_template: str = ""

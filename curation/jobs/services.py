@@ -8,6 +8,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.core.causes import current_cause
@@ -49,6 +50,8 @@ def start_job(
                     JobInput.objects.create(job=job, content=jsontext.dumps(bulk))
                 add_chunks(job, kind.phases[0].name, [None])
                 job.save()
+                if kind.is_audited:
+                    audit.record_job(job)
                 return job
         except IntegrityError as error:
             if "one_active_job_per_key" not in str(error):
@@ -68,6 +71,7 @@ def cancel_job(job: Job) -> Job:
     if not job.is_active:
         raise Conflict(f"The job has ended already ({job.state}).")
     halt_job(job, JobFailed(f"The job “{job.title}” was cancelled."), Job.State.CANCELLED)
+    audit.record(job.project, "cancelled the job “{}”", job)
     return job
 
 
@@ -98,6 +102,7 @@ def retry_job(job: Job) -> Job:
                 halted = job.chunks.filter(state=Chunk.State.HALTED)
                 wake_workers(halted.update(state=Chunk.State.PENDING, failures=0, due_at=Now()))
             job.save()
+            audit.record(job.project, "retried the job “{}”", job)
     except IntegrityError:
         raise Conflict("Another job is doing the same work now.") from None
     return job

@@ -1,15 +1,11 @@
 """The API for runs, their loaders, and predicting."""
 
-from typing import cast
-
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from curation.accounts import audit
 from curation.accounts.access import Access
-from curation.accounts.models import ApiToken
 from curation.assets.services import find_asset
 from curation.core.api import ApiView
 from curation.jobs.serializers import JobSerializer, job_started
@@ -27,17 +23,7 @@ from curation.runs.serializers import (
 from curation.sets.lookup import find_version
 
 
-class _RecordingView(ApiView):
-    """Lets a caller who may only read add to a run, since training machines have such tokens."""
-
-    def respond(self, outcome: services.Outcome, action: str) -> Response:
-        if outcome.is_new:  # Every rank repeats the call, so only the one that added something is entered in the log.
-            token = cast(ApiToken, self.request.auth)
-            audit.record(self.project, self.caller.user, action, {"name": outcome.run.name}, token)
-        return Response(RecordedSerializer(outcome).data)
-
-
-class Runs(_RecordingView):
+class Runs(ApiView):
     access = {"get": Access.READ, "post": Access.READ}
 
     @extend_schema(parameters=[RunFilterSerializer], responses=RunSerializer(many=True))
@@ -57,17 +43,17 @@ class Runs(_RecordingView):
     def post(self, request: Request, project: str) -> Response:
         """Start a run, or find the one of this name."""
         outcome = services.start_run(self.project, self.caller, **self.body(StartRunSerializer))
-        return self.respond(outcome, "Start a run")
+        return Response(RecordedSerializer(outcome).data)
 
 
-class RunLoaders(_RecordingView):
+class RunLoaders(ApiView):
     access = {"post": Access.READ}
 
     @extend_schema(request=RecordSerializer, responses=RecordedSerializer)
     def post(self, request: Request, project: str) -> Response:
         """Record a loader of a run, which is started if need be. Sending the same again changes nothing."""
         outcome = services.record_loader(self.project, self.caller, **self.body(RecordSerializer))
-        return self.respond(outcome, "Record a loader of a run")
+        return Response(RecordedSerializer(outcome).data)
 
 
 class DeleteRun(ApiView):

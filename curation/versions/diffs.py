@@ -143,4 +143,4 @@ def _decode_entries(text: str) -> np.ndarray:
     return unpack_entries(base64.b64decode(text))
 
 
-DIFF = JobKind("diff", phases=(match_rows, save_diff), spawned=(compare_rows,))
+DIFF = JobKind("diff", phases=(match_rows, save_diff), spawned=(compare_rows,), is_audited=False)

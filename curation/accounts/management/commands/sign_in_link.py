@@ -20,5 +20,5 @@ class Command(BaseCommand):
         user = User.objects.filter(username=username, is_active=True).first()
         if user is None:
             raise CommandError(f"There is no active user {username!r}.")
-        audit.record_command("Make a sign-in link", username=username)
+        audit.record(None, "made a sign-in link for {}", user, action="Make a sign-in link")
         self.stdout.write(url.rstrip("/") + reverse("sign-in-link", args=[issue_sign_in_code(user)]))
