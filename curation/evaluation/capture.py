@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from curation.core.batching import in_batches_of_bytes
-from curation.core.sql import fetch_all, fetch_ids, id_array, id_arrays, stream_rows
+from curation.core.sql import fetch_all, id_array, id_arrays, stream_rows
 from curation.evaluation import engine
 from curation.evaluation.files import ASSETS_SCHEMA
 from curation.query.sql.compiler import compile_query
-from curation.query.sql.statements import sql
+from curation.query.sql.statements import fetch_matching_ids, sql
 from curation.sets.capture import repeatable_read
 from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet, Version
@@ -100,7 +100,7 @@ def capture(subject: AssetSet | Version, ground_truth: str, predictions: str) ->
 def _read_set(asset_set: AssetSet, ground_truth: str, predictions: str) -> Generator[Row, None, None]:
     condition = compile_query(asset_set.project, members_query(asset_set))
     members = sql("SELECT id FROM assets_asset AS asset WHERE {}", condition)
-    for ids in id_arrays(fetch_ids(members.text, members.params)):
+    for ids in id_arrays(fetch_matching_ids(members)):
         yield from stream_rows(_SELECT_MEMBERS, [ids, ground_truth, predictions], ["int8", "text[]", "bytea", "bytea"])
 
 

@@ -25,7 +25,7 @@ from curation.formats.media import MAX_BYTES, without_media_suffix
 from curation.indexing.target_sets import add_found_assets
 from curation.jobs.lease import Lease, job_step
 from curation.query.sql.compiler import compile_query
-from curation.query.sql.statements import sql
+from curation.query.sql.statements import fetch_matching_ids, sql
 from curation.sets.members import lock_set_row
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
@@ -56,7 +56,7 @@ class _Frame(NamedTuple):
 def find_videos(lease: Lease) -> None:
     chosen = compile_query(lease.project, lease.params["query"])
     statement = sql("SELECT id FROM assets_asset AS asset WHERE metadata #>> '{{asset,type}}' = 'video' AND {}", chosen)
-    ids = [asset_id for (asset_id,) in statement.fetch()]
+    ids = fetch_matching_ids(statement).tolist()
     if not ids:
         raise InvalidInput("No video matches the query.")
     lease.spawn(extract_video, ({"video": asset_id, "next": 0} for asset_id in ids))

@@ -40,6 +40,14 @@ class LeaseLost(Exception):
     """The job was cancelled or has failed, or another worker has taken the chunk over."""
 
 
+class TryLater(Exception):
+    """Hands the worker back. The step runs again after `seconds`, from its last checkpoint, and no failure counts."""
+
+    def __init__(self, seconds: float, reason: str = "") -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+
+
 class Lease:
     """A worker's claim on one chunk of a job.
 
@@ -55,7 +63,9 @@ class Lease:
         self.params: dict[str, Any] = chunk.job.params
         self.payload: Any = jsontext.loads(bytes(chunk.payload))
         self.lost = False
+        self.is_ending = False
         self.finished = False
+        self._final_key = ""
         self._starts_over = False
         self._clear_buffers()
 
@@ -109,6 +119,10 @@ class Lease:
         """Make the job's first phase the next one."""
         self._starts_over = True
 
+    def share_result(self, key: str) -> None:
+        """Give the job this key if it succeeds with this chunk, so that later requests can find its result."""
+        self._final_key = key
+
     def check(self) -> None:
         """Raise `LeaseLost` if the lease has ended, so that a long step stops early."""
         if self.lost:
@@ -126,6 +140,7 @@ class Lease:
             yield
             stored = None if output is None else jsontext.dumps(output)
             self._commit(state=Chunk.State.DONE, payload=b"null", output=stored)
+            self.is_ending = True  # The heartbeat must not take the finished chunk for a lost one.
         self.finished = True
 
     def _clear_buffers(self) -> None:
@@ -143,12 +158,15 @@ class Lease:
         job = lock_job(self.job.pk)
         if not self.own_row().update(**chunk_fields):
             raise LeaseLost
+        job.retry_reason = ""
         job.done += self._done
         job.total += self._total
         job.result |= {name: job.result.get(name, 0) + more for name, more in self._counts.items()} | self._result
         Problem.objects.bulk_create(self._problems, batch_size=1_000)
         for step, payloads in self._spawned:
-            add_chunks(job, step.name, payloads)
+            add_chunks(job, step.name, payloads, at_once=self.chunk.step in self._phase_names)
         advance_job(job, self._phase_names, self._starts_over)
+        if self._final_key and not job.is_active:
+            job.key = self._final_key
         job.save()
         self._clear_buffers()

@@ -34,6 +34,7 @@ class Job(models.Model):
     total = models.BigIntegerField(default=0)
     result = models.JSONField(default=dict)
     error = models.JSONField(null=True)
+    retry_reason = models.TextField(blank=True, default="", help_text="Why a chunk is to be tried again.")
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True)
     created_at = models.DateTimeField(auto_now_add=True)
     started_at = models.DateTimeField(null=True, help_text="When a worker took it up, after the latest retry.")
@@ -49,6 +50,7 @@ class Job(models.Model):
                 name="one_active_job_per_key",
             )
         ]
+        indexes = [models.Index(fields=["key"], condition=Q(state="succeeded") & ~Q(key=""), name="jobs_to_reuse")]
 
     def __str__(self) -> str:
         return self.title
@@ -59,6 +61,11 @@ class Job(models.Model):
     @property
     def is_active(self) -> bool:
         return self.state in self.ACTIVE
+
+    @property
+    def queue(self) -> str:
+        """Return the name of the queue that new chunks of the job wait in."""
+        return f"{self.project_id}/{self.created_by_id or ''}/{self.kind}"
 
     @property
     def seconds(self) -> float:
@@ -98,7 +105,10 @@ class Chunk(models.Model):
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="chunks")
     step = models.CharField(max_length=50)
-    turn = models.PositiveIntegerField(help_text="Its place in its job. The lowest turn of all jobs runs next.")
+    turn = models.PositiveIntegerField(help_text="Its place in its job.")
+    queue = models.TextField(db_collation="C", default="", help_text="The project's id, the user's id and the kind.")
+    round = models.BigIntegerField(default=0, help_text="Of a queue's chunks, those of the lowest round run next.")
+    worker = models.UUIDField(null=True, help_text="The worker that leased it last.")
     payload = models.BinaryField()
     output = models.BinaryField(null=True)
     state = models.CharField(max_length=20, choices=State, default=State.PENDING)
@@ -108,12 +118,55 @@ class Chunk(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["turn", "id"], condition=Q(state="pending"), name="chunks_to_claim"),
-            models.Index(fields=["job"], condition=Q(state__in=["pending", "running"]), name="chunks_unfinished"),
+            models.Index(fields=["queue", "round", "turn", "id"], condition=Q(state="pending"), name="chunks_pending"),
+            models.Index(fields=["due_at"], condition=Q(state="running"), name="chunks_running"),
+            models.Index(
+                fields=["job", "round"], condition=Q(state__in=["pending", "running"]), name="chunks_left_of_job"
+            ),
         ]
 
     def __str__(self) -> str:
         return f"{self.step} {self.turn} of job {self.job_id}"
+
+
+class Turn(models.Model):
+    """When a project or a queue last got a worker."""
+
+    name = models.TextField(primary_key=True, db_collation="C", help_text="A project's id, or a queue's name.")
+    taken_at = models.DateTimeField()
+    round = models.BigIntegerField(help_text="The highest round that a queue has begun.")
+
+    def __str__(self) -> str:
+        return f"Turn of {self.name}"
+
+
+class Requester(models.Model):
+    """Somebody who has asked for a job that equal requests share."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="requesters", db_index=False)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    token_id = models.BigIntegerField(default=0, help_text="The API token that asked, or 0 for a page.")
+    has_withdrawn = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "user", "token_id"], name="one_request_per_caller")]
+
+    def __str__(self) -> str:
+        return f"Request of user {self.user_id} for job {self.job_id}"
+
+
+class IdempotencyKey(models.Model):
+    """The response to a write, which is given again if the same token repeats the request with the same key."""
+
+    digest = models.CharField(primary_key=True, max_length=64, help_text="Of the token's id and the key.")
+    request_digest = models.CharField(max_length=64)
+    status = models.PositiveSmallIntegerField()
+    encrypted_body = models.TextField()
+    change_id = models.BigIntegerField(null=True)
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    def __str__(self) -> str:
+        return self.digest
 
 
 class Problem(models.Model):

@@ -25,6 +25,8 @@ class JobKind:
     """Whether only an administrator may retry it."""
     is_audited: bool = True
     """Whether starting it is entered in the audit log. A job that only prepares something to look at is not."""
+    calls_vendor: bool = False
+    """Whether its steps wait for a labeling vendor. Such chunks get at most half of a worker's processes."""
     result_template: str = ""
     """The job's page includes this template once the job has succeeded."""
     actions_template: str = ""

@@ -1,46 +1,28 @@
-"""Runs in workers: it claims chunks, keeps their leases alive, and queues those of dead workers again."""
+"""Runs in workers: it runs claimed chunks, and queues those that failed, or whose workers died, again."""
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
 
 from django.conf import settings
-from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection, transaction
-from django.db.models import Expression, F, QuerySet
+from django.db.models import QuerySet
 from django.db.models.functions import Now
+from psycopg.errors import LockNotAvailable, QueryCanceled
 
 from curation.core.causes import Cause, caused_by
-from curation.jobs.lease import Lease, LeaseLost
+from curation.formats.values import storable_text
+from curation.jobs.lease import Lease, LeaseLost, TryLater
 from curation.jobs.models import Chunk, Job
 from curation.jobs.registry import JOB_KINDS, PERIODIC_TASKS
-from curation.jobs.transitions import halt_job, lock_job, wake_workers
+from curation.jobs.scheduling import claim_chunk as claim_chunk
+from curation.jobs.scheduling import expire_turns, has_work
+from curation.jobs.transitions import get_current_round, halt_job, lock_job, seconds_from_now, wake_workers
+from curation.jobs.watchdog import cancel_statement, get_statement_seconds, watching
 from scenebox.errors import JobFailed, SceneBoxError, Unavailable
 
 logger = logging.getLogger(__name__)
 MAX_FAILURES = 5
-
-
-def claim_chunk() -> Chunk | None:
-    """Lease the next due chunk, if there is one.
-
-    Chunks are taken by their number within their job, so a new job overtakes a long one.
-    """
-    with transaction.atomic():
-        chunk = _due_chunks().select_for_update(skip_locked=True).order_by("turn", "id").first()
-        if chunk is None:
-            return None
-        chunk.attempt += 1
-        Chunk.objects.filter(pk=chunk.pk).update(
-            state=Chunk.State.RUNNING, attempt=chunk.attempt, due_at=_seconds_from_now(settings.SCENEBOX_LEASE_SECONDS)
-        )
-    Job.objects.filter(pk=chunk.job_id, state=Job.State.QUEUED).update(
-        state=Job.State.RUNNING, started_at=Now(), done_at_start=F("done")
-    )
-    return chunk
+_MAX_BACK_OFF_SECONDS = 600
 
 
 def run_chunk(chunk: Chunk) -> None:
@@ -51,15 +33,14 @@ def run_chunk(chunk: Chunk) -> None:
     log_fields = {"project": lease.project.name, "job": chunk.job_id, "kind": lease.job.kind, "step": chunk.step}
     log = logging.LoggerAdapter(logger, {"facts": log_fields})
     try:
-        with _heartbeat(lease), caused_by(_get_cause(lease.job)):
-            JOB_KINDS[lease.job.kind].get_step(chunk.step).run(lease)
-            if not lease.finished:
-                with lease.finishing():
-                    pass
+        _run_step(lease)
         log_fields["seconds"] = round(time.monotonic() - started, 3)
         log.info("Finished %s.", chunk)
     except LeaseLost:
         log.info("Dropped %s: its lease has ended.", chunk)
+    except TryLater as wish:
+        log.info("Put off %s for %g seconds.", chunk, wish.seconds)
+        _put_off(lease, wish)
     except (Unavailable, OperationalError, InterfaceError) as error:
         log.warning("Will try %s again: %s", chunk, error)
         connection.close_if_unusable_or_obsolete()
@@ -78,9 +59,12 @@ def sweep() -> None:
     """Queue the chunks of dead workers again, make up for lost wake-up messages, and run the periodic tasks."""
     expired = Chunk.objects.filter(state=Chunk.State.RUNNING, due_at__lt=Now())
     died = JobFailed(f"A worker stopped {MAX_FAILURES} times in the same step. It may be running out of memory.")
-    for chunk_id in expired.values_list("pk", flat=True):
+    for chunk_id, attempt in expired.values_list("pk", "attempt"):
+        cancel_statement(chunk_id, attempt)  # PostgreSQL does not notice in mid-statement that its client has died.
         _give_up_attempt(expired.filter(pk=chunk_id), died, may_retry=True, back_off=False)
-    wake_workers(_due_chunks()[: settings.SCENEBOX_WORKER_PROCESSES].count())
+    if has_work():
+        wake_workers(settings.SCENEBOX_WORKER_PROCESSES)
+    expire_turns()
     for task in PERIODIC_TASKS:
         try:
             task()
@@ -93,17 +77,40 @@ def release_all_leases() -> None:
     Chunk.objects.filter(state=Chunk.State.RUNNING).update(state=Chunk.State.PENDING, due_at=Now())
 
 
+def _run_step(lease: Lease) -> None:
+    """Run a chunk's step to its end. What PostgreSQL cuts short raises the error that says why."""
+    job, started = lease.job, time.monotonic()
+    kind = JOB_KINDS[job.kind]
+    try:
+        with watching(lease, kind.calls_vendor), caused_by(_get_cause(job)):
+            kind.get_step(lease.chunk.step).run(lease)
+            if not lease.finished:
+                with lease.finishing():
+                    pass
+    except OperationalError as error:
+        if isinstance(error.__cause__, LockNotAvailable):
+            raise TryLater(1, "Other work holds a lock that this job needs.") from None
+        if isinstance(error.__cause__, QueryCanceled):
+            lease.check()
+            if time.monotonic() - started >= (limit := get_statement_seconds()):
+                raise JobFailed(
+                    f"A statement of the step {lease.chunk.step} ran for more than {limit:g} seconds, which is the "
+                    "limit. A higher SCENEBOX_QUERY_SECONDS raises it."
+                ) from None
+        raise
+
+
 def _get_cause(job: Job) -> Cause:
     return Cause(job.title, job.created_by, job.change_key, job.pk)
 
 
-def _due_chunks() -> QuerySet[Chunk]:
-    return Chunk.objects.filter(state=Chunk.State.PENDING, due_at__lte=Now())
-
-
-def _seconds_from_now(seconds: float) -> Expression:
-    """Return a time by the database's clock, which is the same for all workers."""
-    return Now() + timedelta(seconds=seconds)
+@transaction.atomic
+def _put_off(lease: Lease, wish: TryLater) -> None:
+    job = Job.objects.select_for_update(no_key=True).filter(pk=lease.job.pk).first()
+    next_round = get_current_round(lease.chunk.queue) + 1
+    is_ours = lease.own_row().update(state=Chunk.State.PENDING, round=next_round, due_at=seconds_from_now(wish.seconds))
+    if job and is_ours and str(wish):
+        _show_retry_reason(job, wish)
 
 
 @transaction.atomic
@@ -117,31 +124,14 @@ def _give_up_attempt(row: QuerySet[Chunk], error: SceneBoxError, may_retry: bool
     if failures is None:
         return
     if may_retry and failures + 1 < MAX_FAILURES:
-        delay = 2**failures if back_off else 0
-        row.update(state=Chunk.State.PENDING, failures=failures + 1, due_at=_seconds_from_now(delay))
+        delay = min(max(2**failures, error.details.get("retry_after") or 0), _MAX_BACK_OFF_SECONDS) if back_off else 0
+        row.update(state=Chunk.State.PENDING, failures=failures + 1, due_at=seconds_from_now(delay))
+        if back_off:
+            _show_retry_reason(job, error)
     else:
         halt_job(job, error)
 
 
-@contextmanager
-def _heartbeat(lease: Lease) -> Iterator[None]:
-    """Extend the lease from a thread while the block runs, and mark it lost if that is no longer possible."""
-    stopped = threading.Event()
-    seconds = settings.SCENEBOX_LEASE_SECONDS
-
-    def beat() -> None:
-        while not lease.lost and not stopped.wait(seconds / 6):
-            try:
-                lease.lost = not lease.own_row().update(due_at=_seconds_from_now(seconds))
-            except DatabaseError as error:
-                logger.warning("Could not extend the lease on %s: %s", lease.chunk, error)
-            finally:
-                connection.close()
-
-    thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        thread.join()
+def _show_retry_reason(job: Job, reason: Exception) -> None:
+    job.retry_reason = storable_text(str(reason))
+    job.save(update_fields=["retry_reason"])

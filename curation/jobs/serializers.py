@@ -27,6 +27,7 @@ class JobSerializer(serializers.ModelSerializer):
             "total",
             "result",
             "error",
+            "retry_reason",
             "created_at",
             "finished_at",
         ]

@@ -6,21 +6,15 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
-from django.db.models.functions import Now
 
 from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.core.causes import current_cause
 from curation.core.readable import readable_title
-from curation.jobs.models import Chunk, Job, JobInput
+from curation.jobs.models import Job, JobInput
 from curation.jobs.registry import JOB_KINDS, JobKind
-from curation.jobs.transitions import (
-    add_chunks,
-    halt_job,
-    lock_job,
-    wake_workers,
-)
+from curation.jobs.transitions import add_chunks, halt_job, lock_job, resume_chunks
 from scenebox import jsontext
 from scenebox.errors import Conflict, JobFailed, NotFound
 
@@ -99,8 +93,7 @@ def retry_job(job: Job) -> Job:
             if JOB_KINDS[job.kind].retry_from_start:
                 _reset(job)
             else:
-                halted = job.chunks.filter(state=Chunk.State.HALTED)
-                wake_workers(halted.update(state=Chunk.State.PENDING, failures=0, due_at=Now()))
+                resume_chunks(job)
             job.save()
             audit.record(job.project, "retried the job “{}”", job)
     except IntegrityError:

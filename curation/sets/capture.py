@@ -14,13 +14,13 @@ from django.db import transaction
 from curation.accounts.models import Project
 from curation.assets.revisions import changed_asset_ids, changed_member_ids, current_revision
 from curation.core.batching import in_batches_of_bytes
-from curation.core.sql import execute, fetch_ids, id_arrays, stream_rows
+from curation.core.sql import execute, id_arrays, stream_rows
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
 from curation.query.language.resolver import resolve_query
 from curation.query.sql.compiler import compile_tree
-from curation.query.sql.statements import Sql, sql
+from curation.query.sql.statements import Sql, fetch_matching_ids, sql
 from curation.sets.lookup import members_query
 from curation.sets.models import AssetSet
 from curation.sets.snapshots import SORT_KEY_SQL, build_record_batch
@@ -100,10 +100,10 @@ def find_changes(asset_set: AssetSet, earlier: Membership) -> Changes:
         doubtful = _find_doubtful(project, node, written, earlier.revision) if digest == earlier.condition else None
     select = sql("SELECT id FROM assets_asset AS asset WHERE {}", condition)
     if doubtful is None:
-        ids = fetch_ids(select.text, select.params)
+        ids = fetch_matching_ids(select)
     else:
-        among = f"{select.text} AND id = ANY(%s::bigint[])"
-        matches = [fetch_ids(among, [*select.params, batch]) for batch in id_arrays(doubtful)]
+        among = (sql("{} AND id = ANY({}::bigint[])", select, batch) for batch in id_arrays(doubtful))
+        matches = [fetch_matching_ids(statement) for statement in among]
         ids = np.sort(np.concatenate([_without(earlier.ids, doubtful), *matches]))
     kept = _without(earlier.ids[np.isin(earlier.ids, ids)], written)
     return Changes(Membership(ids, current_revision(project), digest), _without(earlier.ids, kept), _without(ids, kept))

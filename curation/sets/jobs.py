@@ -18,7 +18,7 @@ from curation.core.batching import in_batches
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.sql.compiler import compile_query
-from curation.query.sql.statements import sql
+from curation.query.sql.statements import fetch_matching_ids, sql
 from curation.sets.drafts import (
     Draft,
     collect_draft,
@@ -48,7 +48,7 @@ def find_unprobed(lease: Lease) -> None:
     """Spawn chunks for the members that were added without reading their files, since a snapshot needs digests."""
     members = compile_query(lease.project, members_query(get_job_set(lease)))
     statement = sql("SELECT id FROM assets_asset AS asset WHERE fingerprint = '' AND {} ORDER BY id", members)
-    ids = [asset_id for (asset_id,) in statement.fetch()]
+    ids = fetch_matching_ids(statement).tolist()
     lease.spawn(probe_members, in_batches(ids, _PROBES_PER_CHUNK))
     lease.progress(total=len(ids))
 

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from django.conf import settings
 from django.db import DataError, OperationalError, transaction
 from psycopg.errors import QueryCanceled
 
-from curation.core.sql import execute, fetch_all
+from curation.core.sql import execute, fetch_all, fetch_ids
 from curation.query.engine import complex_pattern_error, timeout_error
 
 
@@ -60,3 +61,12 @@ def time_limit() -> Iterator[None]:
         if "regular expression" in str(error):
             raise complex_pattern_error() from None
         raise
+
+
+def fetch_matching_ids(statement: Sql) -> np.ndarray:
+    """Return the ascending ids that a user's query selects in a job. Only this statement gets the limit of queries."""
+    [(outer_limit,)] = fetch_all("SHOW statement_timeout")
+    with time_limit():
+        ids = fetch_ids(statement.text, statement.params)
+        execute("SET LOCAL statement_timeout = %s", [outer_limit])
+    return ids
