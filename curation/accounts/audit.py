@@ -60,16 +60,19 @@ def record(project: Project | None, template: str, *values: Any, action: str = "
 
     The template is a sentence without its subject, such as "renamed the set “{}” to “{}”", and `values` fill its gaps.
     A row that has a page becomes a link. `action` replaces the route's short name, and `by` names the author where
-    nobody is signed in yet.
+    nobody is signed in yet. Inside a job this does nothing, since the job's entry stands for all its chunks.
     """
-    _save(_build_entry(project, template, values, action, by))
+    if current_cause().job_id is None:
+        _save(_build_entry(project, template, values, action, by))
+
+
+def record_result(project: Project, template: str, *values: Any, action: str) -> None:
+    """Enter a change as `record` does, but also inside a job, under the user and the token that started it."""
+    _save(_build_entry(project, template, values, action if current_cause().job_id else ""))
 
 
 def record_job(job: Any) -> None:
-    """Enter the start of a job. What the job goes on to change is then entered under the same user and token.
-
-    Jobs that the server starts by itself, such as a schedule's, are left out.
-    """
+    """Enter the start of a job. Those that the server starts by itself, such as a schedule's, are left out."""
     cause = current_cause()
     if job.created_by_id and (cause.request or cause.job_id):
         _save(_build_entry(job.project, "started the job “{}”", [job]), job_id=job.pk)
@@ -191,7 +194,7 @@ def _fill(template: str, values: Any) -> tuple[str, list[dict[str, Any]]]:
 def _get_name(value: Any) -> Any:
     if isinstance(value, Link):
         return value.text
-    return getattr(value, "title", value) if isinstance(value, Model) else value
+    return (getattr(value, "title", "") or value) if isinstance(value, Model) else value
 
 
 def _save(entry: AuditEntry | None, **more_fields: Any) -> None:

@@ -3,6 +3,7 @@
 from django.db import transaction
 from django.dispatch import Signal
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
 from curation.assets.models import Field, Labels, LabelSource
@@ -75,6 +76,7 @@ def set_kind(project: Project, name: str, kind: str) -> None:
         raise InvalidInput(f"{GROUND_TRUTH} is always of the kind 'labels'. If predictions went into it, undo that.")
     if (name in get_prediction_sources(project)) != (kind == PREDICTIONS):
         project.label_sources.update_or_create(name=name, defaults={"kind": kind})
+        audit.record(project, "marked the label source “{}” as {}", name, kind)
         record_revision(project)
 
 

@@ -9,6 +9,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.functions import RandomUUID
 from django.db import models
 from django.db.models.functions import Now
+from django.urls import reverse
 
 from curation.accounts.models import Project
 from curation.jobs.models import Job
@@ -36,6 +37,9 @@ class Source(models.Model):
 
     def __str__(self) -> str:
         return self.uri
+
+    def get_absolute_url(self) -> str:
+        return reverse("data", args=[self.project.name])
 
     @property
     def has_login(self) -> bool:
@@ -80,6 +84,13 @@ class Asset(models.Model):
 
     def __str__(self) -> str:
         return self.uri
+
+    def get_absolute_url(self) -> str:
+        return reverse("viewer", args=[self.project.name, self.pk])
+
+    @property
+    def title(self) -> str:
+        return self.properties["name"]
 
     @property
     def properties(self) -> dict[str, Any]:

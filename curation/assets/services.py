@@ -5,7 +5,9 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from django.db import transaction
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.fields import OWN_KEY, RENAMED_OWN_KEY
@@ -102,5 +104,8 @@ def update_metadata(asset: Asset, values: Any, remove: Sequence[str] = ()) -> li
     notes: list[str] = []
     change = AssetChange(asset.uri, metadata=clean_metadata(values, notes, asset.uri), remove=list(remove))
     name_change(f"Edit the metadata of {asset.properties['name']}")
-    write_assets(asset.project, [change])
+    with transaction.atomic():
+        if write_assets(asset.project, [change]).updated:
+            names = name_some([*change.metadata, *remove])
+            audit.record(asset.project, "edited the metadata of {}: {}", asset, names)
     return list(dict.fromkeys(notes))

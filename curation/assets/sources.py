@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.db import transaction
 
 from curation import storage
+from curation.accounts import audit
 from curation.accounts.encryption import decrypt, encrypt
 from curation.accounts.models import Project
 from curation.assets.models import Asset, Source
@@ -31,7 +33,15 @@ def register_source(project: Project, uri: str, user: User | None, login_input: 
     if login:
         stored = {name: getattr(login, name) for name in storage.CREDENTIAL_FIELDS}
         stored["encrypted_secret"] = encrypt(stored.pop("secret"))
-    return project.sources.update_or_create(uri=root, defaults=stored, create_defaults=stored | {"created_by": user})[0]
+    with transaction.atomic():
+        source, is_new = project.sources.update_or_create(
+            uri=root, defaults=stored, create_defaults=stored | {"created_by": user}
+        )
+        if is_new:
+            audit.record(project, "added the source {}", source)
+        elif stored:
+            audit.record(project, "replaced the endpoint and keys of the source {}", source)
+    return source
 
 
 def open_candidate_source(

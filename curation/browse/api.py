@@ -58,7 +58,7 @@ class SavedViewDetail(ApiView):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, project: str, view_id: int) -> Response:
         """Delete a saved view. Its assets stay."""
-        services.find_view(self.project, view_id).delete()
+        services.delete_view(services.find_view(self.project, view_id))
         return Response(status=204)
 
 

@@ -2,6 +2,7 @@
 
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
 
 from curation.accounts.models import Project
 
@@ -22,6 +23,9 @@ class SavedView(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("saved-view", args=[self.project.name, self.pk])
 
 
 class StoredOrder(models.Model):

@@ -38,5 +38,5 @@ def rename_view(request: ProjectRequest, view_id: int) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def delete_view(request: ProjectRequest, view_id: int) -> HttpResponse:
-    services.find_view(request.project, view_id).delete()
+    services.delete_view(services.find_view(request.project, view_id))
     return redirect(request.url("saved-views"))

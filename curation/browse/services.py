@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.urls import reverse
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.browse.models import SavedView
 from curation.query.language.filters import all_of
@@ -53,11 +54,13 @@ def save_view(
     _check_view(SavedView(project=project, **content))
     if project.saved_views.exclude(name=name).count() >= MAX_VIEWS:
         raise InvalidInput(f"A project holds at most {MAX_VIEWS} views. Delete one first.")
-    view, is_new = project.saved_views.get_or_create(name=name, defaults=content | {"created_by": user})
-    if not is_new:
-        if not replace:
-            raise Conflict(f"There is a view named “{name}” already. Replace it, or choose another name.")
-        project.saved_views.filter(pk=view.pk).update(**content)
+    with transaction.atomic():
+        view, is_new = project.saved_views.get_or_create(name=name, defaults=content | {"created_by": user})
+        if not is_new:
+            if not replace:
+                raise Conflict(f"There is a view named “{name}” already. Replace it, or choose another name.")
+            project.saved_views.filter(pk=view.pk).update(**content)
+        audit.record(project, "{} the view “{}”", "saved" if is_new else "replaced", view)
     return find_view(project, view.pk)
 
 
@@ -65,9 +68,16 @@ def rename_view(view: SavedView, name: str) -> None:
     try:
         with transaction.atomic():
             SavedView.objects.filter(pk=view.pk).update(name=name)
+            audit.record(view.project, "renamed the view “{}” to “{}”", view.name, audit.Link(name, view))
     except IntegrityError:
         raise Conflict(f"There is a view named “{name}” already.") from None
     view.name = name
+
+
+@transaction.atomic
+def delete_view(view: SavedView) -> None:
+    view.delete()
+    audit.record(view.project, "deleted the view “{}”", view)
 
 
 def _check_view(view: SavedView) -> None:

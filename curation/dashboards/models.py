@@ -3,6 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.urls import reverse
 
 from curation.accounts.models import Project
 from curation.core.readable import readable_field
@@ -22,6 +23,9 @@ class Dashboard(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("dashboard", args=[self.project.name, self.pk])
 
 
 class Chart(models.Model):

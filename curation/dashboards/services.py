@@ -6,6 +6,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db import transaction
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.dashboards.charts import resolve_chart_fields
 from curation.dashboards.models import Chart, Dashboard
@@ -31,13 +32,24 @@ def create_dashboard(
 ) -> Dashboard:
     """Save a new dashboard with copies of these charts."""
     dashboard = Dashboard(project=project, created_by=user)
-    update_dashboard(dashboard, name, scope)
+    _save_dashboard(dashboard, name, scope)
     for chart in charts:
-        add_chart(dashboard, Chart(**chart.settings))
+        _append_chart(dashboard, Chart(**chart.settings))
+    audit.record(project, "made the dashboard “{}”", dashboard)
     return dashboard
 
 
+@transaction.atomic
 def update_dashboard(dashboard: Dashboard, name: str, scope: Scope) -> None:
+    old_name, old_scope = dashboard.name, Scope.from_dashboard(dashboard)
+    _save_dashboard(dashboard, name, scope)
+    if dashboard.name != old_name:
+        audit.record(dashboard.project, "renamed the dashboard “{}” to “{}”", old_name, dashboard)
+    if Scope.from_dashboard(dashboard) != old_scope:
+        audit.record(dashboard.project, "changed what the dashboard “{}” counts", dashboard)
+
+
+def _save_dashboard(dashboard: Dashboard, name: str, scope: Scope) -> None:
     name = name.strip()
     if not 0 < len(name) <= MAX_NAME_CHARACTERS:
         raise InvalidInput(f"A dashboard needs a name of at most {MAX_NAME_CHARACTERS} characters.")
@@ -63,13 +75,20 @@ def _rewrite_scopes(project: Project, redirect: Redirect) -> None:
             project.dashboards.filter(**saved).update(**scope)
 
 
+@transaction.atomic
 def delete_dashboard(dashboard: Dashboard) -> None:
     dashboard.delete()
+    audit.record(dashboard.project, "deleted the dashboard “{}”", dashboard)
 
 
 @transaction.atomic
 def add_chart(dashboard: Dashboard, chart: Chart) -> None:
     """Save a chart as the dashboard's last one. Raise `InvalidInput` if it could not be drawn."""
+    _append_chart(dashboard, chart)
+    audit.record(dashboard.project, "added the chart “{}” to the dashboard “{}”", chart, dashboard)
+
+
+def _append_chart(dashboard: Dashboard, chart: Chart) -> None:
     resolve_chart_fields(dashboard.project, chart, Scope.from_dashboard(dashboard).series())
     charts = _lock_charts(dashboard)
     if len(charts) >= MAX_CHARTS:
@@ -93,10 +112,14 @@ def edit_chart(dashboard: Dashboard, chart_id: int, **settings: Any) -> None:
     if (chart.kind, chart.fields) != counted:
         resolve_chart_fields(dashboard.project, chart, Scope.from_dashboard(dashboard).series())
     chart.save(update_fields=list(settings))
+    audit.record(dashboard.project, "edited the chart “{}” on the dashboard “{}”", chart, dashboard)
 
 
+@transaction.atomic
 def remove_chart(dashboard: Dashboard, chart_id: int) -> None:
-    dashboard.charts.filter(pk=chart_id).delete()
+    if chart := dashboard.charts.filter(pk=chart_id).first():
+        chart.delete()
+        audit.record(dashboard.project, "removed the chart “{}” from the dashboard “{}”", chart, dashboard)
 
 
 @transaction.atomic
@@ -105,7 +128,7 @@ def move_chart(dashboard: Dashboard, chart_id: int, step: int) -> None:
     charts = _lock_charts(dashboard)
     index = charts.index(_pick_chart(charts, chart_id))
     charts.insert(max(0, index + step), charts.pop(index))
-    _save_order(charts)
+    _save_order(dashboard, charts)
 
 
 @transaction.atomic
@@ -116,13 +139,14 @@ def place_chart(dashboard: Dashboard, chart_id: int, before_id: int | None) -> N
     if before_id != chart_id:
         charts.remove(chart)
         charts.insert(len(charts) if before_id is None else charts.index(_pick_chart(charts, before_id)), chart)
-        _save_order(charts)
+        _save_order(dashboard, charts)
 
 
-def _save_order(charts: list[Chart]) -> None:
+def _save_order(dashboard: Dashboard, charts: list[Chart]) -> None:
     for position, chart in enumerate(charts):
         chart.position = position
     Chart.objects.bulk_update(charts, ["position"])
+    audit.record(dashboard.project, "rearranged the dashboard “{}”", dashboard)
 
 
 def _pick_chart(charts: Iterable[Chart], chart_id: int) -> Chart:

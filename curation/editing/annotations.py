@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db import transaction
 
+from curation.accounts import audit
 from curation.assets.changes import MAX_ANNOTATIONS_PER_ASSET, AssetChange
 from curation.assets.differences import annotations_to_document, is_same
 from curation.assets.models import Asset
@@ -21,6 +22,15 @@ _OUTLINE_KEYS = ("mask", "polygons", "points", "segmentation")
 _FLAT_SHAPE_KEYS = (*_OUTLINE_KEYS, "keypoints")
 _GEOMETRY_KEYS = (*_FLAT_SHAPE_KEYS, "cuboid", "bbox")
 _MAX_ID_CHARACTERS = 64
+_PAST_TENSES = {
+    "Accept": "accepted",
+    "Add": "added",
+    "Delete": "deleted",
+    "Edit": "edited",
+    "Move or resize": "moved or resized",
+    "Relabel": "relabelled",
+    "Restore": "restored",
+}
 
 
 @transaction.atomic
@@ -107,10 +117,11 @@ def insert(asset: Asset, annotation: Annotation, index: int, verb: str) -> None:
     labels = lock_labels(asset)
     annotations = labels.get(source, [])
     _check_room(annotations)
-    _name_edit(verb, annotation, asset)
     if not _is_usable_id(annotation_id):
+        _name_edit(verb, annotation, asset)
         _write(asset, source, [*annotations[:index], *without_ids([annotation]), *annotations[index:]])
     elif all(other["id"] != annotation_id for others in labels.values() for other in others):
+        _name_edit(verb, annotation, asset)
         # Only a difference can bring in an id that the asset does not have.
         entry = annotations_to_document([annotation])[annotation_id]
         change = AssetChange(asset.uri, force=True)
@@ -154,14 +165,17 @@ def replace(asset: Asset, annotations: list[Annotation], index: int, new: Annota
         _name_edit("Relabel", old, asset, f" as “{new['label']}”")
     elif not is_same(old.get("bbox"), new.get("bbox")):
         _name_edit("Move or resize", old, asset)
-    else:
+    elif not is_same(old, new):
         _name_edit("Edit", old, asset)
     _write(asset, old["source"], annotations)
     return new
 
 
 def _name_edit(verb: str, annotation: Annotation, asset: Asset, ending: str = "") -> None:
-    name_change(f"{verb} the “{annotation['label']}” on {asset.properties['name']}{ending}")
+    """Describe the edit for the history and the audit log."""
+    name_change(f"{verb} the “{annotation['label']}” on {asset.title}{ending}")
+    sentence = _PAST_TENSES[verb] + " the “{}” on {}{} in {}"
+    audit.record(asset.project, sentence, annotation["label"], asset, ending, annotation["source"])
 
 
 def _write(asset: Asset, source: str, annotations: list[Annotation]) -> None:

@@ -8,12 +8,15 @@ from typing import Any, Literal
 
 from django.db import transaction
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import OWN_KEY, format_path
+from curation.assets.models import Asset
 from curation.assets.services import check_asset_ids
 from curation.assets.writes import write_assets
 from curation.core.causes import name_change
+from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name, normalize_label
 from curation.formats.values import storable_value
@@ -22,6 +25,12 @@ from scenebox import jsontext
 from scenebox.errors import InvalidInput, QueryError
 
 MAX_TAGS_PER_EDIT = 100
+_SENTENCES = {
+    "tag": "put the tag “{}” on {}",
+    "untag": "took the tag “{}” off {}",
+    "set": "set the field {} of {}",
+    "unset": "removed the field {} from {}",
+}
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,14 @@ def apply_edit(project: Project, ids: Sequence[int], edit: Edit, refused: dict[s
     return _apply_edits(project, dict.fromkeys(ids, edit), refused)
 
 
+@transaction.atomic
+def edit_asset(asset: Asset, edit: Edit) -> None:
+    name_change(f"{edit} on {asset.title}")
+    if apply_edit(asset.project, [asset.pk], edit):
+        names = ", ".join(edit.names) if edit.action in ("tag", "untag") else format_path(edit.names)
+        audit.record(asset.project, _SENTENCES[edit.action], names, asset)
+
+
 @dataclass(frozen=True)
 class ValuesWritten:
     """Says how many assets `set_values` changed, and which values it replaced or could not set."""
@@ -143,7 +160,9 @@ def set_values(project: Project, field: str, values: Mapping[str, Any]) -> Value
             notes_by_id[asset_id] = " ".join(dict.fromkeys(notes))
     refused: dict[str, str] = {}
     name_change(str(edit))
-    updated = _apply_edits(project, edits, refused)
+    with transaction.atomic():
+        if updated := _apply_edits(project, edits, refused):
+            audit.record(project, "set the field {} of {}", path, format_count(updated))
     noted = project.assets.filter(pk__in=notes_by_id).values_list("pk", "uri")
     reasons = {uri: notes_by_id[asset_id] for asset_id, uri in noted} | refused
     return ValuesWritten(updated, [{"path": uri, "reason": reason} for uri, reason in reasons.items()])

@@ -11,13 +11,11 @@ from curation.accounts.access import Access
 from curation.assets.catalogue import label_sources
 from curation.assets.differences import ABSENT, get_value, is_same
 from curation.assets.fields import format_path
-from curation.assets.models import Asset
 from curation.assets.services import find_asset
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.palette import Palette
 from curation.browse.selection import GridSelection, keep_selection, selection_dialog
 from curation.browse.viewer import format_attribute, render_edited
-from curation.core.causes import name_change
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
 from curation.core.parsing import VALUE_KINDS
@@ -32,7 +30,7 @@ from curation.editing.forms import (
     TagSelectionForm,
 )
 from curation.editing.jobs import start_edit
-from curation.editing.services import Edit, apply_edit
+from curation.editing.services import Edit, edit_asset
 from curation.query.facets import get_facets
 from curation.query.language.filters import all_of
 from curation.query.services import count_assets
@@ -75,7 +73,7 @@ def set_field(request: ProjectRequest) -> HttpResponse:
 def edit_tags(request: ProjectRequest, asset_id: str) -> HttpResponse:
     edit = request.validate(TagAssetForm)["edit"]
     asset = find_asset(request.project, asset_id)
-    _apply_to_asset(asset, edit)
+    edit_asset(asset, edit)
     return render_edited(request, asset)
 
 
@@ -97,7 +95,7 @@ def edit_field(request: ProjectRequest, asset_id: str) -> HttpResponse:
             if not is_same(value, json.loads(edit.value_json)):
                 response = request.render("editing/_replace_field.html", **context)
                 return reswap(retarget(response, "#field-confirmation"), "outerHTML")
-        _apply_to_asset(asset, edit)
+        edit_asset(asset, edit)
     return render_edited(request, asset)
 
 
@@ -174,8 +172,3 @@ def _edit_selection(request: ProjectRequest, edit: Edit) -> HttpResponse:
     selection = GridSelection.from_request(request)
     job = start_edit(request.project, request.caller.user, selection.confirmed_ids(), edit)
     return keep_selection(request.render("jobs/_dialog.html", job=job), selection)
-
-
-def _apply_to_asset(asset: Asset, edit: Edit) -> None:
-    name_change(f"{edit} on {asset.properties['name']}")
-    apply_edit(asset.project, [asset.pk], edit)

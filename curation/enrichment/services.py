@@ -10,9 +10,11 @@ import numpy as np
 from django.contrib.auth.models import User
 from django.db import transaction
 
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.services import check_asset_ids
+from curation.core.formatting import format_count
 from curation.enrichment.diversity import MAX_PICKS
 from curation.enrichment.enrichers import validate_enricher_name
 from curation.enrichment.jobs import (
@@ -62,16 +64,23 @@ def add_vectors(project: Project, name: str, ids: Sequence[Any], vectors: np.nda
     """Store a user's own vectors, all or none of them, and return how many were new or different."""
     space = get_or_create_space(project, name, unit=unit)
     if unit == "asset":
-        return write_vectors(space, check_asset_ids(project, ids), vectors)
-    find_listed_objects(project, ids)  # This refuses unknown objects.
-    pairs = list(map(parse_object_id, ids))
-    keys = Members.of_objects(pairs).keys.tolist()
-    # No box is recorded, since vectors that users bring stay when their objects move.
-    return write_vectors(space, keys, vectors, {key: (*pair, 0) for key, pair in zip(keys, pairs, strict=True)})
+        keys, owners = check_asset_ids(project, ids), None
+    else:
+        find_listed_objects(project, ids)  # This refuses unknown objects.
+        pairs = list(map(parse_object_id, ids))
+        keys = Members.of_objects(pairs).keys.tolist()
+        # No box is recorded, since vectors that users bring stay when their objects move.
+        owners = {key: (*pair, 0) for key, pair in zip(keys, pairs, strict=True)}
+    if written := write_vectors(space, keys, vectors, owners):
+        audit.record(project, "wrote {} to the embeddings “{}”", format_count(written, "vector"), space)
+    return written
 
 
+@transaction.atomic
 def delete_space(project: Project, name: str | None) -> None:
-    find_space(project, name, unit=None).delete()
+    space = find_space(project, name, unit=None)
+    space.delete()
+    audit.record(project, "deleted the embeddings “{}”", space)
 
 
 @transaction.atomic

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
 
 from curation.accounts.models import Project
 from curation.evaluation import engine, outcome_models  # noqa: F401 (Django finds the app's other models here.)
@@ -58,6 +59,9 @@ class Evaluation(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("evaluation", args=[self.project.name, self.pk])
 
     @cached_property
     def metrics(self) -> Metrics:

@@ -13,6 +13,7 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db import transaction
 
+from curation.accounts import audit
 from curation.assets.models import Asset
 from curation.assets.services import find_asset
 from curation.core.batching import in_batches
@@ -170,6 +171,7 @@ def accept(evaluation: Evaluation, key: str, user: User | None) -> Decision:
         with caused_by(current_cause()) as cause:
             cause.author = cause.author or user
             annotation_id = _apply(find_asset(evaluation.project, error["asset_id"]), evaluation.ground_truth, case)
+        _record(evaluation, error, "accepted")
         return _decide(
             evaluation, error, user, is_accepted=True, annotation_id=annotation_id, change_id=cause.change_id
         )
@@ -182,6 +184,7 @@ def dismiss(evaluation: Evaluation, key: str, user: User | None) -> Decision:
         _lock_queue(evaluation)
         _refuse_if_accepted(_read_case(evaluation, error, renames))
         find_asset(evaluation.project, error["asset_id"], or_trashed=True)
+        _record(evaluation, error, "dismissed")
         return _decide(evaluation, error, user, is_accepted=False, annotation_id="", change_id=None)
 
 
@@ -191,7 +194,13 @@ def reopen(evaluation: Evaluation, key: str) -> None:
     with transaction.atomic():
         _lock_queue(evaluation)
         _refuse_if_accepted(_read_case(evaluation, error, renames))
-        evaluation.decisions.filter(key=key, is_accepted=False).delete()
+        if evaluation.decisions.filter(key=key, is_accepted=False).delete()[0]:
+            _record(evaluation, error, "reopened")
+
+
+def _record(evaluation: Evaluation, error: LabelError, verb: str) -> None:
+    asset = Asset.including_trash.filter(pk=int(error["asset_id"])).first() or "a deleted asset"
+    audit.record(evaluation.project, "{} a fix for {} that the evaluation “{}” suggests", verb, asset, evaluation)
 
 
 def _refuse_if_accepted(case: _Case) -> None:

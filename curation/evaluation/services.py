@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.store import lock_store_for_deletion
 from curation.evaluation import files, frozen
@@ -134,6 +135,7 @@ def delete_evaluation(evaluation: Evaluation) -> None:
         lock_store_for_deletion(evaluation.project_id)
         if Evaluation.objects.filter(pk=evaluation.pk).delete()[0]:
             disown_queries(evaluation)
+            audit.record(evaluation.project, "deleted the evaluation “{}”", evaluation.name)
         transaction.on_commit(lambda: files.delete_unused_files(evaluation), robust=True)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from django.conf import settings
 
 from curation import storage
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.sources import LoginInput, open_candidate_source, open_source
@@ -61,6 +62,7 @@ def browse_folder(
         files, roots = open_source(project.pk, source.uri), list(project.sources.values_list("uri", flat=True))
     prefix = storage.relative_to(files.root, storage.join(folder, ""))
     items, cursor = files.list_folder(prefix, cursor or "", ENTRIES_PER_PAGE)
+    audit.record(project, "looked into the folder {}", folder)
     entries = sorted((_describe(files, item) for item in items), key=lambda entry: entry.type != FOLDER)
     outermost = min((root for root in roots if storage.contains_or_equals(root, folder)), key=len)
     return FolderPage(folder, _list_parents(outermost, folder), entries, cursor or None)

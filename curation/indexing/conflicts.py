@@ -12,6 +12,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Max, QuerySet
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.differences import (
@@ -102,6 +103,9 @@ def settle_conflicts(project: Project, keep: str, ids: Sequence[int], job_id: in
         for _, uri, text in rows:
             changes.setdefault(uri, AssetChange(uri, force=True)).differences += _build_edits(jsontext.loads(text))
         write_assets(project, list(changes.values()), job_id)
+    if settled:
+        side = "the file's value" if keep == "file" else "the edited value"
+        audit.record(project, "kept {} in {}", side, format_count(len(settled), "conflict"))
     return settled
 
 

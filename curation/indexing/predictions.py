@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from django.db import transaction
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
 from curation.assets.changes import AssetChange, parse_annotations
@@ -88,6 +89,7 @@ def add_predictions(
     with transaction.atomic():
         claim_label_source(project, label_source, PREDICTIONS, run or "")
         written = write_assets(project, changes)
+        audit.record(project, "wrote the predictions “{}” for {}", label_source, format_count(len(set(ids))))
     return {
         "updated": written.updated,
         "unchanged": len(set(ids)) - written.updated,

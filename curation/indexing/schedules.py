@@ -7,9 +7,11 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.sources import SourceFinder
+from curation.core.formatting import format_count
 from curation.indexing.models import Schedule
 from curation.indexing.path_patterns import PathPattern
 from curation.indexing.services import authorize_folder, queue_index
@@ -44,12 +46,17 @@ def save_schedule(
         "next_run_at": timezone.now() + timedelta(minutes=minutes if has_just_run else 0),
         "created_by": caller.user,
     }
-    return project.schedules.update_or_create(folder=folder, defaults=values)[0]
+    with transaction.atomic():
+        audit.record(project, "scheduled {} to be indexed every {}", folder, format_count(minutes, "minute"))
+        return project.schedules.update_or_create(folder=folder, defaults=values)[0]
 
 
+@transaction.atomic
 def end_schedule(project: Project, schedule_id: int) -> None:
-    if not project.schedules.filter(pk=schedule_id).delete()[0]:
+    if (schedule := project.schedules.filter(pk=schedule_id).select_for_update().first()) is None:
         raise NotFound(f"The project has no schedule {schedule_id}.")
+    schedule.delete()
+    audit.record(project, "ended the schedule of {}", schedule.folder)
 
 
 @transaction.atomic

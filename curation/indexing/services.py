@@ -9,6 +9,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 
 from curation import storage
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.changes import changes_from_records
@@ -206,6 +207,7 @@ def survey_folder(
     if assets:
         with files.open(assets[0]) as file:  # A bucket's policy may allow listing but not reading.
             file.read(1)
+    audit.record(project, "looked into the folder {}", files.uri(prefix))
     is_complete = seen - hidden < MAX_FILES_SURVEYED and hidden < _MAX_HIDDEN_FILES_SURVEYED
     types = dict(Counter(map(get_media_type, assets)))
     return Survey(files.uri(prefix), counts.get_rows(), types, assets[:_SURVEY_EXAMPLES], is_complete)
@@ -215,7 +217,10 @@ def add_unprobed(project: Project, records: list[Any], first_number: int = 0) ->
     """Write the records of `add_assets` without reading their files. Return their `ids` and the `problems`."""
     changes, problems = changes_from_records(SourceFinder(project), records, first_number)
     name_change(_ADD_ASSETS_TITLE)
-    written = write_assets(project, changes)
+    with transaction.atomic():
+        written = write_assets(project, changes)
+        if written.added or written.updated:
+            audit.record(project, "added {} and updated {}", format_count(written.added), f"{written.updated:,}")
     losses = warn_about_lost_labels(find_unintended_writes(records, changes), changes, written)
     return {"ids": list(map(str, written.ids)), "problems": losses + problems + describe_trashed(written.in_trash)}
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
 from curation.assets.store import open_store, store_temporary_file
@@ -29,7 +30,10 @@ def save_upload(project: Project, name: str, stream: IO[bytes] | None, length: i
         if not length or file.tell() != length:
             raise InvalidInput("The file is empty, or did not arrive whole. Send it with a Content-Length.")
         file.seek(0)
-        return store_temporary_file(project, storable_text(name).replace("\\", "/"), file)
+        upload = store_temporary_file(project, storable_text(name).replace("\\", "/"), file)
+    # The row is saved before the file is, so only now is there an upload to speak of.
+    audit.record(project, "uploaded {}", upload)
+    return upload
 
 
 def find_upload(project: Project, upload_id: str) -> TemporaryFile:

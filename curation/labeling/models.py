@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.urls import reverse
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset
@@ -35,6 +36,9 @@ class VendorAccount(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def get_absolute_url(self) -> str:
+        return reverse("labeling", args=[self.project.name])
+
     @property
     def vendor_info(self) -> Vendor:
         return VENDORS[self.vendor]
@@ -52,6 +56,9 @@ class LabelSchema(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("labeling", args=[self.project.name])
 
     @property
     def schema(self) -> Schema:
@@ -116,6 +123,9 @@ class Round(models.Model):
 
     def __str__(self) -> str:
         return f"Round {self.number}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("round", args=[self.project.name, self.number])
 
     @functools.cached_property
     def schema(self) -> Schema:

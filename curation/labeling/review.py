@@ -8,11 +8,13 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.assets.annotation_ids import assign_content_ids
 from curation.assets.changes import AssetChange
 from curation.assets.differences import Difference, annotations_to_document
 from curation.assets.models import Labels
 from curation.assets.writes import write_assets
+from curation.core.formatting import format_count
 from curation.core.sql import execute, id_array
 from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE, without_ids
 from curation.formats.values import storable_text
@@ -144,6 +146,9 @@ def apply_decision(
             item.target_digest = hash_labels(item.asset_id, written.get(item.asset_id))
     save_items(decided, ["verdict", "comment", "reviewed_by_id", "reviewed_at", "replaced", "target_digest"])
     update_round_state(locked)
+    if decided:
+        assets = decided[0].asset if len(decided) == 1 else format_count(len(decided))
+        audit.record(round_.project, "{} the result for {} in {}", decision.verdict, assets, round_)
     return skipped
 
 

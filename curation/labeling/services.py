@@ -15,6 +15,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Max, Q, QuerySet
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.accounts.encryption import decrypt, encrypt
 from curation.accounts.models import Project
 from curation.assets.catalogue import label_sources
@@ -86,20 +87,25 @@ def save_account(account: VendorAccount, secret: str, webhook_secret: str, own_u
     clean_account(account, secret, webhook_secret, own_url)
     try:
         with transaction.atomic():
+            verb = "added" if account.pk is None else "replaced the key of" if secret else "changed"
             account.save()
+            audit.record(account.project, "{} the vendor account “{}”", verb, account)
     except IntegrityError:
         raise _build_name_conflict(account) from None
     return account
 
 
+@transaction.atomic
 def delete_account(account: VendorAccount) -> None:
     if account.rounds.exists():
         raise Conflict(f"The account “{account}” has rounds, and stays as their record. Revoke its key at the vendor.")
     account.delete()
+    audit.record(account.project, "deleted the vendor account “{}”", account, action="Delete a vendor account")
 
 
 def check_account(account: VendorAccount) -> str:
     """Try the account's key without changing anything at the vendor, and return a message for the user."""
+    audit.record(account.project, "tested the key of the vendor account “{}”", account)
     with open_connector(account, in_background=False) as connector:
         identity = connector.transport.redact(connector.check_credentials())
     message = f"Connected to {account.vendor_info.title}: {identity}."
@@ -152,10 +158,12 @@ def find_schema(project: Project, name: str) -> LabelSchema:
     return _find_by_name(project.label_schemas.all(), name, "label schema")
 
 
+@transaction.atomic
 def save_schema(project: Project, name: str, schema: Schema) -> LabelSchema:
     """Save a schema, replacing any of the same name. Rounds keep the copy that they were sent with."""
     name = clean_display_name(name, "schema")
-    saved, _ = project.label_schemas.update_or_create(name=name, defaults={"content": schema.as_json()})
+    saved, is_new = project.label_schemas.update_or_create(name=name, defaults={"content": schema.as_json()})
+    audit.record(project, "{} the label schema “{}”", "made" if is_new else "changed", saved)
     return saved
 
 
@@ -164,6 +172,7 @@ def delete_schema(saved: LabelSchema) -> None:
     """Move a schema to the trash. Rounds keep the copy that they were sent with."""
     saved.project.deleted_schemas.create(name=saved.name, content=saved.content)
     saved.delete()
+    audit.record(saved.project, "moved the label schema “{}” to the trash", saved, action="Delete a label schema")
 
 
 @transaction.atomic
@@ -174,7 +183,9 @@ def restore_schema(deleted: DeletedSchema) -> LabelSchema:
         number += 1
         name = f"{deleted.name[: _MAX_NAME_CHARACTERS - 10]} {number}"
     deleted.delete()
-    return schemas.create(name=name, content=deleted.content)
+    restored = schemas.create(name=name, content=deleted.content)
+    audit.record(deleted.project, "restored the label schema “{}” from the trash", restored)
+    return restored
 
 
 @dataclass(frozen=True)
@@ -264,8 +275,10 @@ def resend_rejects(previous: Round, user: User | None) -> Round:
     return round_
 
 
+@transaction.atomic
 def set_links_revoked(round_: Round, revoked: bool) -> None:
     Round.objects.filter(pk=round_.pk).update(links_revoked=revoked)
+    audit.record(round_.project, "{} the links to the images of {}", "revoked" if revoked else "renewed", round_)
 
 
 def _lock_rounds(project: Project) -> None:
@@ -382,6 +395,7 @@ def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round
     if force:
         locked.job = None
         mark_cancelled(locked)
+        audit.record(locked.project, "cancelled {} without asking the vendor", locked)
     else:
         title = f"Cancel labeling round {locked.number} at {locked.account}"
         key = f"cancel-round:{locked.pk}"

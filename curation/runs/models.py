@@ -4,6 +4,7 @@ import re
 
 from django.conf import settings
 from django.db import models
+from django.urls import reverse
 
 from curation.accounts.models import Project
 from curation.assets.models import LabelSource
@@ -27,6 +28,9 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.project.name, self.pk])
 
     @property
     def link(self) -> str:

@@ -13,6 +13,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Prefetch, QuerySet
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.models import Asset, Field, LabelSource
@@ -61,12 +62,15 @@ def start_run(project: Project, caller: Caller, name: str, url: str = "") -> Out
     if is_new and not _may_write(caller, project):
         recent = project.runs.filter(created_by=caller.user, created_at__gt=timezone.now() - timedelta(days=1))
         _check_daily_limit(recent, READER_RUNS_PER_DAY, "runs")
+    if is_new:
+        audit.record(project, "started the run “{}”", run, action="Start a run")
     if url in ("", run.url):
         return Outcome(run, is_new, [])
     if run.url and run.created_by_id != caller.user.pk and not _may_write(caller, project):
         return Outcome(run, is_new, [f"The run “{run}” keeps its URL, because somebody else started it."])
     run.url = url
     run.save(update_fields=["url"])
+    audit.record(project, "changed the URL of the run “{}”", run, action="Change a run's URL")
     return Outcome(run, is_new, [])
 
 
@@ -92,6 +96,9 @@ def record_loader(project: Project, caller: Caller, run: str, purpose: str, **re
     warnings = []
     if is_new:
         _check_loader_limits(started, caller)
+        versions = name_some([each["version"] for each in record["inputs"]])
+        sentence = "recorded that the run “{}” streams {}"
+        audit.record(project, sentence, started, versions, action="Record a loader of a run")
     elif purpose and purpose != loader.stated_purpose:
         warnings += _restate_purpose(loader, caller, purpose)
     return Outcome(started, is_new, warnings + _link_inputs(loader, caller, record["inputs"]))
@@ -137,9 +144,11 @@ def _restate_purpose(loader: Loader, caller: Caller, purpose: str) -> list[str]:
     return []
 
 
+@transaction.atomic
 def set_purpose(loader: Loader, purpose: str) -> None:
     loader.stated_purpose = purpose
     loader.save(update_fields=["stated_purpose"])
+    audit.record(loader.run.project, "marked a loader of the run “{}” as {}", loader.run, purpose or "not stated")
 
 
 def _link_inputs(loader: Loader, caller: Caller, inputs: list[dict[str, Any]]) -> list[str]:
@@ -282,6 +291,7 @@ def delete_run(run: Run) -> None:
     forget_run(run)
     if Run.objects.select_for_update().filter(pk=run.pk):  # No loader is added while the others are deleted.
         run.delete()
+        audit.record(run.project, "deleted the run “{}”", run)
 
 
 def get_users_of(version: Version) -> QuerySet[Run]:

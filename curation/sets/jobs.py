@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from django.db.models import Max
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
@@ -15,6 +16,7 @@ from curation.assets.store import expire_temporary_files, lock_store, may_delete
 from curation.assets.writes import write_assets
 from curation.core import bitmaps
 from curation.core.batching import in_batches
+from curation.core.formatting import format_count
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.query.sql.compiler import compile_query
@@ -125,7 +127,7 @@ def _save_version(lease: Lease, asset_set: AssetSet, newest: Version | None, dra
             _save_parts(newest.snapshot, draft)  # They take the place of the one file, which the store has lost.
         return newest
     with_runs = lease.project.label_sources.filter(name__in=label_sources).exclude(run="")
-    return asset_set.versions.create(
+    version = asset_set.versions.create(
         project=lease.project,
         number=_get_next_number(asset_set),
         snapshot=_save_snapshot(lease.project, draft, digest),
@@ -138,6 +140,9 @@ def _save_version(lease: Lease, asset_set: AssetSet, newest: Version | None, dra
         checked_condition=members.condition,
         created_by=lease.job.created_by,
     )
+    count = format_count(len(members.ids))
+    audit.record_result(lease.project, "committed {} with {}", version, count, action="Commit a version")
+    return version
 
 
 def _count_labels(draft: Draft, except_sources: Collection[str] = ()) -> Counter[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from django.db import transaction
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.history import record_members, select_ever_removed
 from curation.assets.revisions import record_revision
@@ -139,6 +140,9 @@ def change_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> int:
         verb, preposition = ("Add", "to") if add else ("Remove", "from")
         name_change(f"{verb} {format_count(len(changed))} {preposition} “{asset_set.name}”")
         _write_members(asset_set, changed, add)
+        if len(changed):
+            sentence = "added {} to the set “{}”" if add else "removed {} from the set “{}”"
+            audit.record(asset_set.project, sentence, format_count(len(changed)), asset_set)
     return len(changed)
 
 

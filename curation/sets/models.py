@@ -7,6 +7,7 @@ import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.urls import reverse
 from django.utils.text import Truncator
 
 from curation.accounts.models import Project
@@ -57,6 +58,9 @@ class AssetSet(models.Model):
 
     def __str__(self) -> str:
         return self.slug
+
+    def get_absolute_url(self) -> str:
+        return reverse("set", args=[self.project.name, self.slug])
 
     @property
     def is_unnamed(self) -> bool:
@@ -193,6 +197,9 @@ class Version(models.Model):
 
     def __str__(self) -> str:
         return f"{self.asset_set.slug}@v{self.number}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("as-it-was", args=[self.project.name, self])
 
     @property
     def title(self) -> str:

@@ -11,9 +11,11 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.models import Field
 from curation.assets.revisions import current_revision, record_revision
+from curation.core.formatting import format_count
 from curation.formats.values import storable_text
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
@@ -126,7 +128,16 @@ def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None, origin: Orig
         raise _slug_taken_error(asset_set.slug) from None
     if ids is not None:
         add_initial_members(asset_set, ids)
+    if asset_set.live:
+        sentence, content = "made the live set “{}” of {}", _describe_query(asset_set.query)
+    else:
+        sentence, content = "made the set “{}” with {}", format_count(0 if ids is None else len(ids))
+    audit.record_result(asset_set.project, sentence, asset_set, content, action="Make a set")
     return asset_set
+
+
+def _describe_query(query: str) -> str:
+    return f"the matches of {query}" if query.strip() else "all assets"
 
 
 def get_or_create_static_set(project: Project, user: User | None, set_id: str) -> AssetSet:
@@ -179,6 +190,7 @@ def change_query(asset_set: AssetSet, query: str) -> None:
     refuse_if_locked(lock_set_row(asset_set))
     asset_set.query = query
     asset_set.save(update_fields=["query"])
+    audit.record(asset_set.project, "changed the live set “{}” to hold {}", asset_set, _describe_query(query))
     record_revision(asset_set.project, changed_set=asset_set.pk)
 
 
@@ -193,14 +205,17 @@ def rename_set(asset_set: AssetSet, name: str) -> None:
         redirect_references(project, old_slug, stored.slug)
     asset_set.alias, asset_set.name = alias, name.strip()
     asset_set.save(update_fields=["alias", "name"])
+    audit.record(project, "renamed the set “{}” to “{}”", stored.title, asset_set)
     record_revision(project, changed_set=asset_set.pk)  # A name is part of what a query's answer depends on.
 
 
+@transaction.atomic
 def set_locked(asset_set: AssetSet, locked: bool) -> None:
     if asset_set.hidden and not locked:
         raise InvalidInput(f"{asset_set} is SceneBox's own, and cannot be unlocked.")
     asset_set.locked = locked
     asset_set.save(update_fields=["locked"])
+    audit.record(asset_set.project, "{} the set “{}”", "locked" if locked else "unlocked", asset_set)
 
 
 @transaction.atomic
@@ -213,9 +228,11 @@ def delete_set(asset_set: AssetSet) -> None:
     set_pk = asset_set.pk
     if asset_set.hidden and not asset_set.versions.exists():
         asset_set.delete()  # It holds nobody's work, and is made again when it is needed.
+        audit.record(asset_set.project, "deleted the hidden set “{}”", asset_set)
     else:
         asset_set.deleted_at = timezone.now()
         asset_set.save(update_fields=["deleted_at"])
+        audit.record(asset_set.project, "moved the set “{}” to the trash", asset_set)
     record_revision(asset_set.project, changed_set=set_pk)
 
 
@@ -242,6 +259,7 @@ def restore_set(asset_set: AssetSet) -> AssetSet:
         redirect_references(project, slug_in_trash, restored.slug)
     restored.deleted_at = None
     restored.save()
+    audit.record(project, "restored the set “{}” from the trash", restored)
     record_revision(project, changed_set=restored.pk)
     return restored
 

@@ -139,9 +139,6 @@ class ProjectDetail(ApiView):
         options = ForceSerializer(data=request.query_params.dict())
         options.is_valid(raise_exception=True)
         delete_project(self.project, _SECONDS_FOR_REMOVAL, options.validated_data["force"])
-        # The audit log's entry outlives the project, so it holds the name and does not refer to the row.
-        del self.project
-        self.kwargs["name"] = project
         return Response(status=204)
 
 

@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.models import Asset
@@ -48,7 +49,11 @@ def move_assets(project: Project, ids: Sequence[int], trashed: bool) -> int:
         """,
         [project.pk, id_array(ids), trashed],
     )
-    return write_assets(project, [AssetChange(uri, trashed=trashed) for (uri,) in rows]).updated
+    written = write_assets(project, [AssetChange(uri, trashed=trashed) for (uri,) in rows])
+    if written.updated:
+        assets = Asset.including_trash.get(pk=written.ids[0]) if len(rows) == 1 else format_count(written.updated)
+        audit.record(project, "moved {} to the trash" if trashed else "restored {} from the trash", assets)
+    return written.updated
 
 
 def start_move(project: Project, user: User | None, ids: list[int], trashed: bool) -> Job:

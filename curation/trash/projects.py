@@ -12,6 +12,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.models import Asset
 from curation.assets.store import may_delete, open_store
@@ -42,6 +43,7 @@ def delete_project(project: Project, seconds: float = 0, force: bool = False) ->
     project.schedules.all().delete()
     project.rounds.exclude(state=Round.State.DONE).update(state=Round.State.CANCELLED, poll_due_at=None)
     cancel_active_jobs(project.jobs.all())
+    audit.record(None, "deleted the project “{}”", project)
     transaction.on_commit(lambda: _remove_for(seconds, _get_deleted().filter(pk=project.pk), wait=True), robust=True)
 
 
