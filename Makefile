@@ -12,7 +12,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export DATA DATA_DIR
 
 .PHONY: run test-fast test test-all test-labeling test-exports models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
-	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation pins
+	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation benchmark-retention pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -75,6 +75,9 @@ benchmark-insight: .venv/installed
 
 benchmark-history: .venv/installed
 	$(BIN)/python -m benchmarks.history $(ARGS)
+
+benchmark-retention: .venv/installed
+	$(BIN)/python -m benchmarks.retention $(ARGS)
 
 benchmark-packing: .venv/installed
 	$(BIN)/python -m benchmarks.packing $(ARGS)

@@ -8,6 +8,7 @@ Run one with `make benchmark-NAME`, which installs its peers first, or with `pyt
 - `browsing` times clicks in Chromium.
 - `insight` times similarity search, duplicate grouping, splits and diffs.
 - `evaluation` times `evaluate` and slices, beside FiftyOne.
+- `retention` counts the database's rows after long use.
 - `workers` shows what a second worker gains.
 
 `common` has what they share. `browsing` and `insight` also use the assets of `queries`.

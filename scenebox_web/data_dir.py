@@ -4,8 +4,10 @@ import fcntl
 import json
 import os
 import secrets
+import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ DEFAULT = ".scenebox"
 # These files hold the state of a running server.
 SOCKET_FOLDER = "database-socket"
 PROCESSES = "processes.json"
+_METRICS_KEPT_SECONDS = 30 * 86_400
 
 
 class DataDir:
@@ -25,6 +28,7 @@ class DataDir:
         self.secret_key = self.path / "secret-key"
         self.database = self.path / "database"
         self.database_log = self.path / "database.log"
+        self.older_database_log = self.path / "database.log.1"
         self.store = self.path / "store"
         self.cache = self.path / "cache"
         self.metrics = self.path / "metrics"
@@ -72,6 +76,14 @@ class DataDir:
         # A copy of the directory must not take the original's processes and socket for its own.
         state = json.loads(read_text_or_empty(self.path / name) or "{}")
         return state["value"] if state.get("directory") == str(self.path) else None
+
+    def remove_idle_metrics(self) -> None:
+        """Remove the counters of web servers that are long gone. Each host name and port has its own folder."""
+        oldest_kept = time.time() - _METRICS_KEPT_SECONDS
+        for folder in self.metrics.glob("*"):
+            with suppress(OSError):  # Another web server may be removing it.
+                if all(path.stat().st_mtime < oldest_kept for path in (folder, *folder.iterdir())):
+                    shutil.rmtree(folder)
 
     def refuse_if_half_restored(self) -> None:
         if self.restoring.exists():

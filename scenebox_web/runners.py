@@ -65,6 +65,7 @@ def create_metrics_folder(data: DataDir, descriptor: int) -> None:
         name = "-".join(map(str, [socket.gethostname(), *listener.getsockname()[:2]]))
     folder = data.metrics / name
     shutil.rmtree(folder, ignore_errors=True)
+    data.remove_idle_metrics()
     data.create()
     folder.mkdir(mode=0o700, parents=True)
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)

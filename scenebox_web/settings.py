@@ -45,6 +45,7 @@ SCENEBOX_URL_TTL = _get_positive_int("SCENEBOX_URL_TTL", 12 * 3600, maximum=7 * 
 SCENEBOX_LEASE_SECONDS = _get_positive_int("SCENEBOX_LEASE_SECONDS", 30)
 SCENEBOX_QUERY_SECONDS = _get_positive_int("SCENEBOX_QUERY_SECONDS", 120, maximum=86_400)
 SCENEBOX_HISTORY_DAYS = _get_positive_int("SCENEBOX_HISTORY_DAYS", 90, maximum=36_500)
+SCENEBOX_AUDIT_DAYS = _get_positive_int("SCENEBOX_AUDIT_DAYS", 365, maximum=36_500)
 SCENEBOX_WORKER_PROCESSES = _get_positive_int("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
 SCENEBOX_WEB_PROCESSES = _get_positive_int("SCENEBOX_WEB_PROCESSES", 2)
 
@@ -107,6 +108,7 @@ INSTALLED_APPS = [
     "curation.dashboards",
     "curation.evaluation",
     "curation.trash",
+    "scenebox_web.retention",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

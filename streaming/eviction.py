@@ -48,7 +48,7 @@ def withdraw_packs(lease: Lease) -> None:
         lock_store_for_deletion(lease.project.pk)
         _withdraw_self_contained(lease, version.snapshot.packs.all())
         lease.count(shards_shared=count_shared_shards(version.snapshot))
-        _release_plans(version.snapshot.plans.all())
+        release_plans(version.snapshot.plans.all())
 
 
 def count_shared_shards(snapshot: Snapshot) -> int:
@@ -65,7 +65,7 @@ def _withdraw_self_contained(lease: Lease, packs: QuerySet[Pack]) -> None:
     lease.count(shards_evicted=0, shards_shared=0, bytes_freed=0)
 
 
-def _release_plans(plans: QuerySet[Plan]) -> None:
+def release_plans(plans: QuerySet[Plan]) -> None:
     ids = list(plans.values_list("pk", flat=True))
     Plan.files.through.objects.filter(plan__in=ids).delete()
     Plan.objects.filter(pk__in=ids).update(evicted=True, parts=[], columns={})
@@ -107,7 +107,7 @@ def withdraw_spare_packs(lease: Lease) -> None:
         lock_store_for_deletion(lease.project.pk)
         still_spare = list(get_spare_packs(lease.project).filter(pk__in=spare).values_list("pk", flat=True))
         _withdraw_self_contained(lease, Pack.objects.filter(pk__in=still_spare))
-        _release_plans(get_idle_resized_plans(lease.project))
+        release_plans(get_idle_resized_plans(lease.project))
 
 
 @job_step("sweep_spare_files")

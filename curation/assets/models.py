@@ -174,7 +174,7 @@ class Ledger(models.Model):
 
 
 class Revision(models.Model):
-    """Records what one write changed. Numbers have no gaps, and become visible in order."""
+    """Records what one write changed. Numbers have no gaps and become visible in order, and the oldest expire."""
 
     pk = models.CompositePrimaryKey("project_id", "number")
     project = models.ForeignKey(Project, models.CASCADE, related_name="revisions", db_index=False)
@@ -182,6 +182,7 @@ class Revision(models.Model):
     asset_ids = ArrayField(models.BigIntegerField())
     changed_set = models.BigIntegerField(null=True, help_text="The set whose members or query changed.")
     stamp = models.UUIDField(db_default=RandomUUID())
+    at = models.DateTimeField(db_default=Now())
 
     class Meta:
         indexes = [

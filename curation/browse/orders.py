@@ -9,7 +9,6 @@ import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ from curation.query.selections import selection_query
 from curation.query.services import Page, describe_members
 from scenebox.errors import InvalidInput
 
-_KEPT_FOR = timedelta(days=2)
 _CURSOR = re.compile(r"(?P<digest>[0-9a-f]{64})(?P<direction>[+-])(?P<position>[0-9]{1,12})")
 _NO_IDS = np.zeros(0, np.int64)
 NOTHING = Members(_NO_IDS, _NO_IDS)
@@ -112,7 +110,6 @@ def _store_rows(project: Project, rows: np.ndarray) -> str:
     np.save(file := io.BytesIO(), rows)
     digest, now = hashlib.sha256(file.getvalue()).hexdigest(), timezone.now()
     if not project.stored_orders.filter(digest=digest).update(shown_at=now):
-        project.stored_orders.filter(shown_at__lt=now - _KEPT_FOR).only("pk").delete()
         project.stored_orders.get_or_create(digest=digest, defaults={"rows": file.getvalue(), "shown_at": now})
     return digest
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from django.conf import settings
 from django.db import transaction
 
 from curation.assets import previews
@@ -46,10 +47,11 @@ class AttributeEdit:
 
 
 @contextmanager
-def applying_once(asset: Asset, key: uuid.UUID, digest: str = "") -> Iterator[bool]:
+def applying_once(asset: Asset, key: uuid.UUID, digest: str = "", age: int | None = None) -> Iterator[bool]:
     """Lock the asset, and yield whether the edit with this key is new. `digest` is that of the picture it was made on.
 
     The key names the edit's change in the history, so one whose answer was lost is known when it comes again.
+    That holds only until the change expires, so `age` gives the seconds for which the edit has waited.
     """
     with transaction.atomic():
         annotations.lock_asset(asset)
@@ -57,6 +59,8 @@ def applying_once(asset: Asset, key: uuid.UUID, digest: str = "") -> Iterator[bo
         cause = current_cause()
         cause.key = uuid.uuid5(key, f"{asset.project_id}/{asset.pk}")
         is_new = not asset.project.changes.filter(key=cause.key).exists()
+        if is_new and (age or 0) >= settings.SCENEBOX_HISTORY_DAYS * 86_400:
+            raise Conflict("This edit has waited for longer than the history is kept, and may have been saved already.")
         if is_new and digest and asset.properties.get("sha256", digest) != digest:
             raise Conflict("The file has been replaced meanwhile.")
         yield is_new

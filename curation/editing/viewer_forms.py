@@ -32,9 +32,10 @@ class ObjectField(forms.CharField):
 
 
 class EditForm(PageForm):
-    """Reads what every edit has: a random `key`, the `digest` of the picture, and what the page showed."""
+    """Reads an edit's random `key`, its `age` in seconds, the picture's `digest`, and what was shown."""
 
     key = forms.UUIDField()
+    age = forms.IntegerField(required=False)
     digest = forms.CharField(required=False)
     seen = ObjectField({"label": str, "geometry": dict, "attributes": dict})
 

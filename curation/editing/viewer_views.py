@@ -51,7 +51,7 @@ def suggestions(request: ProjectRequest) -> HttpResponse:
 @project_page(Access.WRITE)
 def add_annotation(request: ProjectRequest, asset_id: str) -> HttpResponse:
     asset, data = find_asset(request.project, asset_id), request.validate(AddForm)
-    with viewer_edits.applying_once(asset, data["key"], data["digest"]) as is_new:
+    with viewer_edits.applying_once(asset, data["key"], data["digest"], data["age"]) as is_new:
         if is_new:
             geometry = data["geometry"] or {}
             viewer_edits.add(asset, data["new_id"], data["label"], data["label_source"], geometry, data["frame"])
@@ -61,7 +61,7 @@ def add_annotation(request: ProjectRequest, asset_id: str) -> HttpResponse:
 @project_page(Access.WRITE)
 def accept_prediction(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset, data = find_asset(request.project, asset_id), request.validate(NewLabelForm)
-    with viewer_edits.applying_once(asset, data["key"], data["digest"]) as is_new:
+    with viewer_edits.applying_once(asset, data["key"], data["digest"], data["age"]) as is_new:
         if is_new:
             viewer_edits.accept(asset, annotation_id, data["new_id"], data["label_source"], data["seen"])
     return HttpResponse(status=204)
@@ -70,7 +70,7 @@ def accept_prediction(request: ProjectRequest, asset_id: str, annotation_id: str
 @project_page(Access.WRITE)
 def change_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset, data = find_asset(request.project, asset_id), request.validate(ChangeForm)
-    with viewer_edits.applying_once(asset, data["key"], data["digest"]) as is_new:
+    with viewer_edits.applying_once(asset, data["key"], data["digest"], data["age"]) as is_new:
         if is_new:
             viewer_edits.change(asset, annotation_id, data["seen"], data["label"], data["geometry"], data["attribute"])
     return HttpResponse(status=204)
@@ -79,7 +79,7 @@ def change_annotation(request: ProjectRequest, asset_id: str, annotation_id: str
 @project_page(Access.WRITE)
 def delete_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     asset, data = find_asset(request.project, asset_id), request.validate(EditForm)
-    with viewer_edits.applying_once(asset, data["key"], data["digest"]) as is_new:
+    with viewer_edits.applying_once(asset, data["key"], data["digest"], data["age"]) as is_new:
         if is_new:
             viewer_edits.delete(asset, annotation_id, data["seen"])
     return HttpResponse(status=204)

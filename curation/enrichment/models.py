@@ -1,6 +1,7 @@
 import uuid
 
 from django.db import models
+from django.db.models.functions import Now
 
 from curation.accounts.models import Project
 from curation.assets.models import Asset
@@ -81,6 +82,7 @@ class Phrase(models.Model):
     space = models.ForeignKey(Space, models.CASCADE, related_name="phrases")
     text = models.TextField()
     numbers = models.BinaryField()
+    created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["space", "text"], name="one_phrase_per_text")]

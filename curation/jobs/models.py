@@ -21,6 +21,8 @@ class Job(models.Model):
         CANCELLED = "cancelled"
 
     ACTIVE = (State.QUEUED, State.RUNNING)
+    EXPIRED_KEY = "expired"
+    """A job has this key while its rows are being deleted."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="jobs")
     kind = models.CharField(max_length=50)

@@ -3,6 +3,7 @@
 import uuid
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
@@ -53,9 +54,11 @@ def start_job(
 
 
 def find_job(project: Project, job_id: int) -> Job:
-    if job := project.jobs.filter(pk=job_id).first():
+    if job := project.jobs.filter(pk=job_id).exclude(key=Job.EXPIRED_KEY).first():
         return job
-    raise NotFound(f"The project has no job {job_id}.")
+    raise NotFound(
+        f"The project has no job {job_id}. A job expires {settings.SCENEBOX_HISTORY_DAYS} days after it ends."
+    )
 
 
 @transaction.atomic

@@ -36,7 +36,7 @@ _CREATIONS: dict[str, tuple[str, str]] = {
     _Kind.INTERSECTION: ("combination", "The intersection of the sets below"),
     _Kind.DIFFERENCE: ("combination", "The first of the sets below, without the others"),
 }
-_JOB_NOUNS = {"sample": "sample", "keep_best": "deduplication", "pick_diverse": "sample"}
+JOB_NOUNS = {"sample": "sample", "keep_best": "deduplication", "pick_diverse": "sample"}
 _EDITS_LISTED = 5
 
 
@@ -68,7 +68,7 @@ def _find_creating_job(asset_set: AssetSet) -> Job | None:
     if asset_set.live or asset_set.origin not in ("", _Kind.JOB):
         return None
     # Another set may have had the same id before, and its job has ended before this set was made.
-    jobs = asset_set.project.jobs.filter(kind__in=_JOB_NOUNS, result__set=_get_slug(asset_set))
+    jobs = asset_set.project.jobs.filter(kind__in=JOB_NOUNS, result__set=_get_slug(asset_set))
     return jobs.filter(created_at__lte=asset_set.created_at, finished_at__gte=asset_set.created_at).first()
 
 
@@ -78,7 +78,7 @@ def _describe_creation(asset_set: AssetSet, job: Job | None) -> Iterator[Relatio
         if job.params.get("balance_by"):
             words.append(f"balanced by {readable_field(job.params['balance_by'])}")
         url = build_url(asset_set.project, "job", job.pk)
-        yield Relation(_JOB_NOUNS[job.kind], readable_title(job.title), url, ", ".join(words))
+        yield Relation(JOB_NOUNS[job.kind], readable_title(job.title), url, ", ".join(words))
     elif asset_set.origin in _CREATIONS:
         kind, words_of_kind = _CREATIONS[asset_set.origin]
         yield Relation(kind, detail=words_of_kind)
@@ -157,7 +157,7 @@ def _find_edits(asset_set: AssetSet, skips_first: bool) -> Iterator[Relation]:
     """Yield the latest changes of its members that the history still has, apart from the jobs that filled it."""
     project = asset_set.project
     changes = get_changes(project).filter(key__in=MemberChange.objects.filter(set_id=asset_set.pk).values("change"))
-    changes = changes.exclude(job__kind__in=[INDEX.name, EXTRACT_FRAMES.name, *_JOB_NOUNS, "split"])
+    changes = changes.exclude(job__kind__in=[INDEX.name, EXTRACT_FRAMES.name, *JOB_NOUNS, "split"])
     if skips_first:
         changes = changes.exclude(action__startswith="Fill the new set")
     for change in list(changes[:_EDITS_LISTED])[::-1]:

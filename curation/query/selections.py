@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from curation.accounts.models import Project
+from curation.core.last_use import UNUSED_DAYS, note_use, note_use_later
 from curation.query.keys import Members
 from curation.query.models import StoredSelection
 from scenebox.errors import NotFound
@@ -25,6 +26,7 @@ def store_selection(project: Project, members: Members, unit: str = "asset") -> 
         "asset_ids": lambda: zlib.compress(np.diff(ordered.asset_ids, prepend=0).astype("<i8").tobytes(), 1),
         "object_keys": keys if unit == "object" else None,
     }
+    note_use(project.stored_selections.filter(digest=digest))
     return StoredSelection.objects.only("pk").get_or_create(project=project, digest=digest, defaults=content)[0].pk
 
 
@@ -43,10 +45,14 @@ def select_assets(project: Project, ids: Iterable[int] | np.ndarray) -> str:
 
 def load_selection(project: Project, number: int) -> tuple[Members, bool]:
     """Return a selection's members in the order of their assets, and whether they are objects."""
-    digest = project.stored_selections.filter(pk=number).values_list("digest", flat=True).first()
-    if digest is None:
-        raise NotFound(f"The project has no selection {number}.")
-    return _read(number, digest)
+    row = project.stored_selections.filter(pk=number)
+    if (found := row.only("project", "digest", "used_at").first()) is None:
+        raise NotFound(
+            f"The project has no selection {number}. "
+            f"Unless it is saved, a selection is kept for {UNUSED_DAYS} days after its last use. Select again."
+        )
+    note_use_later(row, found.used_at)
+    return _read(number, found.digest)
 
 
 @functools.lru_cache(maxsize=_MAX_KEPT)

@@ -110,12 +110,12 @@ def find_changes(asset_set: AssetSet, earlier: Membership) -> Changes:
 
 
 def _find_written(project: Project, earlier: Membership) -> np.ndarray | None:
-    """Return the assets that have been written since, or None if reading the whole set costs less than listing them."""
+    """Return the assets that have been written since, or None if the log has expired or costs more than the set."""
     if earlier is NO_MEMBERS:
         return None
     most = len(earlier.ids) + _SPARE_LOG_ENTRIES
     logged = changed_asset_ids(project.pk, earlier.revision, most)
-    return np.unique(logged) if len(logged) < most else None
+    return np.unique(logged) if logged is not None and len(logged) < most else None
 
 
 def _find_doubtful(project: Project, node: tree.Node, written: np.ndarray, revision: int) -> np.ndarray | None:

@@ -7,6 +7,7 @@ import unicodedata
 from django.db.models import Q
 
 from curation.accounts.models import Project
+from curation.core.last_use import UNUSED_DAYS, note_use_later
 from curation.jobs.lease import Lease
 from curation.query.columnar.versions import SNAPSHOT_COLUMNS, SnapshotSource
 from curation.query.language.fields import suggest_names
@@ -20,8 +21,9 @@ from scenebox.errors import InvalidInput, NotFound
 NEXT_SET = "next_set"
 """A job that commits several sets in turn has this in its result, with the key of the one that it has come to."""
 PICKED_PREFIX = "_picked-"
-PICKED_DAYS = 30
-"""A hidden set of picked assets is kept for this long, and then for as long as something saved names it."""
+QUERY_PREFIX = "_query-"
+UNUSED_VERSION_DAYS = 90
+"""A hidden set that has versions is kept for this long after its last use."""
 _VERSION_REFERENCE = re.compile(r"(.+)@[vV]([0-9]{1,9})", re.DOTALL)
 
 
@@ -52,11 +54,18 @@ def find_set(project: Project, set_id: str, or_deleted: bool = False) -> AssetSe
     if asset_set := get_set_by_slug(project, slug):
         if asset_set.deleted_at and not or_deleted:
             raise NotFound(f"The set {asset_set} has been deleted. It is in the trash, and its versions remain.")
+        if asset_set.hidden:
+            note_use_later(project.sets.filter(pk=asset_set.pk), asset_set.used_at)
         return asset_set
     if slug.startswith(PICKED_PREFIX):
         raise NotFound(
-            f"The selection {slug[:40]!r} is gone. Unless it is saved, a selection is kept for {PICKED_DAYS} days. "
+            f"The selection {slug[:40]!r} is gone. Unless it is saved, a selection is kept for {UNUSED_DAYS} days. "
             "Follow the link or make the call that gave it again."
+        )
+    if slug.startswith(QUERY_PREFIX):
+        raise NotFound(
+            f"The query {slug[:40]!r} is gone. Unless a run or something saved names them, a bare query's versions "
+            f"are kept for {UNUSED_VERSION_DAYS} days after their last use. Stream or export the query again."
         )
     if slug.startswith("_deleted-"):
         name = slug.split("-", 2)[-1][:200]

@@ -3,11 +3,9 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
 
 import numpy as np
 from django.db import transaction
-from django.utils import timezone
 
 from curation.accounts import audit
 from curation.accounts.models import Project
@@ -17,6 +15,7 @@ from curation.assets.services import check_asset_ids, is_valid_id
 from curation.core import bitmaps
 from curation.core.causes import current_cause, name_change
 from curation.core.formatting import format_count
+from curation.core.last_use import note_use
 from curation.core.sql import fetch_ids, id_arrays
 from curation.query.services import Page, matching_ids
 from curation.query.sql.statements import Sql, sql, time_limit
@@ -37,12 +36,11 @@ def get_or_create_picked_set(project: Project, ids: np.ndarray) -> AssetSet:
     """Return a hidden set of these assets, which lets a query name more assets than its text could list.
 
     The set never changes. Creating it takes no revision, since nothing can depend on it yet. Unless something saved
-    names it, it is removed `PICKED_DAYS` after this last returned it.
+    names it, it is removed `UNUSED_DAYS` after its last use.
     """
     ids = np.unique(ids).astype("<i8")
-    slug, now = PICKED_PREFIX + hashlib.sha256(ids.tobytes()).hexdigest()[:16], timezone.now()
-    # This waits for a removal that is under way. A young set needs no write, and so no caller waits for another.
-    project.sets.filter(slug=slug, created_at__lt=now - timedelta(days=1)).update(created_at=now)
+    slug = PICKED_PREFIX + hashlib.sha256(ids.tobytes()).hexdigest()[:16]
+    note_use(project.sets.filter(slug=slug))
     asset_set, is_new = project.sets.get_or_create(slug=slug, defaults={"name": slug, "hidden": True, "locked": True})
     if is_new:
         for batch in id_arrays(ids):

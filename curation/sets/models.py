@@ -7,6 +7,7 @@ import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.db.models.functions import Now
 from django.urls import reverse
 from django.utils.text import Truncator
 
@@ -48,6 +49,7 @@ class AssetSet(models.Model):
     origin_query = models.TextField(db_default="", editable=False, help_text="What its members were chosen among.")
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
+    used_at = models.DateTimeField(db_default=Now(), editable=False, help_text="Only a hidden set notes this.")
     deleted_at = models.DateTimeField(null=True, editable=False, help_text="It is kept only for its versions.")
 
     objects = SetQuerySet.as_manager()

@@ -16,6 +16,7 @@ from curation.accounts.models import Project
 from curation.assets.models import Field
 from curation.assets.revisions import current_revision, record_revision
 from curation.core.formatting import format_count
+from curation.core.last_use import note_use
 from curation.formats.values import storable_text
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
@@ -26,6 +27,7 @@ from curation.query.services import count_assets
 from curation.query.sql.compiler import compile_query
 from curation.sets.jobs import COMMIT, get_current_version
 from curation.sets.lookup import (
+    QUERY_PREFIX,
     find_set,
     find_version,
     get_former_slug,
@@ -162,7 +164,8 @@ def get_or_create_query_set(project: Project, query: str, name: str = "") -> Ass
         return named
     # If a name in the query has moved to another set, the first owner has been rewritten to keep the set it meant.
     for number in itertools.count():
-        slug = "_query-" + hashlib.sha256(query.encode() + b"\0" * number).hexdigest()[:16]
+        slug = QUERY_PREFIX + hashlib.sha256(query.encode() + b"\0" * number).hexdigest()[:16]
+        note_use(project.sets.filter(slug=slug))
         defaults = {"name": slug, "live": True, "hidden": True, "query": query}
         asset_set, _ = project.sets.get_or_create(slug=slug, defaults=defaults)
         if asset_set.query == query:

@@ -137,11 +137,17 @@ def remove_previews(lease: Lease) -> None:
 
 @job_step("plan_forgetting")
 def plan_forgetting(lease: Lease) -> None:
-    ids = fetch_ids(
-        f"SELECT asset_id FROM trash_purgedasset AS purged WHERE project_id = %s AND NOT {_IS_IN_A_SNAPSHOT}",
-        [lease.project.pk, lease.project.pk],
-    )
-    lease.spawn(forget_assets, in_batches(ids.tolist(), _FRAMES_PER_CHUNK))
+    spawn_forgetting(lease, fetch_unheld_ids(lease.project))
+
+
+def fetch_unheld_ids(project: Project) -> list[int]:
+    """Return the purged assets that no version holds."""
+    statement = f"SELECT asset_id FROM trash_purgedasset AS purged WHERE project_id = %s AND NOT {_IS_IN_A_SNAPSHOT}"
+    return fetch_ids(statement, [project.pk, project.pk]).tolist()
+
+
+def spawn_forgetting(lease: Lease, ids: list[int]) -> None:
+    lease.spawn(forget_assets, in_batches(ids, _FRAMES_PER_CHUNK))
 
 
 @job_step("forget_assets")

@@ -40,11 +40,16 @@ def delete_version_rows(lease: Lease) -> None:
             return
         if not lease.params.get("force"):
             refuse_if_version_is_used(version)  # A run may have begun while the job was queued.
-        project.deleted_versions.create(set_slug=version.asset_set.slug, number=version.number)
-        version.delete()
-        if not version.snapshot.versions.exists():
-            _delete_snapshot(lease, version.snapshot)
+        remove_version(lease, version)
         record_revision(project, changed_set=version.asset_set_id)
+
+
+def remove_version(lease: Lease, version: Version) -> None:
+    """Delete a version's rows, and spawn the chunks that delete its own files. Lock the store and the set first."""
+    lease.project.deleted_versions.create(set_slug=version.asset_set.slug, number=version.number)
+    version.delete()
+    if not version.snapshot.versions.exists():
+        _delete_snapshot(lease, version.snapshot)
 
 
 def _delete_snapshot(lease: Lease, snapshot: Snapshot) -> None:

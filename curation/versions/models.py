@@ -4,6 +4,7 @@ import enum
 
 import numpy as np
 from django.db import models
+from django.db.models.functions import Now
 from zlib_ng import zlib_ng
 
 from curation.sets.models import Snapshot
@@ -38,11 +39,12 @@ class Change(enum.IntFlag):
 
 
 class Diff(models.Model):
-    """The differences between two snapshots. It is computed once, since snapshots never change."""
+    """The differences between two snapshots. Snapshots never change, so it is right until it expires."""
 
     old = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
     new = models.ForeignKey(Snapshot, models.CASCADE, related_name="+")
     entries = models.BinaryField(help_text="Rows of `ENTRY`, in the snapshots' order.")
+    created_at = models.DateTimeField(db_default=Now())
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["old", "new"], name="one_diff_per_pair")]

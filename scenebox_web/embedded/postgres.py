@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from scenebox_web.embedded.processes import ChildProcess, kill_and_wait, stop_or
 MAJOR_VERSION = "18"
 USER = "scenebox"
 _NOBODY = 65534
+_MAX_LOG_BYTES = 10 * 2**20
 _SOCKET_PREFIX = "scenebox-db-"
 _SETTINGS = {
     "listen_addresses": "",
@@ -159,6 +160,15 @@ def ensure_database_running(data: DataDir) -> Iterator[None]:
             stop_orphans(data)
             cleanup.enter_context(running_postgres(data))
         yield
+
+
+def rotate_log(data: DataDir) -> None:
+    """Move a long log's text to a second file. The database appends to the first, so that is emptied in place."""
+    with suppress(OSError):
+        if data.database_log.stat().st_size > _MAX_LOG_BYTES:
+            with suppress(OSError):  # A full disk is one more reason to empty it.
+                shutil.copy(data.database_log, data.older_database_log)
+            os.truncate(data.database_log, 0)
 
 
 def is_answering(socket_folder: Path | str) -> bool:

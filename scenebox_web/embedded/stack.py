@@ -16,7 +16,7 @@ import urllib3
 from scenebox.errors import Conflict, InvalidInput
 from scenebox_web import startup
 from scenebox_web.data_dir import VARIABLE, DataDir
-from scenebox_web.embedded.postgres import running_postgres
+from scenebox_web.embedded.postgres import rotate_log, running_postgres
 from scenebox_web.embedded.processes import ChildProcess, Service, Supervisor, stop_orphans
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -53,6 +53,7 @@ class Stack:
     def supervise(self) -> NoReturn:
         while True:
             self.supervisor.poll()
+            rotate_log(self.data)
 
     def _is_healthy(self) -> bool:
         try:

@@ -40,23 +40,36 @@ def remove_unused(min_age: float, dry_run: bool) -> Iterator[Entry]:
     for project in Project.objects.all():
         yield from _sweep_packed_files(project, store, before, dry_run)
     for project_id in _get_project_ids():
-        for folder, (pattern, find_used) in _get_file_kinds(project_id).items():
-            old_files = _list_old_files(store, f"projects/{project_id}/{folder}/", pattern, before)
-            for batch in in_batches(old_files, _FILES_PER_BATCH):
-                names = [name for name, _ in batch]
-                # Commits wait for the lock, so this first look takes none, and does any slow reading.
-                if find_used(project_id, names) >= set(names):
-                    continue
-                with transaction.atomic():
-                    lock_store_for_deletion(project_id)
-                    used = find_used(project_id, names)
-                    unused = [entry for name, entry in batch if name not in used]
-                    if not dry_run:
-                        for entry in unused:
-                            store.delete(entry.key)
-                yield from unused
+        for folder in list_folders(project_id):
+            yield from sweep_folder(project_id, folder, before, dry_run)
     if not dry_run:
         store.discard_unfinished("projects/", before)
+
+
+def list_folders(project_id: int) -> list[str]:
+    return list(_get_file_kinds(project_id))
+
+
+def sweep_folder(
+    project_id: int, folder: str, before: float, dry_run: bool = False, on_batch: Callable[[], None] = lambda: None
+) -> Iterator[Entry]:
+    """Remove and yield the unused files in one of a project's folders that were written before this time."""
+    store, (pattern, find_used) = open_store(), _get_file_kinds(project_id)[folder]
+    old_files = _list_old_files(store, f"projects/{project_id}/{folder}/", pattern, before)
+    for batch in in_batches(old_files, _FILES_PER_BATCH):
+        on_batch()
+        names = [name for name, _ in batch]
+        # Commits wait for the lock, so this first look takes none, and does any slow reading.
+        if find_used(project_id, names) >= set(names):
+            continue
+        with transaction.atomic():
+            lock_store_for_deletion(project_id)
+            used = find_used(project_id, names)
+            unused = [entry for name, entry in batch if name not in used]
+            if not dry_run:
+                for entry in unused:
+                    store.delete(entry.key)
+        yield from unused
 
 
 def _get_project_ids() -> range:

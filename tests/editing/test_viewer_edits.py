@@ -54,6 +54,13 @@ def test_an_edit_that_is_sent_again_changes_nothing_even_after_later_work(projec
     assert viewer.read() == []
 
 
+def test_an_edit_that_has_waited_for_longer_than_the_history_is_refused(project, tmp_path):
+    viewer = Viewer(project, tmp_path)
+    assert "may have been saved already" in viewer.post("add-object", label="car", geometry=BOX, age=90 * 86_400)
+    assert viewer.read() == []
+    assert not viewer.post("add-object", label="car", geometry=BOX, age=89 * 86_400)
+
+
 def test_two_people_may_change_different_parts_but_not_the_same_one(project, tmp_path):
     viewer = Viewer(project, tmp_path, BOX | {"label": "car", "speed": 1})
     [car], seen = viewer.read(), {"label": "car", "geometry": BOX, "attributes": {"speed": "1"}}

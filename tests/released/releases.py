@@ -31,9 +31,10 @@ class SourceTree:
 
     path: Path
 
-    def server(self, data_dir):
+    def server(self, data_dir, **settings):
         """Return a `scenebox serve` that runs this code and has not been started yet."""
-        return Server(data_dir, command=SCENEBOX, cwd=self.path, SCENEBOX_WEB_PROCESSES="1", **self._settings())
+        settings |= self._settings()
+        return Server(data_dir, command=SCENEBOX, cwd=self.path, SCENEBOX_WEB_PROCESSES="1", **settings)
 
     def run_command(self, *arguments):
         """Run this code's `scenebox` command, which must succeed."""

@@ -20,6 +20,8 @@ from tests.support.waiting import wait_until
 
 PASSWORD = "the curator's password"
 _PAGES = "/projects/default"
+# A stored backup is old enough for the server to start the jobs of retention.
+_IS_USERS_JOB = "kind NOT IN ('expire', 'clean_up')"
 # A job's first chunk runs and all later ones wait, which leaves the job as a crash would, at a known step.
 _HOLD_CHUNKS = """
     CREATE FUNCTION hold_chunk() RETURNS trigger LANGUAGE plpgsql
@@ -92,12 +94,13 @@ class WorkspaceChecks:
 
     def test_old_packs_stream_in_the_same_order_and_resume_without_packing_again(self, workspace):
         server, expected = workspace.server, workspace.expected
-        sec, jobs_before = server.client(), execute(server, "SELECT count(*) FROM jobs_job")
+        count_jobs = f"SELECT count(*) FROM jobs_job WHERE {_IS_USERS_JOB}"
+        sec, jobs_before = server.client(), execute(server, count_jobs)
         assert fill_workspace.stream_packs(sec) == expected["orders"]
         loader = sec.get_streamable_set("train@v2", compression="gzip").batches(**fill_workspace.LOADER)
         loader.load_state_dict(expected["loader_state"])
         assert fill_workspace.streamed_ids(loader) == expected["rest_of_epoch"]
-        assert execute(server, "SELECT count(*) FROM jobs_job") == jobs_before
+        assert execute(server, count_jobs) == jobs_before
 
     def test_users_tokens_dashboards_and_the_audit_log_remain(self, workspace):
         server, browser = workspace.server, requests.Session()
@@ -163,7 +166,8 @@ class WorkspaceChecks:
     def finished_jobs(cls, workspace):
         """The jobs that were left unfinished, by kind, once their chunks have come due and run."""
         server, job_ids = workspace.server, workspace.expected["unfinished_jobs"]
-        waiting = execute(server, "UPDATE jobs_chunk SET due_at = now() WHERE state = 'pending' RETURNING job_id")
+        is_waiting = f"state = 'pending' AND job_id IN (SELECT id FROM jobs_job WHERE {_IS_USERS_JOB})"
+        waiting = execute(server, f"UPDATE jobs_chunk SET due_at = now() WHERE {is_waiting} RETURNING job_id")
         assert {job_id for (job_id,) in waiting} == set(job_ids.values())
         wait_until(lambda: not execute(server, "SELECT id FROM jobs_job WHERE finished_at IS NULL"), "the jobs")
         return {kind: call(server, "GET", f"jobs/{job_id}/") for kind, job_id in job_ids.items()}

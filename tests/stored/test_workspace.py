@@ -15,7 +15,8 @@ pytestmark = pytest.mark.long
 def workspace(request, tmp_path_factory):
     data_dir = tmp_path_factory.mktemp("restored-workspace")
     TODAY.run_command("restore", request.param / "workspace.zip", "--data-dir", data_dir)
-    with TODAY.server(data_dir) as server:
+    # The backup grows older with every run of this test, and what it holds must not expire.
+    with TODAY.server(data_dir, SCENEBOX_HISTORY_DAYS="36500", SCENEBOX_AUDIT_DAYS="36500") as server:
         yield Workspace(server, json.loads((request.param / "workspace.json").read_text()))
 
 

@@ -80,18 +80,17 @@ def _load_usable_state(project_id: int, folder: Path) -> CacheState | None:
 
 
 def _store_changes(project_id: int, folder: Path, state: CacheState | None, is_quiet: bool) -> CacheState:
-    """Save segments for the assets that changed after `state`, or for all assets if there is no state.
+    """Save segments for the assets that changed after `state`, or for all assets if those are not known.
 
     This needs no snapshot. Whatever changes meanwhile is logged under a later revision, and will be read again.
     """
     newest = latest_revision_ref(project_id)
-    if state is None:
+    ids = changed_asset_ids(project_id, state.revision) if state else None
+    if state is None or ids is None:
         state = CacheState(layers=(), revision=0, newest=newest)
         ids = fetch_ids("SELECT id FROM assets_asset WHERE project_id = %s AND deleted_at IS NULL", [project_id])
-    else:
-        ids = changed_asset_ids(project_id, state.revision)
-        if state.revision == newest.number or (len(ids) < _MIN_CHANGES_WHILE_BUSY and not is_quiet):
-            return state
+    elif state.revision == newest.number or (len(ids) < _MIN_CHANGES_WHILE_BUSY and not is_quiet):
+        return state
     segments = [segment.save(folder) for segment in read_segments(ids)]
     not_found = np.setdiff1d(ids, np.concatenate([ids[:0], *(segment.rows.ids for segment in segments)]))
     state = _mark_purged(state.with_changes(ids, segments), not_found)

@@ -158,7 +158,7 @@ class _Reader:
         return None
 
     def _catch_up(self, stored: CacheState, state: CacheState) -> CacheState | None:
-        """Return `state` with overlays for the later changes, or None if there are too many of those."""
+        """Return `state` with overlays for the later changes, or None if those are too many or have expired."""
         newest = latest_revision_ref(self._project_id)
         if newest.number == state.revision:
             return state
@@ -166,7 +166,7 @@ class _Reader:
             state = stored  # Reading all the changes again joins the overlays into one.
         room = MAX_PENDING_CHANGES - sum(len(overlay.rows.ids) for overlay in state.overlays)
         ids = changed_asset_ids(self._project_id, state.revision, room + 1)
-        if len(ids) > room:
+        if ids is None or len(ids) > room:
             return None
         state = state.with_changes(ids, read_segments(ids))
         return replace(state, revision=newest.number, newest=latest_revision_ref(self._project_id))

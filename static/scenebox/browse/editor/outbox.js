@@ -47,7 +47,8 @@ export const retryNow = () => wakeUp?.();
 /** Returns why the edit has to be sent again, or "" once the server has taken or refused it. */
 async function post(edit) {
   try {
-    const { headers } = await request(edit.url, { form: { ...edit.form, key: edit.key }, signal: AbortSignal.timeout(TIMEOUT) });
+    const age = Math.round((Date.now() - edit.order) / 1_000);
+    const { headers } = await request(edit.url, { form: { ...edit.form, key: edit.key, age }, signal: AbortSignal.timeout(TIMEOUT) });
     remove(edit);
     emit("edit-saved", { ...edit, changeId: headers.get(CHANGE_HEADER) });
   } catch (error) {
