@@ -8,6 +8,7 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from curation.accounts.models import ApiToken, AuditEntry
+from curation.accounts.services import create_project
 from curation.assets.models import ExpiredRemoval
 from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.jobs import runner
@@ -159,13 +160,13 @@ def test_the_sweep_starts_each_job_once_when_it_is_due_and_one_worker_at_a_time(
         runner.sweep()
         return dict(project.jobs.values_list("kind", "pk"))
 
-    assert not sweep()
     wait(2)
+    young = create_project("young")
     with psycopg.connect(**get_connection_options()) as other_worker:
-        # This test's transaction holds the lock from its first sweep, as a worker does until its run ends.
-        assert other_worker.execute("SELECT pg_try_advisory_xact_lock(%s)", [schedule._LOCK]).fetchone() == (False,)
+        other_worker.execute("SELECT pg_advisory_xact_lock(%s)", [schedule._LOCK])
+        assert not sweep()
     first = sweep()
-    assert list(first) == ["expire"]
+    assert list(first) == ["expire"] and not young.jobs.exists()
     wait(2)
     assert sweep() == first
     run_jobs()
