@@ -127,8 +127,8 @@ class Rounds(RoundView):
         data = self.body(serializers.NewRoundSerializer)
         account = services.find_account(self.project, data["account"])
         schema = services.find_schema(self.project, data["schema"])
-        prelabels = data["prelabels"] or ""
-        sent = services.send_set(self.caller.user, data["set_id"], account, schema, prelabels, data["target"])
+        options = data["prelabels"] or "", data["target"], data["include_abandoned"]
+        sent = services.send_set(self.caller.user, data["set_id"], account, schema, *options)
         return self.respond_with_round(sent.number, 201)
 
 

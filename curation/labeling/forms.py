@@ -1,4 +1,7 @@
-"""The forms of the labeling pages. A field that the API also has takes its rule from the API's serializer."""
+"""The forms of the labeling pages. A field that the API also has takes its rule from the API's serializer.
+
+The switches that act at a vendor avoid the checkbox widget, which would read any unknown text as true.
+"""
 
 from typing import Any
 
@@ -59,13 +62,13 @@ class SendForm(PageForm):
     schema = ApiField(NewRoundSerializer, "schema")
     prelabels = ApiField(NewRoundSerializer, "prelabels", initial="", label="Pre-labels")
     target = ApiField(NewRoundSerializer, "target", required=True)
+    include_abandoned = ApiField(NewRoundSerializer, "include_abandoned", widget=forms.HiddenInput)
 
 
 class ItemFilterForm(PageForm):
     only = forms.ChoiceField(choices=[(name, name) for name in COUNTS], required=False, initial="total")
 
 
-# The next two forms avoid the checkbox widget, which would read any unknown text as true.
 class CancelForm(PageForm):
     force = ApiField(CancelSerializer, "force", widget=forms.HiddenInput)
 

@@ -1,6 +1,7 @@
 """Reads a round's tasks from the vendor, validates their results, and updates the round's items."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from django.db import transaction
 
@@ -14,12 +15,18 @@ from curation.formats.values import storable_text
 from curation.labeling.links import build_task
 from curation.labeling.models import Item, Round
 from curation.labeling.prelabels import Size, restore_prelabels
-from curation.labeling.progress import lock_round, save_items, update_round_state
+from curation.labeling.progress import (
+    ABANDONED_NOTE,
+    lock_round,
+    release_unsent_rejects,
+    save_items,
+    update_round_state,
+)
 from curation.labeling.schemas import Schema
 from curation.labeling.vendor_session import VendorSession
 from curation.labeling.vendors.base import TaskReport, TaskStatus
 from curation.labeling.vendors.shapes import hash_content
-from curation.labeling.vendors.transport import MALFORMED_RESPONSE_ERRORS, VendorError
+from curation.labeling.vendors.transport import MALFORMED_RESPONSE_ERRORS, Postponed, VendorError
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
 from scenebox.geometry import Annotation
 
@@ -28,6 +35,7 @@ _TASKS_PER_BATCH = 100
 _IDS_PER_UPDATE = 5_000
 _MAX_NEW_FAILURES = 3
 _MAX_NOTES = 5
+_MAX_RESTARTS = 3
 _FETCH_FAILED_NOTE = "Its result could not be fetched, and the next check tries again."
 _STATE_BY_STATUS = {
     TaskStatus.UNTOUCHED: State.SENT,
@@ -50,31 +58,57 @@ class _ItemUpdate:
 
 
 @dataclass
-class ResultImporter:
-    """Makes one pass over the vendor's tasks. Each batch commits by itself, so results appear as they are read."""
+class _Pass:
+    """How far a pass over the vendor's tasks has come. It is the chunk's payload between turns."""
 
-    session: VendorSession
-    _listed_asset_ids: set[int] = field(default_factory=set)
-    _duplicate_tasks: dict[str, int] = field(default_factory=dict)
+    cursor: Any = None
+    done_at_cursor: list[str] = field(default_factory=list)
+    """The ids of the tasks on the cursor's page that need not be looked at again."""
+    listed_asset_ids: list[int] = field(default_factory=list)
+    duplicate_tasks: dict[str, int] = field(default_factory=dict)
     """Maps the id of each extra task to its asset's id. A request that reaches the vendor late can create one."""
-    _unavailable: Unavailable | None = None
-    _new_failures: int = 0
+    unavailable: str = ""
+    """Why a result could not be fetched."""
+    new_failures: int = 0
     """Counts the results that first failed in this pass. If older failures counted, they would block the rest."""
+    overlaps_sending: bool = False
+    restarts: int = 0
 
-    def run(self) -> Unavailable | None:
-        """Import everything that can be read. If some results were unavailable, return the error for the caller to
-        raise.
-        """
-        for reports in in_batches(self.session.connector.list_tasks(self.session.spec), _TASKS_PER_BATCH):
-            self.session.lease.check()
-            self._import_batch(reports)
-        self._mark_unlisted()
-        duplicates = (
-            vendor_id for vendor_id, asset_id in self._duplicate_tasks.items() if asset_id in self._listed_asset_ids
-        )
-        for vendor_ids in in_batches(duplicates, _TASKS_PER_BATCH):
-            self.session.connector.withdraw_tasks(self.session.spec, vendor_ids)
-        return self._unavailable
+
+class ResultImporter:
+    """Makes one pass over the vendor's tasks, in as many turns as that takes.
+
+    Each batch commits by itself, so results appear as they are read.
+    """
+
+    def __init__(self, session: VendorSession) -> None:
+        self.session = session
+        self._pass = _Pass(**session.lease.payload or {})
+        self._pass.overlaps_sending |= session.round.state == Round.State.SENDING
+
+    def run(self) -> str:
+        """Import everything that can be read. If some results were unavailable, return why."""
+        connector, done = self.session.connector, set(self._pass.done_at_cursor)
+        listing = connector.list_tasks(self.session.spec, self._pass.cursor)
+        try:
+            for reports in in_batches((each for each in listing if each.vendor_id not in done), _TASKS_PER_BATCH):
+                self.session.lease.check()
+                self._import_batch(reports)
+            self._withdraw_duplicates()
+        except (Postponed, Unavailable) as interruption:
+            if connector.transport.has_progressed:
+                self.session.lease.checkpoint(vars(self._pass))
+            if isinstance(interruption, Postponed):
+                interruption.reason = self._pass.unavailable
+            raise
+        if not self._pass.overlaps_sending:  # Tasks that were created between two turns may not have been listed.
+            self._mark_unlisted()
+        return self._pass.unavailable
+
+    def start_over(self) -> None:
+        """Make the step's next attempt a whole pass. Each turn's progress forgives failures, so this has a limit."""
+        if self.session.lease.payload and self._pass.restarts < _MAX_RESTARTS:
+            self.session.remember(vars(_Pass(restarts=self._pass.restarts + 1)))
 
     def _import_batch(self, reports: list[TaskReport]) -> None:
         ids = [int(report.asset_id) for report in reports if is_valid_id(report.asset_id)]
@@ -83,14 +117,32 @@ class ResultImporter:
             items = items.exclude(state=State.WAITING)
         known = {str(item.asset_id): item for item in items}
         updates: dict[int, _ItemUpdate] = {}
-        for report in reports:
-            item = known.get(report.asset_id)
-            if item and self._is_current_task(item, report, updates.get(item.pk)):
-                self._listed_asset_ids.add(item.asset_id)
-                if update := self._build_update(item, report):
-                    updates[item.pk] = update
-        if updates:
-            self._save(updates)
+        try:
+            for report in reports:
+                item = known.get(report.asset_id)
+                if item and self._is_current_task(item, report, updates.get(item.pk)):
+                    if update := self._build_update(item, report):
+                        updates[item.pk] = update
+                    self._pass.listed_asset_ids.append(item.asset_id)
+                self._move_past(report)
+        finally:
+            if updates:
+                self._save(updates)
+
+    def _move_past(self, report: TaskReport) -> None:
+        if report.cursor != self._pass.cursor:
+            self._pass.cursor, self._pass.done_at_cursor = report.cursor, []
+        self._pass.done_at_cursor.append(report.vendor_id)
+        self.session.connector.transport.has_progressed = True
+
+    def _withdraw_duplicates(self) -> None:
+        connector, listed = self.session.connector, set(self._pass.listed_asset_ids)
+        duplicates = [vendor_id for vendor_id, asset_id in self._pass.duplicate_tasks.items() if asset_id in listed]
+        for vendor_ids in in_batches(duplicates, connector.withdrawal_size):
+            connector.withdraw_tasks(self.session.spec, vendor_ids)
+            connector.transport.has_progressed = True
+            for vendor_id in vendor_ids:
+                del self._pass.duplicate_tasks[vendor_id]
 
     def _is_current_task(self, item: Item, report: TaskReport, earlier: _ItemUpdate | None) -> bool:
         """Return whether the item should follow this task, and remember the task if it is an untouched duplicate."""
@@ -103,7 +155,7 @@ class ResultImporter:
         if state == State.DELETED:
             return report.status != TaskStatus.WITHDRAWN
         if report.status == TaskStatus.UNTOUCHED:
-            self._duplicate_tasks[report.vendor_id] = item.asset_id
+            self._pass.duplicate_tasks[report.vendor_id] = item.asset_id
         return False
 
     def _build_update(self, item: Item, report: TaskReport) -> _ItemUpdate | None:
@@ -112,13 +164,16 @@ class ResultImporter:
         if report.read is None:
             state = _STATE_BY_STATUS[report.status]
             return None if is_same_task and item.state == state else _ItemUpdate(report, state, report.reason)
-        if (is_same_task and item.revision == report.revision) or self._new_failures > _MAX_NEW_FAILURES:
+        if (is_same_task and item.revision == report.revision) or self._pass.new_failures > _MAX_NEW_FAILURES:
             return None
         round_ = self.session.round
         task = build_task(self.session.round, item)
         try:
             size = (task.width, task.height)
             returned = report.read(task)
+            if returned is None:
+                started = _ItemUpdate(replace(report, status=TaskStatus.STARTED), State.STARTED)
+                return None if item.has_result else started
             result, notes = clean_result(round_.schema, size, item.prelabels or [], returned, round_.source)
         except (NotFound, PermissionDenied, VendorError) as error:
             note = f"{_FETCH_FAILED_NOTE} {error}"
@@ -128,9 +183,9 @@ class ResultImporter:
         except InvalidInput as error:
             return _ItemUpdate(report, State.FAILED, str(error))
         except Unavailable as error:
-            self._unavailable = error
+            self._pass.unavailable = str(error)
             if not item.note.startswith(_FETCH_FAILED_NOTE):
-                self._new_failures += 1
+                self._pass.new_failures += 1
             round_.items.filter(pk=item.pk, state__in=Item.UNFINISHED).update(note=f"{_FETCH_FAILED_NOTE} {error}")
             return None
         except MALFORMED_RESPONSE_ERRORS as error:
@@ -148,7 +203,7 @@ class ResultImporter:
         updated = [item for item in items.defer("prelabels", "replaced") if _should_apply(item, updates[item.pk])]
         changes = []
         for item in updated:
-            if change := _apply_update(round_, item, updates[item.pk]):
+            if change := _apply_update(round_, item, _adapt_to_cancelling(round_, item, updates[item.pk])):
                 changes.append(change)
         save_items(updated, _UPDATED_COLUMNS)
         if changes:
@@ -157,6 +212,8 @@ class ResultImporter:
             action = f"Receive results of labeling round {round_.number} from {author}"
             with caused_by(replace(current_cause(), author=author, action=action)):
                 write_assets(self.session.lease.project, changes)
+        if any(item.state == State.CANCELLED for item in updated):
+            release_unsent_rejects(round_)
         update_round_state(round_)
 
     @transaction.atomic
@@ -166,14 +223,18 @@ class ResultImporter:
         One listing is not enough, because pages shift when a task is deleted while they are being read.
         """
         round_ = lock_round(self.session.round.pk)
-        tracked = round_.items.filter(state__in=[State.SENT, State.STARTED])
+        tracked = round_.items.filter(state__in=[State.SENT, State.STARTED, State.ABANDONED])
+        listed = set(self._pass.listed_asset_ids)
         rows = list(tracked.values_list("asset_id", "is_unlisted"))
-        absent = [(asset_id, was_absent) for asset_id, was_absent in rows if asset_id not in self._listed_asset_ids]
+        absent = [(asset_id, was_absent) for asset_id, was_absent in rows if asset_id not in listed]
         tracked.filter(is_unlisted=True).update(is_unlisted=False)
         for batch in in_batches(absent, _IDS_PER_UPDATE):
             absent_twice = [asset_id for asset_id, was_absent in batch if was_absent]
             absent_once = [asset_id for asset_id, was_absent in batch if not was_absent]
-            tracked.filter(asset_id__in=absent_twice).update(state=State.DELETED)
+            gone = tracked.filter(asset_id__in=absent_twice)
+            if gone.filter(state=State.ABANDONED).update(state=State.CANCELLED, note="", vendor_url=""):
+                release_unsent_rejects(round_)
+            gone.update(state=State.DELETED)
             tracked.filter(asset_id__in=absent_once).update(is_unlisted=True)
         update_round_state(round_)
 
@@ -186,6 +247,15 @@ def _should_apply(item: Item, update: _ItemUpdate) -> bool:
         return False
     # A result is kept even if its task is deleted later.
     return not (item.has_result and update.state == State.DELETED)
+
+
+def _adapt_to_cancelling(round_: Round, item: Item, update: _ItemUpdate) -> _ItemUpdate:
+    """Keep an unfinished task of a cancelled round abandoned, until it is finished or deleted at the vendor."""
+    if round_.state == Round.State.CANCELLED and update.state in Item.UNFINISHED:
+        return replace(update, state=State.ABANDONED, note=ABANDONED_NOTE)
+    if item.state == State.ABANDONED and update.state == State.DELETED:
+        return replace(update, state=State.CANCELLED)
+    return update
 
 
 def _apply_update(round_: Round, item: Item, update: _ItemUpdate) -> AssetChange | None:

@@ -1,6 +1,5 @@
 """The background jobs that send, poll, cancel and review a round."""
 
-import time
 from datetime import timedelta
 from typing import Any
 
@@ -28,11 +27,12 @@ from curation.labeling.progress import (
 )
 from curation.labeling.review import Decision, apply_decision, get_stored_labels, hash_labels
 from curation.labeling.vendor_session import VendorSession, open_vendor_session
-from scenebox.errors import Conflict
+from curation.labeling.vendors.base import Checkpoint
+from curation.labeling.vendors.transport import Postponed
+from scenebox.errors import Conflict, SceneBoxError, Unavailable
 
 _FIRST_POLL_DELAY = timedelta(seconds=30)
 _MIN_REST_SECONDS = 3
-_TASKS_PER_WITHDRAWAL = 100
 _REVIEWS_PER_CHUNK = 200
 _ACTIONS_TEMPLATE = "labeling/results/round_link.html"
 
@@ -51,28 +51,52 @@ def open_round(lease: Lease) -> None:
 
 @job_step("send_batch")
 def send_batch(lease: Lease) -> None:
-    """Send the waiting items of one batch, and queue the next batch."""
+    """Send the waiting items of one batch, in as many turns as that takes, and queue the next batch.
+
+    The payload is the batch's number. Once the items are prepared, it also holds the connector's checkpoint.
+    """
     with open_vendor_session(lease) as session:
         _check_sending(session.round)
-        items = list(session.round.items.filter(batch=lease.payload, state=Item.State.WAITING).select_related("asset"))
-        _prepare_items(session, items)
-        sendable = [item for item in items if item.state == Item.State.WAITING]
-        tasks = [build_task(session.round, item) for item in sendable]
-        sent = session.connector.send_batch(session.spec, lease.payload, tasks) if tasks else []
-        reports = {report.asset_id: report for report in sent}
-        for item in sendable:
-            if report := reports.get(str(item.asset_id)):
-                item.state = Item.State.SENT
-                item.vendor_id = report.vendor_id
-                item.vendor_url = report.url
-            else:
-                item.state = Item.State.UNSENT
-                item.note = f"{session.round.account.vendor_info.title} did not take the image."
+        is_prepared = isinstance(lease.payload, dict)
+        payload = lease.payload if is_prepared else {"batch": lease.payload, "saved": {}}
+        waiting = session.round.items.filter(batch=payload["batch"], state=Item.State.WAITING).select_related("asset")
+        if not is_prepared:
+            _prepare_items(session, list(waiting.all()), payload)
+        saved = Checkpoint(payload["saved"], lambda values: session.remember(payload | {"saved": values}))
+        if items := list(waiting.all()):
+            _send_items(session, payload["batch"], items, saved)
         with lease.finishing():
             lock_round(session.round.pk)
-            save_items(sendable, ["state", "vendor_id", "vendor_url", "note"])
-            lease.progress(done=len(items))
-            _spawn_next_batch(lease, session.round, after=lease.payload)
+            note = f"{session.round.account.vendor_info.title} did not take the image."
+            lease.progress(done=waiting.update(state=Item.State.UNSENT, note=note))
+            _spawn_next_batch(lease, session.round, after=payload["batch"])
+
+
+def _send_items(session: VendorSession, batch: int, items: list[Item], saved: Checkpoint) -> None:
+    """Send the items, and store the tasks of those that arrive, even if the rest must wait for another turn."""
+    unsent = {str(item.asset_id): item for item in items}
+    sent = []
+
+    def store_sent() -> None:
+        if sent:
+            with transaction.atomic():
+                lock_round(session.round.pk)
+                save_items(sent, ["state", "vendor_id", "vendor_url"])
+                session.lease.progress(done=len(sent))
+                session.lease.checkpoint({"batch": batch, "saved": saved.values})
+
+    tasks = [build_task(session.round, item) for item in items]
+    try:
+        for report in session.connector.send_batch(session.spec, batch, tasks, saved):
+            session.lease.check()
+            if item := unsent.pop(report.asset_id, None):
+                item.state, item.vendor_id, item.vendor_url = Item.State.SENT, report.vendor_id, report.url
+                sent.append(item)
+                session.connector.transport.has_progressed = True
+    except (Postponed, SceneBoxError):
+        store_sent()
+        raise
+    store_sent()
 
 
 @job_step("start_work")
@@ -94,7 +118,7 @@ def _check_sending(round_: Round) -> None:
     if round_.state != Round.State.SENDING:
         raise Conflict(f"{round_} is {round_.state}, and nothing more of it is sent.")
     if round_.links_revoked:
-        raise Conflict(f"The links of {round_} are revoked, so the vendor could not fetch the images.")
+        raise Conflict(f"The links of {round_} are revoked, so no more of its images go to the vendor.")
 
 
 def _spawn_next_batch(lease: Lease, round_: Round, after: int) -> None:
@@ -103,7 +127,7 @@ def _spawn_next_batch(lease: Lease, round_: Round, after: int) -> None:
         lease.spawn(send_batch, [batch])
 
 
-def _prepare_items(session: VendorSession, items: list[Item]) -> None:
+def _prepare_items(session: VendorSession, items: list[Item], next_payload: dict[str, Any]) -> None:
     """Store each item's image properties and pre-labels before the vendor is called, so that a retry sends the same.
 
     An item whose file is unusable is marked as unsent, so that nobody pays to have it labelled.
@@ -139,6 +163,8 @@ def _prepare_items(session: VendorSession, items: list[Item]) -> None:
         first_probed = [item for item in items if not item.note and "sha256" not in item.asset.properties]
         if first_probed:
             write_assets(session.lease.project, [probes[item.asset_id] for item in first_probed])
+        session.lease.progress(done=sum(item.state == Item.State.UNSENT for item in items))
+        session.lease.checkpoint(next_payload)
 
 
 def _find_image_problem(item: Item, properties: dict[str, Any]) -> str:
@@ -155,6 +181,7 @@ SEND = JobKind(
     "send_round",
     phases=(open_round, start_work),
     spawned=(send_batch,),
+    calls_vendor=True,
     actions_template=_ACTIONS_TEMPLATE,
 )
 
@@ -165,38 +192,62 @@ def poll_round(lease: Lease) -> None:
     row = Round.objects.filter(pk=lease.params["round"])
     with open_vendor_session(lease) as session:
         row.filter(poll_job=lease.job).update(is_poll_waiting=False)
-        start = time.monotonic()
         try:
-            unavailable = ResultImporter(session).run() if session.round.place else None
-            if unavailable:
-                raise unavailable
+            importer = ResultImporter(session)
+            if session.round.place and (unavailable := importer.run()):
+                importer.start_over()
+                raise Unavailable(unavailable)
             row.update(polled_at=timezone.now())
         finally:
             # Resting twice as long as the poll took keeps a stream of webhooks from occupying a worker.
-            rest = timedelta(seconds=max(_MIN_REST_SECONDS, 2 * (time.monotonic() - start)))
+            rest = timedelta(seconds=max(_MIN_REST_SECONDS, 2 * lease.job.seconds))
             row.update(rests_until=timezone.now() + rest)
 
 
-POLL = JobKind("poll_round", phases=(poll_round,), actions_template=_ACTIONS_TEMPLATE)
+POLL = JobKind("poll_round", phases=(poll_round,), calls_vendor=True, actions_template=_ACTIONS_TEMPLATE)
 
 
 @job_step("withdraw_tasks")
 def withdraw_tasks(lease: Lease) -> None:
-    """Import the finished results, withdraw the tasks that nobody has touched, and mark the round as cancelled."""
+    """Import the finished results, withdraw the tasks that nobody has touched, and mark the round as cancelled.
+
+    The payload is the importer's until that has finished, and then names the last task that was asked for.
+    """
     with open_vendor_session(lease) as session:
-        unavailable = ResultImporter(session).run() if session.round.place else None
+        payload = lease.payload
+        if not payload or "after" not in payload:
+            payload = {"after": "", "unavailable": _import_last_results(session)}
         untouched = session.round.items.filter(state=Item.State.SENT)
-        for vendor_ids in in_batches(list(untouched.values_list("vendor_id", flat=True)), _TASKS_PER_WITHDRAWAL):
+        remaining = untouched.filter(vendor_id__gt=payload["after"]).order_by("vendor_id")
+        items = list(remaining.values_list("vendor_id", "pk"))
+        for group in map(dict, in_batches(items, session.connector.withdrawal_size)):
+            try:
+                kept = session.connector.withdraw_tasks(session.spec, list(group))
+            except (Postponed, Unavailable):
+                if session.connector.transport.has_progressed:
+                    lease.checkpoint(payload)
+                raise
+            withdrawn = [pk for vendor_id, pk in group.items() if vendor_id not in kept]
+            untouched.filter(pk__in=withdrawn).update(state=Item.State.CANCELLED, vendor_url="")
+            payload["after"] = list(group)[-1]
+            session.connector.transport.has_progressed = True
             lease.check()
-            withdrawn = set(vendor_ids) - session.connector.withdraw_tasks(session.spec, vendor_ids)
-            untouched.filter(vendor_id__in=withdrawn).update(state=Item.State.CANCELLED, vendor_url="")
-        if unavailable:
-            raise unavailable
+        if payload["unavailable"]:
+            raise Unavailable(payload["unavailable"])
         with lease.finishing():
-            mark_cancelled(lock_round(session.round.pk))
+            mark_cancelled(lock_round(session.round.pk), has_asked_vendor=True)
 
 
-CANCEL = JobKind("cancel_round", phases=(withdraw_tasks,), actions_template=_ACTIONS_TEMPLATE)
+def _import_last_results(session: VendorSession) -> str:
+    """Bring a round that is being cancelled up to date. If some results were unavailable, return why."""
+    if not session.round.place:
+        return ""
+    if not session.lease.payload and session.round.items.filter(state=Item.State.WAITING).exists():
+        session.connector.stop_sending(session.spec)
+    return ResultImporter(session).run()
+
+
+CANCEL = JobKind("cancel_round", phases=(withdraw_tasks,), calls_vendor=True, actions_template=_ACTIONS_TEMPLATE)
 
 
 @job_step("plan_review")

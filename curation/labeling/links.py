@@ -3,10 +3,11 @@
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 
+from curation.assets import previews
 from curation.labeling.models import Item, Round
 from curation.labeling.prelabels import split_prelabel
 from curation.labeling.vendors.base import Task
-from scenebox.errors import PermissionDenied
+from scenebox.errors import IntegrityError, PermissionDenied
 
 MASKS_SUFFIX = "masks.png"
 
@@ -26,7 +27,15 @@ def build_task(round_: Round, item: Item) -> Task:
         masks_url=build_url(MASKS_SUFFIX),
         prelabels=[part for prelabel in item.prelabels or [] for part in split_prelabel(prelabel)],
         comment=item.brief,
+        read_image=lambda: read_sent_image(item)[0],
     )
+
+
+def read_sent_image(item: Item) -> tuple[bytes, str]:
+    """Return the bytes and the content type of the picture that annotators get."""
+    if item.asset.properties.get("sha256") != item.sent_image["sha256"]:
+        raise IntegrityError(f"{item.asset.uri} has changed since its round began.")
+    return previews.get_full_image(item.asset)
 
 
 def find_linked_item(round_id: int, signature: str, asset_id: int) -> Item:

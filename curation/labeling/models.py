@@ -154,6 +154,7 @@ class Item(models.Model):
         UNSENT = "unsent", "Not sent"
         DELETED = "deleted", "Deleted at the vendor"
         CANCELLED = "cancelled", "Cancelled"
+        ABANDONED = "abandoned", "Still at the vendor"
 
     class Verdict(models.TextChoices):
         ACCEPTED = "accepted"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from django.db.models import Count, F, QuerySet
+from django.db.models import Count, F, Q, QuerySet
 
 from curation.accounts.models import Project
 from curation.core.sql import execute, id_array, jsonb_text
@@ -10,7 +10,7 @@ from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, Item, Round
 from scenebox.errors import InvalidInput, NotFound
 
 COUNTS = ("total", *Item.State.values, *Item.Verdict.values, "unfinished", "to_review", "to_resend")
-_NOT_WITHDRAWN_NOTE = "Its task was not withdrawn, and stays at the vendor."
+ABANDONED_NOTE = "Its task was not withdrawn, and stays at the vendor."
 
 
 def get_rounds(project: Project) -> QuerySet[Round]:
@@ -90,11 +90,20 @@ def get_items(round_: Round, only: str = "") -> QuerySet[Item]:
     return items
 
 
-def mark_cancelled(locked: Round) -> None:
-    """Cancel a locked round and its unfinished items, and note which of their tasks remain at the vendor."""
+def mark_cancelled(locked: Round, has_asked_vendor: bool) -> None:
+    """Cancel a locked round. Of its unfinished items, those whose tasks may remain at the vendor are abandoned."""
     unfinished = locked.items.filter(state__in=Item.UNFINISHED)
-    unfinished.exclude(vendor_id="").update(note=_NOT_WITHDRAWN_NOTE)
+    # The tasks of a batch that was being sent may exist, although their ids have not come back.
+    at_vendor = ~Q(vendor_id="") if has_asked_vendor else Q(image__isnull=False)
+    unfinished.filter(at_vendor).update(state=Item.State.ABANDONED, note=ABANDONED_NOTE)
     unfinished.update(state=Item.State.CANCELLED)
     release_unsent_rejects(locked)
     locked.state = Round.State.CANCELLED
     locked.save()
+
+
+def reopen_abandoned(locked: Round) -> int:
+    """Make a locked round's abandoned items unfinished again, so that they can be withdrawn. Return their number."""
+    abandoned = locked.items.filter(state=Item.State.ABANDONED)
+    unconfirmed = abandoned.filter(vendor_id="").update(state=Item.State.WAITING, note="")
+    return unconfirmed + abandoned.update(state=Item.State.SENT, note="")

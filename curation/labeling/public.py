@@ -9,7 +9,6 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST, require_safe
 
 from curation.accounts.encryption import decrypt
-from curation.assets import previews
 from curation.labeling import links
 from curation.labeling.models import Item, Round, VendorAccount
 from scenebox.errors import IntegrityError, InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
@@ -43,15 +42,12 @@ def _build_image_response(item: Item, suffix: str) -> HttpResponse:
 
 def _read_sent_image(item: Item) -> tuple[bytes, str]:
     """Return the image's bytes and content type. Errors are reworded, since the usual ones reveal the file's name."""
-    gone = IntegrityError("The image has changed or gone since it was sent.")
-    if item.asset.properties.get("sha256") != item.sent_image["sha256"]:
-        raise gone
     try:
-        return previews.get_full_image(item.asset)
+        return links.read_sent_image(item)
     except Unavailable:
         raise Unavailable("The image cannot be read now.") from None
     except SceneBoxError:
-        raise gone from None
+        raise IntegrityError("The image has changed or gone since it was sent.") from None
 
 
 @login_not_required

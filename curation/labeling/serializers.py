@@ -75,6 +75,9 @@ class NewRoundSerializer(serializers.Serializer):
     schema = serializers.CharField()
     prelabels = serializers.CharField(default=None, allow_null=True, allow_blank=True, trim_whitespace=False)
     target = serializers.CharField(default=GROUND_TRUTH, trim_whitespace=False)
+    include_abandoned = serializers.BooleanField(
+        default=False, help_text="Whether to also send assets that a cancelled round has left at a vendor."
+    )
 
 
 class RoundCountsSerializer(serializers.Serializer):

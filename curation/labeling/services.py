@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
-from django.db.models import Max, Q, QuerySet
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from curation.accounts import audit
@@ -28,7 +28,7 @@ from curation.jobs.models import Job
 from curation.jobs.services import cancel_job, start_job
 from curation.labeling.jobs import CANCEL, POLL, REVIEW, SEND
 from curation.labeling.models import OPEN, TO_RESEND, TO_REVIEW, DeletedSchema, Item, LabelSchema, Round, VendorAccount
-from curation.labeling.progress import lock_round, mark_cancelled
+from curation.labeling.progress import lock_round, mark_cancelled, reopen_abandoned
 from curation.labeling.review import Decision
 from curation.labeling.schemas import Schema
 from curation.labeling.vendor_session import open_connector
@@ -58,7 +58,6 @@ def clean_account(account: VendorAccount, secret: str, webhook_secret: str, own_
     if account.vendor not in VENDORS:
         raise InvalidInput(f"The vendor must be one of {', '.join(VENDORS)}.")
     account.name = clean_display_name(account.name, "account")
-    vendor = account.vendor_info
     vendor = account.vendor_info
     account.url = clean_url(account.url.strip(PASTED_WHITESPACE) or vendor.hosted_url, f"{vendor.title}'s URL")
     account.public_url = clean_url(account.public_url.strip(PASTED_WHITESPACE) or own_url, "SceneBox's URL")
@@ -109,7 +108,7 @@ def check_account(account: VendorAccount) -> str:
     with open_connector(account, in_background=False) as connector:
         identity = connector.transport.redact(connector.check_credentials())
     message = f"Connected to {account.vendor_info.title}: {identity}."
-    if _is_loopback(account.public_url) and not _is_loopback(account.url):
+    if connector.fetches_images and _is_loopback(account.public_url) and not _is_loopback(account.url):
         message += f" But it cannot fetch images from {account.public_url}: give the account SceneBox's public URL."
     return message
 
@@ -194,19 +193,26 @@ class AssetSelection:
 
     ids: list[int]
     warnings: list[str]
+    abandoned: int = 0
+    """How many are left out only because a cancelled round's tasks for them are still at a vendor."""
 
 
-def select_assets(project: Project, set_id: str) -> tuple[str, AssetSelection]:
+def select_assets(project: Project, set_id: str, include_abandoned: bool = False) -> tuple[str, AssetSelection]:
     """Return the full reference of a set or version, and those of its assets that can be sent now."""
     chosen = find_set_or_version(project, set_id)
     ids = matching_ids(project, members_query(chosen))
     if len(ids) > MAX_ITEMS:
         raise InvalidInput(f"A round takes at most {MAX_ITEMS:,} assets, and {chosen} has {len(ids):,}. Split it.")
-    return str(chosen), _select_sendable(project, ids.tolist())
+    return str(chosen), _select_sendable(project, ids.tolist(), include_abandoned)
 
 
 def plan_round(
-    set_id: str, account: VendorAccount, schema: LabelSchema, prelabels: str = "", target: str = GROUND_TRUTH
+    set_id: str,
+    account: VendorAccount,
+    schema: LabelSchema,
+    prelabels: str = "",
+    target: str = GROUND_TRUTH,
+    include_abandoned: bool = False,
 ) -> tuple[Round, AssetSelection]:
     """Validate a new round, and return it unsaved with its assets."""
     project = account.project
@@ -220,7 +226,7 @@ def plan_round(
         raise InvalidInput(f"{target} holds a round's own results. Choose another target, such as {GROUND_TRUTH}.")
     if target in get_prediction_sources(project):
         raise InvalidInput(f"{target} holds predictions, so accepted labels would be hidden. Choose another target.")
-    reference, selection = select_assets(project, set_id)
+    reference, selection = select_assets(project, set_id, include_abandoned)
     _check_not_empty(selection, f"The set {reference} is empty.")
     round_ = Round(
         project=project,
@@ -235,14 +241,22 @@ def plan_round(
 
 
 def send_set(
-    user: User | None, set_id: str, account: VendorAccount, schema: LabelSchema, prelabels: str, target: str
+    user: User | None,
+    set_id: str,
+    account: VendorAccount,
+    schema: LabelSchema,
+    prelabels: str,
+    target: str,
+    include_abandoned: bool = False,
 ) -> Round:
     """Create a round for a set or version, and start the job that sends it."""
-    round_, planned = plan_round(set_id, account, schema, prelabels, target)
+    round_, planned = plan_round(set_id, account, schema, prelabels, target, include_abandoned)
     with transaction.atomic():
         _lock_rounds(account.project)
-        selection = _select_sendable(account.project, planned.ids)  # Another round may have taken some meanwhile.
-        _start_round(round_, user, AssetSelection(selection.ids, planned.warnings + selection.warnings))
+        # Another round may have taken some meanwhile.
+        selection = _select_sendable(account.project, planned.ids, include_abandoned)
+        warnings = list(dict.fromkeys(planned.warnings + selection.warnings))
+        _start_round(round_, user, AssetSelection(selection.ids, warnings))
     return round_
 
 
@@ -286,8 +300,8 @@ def _lock_rounds(project: Project) -> None:
     advisory_lock(f"labeling project {project.pk}")
 
 
-def _select_sendable(project: Project, ids: list[int]) -> AssetSelection:
-    """Keep the assets that are images, and are neither out nor waiting for review in another round."""
+def _select_sendable(project: Project, ids: list[int], include_abandoned: bool = False) -> AssetSelection:
+    """Keep the assets that are images, and are neither at a vendor nor waiting for review in another round."""
     statement = """
         SELECT id FROM assets_asset
         WHERE id = ANY(%s::bigint[]) AND deleted_at IS NULL AND metadata #>> '{asset,type}' = 'image'
@@ -295,17 +309,42 @@ def _select_sendable(project: Project, ids: list[int]) -> AssetSelection:
     images = {asset_id for (asset_id,) in fetch_all(statement, [id_array(ids)])}
     held = Item.objects.filter(OPEN, round__project=project).exclude(round__state=Round.State.DONE)
     held = held.exclude(round__state=Round.State.CANCELLED, state__in=[Item.State.SKIPPED, Item.State.FAILED])
-    held_rows = held.values_list("asset_id", "round__number").iterator()
-    out = {asset_id: number for asset_id, number in held_rows if asset_id in images}
+    out = _get_round_numbers(held, images)
+    abandoned = _get_round_numbers(_get_abandoned_items(project), images - out.keys())
     warnings = []
     if out:
-        numbers = sorted(set(out.values()))
-        noun = "rounds" if len(numbers) > 1 else "round"
-        listed = ", ".join(map(str, numbers[:20]))
-        warnings.append(f"{_describe_left_out(len(out))}: already out, or waiting for review, in {noun} {listed}.")
+        warnings.append(f"{_describe_left_out(len(out))}: already out, or waiting for review, in {_name_rounds(out)}.")
+    if abandoned:
+        reason = f"still at the vendor from the cancelled {_name_rounds(abandoned)}"
+        if include_abandoned:
+            warnings.append(f"Of these assets, {len(abandoned):,} may be labelled and billed twice: {reason}.")
+        else:
+            remedy = "Withdraw those tasks first, or choose to send the assets anyway"
+            warnings.append(f"{_describe_left_out(len(abandoned))}: {reason}. {remedy}.")
     if len(images) < len(ids):
         warnings.append(f"{_describe_left_out(len(ids) - len(images))}: only images can be sent.")
-    return AssetSelection([id_ for id_ in ids if id_ in images and id_ not in out], warnings)
+    held_back = set() if include_abandoned else set(abandoned)
+    sendable = images - out.keys() - held_back
+    return AssetSelection([id_ for id_ in ids if id_ in sendable], warnings, len(held_back))
+
+
+def _get_abandoned_items(project: Project) -> QuerySet[Item]:
+    """Return the items that cancelled rounds have left at vendors, unless somebody has sent their assets again."""
+    later = Item.objects.filter(asset_id=OuterRef("asset_id"), round_id__gt=OuterRef("round_id"))
+    sent_again = later.exclude(state__in=[Item.State.UNSENT, Item.State.CANCELLED])
+    cancelled = Item.objects.filter(round__project=project, round__state=Round.State.CANCELLED)
+    return cancelled.filter(~Exists(sent_again), state=Item.State.ABANDONED)
+
+
+def _get_round_numbers(items: QuerySet[Item], asset_ids: set[int]) -> dict[int, int]:
+    """Return the number of the item's round for each of these assets that has one of the items."""
+    rows = items.values_list("asset_id", "round__number").iterator()
+    return {asset_id: number for asset_id, number in rows if asset_id in asset_ids}
+
+
+def _name_rounds(numbers_by_asset: dict[int, int]) -> str:
+    numbers = sorted(set(numbers_by_asset.values()))
+    return f"{'rounds' if len(numbers) > 1 else 'round'} {', '.join(map(str, numbers[:20]))}"
 
 
 def _describe_left_out(count: int) -> str:
@@ -383,18 +422,19 @@ def cancel_round(round_: Round, user: User | None, force: bool = False) -> Round
     """End the round's links at once, and start the job that withdraws its tasks.
 
     With `force`, the round is cancelled without calling the vendor, which helps when the vendor cannot be reached.
+    Cancelling a cancelled round tries again to withdraw the tasks that it has left at the vendor.
     """
     locked = lock_round(round_.pk)
     if locked.state == Round.State.DONE:
         raise Conflict(f"{locked} is done, and cannot be cancelled.")
-    if locked.state == Round.State.CANCELLED:
+    if locked.state == Round.State.CANCELLED and (force or not reopen_abandoned(locked)):
         return locked
     if locked.job and (force or locked.state != Round.State.CANCELLING):
         with suppress(Conflict):
             cancel_job(locked.job)
     if force:
         locked.job = None
-        mark_cancelled(locked)
+        mark_cancelled(locked, has_asked_vendor=False)
         audit.record(locked.project, "cancelled {} without asking the vendor", locked)
     else:
         title = f"Cancel labeling round {locked.number} at {locked.account}"

@@ -130,7 +130,8 @@ def send(request: ProjectRequest, set_id: str) -> HttpResponse:
     data = request.validate(forms.SendForm)
     account = services.find_account(request.project, data["account"])
     schema = services.find_schema(request.project, data["schema"])
-    round_ = services.send_set(request.caller.user, set_id, account, schema, data["prelabels"], data["target"])
+    options = data["prelabels"], data["target"], data["include_abandoned"]
+    round_ = services.send_set(request.caller.user, set_id, account, schema, *options)
     return _redirect_to_round(request, round_)
 
 

@@ -108,7 +108,8 @@ class LabelingRound:
     def cancel(self, force: bool = False) -> Self:
         """Keep the finished results, and withdraw the tasks that nobody has touched.
 
-        With `force`, the vendor is not called.
+        With `force`, the vendor is not called. Items whose tasks stay there are `"abandoned"`, and a later call tries
+        again to withdraw them.
         """
         self._update(self._transport.call("POST", f"{self._path}cancel/", {"force": force}))
         return self._wait_for_job()
@@ -214,7 +215,13 @@ class LabelingCalls:
         return list(self._transport.pages("label-schemas/"))
 
     def send_for_labeling(
-        self, set_id: str, account: str, schema: str, prelabels: str | None = None, target: str = GROUND_TRUTH
+        self,
+        set_id: str,
+        account: str,
+        schema: str,
+        prelabels: str | None = None,
+        target: str = GROUND_TRUTH,
+        include_abandoned: bool = False,
     ) -> LabelingRound:
         """Start a round, wait until the set's images are at the vendor, and warn about those that were left out.
 
@@ -224,8 +231,17 @@ class LabelingCalls:
             schema: The name of a label schema.
             prelabels: A label source whose annotations the annotators start from.
             target: The label source into which accepted results are merged.
+            include_abandoned: Whether to also send the assets whose tasks a cancelled round has left at a vendor.
+                They may then be labelled and billed twice.
         """
-        request = {"set_id": set_id, "account": account, "schema": schema, "prelabels": prelabels, "target": target}
+        request = {
+            "set_id": set_id,
+            "account": account,
+            "schema": schema,
+            "prelabels": prelabels,
+            "target": target,
+            "include_abandoned": include_abandoned,
+        }
         response = self._transport.call("POST", "rounds/", request, repeatable=False)
         return _wait_until_sent(LabelingRound(self._transport, response))
 

@@ -1,5 +1,7 @@
 import pytest
 
+from curation.labeling.vendors import transport
+from tests.support.round_jobs import Clock
 from tests.support.vendors.cvat import CvatDouble
 from tests.support.vendors.scale import ScaleDouble
 from tests.support.vendors.segments import SegmentsDouble
@@ -17,3 +19,11 @@ def segments():
     """A double for tests that do not depend on the vendor. Segments.ai has every state that a task can be in."""
     with SegmentsDouble() as double:
         yield double
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Replaces the time by which a job's turn at a vendor is measured. It passes only when it is told to."""
+    clock = Clock()
+    monkeypatch.setattr(transport, "time", clock)
+    return clock

@@ -95,7 +95,6 @@ def test_results_arrive_in_parts_and_empty_skipped_deleted_and_unfinished_differ
     assert round_.poll().counts["labelled"] == 1
 
     is_scale = vendor.vendor == "scale"  # It cannot skip a task, and does not say when one is begun.
-    assert not is_scale or vendor.is_open_for_work()
     vendor.submit(empty, [])
     (vendor.give_up if is_scale else vendor.skip)(without_result)
     vendor.delete(deleted)
@@ -146,15 +145,19 @@ def test_a_reject_goes_out_again_with_its_result_and_the_comment(sec, vendor, tm
 def test_cancelling_keeps_results_withdraws_what_is_untouched_and_frees_the_assets(sec, vendor, tmp_path):
     finished, begun, untouched = set_up_cars(sec, vendor, tmp_path, 3)
     round_ = send_cars(sec)
-    link = vendor.link(untouched)
+    link = None if vendor.vendor == "cvat" else vendor.link(untouched)
     vendor.submit(finished, [CAR])
     vendor.begin(begun)
-    assert get_states(round_.cancel()) == {finished: "labelled", begun: "cancelled", untouched: "cancelled"}
-    assert (round_.state, vendor.fetch(link)[0]) == ("cancelled", 403)
+    assert get_states(round_.cancel()) == {finished: "labelled", begun: "abandoned", untouched: "cancelled"}
+    assert round_.state == "cancelled"
+    assert not link or vendor.fetch(link)[0] == 403
     assert sorted(vendor.asset_ids()) == sorted([finished, begun])
-    assert [item["asset_id"] for item in round_.items() if "stays at the vendor" in item["note"]] == [begun]
-    with pytest.warns(SceneBoxWarning, match="1 asset is left out: .* in round 1"):
-        assert set(get_states(send_cars(sec))) == {begun, untouched}
+    with pytest.warns(SceneBoxWarning) as caught:
+        assert set(get_states(send_cars(sec))) == {untouched}
+    assert [str(each.message).partition(".")[0] for each in caught] == [
+        "1 asset is left out: already out, or waiting for review, in round 1",
+        "1 asset is left out: still at the vendor from the cancelled round 1",
+    ]
     assert round_.accept().updated == 1
 
 

@@ -1,79 +1,28 @@
 """Tests vendors that fail and workers that die. Each test runs the jobs' chunks itself, so it waits for no back-off."""
 
-from contextlib import suppress
-from types import SimpleNamespace
+import re
 
 import pytest
-from django.db import connection
 from django.db.models.functions import Now
-from django.test import Client
 
 from curation.assets.models import Labels
 from curation.jobs import runner
-from curation.jobs.models import Chunk, Job
+from curation.jobs.models import Job
 from curation.jobs.services import retry_job
 from curation.labeling import services
-from curation.labeling.models import Round, VendorAccount
+from curation.labeling.models import Round
 from curation.labeling.review import Decision, apply_decision
-from curation.labeling.schemas import clean_schema
-from curation.labeling.services import cancel_round, request_poll, save_schema, start_due_polls, start_review
+from curation.labeling.services import cancel_round, request_poll, start_due_polls, start_review
 from curation.labeling.vendors import transport
-from curation.sets.services import create_set
 from scenebox import InvalidInput, Unavailable
-from tests.support.images import write_image
-from tests.support.queries import add_records
-from tests.support.rounds import CAR, OTHER_CAR, assert_same_shapes, to_annotation, to_shape
-from tests.support.vendors.base import KEY, Failure
+from tests.support.round_jobs import WorkerKilled, list_states, run_jobs, start_round
+from tests.support.rounds import CAR, OTHER_CAR, assert_same_shapes, to_shape
+from tests.support.vendors.base import Failure
 from tests.support.vendors.cvat import CvatDouble
 from tests.support.vendors.scale import ScaleDouble
 from tests.support.vendors.segments import SegmentsDouble
 
-pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow]
-
-
-class WorkerKilled(BaseException):
-    """Simulates a killed worker. The job runner does not catch it, because it is not an `Exception`."""
-
-
-@pytest.fixture(autouse=True)
-def pauses(monkeypatch):
-    taken = []
-    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=taken.append))
-    return taken
-
-
-def fetch(url):
-    try:
-        answer = Client().get(url)
-        return answer.status_code, answer.content
-    finally:
-        connection.close()
-
-
-def start_round(project, vendor, folder, count=3):
-    records = [(number, {"annotations": [to_annotation(CAR) | {"source": "model"}]}) for number in range(count)]
-    for number in range(count):
-        write_image(folder / "source" / f"{number}.jpg", number)
-    ids = add_records(project, records)
-    create_set(project, None, "all", "")
-    account = VendorAccount(project=project, name="vendor", vendor=vendor.vendor, url=vendor.url)
-    services.save_account(account, KEY, vendor.webhook_secret, "http://testserver")
-    schema = save_schema(project, "cars", clean_schema({"box": ["car"]}, instructions="Be exact."))
-    vendor.fetch = fetch
-    return services.send_set(None, "all", account, schema, "model", "ground_truth"), list(map(str, ids))
-
-
-def run_jobs(after_each=lambda: None):
-    """Run chunks until none is pending, skipping their back-offs."""
-    while Chunk.objects.filter(state="pending").update(due_at=Now()):
-        with suppress(WorkerKilled):
-            runner.run_chunk(runner.claim_chunk())
-        runner.release_all_leases()
-        after_each()
-
-
-def list_states(round_):
-    return list(round_.items.order_by("asset_id").values_list("state", flat=True))
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.slow, pytest.mark.usefixtures("clock")]
 
 
 def kill_worker(_):
@@ -105,12 +54,13 @@ def list_failure_cases():
 
 @pytest.mark.parametrize(("vendor", "failure"), list(list_failure_cases()), indirect=["vendor"])
 def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
-    project, vendor, tmp_path, monkeypatch, failure
+    project, vendor, tmp_path, monkeypatch, clock, failure
 ):
     seen, annotated = set(), []
 
     def fail_once(method, target, body):
-        step = f"{method} {target} {body}"
+        # After a doubtful upload, CVAT's task is replaced by one with another id.
+        step = re.sub(r"(tasks/|task_id=)\d+", r"\1", f"{method} {target} {body}")
         is_new = step not in seen
         seen.add(step)
         # Time-outs are slow, so only the requests that change something get one.
@@ -128,7 +78,7 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
         assert list(project.jobs.exclude(state="succeeded").values_list("error")) == []
 
     monkeypatch.setattr(transport, "READ_SECONDS", 0.3 if "time-out" in failure else 30)
-    monkeypatch.setattr(transport.time, "sleep", kill_worker if failure == "the worker dies" else annotate_early)
+    clock.sleep = kill_worker if failure == "the worker dies" else annotate_early
     monkeypatch.setattr(runner, "MAX_FAILURES", 50)
     vendor.fail = fail_once
     first, (early, rejected, untouched) = start_round(project, vendor, tmp_path)
@@ -160,18 +110,18 @@ def test_a_failure_at_every_step_doubles_no_task_and_overwrites_no_work(
     ("failure", "words", "tries", "longest_pause"),
     [
         (Failure(503), "is failing. (503)", 4, 6),
-        (Failure(429, headers={"Retry-After": "86400"}), "is limiting requests", 4, 60),
+        (Failure(429, headers={"Retry-After": "86400"}), "is limiting requests", 1, 0),
         (Failure("reset"), "did not answer", 1, 0),
     ],
 )
 def test_retries_have_bounds_and_the_job_then_carries_on(
-    project, vendor, tmp_path, pauses, failure, words, tries, longest_pause
+    project, vendor, tmp_path, clock, failure, words, tries, longest_pause
 ):
     vendor.fail = lambda *_: failure
     round_, ids = start_round(project, vendor, tmp_path)
     run_jobs()
     assert words in Job.objects.get().error["message"]
-    assert (len(vendor.requests), max(pauses, default=0)) == (tries * runner.MAX_FAILURES, longest_pause)
+    assert (len(vendor.requests), max(clock.pauses, default=0)) == (tries * runner.MAX_FAILURES, longest_pause)
     with pytest.raises(Unavailable, match=words[:10]):
         services.check_account(round_.account)
 
@@ -209,19 +159,6 @@ def test_rounds_are_polled_without_anybody_asking_and_leave_one_job(project, seg
     assert (list_states(round_), project.jobs.count()) == (["labelled"] * 3, 2)
 
 
-def test_cvat_that_cannot_fetch_the_images_says_so_and_a_retry_makes_a_new_task(project, tmp_path):
-    with CvatDouble() as cvat:
-        round_, ids = start_round(project, cvat, tmp_path)
-        cvat.fetch = lambda url: (502, b"")
-        run_jobs()
-        assert "Can it reach the account's SceneBox URL?" in Job.objects.get().error["message"]
-        cvat.fetch = fetch
-        (tmp_path / "source" / "0.jpg").unlink()
-        retry_job(round_.job)
-        run_jobs()
-        assert (sorted(cvat.asset_ids()), len(cvat.rows["tasks"])) == (sorted(ids[1:]), 1)
-
-
 def test_a_round_whose_vendor_is_gone_can_be_cancelled_by_force(project, segments, tmp_path):
     round_, _ = start_round(project, segments, tmp_path)
     run_jobs()
@@ -231,7 +168,7 @@ def test_a_round_whose_vendor_is_gone_can_be_cancelled_by_force(project, segment
     round_.refresh_from_db()
     assert (round_.state, round_.links_work) == ("cancelling", False)
     assert "it was deleted there" in round_.job.error["message"]
-    assert (cancel_round(round_, None, force=True).state, list_states(round_)) == ("cancelled", ["cancelled"] * 3)
+    assert (cancel_round(round_, None, force=True).state, list_states(round_)) == ("cancelled", ["abandoned"] * 3)
 
 
 def test_accepting_all_does_not_overturn_a_reject_that_came_meanwhile(project, segments, tmp_path):

@@ -142,7 +142,7 @@ def test_states_are_told_apart_and_results_are_checked(sec, studio, tmp_path):
     round_.cancel()
     assert set(studio.tasks(round_)) == set(tasks) - {deleted["data"]["asset_id"], list(tasks)[-1]}
     with pytest.warns(SceneBoxWarning, match="3 assets are left out"):
-        assert sec.send_for_labeling("all", "studio", "schema").counts["sent"] == 7
+        assert sec.send_for_labeling("all", "studio", "schema").counts["sent"] == 6
 
 
 class Relay(Double):

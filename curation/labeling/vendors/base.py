@@ -49,6 +49,21 @@ class Task:
     prelabels: list[Annotation]
     """Each lies inside the image, and has one outline or one point."""
     comment: str
+    read_image: Callable[[], bytes]
+    """This returns what `image_url` serves, for a vendor to which images are uploaded."""
+
+
+@dataclass
+class Checkpoint:
+    """What a connector must remember about a batch from one turn to the next. It is empty after a job's retry."""
+
+    values: dict[str, Any]
+    store: Callable[[dict[str, Any]], None]
+
+    def save(self, **values: Any) -> None:
+        """Replace the values, and store them at once."""
+        self.store(values)
+        self.values = values
 
 
 class TaskStatus(enum.Enum):
@@ -71,18 +86,27 @@ class TaskReport:
     reason: str = ""
     revision: str = ""
     """The revision changes whenever a finished task's labels do."""
-    read: Callable[[Task], list[Annotation]] | None = None
-    """For a finished task, this fetches and converts its labels. The caller validates them."""
+    read: Callable[[Task], list[Annotation] | None] | None = None
+    """For a finished task, this fetches and converts its labels. The caller validates them.
+
+    It returns None if the labels show that nobody has worked on the task yet.
+    """
+    cursor: Any = None
+    """A listing that starts at this JSON value has the task on its first page."""
 
 
 class Connector(ABC):
     """Talks to one vendor.
 
     Any method may be interrupted at any point and called again. It must then create nothing twice, and must not
-    overwrite an annotator's work.
+    overwrite an annotator's work. Every call through the transport may raise `Postponed`.
     """
 
     batch_size: ClassVar[int] = 100
+    withdrawal_size: ClassVar[int] = 1
+    """How many tasks can be withdrawn in a few requests."""
+    fetches_images: ClassVar[bool] = True
+    """Whether the vendor must reach SceneBox to get the images."""
 
     def __init__(self, credentials: Credentials, in_background: bool = True) -> None:
         self.credentials = credentials
@@ -112,15 +136,18 @@ class Connector(ABC):
         """Create the round's project at the vendor, and return its ids and its `url`."""
 
     @abstractmethod
-    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
-        """Create the tasks, and return a report for each. A retry passes the same batch, or a part of it."""
+    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task], saved: Checkpoint) -> Iterator[TaskReport]:
+        """Create the tasks, and yield a report for each once it is complete. A later call passes those that remain."""
 
     def start_labeling(self, spec: RoundSpec) -> None:  # noqa: B027 (Most vendors need no signal.)
         """Let the annotators begin, after the last batch has been sent."""
 
+    def stop_sending(self, spec: RoundSpec) -> None:  # noqa: B027 (At most vendors, a task is whole or absent.)
+        """Remove what an interrupted `send_batch` has left that `list_tasks` does not show."""
+
     @abstractmethod
-    def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
-        """Yield a report for each of the round's tasks, fetching a page at a time."""
+    def list_tasks(self, spec: RoundSpec, cursor: Any = None) -> Iterator[TaskReport]:
+        """Yield a report for each of the round's tasks, a page at a time, from the start or from a report's cursor."""
 
     @abstractmethod
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:

@@ -3,10 +3,9 @@
 import io
 import ipaddress
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import numpy as np
-import requests
 from PIL import Image
 
 from curation.labeling.vendors.base import Connector, Task
@@ -16,6 +15,7 @@ from scenebox.errors import InvalidInput
 from scenebox.geometry import decode_mask
 
 _MAX_BYTES = 128 * 2**20
+_MAX_REDIRECTS = 3
 
 
 def build_index_map(task: Task) -> np.ndarray:
@@ -34,12 +34,15 @@ def encode_png(pixels: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def fetch_mask_image(connector: Connector, task: Task, url: str) -> Image.Image:
-    """Download and decode a result's index map, and check that it has the size of the task's image."""
+def fetch_mask_image(connector: Connector, task: Task, url: str, auth: tuple[str, str] | None = None) -> Image.Image:
+    """Download and decode a result's index map, and check that it has the size of the task's image.
+
+    `auth` is sent to this URL alone, and to none that it redirects to.
+    """
     if url == task.masks_url:  # A pre-label that the annotator left unchanged comes back as our own link.
         data = connector.render_masks(task)
     else:
-        data = connector.transport.call(_download, connector, url)
+        data = connector.transport.call(_download, connector, url, auth)
     try:
         image = Image.open(io.BytesIO(data or b""), formats=["PNG"])
         check_size(task, *image.size)
@@ -49,19 +52,19 @@ def fetch_mask_image(connector: Connector, task: Task, url: str) -> Image.Image:
     return image
 
 
-def _download(connector: Connector, url: str) -> bytes:
-    if not _is_allowed_url(url, connector.credentials.url):
-        raise InvalidInput("The picture of its masks is neither at the vendor's address nor on a public HTTPS host.")
-    data = bytearray()
-    with connector.transport.session.get(url, stream=True) as response:
+def _download(connector: Connector, url: str, auth: tuple[str, str] | None) -> bytes:
+    for _ in range(1 + _MAX_REDIRECTS):
+        if not _is_allowed_url(url, connector.credentials.url):
+            raise InvalidInput(
+                "The picture of its masks is neither at the vendor's address nor on a public HTTPS host."
+            )
         try:
-            for part in response.iter_content(2**20):
-                data += part
-                if len(data) > _MAX_BYTES:
-                    raise InvalidInput(f"The picture of its masks has more than {_MAX_BYTES:,} bytes.")
-        except requests.RequestException as error:
-            raise HttpFailure(0, describe_network_error(error)) from None
-    return bytes(data)
+            return connector.transport.session.request("GET", url, auth=auth, max_bytes=_MAX_BYTES).content
+        except HttpFailure as failure:
+            if failure.status >= 400 or "Location" not in failure.headers:
+                raise
+            url, auth = urljoin(url, failure.headers["Location"]), None
+    raise InvalidInput(f"The address of the picture of its masks redirects more than {_MAX_REDIRECTS} times.")
 
 
 def _is_allowed_url(url: str, vendor_url: str) -> bool:

@@ -16,7 +16,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from curation.formats.label_studio_regions import encode_brush, parse_region
 from curation.labeling.schemas import Attribute, Schema
 from curation.labeling.vendors import shapes
-from curation.labeling.vendors.base import Connector, RoundSpec, Task, TaskReport, TaskStatus
+from curation.labeling.vendors.base import Checkpoint, Connector, RoundSpec, Task, TaskReport, TaskStatus
 from curation.labeling.vendors.shapes import hash_content
 from curation.labeling.vendors.transport import HttpFailure, ignore_status
 from scenebox.errors import InvalidInput
@@ -41,6 +41,7 @@ _TICKED = "yes"
 
 
 class LabelStudioConnector(Connector):
+    withdrawal_size = _PAGE_SIZE
     _access_token = ""
 
     @staticmethod
@@ -60,11 +61,11 @@ class LabelStudioConnector(Connector):
         self.transport.call_optional(lambda: self._add_webhook(spec, project))
         return {"project": project, "url": f"{self.credentials.url}/projects/{project}/data"}
 
-    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
-        return self.transport.call(self._import_missing, spec, batch, tasks)
+    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task], saved: Checkpoint) -> Iterator[TaskReport]:
+        yield from self.transport.call(self._import_missing, spec, batch, tasks)
 
-    def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
-        return self._query_tasks(spec, {})
+    def list_tasks(self, spec: RoundSpec, cursor: Any = None) -> Iterator[TaskReport]:
+        return self._query_tasks(spec, {}, cursor or 1)
 
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
         def build_selection(ids: set[str]) -> dict[str, Any]:
@@ -123,25 +124,26 @@ class LabelStudioConnector(Connector):
         predictions = [{"model_version": _PRELABEL_VERSION, "result": entries}] if entries else []
         return {"data": data, "predictions": predictions}
 
-    def _query_tasks(self, spec: RoundSpec, query: dict[str, Any]) -> Iterator[TaskReport]:
+    def _query_tasks(self, spec: RoundSpec, query: dict[str, Any], first_page: int = 1) -> Iterator[TaskReport]:
         def fetch_page(number: int) -> tuple[list[TaskReport], bool]:
             params = {"project": spec.remote["project"], "fields": "all", "page": number, "page_size": _PAGE_SIZE}
             params["query"] = json.dumps(query | {"ordering": ["tasks:id"]})
             fetch = functools.partial(self._request, "GET", "tasks/", params=params)
             # A page past the end gives a 404. On the first page, a 404 means that the project is gone.
             page = fetch() if number == 1 else ignore_status(404, fetch) or {"tasks": [], "total": 0}
-            return [self._build_report(spec, task) for task in page["tasks"]], number * _PAGE_SIZE < page["total"]
+            reports = [self._build_report(spec, task, number) for task in page["tasks"]]
+            return reports, number * _PAGE_SIZE < page["total"]
 
-        for number in itertools.count(1):
+        for number in itertools.count(first_page):
             reports, has_more = self.transport.call(fetch_page, number)
             yield from reports
             if not has_more:
                 return
 
-    def _build_report(self, spec: RoundSpec, task: dict[str, Any]) -> TaskReport:
+    def _build_report(self, spec: RoundSpec, task: dict[str, Any], page: int) -> TaskReport:
         """Report on a task. Of several annotations, one marked as ground truth counts, or else the newest."""
         url = f"{self.credentials.url}/projects/{spec.remote['project']}/data?task={task['id']:d}"
-        report = functools.partial(TaskReport, str(task["data"].get("asset_id")), str(task["id"]), url)
+        report = functools.partial(TaskReport, str(task["data"].get("asset_id")), str(task["id"]), url, cursor=page)
         if submitted := [each for each in task["annotations"] if not each["was_cancelled"]]:
             entries = max(submitted, key=lambda each: (each["ground_truth"], each["updated_at"], each["id"]))["result"]
             read = functools.partial(_parse_annotations, spec.schema, entries=entries or [])

@@ -6,6 +6,7 @@ Coordinates are in pixels.
 import functools
 import hmac
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
@@ -18,7 +19,7 @@ from scaleapi.tasks import TaskType
 from curation.formats.shapes import build_geometry
 from curation.labeling.schemas import Attribute, Schema
 from curation.labeling.vendors import bitmaps, shapes
-from curation.labeling.vendors.base import Connector, Credentials, RoundSpec, Task, TaskReport, TaskStatus
+from curation.labeling.vendors.base import Checkpoint, Connector, Credentials, RoundSpec, Task, TaskReport, TaskStatus
 from curation.labeling.vendors.shapes import hash_content
 from curation.labeling.vendors.transport import HttpFailure, ignore_status
 from scenebox.errors import InvalidInput
@@ -27,6 +28,7 @@ from scenebox.geometry import Annotation, encode_mask
 _DASHBOARD = "https://dashboard.scale.com"
 _PAGE_SIZE = 100
 _MAX_MASK_CLASSES = 50
+_SECURE_RESULT_PATH = r"/task/[\w-]+/response_url/\w[\w.-]*(\?.*)?"
 _STATUSES = {"completed": TaskStatus.FINISHED, "canceled": TaskStatus.WITHDRAWN, "error": TaskStatus.FAILED}
 IMAGE_CLASSES = "image classes"
 _GEOMETRIES = {"box": "box", "polygon": "polygon", "polyline": "line", "keypoints": "point"}
@@ -63,7 +65,9 @@ class ScaleConnector(Connector):
 
     def check_credentials(self) -> str:
         self.transport.call(self._client.tasks, limit=1)
-        return "a test key" if self.credentials.secret.startswith("test_") else "a live key, whose tasks are billed"
+        if self.credentials.secret.startswith("test_") or self.credentials.secret.endswith("|test"):
+            return "a test key, whose tasks are free and get made-up results"
+        return "a live key, whose tasks are billed"
 
     def create_project(self, spec: RoundSpec) -> dict[str, Any]:
         def ensure_project_and_batch() -> None:
@@ -76,27 +80,29 @@ class ScaleConnector(Connector):
         self.transport.call(ensure_project_and_batch)
         return {"url": f"{_DASHBOARD}/tasks?project={spec.name}"}
 
-    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
-        return [self.transport.call(self._create_task, spec, task) for task in tasks]
+    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task], saved: Checkpoint) -> Iterator[TaskReport]:
+        return (self.transport.call(self._create_task, spec, task) for task in tasks)
 
     def start_labeling(self, spec: RoundSpec) -> None:
+        """Finalize a batch that Scale holds back, as its Studio does. Elsewhere, work begins with the first task."""
+
         def finalize() -> None:
             if self._client.get_batch(spec.name).status == "staging":
                 self._client.finalize_batch(spec.name)
 
         self.transport.call(finalize)
 
-    def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
-        def fetch_page(start: dict[str, str]) -> tuple[list[TaskReport], str | None]:
-            page = self._client.tasks(batch=spec.name, limit=_PAGE_SIZE, **start)
-            reports = [self._build_report(spec, task.as_dict()) for task in page]
+    def list_tasks(self, spec: RoundSpec, cursor: Any = None) -> Iterator[TaskReport]:
+        def fetch_page(token: str | None) -> tuple[list[TaskReport], str | None]:
+            page = self._client.tasks(batch=spec.name, limit=_PAGE_SIZE, **({"next_token": token} if token else {}))
+            reports = [self._build_report(spec, task.as_dict(), token) for task in page]
             return reports, page.next_token if page.has_more else None
 
-        reports, token = self.transport.call(fetch_page, {})
-        yield from reports
-        while token:
-            reports, token = self.transport.call(fetch_page, {"next_token": token})
+        while True:
+            reports, cursor = self.transport.call(fetch_page, cursor)
             yield from reports
+            if not cursor:
+                return
 
     def withdraw_tasks(self, spec: RoundSpec, vendor_ids: list[str]) -> set[str]:
         return {task_id for task_id in vendor_ids if not self.transport.call(self._try_withdraw, task_id)}
@@ -124,11 +130,11 @@ class ScaleConnector(Connector):
         created = ignore_status(409, lambda: self._client.create_task(_get_task_type(spec.schema), **request))
         return self._build_report(spec, (created or self._client.tasks(unique_id=unique_id)[0]).as_dict())
 
-    def _build_report(self, spec: RoundSpec, task: dict[str, Any]) -> TaskReport:
+    def _build_report(self, spec: RoundSpec, task: dict[str, Any], cursor: str | None = None) -> TaskReport:
         asset_id = (task.get("metadata") or {}).get("asset_id")
         status = _STATUSES.get(task["status"], TaskStatus.UNTOUCHED)
         url = f"{_DASHBOARD}/audit?taskId={quote(task['task_id'])}"
-        report = functools.partial(TaskReport, str(asset_id), task["task_id"], url, status)
+        report = functools.partial(TaskReport, str(asset_id), task["task_id"], url, status, cursor=cursor)
         response = task.get("response") or {}
         if status == TaskStatus.FINISHED:
             return report(
@@ -141,8 +147,11 @@ class ScaleConnector(Connector):
     def _read_result(self, schema: Schema, response: dict[str, Any], task: Task) -> list[Annotation]:
         if "mask" not in schema.classes:
             return _parse_annotations(schema, response)
-        image = bitmaps.fetch_mask_image(self, task, response["annotations"]["combined"]["indexedImage"])
-        return _parse_masks(response, image)
+        url = response["annotations"]["combined"]["indexedImage"]
+        # An account's "secure result URLs" need its key. Other results lie in a public bucket, which must not get it.
+        is_secure = re.fullmatch(re.escape(self.credentials.url) + _SECURE_RESULT_PATH, url)
+        auth = (self.credentials.secret, "") if is_secure else None
+        return _parse_masks(response, bitmaps.fetch_mask_image(self, task, url, auth))
 
     def _http_request(
         self, method: str, url: str, headers: Any, auth: Any, params: Any, body: Any, *_: Any, **__: Any
@@ -217,8 +226,10 @@ def _parse_masks(response: dict[str, Any], image: Image.Image) -> list[Annotatio
 
 
 def _build_attribute(attribute: Attribute) -> dict[str, Any]:
-    if attribute.type in ("text", "number"):
-        return {"type": attribute.type, "description": attribute.name}
+    if attribute.type == "text":
+        return {"type": "text", "description": attribute.name}
+    if attribute.type == "number":  # Scale's own type for numbers is an input of integers.
+        return {"type": "text", "description": f"{attribute.name} (a number, such as 2 or 0.5)"}
     return {
         "type": "category",
         "description": attribute.name,
@@ -228,7 +239,7 @@ def _build_attribute(attribute: Attribute) -> dict[str, Any]:
 
 def _format_attributes(shape: Annotation) -> dict[str, Any]:
     return {
-        name: _CHECKBOX_VALUES[value] if isinstance(value, bool) else value
+        name: _CHECKBOX_VALUES[value] if isinstance(value, bool) else str(value)
         for name, value in shape["attributes"].items()
     }
 

@@ -23,7 +23,7 @@ from segments.typing import Label, Sample, TaskType
 from curation.formats.shapes import build_geometry
 from curation.labeling.schemas import SHAPE_TYPES, Attribute, Schema
 from curation.labeling.vendors import bitmaps, shapes
-from curation.labeling.vendors.base import Connector, RoundSpec, Task, TaskReport, TaskStatus
+from curation.labeling.vendors.base import Checkpoint, Connector, RoundSpec, Task, TaskReport, TaskStatus
 from curation.labeling.vendors.shapes import hash_content
 from curation.labeling.vendors.transport import HttpFailure, VendorHttpSession, ignore_status
 from scenebox.errors import InvalidInput
@@ -85,7 +85,6 @@ class SegmentsConnector(Connector):
     @staticmethod
     def render_masks(task: Task) -> bytes:
         # Read as RGBA bytes, each number fills red, green and blue, and the top byte makes the pixel opaque.
-        # Read as RGBA bytes, each number fills red, green and blue, and the top byte makes the pixel opaque.
         opaque = bitmaps.build_index_map(task) | np.uint32(0xFF000000)
         return bitmaps.encode_png(opaque.view(np.uint8).reshape(task.height, task.width, 4))
 
@@ -115,7 +114,7 @@ class SegmentsConnector(Connector):
         name = self.transport.call(ensure_dataset)
         return {"dataset": name, "url": f"{_APP}/{quote(name)}/"}
 
-    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task]) -> list[TaskReport]:
+    def send_batch(self, spec: RoundSpec, batch: int, tasks: list[Task], saved: Checkpoint) -> Iterator[TaskReport]:
         """Add the samples. This is safe to repeat, because adding a name that exists returns the existing sample."""
         wanted = [
             {
@@ -127,21 +126,21 @@ class SegmentsConnector(Connector):
             for task in tasks
         ]
         samples = self.transport.call(self._call, "add_samples", spec.remote["dataset"], wanted)
-        uuids = {sample.name: sample.uuid for sample in samples}
-        for task in tasks:
-            if task.prelabels and task.asset_id in uuids:
-                self.transport.call(self._add_prelabels, uuids[task.asset_id], _build_label(spec.schema, task))
-        return [self._build_report(spec, sample) for sample in samples]
+        by_id = {task.asset_id: task for task in tasks}
+        for sample in samples:
+            if (task := by_id.get(sample.name)) and task.prelabels:
+                self.transport.call(self._add_prelabels, sample.uuid, _build_label(spec.schema, task))
+            yield self._build_report(spec, sample)
 
-    def list_tasks(self, spec: RoundSpec) -> Iterator[TaskReport]:
+    def list_tasks(self, spec: RoundSpec, cursor: Any = None) -> Iterator[TaskReport]:
         def fetch_page(number: int) -> list[TaskReport]:
             request = {"labelset": _LABELSET, "include_full_label": True, "page": number, "per_page": _PAGE_SIZE}
             fetch = functools.partial(self._call, "get_samples", spec.remote["dataset"], **request)
             # A page past the end gives a 404. On the first page, a 404 means that the dataset is gone.
             samples = fetch() if number == 1 else ignore_status(404, fetch)
-            return [self._build_report(spec, sample) for sample in samples or []]
+            return [self._build_report(spec, sample, number) for sample in samples or []]
 
-        for number in itertools.count(1):
+        for number in itertools.count(cursor or 1):
             reports = self.transport.call(fetch_page, number)
             yield from reports
             if len(reports) < _PAGE_SIZE:
@@ -167,10 +166,10 @@ class SegmentsConnector(Connector):
     def _fetch_label(self, uuid: str) -> Label | None:
         return ignore_status(404, lambda: self._call("get_label", uuid, _LABELSET))
 
-    def _build_report(self, spec: RoundSpec, sample: Sample) -> TaskReport:
+    def _build_report(self, spec: RoundSpec, sample: Sample, page: int | None = None) -> TaskReport:
         url = f"{_APP}/{quote(spec.remote['dataset'])}/samples/{quote(sample.uuid)}/{_LABELSET}"
         status = _STATUSES[sample.label.label_status] if sample.label else TaskStatus.UNTOUCHED
-        report = functools.partial(TaskReport, sample.name, sample.uuid, url)
+        report = functools.partial(TaskReport, sample.name, sample.uuid, url, cursor=page)
         if status != TaskStatus.FINISHED:
             return report(status)
         # The SDK silently turns a label that fits none of its models into a summary.

@@ -1,12 +1,15 @@
 """Makes the HTTP calls to vendors, with time limits, retries, and errors that name the cause but no secret."""
 
+import io
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import requests
+import urllib3
 from requests.adapters import BaseAdapter
 
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError, Unavailable
@@ -14,9 +17,14 @@ from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxEr
 Result = TypeVar("Result")
 RETRY_PAUSES = (0.5, 2.0, 6.0)
 CONNECT_SECONDS = 10.0
-READ_SECONDS = 90.0
-INTERACTIVE_READ_SECONDS = 10.0
-MAX_PAUSE_SECONDS = 60.0
+READ_SECONDS = 30.0
+TURN_SECONDS = 10.0
+"""After this long, a job hands its worker back at the next point from which it can carry on."""
+DEADLINE_SECONDS = 50.0
+"""After this long, every request of a turn fails, however steadily the vendor is answering."""
+INTERACTIVE_SECONDS = 10.0
+_MAX_RETRY_AFTER_SECONDS = 600
+_BLOCK_BYTES = 2**16
 _MESSAGE_KEYS = ("detail", "message", "msg", "error", "errors", "non_field_errors", "validation_errors")
 MALFORMED_RESPONSE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 """Python and the SDKs raise these when a response does not have the documented structure."""
@@ -26,6 +34,15 @@ class VendorError(InvalidInput):
     """The vendor refused a request, or its response cannot be read. This does not mean that any labels are wrong."""
 
 
+class Postponed(Exception):
+    """Nothing has failed, but the job should give up its worker, and come back after `seconds`."""
+
+    def __init__(self, seconds: float = 0, reason: str = "") -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+        self.reason = reason
+
+
 class HttpFailure(Exception):
     """A request did not succeed. The status is 0 if there was no response at all."""
 
@@ -33,8 +50,9 @@ class HttpFailure(Exception):
         super().__init__(status)
         self.status = status
         self.text = text
-        wait = (headers or {}).get("Retry-After", "")
-        self.retry_after = float(wait) if wait.isascii() and wait.isdigit() else 0.0
+        self.headers = headers or {}
+        wait = self.headers.get("Retry-After", "")
+        self.retry_after = min(float(wait), _MAX_RETRY_AFTER_SECONDS) if wait.isascii() and wait.isdigit() else 0.0
 
     @property
     def is_transient(self) -> bool:
@@ -42,14 +60,15 @@ class HttpFailure(Exception):
 
 
 class VendorHttpSession(requests.Session):
-    """A session with a time limit, which follows no redirect and raises `HttpFailure` for every failed request.
+    """A session with a deadline, which follows no redirect and raises `HttpFailure` for every failed request.
 
     The SDKs' own sessions wait for ever, and their errors can be told apart only by their wording.
     """
 
-    def __init__(self, timeout: tuple[float, float]) -> None:
+    def __init__(self, deadline_seconds: float) -> None:
         super().__init__()
-        self.timeout = timeout
+        self._deadline_seconds = deadline_seconds
+        self._first_request_at: float | None = None
         self.has_received_response = False
         # Without an `auth` of its own, an entry in ~/.netrc would replace the account's key.
         self.auth = lambda request: request
@@ -59,16 +78,62 @@ class VendorHttpSession(requests.Session):
         if prefix not in self.adapters:
             super().mount(prefix, adapter)
 
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Name none, or the base class would read a redirect's body without a deadline."""
+
+    @property
+    def seconds(self) -> float:
+        """The time since the session's first request."""
+        return 0 if self._first_request_at is None else time.monotonic() - self._first_request_at
+
     def request(self, method: str | bytes, url: str | bytes, *arguments: Any, **options: Any) -> requests.Response:
-        options.update(timeout=self.timeout, allow_redirects=False)
+        """Make a request, and read its whole response. One that is longer than the option `max_bytes` is refused."""
+        if self._first_request_at is None:
+            self._first_request_at = time.monotonic()
+        max_bytes = options.pop("max_bytes", math.inf)
+        left = self._check_deadline()
+        options.update(
+            timeout=(min(CONNECT_SECONDS, left), min(READ_SECONDS, left)), allow_redirects=False, stream=True
+        )
         try:
             response = super().request(method, url, *arguments, **options)
             self.has_received_response = True
-            if response.status_code >= 300:
-                raise HttpFailure(response.status_code, _redact_authorization(response), response.headers)
-        except requests.RequestException as error:
+            response.raw = self._read_body(response, max_bytes)
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             raise HttpFailure(0, describe_network_error(error)) from None
+        if response.status_code >= 300:
+            raise HttpFailure(response.status_code, _redact_authorization(response), response.headers)
         return response
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        if isinstance(request.body, bytes) and len(request.body) > _BLOCK_BYTES:
+            # Sent in one piece, a large body would have only the time that connecting has.
+            request.body = self._split_body(request.body)  # type: ignore[assignment]
+        return super().send(request, **options)
+
+    def _split_body(self, body: bytes) -> Iterator[bytes]:
+        for start in range(0, len(body), _BLOCK_BYTES):
+            self._check_deadline()
+            yield body[start : start + _BLOCK_BYTES]
+
+    def _read_body(self, response: requests.Response, max_bytes: float) -> io.BytesIO:
+        """Read the body as it arrives. A socket's time-out never ends a response that comes a byte at a time."""
+        body = io.BytesIO()
+        with response:
+            while part := response.raw.read1(_BLOCK_BYTES, decode_content=True):
+                self._check_deadline()
+                body.write(part)
+                if body.tell() > max_bytes:
+                    raise InvalidInput(f"The vendor's file has more than {max_bytes:,} bytes.")
+        body.seek(0)
+        return body
+
+    def _check_deadline(self) -> float:
+        """Return the seconds that are left, and raise if there are none."""
+        left = self._deadline_seconds - self.seconds
+        if left <= 0:
+            raise HttpFailure(0, f"it took more than {self._deadline_seconds:g} seconds")
+        return left
 
 
 def _redact_authorization(response: requests.Response) -> str:
@@ -121,30 +186,40 @@ def ignore_status(status: int, function: Callable[[], Result]) -> Result | None:
 
 
 class Transport:
-    """Runs a connector's requests. In a background job it retries them, and allows them more time."""
+    """Runs a connector's requests for one turn at a worker, or for one request of a user."""
 
     def __init__(self, title: str, secrets: tuple[str, ...], in_background: bool) -> None:
         self._title = title
         self._pauses = RETRY_PAUSES if in_background else ()
         self.secrets = list(filter(None, secrets))
-        self.session = VendorHttpSession((CONNECT_SECONDS, READ_SECONDS if in_background else INTERACTIVE_READ_SECONDS))
+        self.session = VendorHttpSession(DEADLINE_SECONDS if in_background else INTERACTIVE_SECONDS)
+        self.has_progressed = False
+        """Set this once the turn has done something that the next will not repeat. Only then may it be postponed."""
 
     def call(self, function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         """Call a function that makes requests, retry transient failures, and raise the others as SceneBox's errors.
 
         A failed request may still have taken effect, so the function must look for a thing before it creates it.
         """
-        pauses = iter(self._pauses)
+        return self._call(lambda: function(*arguments, **options), iter(self._pauses))
+
+    def call_once(self, function: Callable[[], Result]) -> Result:
+        """Like `call`, for a function that is not safe to repeat."""
+        return self._call(function, iter(()))
+
+    def _call(self, function: Callable[[], Result], pauses: Iterator[float]) -> Result:
+        if self.has_progressed and self.session.seconds >= TURN_SECONDS:
+            raise Postponed
         while True:
             try:
-                return function(*arguments, **options)
+                return function()
             except HttpFailure as failure:
-                # A vendor that is down must not keep a worker waiting. The job comes back to it later.
+                # A vendor that is down or hangs must not keep a worker. The job says so, and comes back to it later.
                 is_down = not self.session.has_received_response
-                pause = next(pauses, None)
-                if is_down or not failure.is_transient or pause is None:
+                pause = max(next(pauses, math.inf), failure.retry_after)
+                if is_down or not failure.is_transient or self.session.seconds + pause > TURN_SECONDS:
                     raise self._explain(failure) from None
-                time.sleep(min(max(pause, failure.retry_after), MAX_PAUSE_SECONDS))
+                time.sleep(pause)
             except SceneBoxError:
                 raise
             except MALFORMED_RESPONSE_ERRORS as error:
@@ -178,9 +253,8 @@ class Transport:
         if failure.status == 0:
             return Unavailable(f"{self._title} did not answer: {self.redact(failure.text)}.")
         if failure.is_transient:
-            return Unavailable(
-                f"{self._title} is {'limiting requests' if failure.status == 429 else 'failing'}. {detail}"
-            )
+            trouble = "limiting requests" if failure.status == 429 else "failing"
+            return Unavailable(f"{self._title} is {trouble}. {detail}", {"retry_after": failure.retry_after})
         if failure.status == 401:
             return PermissionDenied(f"{self._title} does not accept the key. An administrator can replace it. {detail}")
         if failure.status == 403:

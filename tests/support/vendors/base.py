@@ -3,6 +3,7 @@
 The doubles follow the vendors' documentation and SDKs, and use none of the connectors' code.
 """
 
+import email
 import gzip
 import io
 import json
@@ -39,7 +40,7 @@ class Failure:
     """How a double fails a request. With `takes_effect`, it first carries the request out."""
 
     how: int | str
-    """This is an HTTP status, "reset" or "stall"."""
+    """This is an HTTP status, "reset", "stall", or "trickle" for an answer that comes a byte at a time."""
     takes_effect: bool = False
     headers: dict = field(default_factory=dict)
 
@@ -77,13 +78,15 @@ class Double(ThreadingHTTPServer):
 
     A test addresses tasks by asset id, and gets the newest if an asset has several. Each subclass offers:
 
-    `asset_ids()` lists the assets that have a task, and `count_projects()` counts the rounds' projects. `link()`,
-    `brief()` and `shown()` return a task's image URL, instructions and shapes. `begin()`, `submit()` and `delete()`
-    change a task. `webhook()` returns the URL, headers and body of an authentic webhook.
+    `asset_ids()` lists the assets that have a task, and `count_projects()` counts the rounds' projects. `image()`,
+    `brief()` and `shown()` return a task's picture, instructions and shapes, and `link()` the picture's URL if the
+    vendor fetches it. `begin()`, `submit()` and `delete()` change a task.
+    `webhook()` returns the URL, headers and body of an authentic webhook.
     """
 
     daemon_threads = True
     api_path = ""
+    public_paths = ()
     fetch = staticmethod(download)
 
     def __init__(self):
@@ -112,15 +115,16 @@ class Double(ThreadingHTTPServer):
         """Print nothing when a client disconnects, which tests of time-outs cause on purpose."""
 
     def answer(self, method, path, query, headers, body):
-        if path in self.files:
-            return 200, self.files[path]
         try:
-            if headers.get("Authorization") != self.authorization:
+            if path in self.files:
+                assert "Authorization" not in headers, "A public file was sent the key."
+                return 200, self.files[path]
+            if path not in self.public_paths and headers.get("Authorization") != self.authorization:
                 raise Refusal(401, f"Invalid key {headers.get('Authorization')}")
             for handler in self._routes:
                 if handler.route[0] == method and (match := handler.route[1].fullmatch(path)):
                     with self.lock:
-                        result = handler(*match.groups(), query=query, body=body)
+                        result = handler(*match.groups(), query=query, body=body, headers=headers)
                         return result if isinstance(result, tuple) else (200, result)
             raise LookupError(f"No route for {method} {path}")
         except Refusal as refusal:
@@ -148,21 +152,36 @@ class Double(ThreadingHTTPServer):
         return self.origin + path
 
 
+def _parse_body(content_type, data):
+    """Return a request's JSON, or the fields of its form. A file is its name and its bytes."""
+    if not content_type.startswith("multipart/form-data"):
+        return json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data or "null")
+    form = {}
+    for part in email.message_from_bytes(f"Content-Type: {content_type}\r\n\r\n".encode() + data).get_payload():
+        name, value = part.get_param("name", header="Content-Disposition"), part.get_payload(decode=True)
+        form[name] = (part.get_filename(), value) if part.get_filename() else value.decode()
+    return form
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def handle_any(self):
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = json.loads(gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data or "null")
+        body = _parse_body(self.headers.get("Content-Type", ""), data)
         parts = urlsplit(self.path)
         path = unquote(parts.path).removeprefix(self.server.api_path)
         self.server.requests.append((self.command, path))
         failure = self.server.fail(self.command, self.path, body)
         if failure is None or failure.takes_effect:
-            status, content = self.server.answer(self.command, path, dict(parse_qsl(parts.query)), self.headers, body)
+            answer = self.server.answer(self.command, path, dict(parse_qsl(parts.query)), self.headers, body)
         if failure is None:
-            self.reply(status, content, {})
+            self.reply(*answer)
+        elif failure.how == "trickle":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+            while not self.server.closing.wait(0.01):
+                self.wfile.write(b" ")
         elif isinstance(failure.how, int):
             self.reply(failure.how, {"error": "Try later."}, failure.headers)
         else:
@@ -173,7 +192,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any
 
-    def reply(self, status, content, headers):
+    def reply(self, status, content, headers=None):
         if isinstance(content, bytes):
             data = content
         elif content is None:
@@ -181,7 +200,9 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             data = json.dumps(content).encode()
         self.send_response(status)
-        for name, value in ({"Content-Type": "application/json", "Content-Length": len(data)} | headers).items():
+        for name, value in (
+            {"Content-Type": "application/json", "Content-Length": len(data)} | (headers or {})
+        ).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)

@@ -1,7 +1,10 @@
 import hmac
 import io
+import ipaddress
 import itertools
+import re
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlsplit
 
 import numpy as np
 from PIL import Image
@@ -19,6 +22,10 @@ class CvatDouble(Double):
     vendor = "cvat"
     authorization = f"Bearer {KEY}"
     webhook_secret = ""
+    public_paths = ("/api/server/about",)
+    version = "2.80.0"
+    is_importing = True
+    """Whether its import worker is running."""
     frames_per_job = 1
     """CVAT finishes a job as a whole, so tests get a job for each frame. With None, the task's request decides."""
 
@@ -28,6 +35,7 @@ class CvatDouble(Double):
         self._meta = {}
         self._drawn = {}
         self._frames = {}
+        self._uploads = {}
         self._queued = {}
         self._add("organizations", {"slug": "team", "owner": None})
         super().__init__()
@@ -35,6 +43,16 @@ class CvatDouble(Double):
     def _add(self, group, row):
         id_ = next(self._ids)
         return self.rows[group].setdefault(id_, {"id": id_} | row)
+
+    @route("GET", "/api/server/about")
+    def _about(self, **_):
+        return {"name": "Computer Vision Annotation Tool", "description": "", "version": self.version}
+
+    def answer(self, method, path, *request):
+        has_access_tokens = tuple(map(int, self.version.split(".")[:2])) >= (2, 48)
+        if not has_access_tokens and path not in self.public_paths:
+            return 401, {"detail": "Authentication credentials were not provided."}
+        return super().answer(method, path, *request)
 
     @route("GET", "/api/users/self")
     def _user(self, **_):
@@ -48,8 +66,8 @@ class CvatDouble(Double):
         found = [row for row in self.rows[group].values() if all(str(row[k]) == v for k, v in asked.items())]
         answer = {"count": len(found), "next": f"{self.url}/more" if page * size < len(found) else None}
         answer["results"] = [dict(row) for row in found[(page - 1) * size : page * size]]
-        while group == "requests" and self._queued:
-            self._download(*self._queued.popitem())
+        while group == "requests" and self._queued and self.is_importing:
+            self._import(*self._queued.popitem())
         return answer
 
     @route("GET", r"/api/([a-z]+)/(\d+)")
@@ -60,6 +78,11 @@ class CvatDouble(Double):
 
     @route("POST", "/api/projects")
     def _create_project(self, body, **_):
+        for values in (each["values"] for label in body["labels"] for each in label["attributes"]):
+            if max(map(len, values)) > 200:
+                raise Refusal(400, "Ensure this field has no more than 200 characters.")
+            if len("\n".join(values)) > 4_096:  # Only CVAT's database checks this.
+                raise Refusal(500, "value too long for type character varying(4096)")
         project = self._add("projects", {"name": body["name"], "tasks": {}, "labels": {}, "guide_id": None})
         for label in reversed(body["labels"]):
             attributes = [each | {"id": next(self._ids)} for each in label["attributes"]]
@@ -87,34 +110,47 @@ class CvatDouble(Double):
     @route("DELETE", r"/api/tasks/(\d+)")
     def _delete_task(self, id_, **_):
         del self.rows["tasks"][self._get("tasks", id_)["id"]]
+        self._queued.pop(int(id_), None)
         return 204, None
 
     @route("POST", r"/api/tasks/(\d+)/data/")
-    def _attach(self, id_, body, **_):
+    def _attach(self, id_, body, headers, **_):
+        """Follow CVAT's upload protocol. A request without any of its headers is the last step."""
         task = self._get("tasks", id_)
         if task.get("size"):
             raise Refusal(400, "Adding more data is not supported")
+        if "Upload-Start" in headers and "Upload-Finish" not in headers:
+            return 202, None
+        if "image_quality" not in body:
+            raise Refusal(400, "image_quality: This field is required.")
+        uploads = self._uploads.setdefault(task["id"], {})
+        for name, data in (file for key, file in body.items() if re.fullmatch(r"client_files\[\d+\]", key)):
+            uploads[name] = uploads.get(name, b"") + data  # CVAT opens the file for appending.
+        if "Upload-Multiple" in headers:
+            return 200, None
         if task["id"] in self._queued:
             raise Refusal(409, "The request is being processed")
         operation = {"type": "create:task", "target": "task", "task_id": task["id"]}
         request = {"id": f"create-{id_}", "status": "queued", "operation": operation, "created_date": TIMESTAMP}
         self.rows["requests"][task["id"]] = request | {"task_id": task["id"], "action": "create"}
-        self._queued[task["id"]] = body["remote_files"]
+        self._queued[task["id"]] = body.get("remote_files", [])
         return 202, {"rq_id": request["id"]}
 
-    def _download(self, task_id, links):
-        """Fetch a task's images and create its jobs. Like CVAT, it puts the frames in an order of its own."""
+    def _import(self, task_id, links):
+        """Read a task's images and create its jobs. Like CVAT, it puts the frames in an order of its own."""
         task = self.rows["tasks"][task_id]
         request = self.rows["requests"][task_id]
-        frames = []
-        links = sorted(links, key=lambda link: link.rpartition("/")[2], reverse=True)
-        for link in links:
-            status, data = self.fetch(link)
-            if status != 200:
-                request |= {"status": "failed", "message": f"Traceback\nException: Failed to download {link}"}
-                return
-            width, height = Image.open(io.BytesIO(data)).size
-            frames.append({"name": link.rpartition("/")[2], "width": width, "height": height, "related_files": 0})
+        files = dict(sorted(self._uploads[task_id].items(), reverse=True))
+        try:
+            for link in links:
+                # CVAT fetches through a proxy that refuses private addresses, and tests have no others.
+                assert not ipaddress.ip_address(urlsplit(link).hostname).is_global
+                raise OSError(f"Failed to download {link}; additional info: Deny: Private Range")
+            sizes = {name: self.read_size(data) for name, data in files.items()}
+        except OSError as error:
+            request |= {"status": "failed", "message": f"Traceback\nOSError: {error}"}
+            return
+        frames = [{"name": name, "width": x, "height": y, "related_files": 0} for name, (x, y) in sizes.items()]
         self._meta[task_id] = {"chunks_updated_date": TIMESTAMP, "frames": frames, "deleted_frames": []}
         request["status"] = "finished"
         task["size"] = len(frames)
@@ -125,7 +161,12 @@ class CvatDouble(Double):
             job = self._add("jobs", job | {"issues": {}, "labels": {}})
             self._drawn[job["id"]] = {"version": 0, "tags": [], "shapes": [], "tracks": []}
             for frame in range(start, job["stop_frame"] + 1):
-                self._frames[parse_asset_id(links[frame])] = job, frame, links[frame]
+                name = frames[frame]["name"]
+                self._frames[parse_asset_id(name)] = job, frame, files[name]
+
+    @staticmethod
+    def read_size(data):
+        return Image.open(io.BytesIO(data)).size
 
     @route("GET", r"/api/tasks/(\d+)/data/meta")
     def _get_meta(self, id_, **_):
@@ -146,7 +187,7 @@ class CvatDouble(Double):
         return self._drawn[int(id_)]
 
     @route("PATCH", r"/api/jobs/(\d+)/annotations/")
-    def _append_annotations(self, id_, query, body):
+    def _append_annotations(self, id_, query, body, **_):
         assert query["action"] == "create"
         for key in ("tags", "shapes"):
             self._drawn[int(id_)][key] += body[key]
@@ -160,8 +201,11 @@ class CvatDouble(Double):
     def count_projects(self):
         return max(len(self.rows[group]) for group in ("projects", "guides", "webhooks"))
 
-    def link(self, asset_id):
+    def uploaded(self, asset_id):
         return self._frames[asset_id][2]
+
+    def image(self, asset_id):
+        return Image.open(io.BytesIO(self.uploaded(asset_id)))
 
     def brief(self, asset_id):
         job, frame, _ = self._frames[asset_id]
@@ -189,7 +233,7 @@ class CvatDouble(Double):
         for key in ("tags", "shapes"):
             drawn[key] = [each for each in drawn[key] if each["frame"] != frame]
         for shape in shapes:
-            entry = {"frame": frame, "label_id": labels[shape.label]["id"], "attributes": []}
+            entry = {"frame": frame, "label_id": labels[shape.label]["id"], "source": "manual", "attributes": []}
             for each in labels[shape.label]["attributes"]:
                 value = shape.attributes.get(each["name"], each["default_value"])
                 entry["attributes"].append({"spec_id": each["id"], "value": str(value).replace("True", "true")})
@@ -200,8 +244,15 @@ class CvatDouble(Double):
                     _encode_mask(shape.pixels) if shape.type == "mask" else np.float32(shape.points).ravel().tolist()
                 )
                 drawn["shapes"].append(entry | {"type": _TYPES[shape.type], "points": points} | more)
+        self.change_job(asset_id, state="completed")
+
+    def change_job(self, asset_id, stage=None, state=None):
+        """Change the image's job as CVAT does, where a new stage resets the state unless one is given too."""
+        job, _, _ = self._frames[asset_id]
+        stage = stage or job["stage"]
+        state = state or ("new" if stage != job["stage"] else job["state"])
         later = datetime(2026, 1, 2, tzinfo=UTC) + timedelta(seconds=next(self._ids))
-        job |= {"state": "completed", "updated_date": later.isoformat()}
+        job |= {"stage": stage, "state": state, "updated_date": later.isoformat()}
 
     def skip(self, asset_id):
         self.delete(asset_id)

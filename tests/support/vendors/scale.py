@@ -1,4 +1,6 @@
 import base64
+from dataclasses import replace
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -16,6 +18,10 @@ class ScaleDouble(Double):
     api_path = "/v1"
     webhook_secret = WEBHOOK_SECRET
     authorization = "Basic " + base64.b64encode(f"{KEY}:".encode()).decode()
+    is_studio = False
+    """Only Scale Studio holds a batch back until it is finalized, and then closes it."""
+    secure_results = None
+    """With "served" or "redirected", the pictures of masks need the key, as they do once Scale's support is asked."""
 
     def __init__(self):
         self.projects = {}
@@ -23,6 +29,7 @@ class ScaleDouble(Double):
         self.tasks = {}
         self._unique = {}
         self._newest = {}
+        self._secure_files = {}
         super().__init__()
 
     @route("POST", "/projects")
@@ -37,9 +44,13 @@ class ScaleDouble(Double):
         if body["name"] in self.batches:
             raise Refusal(409, "A batch of this name exists.")
         assert body["project"] in self.projects
-        return self.batches.setdefault(
-            body["name"], body | {"status": "staging", "created_at": TIMESTAMP, "metadata": {}}
-        )
+        status = "staging" if self.is_studio else "in_progress"
+        return self.batches.setdefault(body["name"], body | {"status": status, "created_at": TIMESTAMP, "metadata": {}})
+
+    @route("GET", "/task/([^/]+)/response_url/([^/]+)")
+    def _get_secure_result(self, task_id, name, **_):
+        url = self._secure_files[task_id, name]
+        return (302, None, {"Location": url}) if self.secure_results == "redirected" else self.files[urlsplit(url).path]
 
     @route("GET", "/(projects|batches|task)/([^/]+)")
     def _get(self, kind, name, **_):
@@ -49,7 +60,7 @@ class ScaleDouble(Double):
 
     @route("POST", "/batches/([^/]+)/finalize")
     def _finalize(self, name, **_):
-        if self.batches[name]["status"] != "staging":
+        if self.is_studio and self.batches[name]["status"] != "staging":
             raise Refusal(400, "The batch is finalized.")
         self.batches[name]["status"] = "in_progress"
         return self.batches[name]
@@ -58,8 +69,9 @@ class ScaleDouble(Double):
     def _create_task(self, kind, body, **_):
         if body["unique_id"] in self._unique:
             raise Refusal(409, "The unique_id is taken.")
-        if self.batches[body["batch"]]["status"] != "staging":
+        if self.is_studio and self.batches[body["batch"]]["status"] != "staging":
             raise Refusal(400, "The batch takes no more tasks.")
+        _check_answers(body, body.get("hypothesis", {}))
         assert self.projects[body["project"]]["type"] == kind
         task = {name: body.pop(name, None) for name in ("unique_id", "project", "batch", "metadata", "instruction")}
         task |= {"task_id": f"{len(self.tasks):024x}", "type": kind, "status": "pending", "params": body}
@@ -72,7 +84,7 @@ class ScaleDouble(Double):
     def _cancel(self, task_id, **_):
         task = self.tasks[task_id]
         if task["status"] != "pending" or task.get("is_begun"):
-            raise Refusal(409, "The task cannot be cancelled.")
+            raise Refusal(400, "The task cannot be cancelled.")
         task["status"] = "canceled"
         return task
 
@@ -116,15 +128,16 @@ class ScaleDouble(Double):
     def submit(self, asset_id, shapes):
         task = self._task(asset_id)
         classes = [shape.label for shape in shapes if shape.type == "classification"]
-        drawn = [shape for shape in shapes if shape.type != "classification"]
+        asked = task["params"].get("annotation_attributes")
+        drawn = [_type_in(shape, asked) for shape in shapes if shape.type != "classification"]
         if task["type"] == "textcollection":
             response = {"annotations": {task["params"]["fields"][0]["field_id"]: classes}}
         elif task["type"] == "segmentannotation":
             response = self._build_segmentation(task, drawn, self.image(asset_id).size)
         else:
-            asked = task["params"]["annotation_attributes"]
             whole = {name: classes for name, question in asked.items() if question.get("is_global")}
             response = {"annotations": list(map(_build_annotation, drawn)), "global_attributes": whole}
+        _check_answers(task["params"], response)
         task |= {"status": "completed", "response": response}
 
     def give_up(self, asset_id):
@@ -150,7 +163,28 @@ class ScaleDouble(Double):
             number = 90 - index  # These differ from the numbers of the pre-labels, as Scale's may.
             numbers[shape.pixels] = number
             mapping[shape.label].append({"index": number, "color": "#ff0000", "attributes": _format_attributes(shape)})
-        return {"labelMapping": mapping, "annotations": {"combined": {"indexedImage": self.serve_image(numbers)}}}
+        url = self.serve_image(numbers)
+        if self.secure_results:
+            name = f"{len(self.files):032x}"
+            self._secure_files[task["task_id"], name] = url
+            url = f"{self.url}/task/{task['task_id']}/response_url/{name}"
+        return {"labelMapping": mapping, "annotations": {"combined": {"indexedImage": url}}}
+
+
+def _check_answers(params, labels):
+    """Refuse what an attribute's input cannot hold. That of a number takes integers."""
+    objects = [each for listed in labels.get("labelMapping", {}).values() for each in listed]
+    for each in objects + (labels["annotations"] if isinstance(labels.get("annotations"), list) else []):
+        for name, value in each["attributes"].items():
+            wanted = int if params["annotation_attributes"][name]["type"] == "number" else str
+            if not isinstance(value, wanted):
+                raise Refusal(400, f"The attribute {name} cannot be {value!r}.")
+
+
+def _type_in(shape, asked):
+    """Return the shape as the editor records it. An input of text holds text, whatever is typed into it."""
+    typed = {name: str(value) for name, value in shape.attributes.items() if asked[name]["type"] == "text"}
+    return replace(shape, attributes=shape.attributes | typed)
 
 
 def _get_image_url(task):
