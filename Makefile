@@ -47,7 +47,7 @@ models: small-model
 small-model: .venv/installed
 	$(DOWNLOAD) facebook/dinov2-small $(MODEL_FILES)
 
-tools: .tools/installed .venv-python314/installed
+tools: .tools/installed .venv-python314/installed tests/support/oidc/node_modules/installed
 
 lint: .venv/installed
 	$(BIN)/python -m ruff check .
@@ -100,6 +100,10 @@ pins:
 	micromamba create --yes --quiet --prefix "$$PWD/.tools" --channel conda-forge \
 		seaweedfs postgresql=18 redis-server docker-compose
 	npm install --silent --prefix .tools/azurite azurite@3.37.0
+	@touch $@
+
+tests/support/oidc/node_modules/installed: tests/support/oidc/package.json
+	npm install --silent --no-package-lock --prefix $(<D)
 	@touch $@
 
 # The loader's tests also run it on the newest Python, and with torchvision. Two micromambas cannot run at once.

@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin import apps
 from django.http import HttpRequest
+from django.shortcuts import redirect
 
 
 class AdminSite(admin.AdminSite):
@@ -14,6 +15,12 @@ class AdminSite(admin.AdminSite):
     def has_permission(self, request: HttpRequest) -> bool:
         # These pages show every project, so being staff is not enough.
         return request.user.is_active and request.user.is_superuser
+
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        # Django's page demands the old password, which the owner of a new server does not have.
+        if not request.user.has_usable_password():  # type: ignore[union-attr]
+            return redirect("profile")
+        return super().password_change(request, extra_context)
 
     def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
         from curation.core.admin import Audited

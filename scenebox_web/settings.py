@@ -7,6 +7,7 @@ from typing import Any
 
 import dj_database_url
 
+from curation.accounts.sso_settings import read_provider
 from curation.storage import CREDENTIAL_FIELDS, canonical_root, clean_credentials
 from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
@@ -152,6 +153,7 @@ STATIC_URL = "/static/"
 STATICFILES_DIRS = [_find_resource_folder("static")]
 WHITENOISE_USE_FINDERS = True  # This spares an installation the collectstatic step.
 
+SCENEBOX_OIDC = read_provider(os.environ)
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
 # Cookies ignore ports, so Django's usual names would clash with other apps on the same machine.
@@ -163,6 +165,8 @@ AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME, AXES_RESET_ON_SUCCESS = 10, timedelta(minutes=15), True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True  # It would keep the path of a sign-in link.
+# A wrong attempt is stored with its form's other fields, and `next` may be the path of an invitation.
+AXES_SENSITIVE_PARAMETERS = ["username", "ip_address", "old_password", "new_password1", "new_password2", "next"]
 AXES_LOCKOUT_TEMPLATE = "accounts/locked_out.html"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}

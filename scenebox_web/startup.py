@@ -14,7 +14,7 @@ from django.db import NotSupportedError, OperationalError, connection, transacti
 from curation import storage
 from scenebox.constants import DEFAULT_PROJECT
 from scenebox.errors import InvalidInput, SceneBoxError, Unavailable
-from scenebox_web.data_dir import DataDir, write_private
+from scenebox_web.data_dir import DataDir, read_text_or_empty, write_private
 
 _SET_UP_LOCK = 0x5CE_B0C5
 
@@ -94,16 +94,25 @@ def ensure_administrator(data: DataDir, replace_lost_token: bool) -> None:
 
     from curation.accounts.models import ApiToken, Project
     from curation.accounts.services import first_administrator, issue_token
+    from curation.accounts.users import OWNER_NAME
 
     with _set_up_lock(), transaction.atomic():
         is_first_start = not User.objects.exists()
         if is_first_start:
-            User.objects.create_superuser("admin")
+            User.objects.create_superuser(OWNER_NAME)
             Project.objects.get_or_create(name=DEFAULT_PROJECT)
         administrator = first_administrator()
-        if administrator and (is_first_start or (replace_lost_token and not data.admin_token.exists())):
+        if administrator and (is_first_start or (replace_lost_token and _is_token_lost(data))):
             data.create()
             write_private(data.admin_token, issue_token(ApiToken(user=administrator, name="admin-token file")))
+
+
+def _is_token_lost(data: DataDir) -> bool:
+    """Return whether the token's file is gone, or its user has been deleted or no longer administers the server."""
+    from curation.accounts.encryption import digest
+    from curation.accounts.models import server_administrators
+
+    return not server_administrators().filter(api_tokens__digest=digest(read_text_or_empty(data.admin_token))).exists()
 
 
 def connect() -> None:

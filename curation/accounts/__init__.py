@@ -1,1 +1,1 @@
-"""Projects, their members, API tokens, the access check and the audit log."""
+"""Projects, users and their roles, signing in, API tokens, the access check and the audit log."""

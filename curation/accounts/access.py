@@ -20,7 +20,7 @@ class Access(enum.IntEnum):
     ADMINISTER = 3
 
 
-_ACCESS_OF_ROLE: dict[str, Access] = {
+ACCESS_OF_ROLE: dict[str, Access] = {
     Membership.Role.VIEWER: Access.READ,
     Membership.Role.CURATOR: Access.WRITE,
     Membership.Role.ADMINISTRATOR: Access.ADMINISTER,
@@ -50,7 +50,7 @@ class Caller:
             return Access.READ
         if self.user.is_superuser:
             return Access.ADMINISTER
-        return _ACCESS_OF_ROLE[project.memberships.get(user=self.user).role]
+        return ACCESS_OF_ROLE[project.memberships.get(user=self.user).role]
 
     def project(self, name: str, needed: Access) -> Project:
         """Return the named project, if the caller has this access to it.

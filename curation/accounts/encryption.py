@@ -1,6 +1,7 @@
-"""Encrypts other services' secrets, so that the database alone, without the server's secret key, reveals none."""
+"""Hashes our own secrets and encrypts other services', so that the database alone reveals none."""
 
 import base64
+import hashlib
 
 from cryptography.fernet import Fernet, InvalidToken
 from django.conf import settings
@@ -9,6 +10,11 @@ from django.utils.crypto import salted_hmac
 from scenebox.errors import Conflict
 
 _VERSION = "v1:"
+
+
+def digest(secret: str) -> str:
+    """Hash a secret for storage. Secrets are 256 random bits, so a fast hash without salt is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def encrypt(secret: str) -> str:

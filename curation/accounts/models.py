@@ -1,6 +1,9 @@
-"""Projects, memberships, tokens, sign-in links and audit entries."""
+"""Projects, memberships, tokens, links that work once, identities at a provider, and audit entries."""
+
+from typing import Any
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import RegexValidator
 from django.db import models
@@ -10,6 +13,20 @@ PROJECT_NAME = RegexValidator(
     r"\A\w[\w .-]*(?<! )\Z",
     "Use letters, digits, spaces, '.', '-' and '_', and start with a letter or digit.",
 )
+
+
+def server_administrators() -> models.QuerySet[User]:
+    """Return the active administrators of the whole server, oldest first."""
+    return User.objects.filter(is_superuser=True, is_active=True).order_by("pk")
+
+
+def pass_to_administrator(collector: Any, field: Any, rows: Any, using: str) -> None:
+    """An `on_delete` that gives a deleted user's rows to the oldest administrator who stays. Migrations name it."""
+    leaving = [user.pk for user in collector.data[User]]
+    if heir := server_administrators().exclude(pk__in=leaving).first():
+        collector.add_field_update(field, heir, rows)
+    else:
+        models.PROTECT(collector, field, rows, using)
 
 
 class LiveProjectManager(models.Manager["Project"]):
@@ -35,6 +52,10 @@ class Project(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def lock_members(self) -> None:
+        """Make other changes of roles wait for this transaction, so the last two administrators cannot both leave."""
+        Project.including_deleted.select_for_update(no_key=True).get(pk=self.pk)
+
 
 class Membership(models.Model):
     """A user's role in a project."""
@@ -47,12 +68,46 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=20, choices=Role, default=Role.CURATOR)
+    from_groups = models.BooleanField(default=False, db_default=False, editable=False)
+    """Whether the role follows the user's groups at the provider. A role that was given by hand does not."""
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role_per_project")]
 
     def __str__(self) -> str:
         return f"{self.user} in {self.project}"
+
+
+class GroupRole(models.Model):
+    """The role that the members of a group at the single sign-on provider have in a project."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="group_roles")
+    group = models.CharField(max_length=300)
+    role = models.CharField(max_length=20, choices=Membership.Role)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "group"], name="one_role_per_group")]
+
+    def __str__(self) -> str:
+        return f"{self.group} in {self.project}"
+
+
+class Identity(models.Model):
+    """Ties a user to an account at the single sign-on provider, and keeps their groups as of the last sign-in."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="identity")
+    issuer = models.TextField()
+    subject = models.TextField()
+    groups = ArrayField(models.TextField(), default=list)
+    administers_by_group = models.BooleanField(default=False)
+    """Whether a group made the user an administrator of the server. Only then does leaving the group end that."""
+
+    class Meta:
+        verbose_name_plural = "identities"
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_per_identity")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
 
 
 class ApiToken(models.Model):
@@ -125,3 +180,32 @@ class SignInLink(models.Model):
 
     def __str__(self) -> str:
         return f"Sign-in link of {self.user}"
+
+
+class Invitation(models.Model):
+    """Lets one person join a project. It names no account, so it opens none. Only its code's digest is stored."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
+    role = models.CharField(max_length=20, choices=Membership.Role)
+    note = models.CharField(max_length=100, blank=True, help_text="Whom it is for.")
+    digest = models.CharField(max_length=64, unique=True)
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Invitation to {self.project}"
+
+
+class PasswordReset(models.Model):
+    """Lets a user choose a new password once. Only the digest of its code is stored."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    digest = models.CharField(max_length=64, unique=True)
+    password_digest = models.CharField(max_length=64)
+    """The digest of the password's hash when the link was made. Any later change of the password ends the link."""
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, null=True, related_name="+")
+    """None stands for a command on the server."""
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Reset link of {self.user}"

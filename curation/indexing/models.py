@@ -6,7 +6,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 
-from curation.accounts.models import Project
+from curation.accounts.models import Project, pass_to_administrator
 from curation.assets.models import Source
 from curation.jobs.models import Job
 
@@ -154,7 +154,7 @@ class Schedule(models.Model):
     next_run_at = models.DateTimeField(db_index=True, editable=False)
     last_job = models.ForeignKey(Job, models.SET_NULL, null=True, editable=False, related_name="+")
     last_error = models.TextField(blank=True, editable=False, help_text="Why the last run could not start.")
-    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, editable=False)
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, pass_to_administrator, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["project", "folder"], name="one_schedule_per_folder")]

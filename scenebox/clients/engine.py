@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from scenebox.clients.accounts import AccountCalls
 from scenebox.clients.assets import AssetCalls
 from scenebox.clients.browse import ViewCalls
 from scenebox.clients.editing import EditingCalls
@@ -24,6 +25,7 @@ from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL
 
 
 class SceneEngineClient(
+    AccountCalls,
     AssetCalls,
     EditingCalls,
     IndexingCalls,

@@ -157,6 +157,7 @@ def _index_initial_data(stack: Stack, options: Namespace) -> None:
 
 
 def _print_welcome(stack: Stack) -> None:
+    from curation.accounts.passwords import needs_first_password
     from curation.accounts.services import first_administrator, issue_sign_in_code
 
     lines = [f"SceneBox is running at {stack.url}. Ctrl-C stops it."]
@@ -167,5 +168,9 @@ def _print_welcome(stack: Stack) -> None:
             f"  Sign in (works once): {link}",
             f"  For Python: export SCENEBOX_TOKEN=$(cat {token_file})",
         ]
+        if needs_first_password(administrator):
+            lines.append(f"  The link asks you to choose a password for the user {administrator}.")
+    else:
+        lines.append("  It has no administrator. `scenebox manage restore_administrator` makes one.")
     connections.close_all()
     print("\n".join(lines), flush=True)

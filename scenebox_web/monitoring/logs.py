@@ -19,6 +19,7 @@ _SECRET_PATTERNS = re.compile(
     | (?<=://)[^/\s@]*:[^\s@]*(?=@)
     | (?<=\?)[^\s'"]*(?:sig|Signature|Credential)=[^\s'"]*
     | (?:(?<=/sign-in/)|(?<=/files/)|(?<=/shards/)|(?<=/thumbnails/))[\w:.%-]{40,}
+    | (?:(?<=/invitation/)|(?<=/reset/))[\w-]{40,}
     | (?<=/vendors/)\d+/[\w-]{20,}
     """
 )

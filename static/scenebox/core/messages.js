@@ -27,6 +27,8 @@ document.addEventListener("close", ({ target }) => {
 
 /** Shows a failure in the form or the part of the page that it concerns, or else in a toast. */
 function showFailure(text, source) {
+  // A form that is sent at each change would otherwise go on showing the value that was refused.
+  source?.closest?.("form[data-resets-on-failure]")?.reset();
   const place = source?.closest?.("form, .drawing")?.querySelector("[data-errors]");
   if (!place?.parentElement.checkVisibility()) return showToast(text, "error");
   place.className = "notice error";
