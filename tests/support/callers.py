@@ -53,3 +53,19 @@ def call(client, method, url, body=None):
     """Send JSON, and return the status with the error, which is None after a success."""
     response = getattr(client, method)(url, body or {}, content_type="application/json")
     return response.status_code, response.json()["error"] if response.status_code >= 400 else None
+
+
+def refusal(client, url, **fields):
+    """Send a form as a page does, and return the words with which it is refused, or None."""
+    response = client.post(url, fields, headers={"HX-Request": "true"})
+    assert response.status_code == 200, response.text
+    return response.text if "SceneBox-Refusal" in response else None
+
+
+def twice(password):
+    """Return the two fields in which a form asks for a new password."""
+    return {"new_password1": password, "new_password2": password}
+
+
+def can_sign_in(username, password):
+    return Client().post("/sign-in/", {"username": username, "password": password}).status_code == 302
