@@ -57,9 +57,7 @@ def test_a_user_joins_with_their_own_account_and_is_never_demoted(project):
     links = [invitations.invite(project, boss, "curator")[1] for _ in range(2)]
     assert "a member already" in signed_in(boss).get(links[0]).text
     assert "still unused" in refusal(signed_in(boss), links[0])
-    assert [refusal(signed_in(account), link) for account, link in zip((viewer, outsider), links, strict=True)] == [
-        None
-    ] * 2
+    assert [refusal(signed_in(viewer), links[0]), refusal(signed_in(outsider), links[1])] == [None, None]
     assert roles(project) == {boss.username: "administrator", viewer.username: "curator", outsider.username: "curator"}
     assert not Invitation.objects.exists()
 

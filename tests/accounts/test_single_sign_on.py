@@ -142,10 +142,8 @@ def test_a_reset_link_is_the_way_back_to_a_password(provider, project):
     account = get_user(sign_on(provider, "Ada Lovelace", ["vision"])[0])
     assert refusal(Client(), issue_reset_link(account, None), **twice(PASSWORD)) is None
     assert can_sign_in("Ada-Lovelace", PASSWORD)
-    assert (list(account.memberships.values_list("role", "from_groups")), Identity.objects.count()) == (
-        [("curator", False)],
-        0,
-    )
+    assert list(account.memberships.values_list("role", "from_groups")) == [("curator", False)]
+    assert not Identity.objects.exists()
 
 
 def test_the_browser_returns_to_its_page_and_never_to_another_site(provider, project):

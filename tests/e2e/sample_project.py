@@ -3,6 +3,11 @@
 import re
 from urllib.parse import urlsplit
 
+from django.contrib.auth.models import User
+
+from curation.accounts.invitations import invite
+from curation.accounts.passwords import issue_reset_link
+from curation.accounts.services import create_project, first_administrator
 from curation.enrichment.models import Layout
 from curation.enrichment.query_images import store_image
 from curation.jobs.runner import claim_chunk, run_chunk
@@ -35,6 +40,7 @@ def fill_project(project, folder, vendor):
     ids["conflict"] = _add_conflict(administrator, project, folder)
     ids |= _add_evaluations(administrator, project, ids)
     ids |= _add_jobs(administrator, folder)
+    ids |= _add_links(project)
     # A curator may compute embeddings only with a model that the project already uses.
     project.spaces.create(name="computed", model=MODEL, dimensions=2)
     ids["model"] = MODEL
@@ -122,6 +128,17 @@ def _add_round(administrator, vendor, ids):
     administrator.post("rounds/1/poll/")
     administrator.post("rounds/1/review/", {"verdict": "rejected", "ids": [ids["rejected_image"]], "comment": "Loose."})
     ids["review_token"] = administrator.read_field(f"labeling/1/review/{ids['image']}/", "seen")
+
+
+def _add_links(project):
+    """Make the user "colleague" with a reset link, and two invitations. The code is of one to another project."""
+    root = first_administrator()
+    return {
+        "reset_code": issue_reset_link(User.objects.create_user("colleague"), root).split("/")[2],
+        "invitation": invite(project, root, "viewer")[0].pk,
+        "invitation_code": invite(create_project("inviting"), root, "viewer")[1].split("/")[2],
+        "password": "a password of my own",
+    }
 
 
 def _add_dashboard(administrator, project):

@@ -17,7 +17,10 @@ SECRET = "Zx9" * 15
         f"Cannot connect to redis://:{SECRET}@broker:6379/0",
         f"GET https://bucket.example/a.tar?X-Amz-Algorithm=a&X-Amz-Signature={SECRET} failed",
         f"with url: /container/a?sv=1&sig={SECRET}&sp=r",
-        *(f"Internal Server Error: /{path}/{SECRET}/" for path in ("sign-in", "files", "vendors/7")),
+        *(
+            f"Internal Server Error: /{path}/{SECRET}/"
+            for path in ("sign-in", "invitation", "reset", "files", "vendors/7")
+        ),
         f"Internal Server Error: /thumbnails/1.1800000000.5.{'ab' * 32}:{SECRET}",
         f"the value was 'only-{SECRET}-here'",
     ],
