@@ -13,7 +13,6 @@ class ProjectSerializer(serializers.Serializer):
 class MemberSerializer(serializers.Serializer):
     username = serializers.CharField()
     role = serializers.ChoiceField(Membership.Role.choices, allow_null=True)
-    from_groups = serializers.BooleanField(read_only=True, help_text="Whether the role follows the user's groups.")
 
 
 class GroupRoleSerializer(serializers.Serializer):

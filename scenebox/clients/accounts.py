@@ -11,7 +11,7 @@ class AccountCalls:
     _transport: Transport
 
     def members(self) -> list[dict[str, Any]]:
-        """Return the project's members. Each has its `username`, `role` and `from_groups`."""
+        """Return the project's members. Each has its `username` and `role`."""
         return list(self._transport.pages("members/"))
 
     def set_role(self, username: str, role: str | None) -> None:

@@ -102,7 +102,7 @@ def test_a_script_invites_and_manages_users(server, sec):
         fields = {"username": "scripted@example.com", "csrfmiddlewaretoken": token, **twice(PASSWORD)}
         browser.post(link, fields).raise_for_status()
     sec.set_role("scripted@example.com", "viewer")
-    assert sec.members() == [{"username": "scripted@example.com", "role": "viewer", "from_groups": False}]
+    assert sec.members() == [{"username": "scripted@example.com", "role": "viewer"}]
     sec.set_group_role("vision", "curator")
     assert sec.group_roles() == {"vision": "curator"}
     assert "scripted@example.com" in requests.get(sec.reset_link("scripted@example.com")).text
