@@ -21,7 +21,8 @@ def test_compose_accepts_the_file_and_starts_our_roles_with_settings_that_exist(
     assert (done.returncode, done.stderr) == (0, "")
     services = json.loads(done.stdout)["services"]
     assert services.keys() >= {"web", "worker", "postgres", "redis", "s3"}
-    documented = "".join((needs.CHECKOUT / "docs" / page).read_text() for page in ("operations.md", "storage.md"))
+    pages = ("accounts.md", "operations.md", "storage.md")
+    documented = "".join((needs.CHECKOUT / "docs" / page).read_text() for page in pages)
     for name in ("web", "worker"):
         assert build_parser().parse_args(services[name]["command"]).handler == f"server:{name}"
         assert all(f"`{key}`" in documented for key in services[name]["environment"] if not key.startswith("AWS_"))
