@@ -10,6 +10,7 @@ Run one with `make benchmark-NAME`, which installs its peers first, or with `pyt
 - `evaluation` times `evaluate` and slices, beside FiftyOne.
 - `retention` counts the database's rows after long use.
 - `workers` shows what a second worker gains.
+- `load` puts a team's worst day on one server, and counts the errors.
 
 `common` has what they share. `browsing` and `insight` also use the assets of `queries`.
 """

@@ -86,6 +86,20 @@ class Unavailable(SceneBoxError):
     status = 503
 
 
+class RateLimited(Unavailable):
+    """The user has asked for too much at once. `details["retry_after"]` has the seconds to wait."""
+
+    code = "rate_limited"
+    status = 429
+
+
+class QuotaExceeded(SceneBoxError):
+    """The project's storage quota has no room for the result. The message says what to free."""
+
+    code = "quota_exceeded"
+    status = 409
+
+
 class JobFailed(SceneBoxError):
     """A job was cancelled, or stopped for a reason that has no error of its own."""
 
@@ -117,6 +131,8 @@ _ERROR_CLASSES: dict[str, type[SceneBoxError]] = {
     Conflict.code: Conflict,
     IntegrityError.code: IntegrityError,
     Unavailable.code: Unavailable,
+    RateLimited.code: RateLimited,
+    QuotaExceeded.code: QuotaExceeded,
     JobFailed.code: JobFailed,
     "not_authenticated": PermissionDenied,
     "too_large": InvalidInput,

@@ -105,6 +105,14 @@ def write_private(path: Path, text: str) -> None:
     partial.replace(path)
 
 
+def is_disk_full(folder: Path | str, needed_bytes: int) -> bool:
+    """Return whether a folder's disk has less room than this. A folder that is not there has no disk to be full."""
+    try:
+        return shutil.disk_usage(folder).free < needed_bytes
+    except OSError:
+        return False
+
+
 def read_text_or_empty(path: Path) -> str:
     try:
         return path.read_text().strip()

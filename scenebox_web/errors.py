@@ -1,11 +1,15 @@
 """Every failure of the API has one shape: `{"error": {"code", "message", "details"}}`."""
 
+import errno
+import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
+from psycopg.errors import DiskFull
 from rest_framework import exceptions
 
 from curation.accounts import audit
@@ -17,17 +21,27 @@ from scenebox.errors import (
     NotFound,
     PermissionDenied,
     QueryError,
+    RateLimited,
     SceneBoxError,
     Unavailable,
     error_to_json,
 )
+from scenebox_web.data_dir import DataDir, is_disk_full
 
+_WAL_SEGMENT_BYTES = 16 * 2**20
 _JSON_ERROR_PATHS = ("/api/", "/files/", "/shards/", "/vendors/", "/healthz", "/metrics")
 
 
 def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
     """Answer programs with JSON, htmx with plain text, and browsers with a page."""
     audit.note_refusal(error)
+    response = _render_error(request, error)
+    if isinstance(error, RateLimited):
+        response["Retry-After"] = error.details["retry_after"]
+    return response
+
+
+def _render_error(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
     if request.path.startswith(_JSON_ERROR_PATHS):
         return JsonResponse({"error": error_to_json(error)}, status=error.status)
     if request.headers.get("HX-Request"):
@@ -39,8 +53,17 @@ def error_response(request: HttpRequest, error: SceneBoxError) -> HttpResponse:
 def to_scenebox_error(exception: Exception) -> SceneBoxError | None:
     """Return the error to show for an expected exception, or None if the exception is a bug."""
     if isinstance(exception, OperationalError | InterfaceError):
+        if isinstance(exception.__cause__, DiskFull) or _is_embedded_disk_full():
+            return Unavailable("The database's disk is full, so nothing can be saved. An administrator must make room.")
         return Unavailable("The database did not answer. Try again shortly.")
+    if isinstance(exception, OSError) and exception.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Unavailable(f"The server's disk is full ({exception.strerror}). An administrator must make room.")
     return exception if isinstance(exception, SceneBoxError) else None
+
+
+def _is_embedded_disk_full() -> bool:
+    """PostgreSQL stops when it has no room for its log, and then cannot tell the reason itself."""
+    return not os.environ.get("DATABASE_URL") and is_disk_full(DataDir().database, _WAL_SEGMENT_BYTES)
 
 
 def get_asked_query(context: dict[str, Any]) -> tuple[Project, str, str] | None:
@@ -94,4 +117,8 @@ def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
-    return error_response(request, SceneBoxError("The server met an unexpected error. Its log has the details."))
+    """Answer for an exception that no view has handled. One in a middleware, as for a session, may be expected."""
+    exception = sys.exception()
+    expected = to_scenebox_error(exception) if isinstance(exception, Exception) else None
+    unexpected = SceneBoxError("The server met an unexpected error. Its log has the details.")
+    return error_response(request, expected or unexpected)

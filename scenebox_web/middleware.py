@@ -1,4 +1,4 @@
-"""Middleware for signing in, errors and the content security policy, and the limit on uploads."""
+"""Middleware for signing in, rate limits, errors and the content security policy, and the limit on uploads."""
 
 import json
 from collections.abc import Callable
@@ -16,11 +16,13 @@ from django_htmx.http import HttpResponseClientRedirect, trigger_client_event
 
 from curation.accounts import audit
 from curation.core.causes import Cause, RequestNotes, caused_by
+from curation.limits.rates import admit_request, charge_request
 from curation.query.empty_results import collect_empty_queries
 from curation.query.hints import warn_about_no_matches
 from curation.query.language.filters import SHOW_PREDICTIONS
 from curation.query.language.type_warnings import collect_warnings
 from scenebox.constants import CHANGE_HEADER, MAX_UPLOAD_BYTES, WARNINGS_HEADER
+from scenebox.errors import RateLimited
 from scenebox_web.errors import error_response, get_asked_query, to_scenebox_error
 
 _ROOM_FOR_OTHER_FIELDS = 2**20
@@ -79,6 +81,22 @@ def send_query_warnings(get_response: Callable[[HttpRequest], HttpResponse]) -> 
         return response
 
     return middleware
+
+
+class RateLimitMiddleware(MiddlewareMixin):
+    """Applies the limit on slow requests to pages, and charges for both pages and the API."""
+
+    def process_view(self, request: HttpRequest, view_func: Callable[..., Any], *arguments: Any) -> HttpResponse | None:
+        try:
+            if getattr(view_func, "login_required", True):
+                admit_request(request, request.user.pk)
+        except RateLimited as error:
+            return error_response(request, error)
+        return None
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        charge_request(request)
+        return response
 
 
 class ErrorResponseMiddleware(MiddlewareMixin):

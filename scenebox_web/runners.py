@@ -3,9 +3,11 @@
 import gc
 import logging
 import os
+import resource
 import shutil
 import socket
 import warnings
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from celery.exceptions import SecurityWarning
@@ -14,7 +16,7 @@ from gunicorn.app.base import BaseApplication
 
 from scenebox_web.data_dir import DataDir
 
-_THREADS_PER_WEB_PROCESS = 16
+_OPEN_FILES = 65_536
 
 
 class _WebServer(BaseApplication):
@@ -23,11 +25,14 @@ class _WebServer(BaseApplication):
         super().__init__()
 
     def load_config(self) -> None:
+        from scenebox_web.slow_clients import THREADS, Worker
+
         options = {
             "bind": f"fd://{self._descriptor}",
             "workers": settings.SCENEBOX_WEB_PROCESSES,
-            "worker_class": "gthread",
-            "threads": _THREADS_PER_WEB_PROCESS,
+            "worker_class": Worker,
+            "threads": THREADS,
+            "worker_connections": 3 * THREADS,
             "preload_app": True,
             "keepalive": 75,
             "graceful_timeout": 5,
@@ -41,6 +46,7 @@ class _WebServer(BaseApplication):
     def load(self) -> Any:
         from django.urls import get_resolver
 
+        from scenebox_web.slow_clients import SlottedApplication
         from scenebox_web.wsgi import application
 
         # Gunicorn's messages go through our handler, which hides secrets.
@@ -49,7 +55,7 @@ class _WebServer(BaseApplication):
         gunicorn_logger.propagate = True
         get_resolver().check()  # This imports every view once, and not in each process's first request.
         _tune_garbage_collector()
-        return application
+        return SlottedApplication(application)
 
 
 def _tune_garbage_collector() -> None:
@@ -72,7 +78,17 @@ def create_metrics_folder(data: DataDir, descriptor: int) -> None:
 
 
 def run_web(descriptor: int) -> None:
+    _raise_open_file_limit()
     _WebServer(descriptor).run()
+
+
+def _raise_open_file_limit() -> None:
+    """A download holds a socket and a file, so the usual limit of 1,024 would end before the threads do."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def run_refresher() -> NoReturn:

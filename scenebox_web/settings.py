@@ -49,6 +49,8 @@ SCENEBOX_HISTORY_DAYS = _get_positive_int("SCENEBOX_HISTORY_DAYS", 90, maximum=3
 SCENEBOX_AUDIT_DAYS = _get_positive_int("SCENEBOX_AUDIT_DAYS", 365, maximum=36_500)
 SCENEBOX_WORKER_PROCESSES = _get_positive_int("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
 SCENEBOX_WEB_PROCESSES = _get_positive_int("SCENEBOX_WEB_PROCESSES", 2)
+SCENEBOX_JOBS_PER_USER = _get_positive_int("SCENEBOX_JOBS_PER_USER", 100)
+SCENEBOX_SLOW_SECONDS_PER_MINUTE = _get_positive_int("SCENEBOX_SLOW_SECONDS_PER_MINUTE", 480)
 
 SECRET_KEY = os.environ.get("SCENEBOX_SECRET_KEY") or read_text_or_empty(_data.secret_key)
 DEBUG = False
@@ -90,6 +92,7 @@ INSTALLED_APPS = [
     "rest_framework",
     "drf_spectacular",
     "curation.accounts",
+    "curation.limits",
     "curation.jobs",
     "curation.assets",
     "curation.query",
@@ -123,6 +126,7 @@ MIDDLEWARE = [
     "scenebox_web.middleware.send_query_warnings",
     "django_htmx.middleware.HtmxMiddleware",
     "scenebox_web.middleware.SignInRequiredMiddleware",
+    "scenebox_web.middleware.RateLimitMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "scenebox_web.middleware.ContentSecurityPolicyMiddleware",
@@ -181,6 +185,7 @@ USE_TZ = True
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["curation.accounts.authentication.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["curation.accounts.authentication.DeclaredAccess"],
+    "DEFAULT_THROTTLE_CLASSES": ["curation.limits.rates.SlowRequestThrottle"],
     "DEFAULT_PARSER_CLASSES": ["scenebox_web.api_json.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["scenebox_web.api_json.JsonRenderer"],
     "DEFAULT_SCHEMA_CLASS": "scenebox_web.api_schema.SchemaWithErrors",

@@ -10,6 +10,7 @@ from curation.core.api import ApiView
 from curation.indexing.services import warn_about_indexing
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, job_started
+from curation.limits.quotas import get_quota, set_quota
 from curation.sets.lookup import find_version, is_version_reference
 from curation.sets.serializers import VersionReferenceSerializer
 from curation.sets.services import get_version_or_commit
@@ -21,6 +22,7 @@ from streaming.serializers import (
     FileNamesSerializer,
     FileUrlsSerializer,
     PublicKeySerializer,
+    QuotaSerializer,
     StorageSerializer,
     StreamRequestSerializer,
     StreamResponseSerializer,
@@ -30,6 +32,7 @@ from streaming.usage import measure_storage
 
 class StreamableSets(ApiView):
     access = {"post": Access.READ}
+    throttle_classes = ()  # All ranks of a training ask at once, as one user.
 
     @extend_schema(request=StreamRequestSerializer, responses=StreamResponseSerializer)
     def post(self, request: Request, project: str) -> Response:
@@ -84,6 +87,7 @@ def _stream_response(
 
 class FileUrls(ApiView):
     access = {"post": Access.READ}
+    throttle_classes = ()
 
     @extend_schema(request=FileNamesSerializer, responses=FileUrlsSerializer)
     def post(self, request: Request, project: str) -> Response:
@@ -99,6 +103,22 @@ class Storage(ApiView):
     def get(self, request: Request, project: str) -> Response:
         """Return the bytes that the project has in the store, by kind."""
         return Response(StorageSerializer(measure_storage(self.project)).data)
+
+
+class Quota(ApiView):
+    access = {"get": Access.READ, "put": Access.ADMINISTER}
+    audit_actions = {"put": "Set the storage quota"}
+
+    @extend_schema(responses=QuotaSerializer)
+    def get(self, request: Request, project: str) -> Response:
+        """Return the most bytes that the project may have in the store."""
+        return Response({"bytes": get_quota(self.project)})
+
+    @extend_schema(request=QuotaSerializer, responses=QuotaSerializer)
+    def put(self, request: Request, project: str) -> Response:
+        """Set or lift the quota. Only an administrator of the server may."""
+        set_quota(self.caller, self.project, self.body(QuotaSerializer)["bytes"])
+        return self.get(request, project)
 
 
 class FreeStorage(ApiView):
@@ -136,6 +156,7 @@ urlpatterns = [
     path("file-urls/", FileUrls.as_view()),
     path("evictions/", Evictions.as_view()),
     path("storage/", Storage.as_view()),
+    path("storage/quota/", Quota.as_view()),
     path("storage/free/", FreeStorage.as_view()),
 ]
 server_urlpatterns = [path("public-key/", PublicKey.as_view())]

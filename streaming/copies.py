@@ -1,6 +1,7 @@
 """Makes compact copies of small media that lie far apart, and keeps those copies within a budget."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from django.conf import settings
 from django.db.models import Max, Q, QuerySet, Sum
@@ -9,6 +10,7 @@ from curation.accounts.models import Project
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
+from scenebox.errors import QuotaExceeded
 from streaming import media, sweeping
 from streaming.media import Location
 from streaming.models import PackFile, get_oldest_valid_signature
@@ -23,10 +25,11 @@ def copy_compactly(project: Project, locations: Sequence[Location], check: Calla
         return list(locations)
 
     copied: dict[bytes, Location] = {}
-    for members in media.cut_into_shards(location.length for location in distinct):
-        check()
-        if shard := media.copy_members(project.pk, PackFile.Kind.COPY, distinct[members]):
-            copied |= {location.digest: location for location in shard.save()}
+    with suppress(QuotaExceeded):
+        for members in media.cut_into_shards(location.length for location in distinct):
+            check()
+            if shard := media.copy_members(project.pk, PackFile.Kind.COPY, distinct[members]):
+                copied |= {location.digest: location for location in shard.save()}
     return [copied.get(location.digest, location) for location in locations]
 
 

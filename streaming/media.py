@@ -15,8 +15,9 @@ from typing import IO, NamedTuple
 from django.db import transaction
 
 from curation.assets.probing import file_digest, map_in_threads
-from curation.assets.store import open_store
+from curation.assets.store import open_store, write_to_store
 from curation.core.sql import copy_rows, fetch_all
+from curation.limits.quotas import count_unchecked_write
 from scenebox import jsontext
 from scenebox.errors import NotFound
 from scenebox.shards.writer import END_OF_TAR, TAR_UNIT, tar_member
@@ -76,13 +77,20 @@ class NewShard:
         return [Location(digest, shard, offset, length, resized) for digest, offset, length, resized in self.members]
 
 
-def store_file(project_id: int, kind: str, suffix: str, content: IO[bytes]) -> PackFile:
-    """Write a file into the store under the name that its bytes give it, and return its unsaved row."""
+def store_file(project_id: int, kind: str, suffix: str, content: IO[bytes], replaces: bool = False) -> PackFile:
+    """Write a file into the store under the name that its bytes give it, and return its unsaved row.
+
+    One that `replaces` a larger file is not held to the quota, or a full project could free nothing.
+    """
     size = content.seek(0, 2)
     content.seek(0)
     file = PackFile(project_id=project_id, kind=kind, name=f"{file_digest(content)}.{suffix}", size=size)
-    content.seek(0)
-    open_store().write(file.key, content)
+    if replaces:
+        content.seek(0)
+        open_store().write(file.key, content)
+        count_unchecked_write(project_id)
+    else:
+        write_to_store(project_id, file.key, content)
     return file
 
 
@@ -105,7 +113,9 @@ def find_stored(files: Iterable[PackFile | Shard]) -> set[str]:
     return {file.name for file in itertools.compress(unique, map_in_threads(is_stored, unique, _THREADS))}
 
 
-def write_shard(project_id: int, kind: str, members: Iterable[Member], resize: str = "") -> NewShard | None:
+def write_shard(
+    project_id: int, kind: str, members: Iterable[Member], resize: str = "", replaces: bool = False
+) -> NewShard | None:
     """Write each digest's media into one tar in the store. Return None if there are none."""
     places = []
     # With the setting in its members' names, a shard never has the bytes, and so the name, of one with another setting.
@@ -117,7 +127,7 @@ def write_shard(project_id: int, kind: str, members: Iterable[Member], resize: s
         if not places:
             return None
         file.write(END_OF_TAR)
-        shard = store_file(project_id, kind, "tar", file)
+        shard = store_file(project_id, kind, "tar", file, replaces)
     shard.resize = resize
     return NewShard(shard, places)
 
@@ -214,7 +224,7 @@ def find_damaged(locations: Sequence[Location]) -> Iterator[Location]:
         yield from (location for location in locations[batch] if location not in sound)
 
 
-def copy_members(project_id: int, kind: str, members: Sequence[Location]) -> NewShard | None:
+def copy_members(project_id: int, kind: str, members: Sequence[Location], replaces: bool = False) -> NewShard | None:
     """Write those of these packed media that are sound into a new shard. All must be originals, or of one size."""
 
     def read() -> Iterator[Member]:
@@ -222,7 +232,7 @@ def copy_members(project_id: int, kind: str, members: Sequence[Location]) -> New
             found = read_locations(members[batch])
             yield from (Member(each.digest, found[each], each.resized) for each in members[batch] if each in found)
 
-    return write_shard(project_id, kind, read(), members[0].shard.resize) if members else None
+    return write_shard(project_id, kind, read(), members[0].shard.resize, replaces) if members else None
 
 
 def withdraw_plans(shard: PackFile) -> None:

@@ -137,7 +137,7 @@ def rescue_last_copies(project: Project, shard: Shard) -> None:
                 needed.remove(prefix)
                 yield media.Member(digest, content)
 
-    if rescued := media.write_shard(project.pk, PackFile.Kind.MEDIA, read_needed()):
+    if rescued := media.write_shard(project.pk, PackFile.Kind.MEDIA, read_needed(), replaces=True):
         rescued.save()
 
 

@@ -13,6 +13,7 @@ from django.utils import timezone
 from curation.assets.store import lock_store
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
+from curation.limits.quotas import check_space
 from curation.sets.lookup import get_job_version
 from curation.sets.models import Snapshot
 from curation.sets.originals import FILE_COLUMNS, ReadFailure
@@ -95,6 +96,8 @@ def pack_part(lease: Lease) -> None:
             _forget_damaged_media(lease, digests, resize)
         candidates[resize] = media.find_locations(lease.project.pk, digests, resize)
         new = _select_new(group, candidates[resize])
+        if not resize:  # The size of smaller copies is not known beforehand.
+            check_space(lease.project.pk, sum(each.cost for each in new))
         chunks = _cut_into_chunks([each.cost for each in new], resize)
         lease.spawn(write_media_shard, [[each.row for each in new[chunk]] for chunk in chunks])
         new_count += len(new)

@@ -6,6 +6,7 @@ from rest_framework import serializers
 
 from curation.core.api import QueryField
 from curation.jobs.serializers import JobSerializer
+from curation.limits.quotas import MAX_QUOTA_BYTES
 from curation.sets.serializers import exact_label_sources_field, label_sources_field
 from scenebox.constants import COMPRESSIONS, DEFAULT_QUALITY, MAX_FILE_URLS_PER_REQUEST, MAX_QUALITY, MAX_RESIZED_SIDE
 from scenebox.shards.resize import check_resize
@@ -71,6 +72,12 @@ class FileUrlsSerializer(serializers.Serializer):
 class StorageSerializer(serializers.Serializer):
     def get_fields(self) -> dict[str, serializers.Field]:
         return {name: serializers.IntegerField(help_text=kind.description) for name, kind in KINDS.items()}
+
+
+class QuotaSerializer(serializers.Serializer):
+    bytes = serializers.IntegerField(
+        min_value=0, max_value=MAX_QUOTA_BYTES, allow_null=True, help_text="Null if the project has no quota."
+    )
 
 
 class PublicKeySerializer(serializers.Serializer):

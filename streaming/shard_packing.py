@@ -5,9 +5,10 @@ import io
 import tempfile
 from collections.abc import Collection, Iterable
 
-from curation.assets.store import lock_store, open_store
+from curation.assets.store import lock_store, open_store, write_to_store
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
+from curation.limits.quotas import count_unchecked_write
 from curation.sets.lookup import get_job_version
 from curation.sets.models import Snapshot
 from curation.sets.originals import ReadFailure
@@ -57,8 +58,7 @@ def build_shard(lease: Lease) -> None:
             return
         written = shard_writer.finish()
         name = written.sha256 + (".tar.gz" if plan["compression"] == "gzip" else ".tar")
-        file.seek(0)
-        open_store().write(Shard(project=lease.project, name=name).key, file)
+        write_to_store(lease.project.pk, Shard(project=lease.project, name=name).key, file)
     with lease.finishing({plan["recipe"]: name}):
         lease.project.shards.get_or_create(recipe=plan["recipe"], name=name, defaults=vars(written))
         lease.count(shards_built=1)
@@ -92,7 +92,9 @@ def _publish(lease: Lease, snapshot: Snapshot, compression: str, shards: list[Sh
         "shard_count": len(shards),
         "evicted": False,
     }
+    # This small file is written whatever the quota says, since all the shards would be useless without it.
     open_store().write(Pack(snapshot=snapshot, **fields).index_key, io.BytesIO(index))
+    count_unchecked_write(lease.project.pk)
     pack, _ = snapshot.packs.update_or_create(requested=lease.params["compression"], defaults=fields)
     pack.entries.all().delete()
     entries = (PackedShard(pack=pack, position=position, shard=shard) for position, shard in enumerate(shards))

@@ -196,7 +196,7 @@ def _try_sweep(shard: PackFile, sweep: ShardSweep, outcome: Outcome, committing:
     if dry_run:
         outcome.removed.append((shard.key, shard.size - sum(member.length for member in wanted)))
         return
-    replacement = media.copy_members(project.pk, shard.kind, wanted)
+    replacement = media.copy_members(project.pk, shard.kind, wanted, replaces=True)
     newest_seen = max([sweep["newest_snapshot"], *(snapshot.pk for snapshot in later)])
 
     def lock_and_withdraw_plans() -> None:

@@ -9,6 +9,7 @@ urlpatterns = [
     path("sets/<str:set_id>/details/", views.version_details, name="version"),
     path("sets/<str:set_id>/evict/", views.evict, name="evict"),
     path("storage/", views.storage_page, name="storage"),
+    path("storage/quota/", views.change_quota, name="set-quota"),
     path("storage/free/", views.free_storage, name="free-storage"),
 ]
 server_urlpatterns = [path("shards/<str:grant>/<str:name>", views.granted_shards, name="granted-shards")]

@@ -12,6 +12,7 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.store import open_store
 from curation.core.sql import fetch_all, id_array
+from curation.limits.quotas import Usage
 from curation.sets.models import Snapshot, Version
 from streaming import sweeping
 from streaming.eviction import get_idle_resized_plans, get_spare_packs
@@ -39,6 +40,13 @@ KINDS = {
     "thumbnails": Kind("Thumbnails", "Made when an asset is first shown. Above 20,000 files, this is an estimate."),
     "temporary": Kind("Temporary files", "Exports, and files on their way in. They go after a day."),
 }
+_REMEDIES = {
+    **dict.fromkeys(["media", "resized", "copies", "documents", "shards"], "free or evict packed versions"),
+    **dict.fromkeys(["frames", "uploads"], "delete uploaded files or frames and empty the trash"),
+    "snapshots": "delete versions",
+    "evaluations": "delete evaluations",
+    "temporary": "delete finished exports",
+}
 _KINDS_OF_PACK_FILES = {PackFile.Kind.MEDIA: "media", PackFile.Kind.RESIZED: "resized", PackFile.Kind.COPY: "copies"}
 
 
@@ -65,6 +73,14 @@ def measure_storage(project: Project) -> dict[str, int]:
     sizes.update(frames=_measure_frames(project), thumbnails=_measure_thumbnails(project))
     sizes["uploads"] = project.stored_files.aggregate(total=Sum("size", default=0))["total"]
     return {name: sizes[name] for name in KINDS}
+
+
+def list_usage(project: Project) -> list[Usage]:
+    """Return the project's bytes in the store, by the way in which they can be freed."""
+    sizes: Counter[str] = Counter()
+    for kind, size in measure_storage(project).items():
+        sizes[_REMEDIES.get(kind, "")] += size
+    return [Usage(size, remedy) for remedy, size in sizes.items()]
 
 
 def _list_sizes(project: Project, folder: str) -> Iterable[int]:

@@ -10,6 +10,7 @@ from curation.accounts.access import Access, Caller
 from curation.assets.signed_urls import read_grant
 from curation.core.pages import ProjectRequest, project_page
 from curation.jobs.models import Job
+from curation.limits.quotas import get_quota, set_quota
 from curation.sets.forms import CommitForm
 from curation.sets.lookup import find_set, find_version, is_version_reference
 from curation.sets.models import Version
@@ -17,6 +18,7 @@ from curation.sets.snippets import build_set_snippets
 from scenebox.errors import NotFound, error_from_json
 from streaming import usage
 from streaming.eviction import start_eviction, start_freeing
+from streaming.forms import GIGABYTE, QuotaForm
 from streaming.manifests import signed_manifest
 from streaming.models import SigningKey
 from streaming.services import get_or_start_pack, get_or_start_shards, start_commit_and_pack
@@ -66,14 +68,25 @@ def evict(request: ProjectRequest, set_id: str) -> HttpResponse:
 def storage_page(request: ProjectRequest) -> HttpResponse:
     sizes = usage.measure_storage(request.project)
     snapshots = request.paginate(usage.get_packed_snapshots(request.project), _VERSIONS_PER_PAGE)
+    quota = get_quota(request.project)
     return request.render(
         "streaming/storage.html",
+        quota=quota,
+        quota_gigabytes="" if quota is None else f"{quota / GIGABYTE:.6g}",
+        room=(quota or 0) - sum(sizes.values()),
+        has_temporary_files=sizes["temporary"] > 0,
         kinds=[(kind, sizes[name]) for name, kind in usage.KINDS.items()],
         total=sum(sizes.values()),
         spare=usage.measure_spare(request.project),
         snapshots=snapshots,
         packed=usage.describe_snapshots(list(snapshots)),
     )
+
+
+@project_page(Access.ADMINISTER)
+def change_quota(request: ProjectRequest) -> HttpResponse:
+    set_quota(request.caller, request.project, request.validate(QuotaForm)["size"])
+    return request.redirect("storage")
 
 
 @project_page(Access.ADMINISTER)

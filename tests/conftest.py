@@ -155,7 +155,8 @@ def sec(server):
 @pytest.fixture(scope="session")
 def real_server(tmp_path_factory, enricher_packages):
     """Start a real `scenebox serve`, which tests share and so must not kill."""
-    with Server(tmp_path_factory.mktemp("real-server") / "data dir", PYTHONPATH=str(enricher_packages)) as running:
+    path = os.pathsep.join(filter(None, [str(enricher_packages), os.environ.get("PYTHONPATH")]))
+    with Server(tmp_path_factory.mktemp("real-server") / "data dir", PYTHONPATH=path) as running:
         yield running
 
 

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from curation.assets.models import Asset
 from curation.assets.previews import find_playable_copy, open_original, playable_copy_key
 from curation.assets.services import find_asset
-from curation.assets.store import open_store
+from curation.assets.store import write_to_store
 from curation.formats.videos import write_playable
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
@@ -36,8 +36,7 @@ def convert_video(lease: Lease) -> None:
             if number % _FRAMES_PER_REPORT == _FRAMES_PER_REPORT - 1:
                 lease.progress(done=_FRAMES_PER_REPORT)
                 lease.checkpoint(None)
-        copy.seek(0)
-        open_store().write(playable_copy_key(asset), copy)
+        write_to_store(asset.project_id, playable_copy_key(asset), copy)
 
 
 CONVERT_VIDEO = JobKind("convert_video", phases=(convert_video,), is_audited=False)

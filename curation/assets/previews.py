@@ -1,22 +1,35 @@
-"""Makes what a browser shows of an asset. Small previews are made on first view, and cached by the file's digest."""
+"""Makes what a browser shows of an asset. Previews are made on first view, and cached by the file's digest."""
 
+import fcntl
 import io
+import logging
+import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import IO, Any
+
+from django.conf import settings
+from django.db import OperationalError
 
 from curation.assets.models import Asset
 from curation.assets.probing import file_digest
 from curation.assets.sources import locate_original
 from curation.assets.store import open_store
+from curation.core.slots import without_slot
 from curation.formats import images, media, point_clouds
 from curation.formats.crops import Crop, make_crop
-from scenebox.errors import IntegrityError, NotFound
+from curation.limits.quotas import reserving_space
+from scenebox.errors import IntegrityError, NotFound, PermissionDenied, QuotaExceeded, Unavailable
+
+logger = logging.getLogger(__name__)
 
 Properties = dict[str, Any]
 _THUMBNAIL = ".jpg"
 _DIGEST_CHARACTERS = 64
+_HUGE_PIXELS = 30_000_000
+_MAX_MEASUREMENT_AGE = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,15 @@ def get_sampled_points(asset: Asset | FrozenAsset) -> bytes:
 
 
 def get_full_image(asset: Asset | FrozenAsset) -> tuple[bytes, str]:
-    """Return the upright image at full size, and its content type. It is too large to be worth caching."""
+    """Return the upright image as the viewer shows it, and its content type.
+
+    It is kept only for a huge image, which takes seconds to convert. Others are not worth their space.
+    """
+    if _is_huge(asset.properties) and not images.is_shown_unchanged(asset.properties, asset.properties["bytes"]):
+        data = _get_or_make_preview(
+            asset, "-full.jpg", lambda properties, file: images.encode_for_browser(file.read(), properties)[0]
+        )
+        return data, media.CONTENT_TYPES["jpg"]
     with open_original(asset) as (properties, file):
         data, format = images.encode_for_browser(file.read(), properties)
     return data, media.CONTENT_TYPES[format]
@@ -117,11 +138,43 @@ def _get_or_make_preview(
     digest = asset.properties.get("sha256", "")
     with suppress(NotFound):
         return open_store().read(preview_key(asset.project_id, digest, ending))[0]
-    with open_original(asset) as (properties, file):
-        preview = make(properties, file)
-    if digest:
-        open_store().write(preview_key(asset.project_id, digest, ending), io.BytesIO(preview))
+    with ExitStack() as locks:
+        if _is_huge(asset.properties):
+            locks.enter_context(_lock_huge_images())
+            with suppress(NotFound):  # The request that had the lock may have made it.
+                return open_store().read(preview_key(asset.project_id, digest, ending))[0]
+        with open_original(asset) as (properties, file):
+            preview = make(properties, file)
+        if digest:
+            _keep_preview(asset.project_id, preview_key(asset.project_id, digest, ending), preview)
     return preview
+
+
+def _keep_preview(project_id: int, key: str, preview: bytes) -> None:
+    """Store a preview if there is room. It can be shown all the same, and is then made again next time."""
+    try:
+        with reserving_space(project_id, len(preview), max_age=_MAX_MEASUREMENT_AGE):
+            open_store().write(key, io.BytesIO(preview))
+    except QuotaExceeded:
+        pass
+    except (Unavailable, PermissionDenied, OperationalError) as error:
+        logger.warning("A preview is shown without being kept: %s", error)
+
+
+def _is_huge(properties: Properties) -> bool:
+    return properties["type"] == "image" and properties.get("width", 0) * properties.get("height", 0) > _HUGE_PIXELS
+
+
+@contextmanager
+def _lock_huge_images() -> Iterator[None]:
+    """Let one request of all this server's processes decode a huge image. The others wait without their slots."""
+    with ExitStack() as cleanup:
+        with suppress(OSError):  # Without a data directory or its locks, each process still has its pixel budget.
+            folder = os.open(settings.SCENEBOX_DATA_DIR, os.O_RDONLY)
+            cleanup.callback(os.close, folder)
+            with without_slot():
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def playable_copy_key(asset: Asset | FrozenAsset) -> str:

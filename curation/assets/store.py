@@ -1,5 +1,6 @@
 """The store of derived and temporary files, and the locks that keep deletions from racing writes and backups."""
 
+import os
 from datetime import timedelta
 from typing import IO
 
@@ -13,6 +14,7 @@ from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
 from curation.assets.sources import open_root
 from curation.core.sql import advisory_lock, execute, fetch_all
+from curation.limits.quotas import reserving_space
 from scenebox.errors import Conflict
 
 TEMPORARY_FILE_LIFETIME = timedelta(days=1)
@@ -22,6 +24,18 @@ _BACKUP_LOCK = 0x5CE_BAC4
 
 def open_store() -> storage.Storage:
     return open_root(settings.SCENEBOX_STORE, settings.SCENEBOX_STORE_LOGIN)
+
+
+def write_to_store(project_id: int, key: str, content: IO[bytes]) -> None:
+    """Write the whole of a seekable file into the store, or raise `QuotaExceeded` and write nothing."""
+    with reserving_space(project_id, _measure_and_rewind(content)):
+        open_store().write(key, content)
+
+
+def _measure_and_rewind(content: IO[bytes]) -> int:
+    size = content.seek(0, os.SEEK_END)
+    content.seek(0)
+    return size
 
 
 def lock_store(project_id: int) -> None:
@@ -47,8 +61,9 @@ def hold_backup_lock() -> None:
 
 def store_temporary_file(project: Project, name: str, content: IO[bytes]) -> TemporaryFile:
     """Store a file for a day. Its row is made first, so that no failure leaves a file that nothing knows of."""
-    file = project.temporary_files.create(name=name, expires_at=timezone.now() + TEMPORARY_FILE_LIFETIME)
-    open_store().write(file.key, content)
+    with reserving_space(project.pk, _measure_and_rewind(content)):
+        file = project.temporary_files.create(name=name, expires_at=timezone.now() + TEMPORARY_FILE_LIFETIME)
+        open_store().write(file.key, content)
     return file
 
 

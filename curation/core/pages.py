@@ -21,7 +21,7 @@ from curation.core.causes import current_cause, name_change
 from curation.core.forms import PageForm, PageNumberForm
 from curation.core.readable import readable
 from curation.formats.values import storable_text
-from scenebox.errors import InvalidInput, SceneBoxError
+from scenebox.errors import InvalidInput, RateLimited, SceneBoxError
 
 View = Callable[..., HttpResponseBase]
 REFUSAL_HEADER = "SceneBox-Refusal"
@@ -109,7 +109,7 @@ def project_page(needed: Access, method: str | None = None) -> Callable[[View], 
             try:
                 return view(request, **arguments)
             except SceneBoxError as error:
-                if request.is_htmx:
+                if request.is_htmx and not isinstance(error, RateLimited):
                     return refusal_response(error)
                 raise
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from django.db import transaction
 
-from curation.assets.store import lock_store, may_delete, open_store
+from curation.assets.store import lock_store, may_delete, open_store, write_to_store
 from curation.evaluation import engine
 from curation.evaluation.models import Evaluation
 from curation.query.columnar.versions import SNAPSHOT_COLUMNS, remove_snapshot_files
@@ -42,8 +42,7 @@ def write_assets(project_id: int, batches: Iterable[pa.RecordBatch]) -> str:
                 writer.write_batch(batch)
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-        file.seek(0)
-        open_store().write(get_assets_key(project_id, digest), file)
+        write_to_store(project_id, get_assets_key(project_id, digest), file)
     return digest
 
 
@@ -51,7 +50,7 @@ def write_result(project_id: int, result: engine.Result) -> str:
     """Store a result, and return the file's digest."""
     content = result.to_bytes()
     digest = hashlib.sha256(content).hexdigest()
-    open_store().write(get_result_key(project_id, digest), io.BytesIO(content))
+    write_to_store(project_id, get_result_key(project_id, digest), io.BytesIO(content))
     return digest
 
 

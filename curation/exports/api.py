@@ -8,7 +8,8 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.assets.signed_urls import UrlSigner
 from curation.core.api import ApiView
-from curation.exports.serializers import ExportPartSerializer, ExportSerializer
+from curation.exports.archives import delete_exports
+from curation.exports.serializers import DeletedExportsSerializer, ExportPartSerializer, ExportSerializer
 from curation.exports.services import ExportOptions, SetIds, find_part, get_part_ids, name_splits, start_export
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.jobs.services import find_job
@@ -44,7 +45,18 @@ class ExportPart(ApiView):
         return Response(ExportPartSerializer({"url": url, "parts": len(get_part_ids(job))}).data)
 
 
+class DeleteExports(ApiView):
+    access = {"post": Access.ADMINISTER}
+    audit_actions = {"post": "Delete the archives of finished exports"}
+
+    @extend_schema(request=None, responses=DeletedExportsSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Delete the archives of finished exports from the store, before their day is over."""
+        return Response(DeletedExportsSerializer({"deleted": delete_exports(self.project)}).data)
+
+
 urlpatterns = [
+    path("exports/delete/", DeleteExports.as_view()),
     path("exports/", Exports.as_view()),
     path("exports/<int:job_id>/parts/<int:number>/", ExportPart.as_view()),
 ]

@@ -7,13 +7,14 @@ import zipfile
 from collections.abc import Collection, Iterator
 from typing import IO, Any
 
-from curation.assets.store import store_temporary_file
+from curation.exports.archives import store_archive
 from curation.exports.plan import Plan, PlannedFile, PlannedVersion
 from curation.formats.writers import FORMATS, Export, Losses, Sample
 from curation.formats.writers.image_rules import convert_image, has_oversized_chunk
 from curation.indexing.coco_results import get_category_details
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
+from curation.limits.quotas import check_space
 from curation.sets.jobs import COMMIT
 from curation.sets.lookup import NEXT_SET, find_version, get_job_set, get_job_version, get_version_by_key
 from curation.sets.models import Version
@@ -43,6 +44,8 @@ def write_labels(lease: Lease) -> None:
     """Write the archive of labels, and queue a chunk for each archive of originals."""
     versions, format, losses = _get_versions(lease), FORMATS[lease.params["format"]], Losses()
     plan = Plan(versions, format, lease.params["media"], losses)
+    if lease.params["media"]:
+        check_space(lease.project.pk, sum(file.size for file in plan.get_files() if file.path and not file.is_repeat))
 
     def read_samples(splits: Collection[str | None] | None = None) -> Iterator[Sample]:
         for sample in plan.read_samples(splits):
@@ -63,7 +66,7 @@ def write_labels(lease: Lease) -> None:
             )
             _report_odd_splits(export, versions)
             format.write(export)
-        archive_id = _store_archive(lease, scratch)
+        archive_id = store_archive(lease.job, scratch)
 
     if lease.params["media"]:
         lease.spawn(write_media, (part for planned in plan.versions for part in _split_into_parts(planned)))
@@ -136,7 +139,7 @@ def write_media(lease: Lease) -> None:
                 _add_original(lease, archive, row, content)
             for row in large_rows:
                 _add_original(lease, archive, row, open_original(lease.project.pk, row))
-        archive_id = _store_archive(lease, scratch)
+        archive_id = store_archive(lease.job, scratch)
 
     with lease.finishing(archive_id):
         lease.progress(done=sum(1 for path in paths if path))
@@ -201,12 +204,6 @@ def _convert_if_needed(lease: Lease, row: dict[str, Any], content: bytes) -> byt
 def _open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     # The size is not known beforehand, and only ZIP64 allows a large one.
     return archive.open(name, "w", force_zip64=True)
-
-
-def _store_archive(lease: Lease, file: IO[bytes]) -> str:
-    """Copy a finished archive into the store, and return the id of its `TemporaryFile`."""
-    file.seek(0)
-    return str(store_temporary_file(lease.project, f"export-{lease.job.pk}.zip", file).pk)
 
 
 EXPORT = JobKind(

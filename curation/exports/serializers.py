@@ -32,3 +32,7 @@ class ExportSerializer(serializers.Serializer):
 class ExportPartSerializer(serializers.Serializer):
     url = serializers.URLField(help_text="Where the ZIP archive can be downloaded for a while.")
     parts = serializers.IntegerField(help_text="How many archives the export has.")
+
+
+class DeletedExportsSerializer(serializers.Serializer):
+    deleted = serializers.IntegerField(help_text="The number of archives.")

@@ -10,6 +10,7 @@ from curation.assets.store import open_store
 from curation.browse.fields import MAX_CHOICES
 from curation.browse.selection import GridSelection, selection_dialog
 from curation.core.pages import ProjectRequest, project_page
+from curation.exports.archives import delete_exports
 from curation.exports.forms import FORMAT_TITLES, ExportForm, SplitsForm
 from curation.exports.jobs import COMMIT_AND_EXPORT, EXPORT
 from curation.exports.services import (
@@ -40,6 +41,12 @@ def download_part(request: ProjectRequest, job_id: int, number: int) -> FileResp
     response = FileResponse(file, as_attachment=True, filename=f"export-{job.pk}-part-{number}.zip")
     response.block_size = 2**20
     return response
+
+
+@project_page(Access.ADMINISTER)
+def delete_archives(request: ProjectRequest) -> HttpResponse:
+    delete_exports(request.project)
+    return request.redirect("storage")
 
 
 @project_page(Access.READ, "POST")

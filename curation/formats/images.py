@@ -16,13 +16,15 @@ from PIL.ExifTags import GPS, IFD, Base
 from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput
 from scenebox.image_arrays import ArrayImage, UnreadableImage, open_tiff
-from scenebox.images import detect_format, get_orientation, open_image, upright_rgb
+from scenebox.images import detect_format, get_orientation, open_image, turn_upright, upright_rgb
 
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_PIXELS = 175_000_000
 THUMBNAIL_SIDE = 384
 MAX_DISPLAY_SIDE = 8_192
 _MAX_LOSSLESS_PIXELS = 4_200_000
+_MAX_PIXELS_AT_ONCE = 30_000_000
+_PIXELS_PER_STRIP = 2_000_000
 _MAX_BYTES_SHOWN = 32 * 2**20
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic", "JPEG2000": "jp2"}
 _UNKNOWN_FORMAT = "The file is not a JPEG, PNG, WebP, TIFF, BMP, GIF, HEIC, AVIF, JPEG 2000 or PPM image."
@@ -92,9 +94,32 @@ def decode_downscaled(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
     image = open_image(data)
     image.draft("RGB", (side, side))
     with pixel_budget.reserve(image):
+        return _shrink_upright(image, side)
+
+
+def _shrink_upright(image: Image.Image, side: int) -> Image.Image:
+    """Return the upright RGB image within a square. A large one is converted in strips, to spare copies of it all."""
+    # Deep images are scaled by their own range, which a strip does not know.
+    is_deep = isinstance(image, ArrayImage) or image.mode.startswith("I") or image.mode == "F"
+    if is_deep or max(image.size) <= side or image.width * image.height <= _MAX_PIXELS_AT_ONCE:
         image = upright_rgb(image, for_display=True)
         image.thumbnail((side, side))
-    return image
+        return image
+    with closing(image):
+        image.load()
+        orientation, (width, height) = get_orientation(image), image.size
+        shrunk = Image.new("RGB", [max(1, round(length * side / max(width, height))) for length in image.size])
+        scale = height / shrunk.height
+        margin, step = math.ceil(2 * scale) + 1, max(1, int(_PIXELS_PER_STRIP / width / scale))
+        for first in range(0, shrunk.height, step):
+            last = min(first + step, shrunk.height)
+            # The filter reads some rows beyond the strip's own.
+            top, bottom = max(0, int(first * scale) - margin), min(height, int(last * scale) + margin)
+            strip = image.crop((0, top, width, bottom))
+            strip.info = {name: value for name, value in image.info.items() if name == "transparency"}
+            box = (0, first * scale - top, width, min(last * scale, height) - top)
+            shrunk.paste(upright_rgb(strip, for_display=True).resize((shrunk.width, last - first), box=box), (0, first))
+    return turn_upright(shrunk, orientation)
 
 
 def decode_region(data: bytes, upright_width: int, box: tuple[float, float, float, float]) -> Image.Image:
@@ -118,16 +143,22 @@ def encode_for_browser(data: bytes, facts: dict[str, Any]) -> tuple[bytes, str]:
 
     Browsers differ on EXIF, bit depth and colour modes, so only a plain JPEG is passed on unchanged.
     """
-    is_plain = (facts["format"], facts["orientation"]) == ("jpg", 1) and facts["mode"] in ("RGB", "L")
-    if is_plain and len(data) <= _MAX_BYTES_SHOWN and max(facts["width"], facts["height"]) <= MAX_DISPLAY_SIDE:
+    if is_shown_unchanged(facts, len(data)):
         return data, "jpg"
     image = open_image(data)
+    if image.width * image.height > MAX_DISPLAY_SIDE**2:
+        image.draft("RGB", (max(1, image.width // 2), max(1, image.height // 2)))  # Only a JPEG can be decoded so.
     with pixel_budget.reserve(image):
-        image = upright_rgb(image, for_display=True)
-        image.thumbnail((MAX_DISPLAY_SIDE, MAX_DISPLAY_SIDE))
+        image = _shrink_upright(image, MAX_DISPLAY_SIDE)
         if get_display_format(facts) == "png":
             return _encode(image, "PNG", compress_level=1), "png"
         return _encode(image, "JPEG", quality=95, subsampling=0), "jpg"
+
+
+def is_shown_unchanged(facts: dict[str, Any], size: int) -> bool:
+    """Return whether browsers get the image's own file, which has `size` bytes."""
+    is_plain = (facts["format"], facts["orientation"]) == ("jpg", 1) and facts["mode"] in ("RGB", "L")
+    return is_plain and size <= _MAX_BYTES_SHOWN and max(facts["width"], facts["height"]) <= MAX_DISPLAY_SIDE
 
 
 def get_display_format(facts: dict[str, Any]) -> str:

@@ -24,9 +24,10 @@ from curation.indexing.target_sets import add_found_assets
 from curation.indexing.uploads import find_upload
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
+from curation.limits.quotas import reserving_space
 from curation.query.sql.statements import sql
 from curation.sets.services import get_or_create_static_set
-from scenebox.errors import InvalidInput, NotFound
+from scenebox.errors import InvalidInput, NotFound, QuotaExceeded
 
 _FILES_PER_CHUNK = 5_000
 _BYTES_PER_CHUNK = 256 * 2**20
@@ -66,7 +67,7 @@ def check_files(lease: Lease) -> None:
     lease.report(0, 0)
 
     output: dict[str, Any] = {}
-    with lease.finishing(output):
+    with _reserving_space(lease, sum(content.size for content in contents.values())), lease.finishing(output):
         destination = reserve_files(lease.project, lease.job.created_by, lease.params["name"], contents)
         source = destination.source
         left_out = bundle.left_out + [(path, _PURGED) for path in contents if path in destination.purged]
@@ -81,6 +82,18 @@ def check_files(lease: Lease) -> None:
         lease.progress(total=len(paths))
         lease.conclude(source=source.uri, folder=get_folder_name(source))
         Job.objects.filter(pk=lease.job.pk).update(params=_build_index_params(lease, source))
+
+
+@contextmanager
+def _reserving_space(lease: Lease, size: int) -> Iterator[None]:
+    """Reserve what the files need beyond their upload, which goes once they are copied or refused."""
+    upload = find_upload(lease.project, lease.params["upload"])
+    try:
+        with reserving_space(lease.project.pk, max(0, size - open_store().stat(upload.key).size)):
+            yield
+    except QuotaExceeded:
+        expire_temporary_files(lease.project, [lease.params["upload"]])
+        raise
 
 
 def _summarize(file: BundledFile) -> Content:

@@ -24,6 +24,7 @@ from curation.formats.annotations import without_ids
 from curation.formats.media import MAX_BYTES, without_media_suffix
 from curation.indexing.target_sets import add_found_assets
 from curation.jobs.lease import Lease, job_step
+from curation.limits.quotas import reserving_space
 from curation.query.sql.compiler import compile_query
 from curation.query.sql.statements import fetch_matching_ids, sql
 from curation.sets.members import lock_set_row
@@ -96,12 +97,13 @@ def _extract_frames(lease: Lease, video: Asset, file: IO[bytes]) -> None:
     metadata = {name: value for name, value in video.metadata.items() if name != OWN_KEY}
     inherited = {name: video.properties[name] for name in _INHERITED_PROPERTIES if name in video.properties}
 
-    def store_image(item: tuple[str, Any]) -> None:
-        key, pixels = item
+    def encode(pixels: Any) -> bytes:
         content = io.BytesIO()
         Image.fromarray(pixels).save(content, **_ENCODERS[lease.params["format"]])
-        content.seek(0)
-        frames_storage.write(key, content)
+        return content.getvalue()
+
+    def store_image(item: tuple[str, bytes]) -> None:
+        frames_storage.write(item[0], io.BytesIO(item[1]))
 
     damaged: list[int] = []
     for batch in in_batches(_choose_frames(lease, file, damaged), _FRAMES_PER_WRITE):
@@ -110,7 +112,10 @@ def _extract_frames(lease: Lease, video: Asset, file: IO[bytes]) -> None:
         known = Asset.including_trash.filter(project=lease.project, uri__in=uris.values())
         existing = dict(known.filter(metadata__asset__missing__isnull=True).values_list("uri", "pk"))
         new = [frame for frame in batch if uris[frame.number] not in existing]
-        map_in_threads(store_image, [(keys[f.number], upright_frame(f.decoded)) for f in new], _ENCODER_THREADS)
+        images = map_in_threads(encode, [upright_frame(frame.decoded) for frame in new], _ENCODER_THREADS)
+        with reserving_space(lease.project.pk, sum(map(len, images))):
+            named = [(keys[frame.number], image) for frame, image in zip(new, images, strict=True)]
+            map_in_threads(store_image, named, _ENCODER_THREADS)
         changes = [
             AssetChange(
                 uris[frame.number],

@@ -9,6 +9,7 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.core.api import ApiView
+from curation.core.slots import pause_between_polls
 from curation.jobs import services
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, ProblemSerializer, job_started
@@ -43,7 +44,7 @@ class JobDetail(JobView):
         should_wait = request.query_params.get("wait") == "true"
         deadline = time.monotonic() + _WAIT_SECONDS
         while should_wait and job.is_active and time.monotonic() < deadline:
-            time.sleep(0.05)
+            pause_between_polls(0.05)
             job = self.job()
         return Response(JobSerializer(job).data)
 

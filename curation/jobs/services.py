@@ -16,6 +16,7 @@ from curation.core.readable import readable_title
 from curation.jobs.models import Job, JobInput
 from curation.jobs.registry import JOB_KINDS, JobKind
 from curation.jobs.transitions import add_chunks, halt_job, lock_job, resume_chunks
+from curation.limits.rates import check_unfinished_jobs
 from scenebox import jsontext
 from scenebox.errors import Conflict, JobFailed, NotFound
 
@@ -36,6 +37,8 @@ def start_job(
     while True:
         if key and (shared := project.jobs.filter(key=key, state__in=Job.ACTIVE).first()):
             return shared
+        if user and cause.request:
+            check_unfinished_jobs(project.jobs.filter(created_by=user, state__in=Job.ACTIVE))
         try:
             with transaction.atomic():
                 job = project.jobs.create(

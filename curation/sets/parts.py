@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from curation.assets.store import open_store
+from curation.assets.store import write_to_store
 from curation.sets.models import get_snapshot_key
 from curation.sets.snapshots import are_stored, read_file, write_rows
 from scenebox.shards.documents import SORT_KEY_BITS, sort_key
@@ -77,8 +77,7 @@ def write_part(
         digest = write_rows(file, batches, summary.add, task["depth"])
         size, key = file.tell(), get_snapshot_key(project_id, digest)
         if overwrite or not are_stored([key]):
-            file.seek(0)
-            open_store().write(key, file)
+            write_to_store(project_id, key, file)
     return summary.describe(digest, size)
 
 

@@ -205,6 +205,10 @@ def _convert_os_errors(path: str) -> Iterator[None]:
     except PermissionError:
         raise PermissionDenied(f"The server's user may not use {path}.") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise Unavailable(
+                f"The disk of {path} is full ({error.strerror}). An administrator must make room."
+            ) from None
         is_permanent = error.errno in (errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
         error_class = InvalidInput if is_permanent else Unavailable
         raise error_class(f"Cannot use {path}: {error.strerror}.") from None

@@ -1,9 +1,9 @@
 """The pages that show a version as it was, and what has changed between two versions."""
 
-import io
 import re
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,12 @@ from django.utils.cache import patch_cache_control
 
 from curation.accounts.access import Access
 from curation.assets.fields import DIGEST_FIELDS, OWN_KEY
-from curation.assets.previews import preview_key
+from curation.assets.previews import FrozenAsset, get_full_image, get_thumbnail, preview_key
 from curation.assets.store import open_store
 from curation.browse.fields import flatten_metadata
 from curation.browse.tiles import Tile, TileBuilder
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, project_page
-from curation.formats import images, media
 from curation.jobs.models import Job
 from curation.sets.lookup import find_set, find_version, is_version_reference
 from curation.sets.models import Version
@@ -79,21 +78,21 @@ def sample_picture(request: ProjectRequest, set_id: str, row: int) -> HttpRespon
     """Serve a sample's thumbnail or full image, as it was when the version was committed."""
     version = _find_version_with_row(request, set_id, row)
     data = request.validate(PictureForm)
-    content, extension = b"", "jpg"
+    content, content_type = b"", "image/jpeg"
     # The digest in the address finds a stored thumbnail without reading the snapshot.
     if not data["full"] and re.fullmatch(r"[0-9a-f]{64}", data["v"]):
         with suppress(NotFound):
             content = open_store().read(preview_key(request.project.pk, data["v"]))[0]
     if not content:
         [stored] = read_rows(version.snapshot, [row], [*FILE_COLUMNS, "metadata"])
-        facts = jsontext.loads(stored["metadata"])["asset"]
-        with open_version_original(version.snapshot, row, stored) as file:
-            if data["full"] and facts["type"] == "image":
-                content, extension = images.encode_for_browser(file.read(), facts)
-            else:
-                content = media.make_thumbnail(facts, file)
-                open_store().write(preview_key(request.project.pk, facts["sha256"]), io.BytesIO(content))
-    response = HttpResponse(content, content_type=media.CONTENT_TYPES[extension])
+        metadata = jsontext.loads(stored["metadata"])
+        open_file = partial(open_version_original, version.snapshot, row, stored)
+        asset = FrozenAsset(stored["asset_id"], request.project.pk, str(version), metadata, [], open_file)
+        if data["full"] and asset.properties["type"] == "image":
+            content, content_type = get_full_image(asset)
+        else:
+            content = get_thumbnail(asset)
+    response = HttpResponse(content, content_type=content_type)
     patch_cache_control(response, private=True, max_age=86_400)
     return response
 

@@ -40,7 +40,7 @@ _FileStats = dict[str, list[int]]
 
 
 class ExportCalls:
-    """The method of `SceneEngineClient` that writes sets in other tools' formats. docs/export.md describes them."""
+    """The methods of `SceneEngineClient` that write sets in other tools' formats. docs/export.md describes them."""
 
     _transport: Transport
 
@@ -105,6 +105,13 @@ class ExportCalls:
             if is_new_folder and folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
         return fetch_report(self._transport, job)
+
+    def delete_exports(self) -> int:
+        """Delete the archives of finished exports from the store, and return their number. This needs an administrator.
+
+        They would go by themselves after a day. Files that were downloaded are not touched.
+        """
+        return self._transport.call("POST", "exports/delete/", {})["deleted"]
 
 
 def _parse_format(name: str) -> str:

@@ -100,6 +100,14 @@ class StreamingCalls:
         """
         return run_job(self._transport, "storage/free/", {})["result"]
 
+    def storage_quota(self) -> int | None:
+        """Return the most bytes that the project may have in the store, or None if it has no quota."""
+        return self._transport.call("GET", "storage/quota/")["bytes"]
+
+    def set_storage_quota(self, size: int | None) -> None:
+        """Set the project's quota in bytes, or lift it with None. This needs an administrator of the server."""
+        self._transport.call("PUT", "storage/quota/", {"bytes": size})
+
     def evict_shards(self, version: str) -> dict[str, int]:
         """Delete the shards and smaller copies that only this version uses, and return what was freed.
 

@@ -5,7 +5,9 @@ import decimal
 import enum
 import inspect
 import json
+import logging
 import os
+import random
 import time
 import uuid
 import warnings
@@ -23,8 +25,18 @@ import urllib3
 from scenebox import jsontext
 from scenebox.connections import pool_for, raise_if_untrusted
 from scenebox.constants import CALL_HEADER, MAX_REQUEST_BYTES, WARNINGS_HEADER
-from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, SceneBoxWarning, Unavailable, error_from_json
+from scenebox.errors import (
+    InvalidInput,
+    PermissionDenied,
+    RateLimited,
+    SceneBoxError,
+    SceneBoxWarning,
+    Unavailable,
+    error_from_json,
+)
 
+logger = logging.getLogger(__name__)
+_jitter = random.SystemRandom()  # The global generator belongs to the user's seeded training.
 _PAUSES_BETWEEN_ATTEMPTS = (0.2, 0.5, 1.5)
 _BASIC_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 _call_key: ContextVar[str] = ContextVar("call_key", default="")
@@ -77,6 +89,8 @@ class Transport:
             for pause in _PAUSES_BETWEEN_ATTEMPTS:
                 try:
                     return self._send_until_ready(method, url, data)
+                except RateLimited:
+                    raise  # It has been waited out for as long as the timeout allows.
                 except Unavailable:
                     time.sleep(pause)
         return self._send_until_ready(method, url, data)
@@ -106,10 +120,23 @@ class Transport:
         return f"{self.url}/api/v1/projects/{quote_segment(self.project)}/{path}"
 
     def _send_until_ready(self, method: str, url: str, data: bytes | None) -> Any:
-        """Repeat a request for as long as the server reports progress. It prepares a large version in this way."""
+        """Repeat a request for as long as the server reports progress. It prepares a large version in this way.
+
+        A request that a rate limit has refused is repeated too, until the timeout is over.
+        """
+        deadline, has_waited = time.monotonic() + self._timeout, False
         while True:
             try:
                 return self._send(method, url, data)
+            except RateLimited as error:
+                # Without jitter, all who were refused together would come back together.
+                pause = error.details.get("retry_after", 1) * (1 + _jitter.random() / 4)
+                if time.monotonic() + pause > deadline:
+                    raise
+                if not has_waited:
+                    logger.warning("Waiting for the server: %s", error)
+                time.sleep(pause)
+                has_waited = True
             except Unavailable as error:
                 if "progress" not in error.details:
                     raise

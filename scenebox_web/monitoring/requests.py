@@ -1,6 +1,7 @@
 """Counts, times and logs each request under its route. The path itself may be a secret."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 
@@ -8,7 +9,10 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.functional import SimpleLazyObject, empty
 from prometheus_client import Counter, Histogram
 
+from scenebox_web.data_dir import is_disk_full
+
 logger = logging.getLogger(__name__)
+_ROOM_FOR_COUNTERS = 2**20
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _REQUESTS = Counter("scenebox_requests", "Requests answered.", ["method", "route", "status"])
 _SECONDS = Histogram(
@@ -25,8 +29,10 @@ def record_requests(get_response: Callable[[HttpRequest], HttpResponse]) -> Call
         # Callers must not be able to make up labels, each of which is kept for good.
         method = request.method if request.method in _METHODS else "other"
         route = f"/{match.route}" if match else ""
-        _REQUESTS.labels(method, route, response.status_code).inc()
-        _SECONDS.labels(route).observe(seconds)
+        # The counters lie in mapped files, and writing to a new page of one on a full disk would kill the process.
+        if not is_disk_full(os.environ.get("PROMETHEUS_MULTIPROC_DIR", ""), _ROOM_FOR_COUNTERS):
+            _REQUESTS.labels(method, route, response.status_code).inc()
+            _SECONDS.labels(route).observe(seconds)
         if logger.isEnabledFor(logging.INFO) and route not in ("/healthz", "/metrics"):
             project = match.kwargs.get("project", "") if match else ""
             facts = {
