@@ -99,9 +99,7 @@ def decode_downscaled(data: bytes, side: int = THUMBNAIL_SIDE) -> Image.Image:
 
 def _shrink_upright(image: Image.Image, side: int) -> Image.Image:
     """Return the upright RGB image within a square. A large one is converted in strips, to spare copies of it all."""
-    # Deep images are scaled by their own range, which a strip does not know.
-    is_deep = isinstance(image, ArrayImage) or image.mode.startswith("I") or image.mode == "F"
-    if is_deep or max(image.size) <= side or image.width * image.height <= _MAX_PIXELS_AT_ONCE:
+    if _is_deep(image) or max(image.size) <= side or image.width * image.height <= _MAX_PIXELS_AT_ONCE:
         image = upright_rgb(image, for_display=True)
         image.thumbnail((side, side))
         return image
@@ -115,22 +113,37 @@ def _shrink_upright(image: Image.Image, side: int) -> Image.Image:
             last = min(first + step, shrunk.height)
             # The filter reads some rows beyond the strip's own.
             top, bottom = max(0, int(first * scale) - margin), min(height, int(last * scale) + margin)
-            strip = image.crop((0, top, width, bottom))
-            strip.info = {name: value for name, value in image.info.items() if name == "transparency"}
+            strip = _crop(image, (0, top, width, bottom))
             box = (0, first * scale - top, width, min(last * scale, height) - top)
             shrunk.paste(upright_rgb(strip, for_display=True).resize((shrunk.width, last - first), box=box), (0, first))
     return turn_upright(shrunk, orientation)
 
 
 def decode_region(data: bytes, upright_width: int, box: tuple[float, float, float, float]) -> Image.Image:
-    """Return a box of the upright image, decoded at no higher resolution than a thumbnail of it needs."""
+    """Return a box of the upright image as a thumbnail, decoded at no higher resolution than that needs."""
     image = open_image(data)
     shrink = max(1, max(box[2] - box[0], box[3] - box[1]) / THUMBNAIL_SIDE)
     image.draft("RGB", (math.ceil(image.width / shrink), math.ceil(image.height / shrink)))
     with pixel_budget.reserve(image):
-        image = upright_rgb(image, for_display=True)
+        if _is_deep(image):
+            image = upright_rgb(image, for_display=True)
+        image.load()
+        image = turn_upright(image, get_orientation(image))
         left, top, right, bottom = (round(edge * image.width / upright_width) for edge in box)
-        return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+        image = _crop(image, (left, top, max(right, left + 1), max(bottom, top + 1)))
+        return _shrink_upright(image, THUMBNAIL_SIDE)
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Return whether the image is scaled to 8 bits by its own range, which a part of it does not know."""
+    return isinstance(image, ArrayImage) or image.mode.startswith("I") or image.mode == "F"
+
+
+def _crop(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
+    """Return a part of the image without its tags, which would have it turned."""
+    part = image.crop(box)
+    part.info = {name: value for name, value in image.info.items() if name == "transparency"}
+    return part
 
 
 def encode_thumbnail(picture: Image.Image) -> bytes:

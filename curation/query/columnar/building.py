@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from curation.core.slots import pause_between_polls
+
 Part = TypeVar("Part")
 _BUILD_SECONDS = 4.0
 _LOCK_POLL_SECONDS = 0.05
@@ -47,7 +49,7 @@ def _try_lock(folder: Path, deadline: float) -> Iterator[bool]:
 
     try:
         while not (is_locked := lock()) and time.monotonic() < deadline:
-            time.sleep(_LOCK_POLL_SECONDS)
+            pause_between_polls(_LOCK_POLL_SECONDS)
         yield is_locked
     finally:
         os.close(descriptor)
