@@ -1,6 +1,7 @@
 """Brings a database from nothing, or from an earlier release, to where the server can use it."""
 
 import gc
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,11 +13,15 @@ from django.core.management import call_command
 from django.db import NotSupportedError, OperationalError, connection, transaction
 
 from curation import storage
+from curation.storage.url_check import check_url
 from scenebox.constants import DEFAULT_PROJECT
-from scenebox.errors import InvalidInput, SceneBoxError, Unavailable
+from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError, Unavailable
 from scenebox_web.data_dir import DataDir, read_text_or_empty, write_private
 
+logger = logging.getLogger(__name__)
 _SET_UP_LOCK = 0x5CE_B0C5
+_TRIAL_URL_SECONDS = 600
+SIGNED_URL_ADVICE = "Check the region, this machine's clock, and that the bucket's policy allows signed URLs."
 
 
 def start_django() -> None:
@@ -43,7 +48,8 @@ def prepare() -> None:
     check_store()
     prepare_database()
     check_secret_key()
-    claim_store()
+    if marker := claim_store():
+        check_signed_url(marker)
     connection.close()
 
 
@@ -86,6 +92,23 @@ def check_store() -> None:
                 raise InvalidInput("It needs the account's key, with which to sign URLs.")
         except SceneBoxError as error:
             raise InvalidInput(f"SCENEBOX_STORE cannot be used. {error}") from None
+
+
+def check_signed_url(key: str) -> None:
+    """Raise if the store's bucket refuses a signed URL of this file, since nothing could then be streamed.
+
+    A public endpoint is left to `scenebox doctor`, because the server itself need not be able to reach it.
+    """
+    from curation.assets.store import open_store
+
+    store = open_store().without_public_endpoint()
+    try:
+        if url := store.presigned_url(key, _TRIAL_URL_SECONDS):
+            check_url(url, store, key)
+    except PermissionDenied as error:
+        raise InvalidInput(f"SCENEBOX_STORE cannot be used. {error} {SIGNED_URL_ADVICE}") from None
+    except SceneBoxError as error:
+        logger.warning("A signed URL of the store could not be fetched. %s", error)
 
 
 def ensure_administrator(data: DataDir, replace_lost_token: bool) -> None:

@@ -9,6 +9,7 @@ import logging
 import os
 
 from django.conf import settings
+from django.db import InternalError, NotSupportedError, ProgrammingError, transaction
 
 from curation.assets.store import open_store
 from curation.core.sql import fetch_all
@@ -20,9 +21,9 @@ _FOLDER = "databases/"
 _EXPLANATION = b"A SceneBox database with this name keeps its files here. Delete this file once that one is gone.\n"
 
 
-def claim_store() -> None:
-    """Write this database's marker. A failure is only logged, since a full store must not stop the server."""
-    store, key = open_store(), _get_marker_key()
+def claim_store() -> str | None:
+    """Write this database's marker, and return its key. A failure is logged, since a full store must not stop us."""
+    store, key = open_store(), get_marker_key()
     try:
         try:
             store.stat(key)
@@ -30,10 +31,12 @@ def claim_store() -> None:
             store.write(key, io.BytesIO(_EXPLANATION))
     except SceneBoxError as error:
         logger.warning("The store cannot be written to. %s", error)
+        return None
+    return key
 
 
 def refuse_unless_only_owner() -> None:
-    store, own_marker = open_store(), _get_marker_key()
+    store, own_marker = open_store(), get_marker_key()
     markers = [entry.key for entry in store.list_if_exists(_FOLDER)]
     if own_marker not in markers:
         raise Conflict(f"No server has run on this database with the store {store.root}, so nothing is removed.")
@@ -43,9 +46,14 @@ def refuse_unless_only_owner() -> None:
         )
 
 
-def _get_marker_key() -> str:
+def get_marker_key() -> str:
     """Return the key of this database's marker. A restored or cloned database gets another key than its origin."""
     statement = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
+    try:
+        with transaction.atomic():
+            identity = fetch_all(statement)
+    except (InternalError, NotSupportedError, ProgrammingError):  # Some managed services withhold that function.
+        identity = fetch_all("SELECT oid FROM pg_database WHERE datname = current_database()")
     options = get_connection_options()
     location = f"{options['host']}:{options['port']}" if os.environ.get("DATABASE_URL") else settings.SCENEBOX_DATA_DIR
-    return _FOLDER + hashlib.sha256(f"{fetch_all(statement)} {location}".encode()).hexdigest()[:16]
+    return _FOLDER + hashlib.sha256(f"{identity} {location}".encode()).hexdigest()[:16]

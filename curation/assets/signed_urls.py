@@ -23,10 +23,17 @@ class UrlSigner:
     def __init__(self, base_url: str) -> None:
         self._base_url = base_url.rstrip("/")
         self._get_resolver = functools.cache(StorageResolver)
-        self.expires_at = int(time.time()) + settings.SCENEBOX_URL_TTL
+        self._until = int(time.time()) + settings.SCENEBOX_URL_TTL
+        self._store_expiry: int | None = None
+
+    @property
+    def expires_at(self) -> int:
+        """Return the Unix time until which all URLs of the store last. A role's keys may end before the setting."""
+        return self._note_store_expiry()
 
     def stored(self, key: str) -> str:
         """Return a URL for a file in the store."""
+        self._note_store_expiry()
         presigned = open_store().presigned_url(key, settings.SCENEBOX_URL_TTL)
         return presigned or self._sign_server_url({"key": key}, key.rpartition("/")[2])
 
@@ -36,7 +43,7 @@ class UrlSigner:
 
     def grant(self, route: str, target: dict[str, Any], name: str) -> str:
         """Return a URL of a route that takes a grant and a name, and passes both to `read_grant`."""
-        grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self.expires_at, "name": name})
+        grant = signing.Signer(salt=_SALT).sign_object(target | {"until": self._until, "name": name})
         return self._base_url + reverse(route, args=[grant, name])
 
     def original(self, asset: Asset) -> str:
@@ -45,6 +52,12 @@ class UrlSigner:
         presigned = source.presigned_url(key, settings.SCENEBOX_URL_TTL)
         name = f"{asset.pk}.{asset.properties.get('format', 'bin')}"
         return presigned or self._sign_server_url({"asset": asset.pk}, name)
+
+    def _note_store_expiry(self) -> int:
+        # This is asked before the first URL is signed, since later ones may be signed with newer keys.
+        if self._store_expiry is None:
+            self._store_expiry = open_store().get_url_expiry(self._until)
+        return self._store_expiry
 
     def _sign_server_url(self, target: dict[str, Any], name: str) -> str:
         return self.grant("file", target, name)

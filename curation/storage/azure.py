@@ -4,6 +4,7 @@ import base64
 import functools
 import heapq
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -11,11 +12,12 @@ from typing import IO, Any
 from urllib.parse import quote
 
 import requests
+import urllib3
 from azure.core.exceptions import AzureError, HttpResponseError
 from azure.storage.blob import BlobPrefix, ContainerClient, LinearRetry, generate_blob_sas
 
 from curation.storage.base import Entry, Storage, check_size_limit
-from curation.storage.buckets import Bucket, make_fingerprint
+from curation.storage.buckets import BrokenTransfer, Bucket, get_start_in_folder, make_fingerprint
 from curation.storage.credentials import Credentials, clean_credentials, get_account_name
 from curation.storage.uris import AZURE_SCHEME, has_dot_parts
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, Unavailable
@@ -76,10 +78,9 @@ class AzureContainer(Bucket):
             if _has_hierarchical_namespace(client):
                 blobs = _walk_folders(client, prefix, after)
             else:
-                blobs = _sort_in_byte_order(client.list_blobs(prefix))
+                blobs = _sort_in_byte_order(client.list_blobs(prefix, start_from=_get_start(prefix, after)))
             for blob in blobs:
-                if blob.name > after:
-                    yield _build_entry(blob.name, blob)._replace(modified=blob.last_modified.timestamp())
+                yield _build_entry(blob.name, blob)._replace(modified=blob.last_modified.timestamp())
 
     def _list_page(self, prefix: str, cursor: str, limit: int) -> tuple[Sequence[Entry], str]:
         with self._use_client(prefix[len(self._prefix) :]) as client:
@@ -128,10 +129,15 @@ class AzureContainer(Bucket):
                 raise PermissionDenied(f"Azure refused access to {uri} ({code}). Check its secret.") from None
             if status == 409 and code == "BlobArchived":
                 raise PermissionDenied(f"{uri} is in the archive tier, and must be rehydrated first.") from None
+            if (status == 400 or code == "BlobUsesCustomerSpecifiedEncryption") and code:
+                reason = str(error.message).partition("\n")[0]
+                raise PermissionDenied(f"Azure refused access to {uri} ({code}): {reason}") from None
             if status and status >= 300:
                 raise Unavailable(f"Azure answered {status} ({code}) for {uri}.") from None
             # The error's own text is left out, because it may quote a URL with its signature.
             raise Unavailable(f"Cannot reach {uri} at {self._endpoint} ({type(error).__name__}).") from None
+        except urllib3.exceptions.HTTPError as error:  # The SDK lets a TLS fault in a body through.
+            raise BrokenTransfer(f"The transfer of {uri} broke off ({type(error).__name__}).") from None
 
 
 @functools.lru_cache(maxsize=64)
@@ -180,9 +186,22 @@ def _has_hierarchical_namespace(client: Any) -> bool:
         return True  # These keys may not ask. Walking the folders is right for any account, and only slower.
 
 
+def _get_start(prefix: str, after: str) -> str | None:
+    """Return `after` up to the first character whose place in Azure's UTF-16 order is not that in byte order."""
+    start = re.split(r"[^\0-\ud7ff]", after[len(prefix) :], maxsplit=1)[0] if after.startswith(prefix) else ""
+    return prefix + start if start else None
+
+
 def _walk_folders(client: Any, prefix: str, after: str) -> Iterator[Any]:
     """Yield blobs in byte order, folder by folder. Folders that lie wholly before `after` are not entered."""
-    for item in sorted(client.walk_blobs(prefix), key=lambda item: item.name):
+    start = get_start_in_folder(prefix, after) or None
+    try:
+        items = list(client.walk_blobs(prefix, start_from=start))
+    except HttpResponseError as error:
+        if not (start and error.status_code == 400):
+            raise
+        items = list(client.walk_blobs(prefix))  # Azure promises `start_from` here for only one level of folders.
+    for item in sorted(items, key=lambda item: item.name):
         if not isinstance(item, BlobPrefix):
             yield item
         elif item.name > after or after.startswith(item.name):

@@ -108,6 +108,14 @@ class Storage(ABC):
         """Return an expiring URL for a file, or None if this storage cannot serve it directly."""
         return None
 
+    def get_url_expiry(self, wanted: int) -> int:
+        """Return the Unix time `wanted`, or the earlier one at which the keys that sign URLs from now on expire."""
+        return wanted
+
+    def without_public_endpoint(self) -> "Storage":
+        """Return a storage that signs URLs for the address by which the server itself reaches it."""
+        return self
+
     def at_version(self, version_id: str) -> "Storage":
         """Return a storage that reads this earlier version of an object, if the storage keeps versions."""
         raise NotFound(f"{self.root} keeps no earlier versions of files.")

@@ -1,17 +1,27 @@
 """The base of the object stores, which decides what keys are safe to use and reads objects by ranges."""
 
+import functools
 import io
 import os
+import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import IO, Any
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import IO, Any, TypeVar
 
 from curation.storage.base import Entry, Listing, OutOfBounds, Skipped, Storage, is_hidden
 from curation.storage.credentials import Credentials
 from curation.storage.uris import collapse_slashes, contains, get_unusable_reason, has_dot_parts, resolve_dot_parts
 from scenebox.errors import InvalidInput, Unavailable
+
+_Result = TypeVar("_Result")
+_MAX_TRANSFERS = 3
+
+
+class BrokenTransfer(Unavailable):
+    """An answer broke off in its body, where the SDKs' own retries do not reach."""
 
 
 class Bucket(Storage):
@@ -24,7 +34,10 @@ class Bucket(Storage):
 
     @abstractmethod
     def _list_objects(self, prefix: str, after: str) -> Iterable[Entry]:
-        """Yield the objects in the byte order of their names. Arguments and entries hold names, not keys."""
+        """Yield the objects in the byte order of their names, from `after` or from earlier.
+
+        Arguments and entries hold names, not keys.
+        """
 
     @abstractmethod
     def _list_page(self, prefix: str, cursor: str, limit: int) -> tuple[Sequence[Entry], str]:
@@ -38,7 +51,7 @@ class Bucket(Storage):
     def _read_range(self, key: str, start: int, length: int) -> bytes: ...
 
     def list(self, prefix: str = "", after: str = "", everything: bool = False) -> Iterator[Entry | Skipped]:
-        for entry in self._list_objects(self._prefix + prefix, self._prefix + after if after else ""):
+        for entry in self._list_in_order(self._prefix + prefix, self._prefix + after if after else ""):
             key = entry.key[len(self._prefix) :]
             if reason := self._get_unusable_reason(key):
                 yield Skipped(key, f"Cannot use this object: {reason}.")
@@ -63,31 +76,55 @@ class Bucket(Storage):
 
     def read(self, key: str, max_bytes: int | None = None) -> tuple[bytes, Entry]:
         content = io.BytesIO()
-        entry = self._download(key, max_bytes, content.write)
+        entry = self._download_into(content, key, max_bytes)
         return content.getvalue(), entry
 
     def fetch(self, key: str, max_bytes: int | None = None) -> tuple[IO[bytes], Entry]:
         with ExitStack() as on_failure:
             file = on_failure.enter_context(tempfile.TemporaryFile())
-            entry = self._download(key, max_bytes, file.write)
+            entry = self._download_into(file, key, max_bytes)
             file.seek(0)
             on_failure.pop_all()
             return file, entry
 
     def read_range(self, key: str, start: int, length: int) -> bytes:
         try:
-            return self._read_range(key, start, length) if length else b""
+            return _repeat_if_broken(self._read_range, key, start, length) if length else b""
         except (Unavailable, InvalidInput):
             if start >= self.stat(key).size:  # Services refuse a range that lies past the end.
                 return b""
             raise
 
     def open(self, key: str) -> IO[bytes]:
-        ranges = RangeReader(lambda start, length: self._read_range(key, start, length), self.stat(key).size)
+        ranges = RangeReader(functools.partial(_repeat_if_broken, self._read_range, key), self.stat(key).size)
         return io.BufferedReader(ranges, 2**20)
 
     def at_version(self, version_id: str) -> Storage:
         return type(self)(self.root, self._excluded, self._credentials, version_id)
+
+    def without_public_endpoint(self) -> Storage:
+        return type(self)(self.root, self._excluded, replace(self._credentials, public_endpoint=""), self._version_id)
+
+    def _list_in_order(self, prefix: str, after: str) -> Iterator[Entry]:
+        """Yield the objects after `after`. Raise if they are out of order, since jobs would then pass over files."""
+        previous = ""
+        for entry in self._list_objects(prefix, after):
+            if entry.key < previous:
+                raise InvalidInput(
+                    f"{self.root} is not listed in the order of its keys: {entry.key!r} came after {previous!r}. "
+                    "Files could be passed over, so use a service or a kind of bucket that sorts its listings."
+                )
+            if entry.key > max(previous, after):
+                yield entry
+            previous = entry.key
+
+    def _download_into(self, file: IO[bytes], key: str, max_bytes: int | None) -> Entry:
+        def download() -> Entry:
+            file.seek(0)
+            file.truncate()
+            return self._download(key, max_bytes, file.write)
+
+        return _repeat_if_broken(download)
 
     def _get_unusable_reason(self, key: str) -> str | None:
         """Return why a key must not be used, or None if it may.
@@ -111,6 +148,22 @@ class Bucket(Storage):
         if self._is_excluded(self.uri(key)):
             raise OutOfBounds(f"{self.uri(key)} is among SceneBox's own files, so it is not read.")
         return self._prefix + key
+
+
+def _repeat_if_broken(transfer: Callable[..., _Result], *arguments: Any) -> _Result:
+    for _ in range(_MAX_TRANSFERS - 1):
+        with suppress(BrokenTransfer):
+            return transfer(*arguments)
+    return transfer(*arguments)
+
+
+def get_start_in_folder(folder: str, after: str) -> str:
+    """Return a name from which a listing of one folder's own entries has all that lead past `after`, or "".
+
+    That holds whether the service sorts folders with their slash or without it, and by UTF-8 or by UTF-16.
+    """
+    start = re.split(r"[^0-\ud7ff]", after[len(folder) :], maxsplit=1)[0] if after.startswith(folder) else ""
+    return folder + start if start else ""
 
 
 def make_fingerprint(size: int, etag: str) -> str:

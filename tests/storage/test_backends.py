@@ -13,7 +13,7 @@ from botocore.utils import parse_timestamp
 
 from curation import storage
 from curation.storage import Credentials, OutOfBounds
-from curation.storage.s3 import parse_time
+from curation.storage.s3_clients import parse_time
 from scenebox import InvalidInput, NotFound, PermissionDenied, Unavailable
 
 ODD_NAMES = ["a b.jpg", "a+b.jpg", "a%20b.jpg", "a#b?.jpg", "a&b=c;.jpg", "Ünï/日本.jpg", 'it\'s "x" <y>.jpg']
@@ -90,13 +90,12 @@ def test_a_large_file_goes_in_parts_and_comes_back_the_same(backend):
 
 
 def test_a_listing_is_in_byte_order_and_goes_on_after_any_key(backend):
-    names = ["Z", "a0", "b/c/d", "b/e", "b0", "z\uff21", "z\U0001f600"]
-    if not backend.base.startswith(("s3", "gs")):  # SeaweedFS itself puts a folder before these.
-        names = sorted([*names, "b-1", "b.jpg"])
+    # SeaweedFS itself puts a folder before the names that go on with a dot or a dash, and Azure swaps the last two.
+    names = ["Z", "a0", "b-1", "b-2/x", "b.jpg", "b/c.d", "b/c/d", "b/e", "b0", "z\uff21", "z\U0001f600"]
     files = backend.fill(*(f"data/{name}" for name in names), "data/.hidden", "data/b/.git/x", "data2/other")
     assert list_keys(files.list()) == names
     assert [list_keys(files.list("", after)) for after in names] == [names[at + 1 :] for at in range(len(names))]
-    assert list_keys(files.list("b/")) == ["b/c/d", "b/e"]
+    assert list_keys(files.list("b/")) == ["b/c.d", "b/c/d", "b/e"]
     assert list_keys(files.list_if_exists("none/")) == []
 
 

@@ -2,12 +2,10 @@
 
 import io
 from datetime import UTC, datetime, timedelta
-from unittest import mock
 
 import pytest
 import urllib3
 from azure.storage.blob import generate_container_sas
-from botocore.exceptions import ClientError
 
 from curation import storage
 from curation.accounts.models import AuditEntry
@@ -185,16 +183,6 @@ def test_pasted_keys_lose_their_spaces_and_google_is_asked_at_its_own_host():
 def test_a_connection_string_means_the_same_however_it_is_pasted(typed):
     expected = storage.Credentials("https://account.blob.core.windows.net", secret="a2V5==")
     assert storage.clean_credentials("az://account/photos", secret=typed) == expected
-
-
-def test_a_url_at_aws_is_signed_for_the_buckets_own_region(monkeypatch):
-    refusal = {"ResponseMetadata": {"HTTPHeaders": {"x-amz-bucket-region": "eu-west-3"}}, "Error": {}}
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    with mock.patch("botocore.client.BaseClient._make_api_call", side_effect=ClientError(refusal, "HeadBucket")):
-        files = storage.open_storage(
-            "s3://bucket", credentials=storage.Credentials(key_id="only-here", secret="secret")
-        )
-        assert "%2Feu-west-3%2F" in files.presigned_url("a.jpg", 60)
 
 
 def test_a_public_container_needs_no_secret_and_a_private_one_says_so(azure):
