@@ -136,6 +136,7 @@ class Downloader:
         failures: Counter[type] = Counter()
         deadline = time.monotonic() + self._retry_seconds
         while not self._closed.is_set():
+            self._handle.renew_if_due()
             if layout not in (None, self._handle.layout):
                 raise FilesMoved
             manifest = self._handle.manifest

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import math
 import os
 import threading
 import time
@@ -16,7 +17,7 @@ import urllib3
 from scenebox import jsontext
 from scenebox.connections import pool_for, raise_if_untrusted
 from scenebox.constants import MAX_FILE_URLS_PER_REQUEST
-from scenebox.errors import IntegrityError, InvalidInput, Unavailable, error_from_json
+from scenebox.errors import IntegrityError, InvalidInput, SceneBoxError, Unavailable, error_from_json
 from scenebox.shards.index import decode_index
 from scenebox.shards.manifest import (
     FORMAT_VERSION,
@@ -30,6 +31,9 @@ from scenebox.shards.plans import PartPlan
 from scenebox.shards.resize import Resize, describe_resize
 
 _NEARLY_EXPIRED_SECONDS = 600
+_MAX_EARLY_SECONDS = 120
+"""This is less than the five minutes before their end at which the server gets new keys for an IAM role."""
+_MIN_EARLY_SECONDS = 2
 _GRANT_POLL_SECONDS = 0.5
 _GRANT_TIMEOUT_SECONDS = 60
 
@@ -168,6 +172,14 @@ class ManifestHandle:
             self._adopt(signed, renewed)
             self.layout += has_moved
 
+    def renew_if_due(self) -> None:
+        """Try once to renew the URLs shortly before they expire. If that fails, they are used until one is refused."""
+        manifest = self.manifest
+        if time.time() >= self._renewal_due_at:
+            self._renewal_due_at = math.inf
+            with suppress(SceneBoxError):
+                self.renew(manifest)
+
     def renew_if_nearly_expired(self) -> None:
         """Try to renew URLs that are about to go to other code, which cannot renew them when they are refused."""
         if self.manifest.expires_at - time.time() < _NEARLY_EXPIRED_SECONDS:
@@ -204,6 +216,9 @@ class ManifestHandle:
         self._urls = _list_urls(manifest)
         files = manifest.shards if isinstance(manifest, Manifest) else manifest.parts
         self._expected_names.update(dict.fromkeys(file.name for file in files))
+        # A manifest that seems to be expired when it comes is not renewed early, since this clock may be wrong.
+        early = min(_MAX_EARLY_SECONDS, (manifest.expires_at - time.time()) / 4)
+        self._renewal_due_at = manifest.expires_at - early if early >= _MIN_EARLY_SECONDS else math.inf
         self.manifest = manifest
         self.signed = signed
 

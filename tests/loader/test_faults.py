@@ -154,6 +154,29 @@ def test_urls_that_expire_in_mid_epoch_are_renewed(store, workers, plain_workers
     assert 1 < store.renewals <= 1 + 3 * (plain_workers or 1)
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_urls_are_renewed_shortly_before_they_expire(store, workers, monkeypatch):
+    store.url_seconds = 900
+    streamable_set = store.pack(numbered_samples(40))
+    real_time = time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + 800)
+    assert sorted(numbers_in(streamable_set.pytorch_dataloader(8, num_workers=workers))) == list(range(40))
+    assert (store.renewals, store.refused) == (2, 0)
+
+
+def test_urls_are_used_to_their_end_if_an_early_renewal_fails(store, monkeypatch):
+    streamable_set, attempts = store.pack(numbered_samples(40)), []
+
+    def fail():
+        attempts.append(True)
+        raise Unavailable("The server is down.")
+
+    streamable_set._source.handle.set_renewal(fail)
+    real_time = time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + store.url_seconds - 100)
+    assert (sorted(numbers_in(streamable_set.batches(8))), len(attempts)) == (list(range(40)), 1)
+
+
 def test_a_saved_manifest_says_when_it_has_expired(store):
     store.url_seconds = -1
     with pytest.raises(PermissionDenied, match="expired; save a new one"):
