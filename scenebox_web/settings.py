@@ -12,6 +12,7 @@ from curation.storage import CREDENTIAL_FIELDS, canonical_root, clean_credential
 from scenebox import __version__
 from scenebox.constants import MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput
+from scenebox_web.cores import count_cores
 from scenebox_web.data_dir import SOCKET_FOLDER, DataDir, read_text_or_empty
 from scenebox_web.monitoring.logs import build_logging_settings
 
@@ -30,8 +31,8 @@ def _find_resource_folder(folder: str) -> Path:
 
 
 _data = DataDir()
-_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
 
+SCENEBOX_CORES = count_cores()
 SCENEBOX_DATA_DIR = _data.path
 SCENEBOX_STORE = canonical_root(os.environ.get("SCENEBOX_STORE") or str(_data.store))
 SCENEBOX_STORE_LOGIN = clean_credentials(
@@ -47,7 +48,7 @@ SCENEBOX_LEASE_SECONDS = _get_positive_int("SCENEBOX_LEASE_SECONDS", 30)
 SCENEBOX_QUERY_SECONDS = _get_positive_int("SCENEBOX_QUERY_SECONDS", 120, maximum=86_400)
 SCENEBOX_HISTORY_DAYS = _get_positive_int("SCENEBOX_HISTORY_DAYS", 90, maximum=36_500)
 SCENEBOX_AUDIT_DAYS = _get_positive_int("SCENEBOX_AUDIT_DAYS", 365, maximum=36_500)
-SCENEBOX_WORKER_PROCESSES = _get_positive_int("SCENEBOX_WORKER_PROCESSES", min(_cores + 1, 16))
+SCENEBOX_WORKER_PROCESSES = _get_positive_int("SCENEBOX_WORKER_PROCESSES", min(SCENEBOX_CORES + 1, 16))
 SCENEBOX_WEB_PROCESSES = _get_positive_int("SCENEBOX_WEB_PROCESSES", 2)
 SCENEBOX_JOBS_PER_USER = _get_positive_int("SCENEBOX_JOBS_PER_USER", 100)
 SCENEBOX_SLOW_SECONDS_PER_MINUTE = _get_positive_int("SCENEBOX_SLOW_SECONDS_PER_MINUTE", 480)

@@ -169,7 +169,7 @@ def load_model(model_class: type[Model], name: str, revision: str) -> Model:
             _loaded.clear()
             transformers.logging.set_verbosity_error()
             transformers.logging.disable_progress_bar()
-            torch.set_num_threads(max(1, (os.cpu_count() or 1) // settings.SCENEBOX_WORKER_PROCESSES))
+            torch.set_num_threads(max(1, settings.SCENEBOX_CORES // settings.SCENEBOX_WORKER_PROCESSES))
             _loaded[key] = model_class(name, key[2])
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         reason = " ".join(str(error).split())[:400]

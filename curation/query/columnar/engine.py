@@ -1,12 +1,12 @@
 """Answers queries from the column cache, by working on each segment alone and combining the results."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
+from django.conf import settings
 
 from curation.query.columnar import aggregation, sorting
 from curation.query.columnar.matches import SegmentMatches
@@ -25,7 +25,7 @@ from curation.query.language.values import Kind, from_key
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MIN_ROWS_PER_THREAD = 200_000
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min(settings.SCENEBOX_CORES, 8)
 
 
 class ColumnarResultSet:
