@@ -65,9 +65,11 @@ class Sweeper(bootsteps.StartStopStep):
 
     def _sweep(self) -> None:
         from curation.jobs.runner import sweep
+        from scenebox_web.monitoring import workers
 
         try:
             close_old_connections()
+            workers.announce()
             sweep()
         except DatabaseError as error:
             logger.warning("The sweep for lost work failed: %s", error)
@@ -133,7 +135,7 @@ def keep_django_logging(**_: Any) -> None:
     """Keep Celery from adding its own log handlers, which would not hide secrets. Any receiver has that effect."""
 
 
-app = Celery("scenebox", include=["curation.jobs.tasks"])
+app = Celery("scenebox", include=["curation.jobs.tasks", "scenebox_web.monitoring.workers"])
 app.conf.update(
     **_build_broker_settings(),
     broker_connection_retry_on_startup=True,

@@ -18,6 +18,7 @@ DEFAULT = ".scenebox"
 # These files hold the state of a running server.
 SOCKET_FOLDER = "database-socket"
 PROCESSES = "processes.json"
+ADDRESS = "address.json"
 _METRICS_KEPT_SECONDS = 30 * 86_400
 
 

@@ -122,6 +122,11 @@ def build_parser() -> argparse.ArgumentParser:
     manage = command("manage", "server:manage", "Run a Django management command on the server's database.", data)
     manage.add_argument("arguments", nargs=argparse.REMAINDER)
 
+    doctor = command("doctor", "server:doctor", "Check the database, broker, workers, disks, sources and store.", data)
+    doctor.add_argument("--url", help="of the web server; default: $SCENEBOX_URL, or the one on this data directory")
+    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+    doctor.add_argument("--strict", action="store_true", help=f"exit with {EXIT_PROBLEMS} if there is any warning")
+
     backup = command("backup", "server:backup", "Write the database, the store and the keys into one file.", data)
     backup.add_argument("file", metavar="FILE")
     backup.add_argument("--without-store", action="store_true", help="for a bucket that is kept safe by other means")

@@ -17,7 +17,7 @@ from django.urls import reverse
 from curation import storage
 from scenebox.errors import name_some
 from scenebox_web import runners, startup
-from scenebox_web.cli.main import EXIT_PROBLEMS
+from scenebox_web.cli.main import EXIT_FAILED, EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.demo.dataset import write_dataset
 from scenebox_web.embedded.postgres import ensure_database_running
@@ -26,6 +26,7 @@ from scenebox_web.embedded.stack import (
     Stopped,
     listen,
     raise_on_stop_signals,
+    record_address,
     run_web_with_refresher,
     running_stack,
 )
@@ -66,6 +67,7 @@ def web(options: Namespace) -> int:
         startup.start_django()
         startup.prepare()
         startup.ensure_administrator(data, replace_lost_token=False)
+        record_address(data, listener)
         return run_web_with_refresher(listener)
 
 
@@ -129,6 +131,17 @@ def clean_up(options: Namespace) -> int:
             size += entry.size
     print(f"{'Would remove' if options.dry_run else 'Removed'} {count:,} files with {size:,} bytes.")
     return 0
+
+
+def doctor(options: Namespace) -> int:
+    from scenebox_web.doctor.examination import examine
+    from scenebox_web.doctor.findings import Status, print_report
+
+    findings = examine(_use_data_dir(options), options.url or os.environ.get("SCENEBOX_URL"))
+    statuses = print_report(findings, as_json=options.json)
+    if Status.FAILED in statuses:
+        return EXIT_FAILED
+    return EXIT_PROBLEMS if options.strict and Status.WARNING in statuses else 0
 
 
 def _use_data_dir(options: Namespace) -> DataDir:

@@ -7,17 +7,18 @@ import signal
 import socket
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import psutil
 import urllib3
 
 from scenebox.errors import Conflict, InvalidInput
 from scenebox_web import startup
-from scenebox_web.data_dir import VARIABLE, DataDir
+from scenebox_web.data_dir import ADDRESS, VARIABLE, DataDir
 from scenebox_web.embedded.postgres import rotate_log, running_postgres
-from scenebox_web.embedded.processes import ChildProcess, Service, Supervisor, stop_orphans
+from scenebox_web.embedded.processes import ChildProcess, Service, Supervisor, is_alive, stop_orphans
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GUNICORN_SIGNALS = (*_STOP_SIGNALS, signal.SIGQUIT, signal.SIGTTIN, signal.SIGTTOU, signal.SIGUSR1)
@@ -70,6 +71,7 @@ def running_stack(data: DataDir, host: str, port: int) -> Iterator[Stack]:
         stop_orphans(data)
         listener = cleanup.enter_context(listen(host, port))
         _configure(data, host, listener)
+        record_address(data, listener)
         required: list[Service] = []
         is_embedded = not os.environ.get("DATABASE_URL")
         if is_embedded:
@@ -108,6 +110,24 @@ def listen(host: str, port: int) -> socket.socket:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise Conflict(f"Port {port} on {host} is already in use. Choose another with --port.") from None
         raise InvalidInput(f"Cannot listen on {host} port {port}: {error}") from None
+
+
+def record_address(data: DataDir, listener: socket.socket) -> None:
+    """Note where this process serves, for `scenebox doctor`. The server starts even if that cannot be written."""
+    with suppress(OSError, InvalidInput):
+        data.create()
+        data.write_state(ADDRESS, [_get_url(listener), os.getpid(), psutil.Process().create_time()])
+
+
+def find_address(data: DataDir) -> str | None:
+    """Return the URL of the server that runs on this data directory, if one does."""
+    if record := data.read_state(ADDRESS):
+        url, pid, start_time = record
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if is_alive(process) and abs(process.create_time() - start_time) < 1:
+                return url
+    return None
 
 
 def raise_on_stop_signals() -> None:
