@@ -98,6 +98,8 @@ def wait_for_job(transport: Transport, job: dict[str, Any]) -> dict[str, Any]:
                 if time.monotonic() - last_response_at > _MAX_OUTAGE_SECONDS:
                     raise
             bar.total = job["total"] or None
+            reason = job.get("retry_reason")
+            bar.set_postfix_str(f"Trying again: {reason}" if reason else "", refresh=bool(reason))
             bar.update(job["done"] - bar.n)
     if job["state"] != "succeeded":
         raise error_from_json(job["error"])

@@ -1,8 +1,11 @@
 """Tests that a vendor that is slow or hangs keeps no worker for long, and that its first failure shows."""
 
+import io
 import itertools
+import sys
 from contextlib import closing
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import User
@@ -10,10 +13,13 @@ from django.db import connections
 from django.utils import timezone
 
 from curation.jobs.models import Chunk, Job
+from curation.jobs.scheduling import claim_chunk
 from curation.labeling import services
+from curation.labeling.review import Decision
 from curation.labeling.vendors import cvat, transport
 from curation.labeling.vendors.transport import Transport
 from scenebox import Unavailable
+from scenebox.clients.jobs import wait_for_job
 from tests.support.round_jobs import list_states, run_jobs, run_next_chunk, start_round
 from tests.support.rounds import CAR, OTHER_CAR, assert_same_shapes
 from tests.support.vendors.base import Double, Failure, route
@@ -96,6 +102,28 @@ def test_the_first_time_out_shows_on_the_rounds_page(project, client, segments, 
     segments.fail = lambda *_: None
     run_jobs()
     assert set(Job.objects.values_list("state", "retry_reason")) == {("succeeded", "")}
+
+
+def test_sending_polling_and_cancelling_together_leave_a_worker_for_other_jobs(project, segments, tmp_path, settings):
+    settings.SCENEBOX_WORKER_PROCESSES = 2
+    round_, _ = start_round(project, segments, tmp_path, 1)
+    assert claim_chunk().job == round_.job
+    services.request_poll(round_, None)
+    assert claim_chunk() is None
+    services.cancel_round(round_, None)
+    review = services.start_review(round_, None, None, Decision("accepted"))
+    claimed = [chunk.job for chunk in iter(claim_chunk, None)]
+    assert (len(claimed), review in claimed) == (2, True)
+
+
+def test_a_script_that_waits_on_a_terminal_sees_why_its_job_is_tried_again(monkeypatch):
+    job = {"id": 1, "title": "Send", "state": "running", "total": 0, "done": 0}
+    answers = iter([job | {"retry_reason": "CVAT did not answer."}, job | {"state": "succeeded"}])
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    wait_for_job(SimpleNamespace(call=lambda *_: next(answers)), job)
+    assert "Trying again: CVAT did not answer." in terminal.getvalue()
 
 
 class Echo(Double):
