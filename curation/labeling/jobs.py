@@ -75,7 +75,7 @@ def send_batch(lease: Lease) -> None:
 def _send_items(session: VendorSession, batch: int, items: list[Item], saved: Checkpoint) -> None:
     """Send the items, and store the tasks of those that arrive, even if the rest must wait for another turn."""
     unsent = {str(item.asset_id): item for item in items}
-    sent = []
+    sent: list[Item] = []
 
     def store_sent() -> None:
         if sent:

@@ -319,7 +319,7 @@ def _select_sendable(project: Project, ids: list[int], include_abandoned: bool =
         if include_abandoned:
             warnings.append(f"Of these assets, {len(abandoned):,} may be labelled and billed twice: {reason}.")
         else:
-            remedy = "Withdraw those tasks first, or choose to send the assets anyway"
+            remedy = "Withdraw those tasks first, or send the assets anyway (in a script, with include_abandoned=True)"
             warnings.append(f"{_describe_left_out(len(abandoned))}: {reason}. {remedy}.")
     if len(images) < len(ids):
         warnings.append(f"{_describe_left_out(len(ids) - len(images))}: only images can be sent.")

@@ -291,7 +291,7 @@ class CvatConnector(Connector):
             frames = {frame: by_id[asset_id] for frame, asset_id in asset_ids.items() if asset_id in by_id}
             self.transport.call(self._add_prelabels, job["id"], labels.build_payload(frames))
             comments = {frame: task.comment for frame, task in frames.items() if task.comment}
-            while comments and self.transport.call(self._add_some_comments, job["id"], comments):
+            while self.transport.call(self._add_some_comments, job["id"], comments):
                 self.transport.has_progressed = True
             yield from self._build_reports(job, meta, lambda: labels)
 
@@ -451,7 +451,8 @@ class CvatConnector(Connector):
 
     def _add_some_comments(self, job_id: int, comments: dict[int, str]) -> bool:
         """Open an issue on a few of these frames that have none yet, and return whether any are left."""
-        missing = sorted(comments.keys() - {issue["frame"] for issue in self._sdk.list_all("issues", job_id=job_id)})
+        present = {issue["frame"] for issue in self._sdk.list_all("issues", job_id=job_id)} if comments else set()
+        missing = sorted(comments.keys() - present)
         for frame in missing[:_COMMENTS_PER_CALL]:
             issue = {"job": job_id, "frame": frame, "position": [0.0, 0.0], "message": comments[frame]}
             self._sdk("issues.create", issue)
