@@ -72,7 +72,8 @@ def storage_page(request: ProjectRequest) -> HttpResponse:
     return request.render(
         "streaming/storage.html",
         quota=quota,
-        quota_gigabytes="" if quota is None else f"{quota / GIGABYTE:.6g}",
+        quota_gigabytes="" if quota is None else f"{quota / GIGABYTE:.9f}".rstrip("0").rstrip("."),
+        nearly_full=(quota or 0) * 9 // 10,
         room=(quota or 0) - sum(sizes.values()),
         has_temporary_files=sizes["temporary"] > 0,
         kinds=[(kind, sizes[name]) for name, kind in usage.KINDS.items()],

@@ -53,6 +53,7 @@ def test_only_the_servers_administrators_set_a_quota_and_every_member_sees_it(pr
 
     signed_in(owner).post(f"{page}quota/", {"gigabytes": "1.5"})
     assert with_token(administrator).get(api).json() == {"bytes": 3 * 2**29}
+    assert 'value="1.5"' in signed_in(owner).get(page).text
     text = signed_in(user(project, "viewer")).get(page).text
     assert "of 1.5\xa0GB used" in text and 'name="gigabytes"' not in text
     signed_in(owner).post(f"{page}quota/", {"gigabytes": ""})
@@ -105,7 +106,7 @@ def test_a_full_project_can_be_browsed_edited_and_streamed_and_stores_nothing_mo
     assert len(streamed(sec.get_streamable_set("s"))) == 20
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_archive_that_unpacks_to_more_than_fits_adds_nothing(sec, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for path in write_images(tmp_path / "images", 3):
