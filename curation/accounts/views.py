@@ -38,6 +38,7 @@ from curation.accounts.forms import (
 )
 from curation.accounts.models import Identity, Membership
 from curation.core.pages import ProjectRequest, View, project_page, refusal_response
+from curation.core.slots import without_slot
 from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError
 
 _ENTRIES_PER_PAGE = 50
@@ -148,11 +149,12 @@ def connect_sign_on(request: HttpRequest) -> HttpResponse:
 
 
 def _go_to_provider(request: HttpRequest, purpose: dict[str, Any]) -> HttpResponse:
-    try:
-        url = sso.start(request)
-    except SceneBoxError as error:
-        return _report_failed_sign_on(request, purpose, error)
     request.session[_SIGN_ON_KEY] = purpose
+    try:
+        with without_slot():  # A provider that hangs must not hold up other pages.
+            url = sso.start(request)
+    except SceneBoxError as error:
+        return _report_failed_sign_on(request, request.session.pop(_SIGN_ON_KEY), error)
     return _go_to(request, url)
 
 
@@ -164,7 +166,8 @@ def finish_sign_on(request: HttpRequest) -> HttpResponse:
     purpose = request.session.pop(_SIGN_ON_KEY, {})
     is_connecting = request.user.is_authenticated and purpose.get("connects") == request.user.pk
     try:
-        person = sso.finish(request)
+        with without_slot():
+            person = sso.finish(request)
         if is_connecting:
             sso.connect(user := signed_in_user(request), person)
             auth.update_session_auth_hash(request, user)
