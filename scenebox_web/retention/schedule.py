@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from curation.accounts.models import ApiToken, AuditEntry, Project, SignInLink
+from curation.accounts.models import ApiToken, AuditEntry, Invitation, PasswordReset, Project, SignInLink
 from curation.core.sql import fetch_all
 from curation.jobs.models import IdempotencyKey, Job
 from curation.jobs.registry import JobKind
@@ -56,7 +56,7 @@ def _list_expired_rows() -> list[QuerySet]:
     now, audit_start = timezone.now(), days_ago(settings.SCENEBOX_AUDIT_DAYS)
     return [
         Session.objects.filter(expire_date__lt=now),
-        SignInLink.objects.filter(expires_at__lt=now),
+        *(links.objects.filter(expires_at__lt=now) for links in (SignInLink, Invitation, PasswordReset)),
         IdempotencyKey.objects.filter(created_at__lt=days_ago(1)),
         ApiToken.objects.filter(expires_at__lt=days_ago(90)),
         *(log.objects.filter(attempt_time__lt=days_ago(1)) for log in (AccessAttempt, AccessFailureLog, AccessLog)),

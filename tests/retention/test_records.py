@@ -7,12 +7,12 @@ import pytest
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from curation.accounts.models import ApiToken, AuditEntry
+from curation.accounts.models import ApiToken, AuditEntry, Invitation
 from curation.accounts.services import create_project
 from curation.assets.models import ExpiredRemoval
 from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.jobs import runner
-from curation.jobs.models import Chunk, Problem
+from curation.jobs.models import Chunk, IdempotencyKey, Problem
 from curation.jobs.services import find_job
 from curation.lineage.origins import find_origins
 from curation.lineage.uses import find_uses
@@ -134,15 +134,20 @@ def test_sessions_tokens_and_audit_entries_go_when_their_time_is_up(project, mon
     signed_in(owner)
     with_token(owner)
     with_token(owner, expires_at=timezone.now() + timedelta(days=1))
+    project.invitations.create(role="viewer", created_by=owner, expires_at=timezone.now() + timedelta(days=14))
+    IdempotencyKey.objects.create(digest="a", status=200)
     AuditEntry.objects.all().delete()
     for _ in range(2):
         AuditEntry.objects.create(project=project, action="Edit")
 
     def count_after(days):
         expire(project, days)
-        return [model.objects.count() for model in (Session, ApiToken, AuditEntry)]
+        return [model.objects.count() for model in (IdempotencyKey, Invitation, Session, ApiToken, AuditEntry)]
 
-    assert [count_after(days) for days in (13, 2, 349, 2)] == [[1, 2, 2], [0, 2, 2], [0, 1, 2], [0, 1, 0]]
+    assert count_after(13) == [0, 1, 1, 2, 2]
+    assert count_after(2) == [0, 0, 0, 2, 2]
+    assert count_after(349) == [0, 0, 0, 1, 2]
+    assert count_after(2) == [0, 0, 0, 1, 0]
 
 
 def test_expired_removals_from_a_set_share_a_row(project):
