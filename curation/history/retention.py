@@ -47,7 +47,9 @@ def _lock_batch(due: QuerySet[Change]) -> dict[uuid.UUID, Change]:
 def _delete_entries(batch: dict[uuid.UUID, Change]) -> bool:
     """Delete some of the changes' entries, and return whether there were any."""
     # In this order, an index gives the first entries of a large change without a look at the rest.
-    entries = list(ChangeEntry.objects.filter(change__in=batch).order_by("change_id", "asset_id")[:_ENTRIES_PER_BATCH])
+    entries = list(
+        ChangeEntry.objects.filter(change__in=batch.values()).order_by("change_id", "asset_id")[:_ENTRIES_PER_BATCH]
+    )
     if in_effect := [entry for entry in entries if _is_in_effect(batch[entry.change_id])]:
         _mark_overwritten(in_effect, batch)
         _forget_creation([entry.asset_id for entry in in_effect], batch)
@@ -61,7 +63,7 @@ def _mark_overwritten(entries: list[ChangeEntry], batch: dict[uuid.UUID, Change]
     others = ChangeEntry.objects.filter(
         asset__in={entry.asset_id for entry in entries}, pk__lt=max(entry.pk for entry in entries)
     )
-    older = list(others.exclude(change__in=batch).order_by("-pk").select_for_update())
+    older = list(others.exclude(change__in=batch.values()).order_by("-pk").select_for_update())
     for entry in older:
         differences = jsontext.loads(entry.differences)
         for difference in touched.select_overwritten(entry.pk, entry.asset_id, differences):
@@ -72,13 +74,13 @@ def _mark_overwritten(entries: list[ChangeEntry], batch: dict[uuid.UUID, Change]
 
 def _delete_member_changes(batch: dict[uuid.UUID, Change]) -> bool:
     """Delete some parts of what the changes did to sets, and return whether there were any."""
-    parts = list(MemberChange.objects.filter(change__in=batch).order_by("pk")[:_MEMBER_CHANGES_PER_BATCH])
+    parts = list(MemberChange.objects.filter(change__in=batch.values()).order_by("pk")[:_MEMBER_CHANGES_PER_BATCH])
     for part in next(in_weighed_batches(parts, len(parts), lambda part: len(part.asset_ids), _ENTRIES_PER_BATCH), []):
         if _is_in_effect(batch[part.change_id]):
             overlapping = MemberChange.objects.filter(
                 set_id=part.set_id, pk__lt=part.pk, first_id__lte=part.last_id, last_id__gte=part.first_id
             )
-            for older in overlapping.exclude(change__in=batch).order_by("pk").select_for_update():
+            for older in overlapping.exclude(change__in=batch.values()).order_by("pk").select_for_update():
                 older.packed_ids = np.setdiff1d(older.asset_ids, part.asset_ids).astype("<i8").tobytes()
                 older.save(update_fields=["packed_ids"])
             if part.were_added:
