@@ -30,7 +30,6 @@ _GROUPS = {
     "History": ("assets_change", "assets_changeentry", "assets_memberchange"),
     "Revisions": ("assets_revision",),
     "Audit log": ("accounts_auditentry",),
-    "Idempotency keys": ("jobs_idempotencykey",),
     "Jobs and their problems": ("jobs_job", "jobs_problem"),
     "Django's permissions, content types and migrations": (
         "auth_permission",
