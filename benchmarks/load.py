@@ -36,6 +36,7 @@ from scenebox.clients import SceneEngineClient
 USERS = 20
 DOWNLOADS = 200
 RANKS = 2
+EXPORT_SENDERS = 4
 IMAGES = 1_000
 IMAGES_PER_EXPORT = 250
 IMAGES_PER_SMALL_JOB = 20
@@ -206,13 +207,13 @@ def train(run: Run) -> int:
     return 0
 
 
-def flood_with_exports(run: Run) -> None:
+def flood_with_exports(run: Run, sender: int) -> None:
     """Ask for exports as fast as the server takes them. Each has a split of another name, so none is shared."""
     pool = urllib3.connection_from_url(run.server.url, timeout=60, retries=False)
     headers, pause = {"Authorization": f"Bearer {run.server.token}"}, [0]
     for number in run.repeat(lambda: pause[0]):
         with run.measure("Request for an export"):
-            body = {"splits": {f"part{number}": "exported@v1"}, "format": "coco", "media": True}
+            body = {"splits": {f"part{sender}-{number}": "exported@v1"}, "format": "coco", "media": True}
             answer = pool.request("POST", f"/api/v1/projects/{_PROJECT}/exports/", json=body, headers=headers)
             expect(answer.status in (202, 429), f"{answer.status} {answer.data[:150]!r}")
             run.rate_limited += answer.status == 429
@@ -291,7 +292,7 @@ def main() -> None:
     images = write_images(options.work / f"large-{IMAGES}" / "images", IMAGE_SPECS["LARGE"], IMAGES, options.photos)
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
         Path(folder).chmod(0o711)  # Under root, the database's own user must be able to pass through.
-        with running_server(Path(folder, "data")) as server, ThreadPoolExecutor(USERS + 6) as pool:
+        with running_server(Path(folder, "data")) as server, ThreadPoolExecutor(USERS + EXPORT_SENDERS + 5) as pool:
             sessions, shard_urls = prepare(server, images)
             print(f"The set-up took {time.perf_counter() - started_at:.0f} s.", end="\n\n", flush=True)
             run = Run(server, seconds)
@@ -299,7 +300,7 @@ def main() -> None:
             others = [
                 pool.submit(probe_health, run),
                 pool.submit(pause_downloads, run, shard_urls),
-                pool.submit(flood_with_exports, run),
+                *(pool.submit(flood_with_exports, run, sender) for sender in range(EXPORT_SENDERS)),
                 pool.submit(delete_exports, run),
                 pool.submit(run_small_jobs, run, images, Path(folder, "small")),
                 *(pool.submit(browse_and_edit, run, number, session) for number, session in enumerate(sessions)),
