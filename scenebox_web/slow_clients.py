@@ -98,7 +98,7 @@ class _Body(io.RawIOBase):
 
 def _move_to_disk(response: HttpResponse, environ: WSGIEnvironment) -> Iterable[bytes]:
     """Return a large answer as a file, since hundreds of slow readers could otherwise fill the memory."""
-    if int(response.get("Content-Length", 0)) <= _MAX_ANSWER_IN_MEMORY or environ["REQUEST_METHOD"] == "HEAD":
+    if int(response.get("Content-Length", "0")) <= _MAX_ANSWER_IN_MEMORY or environ["REQUEST_METHOD"] == "HEAD":
         return response
     with suppress(OSError), ExitStack() as cleanup:
         file = cleanup.enter_context(tempfile.TemporaryFile())

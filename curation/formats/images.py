@@ -106,7 +106,8 @@ def _shrink_upright(image: Image.Image, side: int) -> Image.Image:
     with closing(image):
         image.load()
         orientation, (width, height) = get_orientation(image), image.size
-        shrunk = Image.new("RGB", [max(1, round(length * side / max(width, height))) for length in image.size])
+        share = side / max(width, height)
+        shrunk = Image.new("RGB", (max(1, round(width * share)), max(1, round(height * share))))
         scale = height / shrunk.height
         margin, step = math.ceil(2 * scale) + 1, max(1, int(_PIXELS_PER_STRIP / width / scale))
         for first in range(0, shrunk.height, step):
