@@ -28,6 +28,7 @@ from scenebox.errors import (
 )
 from scenebox_web.data_dir import DataDir, is_disk_full
 
+DATABASE_AWAY = "The database did not answer. Try again shortly."
 _WAL_SEGMENT_BYTES = 16 * 2**20
 _JSON_ERROR_PATHS = ("/api/", "/files/", "/shards/", "/vendors/", "/healthz", "/metrics")
 
@@ -55,7 +56,7 @@ def to_scenebox_error(exception: Exception) -> SceneBoxError | None:
     if isinstance(exception, OperationalError | InterfaceError):
         if isinstance(exception.__cause__, DiskFull) or _is_embedded_disk_full():
             return Unavailable("The database's disk is full, so nothing can be saved. An administrator must make room.")
-        return Unavailable("The database did not answer. Try again shortly.")
+        return Unavailable(DATABASE_AWAY)
     if isinstance(exception, OSError) and exception.errno in (errno.ENOSPC, errno.EDQUOT):
         return Unavailable(f"The server's disk is full ({exception.strerror}). An administrator must make room.")
     return exception if isinstance(exception, SceneBoxError) else None

@@ -131,6 +131,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "scenebox_web.middleware.ContentSecurityPolicyMiddleware",
+    "scenebox_web.idempotency.write_once",
     "scenebox_web.middleware.ErrorResponseMiddleware",
     "axes.middleware.AxesMiddleware",
 ]

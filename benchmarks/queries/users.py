@@ -34,7 +34,7 @@ class User:
     def send(self, request: Request, query: str) -> Any:
         """Return the answer to a request. A failure raises at once, because a retry would hide it."""
         path, body = request
-        return self._transport.call("POST", path, body | {"query": query}, repeatable=False)
+        return self._transport.call_once("POST", path, body | {"query": query})
 
     def time_request(self, request: Request, query: str, runs: int) -> list[float]:
         """Return the seconds of each run, after a few that are not timed."""

@@ -13,6 +13,7 @@ from django.db import transaction
 from curation.accounts import audit
 from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
+from curation.assets.revisions import current_revision
 from curation.assets.services import check_asset_ids
 from curation.core.formatting import format_count
 from curation.enrichment.diversity import MAX_PICKS
@@ -31,7 +32,7 @@ from curation.enrichment.similarity import normalize_search_text
 from curation.enrichment.spaces import find_space, get_or_create_space, write_vectors
 from curation.formats.values import storable_text
 from curation.jobs.models import Job
-from curation.jobs.services import start_job
+from curation.jobs.services import start_job, start_shared_job
 from curation.query.keys import Members, parse_object_id
 from curation.query.language.filters import get_evaluation_name
 from curation.query.services import count_assets, find_listed_objects
@@ -50,7 +51,8 @@ def start_enriching(
     for name in enrichers:
         validate_enricher_name(name)
     params = {"query": query, "enrichers": sorted(set(enrichers)), "force": force}
-    return start_job(ENRICH, project, user, "Measure images and group duplicates", params)
+    revision = None if force else current_revision(project)
+    return start_shared_job(ENRICH, project, user, "Measure images and group duplicates", params, revision)
 
 
 def start_keep_best(project: Project, user: User, name: str, query: str, keep: Sequence[str] = ()) -> Job:
@@ -101,7 +103,8 @@ def start_embedding(
     # A model that could not be loaded leaves an empty space behind, which must not block its name.
     project.spaces.filter(name=name, count=0).exclude(model=model, unit=unit).delete()
     params = {"space": get_or_create_space(project, name, model, unit).pk, "query": query}
-    return start_job(EMBED, project, caller.user, f"Compute the embeddings “{name}”", params)
+    title = f"Compute the embeddings “{name}”"
+    return start_shared_job(EMBED, project, caller.user, title, params, current_revision(project))
 
 
 def normalize_model_name(model: str) -> str:

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from curation.accounts import audit
 from curation.accounts.models import Project
+from curation.assets.revisions import current_revision
 from curation.assets.store import lock_store_for_deletion
 from curation.evaluation import files, frozen
 from curation.evaluation.jobs import EVALUATE, count_purged, refuse_taken_name
@@ -17,7 +18,7 @@ from curation.evaluation.models import Evaluation
 from curation.evaluation.outcomes import disown_queries, explain_unknown_name
 from curation.formats.annotations import clean_name
 from curation.jobs.models import Job
-from curation.jobs.services import start_job
+from curation.jobs.services import start_shared_job
 from curation.query.services import count_assets
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet, Version
@@ -59,7 +60,8 @@ def start_evaluation(
         "name": _check_name(project, name) if name else "",
         "fields": fields,
     }
-    return start_job(EVALUATE, project, user, f"Evaluate {predictions} on {subject}", params)
+    title = f"Evaluate {predictions} on {subject}"
+    return start_shared_job(EVALUATE, project, user, title, params, current_revision(project))
 
 
 def _check_sources(subject: AssetSet | Version, predictions: str, ground_truth: str) -> None:

@@ -14,12 +14,14 @@ from curation.formats.writers.image_rules import convert_image, has_oversized_ch
 from curation.indexing.coco_results import get_category_details
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
+from curation.jobs.sharing import make_key
 from curation.limits.quotas import check_space
 from curation.sets.jobs import COMMIT
 from curation.sets.lookup import NEXT_SET, find_version, get_job_set, get_job_version, get_version_by_key
 from curation.sets.models import Version
 from curation.sets.originals import ReadFailure, open_original, read_originals
 from curation.sets.snapshots import read_rows
+from scenebox import __version__
 from scenebox.errors import IntegrityError, InvalidInput, name_some
 
 _BYTES_PER_PART = 256 * 2**20
@@ -43,6 +45,7 @@ def commit_next_set(lease: Lease) -> None:
 def write_labels(lease: Lease) -> None:
     """Write the archive of labels, and queue a chunk for each archive of originals."""
     versions, format, losses = _get_versions(lease), FORMATS[lease.params["format"]], Losses()
+    class_details = get_category_details(lease.project)
     plan = Plan(versions, format, lease.params["media"], losses)
     if lease.params["media"]:
         check_space(lease.project.pk, sum(file.size for file in plan.get_files() if file.path and not file.is_repeat))
@@ -60,7 +63,7 @@ def write_labels(lease: Lease) -> None:
                 splits=list(dict.fromkeys(file.split for file in plan.get_files())),
                 has_set_per_split=None not in versions,
                 classes=plan.classes,
-                class_details=get_category_details(lease.project),
+                class_details=class_details,
                 create=lambda name: _open_member(archive, name),
                 losses=losses,
             )
@@ -75,7 +78,8 @@ def write_labels(lease: Lease) -> None:
     for loss in losses:
         cases = f" Cases: {loss.cases:,}." if loss.cases else ""
         problems.append({"path": loss.first_path, "reason": loss.reason + cases})
-    with lease.finishing({"file": archive_id, "losses": problems}):
+    key = make_export_key(lease.params, list(versions.values()), class_details)
+    with lease.finishing({"file": archive_id, "losses": problems, "key": key}):
         lease.progress(total=exported if lease.params["media"] else 0)
         lease.conclude(
             version=str(versions[None]) if None in versions else None,
@@ -84,6 +88,13 @@ def write_labels(lease: Lease) -> None:
             added=exported,
             annotations=export.annotation_count,
         )
+
+
+def make_export_key(params: dict[str, Any], versions: list[Version], class_details: dict[str, Any]) -> str:
+    """Return the key that equal exports have. Besides versions, which never change, they read only `class_details`."""
+    members = [(member["split"], member["set_id"]) for member in params.get("members", [])]
+    options = [params.get(name) for name in ("format", "media", "notes")]
+    return make_key(EXPORT, __version__, options, members, [(each.pk, str(each)) for each in versions], class_details)
 
 
 def _get_versions(lease: Lease) -> dict[str | None, Version]:
@@ -156,6 +167,7 @@ def publish_export(lease: Lease) -> None:
         reason = "Pillow would refuse a PNG with over 1 MB of colour profile or text, so it is converted to plain RGB."
         lease.problem(_get_name(lease), f"{reason} Cases: {count:,}.")
     lease.conclude(files=[labels["file"], *lease.outputs(write_media)])
+    lease.share_result(labels.get("key", ""))  # An earlier release may have written the labels.
 
 
 def _split_into_parts(planned: PlannedVersion) -> Iterator[dict[str, Any]]:

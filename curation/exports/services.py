@@ -4,21 +4,26 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from django.contrib.auth.models import User
+from django.db import transaction
+from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
+from curation.assets.store import TEMPORARY_FILE_LIFETIME
 from curation.exports.file_names import make_safe
-from curation.exports.jobs import COMMIT_AND_EXPORT, EXPORT
+from curation.exports.jobs import COMMIT_AND_EXPORT, EXPORT, make_export_key
 from curation.exports.plan import SPLIT_NAME
 from curation.formats.writers import FORMATS
+from curation.indexing.coco_results import get_category_details
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR
 from curation.jobs.models import Job
-from curation.jobs.services import start_job
+from curation.jobs.services import join_job, start_job
 from curation.query.services import matching_ids
 from curation.sets.jobs import get_current_version
 from curation.sets.lookup import find_set, is_version_reference, make_slug, members_query
 from curation.sets.models import AssetSet
 from curation.sets.services import get_or_create_query_set, get_version_or_commit, start_commit, validate_label_sources
+from curation.sets.snapshots import are_stored
 from scenebox.constants import GROUND_TRUTH, MAX_EXPORT_SPLITS
 from scenebox.errors import IntegrityError, InvalidInput, NotFound, name_some
 
@@ -65,10 +70,11 @@ def start_export(
 ) -> Job:
     """Start a job that commits those of the sets that have changed, and then exports them all.
 
+    If an equal export is under way, or its archives are still there, that job is returned instead.
     With `commits_apart`, a set that has changed gives only a commit job, which is what released clients expect.
     """
     label_sources = validate_label_sources(project, options.label_sources)
-    members, uncommitted = [], []
+    members, versions, uncommitted = [], [], []
     notes: list[tuple[str, str]] = []
     for split, set_id in set_ids.items():
         found: Any
@@ -81,11 +87,15 @@ def start_export(
             found = get_current_version(asset_set, label_sources)
         label = "a selection" if asset_set.hidden else str(found or asset_set)
         member = {"split": split, "set_id": asset_set.slug, "label": label}
+        complete_set = asset_set if found else _leave_out_missing(asset_set, options.skip_missing, notes)
+        if complete_set != asset_set:
+            found = get_current_version(complete_set, label_sources)
         if found:
+            versions.append(found)
             members.append(member | {"version": found.pk})
         else:
-            uncommitted.append(_leave_out_missing(asset_set, options.skip_missing, notes))
-            members.append(member | {"set": uncommitted[-1].pk})
+            uncommitted.append(complete_set)
+            members.append(member | {"set": complete_set.pk})
         if split is None:
             notes += _describe_ignored_split(asset_set, options.format)
     if commits_apart and uncommitted:
@@ -95,7 +105,24 @@ def start_export(
     params: dict[str, Any] = {"format": options.format, "media": options.media, "members": members, "notes": notes}
     if uncommitted:
         return start_commit(uncommitted[0], user, "", label_sources, COMMIT_AND_EXPORT, title, **params)
-    return start_job(EXPORT, project, user, title, params)
+    key = make_export_key(params, versions, get_category_details(project))
+    return _reuse_finished_export(project, user, key) or start_job(EXPORT, project, user, title, params, key)
+
+
+@transaction.atomic
+def _reuse_finished_export(project: Project, user: User, key: str) -> Job | None:
+    """Return the last day's export with this key if all its archives are there, and keep them for another day."""
+    now = timezone.now()
+    succeeded = project.jobs.filter(key=key, state=Job.State.SUCCEEDED, finished_at__gt=now - TEMPORARY_FILE_LIFETIME)
+    if (job := succeeded.order_by("pk").last()) is None:
+        return None
+    rows = project.temporary_files.filter(pk__in=get_part_ids(job), expires_at__gt=now)
+    archives = list(rows.order_by("pk").select_for_update())
+    if len(archives) < len(get_part_ids(job)) or not are_stored([archive.key for archive in archives]):
+        return None
+    rows.update(expires_at=now + TEMPORARY_FILE_LIFETIME)
+    join_job(job, user)
+    return job
 
 
 def _leave_out_missing(asset_set: AssetSet, skip_missing: bool, notes: list[tuple[str, str]]) -> AssetSet:

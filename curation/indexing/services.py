@@ -15,7 +15,7 @@ from curation.accounts.models import Project
 from curation.assets.changes import changes_from_records
 from curation.assets.label_sources import check_kind
 from curation.assets.models import Source
-from curation.assets.revisions import record_revision
+from curation.assets.revisions import current_revision, record_revision
 from curation.assets.sources import (
     LoginInput,
     SourceFinder,
@@ -51,7 +51,7 @@ from curation.indexing.predictions import find_unintended_writes, warn_about_los
 from curation.indexing.uploads import find_upload
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
+from curation.jobs.services import start_job, start_shared_job
 from curation.jobs.transitions import lock_job
 from curation.query.sql.compiler import compile_query
 from curation.sets.services import get_or_create_static_set
@@ -300,7 +300,7 @@ def start_frame_extraction(
     if set_id:
         set_id = str(get_or_create_static_set(project, user, set_id))
     params = {"query": query, "fps": fps, "format": format, "set": set_id, "frame": frame}
-    return start_job(EXTRACT_FRAMES, project, user, "Extract frames", params)
+    return start_shared_job(EXTRACT_FRAMES, project, user, "Extract frames", params, current_revision(project))
 
 
 @transaction.atomic

@@ -12,7 +12,7 @@ from curation.core.api import ApiView
 from curation.core.slots import pause_between_polls
 from curation.jobs import services
 from curation.jobs.models import Job
-from curation.jobs.serializers import JobSerializer, ProblemSerializer, job_started
+from curation.jobs.serializers import CancelJobSerializer, JobSerializer, ProblemSerializer, job_started
 
 _WAIT_SECONDS = 0.5
 
@@ -62,10 +62,11 @@ class CancelJob(JobView):
     access = {"post": Access.WRITE}
     audit_actions = {"post": "Stop a job"}
 
-    @extend_schema(request=None, responses=JobSerializer)
+    @extend_schema(request=CancelJobSerializer, responses=JobSerializer)
     def post(self, request: Request, project: str, job_id: int) -> Response:
-        """Stop a job. What it has finished stays."""
-        return Response(JobSerializer(services.cancel_job(self.job())).data)
+        """Stop a job. What it has finished stays. If others have asked for the same job, it goes on for them."""
+        job = services.cancel_as(self.caller, self.job(), **self.body(CancelJobSerializer))
+        return Response(JobSerializer(job).data)
 
 
 class RetryJob(JobView):

@@ -1,4 +1,4 @@
-"""The filters of the list of jobs and of a job's problems."""
+"""The filters of the list of jobs and of a job's problems, and the choice when cancelling."""
 
 from django import forms
 
@@ -10,6 +10,10 @@ STATE_FILTERS = {"active": Job.ACTIVE, "failed": (Job.State.FAILED, Job.State.CA
 
 class JobFilterForm(PageForm):
     state = forms.ChoiceField(choices={name: name for name in STATE_FILTERS}, required=False)
+
+
+class CancelJobForm(PageForm):
+    for_everyone = forms.BooleanField(required=False)
 
 
 class ProblemFilterForm(PageForm):

@@ -33,6 +33,12 @@ class JobSerializer(serializers.ModelSerializer):
         ]
 
 
+class CancelJobSerializer(serializers.Serializer):
+    for_everyone = serializers.BooleanField(
+        default=False, help_text="Stop it even if others share it. This needs an administrator."
+    )
+
+
 class ProblemSerializer(serializers.Serializer):
     path = serializers.CharField()
     reason = serializers.CharField()

@@ -13,8 +13,10 @@ from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.core.causes import current_cause
 from curation.core.readable import readable_title
+from curation.core.sql import advisory_lock
 from curation.jobs.models import Job, JobInput
 from curation.jobs.registry import JOB_KINDS, JobKind
+from curation.jobs.sharing import add_requester, lock_requesters, make_key, withdraw
 from curation.jobs.transitions import add_chunks, halt_job, lock_job, resume_chunks
 from curation.limits.rates import check_unfinished_jobs
 from scenebox import jsontext
@@ -36,7 +38,9 @@ def start_job(
     change_key = cause.key if cause.job_id is None and not kind.is_own_change else uuid.uuid4()
     while True:
         if key and (shared := project.jobs.filter(key=key, state__in=Job.ACTIVE).first()):
-            return shared
+            if _join_active_job(shared, user):
+                return shared
+            continue
         if user and cause.request:
             check_unfinished_jobs(project.jobs.filter(created_by=user, state__in=Job.ACTIVE))
         try:
@@ -48,6 +52,8 @@ def start_job(
                     JobInput.objects.create(job=job, content=jsontext.dumps(bulk))
                 add_chunks(job, kind.phases[0].name, [None])
                 job.save()
+                if key and user:
+                    add_requester(job, user)
                 if kind.is_audited:
                     audit.record_job(job)
                 return job
@@ -56,12 +62,60 @@ def start_job(
                 raise
 
 
+@transaction.atomic
+def start_shared_job(
+    kind: JobKind, project: Project, user: User | None, title: str, params: dict[str, Any], revision: int | None
+) -> Job:
+    """Queue a job, or return an equal one that cannot have read anything older than this request.
+
+    That is one which has not begun, or which was asked for at the project's same `revision`. Pass None if the job reads
+    what no revision records, such as files.
+    """
+    prefix = make_key(kind, params)
+    advisory_lock(f"{project.pk} {prefix}")
+    # Leaving out the empty key lets the index of active keys answer.
+    unstarted = project.jobs.filter(state=Job.State.QUEUED, started_at=None).exclude(key="")
+    waiting = unstarted.filter(key__startswith=prefix).first()
+    key = waiting.key if waiting else f"{prefix}:{uuid.uuid4() if revision is None else revision}"
+    return start_job(kind, project, user, title, params, key)
+
+
+def join_job(job: Job, user: User | None) -> None:
+    """Note that the user gets this job in place of one of their own."""
+    if user and add_requester(job, user) and JOB_KINDS[job.kind].is_audited:
+        audit.record(job.project, "asked for the job “{}”, which an equal request had started", job)
+
+
+@transaction.atomic
+def _join_active_job(job: Job, user: User | None) -> bool:
+    """Join a job, unless it has just been cancelled or has failed."""
+    lock_requesters(job)
+    job.refresh_from_db()
+    if job.state in (Job.State.CANCELLED, Job.State.FAILED):
+        return False
+    join_job(job, user)
+    return True
+
+
 def find_job(project: Project, job_id: int) -> Job:
     if job := project.jobs.filter(pk=job_id).exclude(key=Job.EXPIRED_KEY).first():
         return job
     raise NotFound(
         f"The project has no job {job_id}. A job expires {settings.SCENEBOX_HISTORY_DAYS} days after it ends."
     )
+
+
+@transaction.atomic
+def cancel_as(caller: Caller, job: Job, for_everyone: bool = False) -> Job:
+    """Stop a job, or only take the caller's request back if others share the job. It is then returned still active."""
+    if for_everyone:
+        caller.require(Access.ADMINISTER, job.project)
+    lock_requesters(job)
+    job.refresh_from_db()
+    if for_everyone or not job.is_active or not withdraw(job, caller.user):
+        return cancel_job(job)
+    audit.record(job.project, "took back their request for the job “{}”, which goes on for others", job)
+    return job
 
 
 @transaction.atomic
@@ -81,11 +135,15 @@ def cancel_active_jobs(jobs: QuerySet[Job]) -> None:
         cancel_job(job)
 
 
+@transaction.atomic
 def retry_as(caller: Caller, job: Job) -> Job:
     """Retry a job, if the caller would also be allowed to start it."""
     if JOB_KINDS[job.kind].needs_administrator:
         caller.require(Access.ADMINISTER, job.project)
-    return retry_job(job)
+    job = retry_job(job)
+    if job.key:
+        add_requester(job, caller.user)
+    return job
 
 
 def retry_job(job: Job) -> Job:

@@ -1,5 +1,6 @@
 """The list of jobs, and the page of one job with its progress, result and problems."""
 
+from django.contrib import messages
 from django.db.models import Count, OuterRef, Q, Subquery
 from django.http import HttpResponse
 from django_htmx.http import HttpResponseClientRefresh, trigger_client_event
@@ -7,7 +8,7 @@ from django_htmx.http import HttpResponseClientRefresh, trigger_client_event
 from curation.accounts.access import Access
 from curation.core.pages import ProjectRequest, project_page
 from curation.jobs import services
-from curation.jobs.forms import STATE_FILTERS, JobFilterForm, ProblemFilterForm
+from curation.jobs.forms import STATE_FILTERS, CancelJobForm, JobFilterForm, ProblemFilterForm
 from curation.jobs.models import Job, Problem
 from curation.jobs.results import build_job_context
 
@@ -44,7 +45,9 @@ def job_page(request: ProjectRequest, job_id: int) -> HttpResponse:
     search = request.validate(ProblemFilterForm)["problem"]
     problems = job.problems.filter(Q(path__icontains=search) | Q(reason__icontains=search)).order_by("path", "pk")
     context = {"job": job, "search": search, "problems": request.paginate(problems, _PROBLEMS_PER_PAGE)}
-    if not job.is_active:
+    if job.is_active:
+        context["requesters"] = list(job.requesters.select_related("user").order_by("pk"))
+    else:
         context["change"] = request.project.changes.filter(key=job.change_key).first()
     context |= build_job_context(request, job)
     if request.targets("job-status"):
@@ -55,7 +58,9 @@ def job_page(request: ProjectRequest, job_id: int) -> HttpResponse:
 
 @project_page(Access.WRITE)
 def cancel_job(request: ProjectRequest, job_id: int) -> HttpResponse:
-    services.cancel_job(services.find_job(request.project, job_id))
+    job = services.find_job(request.project, job_id)
+    if services.cancel_as(request.caller, job, **request.validate(CancelJobForm)).is_active:
+        messages.success(request.http, "Took your request back. Others have asked for the same job, so it goes on.")
     return HttpResponseClientRefresh()
 
 

@@ -17,7 +17,7 @@ from curation.jobs.lease import Lease
 from curation.jobs.transitions import seconds_from_now
 
 logger = logging.getLogger(__name__)
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 1
 _STATEMENT_LIMIT_IN_QUERIES = 10
 
 

@@ -19,7 +19,7 @@ from curation.formats.annotations import clean_name
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
+from curation.jobs.services import start_shared_job
 from curation.query.language.parser import literal
 from curation.query.services import count_assets, matching_ids
 from curation.runs.models import ModelUse
@@ -51,7 +51,8 @@ def start_predicting(
     if label_source is None and name in label_sources(project) and (last_use is None or last_use.model != model):
         raise Conflict(f"The label source {name} holds other predictions. Name a label source, even that one.")
     params = {"model": model, "query": query, "label_source": name, "min_confidence": min_confidence, "run": run or ""}
-    return start_job(PREDICT, project, caller.user, f"Predict “{name}” with {model}", params)
+    # A folder of checkpoints may change at any time.
+    return start_shared_job(PREDICT, project, caller.user, f"Predict “{name}” with {model}", params, revision=None)
 
 
 def _get_last_use(project: Project, label_source: str) -> ModelUse | None:

@@ -6,8 +6,9 @@ from typing import Any
 from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
+from curation.assets.revisions import current_revision
 from curation.jobs.models import Job
-from curation.jobs.services import start_job
+from curation.jobs.services import start_job, start_shared_job
 from curation.query.field_values import get_field
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet
@@ -68,7 +69,8 @@ def start_leak_report(
     for name in group_by:
         get_field(project, name)
     params = {"sets": [first, second], "group_by": list(group_by)}
-    return start_job(LEAK_REPORT, project, user, f"Look for leaks between {first} and {second}", params)
+    title = f"Look for leaks between {first} and {second}"
+    return start_shared_job(LEAK_REPORT, project, user, title, params, current_revision(project))
 
 
 def start_sample(

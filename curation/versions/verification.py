@@ -11,7 +11,7 @@ from curation.assets.probing import map_in_threads, reader_thread_count
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
-from curation.jobs.services import start_job
+from curation.jobs.services import start_shared_job
 from curation.sets.lookup import get_job_version
 from curation.sets.members import get_or_create_picked_set
 from curation.sets.models import Version
@@ -50,7 +50,8 @@ def register_packed_media_check(check: Callable[[int, Sequence[SnapshotRow]], li
 
 
 def start_verification(version: Version, user: User | None) -> Job:
-    return start_job(VERIFY, version.project, user, f"Verify {version.title}", {"version": version.pk})
+    title, params = f"Verify {version.title}", {"version": version.pk}
+    return start_shared_job(VERIFY, version.project, user, title, params, revision=None)
 
 
 @job_step("plan_checks")

@@ -186,7 +186,7 @@ class LabelingCalls:
 
     def test_vendor_account(self, name: str) -> str:
         """Try the account's key at the vendor. Return a message that says whose key it is, or raise with the cause."""
-        return self._transport.call("POST", f"vendor-accounts/{quote_segment(name)}/test/", repeatable=False)["message"]
+        return self._transport.call_once("POST", f"vendor-accounts/{quote_segment(name)}/test/")["message"]
 
     def vendor_accounts(self) -> list[dict[str, Any]]:
         """Return the project's vendor accounts, without their secrets."""

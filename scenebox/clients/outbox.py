@@ -148,7 +148,7 @@ def _post(record: Record) -> tuple[list[str], Exception | None]:
     """Send a record once, and return the server's warnings, or the error."""
     try:
         with closing(record.transport.with_timeout(_REQUEST_TIMEOUT_SECONDS)) as transport:
-            return transport.call("POST", record.path, record.body, repeatable=False)["warnings"], None
+            return transport.call_once("POST", record.path, record.body)["warnings"], None
     except Exception as error:  # If the thread ended here, later records would wait for ever.
         return [], error
 

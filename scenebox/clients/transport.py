@@ -24,7 +24,7 @@ import urllib3
 
 from scenebox import jsontext
 from scenebox.connections import pool_for, raise_if_untrusted
-from scenebox.constants import CALL_HEADER, MAX_REQUEST_BYTES, WARNINGS_HEADER
+from scenebox.constants import CALL_HEADER, IDEMPOTENCY_HEADER, MAX_REQUEST_BYTES, WARNINGS_HEADER
 from scenebox.errors import (
     InvalidInput,
     PermissionDenied,
@@ -38,6 +38,13 @@ from scenebox.errors import (
 logger = logging.getLogger(__name__)
 _jitter = random.SystemRandom()  # The global generator belongs to the user's seeded training.
 _PAUSES_BETWEEN_ATTEMPTS = (0.2, 0.5, 1.5)
+_MAX_SECONDS_IN_DOUBT = 60
+_ERRORS_BEFORE_SENDING = (
+    urllib3.exceptions.ConnectTimeoutError,  # A refused connection and an unknown host raise subclasses of this.
+    urllib3.exceptions.LocationValueError,
+    urllib3.exceptions.ProxyError,
+    urllib3.exceptions.SSLError,
+)
 _BASIC_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 _call_key: ContextVar[str] = ContextVar("call_key", default="")
 
@@ -79,21 +86,27 @@ class Transport:
             method: The HTTP method.
             path: A path within the project's API, or within the whole API if it starts with a slash.
             body: A value to send as JSON, or bytes that are JSON already.
-            repeatable: Whether the request may be sent again if the server does not respond.
+            repeatable: Whether sending it twice does no harm. Any other request is sent again only if its outcome is
+                unknown. Its idempotency key then keeps the server from carrying it out twice.
         """
-        data = body if body is None or isinstance(body, bytes) else encode_json(body)
-        if data and len(data) > MAX_REQUEST_BYTES:
-            raise InvalidInput(f"A request may have at most {MAX_REQUEST_BYTES:,} bytes; this has {len(data):,}.")
-        url = self._build_url(path)
-        if repeatable:
-            for pause in _PAUSES_BETWEEN_ATTEMPTS:
-                try:
-                    return self._send_until_ready(method, url, data)
-                except RateLimited:
-                    raise  # It has been waited out for as long as the timeout allows.
-                except Unavailable:
-                    time.sleep(pause)
-        return self._send_until_ready(method, url, data)
+        url, data = self._build_url(path), _encode_body(body)
+        headers = {} if method == "GET" else {IDEMPOTENCY_HEADER: uuid.uuid4().hex}
+        pauses = list(_PAUSES_BETWEEN_ATTEMPTS) if repeatable else []
+        while True:
+            try:
+                return self._send_until_ready(method, url, data, headers)
+            except RateLimited:
+                raise  # It has been waited out for as long as the timeout allows.
+            except Unavailable as error:
+                if error.details.get("repeat") or (error.details.get("unanswered") and not repeatable):
+                    return self._learn_outcome(method, url, data, headers)
+                if not pauses:
+                    raise
+            time.sleep(pauses.pop(0))
+
+    def call_once(self, method: str, path: str, body: Any = None) -> Any:
+        """Send a request as `call` does, but leave it to the caller to try again."""
+        return self._send_until_ready(method, self._build_url(path), _encode_body(body), {})
 
     def send_file(self, path: str, content: Iterable[bytes], size: int) -> Any:
         """Post a file's bytes in one attempt, and return the JSON of the response."""
@@ -119,7 +132,20 @@ class Transport:
             return f"{self.url}/api/v1{path}"
         return f"{self.url}/api/v1/projects/{quote_segment(self.project)}/{path}"
 
-    def _send_until_ready(self, method: str, url: str, data: bytes | None) -> Any:
+    def _learn_outcome(self, method: str, url: str, data: bytes | None, headers: dict[str, str]) -> Any:
+        """Repeat a write that may have been carried out, for as long as a restart of the server may take."""
+        deadline = time.monotonic() + _MAX_SECONDS_IN_DOUBT
+        pauses = iter(_PAUSES_BETWEEN_ATTEMPTS)
+        while True:
+            time.sleep(next(pauses, _PAUSES_BETWEEN_ATTEMPTS[-1]))
+            try:
+                return self._send_until_ready(method, url, data, headers)
+            except Unavailable as error:
+                if time.monotonic() > deadline:
+                    advice = "The request may have been carried out, so look at the project before you repeat it."
+                    raise Unavailable(f"{str(error).rstrip('.')}. {advice}") from None
+
+    def _send_until_ready(self, method: str, url: str, data: bytes | None, headers: dict[str, str]) -> Any:
         """Repeat a request for as long as the server reports progress. It prepares a large version in this way.
 
         A request that a rate limit has refused is repeated too, until the timeout is over.
@@ -127,7 +153,7 @@ class Transport:
         deadline, has_waited = time.monotonic() + self._timeout, False
         while True:
             try:
-                return self._send(method, url, data)
+                return self._send(method, url, data, headers)
             except RateLimited as error:
                 # Without jitter, all who were refused together would come back together.
                 pause = error.details.get("retry_after", 1) * (1 + _jitter.random() / 4)
@@ -159,7 +185,8 @@ class Transport:
             response = self._pool[1].request(method, url, body=data, headers=headers, redirect=False)
         except urllib3.exceptions.HTTPError as error:
             raise_if_untrusted(error, url)
-            raise Unavailable(f"Cannot reach SceneBox at {self.url}: {error.__cause__ or error}") from None
+            details = {} if isinstance(error, _ERRORS_BEFORE_SENDING) else {"unanswered": True}
+            raise Unavailable(f"Cannot reach SceneBox at {self.url}: {error.__cause__ or error}", details) from None
         for message in json.loads(response.headers.get(WARNINGS_HEADER, "[]")):
             _warn_at_caller(message)
         return self._parse_response(response)
@@ -175,8 +202,16 @@ class Transport:
             error = error_from_json(body["error"])
         except (ValueError, KeyError, TypeError):
             error_class = Unavailable if response.status in (429, 502, 503, 504) else SceneBoxError
-            error = error_class(f"{self.url} answered {response.status}, and not as a SceneBox server does.")
+            details = {"unanswered": True} if response.status in (502, 504) else {}  # A proxy has lost the server.
+            error = error_class(f"{self.url} answered {response.status}, and not as a SceneBox server does.", details)
         raise error
+
+
+def _encode_body(body: Any) -> bytes | None:
+    data = body if body is None or isinstance(body, bytes) else encode_json(body)
+    if data and len(data) > MAX_REQUEST_BYTES:
+        raise InvalidInput(f"A request may have at most {MAX_REQUEST_BYTES:,} bytes; this has {len(data):,}.")
+    return data
 
 
 def _warn_at_caller(message: str) -> None:
