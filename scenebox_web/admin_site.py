@@ -1,26 +1,48 @@
-"""Django's admin site, limited to superusers and with every change in the audit log."""
+"""Django's admin site, limited to superusers and with every change and refusal in the audit log."""
 
+import functools
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin import apps
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+
+from scenebox.errors import PermissionDenied
 
 
 class AdminSite(admin.AdminSite):
     site_header = site_title = "SceneBox admin"
     index_title = "Administration"
 
+    @property
+    def login_form(self) -> Any:  # type: ignore[override]
+        """Return the ordinary form. The admin's own demands staff status, which nobody sets here."""
+        from django.contrib.auth.forms import AuthenticationForm
+
+        return AuthenticationForm
+
     def has_permission(self, request: HttpRequest) -> bool:
         # These pages show every project, so being staff is not enough.
         return request.user.is_active and request.user.is_superuser
 
+    def admin_view(self, view: Any, cacheable: bool = False) -> Any:
+        protected = super().admin_view(view, cacheable)
+
+        @functools.wraps(protected)
+        def noting_refusal(request: HttpRequest, *arguments: Any, **options: Any) -> HttpResponse:
+            from curation.accounts import audit
+
+            if not self.has_permission(request):
+                audit.name_attempt("open the admin")
+                audit.note_refusal(PermissionDenied("Only an administrator of the server may do this."))
+            return protected(request, *arguments, **options)
+
+        return noting_refusal
+
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        # Django's page demands the old password, which the owner of a new server does not have.
-        if not request.user.has_usable_password():  # type: ignore[union-attr]
-            return redirect("profile")
-        return super().password_change(request, extra_context)
+        # Django's page enters nothing in the audit log, and demands an old password even of those who have none.
+        return redirect("profile")
 
     def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
         from curation.core.admin import Audited

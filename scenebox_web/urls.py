@@ -77,6 +77,7 @@ urlpatterns = [
     path("metrics", metrics),
     path("api/v1/schema/", _schema),
     path("api/v1/", include("curation.accounts.api")),
+    path("api/v1/", include("curation.accounts.audit_api")),
     path("api/v1/", include(server_urlpatterns)),
     path("api/v1/projects/<str:project>/", include(_project_api)),
     path("admin/", admin.site.urls),

@@ -8,7 +8,7 @@ from django.template.defaultfilters import filesizeformat
 from curation.accounts.access import signed_in_user
 from curation.core.admin import act_on_each
 from curation.jobs.models import Job
-from curation.sets.admin import SetAdmin, VersionAdmin
+from curation.sets.admin import SetAdmin, VersionAdmin, in_use, read_commit_form
 from curation.sets.models import AssetSet, Version
 from streaming.eviction import start_eviction
 from streaming.services import get_or_start_pack, start_commit_and_pack
@@ -23,7 +23,7 @@ class PackableSetAdmin(SetAdmin):
     @admin.action(description="Pack for streaming")
     def pack(self, request: HttpRequest, sets: QuerySet[AssetSet]) -> None:
         def start(asset_set: AssetSet) -> str:
-            start_commit_and_pack(asset_set, signed_in_user(request))
+            start_commit_and_pack(in_use(asset_set), signed_in_user(request), **read_commit_form(request))
             return f"Started to commit and pack {asset_set}. See Jobs for progress."
 
         act_on_each(request, sets, start)

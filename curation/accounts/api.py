@@ -10,7 +10,6 @@ from rest_framework.response import Response
 from curation.accounts import invitations, passwords, services, users
 from curation.accounts.access import Access
 from curation.accounts.serializers import (
-    AuditSerializer,
     GroupRoleSerializer,
     InvitationSerializer,
     LinkSerializer,
@@ -139,15 +138,6 @@ class ResetLink(ApiView):
         return Response({"url": request.build_absolute_uri(link)}, status=201, headers=_NO_STORE)
 
 
-class AuditLog(ApiView):
-    access = {"get": Access.ADMINISTER}
-
-    @extend_schema(responses=AuditSerializer(many=True))
-    def get(self, request: Request, project: str) -> Response:
-        """List who has changed what in the project, oldest first."""
-        return self.paginate(self.project.audit_entries.all(), AuditSerializer)
-
-
 urlpatterns = [
     path("projects/", Projects.as_view()),
     path("projects/<str:project>/members/", Members.as_view()),
@@ -157,5 +147,4 @@ urlpatterns = [
     path("users/", Users.as_view()),
     path("users/<str:username>/", UserDetail.as_view()),
     path("users/<str:username>/reset-link/", ResetLink.as_view()),
-    path("projects/<str:project>/audit-log/", AuditLog.as_view()),
 ]

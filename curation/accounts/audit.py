@@ -6,6 +6,7 @@ does. Who is acting, and with which token, comes from the running `Cause`.
 
 import itertools
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -43,6 +44,8 @@ _RECORDED_FIELDS = {
     *("username", "role", "read_only", "days"),
 }
 """Only these parts of a request are kept, so that no secret can end up in the log."""
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/@:\s]*:[^/\s]*(?=@)|(?<=[?&]sig=)[^&\s]+|(?<=Signature=)[^&\s]+")
+"""A refused request has passed no check, so its addresses may hold a password or a signature."""
 _MAX_CHARACTERS = 300
 _MAX_ITEMS = 5
 
@@ -81,14 +84,18 @@ def record_job(job: Any) -> None:
 def record_token(token: ApiToken, verb: str) -> None:
     """Enter what was done to a token. The logs of the projects that it opens show this too."""
     kind = "read-only token" if token.read_only else "token"
-    entry = _build_entry(None, f"{verb} the {kind} “{{}}” ({{}}…) of {{}}", [token.name, token.start, token.user])
+    owner = "" if current_cause().author == token.user else f" of {token.user}"
+    values = [verb, kind, token.name, token.start, owner]
+    entry = _build_entry(None, "{} the {} “{}” ({}…){}", values)
     _save(entry, also_in=_list_project_ids(token.user))
 
 
 def name_attempt(template: str, *values: Any) -> None:
     """Say what the request is about to do, as in "remove {} from the project", in case it is refused."""
     if notes := current_cause().request:
-        notes.attempt = (f"tried to {template}", values)
+        # A row's name is taken now, because a form may change it before the refusal is entered.
+        named = tuple(Link(str(_get_name(value)), value) if isinstance(value, Model) else value for value in values)
+        notes.attempt = (f"tried to {template}", named)
 
 
 def note_refusal(error: SceneBoxError) -> None:
@@ -167,6 +174,8 @@ def _build_entry(
         entry.user = author.get_username() if isinstance(author, User) else SOMEBODY
         entry.via = AuditEntry.Via.ADMIN if notes.is_admin else AuditEntry.Via.PAGE
         entry.action, entry.details = notes.action, _select_details(notes.fields)
+        if notes.is_admin and notes.action:
+            action = ""  # Each of the admin's requests does one thing, which its own name tells.
     else:
         entry.user, entry.via = by.get_username() if by else COMMAND, AuditEntry.Via.COMMAND
     if token := cause.token:
@@ -235,5 +244,5 @@ def _summarize(value: Any) -> str:
 
 
 def _shorten(text: str) -> str:
-    text = storable_text(text[: _MAX_CHARACTERS + 1])
+    text = storable_text(_SECRET_IN_URL.sub("…", text[: 10 * _MAX_CHARACTERS]))
     return text if len(text) <= _MAX_CHARACTERS else text[: _MAX_CHARACTERS - 1] + "…"

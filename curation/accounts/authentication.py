@@ -9,6 +9,8 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
+from curation.accounts import audit
+from curation.accounts.encryption import digest
 from curation.accounts.models import ApiToken
 from curation.accounts.services import find_token
 
@@ -27,6 +29,8 @@ class BearerAuthentication(BaseAuthentication):
             return None
         token = find_token(secret)
         if token is None:
+            if ended := ApiToken.objects.filter(digest=digest(secret)).first():
+                audit.note_ended_token(ended)
             raise exceptions.AuthenticationFailed("The token is unknown, expired or revoked.")
         return token.user, token
 

@@ -26,10 +26,6 @@ class RoleForm(PageForm):
     role = ApiField(MemberSerializer, "role", required=False)
 
 
-class AuditFilterForm(PageForm):
-    typed = forms.CharField(label="Search", required=False)
-
-
 class LifetimeField(forms.IntegerField):
     """Holds a number of days, or None for the word "never". A blank is an error, so no token is endless by accident."""
 

@@ -168,7 +168,18 @@ class AuditEntry(models.Model):
         ]
 
     def __str__(self) -> str:
-        return self.action
+        return f"{self.subject} {self.predicate}"
+
+    @property
+    def subject(self) -> str:
+        """Return who acted. An author who is no user is stored in parentheses, which no user's name can have."""
+        return self.user[1:-1].capitalize() if self.user.startswith("(") else self.user
+
+    @property
+    def predicate(self) -> str:
+        """Return the rest of the sentence. An entry of the first release has only its action."""
+        text = self.sentence or f"did “{self.action}”"
+        return text if text.endswith((".", "?")) else f"{text}."
 
 
 class SignInLink(models.Model):

@@ -2,7 +2,7 @@
 
 from rest_framework import serializers
 
-from curation.accounts.models import AuditEntry, Membership
+from curation.accounts.models import Membership
 
 
 class ProjectSerializer(serializers.Serializer):
@@ -41,11 +41,3 @@ class UserSerializer(serializers.Serializer):
     is_administrator = serializers.BooleanField(source="is_superuser", required=False)
     is_active = serializers.BooleanField(required=False)
     last_login = serializers.DateTimeField(read_only=True, allow_null=True)
-
-
-class AuditSerializer(serializers.ModelSerializer):
-    details = serializers.DictField(child=serializers.CharField(), help_text="Parts of the request, shortened.")
-
-    class Meta:
-        model = AuditEntry
-        fields = ["created_at", "user", "token", "action", "details"]

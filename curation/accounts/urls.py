@@ -3,7 +3,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from curation.accounts import views
+from curation.accounts import audit_views, views
 
 server_urlpatterns = [
     path("", views.home, name="home"),
@@ -23,6 +23,8 @@ server_urlpatterns = [
     path("users/change/", views.update_user, name="change-user"),
     path("users/delete/", views.delete_user, name="delete-user"),
     path("users/reset-link/", views.make_reset_link, name="make-reset-link"),
+    path("audit-log/", audit_views.server_log, name="server-audit-log"),
+    path("audit-log/export/", audit_views.export_server_log, name="export-server-audit-log"),
     path("tokens/", views.token_list, name="tokens"),
     path("tokens/make/", views.make_token, name="make-token"),
     path("tokens/<int:token_id>/revoke/", views.revoke_token, name="revoke-token"),
@@ -34,5 +36,6 @@ urlpatterns = [
     path("members/group-role/", views.set_group_role, name="set-group-role"),
     path("members/invite/", views.invite, name="invite"),
     path("members/invitations/<int:invitation_id>/withdraw/", views.withdraw_invitation, name="withdraw-invitation"),
-    path("audit-log/", views.audit_log, name="audit-log"),
+    path("audit-log/", audit_views.project_log, name="audit-log"),
+    path("audit-log/export/", audit_views.export_project_log, name="export-audit-log"),
 ]

@@ -9,8 +9,7 @@ from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
 from django.core.paginator import Paginator
-from django.db.models import Prefetch, Q, TextField
-from django.db.models.functions import Cast
+from django.db.models import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render, resolve_url
@@ -23,7 +22,6 @@ from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefre
 from curation.accounts import invitations, passwords, services, sso, users
 from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.forms import (
-    AuditFilterForm,
     GroupRoleForm,
     InvitationForm,
     NewAccountForm,
@@ -41,7 +39,6 @@ from curation.core.pages import ProjectRequest, View, project_page, refusal_resp
 from curation.core.slots import without_slot
 from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError
 
-_ENTRIES_PER_PAGE = 50
 _USERS_PER_PAGE = 50
 _SIGN_ON_KEY = "single sign-on"
 
@@ -360,16 +357,6 @@ def invite(request: ProjectRequest) -> HttpResponse:
 def withdraw_invitation(request: ProjectRequest, invitation_id: int) -> HttpResponse:
     invitations.withdraw(request.project, invitation_id)
     return request.redirect("members")
-
-
-@project_page(Access.ADMINISTER, "GET")
-def audit_log(request: ProjectRequest) -> HttpResponse:
-    entries = request.project.audit_entries.order_by("-pk")
-    search = request.validate(AuditFilterForm)["typed"]
-    if search:
-        matches = Q(user__icontains=search) | Q(action__icontains=search) | Q(text__icontains=search)
-        entries = entries.alias(text=Cast("details", TextField())).filter(matches)
-    return request.render("accounts/audit.html", page=request.paginate(entries, _ENTRIES_PER_PAGE), search=search)
 
 
 @require_safe

@@ -2,21 +2,18 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from curation.core.dates import is_date
 from curation.core.readable import readable_field
+from curation.core.spreadsheets import format_spreadsheet_cell
 from curation.dashboards.charts import Drawing
 from curation.dashboards.models import Chart
 from curation.dashboards.scope import Series
-from curation.formats.writers.tables import format_cell
 from curation.query.language.filters import Filter
 
 MAX_VALUES = 2_000
 """A file has rows for this many values of a bar chart, which is more than the chart has bars."""
-_LOOKS_NUMERIC = re.compile(r"[\d.,($€£][\d\s.,:/%()$€£eE+-]*")
 Row = list[Any]
 
 
@@ -24,14 +21,8 @@ def write_csv(chart: Chart, drawing: Drawing, all_series: list[Series]) -> bytes
     """Return a row for each mark. Text that could be taken for a formula or a number gets an apostrophe."""
     rows = _list_counts(drawing) if drawing.template == "counts" else _list_marks(chart, drawing, all_series)
     text = io.StringIO(newline="")
-    csv.writer(text).writerows(map(_format_cell, row) for row in rows)
+    csv.writer(text).writerows(map(format_spreadsheet_cell, row) for row in rows)
     return text.getvalue().encode("utf-8-sig")  # With a byte-order mark, Excel takes the file for UTF-8.
-
-
-def _format_cell(value: Any) -> str:
-    cell = format_cell(value, "")
-    # A spreadsheet would turn the class 007 into 7, and the size 1-2 into a date.
-    return f"'{cell}" if isinstance(value, str) and _LOOKS_NUMERIC.fullmatch(cell) and not is_date(cell) else cell
 
 
 def _list_counts(drawing: Drawing) -> Iterator[Row]:

@@ -9,24 +9,35 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from curation.accounts.access import Caller, signed_in_user
-from curation.assets.models import Asset, Source
-from curation.assets.sources import open_candidate_source
-from curation.core.admin import act_on_each, refusals_as_form_errors
+from curation.assets.models import Source
+from curation.assets.sources import open_candidate_source, register_source
+from curation.core.admin import DeletingAdmin, act_on_each, refusals_as_form_errors
+from curation.indexing.browsing import is_in_store
 from curation.indexing.models import Schedule
 from curation.indexing.path_patterns import PathPattern
-from curation.indexing.schedules import save_schedule
+from curation.indexing.schedules import end_schedule, save_schedule
 from curation.indexing.services import start_index
 from curation.sets.services import get_or_create_static_set
+from curation.storage import CREDENTIAL_FIELDS, is_bucket
+from scenebox.errors import Conflict
 
 
 class SourceForm(forms.ModelForm):
+    secret = forms.CharField(
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="It is never shown again, so give it anew with any change.",
+    )
+
     class Meta:
         model = Source
-        fields = ["project", "uri"]
-        widgets = {"uri": forms.TextInput({"size": 80})}
+        fields = ["project", "uri", "endpoint", "public_endpoint", "region", "key_id"]
+        widgets = {name: forms.TextInput({"size": 60}) for name in fields[1:]}
 
-    def clean_uri(self) -> str | None:
-        return _clean_folder_field(self, "uri")
+    def clean(self) -> None:
+        self.login = {name: self.cleaned_data[name] for name in CREDENTIAL_FIELDS if self.cleaned_data.get(name)}
+        if self.instance.pk and self.has_changed() and not self.login:
+            raise forms.ValidationError("Give an endpoint, keys, or both.")
 
 
 def _clean_folder_field(form: forms.ModelForm, field: str) -> str | None:
@@ -44,21 +55,30 @@ class SourceAdmin(admin.ModelAdmin):
     list_filter = ["project"]
     list_select_related = ["project", "created_by"]
     actions = ["index"]
+    saves_by_services = True
 
-    def has_change_permission(self, request: HttpRequest, obj: Source | None = None) -> bool:
-        return False  # The addresses of the source's assets start with its own, so it cannot change.
+    def get_fields(self, request: HttpRequest, obj: Source | None = None) -> Any:
+        return ["project", "uri", *(CREDENTIAL_FIELDS if obj is None or _takes_login(obj) else [])]
 
-    def has_delete_permission(self, request: HttpRequest, obj: Source | None = None) -> bool:
-        return obj is not None and not Asset.including_trash.filter(project=obj.project, source=obj).exists()
+    def get_readonly_fields(self, request: HttpRequest, obj: Source | None = None) -> list[str]:
+        return ["project", "uri"] if obj else []  # The addresses of the source's assets start with its own.
 
     def save_model(self, request: HttpRequest, obj: Source, form: Any, change: bool) -> None:
-        obj.created_by = signed_in_user(request)
-        obj.save()
+        if form.has_changed():
+            known = set(obj.project.sources.values_list("pk", flat=True))
+            source = register_source(obj.project, obj.uri, signed_in_user(request), form.login)
+            if not change and source.pk in known:
+                raise Conflict(f"The project has the source {source} already.")
+            obj.pk, obj.uri = source.pk, source.uri
 
     @admin.action(description="Index")
     def index(self, request: HttpRequest, sources: QuerySet[Source]) -> None:
         caller = Caller(signed_in_user(request))
         act_on_each(request, sources, lambda source: f"Started “{start_index(source.project, caller, source.uri)}”.")
+
+
+def _takes_login(source: Source) -> bool:
+    return is_bucket(source.uri) and not is_in_store(source.uri)
 
 
 class ScheduleForm(forms.ModelForm):
@@ -83,11 +103,12 @@ class ScheduleForm(forms.ModelForm):
 
 
 @admin.register(Schedule)
-class ScheduleAdmin(admin.ModelAdmin):
+class ScheduleAdmin(DeletingAdmin):
     form = ScheduleForm
     list_display = ["folder", "project", "minutes", "next_run_at", "last_job", "last_error"]
     list_filter = ["project"]
     list_select_related = ["project", "last_job"]
+    deletion_consequence = "The folder is no longer indexed by itself. Its assets stay."
 
     def get_readonly_fields(self, request: HttpRequest, obj: Schedule | None = None) -> list[str]:
         return ["project", "folder"] if obj else []
@@ -97,3 +118,7 @@ class ScheduleAdmin(admin.ModelAdmin):
         obj.pk = save_schedule(
             obj.project, caller, obj.folder, obj.minutes, obj.set_id, obj.path_pattern, obj.include, **obj.options
         ).pk
+
+    def delete_row(self, request: HttpRequest, row: Schedule) -> str:
+        end_schedule(row.project, row.pk)
+        return f"Ended the schedule of {row.folder}."

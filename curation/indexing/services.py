@@ -219,8 +219,9 @@ def add_unprobed(project: Project, records: list[Any], first_number: int = 0) ->
     name_change(_ADD_ASSETS_TITLE)
     with transaction.atomic():
         written = write_assets(project, changes)
-        if written.added or written.updated:
-            audit.record(project, "added {} and updated {}", format_count(written.added), f"{written.updated:,}")
+        counts = {"added": written.added, "updated": written.updated}
+        if done := [f"{verb} {format_count(count)}" for verb, count in counts.items() if count]:
+            audit.record(project, "{}", " and ".join(done))
     losses = warn_about_lost_labels(find_unintended_writes(records, changes), changes, written)
     return {"ids": list(map(str, written.ids)), "problems": losses + problems + describe_trashed(written.in_trash)}
 

@@ -10,7 +10,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 
 from curation.accounts.access import signed_in_user
-from curation.core.admin import ReadOnlyAdmin, act_on_each, refusals_as_form_errors
+from curation.core.admin import DeletingAdmin, ReadOnlyAdmin, act_on_each, refusals_as_form_errors
 from curation.labeling import schemas, services
 from curation.labeling.models import LabelSchema, Round, VendorAccount
 from curation.labeling.progress import count_items
@@ -47,7 +47,7 @@ class AccountForm(forms.ModelForm):
 
 
 @admin.register(VendorAccount)
-class AccountAdmin(admin.ModelAdmin):
+class AccountAdmin(DeletingAdmin):
     form = AccountForm
     list_display = ["name", "project", "vendor", "url", "public_url"]
     list_filter = ["project"]
@@ -60,6 +60,10 @@ class AccountAdmin(admin.ModelAdmin):
 
     def get_readonly_fields(self, request: HttpRequest, obj: VendorAccount | None = None) -> list[str]:
         return ["project", "vendor"] if obj else []
+
+    def delete_row(self, request: HttpRequest, row: VendorAccount) -> str:
+        services.delete_account(row)
+        return f"Deleted the vendor account “{row}”."
 
     @admin.action(description="Test the connection")
     def test(self, request: HttpRequest, queryset: QuerySet[VendorAccount]) -> None:
@@ -99,18 +103,16 @@ _SCHEMA_FIELDS["instructions"] = _build_text_field("Instructions")
 
 
 @admin.register(LabelSchema)
-class SchemaAdmin(admin.ModelAdmin):
+class SchemaAdmin(DeletingAdmin):
     form = type("SchemaForm", (SchemaForm,), dict(_SCHEMA_FIELDS))
     list_display = ["name", "project"]
     list_filter = ["project"]
     list_select_related = ["project"]
+    deletion_consequence = "You can restore a schema from the trash. Rounds keep the copy that they were sent with."
 
-    def delete_model(self, request: HttpRequest, obj: LabelSchema) -> None:
-        services.delete_schema(obj)
-
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[LabelSchema]) -> None:
-        for saved in queryset:
-            services.delete_schema(saved)
+    def delete_row(self, request: HttpRequest, row: LabelSchema) -> str:
+        services.delete_schema(row)
+        return f"Moved the label schema “{row}” to the trash."
 
 
 class InProjectField(forms.ModelChoiceField):

@@ -96,10 +96,12 @@ def save_account(account: VendorAccount, secret: str, webhook_secret: str, own_u
 
 @transaction.atomic
 def delete_account(account: VendorAccount) -> None:
+    audit.name_attempt("delete the vendor account “{}”", account)
     if account.rounds.exists():
         raise Conflict(f"The account “{account}” has rounds, and stays as their record. Revoke its key at the vendor.")
     account.delete()
-    audit.record(account.project, "deleted the vendor account “{}”", account, action="Delete a vendor account")
+    action = "Delete an account that has no rounds"
+    audit.record(account.project, "deleted the vendor account “{}”", account, action=action)
 
 
 def check_account(account: VendorAccount) -> str:

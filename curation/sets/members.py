@@ -129,6 +129,7 @@ def resolve_ids(project: Project, query: str | None, ids: Sequence[str] | None) 
 
 def change_members(asset_set: AssetSet, ids: np.ndarray, add: bool) -> int:
     """Add or remove assets that are known to be the project's, and return how many that changed."""
+    audit.name_attempt("add assets to the set “{}”" if add else "remove assets from the set “{}”", asset_set)
     refuse_if_live(asset_set)
     with time_limit():
         refuse_if_locked(lock_set_row(asset_set))

@@ -200,6 +200,7 @@ def change_query(asset_set: AssetSet, query: str) -> None:
 @transaction.atomic
 def rename_set(asset_set: AssetSet, name: str) -> None:
     """Change a set's name. Its id stays, and saved queries that used the previous name hold the id from now on."""
+    audit.name_attempt("rename the set “{}”", asset_set)
     project, stored = asset_set.project, lock_set_row(asset_set)
     refuse_if_locked(stored)
     alias = get_available_slug(project, name, asset_set)
@@ -227,6 +228,7 @@ def delete_set(asset_set: AssetSet) -> None:
 
     A set with versions keeps its id, so `name@v1` never means anything else. Any other gives it up to a new set.
     """
+    audit.name_attempt("delete the set “{}”", asset_set)
     refuse_if_locked(lock_set_row(asset_set))
     set_pk = asset_set.pk
     if asset_set.hidden and not asset_set.versions.exists():

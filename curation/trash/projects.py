@@ -38,11 +38,11 @@ def delete_project(project: Project, seconds: float = 0, force: bool = False) ->
     """
     if not force:
         refuse_if_project_is_used(project)
+    cancel_active_jobs(project.jobs.all())
     # No project can be given a name that starts with a parenthesis.
     Project.objects.filter(pk=project.pk).update(name=f"(deleted project {project.pk})", deleted_at=Now())
     project.schedules.all().delete()
     project.rounds.exclude(state=Round.State.DONE).update(state=Round.State.CANCELLED, poll_due_at=None)
-    cancel_active_jobs(project.jobs.all())
     audit.record(None, "deleted the project “{}”", project)
     transaction.on_commit(lambda: _remove_for(seconds, _get_deleted().filter(pk=project.pk), wait=True), robust=True)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from scenebox.clients.accounts import AccountCalls
 from scenebox.clients.assets import AssetCalls
+from scenebox.clients.audit import AuditCalls
 from scenebox.clients.browse import ViewCalls
 from scenebox.clients.editing import EditingCalls
 from scenebox.clients.enrichment import EnrichmentCalls
@@ -27,6 +28,7 @@ from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL
 class SceneEngineClient(
     AccountCalls,
     AssetCalls,
+    AuditCalls,
     EditingCalls,
     IndexingCalls,
     QueryCalls,

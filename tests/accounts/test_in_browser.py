@@ -16,7 +16,7 @@ def test_a_member_is_added_and_the_log_shows_it(page, server, sec):
     with page.expect_navigation():
         page.get_by_label("Role of newcomer").select_option("curator")
     page.get_by_role("link", name="Audit log", exact=True).click()
-    expect(page.locator("main li")).to_contain_text(["role curator · username newcomer", "role viewer"])
+    expect(page.locator("main li")).to_contain_text(["newcomer from viewer to curator", "added newcomer to"])
 
 
 def test_a_personal_token_is_shown_once_and_revoked(page, server, sec):

@@ -64,6 +64,7 @@ def test_the_audit_log_has_changes_from_the_api_pages_and_admin_and_no_secret(pr
     signed_in(root).post(f"/admin/labeling/vendoraccount/{project.vendor_accounts.get().pk}/delete/", {"post": "yes"})
 
     entries = with_token(root).get(f"{API}/audit-log/").json()["results"]
+    entries = [each for each in entries if each["via"] != "command"]  # Those made the test's tokens and source.
     assert [(each["user"], each["action"], each["details"]) for each in entries] == [
         (curator.username, "Make a static or live set", {"name": "cars"}),
         (curator.username, "Rename set", {"name": "autos", "set_id": "cars"}),

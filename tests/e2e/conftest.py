@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from drf_spectacular.generators import SchemaGenerator
@@ -71,3 +73,20 @@ def sample_ids(transactional_db, project, tmp_path):
 def openapi():
     """Return the OpenAPI document that the API serves."""
     return json.loads(OpenApiJsonRenderer().render(SchemaGenerator().get_schema(public=True)))
+
+
+class EmptyBucket(BaseHTTPRequestHandler):
+    """Answers as an empty S3 bucket does, which is enough for a source's keys to be accepted."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"<ListBucketResult><KeyCount>0</KeyCount></ListBucketResult>")
+
+
+@pytest.fixture
+def s3_url():
+    with ThreadingHTTPServer(("127.0.0.1", 0), EmptyBucket) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

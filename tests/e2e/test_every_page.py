@@ -222,7 +222,7 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
     from_menu(page, "Split…")
     page.get_by_label("Seed").wait_for()
     yield "the split dialog", True
-    for path in ("members/", "../../tokens/", "../../profile/", "../../users/", "audit-log/?typed=few"):
+    for path in ("members/", "../../tokens/", "../../profile/", "../../users/", "audit-log/?typed=few", "audit-log/"):
         visit(page, sec, path)
         yield path, "audit" in path
     for path in ("labeling/1/", "labeling/1/review/", "labeling/"):

@@ -7,9 +7,7 @@ import copy
 import io
 import json
 import re
-import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from string import Template
 from urllib.parse import urlencode, urlsplit
@@ -45,23 +43,6 @@ class Caller:
     client: Client
     token_id: int = 0
     """This is one of the caller's own tokens, since nobody may revoke another user's."""
-
-
-class EmptyBucket(BaseHTTPRequestHandler):
-    """Answers as an empty S3 bucket does, which is enough for a source's keys to be accepted."""
-
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(b"<ListBucketResult><KeyCount>0</KeyCount></ListBucketResult>")
-
-
-@pytest.fixture
-def s3_url():
-    with ThreadingHTTPServer(("127.0.0.1", 0), EmptyBucket) as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def read_table():
