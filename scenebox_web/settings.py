@@ -200,6 +200,7 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1(/projects/[^/]+)?",
     "ENUM_NAME_OVERRIDES": {
         "KindEnum": ["labels", "predictions"],
+        "EntryTypeEnum": "curation.indexing.browsing.ENTRY_TYPES",
         "LabelErrorKindEnum": "curation.evaluation.engine.LABEL_ERROR_KINDS",
         "LabelErrorStateEnum": "curation.evaluation.review.STATES",
     },

@@ -100,7 +100,7 @@ class SetAdmin(admin.ModelAdmin):
     actions = ["commit", "lock", "unlock", "restore"]
     saves_by_services = True
 
-    def view_on_site(self, asset_set: AssetSet) -> str:  # type: ignore[override]
+    def view_on_site(self, asset_set: AssetSet) -> str:
         return asset_set.get_absolute_url()
 
     def has_change_permission(self, request: HttpRequest, obj: AssetSet | None = None) -> bool:

@@ -70,6 +70,7 @@ class ManifestHandle:
 
     manifest: AnyManifest
     _urls: dict[str, str]
+    _renewal_due_at: float
 
     def __init__(
         self,

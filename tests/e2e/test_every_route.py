@@ -170,6 +170,10 @@ def test_only_superusers_get_into_djangos_admin(project, sample_ids):
     for route in admin_routes:
         assert [caller.rank for caller in others if not is_refusal(caller.client.post(url_of(route)), route)] == []
     sections = {re.sub(r"(add/|<path:object_id>/(history/|delete/|change/)?)$", "", route) for route in admin_routes}
+    # The admin lists its apps in the order in which they were imported.
+    sections = {
+        re.sub(r"(?<=<app_label>)[\w|]+", lambda apps: "|".join(sorted(apps[0].split("|"))), s) for s in sections
+    }
     assert {("any", section) for section in sections} == {key for key in read_table() if is_django_admin(key[1])}
 
     assert superuser.client.get("/admin/").status_code == 200

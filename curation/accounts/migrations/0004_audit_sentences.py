@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import migrations, models
 
@@ -18,7 +20,7 @@ _WAYS = [
     ("read_only_token", "A read-only token"),
     ("command", "A command"),
 ]
-_FIELDS = {
+_FIELDS: "dict[str, models.Field[Any, Any]]" = {
     "project_name": models.TextField(db_default="", default=""),
     "also_in": ArrayField(models.BigIntegerField(), null=True, help_text="The projects that a token opened then."),
     "via": models.CharField(max_length=20, choices=_WAYS, db_default="page", default="page"),
