@@ -18,7 +18,7 @@ from curation.evaluation.models import Evaluation
 from curation.evaluation.outcomes import disown_queries, explain_unknown_name
 from curation.formats.annotations import clean_name
 from curation.jobs.models import Job
-from curation.jobs.services import start_shared_job
+from curation.jobs.services import start_job, start_shared_job
 from curation.query.services import count_assets
 from curation.sets.lookup import find_set_or_version, members_query
 from curation.sets.models import AssetSet, Version
@@ -61,6 +61,8 @@ def start_evaluation(
         "fields": fields,
     }
     title = f"Evaluate {predictions} on {subject}"
+    if name:  # Only one request can have the name, so there is nothing to share.
+        return start_job(EVALUATE, project, user, title, params)
     return start_shared_job(EVALUATE, project, user, title, params, current_revision(project))
 
 

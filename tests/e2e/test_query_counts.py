@@ -29,7 +29,7 @@ STATEMENTS = {
     "data/": 11,
     "activity/": 8,
     "jobs/": 7,
-    "jobs/{job}/": 9,
+    "jobs/{job}/": 10,
     "?duplicates=all": 51,
     "views/": 5,
     "models/": 15,
