@@ -95,14 +95,19 @@ def describe_labels_in_metadata(file: InputFile, parsed: ParsedFile) -> str | No
 
 def _lists_images_with_numbers(file: InputFile) -> bool:
     lines = [line for line in file.head.splitlines()[:_RECORDS_INSPECTED] if line.strip()]
-    names = []
-    for cells in (re.findall(r"[^\s,;]+", line) for line in lines):
+    names, numbered_lines = [], []
+    for line in lines:
+        cells = re.findall(r"[^\s,;]+", line)
         words = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
         if len(cells) > 1 and len(words) <= 1:
             names.append((words or cells)[0])
+            numbered_lines.append(line.strip())
     if file.suffix != ".txt" or 2 * len(names) <= len(lines):
         return False
-    return "imagesets/" in file.path.lower() or 2 * file.count_matches(names) > len(names)
+    matches = file.count_matches(names)
+    if file.count_matches(numbered_lines) > matches:  # The number is part of the name, as in "photo 2".
+        return False
+    return "imagesets/" in file.path.lower() or 2 * matches > len(names)
 
 
 def _is_table_of_labels(name: str, parsed: ParsedFile) -> bool:
