@@ -17,6 +17,7 @@ from curation.assets.services import check_asset_ids
 from curation.assets.writes import write_assets
 from curation.core.causes import name_change
 from curation.core.formatting import format_count
+from curation.core.readable import readable_field
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name, normalize_label
 from curation.formats.values import storable_value
@@ -136,7 +137,7 @@ def apply_edit(project: Project, ids: Sequence[int], edit: Edit, refused: dict[s
 def edit_asset(asset: Asset, edit: Edit) -> None:
     name_change(f"{edit} on {asset.title}")
     if apply_edit(asset.project, [asset.pk], edit):
-        names = ", ".join(edit.names) if edit.action in ("tag", "untag") else format_path(edit.names)
+        names = ", ".join(edit.names) if edit.action in ("tag", "untag") else readable_field(format_path(edit.names))
         audit.record(asset.project, _SENTENCES[edit.action], names, asset)
 
 
@@ -162,7 +163,7 @@ def set_values(project: Project, field: str, values: Mapping[str, Any]) -> Value
     name_change(str(edit))
     with transaction.atomic():
         if updated := _apply_edits(project, edits, refused):
-            audit.record(project, "set the field {} of {}", path, format_count(updated))
+            audit.record(project, "set the field {} of {}", readable_field(path), format_count(updated))
     noted = project.assets.filter(pk__in=notes_by_id).values_list("pk", "uri")
     reasons = {uri: notes_by_id[asset_id] for asset_id, uri in noted} | refused
     return ValuesWritten(updated, [{"path": uri, "reason": reason} for uri, reason in reasons.items()])

@@ -17,6 +17,7 @@ from curation.assets.models import Field
 from curation.assets.revisions import current_revision, record_revision
 from curation.core.formatting import format_count
 from curation.core.last_use import note_use
+from curation.core.readable import readable_title
 from curation.formats.values import storable_text
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
@@ -139,7 +140,7 @@ def _save_with_members(asset_set: AssetSet, ids: np.ndarray | None, origin: Orig
 
 
 def _describe_query(query: str) -> str:
-    return f"the matches of {query}" if query.strip() else "all assets"
+    return f"the matches of {readable_title(query)}" if query.strip() else "all assets"
 
 
 def get_or_create_static_set(project: Project, user: User | None, set_id: str) -> AssetSet:

@@ -19,7 +19,7 @@ def test_signing_in_with_a_password_and_out_again(page, server):
         page.get_by_label("Password").fill(password)
         page.keyboard.press("Enter")
         expect(page.locator("main")).to_contain_text(outcome)
-    page.get_by_text("visitor").click()
+    page.locator(".bar summary", has_text="visitor").click()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
