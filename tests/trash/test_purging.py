@@ -244,4 +244,4 @@ def test_a_deleted_project_leaves_no_row_file_or_cache(driver, by):
     assert [find_tables_with("asset_id", asset_id) for asset_id in driver.ids] == [set()] * 4
     assert driver.stored() == set()
     assert not any(folder.exists() for folder in caches)
-    assert AuditEntry.objects.latest("pk").sentence == "deleted the project “local”"
+    assert AuditEntry.objects.filter(sentence="deleted the project “local”").count() == 1
