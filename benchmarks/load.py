@@ -154,7 +154,9 @@ def browse_and_edit(run: Run, number: int, session: str) -> None:
             send("Viewer", asset)
             send("Picture", f"{asset}picture", is_htmx=False)
         else:
-            box = {"key": uuid.uuid4().hex, "label": f"drawn-{number}", "geometry": '{"bbox": [10, 20, 50, 40]}'}
+            # Each of a user's boxes differs, because the viewer refuses a second copy of one on the same image.
+            geometry = json.dumps({"bbox": [10 + edits % 200, 20 + edits // 200, 50, 40]})
+            box = {"key": uuid.uuid4().hex, "label": f"drawn-{number}", "geometry": geometry}
             send("Edit", f"{asset}add-object/", box)
             edits += 1
     with run.measure("Check of a user's edits"):
