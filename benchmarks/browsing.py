@@ -160,7 +160,7 @@ def main() -> None:
     parser = build_parser(__doc__)
     parser.set_defaults(runs=15)
     parser.add_argument("--keep", action="store_true", help="use the million that this or the query benchmark loaded")
-    parser.add_argument("--chromium", default=shutil.which("chromium"))
+    parser.add_argument("--chromium", default=shutil.which("chromium") or shutil.which("chromium-headless-shell"))
     options = parser.parse_args()
     print(describe_machine(), end="\n\n")
     with running_query_server(options) as query_server:
