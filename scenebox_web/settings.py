@@ -203,6 +203,7 @@ SPECTACULAR_SETTINGS = {
         "EntryTypeEnum": "curation.indexing.browsing.ENTRY_TYPES",
         "LabelErrorKindEnum": "curation.evaluation.engine.LABEL_ERROR_KINDS",
         "LabelErrorStateEnum": "curation.evaluation.review.STATES",
+        "TypeEnum": "curation.formats.annotations.GEOMETRY_KEY_BY_TYPE",
     },
 }
 

@@ -10,7 +10,7 @@ from curation.core.formatting import format_count
 _QUOTED_KEY = r"`(?P<key>(?:[^`]|``)+)`"
 _KEY_IN_FIELD = re.compile(_QUOTED_KEY)
 # Names that users have given stand in curly quotes, and keep their backticks.
-_KEY_IN_TITLE = re.compile(rf"“[^“”]*”|(?<![^\s.]){_QUOTED_KEY}")
+_KEY_IN_TITLE = re.compile(rf"“[^“”]*”|(?<![^\s.(]){_QUOTED_KEY}")
 _HIDDEN_SET = r"_(?:query|picked)-[0-9a-f]{16}(?:@v(?P<number>[0-9]+))?"
 _HIDDEN_NAME = re.compile(rf"""(?P<call>in_set\(["'])?{_HIDDEN_SET}(?(call)["']\))""")
 _SELECTION = re.compile(r"\bin_selection\([0-9]+\)")

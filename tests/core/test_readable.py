@@ -25,3 +25,4 @@ def test_fields_lose_their_backticks_and_users_names_keep_theirs():
     assert (
         readable_title("Set camera.`lens type` on “a `b` c” in /a`b`") == "Set camera.lens type on “a `b` c” in /a`b`"
     )
+    assert readable_title("exists(`lens type`)") == "exists(lens type)"
