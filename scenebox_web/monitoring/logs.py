@@ -46,18 +46,20 @@ def build_logging_settings() -> dict[str, Any]:
 
 
 def hide_secrets(text: str) -> str:
-    for secret in _find_configured_secrets():
+    from django.conf import settings
+
+    # The doctor also speaks where the settings cannot be loaded.
+    login = settings.SCENEBOX_STORE_LOGIN if settings.configured else None
+    for secret in _find_configured_secrets(login.secret if login else ""):
         text = text.replace(secret, _HIDDEN)
     return _SECRET_PATTERNS.sub(_HIDDEN, text)
 
 
 @functools.cache
-def _find_configured_secrets() -> list[str]:
-    from django.conf import settings
-
+def _find_configured_secrets(store_secret: str) -> list[str]:
     secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLES.search(name)]
     secrets += [unquote(found) for value in os.environ.values() for found in re.findall(r"://[^/:]*:(.*)@", value)]
-    secrets.append(settings.SCENEBOX_STORE_LOGIN.secret if settings.SCENEBOX_STORE_LOGIN else "")
+    secrets.append(store_secret)
     return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 

@@ -68,11 +68,15 @@ def test_a_running_server_is_checked_down_to_its_signed_urls(real_server, real_s
     assert not list((real_server.data_dir / "store").glob("check-*"))
 
 
-@pytest.mark.long
-def test_a_server_that_is_down_or_was_never_started_is_checked_too(tmp_path):
+@pytest.mark.slow
+def test_a_server_that_was_never_started_is_checked_too(tmp_path):
     code, findings = run_doctor("--data-dir", tmp_path / "data")
     assert (code, (tmp_path / "data").exists()) == (1, False)
     assert_finding(findings, "failed", "no database yet")
+
+
+@pytest.mark.long
+def test_a_server_that_is_down_is_checked_too(tmp_path):
     with Server(tmp_path / "data"):
         assert run_doctor("--data-dir", tmp_path / "data")[0] == 0
     code, findings = run_doctor("--data-dir", tmp_path / "data", SCENEBOX_SECRET_KEY="another key")
