@@ -109,6 +109,7 @@ INSTALLED_APPS = [
     "streaming.apps.StreamingConfig",
     "curation.runs",
     "curation.lineage",
+    "curation.drives",
     "curation.browse",
     "curation.dashboards",
     "curation.evaluation",

@@ -16,7 +16,9 @@ PROBED_FIELDS = (
     *("points", "finite_points", "point_fields", "bounds", "view"),
 )
 """These fields come from reading the file. Reading it again replaces them all."""
-STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time")
+DRIVE_FIELDS = ("sequence", "sensor", "step", "timestamp", "time_offset", "calibration", "pose")
+"""These fields say where in a drive an asset was recorded."""
+STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time", *DRIVE_FIELDS)
 """These fields outlast a change of the file. All others describe its content, including those that enrichers add."""
 OWN_FIELDS = (*STABLE_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
 DIGEST_FIELDS = ("sha256", "phash", "duplicate_group")

@@ -1,0 +1,1 @@
+"""Drives: their sequences and frames, and the pages that show all sensors together."""
