@@ -119,7 +119,8 @@ class Dispatcher(bootsteps.StartStopStep):
             logger.warning("Could not start a spare process: %s", error)
 
     def _run_spare(self, hostname: str, claim: Any) -> None:
-        from curation.jobs.runner import claim_chunk, run_chunk
+        from curation.jobs.runner import run_chunk
+        from curation.jobs.scheduling import claim_chunk
 
         process_initializer(app, hostname)
         try:

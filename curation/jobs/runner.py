@@ -14,7 +14,6 @@ from curation.formats.values import storable_text
 from curation.jobs.lease import Lease, LeaseLost, TryLater
 from curation.jobs.models import Chunk, Job
 from curation.jobs.registry import JOB_KINDS, PERIODIC_TASKS
-from curation.jobs.scheduling import claim_chunk as claim_chunk
 from curation.jobs.scheduling import expire_turns, has_work
 from curation.jobs.transitions import get_current_round, halt_job, lock_job, seconds_from_now, wake_workers
 from curation.jobs.watchdog import cancel_statement, get_statement_seconds, watching

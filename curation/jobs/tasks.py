@@ -4,7 +4,8 @@ import time
 
 from celery import shared_task
 
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.transitions import WORK_TASK, wake_workers
 
 # A task hands over to a fresh one after this long, so that a worker asked to stop does so soon.

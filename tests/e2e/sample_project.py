@@ -10,7 +10,8 @@ from curation.accounts.passwords import issue_reset_link
 from curation.accounts.services import create_project, first_administrator
 from curation.enrichment.models import Layout
 from curation.enrichment.query_images import store_image
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from tests.support.callers import signed_in, user, with_token
 from tests.support.images import write_coco, write_images
 from tests.support.media import sweep, write_video

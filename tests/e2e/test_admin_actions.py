@@ -6,7 +6,8 @@ from django.contrib.auth.models import User
 from curation.accounts.access import Caller
 from curation.accounts.models import AuditEntry, Project
 from curation.indexing.schedules import save_schedule
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from tests.support.callers import call, signed_in, user, with_token
 from tests.support.images import write_images
 

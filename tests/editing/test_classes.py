@@ -6,7 +6,8 @@ from curation.assets.services import describe_assets
 from curation.editing import classes
 from curation.editing.classes import ClassScope, start_rename
 from curation.jobs.lease import Lease, LeaseLost
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job, retry_job
 from scenebox import InvalidInput, QueryError
 from tests.support.callers import signed_in, user

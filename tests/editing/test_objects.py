@@ -6,7 +6,8 @@ from curation.accounts.services import create_project
 from curation.assets.services import describe_assets, find_asset
 from curation.editing.annotations import delete_annotation, update_annotation
 from curation.editing.objects import build_relabel_edit, resolve_objects, start_object_edit
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from scenebox import InvalidInput, NotFound
 from tests.support.callers import signed_in, user
 from tests.support.images import reasons

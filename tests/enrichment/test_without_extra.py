@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 from curation.accounts.access import Caller
 from curation.enrichment import extra, services
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 
 
 @pytest.mark.django_db(transaction=True)
@@ -17,6 +18,6 @@ def test_pages_and_jobs_say_how_to_get_the_extra(project, client, monkeypatch):
     for page in pages:
         assert "[server,embeddings]" in page.text
     job = services.start_embedding(project, Caller(administrator), "facebook/dinov2-small")
-    runner.run_chunk(runner.claim_chunk())
+    runner.run_chunk(claim_chunk())
     job.refresh_from_db()
     assert "pip install '.[server,embeddings]'" in job.error["message"]

@@ -10,7 +10,8 @@ from curation.accounts.services import create_project
 from curation.evaluation import analysis, files, frozen, services
 from curation.jobs.lease import LeaseLost
 from curation.jobs.models import Chunk, Job
-from curation.jobs.runner import claim_chunk, release_all_leases, run_chunk
+from curation.jobs.runner import release_all_leases, run_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job, retry_job
 from curation.query.columnar.versions import clean_version_cache
 from curation.trash.projects import delete_project

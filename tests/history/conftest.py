@@ -1,7 +1,8 @@
 import pytest
 
 from curation.assets.services import describe_assets
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from tests.support.callers import signed_in, user, with_token
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from curation.accounts.services import create_project
 from curation.history import undo
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job
 from tests.support.callers import call, user, with_token
 

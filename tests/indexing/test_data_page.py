@@ -8,6 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from curation.indexing import browsing
 from curation.indexing.reports import NO_MEDIA
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 from tests.support.callers import call, signed_in, user, with_token
 from tests.support.images import write_image, write_text
 
@@ -100,7 +101,7 @@ def follow(project):
 
     def follow(url, **data):
         page = browser.post(url, data).url
-        while chunk := runner.claim_chunk():
+        while chunk := claim_chunk():
             runner.run_chunk(chunk)
         return page, browser.get(page).text
 

@@ -20,6 +20,7 @@ from curation.indexing.file_counts import FileCounts, Outcome
 from curation.indexing.services import start_index
 from curation.jobs import runner
 from curation.jobs.lease import Lease
+from curation.jobs.scheduling import claim_chunk
 from scenebox.errors import Unavailable
 from tests.support.callers import signed_in, user
 from tests.support.images import write_image, write_text
@@ -118,7 +119,7 @@ def test_a_run_that_is_cut_off_counts_each_file_once(index, monkeypatch):
     index.job = start_index(index.project, index.caller, str(index.source))
     monkeypatch.setattr(runner.connection, "close_if_unusable_or_obsolete", lambda: None)
     while index.job.chunks.filter(state="pending").update(due_at=index.job.created_at):
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     index.work()
     assert max(commits.values()) > 4
     check_against_listing(index, tree)

@@ -13,6 +13,7 @@ from curation.formats.readers import registry
 from curation.indexing import scan, schedules
 from curation.indexing.services import start_index
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job, retry_job
 from curation.sets.services import create_set
 from curation.storage import OutOfBounds, open_storage
@@ -95,8 +96,8 @@ def test_a_killed_run_carries_on_from_where_it_was(index, monkeypatch):
     write_images(index.source, 35)
     index.job = start_index(index.project, index.caller, str(index.source))
     for _ in range(3):
-        runner.run_chunk(runner.claim_chunk())
-    assert runner.claim_chunk()  # Its worker dies.
+        runner.run_chunk(claim_chunk())
+    assert claim_chunk()  # Its worker dies.
     index.reads.clear()
     runner.release_all_leases()
     index.work()
@@ -134,7 +135,7 @@ def test_cancelling_while_a_large_file_is_read_changes_nothing_in_the_end(index,
     with monkeypatch.context() as patch:
         patch.setattr(registry, "read_file", lambda *given: cancel_job(index.job) and parse(*given))
         for _ in range(3):
-            while chunk := runner.claim_chunk():
+            while chunk := claim_chunk():
                 runner.run_chunk(chunk)
             assert retry_job(index.job).state == "queued"
     index.work()

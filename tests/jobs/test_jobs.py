@@ -10,6 +10,7 @@ from curation.jobs import runner
 from curation.jobs.lease import job_step
 from curation.jobs.models import Chunk
 from curation.jobs.registry import JobKind
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job, retry_job, start_job
 from scenebox import Conflict, InvalidInput, Unavailable
 
@@ -44,13 +45,13 @@ KIND = JobKind("test", phases=(plan, conclude), spawned=(work,), retry_from_star
 
 def start(project, key="", **params):
     job = start_job(KIND, project, None, "Test", params, key)
-    runner.run_chunk(runner.claim_chunk())
+    runner.run_chunk(claim_chunk())
     return job
 
 
 def finish(job):
     while Chunk.objects.filter(state="pending").update(due_at=Now()):
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     job.refresh_from_db()
     return job
 
@@ -71,10 +72,10 @@ def test_phases_follow_each_other_and_progress_adds_up(project):
 
 def test_a_worker_that_lost_its_lease_commits_nothing(project):
     job = start(project, chunks=1)
-    slow = runner.claim_chunk()
-    assert runner.claim_chunk() is None
+    slow = claim_chunk()
+    assert claim_chunk() is None
     expire_leases()
-    rival = runner.claim_chunk()
+    rival = claim_chunk()
     runner.run_chunk(slow)
     assert written() == 0
     runner.run_chunk(rival)
@@ -86,7 +87,7 @@ def test_heartbeats_keep_the_lease_of_a_long_chunk(project, settings, monkeypatc
     job = start(project, chunks=1, seconds=1.6)
     sleep = time.sleep
     monkeypatch.setattr(time, "sleep", lambda seconds: (sleep(seconds), runner.sweep()))
-    runner.run_chunk(runner.claim_chunk())
+    runner.run_chunk(claim_chunk())
     assert written() == 1
     assert finish(job).state == "succeeded"
 
@@ -94,7 +95,7 @@ def test_heartbeats_keep_the_lease_of_a_long_chunk(project, settings, monkeypatc
 def test_a_chunk_that_keeps_killing_workers_fails_its_job(project):
     job = start(project, chunks=1)
     for _ in range(runner.MAX_FAILURES):
-        assert runner.claim_chunk()
+        assert claim_chunk()
         expire_leases()
     assert finish(job).state == "failed"
     assert "stopped 5 times" in job.error["message"]
@@ -116,8 +117,8 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_readable(project):
 
 def test_a_cancelled_job_stops_and_a_retry_does_only_the_rest(project):
     job = start(project, chunks=3)
-    runner.run_chunk(runner.claim_chunk())
-    running = runner.claim_chunk()
+    runner.run_chunk(claim_chunk())
+    running = claim_chunk()
     cancel_job(job)
     runner.run_chunk(running)
     assert (finish(job).state, job.done, written()) == ("cancelled", 1, 1)
@@ -137,10 +138,10 @@ def test_callers_with_one_key_share_a_job_while_it_runs(project):
 def test_a_short_job_overtakes_a_long_one(project):
     start(project, chunks=50)
     for _ in range(5):
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     short = start(project, chunks=2)
     for _ in range(3):
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     short.refresh_from_db()
     assert short.state == "succeeded"
 
@@ -150,7 +151,7 @@ def test_an_unfinished_job_repeats_no_phase_after_an_upgrade_has_added_an_earlie
     upgraded = JobKind("upgraded test", phases=(job_step("new")(plan.run), plan, conclude), spawned=(work,))
     monkeypatch.setitem(runner.JOB_KINDS, "test", upgraded)
     steps = []
-    while chunk := runner.claim_chunk():
+    while chunk := claim_chunk():
         steps.append(chunk.step)
         runner.run_chunk(chunk)
     job.refresh_from_db()

@@ -14,6 +14,7 @@ from curation.jobs import runner, watchdog
 from curation.jobs.lease import job_step
 from curation.jobs.models import Chunk
 from curation.jobs.registry import JobKind
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job, start_job
 from curation.query.sql.statements import Sql, fetch_matching_ids
 from curation.sets.services import get_or_create_query_set, start_commit
@@ -56,7 +57,7 @@ def _look_often(monkeypatch):
 
 
 def finish(job):
-    while chunk := runner.claim_chunk():
+    while chunk := claim_chunk():
         runner.run_chunk(chunk)
     job.refresh_from_db()
     return job
@@ -83,7 +84,7 @@ def in_another_thread(function):
 def test_cancelling_stops_the_sql_and_frees_the_worker(project, settings, kind_of_work):
     settings.SCENEBOX_QUERY_SECONDS = 4
     job = start_job(KIND, project, None, "Test", {"work": kind_of_work})
-    with in_another_thread(lambda: runner.run_chunk(runner.claim_chunk())):
+    with in_another_thread(lambda: runner.run_chunk(claim_chunk())):
         wait_until(count_sleepers, "the statement")
         cancel_job(job)
     assert (count_sleepers(), finish(job).state) == (0, "cancelled")
@@ -94,7 +95,7 @@ def test_the_statement_of_a_dead_worker_is_cancelled(project, settings, monkeypa
     monkeypatch.setattr(watchdog, "_heartbeat", lambda lease: watchdog.ExitStack())
     job = start_job(KIND, project, None, "Test", {"work": "statement"})
     aged = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query_start < now() - interval '0.3 s'"
-    with in_another_thread(lambda: runner.run_chunk(runner.claim_chunk())):
+    with in_another_thread(lambda: runner.run_chunk(claim_chunk())):
         wait_until(lambda: fetch_all(aged), "the statement")
         Chunk.objects.update(due_at=Now())
         runner.sweep()
@@ -115,7 +116,7 @@ def test_a_step_that_waits_for_a_lock_hands_its_worker_back(project, settings):
     job = start_job(KIND, project, None, "Test", {"work": "lock"})
     with transaction.atomic():
         advisory_lock("held")
-        with in_another_thread(lambda: runner.run_chunk(runner.claim_chunk())):
+        with in_another_thread(lambda: runner.run_chunk(claim_chunk())):
             pass
     assert list(job.chunks.values_list("state", "failures")) == [("pending", 0)]
     Chunk.objects.update(due_at=Now())

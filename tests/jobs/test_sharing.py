@@ -14,7 +14,7 @@ from curation.exports import jobs as export_jobs
 from curation.exports import services as export_services
 from curation.indexing.services import start_frame_extraction
 from curation.jobs.models import Job
-from curation.jobs.runner import claim_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.sets.services import create_set
 from curation.splits.services import start_leak_report
 from curation.versions.verification import start_verification

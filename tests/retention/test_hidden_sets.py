@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 from curation.query.selections import select_assets
 from curation.query.services import count_assets
 from curation.runs.models import Run
@@ -93,7 +94,7 @@ def test_no_query_sees_a_set_with_half_its_members(project, monkeypatch):
     wait(31)
     apply_retention()
     while SetMember.objects.count() == 3:
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     assert SetMember.objects.count() == 2 and not works(project, query)
     assert count_assets(project, pick(project, ids)) == 3
 

@@ -13,6 +13,7 @@ from curation.assets.models import ExpiredRemoval
 from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.jobs import runner
 from curation.jobs.models import Chunk, IdempotencyKey, Problem
+from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import find_job
 from curation.lineage.origins import find_origins
 from curation.lineage.uses import find_uses
@@ -101,7 +102,7 @@ def test_a_job_with_many_problems_goes_in_batches_and_cannot_be_found_meanwhile(
     wait(91)
     schedule.apply_retention()
     while job.problems.count() == 5:
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     assert job.problems.count() == 3
     with pytest.raises(NotFound, match="expires"):
         find_job(project, job.pk)

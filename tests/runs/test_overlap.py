@@ -10,7 +10,8 @@ from curation.accounts.models import AuditEntry
 from curation.accounts.services import create_project
 from curation.assets.sources import register_source
 from curation.assets.store import open_store
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.query.services import matching_ids
 from curation.runs import services
 from curation.runs.overlap import find_training_overlap

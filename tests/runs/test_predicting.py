@@ -8,6 +8,7 @@ from PIL import Image
 
 from curation.enrichment import extra
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 from scenebox import Conflict, InvalidInput, SceneBoxWarning
 from tests.support import needs
 from tests.support.callers import call, signed_in, user, with_token
@@ -141,7 +142,7 @@ def test_a_new_model_needs_an_administrator_and_the_extra(project, monkeypatch):
     assert "[server,embeddings]" in browser.get("/projects/local/predict-dialog/").text
     assert browser.post("/projects/local/predict/", {"model": DETR, "all": "1", "count": "3"}).status_code == 409
     assert browser.post("/projects/local/predict/", {"model": DETR, "all": "1"}).status_code == 302
-    runner.run_chunk(runner.claim_chunk())
+    runner.run_chunk(claim_chunk())
     assert "pip install '.[server,embeddings]'" in project.jobs.get().error["message"]
 
 

@@ -9,7 +9,8 @@ import pytest
 from curation.assets.models import Labels
 from curation.core import bitmaps
 from curation.jobs.models import Chunk
-from curation.jobs.runner import claim_chunk, release_all_leases, run_chunk
+from curation.jobs.runner import release_all_leases, run_chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.query.services import matching_ids
 from curation.sets import capture, drafts, parts
 from curation.sets.members import change_members, find_version_page

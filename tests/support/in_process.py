@@ -22,7 +22,8 @@ from django.db.models.functions import Now
 from django.test import override_settings
 
 from curation.jobs.models import Chunk
-from curation.jobs.runner import claim_chunk, run_chunk, sweep
+from curation.jobs.runner import run_chunk, sweep
+from curation.jobs.scheduling import claim_chunk
 from scenebox_web import startup
 from tests.support.database import SERVER_DATABASE, use_database
 from tests.support.server import BaseServer

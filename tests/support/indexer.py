@@ -10,6 +10,7 @@ from curation.assets.writes import write_assets
 from curation.indexing.conflicts import describe_conflicts, get_open_conflicts
 from curation.indexing.services import start_index
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 from curation.storage import Folder
 
 
@@ -30,7 +31,7 @@ class Indexer:
         return sorted(self.reads)
 
     def work(self):
-        while chunk := runner.claim_chunk():
+        while chunk := claim_chunk():
             runner.run_chunk(chunk)
         self.job.refresh_from_db()
         assert self.job.state == "succeeded", self.job.error

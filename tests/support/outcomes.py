@@ -7,6 +7,7 @@ from unittest import mock
 from curation.assets.label_sources import PREDICTIONS, claim_label_source
 from curation.evaluation.services import start_evaluation
 from curation.jobs import runner
+from curation.jobs.scheduling import claim_chunk
 from curation.sets.services import create_set
 from tests.support.queries import add_records
 
@@ -53,7 +54,7 @@ def add_random_scenes(project, count):
 def run_jobs():
     # The test's transaction has begun, and rolling it back is much quicker than flushing the database.
     with mock.patch("curation.evaluation.capture.repeatable_read", nullcontext):
-        while chunk := runner.claim_chunk():
+        while chunk := claim_chunk():
             runner.run_chunk(chunk)
 
 

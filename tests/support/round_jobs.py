@@ -8,6 +8,7 @@ from django.test import Client
 
 from curation.jobs import runner
 from curation.jobs.models import Chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.labeling import services
 from curation.labeling.models import VendorAccount
 from curation.labeling.schemas import clean_schema
@@ -68,7 +69,7 @@ def run_next_chunk():
     if not Chunk.objects.filter(state="pending").update(due_at=Now()):
         return False
     with suppress(WorkerKilled):
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
     runner.release_all_leases()
     return True
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from curation.assets.store import open_store
-from curation.jobs.runner import claim_chunk, run_chunk
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
 from tests.support.callers import signed_in, user, with_token
 from tests.support.images import write_coco, write_images
 

@@ -4,6 +4,7 @@ from django.db.models.functions import Now
 
 from curation.jobs import runner
 from curation.jobs.models import Chunk
+from curation.jobs.scheduling import claim_chunk
 from curation.sets.lookup import find_version
 from curation.sets.services import start_commit
 from tests.support.images import write_image
@@ -14,7 +15,7 @@ def work(job=None, until=None):
     chunks = Chunk.objects.filter(state="pending", **({"job": job} if job else {})).exclude(step=until)
     Chunk.objects.filter(state="pending").update(due_at="2999-01-01T00:00Z")
     while chunks.update(due_at=Now()):
-        runner.run_chunk(runner.claim_chunk())
+        runner.run_chunk(claim_chunk())
 
 
 def committed(project, asset_set, **options):
