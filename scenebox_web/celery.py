@@ -48,8 +48,13 @@ def _build_broker_settings() -> dict[str, Any]:
         "pool_size": 2,
         "pool_timeout": 5,
     }
-    # With this transport, a worker whose prefetch is full looks for messages again only seconds later.
-    return {"broker_url": "pgmq://database", "broker_transport_options": options, "worker_prefetch_multiplier": 64}
+    return {
+        "broker_url": "pgmq://database",
+        "broker_transport": "scenebox_web.database_queue:Transport",
+        "broker_transport_options": options,
+        # With this transport, a worker whose prefetch is full looks for messages again only seconds later.
+        "worker_prefetch_multiplier": 64,
+    }
 
 
 class Sweeper(bootsteps.StartStopStep):
