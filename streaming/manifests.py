@@ -16,6 +16,7 @@ from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.signed_urls import UrlSigner
 from curation.assets.store import open_store
+from curation.core.formatting import format_count
 from curation.core.sql import execute
 from curation.sets.models import Version
 from scenebox.errors import IntegrityError, NotFound, SceneBoxError
@@ -151,7 +152,10 @@ def rotate_key(retire_after: timedelta | None = None) -> int:
     if retire_after is None:
         return 0
     in_use_then = SigningKey.objects.filter(created_at__lte=timezone.now() - retire_after).order_by("pk").last()
-    return SigningKey.objects.filter(pk__lt=in_use_then.pk).delete()[0] if in_use_then else 0
+    retired = SigningKey.objects.filter(pk__lt=in_use_then.pk).delete()[0] if in_use_then else 0
+    if retired:
+        audit.record(None, "retired {}", format_count(retired, "signing key"), action="Retire signing keys")
+    return retired
 
 
 def private_key(key: SigningKey) -> Ed25519PrivateKey:

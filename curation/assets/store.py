@@ -59,10 +59,16 @@ def hold_backup_lock() -> None:
     execute("SELECT pg_advisory_lock(%s)", [_BACKUP_LOCK])
 
 
+def build_temporary_file(project: Project, name: str) -> TemporaryFile:
+    """Return the unsaved row of a file that is to be kept for a day."""
+    return TemporaryFile(project=project, name=name, expires_at=timezone.now() + TEMPORARY_FILE_LIFETIME)
+
+
 def store_temporary_file(project: Project, name: str, content: IO[bytes]) -> TemporaryFile:
     """Store a file for a day. Its row is made first, so that no failure leaves a file that nothing knows of."""
     with reserving_space(project.pk, _measure_and_rewind(content)):
-        file = project.temporary_files.create(name=name, expires_at=timezone.now() + TEMPORARY_FILE_LIFETIME)
+        file = build_temporary_file(project, name)
+        file.save()
         open_store().write(file.key, content)
     return file
 

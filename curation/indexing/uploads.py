@@ -5,18 +5,20 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
+
+from django.db import transaction
 
 from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
-from curation.assets.store import open_store, store_temporary_file
+from curation.assets.store import build_temporary_file, open_store, write_to_store
 from curation.formats.readers.registry import get_size_limit, get_suffixes, is_claimed_media
 from curation.formats.values import storable_text
 from curation.storage.base import check_size_limit, is_hidden
 from scenebox.constants import MASK_SUFFIXES, MAX_UPLOAD_BYTES
-from scenebox.errors import InvalidInput, NotFound
+from scenebox.errors import InvalidInput, NotFound, SceneBoxError
 
 MAX_UNPACKED_BYTES = 8 * 2**30
 
@@ -29,10 +31,16 @@ def save_upload(project: Project, name: str, stream: IO[bytes] | None, length: i
             shutil.copyfileobj(stream, file, 2**20)
         if not length or file.tell() != length:
             raise InvalidInput("The file is empty, or did not arrive whole. Send it with a Content-Length.")
-        file.seek(0)
-        upload = store_temporary_file(project, storable_text(name).replace("\\", "/"), file)
-    # The row is saved before the file is, so only now is there an upload to speak of.
-    audit.record(project, "uploaded {}", upload)
+        upload = build_temporary_file(project, storable_text(name).replace("\\", "/"))
+        write_to_store(project.pk, upload.key, file)
+    try:
+        with transaction.atomic():
+            upload.save()
+            audit.record(project, "uploaded {}", upload)
+    except Exception:
+        with suppress(SceneBoxError):  # The weekly clean-up finds a file that is left.
+            open_store().delete(upload.key)
+        raise
     return upload
 
 

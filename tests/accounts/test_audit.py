@@ -77,7 +77,7 @@ MAKE_READER = (
 )
 
 
-def test_a_change_whose_entry_cannot_be_written_does_not_happen(project, boss, monkeypatch):
+def test_a_change_whose_entry_cannot_be_written_does_not_happen(project, boss, monkeypatch, tmp_path):
     api = with_token(boss)
     create_set(project, None, "cars")
 
@@ -88,7 +88,9 @@ def test_a_change_whose_entry_cannot_be_written_does_not_happen(project, boss, m
     assert call(api, "patch", f"{API}/sets/cars/", {"name": "autos"})[0] == 503
     assert call(api, "post", f"{API}/streamable-sets/", {"set_id": "cars"})[0] == 503
     assert call(api, "post", f"{API}/sets/", {"name": "cars"})[0] == 409  # A refusal still reaches the caller.
-    assert (project.sets.get().name, project.jobs.count()) == ("cars", 0)
+    assert api.post(f"{API}/uploads/?name=a.csv", b"file,a", "application/octet-stream").status_code == 503
+    assert (project.sets.get().name, project.jobs.count(), project.temporary_files.count()) == ("cars", 0, 0)
+    assert not list((tmp_path / "store").rglob("temporary/*"))
 
 
 def test_removals_are_entered_as_removals(project, boss, new_entries):

@@ -33,7 +33,7 @@ LOG = AuditEntry._meta.db_table
 UNAUDITED_TABLES = {
     *("django_session", "axes_accessattempt", "jobs_idempotencykey", "limits_slowrequests"),
     # These hold what is only looked at, or is made again when it is needed.
-    *("query_storedselection", "enrichment_queryimage", "assets_ledger", "assets_temporaryfile"),
+    *("query_storedselection", "enrichment_queryimage", "assets_ledger"),
     *("streaming_plan", "sets_snapshot"),
 }
 UNAUDITED_ROWS = re.compile(r"""SET "last_login"|'_(query|picked)-""")
