@@ -30,10 +30,10 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 def write_once(get_response: Handler) -> Handler:
     def middleware(request: HttpRequest) -> HttpResponse:
-        if IDEMPOTENCY_HEADER not in request.headers or not _takes_key(request):
+        if IDEMPOTENCY_HEADER not in request.headers or not _writes(request):
             return get_response(request)
         try:
-            response = _respond_once(request, get_response)
+            response = _respond_once(request, get_response) if _is_json(request) else get_response(request)
         except Exception as exception:
             if (error := to_scenebox_error(exception)) is None:
                 raise
@@ -51,15 +51,20 @@ def is_write(view: Any, method: str) -> bool:
     return method != "GET" and getattr(view, "access", {}).get(method.lower(), Access.READ) > Access.READ
 
 
-def _takes_key(request: HttpRequest) -> bool:
-    """An upload is left out, since it is too large to compare, and a second copy of it does no harm."""
+def _writes(request: HttpRequest) -> bool:
     try:
-        view = getattr(resolve(request.path_info).func, "view_class", None)
-        length = int(request.META.get("CONTENT_LENGTH") or 0)
-    except (Resolver404, ValueError):
+        return is_write(getattr(resolve(request.path_info).func, "view_class", None), str(request.method))
+    except Resolver404:
         return False
-    is_json = length == 0 or (request.content_type == "application/json" and length <= MAX_REQUEST_BYTES)
-    return is_json and is_write(view, str(request.method))
+
+
+def _is_json(request: HttpRequest) -> bool:
+    """An upload is not remembered, since it is too large to compare, and a second copy of it does no harm."""
+    try:
+        length = int(request.META.get("CONTENT_LENGTH") or 0)
+    except ValueError:
+        return False
+    return length == 0 or (request.content_type == "application/json" and length <= MAX_REQUEST_BYTES)
 
 
 def _respond_once(request: HttpRequest, get_response: Handler) -> HttpResponse:

@@ -109,7 +109,7 @@ class IndexingCalls:
         files = list_files(roots)
         request["files"] = [{"path": file.name, "bytes": file.size} for file in files]
         size = sum(file.size for file in files)
-        request["upload"] = self._transport.send_file("uploads/?name=files", read_files(files), size)["upload"]
+        request["upload"] = self._transport.send_file("uploads/?name=files", lambda: read_files(files), size)["upload"]
         return run_job_for_report(self._transport, "add-files/", request)
 
     def conflicts(self) -> list[dict[str, Any]]:
@@ -440,8 +440,12 @@ def _upload(transport: Transport, name: str, content: IO[bytes]) -> str:
         raise InvalidInput(f"{name} is empty.")
     if size > MAX_UPLOAD_BYTES:
         raise InvalidInput(f"An upload may have at most {MAX_UPLOAD_BYTES:,} bytes.")
-    content.seek(0)
-    return transport.send_file(f"uploads/?name={quote(name, errors='replace')}", content, size)["upload"]
+
+    def rewind() -> IO[bytes]:
+        content.seek(0)
+        return content
+
+    return transport.send_file(f"uploads/?name={quote(name, errors='replace')}", rewind, size)["upload"]
 
 
 def _resolve_local_path(path: str | os.PathLike[str]) -> Path:

@@ -11,7 +11,7 @@ import random
 import time
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import PurePath
@@ -47,6 +47,7 @@ _ERRORS_BEFORE_SENDING = (
 )
 _BASIC_TYPES_ONLY = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
 _call_key: ContextVar[str] = ContextVar("call_key", default="")
+_Body = bytes | Callable[[], Iterable[bytes]] | None
 
 
 class Transport:
@@ -89,29 +90,16 @@ class Transport:
             repeatable: Whether sending it twice does no harm. Any other request is sent again only if its outcome is
                 unknown. Its idempotency key then keeps the server from carrying it out twice.
         """
-        url, data = self._build_url(path), _encode_body(body)
-        headers = {} if method == "GET" else {IDEMPOTENCY_HEADER: uuid.uuid4().hex}
-        pauses = list(_PAUSES_BETWEEN_ATTEMPTS) if repeatable else []
-        while True:
-            try:
-                return self._send_until_ready(method, url, data, headers)
-            except RateLimited:
-                raise  # It has been waited out for as long as the timeout allows.
-            except Unavailable as error:
-                if error.details.get("repeat") or (error.details.get("unanswered") and not repeatable):
-                    return self._learn_outcome(method, url, data, headers)
-                if not pauses:
-                    raise
-            time.sleep(pauses.pop(0))
+        return self._send_with_retries(method, self._build_url(path), _encode_body(body), {}, repeatable)
 
     def call_once(self, method: str, path: str, body: Any = None) -> Any:
         """Send a request as `call` does, but leave it to the caller to try again."""
         return self._send_until_ready(method, self._build_url(path), _encode_body(body), {})
 
-    def send_file(self, path: str, content: Iterable[bytes], size: int) -> Any:
-        """Post a file's bytes in one attempt, and return the JSON of the response."""
+    def send_file(self, path: str, read: Callable[[], Iterable[bytes]], size: int) -> Any:
+        """Post a file as a repeatable request. Each attempt calls `read`, which must start at the first byte."""
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
-        return self._send("POST", self._build_url(path), content, headers)
+        return self._send_with_retries("POST", self._build_url(path), read, headers, repeatable=True)
 
     def pages(self, path: str, **filters: str) -> Iterator[Any]:
         """Yield the results of a paginated list, fetching each page when it is needed."""
@@ -132,7 +120,23 @@ class Transport:
             return f"{self.url}/api/v1{path}"
         return f"{self.url}/api/v1/projects/{quote_segment(self.project)}/{path}"
 
-    def _learn_outcome(self, method: str, url: str, data: bytes | None, headers: dict[str, str]) -> Any:
+    def _send_with_retries(self, method: str, url: str, data: _Body, headers: dict[str, str], repeatable: bool) -> Any:
+        if method != "GET":
+            headers = headers | {IDEMPOTENCY_HEADER: uuid.uuid4().hex}
+        pauses = list(_PAUSES_BETWEEN_ATTEMPTS) if repeatable else []
+        while True:
+            try:
+                return self._send_until_ready(method, url, data, headers)
+            except RateLimited:
+                raise  # It has been waited out for as long as the timeout allows.
+            except Unavailable as error:
+                if error.details.get("repeat") or (error.details.get("unanswered") and not repeatable):
+                    return self._learn_outcome(method, url, data, headers)
+                if not pauses:
+                    raise
+            time.sleep(pauses.pop(0))
+
+    def _learn_outcome(self, method: str, url: str, data: _Body, headers: dict[str, str]) -> Any:
         """Repeat a write that may have been carried out, for as long as a restart of the server may take."""
         deadline = time.monotonic() + _MAX_SECONDS_IN_DOUBT
         pauses = iter(_PAUSES_BETWEEN_ATTEMPTS)
@@ -145,7 +149,7 @@ class Transport:
                     advice = "The request may have been carried out, so look at the project before you repeat it."
                     raise Unavailable(f"{str(error).rstrip('.')}. {advice}") from None
 
-    def _send_until_ready(self, method: str, url: str, data: bytes | None, headers: dict[str, str]) -> Any:
+    def _send_until_ready(self, method: str, url: str, data: _Body, headers: dict[str, str]) -> Any:
         """Repeat a request for as long as the server reports progress. It prepares a large version in this way.
 
         A request that a rate limit has refused is repeated too, until the timeout is over.
@@ -153,7 +157,7 @@ class Transport:
         deadline, has_waited = time.monotonic() + self._timeout, False
         while True:
             try:
-                return self._send(method, url, data, headers)
+                return self._send(method, url, data() if callable(data) else data, headers)
             except RateLimited as error:
                 # Without jitter, all who were refused together would come back together.
                 pause = error.details.get("retry_after", 1) * (1 + _jitter.random() / 4)

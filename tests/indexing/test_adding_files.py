@@ -130,7 +130,7 @@ def test_what_is_refused_or_cut_off_leaves_no_source_and_no_file(sec, server, tm
         sec.add_files(write_zip(tmp_path / "labels.zip", {"a.txt": BOX}))
     with pytest.raises(NotFound):
         sec.add_files(tmp_path / "nothing.jpg")
-    upload = sec._transport.send_file("uploads/?name=a.jpg", [jpeg(1)], len(jpeg(1)))
+    upload = sec._transport.send_file("uploads/?name=a.jpg", lambda: [jpeg(1)], len(jpeg(1)))
     with pytest.raises(InvalidInput, match="should have 5"):
         sec._transport.call("POST", "add-files/", upload | {"files": [{"path": "a.jpg", "bytes": 5}]})
     before = sec.storage()

@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
+from django.db import OperationalError
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from curation.assets.models import TemporaryFile
 from curation.jobs.models import IdempotencyKey
 from scenebox import Unavailable
 from scenebox.clients import SceneEngineClient, transport
@@ -83,6 +85,22 @@ def test_an_import_runs_once_if_the_database_is_lost_at_the_commit(server, sec, 
     report = sec.import_metadata(write_text(tmp_path / "table.csv", "file,weather\n0000.jpg,rain\n"))
     assert len(doomed) == (2 if has_committed else 3)
     assert (report.updated, len(server.jobs(sec, "import_metadata"))) == (1, 1)
+
+
+def test_an_upload_is_sent_again_whole_for_as_long_as_the_database_is_away(sec, tmp_path, monkeypatch):
+    save, failures = TemporaryFile.save, []
+
+    def save_once_it_is_back(upload):
+        if failures:
+            raise failures.pop()
+        save(upload)
+
+    monkeypatch.setattr(TemporaryFile, "save", save_once_it_is_back)
+    failures += [OperationalError("The database is starting up.")] * 5
+    assert sec.add_files(write_images(tmp_path / "images", 2)).added == 2 and not failures
+    failures += [OperationalError("The database is starting up.")] * 5
+    assert sec.import_metadata(write_text(tmp_path / "table.csv", "file,weather\n0000.jpg,rain\n")).updated == 1
+    assert sum(entry["sentence"].startswith("admin uploaded") for entry in sec.audit_log()) == 2 and not failures
 
 
 def test_an_annotation_is_added_once_if_the_response_is_lost(sec, tmp_path, monkeypatch):
