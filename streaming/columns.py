@@ -9,6 +9,7 @@ import numpy as np
 from curation.assets.store import lock_store
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
+from curation.limits.quotas import holding_reservations
 from curation.query.language.parser import parse_field
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import Rows, read_rows
@@ -88,6 +89,7 @@ def plan_column(lease: Lease) -> None:
 
 
 @job_step("write_column")
+@holding_reservations()
 def write_column(lease: Lease) -> None:
     plan, part = get_job_plan(lease), lease.payload
     rows = plan.rows[part["start"] : part["stop"]]

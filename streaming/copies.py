@@ -10,6 +10,7 @@ from curation.accounts.models import Project
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
+from curation.limits.quotas import holding_reservations
 from scenebox.errors import QuotaExceeded
 from streaming import media, sweeping
 from streaming.media import Location
@@ -28,8 +29,9 @@ def copy_compactly(project: Project, locations: Sequence[Location], check: Calla
     with suppress(QuotaExceeded):
         for members in media.cut_into_shards(location.length for location in distinct):
             check()
-            if shard := media.copy_members(project.pk, PackFile.Kind.COPY, distinct[members]):
-                copied |= {location.digest: location for location in shard.save()}
+            with holding_reservations():
+                if shard := media.copy_members(project.pk, PackFile.Kind.COPY, distinct[members]):
+                    copied |= {location.digest: location for location in shard.save()}
     return [copied.get(location.digest, location) for location in locations]
 
 

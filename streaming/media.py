@@ -80,7 +80,8 @@ class NewShard:
 def store_file(project_id: int, kind: str, suffix: str, content: IO[bytes], replaces: bool = False) -> PackFile:
     """Write a file into the store under the name that its bytes give it, and return its unsaved row.
 
-    One that `replaces` a larger file is not held to the quota, or a full project could free nothing.
+    Call this and save the row inside `holding_reservations`. One that `replaces` a larger file is not held to the
+    quota, or a full project could free nothing.
     """
     size = content.seek(0, 2)
     content.seek(0)

@@ -13,7 +13,7 @@ from django.utils import timezone
 from curation.assets.store import lock_store
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.registry import JobKind
-from curation.limits.quotas import check_space
+from curation.limits.quotas import check_space, holding_reservations
 from curation.sets.lookup import get_job_version
 from curation.sets.models import Snapshot
 from curation.sets.originals import FILE_COLUMNS, ReadFailure
@@ -112,12 +112,13 @@ def pack_part(lease: Lease) -> None:
                 chosen = copies.copy_compactly(lease.project, chosen, lease.check)
             by_row.update(zip((each.row for each in group), chosen, strict=True))
     locations = [by_row[each.row] for each in wanted]
-    files = write_part_plan(plan.snapshot, rows, part["recipe"], locations)
-    if plan.resize:
-        files[-1].details["image_size"] = _find_common_size(map(_get_streamed_size, wanted, locations))
-    with lease.finishing({"turn": lease.chunk.turn, "recipe": part["recipe"], "name": files[-1].name}):
-        save_part_plan(files)
-        lease.count(parts_planned=1)
+    with holding_reservations():
+        files = write_part_plan(plan.snapshot, rows, part["recipe"], locations)
+        if plan.resize:
+            files[-1].details["image_size"] = _find_common_size(map(_get_streamed_size, wanted, locations))
+        with lease.finishing({"turn": lease.chunk.turn, "recipe": part["recipe"], "name": files[-1].name}):
+            save_part_plan(files)
+            lease.count(parts_planned=1)
 
 
 def _list_wanted(plan: Plan, rows: Rows) -> list[_Wanted]:
@@ -172,6 +173,7 @@ def _forget_damaged_media(lease: Lease, digests: Sequence[bytes], resize: str) -
 
 
 @job_step("write_media_shard")
+@holding_reservations()
 def write_media_shard(lease: Lease) -> None:
     """Write the originals of some rows, or their smaller copies, into one shard. Report each that cannot be had."""
     plan = get_job_plan(lease)

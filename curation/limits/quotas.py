@@ -7,7 +7,8 @@ measured again only before one would be refused.
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from scenebox.errors import PermissionDenied, QuotaExceeded
 MAX_QUOTA_BYTES = 2**60
 _LONGEST_WRITE_SECONDS = 3_600
 _KINDS_NAMED = 3
+_holder: ContextVar[ExitStack | None] = ContextVar("holder", default=None)
 
 
 class Usage(NamedTuple):
@@ -77,8 +79,25 @@ def reserving_space(project_id: int, size: int, max_age: timedelta = timedelta(0
     try:
         yield
     finally:
-        if is_reserved:
-            execute("UPDATE limits_storagequota SET writes = writes - %s WHERE project_id = %s", [write_id, project_id])
+        if is_reserved and (holder := _holder.get()):
+            holder.callback(_release, project_id, write_id)
+        elif is_reserved:
+            _release(project_id, write_id)
+
+
+@contextmanager
+def holding_reservations() -> Iterator[None]:
+    """Let the writes in this block count as under way until it ends.
+
+    Some files are measured by their rows. Such a file needs this from its write until its row has been committed.
+    """
+    with ExitStack() as holder:
+        holder.callback(_holder.reset, _holder.set(holder))
+        yield
+
+
+def _release(project_id: int, write_id: str) -> None:
+    execute("UPDATE limits_storagequota SET writes = writes - %s WHERE project_id = %s", [write_id, project_id])
 
 
 def count_unchecked_write(project_id: int) -> None:

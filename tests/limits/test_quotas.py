@@ -8,8 +8,11 @@ import pytest
 from curation.accounts.access import Caller
 from curation.assets.store import store_temporary_file
 from curation.exports import jobs as export_jobs
+from curation.jobs.lease import Lease
 from curation.limits.quotas import check_space, get_quota, reserving_space, set_quota
 from scenebox import QuotaExceeded
+from streaming import media
+from streaming.usage import measure_storage
 from tests.support.callers import call, signed_in, user, with_token
 from tests.support.images import by_path, streamed, write_images, write_text
 from tests.support.media import write_video
@@ -39,6 +42,28 @@ def test_writes_under_way_count_and_what_was_deleted_makes_room(project, setting
     assert refusal.value.details == {"quota": 100, "used": 90, "needed": 11}
     store_temporary_file(project, "c", io.BytesIO(bytes(60)))
     assert sorted(project.temporary_files.values_list("name", flat=True)) == ["a", "c"]
+
+
+def test_a_packed_file_counts_between_its_write_and_its_row(sec, files, monkeypatch):
+    write, finishing, unsaved, counted = media.write_to_store, Lease.finishing, [], []
+
+    def note_write(project_id, key, content):
+        write(project_id, key, content)
+        unsaved.append(content.seek(0, 2))
+
+    def measure_as_another_worker_would(lease, *output):
+        if unsaved:
+            with pytest.raises(QuotaExceeded) as refusal:
+                check_space(lease.project.pk, 2**40)
+            counted.append(refusal.value.details["used"] - sum(measure_storage(lease.project).values()) - sum(unsaved))
+            unsaved.clear()
+        return finishing(lease, *output)
+
+    monkeypatch.setattr(media, "write_to_store", note_write)
+    monkeypatch.setattr(Lease, "finishing", measure_as_another_worker_would)
+    leave_room(sec, 2 * files)
+    sec.get_streamable_set("s")
+    assert counted == [0, 0]  # These are the media shard, and the documents with their plan.
 
 
 def test_only_the_servers_administrators_set_a_quota_and_every_member_sees_it(project):
