@@ -4,10 +4,11 @@ Each function yields after a batch, with the number of records that it has delet
 """
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -25,10 +26,22 @@ ROWS_PER_BATCH = 1_000
 _JOBS_PER_BATCH = 100
 _CACHED_DAYS = 30
 _ORDER_DAYS = 2
+_FIRST_MIGRATION = {"app": "jobs", "name": "0004_turns_and_sharing"}
+"""Retention came with this migration."""
 
 
 def days_ago(days: int) -> datetime:
     return timezone.now() - timedelta(days=days)
+
+
+def find_cutoff(days: int) -> datetime:
+    """Return the time before which jobs, tokens and audit entries expire, if they are kept for this many days.
+
+    The first release kept them for ever. So their days count from the upgrade that brought retention, at the earliest.
+    """
+    cutoff = days_ago(days)
+    is_recent_upgrade = MigrationRecorder.Migration.objects.filter(**_FIRST_MIGRATION, applied__gt=cutoff).exists()
+    return datetime.fromtimestamp(0, UTC) if is_recent_upgrade else cutoff
 
 
 @transaction.atomic
@@ -52,7 +65,7 @@ def delete_revisions(lease: Lease) -> Iterator[int]:
 
 def delete_jobs(lease: Lease) -> Iterator[int]:
     """Delete old jobs that nothing needs. Each is hidden first, so nobody sees or retries one with half its rows."""
-    old = lease.project.jobs.filter(finished_at__lt=days_ago(settings.SCENEBOX_HISTORY_DAYS))
+    old = lease.project.jobs.filter(finished_at__lt=find_cutoff(settings.SCENEBOX_HISTORY_DAYS))
     hidden = old.filter(key=Job.EXPIRED_KEY)
     ids = set(old.values_list("pk", flat=True))
     unneeded = ids - find_needed_jobs(lease.project) if ids else ids

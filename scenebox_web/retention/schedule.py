@@ -16,7 +16,7 @@ from curation.jobs.models import IdempotencyKey, Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job
 from scenebox_web.retention.jobs import CLEAN_UP, EXPIRE
-from scenebox_web.retention.records import days_ago, delete_batch
+from scenebox_web.retention.records import days_ago, delete_batch, find_cutoff
 
 _LOCK = 0x5CE_E871
 _IDLE_SECONDS = 30
@@ -53,12 +53,12 @@ def apply_retention() -> bool:
 
 def _list_expired_rows() -> list[QuerySet]:
     """Return the expired rows that belong to no project, or that outlast theirs."""
-    now, audit_start = timezone.now(), days_ago(settings.SCENEBOX_AUDIT_DAYS)
+    now, audit_start = timezone.now(), find_cutoff(settings.SCENEBOX_AUDIT_DAYS)
     return [
         Session.objects.filter(expire_date__lt=now),
         *(links.objects.filter(expires_at__lt=now) for links in (SignInLink, Invitation, PasswordReset)),
         IdempotencyKey.objects.filter(created_at__lt=days_ago(1)),
-        ApiToken.objects.filter(expires_at__lt=days_ago(90)),
+        ApiToken.objects.filter(expires_at__lt=find_cutoff(90)),
         *(log.objects.filter(attempt_time__lt=days_ago(1)) for log in (AccessAttempt, AccessFailureLog, AccessLog)),
         LogEntry.objects.filter(action_time__lt=audit_start),
         AuditEntry.objects.filter(created_at__lt=audit_start),

@@ -5,6 +5,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 from django.contrib.sessions.models import Session
+from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from curation.accounts.models import ApiToken, AuditEntry, Invitation
@@ -149,6 +150,23 @@ def test_sessions_tokens_and_audit_entries_go_when_their_time_is_up(project, mon
     assert count_after(2) == [0, 0, 0, 2, 2]
     assert count_after(349) == [0, 0, 0, 1, 2]
     assert count_after(2) == [0, 0, 0, 1, 0]
+
+
+def test_what_the_first_release_kept_gets_its_full_time_after_an_upgrade(project):
+    job, entry = ended(project, "export"), AuditEntry.objects.create(project=project, action="Edit")
+    with_token(user(project, "viewer"), expires_at=timezone.now())
+    wait(1_000)
+    MigrationRecorder.Migration.objects.update(applied=timezone.now())
+
+    def count_after(days):
+        expire(project, days)
+        return [
+            project.jobs.filter(pk=job.pk).count(),
+            ApiToken.objects.count(),
+            AuditEntry.objects.filter(pk=entry.pk).count(),
+        ]
+
+    assert [count_after(days) for days in (89, 2, 275)] == [[1, 1, 1], [0, 0, 1], [0, 0, 0]]
 
 
 def test_expired_removals_from_a_set_share_a_row(project):
