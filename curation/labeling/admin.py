@@ -130,10 +130,15 @@ class SendForm(forms.ModelForm):
     label_schema = InProjectField(LabelSchema.objects.select_related("project"))
     prelabels = forms.CharField(label="Pre-labels", required=False, help_text="A label source to send along.")
     target = forms.CharField(initial=GROUND_TRUTH, help_text="The label source for accepted results.")
+    include_abandoned = forms.BooleanField(
+        label="Include abandoned assets",
+        required=False,
+        help_text="Also send those whose tasks a cancelled round has left at a vendor, and perhaps pay twice.",
+    )
 
     class Meta:
         model = Round
-        fields = ["set_id", "account", "label_schema", "prelabels", "target"]
+        fields = ["set_id", "account", "label_schema", "prelabels", "target", "include_abandoned"]
 
     def clean(self) -> None:
         if self.errors:

@@ -90,3 +90,16 @@ def test_the_pages_say_what_is_still_at_the_vendor_also_for_an_older_round(proje
     form = {"account": "vendor", "schema": "cars", "target": "ground_truth", "include_abandoned": "on"}
     client.post(f"{url}sets/all/send/", form)
     assert project.rounds.get(number=2).items.count() == 2
+
+
+def test_the_admin_sends_abandoned_assets_only_when_that_is_asked_for(project, client, segments, tmp_path):
+    round_, _ = start_round(project, segments, tmp_path, 2)
+    run_jobs()
+    services.cancel_round(round_, None, force=True)
+    client.force_login(User.objects.create_superuser("root"))
+    url, schema = "/admin/labeling/round/add/", project.label_schemas.get()
+    form = {"set_id": "all", "account": round_.account_id, "label_schema": schema.pk, "target": "ground_truth"}
+    refused = client.post(url, form).text
+    assert "still at the vendor" in refused and 'name="include_abandoned"' in refused and project.rounds.count() == 1
+    assert "billed twice" in client.post(url, form | {"include_abandoned": "on"}, follow=True).text
+    assert project.rounds.get(number=2).items.count() == 2
