@@ -1,7 +1,7 @@
-"""Stores exports' archives, and removes them before their day is over if they are of no use or in the way."""
+"""Removes exports' archives before their day is over if they are of no use or in the way."""
 
+import re
 from collections.abc import Collection
-from typing import IO
 
 from django.db import transaction
 from django.db.models import BigIntegerField, Exists, Func, OuterRef, QuerySet, Value
@@ -10,18 +10,14 @@ from django.db.models.functions import Cast, Now
 from curation.accounts import audit
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
-from curation.assets.store import lock_store_for_deletion, open_store, store_temporary_file
+from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.formatting import format_count
+from curation.exports.jobs import ARCHIVE_NAME, COMMIT_AND_EXPORT, EXPORT
 from curation.jobs.models import Job
 
-_KINDS = ("export", "commit_and_export")
+_KINDS = (EXPORT.name, COMMIT_AND_EXPORT.name)
+_ARCHIVE_PATTERN = "^{}([0-9]{{1,18}}){}$".format(*map(re.escape, ARCHIVE_NAME.split("{}")))
 _ENDED = (Job.State.SUCCEEDED, Job.State.FAILED, Job.State.CANCELLED)
-
-
-def store_archive(job: Job, file: IO[bytes]) -> str:
-    """Copy a finished archive into the store, and return the id of its `TemporaryFile`."""
-    file.seek(0)
-    return str(store_temporary_file(job.project, f"export-{job.pk}.zip", file).pk)
 
 
 def get_finished_archives(project: Project) -> QuerySet[TemporaryFile]:
@@ -55,6 +51,6 @@ def expire_incomplete_exports() -> None:
 
 def _get_archives(states: Collection[str]) -> QuerySet[TemporaryFile]:
     """Return the archives of the exports in these states. Each is found from its name, since jobs are many."""
-    job_id = Cast(Func("name", Value(r"^export-([0-9]{1,18})\.zip$"), function="substring"), BigIntegerField())
+    job_id = Cast(Func("name", Value(_ARCHIVE_PATTERN), function="substring"), BigIntegerField())
     jobs = Job.objects.filter(pk=OuterRef("job_id"), project=OuterRef("project"), kind__in=_KINDS, state__in=states)
     return TemporaryFile.objects.alias(job_id=job_id).filter(Exists(jobs))

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Collection, Iterator
 from typing import IO, Any
 
-from curation.exports.archives import store_archive
+from curation.assets.store import store_temporary_file
 from curation.exports.plan import Plan, PlannedFile, PlannedVersion
 from curation.formats.writers import FORMATS, Export, Losses, Sample
 from curation.formats.writers.image_rules import convert_image, has_oversized_chunk
@@ -24,6 +24,8 @@ from curation.sets.snapshots import read_rows
 from scenebox import __version__
 from scenebox.errors import IntegrityError, InvalidInput, name_some
 
+ARCHIVE_NAME = "export-{}.zip"
+"""An archive is named after the id of its job."""
 _BYTES_PER_PART = 256 * 2**20
 _FILES_PER_PART = 5_000
 _MAX_BYTES_IN_MEMORY = 32 * 2**20
@@ -69,7 +71,7 @@ def write_labels(lease: Lease) -> None:
             )
             _report_odd_splits(export, versions)
             format.write(export)
-        archive_id = store_archive(lease.job, scratch)
+        archive_id = _store_archive(lease, scratch)
 
     if lease.params["media"]:
         lease.spawn(write_media, (part for planned in plan.versions for part in _split_into_parts(planned)))
@@ -150,7 +152,7 @@ def write_media(lease: Lease) -> None:
                 _add_original(lease, archive, row, content)
             for row in large_rows:
                 _add_original(lease, archive, row, open_original(lease.project.pk, row))
-        archive_id = store_archive(lease.job, scratch)
+        archive_id = _store_archive(lease, scratch)
 
     with lease.finishing(archive_id):
         lease.progress(done=sum(1 for path in paths if path))
@@ -211,6 +213,11 @@ def _convert_if_needed(lease: Lease, row: dict[str, Any], content: bytes) -> byt
     except (InvalidInput, OSError, ValueError) as error:
         return ReadFailure(f"The image cannot be converted: {error}")
     return content
+
+
+def _store_archive(lease: Lease, file: IO[bytes]) -> str:
+    """Copy a finished archive into the store, and return the id of its `TemporaryFile`."""
+    return str(store_temporary_file(lease.project, ARCHIVE_NAME.format(lease.job.pk), file).pk)
 
 
 def _open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
