@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from curation.accounts.access import Access, Caller
 from curation.assets.signed_urls import read_grant
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.jobs.models import Job
 from curation.limits.quotas import get_quota, set_quota
 from curation.sets.forms import CommitForm
@@ -84,7 +84,7 @@ def storage_page(request: ProjectRequest) -> HttpResponse:
     )
 
 
-@project_page(Access.ADMINISTER)
+@project_page(Access.ADMINISTER, purpose=by_flag("gigabytes", "Set the storage quota", "Lift the storage quota"))
 def change_quota(request: ProjectRequest) -> HttpResponse:
     set_quota(request.caller, request.project, request.validate(QuotaForm)["size"])
     return request.redirect("storage")

@@ -141,6 +141,7 @@ def finish_request(request: HttpRequest) -> None:
     is_refusal |= notes.is_admin and error.status < 500
     if not (is_refusal or isinstance(error, NotFound)):
         return
+    notes.action = notes.purpose or notes.action
     if not notes.attempt and notes.is_write:
         name_attempt("{}", notes.action[:1].lower() + notes.action[1:])
     elif not notes.attempt:

@@ -8,7 +8,7 @@ from django.http import FileResponse, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from curation.accounts import audit_log
+from curation.accounts import audit, audit_log
 from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.audit_serializers import AuditFilterSerializer
 from curation.accounts.models import AuditEntry, Project
@@ -51,6 +51,7 @@ def export_server_log(request: HttpRequest) -> FileResponse:
 
 
 def _require_administrator(request: HttpRequest) -> None:
+    audit.name_attempt("read the server's audit log")
     if not (caller := Caller(signed_in_user(request))).is_administrator:
         caller.refuse(Access.ADMINISTER)
 

@@ -1,6 +1,7 @@
 """The pages for signing in, for a user's profile and tokens, for the server's users and for a project's members."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
@@ -19,7 +20,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_http_methods, require_POST, require_safe
 from django_htmx.http import HttpResponseClientRedirect, HttpResponseClientRefresh
 
-from curation.accounts import invitations, passwords, services, sso, users
+from curation.accounts import audit, invitations, passwords, services, sso, users
 from curation.accounts.access import Access, Caller, signed_in_user
 from curation.accounts.forms import (
     GroupRoleForm,
@@ -35,7 +36,7 @@ from curation.accounts.forms import (
     UserSearchForm,
 )
 from curation.accounts.models import Identity, Membership
-from curation.core.pages import ProjectRequest, View, project_page, refusal_response
+from curation.core.pages import ProjectRequest, View, by_flag, project_page, refusal_response
 from curation.core.slots import without_slot
 from scenebox.errors import InvalidInput, PermissionDenied, SceneBoxError
 
@@ -43,32 +44,28 @@ _USERS_PER_PAGE = 50
 _SIGN_ON_KEY = "single sign-on"
 
 
-def _refuses_in_form(view: View) -> View:
-    """Show a view's errors in the form that was sent, as `project_page` does for a project's pages."""
+def _account_page(attempt: str, for_administrators: bool = False) -> Callable[[View], View]:
+    """Show a view's errors in the form that was sent, as `project_page` does for a project's pages.
 
-    @functools.wraps(view)
-    def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-        try:
-            return view(request, **arguments)
-        except SceneBoxError as error:
-            if request.headers.get("HX-Request"):
-                return refusal_response(error)
-            raise
+    `attempt` is what the audit log says was tried. `for_administrators` means those of the whole server.
+    """
 
-    return answer
+    def decorate(view: View) -> View:
+        @functools.wraps(view)
+        def answer(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+            audit.name_attempt(attempt)
+            try:
+                if for_administrators and not Caller(signed_in_user(request)).is_administrator:
+                    raise PermissionDenied("Only an administrator of the whole server may do this.")
+                return view(request, **arguments)
+            except SceneBoxError as error:
+                if request.headers.get("HX-Request"):
+                    return refusal_response(error)
+                raise
 
+        return answer
 
-def _for_administrators(view: View) -> View:
-    """Serve only the administrators of the whole server."""
-
-    @_refuses_in_form
-    @functools.wraps(view)
-    def checked(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-        if not Caller(signed_in_user(request)).is_administrator:
-            raise PermissionDenied("Only an administrator of the whole server may do this.")
-        return view(request, **arguments)
-
-    return checked
+    return decorate
 
 
 def _go_to(request: HttpRequest, place: str, *arguments: Any) -> HttpResponse:
@@ -89,7 +86,7 @@ def home(request: HttpRequest) -> HttpResponse:
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
-@_for_administrators
+@_account_page("make a project", for_administrators=True)
 def new_project(request: HttpRequest) -> HttpResponse:
     if request.method != "POST":
         return render(request, "accounts/new_project.html")
@@ -138,7 +135,7 @@ def start_sign_on(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
-@_refuses_in_form
+@_account_page("switch to single sign-on")
 def connect_sign_on(request: HttpRequest) -> HttpResponse:
     """Begin to switch the user's account to single sign-on."""
     _check_old_password(request)
@@ -198,7 +195,7 @@ def profile(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
-@_refuses_in_form
+@_account_page("change their password")
 def change_password(request: HttpRequest) -> HttpResponse:
     user = signed_in_user(request)
     is_first = not passwords.has_password(user)
@@ -229,7 +226,7 @@ def _check_old_password(request: HttpRequest) -> None:
 @login_not_required
 @require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
-@_refuses_in_form
+@_account_page("use a reset link")
 def reset_password(request: HttpRequest, code: str) -> HttpResponse:
     """Ask for a new password. Only sending one uses the link up, so a chat program's preview does not."""
     account = passwords.find_reset(code).user
@@ -245,7 +242,7 @@ def reset_password(request: HttpRequest, code: str) -> HttpResponse:
 @login_not_required
 @require_http_methods(["GET", "HEAD", "POST"])
 @never_cache
-@_refuses_in_form
+@_account_page("accept an invitation")
 def accept_invitation(request: HttpRequest, code: str) -> HttpResponse:
     """Offer to join a project, as the user who is signed in or with a new account."""
     invitation = invitations.find_invitation(code)
@@ -264,7 +261,7 @@ def accept_invitation(request: HttpRequest, code: str) -> HttpResponse:
 
 
 @require_safe
-@_for_administrators
+@_account_page("list the users", for_administrators=True)
 def user_list(request: HttpRequest) -> HttpResponse:
     form = UserSearchForm(request.GET).validated_data()
     found = User.objects.filter(username__icontains=form["typed"]).select_related("identity").order_by("username")
@@ -275,7 +272,7 @@ def user_list(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
-@_for_administrators
+@_account_page("change a user", for_administrators=True)
 def update_user(request: HttpRequest) -> HttpResponse:
     changes = UserForm(request.POST).validated_data()
     user = users.find_user(changes.pop("username"))
@@ -285,7 +282,7 @@ def update_user(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
-@_for_administrators
+@_account_page("delete a user", for_administrators=True)
 def delete_user(request: HttpRequest) -> HttpResponse:
     user = users.find_user(UserForm(request.POST).validated_data()["username"])
     messages.success(request, users.delete_user(user))
@@ -294,7 +291,7 @@ def delete_user(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 @never_cache
-@_for_administrators
+@_account_page("make a reset link", for_administrators=True)
 def make_reset_link(request: HttpRequest) -> HttpResponse:
     user = users.find_user(UserForm(request.POST).validated_data()["username"])
     link = request.build_absolute_uri(passwords.issue_reset_link(user, signed_in_user(request)))
@@ -320,7 +317,7 @@ def add_member(request: ProjectRequest) -> HttpResponse:
     return request.redirect("members")
 
 
-@project_page(Access.ADMINISTER)
+@project_page(Access.ADMINISTER, purpose=by_flag("role", "Set a user's role", "Remove a member"))
 def set_role(request: ProjectRequest) -> HttpResponse:
     form = request.validate(RoleForm)
     member = request.project.memberships.filter(user=users.find_user(form["username"]))
@@ -333,7 +330,7 @@ def set_role(request: ProjectRequest) -> HttpResponse:
     return _back_to_members(request)
 
 
-@project_page(Access.ADMINISTER)
+@project_page(Access.ADMINISTER, purpose=by_flag("role", "Set a group's role", "Remove a group"))
 def set_group_role(request: ProjectRequest) -> HttpResponse:
     services.set_group_role(request.project, request.caller, **request.validate(GroupRoleForm))
     return _back_to_members(request)
@@ -369,6 +366,7 @@ def token_list(request: HttpRequest) -> HttpResponse:
 @never_cache
 def make_token(request: HttpRequest) -> HttpResponse:
     """Make a personal token, and show its secret this once."""
+    audit.name_attempt("make a token")
     try:
         secret = services.create_personal_token(signed_in_user(request), **TokenForm(request.POST).validated_data())
     except SceneBoxError as error:

@@ -25,6 +25,8 @@ class RequestNotes:
     is_write: bool = False
     action: str = ""
     """The short name of what the route does."""
+    purpose: str = ""
+    """The short name of what was asked, where a route does several things. A refusal is entered under it."""
     fields: dict[str, Any] = field(default_factory=dict)
     project: Project | None = None
     """The admin sets this, since its addresses name no project."""

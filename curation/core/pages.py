@@ -1,7 +1,7 @@
 """The base of a project's pages: the access check, validated input and rendering."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,8 @@ from curation.formats.values import storable_text
 from scenebox.errors import InvalidInput, RateLimited, SceneBoxError
 
 View = Callable[..., HttpResponseBase]
+Purpose = Callable[[QueryDict], str]
+"""Tells from a form that has not been validated what it asks for, as in "Delete a label schema"."""
 REFUSAL_HEADER = "SceneBox-Refusal"
 
 
@@ -89,10 +91,11 @@ class ProjectRequest:
         return HttpResponseClientRedirect(url) if self.is_htmx else redirect(url)
 
 
-def project_page(needed: Access, method: str | None = None) -> Callable[[View], View]:
+def project_page(needed: Access, method: str | None = None, purpose: Purpose | None = None) -> Callable[[View], View]:
     """Decorate a view so that it checks the user's access to the project in the URL, and gets a `ProjectRequest`.
 
-    By default, pages that write take POST and the others GET.
+    By default, pages that write take POST and the others GET. A page that does several things needs a `purpose`,
+    since the audit log would otherwise enter a refusal under the route's name.
     """
     method = method or ("GET" if needed == Access.READ else "POST")
 
@@ -104,6 +107,7 @@ def project_page(needed: Access, method: str | None = None) -> Callable[[View], 
             if notes := current_cause().request:
                 notes.action, notes.is_write = _audit_action(http), method == "POST" and needed > Access.READ
                 notes.fields = http.POST.dict() | arguments
+                notes.purpose = purpose(http.POST) if purpose else ""
             request = ProjectRequest(http, caller, caller.project(project, needed))
             name_change(_audit_action(http))
             try:
@@ -116,6 +120,16 @@ def project_page(needed: Access, method: str | None = None) -> Callable[[View], 
         return checked
 
     return decorate
+
+
+def by_flag(field: str, when_set: str, otherwise: str) -> Purpose:
+    """Choose a page's purpose by whether a field is ticked or filled in."""
+    return lambda form: otherwise if form.get(field, "").lower() in ("", "false") else when_set
+
+
+def by_choice(field: str, purposes: Mapping[str, str]) -> Purpose:
+    """Choose a page's purpose by the value of a field. Any other value leaves the route's name."""
+    return lambda form: purposes.get(form.get(field, ""), "")
 
 
 def refusal_response(error: SceneBoxError) -> HttpResponse:

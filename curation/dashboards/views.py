@@ -15,7 +15,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from curation.accounts.access import Access
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.versions import waits_for_versions
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_choice, project_page
 from curation.core.readable import readable, readable_title
 from curation.core.snippets import connect_snippet
 from curation.dashboards import csv_files, services, svg_files
@@ -182,7 +182,7 @@ def add_chart(request: ProjectRequest, dashboard_id: int) -> HttpResponse:
     return HttpResponseClientRefresh()
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_choice("change", {"remove": "Remove a chart"}))
 def change_chart(request: ProjectRequest, dashboard_id: int, chart_id: int) -> HttpResponse:
     dashboard = services.find_dashboard(request.project, dashboard_id)
     data = request.validate(ChartChangeForm)

@@ -9,7 +9,7 @@ from curation.assets.catalogue import class_list
 from curation.assets.models import Field
 from curation.browse.fields import MAX_CHOICES
 from curation.browse.selection import GridSelection, clear_selection, keep_selection, selection_dialog
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.core.parsing import VALUE_KINDS
 from curation.editing.forms import AttributeForm, RelabelForm, TagObjectsForm
 from curation.editing.objects import EDIT_OBJECTS, TAGS_ATTRIBUTE, ObjectEdit, refuse_evaluation, start_object_edit
@@ -43,7 +43,7 @@ def tag_dialog_context(request: ProjectRequest, selection: GridSelection) -> Con
     return {"tags": _list_values(request, TAGS_ATTRIBUTE, _TAGS_SUGGESTED) if has_tags else []}
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Untag objects", "Tag objects"))
 def tag_objects(request: ProjectRequest) -> HttpResponse:
     return _edit_selection(request, **request.validate(TagObjectsForm))
 
@@ -55,7 +55,7 @@ def attribute_dialog_context(request: ProjectRequest, selection: GridSelection) 
     return {"kinds": VALUE_KINDS, "attributes": names}
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Remove an attribute of objects", "Set an attribute of objects"))
 def set_attribute(request: ProjectRequest) -> HttpResponse:
     return _edit_selection(request, **request.validate(AttributeForm, project=request.project))
 

@@ -9,7 +9,7 @@ from curation.assets.models import Field
 from curation.assets.services import find_asset
 from curation.browse.palette import Palette
 from curation.browse.viewer import render_edited, viewer_context
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.editing import annotations, viewer_edits
 from curation.editing.viewer_forms import (
     AddForm,
@@ -85,7 +85,7 @@ def delete_annotation(request: ProjectRequest, asset_id: str, annotation_id: str
     return HttpResponse(status=204)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Delete an annotation", "Change an annotation"))
 def edit_annotation(request: ProjectRequest, asset_id: str, annotation_id: str) -> HttpResponse:
     """Correct or delete an annotation from a plain form, and show the viewer's details."""
     asset = find_asset(request.project, asset_id)

@@ -17,7 +17,7 @@ from curation.browse.palette import Palette
 from curation.browse.selection import GridSelection, keep_selection, selection_dialog
 from curation.browse.viewer import format_attribute, render_edited
 from curation.core.formatting import format_value
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.core.parsing import VALUE_KINDS
 from curation.editing.annotations import lock_asset
 from curation.editing.classes import ClassScope, start_rename
@@ -46,7 +46,7 @@ def tag_dialog_context(request: ProjectRequest, selection: GridSelection) -> dic
     return {"tags": facet.get("values", [])}
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Untag assets", "Tag assets"))
 def tag(request: ProjectRequest) -> HttpResponse:
     return _edit_selection(request, **request.validate(TagSelectionForm))
 
@@ -57,7 +57,7 @@ def set_field_dialog_context(request: ProjectRequest, selection: GridSelection) 
     return {"kinds": VALUE_KINDS, "fields": [field for field in fields if field.is_user_metadata]}
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Remove a field of assets", "Set a field of assets"))
 def set_field(request: ProjectRequest) -> HttpResponse:
     """Set or remove a field on the selection. Before values are removed, the user is told how many and must agree."""
     edit = request.validate(FieldForm, project=request.project)["edit"]
@@ -69,7 +69,7 @@ def set_field(request: ProjectRequest) -> HttpResponse:
     return _edit_selection(request, edit)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Untag an asset", "Tag an asset"))
 def edit_tags(request: ProjectRequest, asset_id: str) -> HttpResponse:
     edit = request.validate(TagAssetForm)["edit"]
     asset = find_asset(request.project, asset_id)
@@ -77,7 +77,7 @@ def edit_tags(request: ProjectRequest, asset_id: str) -> HttpResponse:
     return render_edited(request, asset)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Remove a field of an asset", "Set a field of an asset"))
 def edit_field(request: ProjectRequest, asset_id: str) -> HttpResponse:
     """Set or remove a field of one asset. A value that the user has not seen is replaced only once they agree."""
     edit = request.validate(FieldForm, project=request.project)["edit"]

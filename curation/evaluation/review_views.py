@@ -12,7 +12,7 @@ from curation.browse.overlays import OverlayRenderer
 from curation.browse.palette import Palette
 from curation.browse.versions import waits_for_versions
 from curation.core.causes import name_change
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_choice, project_page
 from curation.evaluation import frozen, review, wording
 from curation.evaluation.forms import DecisionForm, QueueForm
 from curation.evaluation.links import GridLinks
@@ -64,7 +64,10 @@ def queue(request: ProjectRequest, evaluation_id: int) -> HttpResponse:
     )
 
 
-@project_page(Access.WRITE)
+@project_page(
+    Access.WRITE,
+    purpose=by_choice("verdict", {"accept": "Accept a fix", "dismiss": "Dismiss a fix", "reopen": "Reopen a fix"}),
+)
 def decide(request: ProjectRequest, evaluation_id: int) -> HttpResponse:
     """Accept or dismiss an error and go on to the next open one, or take a dismissal back and return to that error."""
     evaluation, data = get_evaluation(request.project, evaluation_id), request.validate(DecisionForm)

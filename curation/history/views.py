@@ -13,7 +13,7 @@ from django_htmx.http import trigger_client_event
 from curation.accounts.access import Access
 from curation.assets.models import Asset, Change
 from curation.assets.services import find_asset
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_choice, project_page
 from curation.history import services
 from curation.history.descriptions import EffectTable, describe_effect, describe_outcome
 from curation.history.forms import ActivityFilterForm, RestoreLabelsForm, ShortcutForm, UndoForm
@@ -110,7 +110,7 @@ def undo_change(request: ProjectRequest, change_id: int) -> HttpResponse:
     return _start(request, change, shows_progress=data["confirmed"])
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_choice("direction", {"undo": "Undo a change", "redo": "Redo a change"}))
 def undo_latest(request: ProjectRequest) -> HttpResponse:
     """Answer Ctrl+Z and Shift+Ctrl+Z, which concern only the user's own changes."""
     data = request.validate(ShortcutForm)

@@ -16,7 +16,7 @@ from curation.assets.label_sources import PREDICTIONS, get_prediction_sources, s
 from curation.assets.models import Source
 from curation.assets.sources import register_source
 from curation.core.formatting import format_value
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.formats.readers.base import ReadOptions
 from curation.indexing import browsing, predictions, schedules, services
 from curation.indexing.conflicts import get_open_conflicts
@@ -126,7 +126,7 @@ def test_source(request: ProjectRequest) -> HttpResponse:
     return request.render("indexing/_survey.html", survey=survey, totals=count_outcomes(survey.files))
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("minutes", "Index a folder on a schedule", "Index a folder"))
 def index_source(request: ProjectRequest) -> HttpResponse:
     """Index a folder now, and save its login and its schedule if the form gives them."""
     data = _validate_folder(request, IndexForm)

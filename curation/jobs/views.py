@@ -6,7 +6,7 @@ from django.http import HttpResponse
 from django_htmx.http import HttpResponseClientRefresh, trigger_client_event
 
 from curation.accounts.access import Access
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.jobs import services
 from curation.jobs.forms import STATE_FILTERS, CancelJobForm, JobFilterForm, ProblemFilterForm
 from curation.jobs.models import Job, Problem
@@ -56,7 +56,7 @@ def job_page(request: ProjectRequest, job_id: int) -> HttpResponse:
     return request.render("jobs/_job.html" if request.targets("job") else "jobs/job.html", **context)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("for_everyone", "Cancel a job for everyone", "Cancel a job"))
 def cancel_job(request: ProjectRequest, job_id: int) -> HttpResponse:
     job = services.find_job(request.project, job_id)
     if services.cancel_as(request.caller, job, **request.validate(CancelJobForm)).is_active:

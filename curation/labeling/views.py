@@ -17,7 +17,7 @@ from curation.browse.selection import GridSelection, clear_selection, selection_
 from curation.browse.tiles import Tile, TileBuilder
 from curation.core.causes import name_change
 from curation.core.formatting import format_value
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_choice, by_flag, project_page
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
 from curation.labeling import forms, services
@@ -149,7 +149,7 @@ def cancel(request: ProjectRequest, number: int) -> HttpResponse:
     return _redirect_to_round(request, round_)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("revoked", "Revoke a round's links", "Renew a round's links"))
 def revoke_links(request: ProjectRequest, number: int) -> HttpResponse:
     round_ = find_round(request.project, number)
     services.set_links_revoked(round_, request.validate(forms.RevokeLinksForm)["revoked"])
@@ -213,7 +213,9 @@ def review_page(request: ProjectRequest, number: int, asset_id: str) -> HttpResp
     )
 
 
-@project_page(Access.WRITE)
+@project_page(
+    Access.WRITE, purpose=by_choice("verdict", {"accepted": "Accept a result", "rejected": "Reject a result"})
+)
 def decide(request: ProjectRequest, number: int, asset_id: str) -> HttpResponse:
     case = _find_case(request, number, asset_id)
     data = request.validate(forms.DecisionForm)
@@ -307,7 +309,7 @@ def account_dialog(request: ProjectRequest) -> HttpResponse:
     )
 
 
-@project_page(Access.ADMINISTER)
+@project_page(Access.ADMINISTER, purpose=by_flag("remove", "Delete a vendor account", "Save a vendor account"))
 def save_account(request: ProjectRequest) -> HttpResponse:
     """Delete an account, or save and test it. One that fails the test stays saved, since the vendor may be down."""
     choice = request.validate(forms.AccountChoiceForm)
@@ -339,7 +341,7 @@ def schema_dialog(request: ProjectRequest) -> HttpResponse:
     return request.render("labeling/_schema.html", schema=saved, kinds=kinds, texts=texts)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("remove", "Delete a label schema", "Save a label schema"))
 def save_schema(request: ProjectRequest) -> HttpResponse:
     """Delete or save a schema. Under another name it is saved as a copy, which must not replace a third schema."""
     choice = request.validate(forms.SchemaChoiceForm)

@@ -16,7 +16,7 @@ from curation.browse.selection import GridSelection, clear_selection, keep_selec
 from curation.browse.tiles import page_of_tiles
 from curation.browse.view_state import ViewState
 from curation.core.formatting import format_count
-from curation.core.pages import ProjectRequest, project_page
+from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.query.language.parser import parse_query
 from curation.query.language.tree import InSet, walk
 from curation.query.services import count_assets, matching_ids
@@ -96,7 +96,7 @@ def change_query(request: ProjectRequest, set_id: str) -> HttpResponse:
     return request.redirect("set", asset_set.slug)
 
 
-@project_page(Access.WRITE)
+@project_page(Access.WRITE, purpose=by_flag("locked", "Lock a set", "Unlock a set"))
 def lock_set(request: ProjectRequest, set_id: str) -> HttpResponse:
     asset_set = find_set(request.project, set_id)
     services.set_locked(asset_set, request.validate(LockForm)["locked"])

@@ -131,6 +131,23 @@ def test_refusals_are_entered_once_each_and_mistakes_not_at_all(project, boss, n
     assert len(api.get(f"{API}/audit-log/?outcome=refused").json()["results"]) == 4
 
 
+def test_a_refusal_says_which_of_a_pages_purposes_was_tried(project, new_entries):
+    browser = signed_in(user(project, "viewer"))
+    new_entries()
+    for path, form, attempt in [
+        (f"{PAGES}/labeling/schema/save/", {"schema": "cars", "remove": 1}, "delete a label schema"),
+        (f"{PAGES}/labeling/schema/save/", {"name": "cars"}, "save a label schema"),
+        (f"{PAGES}/members/role/", {"username": "ann"}, "remove a member"),
+        (f"{PAGES}/sets/cars/lock/", {"locked": "false"}, "unlock a set"),
+        (f"{PAGES}/activity/undo/", {"direction": "redo"}, "redo a change"),
+        (f"{PAGES}/activity/undo/", {"direction": "{}"}, "undo latest"),
+        ("/users/delete/", {"username": "ann"}, "delete a user"),
+    ]:
+        assert browser.post(path, form).status_code == 403
+        [entry] = new_entries()
+        assert entry.sentence.startswith(f"tried to {attempt}, and was refused") and attempt in entry.action.lower()
+
+
 def test_a_refused_address_loses_its_password_and_signature(project):
     body = {"uri": "https://a.blob.test/c?sv=1&sig=hush", "endpoint": "http://ann:hush@127.0.0.1:9"}
     assert call(with_token(user(project, "viewer")), "post", f"{API}/sources/", body)[0] == 403
