@@ -41,6 +41,7 @@ _project_api = [
         "curation.enrichment",
         "curation.splits",
         "curation.runs",
+        "curation.drives",
         "curation.versions",
         "curation.evaluation",
         "curation.lineage",

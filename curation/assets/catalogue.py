@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from curation.accounts.models import Project
-from curation.assets.fields import Shape, get_shape, list_fields
+from curation.assets.fields import MATRIX_PATHS, Shape, get_shape, list_fields
 from curation.assets.models import Field, Ledger
 from curation.core.sql import fetch_all
 from scenebox.constants import GROUND_TRUTH
@@ -72,7 +72,7 @@ class CatalogueChange:
             )
 
     def _count_shape(self, scope: str, shape: Shape, count: int) -> None:
-        found = list_fields(shape)
+        found = list_fields(shape, MATRIX_PATHS if scope == _METADATA else ())
         for path in {path for path, type_name in found if type_name != "null"}:
             self._counts[scope, path, Field.ANY_TYPE] += count
         for (path, type_name), list_depth in found.items():

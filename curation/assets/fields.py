@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from curation.core.dates import is_date
@@ -23,6 +23,13 @@ STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video",
 OWN_FIELDS = (*STABLE_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
 DIGEST_FIELDS = ("sha256", "phash", "duplicate_group")
 """These fields tell a reader nothing, so pages keep them out of sight."""
+MATRIX_PATHS = frozenset(
+    [
+        *(f"{OWN_KEY}.calibration.{name}" for name in ("ego_from_sensor", "intrinsics", "distortion.coefficients")),
+        f"{OWN_KEY}.pose.world_from_ego",
+    ]
+)
+"""One number of these means nothing alone, so the catalogue and the query cache note only that they are there."""
 PLAIN_NAME = r"[^\W\d]\w*"
 _PLAIN_NAME = re.compile(PLAIN_NAME)
 
@@ -60,8 +67,11 @@ def get_shape(value: dict[str, Any] | list[Any]) -> Shape:
     return None, tuple(dict.fromkeys(types or ["null"]))
 
 
-def list_fields(shape: Shape) -> dict[tuple[str, str], int]:
-    """Map each (path, type) in a document to the most lists that lie on the way to it. Lists add nothing to a path."""
+def list_fields(shape: Shape, opaque_paths: Collection[str] = ()) -> dict[tuple[str, str], int]:
+    """Map each (path, type) in a document to the most lists that lie on the way to it. Lists add nothing to a path.
+
+    What lies at one of `opaque_paths` counts as an object without fields.
+    """
     list_depths: dict[tuple[str, str], int] = {}
 
     def add(path: str, type_name: str, depth: int) -> None:
@@ -71,7 +81,7 @@ def list_fields(shape: Shape) -> dict[tuple[str, str], int]:
         if isinstance(node, str):
             add(path, node, depth)
             return
-        keys, children = node
+        keys, children = ((), ()) if path in opaque_paths else node
         if keys is None:
             for child in children:
                 visit(path, child, depth + 1)

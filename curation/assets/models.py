@@ -80,6 +80,13 @@ class Asset(models.Model):
             models.Index(fields=["project", "name_key", "uri"], name="assets_by_name"),
             models.Index(fields=["project"], condition=models.Q(fingerprint=""), name="unprobed_assets"),
             models.Index(fields=["project", "id"], condition=models.Q(deleted_at__isnull=False), name="trashed_assets"),
+            models.Index(
+                models.F("project"),
+                models.F("metadata__asset__sequence"),
+                models.F("metadata__asset__step"),
+                condition=models.Q(metadata__asset__sequence__isnull=False),
+                name="assets_by_frame",
+            ),
         ]
 
     def __str__(self) -> str:

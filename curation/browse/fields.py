@@ -14,7 +14,14 @@ from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
 from curation.query.columnar.versions import CachedSnapshot, open_version
-from curation.query.language.fields import ATTRIBUTE, METADATA, OBJECT_FIELDS, OUTCOME_COUNTS, OUTCOME_FIELDS
+from curation.query.language.fields import (
+    ATTRIBUTE,
+    CUBOID_FIELDS,
+    METADATA,
+    OBJECT_FIELDS,
+    OUTCOME_COUNTS,
+    OUTCOME_FIELDS,
+)
 from curation.query.versions import read_version
 from scenebox import jsontext
 
@@ -27,7 +34,11 @@ _BEST_VARIETY = 5
 _MIN_SHARE_OF_ALL = 0.9
 _FIELDS_PER_DATASET = 2
 _FOLDER = "asset.folder"
-_SUGGESTED_OWN_FIELDS = ("asset.tags", "asset.type", "asset.taken_at", _FOLDER, "asset.width", "asset.height")
+_DRIVE_FIELDS = ("asset.sequence", "asset.sensor")
+_SUGGESTED_OWN_FIELDS = (
+    *_DRIVE_FIELDS,
+    *("asset.tags", "asset.type", "asset.taken_at", _FOLDER, "asset.width", "asset.height"),
+)
 _BOOKKEEPING = re.compile(r"((coco|image|category|track)_)*id|(.*_)?(url|uri|uuid|hash)|frame|area|licen[cs]e")
 LATITUDES = ("latitude", "lat")
 LONGITUDES = ("longitude", "lon", "lng", "long")
@@ -68,6 +79,7 @@ def field_choices(project: Project, search: str = "", limit: int = 100, version:
     """Return the fields whose names contain the text: the user's, then those of annotations, then built-in ones."""
     scopes = [METADATA, ATTRIBUTE]
     search = search.strip().lower()
+    is_searching = bool(search)
     if search in ("object", "object.") or search.startswith("object."):
         scopes = [ATTRIBUTE]
         search = search[len("object.") :]
@@ -76,7 +88,12 @@ def field_choices(project: Project, search: str = "", limit: int = 100, version:
         for entry in _find_fields(project, scopes, search, limit, version)
         if entry["types"].keys() - {"object", "null"}
     ]
-    choices += [FieldChoice(f"object.{name}", (kind,)) for name, kind in OBJECT_FIELDS.items() if search in name]
+    offers_cuboids = is_searching or any(choice.name == f"{OWN_KEY}.points" for choice in choices)
+    choices += [
+        FieldChoice(f"object.{name}", (kind,))
+        for name, kind in OBJECT_FIELDS.items()
+        if search in name and (offers_cuboids or name not in CUBOID_FIELDS)
+    ]
     return sorted(choices, key=lambda choice: (choice.is_built_in, choice.is_of_objects))
 
 
@@ -141,7 +158,8 @@ def default_facets(project: Project, label_sources: list[str], version: str = ""
     If the assets differ in their fields, as several datasets do, the folder comes early, and each dataset has a say.
     """
     fields = suggested_fields(project, version)
-    built_in = [field.name for field in fields if field.is_built_in]
+    of_drives = [field.name for field in fields if field.name in _DRIVE_FIELDS]
+    built_in = [field.name for field in fields if field.is_built_in and field.name not in of_drives]
     others = [field for field in fields if field.is_user_metadata]
     measures = [field for field in others if field.is_numeric or field.types[0] == "date"]
     categories = [field for field in others if field not in measures]
@@ -154,7 +172,7 @@ def default_facets(project: Project, label_sources: list[str], version: str = ""
     folder = [built_in.pop(built_in.index(_FOLDER))] if is_mixed and _FOLDER in built_in else []
     label = ["object.label"] if label_sources else []
     source = ["object.source"] if len(label_sources) > 1 else []
-    return (*label, *folder, *user_fields, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])
+    return (*label, *folder, *user_fields, *of_drives, *of_objects, *source, *built_in[: max(2, 5 - len(user_fields))])
 
 
 def _choose_from_each_dataset(fields: list[FieldChoice], count: int) -> list[str]:
@@ -222,5 +240,5 @@ def _query_name(entry: dict[str, Any]) -> str:
         return entry["path"]
     first_key = entry["path"].partition(".")[0]
     # An attribute that is named like one of an annotation's own fields needs its full path.
-    prefix = "object.attributes." if first_key in (*OBJECT_FIELDS, "attributes") else "object."
-    return prefix + entry["path"]
+    is_taken = entry["path"] in OBJECT_FIELDS or first_key in (*OBJECT_FIELDS, "attributes")
+    return ("object.attributes." if is_taken else "object.") + entry["path"]

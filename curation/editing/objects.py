@@ -96,10 +96,8 @@ def build_attribute_edit(name: str, value: Any, remove: bool = False) -> ObjectE
     keys = edit.names
     if len(keys) > 1 and keys[0] == "attributes":
         keys = keys[1:]
-    elif len(keys) == 1 and keys[0] in OBJECT_FIELDS:
-        raise InvalidInput(
-            f"{keys[0]} is built into objects. For an attribute of that name, write attributes.{keys[0]}."
-        )
+    elif (path := format_path(keys)) in OBJECT_FIELDS:
+        raise InvalidInput(f"{path} is built into objects. For an attribute of that name, write attributes.{path}.")
     return ObjectEdit(edit.action, keys, edit.value_json)
 
 

@@ -1,5 +1,6 @@
 """Suggests what could be typed at a position in a query: fields, their most common values, functions and names."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -7,12 +8,13 @@ from django.db.models import Case, When
 
 from curation.accounts.models import Project
 from curation.assets.catalogue import describe_fields
+from curation.assets.fields import MATRIX_PATHS
 from curation.assets.models import Field
 from curation.formats.values import storable_text
 from curation.query.columnar.versions import open_version
 from curation.query.engine import ResultSet
 from curation.query.language.corrections import find_open_object
-from curation.query.language.fields import ATTRIBUTE, METADATA, Catalogue, get_object_fields
+from curation.query.language.fields import ATTRIBUTE, CUBOID_FIELDS, METADATA, Catalogue, get_object_fields
 from curation.query.language.filters import SHOW_PREDICTIONS, get_evaluation_name
 from curation.query.language.parser import LOOSE_TOKEN, literal, parse_field
 from curation.query.language.resolver import search_evaluation_names, search_set_references
@@ -26,9 +28,11 @@ from scenebox.errors import QueryError
 Suggestion = dict[str, Any]
 _SIGNS = ("=", "==", "!=", "<", "<=", ">", ">=")
 _OPERATORS = (*_SIGNS, "contains", "matches")
-_ASSET_FUNCTIONS = ("object(", "objects(", "exists(", "distance(", "in_set(", "labelled(", "in_evaluation(")
+_ASSET_FUNCTIONS = ("object(", "objects(", "frame(", "exists(", "distance(", "in_set(", "labelled(", "in_evaluation(")
 _OBJECT_FUNCTIONS = ("exists(", "in_evaluation(")
 _MAX_FIELDS_SCREENED = 200
+_MIN_CHARACTERS_FOR_CUBOIDS = 2
+"""Most projects have no cuboids, so their fields come last, and only once their names are begun."""
 
 
 def complete_query(
@@ -68,9 +72,10 @@ def _suggest(project: Project, preceding_tokens: list[str], word: str, limit: in
         return suggestions
     if not tokens or tokens[-1] in ("(", "and", "or", "not"):
         suggestions = _suggest_fields(project, built_in, typed, limit, version)
-        if typed and tokens[-2:] != ["exists", "("]:
-            suggestions += _suggest_functions(project, in_object, typed, limit, version)
-        return suggestions
+        if tokens[-2:] == ["exists", "("]:
+            return suggestions
+        suggestions = [each for each in suggestions if each["text"] not in MATRIX_PATHS]
+        return suggestions + (_suggest_functions(project, in_object, typed, limit, version) if typed else [])
     return []
 
 
@@ -141,15 +146,17 @@ def _suggest_fields(
 
     `built_in` has the fields of objects, and is empty outside `object(…)`.
     """
-    suggestions: list[Suggestion] = [
-        {"kind": "field", "text": name, "types": [type_name], "count": None}
-        for name, type_name in built_in.items()
-        if name.startswith(typed.lower())
-    ]
+
+    def describe(names: Iterable[str]) -> list[Suggestion]:
+        return [{"kind": "field", "text": name, "types": [built_in[name]], "count": None} for name in names]
+
+    suggestions = describe(name for name in built_in if name.startswith(typed.lower()) and name not in CUBOID_FIELDS)
     for field in _find_fields(project, ATTRIBUTE if built_in else METADATA, typed, limit, version):
         path = field["path"]
         text = f"attributes.{path}" if path in built_in else path
         suggestions.append({"kind": "field", "text": text, "types": list(field["types"]), "count": field["count"]})
+    if built_in and len(typed) >= _MIN_CHARACTERS_FOR_CUBOIDS:
+        suggestions += describe(name for name in CUBOID_FIELDS if f".{typed.lower()}" in f".{name}")
     return suggestions[:limit]
 
 

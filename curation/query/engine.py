@@ -19,6 +19,7 @@ Unit = Literal["asset", "object"]
 POSITION_BITS = 24
 """An object's id is its asset's, followed by this many bits for its position among that asset's annotations."""
 MAX_DISCRETE_VALUES = 32
+NO_TIME = -(2**63)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,32 @@ class SortOrder:
 
     field: FieldRef | None = None
     descending: bool = False
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Lets one asset stand for all the matches in a frame or a sequence. A match in no frame stands for itself.
+
+    For a frame, that is the asset of `sensor`, whether it matches or not, or else the match with the lowest id. For a
+    sequence, it is the earliest of its frames' assets, and one of `sensor` if there is any.
+    """
+
+    per: Literal["frame", "sequence"]
+    sensor: str = ""
+
+
+class DriveRows(NamedTuple):
+    """Says where in their drives some assets lie. The arrays have a row for each, in the order of the ids."""
+
+    ids: np.ndarray
+    steps: np.ndarray
+    sequence_codes: np.ndarray
+    sensor_codes: np.ndarray
+    sequences: list[str]
+    """These are the names that `sequence_codes` index. They are sorted, and all are in use."""
+    sensors: list[str]
+    times: np.ndarray | None
+    """If they were asked for, these are the timestamps, with `NO_TIME` where there is none."""
 
 
 class Cursor(NamedTuple):
@@ -84,6 +111,9 @@ class ResultSet(Protocol):
 
     def get_members(self) -> Members:
         """Return the keys of all matches, in the order of their ids."""
+
+    def get_drive_rows(self, with_times: bool) -> DriveRows:
+        """Return those of the matching assets that are in a frame."""
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         """Return up to `limit` ids in the given order. They lie next to a cursor, or start at an offset."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,8 +20,9 @@ from curation.query.columnar.outcomes import OutcomesNotReady
 from curation.query.columnar.state import get_fresh_state
 from curation.query.columnar.versions import CachedSnapshot
 from curation.query.empty_results import note_match_count
-from curation.query.engine import POSITION_BITS, Cursor, ResultSet, SortOrder, Unit
+from curation.query.engine import POSITION_BITS, Cursor, DriveRows, Grouping, ResultSet, SortOrder, Unit
 from curation.query.evaluations import read_outcome_objects
+from curation.query.frame_order import FrameOrder
 from curation.query.keys import Members, object_key, parse_object_id
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
@@ -63,15 +64,17 @@ def run_query(
     scope: str = "",
     version: str = "",
     among: tree.Selected | None = None,
+    grouping: Grouping | None = None,
 ) -> Result:
     """Call `read` with the query's matches, from the column cache if it is usable and otherwise from SQL.
 
     Everything that `read` sees is from one instant. It must be safe to repeat, because it runs again on SQL if the
     cache proves to be damaged. `scope` is a second query that the assets must match. With a `version` such as
-    `train@v2`, its frozen content answers instead. With `among`, nothing else can match.
+    `train@v2`, its frozen content answers instead. With `among`, nothing else can match. With a `grouping`, `read` gets
+    the assets that stand for the matches.
     """
     if version:
-        run = functools.partial(_run_on_version, project, query, unit, read, scope, among)
+        run = functools.partial(_run_on_version, project, query, unit, read, scope, among, grouping)
         return read_version(project, version, run)
     starts_transaction = not connection.in_atomic_block
     with time_limit():
@@ -87,12 +90,12 @@ def run_query(
         catalogue.outcomes = get_outcomes(node)
         if state:
             try:
-                return read(ColumnarResultSet(state, catalogue, node, unit), catalogue)
+                return read(ColumnarResultSet(state, catalogue, node, unit, grouping), catalogue)
             except DamagedFileError as error:
                 error.discard_file()
             except (OutcomesNotReady, OSError):
                 pass  # An evaluation's objects are not in the cache yet, or it has no room for them.
-        return read(SqlResultSet(catalogue, node, unit), catalogue)
+        return read(SqlResultSet(catalogue, node, unit, grouping), catalogue)
 
 
 def _run_on_version(
@@ -102,12 +105,13 @@ def _run_on_version(
     read: Callable[[ResultSet, Catalogue], Result],
     scope: str,
     among: tree.Selected | None,
+    grouping: Grouping | None,
     snapshot: CachedSnapshot,
 ) -> Result:
     catalogue = VersionCatalogue(project, snapshot)
     node = tree.And((among or tree.EVERYTHING, resolve_scope(catalogue, scope), resolve_query(catalogue, query)))
     catalogue.outcomes = get_outcomes(node)
-    return read(ColumnarResultSet(snapshot.state, catalogue, _list_live_sets(project, node), unit), catalogue)
+    return read(ColumnarResultSet(snapshot.state, catalogue, _list_live_sets(project, node), unit, grouping), catalogue)
 
 
 def match_frozen(catalogue: VersionCatalogue, query: str) -> np.ndarray:
@@ -123,14 +127,18 @@ def _list_live_sets(project: Project, node: tree.Node) -> tree.Node:
             return type(node)(tuple(_list_live_sets(project, operand) for operand in operands))
         case tree.Not(operand):
             return tree.Not(_list_live_sets(project, operand))
+        case tree.InFrame(condition):
+            return replace(node, condition=_list_live_sets(project, condition))
         case tree.InSet(reference):
             return tree.ListedMembers(matching_ids(project, f"in_set({literal(reference)})"))
     return node
 
 
-def count_assets(project: Project, query: str, unit: Unit = "asset", version: str = "") -> int:
+def count_assets(
+    project: Project, query: str, unit: Unit = "asset", version: str = "", grouping: Grouping | None = None
+) -> int:
     """Return the number of assets that match, or with `unit="object"` the number of objects."""
-    count = run_query(project, query, unit, lambda matches, _: matches.count(), version=version)
+    count = run_query(project, query, unit, lambda matches, _: matches.count(), version=version, grouping=grouping)
     note_match_count(query, count)
     return count
 
@@ -152,11 +160,16 @@ def count_matches_owed_to(project: Project, query: str, sources: frozenset[str])
         return SqlResultSet(catalogue, lost, "asset").count()
 
 
-def matching_ids(project: Project, query: str, version: str = "") -> np.ndarray:
+def matching_ids(project: Project, query: str, version: str = "", grouping: Grouping | None = None) -> np.ndarray:
     """Return the ids of the matching assets in ascending order."""
-    ids = run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version)
+    ids = run_query(project, query, "asset", lambda matches, _: matches.get_ids(), version=version, grouping=grouping)
     note_match_count(query, len(ids))
     return ids
+
+
+def find_drive_rows(project: Project, query: str, version: str = "", with_times: bool = False) -> DriveRows:
+    """Return where in their drives the matching assets lie. Those that are in no frame are left out."""
+    return run_query(project, query, "asset", lambda matches, _: matches.get_drive_rows(with_times), version=version)
 
 
 def find_members(
@@ -209,14 +222,16 @@ def find_page(
     unit: Unit = "asset",
     describe: bool = False,
     version: str = "",
+    grouping: Grouping | None = None,
 ) -> Page:
     """Return a page of matches. A cursor holds a sort key, so edits between pages neither repeat nor skip others.
 
-    `after` and `before` name an asset, which need not match any longer.
+    `after` and `before` name an asset, which need not match any longer. Without a `sort`, the results of a
+    `grouping` are in the order of their sequences and steps.
     """
     if sum(map(bool, (cursor, offset, after, before))) > 1:
         raise InvalidInput("Give only one of cursor, offset, after and before.")
-    signer = signing.Signer(salt=f"scenebox.page.{unit}.{sort or ''}")
+    signer = signing.Signer(salt=f"scenebox.page.{grouping.per if grouping else unit}.{sort or ''}")
     try:
         requested_start = Cursor(*signer.unsign_object(cursor)) if cursor else offset
     except signing.BadSignature:
@@ -225,13 +240,14 @@ def find_page(
 
     def read(matches: ResultSet, catalogue: Catalogue) -> Page:
         order = _parse_sort(catalogue, sort)
+        ordered = FrameOrder(matches) if grouping and not sort else matches
         describe_results = functools.partial(_describe_objects if unit == "object" else _describe_assets, catalogue)
 
         def build_cursor(id_: int, backward: bool) -> Cursor:
-            return Cursor(matches.get_sort_value(order, id_), id_, backward)
+            return Cursor(ordered.get_sort_value(order, id_), id_, backward)
 
         start = requested_start if neighbour_id is None else build_cursor(neighbour_id, backward=bool(before))
-        ids = matches.get_page(order, start, limit + 1)  # The extra match shows whether there is a further page.
+        ids = ordered.get_page(order, start, limit + 1)  # The extra match shows whether there is a further page.
         has_more = len(ids) > limit
         if not start:
             note_match_count(query, len(ids))
@@ -249,11 +265,18 @@ def find_page(
             results=describe_results(ids) if describe else [],
         )
 
-    return run_query(project, query, unit, read, version=version)
+    return run_query(project, query, unit, read, version=version, grouping=grouping)
 
 
 def find_neighbour(
-    project: Project, query: str, key: int, backward: bool, sort: str = "", unit: Unit = "asset", version: str = ""
+    project: Project,
+    query: str,
+    key: int,
+    backward: bool,
+    sort: str = "",
+    unit: Unit = "asset",
+    version: str = "",
+    grouping: Grouping | None = None,
 ) -> list[dict[str, Any]] | None:
     """Describe the match after or before the one with this key. The list is empty at the end, and None for no match."""
 
@@ -261,10 +284,11 @@ def find_neighbour(
         order, own = _parse_sort(catalogue, sort), matches.get_ids()[matches.get_members().keys == key].tolist()
         if not own:
             return None
-        ids = matches.get_page(order, Cursor(matches.get_sort_value(order, own[0]), own[0], backward), 1)
+        ordered = FrameOrder(matches) if grouping and not sort else matches
+        ids = ordered.get_page(order, Cursor(ordered.get_sort_value(order, own[0]), own[0], backward), 1)
         return (_describe_objects if unit == "object" else _describe_assets)(catalogue, ids)
 
-    return run_query(project, query, unit, read, version=version)
+    return run_query(project, query, unit, read, version=version, grouping=grouping)
 
 
 def find_matching_objects(

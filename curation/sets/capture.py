@@ -87,7 +87,7 @@ def repeatable_read() -> Iterator[None]:
 
 
 def find_changes(asset_set: AssetSet, earlier: Membership) -> Changes:
-    """Compare a set with its earlier state. Unless its query has changed, only written assets are looked at."""
+    """Compare a set with its earlier state. Where that is enough, only written assets are tested again."""
     project = asset_set.project
     catalogue = Catalogue(project)
     node = resolve_query(catalogue, members_query(asset_set))
@@ -126,7 +126,8 @@ def _find_doubtful(project: Project, node: tree.Node, written: np.ndarray, revis
             if (moved := changed_member_ids(project.pk, members.owner_id, revision)) is None:
                 return None
             doubtful = np.union1d(doubtful, moved)
-    return doubtful
+    # With `frame(…)`, the other assets of a frame follow one, and the log does not say which frame that one has left.
+    return None if len(doubtful) and any(isinstance(each, tree.InFrame) for each in tree.walk(node)) else doubtful
 
 
 def _without(ids: np.ndarray, others: np.ndarray) -> np.ndarray:

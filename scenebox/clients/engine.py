@@ -7,6 +7,7 @@ from scenebox.clients.accounts import AccountCalls
 from scenebox.clients.assets import AssetCalls
 from scenebox.clients.audit import AuditCalls
 from scenebox.clients.browse import ViewCalls
+from scenebox.clients.drives import DriveCalls
 from scenebox.clients.editing import EditingCalls
 from scenebox.clients.enrichment import EnrichmentCalls
 from scenebox.clients.evaluation import EvaluationCalls
@@ -32,6 +33,7 @@ class SceneEngineClient(
     EditingCalls,
     IndexingCalls,
     QueryCalls,
+    DriveCalls,
     ViewCalls,
     SetCalls,
     VersionCalls,

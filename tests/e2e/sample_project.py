@@ -8,6 +8,8 @@ from django.contrib.auth.models import User
 from curation.accounts.invitations import invite
 from curation.accounts.passwords import issue_reset_link
 from curation.accounts.services import create_project, first_administrator
+from curation.assets.changes import AssetChange
+from curation.assets.writes import write_assets
 from curation.enrichment.models import Layout
 from curation.enrichment.query_images import store_image
 from curation.jobs.runner import run_chunk
@@ -76,6 +78,8 @@ def _add_assets(administrator, project, folder):
     administrator.post("index/", {"source": str(folder)})
     assets = {asset["metadata"]["asset"]["name"]: asset for asset in administrator.post("search/")["results"]}
     images = [assets[f"{number:04}.jpg"]["id"] for number in range(3)]
+    place = {"sequence": "drive", "sensor": "lidar", "step": 0}
+    write_assets(project, [AssetChange(str(folder / "sweep.bin"), properties=place)])
     administrator.post("enrich/")
     administrator.post("embeddings/", {"name": "known", "ids": images, "vectors": [[1, 2], [2, 1], [0, 1]]})
     administrator.post("embedding-map/")

@@ -9,12 +9,24 @@ import numpy as np
 from django.conf import settings
 
 from curation.query.columnar import aggregation, sorting
+from curation.query.columnar.frames import read_drive_rows
 from curation.query.columnar.matches import SegmentMatches
 from curation.query.columnar.outcomes import join_outcomes
 from curation.query.columnar.predicates import Evaluator
 from curation.query.columnar.segments import ObjectSubset, Segment
 from curation.query.columnar.state import CacheState, Layer
-from curation.query.engine import POSITION_BITS, Axis, Cursor, Deadline, FieldStats, SortOrder, TopValues, Unit
+from curation.query.engine import (
+    POSITION_BITS,
+    Axis,
+    Cursor,
+    Deadline,
+    DriveRows,
+    FieldStats,
+    Grouping,
+    SortOrder,
+    TopValues,
+    Unit,
+)
 from curation.query.keys import Members
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue, FieldRef
@@ -31,20 +43,16 @@ _THREADS = min(settings.SCENEBOX_CORES, 8)
 class ColumnarResultSet:
     """Implements `ResultSet`. It evaluates the query once, when it is created, and keeps a mask for each segment."""
 
-    def __init__(self, state: CacheState, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
+    def __init__(
+        self, state: CacheState, catalogue: Catalogue, node: tree.Node, unit: Unit, grouping: Grouping | None = None
+    ) -> None:
         self._counts_objects = unit == "object"
         self._deadline = Deadline()
         self._uses_threads = sum(layer.size >= _MIN_ROWS_PER_THREAD for layer in state.layers) > 1
-        evaluator = Evaluator(catalogue, node, self._deadline)
+        evaluator = Evaluator(state, catalogue, node, self._deadline)
         visible = get_visible_condition(catalogue, node)
         object_condition = get_object_condition(node, visible)
         self._find_picked = functools.cache(functools.partial(evaluator.find_visible_objects, object_condition))
-
-        def find_assets(layer: Layer) -> tuple[Layer, np.ndarray]:
-            mask = evaluator.evaluate(node, layer.segment, in_object=False)
-            if layer.current is not None:
-                mask &= layer.current
-            return layer, mask
 
         def find_matches(assets: tuple[Layer, np.ndarray]) -> SegmentMatches:
             layer, mask = assets
@@ -55,7 +63,10 @@ class ColumnarResultSet:
             find_visible = functools.partial(evaluator.find_visible_objects, visible, layer.segment)
             return SegmentMatches(layer.segment, mask, self._counts_objects, find_visible)
 
-        found = self._map(find_assets, state.layers)
+        masks = self._map(functools.partial(evaluator.find_assets, node), state.layers)
+        if grouping:
+            masks = state.frames.pick(masks, [layer.get_current_mask() for layer in state.layers], grouping)
+        found = list(zip(state.layers, masks, strict=True))
         if outcomes := get_outcomes(node):
             parts = evaluator.outcome_parts[outcomes]
             find_picked = functools.partial(evaluator.evaluate, visible, in_object=True)
@@ -82,6 +93,10 @@ class ColumnarResultSet:
         # An asset's objects are all in one segment, and in order there.
         members = Members.join(self._map_segments(list_objects))
         return members.take(np.argsort(members.asset_ids, kind="stable"))
+
+    def get_drive_rows(self, with_times: bool) -> DriveRows:
+        segments = [matches.segment for matches in self._matches]
+        return read_drive_rows(segments, [matches.rows for matches in self._matches], with_times)
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)

@@ -18,7 +18,7 @@ from django.conf import settings
 from zlib_ng import zlib_ng
 
 logger = logging.getLogger(__name__)
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Files of any other version are thrown away and built again."""
 STATE_FILE = "state"
 MEMBERS_FOLDER = "members"

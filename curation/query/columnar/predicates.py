@@ -25,6 +25,7 @@ from curation.query.columnar.encoding import PAYLOAD_TYPES, CodeTest, Dictionary
 from curation.query.columnar.files import MEMBERS_FOLDER, ArrayFile, DamagedFileError, get_project_folder, write_file
 from curation.query.columnar.outcomes import TRUTH_COLUMN, list_truths, open_outcomes
 from curation.query.columnar.segments import LABELLED_COLUMN, ObjectSubset, Segment
+from curation.query.columnar.state import CacheState, Layer
 from curation.query.engine import POSITION_BITS, Deadline, complex_pattern_error
 from curation.query.language import tree
 from curation.query.language.fields import Catalogue
@@ -39,7 +40,8 @@ _MEMBERS_GROUP = "members"
 class Evaluator:
     """Evaluates the nodes of one query. It reads the database only when it is created, so any thread may use it."""
 
-    def __init__(self, catalogue: Catalogue, root: tree.Node, deadline: Deadline) -> None:
+    def __init__(self, state: CacheState, catalogue: Catalogue, root: tree.Node, deadline: Deadline) -> None:
+        self._state = state
         self._catalogue = catalogue
         self._deadline = deadline
         sets = {node for node in tree.walk(root) if isinstance(node, tree.StoredMembers)}
@@ -49,12 +51,23 @@ class Evaluator:
         # These answers are the same for every layer. Nodes go by identity, as tests for 1 and for true are equal.
         self._truths: dict[int, pa.Array] = {}
         self._outcome_exceptions: dict[int, np.ndarray] = {}
+        self._matching_frames: dict[int, np.ndarray] = {}
         for node in reversed(list(tree.walk(root))):  # A node comes after those below it.
             if isinstance(node, tree.SameObject) and node.outcomes:
                 find_objects = functools.partial(self.evaluate, node.condition, in_object=True)
                 self._truths[id(node)] = list_truths(self.outcome_parts[node.outcomes], find_objects)
             elif isinstance(node, tree.ObjectCount) and node.outcomes:
                 self._outcome_exceptions[id(node)] = self._find_exceptions(node, self.outcome_parts[node.outcomes])
+            elif isinstance(node, tree.InFrame):
+                masks = [self.find_assets(node.condition, layer) for layer in state.layers]
+                self._matching_frames[id(node)] = state.frames.find_holding(masks)
+
+    def find_assets(self, node: tree.Node, layer: Layer) -> np.ndarray:
+        """Return a mask of the layer's assets that match and still count."""
+        mask = self.evaluate(node, layer.segment, in_object=False)
+        if layer.current is not None:
+            mask &= layer.current
+        return mask
 
     def evaluate(self, node: tree.Node, segment: Segment, in_object: bool) -> np.ndarray:
         """Return a mask of the matching assets, or objects if `in_object` is set. The caller may change the array."""
@@ -87,6 +100,8 @@ class Evaluator:
                 return is_exception != _COUNT_OPERATORS[node.operator](0, node.count)
             case tree.ObjectCount():
                 return self._evaluate_object_count(node, segment)
+            case tree.InFrame():
+                return self._state.frames.find_rows(self._matching_frames[id(node)], segment)
             case tree.Labelled(source):
                 column = segment.get_column(LABELLED_COLUMN)
                 return column.cells.match_rows(build_span_test(column.dictionary.find_key(to_key(source))))

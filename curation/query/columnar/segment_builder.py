@@ -3,7 +3,7 @@
 import itertools
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from types import NoneType
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from curation.assets.fields import format_key
+from curation.assets.fields import MATRIX_PATHS, format_key
 from curation.assets.services import stream_documents
 from curation.core.batching import in_batches_of_bytes
 from curation.core.dates import is_date
@@ -19,7 +19,7 @@ from curation.query.columnar.arrays import mark_run_starts
 from curation.query.columnar.encoding import PAYLOAD_TYPES, build_dictionary
 from curation.query.columnar.segments import HASH_COLUMN, LABELLED_COLUMN, Column, Rows, Segment, get_column_name
 from curation.query.keys import hash_object
-from curation.query.language.fields import ATTRIBUTE, BUILT_IN, METADATA
+from curation.query.language.fields import ATTRIBUTE, BUILT_IN, CUBOID_FIELDS, METADATA, TINY_LENGTH
 from curation.query.language.values import HUGE, Kind, to_key
 from scenebox import jsontext
 
@@ -27,6 +27,7 @@ _ASSETS_PER_SEGMENT = 50_000
 _BYTES_PER_SEGMENT = 128 * 2**20
 _BYTES_PER_BATCH = 2**19
 """Parsed documents are walked once for each key, which is twice as fast while they fit the processor's cache."""
+_MATRIX_COLUMNS = {get_column_name(METADATA, path) for path in MATRIX_PATHS}
 
 
 class _RawColumn(NamedTuple):
@@ -125,7 +126,17 @@ def _collect_object_columns(
     heights = np.array([box[3] for box in boxes.values()], float)
     for name, sizes in {"width": widths, "height": heights, "area": widths * heights}.items():
         columns[get_column_name(BUILT_IN, name)] = _RawColumn(list(boxes), sizes.tolist())
+    if cuboids := {row: each["cuboid"] for row, each in zip(rows, annotations, strict=True) if "cuboid" in each}:
+        for name, measures in zip(CUBOID_FIELDS, _measure_cuboids(cuboids.values()), strict=True):
+            columns[get_column_name(BUILT_IN, name)] = _RawColumn(list(cuboids), measures.tolist())
     return columns
+
+
+def _measure_cuboids(cuboids: Iterable[dict[str, Any]]) -> tuple[np.ndarray, ...]:
+    """Return the values of `CUBOID_FIELDS`. The operations are in SQL's order, so that every bit is the same."""
+    numbers = np.array([[*cuboid["size"], *cuboid["center"]] for cuboid in cuboids], float)
+    length, width, height, x, y, z = (numbers * (abs(numbers) > TINY_LENGTH)).T
+    return length, width, height, length * width * height, np.sqrt(x * x + y * y + z * z)
 
 
 def _collect_columns(
@@ -147,6 +158,9 @@ def _collect_columns(
 
     for key, key_rows in rows_by_key.items():
         name = prefix + format_key(key)
+        if name in _MATRIX_COLUMNS:
+            columns[name] = _RawColumn(key_rows, [{} if value else None for value in values_by_key[key]])
+            continue
         columns[name] = _flatten_lists(key_rows, values_by_key[key])
         flat_rows, values = columns[name]
         if dict in set(map(type, values)):

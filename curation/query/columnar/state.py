@@ -18,6 +18,7 @@ import numpy as np
 from curation.assets.revisions import RevisionRef, changed_asset_ids, is_in_history, latest_revision_ref
 from curation.query.columnar.arrays import isin_sorted
 from curation.query.columnar.files import STATE_FILE, ArrayFile, DamagedFileError, get_project_folder, write_file
+from curation.query.columnar.frames import Frames
 from curation.query.columnar.segment_builder import read_segments
 from curation.query.columnar.segments import Segment, open_segment
 
@@ -66,6 +67,10 @@ class CacheState:
         """
         remainders = [layer.without_assets(ids) for layer in self.layers] if len(ids) else self.layers
         return replace(self, layers=(*(layer for layer in remainders if layer.size), *map(Layer, segments)))
+
+    @functools.cached_property
+    def frames(self) -> Frames:
+        return Frames([layer.segment for layer in self.layers])
 
     @property
     def overlays(self) -> list[Segment]:

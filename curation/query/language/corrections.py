@@ -14,7 +14,8 @@ _JOINERS = ("and", "or")
 _BEFORE_VALUE = ("=", "==", "!=", "<", "<=", ">", ">=", "contains", "matches", ",", "(", "[")
 _SIGNS_OF_A_QUERY = re.compile(
     r"""[=<>`] | \b(?:contains|matches)\s*["'“] | \bin\s*[(\[] | \A\s*[\w.]+\s+(?:contains|matches)\b
-    | \b(?:exists|objects?|asset|distance|labell?ed|in_\w+|same_object|counts_for|differs_from|show_predictions)\(""",
+    | \b(?:exists|objects?|asset|frame|distance|labell?ed|in_\w+
+        |same_object|counts_for|differs_from|show_predictions)\(""",
     re.IGNORECASE | re.VERBOSE,
 )
 

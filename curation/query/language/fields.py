@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from curation.accounts.models import Project
-from curation.assets.fields import OWN_FIELDS, OWN_KEY, format_path
+from curation.assets.fields import MATRIX_PATHS, OWN_FIELDS, OWN_KEY, format_path
 from curation.assets.label_sources import get_prediction_sources
 from curation.assets.models import Field
 from curation.core.sql import fetch_all
@@ -15,6 +15,9 @@ from curation.query.language.values import NUMBERS, Kind
 from scenebox.errors import QueryError
 
 METADATA, ATTRIBUTE, BUILT_IN, OUTCOME_COUNT = "metadata", "attribute", "built_in", "outcome_count"
+CUBOID_FIELDS = tuple(f"cuboid.{name}" for name in ("length", "width", "height", "volume", "distance"))
+TINY_LENGTH = 1e-100
+"""A cuboid's numbers count as 0 up to this size, because PostgreSQL raises an error if their product would be 0."""
 OBJECT_FIELDS = {
     "label": "string",
     "type": "string",
@@ -23,6 +26,7 @@ OBJECT_FIELDS = {
     "width": "float",
     "height": "float",
     "area": "float",
+    **dict.fromkeys(CUBOID_FIELDS, "float"),
 }
 """These fields are built into every annotation, and have these types."""
 OUTCOME_FIELDS = {
@@ -76,6 +80,11 @@ class FieldRef:
         return (Kind.DATE,) if "date" in self.types else ()
 
 
+SEQUENCE, SENSOR, STEP, TIMESTAMP = (
+    FieldRef(METADATA, (OWN_KEY, name)) for name in ("sequence", "sensor", "step", "timestamp")
+)
+
+
 class Catalogue:
     """Looks up a project's fields. It caches the results, so an instance should serve only one request."""
 
@@ -103,8 +112,8 @@ class Catalogue:
         if not in_object:
             return self._look_up(METADATA, keys)
         built_in = get_object_fields(path.of_outcomes)
-        if len(keys) == 1 and keys[0] in built_in:
-            return FieldRef(BUILT_IN, keys, frozenset([built_in[keys[0]]]))
+        if type_name := built_in.get(format_path(keys)):
+            return FieldRef(BUILT_IN, keys, frozenset([type_name]))
         if len(keys) > 1 and keys[0] == "attributes":
             keys = keys[1:]
         field = self._look_up(ATTRIBUTE, keys)
@@ -118,6 +127,8 @@ class Catalogue:
         field = self.field(path, in_object)
         if not field.is_known:
             raise self._explain_unknown_field(field, path, attribute_hint)
+        if not in_object and field.path in MATRIX_PATHS:
+            raise query_error(f"{field.path} is a matrix or a vector, which only exists(…) can test", path.position)
         return field
 
     def get_field(self, name: str) -> FieldRef:

@@ -307,7 +307,8 @@ def _node_to_filter(node: tree.Node, field: FieldRef) -> Filter | None:
 
 def _needs_attributes_prefix(field: FieldRef) -> bool:
     """Return whether this is an attribute whose bare name would mean something else inside `object(…)`."""
-    return field.scope == ATTRIBUTE and (field.is_shadowed or field.keys[0] in (*OBJECT_FIELDS, "attributes"))
+    is_taken = field.is_shadowed or field.path in OBJECT_FIELDS or field.keys[0] in (*OBJECT_FIELDS, "attributes")
+    return field.scope == ATTRIBUTE and is_taken
 
 
 def _format_field_name(field: FieldRef) -> str:

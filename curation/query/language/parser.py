@@ -269,6 +269,9 @@ class _TreeBuilder(Transformer):
     def asset_condition(self, keyword: Token, condition: Node) -> Node:
         return tree.AssetCondition(condition, _get_position(keyword))
 
+    def in_frame(self, keyword: Token, condition: Node | None) -> Node:
+        return tree.InFrame(self.query(condition), _get_position(keyword))
+
     def same_object(self, keyword: Token, condition: Node) -> Node:
         return tree.SameObject(condition, _get_position(keyword))
 

@@ -26,6 +26,7 @@ _ABOUT_ASSETS = (
     tree.Labelled,
     tree.ShowPredictions,
     tree.AssetCondition,
+    tree.InFrame,
 )
 _FREE_SWITCHES = 2
 """A `show_predictions()` in the text, and the one that an option adds, do not count as conditions."""
@@ -163,6 +164,8 @@ def hide_sources(node: tree.Node, sources: frozenset[str]) -> tree.Node:
             return type(node)(tuple(hide_sources(operand, sources) for operand in operands))
         case tree.Not(operand):
             return tree.Not(hide_sources(operand, sources))
+        case tree.InFrame(condition):
+            return replace(node, condition=hide_sources(condition, sources))
         case tree.ObjectCount(condition, outcomes=None) if sources and not tree.names_source(condition):
             others = tree.ExceptSources(sources)
             return replace(node, condition=others if condition == tree.EVERYTHING else tree.And((condition, others)))
@@ -232,9 +235,9 @@ class _Resolver:
             case tree.OutcomeTest():
                 return self._resolve_outcome_test(node)
             case tree.AssetCondition(condition):
-                outer_choice, self._picks_objects = self._picks_objects, False
-                node = self.resolve(condition, depth=depth + 1)
-                self._picks_objects = outer_choice
+                return self._resolve_choice_of_assets(condition, depth)
+            case tree.InFrame(condition):
+                return replace(node, condition=self._resolve_choice_of_assets(condition, depth))
             case tree.ShowPredictions() if self._enclosing_sets:
                 return tree.EVERYTHING
             case tree.InSet():
@@ -255,6 +258,12 @@ class _Resolver:
             case tree.Distance():
                 return self._resolve_distance(node, in_object)
         return node
+
+    def _resolve_choice_of_assets(self, condition: tree.Node, depth: int) -> tree.Node:
+        outer_choice, self._picks_objects = self._picks_objects, False
+        resolved = self.resolve(condition, depth=depth + 1)
+        self._picks_objects = outer_choice
+        return resolved
 
     def _mark_path(self, path: tree.Path) -> tree.Path:
         return replace(path, of_outcomes=True) if self._outcomes else path

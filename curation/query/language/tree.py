@@ -171,6 +171,17 @@ class AssetCondition:
 
 
 @dataclass(frozen=True)
+class InFrame:
+    """Holds for the assets of every frame in which some asset meets the condition. That picks no objects.
+
+    Unlike with any other node, a write to one asset can change whether others match.
+    """
+
+    condition: "Node"
+    position: int
+
+
+@dataclass(frozen=True)
 class Labelled:
     source: str
     position: int
@@ -222,6 +233,7 @@ Node = (
     | OutcomeTest
     | ListedOutcomes
     | AssetCondition
+    | InFrame
     | Labelled
     | ShowPredictions
     | ExceptSources
@@ -236,7 +248,7 @@ def get_children(node: Node) -> tuple[Node, ...]:
     match node:
         case And(operands) | Or(operands):
             return operands
-        case Not(operand) | ObjectCount(operand) | SameObject(operand) | AssetCondition(operand):
+        case Not(operand) | ObjectCount(operand) | SameObject(operand) | AssetCondition(operand) | InFrame(operand):
             return (operand,)
     return ()
 

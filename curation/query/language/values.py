@@ -33,6 +33,8 @@ Key = tuple[Kind, Any]
 
 HUGE = 2**53
 """From this size on, a float cannot hold every whole number, so the payload is a string of the number's digits."""
+LENGTH_DIGITS = 3
+"""Such a payload starts with the number of those digits, written in this many."""
 INSTANT_DIGITS = 18
 """A date's payload starts with its instant in this many digits, and continues with the date as it was written."""
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -40,7 +42,6 @@ MICROSECOND = timedelta(microseconds=1)
 _BEFORE_EVERY_INSTANT = -(10**17)
 _LONG_FRACTION = re.compile(r"\.[0-9]{7,}")
 _COMPLEMENT = str.maketrans("0123456789", "9876543210")
-_LENGTH_DIGITS = 3
 
 _GLOB_PART = re.compile(r"\*+|\?|\[!?+\]?+[^\]]{0,500}+\]|.", re.DOTALL)
 _CLASS_MEMBER = re.compile(r"(.)-(.)|(.)", re.DOTALL)
@@ -60,7 +61,7 @@ def to_key(value: Value | dict[str, Any]) -> Key:
     if abs(value) < HUGE:
         return Kind.NUMBER, value + 0.0  # The addition makes a float, and turns -0.0 into 0.0.
     digits = str(int(Decimal(repr(abs(value)))))  # As in JSONB, a float is the decimal that it prints as.
-    payload = f"{len(digits):0{_LENGTH_DIGITS}}{digits}"  # The length comes first, so that longer numbers sort later.
+    payload = f"{len(digits):0{LENGTH_DIGITS}}{digits}"  # The length comes first, so that longer numbers sort later.
     if value > 0:
         return Kind.HUGE, payload
     return Kind.HUGE_NEGATIVE, payload.translate(_COMPLEMENT)
@@ -75,9 +76,9 @@ def from_key(key: Key) -> Value:
         return int(payload) if payload.is_integer() else payload
     if kind in NUMBERS:
         if kind == Kind.HUGE:
-            number = int(payload[_LENGTH_DIGITS:])
+            number = int(payload[LENGTH_DIGITS:])
         else:
-            number = -int(payload.translate(_COMPLEMENT)[_LENGTH_DIGITS:])
+            number = -int(payload.translate(_COMPLEMENT)[LENGTH_DIGITS:])
         # A query cannot spell a longer integer, so such a number is given as a float.
         return number if abs(number) < 10**MAX_INTEGER_DIGITS else float(number)
     return payload[INSTANT_DIGITS:] if kind == Kind.DATE else payload

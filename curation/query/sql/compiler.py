@@ -14,6 +14,7 @@ from curation.query.language.fields import Catalogue, FieldRef
 from curation.query.language.parser import literal
 from curation.query.language.resolver import resolve_query
 from curation.query.language.values import glob_to_regex
+from curation.query.sql.frames import SEQUENCE_JSON, STEP_JSON, compile_frame
 from curation.query.sql.statements import Sql, join_conditions, sql
 
 ANNOTATIONS = Sql("assets_labels AS labels, jsonb_array_elements(labels.annotations) AS each (annotation)")
@@ -22,10 +23,18 @@ OUTCOME_ANNOTATIONS = Sql(
     "LATERAL (SELECT number - 1) AS place (position)"
 )
 _WIDTH, _HEIGHT = "annotation -> 'bbox' -> 2", "annotation -> 'bbox' -> 3"
+_CUBOID_NUMBER = "(annotation -> 'cuboid' -> '{}' -> {})::float8"
+_SIZE, _CENTRE = (
+    [f"({each} * (abs({each}) > {fields.TINY_LENGTH})::int)" for each in map(_CUBOID_NUMBER.format, [part] * 3, "012")]
+    for part in ("size", "center")
+)
+_CUBOID_MEASURES = (*_SIZE, " * ".join(_SIZE), f"sqrt({' + '.join(f'{each} * {each}' for each in _CENTRE)})")
+_INDEXED_FIELDS = {fields.SEQUENCE.keys: SEQUENCE_JSON, fields.STEP.keys: STEP_JSON}
 _BUILT_IN_EXPRESSIONS = {name: f"annotation -> '{name}'" for name in fields.get_object_fields(True)} | {
     "width": _WIDTH,
     "height": _HEIGHT,
     "area": f"to_jsonb(({_WIDTH})::float8 * ({_HEIGHT})::float8)",
+    **{name: f"to_jsonb({measure})" for name, measure in zip(fields.CUBOID_FIELDS, _CUBOID_MEASURES, strict=True)},
 }
 VALUE_TEXT = Sql("(value #>> '{}')")
 VALUE_INSTANT = sql("CASE WHEN {} ~ {} THEN {}::timestamptz END", VALUE_TEXT, DATE_PATTERN, VALUE_TEXT)
@@ -78,7 +87,7 @@ def select_outcome_rows(outcomes: tree.StoredOutcomes) -> Sql:
 
 def locate_field(field: FieldRef) -> FieldLocation:
     if field.scope == fields.BUILT_IN:
-        return FieldLocation(Sql(_BUILT_IN_EXPRESSIONS[field.keys[0]]), "lax $")
+        return FieldLocation(Sql(_BUILT_IN_EXPRESSIONS[field.path]), "lax $")
     unwrap = "[*]" * field.list_depth
     return FieldLocation(
         Sql("annotation -> 'attributes'" if field.is_object_field else "asset.metadata"),
@@ -97,6 +106,12 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
             return sql("(NOT {})", compile_condition(catalogue, operand, in_object))
         case tree.Exists(path):
             return locate_field(catalogue.field(path, in_object)).any_value('@.type() != "null"')
+        case tree.Comparison(path, "=", (value,)) if (
+            path.keys in _INDEXED_FIELDS and not in_object and not _is_date_value(value)
+        ):
+            # This form can use the index of frames. These fields never hold lists.
+            indexed = _INDEXED_FIELDS[path.keys]
+            return sql("({} = {}::jsonb AND {} IS NOT NULL)", indexed, literal(value), indexed)
         case tree.Comparison(path):
             return _compile_comparison(locate_field(catalogue.field(path, in_object)), node)
         case tree.FieldComparison() | tree.Distance():
@@ -106,6 +121,8 @@ def compile_condition(catalogue: Catalogue, node: tree.Node, in_object: bool) ->
             return _compile_field_comparison(first, node.operator, second)
         case tree.ObjectCount():
             return _compile_object_count(compile_condition(catalogue, node.condition, in_object=True), node)
+        case tree.InFrame(condition):
+            return compile_frame(catalogue.project.pk, compile_condition(catalogue, condition, in_object=False))
         case tree.Labelled(source):
             return sql("EXISTS (SELECT FROM assets_labels WHERE asset_id = asset.id AND source = {})", source)
         case tree.ShowPredictions():

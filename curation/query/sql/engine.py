@@ -10,7 +10,9 @@ from curation.query.engine import (
     POSITION_BITS,
     Axis,
     Cursor,
+    DriveRows,
     FieldStats,
+    Grouping,
     SortOrder,
     TopValues,
     Unit,
@@ -32,6 +34,7 @@ from curation.query.sql.compiler import (
     select_annotations,
     select_outcome_rows,
 )
+from curation.query.sql.frames import compile_grouping, select_drive_rows
 from curation.query.sql.statements import Sql, join_conditions, sql
 from scenebox import jsontext
 
@@ -78,9 +81,11 @@ _SAMPLE_ROWS = 2_000
 class SqlResultSet:
     """Implements `ResultSet` with one or two SQL statements for each call."""
 
-    def __init__(self, catalogue: Catalogue, node: tree.Node, unit: Unit) -> None:
+    def __init__(self, catalogue: Catalogue, node: tree.Node, unit: Unit, grouping: Grouping | None = None) -> None:
         self._counts_objects = unit == "object"
         self._where = compile_tree(catalogue, node)
+        if grouping:
+            self._where = compile_grouping(catalogue.project.pk, self._where, grouping)
         self._outcomes = get_outcomes(node)
         visible = get_visible_condition(catalogue, node)
         self._is_visible = compile_condition(catalogue, visible, in_object=True)
@@ -113,6 +118,9 @@ class SqlResultSet:
         ).fetch()
         ids, keys = np.frombuffer(b"".join(part for (part,) in parts), ">i8").astype(np.int64).reshape(-1, 2).T
         return Members(keys, ids >> POSITION_BITS).take(np.argsort(ids))
+
+    def get_drive_rows(self, with_times: bool) -> DriveRows:
+        return select_drive_rows(self._where, with_times)
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
