@@ -1,11 +1,14 @@
 """The API for manifests and their URLs, the public key, eviction, and the use of the store."""
 
+from typing import cast
+
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
+from curation.accounts.models import ApiToken
 from curation.core.api import ApiView
 from curation.indexing.services import warn_about_indexing
 from curation.jobs.models import Job
@@ -73,6 +76,7 @@ class StreamableSets(ApiView):
         if isinstance(built, Job):
             return _stream_response(warnings, str(version), job=built)
         grant = {"version": version.pk, "compression": body["compression"], "signing_key": key.pk, "user": user.pk}
+        grant["token"] = cast(ApiToken, request.auth).pk
         manifest = manifests.signed_plan_manifest(version, plan, body["columns"], base_url, key, grant)
         return _stream_response(warnings, str(version), manifest=manifest)
 

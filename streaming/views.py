@@ -8,6 +8,7 @@ from django.views.decorators.http import require_POST
 
 from curation.accounts.access import Access, Caller
 from curation.assets.signed_urls import read_grant
+from curation.core.causes import current_cause
 from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.jobs.models import Job
 from curation.limits.quotas import get_quota, set_quota
@@ -101,7 +102,8 @@ def free_storage(request: ProjectRequest) -> HttpResponse:
 def granted_shards(request: HttpRequest, grant: str, name: str) -> HttpResponse:
     """Give the holder of a saved manifest that of the version's self-contained shards, or the id of their job.
 
-    The grant acts for the user who got the manifest. A caller that waits passes the id back, to learn of a failure.
+    The grant acts for the user and the token that got the manifest. A caller that waits passes the id back, to learn
+    of a failure.
     """
     target = read_grant(grant, name, kinds=["version"])
     version = Version.objects.filter(pk=target["version"]).first()
@@ -110,6 +112,8 @@ def granted_shards(request: HttpRequest, grant: str, name: str) -> HttpResponse:
     if not (version and key and user):
         raise NotFound("The version, the key or the user of this manifest is gone.")
     project = Caller(user).project(version.project.name, Access.READ)
+    cause = current_cause()
+    cause.author, cause.token = user, user.api_tokens.filter(pk=target.get("token")).first()
     job_id = request.GET.get("job", "")
     if job_id.isascii() and job_id.isdigit():
         job = project.jobs.filter(pk=int(job_id[:18]), kind="pack", params__version=version.pk).first()

@@ -136,6 +136,8 @@ def test_a_saved_manifest_still_leads_to_shards_and_only_to_its_own(server, sec,
         path.unlink()
     saved = StreamableSet.from_manifest(tmp_path / "manifest", sec.public_key())
     assert len(list(webdataset.WebDataset(urls := saved.shard_urls(), shardshuffle=False))) == 200
+    *_, entry = sec.audit_log()
+    assert (entry["user"], entry["via"], "shards" in entry["sentence"]) == ("admin", "token", True)
     assert urllib3.request("POST", urls[0].replace("/files/", "/shards/")).status == PermissionDenied.status
     with pytest.raises(InvalidInput, match="use webdataset"):
         sec.get_streamable_set("s").filter('asset.name < "0100"').shard_urls()
