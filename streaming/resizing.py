@@ -19,6 +19,7 @@ from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation, resize_nearest, scale_annotation
 from scenebox.image_arrays import BLACK_IS_ZERO, RGB, WHITE_IS_ZERO, ArrayImage, open_tiff
 from scenebox.images import is_deep_photo, open_image, turn_upright
+from scenebox.sensors import map_intrinsics
 from scenebox.shards.documents import AssetInfo, encode_document
 from scenebox.shards.resize import Resize
 
@@ -187,10 +188,13 @@ def _round_points(points: list[list[float]]) -> list[list[float]]:
 
 
 def resize_document(metadata_text: bytes, annotations_text: bytes, copy: Resized) -> bytes:
-    """Return the document of a sample whose media is this copy. The original's facts stay."""
+    """Return the document of a sample whose media is this copy. The original's facts stay, but for its intrinsics."""
     metadata: dict[str, Any] = jsontext.loads(metadata_text)
     asset, annotations = metadata["asset"], jsontext.loads(annotations_text)
     if (copy.width, copy.height) != (asset["width"], asset["height"]):
         annotations = [resize_annotation(annotation, asset, copy.width, copy.height) for annotation in annotations]
+        if "intrinsics" in (calibration := asset.get("calibration", {})):
+            scale = (copy.width / asset["width"], copy.height / asset["height"])
+            calibration["intrinsics"] = map_intrinsics(calibration["intrinsics"], scale)
     asset.update({f"resized_{name}": value for name, value in copy._asdict().items()})
     return encode_document(metadata, annotations)

@@ -116,6 +116,11 @@ class LoaderOptionsSerializer(serializers.Serializer):
     shuffle_buffer = serializers.IntegerField(default=None, allow_null=True)
     image_size = serializers.ListField(child=serializers.IntegerField(), max_length=2, default=None, allow_null=True)
     target = serializers.CharField(max_length=20, default=None, allow_null=True)
+    sensors = serializers.ListField(
+        child=serializers.CharField(trim_whitespace=False), required=False, help_text="Only for a stream of frames."
+    )
+    window = serializers.ListField(child=serializers.IntegerField(), required=False, allow_null=True)
+    edges = serializers.CharField(max_length=20, required=False)
 
 
 class RecordSerializer(serializers.Serializer):

@@ -14,8 +14,8 @@ from scenebox.clients.transport import Transport
 from scenebox.constants import DEFAULT_QUALITY
 from scenebox.errors import IntegrityError, SceneBoxWarning
 from scenebox.loader.handle import ManifestHandle, check_has_resize
-from scenebox.loader.sources import VersionSource, check_unit
 from scenebox.loader.streamable import StreamableSet
+from scenebox.loader.units import check_unit, open_version
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest, public_key_id, verify_manifest
 from scenebox.shards.resize import check_resize
 
@@ -54,9 +54,10 @@ class StreamingCalls:
                 version's own, or else `ground_truth`. A version that holds others than those given is refused.
             classes: The classes whose annotations the samples keep, or a dict from new names to lists of them.
                 `label_index` follows their order, from 0.
-            unit: `"asset"`, or `"object"` for a sample of each annotation's crop.
+            unit: `"asset"`, `"object"` for a sample of each annotation's crop, or `"frame"` for a sample of all the
+                sensors at one step of a drive.
             short_side: Streams stored, upright copies of the images whose shorter side has at most this many pixels,
-                from 1 to 16,384. The annotations' geometry is scaled to match.
+                from 1 to 16,384. The annotations' geometry and a camera's intrinsics are scaled to match.
             long_side: The same for the longer side, in place of `short_side`.
             quality: The JPEG quality of those copies, from 1 to 100.
 
@@ -85,7 +86,7 @@ class StreamingCalls:
         check_has_resize(manifest, resize)
         formats = [FORMAT_VERSION if isinstance(manifest, Manifest) else PLAN_FORMAT_VERSION]
         renewal = ManifestRenewal(self._transport, version, compression, key_id, {"formats": formats, **resize_request})
-        source = VersionSource(ManifestHandle(signed, public_key, renewal), classes, unit)
+        source = open_version(ManifestHandle(signed, public_key, renewal), classes, unit)
         return StreamableSet.from_source(source, forces_shards=force_recreate)
 
     def storage(self) -> dict[str, int]:

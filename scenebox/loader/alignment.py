@@ -120,6 +120,17 @@ def holds_boxes(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(holds_boxes, value))
 
 
+def find_moves(function: Any) -> list[str]:
+    """Return the names of torchvision's flips, crops and other moves that a function refers to. Resizing is none."""
+    return _name_steps(find_reachable([function], _is_geometric), _MOVES)
+
+
+def is_all_torchvision(function: Any) -> bool:
+    """Return whether a function is made of torchvision's own steps alone, so that what it does is known."""
+    is_known = _is_torchvision(function) and type(function).__name__ != "Lambda"
+    return is_known and all(map(is_all_torchvision, getattr(function, "transforms", ())))
+
+
 def _is_torchvision(value: Any) -> bool:
     return type(value).__module__.startswith("torchvision.transforms")
 

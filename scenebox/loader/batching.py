@@ -17,13 +17,14 @@ from scenebox.loader import decoding
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.buffers import Allocate
 from scenebox.loader.class_views import LabelMap, relabel
+from scenebox.loader.intrinsics import fit_intrinsics
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.seeding import TransformSeeder
 from scenebox.loader.sources import Source
 from scenebox.loader.targets import TargetBuilder
 from scenebox.loader.transforming import SampleTransformer
 from scenebox.loader.warn_once import WarnOnce
-from scenebox.shards.documents import AssetInfo, as_stored, decode_document, skim_document
+from scenebox.shards.documents import AssetInfo, SkimmedMetadata, as_stored, decode_document, skim_document
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, RawSample, SampleRef
 
 ProgressFn = Callable[[int], Any]
@@ -110,7 +111,7 @@ class BatchBuilder:
         self._targets = None
         if options.target is not None:
             self._targets = TargetBuilder(options.target, self.class_count, self.backend, self._warn)
-        self._transformer = SampleTransformer(options, self.backend, self._targets, self._warn)
+        self.transformer = SampleTransformer(options, self.backend, self._targets, self._warn)
         if options.target_has_geometry or options.augment is not None:
             self.backend.prepare_targets()
 
@@ -152,8 +153,8 @@ class BatchBuilder:
         started_at = time.perf_counter()
         # Documents are read faster in a row than between images, which displace them in the processor's cache.
         parse = decode_document if self.has_user_code else skim_document
-        labels = [self._read_labels(sample, parse) for sample in samples]
-        decoded = self._decode(samples, labels, None if self.has_user_code else allocate, on_sample)
+        labels = [self.read_labels(sample, parse) for sample in samples]
+        decoded = self.decode_labelled(samples, labels, None if self.has_user_code else allocate, on_sample)
         first_size = decoded.first_size  # A transform may change the metadata.
         if not self.has_user_code:
             return BatchResult(UnparsedBatch.of(decoded, self._targets is not None), len(samples), 0, first_size)
@@ -165,9 +166,13 @@ class BatchBuilder:
     def decode(self, samples: list[RawSample], allocate: Allocate | None = None) -> DecodedBatch:
         """Decode the samples' media and documents, and fit their annotations or targets to the images."""
         # Reading all documents first would hold the GIL for so long that the other decoding threads ran dry.
-        return self._decode(samples, map(self._read_labels, samples), allocate, None)
+        return self.decode_labelled(samples, map(self.read_labels, samples), allocate, None)
 
-    def _read_labels(self, sample: RawSample, parse: Callable[[memoryview], Any] = decode_document) -> _Labels:
+    def decode_one(self, samples: list[RawSample]) -> tuple[Any, ...]:
+        """Return the three parts of the one sample that these files make up."""
+        return tuple(column[0] for column in self.decode(samples).columns)
+
+    def read_labels(self, sample: RawSample, parse: Callable[[memoryview], Any] = decode_document) -> _Labels:
         _, text, (version, annotation_index, _) = sample
         document = parse(text)
         asset = as_stored(document["metadata"]["asset"])
@@ -180,7 +185,7 @@ class BatchBuilder:
             annotations = relabel(annotations, label_map)
         return _Labels(document["metadata"], annotations, asset, box)
 
-    def _decode(
+    def decode_labelled(
         self,
         samples: list[RawSample],
         labels: Iterable[_Labels],
@@ -213,6 +218,10 @@ class BatchBuilder:
                 x_scale = size[1] / asset["width"]
                 y_scale = size[0] / asset["height"]
                 annotations = [scale_annotation(annotation, x_scale, y_scale) for annotation in annotations]
+            if (size or box) and "calibration" in asset and (asset["type"] == "image" or "sampled_frames" in asset):
+                metadata = _fit_calibration(
+                    metadata, samples[index][1], box or (0, 0, asset["width"], asset["height"]), size
+                )
             decoded.metadata.append(metadata)
             decoded.annotations.append(annotations)
         if self._targets and not self.has_user_code:
@@ -241,28 +250,28 @@ class BatchBuilder:
             occurrence = () if ref[1:] == (WHOLE_ASSET, NOT_DRAWN) else ref[1:]
             self.seeder.seed(seed, epoch, asset["id"], *occurrence)
             try:
-                sample, finding = self._transformer.apply((image, metadata, annotations), ref[1] != WHOLE_ASSET)
+                sample, finding = self.transformer.apply((image, metadata, annotations), ref[1] != WHOLE_ASSET)
             except Exception as error:
-                raise LoaderError(f"A transform failed on {describe_asset(asset)}: {_describe_error(error)}") from error
+                raise LoaderError(f"A transform failed on {describe_asset(asset)}: {describe_error(error)}") from error
             samples.append(sample)
             misalignment = misalignment or finding
         batch = self._collate(decoded, samples, assets, on_sample)
         if misalignment:
-            self._transformer.report(misalignment, batch)
+            self.transformer.report(misalignment, batch)
         return batch
 
     def _collate(
         self, decoded: DecodedBatch, samples: list[Any], assets: list[AssetInfo], on_sample: ProgressFn | None
     ) -> Any:
         if self.collate_fn is None:
-            return self._transformer.collate(decoded.columns, samples)
+            return self.transformer.collate(decoded.columns, samples)
         if on_sample:
             on_sample(WHOLE_BATCH)
         try:
             return self.collate_fn(samples)
         except Exception as error:
             ids = ", ".join(asset["id"] for asset in assets)
-            raise LoaderError(f"collate_fn failed on the assets {ids}: {_describe_error(error)}") from error
+            raise LoaderError(f"collate_fn failed on the assets {ids}: {describe_error(error)}") from error
 
     def _build_target(self, targets: TargetBuilder, annotations: list[Any], asset: AssetInfo, box: Box | None) -> Any:
         try:
@@ -303,14 +312,24 @@ class BatchBuilder:
         return allocate(math.prod(shape)).reshape(shape) if allocate else np.empty(shape, np.uint8)
 
 
+def _fit_calibration(metadata: dict[str, Any], document: memoryview, box: Box, size: Size | None) -> dict[str, Any]:
+    """Return the metadata with the intrinsics of this box of its picture, stretched to `size` if there is one."""
+    if isinstance(metadata, SkimmedMetadata):
+        metadata = decode_document(document)["metadata"]
+    left, top, right, bottom = box
+    x_scale, y_scale = (size[1] / (right - left), size[0] / (bottom - top)) if size else (1, 1)
+    fit_intrinsics(metadata, (x_scale, y_scale), (-left * x_scale, -top * y_scale))
+    return metadata
+
+
 def describe_asset(asset: AssetInfo) -> str:
     """Name an asset in an error message."""
     return f"asset {asset['id']} ({asset['uri']})"
 
 
 def _decoding_error(asset: AssetInfo, error: Exception) -> LoaderError:
-    return LoaderError(f"Cannot decode {describe_asset(asset)}: {_describe_error(error)}")
+    return LoaderError(f"Cannot decode {describe_asset(asset)}: {describe_error(error)}")
 
 
-def _describe_error(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"

@@ -124,7 +124,7 @@ class EpochRunner:
         build_seconds = built_at - max(requested_at, fetched_at)
         batch = self._workers.finish(result.batch, self._seed_and_epoch)
         self._stats.add(
-            samples=result.sample_count,
+            samples=result.sample_count // self._source.files_per_sample,
             batches=1,
             network_seconds=max(0, fetched_at - requested_at),
             decode_seconds=build_seconds * (1 - result.transform_fraction),
@@ -186,7 +186,8 @@ class EpochRunner:
         plan, workers = self._plan, self._workers
         assert workers
         windows = self._source.windows(plan.shuffle_config, plan.epoch, plan.order_world_size, plan.positions)
-        for slices in iter_batches(windows, workers.fetch, workers.fetchers, plan.batch_size):
+        files_per_batch = plan.batch_size * self._source.files_per_sample
+        for slices in iter_batches(windows, workers.fetch, workers.fetchers, files_per_batch):
             fetched_at = time.perf_counter()
             self._permits.acquire()
             if self._feeder.closed.is_set():

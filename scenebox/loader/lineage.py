@@ -24,6 +24,8 @@ class Lineage:
     def __init__(self, source: Source, options: StreamOptions) -> None:
         self._source = source
         self._options = {"image_size": options.image_size, "target": options.target}
+        if source.frame_options:
+            self._options |= source.frame_options.arguments
         self._run = find_run(source, options.run)
         self._recorded: ShuffleConfig | None = None
 

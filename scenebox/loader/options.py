@@ -1,10 +1,11 @@
 """Holds and checks the arguments that all kinds of loader share."""
 
+import itertools
 import multiprocessing
 import operator
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ from scenebox.errors import InvalidInput
 OBJECT_TARGETS = ("detection", "instances", "keypoints")
 """These targets are a dict of arrays that have a row for each object."""
 TARGETS = ("class", "multilabel", *OBJECT_TARGETS, "semantic")
+
+MAX_WINDOW_LENGTH = 1_000
+MAX_WINDOW_OFFSET = 10**9
 
 _DEFAULT_THREADS = 4
 _DEFAULT_PREFETCH_FACTOR = 2
@@ -50,6 +54,10 @@ class StreamOptions:
         augment: A function from `(image, target)` at the stored size to the same two, such as a pipeline of
             `torchvision.transforms.v2`. It runs first. Without a `target`, it gets the annotations.
         run: What `start_run` returned, or a run's name. The run records which data the loader streams.
+        sensors: With `unit="frame"`, the sensors that a sample has. By default they are all those of the stream.
+        window: With `unit="frame"`, the steps around each frame that a sample has, such as `[-2, -1, 0]`.
+        edges: With `"drop"`, a frame gives no sample if its window would reach past a gap or an end of its sequence.
+            With `"pad"`, the nearest frame is repeated there, and marked with `asset.is_padding`.
     """
 
     shuffle: bool = False
@@ -72,6 +80,9 @@ class StreamOptions:
     target: str | None = None
     augment: Callable[[Any, Any], tuple[Any, Any]] | None = None
     run: Any = None
+    sensors: Sequence[str] | None = None
+    window: Sequence[int] | None = None
+    edges: str = "drop"
 
     def __post_init__(self) -> None:
         self.shuffle = bool(self.shuffle)
@@ -82,6 +93,13 @@ class StreamOptions:
         self.video_frames = check_optional_int("video_frames", self.video_frames, minimum=1)
         _check_choice("decode", self.decode, ("auto", "pil", "tensor", "raw", "bytes"))
         _check_choice("uneven", self.uneven, ("pad", "exact"))
+        _check_choice("edges", self.edges, ("drop", "pad"))
+        if self.sensors is not None:
+            self.sensors = _parse_sensors(self.sensors)
+        if self.window is not None:
+            self.window = _parse_window(self.window)
+        elif self.edges == "pad":
+            raise InvalidInput('edges="pad" fills the ends of a window, so it needs one, such as window=[-1, 0].')
         if not all(map(callable, self.transforms)):
             raise InvalidInput("A transform must be a function or another callable.")
         if self.target is not None:
@@ -132,6 +150,24 @@ class StreamOptions:
         if self.decode == "auto":
             return "pil" if self.transforms_images and self.augment is None else "tensor"
         return self.decode
+
+
+@dataclass(frozen=True)
+class FrameOptions:
+    """Says which files make up one sample of a stream of frames."""
+
+    sensors: tuple[str, ...]
+    window: tuple[int, ...] | None = None
+    edges: str = "drop"
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        return self.window or (0,)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Return the loader's options that ask for this, as JSON."""
+        return {"sensors": list(self.sensors), "window": self.window and list(self.window), "edges": self.edges}
 
 
 @dataclass(frozen=True)
@@ -191,6 +227,28 @@ def check_optional_int(name: str, value: Any, minimum: int) -> int | None:
 def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InvalidInput(f"{name} must be one of {choices}, not {value!r}.")
+
+
+def _parse_sensors(sensors: Any) -> list[str]:
+    names = list(sensors) if _is_ordered(sensors) else []
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise InvalidInput(f'sensors must be a list of distinct names, such as ["front", "lidar"], not {sensors!r}.')
+    return list(map(str, names))
+
+
+def _parse_window(window: Any) -> list[int]:
+    listed = itertools.islice(window, MAX_WINDOW_LENGTH + 1) if _is_ordered(window) else ()
+    offsets = [check_int("Each step of window", offset) for offset in listed]
+    if len(offsets) > MAX_WINDOW_LENGTH or any(abs(offset) > MAX_WINDOW_OFFSET for offset in offsets):
+        raise InvalidInput(f"window may have {MAX_WINDOW_LENGTH:,} steps, each at most {MAX_WINDOW_OFFSET:,} away.")
+    if not offsets or len(set(offsets)) < len(offsets):
+        raise InvalidInput(f"window must be a list of distinct steps, such as [-2, -1, 0], not {window!r}.")
+    return offsets
+
+
+def _is_ordered(values: Any) -> bool:
+    """Return whether this is a series whose order is the same in every process, and not one text."""
+    return isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping | Set)
 
 
 def _parse_image_size(size: Any) -> tuple[int, int]:

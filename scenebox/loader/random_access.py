@@ -10,13 +10,14 @@ import numpy as np
 
 from scenebox.errors import InvalidInput, NotFound
 from scenebox.loader.backend import NumpyBackend
-from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.fetch import Downloader, retry_if_moved
+from scenebox.loader.frames import FrameSource
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.readers import Reader, StoredSample, open_reader
 from scenebox.loader.sources import Source
+from scenebox.loader.units import create_builder
 from scenebox.shards.documents import SORT_KEY_BITS, sort_key
-from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET, SampleRef
+from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET
 
 Sample = tuple[Any, Any, Any]
 
@@ -26,7 +27,7 @@ class RandomAccess:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._builder = BatchBuilder(StreamOptions(decode="pil"), NumpyBackend(), None, source.label_maps)
+        self._builder = create_builder(source, StreamOptions(decode="pil"), NumpyBackend(), None)
         self._local = threading.local()
 
     def __reduce__(self) -> tuple[type, tuple[Source]]:
@@ -40,21 +41,31 @@ class RandomAccess:
             raise TypeError(f"A sample's position is a whole number, not {position!r}. For an id, use get().") from None
         except IndexError:
             raise IndexError(f"The stream has {self._source.size:,} samples, and none at {position:,}.") from None
-        row, version, annotation = self._source.locate_position(index)
-        return self._decode(retry_if_moved(_read_row, self._get_reader(version), row), (version, annotation, NOT_DRAWN))
+        self._check_sensors()
+        return self._read(*self._source.locate_position(index))
 
     def get_by_id(self, asset_id: str | int) -> Sample:
-        """Return an asset's sample, from the first of the stream's versions that has it."""
-        if any(version.unit != "asset" for version in self._source.versions):
+        """Return an asset's sample, or its frame, from the first of the stream's versions that has it."""
+        self._check_sensors()
+        if any(version.unit not in ("asset", "frame") for version in self._source.versions):
             raise InvalidInput(
                 'An asset has many crops, so get() does not take unit="object". Use filter(), or a position.'
             )
         for number, version in enumerate(self._source.versions):
-            if found := retry_if_moved(self._search, self._get_reader(number), version.size, str(asset_id)):
-                return self._decode(found, (number, WHOLE_ASSET, NOT_DRAWN))
+            row = retry_if_moved(self._search, self._get_reader(number), version.handle.manifest.samples, str(asset_id))
+            if row is None:
+                continue
+            if not isinstance(version, FrameSource):
+                return self._read(number, np.array([row]), np.array([WHOLE_ASSET]))
+            if (position := version.find_position(row)) is not None:
+                return self._read(number, *version.locate(np.array([position])))
         raise NotFound(f"The stream of {self._source.name} has no asset {str(asset_id)[:100]!r}.")
 
-    def _search(self, reader: Reader, row_count: int, asset_id: str) -> StoredSample | None:
+    def _check_sensors(self) -> None:
+        if len({version.frame_options for version in self._source.versions}) > 1:
+            raise InvalidInput("These streams have different sensors. Read their mix with a loader, and sensors=[…].")
+
+    def _search(self, reader: Reader, row_count: int, asset_id: str) -> int | None:
         """Find an asset among rows that are sorted by a hash. That is spread evenly, so each guess comes close."""
         wanted = sort_key(asset_id)
         start, stop, low, high = 0, row_count, 0, 2**SORT_KEY_BITS
@@ -62,7 +73,7 @@ class RandomAccess:
             row = start + (wanted - low) * (stop - start) // (high - low)
             first_row, ids = reader.read_ids_around(row)
             if asset_id in ids:
-                return _read_row(reader, first_row + ids.index(asset_id))
+                return first_row + ids.index(asset_id)
             if wanted < sort_key(ids[0]):
                 stop, high = first_row, sort_key(ids[0])
             else:
@@ -79,10 +90,12 @@ class RandomAccess:
             weakref.finalize(reader, _close, downloader, os.getpid())
         return self._local.readers[version]
 
-    def _decode(self, stored: StoredSample, ref: SampleRef) -> Sample:
-        media, document = memoryview(stored[0]), memoryview(stored[1])
-        [image], [metadata], [annotations], _ = self._builder.decode([(media, document, ref)])
-        return image, metadata, annotations
+    def _read(self, version: int, rows: np.ndarray, annotations: np.ndarray) -> Sample:
+        files = []
+        for row, annotation in zip(rows.tolist(), annotations.tolist(), strict=True):
+            media, document = retry_if_moved(_read_row, self._get_reader(version), row)
+            files.append((memoryview(media), memoryview(document), (version, annotation, NOT_DRAWN)))
+        return self._builder.decode_one(files)
 
 
 def _read_row(reader: Reader, row: int) -> StoredSample:

@@ -9,6 +9,7 @@ from scenebox.loader.fetch import Downloader, retry_if_moved
 from scenebox.loader.handle import ManifestHandle
 from scenebox.loader.readers import PlanReader
 from scenebox.loader.sources import Source, VersionSource, rebuild_source
+from scenebox.loader.units import open_version
 from scenebox.shards.manifest import Manifest
 
 FORMAT_VERSION = 1
@@ -47,15 +48,15 @@ def decode_stream(text: str, public_key: str | bytes) -> Source:
     if not text.startswith("{"):
         return VersionSource(ManifestHandle(text, public_key, None))
 
-    def open_version(entry: dict[str, Any]) -> VersionSource:
+    def open_entry(entry: dict[str, Any]) -> VersionSource:
         handle = ManifestHandle(entry["manifest"], public_key, None, entry["urls"])
-        return VersionSource(handle, entry["classes"], entry["unit"])
+        return open_version(handle, entry["classes"], entry["unit"])
 
     try:
         saved = jsontext.loads(text)
         if saved["kind"] == _KIND and saved["format"] != FORMAT_VERSION:
             raise IntegrityError(f"The saved stream has format {saved['format']}. Upgrade the SceneBox client.")
-        return rebuild_source(saved["stream"], open_version)
+        return rebuild_source(saved["stream"], open_entry)
     except (IntegrityError, InvalidInput):
         raise
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -20,7 +20,7 @@ from scenebox.loader.class_views import ClassView, LabelMap, check_class_view, m
 from scenebox.loader.columns import Entries, fetch_column, group_items, join_entries
 from scenebox.loader.fetch import Downloader
 from scenebox.loader.handle import ManifestHandle
-from scenebox.loader.options import check_optional_int
+from scenebox.loader.options import FrameOptions, check_optional_int
 from scenebox.loader.order import WINDOW_BYTES, EpochOrder, Interval, ShuffleConfig
 from scenebox.loader.readers import get_index
 from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, Sampler, WeightedDraws
@@ -29,12 +29,14 @@ from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET
 
 MAX_EPOCH_SIZE = 10**12
 MAX_DEPTH = 16
-UNITS = ("asset", "object")
 _MAX_WINDOW_SAMPLES = 2**15
 
 
 class SampleWindow(NamedTuple):
-    """Lists samples in the order in which they are yielded. The columns after `rows` make up a `SampleRef`."""
+    """Lists samples in the order in which they are yielded. The columns after `rows` make up a `SampleRef`.
+
+    A sample of several files, such as a frame, has an entry for each of them.
+    """
 
     rows: np.ndarray
     versions: np.ndarray
@@ -61,12 +63,14 @@ class Source(ABC):
         classes: The class list.
         size: The number of samples in an epoch.
         depth: How many sources lie inside one another here.
+        frame_options: The sensors and the window of a stream of frames.
     """
 
     versions: list["VersionSource"]
     classes: list[str]
     size: int
     depth = 1
+    frame_options: FrameOptions | None = None
 
     @abstractmethod
     def filter(self, query: str) -> "Source":
@@ -95,6 +99,10 @@ class Source(ABC):
         return PLAN_FORMAT_VERSION
 
     @property
+    def files_per_sample(self) -> int:
+        return max(1, len(self.frame_options.sensors)) * len(self.frame_options.offsets) if self.frame_options else 1
+
+    @property
     def image_size(self) -> list[int] | None:
         """Return the height and width that all samples have, if they have one."""
         sizes = [version.handle.manifest.image_size if version.unit == "asset" else None for version in self.versions]
@@ -118,22 +126,25 @@ class Source(ABC):
         """Yield the samples at these positions of an epoch."""
         if not self.size:
             return
-        mean_bytes = self.mean_bytes
+        mean_bytes, files = self.mean_bytes, self.files_per_sample
         window_size = min(max(1, int(WINDOW_BYTES / mean_bytes)), _MAX_WINDOW_SAMPLES)
         order = DrawOrder(self._sampler, self.fingerprint, self.size, window_size, config, epoch, world_size)
         first_items = np.cumsum([0, *(version.size for version in self.versions)])
         for items, draw_numbers in order.windows(positions):
-            version_numbers = np.searchsorted(first_items, items, side="right") - 1
-            rows, annotations = np.empty_like(items), np.empty_like(items)
-            for number in np.unique(version_numbers).tolist():
-                own = version_numbers == number
-                rows[own], annotations[own] = self.versions[number].locate(items[own] - first_items[number])
-            yield SampleWindow(rows, version_numbers, annotations, draw_numbers, int(len(rows) * mean_bytes))
+            owners = np.searchsorted(first_items, items, side="right") - 1
+            versions, draw_numbers = owners.repeat(files), draw_numbers.repeat(files)
+            rows, annotations = np.empty_like(versions), np.empty_like(versions)
+            for number in np.unique(owners).tolist():
+                own = versions == number
+                rows[own], annotations[own] = self.versions[number].locate(
+                    items[owners == number] - first_items[number]
+                )
+            yield SampleWindow(rows, versions, annotations, draw_numbers, int(len(items) * mean_bytes))
 
-    def locate_position(self, position: int) -> tuple[int, int, int]:
-        """Return the row, the version's index and the annotation's index of a sample of the unshuffled first epoch."""
+    def locate_position(self, position: int) -> tuple[int, np.ndarray, np.ndarray]:
+        """Return the version's index, and what its `locate` gives, for a sample of the unshuffled first epoch."""
         [window] = self.windows(ShuffleConfig(shuffle_buffer=1), 0, 1, [(position, position + 1)])
-        return int(window.rows[0]), int(window.versions[0]), int(window.annotations[0])
+        return int(window.versions[0]), window.rows, window.annotations
 
     @cached_property
     def _sampler(self) -> Sampler:
@@ -161,7 +172,6 @@ class VersionSource(Source):
     """These queries chose the samples. A stream that was read from a file no longer knows them."""
 
     def __init__(self, handle: ManifestHandle, class_view: Any = None, unit: str = "asset") -> None:
-        check_unit(unit)
         manifest = handle.manifest
         self.class_view: ClassView | None = None if class_view is None else check_class_view(class_view, manifest)
         self.classes = list(self.class_view or manifest.classes)
@@ -211,6 +221,10 @@ class VersionSource(Source):
         objects = np.diff(np.searchsorted(self._objects.items, np.cumsum(rows)), prepend=0)
         return objects[objects > 0], block_bytes[objects > 0]
 
+    def get_blocks(self, config: ShuffleConfig) -> tuple[np.ndarray, np.ndarray]:
+        """Return the blocks, in the form of `blocks`, that this order keeps together."""
+        return self.blocks
+
     def identify(self, with_classes: bool) -> Any:
         """Return what decides the version's part in an order. The class view counts for crops, or on request."""
         manifest = self.handle.manifest
@@ -227,16 +241,15 @@ class VersionSource(Source):
     def windows(
         self, config: ShuffleConfig, epoch: int, world_size: int, positions: Iterable[Interval]
     ) -> Iterator[SampleWindow]:
-        samples, block_bytes = self.blocks
+        samples, block_bytes = self.get_blocks(config)
         starts = np.cumsum(samples) - samples
         for window in EpochOrder(samples, block_bytes, self.fingerprint, config, epoch, world_size).windows(positions):
             rows, annotations = self.locate(starts[window.blocks] + window.indices)
             size = int(block_bytes[np.unique(window.blocks)].sum())
             yield SampleWindow(rows, np.zeros_like(rows), annotations, np.full(len(rows), NOT_DRAWN), size)
 
-    def locate_position(self, position: int) -> tuple[int, int, int]:
-        [row], [annotation] = self.locate(np.array([position]))
-        return int(row), 0, int(annotation)
+    def locate_position(self, position: int) -> tuple[int, np.ndarray, np.ndarray]:
+        return 0, *self.locate(np.array([position]))
 
     def filter(self, query: str) -> "VersionSource":
         columns = [LABEL_COLUMN] if self.unit == "object" else []
@@ -281,11 +294,6 @@ class VersionSource(Source):
         return labels.select(labels.has_crop)
 
 
-def check_unit(unit: str) -> None:
-    if unit not in UNITS:
-        raise InvalidInput(f"unit must be one of {UNITS}, not {unit!r}.")
-
-
 def _add_column(handle: ManifestHandle, name: str, purpose: str) -> ManifestHandle:
     return handle if name in getattr(handle.manifest, "columns", ()) else handle.derive(purpose, columns=[name])
 
@@ -305,10 +313,13 @@ class _DrawnByColumn(Source):
         self.classes = self._inner.classes
         self.size = self._epoch_size or self._inner.size
         self.depth = inner.depth + 1
+        self.frame_options = inner.frame_options
 
     @property
     def mean_bytes(self) -> float:
         """Count a whole image for each crop, since the crops of one image are not drawn together."""
+        if self.frame_options:
+            return self._inner.mean_bytes
         total_bytes = sum(float(version.blocks[1].sum()) for version in self.versions)
         return total_bytes / max(1, sum(version.handle.manifest.samples for version in self.versions))
 
@@ -378,7 +389,10 @@ class MixedSource(Source):
     """Interleaves other sources in proportion to their weights, which default to their sizes."""
 
     def __init__(self, inputs: Sequence[Source], weights: Iterable[float] | None, epoch_size: int | None) -> None:
+        if len({source.frame_options is None for source in inputs}) > 1:
+            raise InvalidInput('mix() cannot join streams of unit="frame" with others, whose batches are no dicts.')
         self._inputs = list(inputs)
+        self.frame_options = inputs[0].frame_options
         self._given_weights = None if weights is None else _check_weights(weights, inputs)
         self._weights = self._given_weights or [float(source.size) for source in inputs]
         self._epoch_size = _check_epoch_size(epoch_size)

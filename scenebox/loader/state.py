@@ -87,6 +87,7 @@ class LoaderState:
             "version": self.source.name,
             "snapshot": self.source.fingerprint,
             **({"resize": resizes} if any(resizes) else {}),
+            **({"frames": frames.arguments} if (frames := self.source.frame_options) else {}),
             **dataclasses.asdict(self.shuffle_config),
             "epoch": resume_at.epoch,
             "order_world_size": resume_at.order_world_size,
@@ -149,6 +150,12 @@ class LoaderState:
                 f"The loader state is of {_describe_resizes(saved)}, but this loader streams {_describe_resizes(own)}. "
                 f"To resume, use {call if is_one_call else 'get_streamable_set with those sizes'}."
             )
+        frames = self.source.frame_options and self.source.frame_options.arguments
+        if state.get("frames") != frames:
+            raise InvalidInput(
+                f"The loader state is of {_describe_frames(state.get('frames'))}, but this loader streams "
+                f"{_describe_frames(frames)}. To resume, make the loader as it was made then."
+            )
         if (state["version"], state["snapshot"]) != (name, fingerprint):
             raise InvalidInput(
                 f"The loader state belongs to another stream of {state['version']}. To resume, make the stream as it "
@@ -173,6 +180,12 @@ class LoaderState:
         if bounds != sorted(bounds):
             raise InvalidInput("The loader state is damaged: its intervals overlap or lie outside the set.")
         return intervals
+
+
+def _describe_frames(arguments: Any) -> str:
+    if arguments is None:
+        return "samples that are no frames"
+    return "frames with " + ", ".join(f"{name}={value!r}" for name, value in dict(arguments).items())
 
 
 def _describe_resizes(resizes: list[Resize | None]) -> str:

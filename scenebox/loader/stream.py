@@ -10,12 +10,14 @@ from scenebox.errors import InvalidInput, SceneBoxWarning
 from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import RankConsistency, get_rank_and_world_size
 from scenebox.loader.epoch import EpochPlan, EpochRunner, WorkerKeeper
+from scenebox.loader.frames import LeftOut
 from scenebox.loader.lineage import Lineage
 from scenebox.loader.options import ExecutionOptions, check_int
 from scenebox.loader.order import Interval, RankPartition, ShuffleConfig, count_positions
 from scenebox.loader.sources import Source
 from scenebox.loader.state import EpochStart, LoaderState, Progress
 from scenebox.loader.stats import LoaderStats
+from scenebox.loader.units import count_left_out
 
 
 class BatchStream:
@@ -116,6 +118,11 @@ class StatefulLoader:
     def stats(self) -> LoaderStats:
         """Return where the time of the latest epoch went."""
         return self._stream.stats
+
+    @property
+    def left_out(self) -> LeftOut:
+        """Return what a stream of frames does not yield with this loader's sensors and window, over all ranks."""
+        return count_left_out(self._stream.state.source)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch of the next iteration. Without this call, each iteration is the epoch after the last."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from scenebox.constants import LABEL_COLUMN
 from scenebox.errors import IntegrityError, InvalidInput, NotFound
 from scenebox.loader.backend import NumpyBackend
-from scenebox.loader.batching import BatchBuilder
+from scenebox.loader.frames import LeftOut
 from scenebox.loader.handle import ManifestHandle
 from scenebox.loader.lineage import describe_loader, find_run
 from scenebox.loader.options import OBJECT_TARGETS, ExecutionOptions, StreamOptions, check_int
@@ -17,6 +17,7 @@ from scenebox.loader.random_access import RandomAccess
 from scenebox.loader.saved_streams import decode_stream, encode_stream
 from scenebox.loader.sources import BalancedSource, MixedSource, Source, VersionSource, WeightedSource
 from scenebox.loader.stream import BatchStream, NumpyLoader
+from scenebox.loader.units import apply_frame_options, count_left_out, create_builder, list_sensors
 from scenebox.shards.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class StreamableSet:
         return self._random_access.get_by_position(position)
 
     def get(self, asset_id: str | int) -> tuple[Any, Any, Any]:
-        """Return one asset's `(image, metadata, annotations)`. A picture is a PIL image.
+        """Return one asset's `(image, metadata, annotations)`, or those of its frame. A picture is a PIL image.
 
         Raises:
             NotFound: The stream does not have the asset.
@@ -114,6 +115,16 @@ class StreamableSet:
     def classes(self) -> list[str]:
         """Return the class list. An annotation's `label_index` is the index of its label in this list."""
         return list(self._source.classes)
+
+    @property
+    def sensors(self) -> list[str]:
+        """Return the names of the sensors that a stream of frames has."""
+        return list_sensors(self._source)
+
+    @property
+    def left_out(self) -> LeftOut:
+        """Return how many frames lack one of the sensors, and how many assets are in no frame."""
+        return count_left_out(self._source)
 
     def filter(self, query: str) -> "StreamableSet":
         """Return the samples whose assets match a query, by the version's frozen labels and metadata.
@@ -148,6 +159,8 @@ class StreamableSet:
     def shard_urls(self) -> list[str]:
         """Return expiring URLs of ordinary WebDataset tars. The first call has them built, as a second copy."""
         source = self._source
+        if source.frame_options:
+            raise InvalidInput('Shards hold single assets, so shard_urls() does not take unit="frame".')
         if not isinstance(source, VersionSource) or not source.is_whole or source.class_view:
             raise InvalidInput("Only a whole version has shards of its own. For this stream, use webdataset().")
         if source.resize:
@@ -202,8 +215,9 @@ class StreamableSet:
         """
         from scenebox.loader.pytorch import LoaderSource, StreamingDataLoader
 
-        stream_options = {name: options.pop(name) for name in _STREAM_OPTION_NAMES & options.keys()}
-        dataset = LoaderSource(self._source, StreamOptions(shuffle, **stream_options))
+        own_options = {name: options.pop(name) for name in _STREAM_OPTION_NAMES & options.keys()}
+        stream_options = StreamOptions(shuffle, **own_options)
+        dataset = LoaderSource(apply_frame_options(self._source, stream_options), stream_options)
         return StreamingDataLoader(dataset, batch_size, num_workers, drop_last, collate_fn, pin_memory, **options)
 
     def pytorch_dataset(self, *, batch_size: int = 1, **options: Any) -> "StreamingDataset":
@@ -217,7 +231,8 @@ class StreamableSet:
         """
         from scenebox.loader.pytorch import StreamingDataset
 
-        return StreamingDataset(self._source, StreamOptions(**options), batch_size)
+        stream_options = StreamOptions(**options)
+        return StreamingDataset(apply_frame_options(self._source, stream_options), stream_options, batch_size)
 
     def batches(
         self,
@@ -236,12 +251,13 @@ class StreamableSet:
         With `channels_last`, images are `[N, H, W, 3]`. `options` are the fields of `StreamOptions`.
         """
         stream_options = StreamOptions(shuffle, **options)
-        builder = BatchBuilder.for_source(self._source, stream_options, NumpyBackend(channels_last), collate_fn)
+        source = apply_frame_options(self._source, stream_options)
+        builder = create_builder(source, stream_options, NumpyBackend(channels_last), collate_fn)
         execution = ExecutionOptions(
             num_workers=check_int("num_workers", num_workers, minimum=0),
             multiprocessing_context=multiprocessing_context,
         )
-        return NumpyLoader(BatchStream(self._source, builder, batch_size, drop_last), execution)
+        return NumpyLoader(BatchStream(source, builder, batch_size, drop_last), execution)
 
     def tensorflow_dataset(self, batch_size: int = 1, **options: Any) -> Any:
         """Return a `tf.data.Dataset` of the batches that `batches` yields with these arguments.
@@ -249,6 +265,8 @@ class StreamableSet:
         Images are `[N, H, W, 3]`, and metadata and annotations are JSON text. The dataset's attribute `loader` has
         `set_epoch`, `state_dict`, `load_state_dict` and `stats`.
         """
+        if self._source.frame_options:
+            raise InvalidInput('tensorflow_dataset() does not take unit="frame". Use batches(channels_last=True).')
         if options.get("target") in OBJECT_TARGETS and options.get("collate_fn") is None:
             raise InvalidInput(
                 f'TensorFlow needs one array for each part of a batch, and target="{options["target"]}" has another '

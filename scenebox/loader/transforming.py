@@ -7,6 +7,7 @@ from scenebox.errors import InvalidInput
 from scenebox.loader import alignment
 from scenebox.loader.augmenting import Augmenter
 from scenebox.loader.backend import NumpyBackend
+from scenebox.loader.intrinsics import IntrinsicsCheck
 from scenebox.loader.options import StreamOptions
 from scenebox.loader.targets import TargetBuilder
 
@@ -14,7 +15,7 @@ Sample = tuple[Any, Any, Any]
 
 
 class SampleTransformer:
-    """Applies `augment` and the transforms, and notices where they part an image from its shapes."""
+    """Applies `augment` and the transforms, and notices where they part an image from its shapes or intrinsics."""
 
     def __init__(
         self, options: StreamOptions, backend: NumpyBackend, targets: TargetBuilder | None, warn: Callable[[str], None]
@@ -25,27 +26,35 @@ class SampleTransformer:
         self._warn = warn
         self._augmenter = Augmenter(options, backend)
         self._check = alignment.AlignmentCheck(options, backend.makes_tensors)
+        self._intrinsics = IntrinsicsCheck(options, backend.channels_last, warn)
 
     def apply(self, sample: Sample, is_crop: bool) -> tuple[Sample, alignment.Misalignment | None]:
         """Return the transformed sample, and what has left its shapes behind, if anything has."""
         options = self._options
         image, metadata, annotations = sample
         findings = []
+        is_calibrated = "calibration" in metadata["asset"]
         if options.augment is not None:
             if (asset_type := metadata["asset"]["type"]) != "image":
                 raise InvalidInput(f"augment takes only images, not the type {asset_type!r}. Use asset_transform.")
             judge = self._check.watch("augment", image, annotations)
+            mend = is_calibrated and self._intrinsics.watch("augment", image, metadata)
             image, annotations = self._augmenter.augment(image, annotations)
             findings.append(judge(image, annotations))
             image, annotations = self._augmenter.finish(image, annotations, is_crop)
+            if mend:
+                mend(image, metadata)
         if options.transform is not None:
-            judge = self._check.watch("transform", image, annotations)
+            check = self.watch_transform((image, metadata, annotations))
             image, metadata, annotations = options.transform(image, metadata, annotations)
-            findings.append(judge(image, annotations))
+            findings.append(check((image, metadata, annotations)))
         if options.asset_transform is not None:
             judge = self._check.watch("asset_transform", image, annotations)
+            mend = is_calibrated and self._intrinsics.watch("asset_transform", image, metadata)
             image = options.asset_transform(image)
             findings.append(judge(image, annotations))
+            if mend:
+                mend(image, metadata)
         if options.metadata_transform is not None:
             metadata = options.metadata_transform(metadata)
         if options.annotation_transform is not None:
@@ -55,6 +64,19 @@ class SampleTransformer:
         if misalignment and (is_crop or alignment.holds_only_labels(annotations)):
             misalignment = None
         return (image, metadata, annotations), misalignment
+
+    def watch_transform(self, sample: Sample) -> Callable[[Sample], alignment.Misalignment | None]:
+        """Return a function that mends the intrinsics, and judges the shapes, of what `transform` makes of this."""
+        image, metadata, annotations = sample
+        judge = self._check.watch("transform", image, annotations)
+        mend = "calibration" in metadata["asset"] and self._intrinsics.watch("transform", image, metadata)
+
+        def check(changed: Sample) -> alignment.Misalignment | None:
+            if mend:
+                mend(changed[0], changed[1])
+            return judge(changed[0], changed[2])
+
+        return check
 
     def report(self, misalignment: alignment.Misalignment, batch: Any) -> None:
         """Refuse a batch that surely delivers shapes which were left behind, and warn of one that may."""

@@ -11,6 +11,8 @@ SampleRef = tuple[int, int, int]
 """This has the index of a sample's version in its stream, the index of its annotation, and the number of its draw."""
 WHOLE_ASSET = -1
 """A sample that is no crop has this in place of an annotation's index."""
+PADDING = -2
+"""A file that fills a window past the end of its run of steps has this there."""
 NOT_DRAWN = -1
 """A stream that yields each sample once has this in place of a draw's number."""
 RawSample = tuple[memoryview, memoryview, SampleRef]

@@ -12,6 +12,7 @@ import torch
 
 from scenebox.geometry import Size
 from scenebox.loader.backend import NumpyBackend
+from scenebox.loader.frame_batching import collate_samples
 from scenebox.loader.pytorch.tracked_labels import TrackedLabels
 
 _LEAF_TYPES = (str, float, int, bytes, bytearray, memoryview, range)
@@ -109,9 +110,10 @@ def collate(samples: list[tuple[Any, Any, Any]]) -> tuple[Any, ...]:
     """Make a batch of `(images, metadata, annotations)` from the samples of `pytorch_dataset()`.
 
     Pass this as the `collate_fn` of a plain DataLoader, whose default cannot batch metadata and annotations that have
-    no schema. Numbers, and tensors or arrays of one shape, are stacked. Anything else becomes a list.
+    no schema. Numbers, and tensors or arrays of one shape, are stacked. Anything else becomes a list. The parts of
+    frames become dicts by sensor.
     """
-    return tuple(TorchBackend().stack(list(column)) for column in zip(*samples, strict=True))
+    return collate_samples(samples, TorchBackend())
 
 
 def create_pin_memory_fn() -> Callable[[Any], Any] | None:

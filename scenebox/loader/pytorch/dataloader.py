@@ -13,11 +13,11 @@ from torch.utils.data._utils import collate as torch_collate
 from torch.utils.data._utils import worker as torch_worker
 
 from scenebox.errors import InvalidInput
-from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.options import ExecutionOptions, StreamOptions, check_int, check_optional_int
 from scenebox.loader.pytorch.backend import TorchBackend, create_pin_memory_fn
 from scenebox.loader.sources import Source
 from scenebox.loader.stream import BatchStream, StatefulLoader
+from scenebox.loader.units import create_builder
 
 
 class LoaderSource(IterableDataset):
@@ -107,7 +107,7 @@ class StreamingDataLoader(StatefulLoader, DataLoader):
             raise InvalidInput("Memory is pinned for the current CUDA device, so pin_memory_device is not taken.")
         if batch_size is None:
             raise InvalidInput("batch_size cannot be None. For single samples, use pytorch_dataset().")
-        builder = BatchBuilder.for_source(dataset.links, dataset.options, TorchBackend(), collate_fn)
+        builder = create_builder(dataset.links, dataset.options, TorchBackend(), collate_fn)
         self._stream = BatchStream(dataset.links, builder, batch_size, drop_last)
         try:
             super().__init__(

@@ -11,7 +11,6 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from scenebox.loader.batching import BatchBuilder
 from scenebox.loader.distributed import get_rank_and_world_size, get_torch_distributed
 from scenebox.loader.epoch import EpochPlan, EpochRunner, WorkerKeeper
 from scenebox.loader.file_locks import open_locked
@@ -21,6 +20,7 @@ from scenebox.loader.pytorch.backend import TorchBackend
 from scenebox.loader.sources import Source
 from scenebox.loader.stats import LoaderStats
 from scenebox.loader.stream import BatchStream
+from scenebox.loader.units import create_builder
 
 _Sample = tuple[Any, Any, Any]
 _DECODE_BATCH_SIZE = 16
@@ -36,7 +36,7 @@ class StreamingDataset(IterableDataset):
         self._source = links
         self._options = options
         self._batch_size = check_int("batch_size", batch_size, minimum=1)
-        builder = BatchBuilder.for_source(links, options, TorchBackend(), collate_fn=list)
+        builder = create_builder(links, options, TorchBackend(), collate_fn=list)
         self._stream = BatchStream(links, builder, batch_size=1, drop_last=False)
         self._epoch_counter = _EpochCounter()
         # A DataLoader's workers cannot reach other ranks, so the main process checks at every chance that it gets.
