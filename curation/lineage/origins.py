@@ -55,6 +55,8 @@ def describe_split(split: Split, part_name: str) -> str:
     words = [f"The part “{part_name}”, {options['ratios'][part_name]:.0%}", f"seed {options['seed']}"]
     if options["group_by"]:
         words.append(f"keeping {' and '.join(map(readable_field, options['group_by']))} together")
+    if not options.get("by_sequence", True):
+        words.append("dividing sequences")
     if options["stratify_by"]:
         words.append(f"stratified by {readable_field(options['stratify_by'])}")
     return ", ".join(words)

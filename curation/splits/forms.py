@@ -5,7 +5,13 @@ import re
 from django import forms
 
 from curation.core.forms import ApiField, PageForm
-from curation.splits.serializers import CombinationSerializer, LeaksSerializer, SampleSerializer, SplitSerializer
+from curation.splits.serializers import (
+    CombinationSerializer,
+    GroupBySerializer,
+    LeaksSerializer,
+    SampleSerializer,
+    SplitSerializer,
+)
 from curation.splits.splitting import MAX_PARTS
 from scenebox.errors import InvalidInput
 
@@ -57,7 +63,12 @@ def _parse_named_ratios(text: str) -> dict[str, float]:
     return ratios
 
 
-class SplitForm(PageForm):
+class _GroupingForm(PageForm):
+    # A hidden "false" precedes the checkbox, so that a request without this field gets the default.
+    by_sequence = ApiField(GroupBySerializer, "by_sequence", widget=forms.TextInput)
+
+
+class SplitForm(_GroupingForm):
     ratios = forms.CharField(label="Parts", max_length=2_000)
     group_by = ApiField(SplitSerializer, "group_by", label="Keep together")
     stratify_by = ApiField(SplitSerializer, "stratify_by")
@@ -68,7 +79,7 @@ class SplitForm(PageForm):
         return parse_ratios(self.cleaned_data["ratios"])
 
 
-class LeakReportForm(PageForm):
+class LeakReportForm(_GroupingForm):
     """Reads the set from which assets may have leaked into the set in the page's address."""
 
     other = ApiField(LeaksSerializer, "first", label="From the set")

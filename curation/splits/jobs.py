@@ -46,9 +46,10 @@ def find_leaks(lease: Lease) -> None:
     ids = np.union1d(first_ids, second_ids)
     lease.report(0, len(ids))
 
-    group_values = read_group_values(project, ids, lease.params["group_by"], sets)
+    group_by = lease.params["group_by"]
+    group_values = read_group_values(project, ids, group_by, sets, lease.params.get("by_sequence", True))
     lease.report(len(ids) // 2, len(ids))
-    warnings = build_group_warnings(project, " or ".join(queries), np.ones(len(ids), bool), group_values)
+    warnings = build_group_warnings(project, " or ".join(queries), np.ones(len(ids), bool), group_by, group_values)
     causes = leaks.find_leak_causes(ids, first_ids, second_ids, group_values)
     with lease.finishing():
         report = leaks.save_leak_report(project, causes)

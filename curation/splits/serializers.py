@@ -21,6 +21,7 @@ class GroupBySerializer(serializers.Serializer):
         max_length=10,
         help_text="Assets that share a value of any of these fields are in one group.",
     )
+    by_sequence = serializers.BooleanField(default=True, help_text="Whether the assets of a sequence are one group.")
 
 
 class SeededSerializer(serializers.Serializer):

@@ -32,6 +32,7 @@ def start_split(
     stratify_by: str | None = None,
     seed: int = 0,
     label_source: str = GROUND_TRUTH,
+    by_sequence: bool = True,
 ) -> Job:
     """Start a job that splits a set or version, or that continues its earlier split with the same options."""
     source = find_set_or_version(project, set_id)
@@ -47,6 +48,8 @@ def start_split(
         "seed": seed,
         "label_source": label_source,
     }
+    if not by_sequence:  # The default is left out, so that splits from before this option are found and continued.
+        options["by_sequence"] = False
     params = {"set_id": str(source), "options": options, "parts": list(ratios)}
     return start_job(SPLIT, project, user, f"Split {source}", params)
 
@@ -61,14 +64,14 @@ def find_parts(asset_set: AssetSet) -> dict[str, str]:
 
 
 def start_leak_report(
-    project: Project, user: User | None, first: str, second: str, group_by: Sequence[str] = ()
+    project: Project, user: User | None, first: str, second: str, group_by: Sequence[str] = (), by_sequence: bool = True
 ) -> Job:
     """Start a job that lists the assets of `second` which leak from `first`. Each names a set or a version."""
     first = str(find_set_or_version(project, first))
     second = str(find_set_or_version(project, second))
     for name in group_by:
         get_field(project, name)
-    params = {"sets": [first, second], "group_by": list(group_by)}
+    params = {"sets": [first, second], "group_by": list(group_by), "by_sequence": by_sequence}
     title = f"Look for leaks between {first} and {second}"
     return start_shared_job(LEAK_REPORT, project, user, title, params, current_revision(project))
 

@@ -12,8 +12,10 @@ from django.contrib.auth.models import User
 
 from curation.accounts.models import Project
 from curation.assets.services import fetch_trashed_ids
+from curation.core.formatting import format_count
 from curation.enrichment.components import merge_by_code
 from curation.query.field_values import FieldValues, get_field, read_field_values
+from curation.query.language.fields import SEQUENCE
 from curation.query.services import matching_ids
 from curation.sets.lookup import get_set_by_slug, make_slug, members_query
 from curation.sets.members import lock_set_row, replace_members
@@ -21,11 +23,11 @@ from curation.sets.models import AssetSet, Version
 from curation.sets.services import create_set_from_ids
 from curation.splits.assignment import UNASSIGNED, AssetTable, assign_parts
 from curation.splits.edits import get_written_ids, read_members
-from curation.splits.groups import build_group_warnings, read_group_values
+from curation.splits.groups import build_group_warnings, read_frames, read_group_values
 from curation.splits.hash_keys import compute_hash_keys
 from curation.splits.models import Part, Split
 from scenebox import jsontext
-from scenebox.errors import InvalidInput
+from scenebox.errors import Conflict, InvalidInput
 
 MAX_PARTS = 20
 _MAX_PART_NAME_CHARACTERS = 50
@@ -34,6 +36,7 @@ _BINS = 10
 _PROGRESS_STEPS = 4
 _RATIO_WARNING_THRESHOLD = 0.05
 _SAME_RATIO_TOLERANCE = 0.001
+_TURN_OFF = "turn off “Keep each sequence together” (by_sequence=False), which lets neighbouring frames leak"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class ComputedSplit:
     """Each entry is an index into `part_names`."""
     strata: FieldValues
     group_warnings: list[str]
+    sequence_count: int
+    """This many sequences had to stay together because that is the default."""
 
     @property
     def member_ids(self) -> np.ndarray:
@@ -117,10 +122,13 @@ def compute_split(
         previous_parts[np.searchsorted(ids, assigned_ids)] = part_names.index(name)
     report_step(1)
 
-    group_values = read_group_values(project, ids, options["group_by"], [source])
+    group_by, by_sequence = options["group_by"], options.get("by_sequence", True)
+    group_values = read_group_values(project, ids, group_by, [source], by_sequence)
     groups = np.arange(len(ids))
     for column in group_values.values():
         groups = merge_by_code(groups, column.rows, column.codes)
+    if not by_sequence:
+        groups = merge_by_code(groups, *read_frames(project, ids))
     report_step(2)
 
     strata = _read_strata(project, ids, options)
@@ -130,8 +138,23 @@ def compute_split(
     parts = assign_parts(assets, ratios, is_training=[name.lower().startswith("train") for name in part_names])
     report_step(3)
 
-    group_warnings = build_group_warnings(project, query, is_member, group_values)
-    return ComputedSplit(part_names, ids, assets, parts, strata, group_warnings)
+    sequence_count = 0
+    if SEQUENCE.path not in group_by and (sequences := group_values.get(SEQUENCE.path)):
+        sequence_count = len(np.unique(sequences.codes[is_member[sequences.rows]]))
+        _refuse_emptying(part_names, assets, parts, sequences)
+    group_warnings = build_group_warnings(project, query, is_member, group_by, group_values)
+    return ComputedSplit(part_names, ids, assets, parts, strata, group_warnings, sequence_count)
+
+
+def _refuse_emptying(part_names: list[str], assets: AssetTable, parts: np.ndarray, sequences: FieldValues) -> None:
+    """Raise if joining sequences would empty a part, as when a set was split before its sequences were known."""
+    previous = assets.previous_parts[sequences.rows]
+    has_moved = assets.is_member[sequences.rows] & (previous != UNASSIGNED) & (previous != parts[sequences.rows])
+    if len(emptied := np.setdiff1d(previous[has_moved], parts[assets.is_member])):
+        raise Conflict(
+            f"The earlier split divides sequences, and keeping those together would leave {part_names[emptied[0]]} "
+            f"empty. Nothing was changed. For new sets, give another seed, or {_TURN_OFF}."
+        )
 
 
 def _read_strata(project: Project, ids: np.ndarray, options: dict[str, Any]) -> FieldValues:
@@ -160,12 +183,18 @@ def summarize_split(computed: ComputedSplit, ratios: dict[str, float]) -> dict[s
         for part in parts
         if not part["count"] or abs(part["ratio"] - part["wanted"]) > _RATIO_WARNING_THRESHOLD
     ]
+    if warnings and computed.sequence_count:
+        warnings.append(
+            f"The set has only {format_count(computed.sequence_count, 'sequence')}, and each stays in one part, so the "
+            f"shares could not be met. Add more sequences, or {_TURN_OFF}."
+        )
     if moved:
         warnings.append(f"{moved:,} of the assets had to move, because their group has come to span two parts.")
     return {
         "parts": parts,
         "strata": _summarize_strata(computed, order),
         "groups": int((group_sizes > 0).sum()),
+        "sequences": computed.sequence_count,
         "kept": int(was_assigned.sum()) - moved,
         "moved": moved,
         "warnings": warnings + computed.group_warnings,

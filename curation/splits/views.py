@@ -13,10 +13,12 @@ from curation.core.readable import readable_field
 from curation.enrichment.images import count_unmeasured_images
 from curation.jobs.models import Job
 from curation.jobs.results import job_context
+from curation.query.language.fields import SEQUENCE
 from curation.query.services import count_assets
 from curation.sets.lookup import find_set, members_query
 from curation.splits import services
 from curation.splits.forms import CombinationForm, LeakReportForm, SampleForm, SplitForm
+from curation.splits.groups import has_had_sequences
 from curation.splits.jobs import LEAK_REPORT, SPLIT
 from scenebox.errors import NotFound
 
@@ -46,6 +48,7 @@ def tool_dialog(request: ProjectRequest, set_id: str, tool: str) -> HttpResponse
         unmeasured=count_unmeasured_images(request.project, query),
         other_sets=request.project.sets.listed().exclude(pk=asset_set.pk).order_by("-pk")[:MAX_CHOICES],
         fields=field_choices(request.project, limit=MAX_CHOICES),
+        has_sequences=has_had_sequences(request.project),
         last_split=last_split,
         options=options,
         ratios=", ".join(f"{name} {100 * ratio:g}" for name, ratio in largest_first),
@@ -76,7 +79,7 @@ def build_split_context(request: ProjectRequest, job: Job) -> dict[str, Any]:
 @project_page(Access.READ, "POST")
 def find_leaks(request: ProjectRequest, set_id: str) -> HttpResponse:
     data = request.validate(LeakReportForm)
-    job = services.start_leak_report(request.project, request.caller.user, data["other"], set_id, data["group_by"])
+    job = services.start_leak_report(request.project, request.caller.user, data.pop("other"), set_id, **data)
     return request.redirect("job", job.pk)
 
 
@@ -100,7 +103,8 @@ def _describe_leak_cause(request: ProjectRequest, cause: dict[str, Any]) -> dict
         }
         for example in cause["examples"]
     ]
-    return cause | {"title": _LEAK_CAUSE_TITLES.get(field, f"The same {readable_field(field)}"), "examples": examples}
+    name = "sequence" if field == SEQUENCE.path else readable_field(field)
+    return cause | {"title": _LEAK_CAUSE_TITLES.get(field, f"The same {name}"), "examples": examples}
 
 
 @project_page(Access.WRITE)

@@ -45,7 +45,7 @@ class LeakReport:
 
     Attributes:
         counts: The number of leaks by the field that links them to the first set: `asset.id`, `asset.sha256`,
-            `asset.duplicate_group`, or one of `group_by`.
+            `asset.duplicate_group`, `asset.sequence` if there are drives, or one of `group_by`.
         query: A query that matches the leaking assets. `remove_assets_from_set` takes it.
         ids: The ids of the leaking assets. They are left out of the `repr`, since there can be many.
     """
@@ -73,8 +73,9 @@ class SplitCalls:
         stratify_by: str | None = None,
         seed: int = 0,
         label_source: str = GROUND_TRUTH,
+        by_sequence: bool = True,
     ) -> Split:
-        """Split a set into new sets, keeping each group and all duplicates in one part.
+        """Split a set into new sets, keeping each group, each sequence and all duplicates in one part.
 
         Near duplicates are known only after `enrich`, so run that first. Another call with the same arguments
         brings the same sets up to date, and assets stay where they were.
@@ -86,6 +87,7 @@ class SplitCalls:
             stratify_by: A field, or `"label"`, whose values every part should have in the same proportions.
             seed: The seed of the random assignment.
             label_source: The label source that `stratify_by="label"` reads.
+            by_sequence: Whether each sequence of a drive stays together. Otherwise only each frame does.
         """
         request = {
             "set_id": set_id,
@@ -94,18 +96,22 @@ class SplitCalls:
             "stratify_by": stratify_by,
             "seed": seed,
             "label_source": label_source,
+            "by_sequence": by_sequence,
         }
         return Split(_run_job_and_warn(self._transport, "splits/", request))
 
-    def leak_report(self, first: str, second: str, group_by: str | Iterable[str] | None = None) -> LeakReport:
+    def leak_report(
+        self, first: str, second: str, group_by: str | Iterable[str] | None = None, by_sequence: bool = True
+    ) -> LeakReport:
         """Find the assets of `second` that are in `first`, have a duplicate there, or share a group with one there.
 
         Args:
             first: A set or version, such as the training set.
             second: The set or version to check against it.
             group_by: One or more fields. Assets that share a value of any of them are in one group.
+            by_sequence: Whether the assets of a sequence are one group too.
         """
-        request = {"first": first, "second": second, "group_by": as_list(group_by or ())}
+        request = {"first": first, "second": second, "group_by": as_list(group_by or ()), "by_sequence": by_sequence}
         result = _run_job_and_warn(self._transport, "leak-reports/", request)
         leaking_set = result["leaking"]["set"]
         return LeakReport(
