@@ -14,6 +14,7 @@ PROBED_FIELDS = (
     *("taken_at", "latitude", "longitude", "altitude", "camera_make", "camera_model"),
     *("frames", "duration", "frame_rate", "rotation", "codec"),
     *("points", "finite_points", "point_fields", "bounds", "view"),
+    *("topics", "messages", "start_time", "end_time", "damage"),
 )
 """These fields come from reading the file. Reading it again replaces them all."""
 DRIVE_FIELDS = ("sequence", "sensor", "step", "timestamp", "time_offset", "calibration", "pose")

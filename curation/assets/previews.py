@@ -114,7 +114,7 @@ def open_original(asset: Asset | FrozenAsset) -> Iterator[tuple[Properties, IO[b
         return
     source, key = locate_original(asset)
     digest = asset.properties.get("sha256")
-    if digest and asset.properties["type"] == "video" and source.stat(key).fingerprint == asset.fingerprint:
+    if digest and asset.properties["type"] in ("video", "log") and source.stat(key).fingerprint == asset.fingerprint:
         with source.open(key) as file:  # A poster needs only a small part of a large file.
             yield asset.properties, file
         return

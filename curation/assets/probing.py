@@ -9,6 +9,7 @@ from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
 from curation.assets.fields import PROBED_FIELDS
+from curation.assets.models import Asset
 from curation.assets.sources import StorageResolver
 from curation.formats import media
 from curation.formats.images import read_image_info
@@ -39,13 +40,19 @@ def probe_assets(
 ) -> dict[str, SceneBoxError]:
     """Read each change's file and fill in its properties. Return the error of each unusable file, by URI.
 
-    A file whose change has the type "file" already is only hashed, even if it holds an image. The change of
-    a container's member comes with its version id, and gets no fingerprint here.
+    A file whose change has the type "file" already is only hashed, even if it holds an image. So is a log
+    whose asset has that type, since versions stream it as a sample. The change of a container's member comes with its
+    version id, and gets no fingerprint here.
     """
     used = project.sources.filter(pk__in={change.source_id for change in changes})
     resolver = StorageResolver(project.pk)
     storages = {source.pk: resolver.open(source.uri) for source in used}
     failures: dict[str, SceneBoxError] = {}
+    logs = {change.uri: change for change in changes if change.uri.lower().endswith(media.LOG_SUFFIXES)}
+    if logs:
+        files = Asset.including_trash.filter(project=project, uri__in=logs, metadata__asset__type="file")
+        for uri in files.values_list("uri", flat=True):
+            logs[uri].properties["type"] = "file"
 
     def probe(change: AssetChange) -> None:
         source_storage = storage.locate(storages[change.source_id or 0], change.version_id)

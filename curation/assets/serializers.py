@@ -89,7 +89,7 @@ class AnnotationSerializer(ShapeSerializer):
 
 
 class AssetSerializer(serializers.Serializer):
-    """An image, video or point cloud, with its metadata and annotations."""
+    """An image, video, point cloud or log, with its metadata and annotations."""
 
     id = serializers.CharField()
     metadata = serializers.DictField(help_text="The user's own object, with SceneBox's fields under `asset`.")

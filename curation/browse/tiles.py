@@ -25,7 +25,7 @@ from curation.browse.overlays import (
 )
 from curation.browse.palette import Palette
 from curation.browse.view_state import ViewState
-from curation.core.formatting import format_value
+from curation.core.formatting import format_count, format_duration, format_value
 from curation.core.pages import ProjectRequest
 from curation.formats.crops import Crop, crop_around
 from curation.formats.point_clouds import get_top_view
@@ -68,6 +68,8 @@ class Tile:
     def badge(self) -> str:
         if "points" in self.facts:
             return f"{self.facts['points']:,} points"
+        if "topics" in self.facts:
+            return f"Log · {format_duration(self.facts['duration'])}" if "duration" in self.facts else "Empty log"
         if "duration" in self.facts:
             return "▶ {}:{:02}".format(*divmod(round(self.facts["duration"]), 60))
         if self.facts["type"] == "file" and "bytes" in self.facts:
@@ -200,6 +202,8 @@ def _subtitle(asset: dict[str, Any], picked: set[tuple[int, str]] | None, sort: 
     if sorted_by and value is not None:
         return f"{sorted_by}: {format_value(value)}"
     labels = Counter(map(format_label, asset["annotations"])).most_common(_LABELS_PER_TILE)
+    if not labels and "topics" in (facts := asset["metadata"]["asset"]):
+        return format_count(len(facts["topics"]), "topic") + (", damaged" if "damage" in facts else "")
     return ", ".join(f"{label} ×{count}" if count > 1 else label for label, count in labels) or "No annotations"
 
 

@@ -19,6 +19,7 @@ from curation.assets.previews import FrozenAsset
 from curation.assets.signed_urls import UrlSigner
 from curation.browse.fields import flatten_metadata
 from curation.browse.forms import QueryForm
+from curation.browse.logs import log_context
 from curation.browse.outcomes import explain_outcome, list_outcome_objects, tally_objects
 from curation.browse.overlays import (
     OverlayRenderer,
@@ -50,7 +51,7 @@ GEOMETRY_KEYS = tuple(filter(None, GEOMETRY_KEY_BY_TYPE.values()))
 _MAX_DRAWN = 20_000
 _MAX_LISTED = 300
 _MAX_FIELDS = 500
-_UNLISTED_FACTS = ("tags", "view", *DIGEST_FIELDS)
+_UNLISTED_FACTS = ("tags", "view", "topics", "damage", *DIGEST_FIELDS)
 
 
 def get_geometry(annotation: Annotation) -> dict[str, Any]:
@@ -77,6 +78,9 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
                 pass
     except SceneBoxError as error:
         context["failure"] = error
+    if "topics" in facts:
+        context["log"] = log_context(facts)
+        facts.pop("dropped", None)  # The list of topics says the same.
 
     palette = Palette(request.project)
     query = request.validate(QueryForm)["q"]

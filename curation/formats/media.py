@@ -1,4 +1,4 @@
-"""Tells images, videos, point clouds and other files apart, and passes each to the module for its type."""
+"""Tells images, videos, point clouds, logs and other files apart, and passes each to the module for its type."""
 
 import os
 import posixpath
@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from PIL import Image, ImageDraw
 
-from curation.formats import images, point_clouds, videos
+from curation.formats import images, logs, point_clouds, videos
 from scenebox.errors import InvalidInput
 from scenebox.images import detect_format
 
@@ -22,7 +22,11 @@ _TYPE_BY_SUFFIX = {
         ["mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "mpg", "mpeg", "mts", "m2ts", "wmv", "flv"], "video"
     ),
     **dict.fromkeys(["pcd", "ply", "las", "laz", "bin"], "lidar"),
+    **dict.fromkeys(["bag", "db3", "mcap"], "log"),
 }
+_COMPRESSED_LOGS = (".db3.zstd", ".mcap.zstd")
+_DOUBLE_SUFFIXES = (".pcd.bin", *_COMPRESSED_LOGS)
+LOG_SUFFIXES = (".bag", ".db3", ".mcap", *_COMPRESSED_LOGS)
 CONTENT_TYPES = {
     **{name: f"image/{name}" for name in ("png", "webp", "tiff", "bmp", "gif", "heic", "avif", "jp2")},
     "ppm": "image/x-portable-anymap",
@@ -33,22 +37,29 @@ CONTENT_TYPES = {
     "mkv": "video/x-matroska",
     "avi": "video/x-msvideo",
 }
-MAX_BYTES = {"image": images.MAX_IMAGE_BYTES, "video": 100 * 2**30, "lidar": 20 * 2**30, "file": 100 * 2**30}
+MAX_BYTES = {
+    "image": images.MAX_IMAGE_BYTES,
+    "video": 100 * 2**30,
+    "lidar": 20 * 2**30,
+    "log": logs.MAX_LOG_BYTES,
+    "file": 100 * 2**30,
+}
 
 
 def has_media_suffix(name: str) -> bool:
     stem, _, suffix = name.rpartition(".")
-    return bool(stem) and suffix.lower() in _TYPE_BY_SUFFIX
+    return bool(stem) and (suffix.lower() in _TYPE_BY_SUFFIX or (suffix == "zstd" and name.endswith(_COMPRESSED_LOGS)))
 
 
 def without_media_suffix(name: str) -> str:
     stem = name.rpartition(".")[0] if has_media_suffix(name) else name
-    return stem.removesuffix(".pcd") if name.endswith(".pcd.bin") else stem
+    return stem.rpartition(".")[0] if name.endswith(_DOUBLE_SUFFIXES) else stem
 
 
 def get_media_type(name: str) -> str:
-    """Return "image", "video" or "lidar" by the suffix, and "file" for any other."""
-    return _TYPE_BY_SUFFIX.get(name.rpartition(".")[2].lower(), "file")
+    """Return "image", "video", "lidar" or "log" by the suffix, and "file" for any other."""
+    known = _TYPE_BY_SUFFIX.get(name.rpartition(".")[2].lower())
+    return known or ("log" if name.endswith(_COMPRESSED_LOGS) else "file")
 
 
 def read_media_info(name: str, file: IO[bytes]) -> dict[str, Any]:
@@ -67,6 +78,8 @@ def read_media_info(name: str, file: IO[bytes]) -> dict[str, Any]:
         raise InvalidInput(reason)
     if get_media_type(name) == "video":
         return videos.read_video_info(name, file)
+    if get_media_type(name) == "log":
+        return logs.read_log_info(file)
     return point_clouds.read_point_cloud_info(name, file)
 
 
@@ -87,13 +100,15 @@ def make_placeholder() -> bytes:
 
 
 def make_thumbnail(facts: dict[str, Any], file: IO[bytes]) -> bytes:
-    """Return a small JPEG of an image, of a video's poster frame, or of a point cloud from above."""
+    """Return a small JPEG of an image, of a video's or a log's poster, or of a point cloud from above."""
     if facts["type"] == "file":
         return make_placeholder()
     if facts["type"] == "image":
         picture = images.decode_downscaled(file.read())
     elif facts["type"] == "video":
         picture = videos.read_poster(file, facts)
+    elif facts["type"] == "log":
+        picture = logs.make_poster(file, facts)
     else:
         picture = point_clouds.render_top_view(file, facts, images.THUMBNAIL_SIDE)
     return images.encode_thumbnail(picture)

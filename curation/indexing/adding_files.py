@@ -37,8 +37,8 @@ _WRITER_THREADS = 8
 _FILES_PER_REPORT = 200
 _PURGED = Outcome(SKIPPED, "An asset of this name was deleted for good. To add the file again, upload it by itself.")
 _NO_MEDIA = (
-    "There is no image, video or point cloud among the files, so none was kept. To label assets that are indexed, "
-    "use “Upload labels or metadata” on the Data page, import_annotations or import_metadata."
+    "There is no image, video, point cloud or log among the files, so none was kept. To label assets that are "
+    "indexed, use “Upload labels or metadata” on the Data page, import_annotations or import_metadata."
 )
 
 

@@ -15,7 +15,7 @@ from curation.indexing.services import authorize_folder
 
 ENTRIES_PER_PAGE = 200
 FOLDER = "folder"
-ENTRY_TYPES = (FOLDER, "image", "video", "lidar", "file")
+ENTRY_TYPES = (FOLDER, "image", "video", "lidar", "log", "file")
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from scenebox.errors import InvalidInput
 
 _FILES_PER_CHUNK = 250
 _NO_MEDIA = (
-    "It is not an image, and has no suffix of a video or a point cloud. "
+    "It is not an image, and has no suffix of a video, a point cloud or a robot log. "
     'To make it an asset of the type "file", give probe=False, or index it with include.'
 )
 

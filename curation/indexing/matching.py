@@ -274,7 +274,8 @@ def pair_file(file: str, candidates: Iterable[Candidate]) -> Match:
         *media_folders, full_name = path_parts(candidate.uri)
         media_name = full_name if has_media_suffix(name) else without_media_suffix(full_name)
         if media_name.lower() == name.lower() and (distance := _measure_distance(folders, media_folders)) is not None:
-            ranked.append(((distance, candidate.is_missing, media_name != name), candidate))
+            # A video that was made from a log often has its name, and the labels are the video's.
+            ranked.append(((distance, candidate.is_missing, media_name != name, candidate.type == "log"), candidate))
     if not ranked:
         return NO_ASSET
     ranked.sort()

@@ -22,7 +22,7 @@ from curation.assets.models import Asset
 from curation.core.batching import in_batches, in_weighed_batches
 from curation.core.sql import fetch_all, id_array
 from curation.formats.annotations import clean_name
-from curation.formats.readers import coco, registry, yolo
+from curation.formats.readers import coco, registry, ros_metadata, yolo
 from curation.formats.readers.base import SINGLE_ASSET_RANK, TABLE_RANK, InputFile, ParsedFile, Record
 from curation.formats.readers.label_signs import describe_unread_labels
 from curation.formats.readers.table_files import read_metadata_file
@@ -81,7 +81,8 @@ def read_remaining_files(lease: Lease) -> None:
     run = IndexRun(lease)
     # Masks that have no image are left out. A reader can use them only as another file's neighbours.
     suffixes = set(registry.get_suffixes()) - set(yolo.CONFIG_SUFFIXES)
-    files = _get_unpaired_files(run).filter(uri__iregex=build_suffix_pattern(suffixes))
+    is_bag_metadata = Q(uri__endswith=f"/{ros_metadata.FILE_NAME}")
+    files = _get_unpaired_files(run).filter(Q(uri__iregex=build_suffix_pattern(suffixes)) | is_bag_metadata)
     _FileReader(run, reads_results=True).read_all(files)
     for file in _get_unpaired_files(run).filter(_HAS_CONTEXT, read_by_job=lease.job.pk).iterator():
         run.project.auxiliary_files.filter(pk=file.pk).update(context=_build_context(run, file))

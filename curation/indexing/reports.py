@@ -22,7 +22,7 @@ from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
 from curation.storage import resolve_dot_parts
 from scenebox import jsontext
 
-NO_MEDIA = "No images, videos or point clouds were found in this folder."
+NO_MEDIA = "No images, videos, point clouds or logs were found in this folder."
 _FILES_PER_QUERY = 50_000
 _UNUSED_FORMATS = ("", AuxiliaryFile.NOTHING, AuxiliaryFile.BROKEN, AuxiliaryFile.AMBIGUOUS)
 _MASK_WORD = "(masks?|labels?|annotations?|gts?|ground_?truths?|seg(mentation)?s?|targets?)"

@@ -16,7 +16,7 @@ from curation.assets.probing import FILE_ERRORS, map_in_threads, probe_assets, r
 from curation.assets.writes import media_replaced, write_assets
 from curation.core.sql import execute
 from curation.formats.annotations import clean_annotation, normalize_label
-from curation.formats.media import has_media_suffix
+from curation.formats.media import LOG_SUFFIXES, has_media_suffix
 from curation.formats.readers.splits import split_from_folder
 from curation.formats.values import storable_text
 from curation.indexing import outcomes
@@ -240,11 +240,11 @@ def get_dropped_parts(change: AssetChange, known: dict[str, _KnownAsset]) -> lis
 
 
 def _find_other_files(run: IndexRun, media: dict[str, Entry], known: dict[str, _KnownAsset]) -> set[str]:
-    """Return the URIs of the files that are only hashed. A `.bin` is one on request, as it may be no point cloud."""
+    """Return the URIs of the files that are only hashed. A `.bin` or a log is one only on request."""
     include = IncludePatterns(run.lease.params.get("include", []))
 
     def is_other_file(uri: str) -> bool:
-        if has_media_suffix(uri) and not uri.lower().endswith(".bin"):
+        if has_media_suffix(uri) and not uri.lower().endswith((".bin", *LOG_SUFFIXES)):
             return False
         return known[uri].type == "file" if uri in known else include.matches(media[uri].key)
 

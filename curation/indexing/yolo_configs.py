@@ -13,6 +13,7 @@ from curation.assets.filenames import path_parts
 from curation.core.batching import in_batches
 from curation.formats.readers.base import InputFile
 from curation.formats.readers.label_signs import describe_unread_labels
+from curation.formats.readers.ros_metadata import is_bag_metadata
 from curation.formats.readers.yolo import YoloConfig, may_be_config, read_config
 from curation.indexing.asset_records import ASSETS_PER_WRITE
 from curation.indexing.folders import get_folder, iter_parent_folders
@@ -92,6 +93,8 @@ def _save_config(run: IndexRun, file: AuxiliaryFile, content: ReadResult | None)
     config = None
     if isinstance(content, Exception):
         notes.append(str(content))
+    elif content and is_bag_metadata(InputFile(file.uri, content)):
+        return  # It is read with the tables.
     elif content:
         try:
             config = read_config(file.uri, content, notes, run.options.encoding)

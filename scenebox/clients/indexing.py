@@ -79,7 +79,7 @@ class IndexingCalls:
         """Yield what lies directly in a folder or a prefix that you could index, as the server sees it.
 
         Each entry has a `name`, a `uri`, its `bytes`, a `problem` if it cannot be used, and a `type`: `"folder"`,
-        `"image"`, `"video"`, `"lidar"` or `"file"`. Hidden files are left out.
+        `"image"`, `"video"`, `"lidar"`, `"log"` or `"file"`. Hidden files are left out.
         """
         request = {"folder": source_uri(folder), "cursor": None}
         while True:

@@ -126,7 +126,7 @@ def test_what_is_refused_or_cut_off_leaves_no_source_and_no_file(sec, server, tm
     (tmp_path / "damaged.zip").write_bytes(content.replace(b"cat\n", b"cot\n"))
     with pytest.raises(InvalidInput, match=r"damaged\.zip is damaged at classes\.txt"):
         sec.add_files(tmp_path / "damaged.zip")
-    with pytest.raises(InvalidInput, match=r"no image, video or point cloud.*import_annotations"):
+    with pytest.raises(InvalidInput, match=r"no image, video, point cloud or log.*import_annotations"):
         sec.add_files(write_zip(tmp_path / "labels.zip", {"a.txt": BOX}))
     with pytest.raises(NotFound):
         sec.add_files(tmp_path / "nothing.jpg")

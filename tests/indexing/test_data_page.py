@@ -142,7 +142,7 @@ def test_indexing_a_folder_without_media_says_so(follow, project, tmp_path, name
     for name in names:
         write_text(tmp_path / "source" / name, "text")
     _, text = follow("/projects/local/data/index/", source=tmp_path / "source")
-    assert "It found no images, videos or point clouds" in text
+    assert "It found no images, videos, point clouds or logs" in text
     assert ("no problems" in text, "Explore the assets" in text) == (False, False)
     assert list(project.jobs.get().problems.values_list("reason", flat=True)) == [NO_MEDIA]
 

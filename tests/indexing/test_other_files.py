@@ -18,7 +18,7 @@ def write_files(folder):
         "a.npy": "1",
         "deep/b.NPY": "22",
         "a.npy.json": '{"n": 1}',
-        "c.mcap": "3",
+        "c.pcap": "3",
         "LICENSE": "4",
         "notes.txt": "Hi",
     }
@@ -29,9 +29,9 @@ def write_files(folder):
 def test_skipped_files_are_counted_and_can_be_included(index):
     write_files(index.source)
     index()
-    assert index.job.result["skipped"] == {".npy": 2, ".mcap": 1, "": 1, ".txt": 1, ".json": 1}
+    assert index.job.result["skipped"] == {".npy": 2, ".pcap": 1, "": 1, ".txt": 1, ".json": 1}
     index(include=["*.npy"])
-    assert (index.job.result["skipped"], index.counts("added")) == ({".mcap": 1, "": 1, ".txt": 1}, (2,))
+    assert (index.job.result["skipped"], index.counts("added")) == ({".pcap": 1, "": 1, ".txt": 1}, (2,))
     assert (index.get("deep/b.NPY").properties["type"], index.fields("a.npy")) == ("file", {"n": 1})
     assert index(include=["*.npy"]) == []
     index(include=["*"])
@@ -60,7 +60,7 @@ def test_files_pass_through_enrichment_exports_and_the_loader(sec, tmp_path):
 
 
 def test_an_unknown_suffix_is_an_image_only_if_it_holds_one(sec, tmp_path):
-    log, photo = write_text(tmp_path / "a.mcap", "log"), write_image(tmp_path / "photo")
+    log, photo = write_text(tmp_path / "a.pcap", "log"), write_image(tmp_path / "photo")
     sec.add_source(tmp_path)
     with pytest.raises(InvalidInput, match="probe=False"):
         sec.add_assets([{"uri": log}])
@@ -68,7 +68,7 @@ def test_an_unknown_suffix_is_an_image_only_if_it_holds_one(sec, tmp_path):
     assert sec.count('asset.type = "file"') == 2
     sec.commit_set(sec.create_set("all", ""))
     assert {path: found["metadata"]["asset"]["type"] for path, found in by_path(sec).items()} == {
-        "a.mcap": "file",
+        "a.pcap": "file",
         "photo": "image",
     }
 
@@ -92,14 +92,14 @@ def test_the_command_includes_files_and_prints_what_it_skipped(sec, tmp_path, ca
     monkeypatch.setattr(client, "_create_client", lambda options: sec)
     assert client.index(build_parser().parse_args(["index", str(tmp_path), "--include", "*.npy"])) == 0
     assert sec.count('asset.type = "file"') == 2
-    assert "Skipped 1 .mcap in ./: No reader takes this suffix" in capsys.readouterr().out
+    assert "Skipped 1 .pcap in ./: No reader takes this suffix" in capsys.readouterr().out
 
 
 def test_a_schedule_keeps_its_patterns_and_options(index):
     write_files(index.source)
-    save_schedule(index.project, index.caller, str(index.source), 60, include=["*.mcap"], encoding="cp1251")
+    save_schedule(index.project, index.caller, str(index.source), 60, include=["*.pcap"], encoding="cp1251")
     start_due_runs()
     index.job = index.project.jobs.get()
     index.work()
-    assert (index.get("c.mcap").properties["type"], index.job.params["encoding"]) == ("file", "cp1251")
+    assert (index.get("c.pcap").properties["type"], index.job.params["encoding"]) == ("file", "cp1251")
     assert ScheduleSerializer(index.project.schedules.get()).data["encoding"] == "cp1251"

@@ -17,6 +17,7 @@ from curation.formats.readers import (
     labelme,
     masks,
     mot,
+    ros_metadata,
     sidecars,
     splits,
     table_files,
@@ -46,6 +47,7 @@ _BUILT_IN = (
     table_files.TEXT_READER,
     class_lists.READER,
     splits.READER,
+    ros_metadata.READER,
     # These two take whatever is left, so they come last.
     sidecars.READER,
     table_files.READER,

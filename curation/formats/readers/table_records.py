@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from curation.formats.annotations import clean_annotations, clean_name
-from curation.formats.media import has_media_suffix
+from curation.formats.media import get_media_type, has_media_suffix
 from curation.formats.readers.base import ParsedFile, Record, Size
 from curation.formats.readers.celeba import convert_celeba, is_celeba
 from curation.formats.readers.delimited import is_usual_key_column, simplify_column_name
@@ -102,7 +102,8 @@ def _score_key(table: Table, column: str, count_matches: CountMatches, is_explic
     names = all_names[:: len(all_names) // _SAMPLE_ROWS + 1]
     if not names:
         return None
-    are_files = any(map(has_media_suffix, names))
+    # A column of logs usually tells where the rows' images came from.
+    are_files = any(has_media_suffix(name) and get_media_type(name) != "log" for name in names)
     are_numbers = all(map(_is_number, names))
     # In a table that was only found, numbers under a plain `id` may as well be those of categories.
     is_doubtful_id = are_numbers and not is_explicit and simplify_column_name(column) == "id"

@@ -142,6 +142,7 @@ document.addEventListener("undo-ended", async () => {
   }
 });
 on("click", "[data-steps]", ({ dataset }) => step(Number(dataset.steps)));
+on("click", "[data-extracts-log]", () => openDialog("extract-frames", { ids: assetShown(), mode: "" }));
 on("click", "[data-zooms]", ({ dataset }) => stage?.zoom(Number(dataset.zooms)));
 on("change", "#viewer-selects", () => toggle(idShown()));
 on("click", "[data-copies-asset]", () => openDialog("python", { ids: assetShown(), mode: "", sort: "" }));
