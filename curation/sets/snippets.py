@@ -5,10 +5,20 @@ from collections import Counter
 from curation.assets.catalogue import class_list
 from curation.core.pages import ProjectRequest
 from curation.core.snippets import TRAINING_LOOP, connect_snippet
+from curation.query.language.fields import Catalogue
 from curation.query.language.parser import literal
+from curation.query.services import count_assets
+from curation.sets.lookup import members_query
 from curation.sets.models import Version
+from scenebox.errors import QueryError
 
 _WEBDATASET_LOOP = "for sample in streamable_set.webdataset():\n    ..."
+_FRAMES_LOOP = (
+    "# sensors=[…] chooses sensors, and window=[-2, -1, 0] adds the steps before each frame.\n"
+    "dataloader = streamable_set.pytorch_dataloader(num_workers=4, batch_size=4, shuffle=True)\n"
+    "for images, metadata, annotations in dataloader:\n"
+    "    ...  # Each of the three is a dict by sensor."
+)
 _CLASSES_IN_EXAMPLES = 2
 
 
@@ -24,6 +34,8 @@ def build_set_snippets(request: ProjectRequest, reference: str, version: Version
     query = f"object(label = {literal(classes[0])})" if classes else "asset.bytes > 10000"
     whole = start(name="whole")
     snippets = {"PyTorch": start() + TRAINING_LOOP, "Resized": start(", short_side=256") + TRAINING_LOOP}
+    if _has_frames(request, reference):
+        snippets["Frames"] = start(', unit="frame"') + _FRAMES_LOOP
     if classes:
         snippets |= {
             "Classes": start(f", classes={classes!r}") + TRAINING_LOOP,
@@ -40,3 +52,13 @@ def build_set_snippets(request: ProjectRequest, reference: str, version: Version
         "WebDataset": start() + _WEBDATASET_LOOP,
         "Export": f'{connect}print(sec.export_set({reference!r}, "coco", "export"))',
     }
+
+
+def _has_frames(request: ProjectRequest, reference: str) -> bool:
+    """Return whether a member is in a frame. A project without drives is spared the query."""
+    if not Catalogue(request.project).get_field("asset.step").types:
+        return False
+    try:
+        return count_assets(request.project, f"{members_query(reference)} and exists(asset.step)") > 0
+    except QueryError:
+        return False

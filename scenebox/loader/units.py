@@ -72,9 +72,13 @@ def apply_frame_options(source: Source, options: StreamOptions) -> Source:
         )
     if not source.size and left_out.frames:
         raise InvalidInput(f"No frame of {source.name} has all of {sensors}. Choose some with sensors=[…].")
-    parts = [f"{left_out.frames:,} frames that lack one of {sensors}"] if left_out.frames else []
+    parts = []
+    if left_out.frames:
+        subject = "frame that lacks" if left_out.frames == 1 else "frames that lack"
+        parts.append(f"{left_out.frames:,} {subject} one of {sensors}")
     if left_out.assets:
-        parts.append(f"{left_out.assets:,} assets that are in no frame")
+        subject = "asset that is" if left_out.assets == 1 else "assets that are"
+        parts.append(f"{left_out.assets:,} {subject} in no frame")
     if parts:
         warnings.warn(f"The loader of {source.name} leaves out {', and '.join(parts)}.", SceneBoxWarning, stacklevel=3)
     return source

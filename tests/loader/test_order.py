@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import given
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 
 from scenebox.loader.order import WINDOW_BYTES, EpochOrder, RankPartition, ShuffleConfig
 from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, WeightedDraws
+from tests.support.frames import list_places, make_frame_source
 
-kinds = st.sampled_from(["plain", "plain", "balanced", "weighted", "mixed"])
+kinds = st.sampled_from(["plain", "plain", "balanced", "weighted", "mixed", "frames", "windows"])
 block_lists = st.lists(st.integers(1, 12), max_size=40)
 sample_sizes = st.sampled_from([1_000, 300_000, 5_000_000])
 shuffle_configs = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
@@ -36,10 +38,27 @@ def make_draw_order(kind, blocks, sample_size, config, world_size):
     return DrawOrder(sampler, "x", sum(blocks), WINDOW_BYTES // sample_size, config, 3, world_size)
 
 
+def make_frame_order(blocks, sample_size, config, world_size, window):
+    """Return the order of frames of two sensors, in which each block is a sequence that gives so many samples."""
+    places = list_places({number: range(1 - len(window), count) for number, count in enumerate(blocks)}, "xy")
+    source = make_frame_source(places, "xy", window, file_bytes=sample_size)
+    sequences_and_steps = np.array([place[:2] for place in places])
+
+    def windows(positions):
+        for each in source.windows(config, 0, world_size, positions):
+            yield sequences_and_steps[each.rows.reshape(-1, 2 * len(window))[:, -1]].T
+
+    return SimpleNamespace(windows=windows)
+
+
 def make_any_order(kind, blocks, sample_size, config, world_size):
     """Return an order, and all that its epoch must yield in ascending order."""
+    samples = [(block, number) for block, count in enumerate(blocks) for number in range(count)]
+    if kind in ("frames", "windows"):
+        return make_frame_order(
+            blocks, sample_size, config, world_size, [0] if kind == "frames" else [-2, -1, 0]
+        ), samples
     if kind == "plain":
-        samples = [(block, number) for block, count in enumerate(blocks) for number in range(count)]
         return make_order(blocks, sample_size, config, world_size=world_size), samples
     # The draws of an epoch are the same whatever the windows and the ranks.
     in_one_window = make_draw_order(kind, blocks, 1, replace(config, shuffle_buffer=None), 1)

@@ -17,10 +17,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from curation.formats.images import read_image_info
 from scenebox.loader import StreamableSet
-from scenebox.shards.documents import encode_document
+from scenebox.loader.frames import FRAME_COLUMNS
+from scenebox.loader.handle import ManifestHandle
+from scenebox.loader.units import open_version
+from scenebox.shards.documents import decode_asset_info, encode_document
 from scenebox.shards.index import encode_index
 from scenebox.shards.manifest import Manifest, PartEntry, PlanManifest, StoredFile, sign_manifest
-from scenebox.shards.plans import FileRef, PartPlan, encode_document_block
+from scenebox.shards.plans import Column, FileRef, PartPlan, encode_document_block
 from scenebox.shards.writer import ShardWriter, tar_member
 from tests.support.images import encoded, picture
 
@@ -105,7 +108,17 @@ class FakeStore(http.server.ThreadingHTTPServer):
         """Refuse all URLs that have been signed so far, without waiting for their time to pass."""
         self.expired_up_to = time.time() + self.url_seconds
 
-    def pack(self, samples, per_shard=100, block_bytes=20_000, gzip=False, version="s@v1", renewable=True, format=2):
+    def pack(
+        self,
+        samples,
+        per_shard=100,
+        block_bytes=20_000,
+        gzip=False,
+        version="s@v1",
+        renewable=True,
+        format=2,
+        unit="asset",
+    ):
         """Write the samples into shards, and return their `StreamableSet`. With `gzip`, the format is 1.
 
         A sample's metadata may bring its own `asset`, to describe a file wrongly or one that cannot be read.
@@ -114,14 +127,14 @@ class FakeStore(http.server.ThreadingHTTPServer):
         for number, (media, metadata, annotations) in enumerate(samples):
             if (key := (len(media), media[:1_000])) not in assets_by_media or "asset" in metadata:
                 assets_by_media[key] = metadata.get("asset") or read_image_info(media)
-            asset = assets_by_media[key] | {"id": str(number), "uri": f"/images/{number}.jpg", "type": "image"}
-            sizes.add((asset["height"], asset["width"]))
+            asset = {"type": "image"} | assets_by_media[key] | {"id": str(number), "uri": f"/images/{number}.jpg"}
+            sizes.add((asset.get("height"), asset.get("width")))
             documents.append((number, media, encode_document(metadata | {"asset": asset}, annotations)))
         shards = [documents[start : start + per_shard] for start in range(0, len(documents), per_shard)]
         describe = (
             self._write_format_1(shards, block_bytes, gzip)
             if gzip or format == 1
-            else self._write_format_2(shards, block_bytes)
+            else self._write_format_2(shards, block_bytes, FRAME_COLUMNS if unit == "frame" else ())
         )
 
         def sign():
@@ -138,6 +151,8 @@ class FakeStore(http.server.ThreadingHTTPServer):
             )
             return sign_manifest(manifest, KEY)
 
+        if unit != "asset":
+            return StreamableSet.from_source(open_version(ManifestHandle(sign(), PUBLIC_KEY, sign), unit=unit))
         return StreamableSet(sign(), PUBLIC_KEY, sign if renewable else None)
 
     def _write_format_1(self, shards, block_bytes, gzip):
@@ -158,7 +173,7 @@ class FakeStore(http.server.ThreadingHTTPServer):
             **fields,
         )
 
-    def _write_format_2(self, shards, block_bytes):
+    def _write_format_2(self, shards, block_bytes, column_names):
         """Do the same with a media shard and a part for each list of samples."""
         tars = [[tar_member(str(number), media) for number, media, _ in samples] for samples in shards]
         names = [self._add_file(b"".join(members), ".tar") for members in tars]
@@ -180,13 +195,24 @@ class FakeStore(http.server.ThreadingHTTPServer):
             )
             names.append(self._add_file(plan.encode(), ".plan"))
             parts.append(PartEntry(names[-1], len(self.files[names[-1]]), len(samples), size, step))
+        columns = {name: [self._write_column(samples, name) for samples in shards] for name in column_names}
+        names += [name for files in columns.values() for name, _ in files]
         return lambda **fields: PlanManifest(
             selection="",
             parts=parts,
-            columns={},
+            columns=columns,
             urls={name: self._describe_file(name).url for name in names},
             **fields,
         )
+
+    def _write_column(self, samples, path):
+        """Write the samples' values of one field under `asset`, and return the file's name and size."""
+        found = [decode_asset_info(document).get(path.removeprefix("asset.")) for _, _, document in samples]
+        values = [value for value in dict.fromkeys(found) if value is not None]
+        counts = np.array([value is not None for value in found], "<u4")
+        codes = np.array([values.index(value) for value in found if value is not None], "<u4")
+        data = Column(values, counts, codes, np.empty(0, bool)).encode()
+        return [self._add_file(data, ".column"), len(data)]
 
     def _add_file(self, data, suffix):
         name = hashlib.sha256(data).hexdigest() + suffix

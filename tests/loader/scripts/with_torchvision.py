@@ -239,6 +239,23 @@ def check_pipelines_that_were_right_still_run():
     assert read(asset_transform=transforms.Compose([transforms.Resize(8), transforms.ToTensor()]))[0][0].shape[1] == 8
 
 
+def check_intrinsics_follow_resizes_and_are_taken_out_after_other_moves():
+    def read_intrinsics(**options):
+        [(_, [metadata], _)] = open_set(2).pytorch_dataloader(1, target="class", **options)
+        return metadata["asset"]["calibration"].get("intrinsics")
+
+    halved = pytest.approx([25, 0, 8, 0, 20, 6.5, 0, 0, 1])
+    for options in [
+        {"augment": v2.Compose([v2.ColorJitter(0.5), TO_FLOATS]), "image_size": (24, 32)},
+        {"augment": v2.RandomResize(60, 90), "image_size": (24, 32)},
+        {"asset_transform": transforms.Compose([transforms.Resize(24), transforms.ToTensor()])},
+    ]:
+        assert [number for row in read_intrinsics(**options) for number in row] == halved
+    for option in ("augment", "asset_transform"):
+        with pytest.warns(SceneBoxWarning, match=f"{option} has RandomHorizontalFlip.*intrinsics are taken out"):
+            assert read_intrinsics(**{option: v2.Compose([FLIP])}) is None
+
+
 def run(check):
     try:
         with warnings.catch_warnings():
