@@ -17,9 +17,9 @@ class SequenceSerializer(serializers.Serializer):
     name = serializers.CharField()
     sensors = serializers.ListField(child=serializers.CharField())
     frames = serializers.IntegerField()
-    assets = serializers.IntegerField()
-    first_step = LongIntegerField()
-    last_step = LongIntegerField()
+    assets = serializers.IntegerField(help_text="These include the assets between frames, which have no step.")
+    first_step = LongIntegerField(allow_null=True)
+    last_step = LongIntegerField(allow_null=True)
     first_time = LongIntegerField(allow_null=True, help_text="The least `asset.timestamp`, in nanoseconds.")
     last_time = LongIntegerField(allow_null=True, help_text="The greatest `asset.timestamp`, in nanoseconds.")
 

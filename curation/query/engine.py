@@ -20,6 +20,7 @@ POSITION_BITS = 24
 """An object's id is its asset's, followed by this many bits for its position among that asset's annotations."""
 MAX_DISCRETE_VALUES = 32
 NO_TIME = -(2**63)
+"""This stands for a missing timestamp or step in an array of them."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class SortOrder:
 
 @dataclass(frozen=True)
 class Grouping:
-    """Lets one asset stand for all the matches in a frame or a sequence. A match in no frame stands for itself.
+    """Lets one asset stand for all the matches in a frame or a sequence. Any other match stands for itself.
 
     For a frame, that is the asset of `sensor`, whether it matches or not, or else the match with the lowest id. For a
-    sequence, it is the earliest of its frames' assets, and one of `sensor` if there is any.
+    sequence, it is the earliest of its frames' assets, and one of `sensor` if there is any. The sequence's assets
+    without a step count as one more frame, which is taken only if no other has a match.
     """
 
     per: Literal["frame", "sequence"]
@@ -112,8 +114,8 @@ class ResultSet(Protocol):
     def get_members(self) -> Members:
         """Return the keys of all matches, in the order of their ids."""
 
-    def get_drive_rows(self, with_times: bool) -> DriveRows:
-        """Return those of the matching assets that are in a frame."""
+    def get_drive_rows(self, with_times: bool = False, needs_step: bool = True) -> DriveRows:
+        """Return those of the matching assets that are in a frame or, unless it `needs_step`, in a sequence."""
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         """Return up to `limit` ids in the given order. They lie next to a cursor, or start at an offset."""

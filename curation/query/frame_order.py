@@ -16,7 +16,7 @@ class FrameOrder:
 
     def __init__(self, matches: ResultSet) -> None:
         self._matches = matches
-        self._rows = rows = matches.get_drive_rows(with_times=False)
+        self._rows = rows = matches.get_drive_rows()
         self._order = np.lexsort((rows.steps, rows.sequence_codes))
         loose = np.setdiff1d(matches.get_ids(), rows.ids, assume_unique=True) if matches.count() > len(rows.ids) else []
         self._ids = np.concatenate([rows.ids.take(self._order), np.array(loose, np.int64)])

@@ -167,9 +167,13 @@ def matching_ids(project: Project, query: str, version: str = "", grouping: Grou
     return ids
 
 
-def find_drive_rows(project: Project, query: str, version: str = "", with_times: bool = False) -> DriveRows:
-    """Return where in their drives the matching assets lie. Those that are in no frame are left out."""
-    return run_query(project, query, "asset", lambda matches, _: matches.get_drive_rows(with_times), version=version)
+def find_drive_rows(
+    project: Project, query: str, version: str = "", with_times: bool = False, needs_step: bool = True
+) -> DriveRows:
+    """Return where in their drives the matching assets lie, as `ResultSet.get_drive_rows` does."""
+    return run_query(
+        project, query, "asset", lambda matches, _: matches.get_drive_rows(with_times, needs_step), version=version
+    )
 
 
 def find_members(

@@ -183,10 +183,11 @@ def summarize_split(computed: ComputedSplit, ratios: dict[str, float]) -> dict[s
         for part in parts
         if not part["count"] or abs(part["ratio"] - part["wanted"]) > _RATIO_WARNING_THRESHOLD
     ]
-    if warnings and computed.sequence_count:
+    if warnings and (count := computed.sequence_count):
+        too_few = f", which is too few for {len(parts)} parts" if count < len(parts) else ""
         warnings.append(
-            f"The set has only {format_count(computed.sequence_count, 'sequence')}, and each stays in one part, so the "
-            f"shares could not be met. Add more sequences, or {_TURN_OFF}."
+            f"A sequence stays in one part, and the set has {format_count(count, 'sequence')}{too_few}. "
+            f"To meet the shares, add more, or {_TURN_OFF}."
         )
     if moved:
         warnings.append(f"{moved:,} of the assets had to move, because their group has come to span two parts.")

@@ -19,7 +19,7 @@ class DriveCalls:
 
         Returns:
             For each sequence, its `name`, its `sensors`, its numbers of `frames` and `assets`, its `first_step` and
-            `last_step`, and its `first_time` and `last_time` in nanoseconds, which are None if they are not known.
+            `last_step`, and its `first_time` and `last_time` in nanoseconds. What is not known is None.
         """
         return self._transport.call("POST", "sequences/", {"query": query, "version": version})["sequences"]
 

@@ -10,18 +10,21 @@ from hypothesis import strategies as st
 
 from curation.assets.label_sources import LABELS, PREDICTIONS, claim_label_source, set_kind
 from curation.assets.services import describe_assets, find_asset, update_metadata
+from curation.drives.services import list_sequences
 from curation.query.columnar import engine
 from curation.query.columnar.compaction import refresh_cache
 from curation.query.columnar.state import get_fresh_state
-from curation.query.engine import POSITION_BITS
+from curation.query.engine import POSITION_BITS, Grouping
 from curation.query.facets import get_breakdown, get_facets, get_histogram
 from curation.query.services import count_assets, find_page, matching_ids
 from curation.sets.members import add_members, remove_members
 from curation.sets.services import create_set
+from curation.trash.assets import move_assets
 from tests.support import oracle
-from tests.support.queries import add_records, list_matches, only_cache, only_sql
+from tests.support.queries import add_records, list_matches, only_cache, only_sql, place_in_drives
 
 _NUMERIC_FIELDS = [*oracle.FIELDS, "rare", "object.a", "object.nested.b", "object.confidence", "object.area"]
+_NUMERIC_FIELDS += ["object.cuboid.volume", "object.cuboid.distance", "asset.timestamp"]
 fields = st.sampled_from([*_NUMERIC_FIELDS, "asset.name", "nested", "object.label"])
 sorts = st.none() | fields | fields.map("-{}".format)
 queries = st.just(oracle.EVERYTHING) | oracle.queries
@@ -48,11 +51,12 @@ def edit_randomly(project, rng):
     count = rng.choice([1, 3, 12])
     records = oracle.random_records(rng.random(), count)
     ids = add_records(project, zip(rng.sample(range(110), count), records, strict=True))
+    place_in_drives(project, {id_: oracle.random_place(rng) for id_ in ids[::2]})
     update_metadata(find_asset(project, str(ids[0])), {"rare": rng.choice(oracle.SCALARS)}, rng.sample("ab", 1))
 
 
 def read_all_assets(project):
-    return describe_assets(sorted(project.assets.values_list("pk", flat=True)))
+    return oracle.with_frames(describe_assets(sorted(project.assets.values_list("pk", flat=True))))
 
 
 @pytest.fixture
@@ -64,7 +68,8 @@ def assets(project, monkeypatch):
     monkeypatch.setattr("curation.query.columnar.compaction._MIN_CHANGES_WHILE_BUSY", 0)
     rng = random.Random(0)
     claim_label_source(project, oracle.HIDDEN_SOURCE, PREDICTIONS)
-    add_records(project, enumerate(oracle.random_records(0, 80)))
+    ids = add_records(project, enumerate(oracle.random_records(0, 80)))
+    place_in_drives(project, {id_: oracle.random_place(rng) for id_ in ids})
     for step in range(9):
         if step < 6:
             refresh_cache(project.pk, is_quiet=step < 5)
@@ -98,7 +103,9 @@ def build_query(project, query, unit):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "count"), [(oracle.queries, 500), (oracle.two_field_queries, 300)], ids=["any", "two fields"]
+    ("strategy", "count"),
+    [(oracle.queries, 500), (oracle.two_field_queries, 300), (oracle.frame_queries, 120)],
+    ids=["any", "two fields", "frames"],
 )
 def test_queries_match_the_same_assets(project, assets, examples, strategy, count):
     @examples(count)
@@ -213,5 +220,47 @@ def test_every_edit_shows_in_the_next_read(project, assets, examples):
         assert on_both_engines(lambda: list_matches(project, 'in_set("chosen")')) == sorted(members)
         oracle.check_facet(on_both_engines(lambda: get_facets(project, ["rare"], "", 50))["rare"], now, "rare", 50)
         on_both_engines(lambda: count_assets(project, 'labelled("model") and not labelled("ground_truth")'))
+
+    check()
+
+
+def test_one_asset_for_each_frame_or_sequence_and_the_list_of_sequences(project, assets, examples):
+    @examples(60)
+    @given(queries, st.sampled_from(["frame", "sequence"]), st.sampled_from(["", *oracle.SENSORS]), sorts)
+    def check(query, per, sensor, sort):
+        tiles = oracle.choose_tiles(assets, query, per, sensor)
+        if sort:
+            by_id = sorted(tiles, key=lambda tile: int(tile["id"]))
+            tiles = oracle.sort_items(
+                [oracle.only_picked(oracle.without_hidden(each, query), query) for each in by_id], sort
+            )
+        ids, grouping = [int(tile["id"]) for tile in tiles], Grouping(per, sensor)
+
+        def page(**start):
+            return on_both_engines(lambda: find_page(project, query.text, 9, sort, grouping=grouping, **start).ids)
+
+        assert on_both_engines(lambda: list_matches(project, query.text, sort, 17, grouping=grouping)) == ids
+        assert page(offset=2) == ids[2:11]
+        if ids:
+            assert page(before=str(ids[-1])) == ids[:-1][-9:]
+        expected = oracle.describe_sequences(list(filter(query.test, assets)))
+        assert on_both_engines(lambda: list_sequences(project, query.text)) == expected
+
+    check()
+
+
+def test_frames_follow_the_trash_and_sets(project, assets, examples):
+    rng, ids = random.Random(2), [int(asset["id"]) for asset in assets]
+
+    @examples(40)
+    @given(oracle.queries, st.booleans())
+    def check(query, live):
+        move_assets(project, rng.sample(ids, 20), trashed=True)
+        move_assets(project, rng.sample(ids, 40), trashed=False)
+        if rng.random() < 0.3:
+            refresh_cache(project.pk, is_quiet=rng.random() < 0.5)
+        asset_set = create_set(project, None, f"s{next(_set_numbers)}", query.text, live=live)
+        expected = [asset["id"] for asset in find_expected(read_all_assets(project), oracle.in_frame(query), "asset")]
+        assert on_both_engines(lambda: matching_ids(project, f'frame(in_set("{asset_set}"))').tolist()) == expected
 
     check()

@@ -9,6 +9,7 @@ from curation.query.language.filters import Filter, QueryText, all_of
 
 A, ODD = FieldRef(METADATA, ("a",)), FieldRef(METADATA, ("and", "odd `one`"))
 LABEL, POSE, SHADOWED = FieldRef(BUILT_IN, ("label",)), FieldRef(ATTRIBUTE, ("pose",)), FieldRef(ATTRIBUTE, ("label",))
+WIDTH = ("cuboid", "width")
 texts = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
 values = st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts
 filters = st.builds(
@@ -34,6 +35,11 @@ filters = st.builds(
         ("object(x = 1) and object(attributes.pose = 1)", POSE, Filter(), "object(x = 1)"),
         ("not object(pose = 1) and objects() > 1", POSE, Filter(), "not object(pose = 1) and objects() > 1"),
         ("object(label = 1)", SHADOWED, Filter((2,)), "object(label = 1 and attributes.label = 2)"),
+        ("frame(a = 1 and object(pose = 1))", A, Filter((2,)), "frame(a = 1 and object(pose = 1)) and a = 2"),
+        ("frame(object(pose = 1))", POSE, Filter((2,)), "frame(object(pose = 1)) and object(pose = 2)"),
+        ("object(cuboid.width > 1)", FieldRef(BUILT_IN, WIDTH), Filter((2,)), "object(cuboid.width = 2)"),
+        ("object(cuboid.width > 1)", FieldRef(ATTRIBUTE, WIDTH), Filter(), "object(cuboid.width > 1)"),
+        ("", FieldRef(ATTRIBUTE, WIDTH), Filter((2,)), "object(attributes.cuboid.width = 2)"),
         ("not object() and b = 1", LABEL, Filter(("x",)), 'object(label = "x") and b = 1'),
         ("object() and b = 1", LABEL, Filter(), "object() and b = 1"),
     ],

@@ -267,6 +267,10 @@ def test_a_histogram_needs_numbers_or_dates(project, add):
         ("distance(gps.lat, ", ["gps.lon"]),
         ("distance(48.8, ", []),
         ("object.po", ["object(pose"]),
+        ("fra", ["frame("]),
+        ("frame(weather = ", ['"rain"', '"Drizzle"']),
+        ("frame(object(vol", ["cuboid.volume"]),
+        ("frame(object(pose = 1) and wea", ["weather", "underwear"]),
     ],
 )
 def test_completion_offers_what_the_project_has(project, add, typed, suggested):

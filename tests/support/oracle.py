@@ -26,7 +26,10 @@ GLOBS = ["*", "?", "r*", "*ain", "[rR]ain", "[!r]*", "a/*.c", "a?b", "[[]x]", "[
 _CENTRES = [(0, 0), (1, 1), (30, -2), (-90, 5), (2.5, 180), (-1.0, 181), (1e-300, 360)]
 _KILOMETRES = [0, 120, 400.5, 3_500, 10_000, 19_900, 30_000]
 FIELDS = ["a", "b", "nested.a", "nested.b"]
-_OBJECT_FIELDS = [*FIELDS, "label", "type", "source", "confidence", "width", "height", "area"]
+DRIVE_FIELDS = ["asset.sequence", "asset.sensor", "asset.step", "asset.timestamp"]
+SENSORS = ["rain", "z", "é"]
+_CUBOID_FIELDS = [f"cuboid.{name}" for name in ("length", "width", "height", "volume", "distance")]
+_OBJECT_FIELDS = [*FIELDS, "label", "type", "source", "confidence", "width", "height", "area", *_CUBOID_FIELDS]
 OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 HIDDEN_SOURCE = "z"
 """This source is of the kind "predictions". Its name is among the scalars, so that conditions often pick it."""
@@ -68,7 +71,10 @@ def random_records(seed, count):
             "confidence": rng.choice([None, 0, 1, 2.5]),
             "attributes": make_document(),
         }
-        return annotation | rng.choice([{}, {"bbox": [0, 0, rng.choice([1, 2.5, 30]), rng.choice([1, 12])]}])
+        centre = rng.choice([[0, 0, 0], [18, -24, 0], [0, 1.5, 2], [0.1, 0.2, 0.3]])
+        cuboid = {"center": centre, "size": rng.choices([0.1, 1, 2.5, 30], k=3), "rotation": [0, 0, 1]}
+        box = [0, 0, rng.choice([1, 2.5, 30]), rng.choice([1, 12])]
+        return annotation | rng.choice([{}, {"bbox": box}, {"bbox": box}, {"cuboid": cuboid}])
 
     return [
         {
@@ -77,6 +83,68 @@ def random_records(seed, count):
         }
         for _ in range(count)
     ]
+
+
+def random_place(rng):
+    """Return the fields of a place in a drive, where None is no value. The two dates are one instant but two names."""
+    return {
+        "sequence": rng.choice([None, "rain", "rain", "z", "2024-06-01", "2024-06-01T00:00:00Z"]),
+        "sensor": rng.choice([None, *SENSORS]),
+        "step": rng.choice([None, 0, 1, 30, 9007199254740992, 9007199254740993]),
+        "timestamp": rng.choice([None, 30, 9007199254740993, -(2**60) - 1, 1532402927612460001 + rng.randrange(99)]),
+    }
+
+
+class _AssetInFrame(dict):
+    frame: list
+
+
+def get_place(asset):
+    own = asset["metadata"]["asset"]
+    return own.get("sequence"), own.get("step")
+
+
+def with_frames(assets):
+    """Return copies of the assets that know the others of their frames, as `frame(…)` needs."""
+    copies = list(map(_AssetInFrame, assets))
+    for asset in copies:
+        asset.frame = [
+            other for other in copies if get_place(other) == get_place(asset) and None not in get_place(asset)
+        ]
+    return copies
+
+
+def choose_tiles(assets, query, per, sensor):
+    """Return the assets that stand for the matches in each frame or sequence, in the order of their places."""
+
+    def is_other_sensor(asset):
+        return asset["metadata"]["asset"].get("sensor") != sensor
+
+    matches = list(filter(query.test, assets))
+    places, groups = set(map(get_place, matches)), {}
+    for asset in assets:
+        sequence, step = get_place(asset)
+        is_grouped = sequence is not None and (per == "sequence" or step is not None)
+        if asset in matches or (is_grouped and (sequence, step) in places and not is_other_sensor(asset)):
+            key = (sequence, step if per == "frame" else None) if is_grouped else asset["id"]
+            groups.setdefault(key, []).append((step is None, is_other_sensor(asset), step, int(asset["id"]), asset))
+    tiles = sorted((min(group)[-1] for group in groups.values()), key=lambda tile: int(tile["id"]))
+    in_frames = sorted((tile for tile in tiles if tile.frame), key=get_place)
+    return in_frames + [tile for tile in tiles if not tile.frame]
+
+
+def describe_sequences(assets):
+    described = []
+    for name in sorted({get_place(asset)[0] for asset in assets} - {None}):
+        own = [asset["metadata"]["asset"] for asset in assets if get_place(asset)[0] == name]
+        steps, times = ({each[key] for each in own if key in each} for key in ("step", "timestamp"))
+        sensors = sorted({each.get("sensor", "") for each in own})
+        described.append(
+            {"name": name, "sensors": sensors, "frames": len(steps), "assets": len(own)}
+            | {"first_step": min(steps, default=None), "last_step": max(steps, default=None)}
+            | {"first_time": min(times, default=None), "last_time": max(times, default=None)}
+        )
+    return described
 
 
 def values_at(value, keys):
@@ -98,6 +166,9 @@ def _get_annotation_values(annotation, field):
     if field in ("width", "height", "area") and "bbox" in annotation:
         _, _, width, height = annotation["bbox"]
         return [{"width": width, "height": height, "area": width * height}[field]]
+    if field in _CUBOID_FIELDS and "cuboid" in annotation:
+        size, (x, y, z) = annotation["cuboid"]["size"], annotation["cuboid"]["center"]
+        return [[*size, math.prod(size), math.sqrt(x * x + y * y + z * z)][_CUBOID_FIELDS.index(field)]]
     return values_at(annotation, [field])
 
 
@@ -280,14 +351,18 @@ def _count_objects(condition, symbol, number):
     return Condition(f"objects({condition.text}) {symbol} {number}", test, (condition,))
 
 
+def in_frame(condition):
+    return Condition(f"frame({condition.text})", lambda asset: any(map(condition.test, getattr(asset, "frame", ()))))
+
+
 _object_conditions = _combinations(_field_conditions(_OBJECT_FIELDS, _get_annotation_values)) | st.just(EVERYTHING)
-queries = _combinations(
-    st.one_of(
-        _field_conditions(FIELDS, _get_metadata_values),
-        _object_conditions.map(_any_object),
-        st.builds(_count_objects, _object_conditions, st.sampled_from(list(OPERATORS)), st.integers(0, 3)),
-    )
+_asset_conditions = st.one_of(
+    _field_conditions([*FIELDS, *FIELDS, *DRIVE_FIELDS], _get_metadata_values),
+    _object_conditions.map(_any_object),
+    st.builds(_count_objects, _object_conditions, st.sampled_from(list(OPERATORS)), st.integers(0, 3)),
 )
+queries = _combinations(_asset_conditions | _asset_conditions.map(in_frame))
+frame_queries = _combinations((queries | st.just(EVERYTHING)).map(in_frame))
 two_field_queries = st.one_of(
     _two_field_conditions(FIELDS, _get_metadata_values),
     _two_field_conditions(_OBJECT_FIELDS, _get_annotation_values).map(_any_object),

@@ -2,6 +2,8 @@
 
 from unittest import mock
 
+from curation.assets.changes import AssetChange
+from curation.assets.writes import write_assets
 from curation.indexing.services import add_unprobed
 from curation.query.services import find_page
 
@@ -23,11 +25,17 @@ def add_records(project, numbered):
     return list(map(int, add_unprobed(project, records)["ids"]))
 
 
-def list_matches(project, query, sort=None, page_size=1_000, unit="asset"):
+def place_in_drives(project, places_by_id):
+    """Set assets' own fields, such as `sequence` and `step`, as indexing does."""
+    uris = dict(project.assets.filter(pk__in=places_by_id).values_list("pk", "uri"))
+    write_assets(project, [AssetChange(uris[id_], properties=place) for id_, place in places_by_id.items()])
+
+
+def list_matches(project, query, sort=None, page_size=1_000, unit="asset", grouping=None):
     """Return the ids of all matches, by following the cursors from page to page."""
     ids, cursor = [], None
     while True:
-        page = find_page(project, query, page_size, sort, cursor, unit=unit)
+        page = find_page(project, query, page_size, sort, cursor, unit=unit, grouping=grouping)
         ids += page.ids
         if not (cursor := page.next_cursor):
             return ids

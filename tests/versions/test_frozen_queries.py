@@ -1,6 +1,7 @@
 """Queries about a version answer from its frozen content, whatever has happened since."""
 
 import os
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -21,7 +22,7 @@ from scenebox import NotFound, QueryError
 from tests.support import oracle
 from tests.support.images import write_image
 from tests.support.pages import add_scenes
-from tests.support.queries import add_records
+from tests.support.queries import add_records, place_in_drives
 from tests.versions.helpers import committed
 
 
@@ -40,22 +41,24 @@ def frozen_assets(transactional_db, project, tmp_path, small_parts):
     for number in range(40):
         write_image(tmp_path / "source" / f"{number}.jpg", number)
     ids = add_records(project, enumerate(oracle.random_records(0, 40)))
+    place_in_drives(project, {id_: oracle.random_place(random.Random(number)) for number, id_ in enumerate(ids)})
     sources = ["ground_truth", "model", oracle.HIDDEN_SOURCE]
     committed(project, create_set(project, None, "all", ""), label_sources=sources)
-    return describe_assets(sorted(ids))
+    return oracle.with_frames(describe_assets(sorted(ids)))
 
 
 def test_a_version_agrees_with_plain_python_after_edits_and_purges(project, frozen_assets, monkeypatch):
-    add_records(project, enumerate(oracle.random_records(1, 50)))
+    ids = add_records(project, enumerate(oracle.random_records(1, 50)))
+    place_in_drives(project, {id_: {"sequence": "rain", "step": 1} for id_ in ids})
     purged = [asset["id"] for asset in frozen_assets[::3]]
     Labels.objects.filter(asset__in=purged).delete()
     Asset.objects.filter(pk__in=purged)._raw_delete("default")
     project.fields.all().delete()
     monkeypatch.setattr(oracle, "HIDDEN_SOURCE", None)
-    fields = st.sampled_from([*oracle.FIELDS, "object.a", "object.label", "object.area"])
+    fields = st.sampled_from([*oracle.FIELDS, "object.a", "object.label", "object.area", "object.cuboid.volume"])
 
     @settings(max_examples=40, suppress_health_check=list(HealthCheck))
-    @given(st.just(oracle.EVERYTHING) | oracle.queries | oracle.two_field_queries, fields)
+    @given(st.just(oracle.EVERYTHING) | oracle.queries | oracle.two_field_queries | oracle.frame_queries, fields)
     def check(query, field):
         expected = [asset | {"id": int(asset["id"])} for asset in frozen_assets if query.test(asset)]
         page = find_page(project, query.text, 100, field, describe=True, version="all@v1")

@@ -94,9 +94,9 @@ class ColumnarResultSet:
         members = Members.join(self._map_segments(list_objects))
         return members.take(np.argsort(members.asset_ids, kind="stable"))
 
-    def get_drive_rows(self, with_times: bool) -> DriveRows:
+    def get_drive_rows(self, with_times: bool = False, needs_step: bool = True) -> DriveRows:
         segments = [matches.segment for matches in self._matches]
-        return read_drive_rows(segments, [matches.rows for matches in self._matches], with_times)
+        return read_drive_rows(segments, [matches.rows for matches in self._matches], with_times, needs_step)
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)

@@ -19,9 +19,10 @@ _OTHER_SENSOR = 2**62
 
 
 class Frames:
-    """Gives each row of some segments the number of its frame, or 0. The frames of a sequence ascend by their steps.
+    """Gives each row of some segments a number, which is that of its frame, or 0 if it has no sequence.
 
-    Each list of masks or rows that the methods take has an entry for each of those segments.
+    The frames of a sequence ascend by their steps, and its rows without a step share one further number. Each list
+    of masks that the methods take has an entry for each of the segments.
     """
 
     def __init__(self, segments: Sequence[Segment]) -> None:
@@ -29,21 +30,23 @@ class Frames:
         sequence_count, sequences = _read_shared_codes([segment.get_column(SEQUENCE) for segment in segments])
         step_count, steps = _read_shared_codes([segment.get_column(STEP) for segment in segments])
         pairs = [
-            (sequence * step_count + step) * ((sequence > 0) & (step > 0))
-            for sequence, step in zip(sequences, steps, strict=True)
+            (sequence * step_count + step) * (sequence > 0) for sequence, step in zip(sequences, steps, strict=True)
         ]
         distinct, ranks = _rank(np.concatenate([[0], *pairs]), sequence_count * step_count)
         self._sequence_by_frame = distinct // step_count
+        self._is_frame = distinct % step_count > 0
         ends = np.cumsum([1, *map(len, pairs)])
         self._numbers = dict(zip(segments, np.split(ranks.astype(np.uint32), ends)[1:-1], strict=True))
 
     def find_holding(self, masks: Sequence[np.ndarray]) -> np.ndarray:
         """Return a mask of the frames that hold any of the masked rows."""
-        holds = np.zeros(len(self._sequence_by_frame), bool)
+        return self._mark_numbers(masks) & self._is_frame
+
+    def _mark_numbers(self, masks: Sequence[np.ndarray]) -> np.ndarray:
+        is_used = np.zeros(len(self._is_frame), bool)
         for segment, mask in zip(self._segments, masks, strict=True):
-            holds[self._numbers[segment].compress(mask)] = True
-        holds[0] = False
-        return holds
+            is_used[self._numbers[segment].compress(mask)] = True
+        return is_used
 
     def find_rows(self, frames: np.ndarray, segment: Segment) -> np.ndarray:
         """Turn a mask of frames into a mask of a segment's rows."""
@@ -53,7 +56,8 @@ class Frames:
         self, matches: Sequence[np.ndarray], current: Sequence[np.ndarray], grouping: Grouping
     ) -> list[np.ndarray]:
         """Return masks of the rows that stand for the matches. Only `current` rows can."""
-        holds = self.find_holding(matches)
+        is_grouped = self._is_frame if grouping.per == "frame" else self._sequence_by_frame > 0
+        holds = self._mark_numbers(matches) & is_grouped
         best = np.full(len(holds), np.iinfo(np.int64).max)
         for segment, is_match, is_current in zip(self._segments, matches, current, strict=True):
             column = segment.get_column(SENSOR)
@@ -64,24 +68,28 @@ class Frames:
         best = best[holds]
         if grouping.per == "sequence":
             sequences = self._sequence_by_frame[holds]
-            order = np.argsort(2 * sequences + (best >= _OTHER_SENSOR), kind="stable")
+            order = np.argsort(4 * sequences + 2 * ~self._is_frame[holds] + (best >= _OTHER_SENSOR), kind="stable")
             best = best.take(order[mark_run_starts(sequences.take(order))])
         ids = np.sort(best % _OTHER_SENSOR)
         return [
-            isin_sorted(segment.rows.ids, ids) & is_current | is_match & (self._numbers[segment] == 0)
+            isin_sorted(segment.rows.ids, ids) & is_current | is_match & ~self.find_rows(is_grouped, segment)
             for segment, is_match, is_current in zip(self._segments, matches, current, strict=True)
         ]
 
 
-def read_drive_rows(segments: Sequence[Segment], rows: Sequence[np.ndarray], with_times: bool) -> DriveRows:
-    """Return where in their drives these rows of each segment lie. Rows that are in no frame are left out."""
+def read_drive_rows(
+    segments: Sequence[Segment], rows: Sequence[np.ndarray], with_times: bool, needs_step: bool
+) -> DriveRows:
+    """Implement `ResultSet.get_drive_rows` for these rows of each segment."""
     ids, steps, times, sequences, sensors = [], [], [], [], []
     for segment, own in zip(segments, rows, strict=True):
         own_steps = _read_integers(segment.get_column(STEP), own)
-        is_in_frame = (own_steps != NO_TIME) & segment.get_column(SEQUENCE).cells.get_presence_mask().take(own)
-        own = own[is_in_frame]
+        is_kept = segment.get_column(SEQUENCE).cells.get_presence_mask().take(own)
+        if needs_step:
+            is_kept &= own_steps != NO_TIME
+        own = own[is_kept]
         ids.append(segment.rows.ids.take(own))
-        steps.append(own_steps[is_in_frame])
+        steps.append(own_steps[is_kept])
         sequences.append(_read_names(segment.get_column(SEQUENCE), own))
         sensors.append(_read_names(segment.get_column(SENSOR), own))
         if with_times:

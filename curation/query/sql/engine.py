@@ -119,8 +119,8 @@ class SqlResultSet:
         ids, keys = np.frombuffer(b"".join(part for (part,) in parts), ">i8").astype(np.int64).reshape(-1, 2).T
         return Members(keys, ids >> POSITION_BITS).take(np.argsort(ids))
 
-    def get_drive_rows(self, with_times: bool) -> DriveRows:
-        return select_drive_rows(self._where, with_times)
+    def get_drive_rows(self, with_times: bool = False, needs_step: bool = True) -> DriveRows:
+        return select_drive_rows(self._where, with_times, needs_step)
 
     def get_page(self, order: SortOrder, start: Cursor | int, limit: int) -> list[int]:
         cursor, offset = (start, 0) if isinstance(start, Cursor) else (None, start)
