@@ -12,7 +12,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export DATA DATA_DIR
 
 .PHONY: run test-fast test test-all test-labeling test-exports models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
-	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation benchmark-retention benchmark-load pins
+	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation benchmark-retention benchmark-load benchmark-drives pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
@@ -84,6 +84,9 @@ benchmark-packing: .venv/installed
 
 benchmark-load: .venv/installed
 	$(BIN)/python -m benchmarks.load $(ARGS)
+
+benchmark-drives: .venv/installed
+	$(BIN)/python -m benchmarks.drives $(ARGS)
 
 benchmark-workers: .venv/installed .tools/installed
 	$(BIN)/python -m benchmarks.workers $(ARGS)

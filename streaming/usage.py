@@ -35,7 +35,7 @@ KINDS = {
     "shards": Kind("Self-contained shards", "WebDataset tars, for shard_urls() and for older clients."),
     "snapshots": Kind("Snapshots", "The frozen content of versions. They go only with their versions."),
     "evaluations": Kind("Evaluations", "Their frozen labels and predictions. They go only with their evaluations."),
-    "frames": Kind("Frames", "Extracted from videos. They are the originals of their assets."),
+    "frames": Kind("Frames", "Extracted from videos and robot logs. They are the originals of their assets."),
     "uploads": Kind("Uploaded files", "Added from people's machines. They go with their assets, or with their source."),
     "thumbnails": Kind("Thumbnails", "Made when an asset is first shown. Above 20,000 files, this is an estimate."),
     "temporary": Kind("Temporary files", "Exports, and files on their way in. They go after a day."),

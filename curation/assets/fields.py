@@ -19,7 +19,8 @@ PROBED_FIELDS = (
 """These fields come from reading the file. Reading it again replaces them all."""
 DRIVE_FIELDS = ("sequence", "sensor", "step", "timestamp", "time_offset", "calibration", "pose")
 """These fields say where in a drive an asset was recorded."""
-STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", "video", "frame", "time", *DRIVE_FIELDS)
+_ORIGIN_FIELDS = ("video", "frame", "time", "log", "header_time", "log_time")
+STABLE_FIELDS = ("id", "type", "uri", "path", "name", "folder", "tags", *_ORIGIN_FIELDS, *DRIVE_FIELDS)
 """These fields outlast a change of the file. All others describe its content, including those that enrichers add."""
 OWN_FIELDS = (*STABLE_FIELDS, *PROBED_FIELDS, "brightness", "contrast", "blur", "phash", "duplicate_group")
 DIGEST_FIELDS = ("sha256", "phash", "duplicate_group")

@@ -195,7 +195,7 @@ class ExtractFrames(ApiView):
 
     @extend_schema(request=FramesSerializer, responses={202: JobSerializer})
     def post(self, request: Request, project: str) -> Response:
-        """Make image assets of the frames of the videos that match a query."""
+        """Make assets of the frames of the videos and robot logs that match a query."""
         body = self.body(FramesSerializer)
         return job_started(services.start_frame_extraction(self.project, self.caller.user, **body))
 

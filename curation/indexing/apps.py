@@ -5,7 +5,9 @@ class IndexingConfig(AppConfig):
     name = "curation.indexing"
 
     def ready(self) -> None:
-        from curation.indexing import jobs, schedules  # noqa: F401 (importing `jobs` registers the job kinds)
+        from curation.history.undo import undo_finished
+        from curation.indexing import jobs, schedules, services  # noqa: F401 (importing `jobs` registers the job kinds)
         from curation.jobs.registry import PERIODIC_TASKS
 
         PERIODIC_TASKS.append(schedules.start_due_runs)
+        undo_finished.connect(services.follow_undone_extraction)

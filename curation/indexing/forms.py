@@ -199,9 +199,17 @@ class FramesForm(ShownFrameForm):
     fps = ApiField(FramesSerializer, "fps", label="Frames a second")
     format = ApiField(FramesSerializer, "format")
     set = ApiField(FramesSerializer, "set_id")
+    topics = ApiField(FramesSerializer, "topics")
+    offered_topics = forms.IntegerField(required=False)
+    reference = ApiField(FramesSerializer, "reference")
+    tolerance = ApiField(FramesSerializer, "tolerance")
 
     def clean(self) -> dict[str, Any]:
         data = super().clean()
+        if data.get("offered_topics") and not data.get("topics"):
+            raise forms.ValidationError("Choose at least one topic.")
+        if data.get("offered_topics") == len(data.get("topics") or ()):
+            data["topics"] = None  # Each of several logs may have only some of them.
         if data.get("which") == "one" and data.get("frame") is None:
             raise forms.ValidationError("Give the number of the frame.")
         unused = {"some": ["frame"], "all": ["fps", "frame"], "one": ["fps"]}.get(data.get("which", ""), [])

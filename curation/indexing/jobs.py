@@ -9,6 +9,7 @@ from curation.core.batching import in_batches
 from curation.indexing import adding_files, frames, imports, moves, multi_asset_files, reports, scan, single_asset_files
 from curation.indexing.containers import steps as containers
 from curation.indexing.deleted_files import describe_trashed
+from curation.indexing.extraction.log_frames import extract_log
 from curation.indexing.import_kinds import preview_either_kind
 from curation.indexing.index_run import get_indexed_folders
 from curation.indexing.predictions import warn_about_lost_labels
@@ -96,9 +97,12 @@ PREVIEW_IMPORT = JobKind(
 )
 EXTRACT_FRAMES = JobKind(
     "extract_frames",
-    phases=(frames.find_videos,),
-    spawned=(frames.extract_video,),
+    phases=(frames.find_originals,),
+    spawned=(frames.extract_video, extract_log),
     actions_template="indexing/results/frames_link.html",
+)
+NUMBER_FRAMES = JobKind(
+    "number_frames", phases=(frames.find_undone_originals,), spawned=EXTRACT_FRAMES.spawned, is_audited=False
 )
 
 

@@ -1,4 +1,4 @@
-"""What indexing remembers between runs, the files that were uploaded, and the schedules that start runs."""
+"""What indexing remembers between runs, uploaded files, extractions, and the schedules that start runs."""
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -137,6 +137,27 @@ class StoredFile(models.Model):
 
     def __str__(self) -> str:
         return self.path
+
+
+class Extraction(models.Model):
+    """The options with which frames were taken from a video or a log. The newest one in effect decides their steps."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="extractions", db_index=False)
+    # This is no foreign key, because the frames stay when their original is purged.
+    original_id = models.BigIntegerField(help_text="The video's or the log's asset.")
+    sequence = models.TextField()
+    options = models.JSONField()
+    change_key = models.UUIDField(db_index=True)
+    is_undone = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["project", "original_id"], name="extractions_by_original"),
+            models.Index(fields=["project", "sequence"], name="extractions_by_sequence"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Frames of {self.sequence}"
 
 
 class Schedule(models.Model):

@@ -307,7 +307,7 @@ class LabelSourcesSerializer(serializers.Serializer):
 
 
 class FramesSerializer(serializers.Serializer):
-    """Says which frames to extract from which videos."""
+    """Says which frames to extract from which videos and robot logs."""
 
     query = QueryField(default="")
     fps = serializers.FloatField(default=1.0, allow_null=True, help_text="Null extracts every frame.")
@@ -315,6 +315,24 @@ class FramesSerializer(serializers.Serializer):
     set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the frames to this set.")
     frame = serializers.IntegerField(
         default=None, allow_null=True, min_value=0, max_value=2**31, help_text="Extract only this frame, from 0."
+    )
+    topics = serializers.ListField(
+        child=serializers.CharField(max_length=1_000, trim_whitespace=False),
+        default=None,
+        allow_null=True,
+        allow_empty=False,
+        max_length=1_000,
+        help_text="The logs' topics to extract. Null takes all images and point clouds.",
+    )
+    reference = serializers.CharField(
+        default=None,
+        allow_null=True,
+        max_length=1_000,
+        trim_whitespace=False,
+        help_text="The topic whose messages give the frames' times.",
+    )
+    tolerance = serializers.FloatField(
+        default=None, allow_null=True, help_text="The most seconds between a frame's time and another topic's message."
     )
 
 

@@ -14,7 +14,7 @@ from curation.accounts.access import Access, Caller
 from curation.accounts.models import Project
 from curation.assets.changes import changes_from_records
 from curation.assets.label_sources import check_kind
-from curation.assets.models import Source
+from curation.assets.models import Change, Source
 from curation.assets.revisions import current_revision, record_revision
 from curation.assets.sources import (
     LoginInput,
@@ -27,7 +27,7 @@ from curation.assets.sources import (
 from curation.assets.store import open_store
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
-from curation.core.causes import name_change
+from curation.core.causes import current_cause, name_change
 from curation.core.formatting import format_count
 from curation.core.sql import execute, fetch_all
 from curation.formats.annotations import clean_name
@@ -35,6 +35,7 @@ from curation.formats.media import get_media_type
 from curation.formats.readers.base import ReadOptions
 from curation.indexing import outcomes
 from curation.indexing.deleted_files import describe_trashed
+from curation.indexing.extraction.survey import MEDIA_KINDS
 from curation.indexing.file_counts import FileCounts, Row
 from curation.indexing.jobs import (
     ADD_ASSETS,
@@ -44,6 +45,7 @@ from curation.indexing.jobs import (
     IMPORT_METADATA,
     INDEX,
     INDEXING_KINDS,
+    NUMBER_FRAMES,
     PREVIEW_IMPORT,
 )
 from curation.indexing.path_patterns import PathPattern
@@ -53,6 +55,7 @@ from curation.jobs.models import Job
 from curation.jobs.registry import JobKind
 from curation.jobs.services import start_job, start_shared_job
 from curation.jobs.transitions import lock_job
+from curation.query.services import matching_ids
 from curation.query.sql.compiler import compile_query
 from curation.sets.services import get_or_create_static_set
 from scenebox.errors import InvalidInput
@@ -62,6 +65,8 @@ _ADD_ASSETS_TITLE = "Add or update assets"
 """It has no count, because one call may send many batches, which the history shows as one change."""
 _SURVEY_EXAMPLES = 3
 _MAX_HIDDEN_FILES_SURVEYED = 20_000
+_MAX_TOLERANCE = 60
+_MAX_LOGS_ASKED = 1_000
 _MAX_FPS = 1_000
 _IDS_PER_REVISION = 10_000
 
@@ -293,15 +298,49 @@ def start_frame_extraction(
     format: str,
     set_id: str | None,
     frame: int | None = None,
+    topics: list[str] | None = None,
+    reference: str | None = None,
+    tolerance: float | None = None,
 ) -> Job:
-    """Start extracting frames from the videos that match the query: the one `frame`, `fps` a second, or else all."""
+    """Start extracting frames from the videos and logs that match: the one `frame`, `fps` a second, or else all.
+
+    `topics`, `reference` and `tolerance` apply to the logs.
+    """
     compile_query(project, query)
     if fps is not None and not 0 < fps <= _MAX_FPS:
         raise InvalidInput(f"fps must be more than 0 and at most {_MAX_FPS:,}, or None for every frame, and is {fps}.")
+    if tolerance is not None and not 0 <= tolerance <= _MAX_TOLERANCE:
+        raise InvalidInput(f"tolerance must be from 0 to {_MAX_TOLERANCE} seconds, and is {tolerance}.")
     if set_id:
         set_id = str(get_or_create_static_set(project, user, set_id))
     params = {"query": query, "fps": fps, "format": format, "set": set_id, "frame": frame}
+    params |= {"topics": sorted(set(topics)) if topics else None, "reference": reference, "tolerance": tolerance}
     return start_shared_job(EXTRACT_FRAMES, project, user, "Extract frames", params, current_revision(project))
+
+
+def list_media_topics(project: Project, query: str) -> list[dict[str, Any]]:
+    """Return the `name`, `count` and `noun` of each topic of images or clouds in the first logs that match."""
+    ids = matching_ids(project, query)[:_MAX_LOGS_ASKED].tolist()
+    found: dict[str, dict[str, Any]] = {}
+    for topics in project.assets.filter(pk__in=ids).values_list("metadata__asset__topics", flat=True).iterator(100):
+        for topic in topics or []:
+            if topic.get("kind") in MEDIA_KINDS and topic["readable"]:
+                noun = "depth map" if topic.get("is_depth") else topic["kind"]
+                entry = found.setdefault(topic["name"], {"name": topic["name"], "noun": noun, "count": 0})
+                entry["count"] += topic["count"]
+    return [found[name] for name in sorted(found)]
+
+
+def follow_undone_extraction(change: Change, **_: Any) -> None:
+    """After an undo or a redo of an extraction, start giving its sequences the steps of the newest one in effect."""
+    project = change.project
+    own = project.extractions.filter(change_key=change.key)
+    if own.update(is_undone=change.is_undone):
+        others = project.extractions.filter(original_id__in=own.values("original_id")).exclude(change_key=change.key)
+        if others.filter(is_undone=False).exists() or (others.exists() and not change.is_undone):
+            author = current_cause().author
+            user = author if isinstance(author, User) else None
+            start_job(NUMBER_FRAMES, project, user, "Number frames again", {"change": str(change.key)})
 
 
 @transaction.atomic

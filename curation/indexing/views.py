@@ -20,6 +20,7 @@ from curation.core.pages import ProjectRequest, by_flag, project_page
 from curation.formats.readers.base import ReadOptions
 from curation.indexing import browsing, predictions, schedules, services
 from curation.indexing.conflicts import get_open_conflicts
+from curation.indexing.extraction.sequences import get_frames_folder
 from curation.indexing.file_counts import count_outcomes
 from curation.indexing.forms import (
     INTERVALS,
@@ -32,7 +33,6 @@ from curation.indexing.forms import (
     ReplaceLoginForm,
     UploadForm,
 )
-from curation.indexing.frames import get_frames_folder
 from curation.indexing.import_kinds import METADATA_SUFFIXES
 from curation.indexing.index_run import get_indexed_folders
 from curation.indexing.jobs import ADD_FILES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX, INDEXING_KINDS, PREVIEW_IMPORT

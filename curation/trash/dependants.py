@@ -17,8 +17,8 @@ from curation.browse.models import SavedView
 from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, id_array, id_arrays
 from curation.dashboards.models import Dashboard
+from curation.indexing.extraction.sequences import get_frames_folder
 from curation.indexing.folders import get_uri_range
-from curation.indexing.frames import get_frames_folder
 from curation.indexing.models import Schedule
 from curation.indexing.stored_files import get_folder_name
 from curation.labeling.models import OPEN, Item, LabelSchema, Round
@@ -271,16 +271,17 @@ def _find_matching_live_sets(project: Project, ids: np.ndarray) -> list[AssetSet
 
 
 def _count_frames(project: Project, ids: np.ndarray) -> int:
-    """Count the frames of the videos among these assets, except frames that are among them too."""
+    """Count the frames of the videos and logs among these assets, except frames that are among them too."""
     rows = fetch_all(
         """
-        SELECT id, (metadata #>> '{asset,video}')::bigint FROM assets_asset
-        WHERE project_id = %s AND uri >= %s AND uri < %s AND deleted_at IS NULL AND metadata -> 'asset' ? 'video'
+        SELECT id, coalesce(metadata #>> '{asset,video}', metadata #>> '{asset,log}')::bigint FROM assets_asset
+        WHERE project_id = %s AND uri >= %s AND uri < %s AND deleted_at IS NULL
+            AND metadata -> 'asset' ?| ARRAY['video', 'log']
         """,
         [project.pk, *get_uri_range(storage.join(get_frames_folder(project), ""))],
     )
-    frame_ids, video_ids = np.array(rows, np.int64).reshape(-1, 2).T
-    return int(np.count_nonzero(np.isin(video_ids, ids) & ~np.isin(frame_ids, ids)))
+    frame_ids, original_ids = np.array(rows, np.int64).reshape(-1, 2).T
+    return int(np.count_nonzero(np.isin(original_ids, ids) & ~np.isin(frame_ids, ids)))
 
 
 def _names_any(sets: Iterable[AssetSet]) -> Callable[[str], bool]:

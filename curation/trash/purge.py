@@ -26,7 +26,7 @@ from curation.enrichment.matrix import remove_stale_files
 from curation.enrichment.spaces import delete_all_vectors
 from curation.evaluation.services import update_purged_counts
 from curation.indexing.deleted_files import remember_purged
-from curation.indexing.frames import get_frames_folder
+from curation.indexing.extraction.sequences import get_frames_folder
 from curation.indexing.stored_files import forget_files, get_uploads_prefix
 from curation.jobs.lease import Lease, job_step
 from curation.labeling.models import Item, Round

@@ -9,9 +9,9 @@ import tempfile
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Literal, Unpack
+from typing import IO, Any, Literal, ParamSpec, Unpack
 from urllib.parse import quote
 
 from scenebox import mask_paths
@@ -30,11 +30,27 @@ from scenebox.constants import (
 )
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError, SceneBoxWarning
 
+Arguments = ParamSpec("Arguments")
 Kind = Literal["labels", "predictions"]
 _RECORD_BYTES_PER_REQUEST = 16 * 2**20
 _CLASS_LIST_PATTERNS = ("*.yaml", "*.yml", "*.names", "*.labels", "classes.txt")
 _MAX_CLASS_LIST_BYTES = 2**20
 _MAX_PARENT_FOLDERS_SEARCHED = 3
+
+
+def _takes_topics_by_position(method: Callable[Arguments, Report]) -> Callable[Arguments, Report]:
+    """Let the arguments after `fps` be topics, a reference and a tolerance, where they cannot be a set and a format."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **keywords: Any) -> Report:
+        rest = args[3:]
+        has_topics = rest and isinstance(rest[0], list | tuple | set)
+        if has_topics or (len(rest) > 1 and rest[0] is None and (rest[1] is None or "/" in str(rest[1]))):
+            by_position = dict(zip(("topics", "reference", "tolerance")[: len(rest)], rest, strict=True))
+            return method(*args[:3], **by_position, **keywords)  # type: ignore[arg-type]
+        return method(*args, **keywords)
+
+    return call
 
 
 class IndexingCalls:
@@ -272,6 +288,7 @@ class IndexingCalls:
         """Say whether a source holds `"labels"`, or `"predictions"`, which queries and counts leave out."""
         self._transport.call("POST", "label-sources/kind/", {"name": name, "kind": kind})
 
+    @_takes_topics_by_position
     def extract_frames(
         self,
         query: str = "",
@@ -279,18 +296,31 @@ class IndexingCalls:
         set_id: str | None = None,
         format: str = "jpg",
         frame: int | None = None,
+        *,
+        topics: Sequence[str] | None = None,
+        reference: str | None = None,
+        tolerance: float | None = None,
     ) -> Report:
-        """Make image assets from the frames of videos. Frames that exist already are not made again.
+        """Make assets from the frames of videos and robot logs. Frames that exist already are not made again.
+
+        `extract_frames(query, fps, topics, reference, tolerance)` also works by position.
 
         Args:
-            query: A query that picks the videos.
+            query: A query that picks the videos and logs.
             fps: The number of frames to take from each second, or None for every frame.
             set_id: A static set to add the frames to, except those that somebody has removed from it.
-            format: The frames' file format, `"jpg"` or `"png"`.
-            frame: The number of one frame, from 0. Only that is extracted then, whatever `fps` says.
+            format: The frames' file format, `"jpg"` or `"png"`. A log's compressed images are stored as they are.
+            frame: The number of one frame of a video, from 0. Only that is extracted then, whatever `fps` says.
+            topics: The logs' topics to extract. None takes all images and point clouds.
+            reference: The topic whose messages give the frames' times. The default is that of the last extraction, or
+                else the lidar, or else the slowest camera.
+            tolerance: The most seconds between a frame's time and another topic's message. The default is about half
+                of the time between two messages, and at most 0.15.
         """
         request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
-        request |= {} if frame is None else {"frame": frame}
+        topics = None if topics is None else [topics] if isinstance(topics, str) else list(topics)
+        optional = {"frame": frame, "topics": topics, "reference": reference, "tolerance": tolerance}
+        request |= {name: value for name, value in optional.items() if value is not None}
         return run_job_for_report(self._transport, "extract-frames/", request)
 
     def add_assets(self, records: Iterable[Mapping[str, Any]], probe: bool = True) -> list[str | None]:

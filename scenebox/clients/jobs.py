@@ -44,6 +44,7 @@ class Report:
         key: The column of an imported table that named the assets.
         fields: The metadata fields that an import gave.
         preview: The first changes of an import, each as `{"uri", "metadata", "annotations"}`.
+        renumbered: The number of earlier frames whose step, or another field of a drive, `extract_frames` changed.
     """
 
     added: int = 0
@@ -68,6 +69,7 @@ class Report:
     files: list[dict[str, Any]] = field(default_factory=list, repr=False)
     splits: dict[str, str] = field(default_factory=dict)
     source: str | None = None
+    renumbered: int = 0
 
     def __str__(self) -> str:
         summary = (
@@ -78,6 +80,7 @@ class Report:
             "moved": self.moved,
             "conflicts": self.conflicts,
             "settled": self.settled,
+            "renumbered": self.renumbered,
             "skipped": sum(self.skipped.values()),
         }
         summary += "".join(f", {count:,} {name}" for name, count in others.items() if count)

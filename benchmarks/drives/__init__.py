@@ -1,0 +1,1 @@
+"""Measures extracting drives from robot logs, and streaming their frames."""

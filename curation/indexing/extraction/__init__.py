@@ -1,0 +1,1 @@
+"""Turns robot logs into assets, and the frames of logs and videos into sequences."""

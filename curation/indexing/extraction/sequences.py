@@ -1,0 +1,222 @@
+"""Writes a video's or a log's frames as assets, and keeps them one sequence through any number of extractions.
+
+The newest extraction decides the steps. Its own frames get theirs only after the earlier frames have lost those that
+differ, so the steps of two extractions never exist together, wherever a job stops.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from django.conf import settings
+from django.db import connection
+
+from curation import storage
+from curation.accounts.models import Project
+from curation.assets.changes import AssetChange
+from curation.assets.models import Asset
+from curation.assets.sources import open_source
+from curation.assets.writes import write_assets
+from curation.core.formatting import format_count
+from curation.core.sql import fetch_all, fetch_ids, id_array
+from curation.indexing.models import Extraction
+from curation.indexing.target_sets import add_found_assets
+from curation.jobs.lease import Lease, TryLater
+from curation.query.sql.statements import sql
+from curation.sets.members import lock_set_row
+from curation.sets.services import get_or_create_static_set
+from scenebox import jsontext
+
+Fields = dict[str, Any]
+Describe = Callable[[Fields], Fields | None]
+"""Takes a frame's properties and returns those that it should have, or None if it is not of this recording."""
+
+_NO_STEP = {"step": None, "time_offset": None}
+_FRAMES_PER_WRITE = 500
+_SECONDS_UNTIL_RETRY = 2
+_IN_RANGE = "project_id = %s AND uri > %s AND uri < %s"
+
+
+def get_frames_folder(project: Project) -> str:
+    """Return the source that holds the frames. It lies in the store, since SceneBox never writes to users' sources."""
+    return storage.join(settings.SCENEBOX_STORE, f"projects/{project.pk}/frames")
+
+
+def get_folder_key(original: Asset) -> str:
+    """Return the folder for the frames of a video or a log. Other content under the same name gets another."""
+    return f"{original.pk}-{original.properties['sha256'][:12]}"
+
+
+class ExtractedSequence:
+    """The frames of one video, or of the files of one recording, while a job has them to itself.
+
+    Attributes:
+        name: The sequence's name.
+        earlier: The options of the newest extraction that is in effect, or an empty dict.
+        only_numbers: Whether the job only puts that extraction's steps back, and makes no assets.
+    """
+
+    def __init__(self, lease: Lease, originals: Sequence[Asset], stem: str, related_ids: set[int]) -> None:
+        self._lease, self._project = lease, lease.project
+        self._originals, self._related_ids = originals, sorted(related_ids)
+        self._folder = get_frames_folder(self._project)
+        self.storage = open_source(self._project.pk, self._folder)
+        extractions = list(self._project.extractions.filter(original_id__in=related_ids).order_by("pk"))
+        # The id makes the name unique in the project, and the first name outlasts a move of the file.
+        self.name = extractions[0].sequence if extractions else f"{stem}-{originals[0].pk}"
+        self.earlier: Fields = next((each.options for each in reversed(extractions) if not each.is_undone), {})
+        self._recorded_ids = {each.original_id for each in extractions if not each.is_undone}
+        self.only_numbers = "change" in lease.params
+        self._had_frames = self._has_frames("true")
+        self._defers_steps = self._had_frames and self._has_frames("metadata -> 'asset' ? 'step'")
+        self._options: Fields = {}
+        self._source_id = 0
+
+    def begin(self, options: Fields) -> None:
+        """Say which options decide the steps from now on. An undo of a later extraction goes back to them."""
+        self._options = options
+        if not self._defers_steps:
+            self._record()
+
+    def find_existing(self, keys: Sequence[str]) -> dict[str, int]:
+        """Return the ids of those frames that are assets already. A key that ends in a dot stands for any suffix."""
+        if not self._had_frames:
+            return {}
+        keys_by_uri = {self.storage.uri(key): key for key in keys}
+        statement = """
+            SELECT wanted, id FROM unnest(%s::text[]) AS wanted, LATERAL (
+                SELECT id FROM assets_asset WHERE project_id = %s AND NOT metadata -> 'asset' ? 'missing'
+                    AND uri >= wanted COLLATE "C" AND uri < (wanted || '~') COLLATE "C" LIMIT 1
+            ) AS asset
+        """
+        return {keys_by_uri[uri]: pk for uri, pk in fetch_all(statement, [list(keys_by_uri), self._project.pk])}
+
+    def build_change(self, original: Asset, key: str, properties: Fields) -> AssetChange:
+        """Return the change that adds a frame, with its original's metadata and tags."""
+        if not self._source_id:
+            self._source_id = self._project.sources.get_or_create(uri=self._folder)[0].pk
+        metadata = {name: value for name, value in original.metadata.items() if name != "asset"}
+        properties = {"sequence": self.name, "tags": original.properties["tags"]} | properties
+        if self._defers_steps:
+            properties |= _NO_STEP
+        return AssetChange(self.storage.uri(key), self._source_id, metadata, properties=properties)
+
+    def write(self, changes: list[AssetChange], existing_ids: list[int]) -> None:
+        """Write the new frames, and add them and the existing ones to the job's set. Call this in a transaction."""
+        lease, asset_set = self._lease, None
+        if lease.params["set"]:
+            asset_set = get_or_create_static_set(self._project, lease.job.created_by, lease.params["set"])
+            lock_set_row(asset_set)  # All writers lock a set before they take a revision, so that none deadlock.
+        written = write_assets(self._project, changes, lease.job.pk)
+        if asset_set:
+            ids = id_array([*written.ids, *existing_ids])
+            add_found_assets(lease, asset_set, sql("asset.id = ANY({}::bigint[])", ids))
+        if deleted := Asset.including_trash.filter(pk__in=existing_ids, deleted_at__isnull=False).count():
+            lease.count(deleted=deleted)
+        unchanged = len(existing_ids) - deleted
+        lease.count(added=written.added, updated=written.updated, unchanged=unchanged, annotations=written.annotations)
+
+    def finish(self, describe: Describe) -> None:
+        """Give all frames the steps of this extraction. Those in the trash get them too, since they may come back."""
+        if not self._had_frames:
+            return
+        twins, lost = self._find_twins(), 0
+
+        def find_fields(asset_id: int, properties: Fields) -> Fields:
+            if (fields := describe(properties)) is None:
+                return _NO_STEP
+            return fields | {"sequence": self.name} | (_NO_STEP if asset_id in twins else {})
+
+        for rows in self._list_frames() if self._defers_steps else ():
+            changes = []
+            for asset_id, uri, is_live, properties in rows:
+                fields = find_fields(asset_id, properties) if "step" in properties else {}
+                if any(fields.get(name, properties.get(name)) != properties.get(name) for name in ("step", "sequence")):
+                    changes.append(AssetChange(uri, properties=dict(_NO_STEP)))
+                    lost += is_live and fields["step"] is None
+            self._update(changes)
+        self._record()
+        for rows in self._list_frames():
+            wanted = ((uri, old, find_fields(asset_id, old)) for asset_id, uri, _, old in rows)
+            changes = [AssetChange(uri, properties=new) for uri, old, new in wanted if _differs(new, old)]
+            self._update(changes)
+            earlier = {uri: pk for pk, uri, *_ in rows}
+            ids = [earlier[change.uri] for change in changes]
+            made_before = Asset.objects.filter(pk__in=ids).exclude(created_by_change=self._lease.job.change_key)
+            if renumbered := made_before.count():
+                self._lease.count(renumbered=renumbered)
+        if lost and not self.only_numbers:
+            self._lease.problem(
+                self._originals[0].properties["path"],
+                f"Now without a step, because these options do not choose them: {format_count(lost)} of earlier "
+                "extractions. They keep their labels, and extracting with the earlier options gives the steps back.",
+            )
+
+    def _update(self, changes: list[AssetChange]) -> None:
+        if changes:
+            write_assets(self._project, changes, self._lease.job.pk)
+
+    def _record(self) -> None:
+        ids = {original.pk for original in self._originals}
+        if not self.only_numbers and (self._options != self.earlier or not ids <= self._recorded_ids):
+            shared = {"sequence": self.name, "options": self._options, "change_key": self._lease.job.change_key}
+            Extraction.objects.bulk_create(Extraction(project=self._project, original_id=pk, **shared) for pk in ids)
+            self.earlier, self._recorded_ids = self._options, ids
+
+    def _list_ranges(self) -> Iterator[list[Any]]:
+        """Yield the arguments of `_IN_RANGE` for the frames of each original, whatever content it had."""
+        for pk in self._related_ids:
+            yield [self._project.pk, f"{self._folder}/{pk}-", f"{self._folder}/{pk}."]
+
+    def _has_frames(self, condition: str) -> bool:
+        statement = f"SELECT FROM assets_asset WHERE {_IN_RANGE} AND {condition} ORDER BY uri LIMIT 1"
+        return any(fetch_all(statement, arguments) for arguments in self._list_ranges())
+
+    def _list_frames(self) -> Iterator[list[tuple[int, str, bool, Fields]]]:
+        statement = f"""
+            SELECT id, uri, deleted_at IS NULL, (metadata -> 'asset')::text FROM assets_asset
+            WHERE {_IN_RANGE} ORDER BY uri LIMIT {_FRAMES_PER_WRITE}
+        """
+        for project_id, after, end in self._list_ranges():
+            while rows := fetch_all(statement, [project_id, after, end]):
+                yield [(pk, uri, is_live, jsontext.loads(properties)) for pk, uri, is_live, properties in rows]
+                after = rows[-1][1]
+
+    def _find_twins(self) -> set[int]:
+        """Return the frames that another asset shows too, in another format or under a video's new name."""
+        statement = rf"""
+            SELECT id FROM (
+                SELECT id, row_number() OVER (
+                    PARTITION BY regexp_replace(uri, '[^/]*_(\d+)\.\w+$', '\1')
+                    ORDER BY deleted_at IS NOT NULL, metadata -> 'asset' ? 'missing', uri NOT LIKE %s, id DESC
+                ) AS place FROM assets_asset WHERE {_IN_RANGE}
+            ) AS frame WHERE place > 1
+        """
+        suffix = f"%.{self._options['format']}"
+        return {pk for arguments in self._list_ranges() for pk in fetch_ids(statement, [suffix, *arguments]).tolist()}
+
+
+@contextmanager
+def open_sequence(lease: Lease, originals: Sequence[Asset], stem: str) -> Iterator[ExtractedSequence]:
+    """Lock a recording's frames for the block, or raise `TryLater` if another job has them."""
+    ids = {original.pk for original in originals}
+    extractions = lease.project.extractions
+    # A file that has been purged since may have left frames in this sequence.
+    related = extractions.filter(sequence__in=extractions.filter(original_id__in=ids).values("sequence"))
+    ids.update(related.values_list("original_id", flat=True))
+    # The locks belong to the connection, so they outlast the job's transactions and end if its worker dies.
+    locks = "SELECT pg_{}(hashtextextended('frames ' || id, 0)) FROM unnest(%s::bigint[]) AS id"
+    try:
+        if not all(is_ours for (is_ours,) in fetch_all(locks.format("try_advisory_lock"), [id_array(ids)])):
+            raise TryLater(_SECONDS_UNTIL_RETRY, f"Another job is extracting frames from {originals[0].title}.")
+        yield ExtractedSequence(lease, originals, stem, ids)
+    finally:
+        # This is the driver's own connection, because Django's refuses every statement once the lease has ended.
+        with suppress(psycopg.Error):
+            if connection.connection:
+                connection.connection.execute(locks.format("advisory_unlock"), [id_array(ids)])
+
+
+def _differs(wanted: Mapping[str, Any], properties: Mapping[str, Any]) -> bool:
+    return any(properties.get(name) != value for name, value in wanted.items())
