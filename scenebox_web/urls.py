@@ -61,6 +61,7 @@ _project_pages = [
     path("", include("curation.enrichment.urls")),
     path("", include("curation.splits.urls")),
     path("", include("curation.runs.urls")),
+    path("", include("curation.drives.urls")),
     path("", include("curation.versions.urls")),
     path("", include("curation.lineage.urls")),
     path("", include("curation.trash.urls")),

@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 
 from curation.assets.services import is_valid_id
-from curation.browse.serializers import MAX_FACETS, ViewNameSerializer, ViewOptionsSerializer
+from curation.browse.serializers import MAX_FACETS, MODES, ViewNameSerializer, ViewOptionsSerializer
 from curation.browse.sidebar import MAX_VALUES_SHOWN, VALUES_SHOWN, FilterEdit, Listing
 from curation.core.forms import MAX_SAFE_INTEGER, ApiField, ListField, PageForm, QueryField
 from curation.formats.values import storable_text
@@ -46,7 +46,8 @@ class ViewForm(CandidatesForm):
     """Reads the part of the grid's address that decides its results. `f` is None if the address names no fields."""
 
     sort = forms.CharField(required=False, strip=False)
-    mode = forms.ChoiceField(choices=_choices("assets", "objects"), required=False)
+    mode = forms.ChoiceField(choices=_choices(*MODES), required=False)
+    sensor = ApiField(ViewOptionsSerializer, "sensor")
     at = forms.IntegerField(label="Position", required=False, initial=0, min_value=0, max_value=MAX_SAFE_INTEGER)
     f = ListField(label="Fields")
     text = ApiField(ViewOptionsSerializer, "text")
@@ -141,16 +142,15 @@ class FieldPickerForm(EvaluationForm):
 
 
 class _TileIdsForm(PageForm):
-    """Reads lists of tiles' ids, which are those of assets or, if `unit` is "object", `ASSET:ANNOTATION`."""
+    """Reads lists of tiles' ids. By `unit`, they are assets' ids, `ASSET:ANNOTATION`, or the keys of `frames.py`."""
 
-    unit = forms.ChoiceField(choices=_choices("asset", "object"), required=False, initial="asset")
+    unit = forms.ChoiceField(choices=_choices("asset", "object", "frame", "sequence"), required=False, initial="asset")
 
     def split_ids(self, name: str) -> list[str]:
-        ids, are_objects = self.cleaned_data[name].split(), self.data.get("unit") == "object"
+        ids, unit = self.cleaned_data[name].split(), self.cleaned_data.get("unit") or "asset"
         if len(ids) > MAX_SELECTED_IDS:
-            noun = "objects" if are_objects else "assets"
-            raise InvalidInput(f"At most {MAX_SELECTED_IDS:,} {noun} can be picked one by one. Use a query for more.")
-        if not are_objects and not all(map(is_valid_id, ids)):
+            raise InvalidInput(f"At most {MAX_SELECTED_IDS:,} {unit}s can be picked one by one. Use a query for more.")
+        if unit == "asset" and not all(map(is_valid_id, ids)):
             raise InvalidInput("The selection is damaged. Clear it, and select again.")
         return ids
 
@@ -182,6 +182,7 @@ class SelectionStatusForm(_TileIdsForm):
 class NeighbourForm(_TileIdsForm):
     """Reads the id of the tile from which the viewer steps, and the direction."""
 
+    unit = forms.ChoiceField(choices=_choices("asset", "object"), required=False, initial="asset")
     tile = forms.CharField()
     backward = forms.BooleanField(required=False)
 

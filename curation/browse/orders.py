@@ -101,6 +101,8 @@ def find_arranged_neighbour(
 def _arrange(request: ProjectRequest, view: ViewState, order: Order) -> Arranged:
     if view.version:
         raise InvalidInput("A version can be sorted only by a field.")
+    if view.per:
+        raise InvalidInput(f"{view.per.capitalize()}s can be sorted only by a field. Switch to Assets for this order.")
     if view.evaluation and view.unit == "object":
         raise InvalidInput("An evaluation's crops can be sorted only by a field. Switch to Assets for this order.")
     return order.arrange(request, view)

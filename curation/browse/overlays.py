@@ -2,7 +2,7 @@
 
 import base64
 import io
-import math
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -17,7 +17,9 @@ from curation.browse.outcomes import STYLES
 from curation.browse.palette import Palette
 from curation.browse.timeline import get_track_id
 from curation.formats.crops import get_frame_number
+from curation.formats.point_clouds import get_view_center
 from scenebox.geometry import Annotation, decode_mask, scale_annotation
+from scenebox.sensors import cuboid_corners
 
 
 def highlight_class(picked: set[tuple[int, str]] | None, asset_id: int, annotation: Annotation) -> str:
@@ -62,8 +64,26 @@ class OverlayRenderer:
 
     def footprint(self, annotation: Annotation, left: float, top: float, highlight: str = "") -> SafeString:
         """Draw a cuboid as seen from above, with y running downwards from this corner."""
-        corners = (cuboid_corners(annotation)[[0, 1, 3, 2], :2] - (left, top)) * (1, -1)
+        corners = (cuboid_corners(annotation["cuboid"])[[0, 1, 3, 2], :2] - (left, top)) * (1, -1)
         return self.group(annotation, highlight, [_path(f"M{_format_points(corners.tolist())}Z")])
+
+    def shapes(self, facts: dict[str, Any], ranked: list[tuple[str, Annotation]]) -> SafeString:
+        """Draw an asset's annotations for the viewer. Each comes after its `highlight_class`."""
+        shapes = []
+        if "width" in facts:
+            flat = [(highlight, annotation) for highlight, annotation in ranked if "bbox" in annotation]
+            # Small shapes are drawn last, where a click reaches them.
+            for highlight, annotation in sorted(flat, key=lambda pair: -_area(pair[1])):
+                shapes.append(self.shape(annotation, (facts["width"], facts["height"]), highlight))
+        else:
+            for highlight, annotation in ranked:
+                if "cuboid" in annotation:
+                    # The browser projects the corners, since it alone knows the camera.
+                    corners = json.dumps((cuboid_corners(annotation["cuboid"]) - get_view_center(facts)).tolist())
+                    caption = format_caption(annotation)
+                    parts = format_html('<path class="edge" data-corners="{}"/><text>{}</text>', corners, caption)
+                    shapes.append(self.group(annotation, highlight, [parts]))
+        return SafeString("".join(shapes))
 
     def group(self, annotation: Annotation, highlight: str, parts: Iterable[str]) -> SafeString:
         """Wrap an annotation's parts in the element that gives them their colour and classes."""
@@ -127,17 +147,8 @@ def format_caption(annotation: Annotation) -> str:
     return format_label(annotation) + ("" if confidence is None else f" {confidence:.2f}")
 
 
-def cuboid_corners(annotation: Annotation) -> np.ndarray:
-    """Return a cuboid's corners as an `[8, 3]` array.
-
-    Bits 0, 1 and 2 of a corner's number say on which side of the length, width and height it lies.
-    """
-    cuboid = annotation["cuboid"]
-    corners = (np.array([[n & 1, n >> 1 & 1, n >> 2] for n in range(8)]) - 0.5) * cuboid["size"]
-    for angle, plane in zip(cuboid["rotation"], ([1, 2], [2, 0], [0, 1]), strict=True):
-        cos, sin = math.cos(angle), math.sin(angle)
-        corners[:, plane] = corners[:, plane] @ np.array([[cos, sin], [-sin, cos]])
-    return corners + cuboid["center"]
+def _area(annotation: Annotation) -> float:
+    return annotation["bbox"][2] * annotation["bbox"][3]
 
 
 def _caption_position(annotation: Annotation) -> list[str]:

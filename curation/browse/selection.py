@@ -11,6 +11,8 @@ from django_htmx.http import trigger_client_event
 
 from curation.accounts.models import Project
 from curation.browse.forms import SelectionForm
+from curation.browse.frames import find_assets_of_tiles
+from curation.browse.view_state import Per
 from curation.core.formatting import format_count
 from curation.core.pages import ProjectRequest
 from curation.query.engine import Unit
@@ -48,6 +50,8 @@ class GridSelection:
     also: Sequence[str] = ()
     """With `is_all`, these were picked as well, under another query."""
     stated_objects: int | None = None
+    per: Per | None = None
+    """With this, `ids` and `also` name frames or sequences, and each stands for all of its assets."""
 
     @classmethod
     def from_request(cls, request: ProjectRequest, allows_version: bool = False) -> Self:
@@ -55,15 +59,17 @@ class GridSelection:
         data = request.validate(SelectionForm)
         if data["version"] and not allows_version:
             raise InvalidInput(f"This cannot be done in {data['version']}. Save the selection as a set, and use that.")
+        if data["unit"] in ("frame", "sequence"):
+            data |= {"unit": "asset", "per": data["unit"]}
         fields = ("q", "ids", "all", "count", "version", "unit", "also", "objects")
-        return cls(request.project, *(data[name] for name in fields))
+        return cls(request.project, *(data[name] for name in fields), per=data.get("per"))
 
     @property
     def form_fields(self) -> dict[str, Any]:
         """A dialog's form sends these back, along with the count of assets that it has stated."""
         fields = {"q": self.grid_query, "ids": " ".join(self.ids), "also": " ".join(self.also), "version": self.version}
         objects = {"unit": "object", "objects": self.members.size} if self.unit == "object" else {}
-        return fields | {"all": "1" if self.is_all else ""} | objects
+        return fields | {"all": "1" if self.is_all else ""} | ({"unit": self.per} if self.per else objects)
 
     @property
     def is_whole_query(self) -> bool:
@@ -73,13 +79,13 @@ class GridSelection:
     @functools.cached_property
     def members(self) -> Members:
         """These are the selected assets or objects that exist now."""
-        picked = to_members(self.also if self.is_all else self.ids, self.unit)
+        picked = self._to_members(self.also if self.is_all else self.ids)
         if picked.size:
             picked = find_members(self.project, self._everything, self.unit, self.version, among=picked)
         if not self.is_all:
             return picked
         matches = find_members(self.project, self.grid_query, self.unit, self.version)
-        others = matches.without(to_members([*self.ids, *self.also], self.unit).keys)
+        others = matches.without(self._to_members([*self.ids, *self.also]).keys)
         return Members.join([others, picked])
 
     @functools.cached_property
@@ -88,7 +94,7 @@ class GridSelection:
         if self.is_whole_query:
             return self.grid_query
         if self.unit == "asset" and self.is_all and not self.also:
-            return all_of(self.grid_query, f"not {selection_query(self.project, to_members(self.ids, 'asset'))}")
+            return all_of(self.grid_query, f"not {selection_query(self.project, self._to_members(self.ids))}")
         ids = self._asset_ids
         if len(ids) == 1:
             listed = f"asset.id = {literal(str(ids[0]))}"
@@ -131,6 +137,11 @@ class GridSelection:
         count = self.count()
         _check_count(count, self.stated_count, "asset")
         return count
+
+    def _to_members(self, ids: Sequence[str]) -> Members:
+        if not self.per:
+            return to_members(ids, self.unit)
+        return Members.join(map(Members.of_assets, find_assets_of_tiles(self.project, ids, self.version).values()))
 
     @property
     def _is_every_match(self) -> bool:

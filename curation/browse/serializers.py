@@ -4,6 +4,7 @@ from rest_framework import serializers
 
 from curation.core.api import QueryField
 
+MODES = ("assets", "objects", "frames", "sequences")
 MAX_FACETS = 40
 MAX_RANKED = 10_000
 _MAX_NAME_CHARACTERS = 200
@@ -14,7 +15,13 @@ class ViewOptionsSerializer(serializers.Serializer):
     """Each of these is a parameter of the grid's address."""
 
     sort = serializers.CharField(required=False, trim_whitespace=False, help_text="A field; `-field` descends.")
-    mode = serializers.ChoiceField(["assets", "objects"], required=False)
+    mode = serializers.ChoiceField(MODES, required=False, help_text="What a tile stands for.")
+    sensor = serializers.CharField(
+        required=False,
+        trim_whitespace=False,
+        max_length=_MAX_FIELD_CHARACTERS,
+        help_text="The sensor that the tiles of frames and sequences show.",
+    )
     f = serializers.ListField(
         child=serializers.CharField(trim_whitespace=False, max_length=_MAX_FIELD_CHARACTERS),
         required=False,

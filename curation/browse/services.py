@@ -90,6 +90,8 @@ def _check_view(view: SavedView) -> None:
         raise InvalidInput(f"A view has one order. Give only one of {' and '.join(orders)}.")
     if view.version and orders not in ([], ["sort"]):
         raise InvalidInput("A version can be sorted only by a field.")
+    if options.get("mode") in ("frames", "sequences") and orders not in ([], ["sort"]):
+        raise InvalidInput("Frames and sequences can be sorted only by a field.")
     count_assets(project, narrow_to_lasso(view.query, options.get("lasso")), version=view.version)
     if "sort" in options:
         get_catalogue(project, view.version, view.query).get_sort_field(options["sort"].removeprefix("-"))

@@ -35,6 +35,7 @@ from scenebox.errors import PermissionDenied
 from scenebox.geometry import Annotation
 
 TILES_PER_PAGE = 60
+NO_ANNOTATIONS = "No annotations"
 _SHAPES_PER_TILE = 100
 _MASKS_PER_TILE = 12
 _MASK_SIDE = 192
@@ -63,6 +64,9 @@ class Tile:
     tags: Sequence[Any] = ()
     group: str = ""
     """Neighbouring tiles that share this belong together, as duplicates do."""
+    key: str = ""
+    """If the tile stands for a frame or a sequence, this names it in a selection."""
+    warning: str = ""
 
     @property
     def badge(self) -> str:
@@ -94,6 +98,7 @@ def page_of_tiles(
         unit=view.unit,
         describe=True,
         version=view.version,
+        grouping=view.grouping,
     )
     return page, tiles_for(request, view, page.results)
 
@@ -204,7 +209,7 @@ def _subtitle(asset: dict[str, Any], picked: set[tuple[int, str]] | None, sort: 
     labels = Counter(map(format_label, asset["annotations"])).most_common(_LABELS_PER_TILE)
     if not labels and "topics" in (facts := asset["metadata"]["asset"]):
         return format_count(len(facts["topics"]), "topic") + (", damaged" if "damage" in facts else "")
-    return ", ".join(f"{label} ×{count}" if count > 1 else label for label, count in labels) or "No annotations"
+    return ", ".join(f"{label} ×{count}" if count > 1 else label for label, count in labels) or NO_ANNOTATIONS
 
 
 class ThumbnailUrls:

@@ -22,8 +22,12 @@ class Track:
 
     @property
     def path(self) -> str:
-        """Return an SVG path in which each frame is one unit wide, and lies around its number."""
-        return "".join(f"M{first - 0.5} 0H{last + 0.5}V1H{first - 0.5}Z" for first, last in self.spans)
+        return draw_spans(self.spans)
+
+
+def draw_spans(spans: list[list[int]]) -> str:
+    """Return an SVG path in which each frame is one unit wide, and lies around its number."""
+    return "".join(f"M{first - 0.5} 0H{last + 0.5}V1H{first - 0.5}Z" for first, last in spans)
 
 
 def get_track_id(annotation: Annotation) -> str:
@@ -37,11 +41,11 @@ def find_tracks(annotations: Iterable[Annotation], frame_count: int) -> list[Tra
     for annotation in annotations:
         if (frame := get_frame_number(annotation)) is not None and frame < frame_count:
             frames[annotation["source"], annotation["label"], get_track_id(annotation)].add(frame)
-    tracks = [Track(*key, _find_spans(numbers)) for key, numbers in frames.items()]
+    tracks = [Track(*key, find_spans(numbers)) for key, numbers in frames.items()]
     return sorted(tracks, key=lambda track: (track.source, track.spans[0][0], track.label, len(track.id), track.id))
 
 
-def _find_spans(frames: set[int]) -> list[list[int]]:
+def find_spans(frames: set[int]) -> list[list[int]]:
     firsts = sorted(frame for frame in frames if frame - 1 not in frames)
     lasts = sorted(frame for frame in frames if frame + 1 not in frames)
     return [[first, last] for first, last in zip(firsts, lasts, strict=True)]

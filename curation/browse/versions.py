@@ -9,7 +9,7 @@ from django.http.response import HttpResponseBase
 from curation.accounts.models import Project
 from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset
-from curation.assets.services import describe_assets, is_valid_id
+from curation.assets.services import describe_assets, find_asset, is_valid_id
 from curation.core.pages import ProjectRequest, View
 from curation.query.columnar.versions import CachedSnapshot, VersionNotReady
 from curation.query.services import get_hidden_sources
@@ -26,7 +26,7 @@ def register_original_opener(open_original: OriginalOpener) -> None:
     _open_original = open_original
 
 
-def find_frozen_asset(project: Project, version: str, asset_id: str) -> FrozenAsset:
+def _find_frozen_asset(project: Project, version: str, asset_id: str) -> FrozenAsset:
     if not is_valid_id(asset_id):
         raise NotFound(f"The version has no asset {asset_id[:40]!r}.")
     pk = int(asset_id)
@@ -37,6 +37,11 @@ def find_frozen_asset(project: Project, version: str, asset_id: str) -> FrozenAs
         return FrozenAsset(pk, project.pk, version, described["metadata"], described["annotations"], open_file)
 
     return read_version(project, version, read)
+
+
+def find_shown_asset(project: Project, asset_id: str, version: str, or_trashed: bool = False) -> Asset | FrozenAsset:
+    """Return the asset as it is in a version or, without one, as it is now."""
+    return _find_frozen_asset(project, version, asset_id) if version else find_asset(project, asset_id, or_trashed)
 
 
 def find_unchanged_asset(frozen: FrozenAsset) -> Asset | None:

@@ -1,16 +1,18 @@
 """What the grid shows, as its address says, and the Python that gives the same results."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from curation.browse.forms import ViewForm
 from curation.browse.services import narrow_to_lasso
 from curation.core.pages import ProjectRequest
 from curation.core.snippets import TRAINING_LOOP, connect_snippet
-from curation.query.engine import Unit
+from curation.query.engine import Grouping, Unit
 from curation.query.language.filters import get_evaluation_name, shows_predictions
 
 _OPTIONAL_PARAMETERS = ("lasso", "text", "like", "image", "limit", "embeddings", "duplicates", "panel", "colour")
+Per = Literal["frame", "sequence"]
+_PER_BY_MODE: dict[str, Per] = {"frames": "frame", "sequences": "sequence"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class ViewState:
     """If this names a version, the grid shows its frozen content, and nothing can be edited."""
     lasso: int | None = None
     """This is the number of a stored selection, outside which nothing is shown."""
+    per: Per | None = None
+    """With this, a tile stands for a frame or a sequence, and shows the asset of `sensor`."""
+    sensor: str = ""
     # The rest is for the orders and panels that other apps register. `ViewOptionsSerializer` describes it.
     text: str = ""
     like: str = ""
@@ -43,6 +48,10 @@ class ViewState:
         return narrow_to_lasso(self.query, self.lasso)
 
     @property
+    def grouping(self) -> Grouping | None:
+        return Grouping(self.per, self.sensor) if self.per else None
+
+    @property
     def shows_predictions(self) -> bool:
         return shows_predictions(self.query)
 
@@ -56,6 +65,7 @@ class ViewState:
         data = request.validate(ViewForm)
         unit: Unit = "object" if data["mode"] == "objects" else "asset"
         optional = {name: data[name] for name in _OPTIONAL_PARAMETERS if data[name]}
+        optional |= {"per": _PER_BY_MODE.get(data["mode"]), "sensor": data["sensor"] or ""}
         return cls(data["q"], data["sort"], unit, data["at"], data["f"], data["version"], **optional)
 
 

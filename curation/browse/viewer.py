@@ -5,8 +5,6 @@ from collections import Counter
 from typing import Any
 
 from django.http import HttpResponse
-from django.utils.html import format_html
-from django.utils.safestring import mark_safe
 from django_htmx.http import trigger_client_event
 
 from curation.accounts.access import Access
@@ -21,14 +19,7 @@ from curation.browse.fields import flatten_metadata
 from curation.browse.forms import QueryForm
 from curation.browse.logs import log_context
 from curation.browse.outcomes import explain_outcome, list_outcome_objects, tally_objects
-from curation.browse.overlays import (
-    OverlayRenderer,
-    cuboid_corners,
-    format_caption,
-    highlight_class,
-    shape_attributes,
-    without_hidden,
-)
+from curation.browse.overlays import OverlayRenderer, format_caption, highlight_class, shape_attributes, without_hidden
 from curation.browse.palette import Palette
 from curation.browse.versions import describe_asset
 from curation.core.formatting import format_value
@@ -37,7 +28,7 @@ from curation.core.parsing import VALUE_KINDS
 from curation.core.sections import SECTIONS
 from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE
 from curation.formats.crops import get_frame_number
-from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view, get_view_center
+from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view
 from curation.query.evaluations import find_outcome_objects
 from curation.query.language.filters import get_evaluation_name, shows_predictions
 from curation.query.services import find_matching_objects
@@ -108,7 +99,7 @@ def viewer_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[
         context |= _editor_context(request.project, drawn, prediction_sources, palette)
     return context | {
         "facts": facts,
-        "shapes": _draw_shapes(facts, ranked[:_MAX_DRAWN], palette),
+        "shapes": OverlayRenderer(palette, with_captions=True).shapes(facts, ranked[:_MAX_DRAWN]),
         "span": get_top_view(facts)[2],
         "annotations": [_annotation_row(annotation, palette) for _, annotation in ranked[:_MAX_LISTED]],
         "annotation_count": len(annotations),
@@ -241,29 +232,6 @@ def _annotation_row(annotation: Annotation, palette: Palette) -> dict[str, Any]:
         "explanation": explain_outcome(annotation) if "outcome" in annotation else "",
         "html_attributes": shape_attributes(annotation),
     }
-
-
-def _draw_shapes(facts: dict[str, Any], ranked: list[tuple[str, Annotation]], palette: Palette) -> str:
-    renderer = OverlayRenderer(palette, with_captions=True)
-    shapes = []
-    if "width" in facts:
-        flat = [(highlight, annotation) for highlight, annotation in ranked if "bbox" in annotation]
-        # Small shapes are drawn last, where a click reaches them.
-        for highlight, annotation in sorted(flat, key=lambda pair: -_area(pair[1])):
-            shapes.append(renderer.shape(annotation, (facts["width"], facts["height"]), highlight))
-    else:
-        for highlight, annotation in ranked:
-            if "cuboid" in annotation:
-                # The browser projects the corners, since it alone knows the camera.
-                corners = json.dumps((cuboid_corners(annotation) - get_view_center(facts)).tolist())
-                caption = format_caption(annotation)
-                parts = format_html('<path class="edge" data-corners="{}"/><text>{}</text>', corners, caption)
-                shapes.append(renderer.group(annotation, highlight, [parts]))
-    return mark_safe("".join(shapes))
-
-
-def _area(annotation: Annotation) -> float:
-    return annotation["bbox"][2] * annotation["bbox"][3]
 
 
 def _field_table(document: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from curation.assets.models import Asset
 from curation.assets.previews import FrozenAsset, find_playable_copy
 from curation.assets.services import find_asset
 from curation.assets.store import open_store
-from curation.browse import sidebar
+from curation.browse import frames, sidebar
 from curation.browse.fields import default_facets, default_outcome_facets, field_choices, outcome_choices, rank_choices
 from curation.browse.forms import (
     MAX_SELECTED_IDS,
@@ -44,11 +44,11 @@ from curation.browse.palette import Palette
 from curation.browse.panels import PANELS
 from curation.browse.selection import SELECTION_DIALOGS, GridSelection, selection_dialog, to_members
 from curation.browse.services import narrow_to_lasso
-from curation.browse.tiles import page_of_tiles, read_thumbnail_grant
+from curation.browse.tiles import Tile, page_of_tiles, read_thumbnail_grant
 from curation.browse.timeline import MAX_TRACKS_SHOWN, find_tracks
 from curation.browse.versions import (
     describe_asset,
-    find_frozen_asset,
+    find_shown_asset,
     find_unchanged_asset,
     get_shown_sources,
     waits_for_versions,
@@ -69,7 +69,7 @@ from curation.query.engine import Unit
 from curation.query.language.resolver import find_outcomes
 from curation.query.language.type_warnings import collect_warnings
 from curation.query.selections import select_assets
-from curation.query.services import count_assets, find_neighbour
+from curation.query.services import Page, count_assets, find_neighbour
 from curation.query.versions import get_catalogue
 from scenebox.errors import InvalidInput, JobFailed, NotFound, PermissionDenied, QueryError
 
@@ -94,7 +94,7 @@ def explore(request: ProjectRequest) -> HttpResponse:
         if order := find_order(view):
             page, tiles = continue_order(request, view, order, cursor)
         else:
-            page, tiles = page_of_tiles(request, replace(view, query=view.candidates), cursor)
+            page, tiles = _page_of_tiles(request, view, cursor)
         return request.render("browse/grid/_tiles.html", view=view, page=page, tiles=tiles)
     try:
         view = _apply_sidebar_click(request, view)
@@ -106,6 +106,7 @@ def explore(request: ProjectRequest) -> HttpResponse:
         return request.render("browse/grid/_refresh.html", **context)
     context["panels"] = {} if view.version else PANELS
     has_predictions = not view.version and bool(list_sources_of_kind(request.project, PREDICTIONS))
+    context["has_sequences"] = view.per or frames.has_sequences(request.project, view.version)
     return request.render(
         "browse/grid/page.html", max_selected=MAX_SELECTED_IDS, has_predictions=has_predictions, **context
     )
@@ -334,7 +335,7 @@ def _shown_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
     A lasso or an order that cannot be applied shows nothing, so that all matches are never taken for its results.
     """
     project, order = request.project, find_order(view)
-    if not (order or view.lasso):
+    if not (order or view.lasso or view.per):
         return _results_context(request, view) | {"shown": view.query}
     count_assets(project, view.query, version=view.version)  # A mistake in the text is marked where it was typed.
     try:
@@ -343,10 +344,30 @@ def _shown_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
             counts = {unit: count_assets(project, context["shown"], unit) for unit in get_args(Unit)}
             context |= _evaluation_context(project, replace(view, query=context["shown"]))
             return context | {"order": order, "counts": counts}
-        context = _results_context(request, replace(view, query=view.candidates))
-        return context | {"view": replace(context["view"], query=view.query), "shown": view.candidates}
+        if view.per:
+            return _frames_context(request, view)
+        return _results_context(request, view) | {"shown": view.candidates}
     except (InvalidInput, NotFound, QueryError) as error:
         return {"view": view, "order_error": error, "shown": select_assets(project, [])}
+
+
+def _frames_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
+    project = request.project
+    shown = frames.widen_query(project, view)
+    view = replace(view, sensor=view.sensor or frames.choose_sensor(project, shown, view.version))
+    return _results_context(request, view) | frames.describe_frames(project, view, shown) | {"shown": shown}
+
+
+def _narrow(view: ViewState) -> ViewState:
+    """Return the view whose query has only the matches that get a tile."""
+    return frames.narrow_to_frames(view) if view.per else replace(view, query=view.candidates)
+
+
+def _page_of_tiles(request: ProjectRequest, view: ViewState, cursor: str = "") -> tuple[Page, list[Tile]]:
+    page, tiles = page_of_tiles(request, _narrow(view), cursor)
+    if view.per:
+        frames.label_tiles(request, view, tiles)
+    return page, tiles
 
 
 def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]:
@@ -358,14 +379,15 @@ def _results_context(request: ProjectRequest, view: ViewState) -> dict[str, Any]
         except QueryError as error:
             sort_error = error
             view = replace(view, sort="")
-    page, tiles = page_of_tiles(request, view)
+    page, tiles = _page_of_tiles(request, view)
     if view.offset and not tiles:
         view = replace(view, offset=0)
-        page, tiles = page_of_tiles(request, view)
+        page, tiles = _page_of_tiles(request, view)
+    narrow = _narrow(view)
     other_unit: Unit = "object" if view.unit == "asset" else "asset"
-    counts = {view.unit: page.count, other_unit: count_assets(request.project, view.query, other_unit, view.version)}
+    counts = {view.unit: page.count, other_unit: count_assets(request.project, narrow.query, other_unit, view.version)}
     context: dict[str, Any] = {"view": view, "counts": counts, "page": page, "tiles": tiles, "sort_error": sort_error}
-    return context | _evaluation_context(request.project, view)
+    return context | _evaluation_context(request.project, narrow)
 
 
 def _evaluation_context(project: Project, view: ViewState) -> dict[str, Any]:
@@ -379,10 +401,7 @@ def _evaluation_context(project: Project, view: ViewState) -> dict[str, Any]:
 
 
 def _find_shown_asset(request: ProjectRequest, asset_id: str, or_trashed: bool = False) -> Asset | FrozenAsset:
-    """Return the asset as it is in the version that the request names, or else as it is now."""
-    if version := request.validate(VersionForm)["version"]:
-        return find_frozen_asset(request.project, version, asset_id)
-    return find_asset(request.project, asset_id, or_trashed=or_trashed)
+    return find_shown_asset(request.project, asset_id, request.validate(VersionForm)["version"], or_trashed)
 
 
 def _video_context(request: ProjectRequest, asset: Asset | FrozenAsset) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from curation.enrichment.query_images import store_image
 from curation.jobs.runner import run_chunk
 from curation.jobs.scheduling import claim_chunk
 from tests.support.callers import signed_in, user, with_token
+from tests.support.drive_assets import IDENTITY, INTRINSICS
 from tests.support.images import write_coco, write_images
 from tests.support.media import sweep, write_video
 from tests.support.rounds import CAR
@@ -78,8 +79,9 @@ def _add_assets(administrator, project, folder):
     administrator.post("index/", {"source": str(folder)})
     assets = {asset["metadata"]["asset"]["name"]: asset for asset in administrator.post("search/")["results"]}
     images = [assets[f"{number:04}.jpg"]["id"] for number in range(3)]
-    place = {"sequence": "drive", "sensor": "lidar", "step": 0}
-    write_assets(project, [AssetChange(str(folder / "sweep.bin"), properties=place)])
+    place = {"sequence": "drive", "step": 0, "calibration": {"ego_from_sensor": IDENTITY, "intrinsics": INTRINSICS}}
+    for sensor, name in {"lidar": "sweep.bin", "front": "0000.jpg"}.items():
+        write_assets(project, [AssetChange(str(folder / name), properties=place | {"sensor": sensor})])
     administrator.post("enrich/")
     administrator.post("embeddings/", {"name": "known", "ids": images, "vectors": [[1, 2], [2, 1], [0, 1]]})
     administrator.post("embedding-map/")

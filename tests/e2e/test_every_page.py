@@ -97,11 +97,21 @@ def markup_project(server, tmp_path_factory):
     sec.delete_set(sec.create_set(f"gone {MARKUP}"))
     write_text(paths[2].with_suffix(".json"), json.dumps({MARKUP: f"other {MARKUP}"}))
     assert sec.index(folder).conflicts == 1
+    add_drive(sec, folder.parent / "drives")
     table = write_text(
         folder.parent / f"{MARKUP}.jsonl",
         f'{{"file": "0 {MARKUP}.jpg", "a": "{MARKUP}"}}'.replace(MARKUP, MARKUP.replace('"', '\\"')),
     )
     return sec, set_id, job, sec.import_metadata(table, dry_run=True).job_id, ids[0], report_jobs
+
+
+def add_drive(sec, folder):
+    paths = [write_image(folder / MARKUP / MARKUP / f"{step}.jpg", 200 + step) for step in (0, 2)]
+    box = {"label": MARKUP, "bbox": [1, 1, 9, 9], "track_id": MARKUP}
+    write_text(paths[0].with_suffix(".json"), json.dumps({"annotations": [box]}))
+    (folder / MARKUP / "lidar").mkdir()
+    sweep(seed=1).tofile(folder / MARKUP / "lidar" / "0.bin")
+    sec.index(folder, sensors="{sequence}/{sensor}/{step}.*")
 
 
 def run_labeling_round(sec, set_id):
@@ -147,6 +157,15 @@ def tour_models(page, sec):
     yield "a label error", True
 
 
+def tour_drive(page, sec):
+    visit(page, sec, "?mode=frames")
+    yield "the grid of frames", True
+    page.locator(".tile").first.click()
+    page.locator(".objects button").first.click()
+    page.locator("[data-lane=track]").wait_for()
+    yield "a drive", True
+
+
 def tour_hidden_sets(page, sec):
     visit(page, sec, "runs/?name=of a bare query")
     yield "a run of a bare query", False
@@ -184,6 +203,7 @@ def tour(page, sec, set_id, index_job, preview_job, asset_id, report_jobs):
         yield path, True
     yield from tour_models(page, sec)
     yield from tour_hidden_sets(page, sec)
+    yield from tour_drive(page, sec)
     visit(page, sec, "storage/")
     yield "the storage page", True
     visit(page, sec, "trash/")

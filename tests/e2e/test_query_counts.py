@@ -19,9 +19,9 @@ from curation.sets.services import create_set
 from tests.support.queries import add_records
 
 STATEMENTS = {
-    "": 23,
-    '?q=object(label = "car")&sort=-speed&f=speed': 30,
-    "?mode=objects&f=speed": 22,
+    "": 24,
+    '?q=object(label = "car")&sort=-speed&f=speed': 31,
+    "?mode=objects&f=speed": 23,
     "facets/": 32,
     "sets/": 7,
     "sets/set-0/": 30,
@@ -30,7 +30,7 @@ STATEMENTS = {
     "activity/": 8,
     "jobs/": 7,
     "jobs/{job}/": 10,
-    "?duplicates=all": 51,
+    "?duplicates=all": 52,
     "views/": 5,
     "models/": 15,
     "runs/": 9,

@@ -1,7 +1,8 @@
 // The page's address is its state. docs/browser.md lists the parameters.
 
 const ORDER_PARAMETERS = ["sort", "text", "like", "image", "duplicates"];
-const RESULT_PARAMETERS = ["q", "mode", "f", "version", "lasso", "limit", "embeddings", ...ORDER_PARAMETERS];
+const RESULT_PARAMETERS = ["q", "mode", "sensor", "f", "version", "lasso", "limit", "embeddings", ...ORDER_PARAMETERS];
+const MODES_OF_DRIVES = ["frames", "sequences"];
 const PARAMETERS_OF_ONE_MODE = ["like", "embeddings", "colour"];
 
 export const address = () => new URLSearchParams(location.search);
@@ -18,11 +19,14 @@ export function withChanges(changes, parameters = address()) {
   return parameters;
 }
 
-/** Adds what these changes imply: the grid has one order, and assets and objects have embeddings of their own. */
+/** Adds what these changes imply: the grid has one order, assets and objects have embeddings of their own, and only a field sorts frames. */
 export function withConsequences(changes) {
   const changesOrder = ORDER_PARAMETERS.some((name) => name in changes);
   const changesMode = "mode" in changes && (changes.mode === "objects") !== (address().get("mode") === "objects");
   const dropped = [...(changesOrder ? ORDER_PARAMETERS : []), ...(changesMode ? PARAMETERS_OF_ONE_MODE : [])];
+  const rankings = ORDER_PARAMETERS.filter((name) => name !== "sort");
+  if (MODES_OF_DRIVES.includes(changes.mode)) dropped.push(...rankings);
+  else if (MODES_OF_DRIVES.includes(address().get("mode")) && rankings.some((name) => changes[name])) dropped.push("mode");
   return { ...Object.fromEntries(dropped.map((name) => [name, ""])), ...changes };
 }
 

@@ -14,8 +14,8 @@ let failedAt = -Infinity;
 /** Holds the id of every tile that was ever loaded for these results. */
 export const idsByIndex = new Map();
 export const tiles = () => [...(grid?.children ?? [])];
-/** Returns the id of the tile's asset or, for a crop, `ASSET:ANNOTATION`. */
-export const idOf = ({ dataset }) => (dataset.object ? `${dataset.id}:${dataset.object}` : dataset.id);
+/** Returns the id of the tile's asset, `ASSET:ANNOTATION` for a crop, or the key of a frame or a sequence. */
+export const idOf = ({ dataset }) => dataset.key ?? (dataset.object ? `${dataset.id}:${dataset.object}` : dataset.id);
 export const indexOf = (tile) => Number(tile.dataset.index);
 export const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 
@@ -83,7 +83,7 @@ function loadMore(isForward) {
 }
 
 async function addPage(cursor, isForward) {
-  const added = parseHtml(await requestText(`?${withChanges({ cursor }, resultParameters())}`, { signal }));
+  const added = parseHtml(await requestText(`?${withChanges({ cursor, sensor: resultInfo().sensor }, resultParameters())}`, { signal }));
   const end = isForward ? grid.lastElementChild : grid.firstElementChild;
   if (!added.length) delete end.dataset[isForward ? "next" : "previous"];
   preservingScroll(() => {

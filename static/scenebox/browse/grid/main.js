@@ -28,8 +28,10 @@ function reloadIfChanged() {
 
 on("click", ".tile", (tile, event) => {
   const isOnBox = event.target.type === "checkbox";
+  const selects = isOnBox || event.shiftKey || event.ctrlKey || event.metaKey;
+  if (tile.dataset.key && !selects) return saveScrollPosition(); // A frame's link leads to another page.
   if (!isOnBox) event.preventDefault();
-  if (isOnBox || event.shiftKey || event.ctrlKey || event.metaKey) toggleTile(tile, event.shiftKey);
+  if (selects) toggleTile(tile, event.shiftKey);
   else openTile(tile);
 });
 onKeys(null, {

@@ -98,10 +98,10 @@ function requestFacets(parameters) {
 }
 
 async function showResults(sidebar) {
-  const { count, objects } = resultInfo();
+  const { count, objects, per, matches } = resultInfo();
   const counted = (number, noun) => number && `${Number(number).toLocaleString("en")} ${noun}${number === "1" ? "" : "s"}`;
-  document.getElementById("count").textContent = counted(count, "asset");
-  document.getElementById("object-count").textContent = counted(objects, "object");
+  document.getElementById("count").textContent = counted(count, per ?? "asset");
+  document.getElementById("object-count").textContent = [counted(matches, "matching asset"), counted(objects, "object")].filter(Boolean).join(" · ");
   emit("results");
   const html = await sidebar;
   if (html.name === "AbortError") return;

@@ -1,5 +1,5 @@
-// Keeps the selection across scrolling, reloading, edits and other queries. It holds either assets or objects: those that
-// were picked one by one and, with `all`, the matches of its own `query` except some.
+// Keeps the selection across scrolling, reloading, edits and other queries. It holds assets, objects, frames or sequences:
+// those that were picked one by one and, with `all`, the matches of its own `query` except some.
 import { emit, on } from "../../core/events.js";
 import { showToast } from "../../core/messages.js";
 import { fill, latestSignal, request, requestText } from "../../core/requests.js";
@@ -11,6 +11,12 @@ const bar = document.getElementById("selection");
 const MAX_PICKED = Number(bar.dataset.most);
 const KEY = `scenebox-selected:${location.pathname}${withVersion()}`;
 const NOTHING = { unit: "asset", evaluation: "", query: "", all: false, picked: [], excepted: [], count: 0 };
+const UNITS = {
+  asset: { mode: "", title: "Assets" },
+  object: { mode: "objects", title: "Crops" },
+  frame: { mode: "frames", title: "Frames", holds: "with every sensor" },
+  sequence: { mode: "sequences", title: "Sequences", holds: "with every frame and sensor" },
+};
 const nextSignal = latestSignal();
 let { current, previous } = JSON.parse(sessionStorage.getItem(KEY)) ?? { current: NOTHING, previous: null };
 let [picked, excepted] = [new Set(current.picked), new Set(current.excepted)];
@@ -22,9 +28,9 @@ let anchor = null;
 
 const formatNumber = (number) => Number(number).toLocaleString("en");
 const shownQuery = () => resultInfo().shown ?? resultInfo().query;
-const shownUnit = () => (address().get("mode") === "objects" ? "object" : "asset");
+const shownUnit = () => Object.keys(UNITS).find((unit) => UNITS[unit].mode === address().get("mode")) ?? "asset";
 const shownCount = () => Number(resultInfo()[shownUnit() === "object" ? "objects" : "count"]);
-const unitOf = (id) => (id.includes(":") ? "object" : "asset");
+const unitOf = (id) => id.match(/^(frame|sequence)\//)?.[1] ?? (id.includes(":") ? "object" : "asset");
 /** An evaluation has objects of its own, which cannot share a selection with any others. */
 const kindOf = (unit) => ({ unit, evaluation: (unit === "object" && resultInfo().evaluation) || "" });
 const holds = (unit) => current.unit === unit && current.evaluation === kindOf(unit).evaluation;
@@ -72,7 +78,7 @@ function toFields() {
   const { unit, all, query } = current;
   const [ids, also] = (all ? [excepted, picked] : [picked, []]).map((some) => [...some].join(" "));
   const q = !all && holds(unit) && resultInfo().count ? shownQuery() : query;
-  return { q, unit, ids, also, all: all ? "1" : "", mode: unit === "object" ? "objects" : "" };
+  return { q, unit, ids, also, all: all ? "1" : "", mode: UNITS[unit].mode };
 }
 
 export const selectionFields = () => (isEmpty() ? null : toFields());
@@ -163,16 +169,17 @@ function paint() {
   document.body.classList.toggle("is-selecting", !bar.hidden);
   const fillsGrid = holds(shownUnit()) && count - elsewhere === shownCount();
   const isWhole = fillsGrid && !elsewhere;
-  const noun = unit === "object" || shownUnit() === "object" ? ` ${unit}${count === 1 ? "" : "s"}` : "";
+  const noun = unit !== "asset" || shownUnit() !== "asset" ? ` ${unit}${count === 1 ? "" : "s"}` : "";
   document.getElementById("selected-count").textContent = `${isWhole && all ? "All " : ""}${formatNumber(count)}${noun} selected`;
-  const where = unit === shownUnit() ? `${formatNumber(elsewhere)} not in this view` : `in ${unit === "object" ? "Crops" : "Assets"}`;
-  document.getElementById("selected-elsewhere").textContent = elsewhere ? where : "";
+  const where = unit === shownUnit() ? `${formatNumber(elsewhere)} not in this view` : `in ${UNITS[unit].title}`;
+  document.getElementById("selected-elsewhere").textContent = [UNITS[unit].holds, elsewhere && where].filter(Boolean).join(" · ");
   document.getElementById("shows-selection").hidden = isWhole;
   Object.assign(bar.querySelector("[data-selects-all]"), {
     hidden: fillsGrid || !shownCount(),
     textContent: `Select all ${formatNumber(shownCount())} matching`,
   });
-  for (const button of bar.querySelectorAll("[data-for]")) button.hidden = button.dataset.for !== unit || Boolean(evaluation);
+  const actsOn = unit === "object" ? "object" : "asset";
+  for (const button of bar.querySelectorAll("[data-for]")) button.hidden = button.dataset.for !== actsOn || Boolean(evaluation);
   document.getElementById("restores-selection").hidden = !previous;
   emit("selection");
 }
@@ -198,9 +205,9 @@ on("click", "#clears-selection", clearSelection);
 on("click", "#restores-selection", bringBack);
 on("click", "#shows-selection", async () => {
   const { query } = await ask("selection/query/");
-  const cleared = Object.fromEntries([...resultParameters().keys()].filter((name) => !["f", "version"].includes(name)).map((name) => [name, ""]));
+  const cleared = Object.fromEntries([...resultParameters().keys()].filter((name) => !["f", "version", "sensor"].includes(name)).map((name) => [name, ""]));
   await navigate({ ...cleared, q: query, mode: toFields().mode });
 });
 on("click", "[data-selects-all]", selectShown);
 on("click", "[data-acts]", ({ dataset }) => openDialog(dataset.acts, toFields()));
-on("click", "[data-acts-on-view]", ({ dataset }) => openDialog(dataset.actsOnView, selectionFields() ?? { all: "1" }));
+on("click", "[data-acts-on-view]", ({ dataset }) => openDialog(dataset.actsOnView, selectionFields() ?? { all: "1", unit: resultInfo().per ?? "" }));

@@ -2,7 +2,7 @@
 import { on } from "../../core/events.js";
 import { input } from "../query_box.js";
 import { address, replaceParameters, withChanges } from "./address.js";
-import { preservingScroll } from "./grid.js";
+import { preservingScroll, saveScrollPosition } from "./grid.js";
 import { resultInfo, navigate, togglePredictions } from "./results.js";
 import { addField } from "./sidebar.js";
 
@@ -15,7 +15,7 @@ export function paintToolbar() {
   const { order } = resultInfo();
   const sort = order ?? parameters.get("sort") ?? "";
   for (const button of document.querySelectorAll(".segments [data-view]")) {
-    button.ariaPressed = (button.value === "objects") === (parameters.get("mode") === "objects");
+    button.ariaPressed = button.value === (parameters.get("mode") ?? "").replace("assets", "");
   }
   const name = document.getElementById("sort-name");
   name.textContent = sort.replace(/^-/, "").replace(/`((?:[^`]|``)+)`/g, (_, key) => key.replaceAll("``", "`")) || "Sort";
@@ -37,6 +37,11 @@ on("submit", "#search", (_, event) => {
   navigate({ q: input.value });
 });
 on("click", "[data-view]", ({ dataset, value }) => navigate({ [dataset.view]: value }));
+on("change", "#sensor", async ({ value }) => {
+  saveScrollPosition();
+  await navigate({ sensor: value, at: address().get("at") });
+  document.getElementById("sensor")?.focus({ preventScroll: true });
+});
 on("click", "[data-navigates]", ({ dataset }) => navigate(Object.fromEntries(new URLSearchParams(dataset.navigates))));
 on("click", "[data-toggles-predictions]", togglePredictions);
 on("click", "[data-picks-field]", (button) => {

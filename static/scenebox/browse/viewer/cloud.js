@@ -7,14 +7,19 @@ const HEIGHT_COLOURS = [[79, 102, 220], [33, 165, 170], [122, 209, 81], [253, 23
 // These pairs of corners make a cuboid's edges. The last two draw a cross on its front.
 const EDGES = ["01", "23", "45", "67", "02", "13", "46", "57", "04", "15", "26", "37", "17", "35"];
 
+export async function fetchFloats(address, signal) {
+  return new Float32Array(await (await request(address, { signal })).arrayBuffer());
+}
+
+/** Loads the points that the canvas names. Without an address there, it waits for `showPoints`. */
 export function showCloud(stage, lifetime) {
   const [frame, canvas] = [stage.querySelector(".window"), stage.querySelector("canvas")];
   const span = Number(canvas.dataset.span);
   let points = new Float32Array();
-  let [colours, ground, cuboids, camera, scheduled] = [[], 0, [], null, 0];
+  let [colours, ground, cuboids, camera, origin, scheduled] = [[], 0, [], null, null, 0];
 
   function reset() {
-    camera = { yaw: 0.5, pitch: 0.6, distance: span * 0.95, target: [0, 0, ground] };
+    camera = { yaw: 0.5, pitch: 0.6, distance: span * 0.95, target: [0, 0, ground], ...JSON.parse(canvas.dataset.camera ?? "{}") };
     redraw();
   }
 
@@ -49,12 +54,20 @@ export function showCloud(stage, lifetime) {
     redraw();
   }
 
-  async function load() {
-    showStageMessage(stage, "Loading the points…");
-    points = new Float32Array(await (await request(canvas.dataset.points, { signal: lifetime })).arrayBuffer());
+  /** Shows points that are measured from `from`. Those of a later sweep are seen from the same place as the earlier ones. */
+  function showPoints(loaded, from = [0, 0, 0]) {
+    points = loaded;
     [colours, ground] = heightColours(points);
     showStageMessage(stage, points.length ? "" : "It has no finite points.");
-    reset();
+    if (origin) camera.target = camera.target.map((place, axis) => place + origin[axis] - from[axis]);
+    else reset();
+    origin = from;
+    readShapes();
+  }
+
+  async function load() {
+    showStageMessage(stage, "Loading the points…");
+    showPoints(await fetchFloats(canvas.dataset.points, lifetime));
   }
 
   watchGestures(frame, { drag, zoom, tap: (target) => emit("shape-tapped", target) });
@@ -62,8 +75,8 @@ export function showCloud(stage, lifetime) {
   watchSize(frame, lifetime, redraw);
   reset();
   readShapes();
-  load().catch((error) => showStageMessage(stage, error.message, true));
-  return { readShapes, zoom: (direction) => (direction ? zoom(1.4 ** direction) : reset()) };
+  if (canvas.dataset.points) load().catch((error) => showStageMessage(stage, error.message, true));
+  return { readShapes, showPoints, zoom: (direction) => (direction ? zoom(1.4 ** direction) : reset()) };
 }
 
 function projection({ yaw, pitch, distance, target }, width, height) {
@@ -74,16 +87,21 @@ function projection({ yaw, pitch, distance, target }, width, height) {
   return { eye, right, up, ahead, width, height, focus: Math.min(width, height * 1.2), nearest: distance / 1_000 };
 }
 
+/** Returns 256 colours that run through these, each as a pixel of an `ImageData`. */
+export function colourScale(stops) {
+  return Uint32Array.from({ length: 256 }, (_, step) => {
+    const place = (step / 256) * (stops.length - 1);
+    const [from, to] = stops.slice(Math.floor(place));
+    const [red, green, blue] = from.map((value, channel) => value + (to[channel] - value) * (place % 1));
+    return (255 << 24) | (blue << 16) | (green << 8) | red;
+  });
+}
+
 function heightColours(points) {
   const heights = points.filter((_, place) => place % 3 === 2);
   const sorted = heights.toSorted();
   const [low, middle, high] = [0.02, 0.5, 0.98].map((share) => sorted[Math.floor(share * sorted.length)] ?? 0);
-  const scale = Uint32Array.from({ length: 256 }, (_, step) => {
-    const place = (step / 256) * (HEIGHT_COLOURS.length - 1);
-    const [from, to] = HEIGHT_COLOURS.slice(Math.floor(place));
-    const [red, green, blue] = from.map((value, channel) => value + (to[channel] - value) * (place % 1));
-    return (255 << 24) | (blue << 16) | (green << 8) | red;
-  });
+  const scale = colourScale(HEIGHT_COLOURS);
   const stepOf = (height) => Math.max(0, Math.min(255, Math.floor(((height - low) / (high - low || 1)) * 256)));
   return [Uint32Array.from(heights, (height) => scale[stepOf(height)]), middle];
 }

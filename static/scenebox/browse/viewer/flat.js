@@ -3,20 +3,19 @@ import { emit } from "../../core/events.js";
 import { request } from "../../core/requests.js";
 import { showStageMessage, watchGestures, watchSize } from "../../core/gestures.js";
 
-const MARGIN = 20;
 const MAX_SCALE = 48;
 
-export function showFlat(stage, lifetime) {
+export function showFlat(stage, lifetime, margin = 20) {
   const [frame, sheet, image] = [".window", ".sheet", "img"].map((selector) => stage.querySelector(selector));
   const [width, height] = [Number(sheet.dataset.width), Number(sheet.dataset.height)];
-  const fitted = () => Math.max(1e-4, Math.min((frame.clientWidth - 2 * MARGIN) / width, (frame.clientHeight - 2 * MARGIN) / height));
+  const fitted = () => Math.max(1e-4, Math.min((frame.clientWidth - 2 * margin) / width, (frame.clientHeight - 2 * margin) / height));
   let scale, left, top, isFitted;
   let tools = null;
 
   function place() {
     // What fits is centred, and what does not leaves no more than a margin free.
     const within = (start, length, room) =>
-      length <= room ? (room - length) / 2 : Math.min(2 * MARGIN, Math.max(room - length - 2 * MARGIN, start));
+      length <= room ? (room - length) / 2 : Math.min(2 * margin, Math.max(room - length - 2 * margin, start));
     left = within(left, width * scale, frame.clientWidth);
     top = within(top, height * scale, frame.clientHeight);
     sheet.style.cssText = `left:${left}px;top:${top}px;width:${width * scale}px;height:${height * scale}px;--pixel:${1 / scale}`;
@@ -42,7 +41,7 @@ export function showFlat(stage, lifetime) {
   }
 
   function keepInSight([x, y]) {
-    const shift = (place, room) => Math.max(MARGIN, Math.min(place, room - MARGIN)) - place;
+    const shift = (place, room) => Math.max(margin, Math.min(place, room - margin)) - place;
     [left, top] = [left + shift(left + x * scale, frame.clientWidth), top + shift(top + y * scale, frame.clientHeight)];
     place();
   }
@@ -57,7 +56,7 @@ export function showFlat(stage, lifetime) {
     grab: (event) => tools?.grab(event),
   });
   // A field is left, and so saved, before a gesture starts. The mouse event of a touch would take the focus only afterwards.
-  frame.addEventListener("pointerdown", () => frame.closest("dialog").focus());
+  frame.addEventListener("pointerdown", () => frame.closest("dialog")?.focus());
   frame.addEventListener("mousedown", (event) => event.preventDefault());
   frame.addEventListener("contextmenu", (event) => tools && event.preventDefault()); // The right button pans.
   for (const type of ["pointermove", "pointerleave"]) frame.addEventListener(type, (event) => tools?.hover(event));
