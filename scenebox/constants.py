@@ -108,8 +108,13 @@ IDEMPOTENCY_HEADER = "Idempotency-Key"
 """A write that comes again with the same value in this header is answered, but not carried out again."""
 WARNINGS_HEADER = "SceneBox-Warnings"
 """A response has this header, with a JSON list of sentences, if its query is probably not what was meant."""
+DEFAULT_CLIP_FRAMES = 16
 LABEL_COLUMN = "label"
 """A stream is balanced by its annotations' labels under this name. A metadata field of that name needs backticks."""
+VIDEO_COLUMN = "video()"
+"""This column has two entries for a video, which are its frames and its bytes, and none for other assets."""
+LABEL_FRAME_COLUMN = "label.frame()"
+"""This column has the frame of each annotation of a video."""
 MAX_FILE_URLS_PER_REQUEST = 500
 MAX_RESIZED_SIDE = 16_384
 DEFAULT_QUALITY = 90

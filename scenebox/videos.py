@@ -9,6 +9,10 @@ from typing import IO, Any
 import numpy as np
 
 from scenebox.errors import InvalidInput, SceneBoxError
+from scenebox.geometry import Annotation
+
+WHOLE_VIDEO, NO_FRAME = -1, -2
+"""These are the places of a classification and of a shape that name no frame."""
 
 # Playlists, which FFmpeg knows by their content whatever their name, would make it read other files and hosts.
 _CONTAINER_OPTIONS = {
@@ -34,6 +38,11 @@ def open_video(file: IO[bytes]) -> Iterator[tuple[Any, Any]]:
         raise InvalidInput(f"The file is not a video, or is damaged or cut off: {error.strerror}.") from None
 
 
+def demux_from_key_frame(container: Any, stream: Any) -> Iterator[Any]:
+    """Return the stream's packets from its first key frame on, before which nothing can be shown."""
+    return itertools.dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
+
+
 def numbered_frames(container: Any, stream: Any, damaged: list[int] | None = None) -> Iterator[tuple[int, Any]]:
     """Yield each frame with its number, counting from the first key frame.
 
@@ -42,7 +51,7 @@ def numbered_frames(container: Any, stream: Any, damaged: list[int] | None = Non
     import av
 
     number = 0
-    for packet in itertools.dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream)):
+    for packet in demux_from_key_frame(container, stream):
         try:
             frames = packet.decode()
         except av.FFmpegError:
@@ -79,7 +88,26 @@ def sample_frames(data: bytes | memoryview, total: int, count: int) -> Iterator[
                 yield wanted.pop(0), upright_frame(frame)
                 if not wanted:
                     return
-    # Some codecs spend a packet on a frame that is never shown, so the count can be a little too high.
-    if frame is None or number < total * 0.9 - 4:
-        raise InvalidInput(f"The video ends before frame {wanted[0]:,} of {total:,}.")
+    check_last_frame(number, wanted[0], total)
     yield from [(number, upright_frame(frame))] * len(wanted)
+
+
+def check_last_frame(last: int, wanted: int, total: int) -> None:
+    """Raise `InvalidInput` unless a video's last frame may stand in for a later one that was counted."""
+    # Some codecs spend a packet on a frame that is never shown, so the count can be a little too high.
+    if last < max(0, total * 0.9 - 4):
+        raise InvalidInput(f"The video ends before frame {wanted:,} of {total:,}.")
+
+
+def get_frame_number(annotation: Annotation) -> int | None:
+    """Return the annotation's `frame` attribute, or None if that is not a usable frame number."""
+    frame = annotation["attributes"].get("frame")
+    return int(frame) if type(frame) in (int, float) and 0 <= frame < 2**31 else None
+
+
+def place_annotation(annotation: Annotation) -> int:
+    """Return the frame to which an annotation of a video belongs, or `WHOLE_VIDEO`, or `NO_FRAME`."""
+    if (frame := get_frame_number(annotation)) is not None:
+        return frame
+    is_general = annotation["type"] == "classification" and annotation["attributes"].get("frame") is None
+    return WHOLE_VIDEO if is_general else NO_FRAME

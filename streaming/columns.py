@@ -14,28 +14,37 @@ from curation.query.language.parser import parse_field
 from curation.sets.models import Snapshot
 from curation.sets.snapshots import Rows, read_rows
 from scenebox import jsontext
-from scenebox.constants import LABEL_COLUMN
+from scenebox.constants import LABEL_COLUMN, LABEL_FRAME_COLUMN, VIDEO_COLUMN
 from scenebox.geometry import Annotation, get_crop_box
 from scenebox.shards.documents import AssetInfo, value_key
 from scenebox.shards.plans import Column
 from scenebox.shards.resize import Resize
+from scenebox.videos import place_annotation
 from streaming import media
 from streaming.models import PackFile
 from streaming.packing import get_job_plan
 from streaming.planning import cut_slices, make_recipe
 from streaming.resizing import resize_annotation
 
+BUILT_IN_COLUMNS = (LABEL_COLUMN, LABEL_FRAME_COLUMN, VIDEO_COLUMN)
+
 
 def build_column(snapshot: Snapshot, rows: Rows, name: str, resize: Resize | None) -> Column:
-    """Return the labels of the rows' annotations, or the values of the metadata field with this path."""
-    keys = () if name == LABEL_COLUMN else parse_field(name).keys
+    """Return one of the `BUILT_IN_COLUMNS` for these rows, or the values of the metadata field with this path."""
+    keys = () if name in BUILT_IN_COLUMNS else parse_field(name).keys
     codes_by_key: dict[Any, int] = {}
     values: list[Any] = []
     counts, codes, has_crop = [], [], []
-    for row in read_rows(snapshot, rows, ["metadata"] if keys else ["metadata", "annotations"]):
+    for row in read_rows(snapshot, rows, ["metadata"] if keys or name == VIDEO_COLUMN else ["metadata", "annotations"]):
         metadata = jsontext.loads(row["metadata"])
         if keys:
             entries = list(_find_values(metadata, keys))
+        elif name != LABEL_COLUMN and (asset := metadata["asset"])["type"] != "video":
+            entries = []
+        elif name == VIDEO_COLUMN:
+            entries = [asset["frames"], asset["bytes"]]
+        elif name == LABEL_FRAME_COLUMN:
+            entries = list(map(place_annotation, jsontext.loads(row["annotations"])))
         else:
             annotations = jsontext.loads(row["annotations"])
             entries = [annotation["label"] for annotation in annotations]

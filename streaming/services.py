@@ -22,11 +22,11 @@ from curation.sets.jobs import COMMIT
 from curation.sets.lookup import get_job_version, is_version_reference, members_query
 from curation.sets.models import AssetSet, Snapshot, Version
 from curation.sets.services import start_commit
-from scenebox.constants import GROUND_TRUTH, LABEL_COLUMN
+from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, NotFound, QueryError, name_some
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION
 from scenebox.shards.resize import Resize
-from streaming.columns import WRITE_COLUMN
+from streaming.columns import BUILT_IN_COLUMNS, WRITE_COLUMN
 from streaming.models import Pack, Plan
 from streaming.packing import PACK_MEDIA
 from streaming.planning import make_recipe
@@ -111,7 +111,7 @@ def get_or_start_plan(
 
 def _check_column(version: Version, name: str) -> None:
     """Refuse a misspelt field, with suggestions. The project's catalogue keeps the fields that it has ever had."""
-    if name != LABEL_COLUMN and Catalogue(version.project).get_field(name).is_object_field:
+    if name not in BUILT_IN_COLUMNS and Catalogue(version.project).get_field(name).is_object_field:
         raise InvalidInput(f'{name} belongs to annotations. Use "label", or a field of the assets\' metadata.')
 
 

@@ -16,10 +16,10 @@ from PIL import Image
 from curation.browse.outcomes import STYLES
 from curation.browse.palette import Palette
 from curation.browse.timeline import get_track_id
-from curation.formats.crops import get_frame_number
 from curation.formats.point_clouds import get_view_center
 from scenebox.geometry import Annotation, decode_mask, scale_annotation
 from scenebox.sensors import cuboid_corners
+from scenebox.videos import get_frame_number
 
 
 def highlight_class(picked: set[tuple[int, str]] | None, asset_id: int, annotation: Annotation) -> str:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from curation.formats.crops import get_frame_number
 from scenebox.geometry import Annotation
+from scenebox.videos import get_frame_number
 
 MAX_TRACKS_SHOWN = 500
 

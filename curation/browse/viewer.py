@@ -27,7 +27,6 @@ from curation.core.pages import ProjectRequest
 from curation.core.parsing import VALUE_KINDS
 from curation.core.sections import SECTIONS
 from curation.formats.annotations import GEOMETRY_KEY_BY_TYPE
-from curation.formats.crops import get_frame_number
 from curation.formats.point_clouds import MAX_POINTS_SHOWN, get_top_view
 from curation.query.evaluations import find_outcome_objects
 from curation.query.language.filters import get_evaluation_name, shows_predictions
@@ -36,6 +35,7 @@ from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import Conflict, NotFound, QueryError, SceneBoxError
 from scenebox.geometry import Annotation
 from scenebox.outcomes import in_evaluation
+from scenebox.videos import get_frame_number
 
 BOX_FIELDS = ("x", "y", "width", "height")
 GEOMETRY_KEYS = tuple(filter(None, GEOMETRY_KEY_BY_TYPE.values()))

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from curation.formats import images, point_clouds, videos
 from scenebox.geometry import Annotation
+from scenebox.videos import get_frame_number
 
 _MARGIN = 1.3
 _MIN_PIXELS = 24
@@ -40,12 +41,6 @@ def crop_around(annotation: Annotation, facts: dict[str, Any]) -> Crop | None:
     top, height = _fit_span(y + height / 2, crop_height, facts["height"])
     frame = get_frame_number(annotation) if "frames" in facts else None
     return Crop(left, top, width, height, frame or 0)
-
-
-def get_frame_number(annotation: Annotation) -> int | None:
-    """Return the annotation's `frame` attribute, or None if that is not a usable frame number."""
-    frame = annotation["attributes"].get("frame")
-    return int(frame) if type(frame) in (int, float) and 0 <= frame < 2**31 else None
 
 
 def make_crop(facts: dict[str, Any], file: IO[bytes], crop: Crop) -> bytes:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from curation.formats.images import MAX_PIXELS
 from scenebox.errors import InvalidInput
-from scenebox.videos import get_rotation, numbered_frames, open_video, upright_frame
+from scenebox.videos import demux_from_key_frame, get_rotation, numbered_frames, open_video, upright_frame
 
 _FORMAT_BY_CONTAINER = {
     "mov": "mp4",
@@ -106,7 +106,7 @@ def read_frame(file: IO[bytes], facts: dict[str, Any], number: int) -> Image.Ima
     with open_video(file) as (container, stream):
         wanted_time = None
         if facts["format"] in ("mp4", "mov", "mkv", "webm"):
-            packets = itertools.dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
+            packets = demux_from_key_frame(container, stream)
             times = (packet.pts for packet in packets if packet.pts is not None and not packet.is_discard)
             earliest = sorted(itertools.islice(times, number + _MAX_FRAMES_OUT_OF_ORDER))
             wanted_time = earliest[number] if number < len(earliest) else None

@@ -106,6 +106,8 @@ class StreamedVersionSerializer(serializers.Serializer):
     filters = serializers.ListField(child=QueryField(), default=list, help_text="The queries given to `filter`.")
     classes = KeptClassSerializer(many=True, default=None, allow_null=True, help_text="Null if it keeps all.")
     unit = serializers.CharField(max_length=20, default="asset")
+    clip_frames = serializers.IntegerField(min_value=1, required=False, help_text="Only for a stream of clips.")
+    clip_stride = serializers.IntegerField(min_value=1, required=False)
     resize = ResizeSerializer(default=None, allow_null=True, help_text="The size of its smaller copies.")
     samples = serializers.IntegerField(min_value=0, max_value=_MAX_SAMPLES)
 

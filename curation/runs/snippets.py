@@ -35,6 +35,7 @@ def _format_input(request: ProjectRequest, each: LoaderInput) -> str:
     arguments = dict(details["resize"] or {})
     if details["unit"] != "asset":
         arguments["unit"] = details["unit"]
+        arguments |= {name: details[name] for name in ("clip_frames", "clip_stride") if name in details}
     if details["classes"] is not None:
         view = {kept["name"]: kept["labels"] for kept in details["classes"]}
         arguments["classes"] = list(view) if all(labels == [name] for name, labels in view.items()) else view

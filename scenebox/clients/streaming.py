@@ -11,11 +11,11 @@ from scenebox.clients.jobs import run_job, wait_for_job
 from scenebox.clients.runs import Run
 from scenebox.clients.sets import DEFAULT_LABEL_SOURCES, build_label_source_request
 from scenebox.clients.transport import Transport
-from scenebox.constants import DEFAULT_QUALITY
+from scenebox.constants import DEFAULT_CLIP_FRAMES, DEFAULT_QUALITY
 from scenebox.errors import IntegrityError, SceneBoxWarning
 from scenebox.loader.handle import ManifestHandle, check_has_resize
 from scenebox.loader.streamable import StreamableSet
-from scenebox.loader.units import check_unit, open_version
+from scenebox.loader.units import check_clip_options, check_unit, open_version
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest, public_key_id, verify_manifest
 from scenebox.shards.resize import check_resize
 
@@ -41,6 +41,8 @@ class StreamingCalls:
         short_side: int | None = None,
         long_side: int | None = None,
         quality: int = DEFAULT_QUALITY,
+        clip_frames: int = DEFAULT_CLIP_FRAMES,
+        clip_stride: int | None = None,
     ) -> StreamableSet:
         """Return a set, version or query, ready to be streamed. It is committed and packed first if it has changed.
 
@@ -54,18 +56,21 @@ class StreamingCalls:
                 version's own, or else `ground_truth`. A version that holds others than those given is refused.
             classes: The classes whose annotations the samples keep, or a dict from new names to lists of them.
                 `label_index` follows their order, from 0.
-            unit: `"asset"`, `"object"` for a sample of each annotation's crop, or `"frame"` for a sample of all the
-                sensors at one step of a drive.
+            unit: `"asset"`, `"object"` for a sample of each annotation's crop, `"frame"` for a sample of all the
+                sensors at one step of a drive, or `"clip"` for a sample of consecutive frames of a video.
             short_side: Streams stored, upright copies of the images whose shorter side has at most this many pixels,
                 from 1 to 16,384. The annotations' geometry and a camera's intrinsics are scaled to match.
             long_side: The same for the longer side, in place of `short_side`.
             quality: The JPEG quality of those copies, from 1 to 100.
+            clip_frames: The number of frames in a clip.
+            clip_stride: The frames from one clip's start to the next one's. By default that is `clip_frames`.
 
         Raises:
             IntegrityError: An original no longer matches its digest, or the manifest is not the one asked for.
         """
         check_unit(unit)
         resize = check_resize(short_side, long_side, quality)
+        clip_options = check_clip_options(unit, clip_frames, clip_stride, is_resized=resize is not None)
         resize_request = resize.arguments if resize else {}
         public_key = self._pinned_key or self.public_key()
         key_id = public_key_id(public_key)
@@ -86,7 +91,7 @@ class StreamingCalls:
         check_has_resize(manifest, resize)
         formats = [FORMAT_VERSION if isinstance(manifest, Manifest) else PLAN_FORMAT_VERSION]
         renewal = ManifestRenewal(self._transport, version, compression, key_id, {"formats": formats, **resize_request})
-        source = open_version(ManifestHandle(signed, public_key, renewal), classes, unit)
+        source = open_version(ManifestHandle(signed, public_key, renewal), classes, unit, clip_options)
         return StreamableSet.from_source(source, forces_shards=force_recreate)
 
     def storage(self) -> dict[str, int]:

@@ -93,11 +93,11 @@ def holds_only_labels(value: Any) -> bool:
 
 
 def _get_sizes(image: Any) -> set[tuple[int, ...]]:
-    """Return the heights and widths that an image may have, as an array's channels may come first or last."""
+    """Return the heights and widths that an image or a clip may have, as an array's channels may come first or last."""
     if isinstance(image, Image.Image):
         return {(image.height, image.width)}
     shape = get_shape(image)
-    return {shape[:2], shape[-2:]} if len(shape) in (2, 3) else set()
+    return {shape[-3:][:2], shape[-2:]} if len(shape) in (2, 3, 4) else set()
 
 
 def _has_other_size(image: Any, sizes: set[tuple[int, ...]]) -> bool:

@@ -74,7 +74,7 @@ class UnparsedBatch(NamedTuple):
         return self.images, metadata, annotations
 
 
-class _Labels(NamedTuple):
+class Labels(NamedTuple):
     """What a sample's document says. `asset` has the facts of the stored media, and `box` is a crop's."""
 
     metadata: dict[str, Any]
@@ -172,7 +172,7 @@ class BatchBuilder:
         """Return the three parts of the one sample that these files make up."""
         return tuple(column[0] for column in self.decode(samples).columns)
 
-    def read_labels(self, sample: RawSample, parse: Callable[[memoryview], Any] = decode_document) -> _Labels:
+    def read_labels(self, sample: RawSample, parse: Callable[[memoryview], Any] = decode_document) -> Labels:
         _, text, (version, annotation_index, _) = sample
         document = parse(text)
         asset = as_stored(document["metadata"]["asset"])
@@ -183,12 +183,12 @@ class BatchBuilder:
             box = get_crop_box(annotations[0], asset)
         if (label_map := self.label_maps[version]) is not None:
             annotations = relabel(annotations, label_map)
-        return _Labels(document["metadata"], annotations, asset, box)
+        return Labels(document["metadata"], annotations, asset, box)
 
     def decode_labelled(
         self,
         samples: list[RawSample],
-        labels: Iterable[_Labels],
+        labels: Iterable[Labels],
         allocate: Allocate | None,
         on_sample: ProgressFn | None,
     ) -> DecodedBatch:
@@ -211,7 +211,7 @@ class BatchBuilder:
             except SceneBoxWarning:
                 raise  # The user's filters have made it an error, and the file is not at fault.
             except Exception as error:
-                raise _decoding_error(asset, error) from error
+                raise decoding_error(asset, error) from error
             if self._targets:
                 annotations = self._build_target(self._targets, annotations, asset, box)
             elif size and not box and (asset["type"] == "image" or "sampled_frames" in asset):
@@ -246,11 +246,12 @@ class BatchBuilder:
         for index, (asset, image, metadata, annotations, ref) in enumerate(zip(assets, *decoded, strict=True)):
             if on_sample:
                 on_sample(index)
-            # Each crop of an asset, and each draw of it, gets random numbers of its own.
+            # Each crop or clip of an asset, and each draw of it, gets random numbers of its own.
             occurrence = () if ref[1:] == (WHOLE_ASSET, NOT_DRAWN) else ref[1:]
             self.seeder.seed(seed, epoch, asset["id"], *occurrence)
+            is_crop = ref[1] != WHOLE_ASSET and asset["type"] == "image"
             try:
-                sample, finding = self.transformer.apply((image, metadata, annotations), ref[1] != WHOLE_ASSET)
+                sample, finding = self.transformer.apply((image, metadata, annotations), is_crop)
             except Exception as error:
                 raise LoaderError(f"A transform failed on {describe_asset(asset)}: {describe_error(error)}") from error
             samples.append(sample)
@@ -327,7 +328,7 @@ def describe_asset(asset: AssetInfo) -> str:
     return f"asset {asset['id']} ({asset['uri']})"
 
 
-def _decoding_error(asset: AssetInfo, error: Exception) -> LoaderError:
+def decoding_error(asset: AssetInfo, error: Exception) -> LoaderError:
     return LoaderError(f"Cannot decode {describe_asset(asset)}: {describe_error(error)}")
 
 

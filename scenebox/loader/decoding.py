@@ -97,11 +97,11 @@ def decode_video(media: memoryview, asset: AssetInfo, options: StreamOptions, ba
     """
     if options.decode in ("auto", "raw") and options.video_frames is None:
         return bytes(media)
-    height, width = options.image_size or (asset["height"], asset["width"])
+    size = options.image_size or (asset["height"], asset["width"])
     asset["sampled_frames"] = []
     frames = []
     for number, pixels in sample_frames(media, asset["frames"], options.video_frames or _DEFAULT_VIDEO_FRAMES):
-        frames.append(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+        frames.append(resize_frame(pixels, size))
         asset["sampled_frames"].append(number)
     if options.decode == "pil":
         return frames
@@ -109,6 +109,10 @@ def decode_video(media: memoryview, asset: AssetInfo, options: StreamOptions, ba
     if not backend.channels_last:
         clip = np.ascontiguousarray(clip.transpose(0, 3, 1, 2))
     return backend.from_numpy(clip)
+
+
+def resize_frame(pixels: np.ndarray, size: Size) -> Image.Image:
+    return Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR)
 
 
 def decode_point_cloud(media: memoryview, asset: AssetInfo, options: StreamOptions, backend: NumpyBackend) -> Any:

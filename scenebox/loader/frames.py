@@ -24,11 +24,12 @@ FRAME_COLUMNS = ("asset.sequence", "asset.step", "asset.sensor")
 
 
 class LeftOut(NamedTuple):
-    """Counts what a stream of frames does not yield.
+    """Counts what a stream of frames or clips does not yield.
 
     Attributes:
         frames: The frames that lack one of the sensors.
-        assets: The assets that are in no frame, because they have no sequence, step or sensor.
+        assets: The assets that are in no frame, because they have no sequence, step or sensor, or that give
+            no clip, because they are no videos or are too short.
         edges: The frames whose windows would reach past a gap or an end of their sequence.
     """
 

@@ -71,7 +71,7 @@ class IntrinsicsCheck:
     def _get_size(self, image: Any) -> Size | None:
         if isinstance(image, Image.Image):
             return image.height, image.width
-        shape = get_shape(image)
+        shape = get_shape(image)[-3:]  # A clip has its frames on an axis before these.
         if len(shape) != 3:
             return shape if len(shape) == 2 else None
         # A function may turn the channels to either end.

@@ -72,4 +72,5 @@ def _describe_input(version: VersionSource) -> dict[str, Any]:
         "unit": version.unit,
         "resize": version.resize and version.resize.arguments,
         "samples": version.size,
+        **(version.clip_options.arguments if version.clip_options else {}),
     }

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from scenebox.errors import InvalidInput
 
@@ -18,6 +18,7 @@ TARGETS = ("class", "multilabel", *OBJECT_TARGETS, "semantic")
 MAX_WINDOW_LENGTH = 1_000
 MAX_WINDOW_OFFSET = 10**9
 
+_MAX_CLIP_FRAMES = 10**9
 _DEFAULT_THREADS = 4
 _DEFAULT_PREFETCH_FACTOR = 2
 _BYTE_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
@@ -168,6 +169,25 @@ class FrameOptions:
     def arguments(self) -> dict[str, Any]:
         """Return the loader's options that ask for this, as JSON."""
         return {"sensors": list(self.sensors), "window": self.window and list(self.window), "edges": self.edges}
+
+
+class ClipOptions(NamedTuple):
+    """Says how many frames a clip has, and how many lie between the starts of two."""
+
+    frames: int
+    stride: int
+
+    @property
+    def arguments(self) -> dict[str, int]:
+        return {"clip_frames": self.frames, "clip_stride": self.stride}
+
+    @classmethod
+    def check(cls, clip_frames: Any, clip_stride: Any) -> "ClipOptions":
+        frames = check_int("clip_frames", clip_frames, minimum=1)
+        stride = check_optional_int("clip_stride", clip_stride, minimum=1) or frames
+        if max(frames, stride) > _MAX_CLIP_FRAMES:
+            raise InvalidInput(f"clip_frames and clip_stride may be at most {_MAX_CLIP_FRAMES:,}.")
+        return cls(frames, stride)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class RandomAccess:
     def get_by_id(self, asset_id: str | int) -> Sample:
         """Return an asset's sample, or its frame, from the first of the stream's versions that has it."""
         self._check_sensors()
+        if self._source.versions[0].clip_options:
+            raise InvalidInput(
+                'A video has many clips, so get() does not take unit="clip". Use filter(), or a position.'
+            )
         if any(version.unit not in ("asset", "frame") for version in self._source.versions):
             raise InvalidInput(
                 'An asset has many crops, so get() does not take unit="object". Use filter(), or a position.'

@@ -195,6 +195,25 @@ class WeightedDraws:
         return latest[1]
 
 
+class Grouped:
+    """Puts the draws of each cycle together, within stretches of some length that begin anew with each epoch."""
+
+    def __init__(self, sampler: Sampler, key: str, epoch_size: int, length: int) -> None:
+        self._sampler = sampler
+        self._key = key
+        self._epoch_size = epoch_size
+        self._length = length
+
+    def draw(self, start: int, stop: int, config: ShuffleConfig) -> Draws:
+        size, length = self._epoch_size, self._length
+        low, last = (position - position % size % length for position in (start, stop - 1))
+        high = last + min(length, size - last % size)
+        draws, positions = self._sampler.draw(low, high, config), np.arange(low, high)
+        stretches = positions - positions % size % length
+        turns = _scramble(stretches + draws.cycles, (self._key, config.seed if config.shuffle else None))
+        return draws.take(np.lexsort((turns, stretches))[start - low : stop - low])
+
+
 class DrawnWindow(NamedTuple):
     """Lists samples in the order in which they are yielded, by the item of each and its index in the sampler."""
 

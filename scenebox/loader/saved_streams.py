@@ -7,6 +7,7 @@ from scenebox import jsontext
 from scenebox.errors import IntegrityError, InvalidInput, Unavailable
 from scenebox.loader.fetch import Downloader, retry_if_moved
 from scenebox.loader.handle import ManifestHandle
+from scenebox.loader.options import ClipOptions
 from scenebox.loader.readers import PlanReader
 from scenebox.loader.sources import Source, VersionSource, rebuild_source
 from scenebox.loader.units import open_version
@@ -30,7 +31,8 @@ def _describe_version(version: VersionSource) -> dict[str, Any]:
     with suppress(Unavailable):
         handle.renew(handle.manifest)
     urls = handle.get_unlisted_urls(_list_files(handle))
-    return {"manifest": handle.signed, "urls": urls, "classes": version.class_view, "unit": version.unit}
+    entry = {"manifest": handle.signed, "urls": urls, "classes": version.class_view, "unit": version.unit}
+    return entry | (version.clip_options.arguments if version.clip_options else {})
 
 
 def _list_files(handle: ManifestHandle) -> list[str]:
@@ -50,7 +52,10 @@ def decode_stream(text: str, public_key: str | bytes) -> Source:
 
     def open_entry(entry: dict[str, Any]) -> VersionSource:
         handle = ManifestHandle(entry["manifest"], public_key, None, entry["urls"])
-        return open_version(handle, entry["classes"], entry["unit"])
+        clip_options = (
+            ClipOptions.check(entry["clip_frames"], entry["clip_stride"]) if entry["unit"] == "clip" else None
+        )
+        return open_version(handle, entry["classes"], entry["unit"], clip_options)
 
     try:
         saved = jsontext.loads(text)

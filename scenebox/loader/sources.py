@@ -20,10 +20,10 @@ from scenebox.loader.class_views import ClassView, LabelMap, check_class_view, m
 from scenebox.loader.columns import Entries, fetch_column, group_items, join_entries
 from scenebox.loader.fetch import Downloader
 from scenebox.loader.handle import ManifestHandle
-from scenebox.loader.options import FrameOptions, check_optional_int
+from scenebox.loader.options import ClipOptions, FrameOptions, check_optional_int
 from scenebox.loader.order import WINDOW_BYTES, EpochOrder, Interval, ShuffleConfig
 from scenebox.loader.readers import get_index
-from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, Sampler, WeightedDraws
+from scenebox.loader.sampling import Cycle, DrawOrder, Grouped, Interleave, Sampler, WeightedDraws
 from scenebox.shards.manifest import FORMAT_VERSION, PLAN_FORMAT_VERSION, Manifest, get_resize
 from scenebox.shards.reader import NOT_DRAWN, WHOLE_ASSET
 
@@ -126,9 +126,10 @@ class Source(ABC):
         """Yield the samples at these positions of an epoch."""
         if not self.size:
             return
-        mean_bytes, files = self.mean_bytes, self.files_per_sample
-        window_size = min(max(1, int(WINDOW_BYTES / mean_bytes)), _MAX_WINDOW_SAMPLES)
-        order = DrawOrder(self._sampler, self.fingerprint, self.size, window_size, config, epoch, world_size)
+        (sampler, window_size), files = self._drawing, self.files_per_sample
+        window_size = min(max(1, int(window_size)), _MAX_WINDOW_SAMPLES)
+        order = DrawOrder(sampler, self.fingerprint, self.size, window_size, config, epoch, world_size)
+        mean_bytes, has_clips = self.mean_bytes, self.versions[0].clip_options is not None
         first_items = np.cumsum([0, *(version.size for version in self.versions)])
         for items, draw_numbers in order.windows(positions):
             owners = np.searchsorted(first_items, items, side="right") - 1
@@ -139,7 +140,8 @@ class Source(ABC):
                 rows[own], annotations[own] = self.versions[number].locate(
                     items[owners == number] - first_items[number]
                 )
-            yield SampleWindow(rows, versions, annotations, draw_numbers, int(len(items) * mean_bytes))
+            size = self._measure_blocks(items) if has_clips else int(len(items) * mean_bytes)
+            yield SampleWindow(rows, versions, annotations, draw_numbers, size)
 
     def locate_position(self, position: int) -> tuple[int, np.ndarray, np.ndarray]:
         """Return the version's index, and what its `locate` gives, for a sample of the unshuffled first epoch."""
@@ -147,11 +149,29 @@ class Source(ABC):
         return int(window.versions[0]), window.rows, window.annotations
 
     @cached_property
-    def _sampler(self) -> Sampler:
-        block_sizes = np.concatenate([version.blocks[0] for version in self.versions])
-        return self.build_sampler(
-            _Placement(self.fingerprint, 0, np.cumsum(block_sizes) - block_sizes, itertools.count())
-        )
+    def _all_blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the first item, the samples and the bytes of each block of all the versions."""
+        samples, sizes = map(np.concatenate, zip(*(version.blocks for version in self.versions), strict=True))
+        return np.cumsum(samples) - samples, samples, sizes
+
+    def _measure_blocks(self, items: np.ndarray) -> int:
+        starts, _, sizes = self._all_blocks
+        return int(sizes[np.unique(np.searchsorted(starts, items, side="right") - 1)].sum())
+
+    @cached_property
+    def _drawing(self) -> tuple[Sampler, float]:
+        """Return the stream's sampler, and about how many of its draws fill a window."""
+        (starts, samples, sizes), cycle_numbers = self._all_blocks, itertools.count()
+        sampler = self.build_sampler(_Placement(self.fingerprint, 0, starts, cycle_numbers))
+        if self.versions[0].clip_options is None:
+            return sampler, WINDOW_BYTES / self.mean_bytes
+        clips, video_bytes = np.average(samples, weights=samples), np.average(sizes, weights=samples)
+        cycles, videos_per_window = next(cycle_numbers), WINDOW_BYTES / video_bytes
+        if cycles <= videos_per_window:
+            return sampler, clips * videos_per_window
+        # A window cannot hold a video for each class or stream, and would fetch them all again for a few clips of each.
+        length = min(int(clips) * cycles, self.size)
+        return Grouped(sampler, self.fingerprint, self.size, length), length / cycles * max(1, videos_per_window)
 
     def with_column(self, name: str, purpose: str) -> "Source":
         """Return the same samples, from manifests that have this column."""
@@ -170,6 +190,7 @@ class VersionSource(Source):
 
     filters: tuple[str, ...] = ()
     """These queries chose the samples. A stream that was read from a file no longer knows them."""
+    clip_options: ClipOptions | None = None
 
     def __init__(self, handle: ManifestHandle, class_view: Any = None, unit: str = "asset") -> None:
         manifest = handle.manifest
@@ -177,7 +198,7 @@ class VersionSource(Source):
         self.classes = list(self.class_view or manifest.classes)
         self.unit = unit
         self.resize = get_resize(manifest)
-        self.handle = _add_column(handle, LABEL_COLUMN, 'unit="object"') if unit == "object" else handle
+        self.handle = add_column(handle, LABEL_COLUMN, 'unit="object"') if unit == "object" else handle
         self.versions = [self]
         self.size = manifest.samples
         if unit == "object":
@@ -258,7 +279,7 @@ class VersionSource(Source):
         return filtered
 
     def with_column(self, name: str, purpose: str) -> "VersionSource":
-        handle = _add_column(self.handle, name, purpose)
+        handle = add_column(self.handle, name, purpose)
         if handle is self.handle:
             return self
         if handle.format != self.handle.format:
@@ -294,7 +315,7 @@ class VersionSource(Source):
         return labels.select(labels.has_crop)
 
 
-def _add_column(handle: ManifestHandle, name: str, purpose: str) -> ManifestHandle:
+def add_column(handle: ManifestHandle, name: str, purpose: str) -> ManifestHandle:
     return handle if name in getattr(handle.manifest, "columns", ()) else handle.derive(purpose, columns=[name])
 
 
@@ -391,6 +412,8 @@ class MixedSource(Source):
     def __init__(self, inputs: Sequence[Source], weights: Iterable[float] | None, epoch_size: int | None) -> None:
         if len({source.frame_options is None for source in inputs}) > 1:
             raise InvalidInput('mix() cannot join streams of unit="frame" with others, whose batches are no dicts.')
+        if len({source.versions[0].clip_options is None for source in inputs}) > 1:
+            raise InvalidInput('mix() cannot join streams of unit="clip" with others, whose samples have no frames.')
         self._inputs = list(inputs)
         self.frame_options = inputs[0].frame_options
         self._given_weights = None if weights is None else _check_weights(weights, inputs)

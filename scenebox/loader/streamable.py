@@ -123,7 +123,7 @@ class StreamableSet:
 
     @property
     def left_out(self) -> LeftOut:
-        """Return how many frames lack one of the sensors, and how many assets are in no frame."""
+        """Return how many frames lack one of the sensors, and how many assets are in no frame or clip."""
         return count_left_out(self._source)
 
     def filter(self, query: str) -> "StreamableSet":
@@ -159,8 +159,8 @@ class StreamableSet:
     def shard_urls(self) -> list[str]:
         """Return expiring URLs of ordinary WebDataset tars. The first call has them built, as a second copy."""
         source = self._source
-        if source.frame_options:
-            raise InvalidInput('Shards hold single assets, so shard_urls() does not take unit="frame".')
+        if (unit := source.versions[0].unit) in ("frame", "clip"):
+            raise InvalidInput(f'Shards hold single, whole assets, so shard_urls() does not take unit="{unit}".')
         if not isinstance(source, VersionSource) or not source.is_whole or source.class_view:
             raise InvalidInput("Only a whole version has shards of its own. For this stream, use webdataset().")
         if source.resize:

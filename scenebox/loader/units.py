@@ -4,16 +4,19 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from scenebox.constants import DEFAULT_CLIP_FRAMES
 from scenebox.errors import InvalidInput, SceneBoxWarning, name_some
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.batching import BatchBuilder
+from scenebox.loader.clip_batching import ClipBatchBuilder
+from scenebox.loader.clips import ClipSource
 from scenebox.loader.frame_batching import FrameBatchBuilder
 from scenebox.loader.frames import FrameSource, LeftOut
 from scenebox.loader.handle import ManifestHandle
-from scenebox.loader.options import FrameOptions, StreamOptions
+from scenebox.loader.options import ClipOptions, FrameOptions, StreamOptions
 from scenebox.loader.sources import Source, VersionSource, rebuild_source
 
-UNITS = ("asset", "object", "frame")
+UNITS = ("asset", "object", "frame", "clip")
 
 
 def check_unit(unit: str) -> None:
@@ -21,8 +24,24 @@ def check_unit(unit: str) -> None:
         raise InvalidInput(f"unit must be one of {UNITS}, not {unit!r}.")
 
 
-def open_version(handle: ManifestHandle, class_view: Any = None, unit: str = "asset") -> VersionSource:
+def check_clip_options(unit: str, clip_frames: Any, clip_stride: Any, is_resized: bool) -> ClipOptions | None:
+    """Return how to cut clips, or None for another unit."""
+    options = ClipOptions.check(clip_frames, clip_stride)
+    if unit != "clip":
+        if options.frames != DEFAULT_CLIP_FRAMES or clip_stride is not None:
+            raise InvalidInput(f'clip_frames and clip_stride need unit="clip", and the unit is "{unit}".')
+        return None
+    if is_resized:
+        raise InvalidInput('short_side and long_side make smaller copies of images. For unit="clip", use image_size.')
+    return options
+
+
+def open_version(
+    handle: ManifestHandle, class_view: Any = None, unit: str = "asset", clip_options: ClipOptions | None = None
+) -> VersionSource:
     check_unit(unit)
+    if clip_options:
+        return ClipSource(handle, class_view, clip_options)
     if unit != "frame":
         return VersionSource(handle, class_view, unit)
     source = FrameSource(handle, class_view)
@@ -37,6 +56,10 @@ def open_version(handle: ManifestHandle, class_view: Any = None, unit: str = "as
 def create_builder(
     source: Source, options: StreamOptions, backend: NumpyBackend, collate_fn: Callable[[list[Any]], Any] | None
 ) -> BatchBuilder:
+    if tables := [version.table for version in source.versions if isinstance(version, ClipSource)]:
+        return ClipBatchBuilder(
+            options, backend, None, source.label_maps, collate_fn, len(source.classes), tables=tables
+        )
     if source.frame_options is None:
         return BatchBuilder.for_source(source, options, backend, collate_fn)
     return FrameBatchBuilder(
@@ -49,7 +72,8 @@ def list_sensors(source: Source) -> list[str]:
 
 
 def count_left_out(source: Source) -> LeftOut:
-    return LeftOut(*map(sum, zip(*(version.left_out for version in _list_frame_sources(source)), strict=True)))
+    counts = [version.left_out for version in source.versions if isinstance(version, FrameSource | ClipSource)]
+    return LeftOut(*map(sum, zip(*counts, strict=True)))
 
 
 def apply_frame_options(source: Source, options: StreamOptions) -> Source:

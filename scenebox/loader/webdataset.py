@@ -34,6 +34,8 @@ def open_webdataset(source: Source, **options: Any) -> webdataset.WebDataset:
         raise InvalidInput(f"{source.name} is empty, and webdataset needs at least one shard.")
     if source.frame_options:
         raise InvalidInput('webdataset() yields single files, so it does not take unit="frame". Use batches().')
+    if source.versions[0].clip_options:
+        raise InvalidInput('webdataset() yields original files, so it cannot cut out clips for unit="clip".')
     if any(version.unit != "asset" for version in source.versions):
         raise InvalidInput('webdataset() yields original files, so it cannot cut out crops for unit="object".')
     defaults = {"shardshuffle": False, "nodesplitter": webdataset.split_by_node, "empty_check": False}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scenebox.loader.order import ShuffleConfig
-from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, Schedule, WeightedDraws
+from scenebox.loader.sampling import Cycle, DrawOrder, Grouped, Interleave, Schedule, WeightedDraws
 
 weight_lists = st.lists(st.sampled_from([0, 1, 1, 0.3, 7, 1e-9, 1e300]), min_size=1, max_size=12).filter(any)
 configs = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 50))
@@ -56,6 +56,17 @@ def test_whole_weights_are_the_numbers_of_draws(weights, config, epoch):
     sampler = WeightedDraws(0, "key", 0, np.array(weights, float), BLOCK_STARTS)
     drawn = Counter(list_epoch(sampler, len(weights) * sum(weights), config, epoch))
     assert drawn == {item: len(weights) * weight for item, weight in enumerate(weights) if weight}
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=5), st.integers(1, 90), st.integers(1, 40), configs)
+def test_grouping_keeps_each_epochs_draws_and_puts_a_cycles_together(sizes, epoch_size, length, config):
+    plain = interleave(sizes, sizes)
+    grouped = Grouped(plain, "key", epoch_size, length)
+    assert sorted(list_epoch(grouped, epoch_size, config, 2)) == sorted(list_epoch(plain, epoch_size, config, 2))
+    draws = grouped.draw(0, 2 * epoch_size, config)
+    assert np.count_nonzero(np.diff(draws.cycles[: min(length, epoch_size)])) < len(sizes)
+    start = epoch_size // 2
+    assert np.array_equal(grouped.draw(start, start + epoch_size, config).items, draws.items[start:][:epoch_size])
 
 
 def test_a_window_needs_few_blocks_and_each_epoch_has_other_neighbours():

@@ -6,6 +6,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from scenebox.videos import numbered_frames, open_video, upright_frame
+
 
 def write_video(path, frames=20, rate=10, times=None, size=(64, 48)):
     """Write a video whose frame `n` is a grey of `10 * n`. `times` gives the frames' times in milliseconds."""
@@ -42,3 +44,27 @@ def pcd_header(points, encoding):
 
 def pcd_bomb():
     return pcd_header(10, "binary_compressed") + struct.pack("<II", 4, 2**32 - 1) + bytes(4)
+
+
+def write_moving_video(path, codec="libx264", options=None, frames=60, times=None, rotation=0, muxer=None):
+    """Write a video of a texture that slides by, in which no two frames look alike. `muxer` has the file's options."""
+    texture = np.random.default_rng(len(path.name)).integers(0, 256, (12, 16 + frames, 3), np.uint8)
+    texture = texture.repeat(4, axis=0).repeat(4, axis=1)
+    with av.open(str(path), "w", container_options=muxer or {}) as container:
+        stream = container.add_stream(codec, 25, options or {}, width=64, height=48)
+        stream.codec_context.thread_count = 1
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for number in range(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(texture[:, 2 * number :][:, :64]), "rgb24")
+            frame.pts, frame.time_base = times[number] if times else number, Fraction(1, 25)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def decode_whole_video(path):
+    """Return all of a video's upright frames as `[frames, height, width, 3]`, decoded from its start."""
+    with path.open("rb") as file, open_video(file) as (container, stream):
+        return np.stack([upright_frame(frame) for _, frame in numbered_frames(container, stream)])
