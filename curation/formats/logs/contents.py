@@ -121,6 +121,8 @@ class Calibration:
     rectified_intrinsics: Matrix | None
     rectified_from_camera: Matrix | None
     """This is the turn of a stereo camera's rectified picture, or None if there is none."""
+    baseline: float = 0.0
+    """The second camera of a stereo pair lies this many metres to the right of the first, once both are rectified."""
 
     @classmethod
     def build(cls, stamp: Stamp, message: Any, arrays: Sequence[Sequence[float]]) -> Self:
@@ -139,6 +141,7 @@ class Calibration:
             distortion if d.any() or (d.size and model not in _PINHOLE_MODELS) else None,
             p.reshape(3, 4)[:, :3].tolist() if p.size == 12 and p[0] else None,
             r.reshape(3, 3).tolist() if is_turned else None,
+            float(-p[3] / p[0]) + 0.0 if p.size == 12 and abs(p[0]) > 1e-6 else 0.0,
         )
 
     def crop_and_bin(self, left: int, top: int, width: int, height: int, bins: tuple[int, int]) -> None:

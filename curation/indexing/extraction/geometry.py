@@ -52,10 +52,9 @@ class Geometry:
             if ego_from_sensor is None:
                 notes.append(f"No transform leads from the frame {frame_id!r} to {self._ego!r} at that time.")
         if camera and size:
-            is_rectified = _is_rectified(topic) and camera["rectified_intrinsics"]
-            if is_rectified and camera["rectified_from_camera"] and ego_from_sensor is not None:
-                ego_from_sensor = ego_from_sensor.copy()
-                ego_from_sensor[:3, :3] = ego_from_sensor[:3, :3] @ np.transpose(camera["rectified_from_camera"])
+            is_rectified = _is_rectified(topic) and camera["rectified_intrinsics"] is not None
+            if ego_from_sensor is not None:
+                ego_from_sensor = self._place_camera(ego_from_sensor, camera, is_rectified)
             if list(size) != camera["size"]:
                 notes.append("No intrinsics, because the calibration is for {}×{} pixels.".format(*camera["size"]))
             elif is_rectified:
@@ -72,6 +71,16 @@ class Geometry:
             "pose": None if pose is None else {"world_from_ego": _to_lists(pose)},
             **self._find_position(message),
         }
+
+    def _place_camera(self, ego_from_frame: np.ndarray, camera: dict[str, Any], is_rectified: bool) -> np.ndarray:
+        """Return ego_from_sensor for a camera's pictures, given the transform of the frame that they name."""
+        cameras = (series.first_value for series in self._survey.cameras.values()) if camera["baseline"] else ()
+        # By ROS's convention, the second camera of a stereo pair names the frame of the first.
+        if first := next((c for c in cameras if c["frame_id"] == camera["frame_id"] and not c["baseline"]), None):
+            shift = np.eye(4)
+            shift[0, 3] = camera["baseline"]
+            ego_from_frame = ego_from_frame @ _get_rectification(first).T @ shift @ _get_rectification(camera)
+        return ego_from_frame @ _get_rectification(camera).T if is_rectified else ego_from_frame
 
     def _find_camera(self, topic: str, frame_id: str) -> Series | None:
         """Return the calibration in the topic's own namespace, or else the only one with its frame id."""
@@ -241,6 +250,13 @@ def _pick_named(frames: Sequence[str], names: Sequence[str]) -> list[str]:
 
 def _is_rectified(topic: str) -> bool:
     return not {"rect", "rectified"}.isdisjoint(topic.lower().replace("/", "_").split("_"))
+
+
+def _get_rectification(camera: dict[str, Any]) -> np.ndarray:
+    rectified_from_camera = np.eye(4)
+    if camera["rectified_from_camera"]:
+        rectified_from_camera[:3, :3] = camera["rectified_from_camera"]
+    return rectified_from_camera
 
 
 def _interpolate_transform(span: Span) -> list[float]:

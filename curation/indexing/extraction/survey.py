@@ -128,4 +128,5 @@ def _describe_camera(camera: logs.Calibration) -> dict[str, Any]:
         "distortion": camera.distortion,
         "rectified_intrinsics": camera.rectified_intrinsics,
         "rectified_from_camera": camera.rectified_from_camera,
+        "baseline": camera.baseline,
     }
