@@ -42,6 +42,7 @@ IMPORT_FORMATS = (
     "createml",
     "label_studio",
     "mot",
+    "kitti",
     "class_list",
     "masks",
 )

@@ -5,7 +5,6 @@ import itertools
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
 from typing import IO, Any
 
 from curation import storage
@@ -14,10 +13,10 @@ from curation.assets.probing import map_in_threads
 from curation.assets.sources import StorageResolver
 from curation.assets.store import expire_temporary_files, open_store
 from curation.core.batching import in_weighed_batches
-from curation.formats.readers.base import ReadOptions
 from curation.indexing import outcomes
 from curation.indexing.bundles import Bundle, BundledFile
 from curation.indexing.file_counts import SKIPPED, FileCounts, Outcome, group_problems
+from curation.indexing.index_run import get_index_options
 from curation.indexing.path_patterns import IncludePatterns
 from curation.indexing.stored_files import Content, get_folder_name, may_be_original, reserve_files
 from curation.indexing.target_sets import add_found_assets
@@ -107,9 +106,7 @@ def _build_index_params(lease: Lease, source: Source) -> dict[str, Any]:
     """Return what the phases of indexing need. They read the source's earlier files too, so its options carry over."""
     runs = lease.project.jobs.filter(kind=lease.job.kind, params__source=source.pk).order_by("-pk")
     earlier = runs.values_list("params", flat=True).first() or {}
-    options = {
-        name: lease.params.get(name) or value for name, value in asdict(ReadOptions.from_params(earlier)).items()
-    }
+    options = {name: lease.params.get(name) or value for name, value in get_index_options(earlier).items()}
     return lease.params | options | {"source": source.pk, "root": source.uri, "prefix": "", "set": None}
 
 

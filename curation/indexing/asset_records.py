@@ -134,7 +134,9 @@ def write_valid_changes(
     A change that exceeds a limit stops no other. It is found by bisection, and its reason goes into `refused` by URI.
     """
     changes = [
-        each for each in changes if each.metadata or each.labels or each.defaults or each.withdraw or each.misread
+        each
+        for each in changes
+        if each.metadata or each.labels or each.defaults or each.withdraw or each.misread or each.properties
     ]
     try:
         result = write_assets(project, changes, job_id, is_gone) if changes else WriteResult([])

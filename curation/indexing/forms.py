@@ -130,6 +130,13 @@ class IndexOptionsForm(IncludeForm, ReadOptionsForm):
 
     set = ApiField(IndexSerializer, "set_id")
     path_pattern = ApiField(IndexSerializer, "path_pattern", label="Fields from the path")
+    sensors = ApiField(IndexSerializer, "sensors", label="Drives from the path")
+
+    def clean(self) -> dict[str, Any]:
+        data = super().clean()
+        if data.get("sensors"):
+            data["options"]["sensors"] = data["sensors"]
+        return data
 
 
 class AddFilesForm(IndexOptionsForm):
@@ -146,7 +153,7 @@ class IndexForm(FolderForm, IndexOptionsForm):
     """Reads what to index, and how often."""
 
     like_job = forms.IntegerField(required=False, min_value=1, max_value=MAX_SAFE_INTEGER)
-    """This run's patterns to include and options for reading are used again."""
+    """This run's patterns of files to include and of sensors, and its options for reading, are used again."""
     minutes = forms.TypedChoiceField(
         label="Repeat",
         choices=INTERVALS,

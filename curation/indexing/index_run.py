@@ -3,7 +3,8 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet
 
@@ -12,7 +13,7 @@ from curation.assets.changes import AssetChange
 from curation.assets.models import Asset
 from curation.assets.probing import FILE_ERRORS, map_in_threads, reader_thread_count
 from curation.assets.sources import StorageResolver
-from curation.core.sql import fetch_all, id_array
+from curation.core.sql import execute, fetch_all, id_array
 from curation.formats.readers.base import ReadOptions
 from curation.formats.readers.registry import build_stamp, get_size_limit
 from curation.formats.values import storable_text
@@ -21,6 +22,7 @@ from curation.indexing.folders import get_uri_range
 from curation.indexing.models import AuxiliaryFile
 from curation.jobs.lease import Lease
 from curation.jobs.models import Job
+from scenebox import jsontext
 
 NAME_TAKEN_NOTE = "Its image has been replaced by another asset's, which keeps its own labels and fields."
 _SMALL_FILE_BYTES = 2**20
@@ -45,6 +47,11 @@ def get_indexed_folders(job: Job) -> list[str]:
     """Return the address of the job's folder, and those of the other folders in its source that links have led to."""
     prefixes = [job.params["prefix"], *(prefix for _, prefix in job.result.get("links", []))]
     return [storage.join(job.params["root"], prefix) for prefix in prefixes]
+
+
+def get_index_options(params: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of a job that the next run of its folder takes over."""
+    return asdict(ReadOptions.from_params(params)) | {"sensors": params.get("sensors")}
 
 
 class IndexRun:
@@ -136,3 +143,28 @@ class IndexRun:
 
     def _check_if_gone(self, file_id: int | None) -> bool:
         return file_id is not None and not self.project.auxiliary_files.filter(pk=file_id).exists()
+
+
+def save_files(files: Sequence[AuxiliaryFile]) -> None:
+    """Save the rows in one statement. The ORM's `bulk_update` would take longer than reading the files."""
+    columns = (
+        "id",
+        "asset_id",
+        "format",
+        "rank",
+        "problems",
+        "context",
+        "read_by_job",
+        "has_base",
+        "lists_many",
+        "read_with",
+        "neighbours",
+    )
+    if files:
+        execute(
+            f"""
+            UPDATE indexing_companion AS file SET {", ".join(f"{name} = new.{name}" for name in columns[1:])}
+            FROM jsonb_populate_recordset(NULL::indexing_companion, %s::jsonb) AS new WHERE file.id = new.id
+            """,
+            [jsontext.dumps([{name: getattr(file, name) for name in columns} for file in files]).decode()],
+        )

@@ -12,6 +12,7 @@ from curation.indexing.deleted_files import describe_trashed
 from curation.indexing.extraction.log_frames import extract_log
 from curation.indexing.import_kinds import preview_either_kind
 from curation.indexing.index_run import get_indexed_folders
+from curation.indexing.layouts import steps as layouts
 from curation.indexing.predictions import warn_about_lost_labels
 from curation.indexing.target_sets import add_found_assets
 from curation.jobs.lease import Lease, job_step
@@ -49,11 +50,14 @@ INDEX = JobKind(
         containers.plan_containers,
         containers.find_lost_members,
         moves.follow_moves,
+        layouts.find_datasets,
         single_asset_files.plan_pairing,
         multi_asset_files.read_label_files,
         containers.plan_member_labels,
         single_asset_files.plan_paired_reads,
         multi_asset_files.read_remaining_files,
+        layouts.plan_datasets,
+        layouts.finish_datasets,
         fill_set,
         reports.finish_report,
     ),
@@ -64,6 +68,7 @@ INDEX = JobKind(
         containers.read_member_labels,
         single_asset_files.pair_with_assets,
         single_asset_files.read_paired_files,
+        layouts.read_dataset,
     ),
     retry_from_start=False,
     result_template="indexing/results/index.html",

@@ -1,5 +1,6 @@
 """What indexing remembers between runs, uploaded files, extractions, and the schedules that start runs."""
 
+import numpy as np
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -29,6 +30,8 @@ class AuxiliaryFile(models.Model):
     AMBIGUOUS = "ambiguous"
     LINK = "link"
     """The row is that of a link to a folder. Its fingerprint is the path from its own folder to that one."""
+    KITTI, NUSCENES, MOT_SEQUENCE, DRIVE = OF_DATASETS = ("kitti_object", "nuscenes", "mot_sequence", "drive")
+    """A `Dataset` of the layout with this name reads the file, so no other reader gets it."""
 
     project = models.ForeignKey(Project, models.CASCADE, "auxiliary_files", db_constraint=False, db_index=False)
     uri = models.TextField(db_collation="C")
@@ -70,6 +73,30 @@ class AuxiliaryFile(models.Model):
 
     def __str__(self) -> str:
         return self.uri
+
+
+class Dataset(models.Model):
+    """A folder whose assets form drives, by a known layout or by a pattern.
+
+    The row lets the next run skip the folder if nothing has changed, and tells it which assets have left their drives.
+    """
+
+    project = models.ForeignKey(Project, models.CASCADE, "datasets", db_index=False)
+    layout = models.TextField()
+    uri = models.TextField(db_collation="C")
+    context = models.TextField(db_default="", help_text="This sums up all that decided its drives.")
+    problems = models.JSONField(default=list, db_default=[], help_text="Pairs of path and reason.")
+    packed_ids = models.BinaryField(default=b"", help_text="Its drives' assets, as little-endian int64.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "uri", "layout"], name="one_dataset_per_folder")]
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def asset_ids(self) -> np.ndarray:
+        return np.frombuffer(self.packed_ids, "<i8")
 
 
 class HeldFile(models.Model):

@@ -93,7 +93,8 @@ def read_remaining_files(lease: Lease) -> None:
 
 def _get_unpaired_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
     settled = [AuxiliaryFile.BROKEN, AuxiliaryFile.CONFIG, AuxiliaryFile.AMBIGUOUS, AuxiliaryFile.LINK]
-    return run.get_auxiliary_files().filter(asset_id=None).exclude(format__in=[*settled, AuxiliaryFile.CONTAINER])
+    read_elsewhere = [AuxiliaryFile.CONTAINER, *AuxiliaryFile.OF_DATASETS]
+    return run.get_auxiliary_files().filter(asset_id=None).exclude(format__in=[*settled, *read_elsewhere])
 
 
 def _build_context(run: IndexRun, file: AuxiliaryFile) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from curation.assets.probing import FILE_ERRORS
 from curation.formats.media import has_media_suffix
-from curation.formats.readers import registry
+from curation.formats.readers import mot, registry
 from curation.formats.readers.label_signs import is_named_like_labels
 from curation.indexing.file_counts import ASSET, READ, SKIPPED, Outcome
 from curation.indexing.path_patterns import IncludePatterns
@@ -73,6 +73,8 @@ class NameSorter:
         if key.lower().endswith(registry.get_suffixes()):
             return AUXILIARY
         suffix = posixpath.splitext(key)[1].lower()
+        if key.rpartition("/")[2] == mot.SEQUENCE_INFO:
+            return AUXILIARY
         if suffix == ".tar":
             return TAR
         if _ARCHIVE.fullmatch(suffix):

@@ -13,7 +13,7 @@ from curation.accounts.models import Project
 from curation.assets.sources import SourceFinder
 from curation.core.formatting import format_count
 from curation.indexing.models import Schedule
-from curation.indexing.path_patterns import PathPattern
+from curation.indexing.path_patterns import check_patterns
 from curation.indexing.services import authorize_folder, queue_index
 from curation.jobs.models import Job
 from curation.sets.services import get_or_create_static_set
@@ -34,8 +34,7 @@ def save_schedule(
     **options: Any,
 ) -> Schedule:
     """Create or replace the folder's schedule. The first run is due at once, unless `has_just_run` is true."""
-    if path_pattern:
-        PathPattern(path_pattern)  # A faulty pattern raises here.
+    check_patterns(path_pattern, options.get("sensors"))
     _, folder = authorize_folder(project, caller, folder)
     values = {
         "minutes": minutes,

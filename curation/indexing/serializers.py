@@ -96,7 +96,18 @@ class ReadOptionsSerializer(serializers.Serializer):
         return {clean_name(column, "column"): type_ for column, type_ in types.items()} if types else None
 
 
-class IndexOptionsSerializer(ReadOptionsSerializer):
+class SensorsSerializer(ReadOptionsSerializer):
+    """Also says how plain folders form drives."""
+
+    sensors = serializers.CharField(
+        default=None,
+        allow_null=True,
+        max_length=1_000,
+        help_text="Group plain folders into drives, as `{sequence}/{sensor}/{step}.*` does.",
+    )
+
+
+class IndexOptionsSerializer(SensorsSerializer):
     """Says what to make of the files that are indexed."""
 
     set_id = serializers.CharField(default=None, allow_null=True, help_text="Add the assets to this set.")
@@ -336,7 +347,7 @@ class FramesSerializer(serializers.Serializer):
     )
 
 
-class ScheduleSerializer(serializers.ModelSerializer, ReadOptionsSerializer):
+class ScheduleSerializer(serializers.ModelSerializer, SensorsSerializer):
     """Describes a folder that is indexed at regular intervals."""
 
     folder = serializers.CharField(trim_whitespace=False)
@@ -350,7 +361,7 @@ class ScheduleSerializer(serializers.ModelSerializer, ReadOptionsSerializer):
             "set_id",
             "path_pattern",
             "include",
-            *ReadOptionsSerializer().fields,
+            *SensorsSerializer().fields,
             "next_run_at",
             "last_job",
             "last_error",

@@ -48,7 +48,7 @@ from curation.indexing.jobs import (
     NUMBER_FRAMES,
     PREVIEW_IMPORT,
 )
-from curation.indexing.path_patterns import PathPattern
+from curation.indexing.path_patterns import check_patterns
 from curation.indexing.predictions import find_unintended_writes, warn_about_lost_labels
 from curation.indexing.uploads import find_upload
 from curation.jobs.models import Job
@@ -80,9 +80,11 @@ def start_index(
     include: Sequence[str] = (),
     **options: Any,
 ) -> Job:
-    """Check that the caller may index the folder or prefix `source`, and start the job with these `ReadOptions`."""
-    if path_pattern:
-        PathPattern(path_pattern)  # A faulty pattern raises here, before a source is registered.
+    """Check that the caller may index the folder or prefix `source`, and start the job.
+
+    The options are the `ReadOptions` and `sensors`.
+    """
+    check_patterns(path_pattern, options.get("sensors"))  # This comes before a source is registered.
     registered, folder = authorize_folder(project, caller, source)
     return queue_index(project, caller, registered, folder, set_id, path_pattern, include, options)
 
@@ -139,8 +141,7 @@ def start_adding_files(
 
     `files` has the `path` and the `bytes` of the files that follow one another in the upload. By default it is one.
     """
-    if path_pattern:
-        PathPattern(path_pattern)
+    check_patterns(path_pattern, options.get("sensors"))
     found = find_upload(project, upload)
     size = open_store().stat(found.key).size
     parts = [(file["path"], file["bytes"]) for file in files] if files else [(found.name.rpartition("/")[2], size)]

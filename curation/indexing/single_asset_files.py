@@ -13,14 +13,13 @@ from django.db.models import Q, QuerySet
 from curation.assets.catalogue import extend_classes
 from curation.assets.changes import AssetChange
 from curation.core.batching import in_batches
-from curation.core.sql import execute
 from curation.formats.readers import registry, sidecars
 from curation.formats.readers.base import SINGLE_ASSET_RANK, InputFile, ParsedFile
 from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.asset_records import AssetRecords
 from curation.indexing.finder import fetch_candidates_by_id, pair_files
 from curation.indexing.folders import build_suffix_pattern
-from curation.indexing.index_run import NAME_TAKEN_NOTE, IndexRun, LabelOwner, ReadResult
+from curation.indexing.index_run import NAME_TAKEN_NOTE, IndexRun, LabelOwner, ReadResult, save_files
 from curation.indexing.matching import NO_ASSET, Candidate, NoMatch
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.neighbours import Neighbours, SourceSurroundings
@@ -59,7 +58,7 @@ def pair_with_assets(lease: Lease) -> None:
         if before != (file.asset_id, file.format, file.problems):
             changed.append(file)
     with lease.finishing():
-        _save_files(changed)
+        save_files(changed)
 
 
 @job_step("plan_sidecars")
@@ -133,7 +132,7 @@ def read_paired_files(lease: Lease) -> None:
             file.context = contexts.build(file, asset)
             if file.lists_many:  # Unpairing the file hands it to the next phase.
                 file.asset_id, file.format, file.read_by_job = None, "", None
-        _save_files(stale)
+        save_files(stale)
 
 
 def _get_pairable_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
@@ -141,7 +140,7 @@ def _get_pairable_files(run: IndexRun) -> QuerySet[AuxiliaryFile]:
     # Other readers or options may make something of a file that nothing was made of.
     is_outdated = Q(format=AuxiliaryFile.NOTHING) & ~Q(read_with=run.stamp)
     return files.filter(Q(lists_many=False) | is_outdated).exclude(
-        format__in=[AuxiliaryFile.BROKEN, AuxiliaryFile.LINK]
+        format__in=[AuxiliaryFile.BROKEN, AuxiliaryFile.LINK, *AuxiliaryFile.OF_DATASETS]
     )
 
 
@@ -248,28 +247,3 @@ def _claim_labels(
             notes[:] = [f"The image is labelled by {winner} too, which is used."]
     else:
         owners[file.asset_id or 0] = claim
-
-
-def _save_files(files: list[AuxiliaryFile]) -> None:
-    """Save the rows in one statement. The ORM's `bulk_update` would take longer than reading the files."""
-    columns = (
-        "id",
-        "asset_id",
-        "format",
-        "rank",
-        "problems",
-        "context",
-        "read_by_job",
-        "has_base",
-        "lists_many",
-        "read_with",
-        "neighbours",
-    )
-    if files:
-        execute(
-            f"""
-            UPDATE indexing_companion AS file SET {", ".join(f"{name} = new.{name}" for name in columns[1:])}
-            FROM jsonb_populate_recordset(NULL::indexing_companion, %s::jsonb) AS new WHERE file.id = new.id
-            """,
-            [jsontext.dumps([{name: getattr(file, name) for name in columns} for file in files]).decode()],
-        )

@@ -1,7 +1,6 @@
 """The Data page, with its sources, schedules and uploads, and what the pages of this app's jobs show."""
 
 import glob
-from dataclasses import asdict
 from typing import Any
 
 from django.contrib import messages
@@ -17,7 +16,6 @@ from curation.assets.models import Source
 from curation.assets.sources import register_source
 from curation.core.formatting import format_value
 from curation.core.pages import ProjectRequest, by_flag, project_page
-from curation.formats.readers.base import ReadOptions
 from curation.indexing import browsing, predictions, schedules, services
 from curation.indexing.conflicts import get_open_conflicts
 from curation.indexing.extraction.sequences import get_frames_folder
@@ -34,9 +32,9 @@ from curation.indexing.forms import (
     UploadForm,
 )
 from curation.indexing.import_kinds import METADATA_SUFFIXES
-from curation.indexing.index_run import get_indexed_folders
+from curation.indexing.index_run import get_index_options, get_indexed_folders
 from curation.indexing.jobs import ADD_FILES, IMPORT_ANNOTATIONS, IMPORT_METADATA, INDEX, INDEXING_KINDS, PREVIEW_IMPORT
-from curation.indexing.path_patterns import PathPattern
+from curation.indexing.path_patterns import check_patterns
 from curation.indexing.stored_files import get_folder_name
 from curation.indexing.uploads import MAX_UNPACKED_BYTES, save_upload
 from curation.jobs.models import Job
@@ -110,8 +108,7 @@ def browse_folder(request: ProjectRequest) -> HttpResponse:
 def add_files(request: ProjectRequest) -> HttpResponse:
     """Take the files that were dropped or chosen, and start the job that keeps and indexes them."""
     data = request.validate(AddFilesForm)
-    if data["path_pattern"]:
-        PathPattern(data["path_pattern"])  # A faulty pattern raises here, before the files are stored.
+    check_patterns(data["path_pattern"], data["sensors"])  # This comes before the files are stored.
     saved = save_upload(request.project, data["file"].name, data["file"].file, data["file"].size)
     arguments = [data[name] for name in ("listing", "set", "path_pattern", "include")]
     job = services.start_adding_files(request.project, request.caller.user, saved.pk, *arguments, **data["options"])
@@ -136,7 +133,7 @@ def index_source(request: ProjectRequest) -> HttpResponse:
     include, options = data["include"], data["options"]
     if data["like_job"]:
         params = find_job(project, data["like_job"]).params
-        include, options = params.get("include", []), asdict(ReadOptions.from_params(params))
+        include, options = params.get("include", []), get_index_options(params)
     job = services.start_index(project, caller, folder, data["set"], data["path_pattern"], include, **options)
     if data["minutes"]:
         set_id, path_pattern = data["set"] or "", data["path_pattern"] or ""

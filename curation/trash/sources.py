@@ -1,6 +1,7 @@
 """The job that deletes a source and its assets for good. Its files stay, unless they lie in the store."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from django.contrib.auth.models import User
@@ -15,7 +16,7 @@ from curation.core.sql import fetch_ids
 from curation.formats.values import storable_text
 from curation.indexing.folders import get_uri_range
 from curation.indexing.jobs import INDEXING_KINDS
-from curation.indexing.models import AuxiliaryFile, Schedule
+from curation.indexing.models import Schedule
 from curation.indexing.stored_files import get_folder_name, get_stored_files, get_uploads_prefix
 from curation.jobs.lease import Lease, job_step
 from curation.jobs.models import Job
@@ -103,7 +104,8 @@ def delete_source_row(lease: Lease) -> None:
         if len(fetch_asset_ids(source)):
             lease.start_over()  # Assets were added while the others were being deleted.
             return
-        _get_auxiliary_files(source).delete()
+        for rows in (source.project.auxiliary_files.all(), source.project.datasets.all()):
+            _filter_to_source(rows, source).delete()
         for coco_ids in source.project.coco_ids.iterator(1):
             if all(storage.contains(source.uri, uri) for uri in coco_ids.images.values()):
                 coco_ids.delete()
@@ -112,15 +114,15 @@ def delete_source_row(lease: Lease) -> None:
         lease.project.changes.filter(key=lease.job.change_key).delete()
 
 
-def _get_auxiliary_files(source: Source) -> QuerySet[AuxiliaryFile]:
+def _filter_to_source(rows: QuerySet[Any], source: Source) -> QuerySet[Any]:
     def is_under(folder: str) -> Q:
         low, high = get_uri_range(storage.join(folder, ""))
         return Q(uri__gte=low, uri__lt=high)
 
-    files = source.project.auxiliary_files.filter(is_under(source.uri))
+    rows = rows.filter(is_under(source.uri))
     for uri in _list_inner_uris(source):
-        files = files.exclude(is_under(uri))
-    return files
+        rows = rows.exclude(is_under(uri))
+    return rows
 
 
 DELETE_SOURCE = JobKind(

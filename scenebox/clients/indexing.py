@@ -65,6 +65,7 @@ class IndexingCalls:
         path_pattern: str | None = None,
         include: Iterable[str] | None = None,
         encoding: str | None = None,
+        sensors: str | None = None,
         **options: Unpack[ReadOptions],
     ) -> Report:
         """Index the media, labels and metadata under a folder or a prefix in a bucket.
@@ -80,12 +81,15 @@ class IndexingCalls:
             path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
             include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
             encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
+            sensors: A pattern that groups plain folders into drives, such as `"{sequence}/{sensor}/{step}.*"`. KITTI,
+                nuScenes and MOT need none.
             **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
         request = {
             "source": source_uri(source),
             "set_id": set_id,
             "path_pattern": path_pattern,
+            "sensors": sensors,
             "include": as_list(include or ()),
             **build_read_options(encoding, options),
         }
@@ -112,6 +116,7 @@ class IndexingCalls:
         path_pattern: str | None = None,
         include: Iterable[str] | None = None,
         encoding: str | None = None,
+        sensors: str | None = None,
         **options: Unpack[ReadOptions],
     ) -> Report:
         """Copy files, folders or ZIP archives from this machine into the server's store, and index them there.
@@ -120,7 +125,7 @@ class IndexingCalls:
         for the other arguments.
         """
         request: dict[str, Any] = {"set_id": set_id, "path_pattern": path_pattern, "include": as_list(include or ())}
-        request |= build_read_options(encoding, options)
+        request |= build_read_options(encoding, options) | {"sensors": sensors}
         roots = [_resolve_local_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         files = list_files(roots)
         request["files"] = [{"path": file.name, "bytes": file.size} for file in files]
@@ -157,6 +162,7 @@ class IndexingCalls:
         path_pattern: str | None = None,
         include: Iterable[str] | None = None,
         encoding: str | None = None,
+        sensors: str | None = None,
         **options: Unpack[ReadOptions],
     ) -> None:
         """Have the server index the source now, and again every `minutes` minutes. See `index` for the rest."""
@@ -165,6 +171,7 @@ class IndexingCalls:
             "minutes": minutes,
             "set_id": set_id or "",
             "path_pattern": path_pattern or "",
+            "sensors": sensors,
             "include": as_list(include or ()),
             **build_read_options(encoding, options),
         }

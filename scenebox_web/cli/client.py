@@ -21,7 +21,12 @@ _SKIPPED_ROWS_SHOWN = 10
 
 def index(options: Namespace) -> int:
     report = _create_client(options).index(
-        options.source, options.set_id, options.path_pattern, options.include, **_get_read_options(options)
+        options.source,
+        options.set_id,
+        options.path_pattern,
+        options.include,
+        sensors=options.sensors,
+        **_get_read_options(options),
     )
     print(f"Indexed {options.source}: {report}.")
     _print_skipped_files(report)

@@ -144,6 +144,7 @@ def build_parser() -> argparse.ArgumentParser:
     index.add_argument("source", metavar="SOURCE")
     index.add_argument("--set", "--set-id", dest="set_id", help="add what is found to this set, made if needed")
     index.add_argument("--path-pattern", help="fields to take from paths, as in {drive}/{camera}/{frame}.jpg")
+    index.add_argument("--sensors", help="drives to make of plain folders, as in '{sequence}/{sensor}/{step}.*'")
     index.add_argument(
         "--include",
         action="append",

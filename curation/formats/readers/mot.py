@@ -18,6 +18,8 @@ from curation.formats.readers.splits import split_from_folder
 from scenebox.errors import InvalidInput
 from scenebox.geometry import Annotation
 
+SEQUENCE_INFO = "seqinfo.ini"
+
 _NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _ROW_START = r"[0-9]{1,9}(?:\.0*)?SEP-?[0-9]{1,9}(?:\.0*)?"
 _ANY_ROW = re.compile(rf"{_ROW_START}(?:SEP{_NUMBER}){{4,8}}".replace("SEP", r"(?:\s*,\s*|\s+)"))
