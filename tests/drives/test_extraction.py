@@ -86,8 +86,9 @@ def test_a_log_becomes_frames_with_times_calibration_poses_and_positions(sec, tm
     add_log(sec, tmp_path, [0, 1, 2, 3, 10, 11], name)
     [log] = sec.search()
     sec.set_values("weather", {log["id"]: "rain"})
+    sec.add_annotation(log["id"], {"label": "dark"})
     report = sec.extract_frames("", None, set_id="drive")
-    assert (report.added, report.problems) == (12, [])
+    assert (report.added, report.annotations, report.problems) == (12, 12, [])
     assert read_steps(sec, CAMERA) == read_steps(sec, LIDAR) == {tick: tick for tick in (0, 1, 2, 3, 10, 11)}
 
     cloud, image = list_facts(sec, 'asset.step = 1 and weather = "rain" and in_set("drive")')

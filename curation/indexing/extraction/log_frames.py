@@ -24,6 +24,7 @@ from curation.core.batching import in_weighed_batches
 from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, id_array
 from curation.formats import logs, media
+from curation.formats.annotations import without_ids
 from curation.formats.images import read_image_info
 from curation.indexing.extraction.geometry import Geometry
 from curation.indexing.extraction.sequences import ExtractedSequence, Fields, get_folder_key, open_sequence
@@ -34,6 +35,7 @@ from curation.jobs.lease import Lease, job_step
 from curation.limits.quotas import reserving_space
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, name_some
+from scenebox.geometry import Annotation
 
 _MESSAGES_PER_WRITE = 256
 _BYTES_PER_WRITE = 32 * 2**20
@@ -230,6 +232,7 @@ class _Extraction:
         self._topics = {_get_topic_folder(topic): topic for topic in survey.sensors}
         self._extracted_topics = options["tolerances"].keys()
         self._folders = [get_folder_key(part) for part in recording.parts]
+        self._labels = list(map(_fetch_classifications, recording.parts))
         self._geometry = Geometry(survey)
         self._faults = Faults(lease.payload.get("faults"))
 
@@ -328,7 +331,9 @@ class _Extraction:
         for note in notes:
             self._faults.add(topic, note)
         properties = {"missing": None, "log": str(part.pk)} | file.facts | fields
-        return self._sequence.build_change(part, file.key, properties)
+        change = self._sequence.build_change(part, file.key, properties)
+        change.labels = self._labels[chosen.part]
+        return change
 
     def _write(self, changes: list[AssetChange], existing_ids: list[int], position: int) -> None:
         lease = self._lease
@@ -337,6 +342,15 @@ class _Extraction:
             lease.progress(done=position - lease.payload["next"])
             lease.payload |= {"next": position, "faults": self._faults.counts}
             lease.checkpoint(lease.payload)
+
+
+def _fetch_classifications(log: Asset) -> dict[str, list[Annotation]]:
+    """Return the labels of the whole log by label source, which hold for each of its frames too."""
+    by_source = {
+        row.source: [each for each in without_ids(row.annotations) if each["type"] == "classification"]
+        for row in log.labels.all()
+    }
+    return {source: annotations for source, annotations in by_source.items() if annotations}
 
 
 @functools.lru_cache(1_000)

@@ -87,7 +87,7 @@ class ExtractedSequence:
         statement = """
             SELECT wanted, id FROM unnest(%s::text[]) AS wanted, LATERAL (
                 SELECT id FROM assets_asset WHERE project_id = %s AND NOT metadata -> 'asset' ? 'missing'
-                    AND uri >= wanted COLLATE "C" AND uri < (wanted || '~') COLLATE "C" LIMIT 1
+                    AND uri >= wanted COLLATE "C" AND uri < (wanted || '~') COLLATE "C" ORDER BY uri LIMIT 1
             ) AS asset
         """
         return {keys_by_uri[uri]: pk for uri, pk in fetch_all(statement, [list(keys_by_uri), self._project.pk])}

@@ -62,7 +62,7 @@ def choose_reference(survey: Survey, topics: list[str]) -> str:
     def rank(topic: str) -> tuple[bool, int, int, str]:
         series = survey.sensors[topic]
         rate = round(SECOND / (series.get_period(series.choose_clock(series)) or math.inf))
-        return topic not in survey.clouds, rate, -series.count, topic
+        return topic not in survey.clouds or "radar" in topic.lower(), rate, -series.count, topic
 
     return min(
         (topic for topic in topics if 4 * survey.sensors[topic].count >= most or _lasts(survey, topic)), key=rank
