@@ -36,6 +36,7 @@ def make_table():
         ("add-files", {"listing": "[{"}, "Files: "),
         ("add-files", {"listing": '[{"path": "a.jpg", "bytes": -1}]'}, "Files: "),
         ("add-files", {"path_pattern": "{a"}, "{a"),
+        ("add-files", {"sensors": "{sensor}/*"}, "needs either {step}"),
         ("browse", {"source": "ftp://host"}, "Cannot read"),
         ("upload", {"holds": "pictures"}, "Holds: "),
         ("upload", {"kind": "guesses"}, "Kind: "),
@@ -55,6 +56,13 @@ def test_a_pasted_folder_is_indexed_and_scheduled(post, project, tmp_path):
     params, schedule = project.jobs.get().params, project.schedules.get()
     assert (params["root"], params["set"], params["path_pattern"]) == (f"{tmp_path}/source", "inbox", None)
     assert (schedule.folder, schedule.minutes, schedule.set_id) == (f"{tmp_path}/source", 60, "inbox")
+
+
+def test_the_pattern_of_sensors_is_scheduled_and_used_again(post, project, tmp_path):
+    post("index", source=tmp_path / "source", sensors="{sensor}/{step}.*", minutes="60")
+    post("index", source=tmp_path / "source", like_job=project.jobs.get().pk)
+    assert [job.params["sensors"] for job in project.jobs.all()] == ["{sensor}/{step}.*"] * 2
+    assert project.schedules.get().options == {"sensors": "{sensor}/{step}.*"}
 
 
 @pytest.mark.parametrize(

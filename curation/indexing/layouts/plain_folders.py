@@ -41,6 +41,10 @@ class _File:
         return self.member.fields
 
 
+_Drives = dict[tuple[str, str], list[_File]]
+"""This has each drive's files, by the folder around it and its own name."""
+
+
 class PlainLayout(Layout):
     """Its folder is the one that was indexed with the pattern."""
 
@@ -74,7 +78,10 @@ class PlainLayout(Layout):
             with self.noting(file) as notes:
                 parsed = drive_files.read_drive_file(self.decode(file, self.run.read(file)), notes)
                 self._entries[get_folder(file.uri)] = file, parsed
-        drives = self._group_assets(part)
+        drives, misfits = self._group_assets(part, self.run.source_root)
+        if not drives:  # The source may itself be one drive's folder.
+            drives, misfits = self._group_assets(part, get_folder(self.run.source_root[:-1]))
+        self.report((uri, _MISFIT) for uri in misfits)
         self._drop_ambiguous_frames(drives)
         self.write(
             (Drive(name, folder), self._build_members(name, found)) for (folder, name), found in sorted(drives.items())
@@ -100,31 +107,30 @@ class PlainLayout(Layout):
         inside = [file for folder in self.get_folders() for file in self.get_files(folder)]
         return list({file.pk: file for file in [*files, *inside]}.values())
 
-    def _group_assets(self, taken: set[int]) -> dict[tuple[str, str], list[_File]]:
-        """Return each drive's files, by the folder around it and its own name."""
-        drives = defaultdict(list)
+    def _group_assets(self, taken: set[int], root: str) -> tuple[_Drives, list[str]]:
+        """Return the drives, and the addresses of the assets whose paths from `root` do not fit."""
+        drives: _Drives = defaultdict(list)
         misfits = []
         for asset in (asset for folder in self.get_folders() for asset in self.iter_assets(folder)):
             if asset.id in taken:
                 continue
-            if not (place := self._pattern.parse(self.run.get_key(asset.uri))):
-                misfits += [] if asset.is_absent else [(asset.uri, _MISFIT)]
+            if not (place := self._pattern.parse(asset.uri[len(root) :])):
+                misfits += [] if asset.is_absent else [asset.uri]
                 continue
-            folder, name = self.run.source_root + place.folder, place.sequence
+            folder, name = root + place.folder, place.sequence
             if name is None:
                 folder, name = get_folder(folder[:-1]), folder[:-1].rpartition("/")[2]
             drives[folder, name].append(
                 _File(Member(asset, {"sensor": place.sensor or _name_sensor(asset)}), place.number)
             )
-        self.report(misfits)
-        return drives
+        return drives, misfits
 
     def _list_entries(self, folder: str) -> list[tuple[AuxiliaryFile, DriveFile]]:
         """Return the files that speak of a folder's assets, the outermost first."""
         parents = list(iter_parent_folders(folder, self.run.source_root))
         return [self._entries[parent] for parent in reversed(parents) if parent in self._entries]
 
-    def _drop_ambiguous_frames(self, drives: dict[tuple[str, str], list[_File]]) -> None:
+    def _drop_ambiguous_frames(self, drives: _Drives) -> None:
         """Every drive has a step 1, so in a file that lies around several, an entry must name its sequence."""
         names: dict[int, list[str]] = defaultdict(list)
         for (_, name), found in drives.items() if self._entries else ():
