@@ -4,7 +4,9 @@ import pytest
 
 from curation.sets.services import create_set
 from curation.splits.services import start_leak_report, start_split
+from scenebox import SceneBoxWarning
 from tests.support.callers import signed_in, user
+from tests.support.images import write_image
 from tests.support.outcomes import run_jobs
 from tests.support.queries import add_records, place_in_drives
 
@@ -90,3 +92,24 @@ def test_the_dialogs_checkbox(project, run, sent, expected):
     assert leaks.params["by_sequence"] is split.params["options"].get("by_sequence", True) is expected
     dialog = client.get("/projects/local/sets/all/tools/split/").text
     assert ('value="true" checked' in dialog) is expected
+
+
+@pytest.mark.filterwarnings("ignore:.*have not been measured")
+def test_the_client_on_an_indexed_drive(sec, tmp_path):
+    for number in range(20):
+        write_image(
+            tmp_path / f"run-{number // 10}" / ("front", "rear")[number % 2] / f"{number % 10 // 2}.jpg", number
+        )
+    sec.index(tmp_path, sensors="{sequence}/{sensor}/{step}.*", set_id="all")
+    assert [(each["name"], each["frames"], each["assets"]) for each in sec.sequences()] == [
+        ("run-0", 5, 10),
+        ("run-1", 5, 10),
+    ]
+    [rear] = sec.search('asset.path = "run-1/rear/3.jpg"')
+    assert sec.frame(rear["id"]) == {"front": next(sec.search('asset.path = "run-1/front/3.jpg"')), "rear": rear}
+    with pytest.warns(SceneBoxWarning) as caught:
+        assert sec.split_set("all", RATIOS).counts == {"train": 10, "val": 10}
+    assert any("the set has 2 sequences" in str(each.message) for each in caught)
+    split = sec.split_set("all", RATIOS, by_sequence=False)
+    assert sec.leak_report(split["train"], split["val"]).counts["asset.sequence"] == split.counts["val"] == 4
+    assert sec.leak_report(split["train"], split["val"], by_sequence=False).ok
