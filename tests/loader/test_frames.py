@@ -115,7 +115,7 @@ def test_shuffled_frames_are_a_whole_permutation_that_is_the_same_in_every_relea
     source = make_frame_source(places, ["x"], [-1, 0], "pad", file_bytes=10**6)
     steps = np.concatenate([each.rows[1::2] for each in source.windows(ShuffleConfig(True), 0, 1, [(0, 1_000)])])
     assert np.count_nonzero(abs(np.diff(steps)) < 10) < 40
-    assert steps[:4].tolist() == [0, 0, 0, 0]
+    assert steps[:4].tolist() == [63, 198, 837, 590]
 
 
 @pytest.mark.parametrize("config", [ShuffleConfig(False), ShuffleConfig(True, shuffle_buffer=100)])
