@@ -61,7 +61,7 @@ def test_a_packed_file_counts_between_its_write_and_its_row(sec, files, monkeypa
 
     monkeypatch.setattr(media, "write_to_store", note_write)
     monkeypatch.setattr(Lease, "finishing", measure_as_another_worker_would)
-    leave_room(sec, 2 * files)
+    leave_room(sec, 2**20)
     sec.get_streamable_set("s")
     assert counted == [0, 0]  # These are the media shard, and the documents with their plan.
 
