@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -85,10 +86,11 @@ class SequenceNamer:
         return set(self._dataset.asset_ids.tolist())
 
     def _fetch_present_names(self, drives: list[Drive]) -> dict[Drive, str]:
-        """Return the sequence of each drive's oldest asset, where that has one."""
-        oldest = {min(drive.asset_ids): drive for drive in drives}
+        """Return for each drive the sequence that most of its assets have now, if any has one."""
         statement = "SELECT id, metadata #>> '{asset,sequence}' FROM assets_asset WHERE id = ANY(%s::bigint[])"
-        return {oldest[asset_id]: name for asset_id, name in fetch_all(statement, [id_array(oldest)]) if name}
+        names = dict(fetch_all(statement, [id_array(asset_id for drive in drives for asset_id in drive.asset_ids)]))
+        found = {drive: list(filter(None, map(names.get, sorted(drive.asset_ids)))) for drive in drives}
+        return {drive: statistics.mode(some) for drive, some in found.items() if some}
 
     def _fetch_holders(self, names: list[str]) -> dict[str, list[tuple[int, bool]]]:
         """Return by name the id of each asset that has it, and whether its file is missing. The trash counts too."""

@@ -236,7 +236,7 @@ def _name_sensor(asset: DriveAsset) -> str:
 
 
 def _is_lidar(files: list[_File]) -> bool:
-    return files[0].member.asset.type == "lidar"
+    return files[0].member.asset.type == "lidar" and "radar" not in files[0].fields["sensor"].lower()
 
 
 def _to_nanoseconds(number: Decimal) -> int | None:
