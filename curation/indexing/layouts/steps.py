@@ -41,7 +41,7 @@ def find_datasets(lease: Lease) -> None:
     run = IndexRun(lease)
     listing = _list_signs(run)
     found = [
-        run.project.datasets.defer("packed_ids").get_or_create(layout=name, uri=folder)[0].pk
+        Dataset.objects.defer("packed_ids").get_or_create(project=run.project, layout=name, uri=folder)[0].pk
         for name, layout in _LAYOUTS.items()
         for folder in layout.find(run, listing)
     ]
