@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torchvision.transforms import v2
 
 from scenebox import InvalidInput, LoaderError, SceneBoxWarning
 from scenebox.loader import StreamableSet, clip_batching, mix, order, sources
@@ -130,10 +129,9 @@ def test_image_size_classes_and_targets_apply_to_the_clip(sec, pixels):
     assert indexes.tolist() == [KINDS[name] == "road" for name, _ in places]
 
 
-def test_a_transform_that_leaves_the_boxes_behind_is_refused(clips):
-    for transform in (v2.RandomHorizontalFlip(), v2.Resize((8, 8))):
-        with pytest.raises(InvalidInput, match="shapes stay where they were"):
-            list(clips.pytorch_dataloader(100, decode="tensor", transform=transform))
+def test_a_transform_that_leaves_the_boxes_behind_is_noticed(clips):
+    with pytest.warns(SceneBoxWarning, match="shapes stay where they were"):
+        list(clips.batches(100, transform=lambda frames, *labels: (frames[..., ::2, ::2], *labels)))
 
 
 def test_positions_filters_and_saved_streams_give_the_same_clips(sec, clips, pixels, tmp_path):
