@@ -1,4 +1,4 @@
-"""Writes the demo's folder: images, videos and lidar sweeps, each with a sidecar of metadata and annotations."""
+"""Writes the demo's folder: images, videos and lidar sweeps, each with a sidecar, and a drive in nuScenes' layout."""
 
 import json
 import math
@@ -11,12 +11,16 @@ import numpy as np
 
 from scenebox.geometry import Annotation
 from scenebox_web.demo.drawing import build_annotations, draw_scene, draw_thermal_image
+from scenebox_web.demo.drive import generate_drive
 from scenebox_web.demo.labeller import Labeller
+from scenebox_web.demo.nuscenes import write_nuscenes
 from scenebox_web.demo.scenes import HEIGHT, WIDTH, Scene, SceneObject, generate_scene
 
 _ASSET_COUNT = 240
 _README = "Everything here is synthetic. SceneBox drew the scenes, and made up their labels, places and times.\n"
 _README += "A few labels are wrong on purpose, and the snowy scenes of the first winter have none.\n"
+_README += "The drive is made up too. It has only the layout of nuScenes, and none of its data.\n"
+_DRIVE = "synthetic-drive"
 _FRAMES, _RATE = 36, 12
 _SIZES = {"car": (4.4, 1.9, 1.5), "person": (0.6, 0.6, 1.75)}
 _GROUND, _RANGE = -1.7, 30
@@ -47,6 +51,8 @@ def write_dataset(folder: Path) -> Path:
             draw_scene(scene).save(stem.with_suffix(".jpg"), quality=90)
             annotations = labeller.label(scene)
         stem.with_suffix(".json").write_text(json.dumps(_build_sidecar(scene, annotations)))
+    drive = generate_drive(steps=12, cameras=4, size=(480, 270), name=_DRIVE)
+    write_nuscenes(unfinished / _DRIVE, drive, categories={})
     return unfinished.rename(folder)
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from curation.accounts.access import Caller
+from curation.drives.services import list_sequences
 from curation.evaluation import analysis
 from curation.indexing.services import start_index
 from curation.query.services import count_assets
@@ -18,7 +19,7 @@ from tests.support.outcomes import run_jobs
 
 @pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
-def test_the_demo_has_two_models_a_weak_slice_and_label_errors(project, tmp_path, monkeypatch):
+def test_the_demo_has_two_models_a_weak_slice_label_errors_and_a_drive(project, tmp_path, monkeypatch):
     project.name = DEFAULT_PROJECT
     project.save()
     folder = write_dataset(tmp_path / "source" / "demo")
@@ -29,6 +30,9 @@ def test_the_demo_has_two_models_a_weak_slice_and_label_errors(project, tmp_path
     seed_data.seed_project(folder)
     run_jobs()
 
+    [drive] = list_sequences(project)
+    assert (drive["name"], drive["frames"], len(drive["sensors"])) == ("synthetic-drive", 12, 5)
+    assert count_assets(project, "exists(asset.calibration.intrinsics) and frame(object(exists(track_id)))") == 48
     first, second = project.evaluations.order_by("pk")
     assert [(each.run, each.leaked_count) for each in (first, second)] == [(f"synthetic-model-{n}", 0) for n in (1, 2)]
     assert analysis.find_weak_slices(first)[0]["query"] == 'weather = "snow"'
