@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-import numpy as np
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -207,7 +206,7 @@ def _project_into_cameras(
         elif clouds:
             try:
                 camera.shapes = SafeString(_draw_cuboids(clouds, camera, renderer) + camera.shapes)
-            except (InvalidInput, np.linalg.LinAlgError) as error:
+            except InvalidInput as error:
                 notes.append(f"Nothing is projected into {camera.sensor}. {error}")
                 continue
             ids = {"camera": camera.facts["id"], "cloud": [cloud.facts["id"] for cloud in clouds]}

@@ -9,12 +9,12 @@ from curation.drives.projection import project_cloud, project_cuboids
 from scenebox import sensors
 from tests.support.drive_assets import CAMERA, CLOUD, IDENTITY, INTRINSICS
 
-LIDAR = {"asset": CLOUD | {"name": "sweep", "calibration": {"ego_from_sensor": IDENTITY}}}
+LIDAR = {"asset": CLOUD | {"name": "sweep", "step": 0, "calibration": {"ego_from_sensor": IDENTITY}}}
 
 
 def make_camera(**calibration):
     calibration |= {"ego_from_sensor": IDENTITY, "intrinsics": INTRINSICS}
-    return {"asset": CAMERA | {"name": "picture", "calibration": calibration}}
+    return {"asset": CAMERA | {"name": "picture", "step": 0, "calibration": calibration}}
 
 
 def make_cuboid(center, size=(2, 2, 2)):
