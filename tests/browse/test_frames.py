@@ -7,6 +7,7 @@ from curation.query.services import matching_ids
 from scenebox.errors import InvalidInput
 from tests.support.callers import signed_in, user
 from tests.support.drive_assets import place_assets
+from tests.support.outcomes import run_jobs
 from tests.support.queries import add_records
 
 GRID = "/projects/local/"
@@ -91,6 +92,7 @@ def test_an_action_takes_every_sensor_of_the_selected_tiles(project, browser_cli
     assert b"from every sensor" in dialog.content
     fields = dialog.context["selection"].form_fields
     assert browser_client.post(f"{GRID}tag/", fields | {"count": assets, "tags": "seen"}).status_code < 400
+    run_jobs()
     assert len(matching_ids(project, 'asset.tags = "seen"')) == assets
 
 

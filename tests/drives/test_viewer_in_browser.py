@@ -14,7 +14,7 @@ from scenebox_web.demo.drive import LIDAR
 from scenebox_web.demo.nuscenes import write_nuscenes
 from tests.support.drives import get_drive
 from tests.support.images import write_image
-from tests.support.pages import button, expect_count, pick, visit
+from tests.support.pages import button, expect_count, finish_job, pick, visit
 
 SIZE = (160, 96)
 # The places are taken from the screen, and given in the pixels of the picture as it is shown.
@@ -131,6 +131,7 @@ def test_from_the_grid_to_a_frame_to_the_editor_and_back(page, sec):
     button(page, "Tag").click()
     expect(page.get_by_role("dialog")).to_contain_text("Tag 7 assets")
     page.keyboard.type("seen\n")
+    finish_job(page)
     expect(page.locator(".tile .tags")).to_have_count(2)
     assert sec.count('asset.tags = "seen"') == 7
     page.locator(".tile").nth(2).click()
