@@ -79,7 +79,7 @@ class Panel:
         """Return, as JSON, where a cloud is first seen from. With a calibration, that is from behind the vehicle."""
         if not (matrix := self.facts.get("calibration", {}).get("ego_from_sensor")):
             return "{}"
-        return json.dumps({"yaw": math.atan2(matrix[0][0], matrix[0][1]), "distance": self.span * 0.45})
+        return json.dumps({"yaw": math.atan2(matrix[0][0], matrix[0][1]), "distance": self.span * 0.5})
 
 
 def frame_context(
