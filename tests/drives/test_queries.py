@@ -29,8 +29,8 @@ MATRIX = [[1.0, 0.0, 0.0, 0.5], [0.0, 1.0, 0.0, 0.25], [0.0, 0.0, 1.0, 0.0], [0.
 NEAR = 'frame(object(label = "car" and cuboid.distance < 20))'
 
 
-def car(distance, **attributes):
-    return {"label": "car", "cuboid": {"center": [0, distance, 0], "size": [4, 2, 1.5]}, "attributes": attributes}
+def car(metres, **attributes):
+    return {"label": "car", "cuboid": {"center": [0, metres, 0], "size": [4, 2, 1.5]}, "attributes": attributes}
 
 
 def get_place(number):

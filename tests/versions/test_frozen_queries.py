@@ -62,7 +62,9 @@ def test_a_version_agrees_with_plain_python_after_edits_and_purges(project, froz
     def check(query, field):
         expected = [asset | {"id": int(asset["id"])} for asset in frozen_assets if query.test(asset)]
         page = find_page(project, query.text, 100, field, describe=True, version="all@v1")
-        assert [found | {"id": int(found["id"])} for found in page.results] == oracle.sort_items(expected, field)
+        by_id = {asset["id"]: asset for asset in expected}
+        in_order = oracle.sort_items([oracle.only_picked(asset, query) for asset in expected], field)
+        assert [found | {"id": int(found["id"])} for found in page.results] == [by_id[each["id"]] for each in in_order]
         oracle.check_facet(get_facets(project, [field], query.text, 50, version="all@v1")[field], expected, field, 50)
 
     check()
