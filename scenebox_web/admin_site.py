@@ -3,10 +3,14 @@
 import functools
 from typing import Any
 
+from django.conf import settings
 from django.contrib import admin
 from django.contrib.admin import apps
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.decorators import method_decorator
 
 from scenebox.errors import PermissionDenied
 
@@ -39,6 +43,13 @@ class AdminSite(admin.AdminSite):
             return protected(request, *arguments, **options)
 
         return noting_refusal
+
+    @method_decorator(login_not_required)
+    def login(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        # Django's page asks for a password, which users of single sign-on do not have.
+        if settings.SCENEBOX_OIDC and request.method == "GET" and not request.user.is_authenticated:
+            return redirect(reverse("sign-in", query={"next": request.GET.get("next") or reverse("admin:index")}))
+        return super().login(request, extra_context)
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
         # Django's page enters nothing in the audit log, and demands an old password even of those who have none.

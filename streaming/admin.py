@@ -7,6 +7,7 @@ from django.template.defaultfilters import filesizeformat
 
 from curation.accounts.access import signed_in_user
 from curation.core.admin import act_on_each
+from curation.core.formatting import format_count
 from curation.jobs.models import Job
 from curation.sets.admin import SetAdmin, VersionAdmin, in_use, read_commit_form
 from curation.sets.models import AssetSet, Version
@@ -39,7 +40,7 @@ class PackableVersionAdmin(VersionAdmin):
 
     def packed(self, version: Version) -> str:
         pack = version.snapshot.stored_pack
-        return f"{pack.shard_count} shards, {filesizeformat(pack.size)}" if pack else "no"
+        return f"{format_count(pack.shard_count, 'shard')}, {filesizeformat(pack.size)}" if pack else "no"
 
     @admin.action(description="Pack for streaming")
     def pack(self, request: HttpRequest, versions: QuerySet[Version]) -> None:

@@ -43,7 +43,10 @@ def _update_administration(identity: Identity, should_administer: bool) -> None:
 
 
 def apply_group_roles(project: Project, users: QuerySet[User], by: User | None = None) -> None:
-    """Give each user the highest role that their groups have in the project, whose members the caller has locked."""
+    """Give each user the highest role that their groups have in the project, whose members the caller has locked.
+
+    `by` is the one user, if they are signing in.
+    """
     role_of_group = dict(project.group_roles.values_list("group", "role"))
     members = {member.user_id: member for member in project.memberships.filter(user__in=users)}
     for identity in Identity.objects.filter(user__in=users).select_related("user").order_by("pk"):
@@ -54,7 +57,13 @@ def apply_group_roles(project: Project, users: QuerySet[User], by: User | None =
             continue
         if role:
             project.memberships.update_or_create(user=user, defaults={"role": role, "from_groups": True})
-            audit.record(project, "gave {} the role {} through a group", user, role, by=by)
+            if by:
+                audit.record(project, "got the role {} through a group", role, by=by)
+            else:
+                audit.record(project, "gave {} the role {} through a group", user, role)
         elif member:
             member.delete()
-            audit.record(project, "removed {}, whose groups have no role in the project", user, by=by)
+            if by:
+                audit.record(project, "left the project, in which their groups have no role", by=by)
+            else:
+                audit.record(project, "removed {}, whose groups have no role in the project", user)

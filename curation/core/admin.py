@@ -102,7 +102,7 @@ def act_on_each(request: HttpRequest, rows: Iterable[Row], action: Callable[[Row
                 messages.success(request, readable(action(row)))
             except SceneBoxError as error:
                 audit.record_refusal(_get_project(row), error)
-                messages.error(request, readable(f"{row}: {error}"))
+                messages.error(request, readable(f"“{getattr(row, 'title', row)}”: {error}"))
 
 
 @contextmanager

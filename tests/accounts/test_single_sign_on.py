@@ -62,7 +62,7 @@ def test_roles_follow_groups_at_each_sign_in_and_when_a_groups_role_changes(prov
         assert role_of("ada") == (role or None)
     sign_on(provider, "ada", [])
     assert (role_of("ada"), browser.get("/projects/local/").status_code) == (None, 404)
-    assert project.audit_entries.filter(user="ada", sentence="gave ada the role curator through a group").exists()
+    assert project.audit_entries.filter(user="ada", sentence="got the role curator through a group").exists()
 
 
 def test_a_role_given_by_hand_outlasts_groups_until_it_is_removed(provider, project):
@@ -151,6 +151,11 @@ def test_the_browser_returns_to_its_page_and_never_to_another_site(provider, pro
     assert "Join as ada" in sign_on(provider, "ada", start=f"/sso/start/?next={link}")[1].text
     for elsewhere in ("//elsewhere.invalid/", "https://elsewhere.invalid/", "sign-out"):
         assert sign_on(provider, "ada", start=f"/sso/start/?next={elsewhere}")[1].redirect_chain == [("/", 302)]
+
+
+def test_the_admin_leads_to_the_page_that_offers_the_provider(provider):
+    page = Client().get("/admin/sets/assetset/", follow=True)
+    assert "Sign in with Example ID" in page.text and "/sso/start/?next=/admin/sets/assetset/" in page.text
 
 
 def test_an_answer_counts_once_and_only_in_the_browser_that_asked(provider):

@@ -42,7 +42,7 @@ def test_a_source_is_indexed_and_a_set_made_and_packed(page, server, sec, tmp_pa
     assert len(sec.get_streamable_set("from-the-admin@v1")) == 3
 
     for path, row, shown in (
-        ("sets/version", "from-the-admin@v1", "1 shards"),
+        ("sets/version", "from-the-admin@v1", "1 shard,"),
         ("jobs/job", "Pack from-the-admin", "3 of 3"),
         ("sets/assetset", "From the admin", "from-the-admin"),
         ("accounts/project", sec.project, "Membership"),
