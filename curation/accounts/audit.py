@@ -26,7 +26,7 @@ from curation.accounts.models import ApiToken, AuditEntry, Project
 from curation.core.causes import current_cause
 from curation.core.readable import readable
 from curation.formats.values import storable_text
-from scenebox.errors import IntegrityError, NotFound, SceneBoxError
+from scenebox.errors import IntegrityError, NotFound, RateLimited, SceneBoxError
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def name_attempt(template: str, *values: Any) -> None:
     if notes := current_cause().request:
         # A row's name is taken now, because a form may change it before the refusal is entered.
         named = tuple(Link(str(_get_name(value)), value) if isinstance(value, Model) else value for value in values)
-        notes.attempt = (f"tried to {template}", named)
+        notes.attempt = (template, named)
 
 
 def note_refusal(error: SceneBoxError) -> None:
@@ -119,8 +119,10 @@ def record_failed_sign_in(credentials: Mapping[str, Any], **_: Any) -> None:
     """Enter a refused sign-in. An unknown name is left out, because it may be a password in the wrong field."""
     name = storable_text(str(credentials.get("username") or ""))
     if User.objects.filter(username=name).exists():
-        sentence = f"tried to sign in as {name}, and was refused"
-        _save_refusal(AuditEntry(user=SOMEBODY, via=AuditEntry.Via.PAGE, action="Sign in", sentence=sentence), 401)
+        user, sentence = SOMEBODY, f"tried to sign in as {name}, and was refused"
+        if getattr(current_cause().author, "username", None) == name:
+            user, sentence = name, "tried to confirm their password, and was refused"
+        _save_refusal(AuditEntry(user=user, via=AuditEntry.Via.PAGE, action="Sign in", sentence=sentence), 401)
 
 
 def record_refusal(project: Project | None, error: SceneBoxError) -> None:
@@ -128,7 +130,9 @@ def record_refusal(project: Project | None, error: SceneBoxError) -> None:
     notes = current_cause().request
     assert notes and notes.attempt
     attempt, values = notes.attempt
-    _save_refusal(_build_entry(project, attempt + ", and was refused: {}", [*values, error]), error.status)
+    action = notes.action or capfirst(_fill(attempt, values)[0])
+    entry = _build_entry(project, f"tried to {attempt}, and was refused: {{}}", [*values, error], action)
+    _save_refusal(entry, error.status)
 
 
 def finish_request(request: HttpRequest) -> None:
@@ -142,6 +146,8 @@ def finish_request(request: HttpRequest) -> None:
     if not (is_refusal or isinstance(error, NotFound)):
         return
     notes.action = notes.purpose or notes.action
+    if isinstance(error, RateLimited):  # These share an entry by their action, so it must name no row and no time.
+        notes.action = notes.action or f"Use /{route.route}"
     if not notes.attempt and notes.is_write:
         name_attempt("{}", notes.action[:1].lower() + notes.action[1:])
     elif not notes.attempt:

@@ -20,7 +20,7 @@ from curation.jobs.sharing import add_requester, lock_requesters, make_key, with
 from curation.jobs.transitions import add_chunks, halt_job, lock_job, resume_chunks
 from curation.limits.rates import check_unfinished_jobs
 from scenebox import jsontext
-from scenebox.errors import Conflict, JobFailed, NotFound
+from scenebox.errors import Conflict, JobFailed, NotFound, RateLimited
 
 
 def start_job(
@@ -42,7 +42,7 @@ def start_job(
                 return shared
             continue
         if user and cause.request:
-            check_unfinished_jobs(project.jobs.filter(created_by=user, state__in=Job.ACTIVE))
+            _check_room_for_job(project, user, title)
         try:
             with transaction.atomic():
                 job = project.jobs.create(
@@ -60,6 +60,14 @@ def start_job(
         except IntegrityError as error:
             if "one_active_job_per_key" not in str(error):
                 raise
+
+
+def _check_room_for_job(project: Project, user: User, title: str) -> None:
+    try:
+        check_unfinished_jobs(project.jobs.filter(created_by=user, state__in=Job.ACTIVE))
+    except RateLimited:
+        audit.name_attempt("start the job “{}”", title)
+        raise
 
 
 @transaction.atomic

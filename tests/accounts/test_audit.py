@@ -15,8 +15,9 @@ from curation.accounts.models import ApiToken, AuditEntry
 from curation.accounts.services import create_project
 from curation.labeling.schemas import clean_schema
 from curation.labeling.services import save_schema
+from curation.limits import rates
 from curation.sets.services import create_set, set_locked
-from scenebox.errors import InvalidInput, PermissionDenied
+from scenebox.errors import InvalidInput, PermissionDenied, RateLimited
 from tests.support.callers import call, signed_in, user, with_token
 from tests.support.images import write_images
 
@@ -148,6 +149,29 @@ def test_a_refusal_says_which_of_a_pages_purposes_was_tried(project, new_entries
         assert entry.sentence.startswith(f"tried to {attempt}, and was refused") and attempt in entry.action.lower()
 
 
+def test_a_rate_limit_is_entered_once_for_a_route_whatever_the_job_and_the_wait(
+    project, boss, new_entries, settings, monkeypatch
+):
+    api, waits = with_token(boss), iter([7, 6])
+    for name in ("cars", "vans", "bikes"):
+        create_set(project, None, name)
+    settings.SCENEBOX_JOBS_PER_USER = 1
+    assert call(api, "post", f"{API}/streamable-sets/", {"set_id": "cars"})[0] == 200
+    new_entries()
+    for name in ("vans", "bikes"):
+        assert call(api, "post", f"{API}/streamable-sets/", {"set_id": name})[0] == 429
+
+    def refuse(*_):
+        raise RateLimited(f"Try again in {next(waits)} s.", {"retry_after": 1})
+
+    monkeypatch.setattr(rates, "admit_request", refuse)
+    assert [api.get(f"{API}/sets/{name}/").status_code for name in ("vans", "bikes")] == [429, 429]
+    assert [(entry.sentence.partition(", and")[0], entry.times) for entry in new_entries()] == [
+        ("tried to start the job “Commit vans”", 2),
+        (f"tried to use {API}/sets/vans/", 2),
+    ]
+
+
 def test_a_refused_address_loses_its_password_and_signature(project):
     body = {"uri": "https://a.blob.test/c?sv=1&sig=hush", "endpoint": "http://ann:hush@127.0.0.1:9"}
     assert call(with_token(user(project, "viewer")), "post", f"{API}/sources/", body)[0] == 403
@@ -179,7 +203,11 @@ def test_the_servers_log_has_refused_sign_ins_but_no_name_that_may_be_a_password
     for name in (boss.username, "correct horse"):
         Client().post("/sign-in/", {"username": name, "password": "wrong"})
     signed_in(boss).get("/admin/", follow=True)
+    boss.set_password("a password of my own")
+    boss.save()
+    signed_in(boss).post("/profile/password/", {"old_password": "wrong"})
     assert read_page(signed_in(user(project, is_superuser=True)), "/audit-log/?outcome=refused") == [
+        f"{boss} tried to confirm their password, and was refused.",
         f"{boss} tried to open the admin, and was refused: Only an administrator of the server may do this.",
         f"Somebody tried to sign in as {boss}, and was refused.",
     ]

@@ -129,6 +129,8 @@ def test_rotating_the_key_breaks_no_running_job_until_the_old_one_is_retired(ser
     assert verify_manifest(renew(), old_key).samples == len(streamed(pinned.get_streamable_set("all"))) == 3
 
     server.manage("rotate_signing_key", "--retire-after", "0")
+    [entry] = server.api("GET", "audit-log/?search=retired+signing").json()["results"]
+    assert entry["sentence"].startswith("A command on the server retired")
     with pytest.raises(IntegrityError, match="has been retired"):
         renew()
     assert len(streamed(sec.get_streamable_set("all"))) == 3
