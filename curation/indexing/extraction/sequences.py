@@ -4,9 +4,10 @@ The newest extraction decides the steps. Its own frames get theirs only after th
 differ, so the steps of two extractions never exist together, wherever a job stops.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from django.conf import settings
@@ -36,6 +37,14 @@ _NO_STEP = {"step": None, "time_offset": None}
 _FRAMES_PER_WRITE = 500
 _SECONDS_UNTIL_RETRY = 2
 _IN_RANGE = "project_id = %s AND uri > %s AND uri < %s"
+
+
+class _Frame(NamedTuple):
+    id: int
+    uri: str
+    is_live: bool
+    created_by_change: uuid.UUID | None
+    properties: Fields
 
 
 def get_frames_folder(project: Project) -> str:
@@ -123,29 +132,23 @@ class ExtractedSequence:
             return
         twins, lost = self._find_twins(), 0
 
-        def find_fields(asset_id: int, properties: Fields) -> Fields:
-            if (fields := describe(properties)) is None:
+        def find_fields(frame: _Frame) -> Fields:
+            if (fields := describe(frame.properties)) is None:
                 return _NO_STEP
-            return fields | {"sequence": self.name} | (_NO_STEP if asset_id in twins else {})
+            return fields | {"sequence": self.name} | (_NO_STEP if frame.id in twins else {})
 
-        for rows in self._list_frames() if self._defers_steps else ():
-            changes = []
-            for asset_id, uri, is_live, properties in rows:
-                fields = find_fields(asset_id, properties) if "step" in properties else {}
-                if any(fields.get(name, properties.get(name)) != properties.get(name) for name in ("step", "sequence")):
-                    changes.append(AssetChange(uri, properties=dict(_NO_STEP)))
-                    lost += is_live and fields["step"] is None
-            self._update(changes)
+        for frames in self._list_frames() if self._defers_steps else ():
+            wanted = [(frame, find_fields(frame)) for frame in frames if "step" in frame.properties]
+            dropped = [(frame, fields) for frame, fields in wanted if fields["step"] is None]
+            moved = [frame for frame, fields in wanted if fields["step"] is not None and _moves(frame, fields)]
+            self._update([*dropped, *((frame, _NO_STEP) for frame in moved)])
+            self._count(dropped)
+            lost += sum(frame.is_live for frame, _ in dropped)
         self._record()
-        for rows in self._list_frames():
-            wanted = ((uri, old, find_fields(asset_id, old)) for asset_id, uri, _, old in rows)
-            changes = [AssetChange(uri, properties=new) for uri, old, new in wanted if _differs(new, old)]
-            self._update(changes)
-            earlier = {uri: pk for pk, uri, *_ in rows}
-            ids = [earlier[change.uri] for change in changes]
-            made_before = Asset.objects.filter(pk__in=ids).exclude(created_by_change=self._lease.job.change_key)
-            if renumbered := made_before.count():
-                self._lease.count(renumbered=renumbered)
+        for frames in self._list_frames():
+            wanted = [(frame, fields) for frame in frames if _differs(frame, fields := find_fields(frame))]
+            self._update(wanted)
+            self._count(wanted)
         if lost and not self.only_numbers:
             self._lease.problem(
                 self._originals[0].properties["path"],
@@ -153,9 +156,15 @@ class ExtractedSequence:
                 "extractions. They keep their labels, and extracting with the earlier options gives the steps back.",
             )
 
-    def _update(self, changes: list[AssetChange]) -> None:
-        if changes:
+    def _update(self, wanted: list[tuple[_Frame, Fields]]) -> None:
+        if wanted:
+            changes = [AssetChange(frame.uri, properties=fields) for frame, fields in wanted]
             write_assets(self._project, changes, self._lease.job.pk)
+
+    def _count(self, updated: list[tuple[_Frame, Fields]]) -> None:
+        own_key = self._lease.job.change_key
+        if count := sum(frame.is_live and frame.created_by_change != own_key for frame, _ in updated):
+            self._lease.count(renumbered=count)
 
     def _record(self) -> None:
         ids = {original.pk for original in self._originals}
@@ -173,14 +182,14 @@ class ExtractedSequence:
         statement = f"SELECT FROM assets_asset WHERE {_IN_RANGE} AND {condition} ORDER BY uri LIMIT 1"
         return any(fetch_all(statement, arguments) for arguments in self._list_ranges())
 
-    def _list_frames(self) -> Iterator[list[tuple[int, str, bool, Fields]]]:
+    def _list_frames(self) -> Iterator[list[_Frame]]:
         statement = f"""
-            SELECT id, uri, deleted_at IS NULL, (metadata -> 'asset')::text FROM assets_asset
+            SELECT id, uri, deleted_at IS NULL, created_by_change, (metadata -> 'asset')::text FROM assets_asset
             WHERE {_IN_RANGE} ORDER BY uri LIMIT {_FRAMES_PER_WRITE}
         """
         for project_id, after, end in self._list_ranges():
             while rows := fetch_all(statement, [project_id, after, end]):
-                yield [(pk, uri, is_live, jsontext.loads(properties)) for pk, uri, is_live, properties in rows]
+                yield [_Frame(pk, uri, live, key, jsontext.loads(text)) for pk, uri, live, key, text in rows]
                 after = rows[-1][1]
 
     def _find_twins(self) -> set[int]:
@@ -218,5 +227,9 @@ def open_sequence(lease: Lease, originals: Sequence[Asset], stem: str) -> Iterat
                 connection.connection.execute(locks.format("advisory_unlock"), [id_array(ids)])
 
 
-def _differs(wanted: Mapping[str, Any], properties: Mapping[str, Any]) -> bool:
-    return any(properties.get(name) != value for name, value in wanted.items())
+def _differs(frame: _Frame, fields: Fields) -> bool:
+    return any(frame.properties.get(name) != value for name, value in fields.items())
+
+
+def _moves(frame: _Frame, fields: Fields) -> bool:
+    return _differs(frame, {name: fields[name] for name in ("sequence", "step")})
