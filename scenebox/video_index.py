@@ -131,12 +131,13 @@ def _scan_packets(container: Any, stream: Any) -> tuple[dict[int, _KeyPacket], l
     codec = stream.codec_context.codec
     is_vp8, has_placeholders = codec.canonical_name == "vp8", False
     keys, serials, times = [], [], []
-    for serial, packet in enumerate(packet for packet in demux_from_key_frame(container, stream) if packet.size):
+    packets = (packet for packet in demux_from_key_frame(container, stream) if packet.size)
+    for serial, (position, packet) in enumerate(_add_positions(packets)):
         if packet.is_discard or (is_vp8 and not bytes(packet)[0] & _VP8_SHOWN_BIT):
             continue
-        if packet.is_keyframe and packet.pos is not None:
+        if packet.is_keyframe:
             time = min((time for time in (packet.dts, packet.pts) if time is not None), default=None)
-            keys.append(_KeyPacket(serial, time, packet.pos, zlib.crc32(packet)))
+            keys.append(_KeyPacket(serial, time, position, zlib.crc32(packet)))
         serials.append(serial)
         times.append(packet.pts)
         has_placeholders |= packet.size <= _MAX_PLACEHOLDER_BYTES
@@ -180,12 +181,20 @@ def _seek(container: Any, stream: Any, key: _KeyPacket) -> Iterator[Any] | None:
         else:
             container.seek(key.time, stream=stream)
         packets = container.demux(stream)
-        for packet in packets:
-            if packet.pos == key.position and zlib.crc32(packet) == key.checksum and not packet.is_discard:
+        for position, packet in _add_positions(packets):
+            if position == key.position and zlib.crc32(packet) == key.checksum and not packet.is_discard:
                 return itertools.chain([packet], packets)
-            if (packet.pos or 0) > key.position:
+            if position > key.position:
                 break
     return None
+
+
+def _add_positions(packets: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    """Yield each packet with its place in the file. Small ones may share that of the one before."""
+    position = 0
+    for packet in packets:
+        position = position if packet.pos is None else packet.pos
+        yield position, packet
 
 
 def _decode_packets(packets: Iterable[Any], serial: int) -> Iterator[Any]:

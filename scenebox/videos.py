@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -19,6 +20,7 @@ _CONTAINER_OPTIONS = {
     "format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv",
     "protocol_whitelist": "none",
 }
+_per_thread = threading.local()
 
 
 @contextmanager
@@ -72,7 +74,19 @@ def get_rotation(frame: Any) -> int:
 
 def upright_frame(frame: Any) -> np.ndarray:
     """Return the frame's RGB pixels as `[height, width, 3]`, turned as a player shows them."""
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), -get_rotation(frame) // 90))
+    return np.ascontiguousarray(np.rot90(_convert_to_rgb(frame).to_ndarray(), -get_rotation(frame) // 90))
+
+
+def _convert_to_rgb(frame: Any) -> Any:
+    """Convert on this thread alone. PyAV's converter keeps threads, for which a forked worker would wait forever."""
+    if not hasattr(_per_thread, "reformatter"):
+        from av.video.reformatter import VideoReformatter
+
+        _per_thread.reformatter = VideoReformatter()
+    try:
+        return _per_thread.reformatter.reformat(frame, format="rgb24", threads=1)
+    except TypeError:  # Older releases have neither that argument nor threads.
+        return _per_thread.reformatter.reformat(frame, format="rgb24")
 
 
 def sample_frames(data: bytes | memoryview, total: int, count: int) -> Iterator[tuple[int, np.ndarray]]:

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The loader of .* leaves out")
 FORMATS = ("kitti", "nuscenes", "cdr", "protobuf")
 # This is far less than a pixel, so that mistaking a pixel's corner for its centre fails too.
 TOLERANCE = 0.1
+SHIFTS = ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0))
 
 
 class Recording(NamedTuple):
@@ -89,8 +90,10 @@ def match_cuboids(cloud, frame, is_kitti=False):
 def check_projections(matched, cloud, camera, frame, channel):
     """Check that each cuboid's outline has its drawn pixels and no ground or sky. Return how many were in view."""
     pixels, owners = np.asarray(camera.media), frame.pixel_owners[channel]
-    drawn = Image.fromarray(frame.pictures[channel]).resize(pixels.shape[1::-1], Image.Resampling.BILINEAR)
-    assert np.abs(pixels.astype(int) - drawn).mean() < 4
+    # This is the drawn picture, and JPEG has changed it less than a shift by one pixel would.
+    drawn = np.asarray(Image.fromarray(frame.pictures[channel]).resize(pixels.shape[1::-1], Image.Resampling.BILINEAR))
+    errors = [np.abs(pixels.astype(int) - np.roll(drawn, shift, (0, 1))).mean() for shift in SHIFTS]
+    assert errors[0] == min(errors) < 8
     rows, columns = np.indices(owners.shape)
     centres = (np.stack([columns, rows], axis=-1) + 0.5) * np.divide(pixels.shape[1::-1], owners.shape[::-1])
     camera_from_lidar, in_view = transform_between(cloud.metadata, camera.metadata), 0

@@ -17,9 +17,9 @@ from tests.support.images import write_image
 from tests.support.media import decode_whole_video, write_moving_video
 
 OPEN_GROUPS = {"x264-params": "keyint=10:scenecut=0:bframes=3:b-adapt=0:open-gop=1"}
-LENGTHS = {"long.mp4": 200, "turned.mp4": 20, "plain.ts": 33, "exact.mkv": 4, "short.mp4": 3}
+LENGTHS = {"long.mp4": 200, "turned.mp4": 20, "plain.mts": 33, "exact.mkv": 4, "short.mp4": 3}
 # Each video has a classification, a car on every seventh frame, and a person on frame 5.
-KINDS = {"long.mp4": "town", "turned.mp4": "town", "plain.ts": "road", "exact.mkv": "road", "short.mp4": "road"}
+KINDS = {"long.mp4": "town", "turned.mp4": "town", "plain.mts": "road", "exact.mkv": "road", "short.mp4": "road"}
 
 
 def list_annotations(name):
@@ -143,7 +143,7 @@ def test_positions_filters_and_saved_streams_give_the_same_clips(sec, clips, pix
         assert np.array_equal(frames, pixels[name][start : start + 4]) and isinstance(frames[0], Image.Image)
     roads = clips.filter('kind = "road"')
     roads.save_manifest(tmp_path / "saved")
-    expected = list_expected(names=["plain.ts", "exact.mkv"])
+    expected = list_expected(names=["plain.mts", "exact.mkv"])
     for stream in (
         roads,
         StreamableSet.from_manifest(tmp_path / "saved", sec.public_key()),
@@ -182,7 +182,7 @@ def test_clips_are_balanced_by_their_own_labels_and_weighted_by_their_video(sec,
     own = {(item, each["label"]) for item, (_, _, annotations) in enumerate(samples) for each in annotations}
     assert sorted(zip(entries.items.tolist(), np.take(entries.values, entries.codes), strict=True)) == sorted(own)
     drawn = list_places(stream.balanced(epoch_size=6).batches(6))
-    assert {("long.mp4", 3), ("turned.mp4", 3), ("plain.ts", 3)} <= set(drawn)
+    assert {("long.mp4", 3), ("turned.mp4", 3), ("plain.mts", 3)} <= set(drawn)
     assert Counter(KINDS[name] for name, _ in list_places(clips.balanced("kind", 20).batches(20))) == {
         "town": 10,
         "road": 10,
@@ -221,12 +221,12 @@ def test_frames_that_were_counted_and_do_not_decode(clips, monkeypatch):
 
         monkeypatch.setattr(clip_batching.VideoIndex, "decode", decode_less)
 
-    stream = clips.filter('asset.name = "plain.ts"')
+    stream = clips.filter('asset.name = "plain.mts"')
     end_at(29)
     with pytest.warns(SceneBoxWarning, match="repeat the last frame"):
         assert stream[-1][1]["asset"]["sampled_frames"] == [27, 28, 29, 29]
     end_at(10)
-    with pytest.raises(LoaderError, match=r"plain\.ts.*ends before frame 27 of 33"):
+    with pytest.raises(LoaderError, match=r"plain\.mts.*ends before frame 27 of 33"):
         stream[-1]
 
 
