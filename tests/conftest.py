@@ -29,16 +29,16 @@ import gc
 import itertools
 import os
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 
 import hypothesis
 import pytest
 
 from tests.support import needs
-from tests.support.database import running_database
+from tests.support.database import running_database, with_migrated_database
 from tests.support.enrichers import install_enrichers
 from tests.support.in_process import InProcessServer
-from tests.support.s3 import running_s3
+from tests.support.s3 import SeaweedFs
 from tests.support.server import Server
 from tests.support.services import Postgres, running_azurite
 
@@ -156,7 +156,8 @@ def sec(server):
 def real_server(tmp_path_factory, enricher_packages):
     """Start a real `scenebox serve`, which tests share and so must not kill."""
     path = os.pathsep.join(filter(None, [str(enricher_packages), os.environ.get("PYTHONPATH")]))
-    with Server(tmp_path_factory.mktemp("real-server") / "data dir", PYTHONPATH=path) as running:
+    data_dir = with_migrated_database(tmp_path_factory.mktemp("real-server") / "data dir")
+    with Server(data_dir, PYTHONPATH=path) as running:
         yield running
 
 
@@ -175,10 +176,19 @@ def _new_project(server):
             round_.cancel(force=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def seaweedfs(request, tmp_path_factory):
+    """Start SeaweedFS at once if a test will need it, since it idles for 15 seconds before it takes files."""
+    with closing(SeaweedFs(tmp_path_factory.mktemp("s3"))) as server:
+        if any("s3" in item.fixturenames for item in request.session.items):
+            with suppress(pytest.skip.Exception, pytest.fail.Exception):  # Only those tests may miss the program.
+                server.start()
+        yield server
+
+
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
-    with running_s3(tmp_path_factory.mktemp("s3")) as running:
-        yield running
+def s3(seaweedfs):
+    return seaweedfs.wait_until_ready()
 
 
 @pytest.fixture(scope="session")
@@ -197,7 +207,7 @@ def postgres(tmp_path_factory):
 def s3_server(s3, tmp_path_factory):
     """Start a second real server, whose store is in a bucket."""
     settings = {"AWS_ENDPOINT_URL": s3.url, "SCENEBOX_STORE": f"s3://{s3.new_bucket()}/derived"}
-    with Server(tmp_path_factory.mktemp("s3-server"), **settings) as running:
+    with Server(with_migrated_database(tmp_path_factory.mktemp("s3-server")), **settings) as running:
         yield running
 
 

@@ -7,6 +7,7 @@ import psutil
 import psycopg
 import pytest
 
+from tests.support.database import with_migrated_database
 from tests.support.server import Server
 from tests.support.waiting import wait_until
 
@@ -97,7 +98,8 @@ def kill_everything(server):
 @pytest.mark.slow
 def test_an_undo_a_rename_and_a_purge_end_as_if_nothing_had_been_killed(tmp_path):
     (folder := tmp_path / "images").mkdir()
-    with Server(tmp_path / "data", SCENEBOX_WORKER_PROCESSES="3") as server, ThreadPoolExecutor(3) as pool:
+    data_dir = with_migrated_database(tmp_path / "data")
+    with Server(data_dir, SCENEBOX_WORKER_PROCESSES="3") as server, ThreadPoolExecutor(3) as pool:
         undisturbed = [Run(server, folder, kind, "calm") for kind in PREPARE_BY_JOB_KIND]
         expected = [run.read_outcome(run.call()) for run in undisturbed]
         runs = [Run(server, folder, kind, "killed") for kind in PREPARE_BY_JOB_KIND]

@@ -7,14 +7,14 @@ import random
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import boto3
 import botocore
 import psutil
 
 from tests.support import needs
-from tests.support.waiting import wait_until
+from tests.support.waiting import is_listening, wait_until
 
 _MAX_STARTS, _IDLE_PERCENT = 4, 20
 
@@ -74,39 +74,53 @@ def _find_four_ports():
             continue
 
 
-@contextmanager
-def running_s3(folder):
-    """Run SeaweedFS, and start it again if it is busy while idle.
+class SeaweedFs:
+    """The server's process."""
 
-    After some starts, the gateway and the master of version 4.18 talk in an endless loop, which takes two cores.
-    """
-    for attempt in range(1, _MAX_STARTS + 1):
-        with _run_seaweedfs(folder / f"start-{attempt}") as (s3, process):
-            if attempt == _MAX_STARTS or psutil.Process(process.pid).cpu_percent(1) < _IDLE_PERCENT:
-                yield s3
+    def __init__(self, folder):
+        self._folders = (folder / f"start-{number}" for number in itertools.count(1))
+        self._process = self._port = None
+
+    def start(self):
+        """Start it, and again if it is busy while idle.
+
+        After some starts, the gateway and the master of version 4.18 talk in an endless loop, which takes two cores.
+        """
+        for _ in range(_MAX_STARTS):
+            self.close()
+            self._launch()
+            wait_until(lambda: is_listening(self._port), "SeaweedFS")
+            if psutil.Process(self._process.pid).cpu_percent(1) < _IDLE_PERCENT:
                 return
 
-
-@contextmanager
-def _run_seaweedfs(folder):
-    folder.mkdir(parents=True)
-    master, volume, filer, port = _find_four_ports()
-    keys = {"accessKey": os.environ["AWS_ACCESS_KEY_ID"], "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"]}
-    other = {"accessKey": S3.KEYS["key_id"], "secretKey": S3.KEYS["secret"]}
-    identity = {"name": "tests", "credentials": [keys, other], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    command = [
-        *(needs.program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
-        *("-master.telemetry=false", f"-master.port={master}", "-master.volumeSizeLimitMB=256"),
-        *(f"-volume.port={volume}", "-volume.max=1000", "-filer", f"-filer.port={filer}"),
-        *("-s3", f"-s3.port={port}", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}"),
-    ]
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
-    try:
-        s3 = S3(port)
+    def wait_until_ready(self):
+        """Return the `S3`, once it takes files."""
+        if self._process is None:
+            self.start()
+        s3 = S3(self._port)
         wait_until(s3.is_ready, "SeaweedFS")
-        yield s3, process
-    finally:
-        process.kill()
-        process.wait()
+        return s3
+
+    def _launch(self):
+        weed = needs.program("weed")
+        (folder := next(self._folders)).mkdir()
+        master, volume, filer, self._port = _find_four_ports()
+        keys = {"accessKey": os.environ["AWS_ACCESS_KEY_ID"], "secretKey": os.environ["AWS_SECRET_ACCESS_KEY"]}
+        other = {"accessKey": S3.KEYS["key_id"], "secretKey": S3.KEYS["secret"]}
+        actions = ["Admin", "Read", "Write", "List", "Tagging"]
+        identity = {"name": "tests", "credentials": [keys, other], "actions": actions}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        command = [
+            *(weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+            *("-master.telemetry=false", f"-master.port={master}", "-master.volumeSizeLimitMB=256"),
+            *(f"-volume.port={volume}", "-volume.max=1000", "-filer", f"-filer.port={filer}"),
+            *("-s3", f"-s3.port={self._port}", "-s3.port.iceberg=0", f"-s3.config={folder / 's3.json'}"),
+        ]
+        with (folder / "log").open("w") as log:
+            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
+
+    def close(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._process = None

@@ -71,6 +71,7 @@ class Postgres(Service):
             options += ["--locale-provider=icu", "--icu-locale=en-US"]
         subprocess.run([*prefix, initdb, "-D", data, *options], check=True, capture_output=True)
         settings = ["-h", "127.0.0.1", "-p", self.port, "-k", "", "-c", "max_connections=300", "-c", "jit=off"]
+        settings += ["-c", "fsync=off"]  # Killing a process loses nothing that it has written.
         super().__init__(folder, [*prefix, postgres, "-D", data, *settings])
 
     def start(self):

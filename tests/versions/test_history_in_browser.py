@@ -11,7 +11,7 @@ from tests.support.images import write_image
 from tests.support.pages import add_scenes, button, expect_count, facet, open_tile, visit
 
 
-@pytest.mark.parametrize("compression", ["none", "gzip"])
+@pytest.mark.parametrize("compression", [pytest.param("none", marks=pytest.mark.long), "gzip"])
 def test_an_old_version_shows_its_own_labels_and_pictures_and_what_changed(page, sec, tmp_path, compression):
     add_scenes(sec, tmp_path, 20)
     sec.get_streamable_set(sec.commit_set(sec.create_set("all", ""), "First"), compression=compression)
