@@ -7,7 +7,8 @@ No order is cheaper than another then, and a shuffled epoch is a permutation of 
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +83,11 @@ def build_frame_table(sequences: Entries, steps: Entries, sensors: Entries) -> F
         sequence_codes=sequence_codes[begins_frame],
         steps=np.cumsum([0, *(min(2, b - a) for a, b in itertools.pairwise(step_numbers))])[step_codes[begins_frame]],
     )
+
+
+def _fetch_frame_table(handle: ManifestHandle) -> FrameTable:
+    with ThreadPoolExecutor(len(FRAME_COLUMNS)) as pool:
+        return build_frame_table(*pool.map(partial(fetch_column, handle), FRAME_COLUMNS))
 
 
 def _rank_values(entries: Entries) -> tuple[list[Any], np.ndarray]:
@@ -159,7 +165,7 @@ class FrameSource(VersionSource):
         if not set(FRAME_COLUMNS) <= set(getattr(handle.manifest, "columns", ())):
             handle = handle.derive('unit="frame"', columns=FRAME_COLUMNS)
         super().__init__(handle, class_view, "frame")
-        self._table = table or build_frame_table(*(fetch_column(handle, name) for name in FRAME_COLUMNS))
+        self._table = table or _fetch_frame_table(handle)
         self.sensors = self._table.sensors
         self.frame_options = options or FrameOptions(tuple(self.sensors))
         self._windows = FrameWindows(self._table, self.frame_options)

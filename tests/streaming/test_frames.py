@@ -76,7 +76,7 @@ def test_windows_of_a_filtered_stream_stop_at_its_gaps(s, sec, tmp_path):
 
 def test_frames_are_drawn_by_the_classes_and_fields_of_their_own_step(sec, s):
     assert sorted(list_steps(s.balanced(epoch_size=12), shuffle=True)) == [0, 0, 1, 2, 3, 3, 4, 5, 6, 6, 7, 8]
-    assert Counter(list_steps(s.weighted("weight", epoch_size=8))) == {1: 2, 3: 2, 5: 2, 7: 2}
+    assert Counter(list_steps(s.weighted("weight", epoch_size=36))) == {1: 9, 3: 9, 5: 9, 7: 9}
     [(_, metadata, _)] = s.balanced(epoch_size=12).batches(12, window=[-1, 0], sensors=["lidar"])
     assert Counter(get_place(own)[1] for _, own in metadata["lidar"]) == {3: 6, 1: 1, 2: 1, 4: 1, 5: 1, 7: 1, 8: 1}
     only = sec.get_streamable_set("s", unit="frame", classes={"rare": ["b"]})
