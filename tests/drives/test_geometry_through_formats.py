@@ -143,9 +143,9 @@ def test_through_the_client(sec, recordings, name):
     ("stored", "delivered", "size"),
     [
         ({}, {}, (96, 160)),
-        ({}, {"image_size": (40, 200)}, (40, 200)),
-        ({"short_side": 50}, {}, (50, 83)),
-        ({"short_side": 50}, {"image_size": (32, 32)}, (32, 32)),
+        pytest.param({}, {"image_size": (40, 200)}, (40, 200), marks=pytest.mark.long),
+        pytest.param({"short_side": 50}, {}, (50, 83), marks=pytest.mark.long),
+        ({"short_side": 50}, {"image_size": (40, 100)}, (40, 100)),
     ],
 )
 def test_through_the_loader(sec, recordings, stored, delivered, size):

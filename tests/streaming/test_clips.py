@@ -1,6 +1,7 @@
 """Streams of clips, from a real server, against a decode of each video from its start."""
 
 import copy
+import html
 import itertools
 import pickle
 import warnings
@@ -152,7 +153,7 @@ def test_positions_filters_and_saved_streams_give_the_same_clips(sec, clips, pix
         assert sorted(list_places(stream.batches(16))) == expected
 
 
-@pytest.mark.parametrize("is_mixed", [False, True])
+@pytest.mark.parametrize("is_mixed", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_ranks_and_resuming_are_exact(clips, is_mixed, monkeypatch):
     stream = clips.filter('asset.name != "long.mp4"')
     if is_mixed:
@@ -205,11 +206,15 @@ def test_a_video_is_not_fetched_or_indexed_again_for_each_clip(sec, folder, monk
     assert 3 <= len(indexed) <= 3 * 2 * 4  # Each of four threads may index each input's video.
 
 
-def test_a_run_records_how_the_clips_were_cut(sec, clips):
+def test_a_run_records_how_the_clips_were_cut(sec, clips, server):
     run = sec.start_run("clips")
     clips.batches(run=run)
-    [record] = sec.runs()[0]["loaders"]
+    [recorded] = sec.runs()
+    [record] = recorded["loaders"]
     assert record["inputs"][0].items() >= {"unit": "clip", "clip_frames": 4, "clip_stride": 3}.items()
+    page = html.unescape(server.browser().get(f"{server.url}/projects/{sec.project}/runs/{recorded['id']}/").text)
+    assert f"{len(clips)} clips of 4 frames, 3 apart" in page
+    assert "unit='clip', clip_frames=4, clip_stride=3" in page
 
 
 def test_frames_that_were_counted_and_do_not_decode(clips, monkeypatch):
@@ -230,6 +235,7 @@ def test_frames_that_were_counted_and_do_not_decode(clips, monkeypatch):
         stream[-1]
 
 
+@pytest.mark.long
 def test_a_shape_without_a_frame_is_left_out_with_a_warning(server, folder):
     sec = server.new_project("clips-without-frames")
     sec.add_source(folder)
