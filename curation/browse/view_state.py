@@ -6,7 +6,7 @@ from typing import Literal, Self
 from curation.browse.forms import ViewForm
 from curation.browse.services import narrow_to_lasso
 from curation.core.pages import ProjectRequest
-from curation.core.snippets import TRAINING_LOOP, connect_snippet
+from curation.core.snippets import FRAMES_LOOP, TRAINING_LOOP, connect_snippet
 from curation.query.engine import Grouping, Unit
 from curation.query.language.filters import get_evaluation_name, shows_predictions
 
@@ -80,11 +80,12 @@ def view_snippets(request: ProjectRequest, query: str, view: ViewState) -> dict[
     else:
         search = f'for asset in sec.search({arguments}):\n    print(asset["id"], asset["metadata"]["asset"]["uri"])'
     snippets = {"Search": start + search}
+    unit, loop = (', unit="frame"', FRAMES_LOOP) if view.per else ("", TRAINING_LOOP)
     if not view.version:
-        snippets["PyTorch"] = f"{start}streamable_set = sec.get_streamable_set(query=query)\n{TRAINING_LOOP}"
+        snippets["PyTorch"] = f"{start}streamable_set = sec.get_streamable_set(query=query{unit})\n{loop}"
     elif not query.strip():  # Streaming a query would give today's labels, so only a whole version is offered.
-        stream = f"streamable_set = sec.get_streamable_set(set_id={view.version!r})\n"
-        snippets["PyTorch"] = connect_snippet(request) + stream + TRAINING_LOOP
+        stream = f"streamable_set = sec.get_streamable_set(set_id={view.version!r}{unit})\n"
+        snippets["PyTorch"] = connect_snippet(request) + stream + loop
     if view.fields:
         snippets["Facets"] = f"{start}print(sec.facets({list(view.fields)!r}, query{version}))"
     return snippets

@@ -8,6 +8,12 @@ TRAINING_LOOP = (
     "for images, metadata, annotations in dataloader:\n"
     "    ..."
 )
+FRAMES_LOOP = (
+    "# sensors=[…] chooses sensors, and window=[-2, -1, 0] adds the steps before each frame.\n"
+    "dataloader = streamable_set.pytorch_dataloader(num_workers=4, batch_size=4, shuffle=True)\n"
+    "for images, metadata, annotations in dataloader:\n"
+    "    ...  # Each of the three is a dict by sensor."
+)
 
 
 def connect_snippet(request: ProjectRequest) -> str:

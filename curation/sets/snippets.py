@@ -4,7 +4,7 @@ from collections import Counter
 
 from curation.assets.catalogue import class_list
 from curation.core.pages import ProjectRequest
-from curation.core.snippets import TRAINING_LOOP, connect_snippet
+from curation.core.snippets import FRAMES_LOOP, TRAINING_LOOP, connect_snippet
 from curation.query.language.fields import Catalogue
 from curation.query.language.parser import literal
 from curation.query.services import count_assets
@@ -13,12 +13,6 @@ from curation.sets.models import Version
 from scenebox.errors import QueryError
 
 _WEBDATASET_LOOP = "for sample in streamable_set.webdataset():\n    ..."
-_FRAMES_LOOP = (
-    "# sensors=[…] chooses sensors, and window=[-2, -1, 0] adds the steps before each frame.\n"
-    "dataloader = streamable_set.pytorch_dataloader(num_workers=4, batch_size=4, shuffle=True)\n"
-    "for images, metadata, annotations in dataloader:\n"
-    "    ...  # Each of the three is a dict by sensor."
-)
 _CLASSES_IN_EXAMPLES = 2
 
 
@@ -35,7 +29,7 @@ def build_set_snippets(request: ProjectRequest, reference: str, version: Version
     whole = start(name="whole")
     snippets = {"PyTorch": start() + TRAINING_LOOP, "Resized": start(", short_side=256") + TRAINING_LOOP}
     if _has_frames(request, reference):
-        snippets["Frames"] = start(', unit="frame"') + _FRAMES_LOOP
+        snippets["Frames"] = start(', unit="frame"') + FRAMES_LOOP
     if classes:
         snippets |= {
             "Classes": start(f", classes={classes!r}") + TRAINING_LOOP,

@@ -103,6 +103,11 @@ def test_a_damaged_selection_of_frames_is_refused(browser_client, ids, key):
     assert b"The selection is damaged" in response.content
 
 
+def test_the_python_of_frames_streams_frames(browser_client, ids):
+    dialog = browser_client.post(f"{GRID}dialogs/python/", {"mode": "frames", "unit": "frame", "ids": "frame/a/1"})
+    assert 'get_streamable_set(query=query, unit="frame")' in dialog.context["snippets"]["PyTorch"]
+
+
 def test_frames_are_sorted_only_by_a_field(project, browser_client, ids):
     response = browser_client.get(GRID, {"mode": "frames", "sort": "-asset.step"})
     assert [tile.facts["step"] for tile in response.context["tiles"]] == [10, 2, 1, 0]

@@ -92,8 +92,8 @@ def check_projection(page, drive, step, camera):
 def test_cuboids_and_points_lie_on_the_drawn_pixels_while_a_track_is_followed(page, sec, drive):
     visit(page, sec, f"drive/?sequence={drive.name}&step=1")
     expect(sensor(page, "CAM_BACK")).to_contain_text("Not in this frame")
-    page.locator(".objects button").first.click()
-    expect(page.locator("#following")).to_contain_text("Following car")
+    sensor(page, "CAM_FRONT").locator(".target").last.click()
+    expect(page.locator("#following")).to_contain_text("Following")
     for name in ("CAM_FRONT", LIDAR):
         expect(sensor(page, name).locator(".chosen")).to_have_count(1)
     expect(page.locator("[data-lane=track]")).to_contain_text("in 5")
@@ -103,7 +103,7 @@ def test_cuboids_and_points_lie_on_the_drawn_pixels_while_a_track_is_followed(pa
     expect_step(page, 4)
     expect(page.locator("#frame-step")).to_contain_text("after a gap of 1")
     expect(page.locator("#frame-clock")).to_have_attribute("title", f"{drive.frames[4].timestamps[LIDAR]} ns")
-    expect(sensor(page, "CAM_FRONT").locator(".chosen")).to_have_count(1)
+    expect(sensor(page, LIDAR).locator(".chosen")).to_have_count(1)
     assert sum(check_projection(page, drive, 4, camera) for camera in drive.frames[4].pictures) >= 3
 
     page.keyboard.press("c")

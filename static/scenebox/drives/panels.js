@@ -100,7 +100,8 @@ function drawPoints(sheet, points) {
   const picture = new ImageData(width, height);
   const pixels = new Uint32Array(picture.data.buffer);
   // Dots grow as long as they leave most of the picture free.
-  const side = Math.max(1, Math.min(Math.round(2.4 * devicePixelRatio), Math.floor(Math.sqrt((width * height) / points.length / 1.5))));
+  const largest = Math.round((sheet.clientWidth > 800 ? 3 : 2) * devicePixelRatio);
+  const side = Math.max(1, Math.min(largest, Math.floor(Math.sqrt((width * height) / points.length / 1.5))));
   for (let at = 0; at < points.length; at += 3) {
     const left = Math.round((points[at] * width) / size[0] - side / 2);
     const top = Math.round((points[at + 1] * height) / size[1] - side / 2);
