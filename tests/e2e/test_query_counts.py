@@ -24,7 +24,7 @@ STATEMENTS = {
     "?mode=objects&f=speed": 23,
     "facets/": 32,
     "sets/": 7,
-    "sets/set-0/": 30,
+    "sets/set-0/": 31,
     "dashboards/": 7,
     "data/": 11,
     "activity/": 8,
