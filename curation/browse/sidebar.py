@@ -75,6 +75,11 @@ class Panel:
     error: str = ""
 
     @property
+    def title(self) -> str:
+        """The whole names of a cuboid's fields would be cut off before the part that tells them apart."""
+        return self.field_ref.path if self.is_built_in_for_objects and len(self.field_ref.keys) > 1 else self.name
+
+    @property
     def unit(self) -> Unit:
         return "object" if self.field_ref.is_object_field else "asset"
 
