@@ -89,7 +89,7 @@ def test_a_faulty_calibration_is_left_out_alone(entry, message):
 
 
 def test_frames_need_whole_nanoseconds_and_one_entry_each():
-    frames = [{"step": "007", "timestamp": 5}, {"step": 8, "timestamp": 1.5}, {"timestamp": 1}]
+    frames = [{"step": "007", "timestamp": "5"}, {"step": 8, "timestamp": 1.5}, {"timestamp": 1}]
     frames += [{"step": 9, "timestamp": 1}, {"step": 9, "timestamp": 2}]
     parsed = read_drive_file(json.dumps({"frames": frames}), notes := [])
     assert parsed.frames == {(None, None, 7): {"timestamp": 5}, (None, None, 9): {}}

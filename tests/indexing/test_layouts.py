@@ -86,7 +86,7 @@ def get_sweep_key(drive, step):
 
 
 def test_the_sample_layouts_give_their_figures(index):
-    index.source = needs.shared_data() / "drive-layouts"
+    index.source = (needs.shared_data() / "drive-layouts").resolve()
     index()
     t4 = {path: place for path, place in places(index).items() if path.startswith("t4")}
     sensors = ("CAM_BACK", "CAM_FRONT", "LIDAR_TOP")
@@ -96,12 +96,12 @@ def test_the_sample_layouts_give_their_figures(index):
     assert cuboids[0]["cuboid"] == {"center": [10, 5, -1], "size": [2, 4.5, 1.8], "rotation": [0, 0, 0]}
     assert (cuboids[0]["attributes"]["states"], cuboids[0]["attributes"]["visibility"]) == (["moving"], "full")
     car, *others = index.annotations("t4-nuscenes-schema/data/CAM_FRONT/001.jpg")
-    assert (car["bbox"], sum(car["mask"]["counts"][1::2]), len(others)) == ([100, 100, 100, 50], 5_000, 2)
+    assert (car["bbox"], car["mask"]["counts"][:2], len(others)) == ([100, 100, 100, 50], [100 * 600 + 100, 150], 2)
     assert car["attributes"]["track_id"] == cuboids[0]["attributes"]["track_id"]
     image = "datumaro-mot/mot_seq/img1/000001.jpg"
     assert placed(index, image) == {"sequence": "mot_seq", "sensor": "camera", "step": 0}
     assert index.asset(image)[1] == [("label_2", [0, 4, 4, 8])]
-    assert {path for path, _ in index.problems} == {"datumaro-mot/mot_seq_with_seqinfo/gt/gt.txt"}
+    assert {path.split("/")[1] for path, _ in index.problems} == {"mot_seq_with_seqinfo"}  # It has no images.
     assert_settled(index)
 
 
@@ -152,6 +152,7 @@ def test_kitti_follows_its_files_and_keeps_edits(index, monkeypatch):
     assert (sequences(index), index.project.datasets.count(), index.labels(SWEEP)) == ({None}, 0, labels)
 
 
+@pytest.mark.long
 def test_kitti_in_separate_archives_with_results_and_a_test_set(index, tmp_path):
     made = write_kitti(tmp_path / "made", small_drive()) / "training"
     for part in ("image_2", "velodyne", "calib", "label_2"):
@@ -168,6 +169,7 @@ def test_kitti_in_separate_archives_with_results_and_a_test_set(index, tmp_path)
     assert index.annotations("data_object_image_2/training/image_2/000000.png")
 
 
+@pytest.mark.long
 def test_conversions_in_kittis_folders_keep_their_place(index):
     write_kitti(index.source, small_drive())
     write_coco(index.source / "training/coco.json", {"image_2/000000.png": [{"bbox": [1, 2, 3, 4]}]})
@@ -241,6 +243,7 @@ def test_nuscenes_follows_its_tables_and_keeps_edits(index):
     assert sequences(index) == {None}
 
 
+@pytest.mark.long
 def test_lyft_with_sweeps_a_dropped_sample_and_absent_files(index):
     drive, tables = get_drive(steps=4, cameras=1), index.source / "train_data"
     write_nuscenes(index.source, drive)
@@ -344,6 +347,7 @@ def test_plain_folders_by_their_times(index):
     assert_problems(index, ("run/front/", "Of the 4, 1 have no file of front near enough. Of its 5 files, 2 are in no"))
 
 
+@pytest.mark.long
 def test_numbers_that_are_no_steps_are_reported_and_can_give_the_order(index):
     write_files(index, *(f"run/{sensor}/{n}.jpg" for sensor in "ab" for n in (5, 10, 15)))
     index(sensors=PATTERN)
@@ -371,6 +375,7 @@ def test_a_drive_file_gives_calibration_and_poses_while_it_is_there(index):
     assert placed(index, "run/front/01.jpg") == calibrated
 
 
+@pytest.mark.long
 def test_a_known_layout_keeps_its_grouping_beside_a_pattern(index):
     write_kitti(index.source, small_drive())
     write_files(index, "run/front/1.jpg")

@@ -30,7 +30,7 @@ def test_the_client_the_command_uploads_and_schedules_take_the_pattern(sec, tmp_
     sec.unschedule_index(tmp_path / "here")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_kitti_with_undo_imports_and_a_deleted_source(sec, tmp_path):
     source = write_kitti(tmp_path / "kitti", get_drive(steps=3, cameras=1))
     sec.index(source)

@@ -1,5 +1,6 @@
 """Reads `drive.json`, which gives the calibration, poses and times of plain folders of sensors' files."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -80,6 +81,8 @@ def _parse_frame(entry: Any) -> tuple[FrameKey, Fields]:
         raise InvalidInput("step must be the number in the names of the frame's files.")
     fields: Fields = {}
     if (timestamp := entry.get("timestamp")) is not None:
+        if isinstance(timestamp, str) and re.fullmatch("[0-9]{1,19}", timestamp):
+            timestamp = int(timestamp)  # JavaScript can write so large a number only as text.
         if type(timestamp) is not int or not 0 <= timestamp <= MAX_INTEGER:
             raise InvalidInput("timestamp must be a whole number of nanoseconds, from 0.")
         fields["timestamp"] = timestamp

@@ -56,6 +56,8 @@ class MotLayout(Layout):
                 used.append(file.pk)
         folder = FolderLinks(self.run.project, self.folder).resolve(f"{self.folder}{images}/")
         assets = [each for each in self.iter_assets(folder) if each.type == "image" and get_folder(each.uri) == folder]
+        for file in files if not assets else ():
+            self.notes[file.pk].append(f"No indexed image lies in {images[:100]} beside it.")
         numbers = {asset: _LAST_NUMBER.search(without_media_suffix(asset.uri)) for asset in assets}
         steps = {asset: int(number[0]) for asset, number in numbers.items() if number}
         unnumbered = [asset for asset in assets if asset not in steps and not asset.is_absent]
