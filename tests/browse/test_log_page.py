@@ -17,5 +17,5 @@ def test_a_logs_page_lists_its_topics_as_text_and_offers_to_extract(page, sec, t
     expect(topics.get_by_role("rowheader")).to_contain_text([MARKUP, "/chatter"])
     expect(topics).to_contain_text("It lacks only its index.")
     assert (find_serious_violations(page), find_programs_words(page)) == ([], [])
-    button(page, "Extract frames").locator("visible=true").last.click()
+    button(page.locator("#viewer"), "Extract frames").click()
     expect(page.locator("#dialog")).to_contain_text("1 log")

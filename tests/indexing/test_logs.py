@@ -11,7 +11,12 @@ from PIL import Image
 
 from curation.assets.models import Asset
 from curation.assets.previews import get_thumbnail
+from curation.jobs.runner import run_chunk
+from curation.jobs.scheduling import claim_chunk
+from curation.sets.models import AssetSet
+from curation.sets.services import start_commit
 from scenebox import InvalidInput
+from streaming.services import get_or_start_shards
 from tests.support import robot_logs as ros
 from tests.support.callers import signed_in, user
 from tests.support.images import by_path, encoded, picture, reasons, streamed, write_image, write_text
@@ -119,6 +124,19 @@ def test_a_log_has_a_tile_and_a_page_of_its_topics(index):
     assert "Nothing was recorded" in view("empty.bag")
 
 
+@pytest.mark.django_db(transaction=True)
+def test_self_contained_shards_take_no_logs_either(index):
+    write_log(index.source / "a.bag", camera_only())
+    index(set_id="all")
+    asset_set = AssetSet.objects.get(name="all")
+    index.job = start_commit(asset_set, index.caller.user, "", ["ground_truth"])
+    index.work()
+    job = get_or_start_shards(index.project.versions.get(), None)
+    run_chunk(claim_chunk())
+    job.refresh_from_db()
+    assert (job.state, "these assets are logs: a.bag." in job.error["message"]) == ("failed", True)
+
+
 def test_logs_are_queried_committed_and_exported_but_never_streamed(sec, tmp_path):
     source = tmp_path / "source"
     write_image(source / "a.jpg")
@@ -145,6 +163,15 @@ def test_logs_are_queried_committed_and_exported_but_never_streamed(sec, tmp_pat
         sec.get_streamable_set("all")
     samples = streamed(sec.get_streamable_set(query='asset.type != "log"'))
     assert (samples.keys(), samples["plain.mcap"][0]) == ({"a.jpg", "plain.mcap"}, (source / "plain.mcap").read_bytes())
+
+
+def test_an_included_file_becomes_a_log_once_it_is_purged_and_added_again(sec, tmp_path):
+    path = write_log(tmp_path / "a.bag", camera_only())
+    sec.index(tmp_path, include="*.bag")
+    sec.delete_assets(query='asset.type = "file"')
+    sec.empty_trash()
+    sec.add_assets([{"uri": path}])
+    assert sec.count('asset.type = "log" and asset.topics.kind = "image" and not exists(asset.damage)') == 1
 
 
 def test_logs_in_a_bucket_are_read_where_they_lie(s3, s3_sec, tmp_path):
