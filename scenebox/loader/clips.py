@@ -53,8 +53,8 @@ class ClipSource(VersionSource):
             f"videos with fewer than {options.frames:,} frames": len(frames) - len(counts),
             "assets that are no videos": videos.item_count - len(frames),
         }
-        if parts := [f"{count:,} {reason}" for reason, count in reasons.items() if count]:
-            message = f'unit="clip" leaves out {", and ".join(parts)}, of {self.name}.'
+        if parts := [f"{reason} ({count:,})" for reason, count in reasons.items() if count]:
+            message = f'unit="clip" leaves out part of {self.name}: {" and ".join(parts)}.'
             warnings.warn(message, SceneBoxWarning, stacklevel=4)
 
     @cached_property

@@ -60,13 +60,13 @@ def sec(server, folder):
 @pytest.fixture(autouse=True)
 def _ignore_left_out():
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", 'unit="clip" leaves out [0-9]|balanced.. never draws')
+        warnings.filterwarnings("ignore", 'unit="clip" leaves out part|balanced.. never draws')
         yield
 
 
 @pytest.fixture(scope="module")
 def clips(sec):
-    with pytest.warns(SceneBoxWarning, match="1 videos with fewer than 4 frames, and 1 assets that are no videos"):
+    with pytest.warns(SceneBoxWarning, match=r"fewer than 4 frames \(1\) and assets that are no videos \(1\)"):
         return sec.get_streamable_set("s", unit="clip", clip_frames=4, clip_stride=3)
 
 
