@@ -9,6 +9,7 @@ from curation.accounts.access import Caller
 from curation.drives.services import list_sequences
 from curation.evaluation import analysis
 from curation.indexing.services import start_index
+from curation.jobs.models import Problem
 from curation.query.services import count_assets
 from scenebox.constants import DEFAULT_PROJECT
 from scenebox_web.demo import seed_data
@@ -25,6 +26,7 @@ def test_the_demo_has_two_models_a_weak_slice_label_errors_and_a_drive(project, 
     folder = write_dataset(tmp_path / "source" / "demo")
     start_index(project, Caller(user(project, is_superuser=True)), str(folder))
     run_jobs()
+    assert list(Problem.objects.values_list("path", "reason")) == []
     # No worker watches this database, so waiting runs the jobs.
     monkeypatch.setattr(seed_data, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: run_jobs()))
     seed_data.seed_project(folder)
