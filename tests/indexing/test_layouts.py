@@ -383,3 +383,29 @@ def test_a_known_layout_keeps_its_grouping_beside_a_pattern(index):
     assert (places(index)[IMAGE], index.problems) == (("training/000000", "image_2", 0), [])
     assert places(index)["run/front/1.jpg"] == ("run", "front", 1)
     assert_settled(index, sensors=PATTERN)
+
+
+@pytest.mark.long
+def test_two_folders_of_tables_share_files_that_lie_behind_a_link(index):
+    drive, root = small_drive(), index.source / "nuscenes"
+    write_nuscenes(root, drive)
+    shutil.copytree(root / "v1.0-mini", root / "v1.0-trainval")
+    (root / "samples").rename(index.source / "blobs")
+    (root / "samples").symlink_to(index.source / "blobs")
+    key = get_sweep_key(drive, 0).replace("samples", "blobs")
+    index()
+    assert (sequences(index), len(index.annotations(key))) == ({drive.name}, 8)
+    assert_settled(index)
+    shutil.rmtree(root / "v1.0-mini")
+    index()
+    assert (sequences(index), len(index.annotations(key)), index.problems) == ({drive.name}, 8, [])
+
+
+@pytest.mark.long
+def test_scores_in_label_2_are_predictions(index):
+    folder = write_kitti(index.source, small_drive()) / "training/label_2"
+    for number, text in enumerate(["", "Car -1 -1 -10 1 2 9 8 1.5 1.6 4 2 1.7 20 0 0.75", ""]):
+        write_text(folder / f"00000{number}.txt", text)
+    index()
+    sources = {labels.source for asset in index.project.assets.all() for labels in asset.labels.all()}
+    assert (sources, get_prediction_sources(index.project), index.problems) == ({"label_2"}, {"label_2"}, [])
