@@ -129,17 +129,20 @@ def run(args: Namespace) -> None:
     log, copies, rows = work / "log" / "drive.mcap", work / "copies", []
     for factor, runs in ((1, 1), (LONGER, args.runs)):
         write_log(log, jpegs, frames * factor)
-        images, bare, ours = frames * factor * _CAMERAS, [], []
+        images, bare, synced, ours = frames * factor * _CAMERAS, [], [], []
         for _ in range(runs):
             shutil.rmtree(copies, ignore_errors=True)
             os.sync()
             bare.append(time_call(copy_images, log, copies))
+            synced.append(bare[-1] + time_call(os.sync))
             shutil.rmtree(copies)
             ours.append(measure_extraction(log, images, work))
-        rate, bare_rate = images / statistics.median(seconds for seconds, _ in ours), images / statistics.median(bare)
+        timings = [seconds for seconds, _ in ours], bare, synced
+        rates = [images / statistics.median(seconds) for seconds in timings]
         sizes = f"{factor}×", f"{images:,}", f"{log.stat().st_size / 1e6:,.0f}"
-        peak = max(peak for _, peak in ours)
-        rows.append([*sizes, f"{rate:,.0f}", f"{bare_rate:,.0f}", f"{rate / bare_rate:.0%}", f"{peak / 1e6:,.0f}"])
+        baselines = [f"{rate:,.0f} ({rates[0] / rate:.0%})" for rate in rates[1:]]
+        rows.append([*sizes, f"{rates[0]:,.0f}", *baselines, f"{max(peak for _, peak in ours) / 1e6:,.0f}"])
     log.unlink()
     print(f"Extracting 1920×1080 JPEGs of {statistics.mean(map(len, jpegs)) / 1e3:,.0f} KB from an MCAP\n")
-    print_table(["Length", "Images", "Log, MB", "Images a second", "Bare loop", "Share", "Peak memory, MB"], rows)
+    rate_columns = ["Images a second", "Bare loop (our share)", "Bare loop and sync (our share)"]
+    print_table(["Length", "Images", "Log, MB", *rate_columns, "Peak memory, MB"], rows)

@@ -1,8 +1,9 @@
 """The interface that every kind of storage implements."""
 
+import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
 from curation.storage.uris import contains_or_equals, join
@@ -99,6 +100,16 @@ class Storage(ABC):
     @abstractmethod
     def write(self, key: str, content: IO[bytes]) -> None:
         """Create or replace a file. Readers see the old file or the whole new one, never a part."""
+
+    @contextmanager
+    def writing_many(self) -> Iterator[Callable[[str, bytes], Entry]]:
+        """Yield a function for threads, which does as `write` and `stat` do. The files are durable after the block."""
+
+        def write(key: str, data: bytes) -> Entry:
+            self.write(key, io.BytesIO(data))
+            return self.stat(key)
+
+        yield write
 
     @abstractmethod
     def discard_unfinished(self, prefix: str, before: float) -> None:

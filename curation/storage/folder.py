@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 from urllib.parse import quote, unquote
@@ -121,6 +121,36 @@ class Folder(Storage):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with atomic_write(path) as file:
                 shutil.copyfileobj(content, file, 2**20)
+
+    @contextmanager
+    def writing_many(self) -> Iterator[Callable[[str, bytes], Entry]]:
+        """Each folder is resolved and synced only once, which spares most of a file's system calls."""
+        folders: dict[str, str] = {}
+
+        def write(key: str, data: bytes) -> Entry:
+            folder, _, name = key.rpartition("/")
+            with _convert_os_errors(self.uri(key)):
+                if folder not in folders:
+                    os.makedirs(resolved := self._resolve(folder), exist_ok=True)
+                    folders[folder] = resolved
+                descriptor, partial = tempfile.mkstemp(dir=folders[folder], prefix=_PARTIAL_PREFIX)
+                try:
+                    rest = memoryview(data)
+                    while rest:
+                        rest = rest[os.write(descriptor, rest) :]
+                    os.fsync(descriptor)
+                    os.replace(partial, os.path.join(folders[folder], name))
+                    return _build_entry(key, os.fstat(descriptor))
+                except BaseException:
+                    with suppress(OSError):
+                        os.unlink(partial)
+                    raise
+                finally:
+                    os.close(descriptor)
+
+        yield write
+        for path in folders.values():
+            _flush_folder(path)
 
     def discard_unfinished(self, prefix: str, before: float) -> None:
         for folder, _, names in os.walk(self._resolve(prefix)):

@@ -198,7 +198,7 @@ def test_a_job_that_stops_anywhere_leaves_sound_frames_and_resumes(server, sec, 
         ticks = {(facts["timestamp"] - START) // TICK / facts["step"] for facts in framed if facts["step"]}
         assert ticks in ({2}, {1}, set())
     assert read_steps(sec, CAMERA) == read_steps(sec, LIDAR) == {n: n for n in range(6)}
-    job = server.jobs(sec, "extract_frames")[0]
+    job = server.jobs(sec, "extract_frames")[-1]
     assert job["done"] == job["total"] == 12
 
 
@@ -219,10 +219,10 @@ def test_two_jobs_take_turns_and_a_cancelled_one_leaves_the_earlier_steps(server
     with ThreadPoolExecutor(2) as pool:
         first = pool.submit(sec.extract_frames, "", None)
         assert reached.wait(60)
-        [job, _] = server.jobs(sec, "extract_frames")
+        [job] = [job for job in server.jobs(sec, "extract_frames") if job["state"] == "running"]
         assert read_steps(sec, LIDAR) == {0: 0, 1: None, 2: 1, 3: None, 4: 2, 5: None}
         second = pool.submit(sec.extract_frames, "", 10 / 3)
-        wait_until(lambda: "Another job" in str(server.jobs(sec, "extract_frames")[0]), "the second job to wait")
+        wait_until(lambda: "Another job" in str(server.jobs(sec, "extract_frames")), "the second job to wait")
         server.api("POST", f"projects/{sec.project}/jobs/{job['id']}/cancel/")
         released.set()
         assert isinstance(first.exception(), SceneBoxError) and second.result().added == 0
@@ -231,11 +231,14 @@ def test_two_jobs_take_turns_and_a_cancelled_one_leaves_the_earlier_steps(server
 
 
 @pytest.mark.long
-def test_the_files_count_for_the_quota_and_go_with_their_assets(sec, tmp_path):
+def test_the_files_count_for_the_quota_and_go_with_their_assets(sec, tmp_path, monkeypatch):
     add_log(sec, tmp_path)
-    sec.set_storage_quota(100)
+    monkeypatch.setattr(log_frames, "_MESSAGES_PER_WRITE", 2)
+    sec.set_storage_quota(quota := 3 * len(encoded(picture(0))))
     with pytest.raises(QuotaExceeded):
         sec.extract_frames("", None)
+    kept = [Path(facts["uri"]) for facts in list_facts(sec)]
+    assert set(kept) == set(kept[0].parents[1].glob("*/*")) and sec.storage()["frames"] <= quota
     sec.set_storage_quota(None)
     sec.extract_frames("", None, set_id="drive")
     files = [Path(facts["uri"]) for facts in list_facts(sec)]

@@ -133,6 +133,14 @@ def test_no_key_leads_out_of_the_root_or_into_what_is_excluded(backend):
             files.read(key)
 
 
+def test_files_that_are_written_together_are_described_as_stat_does(backend):
+    files, contents = backend.open(), {"a/1": b"one", "a/b/2": b"", "3": b"three"}
+    with files.writing_many() as write:
+        entries = [write(key, data) for key, data in contents.items()]
+    assert [files.read(key) for key in contents] == list(zip(contents.values(), entries, strict=True))
+    assert list_keys(files.list(everything=True)) == sorted(contents)
+
+
 def test_a_write_that_fails_leaves_the_old_file(backend):
     class BrokenFile(io.BytesIO):
         def read(self, *_):

@@ -4,14 +4,15 @@ A first pass notes every message's times, and all transforms and calibrations. T
 job that resumes finds the same ones. A second pass stores the messages that were chosen.
 """
 
+import copy
 import functools
 import hashlib
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from django.db import transaction
@@ -33,6 +34,7 @@ from curation.indexing.extraction.survey import MEDIA_KINDS, Faults, Survey, mak
 from curation.indexing.extraction.synchronizing import choose_reference, synchronize
 from curation.jobs.lease import Lease, job_step
 from curation.limits.quotas import reserving_space
+from curation.storage import Entry
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
@@ -234,7 +236,7 @@ class _Extraction:
         self._folders = [get_folder_key(part) for part in recording.parts]
         self._labels = list(map(_fetch_classifications, recording.parts))
         self._geometry = Geometry(survey)
-        self._faults = Faults(lease.payload.get("faults"))
+        self._faults = Faults(copy.deepcopy(lease.payload.get("faults")))
 
     def describe_problems(self) -> list[str]:
         return [*self._frames.notes, *self._geometry.notes, *self._faults.describe()]
@@ -267,21 +269,41 @@ class _Extraction:
         batches = in_weighed_batches(
             self._read_chosen(topics), _MESSAGES_PER_WRITE, lambda each: len(each.message.data), _BYTES_PER_WRITE
         )
+        # Each batch is committed only once the next has begun, so the disk and the database work at the same time.
         with ThreadPoolExecutor(_THREADS) as pool:
-            batch = next(batches, None)
-            while batch:
-                existing = self._sequence.find_existing([each.key_without_suffix for each in batch])
-                new = [each for each in batch if each.key_without_suffix not in existing]
-                files = self._encode_all(new, pool)
-                with reserving_space(self._lease.project.pk, sum(len(file.data) for _, file in files)):
-                    results = pool.map(self._store_file, [file for _, file in files])
-                    changes = list(itertools.starmap(self._build_change, files))
-                    following = next(batches, None)  # The log is read on while the threads write.
-                    for change, (digest, fingerprint, version_id) in zip(changes, results, strict=True):
-                        change.properties["sha256"] = digest
-                        change.fingerprint, change.version_id = fingerprint, version_id
-                    self._write(changes, list(existing.values()), batch[-1].position)
-                batch = following
+            previous = ExitStack()
+            try:
+                for batch in batches:
+                    current = ExitStack()
+                    current.enter_context(self._storing(batch, pool))
+                    try:
+                        previous.close()
+                    except BaseException:
+                        with current:
+                            raise
+                    previous = current
+            finally:
+                previous.close()  # If the quota refuses a batch, the one before it is still kept.
+
+    @contextmanager
+    def _storing(self, batch: list[_Chosen], pool: ThreadPoolExecutor) -> Iterator[None]:
+        """Write a batch's files during the block, and its assets after it, unless it raises."""
+        lease = self._lease
+        existing = self._sequence.find_existing([each.key_without_suffix for each in batch])
+        files = self._encode_all([each for each in batch if each.key_without_suffix not in existing], pool)
+        # Frames count for the quota by their rows, so the reservation lasts until those are committed.
+        with reserving_space(lease.project.pk, sum(len(file.data) for _, file in files)):
+            with self._sequence.storage.writing_many() as write:
+                results = pool.map(functools.partial(_store_file, write), [file for _, file in files])
+                changes = list(itertools.starmap(self._build_change, files))
+                checkpoint = {"next": batch[-1].position, "faults": copy.deepcopy(self._faults.counts)}
+                batch.clear()  # Each file's memory is then freed as soon as it is written.
+                files.clear()
+                yield
+                for change, (digest, entry) in zip(changes, results, strict=True):
+                    change.properties["sha256"] = digest
+                    change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
+            self._write(changes, list(existing.values()), checkpoint)
 
     def _read_chosen(self, topics: list[str]) -> Iterator[_Chosen]:
         position, done = 0, self._lease.payload["next"]
@@ -295,22 +317,32 @@ class _Extraction:
                 if position > done and stored and stored.step is not None:
                     name = f"{part.pk}_{_get_topic_folder(topic).rpartition('-')[0]}_{number:06}."
                     key = f"{self._folders[index]}/{_get_topic_folder(topic)}/{name}"
-                    # The copy frees the chunk in which the message lies, which may be many times as large.
-                    copy = logs.Message(message.topic, message.log_time, memoryview(bytes(message.data)))
-                    yield _Chosen(index, position, key, copy, stored)
+                    yield _Chosen(index, position, key, _detach(message), stored)
 
     def _encode_all(self, chosen: list[_Chosen], pool: ThreadPoolExecutor) -> list[tuple[_Chosen, _File]]:
+        pending: list[tuple[_Chosen, Callable[[], _File]]] = []
+        for each in chosen:
+            with self._leaving_out(each):
+                content = each.message.decode()
+                assert isinstance(content, logs.Picture | logs.Cloud)
+                encode = functools.partial(self._encode, each, content)
+                # A JPEG is only copied, which takes less time than handing it to a thread.
+                is_quick = isinstance(content, logs.Picture) and content.is_compressed and "png" not in content.encoding
+                pending.append((each, encode if is_quick else pool.submit(encode).result))
         files = []
-        for each, future in [(each, pool.submit(self._encode, each)) for each in chosen]:
-            try:
-                files.append((each, future.result()))
-            except InvalidInput as error:
-                self._faults.add(each.message.topic.name, f"Left out. {error}")
+        for each, get_file in pending:
+            with self._leaving_out(each):
+                files.append((each, get_file()))
         return files
 
-    def _encode(self, chosen: _Chosen) -> _File:
-        content = chosen.message.decode()
-        assert isinstance(content, logs.Picture | logs.Cloud)
+    @contextmanager
+    def _leaving_out(self, chosen: _Chosen) -> Iterator[None]:
+        try:
+            yield
+        except InvalidInput as error:
+            self._faults.add(chosen.message.topic.name, f"Left out. {error}")
+
+    def _encode(self, chosen: _Chosen, content: logs.Picture | logs.Cloud) -> _File:
         data, suffix = content.to_file(self._format)
         key = chosen.key_without_suffix + suffix
         if suffix == "jpg":
@@ -318,11 +350,6 @@ class _Extraction:
         else:
             facts = media.read_media_info(key, io.BytesIO(data))
         return _File(key, data, facts | {"bytes": len(data)})
-
-    def _store_file(self, file: _File) -> tuple[str, str, str]:
-        self._sequence.storage.write(file.key, io.BytesIO(file.data))
-        entry = self._sequence.storage.stat(file.key)
-        return hashlib.sha256(file.data).hexdigest(), entry.fingerprint, entry.version_id
 
     def _build_change(self, chosen: _Chosen, file: _File) -> AssetChange:
         part, topic = self._recording.parts[chosen.part], chosen.message.topic.name
@@ -335,13 +362,24 @@ class _Extraction:
         change.labels = self._labels[chosen.part]
         return change
 
-    def _write(self, changes: list[AssetChange], existing_ids: list[int], position: int) -> None:
+    def _write(self, changes: list[AssetChange], existing_ids: list[int], checkpoint: Fields) -> None:
         lease = self._lease
         with transaction.atomic():
             self._sequence.write(changes, existing_ids)
-            lease.progress(done=position - lease.payload["next"])
-            lease.payload |= {"next": position, "faults": self._faults.counts}
+            lease.progress(done=checkpoint["next"] - lease.payload["next"])
+            lease.payload |= checkpoint
             lease.checkpoint(lease.payload)
+
+
+def _store_file(write: Callable[[str, bytes], Entry], file: _File) -> tuple[str, Entry]:
+    return hashlib.sha256(file.data).hexdigest(), write(file.key, file.data)
+
+
+def _detach(message: logs.Message) -> logs.Message:
+    """Return a message that does not keep a much larger chunk in memory."""
+    if memoryview(message.data.obj).nbytes <= 4 * len(message.data):
+        return message
+    return logs.Message(message.topic, message.log_time, memoryview(bytes(message.data)))
 
 
 def _fetch_classifications(log: Asset) -> dict[str, list[Annotation]]:
