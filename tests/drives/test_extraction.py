@@ -358,6 +358,7 @@ def test_frames_without_the_fields_get_them_when_they_are_extracted_again(sec, t
     assert (report.added, report.renumbered, read_steps(sec, "camera")) == (0, 3, {0: 0, 1: 1, 2: 2})
 
 
+@pytest.mark.long
 def test_the_dialog_extracts_the_chosen_topics(page, sec, tmp_path):
     add_log(sec, tmp_path)
     visit(page, sec)
