@@ -12,6 +12,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from tests.support import needs
+from tests.support.drives import get_drive, get_topic, write_mcap
 from tests.support.images import write_image, write_text
 from tests.support.media import write_video
 from tests.support.rounds import CAR
@@ -117,6 +118,12 @@ def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypa
     elif page.name == "streaming.md":
         for label in ("car", "bus"):
             sec.add_annotation(sec.assets_in_set("train")[0], {"label": label, "bbox": [1, 1, 5, 5]})
+    elif page.name == "drives.md":
+        log = write_mcap(Path("logs/night.mcap").absolute(), get_drive(steps=3))
+        sec.add_source(log.parent)
+        sec.index(log.parent)
+        replacements["tolerance=0.03"] = "tolerance=0.06"  # This camera fires 45 ms after the lidar.
+        replacements |= {"/cam/front/image_raw": get_topic("CAM_FRONT"), '"/points"': repr(get_topic("LIDAR_TOP"))}
     elif page.name == "storage.md":
         azure = request.getfixturevalue("azure")
         namespace |= {
