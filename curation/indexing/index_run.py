@@ -49,6 +49,14 @@ def get_indexed_folders(job: Job) -> list[str]:
     return [storage.join(job.params["root"], prefix) for prefix in prefixes]
 
 
+def has_auxiliary_files(job: Job, **conditions: Any) -> bool:
+    return job.project.auxiliary_files.filter(_lies_in(get_indexed_folders(job)), **conditions).exists()
+
+
+def _lies_in(folders: Sequence[str]) -> Q:
+    return functools.reduce(operator.or_, (Q(uri__gte=low, uri__lt=high) for low, high in map(get_uri_range, folders)))
+
+
 def get_index_options(params: dict[str, Any]) -> dict[str, Any]:
     """Return the options of a job that the next run of its folder takes over."""
     return asdict(ReadOptions.from_params(params)) | {"sensors": params.get("sensors")}
@@ -79,10 +87,10 @@ class IndexRun:
         return uri.removeprefix(self.source_root)
 
     def get_assets(self, folder: str | None = None) -> QuerySet[Asset]:
-        return self.project.assets.filter(self._lies_in(folder))
+        return self.project.assets.filter(_lies_in([folder] if folder else self.folders))
 
     def get_auxiliary_files(self, folder: str | None = None) -> QuerySet[AuxiliaryFile]:
-        files = self.project.auxiliary_files.filter(self._lies_in(folder))
+        files = self.project.auxiliary_files.filter(_lies_in([folder] if folder else self.folders))
         return files.defer("name_keys", "packed_asset_ids", "metadata_hashes")
 
     def read(self, file: AuxiliaryFile) -> ReadResult:
@@ -136,10 +144,6 @@ class IndexRun:
         """Note on the row that this job has read the file. The caller saves the row."""
         file.format, file.read_by_job, file.has_base, file.read_with = format, self.lease.job.pk, True, self.stamp
         file.problems = list(map(storable_text, limit_notes(notes)))
-
-    def _lies_in(self, folder: str | None) -> Q:
-        ranges = map(get_uri_range, [folder] if folder else self.folders)
-        return functools.reduce(operator.or_, (Q(uri__gte=low, uri__lt=high) for low, high in ranges))
 
     def _check_if_gone(self, file_id: int | None) -> bool:
         return file_id is not None and not self.project.auxiliary_files.filter(pk=file_id).exists()

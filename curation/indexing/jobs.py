@@ -28,7 +28,7 @@ _NO_MEDIA = (
 )
 
 
-@job_step("fill_set")
+@job_step("fill_set", lambda job: bool(job.params["set"]))
 def fill_set(lease: Lease) -> None:
     """Add the indexed folder's assets to the job's set, except those that are missing or were removed from it."""
     if lease.params["set"]:

@@ -80,7 +80,7 @@ def _to_text(change: AssetChange) -> str:
     return jsontext.dumps(change.to_payload()).decode()
 
 
-@job_step("follow_moves")
+@job_step("follow_moves", lambda job: bool(job.result.get("missing")) or job.held_files.exists())
 def follow_moves(lease: Lease) -> None:
     """Match the held files with assets, move those, and then write the other files.
 

@@ -38,7 +38,7 @@ from curation.indexing.asset_records import (
 from curation.indexing.coco_results import build_id_map, parse_results, save_id_map
 from curation.indexing.finder import AssetFinder, get_priority_penalty
 from curation.indexing.folders import build_suffix_pattern, get_dataset_folder, get_folder, get_uri_range
-from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult
+from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult, has_auxiliary_files
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.yolo_configs import read_configs
@@ -63,7 +63,7 @@ _HAS_CONTEXT = Q(name_keys__isnull=False) | Q(neighbours__isnull=False)
 _KEEP_BOTH_HINT = "To have both, give this one to import_annotations with another label_source."
 
 
-@job_step("read_label_listings")
+@job_step("read_label_listings", has_auxiliary_files)
 def read_label_files(lease: Lease) -> None:
     """Read YOLO's configs and the JSON and XML files. COCO results wait until the ids of all COCO files are known."""
     run = IndexRun(lease)
@@ -72,7 +72,7 @@ def read_label_files(lease: Lease) -> None:
     _FileReader(run).read_all(files)
 
 
-@job_step("read_other_listings")
+@job_step("read_other_listings", has_auxiliary_files)
 def read_remaining_files(lease: Lease) -> None:
     """Read tables, lists and COCO results.
 

@@ -19,7 +19,14 @@ from curation.formats.readers.yolo import YoloConfig, may_be_config
 from curation.indexing.asset_records import AssetRecords
 from curation.indexing.finder import fetch_candidates_by_id, pair_files
 from curation.indexing.folders import build_suffix_pattern
-from curation.indexing.index_run import NAME_TAKEN_NOTE, IndexRun, LabelOwner, ReadResult, save_files
+from curation.indexing.index_run import (
+    NAME_TAKEN_NOTE,
+    IndexRun,
+    LabelOwner,
+    ReadResult,
+    has_auxiliary_files,
+    save_files,
+)
 from curation.indexing.matching import NO_ASSET, Candidate, NoMatch
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.neighbours import Neighbours, SourceSurroundings
@@ -34,7 +41,7 @@ _MASKED_ASSETS_PER_CHUNK = 50
 """A chunk holds all its annotations at once, and those of one mask can take a megabyte."""
 
 
-@job_step("plan_pairing")
+@job_step("plan_pairing", has_auxiliary_files)
 def plan_pairing(lease: Lease) -> None:
     lease.spawn(pair_with_assets, list(_split_into_ranges(_get_pairable_files(IndexRun(lease)), "uri")))
 
@@ -61,7 +68,7 @@ def pair_with_assets(lease: Lease) -> None:
         save_files(changed)
 
 
-@job_step("plan_sidecars")
+@job_step("plan_sidecars", has_auxiliary_files)
 def plan_paired_reads(lease: Lease) -> None:
     """Spawn chunks by ranges of asset ids, so that one chunk sees all the files that compete for an asset."""
     paired = IndexRun(lease).get_auxiliary_files().exclude(asset_id=None)

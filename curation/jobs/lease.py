@@ -26,14 +26,16 @@ class Step:
 
     name: str
     run: Callable[[Lease], None]
+    is_needed: Callable[[Job], bool] | None = None
+    """If this is false when the step's phase is next, the phase is skipped. That is much quicker than an idle chunk."""
 
     def __call__(self, lease: Lease) -> None:
         self.run(lease)
 
 
-def job_step(name: str) -> Callable[[Callable[[Lease], None]], Step]:
+def job_step(name: str, is_needed: Callable[[Job], bool] | None = None) -> Callable[[Callable[[Lease], None]], Step]:
     """Decorate a function as a step. Unfinished jobs store `name`, so a released one never changes."""
-    return lambda function: Step(name, function)
+    return lambda function: Step(name, function, is_needed)
 
 
 class LeaseLost(Exception):
@@ -55,8 +57,8 @@ class Lease:
     are buffered and commit with those writes, so a chunk that runs twice counts once.
     """
 
-    def __init__(self, chunk: Chunk, phase_names: Sequence[str]) -> None:
-        self._phase_names = phase_names
+    def __init__(self, chunk: Chunk, phases: Sequence[Step]) -> None:
+        self._phases = {step.name: step.is_needed for step in phases}
         self.chunk = chunk
         self.job = chunk.job
         self.project = chunk.job.project
@@ -164,8 +166,8 @@ class Lease:
         job.result |= {name: job.result.get(name, 0) + more for name, more in self._counts.items()} | self._result
         Problem.objects.bulk_create(self._problems, batch_size=1_000)
         for step, payloads in self._spawned:
-            add_chunks(job, step.name, payloads, at_once=self.chunk.step in self._phase_names)
-        advance_job(job, self._phase_names, self._starts_over)
+            add_chunks(job, step.name, payloads, at_once=self.chunk.step in self._phases)
+        advance_job(job, self._phases, self._starts_over)
         if self._final_key and not job.is_active:
             job.key = self._final_key
         job.save()

@@ -35,10 +35,6 @@ class JobKind:
     def __post_init__(self) -> None:
         JOB_KINDS[self.name] = self
 
-    @property
-    def phase_names(self) -> list[str]:
-        return [step.name for step in self.phases]
-
     def get_step(self, name: str) -> Step:
         return {step.name: step for step in self.phases + self.spawned}[name]
 

@@ -28,7 +28,7 @@ def run_chunk(chunk: Chunk) -> None:
     """Run a claimed chunk. A transient error queues it again, and any other error fails its job."""
     started = time.monotonic()
     kind = JOB_KINDS.get(chunk.job.kind)
-    lease = Lease(chunk, kind.phase_names if kind else [])
+    lease = Lease(chunk, kind.phases if kind else [])
     log_fields = {"project": lease.project.name, "job": chunk.job_id, "kind": lease.job.kind, "step": chunk.step}
     log = logging.LoggerAdapter(logger, {"facts": log_fields})
     try:

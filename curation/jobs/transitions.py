@@ -4,7 +4,7 @@ Whoever changes a job or its chunks first locks the job's row with `lock_job`.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -76,17 +76,22 @@ def resume_chunks(job: Job) -> None:
     wake_workers(halted.update(**queued, failures=0, due_at=Now()))
 
 
-def advance_job(job: Job, phases: Sequence[str], start_over: bool = False) -> None:
-    """Open the next phase, or end the job, once no chunk of this phase is left. `phases` are the steps' names."""
+def advance_job(job: Job, phases: Mapping[str, Callable[[Job], bool] | None], start_over: bool = False) -> None:
+    """Open the next phase that is needed, or end the job, once no chunk of this phase is left.
+
+    `phases` maps the steps' names, in their order, to their `is_needed`.
+    """
     if job.chunks.filter(state__in=_UNFINISHED).exists():
         return
     # The phase is found by its name, because a later release may have put new phases before it.
-    opened = job.chunks.filter(step__in=phases).order_by("-turn").values_list("step", flat=True).first()
+    names = list(phases)
+    opened = job.chunks.filter(step__in=names).order_by("-turn").values_list("step", flat=True).first()
     if opened:
-        job.phase = phases.index(opened)
-    if start_over or job.phase + 1 < len(phases):
-        job.phase = 0 if start_over else job.phase + 1
-        add_chunks(job, phases[job.phase], [None], at_once=True)
+        job.phase = names.index(opened)
+    later = names if start_over else names[job.phase + 1 :]
+    if name := next((name for name in later if (is_needed := phases[name]) is None or is_needed(job)), None):
+        job.phase = names.index(name)
+        add_chunks(job, name, [None], at_once=True)
     else:
         job.state, job.finished_at, job.done = Job.State.SUCCEEDED, timezone.now(), job.total
         job.chunks.all().delete()

@@ -6,6 +6,7 @@ from curation.assets.services import describe_assets
 from curation.editing import classes
 from curation.editing.classes import ClassScope, start_rename
 from curation.jobs.lease import Lease, LeaseLost
+from curation.jobs.registry import JOB_KINDS
 from curation.jobs.runner import run_chunk
 from curation.jobs.scheduling import claim_chunk
 from curation.jobs.services import cancel_job, retry_job
@@ -36,7 +37,7 @@ def test_swaps_and_chains_apply_once_though_a_chunk_runs_twice_and_the_job_is_re
     job = start_rename(ClassScope(project, query="n < 3"), user(project), names)
     run_chunk(claim_chunk())
     chunk = claim_chunk()
-    second_run = Lease(chunk, ["plan_rename"])
+    second_run = Lease(chunk, JOB_KINDS[chunk.job.kind].phases)
     run_chunk(chunk)
     with pytest.raises(LeaseLost):
         classes.rename_in_assets(second_run)

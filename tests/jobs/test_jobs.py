@@ -41,6 +41,8 @@ def conclude(lease):
 
 
 KIND = JobKind("test", phases=(plan, conclude), spawned=(work,), retry_from_start=False)
+conclude_if_several = job_step("conclude_if_several", lambda job: job.result["chunks"] > 1)(conclude.run)
+SKIPPING_KIND = JobKind("skipping test", phases=(plan, conclude_if_several), spawned=(work,))
 
 
 def start(project, key="", **params):
@@ -68,6 +70,12 @@ def expire_leases():
 def test_phases_follow_each_other_and_progress_adds_up(project):
     job = finish(start(project, chunks=3))
     assert (job.state, job.done, job.total, job.result) == ("succeeded", 3, 3, {"chunks": 3, "outputs": [1, 2, 3]})
+
+
+@pytest.mark.parametrize(("chunks", "outputs"), [(1, None), (2, [1, 2])])
+def test_a_phase_is_skipped_if_the_last_chunk_before_it_leaves_it_nothing_to_do(project, chunks, outputs):
+    job = finish(start_job(SKIPPING_KIND, project, None, "Test", {"chunks": chunks}, ""))
+    assert (job.state, job.result.get("outputs")) == ("succeeded", outputs)
 
 
 def test_a_worker_that_lost_its_lease_commits_nothing(project):

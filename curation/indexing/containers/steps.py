@@ -36,23 +36,29 @@ from curation.indexing.deleted_files import find_deleted_uris
 from curation.indexing.file_counts import group_problems
 from curation.indexing.finder import fetch_candidates_by_id
 from curation.indexing.folders import get_uri_range
-from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult
+from curation.indexing.index_run import IndexRun, LabelOwner, ReadResult, has_auxiliary_files
 from curation.indexing.models import AuxiliaryFile
 from curation.indexing.moves import select_possible_moves
 from curation.indexing.neighbours import Neighbours, SourceSurroundings
 from curation.indexing.path_patterns import IncludePatterns
 from curation.jobs.lease import Lease, job_step
+from curation.jobs.models import Job
 from scenebox import jsontext
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput
 
+_CANDIDATE = r"\.(tar|parquet)$"
 _SAMPLES_PER_CHUNK = 500
 _BYTES_PER_CHUNK = 128 * 2**20
 _CHANGED = "It changed while it was being read. Index it again."
 _MORE_PROBLEMS = "There are more problems in this file."
 
 
-@job_step("plan_containers")
+def _has_candidates(job: Job) -> bool:
+    return has_auxiliary_files(job, uri__iregex=_CANDIDATE)
+
+
+@job_step("plan_containers", _has_candidates)
 def plan_containers(lease: Lease) -> None:
     """Have the new and changed containers listed, and count the members of the others."""
     run = IndexRun(lease)
@@ -157,7 +163,7 @@ def read_members(lease: Lease) -> None:
         _add_notes(run, file.pk, _describe(problems), is_incomplete)
 
 
-@job_step("find_lost_members")
+@job_step("find_lost_members", _has_candidates)
 def find_lost_members(lease: Lease) -> None:
     """Mark the assets as missing that their container no longer holds. The scan has done so where that is gone."""
     run = IndexRun(lease)
@@ -169,7 +175,7 @@ def find_lost_members(lease: Lease) -> None:
             scan.mark_missing(lease, list(uris))
 
 
-@job_step("plan_member_labels")
+@job_step("plan_member_labels", lambda job: job.chunks.filter(step=read_members.name).exists())
 def plan_member_labels(lease: Lease) -> None:
     chunks = lease.job.chunks.filter(step=read_members.name, output__isnull=False).order_by("turn")
     lease.spawn(read_member_labels, list(chunks.values_list("pk", flat=True)))
@@ -244,7 +250,7 @@ def record_contexts(run: IndexRun) -> None:
 
 
 def _get_candidates(run: IndexRun) -> QuerySet[AuxiliaryFile]:
-    return run.get_auxiliary_files().filter(uri__iregex=r"\.(tar|parquet)$").exclude(format=AuxiliaryFile.LINK)
+    return run.get_auxiliary_files().filter(uri__iregex=_CANDIDATE).exclude(format=AuxiliaryFile.LINK)
 
 
 def _is_tar(file: AuxiliaryFile) -> bool:

@@ -74,7 +74,7 @@ def _get_datasets(lease: Lease, which: str) -> list[Dataset]:
     return list(lease.project.datasets.filter(pk__in=ids).defer("packed_ids").order_by("uri")) if ids else []
 
 
-@job_step("plan_datasets")
+@job_step("plan_datasets", lambda job: job.project.datasets.exists())
 def plan_datasets(lease: Lease) -> None:
     """Spawn chunks for the datasets in a known layout that have changed."""
     datasets = [dataset for dataset in _get_datasets(lease, "found") if dataset.layout != PlainLayout.name]
@@ -101,7 +101,7 @@ def _describe_outcome(layout: Layout) -> dict[str, Any]:
     return outcome | {"dataset": layout.dataset.pk}
 
 
-@job_step("finish_datasets")
+@job_step("finish_datasets", lambda job: job.project.datasets.exists())
 def finish_datasets(lease: Lease) -> None:
     """Group the other assets by the pattern, take the fields from those that are in no drive now, and save the rows."""
     found, gone = _get_datasets(lease, "found"), _get_datasets(lease, "gone")
