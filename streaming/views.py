@@ -113,7 +113,7 @@ def granted_shards(request: HttpRequest, grant: str, name: str) -> HttpResponse:
         raise NotFound("The version, the key or the user of this manifest is gone.")
     project = Caller(user).project(version.project.name, Access.READ)
     cause = current_cause()
-    cause.author, cause.token = user, user.api_tokens.filter(pk=target.get("token")).first()
+    cause.author, cause.token = user, user.api_tokens.filter(pk=target.get("token") or 0).first()
     job_id = request.GET.get("job", "")
     if job_id.isascii() and job_id.isdigit():
         job = project.jobs.filter(pk=int(job_id[:18]), kind="pack", params__version=version.pk).first()

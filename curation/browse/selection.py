@@ -59,10 +59,11 @@ class GridSelection:
         data = request.validate(SelectionForm)
         if data["version"] and not allows_version:
             raise InvalidInput(f"This cannot be done in {data['version']}. Save the selection as a set, and use that.")
+        data["per"] = None
         if data["unit"] in ("frame", "sequence"):
             data |= {"unit": "asset", "per": data["unit"]}
-        fields = ("q", "ids", "all", "count", "version", "unit", "also", "objects")
-        return cls(request.project, *(data[name] for name in fields), per=data.get("per"))
+        fields = ("q", "ids", "all", "count", "version", "unit", "also", "objects", "per")
+        return cls(request.project, *(data[name] for name in fields))
 
     @property
     def form_fields(self) -> dict[str, Any]:

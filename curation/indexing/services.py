@@ -314,7 +314,7 @@ def start_frame_extraction(
         raise InvalidInput(f"tolerance must be from 0 to {_MAX_TOLERANCE} seconds, and is {tolerance}.")
     if set_id:
         set_id = str(get_or_create_static_set(project, user, set_id))
-    params = {"query": query, "fps": fps, "format": format, "set": set_id, "frame": frame}
+    params: dict[str, Any] = {"query": query, "fps": fps, "format": format, "set": set_id, "frame": frame}
     params |= {"topics": sorted(set(topics)) if topics else None, "reference": reference, "tolerance": tolerance}
     return start_shared_job(EXTRACT_FRAMES, project, user, "Extract frames", params, current_revision(project))
 

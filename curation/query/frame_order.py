@@ -18,8 +18,9 @@ class FrameOrder:
         self._matches = matches
         self._rows = rows = matches.get_drive_rows()
         self._order = np.lexsort((rows.steps, rows.sequence_codes))
-        loose = np.setdiff1d(matches.get_ids(), rows.ids, assume_unique=True) if matches.count() > len(rows.ids) else []
-        self._ids = np.concatenate([rows.ids.take(self._order), np.array(loose, np.int64)])
+        self._ids = rows.ids.take(self._order)
+        if matches.count() > len(rows.ids):
+            self._ids = np.concatenate([self._ids, np.setdiff1d(matches.get_ids(), rows.ids, assume_unique=True)])
 
     def get_sort_value(self, order: SortOrder, id_: int) -> Value | None:
         sequence, step = (self._matches.get_sort_value(SortOrder(field), id_) for field in (SEQUENCE, STEP))

@@ -47,7 +47,7 @@ def _takes_topics_by_position(method: Callable[Arguments, Report]) -> Callable[A
         has_topics = rest and isinstance(rest[0], list | tuple | set)
         if has_topics or (len(rest) > 1 and rest[0] is None and (rest[1] is None or "/" in str(rest[1]))):
             by_position = dict(zip(("topics", "reference", "tolerance")[: len(rest)], rest, strict=True))
-            return method(*args[:3], **by_position, **keywords)  # type: ignore[arg-type]
+            return method(*args[:3], **by_position, **keywords)
         return method(*args, **keywords)
 
     return call
@@ -324,7 +324,7 @@ class IndexingCalls:
             tolerance: The most seconds between a frame's time and another topic's message. The default is about half
                 of the time between two messages, and at most 0.15.
         """
-        request = {"query": query, "fps": fps, "set_id": set_id, "format": format}
+        request: dict[str, Any] = {"query": query, "fps": fps, "set_id": set_id, "format": format}
         topics = None if topics is None else [topics] if isinstance(topics, str) else list(topics)
         optional = {"frame": frame, "topics": topics, "reference": reference, "tolerance": tolerance}
         request |= {name: value for name, value in optional.items() if value is not None}

@@ -100,7 +100,9 @@ class FrameBatchBuilder(BatchBuilder):
         return DecodedFrames({}, self._collate_sensors(sensors, {}))
 
     def decode_one(self, samples: list[RawSample]) -> Sample:
-        return tuple({name: values[0] for name, values in part.items()} for part in self.decode(samples).columns)
+        parts = self.decode(samples).columns
+        data, metadata, annotations = ({name: values[0] for name, values in part.items()} for part in parts)
+        return data, metadata, annotations
 
     def transform(  # type: ignore[override]
         self, decoded: DecodedFrames, seed_and_epoch: tuple[int, int], on_sample: ProgressFn | None = None

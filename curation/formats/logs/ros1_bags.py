@@ -116,7 +116,8 @@ class Ros1Bag(ChunkedLog):
         if len(self._topics) >= _MAX_CONNECTIONS:
             raise InvalidInput(f"The bag has more than {_MAX_CONNECTIONS:,} connections, which is the limit.")
         type_name = _parse_fields(data.tobytes()).get(b"type", b"")
-        self._define_topic(number, *(text.decode(errors="replace") for text in (fields[b"topic"], type_name)), "ros1")
+        name = fields[b"topic"].decode(errors="replace")
+        self._define_topic(number, name, type_name.decode(errors="replace"), "ros1")
         return None
 
     def _find_chunk(self, data: bytes) -> int | None:

@@ -112,8 +112,8 @@ class Tables:
         samples: dict[str, list[tuple[int, str, _Row]]] = defaultdict(list)
         for token, sample in self._small["sample"].items():
             with self._noting("sample", sample):
-                scene = self._find("scene", sample.get("scene_token"))
-                samples[str(scene.get("token"))].append((_parse_time(sample), token, sample))
+                row = self._find("scene", sample.get("scene_token"))
+                samples[str(row.get("token"))].append((_parse_time(sample), token, sample))
         for token, row in self._small["scene"].items():
             log = self._small["log"].get(str(row.get("log_token")), {})
             metadata = {"scene_description": row.get("description"), "location": log.get("location")}

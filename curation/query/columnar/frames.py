@@ -97,8 +97,9 @@ def read_drive_rows(
     order = np.argsort(_join(ids), kind="stable")
     sequence_names, sequence_codes = _share_names(sequences)
     sensor_names, sensor_codes = _share_names(sensors)
-    columns = (column.take(order) for column in (_join(ids), _join(steps), sequence_codes, sensor_codes))
-    return DriveRows(*columns, sequence_names, sensor_names, _join(times).take(order) if with_times else None)
+    codes = sequence_codes[order], sensor_codes[order]
+    sorted_times = _join(times)[order] if with_times else None
+    return DriveRows(_join(ids)[order], _join(steps)[order], *codes, sequence_names, sensor_names, sorted_times)
 
 
 def _join(arrays: Sequence[np.ndarray]) -> np.ndarray:

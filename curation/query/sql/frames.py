@@ -65,7 +65,7 @@ def select_drive_rows(matches: Sql, with_times: bool, needs_step: bool) -> Drive
     (sequences, sequence_codes), (sensors, sensor_codes) = (
         np.unique(np.array([part[column] for part in parts], object), return_inverse=True) for column in (0, 1)
     )
-    columns = (each[order] for each in (ids, steps, sequence_codes.repeat(lengths), sensor_codes.repeat(lengths)))
+    columns = ids[order], steps[order], sequence_codes.repeat(lengths)[order], sensor_codes.repeat(lengths)[order]
     return DriveRows(*columns, sequences.tolist(), sensors.tolist(), times[order] if with_times else None)
 
 
