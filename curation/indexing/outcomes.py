@@ -29,6 +29,11 @@ NOTHING = Outcome(SKIPPED, "No reader found labels or metadata for indexed files
 UNREAD = (NO_READER, ARCHIVE, ARCHIVED_LABELS, OTHER_IMAGE, UNREAD_LABELS, NOTHING)
 """A report's `skipped` counts the files with these outcomes."""
 
+UNFINISHED_BAG = Outcome(
+    SKIPPED,
+    "It may hold the last messages of the .db3 beside it, which are not read. Once the recorder has stopped, merge "
+    'them with: sqlite3 FILE.db3 "PRAGMA wal_checkpoint(TRUNCATE)"',
+)
 FAULTY = Outcome(SKIPPED, "It could not be used. A problem says why.")
 UNPACKED = Outcome(SKIPPED, "It is an archive whose files lie unpacked beside it.")
 UNREADABLE = Outcome(SKIPPED, "It may not be read, has an unusable name, or is a link that leads out of the source.")
@@ -77,6 +82,8 @@ class NameSorter:
             return AUXILIARY
         if suffix == ".tar":
             return TAR
+        if suffix == ".db3-wal" and entry.size:
+            return UNFINISHED_BAG
         if _ARCHIVE.fullmatch(suffix):
             return ARCHIVED_LABELS if is_named_like_labels(key) else ARCHIVE
         if _OTHER_IMAGE.fullmatch(suffix):

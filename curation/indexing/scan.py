@@ -291,7 +291,7 @@ def _count_files(lease: Lease, outcome_by_key: dict[str, Outcome]) -> list[Row]:
     counts.add_rows(lease.payload.get("files", []))
     for key, outcome in outcome_by_key.items():
         counts.add_file(key, outcome)
-    odd = (outcomes.TWIN, outcomes.UNREAD_LABELS, outcomes.ARCHIVED_LABELS)
+    odd = (outcomes.TWIN, outcomes.UNREAD_LABELS, outcomes.ARCHIVED_LABELS, outcomes.UNFINISHED_BAG)
     lease.add_problems(
         group_problems((key, outcome.reason) for key, outcome in outcome_by_key.items() if outcome in odd)
     )

@@ -190,6 +190,40 @@ def test_conversions_in_kittis_folders_keep_their_place(index):
     )
 
 
+def test_kittis_other_datasets_are_grouped_by_a_pattern_and_their_files_are_reported(index):
+    projection, raw = "7.2e+02 0 6.0e+02 0 0 7.2e+02 1.7e+02 0 0 0 1 0", "raw/day/drive_0001_sync"
+    calibration = f"P0: {projection}\nP2: {projection}\nR_rect 1 0 0 0 1 0 0 0 1\n"
+    fix = " ".join(["49.015 8.434 116.43 0.035 0.009 -2.608", *["0.25"] * 19, "4 10 4 4 0"])
+    texts = {
+        "tracking/training/calib/0000.txt": calibration,
+        "tracking/training/label_02/0000.txt": "0 0 Van 0 0 -1.79 2 1 4 2 2.0 1.8 4.4 -4.5 1.8 13.4 -2.1\n" * 2,
+        "tracking/training/oxts/0000.txt": fix,
+        "odometry/sequences/00/calib.txt": calibration,
+        "odometry/poses/00.txt": "1.0e+00 9.0e-12 2.3e-10 5.5e-17 9.0e-12 1.0e+00 2.3e-10 0 2.3e-10 2.3e-10 1 0",
+        "raw/day/calib_cam_to_cam.txt": f"calib_time: 09-Jan-2012 13:57:47\nP_rect_02: {projection}",
+        "raw/day/calib_velo_to_cam.txt": "calib_time: 15-Mar-2012 11:37:16\nR: 1 0 0 0 1 0 0 0 1\nT: 0 0 0",
+        f"{raw}/oxts/data/0000000000.txt": fix,
+        f"{raw}/tracklet_labels.xml": "<boost_serialization><tracklets/></boost_serialization>",
+    }
+    for key, text in texts.items():
+        write_text(index.source / key, text)
+    layouts = {
+        "tracking": ("{sensor}/{sequence}/{step}.*", "training/{}/0000/000000", "0000"),
+        "odometry": (PATTERN, "sequences/00/{}/000000", "00"),
+        "raw": ("{sequence}/{sensor}/data/{step}.*", "day/drive_0001_sync/{}/data/0000000000", "drive_0001_sync"),
+    }
+    reported = set()
+    for folder, (pattern, path, sequence) in layouts.items():
+        keys = {name: f"{folder}/{path.format(name)}.{end}" for name, end in (("image_2", "png"), ("velodyne", "bin"))}
+        write_files(index, *keys.values())
+        index(folder, sensors=pattern)
+        reported |= {key for key in texts for found, _ in index.problems if f"/{key}".endswith(f"/{found}")}
+        for sensor, key in keys.items():
+            assert placed(index, key) == {"sequence": sequence, "sensor": sensor, "step": 0}
+            assert (index.fields(key).keys() - {"split"}, index.get(key).labels.count()) == (set(), 0)
+    assert reported == texts.keys()
+
+
 def test_folders_that_were_indexed_without_layouts_gain_their_drives(index, monkeypatch):
     drive = small_drive()
     write_nuscenes(write_kitti(index.source, drive), drive)

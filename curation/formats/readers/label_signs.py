@@ -43,6 +43,7 @@ _NAME_IN_TEXT = re.compile(
 _XML_ATTRIBUTE = re.compile(r"""\s(\w{1,40})=["']""")
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _CLASS_COLUMN = re.compile("(?:labels?|class(?:es)?|category)(?:id|name)?")
+_KITTI_CALIBRATION_STARTS = ("P0: ", "calib_time: ")
 _RECORDS_INSPECTED = 20
 _ITEMS_INSPECTED = 3
 _MAX_DEPTH = 5
@@ -60,6 +61,11 @@ def describe_unread_labels(file: InputFile) -> str | None:
     """Return a problem for a file that no reader has taken, if its content or its name suggests labels."""
     if suspicion := describe_unread_content(file):
         return suspicion
+    if file.head.startswith(_KITTI_CALIBRATION_STARTS):
+        return (
+            "It looks like a calibration of KITTI's, which is read only in the folders of its object benchmark. "
+            "For other drives, index with sensors and give a drive.json."
+        )
     if file.head.strip() and is_named_like_labels(file.path):
         return "Its name or its folder suggests labels, but it is in no format that is read, or names no indexed file."
     return None
