@@ -14,7 +14,8 @@ from curation.indexing.services import warn_about_indexing
 from curation.jobs.models import Job
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.limits.quotas import get_quota, set_quota
-from curation.sets.lookup import find_version, is_version_reference
+from curation.sets.logs import warn_about_logs
+from curation.sets.lookup import find_version, is_version_reference, members_query
 from curation.sets.serializers import VersionReferenceSerializer
 from curation.sets.services import get_version_or_commit
 from scenebox.errors import InvalidInput
@@ -61,7 +62,8 @@ class StreamableSets(ApiView):
         )
         warnings = services.warn_about_other_sources(self.project, body["set_id"], body["query"], body["label_sources"])
         if not is_version_reference(body["set_id"] or ""):
-            warnings += warn_about_indexing(self.project)
+            members = members_query(body["set_id"]) if body["set_id"] else body["query"]
+            warnings += warn_about_indexing(self.project) + warn_about_logs(self.project, members)
         if isinstance(version, Job):
             return _stream_response(warnings, job=version)
         base_url, force = request.build_absolute_uri("/"), body["force_recreate"]

@@ -22,7 +22,6 @@ from scenebox import jsontext
 from scenebox.errors import IntegrityError, InvalidInput, NotFound
 from scenebox.shards.resize import Resize
 from streaming import copies, media
-from streaming.logs import refuse_logs
 from streaming.media import Location, Member
 from streaming.models import PackedMedia, PackFile, Plan
 from streaming.originals import read_media
@@ -57,7 +56,6 @@ def get_job_plan(lease: Lease) -> Plan:
 def plan_parts(lease: Lease) -> None:
     """Spawn a chunk for each part, except those that an earlier version has in common with this one."""
     plan = get_job_plan(lease)
-    refuse_logs(plan.snapshot, plan.rows)
     slices = cut_slices(plan)
     reusable = {} if lease.params["force"] else _find_reusable(lease, slices)
     missing = [part for part in slices if part["recipe"] not in reusable]

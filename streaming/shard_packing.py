@@ -15,7 +15,6 @@ from curation.sets.originals import ReadFailure
 from scenebox.errors import IntegrityError
 from scenebox.shards import writer
 from scenebox.shards.index import encode_index
-from streaming.logs import refuse_logs
 from streaming.media import find_stored
 from streaming.models import Pack, PackedShard, Shard
 from streaming.originals import read_media
@@ -26,7 +25,6 @@ from streaming.shard_planning import choose_compression, plan_version, sample_do
 def plan_shards(lease: Lease) -> None:
     """Cut the version into shards, and spawn a chunk for each that the store lacks."""
     version = get_job_version(lease)
-    refuse_logs(version.snapshot)
     compression = lease.params["compression"]
     if compression == "auto":
         compression = choose_compression(version)

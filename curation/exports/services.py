@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from curation.accounts.models import Project
 from curation.assets.models import TemporaryFile
+from curation.assets.revisions import current_revision
 from curation.assets.store import TEMPORARY_FILE_LIFETIME
 from curation.exports.file_names import make_safe
 from curation.exports.jobs import COMMIT_AND_EXPORT, EXPORT, make_export_key
@@ -20,6 +21,7 @@ from curation.jobs.models import Job
 from curation.jobs.services import join_job, start_job
 from curation.query.services import matching_ids
 from curation.sets.jobs import get_current_version
+from curation.sets.logs import members_to_commit_query, warn_about_logs
 from curation.sets.lookup import find_set, is_version_reference, make_slug, members_query
 from curation.sets.models import AssetSet
 from curation.sets.services import get_or_create_query_set, get_version_or_commit, start_commit, validate_label_sources
@@ -85,6 +87,9 @@ def start_export(
         else:
             asset_set = find_set(project, set_id)
             found = get_current_version(asset_set, label_sources)
+        # A client that has had the set committed comes back with the version, and must still learn of the logs.
+        if not found or found.checked_revision == current_revision(project):
+            notes += [(asset_set.title, warning) for warning in warn_about_logs(project, members_query(asset_set))]
         label = "a selection" if asset_set.hidden else str(found or asset_set)
         member = {"split": split, "set_id": asset_set.slug, "label": label}
         complete_set = asset_set if found else _leave_out_missing(asset_set, options.skip_missing, notes)
@@ -128,7 +133,7 @@ def _reuse_finished_export(project: Project, user: User, key: str) -> Job | None
 def _leave_out_missing(asset_set: AssetSet, skip_missing: bool, notes: list[tuple[str, str]]) -> AssetSet:
     """Return the set to commit. A version cannot hold a missing original, so a hidden set has the other members."""
     project, members = asset_set.project, members_query(asset_set)
-    ids = matching_ids(project, f"{members} and {IS_MISSING}").tolist()
+    ids = matching_ids(project, f"{members_to_commit_query(asset_set)} and {IS_MISSING}").tolist()
     if not ids:
         return asset_set
     uris = list(project.assets.filter(pk__in=ids[:MAX_PROBLEMS_IN_ERROR]).order_by("uri").values_list("uri", flat=True))

@@ -21,7 +21,7 @@ from curation.query.language.fields import Catalogue
 from curation.query.language.resolver import resolve_query
 from curation.query.sql.compiler import compile_tree
 from curation.query.sql.statements import Sql, fetch_matching_ids, sql
-from curation.sets.lookup import members_query
+from curation.sets.logs import members_to_commit_query
 from curation.sets.models import AssetSet
 from curation.sets.snapshots import SORT_KEY_SQL, build_record_batch
 from scenebox import jsontext
@@ -90,7 +90,7 @@ def find_changes(asset_set: AssetSet, earlier: Membership) -> Changes:
     """Compare a set with its earlier state. Where that is enough, only written assets are tested again."""
     project = asset_set.project
     catalogue = Catalogue(project)
-    node = resolve_query(catalogue, members_query(asset_set))
+    node = resolve_query(catalogue, members_to_commit_query(asset_set))
     condition = compile_tree(catalogue, node)
     digest = hashlib.sha256(repr(condition).encode()).hexdigest()
     written = _find_written(project, earlier)

@@ -30,6 +30,7 @@ from curation.sets.drafts import (
     plan_second_draft,
     write_draft_part,
 )
+from curation.sets.logs import warn_about_logs
 from curation.sets.lookup import find_used_snapshot_files, get_job_set, get_newest_version, members_query
 from curation.sets.members import lock_set_row
 from curation.sets.models import AssetSet, MemberBlock, Snapshot, SnapshotPart, Version, get_snapshot_key
@@ -80,6 +81,8 @@ def write_version(lease: Lease) -> None:
         return
     asset_set, digest = get_job_set(lease), _get_digest(lease, draft)
     digests = [part["digest"] for part in draft.parts] or [digest]
+    if warnings := warn_about_logs(lease.project, members_query(asset_set)):
+        lease.conclude(warnings=warnings)
     with lease.finishing():
         lock_store(lease.project.pk)
         expire_temporary_files(lease.project, get_staged_files(lease))

@@ -1,5 +1,6 @@
 """The client's calls that make sets, change their members and commit them."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -7,6 +8,7 @@ from urllib.parse import quote
 from scenebox.clients.jobs import run_job
 from scenebox.clients.transport import Transport, as_list, quote_segment
 from scenebox.constants import GROUND_TRUTH
+from scenebox.errors import SceneBoxWarning
 
 _IDS_PER_PAGE = 100_000
 
@@ -60,7 +62,7 @@ class SetCalls:
         return fetch_member_ids(self._transport, set_id)
 
     def commit_set(self, set_id: str, message: str = "", label_sources: Iterable[str] = (GROUND_TRUTH,)) -> str:
-        """Freeze the set's members, metadata and annotations as a version.
+        """Freeze the set's members, metadata and annotations as a version. Robot logs are left out, with a warning.
 
         Args:
             set_id: The set to commit.
@@ -71,7 +73,10 @@ class SetCalls:
             The version's id, as `"name@vN"`. A set that has not changed keeps its newest version.
         """
         request = {"message": message, "label_sources": as_list(label_sources)}
-        return run_job(self._transport, f"sets/{quote_segment(set_id)}/versions/", request)["result"]["version"]
+        result = run_job(self._transport, f"sets/{quote_segment(set_id)}/versions/", request)["result"]
+        for message in result.get("warnings", []):
+            warnings.warn(SceneBoxWarning(message), stacklevel=2)
+        return result["version"]
 
     def versions(self, set_id: str) -> list[dict[str, Any]]:
         """Return the set's versions, oldest first.

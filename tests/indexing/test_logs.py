@@ -11,12 +11,7 @@ from PIL import Image
 
 from curation.assets.models import Asset
 from curation.assets.previews import get_thumbnail
-from curation.jobs.runner import run_chunk
-from curation.jobs.scheduling import claim_chunk
-from curation.sets.models import AssetSet
-from curation.sets.services import start_commit
-from scenebox import InvalidInput
-from streaming.services import get_or_start_shards
+from scenebox import InvalidInput, SceneBoxWarning
 from tests.support import robot_logs as ros
 from tests.support.callers import signed_in, user
 from tests.support.images import by_path, encoded, picture, reasons, streamed, write_image, write_text
@@ -124,20 +119,15 @@ def test_a_log_has_a_tile_and_a_page_of_its_topics(index):
     assert "Nothing was recorded" in view("empty.bag")
 
 
-@pytest.mark.django_db(transaction=True)
-def test_self_contained_shards_take_no_logs_either(index):
-    write_log(index.source / "a.bag", camera_only())
-    index(set_id="all")
-    asset_set = AssetSet.objects.get(name="all")
-    index.job = start_commit(asset_set, index.caller.user, "", ["ground_truth"])
-    index.work()
-    job = get_or_start_shards(index.project.versions.get(), None)
-    run_chunk(claim_chunk())
-    job.refresh_from_db()
-    assert (job.state, "these assets are logs: a.bag." in job.error["message"]) == ("failed", True)
+def test_a_journal_with_a_bags_last_messages_is_reported(index):
+    for name, journal in (("closed", ""), ("died", "pages")):
+        write_log(index.source / f"{name}.db3", camera_only())
+        write_text(index.source / f"{name}.db3-wal", journal)
+    index()
+    assert [(path, "last messages" in reason) for path, reason in index.problems] == [("died.db3-wal", True)]
 
 
-def test_logs_are_queried_committed_and_exported_but_never_streamed(sec, tmp_path):
+def test_logs_are_queried_but_left_out_of_versions_streams_and_exports(sec, tmp_path):
     source = tmp_path / "source"
     write_image(source / "a.jpg")
     write_log(source / "b.bag", short_recording())
@@ -148,7 +138,8 @@ def test_logs_are_queried_committed_and_exported_but_never_streamed(sec, tmp_pat
     with pytest.raises(InvalidInput, match="not a ROS 1 bag"):
         sec.add_assets([{"uri": write_text(source / "d.bag", "no log")}])
     sec.add_assets([{"uri": write_log(source / "e.mcap", camera_only(count=1))}], probe=False)
-    sec.commit_set(sec.create_set("logs", 'asset.type = "log"'))
+    with pytest.warns(SceneBoxWarning, match="leaves out 3 robot logs"):
+        assert sec.assets_in_set(sec.commit_set(sec.create_set("logs", 'asset.type = "log"'))) == []
     for query, paths in {
         'asset.type = "log" and asset.taken_at > "2023-01-01"': {"b.bag", "c.db3", "e.mcap"},
         'asset.topics.name = "/rear"': {"c.db3"},
@@ -158,11 +149,19 @@ def test_logs_are_queried_committed_and_exported_but_never_streamed(sec, tmp_pat
         assert by_path(sec, query).keys() == paths, query
 
     assert sec.enrich().problems == []
-    assert "cannot hold a log" in reasons(sec.export_set("all", "coco", tmp_path / "coco"))
-    with pytest.raises(InvalidInput, match=r"these assets are logs: b\.bag\. Extract"):
-        sec.get_streamable_set("all")
-    samples = streamed(sec.get_streamable_set(query='asset.type != "log"'))
+    with pytest.warns(SceneBoxWarning, match="leaves out 3 robot logs"):
+        samples = streamed(sec.get_streamable_set(query=""))
     assert (samples.keys(), samples["plain.mcap"][0]) == ({"a.jpg", "plain.mcap"}, (source / "plain.mcap").read_bytes())
+
+    # A log that has vanished stops nothing, and neither it nor a new one makes a version.
+    (source / "b.bag").rename(tmp_path / "b.bag")
+    sec.index(source, set_id="all", include="plain.mcap")
+    assert "leaves out 3 robot logs" in reasons(sec.export_set("all", "coco", tmp_path / "coco"))
+    write_log(source / "f.bag", camera_only(count=2))
+    sec.index(source, set_id="all", include="plain.mcap")
+    with pytest.warns(SceneBoxWarning, match="leaves out 4 robot logs"):
+        stream = sec.get_streamable_set("all")
+    assert (len(sec.versions("all")), len(stream), len(list(stream.webdataset()))) == (1, 2, 2)
 
 
 def test_an_included_file_becomes_a_log_once_it_is_purged_and_added_again(sec, tmp_path):
