@@ -85,7 +85,9 @@ class EvaluationSerializer(serializers.ModelSerializer):
     suggested_class_map = serializers.DictField(child=serializers.CharField())
     unknown_classes = serializers.DictField(child=serializers.IntegerField())
     unseen_count = serializers.IntegerField(help_text="The assets that were left out, as the model never saw them.")
-    leaked_count = serializers.IntegerField(help_text="The assets that the run trained on, or on a duplicate of.")
+    leaked_count = serializers.IntegerField(
+        help_text="The assets that the run trained on, or on whose duplicate or sequence it did."
+    )
     leaked_query = serializers.CharField()
     leak_notes = serializers.ListField(child=serializers.CharField(), help_text="What that check could not tell.")
     notes = EvaluationNoteSerializer(many=True)

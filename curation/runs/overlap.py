@@ -1,4 +1,4 @@
-"""Finds the evaluated assets that a run trained on, or that have a duplicate in its training data."""
+"""Finds the evaluated assets that a run trained on, or that have a duplicate or a sequence in its training data."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,8 +15,10 @@ from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, id_arrays
 from curation.enrichment.duplicates import is_grouping_unfinished
 from curation.enrichment.images import find_image_ids
+from curation.query.field_values import read_field_values
+from curation.query.language.fields import SEQUENCE
 from curation.query.language.parser import literal
-from curation.query.services import matching_ids
+from curation.query.services import find_drive_rows, matching_ids
 from curation.runs.members import get_member_ids, get_rows
 from curation.runs.models import LoaderInput, Run
 from curation.runs.services import TRAINING, get_purposes
@@ -24,9 +26,15 @@ from curation.sets.lookup import members_query
 from curation.sets.members import get_or_create_picked_set
 from curation.sets.models import Snapshot, Version
 from curation.sets.snapshots import Rows, read_row_groups
+from curation.splits.groups import has_had_sequences
 from scenebox.errors import IntegrityError, name_some
 
-_CAUSES = {"same": "the same", "copy": "with an exact copy", "near_duplicate": "with a near duplicate"}
+_CAUSES = {
+    "same": "the same",
+    "copy": "with an exact copy",
+    "near_duplicate": "with a near duplicate",
+    "sequence": "from the same sequence",
+}
 _ROW_GROUPS_PER_LOOKUP = 250
 _GROUPS_PER_QUERY = 4_000
 """This many ids fit into the longest query."""
@@ -56,7 +64,7 @@ def find_training_overlap(run: Run, ids: np.ndarray, version: Version | None = N
     """Compare assets of the run's project with all that its training loaders could draw.
 
     The training data have the digests that their versions froze. So have the assets, if they are those of `version`.
-    Near duplicates are those that the project's duplicate groups know today.
+    Near duplicates and sequences are those that the project knows today.
     """
     project, ids = run.project, np.unique(ids).astype(np.int64)
     loaders = list(run.loaders.all())
@@ -78,6 +86,7 @@ def find_training_overlap(run: Run, ids: np.ndarray, version: Version | None = N
         "same": ids[np.isin(ids, trained_ids)],
         "copy": _find_copies(project, _get_digests(facts, ids, version, unchecked), training, unchecked),
         "near_duplicate": _find_near_duplicates(project, facts, trained_ids),
+        "sequence": _find_in_trained_sequences(project, ids, trained_ids),
     }
     causes, all_ids = [], _NO_IDS
     for cause, cause_ids in found.items():
@@ -115,8 +124,10 @@ def _describe_overlap(run: Run, causes: list[dict[str, Any]], query: str, total:
     parts = {f"{cause['count']:,} {_CAUSES[cause['cause']]}": cause["query"] for cause in causes}
     had, evaluated = f"had {sum(cause['count'] for cause in causes):,} of", format_count(total, "evaluated asset")
     phrases |= {had: query, evaluated: "", **parts}
+    has_sequences = any(cause["cause"] == "sequence" for cause in causes)
+    related = "their duplicates or sequences" if has_sequences else "duplicates of them"
     return (
-        f"The training data of the run “{run}” {had} the {evaluated}, or duplicates of them ({', '.join(parts)}). "
+        f"The training data of the run “{run}” {had} the {evaluated}, or {related} ({', '.join(parts)}). "
         "The metrics may be too good."
     )
 
@@ -203,6 +214,16 @@ def _find_near_duplicates(project: Project, facts: pa.Table, trained_ids: np.nda
     members = np.concatenate(candidates)
     trained_groups = _read_facts(members[np.isin(members, trained_ids)])["group"].combine_chunks()
     return grouped.filter(pc.is_in(grouped["group"], trained_groups))["asset_id"].to_numpy()
+
+
+def _find_in_trained_sequences(project: Project, ids: np.ndarray, trained_ids: np.ndarray) -> np.ndarray:
+    """Return the ids that share a sequence with a trained asset, even one in the trash."""
+    if not has_had_sequences(project) or not (own := read_field_values(SEQUENCE, ids)).values:
+        return _NO_IDS
+    rows = find_drive_rows(project, "", needs_step=False)
+    names = {rows.sequences[code] for code in np.unique(rows.sequence_codes[np.isin(rows.ids, trained_ids)]).tolist()}
+    names.update(read_field_values(SEQUENCE, np.intersect1d(fetch_trashed_ids(project), trained_ids)).values)
+    return ids[own.rows[np.array([name in names for name in own.values])[own.codes]]]
 
 
 def _note_unknown_duplicates(

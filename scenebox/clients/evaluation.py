@@ -38,7 +38,8 @@ class Evaluation(FixingCalls):
         unknown_classes: The number of predictions of each class that the labels lack.
         class_map: The mapping of predicted classes that was used.
         suggested_class_map: The label that each of `unknown_classes` seems to stand for, if there is one.
-        leaked_count: The number of assets that were in the run's training data, or have a duplicate there.
+        leaked_count: The number of assets that were in the run's training data, or have a duplicate or their
+            sequence there.
         leaked_query: A query for those, or None if there is none.
         leak_notes: Sentences on what that check had to guess, or could not tell.
         notes: A `{"kind", "count", "text"}` dict for each thing that was left out or assumed.

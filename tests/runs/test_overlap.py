@@ -19,6 +19,7 @@ from curation.sets.lookup import find_version
 from curation.trash.versions import start_version_deletion
 from tests.support.callers import call, signed_in, user, with_token
 from tests.support.images import picture, write_image
+from tests.support.queries import place_in_drives
 
 API = "/api/v1/projects/local"
 TRAINING = ["same", "original", "large", "trashed", "filtered-out"]
@@ -89,7 +90,17 @@ def test_the_same_assets_copies_and_near_duplicates_are_found_within_the_filter(
     assert scene.name_causes(overlap)["near_duplicate"] == {"small", "twin-of-trashed"}
     assert matching_ids(scene.project, overlap.query).tolist() == overlap.ids.tolist()
     assert (overlap.as_json()["count"], overlap.notes) == (4, [])
-    assert "had 4 of the 6 evaluated assets" in overlap.warnings[0]
+    assert "had 4 of the 6 evaluated assets, or duplicates of them" in overlap.warnings[0]
+
+    sequences = {"same": "a", "clean": "b", "filtered-out": "c"}
+    for trained in ("large", "trashed"):
+        places = sequences | {"large": "a", "trashed": "a", trained: "b"}
+        scene.post("restore-assets/", ids=[str(scene.ids["trashed"])])
+        place_in_drives(scene.project, {scene.ids[name]: {"sequence": each} for name, each in places.items()})
+        scene.post("delete-assets/", ids=[str(scene.ids["trashed"])])
+        overlap = scene.check()
+        assert scene.name_causes(overlap)["sequence"] == {"clean"}
+        assert "had 5 of" in overlap.warnings[0] and "1 from the same sequence" in overlap.warnings[0]
 
 
 def test_each_side_counts_with_the_files_that_it_froze_even_across_projects(scene, tmp_path):
