@@ -54,6 +54,8 @@ class ComputedSplit:
     group_warnings: list[str]
     sequence_count: int
     """This many sequences had to stay together because that is the default."""
+    sequence_group_count: int
+    """They lie in this many groups, since duplicates or shared values can join them."""
 
     @property
     def member_ids(self) -> np.ndarray:
@@ -138,19 +140,24 @@ def compute_split(
     parts = assign_parts(assets, ratios, is_training=[name.lower().startswith("train") for name in part_names])
     report_step(3)
 
-    sequence_count = 0
+    sequence_count = sequence_group_count = 0
     if SEQUENCE.path not in group_by and (sequences := group_values.get(SEQUENCE.path)):
-        sequence_count = len(np.unique(sequences.codes[is_member[sequences.rows]]))
+        is_counted = is_member[sequences.rows]
+        sequence_count = len(np.unique(sequences.codes[is_counted]))
+        sequence_group_count = len(np.unique(groups[sequences.rows[is_counted]]))
         _refuse_emptying(part_names, assets, parts, sequences)
     group_warnings = build_group_warnings(project, query, is_member, group_by, group_values)
-    return ComputedSplit(part_names, ids, assets, parts, strata, group_warnings, sequence_count)
+    return ComputedSplit(part_names, ids, assets, parts, strata, group_warnings, sequence_count, sequence_group_count)
 
 
 def _refuse_emptying(part_names: list[str], assets: AssetTable, parts: np.ndarray, sequences: FieldValues) -> None:
     """Raise if joining sequences would empty a part, as when a set was split before its sequences were known."""
     previous = assets.previous_parts[sequences.rows]
-    has_moved = assets.is_member[sequences.rows] & (previous != UNASSIGNED) & (previous != parts[sequences.rows])
-    if len(emptied := np.setdiff1d(previous[has_moved], parts[assets.is_member])):
+    was_assigned = previous != UNASSIGNED
+    pairs = np.unique(sequences.codes[was_assigned] * MAX_PARTS + previous[was_assigned])
+    is_divided = np.bincount(pairs // MAX_PARTS, minlength=len(sequences.values)) > 1
+    losing_parts = previous[assets.is_member[sequences.rows] & was_assigned & is_divided[sequences.codes]]
+    if len(emptied := np.setdiff1d(losing_parts, parts[assets.is_member])):
         raise Conflict(
             f"The earlier split divides sequences, and keeping those together would leave {part_names[emptied[0]]} "
             f"empty. Nothing was changed. For new sets, give another seed, or {_TURN_OFF}."
@@ -184,9 +191,11 @@ def summarize_split(computed: ComputedSplit, ratios: dict[str, float]) -> dict[s
         if not part["count"] or abs(part["ratio"] - part["wanted"]) > _RATIO_WARNING_THRESHOLD
     ]
     if warnings and (count := computed.sequence_count):
-        too_few = f", which is too few for {len(parts)} parts" if count < len(parts) else ""
+        reason = f", which is too few for {len(parts)} parts" if count < len(parts) else ""
+        if (joined := computed.sequence_group_count) < count:
+            reason = f", which duplicates or shared values join into {format_count(joined, 'group')}"
         warnings.append(
-            f"A sequence stays in one part, and the set has {format_count(count, 'sequence')}{too_few}. "
+            f"A sequence stays in one part, and the set has {format_count(count, 'sequence')}{reason}. "
             f"To meet the shares, add more, or {_TURN_OFF}."
         )
     if moved:

@@ -81,6 +81,22 @@ def test_an_earlier_split_is_not_emptied_when_its_assets_turn_out_to_be_one_sequ
     assert read_parts(project, first) == before
 
 
+def test_without_sequences_a_seed_divides_a_videos_frames_as_it_divides_loose_pictures(project, run):
+    ids = add_records(project, enumerate([{}] * 30))
+    before = read_parts(project, run(start_split, "all", RATIOS, seed=7))
+    place_in_drives(project, {id_: {"sequence": "video", "step": step} for step, id_ in enumerate(ids)})
+    assert read_parts(project, run(start_split, "all", RATIOS, seed=7, by_sequence=False)) == before
+
+
+def test_sequences_that_duplicates_join_move_like_other_groups_and_the_warning_says_why(project, run):
+    ids = add_sequences(project, range(20))
+    assert set(read_parts(project, run(start_split, "all", RATIOS)).values()) == {"train", "val"}
+    place_in_drives(project, {id_: {"duplicate_group": ids[0]} for id_ in (ids[0], ids[10])})
+    result = run(start_split, "all", RATIOS).result
+    assert result["moved"] == 10
+    assert "2 sequences, which duplicates or shared values join into 1 group" in " ".join(result["warnings"])
+
+
 @pytest.mark.parametrize(("sent", "expected"), [([], True), (["false", "true"], True), (["false"], False)])
 def test_the_dialogs_checkbox(project, run, sent, expected):
     add_sequences(project, range(2))
