@@ -19,7 +19,7 @@ from scenebox.errors import name_some
 from scenebox_web import runners, startup
 from scenebox_web.cli.main import EXIT_FAILED, EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
-from scenebox_web.demo.dataset import write_dataset
+from scenebox_web.demo.dataset import add_drive, write_dataset
 from scenebox_web.embedded.postgres import ensure_database_running
 from scenebox_web.embedded.stack import (
     Stack,
@@ -163,6 +163,9 @@ def _index_initial_data(stack: Stack, options: Namespace) -> None:
     if not options.data:
         from scenebox_web.demo.seed_data import seed_project
 
+        # The drive's pictures have no labels of their own. Indexed with the scenes, they could fill the first page.
+        if add_drive(stack.data.demo):
+            stack.run_client(["index", root])
         seed_project(stack.data.demo)
     if options.stream:
         pattern = json.dumps(glob.escape(storage.join(root, "")) + "*")

@@ -27,12 +27,10 @@ _GROUND, _RANGE = -1.7, 30
 
 
 def write_dataset(folder: Path) -> Path:
-    """Write the demo into the folder, unless that exists, and return it. The scenes are the same every time."""
+    """Write the scenes into the folder, unless that exists, and return it. They are the same every time."""
     if folder.exists():
         return folder
-    unfinished = folder.with_name(folder.name + ".new")
-    shutil.rmtree(unfinished, ignore_errors=True)
-    unfinished.mkdir(parents=True)
+    unfinished = _make_unfinished_folder(folder)
     (unfinished / "README.md").write_text(_README)
     labeller = Labeller()
     for number in range(_ASSET_COUNT):
@@ -51,9 +49,24 @@ def write_dataset(folder: Path) -> Path:
             draw_scene(scene).save(stem.with_suffix(".jpg"), quality=90)
             annotations = labeller.label(scene)
         stem.with_suffix(".json").write_text(json.dumps(_build_sidecar(scene, annotations)))
-    drive = generate_drive(steps=12, cameras=4, size=(480, 270), name=_DRIVE)
-    write_nuscenes(unfinished / _DRIVE, drive, categories={})
     return unfinished.rename(folder)
+
+
+def add_drive(folder: Path) -> bool:
+    """Write the drive into the demo's folder, and return whether that lacked it."""
+    if (folder / _DRIVE).exists():
+        return False
+    unfinished = _make_unfinished_folder(folder)
+    write_nuscenes(unfinished, generate_drive(steps=12, cameras=4, size=(480, 270), name=_DRIVE), categories={})
+    unfinished.rename(folder / _DRIVE)
+    return True
+
+
+def _make_unfinished_folder(folder: Path) -> Path:
+    unfinished = folder.with_name(folder.name + ".new")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir(parents=True)
+    return unfinished
 
 
 def _build_sidecar(scene: Scene, annotations: list[Annotation] | None) -> dict[str, Any]:

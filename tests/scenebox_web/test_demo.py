@@ -13,7 +13,7 @@ from curation.jobs.models import Problem
 from curation.query.services import count_assets
 from scenebox.constants import DEFAULT_PROJECT
 from scenebox_web.demo import seed_data
-from scenebox_web.demo.dataset import write_dataset
+from scenebox_web.demo.dataset import add_drive, write_dataset
 from tests.support.callers import user
 from tests.support.outcomes import run_jobs
 
@@ -24,6 +24,7 @@ def test_the_demo_has_two_models_a_weak_slice_label_errors_and_a_drive(project, 
     project.name = DEFAULT_PROJECT
     project.save()
     folder = write_dataset(tmp_path / "source" / "demo")
+    assert add_drive(folder) and not add_drive(folder)
     start_index(project, Caller(user(project, is_superuser=True)), str(folder))
     run_jobs()
     assert list(Problem.objects.values_list("path", "reason")) == []

@@ -152,6 +152,8 @@ def test_it_runs_as_an_ordinary_user(tmp_path):
     os.chown(tmp_path, 65534, 65534)
     with Server(tmp_path / "data", "--demo", command=command, HOME=str(tmp_path)) as server:
         assert server.client().count('scene = "backyard" and object(label = "bear" and pose = "sitting")') > 0
+        is_of_drive = ["sequence" in asset["metadata"]["asset"] for asset in server.client().search("")]
+        assert any(is_of_drive) and is_of_drive == sorted(is_of_drive)
         users = set()
         for process in server.descendants():
             with suppress(psutil.NoSuchProcess):  # A database backend may end by itself meanwhile.
