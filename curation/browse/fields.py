@@ -39,7 +39,9 @@ _SUGGESTED_OWN_FIELDS = (
     *_DRIVE_FIELDS,
     *("asset.tags", "asset.type", "asset.taken_at", _FOLDER, "asset.width", "asset.height"),
 )
-_BOOKKEEPING = re.compile(r"((coco|image|category|track)_)*id|(.*_)?(url|uri|uuid|hash)|frame|area|licen[cs]e")
+_BOOKKEEPING = re.compile(
+    r"((coco|image|category|track)_)*id|(.*_)?(url|uri|uuid|hash)|instance_token|frame|area|licen[cs]e"
+)
 LATITUDES = ("latitude", "lat")
 LONGITUDES = ("longitude", "lon", "lng", "long")
 

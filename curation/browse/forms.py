@@ -37,8 +37,9 @@ class QueryForm(VersionForm):
 
 
 class CandidatesForm(QueryForm):
-    """Reads the query, and the lasso that narrows it."""
+    """Reads the query, and the lasso and the kind of tiles that narrow it."""
 
+    mode = forms.ChoiceField(choices=_choices(*MODES), required=False)
     lasso = ApiField(ViewOptionsSerializer, "lasso")
 
 
@@ -46,7 +47,6 @@ class ViewForm(CandidatesForm):
     """Reads the part of the grid's address that decides its results. `f` is None if the address names no fields."""
 
     sort = forms.CharField(required=False, strip=False)
-    mode = forms.ChoiceField(choices=_choices(*MODES), required=False)
     sensor = ApiField(ViewOptionsSerializer, "sensor")
     at = forms.IntegerField(label="Position", required=False, initial=0, min_value=0, max_value=MAX_SAFE_INTEGER)
     f = ListField(label="Fields")

@@ -46,31 +46,41 @@ def in_sequences(names: Sequence[str]) -> str:
     return f"asset.sequence in ({', '.join(map(literal, names))})"
 
 
+def only_in_frames(query: str) -> str:
+    """Return the query for the matches that get a tile. `asset(…)` keeps the sidebar from taking that for a filter."""
+    return all_of(query, f"asset({IN_FRAME})")
+
+
 def narrow_to_frames(view: ViewState) -> ViewState:
-    """Return the view whose query has the matches that get a tile."""
-    return replace(view, query=all_of(view.candidates, IN_FRAME), lasso=None)
+    return replace(view, query=only_in_frames(view.candidates), lasso=None)
 
 
 def widen_query(project: Project, view: ViewState) -> str:
     """Return the query for all assets of the frames or sequences in which something matches."""
     query, version = view.candidates, view.version
-    if not query.strip():
+    if view.per == "frame" and not query.strip():
         return IN_FRAME
     if view.per == "frame" and not view.evaluation:
         with suppress(QueryError):  # The query may be nested too deeply for one more level.
             count_assets(project, widened := f"frame({query.strip()})", version=version)
             return widened
     rows = find_drive_rows(project, query, version)
-    names = [rows.sequences[code] for code in np.unique(rows.sequence_codes).tolist()]
     if view.per == "frame":
         widened = f"frame({select_assets(project, rows.ids)})"
-    elif 0 < len(names) <= _MAX_SEQUENCES_NAMED:
-        widened = f"{in_sequences(names)} and exists(asset.step)"
     else:
-        everything = find_drive_rows(project, "", version)
-        is_wanted = np.isin(np.array(everything.sequences, str), names)[everything.sequence_codes]
-        widened = select_assets(project, everything.ids[is_wanted])
+        widened = _select_sequences(project, rows.sequences, version, is_filtered=bool(query.strip()))
     return all_of(widened, SHOW_PREDICTIONS) if view.shows_predictions else widened
+
+
+def _select_sequences(project: Project, names: list[str], version: str, is_filtered: bool) -> str:
+    """Return a short query for all assets of these sequences, also those between their frames."""
+    if is_filtered and 0 < len(names) <= _MAX_SEQUENCES_NAMED:
+        return in_sequences(names)
+    everything = find_drive_rows(project, "", version, needs_step=False)
+    if not is_filtered and names == everything.sequences:
+        return "exists(asset.sequence)"
+    is_wanted = np.isin(np.array(everything.sequences, str), names)[everything.sequence_codes]
+    return select_assets(project, everything.ids[is_wanted])
 
 
 def count_sensors(project: Project, query: str, version: str) -> dict[str, int]:
@@ -133,7 +143,8 @@ def find_assets_of_tiles(project: Project, keys: Iterable[str], version: str) ->
     names = list(wanted)
     if not names:
         return found
-    rows = find_drive_rows(project, in_sequences(names) if len(names) <= _SEQUENCES_PER_QUERY else "", version)
+    query = in_sequences(names) if len(names) <= _SEQUENCES_PER_QUERY else ""
+    rows = find_drive_rows(project, query, version, needs_step=False)
     order = np.lexsort((rows.steps, rows.sequence_codes))
     ids, steps, codes = rows.ids[order], rows.steps[order], rows.sequence_codes[order].astype(np.int64)
     for code, name in enumerate(rows.sequences):
@@ -160,12 +171,12 @@ def _describe_sequences(project: Project, view: ViewState, names: list[str]) -> 
     matches = matching_ids(project, narrow_to_frames(view).query, view.version)
     is_match = np.isin(whole.ids, matches)
     details = {}
-    for code in np.unique(whole.sequence_codes).tolist():
+    for code, name in enumerate(whole.sequences):
         is_own = whole.sequence_codes == code
         total, matching = (len(np.unique(whole.steps[rows])) for rows in (is_own, is_own & is_match))
         frames = format_count(total, "frame")
         if matching < total:
             frames = f"{matching:,} of {frames} {'matches' if matching == 1 else 'match'}"
         sensors = format_count(len(np.unique(whole.sensor_codes[is_own])), "sensor")
-        details[whole.sequences[code]] = f"{frames} · {sensors}"
+        details[name] = f"{frames} · {sensors}"
     return details

@@ -12,7 +12,7 @@ from curation.query.language.filters import get_evaluation_name, shows_predictio
 
 _OPTIONAL_PARAMETERS = ("lasso", "text", "like", "image", "limit", "embeddings", "duplicates", "panel", "colour")
 Per = Literal["frame", "sequence"]
-_PER_BY_MODE: dict[str, Per] = {"frames": "frame", "sequences": "sequence"}
+PER_BY_MODE: dict[str, Per] = {"frames": "frame", "sequences": "sequence"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ViewState:
         data = request.validate(ViewForm)
         unit: Unit = "object" if data["mode"] == "objects" else "asset"
         optional = {name: data[name] for name in _OPTIONAL_PARAMETERS if data[name]}
-        optional |= {"per": _PER_BY_MODE.get(data["mode"]), "sensor": data["sensor"] or ""}
+        optional |= {"per": PER_BY_MODE.get(data["mode"]), "sensor": data["sensor"] or ""}
         return cls(data["q"], data["sort"], unit, data["at"], data["f"], data["version"], **optional)
 
 

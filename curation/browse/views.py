@@ -53,7 +53,7 @@ from curation.browse.versions import (
     get_shown_sources,
     waits_for_versions,
 )
-from curation.browse.view_state import ViewState, view_snippets
+from curation.browse.view_state import PER_BY_MODE, ViewState, view_snippets
 from curation.browse.viewer import (
     annotation_context,
     list_shown_annotations,
@@ -123,7 +123,7 @@ def facets(request: ProjectRequest) -> HttpResponse:
     elif fields is None:
         fields = default_facets(project, get_shown_sources(project, view.query, view.version), view.version)
     panels = sidebar.build_panels(
-        project, view.candidates, fields, request.validate(ListingsForm)["lists"], view.version
+        project, _narrow(view).query, fields, request.validate(ListingsForm)["lists"], view.version
     )
     if view.fields is None:
         panels = sidebar.tidy_default_panels(panels)
@@ -136,6 +136,8 @@ def facet_values(request: ProjectRequest) -> HttpResponse:
     data = request.validate(FacetValuesForm)
     listings = {data["field"]: sidebar.Listing(data["limit"], data["containing"])}
     query = narrow_to_lasso(data["q"], data["lasso"])
+    if data["mode"] in PER_BY_MODE:
+        query = frames.only_in_frames(query)
     [panel] = sidebar.build_panels(request.project, query, (data["field"],), listings, data["version"])
     return request.render("browse/grid/_values.html", panel=panel)
 

@@ -55,7 +55,7 @@ class Timeline:
             raise NotFound(f"The {'version' if version else 'project'} has no frame of a sequence {sequence[:200]!r}.")
         self.first, self.last = int(self.steps[0]), int(self.steps[-1])
         self.width = max(1, min(self.last - self.first, MAX_CELLS))
-        self._sensor_codes = {self._rows.sensors[code]: code for code in np.unique(self._rows.sensor_codes).tolist()}
+        self._sensor_codes = {sensor: code for code, sensor in enumerate(self._rows.sensors)}
         self.sensors = list(self._sensor_codes)
 
     def get_assets(self, step: int) -> dict[str, list[int]]:
@@ -78,8 +78,7 @@ class Timeline:
 
     def find_cloud_sensors(self) -> set[str]:
         query = f'{in_sequences([self.sequence])} and asset.type = "lidar"'
-        rows = find_drive_rows(self.project, query, self.version)
-        return {rows.sensors[code] for code in np.unique(rows.sensor_codes).tolist()}
+        return set(find_drive_rows(self.project, query, self.version).sensors)
 
     def draw_lane(self, steps: np.ndarray) -> Lane:
         """Draw these ascending steps. A gap keeps a mark of its own, even where many frames share a part."""

@@ -63,6 +63,15 @@ def test_a_match_on_one_sensor_gives_the_tile_of_another(project, browser_client
     assert matching_ids(project, response.context["shown"]).tolist() == whole_frames
 
 
+def test_the_sidebar_counts_only_what_has_a_tile(browser_client, ids):
+    for mode, cars in (("", 3), ("frames", 2), ("sequences", 2)):
+        asked = {"mode": mode, "f": ["object.label", "asset.sequence"], "field": "object.label"}
+        labels, sequences = browser_client.get(f"{GRID}facets/", asked).context["panels"]
+        listed = browser_client.get(f"{GRID}facet/", asked).context["panel"]
+        assert [row["count"] for row in [*labels.rows, *listed.rows]] == [cars, cars]
+        assert not sequences.is_filtered
+
+
 @pytest.mark.parametrize("most_named", [20, 0])
 def test_a_sequences_tile_stands_for_all_of_it(project, browser_client, ids, monkeypatch, most_named):
     monkeypatch.setattr("curation.browse.frames._MAX_SEQUENCES_NAMED", most_named)
@@ -71,6 +80,21 @@ def test_a_sequences_tile_stands_for_all_of_it(project, browser_client, ids, mon
     assert (tile.key, tile.detail) == ("sequence/a", "2 of 3 frames match · 3 sensors")
     assert tile.link.startswith(f"{GRID}drive/?sequence=a&step=10&q=")
     assert set(matching_ids(project, response.context["shown"])) == {ids[place] for place in ids if place[0] == "a"}
+
+
+def test_a_selected_sequence_has_its_assets_between_frames_and_a_frame_has_not(project, browser_client, ids):
+    def count_selected(unit, **selection):
+        return browser_client.post(f"{GRID}dialogs/tag/", {"unit": unit, **selection}).context["count"]
+
+    def count_shown(query=""):
+        shown = browser_client.get(GRID, {"mode": "sequences", "q": query}).context["shown"]
+        return count_selected("sequence", all="1", q=shown)
+
+    place_assets(project, ("a", "lidar", None))
+    assert (count_selected("sequence", ids="sequence/a"), count_selected("frame", ids="frame/a/1")) == (9, 3)
+    assert (count_shown(HAS_CAR), count_shown()) == (9, 11)
+    place_assets(project, ("without a tile", "lidar", None))
+    assert count_shown() == 11
 
 
 @pytest.mark.parametrize(

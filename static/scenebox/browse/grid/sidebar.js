@@ -43,7 +43,8 @@ function setListing(facet, limit) {
 async function listValues(field) {
   if (!nextSignals.has(field)) nextSignals.set(field, latestSignal());
   const { query } = resultInfo();
-  const html = await requestText(`facet/?${withVersion({ q: query, lasso: address().get("lasso") ?? "", field, ...lists.get(field) })}`, { signal: nextSignals.get(field)() });
+  const [lasso, mode] = ["lasso", "mode"].map((name) => address().get(name) ?? "");
+  const html = await requestText(`facet/?${withVersion({ q: query, lasso, mode, field, ...lists.get(field) })}`, { signal: nextSignals.get(field)() });
   const values = findFacet(field)?.querySelector(".values");
   if (values && query === resultInfo().query) fill(values, html);
 }
