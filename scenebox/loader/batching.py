@@ -266,6 +266,10 @@ class BatchBuilder:
     ) -> Any:
         if self.collate_fn is None:
             return self.transformer.collate(decoded.columns, samples)
+        return self._run_collate_fn(samples, assets, on_sample)
+
+    def _run_collate_fn(self, samples: list[Any], assets: list[AssetInfo], on_sample: ProgressFn | None) -> Any:
+        assert self.collate_fn is not None
         if on_sample:
             on_sample(WHOLE_BATCH)
         try:

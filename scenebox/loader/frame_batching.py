@@ -13,7 +13,6 @@ from scenebox.errors import InvalidInput, LoaderError
 from scenebox.loader.alignment import Misalignment
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.batching import (
-    WHOLE_BATCH,
     BatchBuilder,
     BatchResult,
     DecodedBatch,
@@ -133,7 +132,10 @@ class FrameBatchBuilder(BatchBuilder):
                     self._seed(seed_and_epoch, assets[window], first.decoded.refs[start][2])
                     frame = self._transform_frame(frame, files, assets[start], findings)
                 frames.append(tuple(BySensor(part) if _is_by_sensor(part, sensors) else part for part in frame))
-            batch = self._collate_frames(frames, assets[:: self._window_length], on_sample)
+            if self.collate_fn is None:
+                batch = collate_samples(frames, self.backend)
+            else:
+                batch = self._run_collate_fn(frames, assets[:: self._window_length], on_sample)
         if misalignment := next(filter(None, findings), None):
             self.transformer.report(misalignment, batch)
         return batch
@@ -213,17 +215,6 @@ class FrameBatchBuilder(BatchBuilder):
         for keys, judge in judges:
             findings.append(judge((_look_up(images, keys), _look_up(metadata, keys), _look_up(annotations, keys))))
         return images, metadata, annotations
-
-    def _collate_frames(self, frames: list[Any], assets: list[AssetInfo], on_sample: ProgressFn | None) -> Any:
-        if self.collate_fn is None:
-            return collate_samples(frames, self.backend)
-        if on_sample:
-            on_sample(WHOLE_BATCH)
-        try:
-            return self.collate_fn(frames)
-        except Exception as error:
-            ids = ", ".join(asset["id"] for asset in assets)
-            raise LoaderError(f"collate_fn failed on the frames of {ids}: {describe_error(error)}") from error
 
     def _collate_sensors(self, sensors: dict[str, _SensorBatch], changed: dict[str, list[Sample]]) -> Any:
         """Return the batch's three parts, from each sensor's transformed files or else from its decoded ones."""
