@@ -53,7 +53,7 @@ def list_messages(jpegs: list[bytes], frames: int) -> Iterator[tuple[str, int, A
     intrinsics = np.array([[1_000.0, 0, width / 2], [0, 1_000, height / 2], [0, 0, 1]])
     arrays = np.full(5, 0.01), intrinsics.ravel(), np.eye(3).ravel(), np.c_[intrinsics, np.zeros(3)].ravel()
     region = build_message("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
-    mounts = [build_transform(_START, "base_link", f"cam{n}", 1, n) for n in range(_CAMERAS)]
+    mounts = [build_transform(_START, "base_link", f"cam{n}_optical", 1, n) for n in range(_CAMERAS)]
     yield "/tf_static", _START, build_message("tf2_msgs/TFMessage", mounts)
     pictures = itertools.cycle(jpegs)
     for start in range(_START, _START + frames * _FRAME_PERIOD, _FRAME_PERIOD):
@@ -62,7 +62,7 @@ def list_messages(jpegs: list[bytes], frames: int) -> Iterator[tuple[str, int, A
             yield "/tf", at, build_message("tf2_msgs/TFMessage", [pose])
         for camera in range(_CAMERAS):
             at = start + 3_000_000 + camera * 7_000_000
-            header = build_header(at, f"cam{camera}")
+            header = build_header(at, f"cam{camera}_optical")
             info = build_message("sensor_msgs/CameraInfo", header, height, width, "plumb_bob", *arrays, 0, 0, region)
             yield f"/cam{camera}/camera_info", at, info
             image = build_message(
@@ -127,10 +127,10 @@ def run(args: Namespace) -> None:
     count = min(_DISTINCT_IMAGES, frames * _CAMERAS)
     jpegs = [path.read_bytes() for path in write_images(work / "photos", IMAGE_SPECS["PHOTO"], count, args.photos)]
     log, copies, rows = work / "log" / "drive.mcap", work / "copies", []
-    for factor, runs in ((1, 1), (LONGER, args.runs)):
+    for factor in (1, LONGER):
         write_log(log, jpegs, frames * factor)
         images, bare, synced, ours = frames * factor * _CAMERAS, [], [], []
-        for _ in range(runs):
+        for _ in range(args.runs):
             shutil.rmtree(copies, ignore_errors=True)
             os.sync()
             bare.append(time_call(copy_images, log, copies))

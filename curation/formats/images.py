@@ -63,14 +63,13 @@ class _PixelBudget:
 pixel_budget = _PixelBudget()
 
 
-def read_image_info(data: bytes, trusts_jpeg_end: bool = False) -> dict[str, Any]:
+def read_image_info(data: bytes) -> dict[str, Any]:
     """Return an image's format, upright size and EXIF facts, or raise `InvalidInput`.
 
-    The pixels are decoded too, so that a cut-off file is found now and not in training. With `trusts_jpeg_end`, a JPEG
-    that ends with its end marker is spared that.
+    The pixels are decoded too, so that a cut-off file is found now and not in training.
     """
     try:
-        return _inspect_image(data, trusts_jpeg_end)
+        return _inspect_image(data)
     except InvalidInput:
         raise
     except UnidentifiedImageError:
@@ -187,7 +186,7 @@ def _encode(picture: Image.Image, format: str, **options: Any) -> bytes:
     return output.getvalue()
 
 
-def _inspect_image(data: bytes, trusts_jpeg_end: bool) -> dict[str, Any]:
+def _inspect_image(data: bytes) -> dict[str, Any]:
     image = open_image(data)
     pillow_format, mode = image.format or "", image.mode
     format = _EXTENSIONS.get(pillow_format, pillow_format.lower())
@@ -205,8 +204,7 @@ def _inspect_image(data: bytes, trusts_jpeg_end: bool) -> dict[str, Any]:
     exif = _read_exif(image) if pillow_format == "TIFF" else None  # Loading a TIFF closes its tags.
     image.draft("L", (1, 1))  # A JPEG is then decoded at an eighth of its size, which still reads every byte.
     with pixel_budget.reserve(image), closing(image):
-        if not (trusts_jpeg_end and format == "jpg" and data.endswith(b"\xff\xd9")):
-            image.load()
+        image.load()
         if pillow_format in ("TIFF", "HEIF"):  # These are turned upright as they load.
             width, height = image.size
         orientation = get_orientation(image)

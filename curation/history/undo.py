@@ -19,7 +19,7 @@ from curation.assets.history import save_change
 from curation.assets.models import Asset, Change, ChangeEntry, MemberChange
 from curation.assets.writes import write_assets
 from curation.core.batching import in_batches
-from curation.core.causes import Cause
+from curation.core.causes import Cause, current_cause
 from curation.core.sql import execute, fetch_all, fetch_ids, id_array, id_arrays
 from curation.history.services import fetch_written_ids, find_change
 from curation.jobs.lease import MAX_PROBLEMS_IN_ERROR, Lease, job_step
@@ -36,6 +36,8 @@ Path = tuple[str, ...]
 
 undo_finished = Signal()
 """This is sent inside the last transaction of an undo or redo, with the original `change` as it stands then."""
+undo_found_nothing = Signal()
+"""This is sent before that if no asset was put back. A receiver returns True if it has something to put back itself."""
 
 
 class TouchedPaths:
@@ -233,12 +235,16 @@ def _existing(ids: np.ndarray) -> np.ndarray:
 def finish_undo(lease: Lease) -> None:
     """Mark the change as undone. If nothing could be put back it stays in effect, and may be undone later."""
     undo = lease.project.changes.get(key=lease.job.change_key)
+    original = undo
+    while original.undoes:
+        original = original.undoes
     with lease.finishing():
-        if undo.touched_count:
+        has_effect = bool(undo.touched_count)
+        if not has_effect and (has_effect := any(said for _, said in undo_found_nothing.send(None, change=original))):
+            save_change(lease.project, current_cause(), assets=original.touched_count)
+        if has_effect:
             _mark_in_effect(undo)
-            original = undo
-            while original.undoes:
-                original = original.undoes
+            original.refresh_from_db()
             undo_finished.send(None, change=original)
         lease.conclude(change=undo.pk)
 

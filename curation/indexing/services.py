@@ -332,6 +332,13 @@ def list_media_topics(project: Project, query: str) -> list[dict[str, Any]]:
     return [found[name] for name in sorted(found)]
 
 
+def has_other_steps(change: Change, **_: Any) -> bool:
+    """Return whether the change is an extraction, and another one of its videos or logs is in effect."""
+    extractions = change.project.extractions
+    ids = extractions.filter(change_key=change.key).values("original_id")
+    return extractions.filter(original_id__in=ids, is_undone=False).exclude(change_key=change.key).exists()
+
+
 def follow_undone_extraction(change: Change, **_: Any) -> None:
     """After an undo or a redo of an extraction, start giving its sequences the steps of the newest one in effect."""
     project = change.project

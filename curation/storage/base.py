@@ -102,10 +102,10 @@ class Storage(ABC):
         """Create or replace a file. Readers see the old file or the whole new one, never a part."""
 
     @contextmanager
-    def writing_many(self) -> Iterator[Callable[[str, bytes], Entry]]:
+    def writing_many(self) -> Iterator[Callable[[str, bytes | memoryview], Entry]]:
         """Yield a function for threads, which does as `write` and `stat` do. The files are durable after the block."""
 
-        def write(key: str, data: bytes) -> Entry:
+        def write(key: str, data: bytes | memoryview) -> Entry:
             self.write(key, io.BytesIO(data))
             return self.stat(key)
 

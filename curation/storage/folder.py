@@ -123,11 +123,11 @@ class Folder(Storage):
                 shutil.copyfileobj(content, file, 2**20)
 
     @contextmanager
-    def writing_many(self) -> Iterator[Callable[[str, bytes], Entry]]:
+    def writing_many(self) -> Iterator[Callable[[str, bytes | memoryview], Entry]]:
         """Each folder is resolved and synced only once, which spares most of a file's system calls."""
         folders: dict[str, str] = {}
 
-        def write(key: str, data: bytes) -> Entry:
+        def write(key: str, data: bytes | memoryview) -> Entry:
             folder, _, name = key.rpartition("/")
             with _convert_os_errors(self.uri(key)):
                 if folder not in folders:

@@ -16,6 +16,7 @@ from curation.assets.store import lock_store_for_deletion, open_store
 from curation.core.batching import in_batches
 from curation.core.sql import fetch_all
 from curation.evaluation import files as evaluation_files
+from curation.indexing.extraction import sequences
 from curation.indexing.models import StoredFile
 from curation.sets.lookup import find_used_snapshot_files
 from curation.sets.models import Snapshot
@@ -88,10 +89,10 @@ def _get_file_kinds(project_id: int) -> dict[str, tuple[str, FindUsed]]:
         "plans": (r"([0-9a-f]{64}\.(?:documents|plan|column))", _find_used_pack_files),
         "shards": (r"([0-9a-f]{64}\.(?:tar|tar\.gz|index))", _find_used_shards),
         "temporary": (r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", _find_used_temporary_files),
+        "frames": (sequences.FILE_PATTERN, sequences.find_used_files),
         "uploads": (r"(.+)", _find_used_uploads),
         "thumbnails": (rf"[0-9a-f]{{2}}/{_DIGEST}[^/]*", _build_preview_check(known)),
     }
-    # Frames are the originals of their assets, and go only with their project.
     if not Project.objects.filter(pk=project_id).exists():
         kinds["frames"] = (r"(.+)", lambda *_: set())
     return kinds

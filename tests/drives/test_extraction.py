@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,13 +12,16 @@ import numpy as np
 import psutil
 import psycopg
 import pytest
+from django.db import connections
 from PIL import Image
 from playwright.sync_api import expect
 
+from curation.assets.fields import PROBED_FIELDS
 from curation.indexing.extraction import log_frames
 from curation.indexing.extraction.sequences import ExtractedSequence
 from scenebox import InvalidInput
 from scenebox.errors import QuotaExceeded, SceneBoxError, Unavailable
+from scenebox_web.maintenance import clean_up
 from tests.support import robot_logs as ros
 from tests.support.images import encoded, picture, reasons
 from tests.support.media import write_video
@@ -35,7 +39,8 @@ POINTS = np.array([(1, 2, 3), (4, 5, 6)], [(axis, "<f4") for axis in "xyz"])
 
 def record(ticks, with_mounts=True):
     """Return the messages of a vehicle that moves a metre a tick. Its camera fires 30 ms after its lidar."""
-    mounts = ros.transform("base_link", "lidar", (0, 0, 2)), ros.transform("base_link", "camera", (1, 0, 0))
+    camera = ros.transform("base_link", "camera", (1, 0, 0), ros.OPTICAL_TURN)
+    mounts = ros.transform("base_link", "lidar", (0, 0, 2)), camera
     messages = [("/tf_static", START + ticks[0] * TICK, ros.transforms(*mounts))] if with_mounts else []
     for tick in ticks:
         time = START + tick * TICK
@@ -134,6 +139,56 @@ def test_further_runs_keep_one_numbering_and_all_labels_and_can_be_undone(server
     assert read_steps(sec, CAMERA) == read_steps(sec, LIDAR) == {0: 0, 2: 1, 4: 2, 6: 3}
     undo_last(server, sec)
     assert read_steps(sec, LIDAR) == {0: 0, 2: None, 3: 1, 4: None, 6: 2}
+
+
+def test_a_run_that_only_renumbers_can_be_undone_and_redone(server, sec, tmp_path):
+    add_log(sec, tmp_path, range(3))
+    sec.extract_frames("", None)
+    assert sec.extract_frames("", 5).added == 0
+    for steps in ({0: 0, 1: 1, 2: 2}, {0: 0, 1: None, 2: 1}):
+        undo_last(server, sec)
+        assert read_steps(sec, CAMERA) == read_steps(sec, LIDAR) == steps
+
+
+def test_a_jpeg_gets_the_facts_that_indexing_gives_its_file(sec, tmp_path):
+    exif = Image.Exif()
+    exif.update({0x010F: "Maker", 0x0112: 6, 0x8825: {1: "S", 2: (1.0, 30.0, 0.0), 3: "E", 4: (2.0, 0.0, 0.0)}})
+    (tmp_path / "a.jpg").write_bytes(jpeg := encoded(picture(0), exif=exif))
+    ros.write_log(tmp_path / "b.mcap", [(CAMERA, START, ros.compressed_image(jpeg))])
+    sec.index(tmp_path)
+    sec.extract_frames()
+    assert sec.extract_frames().renumbered == 0
+    first, second = ([facts.get(name) for name in PROBED_FIELDS] for facts in list_facts(sec, 'asset.type = "image"'))
+    assert first == second and -1.5 in first
+
+
+def test_a_clean_up_removes_only_the_files_that_a_stopped_job_has_left(sec, tmp_path, monkeypatch):
+    add_log(sec, tmp_path, range(3))
+    sec.extract_frames("", 5, set_id="drive")
+    sec.commit_set("drive")
+    kept = [Path(facts["uri"]) for facts in list_facts(sec)]
+    sec.delete_assets("asset.step = 0")
+    sec.empty_trash()
+    sec.delete_assets("asset.step = 1")
+    folder, removed_meanwhile = kept[0].parents[2], []
+    (folder / f"0-{'a' * 12}").mkdir()
+    kept.append(folder / f"0-{'a' * 12}" / "of_an_unknown_video.jpg")
+    kept[-1].touch()
+
+    def sweep():
+        return list(clean_up.sweep_folder(int(folder.parent.name), "frames", before=math.inf))
+
+    def stop(*_):
+        with ThreadPoolExecutor(1) as pool:
+            removed_meanwhile.extend(pool.submit(sweep).result())
+            pool.submit(connections.close_all)
+        raise InvalidInput("Stopped.")
+
+    monkeypatch.setattr(ExtractedSequence, "write", stop)
+    with pytest.raises(InvalidInput):
+        sec.extract_frames("", None)
+    assert (removed_meanwhile, len(sweep())) == ([], 2)
+    assert {path for path in folder.rglob("*") if path.is_file()} == set(kept)
 
 
 def test_a_split_recording_is_one_sequence_whichever_part_comes_first(sec, tmp_path):

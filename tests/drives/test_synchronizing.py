@@ -130,14 +130,16 @@ def test_times_take_no_memory(database):
 def describe(database, tmp_path):
     """Return a function that gives the fields and notes of each of a topic's images, from a log of these messages."""
 
-    def run(messages, topic="/cam/image", size=(32, 24)):
+    def run(messages, topic="/cam/image", **facts):
+        database.execute("DELETE FROM samples")
         survey = Survey(database)
         with ros.write_log(tmp_path / "a.mcap", messages).open("rb") as file, logs.open_log(file) as log:
             survey.add_part(0, log.read())
         geometry, series, found = Geometry(survey), survey.sensors[topic], []
+        facts |= {"width": 32, "height": 24}
         for number in range(series.count):
             notes = []
-            found.append(geometry.describe(topic, series.get_message(number), size, notes) | {"notes": notes})
+            found.append(geometry.describe(topic, series.get_message(number), facts, notes) | {"notes": notes})
         return found
 
     return run
@@ -223,9 +225,41 @@ def test_the_second_camera_of_a_rectified_pair_lies_beside_the_first(describe):
     assert get_x_and_yaw(found["calibration"]["ego_from_sensor"]) == (2.5, 0)
 
 
+def test_cameras_that_share_a_namespace_or_a_frame_do_not_share_intrinsics(describe):
+    def read_fx(topic, *names):
+        images = [*shots(0, topic=topic), *shots(0, topic="/left/image")]
+        infos = [(name, START, ros.camera_info([[n, 0, 16], *K[1:]], (32, 24))) for n, name in enumerate(names, 1)]
+        [found] = describe([*images, *infos], topic)
+        return found["calibration"]["intrinsics"][0][0] if found["calibration"] else found["notes"]
+
+    assert read_fx("/rig/b_image", "/rig/a_info", "/rig/b_info") == 2
+    assert read_fx("/right/image", "/calibration/front") == 1
+    unclear = ["No intrinsics, because none of the log's calibrations is clearly this camera's."]
+    assert read_fx("/rig/image", "/rig/a_info", "/rig/b_info") == unclear
+    assert read_fx("/right/image", "/left/camera_info") == unclear
+
+
+def test_a_picture_that_names_its_cameras_body_gets_the_optical_frame_or_a_warning(describe):
+    body = [("/cam/camera_info", START, ros.camera_info(K, (32, 24))), link(0, "base_link", "camera", 2), *shots(0)]
+    optical = ros.transform("camera", "camera_optical_frame", turn=ros.OPTICAL_TURN)
+    [found] = describe([*body, ("/tf_static", START, ros.transforms(optical))])
+    assert found["notes"] == []
+    assert found["calibration"]["ego_from_sensor"][:3] == [[0, 0, 1, 2], [-1, 0, 0, 0], [0, -1, 0, 0]]
+    assert "The z axis of 'camera' points up" in describe(body)[0]["notes"][0]
+
+
+def test_no_calibration_is_given_for_other_pixels_than_it_describes(describe):
+    info = ros.camera_info(K, (32, 24), d=[0.1, 0, 0, 0, 0])
+    info.p[:] = 0
+    messages = [("/cam/camera_info", START, info), *shots(0), *shots(0, topic="/cam/image_rect")]
+    [turned], [rectified] = describe(messages, orientation=3), describe(messages, "/cam/image_rect")
+    assert turned["calibration"] is rectified["calibration"] is None
+    assert "EXIF" in turned["notes"][0] and "no matrix P" in rectified["notes"][0]
+
+
 def test_positions_are_interpolated_across_the_180th_meridian_and_only_near_a_fix(describe):
     places = [(0, 10, 179.9, 5, 0), (500, 0, 1, 0, -1), (1_000, 11, -179.7, 7, 0)]
     fixes = [("/fix", at(time), ros.fix(*place, at(time), status)) for time, *place, status in places]
     found = describe([*shots(500, 1_600, 2_100), *fixes])
-    positions = [[each[name] for name in ("latitude", "longitude", "altitude")] for each in found]
+    positions = [[each.get(name) for name in ("latitude", "longitude", "altitude")] for each in found]
     assert np.allclose(positions[:2], [[10.5, -179.9, 6], [11, -179.7, 7]]) and positions[2] == [None] * 3

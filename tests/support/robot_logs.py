@@ -15,6 +15,8 @@ from tests.support.images import encoded, picture
 
 START = 1_700_000_000_123_456_789
 TICK = 100_000_000
+OPTICAL_TURN = (-0.5, 0.5, -0.5, 0.5)
+"""This turns the optical frame of a camera that looks ahead into the vehicle's."""
 _POINT_TYPES = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}
 
 

@@ -43,6 +43,8 @@ class Picture(ABC):
     is_depth: bool
     is_compressed = False
     """This is true if `to_file` passes the message's own bytes on."""
+    jpeg: memoryview | None = None
+    """These are those bytes, without a copy, if they are a JPEG."""
 
     @abstractmethod
     def to_file(self, format: str = "jpg") -> MediaFile:
@@ -102,6 +104,7 @@ class CompressedPicture(Picture):
             raise InvalidInput(f"The format {self.encoding[:60]!r} is not read, or the data is no image.")
         self._data, self._suffix = data, suffix
         self.is_compressed = not (self._quantization or self._order in _BAYER_PATTERNS)
+        self.jpeg = data if self.is_compressed and suffix == "jpg" else None
 
     def to_file(self, format: str = "jpg") -> MediaFile:
         data = self._data.tobytes()

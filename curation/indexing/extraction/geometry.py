@@ -15,6 +15,9 @@ _EGO_FRAMES = ("base_link", "base_footprint", "ego", "ego_vehicle", "vehicle", "
 _WORLD_FRAMES = ("map", "odom", "world", "earth")
 _OLDEST_FIX = SECOND
 _SLOWEST_POSE = 2 * SECOND
+_RECTIFIED_WORDS = frozenset(["rect", "rectified", "undistorted"])
+_NEARLY_VERTICAL = 0.9
+"""This is the cosine of about 25 degrees."""
 
 
 class Geometry:
@@ -30,39 +33,17 @@ class Geometry:
         self._get_path = functools.lru_cache(1_000)(self._find_path)
         self._get_fixed_transform = functools.lru_cache(1_000)(self._find_fixed_transform)
         self._get_camera = functools.lru_cache(1_000)(self._find_camera)
+        self._get_optical_frame = functools.lru_cache(1_000)(self._find_optical_frame)
         self.notes: list[str] = []
         self._ego = self._choose_ego()
         self._route = self._choose_route()
 
-    def describe(
-        self, topic: str, message: StoredMessage, size: Sequence[int] | None, notes: list[str]
-    ) -> dict[str, Any]:
-        """Return the fields, with None for what is not known. `size` is an image's width and height.
+    def describe(self, topic: str, message: StoredMessage, facts: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+        """Return the fields of a message whose file has these facts. An unknown calibration or pose is None.
 
         `notes` gets a sentence for each thing that the log gives, but not for this message.
         """
-        frame_id, ego_from_sensor = message.frame_id, None
-        calibration: dict[str, Any] = {}
-        camera = None
-        if size and (series := self._get_camera(topic, frame_id)):
-            camera = series.find_latest(*message.get_time(series))
-            frame_id = frame_id or camera["frame_id"]
-        if self._tree and self._ego:
-            ego_from_sensor = self._find_transform(self._ego, frame_id, message)
-            if ego_from_sensor is None:
-                notes.append(f"No transform leads from the frame {frame_id!r} to {self._ego!r} at that time.")
-        if camera and size:
-            is_rectified = _is_rectified(topic) and camera["rectified_intrinsics"] is not None
-            if ego_from_sensor is not None:
-                ego_from_sensor = self._place_camera(ego_from_sensor, camera, is_rectified)
-            if list(size) != camera["size"]:
-                notes.append("No intrinsics, because the calibration is for {}×{} pixels.".format(*camera["size"]))
-            elif is_rectified:
-                calibration["intrinsics"] = camera["rectified_intrinsics"]
-            else:
-                calibration = {name: camera[name] for name in ("intrinsics", "distortion") if camera[name]}
-        if ego_from_sensor is not None:
-            calibration["ego_from_sensor"] = _to_lists(ego_from_sensor)
+        calibration = self._find_calibration(topic, message, facts, notes)
         pose = self._find_pose(message)
         if pose is None and self._route:
             notes.append("No pose, because the log has none near that time.")
@@ -71,6 +52,49 @@ class Geometry:
             "pose": None if pose is None else {"world_from_ego": _to_lists(pose)},
             **self._find_position(message),
         }
+
+    def _find_calibration(
+        self, topic: str, message: StoredMessage, facts: dict[str, Any], notes: list[str]
+    ) -> dict[str, Any]:
+        frame_id, camera, is_image = message.frame_id, None, "width" in facts
+        calibration: dict[str, Any] = {}
+        if is_image and (series := self._get_camera(topic, frame_id)):
+            camera = series.find_latest(*message.get_time(series))
+        if facts.get("orientation", 1) != 1 and (camera or self._tree):
+            notes.append("No calibration, because its EXIF orientation turns the picture, and the log's does not.")
+            return calibration
+        if camera:
+            calibration = _choose_intrinsics(camera, _is_rectified(topic), [facts["width"], facts["height"]], notes)
+            frame_id = self._get_optical_frame(frame_id, camera["frame_id"])
+        elif is_image and self._survey.cameras:
+            notes.append("No intrinsics, because none of the log's calibrations is clearly this camera's.")
+        if not (self._tree and self._ego):
+            return calibration
+        if (ego_from_sensor := self._find_transform(self._ego, frame_id, message)) is None:
+            notes.append(f"No transform leads from the frame {frame_id!r} to {self._ego!r} at that time.")
+            return calibration
+        if camera:
+            ego_from_sensor = self._place_camera(ego_from_sensor, camera, _is_rectified(topic))
+            if ego_from_sensor[2, 2] > _NEARLY_VERTICAL and frame_id != self._ego and not _is_optical(frame_id):
+                notes.append(
+                    f"The z axis of {frame_id!r} points up. Unless the camera does too, that is no optical frame, "
+                    "and projections will be wrong."
+                )
+        return calibration | {"ego_from_sensor": _to_lists(ego_from_sensor)}
+
+    def _find_optical_frame(self, image_frame: str, calibration_frame: str) -> str:
+        """Return the frame that looks along z. Some drivers name the camera's body instead, which looks along x."""
+        frame = image_frame or calibration_frame
+        if _is_optical(frame):
+            return frame
+        if _is_optical(calibration_frame) and frame in self._list_fixed_ancestors(calibration_frame):
+            return calibration_frame
+        turned = [
+            child
+            for child, link in self._tree.items()
+            if link.parent == frame and _is_optical(child) and not any(self._links[link].first_value[:3])
+        ]
+        return turned[0] if len(turned) == 1 else frame
 
     def _place_camera(self, ego_from_frame: np.ndarray, camera: dict[str, Any], is_rectified: bool) -> np.ndarray:
         """Return ego_from_sensor for a camera's pictures, given the transform of the frame that they name."""
@@ -89,24 +113,31 @@ class Geometry:
         def has_frame(name: str) -> bool:
             return cameras[name].first_value["frame_id"] == frame_id
 
-        def rank(name: str) -> tuple[int, bool, bool]:
-            return name.count("/"), has_frame(name), name.endswith("/camera_info")
+        def rank(name: str) -> tuple[int, bool, bool, int]:
+            shared_letters = max(n for n in range(len(name) + 1) if topic.startswith(name[:n]))
+            return name.count("/"), has_frame(name), name.endswith("/camera_info"), shared_letters
 
-        around = [name for name in cameras if topic.startswith(name[: name.rfind("/") + 1])]
+        around = [name for name in cameras if topic.startswith(_get_namespace(name))]
         # One further up, or beside other cameras, may be another camera's. Its frame id then tells.
         around = [name for name in around if has_frame(name) or self._is_alone_beside(name, topic, frame_id)]
-        if not around and len(same_frame := list(filter(has_frame, cameras))) == 1:
-            around = same_frame if frame_id else []
-        return cameras[max(around, key=rank)] if around else None
+        if not around and frame_id and len(same_frame := list(filter(has_frame, cameras))) == 1:
+            # Both cameras of a stereo pair name one frame, so a calibration beside other images may be only theirs.
+            around = [] if self._list_frames_beside(same_frame[0]) else same_frame
+        best = max(map(rank, around), default=None)
+        found = [cameras[name] for name in around if rank(name) == best]
+        return found[0] if found and all(each.first_value == found[0].first_value for each in found) else None
 
     def _is_alone_beside(self, camera: str, topic: str, frame_id: str) -> bool:
-        namespace = camera[: camera.rfind("/") + 1]
-        images = {
+        is_near = topic.removeprefix(_get_namespace(camera)).count("/") <= 1
+        return is_near and self._list_frames_beside(camera) == {frame_id}
+
+    def _list_frames_beside(self, camera: str) -> set[str]:
+        """Return the frame ids of the images in a calibration's namespace."""
+        return {
             series.first_value
             for name, series in self._survey.sensors.items()
-            if name.startswith(namespace) and name not in self._survey.clouds
+            if name.startswith(_get_namespace(camera)) and name not in self._survey.clouds
         }
-        return images == {frame_id} and topic.removeprefix(namespace).count("/") <= 1
 
     def _find_path(self, frame: str) -> list[Link]:
         """Return the links from a frame up to the root of its tree."""
@@ -224,23 +255,24 @@ class Geometry:
         return matrix
 
     def _find_position(self, message: StoredMessage) -> dict[str, float | None]:
-        position: dict[str, float | None] = dict.fromkeys(("latitude", "longitude", "altitude"))
+        """Return nothing without a fix, so that a position in the picture's own EXIF stays."""
         if self._fixes is None:
-            return position
+            return {}
         clock, time = message.get_time(self._fixes)
         if (span := self._fixes.find_span(clock, time)) is None:
-            near = [*self._fixes.find_before(clock, time), *self._fixes.find_after(clock, time)]
-            nearest = min(near, key=lambda sample: abs(sample.time - time))
+            before, after = self._fixes.find_around(clock, time)
+            nearest = min(before + after, key=lambda sample: abs(sample.time - time))
             if abs(nearest.time - time) > _OLDEST_FIX:
-                return position
+                return {}
             span = Span(nearest.value, nearest.value, 0)
         first, second, share = span
         east = math.remainder(second[1] - first[1], 360)  # The way may cross the 180th meridian.
-        position["latitude"] = round(first[0] + share * (second[0] - first[0]), 8) + 0.0
-        position["longitude"] = round(math.remainder(first[1] + share * east, 360), 8) + 0.0
-        if first[2] is not None and second[2] is not None:
-            position["altitude"] = round(first[2] + share * (second[2] - first[2]), 3) + 0.0
-        return position
+        has_altitude = first[2] is not None and second[2] is not None
+        return {
+            "latitude": round(first[0] + share * (second[0] - first[0]), 8) + 0.0,
+            "longitude": round(math.remainder(first[1] + share * east, 360), 8) + 0.0,
+            "altitude": round(first[2] + share * (second[2] - first[2]), 3) + 0.0 if has_altitude else None,
+        }
 
 
 def _pick_named(frames: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -248,8 +280,29 @@ def _pick_named(frames: Sequence[str], names: Sequence[str]) -> list[str]:
     return [frame for name in names for frame in frames if frame.rpartition("/")[2].lower() == name]
 
 
+def _get_namespace(topic: str) -> str:
+    return topic[: topic.rfind("/") + 1]
+
+
+def _is_optical(frame: str) -> bool:
+    return "optical" in frame.lower()
+
+
 def _is_rectified(topic: str) -> bool:
-    return not {"rect", "rectified"}.isdisjoint(topic.lower().replace("/", "_").split("_"))
+    return not _RECTIFIED_WORDS.isdisjoint(topic.lower().replace("/", "_").split("_"))
+
+
+def _choose_intrinsics(camera: dict[str, Any], is_rectified: bool, size: list[int], notes: list[str]) -> dict[str, Any]:
+    """Return K and D for a raw picture, and P's intrinsics for a rectified one."""
+    if size != camera["size"]:
+        notes.append("No intrinsics, because the calibration is for {}×{} pixels.".format(*camera["size"]))
+    elif is_rectified and camera["rectified_intrinsics"]:
+        return {"intrinsics": camera["rectified_intrinsics"]}
+    elif is_rectified and camera["distortion"]:
+        notes.append("No intrinsics, because the picture is rectified, and the calibration has no matrix P.")
+    else:
+        return {name: camera[name] for name in ("intrinsics", "distortion") if camera[name]}
+    return {}
 
 
 def _get_rectification(camera: dict[str, Any]) -> np.ndarray:

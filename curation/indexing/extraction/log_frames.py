@@ -26,7 +26,7 @@ from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, id_array
 from curation.formats import logs, media
 from curation.formats.annotations import without_ids
-from curation.formats.images import read_image_info
+from curation.formats.jpeg import read_jpeg_info
 from curation.indexing.extraction.geometry import Geometry
 from curation.indexing.extraction.sequences import ExtractedSequence, Fields, get_folder_key, open_sequence
 from curation.indexing.extraction.series import StoredMessage, open_database
@@ -34,7 +34,7 @@ from curation.indexing.extraction.survey import MEDIA_KINDS, Faults, Survey, mak
 from curation.indexing.extraction.synchronizing import choose_reference, synchronize
 from curation.jobs.lease import Lease, job_step
 from curation.limits.quotas import reserving_space
-from curation.storage import Entry
+from curation.storage import Entry, Storage
 from scenebox import jsontext
 from scenebox.errors import InvalidInput, name_some
 from scenebox.geometry import Annotation
@@ -57,7 +57,7 @@ class _Chosen(NamedTuple):
 
 class _File(NamedTuple):
     key: str
-    data: bytes
+    data: bytes | memoryview
     facts: Fields
 
 
@@ -254,7 +254,6 @@ class _Extraction:
 
     def _describe_message(self, topic: str, message: StoredMessage, facts: Fields, notes: list[str]) -> Fields:
         is_in_frame = topic in self._extracted_topics and topic not in self._frames.unmatched
-        size = (facts["width"], facts["height"]) if "width" in facts else None
         return {
             "sensor": topic,
             "step": message.step if is_in_frame else None,
@@ -262,7 +261,7 @@ class _Extraction:
             "timestamp": getattr(message, self._frames.clock),
             "header_time": message.header_time,
             "log_time": message.log_time,
-            **self._geometry.describe(topic, message, size, notes),
+            **self._geometry.describe(topic, message, facts, notes),
         }
 
     def store(self, topics: list[str]) -> None:
@@ -270,12 +269,12 @@ class _Extraction:
             self._read_chosen(topics), _MESSAGES_PER_WRITE, lambda each: len(each.message.data), _BYTES_PER_WRITE
         )
         # Each batch is committed only once the next has begun, so the disk and the database work at the same time.
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(_THREADS) as pool, ThreadPoolExecutor(1) as writer:
             previous = ExitStack()
             try:
                 for batch in batches:
                     current = ExitStack()
-                    current.enter_context(self._storing(batch, pool))
+                    current.enter_context(self._storing(batch, pool, writer))
                     try:
                         previous.close()
                     except BaseException:
@@ -286,23 +285,22 @@ class _Extraction:
                 previous.close()  # If the quota refuses a batch, the one before it is still kept.
 
     @contextmanager
-    def _storing(self, batch: list[_Chosen], pool: ThreadPoolExecutor) -> Iterator[None]:
+    def _storing(self, batch: list[_Chosen], pool: ThreadPoolExecutor, writer: ThreadPoolExecutor) -> Iterator[None]:
         """Write a batch's files during the block, and its assets after it, unless it raises."""
         lease = self._lease
         existing = self._sequence.find_existing([each.key_without_suffix for each in batch])
         files = self._encode_all([each for each in batch if each.key_without_suffix not in existing], pool)
         # Frames count for the quota by their rows, so the reservation lasts until those are committed.
         with reserving_space(lease.project.pk, sum(len(file.data) for _, file in files)):
-            with self._sequence.storage.writing_many() as write:
-                results = pool.map(functools.partial(_store_file, write), [file for _, file in files])
-                changes = list(itertools.starmap(self._build_change, files))
-                checkpoint = {"next": batch[-1].position, "faults": copy.deepcopy(self._faults.counts)}
-                batch.clear()  # Each file's memory is then freed as soon as it is written.
-                files.clear()
-                yield
-                for change, (digest, entry) in zip(changes, results, strict=True):
-                    change.properties["sha256"] = digest
-                    change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
+            stored = writer.submit(_store_files, self._sequence.storage, [file for _, file in files], pool)
+            changes = list(itertools.starmap(self._build_change, files))
+            checkpoint = {"next": batch[-1].position, "faults": copy.deepcopy(self._faults.counts)}
+            batch.clear()  # Each file's memory is then freed as soon as it is written.
+            files.clear()
+            yield
+            for change, (digest, entry) in zip(changes, stored.result(), strict=True):
+                change.properties["sha256"] = digest
+                change.fingerprint, change.version_id = entry.fingerprint, entry.version_id
             self._write(changes, list(existing.values()), checkpoint)
 
     def _read_chosen(self, topics: list[str]) -> Iterator[_Chosen]:
@@ -326,8 +324,8 @@ class _Extraction:
                 content = each.message.decode()
                 assert isinstance(content, logs.Picture | logs.Cloud)
                 encode = functools.partial(self._encode, each, content)
-                # A JPEG is only copied, which takes less time than handing it to a thread.
-                is_quick = isinstance(content, logs.Picture) and content.is_compressed and "png" not in content.encoding
+                # A JPEG is only checked, which takes less time than handing it to a thread.
+                is_quick = isinstance(content, logs.Picture) and content.jpeg is not None
                 pending.append((each, encode if is_quick else pool.submit(encode).result))
         files = []
         for each, get_file in pending:
@@ -343,12 +341,10 @@ class _Extraction:
             self._faults.add(chosen.message.topic.name, f"Left out. {error}")
 
     def _encode(self, chosen: _Chosen, content: logs.Picture | logs.Cloud) -> _File:
-        data, suffix = content.to_file(self._format)
+        jpeg = content.jpeg if isinstance(content, logs.Picture) else None
+        data, suffix = content.to_file(self._format) if jpeg is None else (jpeg, "jpg")
         key = chosen.key_without_suffix + suffix
-        if suffix == "jpg":
-            facts = read_image_info(data, trusts_jpeg_end=True)
-        else:
-            facts = media.read_media_info(key, io.BytesIO(data))
+        facts = read_jpeg_info(memoryview(data)) if suffix == "jpg" else media.read_media_info(key, io.BytesIO(data))
         return _File(key, data, facts | {"bytes": len(data)})
 
     def _build_change(self, chosen: _Chosen, file: _File) -> AssetChange:
@@ -371,8 +367,12 @@ class _Extraction:
             lease.checkpoint(lease.payload)
 
 
-def _store_file(write: Callable[[str, bytes], Entry], file: _File) -> tuple[str, Entry]:
-    return hashlib.sha256(file.data).hexdigest(), write(file.key, file.data)
+def _store_files(folder: Storage, files: list[_File], pool: ThreadPoolExecutor) -> list[tuple[str, Entry]]:
+    """Return each file's digest and entry, once all are durable. This empties the list."""
+    with folder.writing_many() as write:
+        results = pool.map(lambda file: (hashlib.sha256(file.data).hexdigest(), write(file.key, file.data)), files)
+        files.clear()
+        return list(results)
 
 
 def _detach(message: logs.Message) -> logs.Message:

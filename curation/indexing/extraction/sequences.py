@@ -16,9 +16,11 @@ from django.db import connection
 from curation import storage
 from curation.accounts.models import Project
 from curation.assets.changes import AssetChange
+from curation.assets.history import save_change
 from curation.assets.models import Asset
 from curation.assets.sources import open_source
 from curation.assets.writes import write_assets
+from curation.core.causes import current_cause
 from curation.core.formatting import format_count
 from curation.core.sql import fetch_all, fetch_ids, id_array
 from curation.indexing.models import Extraction
@@ -37,6 +39,9 @@ _NO_STEP = {"step": None, "time_offset": None}
 _FRAMES_PER_WRITE = 500
 _SECONDS_UNTIL_RETRY = 2
 _IN_RANGE = "project_id = %s AND uri > %s AND uri < %s"
+_LOCKS = "SELECT pg_{}(hashtextextended('frames ' || id, 0)) FROM unnest(%s::bigint[]) AS id"
+FILE_PATTERN = r"([0-9]{1,18}-[0-9a-f]{12}/.+)"
+"""This matches a frame's path, which begins with its original's id."""
 
 
 class _Frame(NamedTuple):
@@ -49,7 +54,7 @@ class _Frame(NamedTuple):
 
 def get_frames_folder(project: Project) -> str:
     """Return the source that holds the frames. It lies in the store, since SceneBox never writes to users' sources."""
-    return storage.join(settings.SCENEBOX_STORE, f"projects/{project.pk}/frames")
+    return storage.join(settings.SCENEBOX_STORE, _get_frames_key(project.pk))
 
 
 def get_folder_key(original: Asset) -> str:
@@ -77,6 +82,9 @@ class ExtractedSequence:
         self.earlier: Fields = next((each.options for each in reversed(extractions) if not each.is_undone), {})
         self._recorded_ids = {each.original_id for each in extractions if not each.is_undone}
         self.only_numbers = "change" in lease.params
+        self._can_be_undone = not self.only_numbers and any(
+            not each.is_undone and each.change_key != lease.job.change_key for each in extractions
+        )
         self._had_frames = self._has_frames("true")
         self._defers_steps = self._had_frames and self._has_frames("metadata -> 'asset' ? 'step'")
         self._options: Fields = {}
@@ -165,6 +173,8 @@ class ExtractedSequence:
         own_key = self._lease.job.change_key
         if count := sum(frame.is_live and frame.created_by_change != own_key for frame, _ in updated):
             self._lease.count(renumbered=count)
+            if self._can_be_undone:  # A run that adds no frame would otherwise be missing from the history.
+                save_change(self._project, current_cause(), assets=count)
 
     def _record(self) -> None:
         ids = {original.pk for original in self._originals}
@@ -215,16 +225,45 @@ def open_sequence(lease: Lease, originals: Sequence[Asset], stem: str) -> Iterat
     related = extractions.filter(sequence__in=extractions.filter(original_id__in=ids).values("sequence"))
     ids.update(related.values_list("original_id", flat=True))
     # The locks belong to the connection, so they outlast the job's transactions and end if its worker dies.
-    locks = "SELECT pg_{}(hashtextextended('frames ' || id, 0)) FROM unnest(%s::bigint[]) AS id"
     try:
-        if not all(is_ours for (is_ours,) in fetch_all(locks.format("try_advisory_lock"), [id_array(ids)])):
+        if not all(is_ours for (is_ours,) in fetch_all(_LOCKS.format("try_advisory_lock"), [id_array(ids)])):
             raise TryLater(_SECONDS_UNTIL_RETRY, f"Another job is extracting frames from {originals[0].title}.")
         yield ExtractedSequence(lease, originals, stem, ids)
     finally:
         # This is the driver's own connection, because Django's refuses every statement once the lease has ended.
         with suppress(psycopg.Error):
             if connection.connection:
-                connection.connection.execute(locks.format("advisory_unlock"), [id_array(ids)])
+                connection.connection.execute(_LOCKS.format("advisory_unlock"), [id_array(ids)])
+
+
+def find_used_files(project_id: int, paths: list[str]) -> set[str]:
+    """Return those files of the frames' folder that must stay. The others are what a stopped job has left.
+
+    In a transaction, no job begins to write the others again until that ends.
+    """
+    ids = {path: int(path.partition("-")[0]) for path in paths}
+    # The files of an extraction that the database does not know, as after going back to a dump, may be the only copy.
+    extractions = Extraction.objects.filter(project=project_id, original_id__in=set(ids.values()))
+    known = sorted(set(extractions.values_list("original_id", flat=True)))
+    locked = fetch_all(_LOCKS.format("try_advisory_xact_lock"), [id_array(known)])
+    idle = {pk for pk, (is_ours,) in zip(known, locked, strict=True) if is_ours}
+    # Any source of this name counts, since the store may have another address now than its assets have.
+    statement = """
+        SELECT path FROM unnest(%s::text[]) AS path, assets_source AS source
+        WHERE source.project_id = %s AND source.uri LIKE '%%/' || %s AND EXISTS (
+            SELECT FROM assets_asset AS asset
+            WHERE asset.project_id = source.project_id AND asset.uri = (source.uri || '/' || path) COLLATE "C"
+        )
+        UNION ALL SELECT substr(frame_key, %s) FROM trash_purgedasset WHERE project_id = %s AND frame_key = ANY(%s)
+    """
+    folder = _get_frames_key(project_id)
+    keys = [f"{folder}/{path}" for path in paths]
+    used = fetch_all(statement, [paths, project_id, folder, len(folder) + 2, project_id, keys])
+    return {path for (path,) in used} | {path for path in paths if ids[path] not in idle}
+
+
+def _get_frames_key(project_id: int) -> str:
+    return f"projects/{project_id}/frames"
 
 
 def _differs(frame: _Frame, fields: Fields) -> bool:

@@ -1,5 +1,6 @@
 """Keeps the times and small values of a log's messages in a temporary database, so that they take no memory."""
 
+import bisect
 import functools
 import sqlite3
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ _LONGEST_DELAY = 5 * SECOND
 _LONGEST_GAP = 2 * SECOND
 _SHORT_GAP = SECOND * 3 // 10
 _LONGEST_EXTRAPOLATION = SECOND // 20
+_SAMPLES_PER_WINDOW = 40
 
 
 class Sample(NamedTuple):
@@ -55,6 +57,7 @@ class Series:
         self._latest_header: int | None = None
         self._goes_back = False
         self._periods: dict[Clock, int] = {}
+        self._windows: dict[Clock, list[tuple[int, Any]]] = {}
         self.count = self.headers = 0
         self.first_value: Any = None
         self.varies = False
@@ -114,28 +117,36 @@ class Series:
         statement = f"SELECT {clock}, key FROM samples WHERE series = ? AND {clock} IS NOT NULL ORDER BY {clock}, key"
         return self._database.execute(statement, (self._number,))
 
-    def find_before(self, clock: Clock, time: int, most: int = 1) -> list[Sample]:
-        """Return the last samples up to this time, the nearest first."""
-        return self._find(f"{clock} <= ? ORDER BY {clock} DESC LIMIT {most}", clock, time)
-
-    def find_after(self, clock: Clock, time: int, most: int = 1) -> list[Sample]:
-        return self._find(f"{clock} > ? ORDER BY {clock} LIMIT {most}", clock, time)
+    def find_around(self, clock: Clock, time: int, most: int = 1) -> tuple[list[Sample], list[Sample]]:
+        """Return up to two samples at or before this time, and as many after it. The nearest come first."""
+        # Messages ask in about the order of time, so one query serves many.
+        rows = self._windows.get(clock, [])
+        split = bisect.bisect_right(rows, time, key=lambda row: row[0])
+        if not most <= split <= len(rows) - most:
+            select = f"SELECT {clock}, value FROM samples WHERE series = ? AND {clock}"
+            rows = self._fetch_rows(f"{select} <= ? ORDER BY {clock} DESC LIMIT 2", time)[::-1]
+            split = len(rows)
+            rows += self._fetch_rows(f"{select} > ? ORDER BY {clock} LIMIT {_SAMPLES_PER_WINDOW}", time)
+            self._windows[clock] = rows
+        before, after = rows[max(0, split - most) : split][::-1], rows[split : split + most]
+        return _parse_samples(before), _parse_samples(after)
 
     def find_latest(self, clock: Clock, time: int) -> Any:
         """Return the value that holds at this time. The first one also holds before it was sent."""
         if not self.varies:
             return self.first_value
-        return (self.find_before(clock, time) or self.find_after(clock, time))[0].value
+        before, after = self.find_around(clock, time)
+        return (before or after)[0].value
 
     def find_span(self, clock: Clock, time: int) -> Span | None:
         """Return the values between which to interpolate, or None in a hole or far beyond the ends."""
-        before, after = self.find_before(clock, time), self.find_after(clock, time)
+        before, after = self.find_around(clock, time)
         if before and before[0].time == time:
             return Span(before[0].value, before[0].value, 0)
         longest = min(max(_SHORT_GAP, 3 * self.get_period(clock)), _LONGEST_GAP)
         if before and after and after[0].time - before[0].time <= longest:
             return _build_span(before[0], after[0], time)
-        for pair in (self.find_before(clock, time, 2), self.find_after(clock, time, 2)):
+        for pair in self.find_around(clock, time, 2):
             if len(pair) == 2:
                 spacing, distance = abs(pair[0].time - pair[1].time), abs(time - pair[0].time)
                 if distance <= min(3 * spacing, _LONGEST_EXTRAPOLATION) and spacing <= longest:
@@ -158,10 +169,8 @@ class Series:
         header_time, log_time, step, time_offset, value = row
         return StoredMessage(self, header_time, log_time, step, time_offset, jsontext.loads(value))
 
-    def _find(self, condition: str, clock: Clock, time: int) -> list[Sample]:
-        statement = f"SELECT {clock}, value FROM samples WHERE series = ? AND {condition}"
-        rows = self._database.execute(statement, (self._number, time))
-        return [Sample(found, jsontext.loads(value)) for found, value in rows]
+    def _fetch_rows(self, statement: str, time: int) -> list[tuple[int, Any]]:
+        return self._database.execute(statement, (self._number, time)).fetchall()
 
     def _fetch_value(self, statement: str) -> Any:
         return self._database.execute(statement, (self._number,)).fetchall()[0][0]
@@ -182,6 +191,10 @@ class StoredMessage(NamedTuple):
         if self.header_time is not None and self.series.choose_clock(other) == "header_time":
             return "header_time", self.header_time
         return "log_time", self.log_time
+
+
+def _parse_samples(rows: list[tuple[int, Any]]) -> list[Sample]:
+    return [Sample(time, jsontext.loads(value)) for time, value in rows]
 
 
 def _build_span(first: Sample, second: Sample, time: int) -> Span:
