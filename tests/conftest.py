@@ -5,7 +5,7 @@ Tiers
     make test        Also the tests marked `slow`, which need a real part: Chromium, `scenebox serve`, S3, Azurite, a
                      model, or a trainer in a subprocess. A test that uses a slow fixture is marked for you. Mark it
                      yourself if it starts a `Server`, loads a model, gets a slow fixture by `getfixturevalue`, or
-                     takes seconds.
+                     takes a second or more.
     make test-all    Also the tests marked `long`: long matrices, heavy installs, and further cases of a real part that
                      `make test` has covered.
 
@@ -64,6 +64,7 @@ gc.set_threshold(20_000, 20, 20)
 
 _project_numbers = itertools.count()
 _SLOW_FIXTURES = {"real_server", "browser", "s3", "azure", "postgres", "run_script"}
+_SLOWEST_FOLDERS = ("e2e", "released", "stored")
 _IN_PROCESS_SERVER = pytest.StashKey()
 
 
@@ -77,7 +78,7 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         # The processes take whole files in this order. With the quick files last, they finish at about the same time.
         slow_tests = Counter(item.path for item in items if item.get_closest_marker("slow"))
-        items.sort(key=lambda item: -slow_tests[item.path])
+        items.sort(key=lambda item: (item.path.parent.name not in _SLOWEST_FOLDERS, -slow_tests[item.path]))
     return result
 
 

@@ -22,6 +22,7 @@ from tests.support.callers import api_calls, call, routes, signed_in, url_of, us
 from tests.support.images import write_image
 
 
+@pytest.mark.slow
 def test_an_outsider_cannot_tell_that_a_project_exists(project):
     outsider = user(create_project("elsewhere"), "curator", is_staff=True)
     api, browser = with_token(outsider), signed_in(outsider)
@@ -171,6 +172,7 @@ def test_lists_are_paged(project):
     assert call(client, "get", "/api/v1/nothing/")[1]["code"] == "not_found"
 
 
+@pytest.mark.slow
 def test_the_schema_is_valid_and_covers_every_call(project, tmp_path):
     call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
     paths = with_token(user(project)).get("/api/v1/schema/").json()["paths"]

@@ -89,6 +89,7 @@ def test_users_make_and_revoke_only_their_own_tokens(project):
     assert "from 1 to" in signed_in(owner).post("/tokens/make/", {"name": "a", "days": "-1"}).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["/sign-in/", "/admin/login/"])
 def test_guessing_passwords_locks_that_name_out_and_no_other(db, page):
     for name in ("ada", "bob"):
@@ -108,6 +109,7 @@ def test_pages_have_a_content_security_policy_and_forms_need_their_token(project
     assert browser.post("/projects/local/save-set/", {"name": "a", "all": "1"}).status_code == 403
 
 
+@pytest.mark.slow
 def test_the_deployment_check_is_clean_and_a_missing_secret_stops_the_start(server, tmp_path):
     settings = {"SCENEBOX_BEHIND_HTTPS": "1", "SCENEBOX_ALLOWED_HOSTS": "scenebox.example.com"}
     check = [*SCENEBOX, "manage", "--data-dir", server.data_dir, "check", "--deploy", "--fail-level", "WARNING"]
@@ -117,6 +119,7 @@ def test_the_deployment_check_is_clean_and_a_missing_secret_stops_the_start(serv
     assert (stopped.returncode, "Set SCENEBOX_SECRET_KEY" in stopped.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_rotating_the_key_breaks_no_running_job_until_the_old_one_is_retired(server, sec, tmp_path):
     write_images(tmp_path, 3)
     sec.index(tmp_path, set_id="all")

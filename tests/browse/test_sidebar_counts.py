@@ -6,6 +6,7 @@ from curation.browse.sidebar import build_panels
 from curation.query.columnar.compaction import refresh_cache
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("query", ["", 'in_set("with-p")', 'speed > 3 and object(source = "model")'])
 def test_a_sidebar_value_opens_exactly_what_it_counts(project, varied_client, query):
     def count_after(panel, unit, **edit):

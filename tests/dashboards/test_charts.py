@@ -26,6 +26,7 @@ _CHARTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_cache", [True, False])
 def test_a_mark_opens_exactly_what_it_counts(project, varied_client, has_cache):
     if has_cache:
@@ -55,6 +56,7 @@ def test_a_mark_opens_the_same_objects_when_the_query_is_about_objects(project, 
         assert count_assets(project, opened, "object") == count, opened
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "fields"), [("counts", []), *_CHARTS[::2], ("map", ["lat", "lon"]), ("sizes", [])])
 def test_the_downloads_have_the_charts_figures(varied_client, kind, fields):
     chart = {"set": "with-p", "compare": "slow", "kind": kind, "field": fields, "title": "A <title>"}

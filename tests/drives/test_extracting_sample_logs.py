@@ -22,6 +22,7 @@ def extract(sec, shared_data):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["raw.bag", pytest.param("compressed.bag", marks=pytest.mark.long)])
 def test_spots_four_images_keep_their_values_and_both_clocks(extract, name):
     report, assets = extract("ctu-spot-images", f'asset.name = "{name}"', format="png")
@@ -43,6 +44,7 @@ def test_compressed_depth_is_the_png_after_its_header(extract):
     assert (facts["format"], facts["bytes"], np.asarray(Image.open(facts["uri"])).max()) == ("png", 72_417 - 12, 4_820)
 
 
+@pytest.mark.slow
 def test_a_calibration_that_starts_after_the_image_applies(extract):
     report, [facts] = extract("ubiquity-camera")
     assert (facts["width"], facts["height"], facts["bytes"], report.problems) == (1_280, 960, 593_883, [])
@@ -65,6 +67,7 @@ def test_the_depth_cameras_263_clouds(extract, shared_data, tmp_path):
     assert (len(assets), assets[0]["points"], sum(facts["points"] for facts in assets)) == (263, 41_098, 10_271_656)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "words"),
     [

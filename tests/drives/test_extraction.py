@@ -119,6 +119,7 @@ def test_a_log_becomes_frames_with_times_calibration_poses_and_positions(sec, tm
     assert (list(sec.search()), list(sec.history())) == before
 
 
+@pytest.mark.slow
 def test_further_runs_keep_one_numbering_and_all_labels_and_can_be_undone(server, sec, tmp_path):
     add_log(sec, tmp_path, range(7))
     assert sec.extract_frames("", 5, [CAMERA]).added == 4
@@ -365,6 +366,7 @@ def test_after_kill_9_the_job_ends_as_an_undisturbed_one(tmp_path):
         assert read_outcome(killed, call.result()) == expected and expected[0] == 400
 
 
+@pytest.mark.slow
 def test_a_videos_frames_are_neighbours_at_each_new_rate_but_a_single_one_is_not(server, sec, tmp_path):
     write_video(tmp_path / "a.mp4", frames=10)
     sec.index(tmp_path)

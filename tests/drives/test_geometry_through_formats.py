@@ -126,6 +126,7 @@ def check_frames(frames, recording):
     assert sorted(steps) == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_through_the_client(sec, recordings, name):
     files, lidar = sec.get_streamable_set("all"), recordings[name].names[LIDAR]
@@ -139,6 +140,7 @@ def test_through_the_client(sec, recordings, name):
     check_frames(frames, recordings[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored", "delivered", "size"),
     [

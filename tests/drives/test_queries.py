@@ -128,6 +128,7 @@ def test_neighbouring_tiles_go_by_step_and_not_by_id(project, ids, engine):
     assert following["id"] == str(ids[0])
 
 
+@pytest.mark.slow
 def test_a_commit_notices_that_an_edit_of_one_asset_moves_its_neighbours(transactional_db, project, tmp_path):
     ids = add_files(project, tmp_path, range(6))
     place_in_drives(project, {id_: get_place(number) for number, id_ in enumerate(ids)})

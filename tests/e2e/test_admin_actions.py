@@ -57,6 +57,7 @@ def cars(transactional_db, project, admin, tmp_path):
     return project.sets.get()
 
 
+@pytest.mark.slow
 def test_a_committed_set_is_edited_locked_committed_packed_deleted_and_restored(project, admin, cars):
     change, first = f"{SETS}/{cars.pk}/change/", cars.members.first().asset_id
     assert admin.post(change, name="autos", add='asset.name = "0002.jpg"', remove=f"{first},", is_locked="on") == [
@@ -121,6 +122,7 @@ def test_a_refused_action_is_entered_as_refused_and_stops_no_other_row(project, 
     assert AuditEntry.objects.get(refused=True).project == project
 
 
+@pytest.mark.slow
 def test_a_version_a_source_with_assets_and_a_project_are_deleted(project, admin, cars, tmp_path):
     version, source = cars.versions.get(), project.sources.get(uri=tmp_path / "photos")
     assert admin.post(f"/admin/sets/version/{version.pk}/delete/", post="yes") == ["started the job “Delete cars@v1”"]

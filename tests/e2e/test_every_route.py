@@ -127,8 +127,15 @@ def describe(method, route, caller, response):
     return f"{method} /{route} as {caller.rank}: {response.status_code} {' '.join(text.split()):.200}"
 
 
+def pick_nearest(callers, lowest_rank):
+    """Return nobody, the outsider, the read-only token, and those on either side of the lowest rank that is served."""
+    line = RANKS.index(lowest_rank) if lowest_rank in RANKS else len(RANKS)
+    return callers[:2] + [caller for caller in callers[2:] if RANKS.index(caller.rank) in (1, line - 1, line)]
+
+
 @pytest.mark.slow
-def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sample_ids, openapi, s3_url):
+@pytest.mark.parametrize("ranks", ["nearest", pytest.param("all", marks=pytest.mark.long)])
+def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sample_ids, openapi, s3_url, ranks):
     api_callers, page_callers = make_callers(project)
     call_command("sign_in_link", "user-0", stdout=(link := io.StringIO()))
     sign_in_code = urlsplit(link.getvalue().strip()).path.split("/")[2]
@@ -149,7 +156,7 @@ def test_each_route_serves_exactly_the_callers_that_the_table_names(project, sam
                 continue
             accepted.add((method, route))
             lowest_rank, request = table[method, route]
-            for caller in callers:
+            for caller in callers if ranks == "all" else pick_nearest(callers, lowest_rank):
                 response = send(caller, method, route, request, ids)
                 is_allowed = lowest_rank != "signature" and RANKS.index(caller.rank) >= RANKS.index(lowest_rank)
                 if not (is_served(response, route) if is_allowed else is_refusal(response, route)):

@@ -78,6 +78,7 @@ def add_rows(project, numbers):
     refresh_cache(project.pk)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [2, 15])
 def test_the_number_of_statements_is_pinned(project, client, rows):
     add_rows(project, range(rows))

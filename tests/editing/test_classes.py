@@ -72,6 +72,7 @@ def test_the_pages_refuse_bad_values_and_a_count_that_has_changed(project):
     assert not project.jobs.exists()
 
 
+@pytest.mark.slow
 def test_a_merge_keeps_ids_and_old_indexes_and_outlasts_a_new_export_of_the_file(sec, tmp_path):
     def export(first_number):
         boxes = [{"bbox": [n, 2, 3, 4], "category_id": first_number + n} for n in range(3)]

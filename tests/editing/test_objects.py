@@ -44,6 +44,7 @@ def test_all_that_match_but_some_are_edited_in_many_chunks_and_undone_as_one(sec
     assert list(sec.search()) == before
 
 
+@pytest.mark.slow
 def test_objects_get_and_lose_tags_and_attributes(sec, tmp_path):
     ids = add_scenes(sec, tmp_path, 4)
     first, second = ((each["asset_id"], each["annotation"]["id"]) for each in sec.search_objects(BEARS))

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,6 +25,7 @@ COPY_MAKERS = {
 }
 
 
+@pytest.mark.slow
 def test_planted_copies_of_real_photos_are_grouped_and_no_others(sec, shared_data, tmp_path):
     photos = sorted((shared_data / "coco-subset").glob("*/*.jpg"))
     for photo in photos:

@@ -41,6 +41,7 @@ def test_measures_are_ordinary_fields_and_tell_pictures_apart(sec, tmp_path):
     assert [sorted(group) for group in get_grouped_paths(sec)] == [["blurred.png", "dark.png", "sharp.png"]]
 
 
+@pytest.mark.slow
 def test_every_kind_of_real_image_is_measured_upright(sec, shared_data):
     for folder in ("pngsuite", "format-samples", "exif-orientation"):
         sec.index(shared_data / folder)
@@ -49,6 +50,7 @@ def test_every_kind_of_real_image_is_measured_upright(sec, shared_data):
     assert max(map(len, sec.duplicate_groups('asset.uri contains "exif-orientation"'))) >= 8
 
 
+@pytest.mark.slow
 def test_only_what_is_new_or_replaced_is_done_again(sec, tmp_path):
     write_images(tmp_path, 3)
     shutil.copy(tmp_path / "0000.jpg", tmp_path / "copy.jpg")
@@ -79,6 +81,7 @@ def test_properties_of_a_file_that_was_replaced_meanwhile_are_passed_over(projec
     assert {"old", "new"} & project.assets.get().properties.keys() == {"new"}
 
 
+@pytest.mark.slow
 def test_a_teams_enricher_runs_on_the_worker_and_its_failures_stop_nothing(sec, tmp_path):
     write_image(tmp_path / "small.png")
     write_image(tmp_path / "wide.png", 1, (900, 30))

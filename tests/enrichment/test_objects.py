@@ -67,6 +67,7 @@ def find_odd_one_on_map(sec):
     return [id_ for id_, rows in zip(ids, nearest, strict=True) if all(labels[ids[row]] != labels[id_] for row in rows)]
 
 
+@pytest.mark.slow
 def test_a_planted_mistake_is_found_by_likeness_and_on_the_map(sec, tmp_path, encoder):
     add_fruit(sec, tmp_path, 6)
     example, _, planted, *_ = list_objects(sec, TOMATOES)
@@ -83,6 +84,7 @@ def test_a_planted_mistake_is_found_by_likeness_and_on_the_map(sec, tmp_path, en
     assert sec.compute_embeddings(MODEL, unit="object").unchanged == 12
 
 
+@pytest.mark.slow
 def test_a_vector_follows_its_object_through_edits_the_trash_and_a_purge(sec, tmp_path, encoder):
     ids = add_fruit(sec, tmp_path, 3)
     example, moved, deleted = list_objects(sec, TOMATOES)

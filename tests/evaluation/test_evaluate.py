@@ -99,6 +99,7 @@ def test_classification_scores_as_in_scikit_learn(sec, tmp_path):
     assert evaluation.slice("n < 25")["F1"] == pytest.approx(f1_score(actual[:25], predicted[:25], average="macro"))
 
 
+@pytest.mark.slow
 def test_the_options_of_keypoints_and_semantic_masks_reach_the_engine(sec, tmp_path):
     [path] = write_images(tmp_path, 1)
     left, left_and_more = np.zeros((2, 24, 32), bool)
@@ -188,6 +189,7 @@ def test_a_weak_slice_comes_with_a_query_for_exactly_its_assets(sec, tmp_path):
     assert sec.evaluation(ODD_TEXT).id == evaluation.id
 
 
+@pytest.mark.slow
 def test_the_groups_of_any_field_are_those_that_their_queries_match(sec, server, tmp_path, monkeypatch):
     monkeypatch.setattr("curation.query.columnar.versions._BYTES_PER_PART", 1)
     monkeypatch.setattr("curation.evaluation.capture._BYTES_PER_BATCH", 12_000)
@@ -229,6 +231,7 @@ def test_the_groups_of_any_field_are_those_that_their_queries_match(sec, server,
     assert (len(answer["groups"]), answer["left_out"]) == (7, 53)
 
 
+@pytest.mark.slow
 def test_two_evaluations_compare_with_queries_for_what_was_fixed_and_what_broke(sec, tmp_path):
     ids = add_images(sec, tmp_path, day_and_night(6))
     here, there = (found(CAT, 0.1, bbox=[x, 50, 9, 9]) for x in (0, 50))
@@ -293,6 +296,7 @@ def test_a_video_is_left_out_unless_it_is_classified(sec, tmp_path):
     assert sec.evaluate("videos", "model", task="classification").metrics["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_version_gives_its_labels_and_also_its_predictions_if_it_has_them(sec, tmp_path):
     write_images(tmp_path, 4)
     ids = add_images(sec, tmp_path, day_and_night())
@@ -311,6 +315,7 @@ def test_a_version_gives_its_labels_and_also_its_predictions_if_it_has_them(sec,
         sec.evaluate(plain, "model", ground_truth="other")
 
 
+@pytest.mark.slow
 def test_a_picture_that_has_changed_since_a_version_is_named_if_the_predictions_are_todays(sec, tmp_path):
     write_images(tmp_path, 4)
     ids = add_images(sec, tmp_path, day_and_night())
@@ -323,6 +328,7 @@ def test_a_picture_that_has_changed_since_a_version_is_named_if_the_predictions_
     assert sec.evaluate(with_model, "model").notes == sec.evaluate("val", "model").notes == []
 
 
+@pytest.mark.slow
 def test_no_later_change_moves_a_figure_and_evaluating_changes_nothing(sec, server, tmp_path):
     images = day_and_night(80)
     ids = add_images(sec, tmp_path, images)
@@ -365,6 +371,7 @@ def test_no_later_change_moves_a_figure_and_evaluating_changes_nothing(sec, serv
     assert sec.empty_trash().evaluations == []
 
 
+@pytest.mark.slow
 def test_assets_that_the_run_trained_on_are_named(sec, server, tmp_path):
     write_images(tmp_path, 4)
     ids = add_images(sec, tmp_path, day_and_night())

@@ -137,6 +137,7 @@ def list_labels(ids):
     ]
 
 
+@pytest.mark.slow
 def test_every_figure_of_an_evaluation_opens_its_objects_even_after_the_assets_have_changed(project):
     add_scenes_of_all_sizes(project, 24)
     evaluation, walker = evaluate(project, "new"), Walker(project)
@@ -154,6 +155,7 @@ def test_every_figure_of_an_evaluation_opens_its_objects_even_after_the_assets_h
     )
 
 
+@pytest.mark.slow
 def test_every_figure_of_a_comparison_opens_its_objects(project):
     ids = add_scenes_of_all_sizes(project, 16)
     old, walker = evaluate(project, "old"), Walker(project)
@@ -194,6 +196,7 @@ def add_shapes(project, task):
     return add_scenes(project, [*records, {"annotations": [shape(0, "car")]}])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "notes"),
     [
@@ -216,6 +219,7 @@ def test_the_other_tasks_figures_open_their_objects_too(project, task, notes):
     assert len(read(walker.client, f"evaluations/{evaluation.pk}/label-errors/").select(".side")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["instances", "keypoints", "semantic"])
 def test_a_label_whose_shape_has_changed_inside_its_box_is_an_edited_one(project, task):
     def shape(left, width):

@@ -118,6 +118,7 @@ def test_a_job_writes_again_the_files_that_an_equal_evaluation_took_along(evalua
     assert {tmp_path / "store" / key for key in files.get_keys(evaluate())} == list_files(tmp_path / "store")
 
 
+@pytest.mark.slow
 def test_files_stay_through_clean_ups_and_go_with_the_last_evaluation_that_has_them(evaluate, project, tmp_path):
     first, twin = evaluate(), evaluate()
     store, cache = tmp_path / "store" / "projects", tmp_path / "cache" / "versions"

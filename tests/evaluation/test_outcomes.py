@@ -73,6 +73,7 @@ def new(project, ids, monkeypatch):
     return evaluation
 
 
+@pytest.mark.slow
 def test_both_engines_and_plain_python_agree_after_edits(project, ids, new):
     old, stored = read_stored(evaluate(project, "old")), read_stored(new)
     outside = add_records(project, [(100, {"metadata": {"speed": 5}, "annotations": [{"label": "car"}]})])
@@ -150,6 +151,7 @@ def test_both_engines_and_plain_python_agree_after_edits(project, ids, new):
     assert [(found["asset_id"], "outcome" in found["annotation"]) for found in others] == [(str(outside[0]), False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confidence", [None, 0.5])
 def test_every_figure_opens_exactly_its_objects(project, new, confidence):
     old = evaluate(project, "old")

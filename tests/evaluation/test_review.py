@@ -53,6 +53,7 @@ def by_kind(evaluation, state="open"):
     return {error["kind"]: error for error in evaluation.label_errors(state=state)}
 
 
+@pytest.mark.slow
 def test_accepting_fixes_the_labels_once_and_an_undo_brings_the_error_back(sec, tmp_path):
     add_scenes(sec, tmp_path)
     evaluation, before = sec.evaluate("val", "model"), read_labels(sec)
@@ -83,6 +84,7 @@ def test_accepting_fixes_the_labels_once_and_an_undo_brings_the_error_back(sec, 
     assert evaluation.accept(errors["missing"])["change_id"] > accepted[-1]["change_id"]
 
 
+@pytest.mark.slow
 def test_nothing_that_was_edited_since_is_overwritten(sec, tmp_path):
     ids = add_scenes(sec, tmp_path)
     evaluation = sec.evaluate("val", "model")
@@ -114,6 +116,7 @@ def test_nothing_that_was_edited_since_is_overwritten(sec, tmp_path):
         evaluation.accept({"asset_id": ids[0]})
 
 
+@pytest.mark.slow
 def test_no_suggestion_keeps_a_name_that_two_classes_have_swapped(sec, tmp_path):
     add_scenes(sec, tmp_path)
     version, swap = sec.commit_set("val"), {"cat": "dog", "dog": "cat"}
@@ -134,6 +137,7 @@ def test_no_suggestion_keeps_a_name_that_two_classes_have_swapped(sec, tmp_path)
     assert evaluation.accept(errors["missing"])["state"] == "accepted"
 
 
+@pytest.mark.slow
 def test_a_dismissal_holds_in_the_next_evaluation_while_the_suggestion_is_the_same(sec, tmp_path):
     ids = add_scenes(sec, tmp_path)
     first = sec.evaluate("val", "model")

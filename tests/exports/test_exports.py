@@ -63,6 +63,7 @@ def get_geometry(asset, source="ground_truth", keys=GEOMETRY):
     return [{key: a.get(key) for key in keys} for a in asset["annotations"] if a["source"] == source]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "kept", "boxed"),
     [("coco", 4, 5), ("yolo", 2, 5), ("voc", 1, 5), ("csv", 6, 6), ("jsonl", 6, 6), ("parquet", 6, 6)],
@@ -90,6 +91,7 @@ def test_export_then_import_gives_the_same_geometry(server, sec, scenes, format,
         assert imported == fields_by_path(sec)
 
 
+@pytest.mark.slow
 def test_pycocotools_reads_our_coco_and_results_on_it_come_back(sec, shared_data, tmp_path):
     sec.index(shared_data / "coco-subset")
     sec.create_set("val", query='split = "val"')
@@ -127,6 +129,7 @@ def test_pycocotools_reads_our_coco_and_results_on_it_come_back(sec, shared_data
         assert get_geometry(asset, "model", ("label", "bbox")) == get_geometry(asset, keys=("label", "bbox"))
 
 
+@pytest.mark.slow
 def test_class_ids_are_the_same_in_every_split_and_version(sec, tmp_path):
     sec.add_source(tmp_path)
     names = {}
@@ -141,6 +144,7 @@ def test_class_ids_are_the_same_in_every_split_and_version(sec, tmp_path):
     assert not (tmp_path / "first" / "images").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "lengths"), [("yolo-boxes", {5}), ("yolo-polygons", {7, 9})])
 def test_yolo_rows_can_all_be_of_one_kind(sec, scenes, format, lengths):
     sec.export_set("scenes", format, scenes)
@@ -172,6 +176,7 @@ def test_names_that_clash_or_are_unsafe_get_files_of_their_own(sec, tmp_path):
     assert "cannot hold a lidar asset" in reasons(report)
 
 
+@pytest.mark.slow
 def test_a_failed_export_leaves_nothing_and_an_earlier_one_is_not_merged(sec, scenes, tmp_path):
     sec.export_set("scenes", "voc", scenes)
     sec.export_set("scenes", "YOLO", scenes)

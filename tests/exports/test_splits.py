@@ -31,6 +31,7 @@ def get_names(sec, set_id):
     return {path.rpartition("/")[2] for path in by_path(sec, f'in_set("{set_id}")')}
 
 
+@pytest.mark.slow
 def test_the_parts_of_a_split_export_as_one_dataset(sec, ids, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         parts = sec.split_set("all", {"train": 4 / 6, "Val (night)": 2 / 6})
@@ -50,6 +51,7 @@ def test_the_parts_of_a_split_export_as_one_dataset(sec, ids, tmp_path):
     assert "does not follow the split into all-train" in reasons(sec.export_set("all", "yolo", out, overwrite=True))
 
 
+@pytest.mark.slow
 def test_a_shared_asset_is_reported_and_keeps_the_labels_of_each_version(sec, ids, tmp_path):
     sec.create_set("first", ids=ids[:3])
     sec.commit_set("first")
@@ -84,6 +86,7 @@ def test_faulty_splits_are_refused(sec, ids, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["masks", "imagefolder"])
 def test_the_export_can_be_indexed_again(server, sec, ids, tmp_path_factory, format):
     splits = {"train": sec.create_set("first", ids=ids[:4]), "val": sec.create_set("second", ids=ids[4:])}
@@ -95,6 +98,7 @@ def test_the_export_can_be_indexed_again(server, sec, ids, tmp_path_factory, for
     assert fresh.count('split = "val"') == 2
 
 
+@pytest.mark.slow
 def test_assets_without_an_original_can_be_left_out(sec, tmp_path):
     gone, _ = write_images(tmp_path / "source", 2)
     sec.index(gone.parent, set_id="all")

@@ -17,6 +17,7 @@ def undo_latest(sec):
     return sec.undo(next(sec.history())["id"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("probe", [True, False])
 def test_a_call_of_many_requests_is_one_change(sec, tmp_path, monkeypatch, probe):
     monkeypatch.setattr(indexing, "MAX_RECORDS_PER_REQUEST", 2)
@@ -29,6 +30,7 @@ def test_a_call_of_many_requests_is_one_change(sec, tmp_path, monkeypatch, probe
     assert (report.updated, report.problems, sec.count("speed = 1")) == (3, [], 3)
 
 
+@pytest.mark.slow
 def test_a_first_index_and_whole_imports_are_undone(sec, tmp_path):
     folder = tmp_path / "images"
     write_images(folder, 3)
@@ -74,6 +76,7 @@ def test_an_assets_history_has_its_own_changes_and_no_measurements(sec, tmp_path
         sec.undo(10**30)
 
 
+@pytest.mark.slow
 def test_a_versions_labels_come_back_with_their_ids_as_one_change(sec, tmp_path):
     sec.add_source(tmp_path)
     paths = write_images(tmp_path, 3)

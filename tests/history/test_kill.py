@@ -95,7 +95,7 @@ def kill_everything(server):
     server.process.wait()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_undo_a_rename_and_a_purge_end_as_if_nothing_had_been_killed(tmp_path):
     (folder := tmp_path / "images").mkdir()
     data_dir = with_migrated_database(tmp_path / "data")

@@ -3,6 +3,7 @@
 import json
 from datetime import timedelta
 
+import pytest
 from django.utils import timezone
 
 from curation.core.pages import REFUSAL_HEADER
@@ -18,6 +19,7 @@ def press(member, direction, **fields):
     return events["done"]["message"] if events else response.text
 
 
+@pytest.mark.slow
 def test_the_shortcuts_step_through_the_users_own_changes(curator, colleague):
     ids = colleague.write({}, {})
     for speed in (1, 2):

@@ -16,6 +16,7 @@ def boxes(*labels):
     return [{"label": label, "bbox": [ord(label[0]), 1, 2, 3]} for label in labels]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "fields"),
     [
@@ -42,6 +43,7 @@ def test_an_edit_is_undone_and_redone_exactly(curator, path, fields):
         assert curator.latest.action.count("do: ") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [("eel", "bus", "fox"), ("dog", "eel", "bus"), ("dog", "car", "bus", "ant")])
 def test_replaced_labels_come_back_in_their_order_and_a_new_source_goes(curator, labels):
     ids = curator.write({"annotations": boxes("ant", "bus", "car", "dog")}, {})

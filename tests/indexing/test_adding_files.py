@@ -50,6 +50,7 @@ def classes_by_path(sec):
     return {path: [each["label"] for each in asset["annotations"]] for path, asset in by_path(sec).items()}
 
 
+@pytest.mark.slow
 def test_an_archive_is_read_and_accounted_for_as_its_unpacked_folder_is(sec, server, tmp_path):
     members = DATASET | {"README.md": b"x", "images/broken.jpg": b"<html>", "__MACOSX/images/._a.jpg": b"x"}
     report = sec.add_files(write_zip(tmp_path / "pets.zip", members), set_id="pets")
@@ -65,6 +66,7 @@ def test_an_archive_is_read_and_accounted_for_as_its_unpacked_folder_is(sec, ser
     assert len(streamed(sec.get_streamable_set("pets"))) == 2
 
 
+@pytest.mark.slow
 def test_the_same_files_add_nothing_corrected_labels_apply_and_no_original_is_replaced(sec, tmp_path):
     first = sec.add_files(write_zip(tmp_path / "pets.zip", DATASET))
     (Path(first.source) / "images/b.jpg").unlink()
@@ -97,6 +99,7 @@ def test_a_folder_keeps_its_paths_and_its_hidden_files_stay_behind(sec, tmp_path
     assert (kept(report), classes_by_path(sec)) == ({"pets/cat/ü 1.jpg"}, {"pets/cat/ü 1.jpg": ["cat"]})
 
 
+@pytest.mark.slow
 def test_purging_frees_a_file_once_no_version_holds_it_and_deleting_the_source_frees_the_rest(server, tmp_path):
     sec = server.new_project("added-and-deleted")
     members = DATASET | {"more.tar": tar_bytes({"c.jpg": jpeg(5), "d.jpg": jpeg(6)}.items())}

@@ -92,6 +92,7 @@ def test_names_from_another_machine_are_matched_by_their_ends(sec, tmp_path):
     assert labels_by_path(sec) == {"a/1.jpg": ["cat"], "b/1.jpg": ["dog"], "b/e\u0301.jpg": ["cat"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_other_encodings_read_the_same(sec, tmp_path, encoding):
     write_image(tmp_path / "a.jpg")
@@ -109,6 +110,7 @@ def test_numbers_and_names_as_spreadsheets_write_them_read_the_same(sec, tmp_pat
     assert sec.count('object(label = "Bär" and iscrowd = 1 and category_id = 1 and area = 12)') == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "end", "cause"), [("```json\n", "}", "code fence"), ("// mine\n", "}", "comments"), ("", ",}", "comma")]
 )
@@ -131,6 +133,7 @@ def test_faults_in_a_file_are_named_and_the_rest_is_kept(sec, tmp_path):
     assert len(report.problems) == 6
 
 
+@pytest.mark.slow
 def test_a_correction_without_an_id_survives_until_the_file_is_chosen(sec, tmp_path):
     image = write_image(tmp_path / "a.jpg")
     write_coco(tmp_path / "labels.json", {"a.jpg": [BOX]})

@@ -25,6 +25,7 @@ def get_values(sec):
     return [fields["w"] for _, fields in sorted(fields_by_path(sec).items())]
 
 
+@pytest.mark.slow
 def test_conflicts_are_settled_either_way_and_never_over_a_later_edit(sec, tmp_path):
     ids, report = make_conflicts(sec, tmp_path)
     first, second, third = sorted(sec.conflicts(), key=lambda conflict: conflict["uri"])

@@ -58,6 +58,7 @@ def mask():
     return encoded(Image.fromarray(np.pad(np.ones((4, 6), np.uint8), ((2, 18), (3, 23)))), "PNG")
 
 
+@pytest.mark.slow
 def test_a_tar_gives_assets_with_their_classes_fields_and_masks(index, ranges, monkeypatch):
     monkeypatch.setattr(steps, "_SAMPLES_PER_CHUNK", 2)
     long_name = "b/" + "é" * 120
@@ -82,6 +83,7 @@ def test_a_tar_gives_assets_with_their_classes_fields_and_masks(index, ranges, m
     assert (index.labels("train-00.tar/a.jpg"), index.fields("train-00.tar/a.jpg")["shard"]) == (["tabby"], "train-00")
 
 
+@pytest.mark.slow
 def test_no_label_reaches_another_image_and_what_is_left_out_is_named(index):
     members = [("a.1.jpg", jpeg(0)), ("a.2.jpg", jpeg(1)), ("a.2.cls", "dog"), ("a.3.cls", "lost")]
     members += [*classified(5).items(), ("../out.jpg", jpeg(2)), ("bad.jpg", jpeg(3)[:300]), *classified(5).items()]
@@ -131,6 +133,7 @@ def test_tars_that_are_joined_cut_off_compressed_or_unpacked(index, monkeypatch)
     assert index.get("backup.tar/6.jpg").pk == before
 
 
+@pytest.mark.slow
 def test_members_follow_a_container_that_changes_moves_or_vanishes(index):
     path = write_tar(index.source / "a.tar", classified(1, 2, 3))
     index()

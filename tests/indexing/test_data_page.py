@@ -117,6 +117,7 @@ def follow(project):
     return follow
 
 
+@pytest.mark.slow
 def test_the_kind_of_an_upload_is_found_and_its_preview_later_says_what_happened(index, follow, project):
     write_image(index.source / "a.jpg")
     index()

@@ -83,6 +83,7 @@ def check_against_listing(index, tree):
     assert unexplained <= {place(path) for path, _ in index.problems}
 
 
+@pytest.mark.slow
 @settings(max_examples=4, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(tree=trees, removed=trees, include=st.sampled_from([[], ["*.npy"]]))
 @example(

@@ -54,6 +54,7 @@ def test_a_second_run_reads_nothing_and_reports_the_same_problems(mixed):
     assert (mixed.problems, len(problems), mixed.project.revisions.count()) == (problems, 6, revisions)
 
 
+@pytest.mark.slow
 def test_only_what_has_changed_is_read_with_what_depends_on_it(mixed):
     write_image(mixed.source / "unrelated.jpg")
     write_image(mixed.source / "broken.jpg")

@@ -53,6 +53,7 @@ def test_broken_files_are_listed_together_and_stop_nothing(sec, tmp_path):
     assert all(words in reasons[f"{name}.jpg"] for name, words in expected.items())
 
 
+@pytest.mark.slow
 def test_a_second_run_sees_what_changed_and_keeps_what_vanished(sec, tmp_path):
     changed, vanishing, touched, *_ = write_images(tmp_path, 1_200, (8, 8))
     assert counts(sec.index(tmp_path)) == (1_200, 0, 0, 0)
@@ -71,6 +72,7 @@ def test_a_second_run_sees_what_changed_and_keeps_what_vanished(sec, tmp_path):
     assert counts(sec.index(tmp_path)) == (0, 1, 1_199, 1)
 
 
+@pytest.mark.slow
 def test_other_spellings_of_a_source_add_nothing(sec, tmp_path):
     write_images(tmp_path / "photos" / "inner", 3)
     (tmp_path / "shortcut").symlink_to(tmp_path / "photos")

@@ -49,6 +49,7 @@ def test_yolo_poses_are_not_taken_for_polygons(sec, tmp_path):
     assert by_path(sec)["a.jpg"]["annotations"][0]["keypoints"] == [[16, 12, 2], [0, 0, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "layout"),
     [
@@ -103,6 +104,7 @@ def test_voc_with_decimals_a_part_and_a_legacy_encoding(sec, tmp_path):
     assert found["attributes"] == {"parts": [{"label": "head", "bbox": [5, 6, 2, 2]}]}
 
 
+@pytest.mark.slow
 def test_small_files_cannot_grow_into_large_ones(sec, tmp_path):
     secret = write_text(tmp_path / "secret", "the secret")
     for name in "abcd":
@@ -142,6 +144,7 @@ TRACK = """<annotations><meta><task><size>20</size></task><source>clip.mp4</sour
 </track></annotations>"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["annotations.xml", "clip.xml"])
 def test_a_cvat_track_covers_its_frames_counting_from_zero(sec, tmp_path, name):
     write_video(tmp_path / "clip.mp4")
@@ -187,6 +190,7 @@ def indexed(sec, tmp_path):
     return tmp_path / "laptop" / "work"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["", "labels", "archive"])
 def test_importing_again_replaces_that_source_and_doubles_nothing(sec, indexed, given):
     write_text(indexed / "data.yaml", "names: [cat, dog]")
@@ -233,6 +237,7 @@ def test_a_videos_tracks_do_not_land_on_another_videos_frames(sec, tmp_path):
         sec.import_annotations(write_text(tmp_path / "work" / "tracks.xml", TRACK))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "images"), [("YOLOLabels", "JPEGImages"), ("labels_v2", "images"), ("labels/val2017", "images/val")]
 )

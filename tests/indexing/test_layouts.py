@@ -85,6 +85,7 @@ def get_sweep_key(drive, step):
     return f"samples/LIDAR_TOP/{drive.name}__LIDAR_TOP__{drive.frames[step].timestamps['LIDAR_TOP'] // 1_000}.pcd.bin"
 
 
+@pytest.mark.slow
 def test_the_sample_layouts_give_their_figures(index):
     index.source = (needs.shared_data() / "drive-layouts").resolve()
     index()
@@ -105,6 +106,7 @@ def test_the_sample_layouts_give_their_figures(index):
     assert_settled(index)
 
 
+@pytest.mark.slow
 def test_kitti_follows_its_files_and_keeps_edits(index, monkeypatch):
     monkeypatch.setattr(kitti, "_FRAMES_PER_CHUNK", 2)
     drive, root = small_drive(), index.source / "training"
@@ -190,6 +192,7 @@ def test_conversions_in_kittis_folders_keep_their_place(index):
     )
 
 
+@pytest.mark.slow
 def test_kittis_other_datasets_are_grouped_by_a_pattern_and_their_files_are_reported(index):
     projection, raw = "7.2e+02 0 6.0e+02 0 0 7.2e+02 1.7e+02 0 0 0 1 0", "raw/day/drive_0001_sync"
     calibration = f"P0: {projection}\nP2: {projection}\nR_rect 1 0 0 0 1 0 0 0 1\n"
@@ -224,6 +227,7 @@ def test_kittis_other_datasets_are_grouped_by_a_pattern_and_their_files_are_repo
     assert reported == texts.keys()
 
 
+@pytest.mark.slow
 def test_folders_that_were_indexed_without_layouts_gain_their_drives(index, monkeypatch):
     drive = small_drive()
     write_nuscenes(write_kitti(index.source, drive), drive)
@@ -241,6 +245,7 @@ def test_folders_that_were_indexed_without_layouts_gain_their_drives(index, monk
     assert_settled(index)
 
 
+@pytest.mark.slow
 def test_nuscenes_follows_its_tables_and_keeps_edits(index):
     drive, tables = small_drive(), index.source / "v1.0-mini"
     write_nuscenes(index.source, drive)
@@ -305,6 +310,7 @@ def test_lyft_with_sweeps_a_dropped_sample_and_absent_files(index):
     )
 
 
+@pytest.mark.slow
 def test_datasets_with_one_name_stay_apart_through_moves_and_the_trash(index):
     first, second = small_drive(name="scene"), small_drive(name="scene", seed=1)
     write_nuscenes(index.source / "a", first)
@@ -340,6 +346,7 @@ def test_mot_sequences(index):
     assert_problems(index, ("b/s1/seqinfo.ini", "frameRate 'fast'"))
 
 
+@pytest.mark.slow
 def test_plain_folders_by_their_steps(index):
     keys = [f"{day}/run/{sensor}/{n:04}.jpg" for day in ("mon", "tue") for sensor in ("front", "rear") for n in (7, 8)]
     write_files(index, *keys, "mon/run/front/cover.jpg", "mon/run/rear/8.png")

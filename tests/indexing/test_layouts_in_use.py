@@ -14,6 +14,7 @@ def count_frames(sec):
     return {sequence["name"]: sequence["frames"] for sequence in sec.sequences()}
 
 
+@pytest.mark.slow
 def test_the_client_the_command_uploads_and_schedules_take_the_pattern(sec, tmp_path, monkeypatch):
     for seed, key in enumerate(["here/a/front/1.jpg", "here/a/front/2.jpg", "sent/b/front/1.jpg"]):
         write_image(tmp_path / key, seed)

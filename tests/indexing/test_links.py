@@ -22,6 +22,7 @@ def paths(index):
     return sorted(uri.removeprefix(f"{index.source}/") for uri in index.project.assets.values_list("uri", flat=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("image", "labels", "links"),
     [

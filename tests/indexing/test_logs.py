@@ -25,6 +25,7 @@ def camera_only(**options):
     return short_recording(**options)[::2]
 
 
+@pytest.mark.slow
 def test_logs_are_indexed_once_and_their_faults_are_reported_on_every_run(index):
     data = write_log(index.source / "cut.bag", short_recording(9), chunk_bytes=1).read_bytes()
     (index.source / "cut.bag").write_bytes(data[: data.index(b"Hello 4")])
@@ -127,6 +128,7 @@ def test_a_journal_with_a_bags_last_messages_is_reported(index):
     assert [(path, "last messages" in reason) for path, reason in index.problems] == [("died.db3-wal", True)]
 
 
+@pytest.mark.slow
 def test_logs_are_queried_but_left_out_of_versions_streams_and_exports(sec, tmp_path):
     source = tmp_path / "source"
     write_image(source / "a.jpg")

@@ -40,6 +40,7 @@ def sources(annotations):
     return sorted((a["source"], a["label"], a["type"]) for a in annotations)
 
 
+@pytest.mark.slow
 def test_masks_become_annotations_and_merge_with_edits(index):
     write_image(index.source / "images" / "a.png")
     write_mask(index.source / "masks" / "a.png", 1, 2)
@@ -142,6 +143,7 @@ def write_open_images(folder, masks):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masks", ["labels/masks/A", "train-masks-a"])
 def test_open_images_masks_are_read_at_their_images_size_and_stand_beside_its_boxes(index, masks):
     image = f"data/{OPEN_IMAGE}.jpg"

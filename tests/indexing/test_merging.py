@@ -82,6 +82,7 @@ def test_a_change_to_another_voc_box_leaves_a_fix_alone(index):
     assert index.conflicts() == []
 
 
+@pytest.mark.slow
 def test_a_clash_keeps_the_edit_and_ends_when_the_file_goes_back(index, coco):
     export(coco, (4, LEFT), (4, MIDDLE), (3, RIGHT))
     index()
@@ -131,6 +132,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_fields_are_merged_one_by_one(index, name):
     write_image(index.source / "a.jpg")
@@ -149,6 +151,7 @@ def test_fields_are_merged_one_by_one(index, name):
     assert index.conflicts() == []
 
 
+@pytest.mark.slow
 def test_two_files_that_disagree_do_not_undo_a_fix_when_they_come_back(index):
     write_image(index.source / "a.jpg")
     write_text(index.source / "a.yaml", "weather: rain")
@@ -171,6 +174,7 @@ def test_fixes_of_what_the_path_gave_stay(index):
     assert index.conflicts() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["list", "coco", "yolo"])
 def test_a_new_split_arrives_unless_a_person_has_chosen_one(index, format):
     keys = [f"images/{name}.jpg" for name in ("plain", "fixed", "deleted")]
@@ -219,6 +223,7 @@ def released(index, coco):
     return {"w": "mine", "note": "mine", "stem": "mine"}
 
 
+@pytest.mark.slow
 def test_corrections_from_before_bases_were_kept_survive_without_conflicts(index, coco, released):
     assert index(path_pattern="{stem}.jpg") == ["a.yaml", "labels.json", "table.csv"]
     assert index(path_pattern="{stem}.jpg") == []

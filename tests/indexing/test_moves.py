@@ -39,6 +39,7 @@ def move(index, old, new):
     (index.source / old).rename(index.source / new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["", "new"])
 def test_a_renamed_folder_keeps_its_assets_and_their_label_files(index, ids, folder):
     move(index, "old", "new")
@@ -59,6 +60,7 @@ def test_a_renamed_file_keeps_the_labels_of_files_that_still_have_its_old_name(i
         assert_kept(index, ids, "old/x.jpg", "old/y.jpg")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 500])
 def test_swapped_files_keep_their_assets(index, ids, monkeypatch, batch_size):
     monkeypatch.setattr(moves, "ASSETS_PER_WRITE", batch_size)
@@ -73,6 +75,7 @@ def test_swapped_files_keep_their_assets(index, ids, monkeypatch, batch_size):
     assert_kept(index, ids, "old/b.jpg", "old/a.jpg")
 
 
+@pytest.mark.slow
 def test_an_asset_whose_file_is_moved_over_is_missing_and_can_come_back(index, ids):
     shutil.copy(index.source / "old/b.jpg", index.source.parent / "backup.jpg")
     move(index, "old/a.jpg", "old/b.jpg")
@@ -84,6 +87,7 @@ def test_an_asset_whose_file_is_moved_over_is_missing_and_can_come_back(index, i
     assert_kept(index, ids, "old/b.jpg", "old/c.jpg")
 
 
+@pytest.mark.slow
 def test_a_move_is_noticed_a_run_later_and_in_the_trash(index, ids):
     index.edit("old/b.jpg", trashed=True)
     move(index, "old", "../away")
@@ -94,6 +98,7 @@ def test_a_move_is_noticed_a_run_later_and_in_the_trash(index, ids):
     assert (index.counts("added"), list(index.project.assets.values_list("pk", flat=True))) == ((0,), ids[:1])
 
 
+@pytest.mark.slow
 def test_a_copy_is_a_new_asset_also_after_its_original_has_gone(index, ids):
     shutil.copy(index.source / "old/a.jpg", index.source / "copy.jpg")
     index()
@@ -129,6 +134,7 @@ def test_identical_files_are_told_apart_only_by_their_paths(old, new, expected):
     assert pair_by_path(old, new) == expected
 
 
+@pytest.mark.slow
 def test_sets_and_old_versions_outlast_a_renamed_source(sec, tmp_path):
     write_images(tmp_path / "old", 3)
     write_image(tmp_path / "old" / "twin.jpg", 0)

@@ -26,6 +26,7 @@ def write_files(folder):
         write_text(folder / name, text)
 
 
+@pytest.mark.slow
 def test_skipped_files_are_counted_and_can_be_included(index):
     write_files(index.source)
     index()
@@ -49,6 +50,7 @@ def test_a_file_has_a_tile_and_a_viewer(index):
     assert "no preview" in browser.get(f"/projects/local/assets/{asset.pk}/", headers={"HX-Request": "true"}).text
 
 
+@pytest.mark.slow
 def test_files_pass_through_enrichment_exports_and_the_loader(sec, tmp_path):
     write_files(tmp_path / "source")
     sec.index(tmp_path / "source", set_id="all", include="*.npy")

@@ -98,6 +98,7 @@ def test_a_new_kind_changes_live_sets_at_once(sec, ids):
     assert sec.commit_set("junk") == "junk@v2"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("probe", [True, False])
 def test_add_assets_warns_when_predictions_replace_ground_truth(sec, ids, uris, probe):
     records = [
@@ -122,6 +123,7 @@ def test_add_assets_does_not_warn_of_what_was_meant(sec, ids, uris):
     assert list_labels(sec) == ["bus", "car"]
 
 
+@pytest.mark.slow
 def test_imported_predictions_take_class_names_and_stay_out_of_the_class_list(sec, ids, tmp_path):
     write_text(tmp_path / "run" / "0000.txt", "1 0.5 0.5 0.2 0.2 0.9\n")
     results = [{"image_id": 1, "file_name": "0001.jpg", "category_id": 7, "bbox": [1, 1, 5, 5], "score": 0.5}]
@@ -142,6 +144,7 @@ def test_imported_predictions_take_class_names_and_stay_out_of_the_class_list(se
         sec.import_annotations(tmp_path / "results.json")
 
 
+@pytest.mark.slow
 def test_shards_follow_the_label_indexes_of_predictions(sec, ids, uris):
     def assert_indexes_fit(set_id):
         streamable_set = sec.get_streamable_set(set_id, label_sources=["m1"])
@@ -167,6 +170,7 @@ def test_a_version_of_other_sources_is_refused_only_if_sources_are_given(sec, id
     assert sec.export_set(version, "coco", tmp_path / "out").annotations == 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::scenebox.SceneBoxWarning")
 def test_streaming_warns_of_matches_that_come_from_other_sources(sec, ids, uris):
     sec.add_assets([{"uri": uris[0], "annotations": [JUNK | {"source": "m1"}]}], probe=False)

@@ -77,6 +77,7 @@ def test_a_new_reader_gets_the_files_that_were_skipped_or_misread(index, install
     assert index.problems == [("b.txt", "These words are not read: or; so.")]
 
 
+@pytest.mark.slow
 def test_a_file_is_read_again_when_its_neighbour_arrives_changes_or_goes(index, install):
     install("NUMBERED")
     write_image(index.source / "day/a.jpg")

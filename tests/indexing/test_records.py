@@ -119,6 +119,7 @@ def test_unreadable_files_are_listed_and_stop_nothing(sec, image):
         sec.add_assets(records[:1])
 
 
+@pytest.mark.slow
 def test_ids_follow_the_records_across_requests_and_rival_writers(server, sec, image):
     records = [{"uri": image.with_name(f"{n}.jpg"), "metadata": {"n": n}} for n in range(5_500)]
     with ThreadPoolExecutor(3) as pool:

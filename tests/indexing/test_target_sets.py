@@ -15,6 +15,7 @@ def get_names(asset_set):
     return sorted(member.asset.properties["name"] for member in asset_set.members.all())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_expired", [False, True])
 def test_a_removed_asset_stays_out_until_somebody_adds_it_again(index, settings, monkeypatch, has_expired):
     for seed, name in enumerate(["a.jpg", "b.jpg"]):

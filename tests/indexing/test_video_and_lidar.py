@@ -39,6 +39,7 @@ def test_a_varying_rate_is_followed_by_time(sec, tmp_path):
     assert [(properties["frame"], properties["time"]) for properties in frames] == [(0, 0), (4, 2.5), (6, 3)]
 
 
+@pytest.mark.slow
 def test_one_frame_is_extracted_by_its_number(sec, tmp_path):
     write_video(tmp_path / "a.mp4", frames=5)
     sec.index(tmp_path)
@@ -63,6 +64,7 @@ def test_extraction_refuses_what_it_cannot_do(sec, tmp_path):
     assert (report.added, "has changed" in report.problems[0]["reason"]) == (0, True)
 
 
+@pytest.mark.slow
 def test_videos_stream_as_sampled_frames(sec, tmp_path):
     box = {"label": "car", "bbox": [8, 8, 16, 16], "frame": 2}
     videos = [write_video(tmp_path / "a.mp4"), write_video(tmp_path / "b.webm", frames=2, size=(32, 32))]

@@ -63,6 +63,7 @@ def test_equal_requests_that_arrive_together_write_once(server, sec):
         assert list(pool.map(send, range(4))) == [201] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_committed", [False, True])
 def test_an_import_runs_once_if_the_database_is_lost_at_the_commit(server, sec, tmp_path, monkeypatch, has_committed):
     sec.index(write_images(tmp_path / "images", 1)[0].parent)

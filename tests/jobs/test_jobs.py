@@ -90,6 +90,7 @@ def test_a_worker_that_lost_its_lease_commits_nothing(project):
     assert (finish(job).result["chunks"], written()) == (1, 1)
 
 
+@pytest.mark.slow
 def test_heartbeats_keep_the_lease_of_a_long_chunk(project, settings, monkeypatch):
     settings.SCENEBOX_LEASE_SECONDS = 1
     job = start(project, chunks=1, seconds=1.6)

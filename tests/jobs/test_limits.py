@@ -80,6 +80,7 @@ def in_another_thread(function):
         running.result(30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind_of_work", ["statement", "copy", "loop"])
 def test_cancelling_stops_the_sql_and_frees_the_worker(project, settings, kind_of_work):
     settings.SCENEBOX_QUERY_SECONDS = 4
@@ -102,6 +103,7 @@ def test_the_statement_of_a_dead_worker_is_cancelled(project, settings, monkeypa
     assert (count_sleepers(), job.chunks.get().state) == (0, "pending")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind_of_work", ["statement", "copy"])
 def test_any_statement_has_a_limit_which_ends_with_its_chunk(project, settings, kind_of_work):
     settings.SCENEBOX_QUERY_SECONDS = 0.05
@@ -123,6 +125,7 @@ def test_a_step_that_waits_for_a_lock_hands_its_worker_back(project, settings):
     assert finish(job).state == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "compiler, start",
     [

@@ -50,6 +50,7 @@ def export(client, **options):
     return post(client, "exports/", **{"set_id": "cars", "format": "coco", "media": True} | options)["id"]
 
 
+@pytest.mark.slow
 def test_twenty_equal_exports_by_read_only_tokens_are_stored_once(project, version):
     first, second = (with_token(user(project, "viewer"), read_only=True) for _ in range(2))
     ids = {export(first) for _ in range(10)}
@@ -73,6 +74,7 @@ def test_an_export_that_had_to_commit_first_is_shared_too(project, cars):
     assert third["state"] == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["edit", "class details", "expiry", "lost file", "age"])
 def test_a_finished_export_is_not_handed_out_once_it_is_stale_or_incomplete(project, cars, version, monkeypatch, event):
     client = with_token(user(project, "viewer"))
@@ -97,6 +99,7 @@ def test_a_finished_export_is_not_handed_out_once_it_is_stale_or_incomplete(proj
     assert second != first and export(client) == second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_same_user", [False, True])
 def test_one_callers_cancel_leaves_the_job_to_the_other(project, version, is_same_user):
     curator = user(project, "curator")

@@ -18,6 +18,7 @@ def select(project):
     return list(map(str, services.select_assets(project, "all")[1].ids))
 
 
+@pytest.mark.slow
 def test_abandoned_assets_go_out_again_only_when_that_is_asked_for(sec, segments, tmp_path):
     ids = set_up_cars(sec, segments, tmp_path, 2)
     assert send_cars(sec).cancel(force=True).counts["abandoned"] == 2

@@ -30,6 +30,7 @@ def read_files(folder, count=3):
     return [(folder / "source" / f"{number}.jpg").read_bytes() for number in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("failure", [Failure("reset", takes_effect=True), Failure(429)], ids=["lost answer", "429"])
 def test_images_are_uploaded_whole_since_cvat_refuses_private_addresses(project, cvat, tmp_path, monkeypatch, failure):

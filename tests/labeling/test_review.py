@@ -20,6 +20,7 @@ def send_and_submit(sec, vendor, folder, shapes, before=(OLD_CAR, TREE), **optio
     return round_.poll(), asset_id
 
 
+@pytest.mark.slow
 def test_accepting_replaces_only_what_was_asked_and_leaves_earlier_versions(sec, segments, tmp_path):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     version = sec.commit_set("all")
@@ -34,6 +35,7 @@ def test_accepting_replaces_only_what_was_asked_and_leaves_earlier_versions(sec,
         assert [each["bbox"] for each in annotations if each["label"] == "car"] == [expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [(), (OLD_CAR, TREE)])
 def test_rejecting_what_was_accepted_takes_the_merge_back(sec, segments, tmp_path, before):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [], before)
@@ -45,6 +47,7 @@ def test_rejecting_what_was_accepted_takes_the_merge_back(sec, segments, tmp_pat
     assert (get_labels(sec, "ground_truth"), sec.count('labelled("ground_truth")')) == (old, len(before) // 2)
 
 
+@pytest.mark.slow
 def test_a_target_that_changed_meanwhile_is_a_warning_also_in_the_next_round(sec, segments, tmp_path):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     sec.add_assets([{"uri": tmp_path / "0000.jpg", "annotations": [OLD_CAR]}])
@@ -69,6 +72,7 @@ def test_a_prelabel_that_is_confirmed_keeps_what_the_vendor_never_saw(sec, segme
     assert (kept["polygons"], kept["attributes"]) == (outlines, {"colour": "red", "labeling_round": 1})
 
 
+@pytest.mark.slow
 def test_a_result_that_changes_after_its_review_waits_for_another(sec, segments, tmp_path):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR], target="checked")
     round_.accept()
@@ -82,6 +86,7 @@ def test_a_result_that_changes_after_its_review_waits_for_another(sec, segments,
     assert get_boxes(sec, "checked") == {asset_id: [[15, 1, 15, 8]]}
 
 
+@pytest.mark.slow
 def test_a_result_that_the_vendor_reopens_is_taken_out_of_the_rounds_source(sec, segments, tmp_path):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     segments.begin(asset_id)
@@ -90,6 +95,7 @@ def test_a_result_that_the_vendor_reopens_is_taken_out_of_the_rounds_source(sec,
         round_.accept([asset_id], force=True)
 
 
+@pytest.mark.slow
 def test_a_result_for_an_image_that_was_replaced_cannot_be_accepted(sec, segments, tmp_path):
     round_, _ = send_and_submit(sec, segments, tmp_path, [CAR])
     write_image(tmp_path / "0000.jpg", seed=99)
@@ -98,6 +104,7 @@ def test_a_result_for_an_image_that_was_replaced_cannot_be_accepted(sec, segment
         assert round_.accept(force=True).updated == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "state", "words"),
     [
@@ -118,6 +125,7 @@ def test_an_odd_result_is_noted_and_not_accepted_with_the_rest(sec, segments, tm
     assert get_states(round_.resend()) == {asset_id: "sent"}
 
 
+@pytest.mark.slow
 def test_masks_are_fetched_only_from_the_vendor_or_a_public_host(server, sec, segments, tmp_path):
     [asset_id] = set_up_cars(sec, segments, tmp_path, 1)
     sec.save_label_schema("cars", {"mask": ["car"]})
@@ -130,6 +138,7 @@ def test_masks_are_fetched_only_from_the_vendor_or_a_public_host(server, sec, se
         assert "nor on a public HTTPS host" in item["note"]
 
 
+@pytest.mark.slow
 def test_a_box_that_was_turned_in_cvat_turns_about_its_centre(sec, tmp_path):
     with CvatDouble() as cvat:
         [asset_id] = set_up_cars(sec, cvat, tmp_path, 1)
@@ -140,6 +149,7 @@ def test_a_box_that_was_turned_in_cvat_turns_about_its_centre(sec, tmp_path):
     assert (turned["bbox"], turned["polygons"][0][0]) == ([3, 2, 8, 10], [11, 2])
 
 
+@pytest.mark.slow
 def test_rejects_go_out_once_and_strangers_are_refused(sec, segments, tmp_path):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     with pytest.raises(NotFound, match="Round 1 has no asset"):
@@ -166,6 +176,7 @@ def test_an_edited_skeleton_is_not_accepted_in_pieces_without_a_warning(sec, seg
     assert [each["keypoints"] for each in get_labels(sec, "ground_truth")[whole]] == [skeleton["keypoints"]]
 
 
+@pytest.mark.slow
 def test_rejects_whose_next_round_is_cancelled_can_go_out_again(sec, segments, tmp_path):
     round_, asset_id = send_and_submit(sec, segments, tmp_path, [CAR])
     round_.reject()
@@ -175,6 +186,7 @@ def test_rejects_whose_next_round_is_cancelled_can_go_out_again(sec, segments, t
         sec.update_vendor_account("vendor", organization="team")
 
 
+@pytest.mark.slow
 def test_a_rounds_own_results_count_only_once_they_are_accepted(sec, segments, tmp_path):
     accepted, rejected = set_up_cars(sec, segments, tmp_path, 2)
     round_ = send_cars(sec)
@@ -189,6 +201,7 @@ def test_a_rounds_own_results_count_only_once_they_are_accepted(sec, segments, t
         sec.add_predictions("round-1", {rejected: []})
 
 
+@pytest.mark.slow
 def test_annotation_ids_last_through_a_round_and_do_not_hide_edits(sec, segments, tmp_path):
     def read_ids():
         return {

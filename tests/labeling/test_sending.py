@@ -13,6 +13,7 @@ from tests.support.rounds import CAR, get_states, send_cars, set_up_cars
 from tests.support.vendors.base import download
 
 
+@pytest.mark.slow
 def test_assets_that_are_out_or_wait_for_review_are_left_out_with_a_warning(sec, segments, tmp_path):
     out, waiting, accepted, free = set_up_cars(sec, segments, tmp_path, 4)
     first = sec.send_for_labeling(sec.create_set("some", ids=[out, waiting, accepted]), "vendor", "cars")
@@ -45,6 +46,7 @@ def test_a_version_sends_the_members_that_it_had(sec, segments, tmp_path):
     assert list(get_states(sec.send_for_labeling(version, "vendor", "cars"))) == ids
 
 
+@pytest.mark.slow
 def test_files_that_are_gone_changed_or_too_large_are_not_paid_for(sec, segments, tmp_path):
     *_, fine = set_up_cars(sec, segments, tmp_path, 3)
     (tmp_path / "0000.jpg").unlink()
@@ -58,6 +60,7 @@ def test_files_that_are_gone_changed_or_too_large_are_not_paid_for(sec, segments
     assert "more than 8,192 pixels" in large
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [

@@ -76,6 +76,7 @@ def test_a_slow_vendor_is_served_in_short_turns_that_each_get_further(project, v
     assert (list_states(round_), sorted(vendor.asset_ids())) == (["labelled", "cancelled"] * 16, sorted(ids[::2]))
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("job_name", ["job", "poll_job"])
 def test_the_first_time_out_shows_on_the_rounds_page(project, client, segments, tmp_path, monkeypatch, job_name):

@@ -85,6 +85,7 @@ def test_only_the_servers_administrators_set_a_quota_and_every_member_sees_it(pr
     assert get_quota(project) is None
 
 
+@pytest.mark.slow
 def test_an_export_that_does_not_fit_says_what_to_free_and_works_after_that(sec, files, tmp_path):
     leave_room(sec, files * 3 // 2)
     sec.export_set("s", "coco", tmp_path / "first")
@@ -106,6 +107,7 @@ def test_an_export_that_runs_out_of_room_midway_leaves_no_archive(sec, files, tm
     wait_until(lambda: sec.storage()["temporary"] == 0, "the archives to go")
 
 
+@pytest.mark.slow
 def test_a_full_project_can_be_browsed_edited_and_streamed_and_stores_nothing_more(server, sec, files, tmp_path):
     packed = sec.get_streamable_set("s")
     leave_room(sec, 0)

@@ -16,6 +16,7 @@ def list_related(sec, set_id, side):
     return [(each["kind"], each["name"] or each["query"]) for each in sec.set_lineage(set_id)[side]]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*not been measured")
 def test_sets_that_are_made_from_others_are_linked_both_ways(sec, tmp_path):
     write_images(tmp_path / "source", 6)
@@ -55,6 +56,7 @@ def test_sets_that_are_made_from_others_are_linked_both_ways(sec, tmp_path):
     assert sec.set_lineage("rest")["origins"][2]["detail"] == "It is in the trash"
 
 
+@pytest.mark.slow
 def test_runs_evaluations_and_rounds_are_uses_and_origins(sec, tmp_path):
     with SegmentsDouble() as vendor:
         ids = set_up_cars(sec, vendor, tmp_path, 2, [{"label": "car", "bbox": [2, 3, 10, 8]}])

@@ -88,6 +88,7 @@ def test_every_mode_and_format_decodes_to_the_right_rgb(store, monkeypatch, has_
     assert [images[0] for images, _, _ in streamable_set.pytorch_dataloader(decode="bytes")] == files
 
 
+@pytest.mark.slow
 def test_real_photos_and_pngs_decode_upright(store, shared_data):
     paths = [
         *sorted(shared_data.glob("exif-orientation/*.jpg")),
@@ -222,6 +223,7 @@ def test_random_transforms_differ_by_sample_and_epoch_and_repeat_by_seed(store):
     assert not (reference == draws(seed=1)).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 3])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_the_dataset_works_in_a_plain_dataloader_with_a_new_order_each_epoch(store, workers, persistent):
@@ -275,6 +277,7 @@ def test_numpy_batches_match_and_need_no_torch(store, run_script):
     assert (result["seen"], result["imported_torch"]) == (20, False)
 
 
+@pytest.mark.slow
 def test_stats_name_what_the_loop_waits_for(store):
     streamable_set = store.pack(numbered_samples(12))
 

@@ -56,6 +56,7 @@ def age_files(folder):
         os.utime(path, (path.stat().st_mtime - 3_600,) * 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_cache_with_room_for_half_of_the_set_gives_half_of_it(store, tmp_path, shuffle):
     _, *shares = hit_shares(
@@ -91,6 +92,7 @@ def test_files_between_two_missing_ones_are_not_fetched_with_them(store, tmp_pat
     ]
 
 
+@pytest.mark.slow
 def test_a_large_cache_evicts_without_listing_all_its_files(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_FILES_SAMPLED", 50)
     old = blocks(range(2_000))
@@ -157,6 +159,7 @@ def test_a_second_epoch_reads_nothing_from_the_network_even_in_a_new_process(sto
     assert (result["seen"], store.served) == (300, [])
 
 
+@pytest.mark.slow
 def test_ranks_and_sets_share_one_folder_within_its_limit(store, tmp_path):
     sets = [store.pack(numbered_samples(400, padding), version=f"s@v{padding}") for padding in (1, 900)]
     (tmp_path / "mine.txt").write_text("not the cache's")

@@ -15,6 +15,7 @@ def saved_state(loader):
     return json.loads(json.dumps(loader.state_dict()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("samples", "ranks", "workers"), [(8, 4, 0), (8, 4, 2), (2, 1, 8), (10, 2, 4), (2, 5, 1)])
 def test_tiny_sets_are_shared_exactly_among_many_ranks_and_workers(store, samples, ranks, workers):
     streamable_set = store.pack(numbered_samples(samples))
@@ -49,6 +50,7 @@ def test_rank_and_world_size_come_from_the_environment_when_iterating(store, mon
     assert (len(loader), numbers_in(loader), loader.stats.dropped) == (2, [5, 6, 7, 8], 2)
 
 
+@pytest.mark.slow
 def test_a_state_saved_after_any_batch_resumes_exactly(store):
     streamable_set = store.pack(numbered_samples(50), per_shard=10)
     loader = streamable_set.pytorch_dataloader(4, shuffle=True, seed=3)
@@ -107,6 +109,7 @@ def test_a_state_says_which_of_two_open_passes_it_is_for(store):
         saved_state(loader)
 
 
+@pytest.mark.slow
 def test_ranks_fetch_their_share_and_a_resumed_epoch_skips_what_was_consumed(store):
     streamable_set = store.pack(numbered_samples(2_400, padding=100_000), block_bytes=768_000)
     size = sum(map(len, store.files.values()))
@@ -155,6 +158,7 @@ def test_a_state_of_something_else_is_refused(store):
             loader.load_state_dict(damaged)
 
 
+@pytest.mark.slow
 def test_class_sorted_data_comes_out_mixed(sec, tmp_path):
     sec.add_source(tmp_path)
     files = enumerate(write_images(tmp_path, 2_000, (8, 8)))

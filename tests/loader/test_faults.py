@@ -43,6 +43,7 @@ def failing_at_first(*faults):
     return fault
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "format"),
     [(fault, 2) for fault in ("reset", "short_body", "corrupt", "stall", "trickle", 429, 500, 503, 400, 403)]
@@ -88,6 +89,7 @@ def test_a_lasting_fault_raises_after_bounded_retries_and_names_the_shard(store,
     assert "?" not in str(raised.value)  # A message must not quote a URL's signature.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "error", "words"),
     [
@@ -118,6 +120,7 @@ def test_a_late_request_is_sent_again_long_before_it_times_out(store, monkeypatc
     assert loader.stats.retries > 0
 
 
+@pytest.mark.slow
 def test_large_files_are_fetched_many_at_a_time(store):
     loader = store.pack(numbered_samples(30, padding=5_000_000), per_shard=1).batches(1, decode="bytes")
     batches = iter(loader)
@@ -137,6 +140,7 @@ def test_a_flipped_bit_in_the_documents_or_the_plan_is_noticed(store, short_wait
         list(streamable_set.batches(8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "plain_workers", "format"), [(0, None, 1), (2, None, 2), (0, 2, 2)])
 def test_urls_that_expire_in_mid_epoch_are_renewed(store, workers, plain_workers, format):
     streamable_set = store.pack(numbered_samples(1_200, padding=100_000), block_bytes=768_000, format=format)
@@ -214,6 +218,7 @@ def test_a_failing_transform_raises_in_the_caller_and_names_the_asset(store, wor
     assert loader.state_dict()["remaining"] == [[6, 20]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("misbehave", "words"),
     [
@@ -273,6 +278,7 @@ def held_resources(store):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"num_workers": 2, "asset_transform": id}, {"num_workers": 2, "image_size": (300, 300)}]
 )

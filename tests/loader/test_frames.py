@@ -65,6 +65,7 @@ def windows_in(batches):
     return [tuple(get_place(each)[1] for each in window) for _, metadata, _ in batches for window in metadata["front"]]
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.tuples(st.sampled_from("ab"), st.integers(-3, 12), st.sampled_from(["xy", "xy", "xyz", "x", "z"])),

@@ -125,6 +125,7 @@ def test_raw_images_are_upright(store, orientation):
         assert pixels.shape[:2] == expected.shape[:2] and (pixels == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_images_of_one_kind_are_stacked_and_mixed_ones_are_never_cast(store, workers):
     depths = pack(store, png(DEPTHS), png(DEPTHS + 1))

@@ -45,6 +45,7 @@ class Batch:
         return 1, 3, 8, 8
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize(
     "make",

@@ -144,6 +144,7 @@ def count_shared_bytes(pid="self"):
     return sum({status.st_ino: status.st_blocks * 512 for status in map(os.stat, files)}.values())
 
 
+@pytest.mark.slow
 def test_shared_memory_is_reused_and_a_kept_batch_holds_only_its_own(store):
     before = count_shared_bytes()
     streamable_set = store.pack(numbered_samples(1_500, padding=100_000), block_bytes=768_000)
@@ -158,6 +159,7 @@ def test_shared_memory_is_reused_and_a_kept_batch_holds_only_its_own(store):
     assert torch.equal(images, expected)
 
 
+@pytest.mark.slow
 def test_workers_do_not_each_keep_the_memory_of_a_large_shuffle_buffer(store, monkeypatch):
     monkeypatch.setattr(prefetch, "WINDOW_BYTES", 2**18)
     stream = store.pack(numbered_samples(600, padding=100_000), block_bytes=520_000)
@@ -264,6 +266,7 @@ def test_a_warning_of_the_workers_is_shown_once_in_the_caller(store):
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 def test_persistent_workers_that_were_left_early_or_have_died_serve_the_next_epoch(store):
     streamable_set = store.pack(numbered_samples(400, padding=100_000), block_bytes=768_000)
     loader = streamable_set.pytorch_dataloader(10, num_workers=2, persistent_workers=True)
@@ -337,6 +340,7 @@ _values = st.recursive(_texts | st.integers(0, 9), lambda inner: st.dictionaries
 _objects = st.dictionaries(_texts, _values, max_size=3)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300)
 @given(before=_objects, asset=_objects, attributes=_objects)
 def test_the_asset_info_is_found_whatever_users_have_named_their_fields(before, asset, attributes):

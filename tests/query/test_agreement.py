@@ -102,6 +102,7 @@ def build_query(project, query, unit):
     return f'in_set("{asset_set}") and object(label = "z")'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "count"),
     [(oracle.queries, 500), (oracle.two_field_queries, 300), (oracle.frame_queries, 120)],
@@ -117,6 +118,7 @@ def test_queries_match_the_same_assets(project, assets, examples, strategy, coun
     check()
 
 
+@pytest.mark.slow
 def test_pages_in_any_order_from_any_position(project, assets, examples):
     @examples(100)
     @given(queries, sorts, units, st.integers(7, 40), st.integers(0, 60))
@@ -142,6 +144,7 @@ def test_pages_in_any_order_from_any_position(project, assets, examples):
     check()
 
 
+@pytest.mark.slow
 def test_facets_histograms_and_breakdowns(project, assets, examples):
     @examples(100)
     @given(queries, fields, st.sampled_from(_NUMERIC_FIELDS), units, st.sampled_from([1, 4, 50]))
@@ -164,6 +167,7 @@ def test_facets_histograms_and_breakdowns(project, assets, examples):
     check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "sources"),
     [
@@ -195,6 +199,7 @@ def test_a_new_kind_shows_in_the_next_read(project, assets):
         refresh_cache(project.pk, is_quiet=True)
 
 
+@pytest.mark.slow
 def test_every_edit_shows_in_the_next_read(project, assets, examples):
     rng, chosen = random.Random(1), create_set(project, None, "chosen")
     members = set()
@@ -224,6 +229,7 @@ def test_every_edit_shows_in_the_next_read(project, assets, examples):
     check()
 
 
+@pytest.mark.slow
 def test_one_asset_for_each_frame_or_sequence_and_the_list_of_sequences(project, assets, examples):
     @examples(60)
     @given(queries, st.sampled_from(["frame", "sequence"]), st.sampled_from(["", *oracle.SENSORS]), sorts)
@@ -249,6 +255,7 @@ def test_one_asset_for_each_frame_or_sequence_and_the_list_of_sequences(project,
     check()
 
 
+@pytest.mark.slow
 def test_frames_follow_the_trash_and_sets(project, assets, examples):
     rng, ids = random.Random(2), [int(asset["id"]) for asset in assets]
 

@@ -23,6 +23,7 @@ def make_records(count, **constant):
     return [(n, {"metadata": {"n": n, **constant}}) for n in range(count)]
 
 
+@pytest.mark.slow
 def test_thousands_of_sparse_keys_cost_only_the_columns_in_use(project):
     ids = add_records(project, [(n, {"metadata": {f"key_{n}": n, "nested": {f"k{n}": [n]}}}) for n in range(3_000)])
     refresh_cache(project.pk)
@@ -45,6 +46,7 @@ def test_columns_are_views_of_the_mapped_file(project):
     assert any(int(low, 16) <= address < int(high, 16) for low, high in (entry.addr.split("-") for entry in maps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["delete", "empty", "halve", "flip", "swap"])
 def test_no_damage_to_any_file_changes_an_answer(project, damage):
     add_records(project, enumerate(oracle.random_records(0, 40)))

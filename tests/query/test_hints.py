@@ -93,6 +93,7 @@ def test_pages_offer_it_and_look_for_it_only_without_matches(project, assets):
     finder.assert_not_called()
 
 
+@pytest.mark.slow
 def test_the_api_gives_it_in_the_error_or_as_a_warning(sec, tmp_path):
     add_scenes(sec, tmp_path, 2)
     version = sec.commit_set(sec.create_set("all", ""))

@@ -103,6 +103,7 @@ _FRAGMENTS = [*"()[]\"'`\\.,=<>!-1e \0\ud800", "a", "not ", " and ", " in ", "ob
 _FRAGMENTS += ["distance(", "1, 2) < ", "km"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("examples", [600, pytest.param(5_000, marks=pytest.mark.long)])
 def test_any_text_gives_a_tree_or_a_query_error(examples):
     @settings(max_examples=examples)

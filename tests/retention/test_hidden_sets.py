@@ -36,6 +36,7 @@ def works(project, query):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", [pick, select_assets])
 def test_only_what_nobody_uses_or_names_goes_and_its_address_says_so(
     project, select, django_capture_on_commit_callbacks
@@ -99,6 +100,7 @@ def test_no_query_sees_a_set_with_half_its_members(project, monkeypatch):
     assert count_assets(project, pick(project, ids)) == 3
 
 
+@pytest.mark.slow
 def test_a_bare_querys_versions_go_with_their_files_unless_somebody_needs_them(project, tmp_path):
     add_files(project, tmp_path, range(5))
     sets = [get_or_create_query_set(project, f'asset.name = "{number}.jpg"') for number in range(5)]

@@ -43,6 +43,7 @@ def users_jobs(project):
     return set(project.jobs.exclude(kind__in=["expire", "clean_up"]))
 
 
+@pytest.mark.slow
 def test_old_jobs_go_but_a_sources_last_run_and_a_sets_lineage_stay(project, tmp_path, monkeypatch):
     for number in range(3):
         write_image(tmp_path / "source" / "day" / f"{number}.jpg", number)
@@ -111,6 +112,7 @@ def test_a_job_with_many_problems_goes_in_batches_and_cannot_be_found_meanwhile(
     assert not users_jobs(project) and not Problem.objects.exists() and not Chunk.objects.filter(job=job).exists()
 
 
+@pytest.mark.slow
 def test_cached_results_go_and_a_diff_is_made_again(project, tmp_path):
     add_files(project, tmp_path, range(2))
     old, new = (committed(project, create_set(project, None, f"s{n}", f'asset.name = "{n}.jpg"')) for n in range(2))
@@ -130,6 +132,7 @@ def test_cached_results_go_and_a_diff_is_made_again(project, tmp_path):
     assert bytes(get_or_start_diff(old, new, None).entries) == entries
 
 
+@pytest.mark.slow
 def test_sessions_tokens_and_audit_entries_go_when_their_time_is_up(project, monkeypatch):
     monkeypatch.setattr(records, "ROWS_PER_BATCH", 1)
     owner = user(project, "curator")

@@ -1,5 +1,7 @@
 """Old revisions go, and whatever was built on them is built again."""
 
+import pytest
+
 from curation.assets.revisions import current_revision
 from curation.query.columnar.compaction import refresh_cache
 from curation.query.columnar.state import get_fresh_state
@@ -44,6 +46,7 @@ def test_a_cache_that_has_missed_expired_writes_is_not_believed(project):
         assert [count_assets(project, query) for query in ("speed = 2", 'in_set("cars")')] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_commit_takes_in_the_writes_whose_revisions_have_expired(project, tmp_path):
     ids = add_files(project, tmp_path, range(3), metadata={"speed": 1})
     cars, others = create_set(project, None, "cars", ""), create_set(project, None, "others", ids=[str(ids[1])])

@@ -23,6 +23,7 @@ def list_ids(loader):
     return [each["asset"]["id"] for _, metadata, _ in loader for each in metadata]
 
 
+@pytest.mark.slow
 def test_a_run_is_started_once_by_all_ranks_and_again_after_a_restart(sec, train, monkeypatch):
     monkeypatch.setattr("scenebox.clients.outbox.Record.__eq__", object.__eq__)  # As if each were a process.
 
@@ -47,6 +48,7 @@ def test_a_run_is_started_once_by_all_ranks_and_again_after_a_restart(sec, train
         train.batches(run=3)
 
 
+@pytest.mark.slow
 def test_every_kind_of_loader_records_and_a_loaded_state_records_its_seed(sec, ids, train, tmp_path):
     run = pickle.loads(pickle.dumps(sec.start_run("all")))
     train.filter("speed < 2").save_manifest(tmp_path / "saved")
@@ -69,6 +71,7 @@ def unzip(samples):
     return list(zip(*samples, strict=True))
 
 
+@pytest.mark.slow
 def test_runs_of_an_asset_respect_filters_and_weights(sec, ids, train, monkeypatch):
     slow, fast = train.filter("speed < 2"), train.filter("speed >= 2").filter("speed != 3")
     train.batches(run="whole")
@@ -86,6 +89,7 @@ def test_runs_of_an_asset_respect_filters_and_weights(sec, ids, train, monkeypat
         sec.runs(version="train")
 
 
+@pytest.mark.slow
 def test_a_mix_across_projects_is_recorded_so_that_its_page_makes_it_again(
     sec, server, ids, tmp_path_factory, monkeypatch
 ):
@@ -120,6 +124,7 @@ def test_a_mix_across_projects_is_recorded_so_that_its_page_makes_it_again(
         assert sec.runs()[1]["loaders"][0]["inputs"][0]["is_available"] is False
 
 
+@pytest.mark.slow
 def test_a_used_version_outlasts_everything_but_a_forced_deletion(sec, ids, train):
     for name in ("a", "b"):
         train.filter("speed < 3").batches(run=name)
@@ -147,6 +152,7 @@ def test_a_used_version_outlasts_everything_but_a_forced_deletion(sec, ids, trai
     assert sec.runs(asset_id=ids[0]) == []
 
 
+@pytest.mark.slow
 def test_undoing_predictions_gives_their_source_the_run_of_those_that_remain(sec, ids):
     def add(number, label, run):
         sec.add_predictions("model", {ids[number]: [{"label": label}]}, run=run)

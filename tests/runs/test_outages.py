@@ -31,6 +31,7 @@ sys.exit(rank.exitcode)
 """
 
 
+@pytest.mark.slow
 def test_what_an_absent_server_missed_is_said_once_and_recorded_when_it_is_back(sec, server, train):
     with Gate(server.url) as gate:
         gate.is_away = True

@@ -76,6 +76,7 @@ def scene(transactional_db, project):
     return Scene(project)
 
 
+@pytest.mark.slow
 def test_the_same_assets_copies_and_near_duplicates_are_found_within_the_filter(scene):
     scene.post("runs/", name="r")
     assert (scene.check().warnings, "no training data" in scene.check().notes[0]) == ([], True)
@@ -103,6 +104,7 @@ def test_the_same_assets_copies_and_near_duplicates_are_found_within_the_filter(
         assert "had 5 of" in overlap.warnings[0] and "1 from the same sequence" in overlap.warnings[0]
 
 
+@pytest.mark.slow
 def test_each_side_counts_with_the_files_that_it_froze_even_across_projects(scene, tmp_path):
     scene.post("run-loaders/", **scene.describe("train@v1"))
     write_image(scene.folder / "original.jpg", 50)
@@ -129,6 +131,7 @@ def test_each_side_counts_with_the_files_that_it_froze_even_across_projects(scen
     assert outsider.get("/api/v1/projects/other/runs/?version=all@v1").json()["results"] == []
 
 
+@pytest.mark.slow
 def test_a_validation_loader_is_no_training_data_and_a_guess_is_said(scene):
     unshuffled = scene.describe("val@v1", shuffle=False)
     scene.post("run-loaders/", **unshuffled)
@@ -149,6 +152,7 @@ def test_a_validation_loader_is_no_training_data_and_a_guess_is_said(scene):
     assert len(scene.check().ids) == 6
 
 
+@pytest.mark.slow
 def test_a_damaged_or_deleted_version_is_a_warning_and_a_queued_deletion_sees_a_new_run(scene):
     version = find_version(scene.project, "train@v1")
     job = start_version_deletion(version, None)
@@ -168,6 +172,7 @@ def test_a_damaged_or_deleted_version_is_a_warning_and_a_queued_deletion_sees_a_
     assert scene.check().warnings[0].endswith("unknown here: train@v1.")
 
 
+@pytest.mark.slow
 def test_a_read_only_token_adds_within_limits_and_changes_nothing_of_others(scene, monkeypatch):
     reader, record = with_token(user(scene.project, "curator"), read_only=True), scene.describe("train@v1")
     scene.post("runs/", name="r", url="first")
@@ -198,6 +203,7 @@ def test_a_read_only_token_adds_within_limits_and_changes_nothing_of_others(scen
         assert call(scene.api, "post", f"{API}/run-loaders/", record | wrong)[0] == 400
 
 
+@pytest.mark.slow
 def test_pages_lead_between_runs_and_data_and_link_only_to_the_web(scene):
     scene.post("run-loaders/", **scene.describe("train@v1", 'asset.name = "same.jpg"'))
     run, browser = scene.project.runs.get(), signed_in(user(scene.project, "viewer"))

@@ -52,7 +52,7 @@ def assert_nothing_was_restored(postgres, database, data_dir):
     assert [path.name for path in data_dir.rglob("*") if path.is_file()] == ["lock"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_backup_restores_into_an_older_server_which_can_be_backed_up_in_turn(old_postgres, tmp_path):
     database, url = old_postgres.new_database()
     done = run("restore", RELEASED_BACKUP, "--data-dir", tmp_path / "data", DATABASE_URL=url)

@@ -54,6 +54,7 @@ def assert_equals_the_set(version):
     assert sum(version.snapshot.class_counts.values()) == sum(len(annotations) for _, _, annotations in expected)
 
 
+@pytest.mark.slow
 def test_commit_after_commit_equals_the_set_however_it_changes(project, tmp_path):
     rng = random.Random(0)
     ids = add_files(project, tmp_path, range(48), metadata={"n": 5})
@@ -74,6 +75,7 @@ def test_commit_after_commit_equals_the_set_however_it_changes(project, tmp_path
     assert committed(project, create_set(project, None, "twin", 'in_set("live")')).snapshot == version.snapshot
 
 
+@pytest.mark.slow
 def test_a_commit_reads_and_writes_only_what_has_changed(project, tmp_path, read_ids):
     ids = add_files(project, tmp_path, range(40), metadata={"n": 1})
     asset_set = create_set(project, None, "most", ids=list(map(str, ids[1:])))
@@ -89,6 +91,7 @@ def test_a_commit_reads_and_writes_only_what_has_changed(project, tmp_path, read
     assert find_version_page(second, limit=5, cursor=str(ids[10])).ids == ids[11:16]
 
 
+@pytest.mark.slow
 def test_a_write_between_two_parts_is_wholly_in_the_version_and_a_crash_repeats_one_part(project, tmp_path, read_ids):
     add_files(project, tmp_path, range(40), metadata={"n": 1})
     asset_set = create_set(project, None, "live", "n < 9", live=True)
@@ -107,6 +110,7 @@ def test_a_write_between_two_parts_is_wholly_in_the_version_and_a_crash_repeats_
     assert len(list((tmp_path / "store").rglob("*.parquet"))) == len(set(version.snapshot.keys))
 
 
+@pytest.mark.slow
 def test_a_damaged_part_of_the_last_version_does_not_stop_the_next(project, tmp_path):
     add_files(project, tmp_path, range(20), metadata={"n": 1})
     first = committed(project, asset_set := create_set(project, None, "all", ""))

@@ -60,6 +60,7 @@ def test_queries_wait_for_a_set_in_the_trash_while_a_stranger_has_its_name(proje
     assert (count_assets(project, 'in_set("rest")'), job.params["set_id"]) == (2, restored.slug)
 
 
+@pytest.mark.slow
 def test_streams_agree_with_counts_after_a_name_has_moved(server, sec, tmp_path):
     def rename(set_id, name):
         assert server.api("PATCH", f"projects/{sec.project}/sets/{set_id}/", json={"name": name}).status == 200

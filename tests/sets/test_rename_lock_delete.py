@@ -34,6 +34,7 @@ def test_a_locked_set_refuses_every_change_and_can_still_be_committed(server, se
     assert sec.remove_assets_from_set("test", "") == 2
 
 
+@pytest.mark.slow
 def test_the_versions_of_a_deleted_set_never_come_to_mean_anything_else(server, sec, tmp_path):
     write_images(tmp_path, 2)
     sec.index(tmp_path, set_id="train")

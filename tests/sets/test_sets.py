@@ -47,6 +47,7 @@ def test_a_failed_set_is_not_left_half_made(server, sec, ids, tmp_path):
     assert other.create_set("s") == "s"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "set_id"),
     [("Night Rain!", "night-rain"), ("夜の雨", "夜の雨"), ("दिन", "दिन"), ("a/b.c", "a-b-c"), ("train_v2", "train_v2")],
@@ -71,6 +72,7 @@ def test_unknown_sets_and_versions_are_named(sec, ids):
         sec.add_assets_to_set(sec.commit_set("train"), ids=ids)
 
 
+@pytest.mark.slow
 def test_a_version_is_made_only_by_a_change_and_never_changes(server, sec, ids, files):
     sec.create_set("s", query="n < 3")
     assert sec.commit_set("s", "first") == "s@v1"
@@ -92,6 +94,7 @@ def test_a_version_is_made_only_by_a_change_and_never_changes(server, sec, ids, 
     assert len(server.jobs(sec, "pack_media")) == 2  # v3 has v1's snapshot, and so its shards.
 
 
+@pytest.mark.slow
 def test_predictions_reach_a_version_only_when_asked_for(sec, ids, files):
     sec.create_set("s", ids=ids[:1])
     first = sec.get_streamable_set("s")
@@ -106,6 +109,7 @@ def test_predictions_reach_a_version_only_when_asked_for(sec, ids, files):
         sec.get_streamable_set(first.version, label_sources=["model"])
 
 
+@pytest.mark.slow
 def test_a_commit_probes_what_was_added_unprobed_and_names_what_is_gone(sec, tmp_path):
     sec.add_source(tmp_path)
     sec.add_assets([{"uri": write_image(tmp_path / "here.jpg")}, {"uri": tmp_path / "late.jpg"}], probe=False)

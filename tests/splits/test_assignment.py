@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -27,6 +28,7 @@ def assign(assets, ratios, seed=0, previous=(), removed=()):
     ).tolist()
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.lists(asset_strategy, max_size=25), max_size=4),
     ratios_strategy,

@@ -21,6 +21,7 @@ def split(project):
     return *members, job.result
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("is_from_release", [False, True])
 def test_removed_and_moved_assets_stay_where_people_put_them(project, is_from_release):

@@ -29,6 +29,7 @@ def test_a_leak_report_names_each_assets_first_cause(sec, tmp_path):
         sec.add_assets_to_set(report.query.split('"')[1], ids=[clean])
 
 
+@pytest.mark.slow
 def test_versions_leak_by_what_they_froze(sec, tmp_path):
     sec.add_source(tmp_path)
     track = [{"label": "car", "track": 7}]

@@ -8,6 +8,7 @@ from tests.splits.helpers import add_drives
 pytestmark = pytest.mark.filterwarnings("ignore:.*have not been measured")
 
 
+@pytest.mark.slow
 def test_sets_are_combined_and_sampled(sec, tmp_path):
     ids = add_drives(sec, tmp_path, range(200))
     low, high = sec.create_set("low", "n < 120"), sec.create_set("high", "n >= 100")

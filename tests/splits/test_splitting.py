@@ -16,6 +16,7 @@ def get_parts_by_id(sec, split):
     return {id_: part for part, set_id in split.items() for id_ in sec.assets_in_set(set_id)}
 
 
+@pytest.mark.slow
 def test_a_split_keeps_drives_together_reports_its_ratios_and_continues(sec, tmp_path):
     add_drives(sec, tmp_path, range(250))
     sec.create_set("All", "n != -1 and not exists(left)", live=True)
@@ -42,6 +43,7 @@ def test_a_split_keeps_drives_together_reports_its_ratios_and_continues(sec, tmp
     assert sec.leak_report("all-train", "all-val", group_by="drive").ok
 
 
+@pytest.mark.slow
 def test_duplicates_are_one_group_and_a_late_one_pulls_its_group_into_training(sec, tmp_path):
     for number in range(20):
         write_image(tmp_path / f"{number}.png", number, (96, 72))

@@ -96,6 +96,7 @@ def test_a_region_that_aws_could_not_tell_is_asked_for_again(region_answers):
     assert sign() == ("https://bucket.s3.il-central-1.amazonaws.com/a.jpg", "il-central-1")
 
 
+@pytest.mark.slow
 def test_an_object_that_s3_will_not_give_is_a_problem_of_that_file_until_it_is_given(aws, sec):
     refusals = {"sse.jpg": SSE_C, "kms.jpg": DISABLED_KEY, "cold.jpg": GLACIER, "paid.jpg": ACCESS_DENIED}
     for seed, key in enumerate(["good.jpg", *refusals]):
@@ -187,6 +188,7 @@ def test_a_server_without_keys_reads_a_public_bucket_and_looks_for_a_role_again(
     assert files.read("a")[0] == b"open"
 
 
+@pytest.mark.slow
 def test_a_manifest_expires_with_the_roles_keys(aws, role, sec, settings, tmp_path):
     settings.SCENEBOX_STORE = "s3://bucket/store"
     write_images(tmp_path / "images", 2)
@@ -237,6 +239,7 @@ def test_a_directory_bucket_is_refused_by_name_and_an_unordered_listing_raises(a
         sec.index("s3://bucket")
 
 
+@pytest.mark.slow
 def test_an_overwritten_original_is_found_by_its_generation_at_google(aws, sec):
     aws.is_google = True
     aws.put("a.jpg", jpeg(1))

@@ -104,6 +104,7 @@ def test_the_same_backup_moves_to_outside_postgres_and_a_bucket(backup, release,
     assert_one_line(run("restore", backup, "--data-dir", tmp_path, **settings), "is not empty")
 
 
+@pytest.mark.long
 @on_the_oldest
 def test_a_damaged_backup_is_refused_before_anything_is_written_and_none_is_overwritten(backup, restored, tmp_path):
     whole = backup.read_bytes()
@@ -117,6 +118,7 @@ def test_a_damaged_backup_is_refused_before_anything_is_written_and_none_is_over
     assert_one_line(run("backup", backup, "--data-dir", restored.data_dir), "exists already")
 
 
+@pytest.mark.long
 @on_the_oldest
 def test_another_secret_key_or_store_is_noticed(backup, restored, tmp_path):
     command = ["backup", tmp_path / "a.zip", "--data-dir", restored.data_dir]

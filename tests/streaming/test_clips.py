@@ -86,6 +86,7 @@ def list_samples(loader):
     return [sample for batch in loader for sample in zip(*batch, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"shuffle": True, "num_workers": 2}])
 def test_each_clip_comes_once_with_its_own_frames_and_annotations(clips, pixels, options):
     samples = list_samples(clips.batches(8, channels_last=True, **options))
@@ -176,6 +177,7 @@ def test_a_state_of_other_clips_is_refused(sec, clips):
         other.batches().load_state_dict(clips.batches().state_dict())
 
 
+@pytest.mark.slow
 def test_clips_are_balanced_by_their_own_labels_and_weighted_by_their_video(sec, clips):
     stream = sec.get_streamable_set("s", unit="clip", clip_frames=4, clip_stride=3, classes=["person", "road"])
     entries = stream.balanced()._source.versions[0].get_entries("label")
@@ -191,6 +193,7 @@ def test_clips_are_balanced_by_their_own_labels_and_weighted_by_their_video(sec,
     assert {KINDS[name] for name, _ in list_places(clips.weighted("weight", 11).batches(11))} == {"road"}
 
 
+@pytest.mark.slow
 def test_a_video_is_not_fetched_or_indexed_again_for_each_clip(sec, folder, monkeypatch):
     for module in (order, sources):
         monkeypatch.setattr(module, "WINDOW_BYTES", 1_000)  # Every video is larger than a window now.

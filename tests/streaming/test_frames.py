@@ -51,6 +51,7 @@ def list_steps(stream, **options):
     return [get_place(each)[1] for _, metadata, _ in stream.batches(4, **options) for each in metadata["front"]]
 
 
+@pytest.mark.slow
 def test_frames_are_read_from_the_media_of_single_assets(sec, s):
     assert list_steps(s) == list(range(9))
     before = sec.storage()
@@ -59,6 +60,7 @@ def test_frames_are_read_from_the_media_of_single_assets(sec, s):
         sec.get_streamable_set("loose", unit="frame")
 
 
+@pytest.mark.slow
 def test_windows_of_a_filtered_stream_stop_at_its_gaps(s, sec, tmp_path):
     filtered = s.filter('asset.step != 2 and not (asset.step = 8 and asset.sensor = "lidar")')
     filtered.save_manifest(tmp_path / "saved")
@@ -83,6 +85,7 @@ def test_frames_are_drawn_by_the_classes_and_fields_of_their_own_step(sec, s):
     assert [[each["label"] for each in only[step][2]["lidar"]] for step in (2, 3)] == [[], ["rare"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [None, (36, 64)])
 def test_smaller_copies_and_crops_have_intrinsics_of_their_own(sec, size):
     frames = sec.get_streamable_set("s", unit="frame", short_side=24)

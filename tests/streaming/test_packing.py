@@ -18,6 +18,7 @@ def count_packed(server, sec):
     return [job["result"]["media_packed"] for job in server.jobs(sec, "pack_media")]
 
 
+@pytest.mark.slow
 def test_edits_queries_and_filters_read_no_original_and_write_no_media(server, sec, files):
     originals = {path.name: path.read_bytes() for path in files}
     first = sec.get_streamable_set("s")
@@ -41,6 +42,7 @@ def test_edits_queries_and_filters_read_no_original_and_write_no_media(server, s
     assert count_packed(server, sec) == [200, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_only_new_bytes_are_packed_and_only_changed_parts_are_planned(server, sec, files, monkeypatch):
     monkeypatch.setattr(parts, "MAX_MEAN_ROWS", 60)
     sec.get_streamable_set("s")
@@ -55,6 +57,7 @@ def test_only_new_bytes_are_packed_and_only_changed_parts_are_planned(server, se
     assert count_packed(server, sec) == [200, 1, 0]
 
 
+@pytest.mark.slow
 def test_the_order_does_not_depend_on_where_the_media_lie(server, sec, files):
     queries = ['asset.name < "0050"', 'asset.name >= "0150"']
     versions = [sec.get_streamable_set(query=query).version for query in queries]
@@ -70,6 +73,7 @@ def test_the_order_does_not_depend_on_where_the_media_lie(server, sec, files):
     assert len(list_files(server, sec, "media")) == 1
 
 
+@pytest.mark.slow
 def test_the_disk_cache_serves_the_next_version(sec, files, tmp_path):
     options = {"cache_dir": tmp_path / "cache", "decode": "bytes"}
     streamed(sec.get_streamable_set("s"), **options)
@@ -79,6 +83,7 @@ def test_the_disk_cache_serves_the_next_version(sec, files, tmp_path):
     assert loader.stats.bytes_from_cache == sum(path.stat().st_size for path in files)
 
 
+@pytest.mark.slow
 def test_a_sparse_subset_of_small_files_is_copied_once_and_within_the_budget(server, sec, files, monkeypatch, settings):
     monkeypatch.setattr(planning, "MIN_WASTED_BYTES", 0)
     whole = sec.get_streamable_set("s")
@@ -107,6 +112,7 @@ def test_a_sparse_subset_of_small_files_is_copied_once_and_within_the_budget(ser
     assert ids_in(subset.batches(5, shuffle=True)) == order
 
 
+@pytest.mark.slow
 def test_a_damaged_media_shard_is_named_and_repaired_for_every_version(server, sec, files):
     first = sec.get_streamable_set("s")
     sec.tag(["seen"], query="")
@@ -126,6 +132,7 @@ def test_a_damaged_media_shard_is_named_and_repaired_for_every_version(server, s
     assert sec.verify(second.version).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["media", "plans"])
 def test_lost_files_are_named_and_written_again(server, sec, files, folder):
     streamable_set = sec.get_streamable_set("s")
@@ -138,6 +145,7 @@ def test_lost_files_are_named_and_written_again(server, sec, files, folder):
     assert {path: path.read_bytes() for path in list_files(server, sec, folder)} == lost
 
 
+@pytest.mark.slow
 def test_changed_media_fails_the_build_by_name_and_nothing_half_built_is_served(sec, files):
     originals = {path: path.read_bytes() for path in files[:3]}
     write_image(files[0], seed=999, size=(64, 64))
@@ -152,6 +160,7 @@ def test_changed_media_fails_the_build_by_name_and_nothing_half_built_is_served(
     assert len(streamed(sec.get_streamable_set("s"))) == 200
 
 
+@pytest.mark.slow
 def test_a_version_outlives_its_originals(sec, files):
     version, original = sec.get_streamable_set("s").version, files[0].read_bytes()
     write_image(files[0], seed=999)
@@ -160,6 +169,7 @@ def test_a_version_outlives_its_originals(sec, files):
     assert streamed(sec.get_streamable_set("s"), decode="bytes")["0000.jpg"][0] == files[0].read_bytes()
 
 
+@pytest.mark.slow
 def test_a_set_whose_whole_store_is_lost_can_be_packed_again(server, sec, files):
     sec.get_streamable_set("s")
     shutil.rmtree(list_files(server, sec, "media")[0].parents[1])

@@ -50,6 +50,7 @@ def let_urls_expire(monkeypatch):
     monkeypatch.setattr("streaming.eviction.get_oldest_valid_signature", lambda: now)
 
 
+@pytest.mark.slow
 def test_geometry_matches_the_copy_in_every_orientation(sec, tmp_path):
     left, top, right, bottom = 50, 31, 210, 122
     upright = Image.new("RGB", (403, 301))
@@ -98,6 +99,7 @@ def test_geometry_matches_the_copy_in_every_orientation(sec, tmp_path):
         assert by_type["classification"]["attributes"]["area"] == 7
 
 
+@pytest.mark.slow
 def test_copies_are_made_once_for_the_project_and_no_original_is_packed(server, sec, photos, monkeypatch):
     monkeypatch.setattr(packing, "_MAX_IMAGES_PER_CHUNK", 8)
     monkeypatch.setattr(parts, "MAX_MEAN_ROWS", 25)
@@ -119,6 +121,7 @@ def test_copies_are_made_once_for_the_project_and_no_original_is_packed(server, 
     assert count_written(server, sec) == [(0, 40), (0, 1), (0, 0), (0, 0)]
 
 
+@pytest.mark.slow
 def test_each_setting_has_its_own_copies_which_come_from_packed_originals(server, sec, photos):
     originals = pack_in_format_1(server, sec, "s")
     order = ids_in(originals.batches(8, shuffle=True))
@@ -132,6 +135,7 @@ def test_each_setting_has_its_own_copies_which_come_from_packed_originals(server
     assert (get_shapes(again), ids_in(again.batches(8, shuffle=True))) == ({(3, 64, 96)}, order)
 
 
+@pytest.mark.slow
 def test_what_needs_no_copy_streams_as_it_is(server, sec, tmp_path):
     folder = tmp_path / "media"
     kept = [write_image(folder / "small.png", 1, (40, 20)), write_video(folder / "clip.mp4")]
@@ -160,6 +164,7 @@ def test_what_needs_no_copy_streams_as_it_is(server, sec, tmp_path):
     assert images.shape == (1, 3, 20, 40)
 
 
+@pytest.mark.slow
 def test_every_kind_of_stream_has_the_copies(sec, photos, tmp_path):
     small, whole = sec.get_streamable_set("s", short_side=16), sec.get_streamable_set("s")
     for stream in (small.filter("asset.width = 96 and " + FEW), small.balanced(), small.weighted("w")):
@@ -182,6 +187,7 @@ def test_every_kind_of_stream_has_the_copies(sec, photos, tmp_path):
         small.shard_urls()
 
 
+@pytest.mark.slow
 def test_raw_values_and_targets_come_from_the_copy(sec, tmp_path):
     depths = np.arange(60 * 90, dtype=np.uint16).reshape(60, 90) * 12
     (path := tmp_path / "depth.png").write_bytes(encoded(Image.fromarray(depths), "PNG"))
@@ -197,6 +203,7 @@ def test_raw_values_and_targets_come_from_the_copy(sec, tmp_path):
     assert target["boxes"].tolist() == [[3, 4, 13, 20]]
 
 
+@pytest.mark.slow
 def test_a_box_without_an_area_never_yields_the_whole_copy(sec, photos):
     with pytest.warns(match="has no area"):
         sec.add_annotation(sec.assets_in_set("s")[0], {"label": "line", "bbox": [48.5, 4, 0, 20]})
@@ -208,6 +215,7 @@ def test_a_box_without_an_area_never_yields_the_whole_copy(sec, photos):
         assert len(sec.get_streamable_set("s", unit="object", classes=["line"], short_side=16)) == 0
 
 
+@pytest.mark.slow
 def test_a_state_resumes_only_at_its_own_size(sec, photos):
     def make_loader(**size):
         return sec.get_streamable_set("s", **size).batches(8, shuffle=True)
@@ -225,6 +233,7 @@ def test_a_state_resumes_only_at_its_own_size(sec, photos):
         resumed.load_state_dict(make_loader().state_dict())
 
 
+@pytest.mark.slow
 def test_training_outlives_an_eviction_in_its_order_even_if_the_new_copies_differ(server, sec, files, monkeypatch):
     streamable_set = sec.get_streamable_set("s", short_side=12)
     order = ids_in(streamable_set.batches(8, shuffle=True))
@@ -239,6 +248,7 @@ def test_training_outlives_an_eviction_in_its_order_even_if_the_new_copies_diffe
     assert sec.storage()["resized"] > 10 * before
 
 
+@pytest.mark.slow
 def test_idle_copies_are_freed_unless_they_could_not_be_made_again(server, sec, photos, monkeypatch):
     def read_page():
         return server.browser().get(f"{server.url}/projects/{sec.project}/storage/").text
@@ -262,6 +272,7 @@ def test_idle_copies_are_freed_unless_they_could_not_be_made_again(server, sec, 
     assert len(streamed(streamable_set)) == 40
 
 
+@pytest.mark.slow
 def test_a_copy_never_stands_in_for_its_original(server, sec, photos):
     original = photos[0].read_bytes()
     sec.get_streamable_set("s", short_side=16)
@@ -275,6 +286,7 @@ def test_a_copy_never_stands_in_for_its_original(server, sec, photos):
     assert len(streamed(sec.get_streamable_set("s"))) == 40
 
 
+@pytest.mark.slow
 def test_purging_an_asset_erases_its_copies(server, sec, photos, monkeypatch):
     def count_stored():
         return sum(secret in path.read_bytes() for path in list_files(server, sec, "media"))
@@ -293,6 +305,7 @@ def test_purging_an_asset_erases_its_copies(server, sec, photos, monkeypatch):
     assert (len(streamed(second)), get_shapes(second)) == (39, {(3, 16, 24)})
 
 
+@pytest.mark.slow
 def test_a_damaged_copy_is_named_and_made_again(server, sec, photos):
     streamable_set = sec.get_streamable_set("s", short_side=16)
     [path] = list_files(server, sec, "media")
@@ -311,6 +324,7 @@ def test_an_image_that_cannot_be_resized_is_named(sec, photos, monkeypatch):
         sec.get_streamable_set("s", short_side=16)
 
 
+@pytest.mark.slow
 def test_a_server_that_ignores_the_size_is_noticed(sec, photos, monkeypatch):
     streamable_set, fetch = sec.get_streamable_set("s", short_side=16), client._fetch_signed_manifest
     sec.evict_shards("s@v1")
@@ -324,6 +338,7 @@ def test_a_server_that_ignores_the_size_is_noticed(sec, photos, monkeypatch):
             call()
 
 
+@pytest.mark.slow
 def test_the_client_and_the_api_refuse_bad_sizes(server, sec):
     def post(**body):
         return server.api("POST", f"projects/{sec.project}/streamable-sets/", json={"query": "", **body})

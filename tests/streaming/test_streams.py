@@ -67,6 +67,7 @@ def numbers_of(stream, epoch=0, **options):
     return [metadata["n"] for _, metadata, _ in samples_of(stream, epoch, **options)]
 
 
+@pytest.mark.slow
 def test_a_class_view_keeps_renames_and_numbers_its_classes(sec):
     view = sec.get_streamable_set("s", classes={"walker": "person", "vehicle": ["car", "bus"]})
     assert view.classes == ["walker", "vehicle"]
@@ -98,6 +99,7 @@ def test_a_wrong_view_is_refused(sec, options, words):
         sec.get_streamable_set("s", **options)
 
 
+@pytest.mark.slow
 def test_a_crop_has_the_pixels_that_its_box_touches(sec, paths):
     crops = sec.get_streamable_set("s", unit="object", classes=["person", "bus"])
     samples = samples_of(crops, shuffle=True)
@@ -121,6 +123,7 @@ def test_a_crop_has_the_pixels_that_its_box_touches(sec, paths):
         crops.batches(decode="bytes")
 
 
+@pytest.mark.slow
 def test_a_filter_sees_frozen_content_and_makes_no_version(sec, s):
     night = s.filter('light = "night"')
     assert sorted(numbers_of(night, shuffle=True)) == list(range(0, 60, 4))
@@ -147,6 +150,7 @@ def test_a_filter_sees_frozen_content_and_makes_no_version(sec, s):
     assert len(sec.versions("s")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_balanced_draws_classes_equally_and_uses_each_up_before_it_repeats(s, shuffle):
     balanced = s.balanced(by="label", epoch_size=45)
@@ -160,6 +164,7 @@ def test_balanced_draws_classes_equally_and_uses_each_up_before_it_repeats(s, sh
     assert len(s.balanced()) == 60
 
 
+@pytest.mark.slow
 def test_balanced_goes_by_a_field_or_by_the_views_classes(sec, s):
     assert Counter(n % 4 == 0 for n in numbers_of(s.balanced("light"), shuffle=True)) == {True: 30, False: 30}
     assert Counter(n < 2 for n in numbers_of(s.balanced("`label`"))) == {True: 30, False: 30}
@@ -173,6 +178,7 @@ def test_balanced_goes_by_a_field_or_by_the_views_classes(sec, s):
         s.balanced().weighted("weight")
 
 
+@pytest.mark.slow
 def test_weighted_draws_in_proportion(s):
     assert Counter(numbers_of(s.weighted("weight", epoch_size=120), shuffle=True)) == {
         n: 2 * (n % 3) for n in range(60) if n % 3
@@ -185,6 +191,7 @@ def test_weighted_draws_in_proportion(s):
         s.weighted("asset.frame")
 
 
+@pytest.mark.slow
 def test_a_mix_of_projects_has_the_union_of_their_classes(server, s, tmp_path):
     other = server.new_project("other streams")
     other.add_source(tmp_path)
@@ -239,6 +246,7 @@ def build_nested(sec):
     return mix([s.balanced(), s.filter('light = "night"').weighted("weight"), crops], [3, 2, 1], epoch_size=53)
 
 
+@pytest.mark.slow
 def test_a_nested_stream_resumes_on_another_world_size_from_its_saved_file(sec, s, tmp_path):
     stream = build_nested(sec)
     stream.save_manifest(tmp_path / "stream")
@@ -273,6 +281,7 @@ def test_each_draw_of_a_sample_gets_random_numbers_of_its_own(s):
     assert draw_numbers(world_size=2, rank=1, num_workers=1) == draw_numbers()[3:]
 
 
+@pytest.mark.slow
 def test_single_samples_are_those_that_the_loader_yields(sec, s, paths):
     for position, (pixels, metadata, annotations) in enumerate(samples_of(s)):
         for image, *rest in (s[position], s.get(metadata["asset"]["id"])):
@@ -303,6 +312,7 @@ def test_the_snippets_on_the_sets_page_run(server, sec, tmp_path, monkeypatch):
         exec(snippet, {})
 
 
+@pytest.mark.slow
 def test_targets_follow_class_views_and_mixes(sec):
     walkers = sec.get_streamable_set("s", classes={"walker": "person"}).filter("n >= 55")
     vehicles = sec.get_streamable_set("s", classes=["bus", "car"]).filter("n < 55")

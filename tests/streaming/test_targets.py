@@ -30,6 +30,7 @@ def read(stream, **options):
     return [(image, target) for [image], _, [target] in stream.batches(**options)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("augment", [None, lambda *sample: sample])
 def test_a_crops_target_is_in_the_crops_own_pixels(sec, augment):
     crops = sec.get_streamable_set("scene", unit="object")
@@ -64,6 +65,7 @@ def test_copies_are_not_suggested_for_crops_or_for_copies(sec):
     assert (suggest(), suggest(unit="object"), suggest(short_side=600)) == (32, None, None)
 
 
+@pytest.mark.slow
 def test_a_video_has_classes_and_no_geometry(sec):
     videos = sec.get_streamable_set("video")
     [(clip, index)] = read(videos, target="class", video_frames=2)

@@ -49,6 +49,7 @@ def used(driver):
     return driver
 
 
+@pytest.mark.slow
 def test_each_dialog_lists_what_depends_on_its_thing_and_nothing_else(used):
     schedule, split, versions = [f"{used.folder} every 60 min"], ["Split of all"], ["all@v1"]
     common = {"Versions": versions, "Splits": split, "Open rounds": ["Round 1"]}
@@ -75,6 +76,7 @@ def test_each_dialog_lists_what_depends_on_its_thing_and_nothing_else(used):
     assert used.project.rounds.get().state == "done"
 
 
+@pytest.mark.slow
 def test_a_video_names_its_frames(driver):
     write_video(driver.folder / "clip.mp4", frames=2)
     driver.index()
@@ -83,6 +85,7 @@ def test_a_video_names_its_frames(driver):
     assert read_dependants(dialog.content.decode()) == {"Extracted frames": ["2 frames"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["delete-label-source-dialog/", "delete-schema-dialog/"])
 def test_a_dialog_needs_its_name(driver, path):
     assert driver.browser.get(f"/projects/local/{path}").status_code == 400

@@ -41,6 +41,7 @@ def read_cache_files(project):
     return b"".join(path.read_bytes() for path in get_project_folder(project.pk).rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_emptying_the_trash_leaves_nothing_of_an_asset(driver):
     project, gone = driver.project, driver.ids[0]
     driver.request("patch", f"assets/{gone}/metadata/", {"values": {"owner": "Erika Mustermann"}})
@@ -70,6 +71,7 @@ def test_emptying_the_trash_leaves_nothing_of_an_asset(driver):
     assert driver.request("post", "restore-assets/", {"ids": [gone]}).status_code == 404
 
 
+@pytest.mark.slow
 def test_a_purged_asset_comes_back_only_when_it_is_added(driver):
     driver.post("delete-assets/", ids=driver.ids[:1])
     driver.post("empty-trash/")
@@ -81,6 +83,7 @@ def test_a_purged_asset_comes_back_only_when_it_is_added(driver):
     assert [each["label"] for each in driver.assets()["0000.jpg"]["annotations"]] == ["cat"]
 
 
+@pytest.mark.slow
 def test_a_copy_keeps_the_thumbnail_that_it_shares(driver):
     shutil.copy(driver.folder / "0003.jpg", driver.folder / "copy.jpg")
     driver.index()
@@ -91,6 +94,7 @@ def test_a_copy_keeps_the_thumbnail_that_it_shares(driver):
     assert driver.stored("thumbnails/") == thumbnails
 
 
+@pytest.mark.slow
 def test_the_next_purge_finishes_what_a_stopped_one_left(driver, monkeypatch):
     view_thumbnails(driver)
     driver.post("delete-assets/", query="")
@@ -108,6 +112,7 @@ def test_the_next_purge_finishes_what_a_stopped_one_left(driver, monkeypatch):
     assert driver.stored() == set()
 
 
+@pytest.mark.slow
 def test_what_is_restored_before_its_turn_is_not_purged(driver):
     driver.post("sets/", name="all", query="")
     driver.request("delete", "sets/all/")
@@ -123,6 +128,7 @@ def test_what_is_restored_before_its_turn_is_not_purged(driver):
     assert sorted(driver.assets('in_set("all")')) == ["0000.jpg", "0002.jpg", "0003.jpg"]
 
 
+@pytest.mark.slow
 def test_emptying_frees_sets_label_sources_and_schemas_but_not_versions(driver):
     for name in ("scratch", "frozen"):
         driver.post("sets/", name=name, query="")
@@ -141,6 +147,7 @@ def test_emptying_frees_sets_label_sources_and_schemas_but_not_versions(driver):
     assert len(driver.assets('in_set("frozen")')) == 4
 
 
+@pytest.mark.slow
 def test_erasure_names_the_versions_and_shards_until_they_are_deleted(driver):
     gone = driver.ids[0]
     driver.post("sets/", name="others", ids=driver.ids[1:])
@@ -170,6 +177,7 @@ def test_erasure_names_the_versions_and_shards_until_they_are_deleted(driver):
     assert "still hold" not in driver.page("trash/")
 
 
+@pytest.mark.slow
 def test_a_deleted_number_is_never_used_again_not_even_by_a_new_set(driver):
     driver.post("sets/", name="all", query="")
     driver.post("delete-version/", version=driver.pack("all"))
@@ -182,6 +190,7 @@ def test_a_deleted_number_is_never_used_again_not_even_by_a_new_set(driver):
     assert driver.pack("all") == "all@v3"
 
 
+@pytest.mark.slow
 def test_a_frame_keeps_its_file_for_as_long_as_a_version_needs_it(driver):
     write_video(driver.folder / "clip.mp4", frames=2)
     driver.index()
@@ -199,6 +208,7 @@ def test_a_frame_keeps_its_file_for_as_long_as_a_version_needs_it(driver):
     assert driver.stored() == set()
 
 
+@pytest.mark.slow
 def test_a_deleted_source_takes_its_assets_and_can_be_indexed_afresh(driver, tmp_path_factory):
     other = tmp_path_factory.mktemp("other")
     write_images(other, 1, size=(9, 9))
@@ -217,6 +227,7 @@ def test_a_deleted_source_takes_its_assets_and_can_be_indexed_afresh(driver, tmp
     assert (result["added"], result["annotations"]) == (4, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["the API", "the page"])
 def test_a_deleted_project_leaves_no_row_file_or_cache(driver, by):
     project = driver.project

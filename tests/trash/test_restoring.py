@@ -10,6 +10,7 @@ from tests.support.images import write_coco, write_images
 BOX = {"label": "dog", "bbox": [1, 1, 5, 5]}
 
 
+@pytest.mark.slow
 def test_the_client_deletes_restores_and_purges(server, tmp_path):
     sec = server.new_project("short-lived")
     paths = write_images(tmp_path, 3)
@@ -52,6 +53,7 @@ def test_the_client_deletes_restores_and_purges(server, tmp_path):
     assert all(path.exists() for path in paths)
 
 
+@pytest.mark.slow
 def test_a_commit_leaves_the_trash_out_and_a_restore_makes_the_set_equal_again(driver):
     driver.post("sets/", name="all", query="")
     driver.pack("all")
@@ -77,6 +79,7 @@ def test_an_asset_keeps_its_part_of_a_split_that_is_run_again(driver):
     assert driver.assets('in_set("all-train")') == before != {}
 
 
+@pytest.mark.slow
 def test_a_label_source_stays_away_through_indexing_and_comes_back_whole(driver):
     driver.post("assets/", records=[{"uri": str(driver.folder / "0002.jpg"), "annotations": [BOX]}], probe=False)
     driver.post("assets/", records=[{"uri": str(driver.folder / "0003.jpg"), "annotations": []}], probe=False)
@@ -132,6 +135,7 @@ def test_the_admin_moves_sets_to_the_trash(driver):
         assert len(driver.assets(f'in_set("{asset_set}")')) == 4
 
 
+@pytest.mark.slow
 def test_restore_all_brings_back_every_kind_of_thing(driver):
     driver.post("sets/", name="all", query="")
     driver.post("label-schemas/", name="cars", classes={"box": ["car"]})
@@ -150,6 +154,7 @@ def test_restore_all_brings_back_every_kind_of_thing(driver):
     assert "The trash is empty" in driver.page("trash/")
 
 
+@pytest.mark.slow
 def test_purged_predictions_come_back_from_a_version_as_predictions(driver):
     driver.post("predictions/", label_source="model", predictions={driver.ids[0]: [BOX]})
     driver.post("sets/", name="all", query="")

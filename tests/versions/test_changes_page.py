@@ -23,6 +23,7 @@ def client(transactional_db, project, tmp_path):
     return signed_in(user(project, "curator"))
 
 
+@pytest.mark.slow
 def test_changes_go_from_old_to_new_however_the_versions_are_named(client):
     client.get(f"{_SET}@v1/changes/")
     work()
@@ -35,6 +36,7 @@ def test_changes_go_from_old_to_new_however_the_versions_are_named(client):
     assert "That is the same version" in client.get(f"{_SET}@v1/changes/", {"from": "v1"}).text
 
 
+@pytest.mark.slow
 def test_committing_an_unchanged_set_says_so(project, client):
     def commit():
         address = client.post(f"{_SET}/pack/", {"message": "My note"}).url

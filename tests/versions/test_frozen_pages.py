@@ -40,6 +40,7 @@ def get_links(page, attribute):
     return [html.unescape(link) for link in re.findall(rf'{attribute}="({_PAGES}[^"]+)"', page.text)]
 
 
+@pytest.mark.slow
 def test_a_versions_chart_counts_frozen_labels_and_opens_the_frozen_grid(client, ids):
     chart = client.get(f"{_PAGES}dashboards/chart/", {"set": "all@v1", "compare": "all", "kind": "classes"})
     assert "cat: 3 objects, 100% of all@v1" in chart.text
@@ -74,6 +75,7 @@ def test_a_page_reloads_itself_until_a_large_version_is_ready(client, ids, monke
     assert 'data-count="3"' in client.get(_PAGES, {"version": "all@v1"}).text
 
 
+@pytest.mark.slow
 def test_an_annotation_that_keeps_its_id_gets_a_new_crop_and_stands_out_as_changed(project, client, ids, tmp_path):
     def get_crop_link():
         return get_links(client.get(_PAGES, {"mode": "objects"}), "img src")[-1]

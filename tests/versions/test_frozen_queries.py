@@ -47,6 +47,7 @@ def frozen_assets(transactional_db, project, tmp_path, small_parts):
     return oracle.with_frames(describe_assets(sorted(ids)))
 
 
+@pytest.mark.slow
 def test_a_version_agrees_with_plain_python_after_edits_and_purges(project, frozen_assets, monkeypatch):
     ids = add_records(project, enumerate(oracle.random_records(1, 50)))
     place_in_drives(project, {id_: {"sequence": "rain", "step": 1} for id_ in ids})
@@ -70,6 +71,7 @@ def test_a_version_agrees_with_plain_python_after_edits_and_purges(project, froz
     check()
 
 
+@pytest.mark.slow
 def test_the_cache_is_built_once_in_steps_and_is_repaired_and_bounded(project, frozen_assets, monkeypatch, settings):
     source = find_snapshot_source(project, "all@v1")
     folder = settings.SCENEBOX_CACHE_DIR / "versions" / f"{project.pk}-{source.digest}"
@@ -107,6 +109,7 @@ def test_the_cache_is_built_once_in_steps_and_is_repaired_and_bounded(project, f
     assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_every_call_takes_a_version(sec, tmp_path, small_parts, monkeypatch):
     monkeypatch.setattr(
         "curation.query.columnar.building._BUILD_SECONDS", 0

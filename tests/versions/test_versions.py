@@ -34,6 +34,7 @@ def shard_bytes(sec, reference, **options):
     return [urllib3.request("GET", url).data for url in sec.get_streamable_set(reference, **options).shard_urls()]
 
 
+@pytest.mark.slow
 def test_a_diff_tells_the_kinds_of_change_apart_and_history_says_who_and_why(server, sec, tmp_path):
     ids, paths = cats(sec, tmp_path)
     sec.enrich()
@@ -62,6 +63,7 @@ def test_a_diff_tells_the_kinds_of_change_apart_and_history_says_who_and_why(ser
         sec.diff_versions(old, "cats")
 
 
+@pytest.mark.slow
 def test_an_old_version_streams_as_it_did_after_edits_and_after_eviction(sec, tmp_path):
     ids, paths = cats(sec, tmp_path)
     old = sec.commit_set("cats")
@@ -75,6 +77,7 @@ def test_an_old_version_streams_as_it_did_after_edits_and_after_eviction(sec, tm
     assert epoch(sec, old) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_evicted_shards_are_rebuilt_to_the_same_bytes_and_shared_ones_stay(server, sec, tmp_path, compression):
     _, paths = cats(sec, tmp_path, 70)
@@ -94,6 +97,7 @@ def test_evicted_shards_are_rebuilt_to_the_same_bytes_and_shared_ones_stay(serve
     assert shard_bytes(sec, old, compression=compression) == before
 
 
+@pytest.mark.slow
 def test_verify_lists_what_is_gone_and_eviction_is_then_refused(sec, tmp_path):
     ids, paths = cats(sec, tmp_path)
     version = sec.commit_set("cats")
@@ -134,6 +138,7 @@ def test_a_buckets_object_versions_bring_back_what_was_overwritten_or_removed(s3
     assert len(streamed(sec.get_streamable_set(version))) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 def test_a_diff_over_many_row_groups_and_chunks_pairs_the_right_rows(project, tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "_ROWS_PER_GROUP", 7)
@@ -153,6 +158,7 @@ def test_a_diff_over_many_row_groups_and_chunks_pairs_the_right_rows(project, tm
     assert diff.class_count_changes() == [{"label": "cat", "old": 90, "new": 50}, {"label": "dog", "old": 0, "new": 30}]
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 def test_a_pack_that_meant_to_share_an_evicted_shard_builds_it(project, tmp_path):
     add_files(project, tmp_path, range(40), annotations=[CAT])

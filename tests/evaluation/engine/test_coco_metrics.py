@@ -172,6 +172,7 @@ def make_awkward_images(rng, task, point_count=17):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", IOU_TYPES)
 @pytest.mark.parametrize(
     "seeds", [range(10), pytest.param(range(10, 400), marks=pytest.mark.long)], ids=["few", "many"]
@@ -182,6 +183,7 @@ def test_crowds_ties_and_empty_images_are_scored_as_by_pycocotools(task, seeds):
         assert_same_as_pycocotools(make_awkward_images(rng, task), task, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["detection", "instances"])
 def test_real_labels_are_scored_as_by_pycocotools(task):
     document = json.loads((needs.shared_data() / "coco-subset/annotations/instances_val2017.json").read_text())

@@ -54,6 +54,7 @@ def test_results_with_nothing_in_common_are_refused():
         engine.compare(first, engine.evaluate(classified(["cat"], ["cat"]), "classification"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "runs"), [("classification", 60), pytest.param("detection", 200, marks=pytest.mark.long)]
 )
