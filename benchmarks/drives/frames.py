@@ -4,7 +4,6 @@ import itertools
 import json
 import random
 import shutil
-import statistics
 import tempfile
 import time
 import tracemalloc
@@ -48,6 +47,11 @@ class _Case(NamedTuple):
     is_as_if_large: bool = False
 
 
+class _Epoch(NamedTuple):
+    frames_per_second: float
+    first_batch_seconds: float
+
+
 _CASES = (
     _Case("Originals", "originals"),
     _Case("The same, read as a set of millions is", "originals", is_as_if_large=True),
@@ -58,18 +62,19 @@ _CASES = (
 def run(args: Namespace) -> None:
     count = max(_FRAMES_PER_BATCH, round(_FRAMES * args.scale))
     folder = _prepare(args.work / f"frames-{count}", count, args.photos)
-    rates: dict[tuple[_Case, str], list[float]] = {key: [] for key in itertools.product(_CASES, ("asset", "frame"))}
+    epochs: dict[tuple[_Case, str], list[_Epoch]] = {key: [] for key in itertools.product(_CASES, ("asset", "frame"))}
     with serving(folder.parent, LINKS["near"]) as url:
         for path in filter(Path.is_file, (folder / "store").rglob("*")):
             path.read_bytes()  # The link must set the store's speed, and not this machine's disk.
-        for _, (case, unit) in itertools.product(range(args.runs), rates):
-            rates[case, unit].append(count / _time_epoch(folder, url, case, unit, count))
+        for _, (case, unit) in itertools.product(range(args.runs), epochs):
+            epochs[case, unit].append(_time_epoch(folder, url, case, unit, count))
     rows = []
     for case in _CASES:
-        assets, frames = rates[case, "asset"], rates[case, "frame"]
-        share = statistics.median(own / other for own, other in zip(frames, assets, strict=True))
-        rows.append([case.title, *(f"{statistics.median(each):,.1f}" for each in (assets, frames)), f"{share:.0%}"])
-    print_table([f"Frames/s, {count:,} frames", "As single assets", "As frames", "Share"], rows)
+        assets, frames = np.array(epochs[case, "asset"]), np.array(epochs[case, "frame"])
+        rates, waits = np.median([assets, frames], axis=1).T
+        share = np.median(frames[:, 0] / assets[:, 0])
+        rows.append([case.title, *map("{:,.1f}".format, rates), f"{share:.0%}", "{:.2f} / {:.2f}".format(*waits)])
+    print_table([f"Frames/s, {count:,} frames", "As single assets", "As frames", "Share", "First batch (s)"], rows)
     _measure_grouping(round(_MANY_ASSETS * args.scale))
 
 
@@ -125,8 +130,8 @@ def _write_drives(folder: Path, count: int, pictures: list[Path]) -> None:
         (drive / "drive.json").write_text(json.dumps({"calibration": calibration, "frames": poses}))
 
 
-def _time_epoch(folder: Path, url: str, case: _Case, unit: str, count: int) -> float:
-    """Return the seconds from opening the manifest to the last batch of a shuffled epoch."""
+def _time_epoch(folder: Path, url: str, case: _Case, unit: str, count: int) -> _Epoch:
+    """Time a shuffled epoch, from opening the manifest."""
     saved = json.loads((folder / case.folder).read_text())
     version = saved["stream"]["version"]
     (folder / "manifest").write_text(version["manifest"])
@@ -138,16 +143,16 @@ def _time_epoch(folder: Path, url: str, case: _Case, unit: str, count: int) -> f
         write_manifest_for_link(folder, url, scratch)
         version |= {"manifest": (scratch / "manifest").read_text(), "unit": unit}
         (scratch / "saved").write_text(json.dumps(saved))
-        ids = []
+        ids, times = [], []
         started_at = time.perf_counter()
         stream = StreamableSet.from_manifest(scratch / "saved", (scratch / "key.pem").read_text())
         for _, metadata, _ in stream.pytorch_dataloader(batch_size, True, image_size=_CAMERA.delivered_size, **options):
             ids += [
                 each["asset"]["id"] for part in ([metadata] if unit == "asset" else metadata.values()) for each in part
             ]
-            seconds = time.perf_counter() - started_at
+            times.append(time.perf_counter() - started_at)
     assert len(set(ids)) == len(ids) == count * len(_SENSORS), "The epoch lost or repeated a file."
-    return seconds
+    return _Epoch(count / times[-1], times[0])
 
 
 _read = readers.PlanReader.read
