@@ -11,9 +11,13 @@ from hypothesis import strategies as st
 
 from scenebox.loader.order import WINDOW_BYTES, EpochOrder, RankPartition, ShuffleConfig
 from scenebox.loader.sampling import Cycle, DrawOrder, Interleave, WeightedDraws
+from scenebox.loader.sources import MixedSource
+from tests.support.columns import make_clip_source
 from tests.support.frames import list_places, make_frame_source
 
-kinds = st.sampled_from(["plain", "plain", "balanced", "weighted", "mixed", "frames", "windows"])
+kinds = st.sampled_from(
+    ["plain", "plain", "balanced", "weighted", "mixed", "frames", "windows", "clips", "mixed clips"]
+)
 block_lists = st.lists(st.integers(1, 12), max_size=40)
 sample_sizes = st.sampled_from([1_000, 300_000, 5_000_000])
 shuffle_configs = st.builds(ShuffleConfig, st.booleans(), st.integers(-5, 5), st.none() | st.integers(1, 100))
@@ -51,13 +55,31 @@ def make_frame_order(blocks, sample_size, config, world_size, window):
     return SimpleNamespace(windows=windows)
 
 
+def make_clip_order(blocks, sample_size, config, world_size, is_mixed):
+    """Return the order of clips, in which each block is a video that gives so many, and follows one that gives none."""
+    lengths = [length for count in blocks for length in (3, 4 + 3 * (count - 1) + count % 3)]
+    cuts = [0, len(blocks) // 3 * 2, len(lengths)] if is_mixed and blocks else [0, len(lengths)]
+    inputs = [make_clip_source(lengths[start:stop], 4, 3, sample_size) for start, stop in itertools.pairwise(cuts)]
+    source = MixedSource(inputs, None, None) if len(inputs) > 1 else inputs[0]
+    first_clips = np.cumsum([0, *blocks])
+
+    def windows(positions):
+        for each in source.windows(config, 0, world_size, positions):
+            first_videos = np.take(cuts, each.versions) // 2
+            videos = first_videos + each.rows // 2
+            yield videos, first_clips[first_videos] + each.annotations - first_clips[videos]
+
+    return SimpleNamespace(windows=windows)
+
+
 def make_any_order(kind, blocks, sample_size, config, world_size):
     """Return an order, and all that its epoch must yield in ascending order."""
     samples = [(block, number) for block, count in enumerate(blocks) for number in range(count)]
     if kind in ("frames", "windows"):
-        return make_frame_order(
-            blocks, sample_size, config, world_size, [0] if kind == "frames" else [-2, -1, 0]
-        ), samples
+        window = [0] if kind == "frames" else [-2, -1, 0]
+        return make_frame_order(blocks, sample_size, config, world_size, window), samples
+    if kind in ("clips", "mixed clips"):
+        return make_clip_order(blocks, sample_size, config, world_size, kind != "clips"), samples
     if kind == "plain":
         return make_order(blocks, sample_size, config, world_size=world_size), samples
     # The draws of an epoch are the same whatever the windows and the ranks.

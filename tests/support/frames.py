@@ -1,16 +1,13 @@
 """Small drives for the loader's tests, whose every file tells where in the drive it belongs."""
 
-from types import SimpleNamespace
-
 import numpy as np
 from PIL import Image
 
 from curation.formats.images import read_image_info
-from scenebox.loader.columns import Entries
 from scenebox.loader.frames import FRAME_COLUMNS, FrameSource, build_frame_table
 from scenebox.loader.options import FrameOptions
 from scenebox.sensors import project_points
-from scenebox.shards.manifest import PartEntry, PlanManifest
+from tests.support.columns import make_entries, make_handle
 from tests.support.images import encoded
 from tests.support.media import sweep
 
@@ -79,13 +76,9 @@ def measure_miss(image, metadata):
 
 def make_frame_source(places, sensors, window=None, edges="drop", file_bytes=1_000):
     """Return the source of rows that are at these places. It can work out orders, but has no files."""
-    columns = []
-    for number in range(len(FRAME_COLUMNS)):
-        items = np.array([row for row, place in enumerate(places) if place[number] is not None], int)
-        values = list(dict.fromkeys(places[row][number] for row in items))
-        codes = np.array([values.index(places[row][number]) for row in items], int)
-        columns.append(Entries(len(places), values, items, codes, np.zeros_like(items), np.zeros(len(items), bool)))
-    part = PartEntry("", 0, len(places), len(places) * file_bytes, 1)
-    manifest = PlanManifest("p", "s@v1", "x", [], [], len(places), None, "", [part], dict.fromkeys(FRAME_COLUMNS), 0)
+    columns = [
+        make_entries([[] if place[number] is None else [place[number]] for place in places])
+        for number in range(len(FRAME_COLUMNS))
+    ]
     options = FrameOptions(tuple(sensors), window and tuple(window), edges)
-    return FrameSource(SimpleNamespace(manifest=manifest, format=2), None, options, build_frame_table(*columns))
+    return FrameSource(make_handle(len(places), file_bytes, FRAME_COLUMNS), None, options, build_frame_table(*columns))
