@@ -85,8 +85,9 @@ def _convert_to_rgb(frame: Any) -> Any:
         _per_thread.reformatter = VideoReformatter()
     try:
         return _per_thread.reformatter.reformat(frame, format="rgb24", threads=1)
-    except TypeError:  # Older releases have neither that argument nor threads.
-        return _per_thread.reformatter.reformat(frame, format="rgb24")
+    except TypeError:
+        # Older releases have no threads, and their converter may keep the colour space of an earlier video.
+        return frame.reformat(format="rgb24")
 
 
 def sample_frames(data: bytes | memoryview, total: int, count: int) -> Iterator[tuple[int, np.ndarray]]:

@@ -5,7 +5,8 @@ Start with `streamable.StreamableSet`. From there, a batch is made by these modu
 - `stream` runs epoch after epoch for one rank. `state` saves its position, and `distributed` finds the rank.
 - `lineage` tells the loader's run, if it has one, which data it streams.
 - `sources` says which samples the stream has. `order` and `sampling` say which the rank gets, and in which order.
-- `units` chooses the source and the builder for what a sample is. `frames` and `frame_batching` have those of drives.
+- `units` chooses the source and the builder for what a sample is. `frames` and `frame_batching` have those of drives,
+  and `clips` and `clip_batching` those of videos.
 - `epoch` hands windows and batches to `workers`, which are threads or processes, and takes the batches back in order.
 - `prefetch` fetches windows ahead of need, and `readers` turns them into requests, which run on `threads`.
 - `fetch` gets and verifies the bytes, through `cache` and `range_requests`. `handle` keeps the URLs fresh.

@@ -37,7 +37,8 @@ class Misalignment(NamedTuple):
 class AlignmentCheck:
     """Knows which of a loader's functions hold geometric transforms of torchvision, and watches what they return."""
 
-    def __init__(self, options: StreamOptions, makes_tensors: bool) -> None:
+    def __init__(self, options: StreamOptions, makes_tensors: bool, has_clips: bool) -> None:
+        self._get_sizes = _get_clip_sizes if has_clips else _get_sizes
         self._target_has_geometry = options.target_has_geometry
         self._moves: dict[str, list[str]] = {}
         self._is_certain: dict[str, bool] = {}
@@ -59,12 +60,13 @@ class AlignmentCheck:
 
     def watch(self, option: str, image: Any, annotations: Any) -> Callable[[Any, Any], Misalignment | None]:
         """Return a function that judges the image and annotations that the option's function makes of these."""
-        size = _get_sizes(image)
+        sizes = self._get_sizes(image)
         # torchvision copies lists and dicts, but hands the very same numbers on.
         numbers_before = _list_box_numbers(annotations)
 
         def judge(new_image: Any, new_annotations: Any) -> Misalignment | None:
-            is_resized = _has_other_size(new_image, size)
+            new_sizes = self._get_sizes(new_image)
+            is_resized = bool(sizes and new_sizes) and not sizes & new_sizes
             if option == "asset_transform":
                 if is_resized and self._target_has_geometry:
                     raise InvalidInput(
@@ -93,16 +95,16 @@ def holds_only_labels(value: Any) -> bool:
 
 
 def _get_sizes(image: Any) -> set[tuple[int, ...]]:
-    """Return the heights and widths that an image or a clip may have, as an array's channels may come first or last."""
+    """Return the heights and widths that an image may have, as an array's channels may come first or last."""
     if isinstance(image, Image.Image):
         return {(image.height, image.width)}
     shape = get_shape(image)
-    return {shape[-3:][:2], shape[-2:]} if len(shape) in (2, 3, 4) else set()
+    return {shape[:2], shape[-2:]} if len(shape) in (2, 3) else set()
 
 
-def _has_other_size(image: Any, sizes: set[tuple[int, ...]]) -> bool:
-    new_sizes = _get_sizes(image)
-    return bool(sizes and new_sizes) and not sizes & new_sizes
+def _get_clip_sizes(clip: Any) -> set[tuple[int, ...]]:
+    has_frames = isinstance(clip, list) or len(get_shape(clip)) == 4
+    return _get_sizes(clip[0]) if has_frames and len(clip) else set()
 
 
 def _list_box_numbers(annotations: Any) -> list[Any]:
@@ -127,7 +129,9 @@ def find_moves(function: Any) -> list[str]:
 
 def is_all_torchvision(function: Any) -> bool:
     """Return whether a function is made of torchvision's own steps alone, so that what it does is known."""
-    is_known = _is_torchvision(function) and type(function).__name__ != "Lambda"
+    # A preset, such as `weights.transforms()`, resizes and crops without any steps that could be seen.
+    kind = type(function)
+    is_known = _is_torchvision(function) and kind.__name__ != "Lambda" and not kind.__module__.endswith("._presets")
     return is_known and all(map(is_all_torchvision, getattr(function, "transforms", ())))
 
 

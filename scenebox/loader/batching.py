@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import orjson
@@ -104,6 +104,7 @@ class BatchBuilder:
     label_maps: list[LabelMap | None]
     collate_fn: Callable[[list[Any]], Any] | None = None
     class_count: int = 0
+    has_clips: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         options = self.options
@@ -111,7 +112,7 @@ class BatchBuilder:
         self._targets = None
         if options.target is not None:
             self._targets = TargetBuilder(options.target, self.class_count, self.backend, self._warn)
-        self.transformer = SampleTransformer(options, self.backend, self._targets, self._warn)
+        self.transformer = SampleTransformer(options, self.backend, self._targets, self._warn, self.has_clips)
         if options.target_has_geometry or options.augment is not None:
             self.backend.prepare_targets()
 

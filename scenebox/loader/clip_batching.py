@@ -30,8 +30,8 @@ _MIN_BYTES_PER_VIDEO = 2**18
 _INDEX_BYTES_PER_FRAME = 32
 _WITHOUT_FRAME = 'unit="clip" leaves out shapes that have no attribute `frame` to say where in the video they lie.'
 _REPEATED = (
-    "Some videos decode to a few frames fewer than were counted, so their last clips repeat the last frame. "
-    'metadata["asset"]["sampled_frames"] shows where.'
+    "Some videos decode to fewer frames than were counted, so their last clips repeat the last frame, with its "
+    'annotations. metadata["asset"]["sampled_frames"] shows where.'
 )
 
 
@@ -59,6 +59,7 @@ class ClipBatchBuilder(BatchBuilder):
     """Builds batches from samples that have a whole video, and a clip's number in that version's table."""
 
     tables: list[ClipTable] = dataclasses.field(kw_only=True)
+    has_clips = True
 
     def __post_init__(self) -> None:
         options = self.options
@@ -77,20 +78,14 @@ class ClipBatchBuilder(BatchBuilder):
         self._videos: dict[tuple[int, int], _Video] = {}
 
     def read_labels(self, sample: RawSample, parse: Callable[[memoryview], Any] = decode_document) -> Labels:
+        """Return a clip's metadata. Its annotations wait until decoding has shown which frames it holds."""
         version, item, _ = sample[2]
-        table, video = self.tables[version], self._get_video(sample)
+        table = self.tables[version]
         number = item - int(table.bounds[table.find_videos(item)])
         frames = range(number * table.options.stride, number * table.options.stride + table.options.frames)
-        metadata = jsontext.loads(video.metadata)
+        metadata = jsontext.loads(self._get_video(sample).metadata)
         metadata["asset"] |= {"clip": number, "sampled_frames": list(frames)}
-        annotations = video.get_annotations(WHOLE_VIDEO)
-        for index, frame in enumerate(frames):
-            annotations += [annotation | {"frame_index": index} for annotation in video.get_annotations(frame)]
-        if NO_FRAME in video.annotations:
-            self._warn(_WITHOUT_FRAME)
-        if (label_map := self.label_maps[version]) is not None:
-            annotations = relabel(annotations, label_map)
-        return Labels(metadata, annotations, metadata["asset"], None)
+        return Labels(metadata, [], metadata["asset"], None)
 
     def decode_labelled(
         self,
@@ -114,7 +109,7 @@ class ClipBatchBuilder(BatchBuilder):
                 raise  # The user's filters have made it an error, and the file is not at fault.
             except Exception as error:
                 raise decoding_error(assets[indexes[0]], error) from error
-        annotations = list(map(self._fit_labels, listed))
+        annotations = list(map(self._fit_labels, samples, listed))
         if self._targets and not self.has_user_code:
             annotations = self._targets.collate(annotations)
         metadata, refs = [each.metadata for each in listed], [ref for _, _, ref in samples]
@@ -168,9 +163,20 @@ class ClipBatchBuilder(BatchBuilder):
                 clip[place] = pixels if self._channels_last else pixels.transpose(2, 0, 1)
                 asset["sampled_frames"][place] = found
 
-    def _fit_labels(self, labels: Labels) -> Any:
+    def _list_annotations(self, sample: RawSample, frames: list[int]) -> list[Annotation]:
+        video = self._get_video(sample)
+        annotations = video.get_annotations(WHOLE_VIDEO)
+        for index, frame in enumerate(frames):
+            annotations += [annotation | {"frame_index": index} for annotation in video.get_annotations(frame)]
+        if NO_FRAME in video.annotations:
+            self._warn(_WITHOUT_FRAME)
+        label_map = self.label_maps[sample[2][0]]
+        return annotations if label_map is None else relabel(annotations, label_map)
+
+    def _fit_labels(self, sample: RawSample, labels: Labels) -> Any:
         """Scale a clip's intrinsics to its pixels, and return its target or its scaled annotations."""
-        metadata, annotations, asset, _ = labels
+        metadata, _, asset, _ = labels
+        annotations = self._list_annotations(sample, asset["sampled_frames"])
         if size := self.options.image_size:
             scale = size[1] / asset["width"], size[0] / asset["height"]
             fit_intrinsics(metadata, scale)

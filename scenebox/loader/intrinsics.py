@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from PIL import Image
@@ -28,18 +29,21 @@ class IntrinsicsCheck:
     """Follows what a loader's functions do to a calibrated picture. Only `transform` can change the intrinsics."""
 
     def __init__(self, options: StreamOptions, channels_last: bool, warn: Callable[[str], None]) -> None:
-        functions = {option: getattr(options, option) for option in ("augment", "transform", "asset_transform")}
-        self._moves = {option: find_moves(function) for option, function in functions.items()}
-        self._is_known = {option: is_all_torchvision(function) for option, function in functions.items()}
+        self._functions = {option: getattr(options, option) for option in ("augment", "transform", "asset_transform")}
         self._channels_last = channels_last
         self._warn = warn
+
+    @cached_property
+    def _effects(self) -> dict[str, tuple[list[str], bool]]:
+        """Return each function's moves, and whether all that it does is known. Only calibrated pictures need this."""
+        return {option: (find_moves(each), is_all_torchvision(each)) for option, each in self._functions.items()}
 
     def watch(self, option: str, image: Any, metadata: Any) -> Callable[[Any, Any], None] | None:
         """Return a function that mends the metadata after the option's function, if the picture has intrinsics."""
         intrinsics = _find_calibration(metadata).get("intrinsics")
-        if intrinsics is None or (size := self._get_size(image)) is None:
+        if intrinsics is None:
             return None
-        before = copy.deepcopy(intrinsics)
+        size, before = self._get_size(image), copy.deepcopy(intrinsics)
 
         def mend(new_image: Any, new_metadata: Any) -> None:
             after = _find_calibration(new_metadata).get("intrinsics")
@@ -48,20 +52,24 @@ class IntrinsicsCheck:
 
         return mend
 
-    def _mend(self, option: str, size: Size, new_size: Size | None, metadata: Any) -> None:
-        if self._moves[option]:
-            reason = f"has {self._moves[option][0]}, which moves the pixels"
-        elif self._is_known[option] and new_size:
+    def _mend(self, option: str, size: Size | None, new_size: Size | None, metadata: Any) -> None:
+        moves, is_known = self._effects[option]
+        # The user's own `transform` may move only some pictures, and change the intrinsics of those.
+        if moves and (is_known or option != "transform"):
+            reason = f"has {moves[0]}, which moves the pixels"
+        elif is_known and size and new_size:
             fit_intrinsics(metadata, (new_size[1] / size[1], new_size[0] / size[0]))
             return
         elif option == "augment":
-            reason = "is a function of your own, which may move the pixels"
-        elif option == "asset_transform" and new_size != size:
+            reason = "is a function that the loader does not know, which may move the pixels"
+        elif option == "asset_transform" and size and new_size != size:
             reason = "changes the picture's size"
         else:
             # They may well be right, as after a change of colours, or padding to the right and below.
             if option == "asset_transform":
-                self._warn(f"asset_transform is your own function, and cannot change the intrinsics. {_IF_UNMOVED}")
+                self._warn(f"asset_transform gets only the picture, so it cannot change the intrinsics. {_IF_UNMOVED}")
+            elif moves:
+                self._warn(f"transform has {moves[0]}, and leaves some intrinsics as they were. {_IF_UNMOVED}")
             elif new_size != size:
                 self._warn(f"transform changes a picture's size or layout, and not its intrinsics. {_IF_UNMOVED}")
             return

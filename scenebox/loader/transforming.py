@@ -18,14 +18,19 @@ class SampleTransformer:
     """Applies `augment` and the transforms, and notices where they part an image from its shapes or intrinsics."""
 
     def __init__(
-        self, options: StreamOptions, backend: NumpyBackend, targets: TargetBuilder | None, warn: Callable[[str], None]
+        self,
+        options: StreamOptions,
+        backend: NumpyBackend,
+        targets: TargetBuilder | None,
+        warn: Callable[[str], None],
+        has_clips: bool,
     ) -> None:
         self._options = options
         self._backend = backend
         self._targets = targets
         self._warn = warn
         self._augmenter = Augmenter(options, backend)
-        self._check = alignment.AlignmentCheck(options, backend.makes_tensors)
+        self._check = alignment.AlignmentCheck(options, backend.makes_tensors, has_clips)
         self._intrinsics = IntrinsicsCheck(options, backend.channels_last, warn)
 
     def apply(self, sample: Sample, is_crop: bool) -> tuple[Sample, alignment.Misalignment | None]:

@@ -280,7 +280,7 @@ def test_transforms_get_whole_frames_or_single_assets(s, context):
     [(images, metadata, labels)] = s.batches(10, transform=halve_front, **options)
     assert images["front"].shape == (10, 3, 24, 32) and len(images["lidar"][9]) == 20 and labels.tolist() == [1] * 10
     assert measure_miss(images["front"][0], metadata["front"][0]) < 0.1
-    with pytest.warns(SceneBoxWarning, match="augment is a function of your own"):
+    with pytest.warns(SceneBoxWarning, match="augment is a function that the loader does not know"):
         [(images, _, _)] = s.batches(10, window=[-1, 0], augment=add_noise, **options)
     corners = images["front"][:, :, 0, 0, 0]
     assert (np.diff(corners) == 1).all() and len(set(corners[:, 1] - [1, 2, 3, 6, 7, 9, 10])) > 3
@@ -318,6 +318,7 @@ def mirror(image):
         ({"augment": lambda image, target: (image[..., ::-1], target)}, "augment .* taken out", False),
         ({"asset_transform": lambda image: image.crop((4, 4, 30, 30))}, "asset_transform .* taken out", False),
         ({"asset_transform": mirror}, "right only if it has moved no pixel", True),
+        ({"asset_transform": len, "decode": "bytes"}, "right only if it has moved no pixel", True),
         ({"transform": lambda image, metadata, _: (image.reduce(2), metadata, 0)}, "and not its intrinsics", True),
     ],
 )

@@ -103,6 +103,7 @@ def test_each_clip_comes_once_with_its_own_frames_and_annotations(clips, pixels,
         assert Counter(found) == Counter([(KINDS[name], None, None), *own])
 
 
+@pytest.mark.long
 def test_the_defaults_and_wide_strides_cut_as_documented_and_store_no_media(sec, clips):
     media_bytes = sec.storage()["media"]
     for options, expected in [({}, (16, 16)), ({"clip_frames": 1, "clip_stride": 50}, (1, 50))]:
@@ -131,9 +132,17 @@ def test_image_size_classes_and_targets_apply_to_the_clip(sec, pixels):
     assert indexes.tolist() == [KINDS[name] == "road" for name, _ in places]
 
 
-def test_a_transform_that_leaves_the_boxes_behind_is_noticed(clips):
-    with pytest.warns(SceneBoxWarning, match="shapes stay where they were"):
-        list(clips.batches(100, transform=lambda frames, *labels: (frames[..., ::2, ::2], *labels)))
+def test_a_resize_that_leaves_the_boxes_behind_is_noticed_in_clips_and_still_taken_for_whole_videos(sec, clips):
+    def halve(frames, *labels):
+        return [each.reduce(2) for each in frames] if isinstance(frames, list) else frames[..., ::2, ::2], *labels
+
+    for decode in ("tensor", "pil"):
+        with pytest.warns(SceneBoxWarning, match="shapes stay where they were"):
+            next(iter(clips.batches(2, decode=decode, transform=halve)))
+    videos = sec.get_streamable_set("s").filter('asset.name = "exact.mkv"')
+    with warnings.catch_warnings(action="error", category=SceneBoxWarning):
+        [(frames, _, _)] = videos.batches(decode="tensor", video_frames=2, transform=halve)
+    assert frames.shape == (1, 2, 3, 24, 32)
 
 
 def test_positions_filters_and_saved_streams_give_the_same_clips(sec, clips, pixels, tmp_path):
@@ -154,7 +163,8 @@ def test_positions_filters_and_saved_streams_give_the_same_clips(sec, clips, pix
         assert sorted(list_places(stream.batches(16))) == expected
 
 
-@pytest.mark.parametrize("is_mixed", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("is_mixed", [False, True])
 def test_ranks_and_resuming_are_exact(clips, is_mixed, monkeypatch):
     stream = clips.filter('asset.name != "long.mp4"')
     if is_mixed:
@@ -177,7 +187,7 @@ def test_a_state_of_other_clips_is_refused(sec, clips):
         other.batches().load_state_dict(clips.batches().state_dict())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_clips_are_balanced_by_their_own_labels_and_weighted_by_their_video(sec, clips):
     stream = sec.get_streamable_set("s", unit="clip", clip_frames=4, clip_stride=3, classes=["person", "road"])
     entries = stream.balanced()._source.versions[0].get_entries("label")
@@ -193,7 +203,7 @@ def test_clips_are_balanced_by_their_own_labels_and_weighted_by_their_video(sec,
     assert {KINDS[name] for name, _ in list_places(clips.weighted("weight", 11).batches(11))} == {"road"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_video_is_not_fetched_or_indexed_again_for_each_clip(sec, folder, monkeypatch):
     for module in (order, sources):
         monkeypatch.setattr(module, "WINDOW_BYTES", 1_000)  # Every video is larger than a window now.
@@ -230,9 +240,11 @@ def test_frames_that_were_counted_and_do_not_decode(clips, monkeypatch):
         monkeypatch.setattr(clip_batching.VideoIndex, "decode", decode_less)
 
     stream = clips.filter('asset.name = "plain.mts"')
-    end_at(29)
+    end_at(28)
     with pytest.warns(SceneBoxWarning, match="repeat the last frame"):
-        assert stream[-1][1]["asset"]["sampled_frames"] == [27, 28, 29, 29]
+        _, metadata, annotations = stream[-1]
+    assert metadata["asset"]["sampled_frames"] == [27, 28, 28, 28]
+    assert [each["frame_index"] for each in annotations if each["label"] == "car"] == [1, 2, 3]
     end_at(10)
     with pytest.raises(LoaderError, match=r"plain\.mts.*ends before frame 27 of 33"):
         stream[-1]

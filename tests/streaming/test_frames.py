@@ -86,7 +86,7 @@ def test_frames_are_drawn_by_the_classes_and_fields_of_their_own_step(sec, s):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [None, (36, 64)])
+@pytest.mark.parametrize("size", [pytest.param(None, marks=pytest.mark.long), (36, 64)])
 def test_smaller_copies_and_crops_have_intrinsics_of_their_own(sec, size):
     frames = sec.get_streamable_set("s", unit="frame", short_side=24)
     images, metadata, _ = next(iter(frames.batches(2, image_size=size)))

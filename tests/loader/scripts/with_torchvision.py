@@ -12,7 +12,7 @@ import pytest
 import torch
 from harness import open_set, report
 from torchvision import transforms, tv_tensors
-from torchvision.models import detection
+from torchvision.models import ResNet18_Weights, detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.transforms import v2
 
@@ -241,7 +241,7 @@ def check_pipelines_that_were_right_still_run():
 
 def check_intrinsics_follow_resizes_and_are_taken_out_after_other_moves():
     def read_intrinsics(**options):
-        [(_, [metadata], _)] = open_set(2).pytorch_dataloader(1, target="class", **options)
+        [(_, [metadata], _)] = open_set(2).pytorch_dataloader(1, **{"target": "class"} | options)
         return metadata["asset"]["calibration"].get("intrinsics")
 
     halved = pytest.approx([25, 0, 8, 0, 20, 6.5, 0, 0, 1])
@@ -254,6 +254,10 @@ def check_intrinsics_follow_resizes_and_are_taken_out_after_other_moves():
     for option in ("augment", "asset_transform"):
         with pytest.warns(SceneBoxWarning, match=f"{option} has RandomHorizontalFlip.*intrinsics are taken out"):
             assert read_intrinsics(**{option: v2.Compose([FLIP])}) is None
+    with pytest.warns(SceneBoxWarning, match="changes the picture's size.*intrinsics are taken out"):
+        assert read_intrinsics(asset_transform=ResNet18_Weights.DEFAULT.transforms()) is None
+    with pytest.warns(SceneBoxWarning, match="transform has RandomHorizontalFlip, and leaves some intrinsics"):
+        assert read_intrinsics(target=None, transform=lambda image, metadata, _: (FLIP(image), metadata, 0))
 
 
 def run(check):
