@@ -162,6 +162,11 @@ def test_parquet_columns_keep_their_types(sec, scenes):
     sec.export_set("scenes", "parquet", file := scenes / "table.parquet")
     schema = parquet.read_schema(file)
     assert [str(schema.field(name).type) for name in ("number", "yes", "asset.width")] == ["double", "bool", "int64"]
+    rows = parquet.read_table(file).to_pylist()
+    assert max(len(row["asset.annotation_list"]) for row in rows) == len(SHAPES)
+    for row in rows:
+        typed = [each | {"attributes": json.loads(each["attributes"])} for each in row["asset.annotation_list"]]
+        assert typed == [dict.fromkeys(typed[0]) | each for each in json.loads(row["asset.annotations"])]
 
 
 def test_names_that_clash_or_are_unsafe_get_files_of_their_own(sec, tmp_path):

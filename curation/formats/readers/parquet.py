@@ -14,24 +14,35 @@ from scenebox.errors import InvalidInput
 
 MAX_CONTENT_BYTES = 2 * 2**30
 JSON_COLUMNS_KEY = b"scenebox.json_columns"
+ANNOTATION_LIST_COLUMN = "asset.annotation_list"
+"""An export repeats its annotations in this column. It is not read, and does not count towards the limits."""
 
 
 def read_columns(data: bytes, notes: list[str], check_size: Callable[[int, int], None]) -> dict[str, list[Any]]:
     """Return the cells of each column. `check_size` gets the numbers of rows and columns before any is read."""
     try:
         metadata = parquet.read_metadata(pa.BufferReader(data))
-        check_size(metadata.num_rows, metadata.num_columns)
-        if sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)) > MAX_CONTENT_BYTES:
+        leaves = list(map(metadata.schema.column, range(metadata.num_columns)))
+        is_export = JSON_COLUMNS_KEY in (metadata.metadata or {})
+        repeated = [
+            number
+            for number, leaf in enumerate(leaves)
+            if is_export and leaf.path.startswith(f"{ANNOTATION_LIST_COLUMN}.")
+        ]
+        check_size(metadata.num_rows, len(leaves) - len(repeated))
+        size = 0
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            size += group.total_byte_size - sum(group.column(number).total_uncompressed_size for number in repeated)
+        if size > MAX_CONTENT_BYTES:
             raise InvalidInput(f"A Parquet file may unpack to at most {MAX_CONTENT_BYTES:,} bytes.")
         # Text that repeats is kept once, or a tiny file could fill the memory.
-        leaves = map(metadata.schema.column, range(metadata.num_columns))
         text_columns = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and leaf.path == leaf.name]
         file = parquet.ParquetFile(pa.BufferReader(data), read_dictionary=text_columns)
         json_columns = parse_json((file.schema_arrow.metadata or {}).get(JSON_COLUMNS_KEY, b"[]").decode())
         columns: dict[str, list[Any]] = {}
         for field in file.schema_arrow:
             is_pandas_row_number = field.name.startswith("__index_level_") and pa.types.is_integer(field.type)
-            if not is_pandas_row_number:
+            if not is_pandas_row_number and not (repeated and field.name == ANNOTATION_LIST_COLUMN):
                 columns |= dict(convert_columns(file.read([field.name], use_threads=False), notes))
     except (pa.ArrowException, OSError, OverflowError, UnicodeDecodeError) as error:
         raise InvalidInput(f"The Parquet file is damaged: {error}") from None

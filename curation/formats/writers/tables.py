@@ -13,9 +13,10 @@ import pyarrow.parquet as parquet
 from curation.formats.readers import tables
 from curation.formats.readers.cell_types import is_plain_text
 from curation.formats.readers.delimited import MAX_COLUMNS
-from curation.formats.readers.parquet import JSON_COLUMNS_KEY
+from curation.formats.readers.parquet import ANNOTATION_LIST_COLUMN, JSON_COLUMNS_KEY
 from curation.formats.writers.base import Export, Sample
 from scenebox import jsontext
+from scenebox.annotation_lists import ANNOTATION_LIST, to_annotation_list
 from scenebox.errors import InvalidInput
 
 _MAX_SPREADSHEET_CELL_CHARACTERS = 32_767
@@ -45,8 +46,11 @@ def write_csv(export: Export) -> None:
 
 
 def write_parquet(export: Export) -> None:
-    schema = pa.schema(*choose_arrow_fields(_find_table_columns(export)))
-    write_parquet_rows(export, "assets.parquet", schema, (row for _, row in _build_rows(export)))
+    """Write the annotations twice: as JSON, which importing reads, and as typed lists for other programs."""
+    fields, metadata = choose_arrow_fields(_find_table_columns(export))
+    schema = pa.schema([*fields, (ANNOTATION_LIST_COLUMN, ANNOTATION_LIST)], metadata)
+    rows = (row | {ANNOTATION_LIST_COLUMN: to_annotation_list(each.annotations)} for each, row in _build_rows(export))
+    write_parquet_rows(export, "assets.parquet", schema, rows)
 
 
 def choose_arrow_fields(types: dict[str, set[type]]) -> tuple[list[tuple[str, pa.DataType]], dict[bytes, bytes]]:
