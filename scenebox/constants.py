@@ -107,6 +107,7 @@ CHANGE_HEADER = "SceneBox-Change"
 """A response has this header, with the change's id, if its request has changed assets or sets."""
 IDEMPOTENCY_HEADER = "Idempotency-Key"
 """A write that comes again with the same value in this header is answered, but not carried out again."""
+ARROW_CONTENT_TYPE = "application/vnd.apache.arrow.file"
 WARNINGS_HEADER = "SceneBox-Warnings"
 """A response has this header, with a JSON list of sentences, if its query is probably not what was meant."""
 DEFAULT_CLIP_FRAMES = 16

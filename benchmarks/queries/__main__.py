@@ -13,6 +13,7 @@ from benchmarks.common.cli import build_parser, describe_machine, format_percent
 from benchmarks.common.fiftyone_runner import add_fiftyone_options, run_in_fiftyone
 from benchmarks.common.server import WEB_ROLES, WORKER_ROLES, watching_memory
 from benchmarks.queries.projects import SIZES, QueryServer, running_query_server
+from benchmarks.queries.tables import time_tables
 from benchmarks.queries.users import MAIN_REQUESTS, User, time_concurrent_users, time_sidebars_after_edits
 from benchmarks.queries.workload import FILTERS, build_uri
 
@@ -143,6 +144,9 @@ def _format_ratio(theirs: list[float], ours: list[float]) -> str:
 
 def run_size(query_server: QueryServer, size: str, options: Namespace) -> None:
     benchmark = QueryBenchmark(query_server, size, options)
+    if options.only_tables:
+        time_tables(query_server.client(size))
+        return
     ours = benchmark.time_main_requests()
     if size == "100k":
         if "fiftyone" not in options.skip:
@@ -151,6 +155,7 @@ def run_size(query_server: QueryServer, size: str, options: Namespace) -> None:
     benchmark.time_other_requests()
     if size != "1m":
         return
+    time_tables(query_server.client(size))
     if "sql" not in options.skip:
         benchmark.compare_with_sql(ours)
     if "sets" not in options.skip:
@@ -166,6 +171,7 @@ def main() -> None:
     parser.set_defaults(runs=30)
     parser.add_argument("--size", action="append", choices=list(SIZES), help="may be repeated; 10m needs 1m")
     parser.add_argument("--skip", action="append", default=[], choices=["fiftyone", "sql", "sets", "writes", "rebuild"])
+    parser.add_argument("--only-tables", action="store_true", help="time only to_arrow and to_pandas beside search")
     parser.add_argument("--keep", action="store_true", help="use the projects that an earlier run loaded")
     add_fiftyone_options(parser)
     options = parser.parse_args()

@@ -1,6 +1,10 @@
 """The query API. Its calls only read, and are POSTs because a query can be longer than a URL may be."""
 
+from typing import Any
+
+from django.http import FileResponse
 from django.urls import path
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -11,6 +15,8 @@ from curation.query import serializers
 from curation.query.completion import complete_query
 from curation.query.facets import get_breakdown, get_facets, get_histogram
 from curation.query.services import Page, count_assets, find_page
+from curation.query.tables.writing import write_table
+from scenebox.constants import ARROW_CONTENT_TYPE
 
 # A serializer cannot describe a response whose keys the caller chooses. `BreakdownSerializer` registers `Facet`.
 _FACETS_BY_FIELD = {"type": "object", "additionalProperties": {"$ref": "#/components/schemas/Facet"}}
@@ -40,6 +46,23 @@ class SearchObjects(_QueryView):
         """Return a page of the annotations that the query's `object(…)` picks, on the assets that match."""
         options = self.body(serializers.ObjectSearchSerializer)
         return _build_page_response(find_page(self.project, **options, unit="object", describe=True))
+
+
+class Table(_QueryView):
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        """Serve a caller that accepts only Arrow. An error is JSON all the same."""
+        return super().perform_content_negotiation(request, force=True)
+
+    @extend_schema(
+        request=serializers.TableRequestSerializer, responses={(200, ARROW_CONTENT_TYPE): OpenApiTypes.BINARY}
+    )
+    def post(self, request: Request, project: str) -> FileResponse:
+        """Return all matches as an Arrow file, with `asset.id` and a typed column for each field."""
+        file = write_table(self.project, **self.body(serializers.TableRequestSerializer))
+        response = FileResponse(file, content_type=ARROW_CONTENT_TYPE)
+        # The hints about a query without matches find the query here, as they do in any other response.
+        vars(response).update(renderer_context=self.get_renderer_context())
+        return response
 
 
 class Facets(_QueryView):
@@ -85,6 +108,7 @@ urlpatterns = [
     path("count/", Count.as_view()),
     path("search/", Search.as_view()),
     path("search-objects/", SearchObjects.as_view()),
+    path("table/", Table.as_view()),
     path("facets/", Facets.as_view()),
     path("histogram/", Histogram.as_view()),
     path("breakdown/", Breakdown.as_view()),

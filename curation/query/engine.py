@@ -111,6 +111,9 @@ class ResultSet(Protocol):
     def get_ids(self) -> np.ndarray:
         """Return the ids of all matches in ascending order."""
 
+    def get_object_ids(self) -> np.ndarray:
+        """Return the ascending ids of the objects that the query picks, whichever unit is being matched."""
+
     def get_members(self) -> Members:
         """Return the keys of all matches, in the order of their ids."""
 

@@ -11,6 +11,7 @@ from curation.query.facets import DEFAULT_BINS
 from curation.query.language.filters import SHOW_PREDICTIONS
 from curation.query.language.parser import MAX_QUERY_CHARACTERS, parse_query
 from curation.query.language.tree import EVERYTHING
+from curation.query.tables.columns import MAX_COLUMNS
 from scenebox.outcomes import ERROR_TYPES, OUTCOMES
 
 
@@ -134,6 +135,22 @@ class FacetRequestSerializer(CountRequestSerializer):
     def get_fields(self) -> dict[str, serializers.Field]:
         # A serializer's own attribute is called `fields`, so this one cannot be declared in the class.
         return super().get_fields() | {"fields": serializers.ListField(child=_build_name_field(), max_length=100)}
+
+
+class TableRequestSerializer(ReadSerializer):
+    """A query, and the columns of the table of its matches."""
+
+    unit = serializers.ChoiceField(["asset", "object"], default="asset", help_text="What a row is.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        names = serializers.ListField(
+            child=_build_name_field(),
+            max_length=MAX_COLUMNS,
+            default=None,
+            allow_null=True,
+            help_text="The columns after `asset.id`. By default there is one for each field that has a value.",
+        )
+        return super().get_fields() | {"fields": names}
 
 
 class ValueCountSerializer(serializers.Serializer):

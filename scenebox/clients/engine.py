@@ -20,6 +20,7 @@ from scenebox.clients.runs import RunCalls
 from scenebox.clients.sets import SetCalls
 from scenebox.clients.splits import SplitCalls
 from scenebox.clients.streaming import StreamingCalls
+from scenebox.clients.tables import TableCalls
 from scenebox.clients.transport import Transport
 from scenebox.clients.trash import TrashCalls
 from scenebox.clients.versions import VersionCalls
@@ -33,6 +34,7 @@ class SceneEngineClient(
     EditingCalls,
     IndexingCalls,
     QueryCalls,
+    TableCalls,
     DriveCalls,
     ViewCalls,
     SetCalls,

@@ -24,7 +24,7 @@ import urllib3
 
 from scenebox import jsontext
 from scenebox.connections import pool_for, raise_if_untrusted
-from scenebox.constants import CALL_HEADER, IDEMPOTENCY_HEADER, MAX_REQUEST_BYTES, WARNINGS_HEADER
+from scenebox.constants import ARROW_CONTENT_TYPE, CALL_HEADER, IDEMPOTENCY_HEADER, MAX_REQUEST_BYTES, WARNINGS_HEADER
 from scenebox.errors import (
     InvalidInput,
     PermissionDenied,
@@ -81,7 +81,7 @@ class Transport:
             _call_key.reset(token)
 
     def call(self, method: str, path: str, body: Any = None, repeatable: bool = True) -> Any:
-        """Send a request, and return the JSON of its response.
+        """Send a request, and return the JSON of its response, or the bytes of a table.
 
         Args:
             method: The HTTP method.
@@ -199,6 +199,8 @@ class Transport:
         """Return the JSON of a successful response, or raise the error that it describes."""
         if response.status == 204:
             return None
+        if response.status == 200 and response.headers.get("Content-Type") == ARROW_CONTENT_TYPE:
+            return response.data
         try:
             body = jsontext.loads(response.data)
             if response.status < 300:

@@ -23,7 +23,7 @@ PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _PAGES_WITH_MORE_PARTS = ("insight.md", "storage.md")
 """These need a large model, and Azurite."""
-_NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up", "from torchvision")
+_NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up", "from torchvision", "from datasets")
 """Snippets with these commands need a whole installation or another Python, and have tests of their own."""
 
 

@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import json
 import random
 
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -21,7 +23,7 @@ from curation.sets.members import add_members, remove_members
 from curation.sets.services import create_set
 from curation.trash.assets import move_assets
 from tests.support import oracle
-from tests.support.queries import add_records, list_matches, only_cache, only_sql, place_in_drives
+from tests.support.queries import add_records, list_matches, only_cache, only_sql, place_in_drives, read_table
 
 _NUMERIC_FIELDS = [*oracle.FIELDS, "rare", "object.a", "object.nested.b", "object.confidence", "object.area"]
 _NUMERIC_FIELDS += ["object.cuboid.volume", "object.cuboid.distance", "asset.timestamp"]
@@ -140,6 +142,31 @@ def test_pages_in_any_order_from_any_position(project, assets, examples):
         if deep.ids and unit == "asset":
             assert page(after=str(ids[offset])).ids == ids[offset + 1 :][:size]
             assert page(before=str(ids[offset])).ids == ids[:offset][-size:]
+
+    check()
+
+
+def test_tables(project, assets, examples, monkeypatch):
+    monkeypatch.setattr("curation.query.tables.writing._MAX_ROWS_PER_BATCH", 17)
+    names = [*_NUMERIC_FIELDS, "asset.name", "asset.step", "nested", "object.label"]
+
+    @examples(40)
+    @given(queries, units)
+    def check(query, unit):
+        text = build_query(project, query, unit)
+        found = find_expected(assets, query, unit)
+        with only_cache():
+            table = read_table(project, text, names, unit)
+        with only_sql():
+            assert read_table(project, text, names, unit).equals(table)
+        assert table["asset.id"].to_pylist() == [item["metadata"]["asset"]["id"] for item in found]
+        assert table["asset.step"].to_pylist() == [item["metadata"]["asset"].get("step") for item in found]
+        for name in ("a", "rare"):
+            values = table[name].to_pylist()
+            if table[name].type == pa.json_():
+                values = [value and json.loads(value) for value in values]
+            if not pa.types.is_temporal(table[name].type):
+                assert values == [item["metadata"].get(name) for item in found]
 
     check()
 

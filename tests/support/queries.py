@@ -2,10 +2,13 @@
 
 from unittest import mock
 
+import pyarrow as pa
+
 from curation.assets.changes import AssetChange
 from curation.assets.writes import write_assets
 from curation.indexing.services import add_unprobed
 from curation.query.services import find_page
+from curation.query.tables.writing import write_table
 
 
 def only_sql():
@@ -39,3 +42,8 @@ def list_matches(project, query, sort=None, page_size=1_000, unit="asset", group
         ids += page.ids
         if not (cursor := page.next_cursor):
             return ids
+
+
+def read_table(project, query="", fields=None, unit="asset"):
+    with write_table(project, query, fields, unit) as file:
+        return pa.ipc.open_file(file.read()).read_all()

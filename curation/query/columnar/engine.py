@@ -75,12 +75,28 @@ class ColumnarResultSet:
         found_matches = self._map(find_matches, found) if self._counts_objects else map(find_matches, found)
         self._matches = [matches for matches in found_matches if matches.count]
 
+    @property
+    def segment_matches(self) -> Sequence[SegmentMatches]:
+        """Return the matches of each segment that has any."""
+        return self._matches
+
     def count(self) -> int:
         return sum(matches.count for matches in self._matches)
 
     def get_ids(self) -> np.ndarray:
         ids = self._map_segments(lambda matches: matches.get_ids(matches.rows))
         return np.sort(np.concatenate([np.zeros(0, np.int64), *ids]))
+
+    def get_object_ids(self) -> np.ndarray:
+        def list_picked(matches: SegmentMatches) -> np.ndarray:
+            mask = matches.segment.rows.expand_to_objects(matches.mask)
+            picked = self._find_picked(matches.segment)
+            objects = SegmentMatches(matches.segment, mask & picked.mask if picked else mask, True, lambda: None)
+            return objects.get_ids(objects.rows)
+
+        if self._counts_objects:
+            return self.get_ids()
+        return np.sort(np.concatenate([np.zeros(0, np.int64), *self._map_segments(list_picked)]))
 
     def get_members(self) -> Members:
         if not self._counts_objects:

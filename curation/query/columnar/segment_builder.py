@@ -127,12 +127,12 @@ def _collect_object_columns(
     for name, sizes in {"width": widths, "height": heights, "area": widths * heights}.items():
         columns[get_column_name(BUILT_IN, name)] = _RawColumn(list(boxes), sizes.tolist())
     if cuboids := {row: each["cuboid"] for row, each in zip(rows, annotations, strict=True) if "cuboid" in each}:
-        for name, measures in zip(CUBOID_FIELDS, _measure_cuboids(cuboids.values()), strict=True):
+        for name, measures in zip(CUBOID_FIELDS, measure_cuboids(cuboids.values()), strict=True):
             columns[get_column_name(BUILT_IN, name)] = _RawColumn(list(cuboids), measures.tolist())
     return columns
 
 
-def _measure_cuboids(cuboids: Iterable[dict[str, Any]]) -> tuple[np.ndarray, ...]:
+def measure_cuboids(cuboids: Iterable[dict[str, Any]]) -> tuple[np.ndarray, ...]:
     """Return the values of `CUBOID_FIELDS`. The operations are in SQL's order, so that every bit is the same."""
     numbers = np.array([[*cuboid["size"], *cuboid["center"]] for cuboid in cuboids], float)
     length, width, height, x, y, z = (numbers * (abs(numbers) > TINY_LENGTH)).T

@@ -53,6 +53,7 @@ _OUTCOME_OBJECTS = """
         FROM jsonb_array_elements(labels.annotations) WITH ORDINALITY AS each (annotation, number)
     ) AS object
 """
+_OBJECT_ID = Sql(f"(asset.id << {POSITION_BITS} | position)")
 _KIND_CONDITIONS = {
     Kind.BOOLEAN: Sql("jsonb_typeof(value) = 'boolean'"),
     Kind.NUMBER: Sql("jsonb_typeof(value) = 'number'"),
@@ -91,8 +92,8 @@ class SqlResultSet:
         self._is_visible = compile_condition(catalogue, visible, in_object=True)
         self._is_picked = compile_condition(catalogue, get_object_condition(node, visible), in_object=True)
         if self._counts_objects:
-            self._tables = sql(_OUTCOME_OBJECTS, select_outcome_rows(self._outcomes)) if self._outcomes else _OBJECTS
-            self._id = Sql(f"(asset.id << {POSITION_BITS} | position)")
+            self._tables = self._select_objects()
+            self._id = _OBJECT_ID
             self._where = sql("{} AND {}", self._where, self._is_picked)
         else:
             self._tables = Sql("assets_asset AS asset")
@@ -104,6 +105,11 @@ class SqlResultSet:
 
     def get_ids(self) -> np.ndarray:
         statement = sql("SELECT {} FROM {} WHERE {}", self._id, self._tables, self._where)
+        return fetch_ids(statement.text, statement.params)
+
+    def get_object_ids(self) -> np.ndarray:
+        objects = self._select_objects()
+        statement = sql("SELECT {} FROM {} WHERE {} AND {}", _OBJECT_ID, objects, self._where, self._is_picked)
         return fetch_ids(statement.text, statement.params)
 
     def get_members(self) -> Members:
@@ -207,6 +213,9 @@ class SqlResultSet:
     def cross_counts(self, rows: Axis, columns: Axis) -> list[list[int]]:
         counts = self._count_by_buckets(rows, columns)
         return [[counts.get((row, column), 0) for column in range(len(columns))] for row in range(len(rows))]
+
+    def _select_objects(self) -> Sql:
+        return sql(_OUTCOME_OBJECTS, select_outcome_rows(self._outcomes)) if self._outcomes else _OBJECTS
 
     def _count_by_buckets(self, *axes: Axis) -> dict[tuple[int, ...], int]:
         """Return the number of matches for each combination of buckets that has any."""
