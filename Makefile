@@ -125,7 +125,7 @@ tests/support/oidc/node_modules/installed: tests/support/oidc/package.json
 	$(@D)/bin/python -m pip install --quiet --editable '.[torch]' opencv-python-headless psutil pytest pytest-timeout
 	@touch $@
 
-# These programs load our exports in the tests. They borrow torch and torchvision, which spares a second download.
+# These programs load our exports and streams in the tests. They borrow torch and torchvision, which spares a second download.
 .venv-trainers/installed: tests/exports/requirements-trainers.txt | .venv-python314/installed
 	.venv-python314/bin/python -m venv --system-site-packages $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<

@@ -14,6 +14,8 @@ Start with `streamable.StreamableSet`. From there, a batch is made by these modu
 - `targets` turns annotations into a target. `transforming` runs the user's code, with `augmenting` and `alignment`.
 - `intrinsics` keeps a camera's calibration true of the pixels through all that.
 - `worker_process` does all that in another process, which is reached through a `channel` and `shared_memory`.
+
+`rows` runs the same steps for the datasets of Hugging Face and Ray.
 """
 
 from scenebox.loader.frames import LeftOut

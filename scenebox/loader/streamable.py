@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from scenebox.constants import LABEL_COLUMN
 from scenebox.errors import IntegrityError, InvalidInput, NotFound
+from scenebox.extras import import_extra
 from scenebox.loader.backend import NumpyBackend
 from scenebox.loader.frames import LeftOut
 from scenebox.loader.handle import ManifestHandle
@@ -21,6 +22,8 @@ from scenebox.loader.units import apply_frame_options, count_left_out, create_bu
 from scenebox.shards.manifest import Manifest
 
 if TYPE_CHECKING:
+    import datasets
+    import ray.data
     from webdataset import WebDataset
 
     from scenebox.loader.pytorch import StreamingDataLoader, StreamingDataset
@@ -187,6 +190,38 @@ class StreamableSet:
         if recorder := find_run(self._source, run):
             recorder.record_loader(describe_loader(self._source, {"shuffle": None, "seed": options.get("seed")}))
         return dataset
+
+    def huggingface_dataset(
+        self, num_shards: int | None = None, epoch: int = 0, **options: Any
+    ) -> "datasets.IterableDataset":
+        """Return one epoch as a Hugging Face `IterableDataset`, which its library divides among workers and ranks.
+
+        A row has the asset's `id`, a PIL `image`, `metadata` as JSON text, and `annotations` as a typed list. A frame
+        has these four for each sensor, as in `front.image`. Frames and clips come as arrays.
+
+        Args:
+            num_shards: The number of parts that can be read side by side. By default it is a multiple of 8, and
+                each has up to about 128 MB.
+            epoch: The epoch whose order, and whose draws of a balanced, weighted or mixed stream, the rows have.
+            **options: `shuffle`, `seed`, `shuffle_buffer`, `image_size`, `decode`, `video_frames`, `point_fields`,
+                `sensors`, `cache_dir`, `cache_limit`, `retry_seconds` and `run`, as for the other loaders. Videos
+                and point clouds need `decode="tensor"` or `decode="bytes"`.
+        """
+        import_extra("datasets", "Run: pip install datasets")
+        from scenebox.loader.rows import to_huggingface
+
+        return to_huggingface(self._source, num_shards, epoch, options)
+
+    def ray_dataset(self, num_shards: int | None = None, epoch: int = 0, **options: Any) -> "ray.data.Dataset":
+        """Return one epoch as a Ray `Dataset`. Ray's workers read its shards straight from the store.
+
+        The rows, `num_shards`, `epoch` and `options` are those of `huggingface_dataset`, except that a picture is
+        a uint8 `[H, W, 3]` array.
+        """
+        import_extra("ray.data", "Run: pip install 'ray[data]'")
+        from scenebox.loader.rows import to_ray
+
+        return to_ray(self._source, num_shards, epoch, options)
 
     def pytorch_dataloader(
         self,

@@ -38,7 +38,7 @@ def python314():
 
 
 def trainers_python():
-    """Return the path of a Python that has Ultralytics, Hugging Face's datasets and torchvision."""
+    """Return the path of a Python that has Ultralytics, Hugging Face's datasets, Ray, MLflow and torchvision."""
     python = CHECKOUT / ".venv-trainers" / "bin" / "python"
     return python if python.exists() else missing("Ultralytics is not installed; `make test-exports` brings it")
 
