@@ -1,5 +1,8 @@
 """The SceneBox client: `scenebox.clients` talks to a server, `scenebox.loader` streams what it packed."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from scenebox.errors import (
     Conflict,
     IntegrityError,
@@ -15,6 +18,9 @@ from scenebox.errors import (
     SceneBoxWarning,
     Unavailable,
 )
+
+if TYPE_CHECKING:
+    from scenebox.clients.launching import launch
 
 __version__ = "0.1.0"
 
@@ -32,4 +38,16 @@ __all__ = [
     "SceneBoxError",
     "SceneBoxWarning",
     "Unavailable",
+    "launch",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # The server imports this package for its errors, and has no use for the whole client.
+    if name == "launch":
+        return importlib.import_module("scenebox.clients.launching").launch
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

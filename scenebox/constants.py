@@ -11,12 +11,20 @@ class AssetsConstants:
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_PROJECT = "default"
+DEFAULT_DATA_DIR = ".scenebox"
+DATA_DIR_VARIABLE = "SCENEBOX_DATA_DIR"
+TOKEN_FILE = "admin-token"
+ADDRESS_FILE = "address.json"
+"""This file in the data directory has the URL and the process of the server that runs on it."""
+RUNNING_MESSAGE = "SceneBox is running at"
+"""`scenebox serve` prints this once it is ready."""
 GROUND_TRUTH = "ground_truth"
 """The label source that calls read and write unless they are given another."""
 
 MAX_RECORDS_PER_REQUEST = 5_000
 MAX_IDS_PER_REQUEST = 1_000_000
 MAX_URLS_PER_REQUEST = 1_000
+MAX_TILES_PER_SHEET = 200
 MAX_DIMENSIONS = 8_192
 MAX_RUN_NAME_CHARACTERS = 200
 MAX_RUN_URL_CHARACTERS = 2_000

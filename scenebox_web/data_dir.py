@@ -11,21 +11,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from scenebox.constants import DATA_DIR_VARIABLE, DEFAULT_DATA_DIR, TOKEN_FILE
 from scenebox.errors import Conflict, InvalidInput
 
-VARIABLE = "SCENEBOX_DATA_DIR"
-DEFAULT = ".scenebox"
+VARIABLE = DATA_DIR_VARIABLE
+DEFAULT = DEFAULT_DATA_DIR
 # These files hold the state of a running server.
 SOCKET_FOLDER = "database-socket"
 PROCESSES = "processes.json"
-ADDRESS = "address.json"
 _METRICS_KEPT_SECONDS = 30 * 86_400
 
 
 class DataDir:
     def __init__(self, path: str | None = None) -> None:
         self.path = Path(path or os.environ.get(VARIABLE) or DEFAULT).expanduser().resolve()
-        self.admin_token = self.path / "admin-token"
+        self.admin_token = self.path / TOKEN_FILE
         self.secret_key = self.path / "secret-key"
         self.database = self.path / "database"
         self.database_log = self.path / "database.log"

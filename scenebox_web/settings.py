@@ -201,6 +201,7 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1(/projects/[^/]+)?",
     "ENUM_NAME_OVERRIDES": {
         "KindEnum": ["labels", "predictions"],
+        "ChartKindEnum": "curation.dashboards.models.Chart.Kind",
         "EntryTypeEnum": "curation.indexing.browsing.ENTRY_TYPES",
         "LabelErrorKindEnum": "curation.evaluation.engine.LABEL_ERROR_KINDS",
         "LabelErrorStateEnum": "curation.evaluation.review.STATES",

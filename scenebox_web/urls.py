@@ -43,6 +43,7 @@ _project_api = [
         "curation.runs",
         "curation.drives",
         "curation.versions",
+        "curation.dashboards",
         "curation.evaluation",
         "curation.lineage",
         "curation.trash",

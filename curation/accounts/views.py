@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from django.contrib.auth.views import LoginView
 from django.core.paginator import Paginator
 from django.db.models import Prefetch
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.shortcuts import redirect, render, resolve_url
 from django.urls import reverse
@@ -108,6 +108,8 @@ def sign_in_with_link(request: HttpRequest, code: str) -> HttpResponse:
     """Sign in with a link that works once. A user who is signed in already may follow a used link."""
     if user := services.redeem_sign_in_code(code):
         _sign_in(request, user)
+        if next_url := _get_next_url(request):
+            return HttpResponseRedirect(next_url)
         if user.is_superuser and passwords.needs_first_password(user):
             return redirect("welcome")
     elif not request.user.is_authenticated:
@@ -129,9 +131,14 @@ def welcome(request: HttpRequest) -> HttpResponse:
 @never_cache
 def start_sign_on(request: HttpRequest) -> HttpResponse:
     """Send the browser to the provider. This is a link, since the security policy lets no form leave the server."""
+    return _go_to_provider(request, {"next": _get_next_url(request)})
+
+
+def _get_next_url(request: HttpRequest) -> str:
+    """Return the page to show after signing in. It is empty unless that is one of this server's."""
     next_url = request.GET.get("next", "")
     is_ours = next_url.startswith("/") and url_has_allowed_host_and_scheme(next_url, allowed_hosts=None)
-    return _go_to_provider(request, {"next": next_url if is_ours else ""})
+    return next_url if is_ours else ""
 
 
 @require_POST

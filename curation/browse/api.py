@@ -1,4 +1,4 @@
-"""The API for saved views."""
+"""The API for saved views and contact sheets."""
 
 from typing import Any
 
@@ -9,9 +9,18 @@ from rest_framework.response import Response
 
 from curation.accounts.access import Access
 from curation.browse import services
+from curation.browse.contact_sheet import build_contact_sheet
 from curation.browse.models import SavedView
-from curation.browse.serializers import NewViewSerializer, SavedViewSerializer, ViewNameSerializer
+from curation.browse.serializers import (
+    ContactSheetRequestSerializer,
+    ContactSheetSerializer,
+    NewViewSerializer,
+    SavedViewSerializer,
+    ViewNameSerializer,
+)
+from curation.browse.view_state import ViewState
 from curation.core.api import ApiView
+from curation.core.pages import ProjectRequest
 
 
 def _describe(request: Request, view: SavedView) -> dict[str, Any]:
@@ -62,7 +71,19 @@ class SavedViewDetail(ApiView):
         return Response(status=204)
 
 
+class ContactSheet(ApiView):
+    access = {"post": Access.READ}
+
+    @extend_schema(request=ContactSheetRequestSerializer, responses=ContactSheetSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Return the grid's first tiles for a query, with their pictures and the shapes of their annotations."""
+        body = self.body(ContactSheetRequestSerializer)
+        view = ViewState(body["query"], body["sort"], body["unit"], version=body["version"] or "")
+        return Response(build_contact_sheet(ProjectRequest(request, self.caller, self.project), view, body["limit"]))
+
+
 urlpatterns = [
+    path("contact-sheet/", ContactSheet.as_view()),
     path("views/", SavedViews.as_view()),
     path("views/<int:view_id>/", SavedViewDetail.as_view()),
 ]

@@ -1,8 +1,10 @@
-"""The API's requests and responses for saved views. The grid reads its address by the same rules."""
+"""The API's requests and responses for saved views, by whose rules the grid reads its address, and contact sheets."""
 
 from rest_framework import serializers
 
 from curation.core.api import QueryField
+from curation.query.serializers import CountRequestSerializer
+from scenebox.constants import MAX_TILES_PER_SHEET
 
 MODES = ("assets", "objects", "frames", "sequences")
 MAX_FACETS = 40
@@ -64,3 +66,26 @@ class SavedViewSerializer(ViewNameSerializer, ViewOptionsSerializer):
     url = serializers.URLField(help_text="Opens the view, also after it has been renamed or replaced.")
     created_by = serializers.CharField(allow_null=True)
     created_at = serializers.DateTimeField()
+
+
+class ContactSheetRequestSerializer(CountRequestSerializer):
+    """A query, and how many of its assets or objects are shown."""
+
+    sort = serializers.CharField(default="", allow_blank=True, trim_whitespace=False, help_text="As in `search/`.")
+    limit = serializers.IntegerField(default=24, min_value=1, max_value=MAX_TILES_PER_SHEET)
+
+
+class TileSerializer(serializers.Serializer):
+    asset_id = serializers.CharField()
+    annotation_id = serializers.CharField(allow_null=True)
+    title = serializers.CharField()
+    detail = serializers.CharField(help_text="Its labels, the value that it is sorted by, or why it has no picture.")
+    badge = serializers.CharField(allow_blank=True, help_text="Such as a video's length.")
+    picture = serializers.CharField(allow_null=True, help_text="A JPEG file in base64.")
+    shapes = serializers.CharField(allow_blank=True, help_text="The annotations as SVG elements.")
+    view_box = serializers.CharField(allow_blank=True, help_text="The SVG view box in which they cover the picture.")
+
+
+class ContactSheetSerializer(serializers.Serializer):
+    count = serializers.IntegerField(help_text="The number of all matches.")
+    tiles = TileSerializer(many=True)

@@ -32,6 +32,10 @@ class IdCursorPagination(pagination.CursorPagination):
     max_page_size = 1_000
 
 
+class NewestFirstPagination(IdCursorPagination):
+    ordering = "-id"
+
+
 class ApiView(APIView):
     """An API view that serves only the methods that it declares, and only to callers with the declared access."""
 

@@ -132,6 +132,13 @@ def move_chart(dashboard: Dashboard, chart_id: int, step: int) -> None:
 
 
 @transaction.atomic
+def set_chart_position(dashboard: Dashboard, chart_id: int, position: int) -> None:
+    """Move a chart to a position that counts from 0. One past the end puts it last."""
+    charts = _lock_charts(dashboard)
+    move_chart(dashboard, chart_id, position - charts.index(_pick_chart(charts, chart_id)))
+
+
+@transaction.atomic
 def place_chart(dashboard: Dashboard, chart_id: int, before_id: int | None) -> None:
     """Put a chart in front of another, or last. Unlike a position, that survives what others have moved meanwhile."""
     charts = _lock_charts(dashboard)
@@ -153,7 +160,7 @@ def _pick_chart(charts: Iterable[Chart], chart_id: int) -> Chart:
     for chart in charts:
         if chart.pk == chart_id:
             return chart
-    raise NotFound("The chart has been removed meanwhile. Reload the page.")
+    raise NotFound("The dashboard has no such chart. It may have been removed meanwhile.")
 
 
 def _lock_charts(dashboard: Dashboard) -> list[Chart]:

@@ -9,18 +9,18 @@ from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse
 from django.utils.http import content_disposition_header
-from django.utils.text import Truncator
 from django_htmx.http import HttpResponseClientRefresh
 
 from curation.accounts.access import Access
 from curation.browse.fields import MAX_CHOICES, field_choices
 from curation.browse.versions import waits_for_versions
 from curation.core.pages import ProjectRequest, by_choice, project_page
-from curation.core.readable import readable, readable_title
+from curation.core.readable import readable
 from curation.core.snippets import connect_snippet
-from curation.dashboards import csv_files, services, svg_files
+from curation.dashboards import services
 from curation.dashboards.charts import ChartBuilder, Drawing
 from curation.dashboards.defaults import default_charts
+from curation.dashboards.downloads import CONTENT_TYPES, write_chart
 from curation.dashboards.forms import (
     ChartChangeForm,
     ChartChoiceForm,
@@ -42,7 +42,6 @@ from scenebox.errors import InvalidInput, NotFound
 
 _PER_PAGE = 50
 _MAX_FILE_NAME_CHARACTERS = 60
-_MAX_QUERY_SHOWN = 300
 
 
 @project_page(Access.READ)
@@ -103,29 +102,10 @@ def download_chart(request: ProjectRequest) -> HttpResponse:
     """Return one chart as an SVG picture, or its figures as a CSV table."""
     format = request.validate(DownloadForm)["format"]
     chart, scope = request.validate(ChartForm)["chart"], request.validate(ScopeForm)["scope"]
-    scope.check(request.project)
-    all_series, sources = scope.series(), scope.get_source_filter(request.project)
-    max_bars = csv_files.MAX_VALUES if format == "csv" else None
-    drawing = ChartBuilder(request.project, chart, all_series, "", sources, max_bars).draw()
-    if format == "csv":
-        content, content_type = csv_files.write_csv(chart, drawing, all_series), "text/csv; charset=utf-8"
-    else:
-        subtitle = _describe_scope(request, scope, chart, drawing)
-        content, content_type = svg_files.draw_svg(chart, drawing, all_series, subtitle), "image/svg+xml"
+    content = write_chart(request.project, chart, scope, format)
     name = make_slug(str(chart))[:_MAX_FILE_NAME_CHARACTERS] or "chart"
     headers = {"Content-Disposition": content_disposition_header(True, f"{name}.{format}")}
-    return HttpResponse(content, content_type, headers=headers)
-
-
-def _describe_scope(request: ProjectRequest, scope: Scope, chart: Chart, drawing: Drawing) -> str:
-    """Say what a picture counts, since it is seen without its dashboard."""
-    parts = [request.project.name, " against ".join(series.name for series in scope.series())]
-    if scope.query.strip():
-        parts.append(f"where {Truncator(readable_title(scope.query)).chars(_MAX_QUERY_SHOWN)}")
-    sources = [chart.label_source] if chart.label_source else scope.get_counted_sources(request.project)
-    if sources and drawing.context["unit"] == "object":
-        parts.append(f"annotations of {', '.join(sources)}")
-    return " · ".join(parts)
+    return HttpResponse(content, CONTENT_TYPES[format], headers=headers)
 
 
 @project_page(Access.WRITE)

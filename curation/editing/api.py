@@ -14,7 +14,7 @@ from curation.core.api import ApiView
 from curation.editing import annotations, objects, serializers
 from curation.editing.classes import ClassScope, start_rename
 from curation.editing.jobs import start_edit
-from curation.editing.services import build_tag_edit, set_values
+from curation.editing.services import Edit, build_tag_edit, field_edit, set_values
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.members import resolve_ids
 from scenebox.geometry import Annotation
@@ -69,12 +69,38 @@ class Values(ApiView):
         return Response(vars(set_values(self.project, **self.body(serializers.ValuesSerializer))))
 
 
-class _TagView(ApiView):
-    def start(self, remove: bool) -> Response:
-        body = self.body(serializers.TagsSerializer)
-        edit = build_tag_edit(body["tags"], remove)
+class _EditView(ApiView):
+    def start_edit(self, body: dict[str, Any], edit: Edit) -> Response:
         ids = resolve_ids(self.project, body["query"], body["ids"]).tolist()
         return job_started(start_edit(self.project, self.caller.user, ids, edit))
+
+
+class SetField(_EditView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Set a field of assets"}
+
+    @extend_schema(request=serializers.AssetFieldValueSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Give a query's matches, or the assets with these ids, one value of a metadata field."""
+        body = self.body(serializers.AssetFieldValueSerializer)
+        return self.start_edit(body, field_edit(body["field"], body["value"]))
+
+
+class RemoveField(_EditView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Remove a field of assets"}
+
+    @extend_schema(request=serializers.AssetFieldSerializer, responses={202: JobSerializer})
+    def post(self, request: Request, project: str) -> Response:
+        """Remove a metadata field from a query's matches, or from the assets with these ids."""
+        body = self.body(serializers.AssetFieldSerializer)
+        return self.start_edit(body, field_edit(body["field"], None, remove=True))
+
+
+class _TagView(_EditView):
+    def start(self, remove: bool) -> Response:
+        body = self.body(serializers.TagsSerializer)
+        return self.start_edit(body, build_tag_edit(body["tags"], remove))
 
 
 class Tag(_TagView):
@@ -174,6 +200,8 @@ urlpatterns = [
     path("assets/<str:asset_id>/annotations/", Annotations.as_view()),
     path("assets/<str:asset_id>/annotations/<str:annotation_id>/", AnnotationDetail.as_view()),
     path("values/", Values.as_view()),
+    path("set-field/", SetField.as_view()),
+    path("remove-field/", RemoveField.as_view()),
     path("tag/", Tag.as_view()),
     path("untag/", Untag.as_view()),
     path("relabel-objects/", RelabelObjects.as_view()),

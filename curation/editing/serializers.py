@@ -25,7 +25,9 @@ class WrittenAnnotationSerializer(ProblemsSerializer):
 
 
 class ValuesSerializer(serializers.Serializer):
-    field = serializers.CharField(help_text="The path is written as in a query.")
+    field = serializers.CharField(
+        allow_null=True, help_text="The path is written as in a query. With null, each value is an object of fields."
+    )
     values = serializers.DictField(help_text="The new value of each asset, by its id.")
 
 
@@ -37,6 +39,16 @@ class TagsSerializer(MemberSelectionSerializer):
     """Tags, and either a query or the ids of assets."""
 
     tags = serializers.ListField(child=serializers.CharField(trim_whitespace=False))
+
+
+class AssetFieldSerializer(MemberSelectionSerializer):
+    """A field, and either a query or the ids of assets."""
+
+    field = serializers.CharField(help_text="The path is written as in a query.")
+
+
+class AssetFieldValueSerializer(AssetFieldSerializer):
+    value = serializers.JSONField(allow_null=True)
 
 
 class ObjectsSerializer(serializers.Serializer):

@@ -10,7 +10,7 @@ from django.db import transaction
 
 from curation.accounts import audit
 from curation.accounts.models import Project
-from curation.assets.changes import AssetChange
+from curation.assets.changes import AssetChange, clean_metadata
 from curation.assets.fields import OWN_KEY, format_path
 from curation.assets.models import Asset
 from curation.assets.services import check_asset_ids
@@ -23,7 +23,7 @@ from curation.formats.annotations import clean_name, normalize_label
 from curation.formats.values import storable_value
 from curation.query.language.parser import parse_field
 from scenebox import jsontext
-from scenebox.errors import InvalidInput, QueryError
+from scenebox.errors import InvalidInput, QueryError, name_some
 
 MAX_TAGS_PER_EDIT = 100
 _SENTENCES = {
@@ -149,8 +149,10 @@ class ValuesWritten:
     problems: list[dict[str, str]]
 
 
-def set_values(project: Project, field: str, values: Mapping[str, Any]) -> ValuesWritten:
-    """Give each asset, by its id, its own value of one field."""
+def set_values(project: Project, field: str | None, values: Mapping[str, Any]) -> ValuesWritten:
+    """Give each asset, by its id, its own value of one field or, without a field, its own top-level keys."""
+    if field is None:
+        return _merge_metadata(project, values)
     edit = field_edit(field, None)
     path = format_path(edit.names)
     edits, notes_by_id = {}, {}
@@ -167,6 +169,25 @@ def set_values(project: Project, field: str, values: Mapping[str, Any]) -> Value
     noted = project.assets.filter(pk__in=notes_by_id).values_list("pk", "uri")
     reasons = {uri: notes_by_id[asset_id] for asset_id, uri in noted} | refused
     return ValuesWritten(updated, [{"path": uri, "reason": reason} for uri, reason in reasons.items()])
+
+
+def _merge_metadata(project: Project, values: Mapping[str, Any]) -> ValuesWritten:
+    ids = check_asset_ids(project, values)
+    uris = dict(Asset.including_trash.filter(pk__in=ids).values_list("pk", "uri"))
+    changes, problems = [], []
+    for asset_id, metadata in zip(ids, values.values(), strict=True):
+        notes: list[str] = []
+        try:
+            changes.append(AssetChange(uris[asset_id], metadata=clean_metadata(metadata, notes, uris[asset_id])))
+        except InvalidInput as error:
+            raise InvalidInput(f"Asset {asset_id}: {error}") from None
+        problems += [{"path": uris[asset_id], "reason": note} for note in dict.fromkeys(notes)]
+    names = name_some(list(dict.fromkeys(key for change in changes for key in change.metadata)))
+    name_change(f"Set {names}")
+    with transaction.atomic():
+        if updated := write_assets(project, changes).updated:
+            audit.record(project, "edited the metadata of {}: {}", format_count(updated), names)
+    return ValuesWritten(updated, problems)
 
 
 @transaction.atomic

@@ -10,10 +10,11 @@ from rest_framework.response import Response
 from curation.accounts.access import Access
 from curation.assets.models import Asset, Change
 from curation.assets.services import find_asset
-from curation.core.api import ApiView, IdCursorPagination
+from curation.core.api import ApiView, NewestFirstPagination
 from curation.history import services
 from curation.history.restore import start_restore
 from curation.history.serializers import (
+    ChangedAssetsSerializer,
     ChangeSerializer,
     ChangeWithEffectSerializer,
     EffectSerializer,
@@ -23,10 +24,6 @@ from curation.history.serializers import (
 from curation.history.undo import start_undo
 from curation.jobs.serializers import JobSerializer, job_started
 from curation.sets.lookup import find_version
-
-
-class NewestFirstPagination(IdCursorPagination):
-    ordering = "-id"
 
 
 class History(ApiView):
@@ -47,6 +44,16 @@ def _serialize_with_effects(changes: list[Change], asset: Asset) -> list[dict[st
     return [
         {**ChangeSerializer(change).data, **EffectSerializer(effects[change.key, asset.pk]).data} for change in changes
     ]
+
+
+class ChangedAssets(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=ChangedAssetsSerializer)
+    def get(self, request: Request, project: str, change_id: int) -> Response:
+        """Return the ids of the assets that a change wrote, put into a set or took out of one."""
+        ids = services.fetch_touched_ids(services.find_change(self.project, change_id))
+        return Response({"ids": list(map(str, ids.tolist()))})
 
 
 class Undo(ApiView):
@@ -73,5 +80,6 @@ class RestoreLabels(ApiView):
 urlpatterns = [
     path("history/", History.as_view()),
     path("history/<int:change_id>/undo/", Undo.as_view()),
+    path("history/<int:change_id>/assets/", ChangedAssets.as_view()),
     path("restore-labels/", RestoreLabels.as_view()),
 ]

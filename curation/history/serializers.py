@@ -3,7 +3,7 @@
 from rest_framework import serializers
 
 from curation.assets.models import Change
-from curation.core.api import QueryField
+from curation.core.api import IdListField, QueryField
 
 
 class HistoryFilterSerializer(serializers.Serializer):
@@ -47,3 +47,7 @@ class ChangeWithEffectSerializer(ChangeSerializer, EffectSerializer):
 class RestoreLabelsSerializer(serializers.Serializer):
     version = serializers.CharField(help_text="For example train@v3.")
     query = QueryField(default="", help_text="Restore only the version's assets that match this today.")
+
+
+class ChangedAssetsSerializer(serializers.Serializer):
+    ids = IdListField(help_text="They may be in the trash by now.")

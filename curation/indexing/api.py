@@ -33,6 +33,8 @@ from curation.indexing.serializers import (
     ScheduleSerializer,
     SettlementSerializer,
     SuffixesSerializer,
+    SurveyRequestSerializer,
+    SurveySerializer,
     UploadSerializer,
 )
 from curation.indexing.uploads import save_upload
@@ -50,6 +52,18 @@ class Index(ApiView):
     def post(self, request: Request, project: str) -> Response:
         """Index a folder or a prefix in a bucket. The job's result holds the counts."""
         return job_started(services.start_index(self.project, self.caller, **self.body(IndexSerializer)))
+
+
+class Survey(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Test a folder"}
+
+    @extend_schema(request=SurveyRequestSerializer, responses=SurveySerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Say what indexing would make of the first files of a folder or a prefix. Nothing is changed."""
+        body = self.body(SurveyRequestSerializer)
+        survey = services.survey_folder(self.project, self.caller, body["folder"], include=body["include"])
+        return Response(SurveySerializer(survey).data)
 
 
 class Browse(ApiView):
@@ -230,6 +244,7 @@ class ScheduleDetail(ApiView):
 urlpatterns = [
     path("index/", Index.as_view()),
     path("browse/", Browse.as_view()),
+    path("survey/", Survey.as_view()),
     path("conflicts/", Conflicts.as_view()),
     path("conflicts/settle/", SettleConflicts.as_view()),
     path("assets/", AddAssets.as_view()),

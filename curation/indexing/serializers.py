@@ -157,6 +157,27 @@ class FolderPageSerializer(serializers.Serializer):
     cursor = serializers.CharField(allow_null=True, help_text="This asks for the next page. The last has none.")
 
 
+class SurveyRequestSerializer(serializers.Serializer):
+    folder = serializers.CharField(trim_whitespace=False)
+    include = serializers.ListField(child=serializers.CharField(max_length=200), max_length=100, default=list)
+
+
+class FileCountSerializer(serializers.Serializer):
+    folder = serializers.CharField(allow_blank=True)
+    suffix = serializers.CharField(allow_blank=True)
+    outcome = serializers.CharField(help_text='"asset", "read" or "skipped".')
+    reason = serializers.CharField(allow_blank=True)
+    count = serializers.IntegerField()
+
+
+class SurveySerializer(serializers.Serializer):
+    folder = serializers.CharField()
+    files = FileCountSerializer(many=True, help_text="What would become of them, as far as their names tell.")
+    types = serializers.DictField(child=serializers.IntegerField(), help_text="The assets that they would make.")
+    examples = serializers.ListField(child=serializers.CharField())
+    is_complete = serializers.BooleanField(help_text="False if only the first files were looked at.")
+
+
 class SuffixesSerializer(serializers.Serializer):
     """The suffixes of the files that may hold labels or metadata, including those of added readers."""
 

@@ -8,11 +8,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from curation.accounts.access import Access
-from curation.core.api import ApiView
+from curation.core.api import ApiView, NewestFirstPagination
 from curation.core.slots import pause_between_polls
 from curation.jobs import services
 from curation.jobs.models import Job
-from curation.jobs.serializers import CancelJobSerializer, JobSerializer, ProblemSerializer, job_started
+from curation.jobs.serializers import (
+    CancelJobSerializer,
+    JobFilterSerializer,
+    JobSerializer,
+    ProblemSerializer,
+    job_started,
+)
 
 _WAIT_SECONDS = 0.5
 
@@ -25,10 +31,14 @@ class JobView(ApiView):
 class Jobs(ApiView):
     access = {"get": Access.READ}
 
-    @extend_schema(operation_id="jobs_list", responses=JobSerializer(many=True))
+    @extend_schema(operation_id="jobs_list", parameters=[JobFilterSerializer], responses=JobSerializer(many=True))
     def get(self, request: Request, project: str) -> Response:
-        """List the project's jobs, oldest first."""
-        return self.paginate(self.project.jobs.all(), JobSerializer)
+        """List the project's jobs, oldest first by default."""
+        filters = JobFilterSerializer(data=request.query_params.dict())
+        filters.is_valid(raise_exception=True)
+        if filters.validated_data.pop("newest_first"):
+            self.pagination_class = NewestFirstPagination
+        return self.paginate(self.project.jobs.filter(**filters.validated_data), JobSerializer)
 
 
 class JobDetail(JobView):

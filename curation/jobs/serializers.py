@@ -33,6 +33,11 @@ class JobSerializer(serializers.ModelSerializer):
         ]
 
 
+class JobFilterSerializer(serializers.Serializer):
+    state = serializers.ChoiceField(Job.State.values, required=False)
+    newest_first = serializers.BooleanField(default=False)
+
+
 class CancelJobSerializer(serializers.Serializer):
     for_everyone = serializers.BooleanField(
         default=False, help_text="Stop it even if others share it. This needs an administrator."

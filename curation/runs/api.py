@@ -13,6 +13,7 @@ from curation.runs import services
 from curation.runs.predicting import start_predicting
 from curation.runs.serializers import (
     PredictSerializer,
+    PurposeSerializer,
     RecordedSerializer,
     RecordSerializer,
     RunFilterSerializer,
@@ -56,6 +57,18 @@ class RunLoaders(ApiView):
         return Response(RecordedSerializer(outcome).data)
 
 
+class LoaderDetail(ApiView):
+    access = {"patch": Access.WRITE}
+    audit_actions = {"patch": "State the purpose of a run's loader"}
+
+    @extend_schema(request=PurposeSerializer, responses={204: None})
+    def patch(self, request: Request, project: str, run_id: int, loader_id: int) -> Response:
+        """Say whether the model learnt from a loader. The assets of one for validation are no training data."""
+        purpose = self.body(PurposeSerializer)["purpose"]
+        services.set_purpose(services.find_loader(self.project, run_id, loader_id), purpose)
+        return Response(status=204)
+
+
 class DeleteRun(ApiView):
     access = {"post": Access.WRITE}
     audit_actions = {"post": "Delete a run"}
@@ -79,6 +92,7 @@ class Predict(ApiView):
 
 urlpatterns = [
     path("runs/", Runs.as_view()),
+    path("runs/<int:run_id>/loaders/<int:loader_id>/", LoaderDetail.as_view()),
     path("run-loaders/", RunLoaders.as_view()),
     path("delete-run/", DeleteRun.as_view()),
     path("predict/", Predict.as_view()),

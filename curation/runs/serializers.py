@@ -145,7 +145,12 @@ class RecordedInputSerializer(StreamedVersionSerializer):
     is_available = serializers.BooleanField(help_text="False if the version is deleted, or was never found here.")
 
 
+class PurposeSerializer(serializers.Serializer):
+    purpose = serializers.ChoiceField(Loader.Purpose.values)
+
+
 class RecordedLoaderSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
     purpose = serializers.ChoiceField(Loader.Purpose.values)
     is_purpose_stated = serializers.BooleanField()
     inputs = RecordedInputSerializer(many=True)

@@ -144,6 +144,12 @@ def _restate_purpose(loader: Loader, caller: Caller, purpose: str) -> list[str]:
     return []
 
 
+def find_loader(project: Project, run_id: int, loader_id: int) -> Loader:
+    if loader := Loader.objects.filter(run__project=project, run_id=run_id, pk=loader_id).first():
+        return loader
+    raise NotFound("The project has no such run, or the run has no such loader.")
+
+
 @transaction.atomic
 def set_purpose(loader: Loader, purpose: str) -> None:
     loader.stated_purpose = purpose

@@ -116,9 +116,7 @@ def explore_input(request: ProjectRequest, run_id: int, input_id: int) -> HttpRe
 
 @project_page(Access.WRITE)
 def set_purpose(request: ProjectRequest, run_id: int, loader_id: int) -> HttpResponse:
-    loader = _find_run(request, run_id).loaders.filter(pk=loader_id).first()
-    if loader is None:
-        raise NotFound("The run has no such loader.")
+    loader = services.find_loader(request.project, run_id, loader_id)
     services.set_purpose(loader, request.validate(forms.PurposeForm)["purpose"])
     return request.redirect("run", run_id)
 

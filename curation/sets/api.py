@@ -55,11 +55,13 @@ class SetDetail(ApiView):
 
     @extend_schema(request=SetChangeSerializer, responses=SetSerializer)
     def patch(self, request: Request, project: str, set_id: str) -> Response:
-        """Rename a set, and then lock or unlock it."""
+        """Rename a set, change a live one's query, and then lock or unlock it."""
         asset_set = find_set(self.project, set_id)
         data = self.body(SetChangeSerializer)
         if "name" in data:
             services.rename_set(asset_set, data["name"])
+        if "query" in data:
+            services.change_query(asset_set, data["query"])
         if "locked" in data:
             services.set_locked(asset_set, data["locked"])
         return Response(SetSerializer(asset_set).data)

@@ -49,6 +49,7 @@ class NewSetSerializer(MemberSelectionSerializer):
 
 class SetChangeSerializer(serializers.Serializer):
     name = serializers.CharField(required=False, help_text="The id stays.")
+    query = QueryField(required=False, help_text="Only a live set has one.")
     locked = serializers.BooleanField(required=False)
 
 

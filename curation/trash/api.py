@@ -9,6 +9,7 @@ from curation.accounts.access import Access
 from curation.core.api import ApiView
 from curation.history.undo import start_undo
 from curation.jobs.serializers import JobSerializer, job_started
+from curation.labeling.services import restore_schema
 from curation.sets.lookup import find_deleted_set, find_version
 from curation.sets.serializers import MemberSelectionSerializer, SetSerializer
 from curation.sets.services import restore_set
@@ -20,12 +21,15 @@ from curation.trash.serializers import (
     ForceSerializer,
     LabelSourceNameSerializer,
     RestoreAssetsSerializer,
+    SchemaNameSerializer,
     SourceUriSerializer,
     TrashedAssetSerializer,
+    TrashSerializer,
 )
-from curation.trash.services import start_emptying
+from curation.trash.services import get_trash, start_emptying
 from curation.trash.sources import find_source, start_source_deletion
 from curation.trash.versions import start_version_deletion
+from scenebox.errors import NotFound
 
 _SECONDS_FOR_REMOVAL = 10
 
@@ -59,6 +63,35 @@ class TrashedAssets(ApiView):
     def get(self, request: Request, project: str) -> Response:
         """List the assets in the trash."""
         return self.paginate(get_trashed_assets(self.project).defer("metadata"), TrashedAssetSerializer)
+
+
+class TrashContents(ApiView):
+    access = {"get": Access.READ}
+
+    @extend_schema(responses=TrashSerializer)
+    def get(self, request: Request, project: str) -> Response:
+        """Count the assets in the trash, and name all else that is there."""
+        trash = get_trash(self.project)
+        contents = {
+            "assets": trash.assets.count(),
+            "sets": list(trash.sets.values_list("slug", flat=True)),
+            "label_sources": list(trash.label_sources.values_list("name", flat=True)),
+            "label_schemas": list(trash.schemas.values_list("name", flat=True)),
+        }
+        return Response(contents)
+
+
+class RestoreLabelSchema(ApiView):
+    access = {"post": Access.WRITE}
+    audit_actions = {"post": "Restore a label schema from the trash"}
+
+    @extend_schema(request=SchemaNameSerializer, responses=SchemaNameSerializer)
+    def post(self, request: Request, project: str) -> Response:
+        """Bring back the label schema that was last deleted under a name. If that is taken, it gets a numbered one."""
+        name = self.body(SchemaNameSerializer)["name"]
+        if (deleted := get_trash(self.project).schemas.filter(name=name).first()) is None:
+            raise NotFound(f"The trash has no label schema {name[:100]!r}.")
+        return Response({"name": restore_schema(deleted).name})
 
 
 class RestoreSet(ApiView):
@@ -150,6 +183,8 @@ urlpatterns = [
     path("sets/<str:set_id>/restore/", RestoreSet.as_view()),
     path("delete-label-source/", DeleteLabelSource.as_view()),
     path("restore-label-source/", RestoreLabelSource.as_view()),
+    path("restore-label-schema/", RestoreLabelSchema.as_view()),
+    path("trash/", TrashContents.as_view()),
     path("delete-version/", DeleteVersion.as_view()),
     path("delete-source/", DeleteSource.as_view()),
     path("empty-trash/", EmptyTrash.as_view()),

@@ -20,6 +20,19 @@ class TrashedAssetSerializer(serializers.ModelSerializer):
         fields = ["id", "uri", "deleted_at"]
 
 
+class TrashSerializer(serializers.Serializer):
+    """What is in the trash, with the latest deletion first."""
+
+    assets = serializers.IntegerField(help_text="`trashed-assets/` lists them.")
+    sets = serializers.ListField(child=serializers.CharField(), help_text="Their ids.")
+    label_sources = serializers.ListField(child=serializers.CharField())
+    label_schemas = serializers.ListField(child=serializers.CharField())
+
+
+class SchemaNameSerializer(serializers.Serializer):
+    name = serializers.CharField()
+
+
 class ForceSerializer(serializers.Serializer):
     force = serializers.BooleanField(default=False, help_text="Delete versions even if runs used them.")
 

@@ -1,4 +1,4 @@
-"""The client's calls that register sources, edit an asset's metadata and get the URLs of originals."""
+"""The client's calls that register sources, read and edit one asset, and get the URLs of originals."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from scenebox.clients.jobs import warn_about_problems
+from scenebox.clients.results import Asset, Source
 from scenebox.clients.transport import Transport, as_list, quote_segment
 from scenebox.constants import MAX_URLS_PER_REQUEST, AssetsConstants
 from scenebox.errors import InvalidInput
@@ -23,7 +24,11 @@ class AssetManager:
         self._transport = transport
 
     def get_url_in_batch(self, ids: Iterable[str]) -> dict[str, str]:
-        """Return a URL of each asset's original, by asset id. The URLs need no token, and they expire."""
+        """Return a URL of each asset's original, by asset id. The URLs need no token, and they expire.
+
+        Args:
+            ids: The assets' ids.
+        """
         asset_ids = as_list(ids)
         urls: dict[str, str] = {}
         for start in range(0, len(asset_ids), MAX_URLS_PER_REQUEST):
@@ -37,7 +42,7 @@ class AssetCalls:
 
     _transport: Transport
 
-    def sources(self) -> list[dict[str, Any]]:
+    def sources(self) -> list[Source]:
         """Return the folders and prefixes that the project may read. Each has its `id`, `uri` and `created_at`."""
         return list(self._transport.pages("sources/"))
 
@@ -73,6 +78,14 @@ class AssetCalls:
         }
         self._transport.call("POST", "sources/", request)
 
+    def asset(self, asset_id: str) -> Asset:
+        """Return one asset, with the annotations of every label source.
+
+        Args:
+            asset_id: The asset's id.
+        """
+        return self._transport.call("GET", f"assets/{quote_segment(asset_id)}/")
+
     def update_metadata(self, asset_id: str, values: Mapping[str, Any], remove: Iterable[str] = ()) -> None:
         """Change one asset's metadata. A value that cannot be stored as it is, such as NaN, is replaced with a warning.
 
@@ -86,7 +99,11 @@ class AssetCalls:
         warn_about_problems(response["problems"], stacklevel=3)
 
     def get_asset_manager(self, asset_type: str = AssetsConstants.IMAGES_ASSET_ID) -> AssetManager:
-        """Return an `AssetManager`. `asset_type` must be one of `scenebox.constants.AssetsConstants`."""
+        """Return an `AssetManager`. `asset_type` must be one of `scenebox.constants.AssetsConstants`.
+
+        Args:
+            asset_type: `"images"`, `"videos"` or `"lidars"`.
+        """
         return AssetManager(self._transport, asset_type)
 
 

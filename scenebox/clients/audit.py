@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from datetime import date
-from typing import Any
 
+from scenebox.clients.results import AuditEntry
 from scenebox.clients.transport import Transport
 
 
@@ -20,7 +20,8 @@ class AuditCalls:
         outcome: str = "all",
         since: date | str | None = None,
         until: date | str | None = None,
-    ) -> Iterator[dict[str, Any]]:
+        whole_server: bool = False,
+    ) -> Iterator[AuditEntry]:
         """Yield the project's audit entries, oldest first. This needs an administrator.
 
         Each has a `sentence`, its `links`, `created_at`, `user`, `via`, `token`, and whether it was `refused`.
@@ -32,6 +33,9 @@ class AuditCalls:
             outcome: "done" for changes, "refused" for refused attempts, or "all".
             since: The first day, in UTC, such as "2026-03-01".
             until: The last day.
+            whole_server: Whether to list the entries of all projects, and those about users. This needs an
+                administrator of the server.
         """
         filters = {"search": search, "user": user, "via": via, "outcome": outcome, "since": since, "until": until}
-        return self._transport.pages("audit-log/", **{name: str(value) for name, value in filters.items() if value})
+        path = "/audit-log/" if whole_server else "audit-log/"
+        return self._transport.pages(path, **{name: str(value) for name, value in filters.items() if value})

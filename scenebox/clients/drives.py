@@ -1,7 +1,6 @@
 """The client's calls for the sequences and frames of drives."""
 
-from typing import Any
-
+from scenebox.clients.results import Asset, DriveSequence
 from scenebox.clients.transport import Transport, quote_segment
 
 
@@ -10,7 +9,7 @@ class DriveCalls:
 
     _transport: Transport
 
-    def sequences(self, query: str = "", version: str | None = None) -> list[dict[str, Any]]:
+    def sequences(self, query: str = "", version: str | None = None) -> list[DriveSequence]:
         """List the sequences that the matching assets belong to, in the order of their names.
 
         Args:
@@ -23,8 +22,11 @@ class DriveCalls:
         """
         return self._transport.call("POST", "sequences/", {"query": query, "version": version})["sequences"]
 
-    def frame(self, asset_id: str) -> dict[str, dict[str, Any]]:
+    def frame(self, asset_id: str) -> dict[str, Asset]:
         """Return the assets of an asset's frame by their sensors, each as `{"id", "metadata", "annotations"}`.
+
+        Args:
+            asset_id: The asset's id.
 
         Raises:
             NotFound: There is no such asset, or it is in no frame.

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from scenebox.clients.jobs import Report, run_job_for_report, warn_about_problems
+from scenebox.clients.results import Annotation
+from scenebox.clients.sets import build_selection
 from scenebox.clients.transport import Transport, as_list, as_object_ids, encode_json, quote_segment
 from scenebox.constants import GROUND_TRUTH, MAX_RECORDS_PER_REQUEST, MAX_REQUEST_BYTES
 from scenebox.errors import InvalidInput, SceneBoxError
@@ -16,14 +18,19 @@ class EditingCalls:
 
     _transport: Transport
 
-    def add_annotation(self, asset_id: str, annotation: Mapping[str, Any]) -> dict[str, Any]:
-        """Add one annotation, written as for `add_assets`, and return it as it is stored, with its new `id`."""
+    def add_annotation(self, asset_id: str, annotation: Mapping[str, Any]) -> Annotation:
+        """Add one annotation, written as for `add_assets`, and return it as it is stored, with its new `id`.
+
+        Args:
+            asset_id: The asset's id.
+            annotation: A dict such as `{"label": "car", "bbox": [x, y, width, height]}`.
+        """
         path = f"assets/{quote_segment(asset_id)}/annotations/"
         response = self._transport.call("POST", path, {"annotation": annotation}, repeatable=False)
         warn_about_problems(response["problems"], stacklevel=3)
         return response["annotation"]
 
-    def update_annotation(self, asset_id: str, annotation_id: str, **changes: Any) -> dict[str, Any]:
+    def update_annotation(self, asset_id: str, annotation_id: str, **changes: Any) -> Annotation:
         """Change some parts of an annotation, and return it. It keeps its id and its label source.
 
         Args:
@@ -37,16 +44,22 @@ class EditingCalls:
         return response["annotation"]
 
     def delete_annotation(self, asset_id: str, annotation_id: str) -> None:
-        """Delete one annotation. One that the asset does not have raises `NotFound`."""
+        """Delete one annotation. One that the asset does not have raises `NotFound`.
+
+        Args:
+            asset_id: The asset's id.
+            annotation_id: The annotation's `id`.
+        """
         self._transport.call("DELETE", _annotation_path(asset_id, annotation_id), repeatable=False)
 
-    def set_values(self, field: str, values: Mapping[str, Any]) -> Report:
+    def set_values(self, field: str | None, values: Mapping[str, Any]) -> Report:
         """Give any number of assets each its own value of one metadata field, as one change.
 
         A value that cannot be stored as it is, such as NaN, is replaced with a warning.
 
         Args:
-            field: The field as a query spells it, such as `"loss"` or `"camera.lens"`.
+            field: The field as a query spells it, such as `"loss"` or `"camera.lens"`. With None, each value is a
+                dict of top-level keys to set.
             values: The new value of each asset, by its id.
         """
         if not hasattr(values, "items"):
@@ -68,12 +81,46 @@ class EditingCalls:
         warn_about_problems(problems, stacklevel=3)
         return Report(updated=updated, unchanged=sent - updated, problems=problems)
 
+    def set_field(self, field: str, value: Any, query: str | None = None, ids: Iterable[str] | None = None) -> Report:
+        """Give a query's matches, or the assets with these ids, one value of a metadata field.
+
+        Args:
+            field: The field as a query spells it, such as `"weather"` or `"camera.lens"`.
+            value: Anything that JSON can hold.
+            query: A query that picks the assets.
+            ids: The assets' ids, in place of a query.
+        """
+        request = {"field": field, "value": value, **build_selection(query, ids)}
+        return run_job_for_report(self._transport, "set-field/", request)
+
+    def remove_field(self, field: str, query: str | None = None, ids: Iterable[str] | None = None) -> Report:
+        """Remove a metadata field from a query's matches, or from the assets with these ids.
+
+        Args:
+            field: The field as a query spells it, such as `"weather"` or `"camera.lens"`.
+            query: A query that picks the assets.
+            ids: The assets' ids, in place of a query.
+        """
+        return run_job_for_report(self._transport, "remove-field/", {"field": field, **build_selection(query, ids)})
+
     def tag(self, tags: Iterable[str] | str, query: str | None = None, ids: Iterable[str] | None = None) -> Report:
-        """Add one tag or several to a query's matches, or to the assets with these ids."""
+        """Add one tag or several to a query's matches, or to the assets with these ids.
+
+        Args:
+            tags: One tag, or several.
+            query: A query that picks the assets.
+            ids: The assets' ids, in place of a query.
+        """
         return run_job_for_report(self._transport, "tag/", _build_tag_request(tags, query, ids))
 
     def untag(self, tags: Iterable[str] | str, query: str | None = None, ids: Iterable[str] | None = None) -> Report:
-        """Remove one tag or several from a query's matches, or from the assets with these ids."""
+        """Remove one tag or several from a query's matches, or from the assets with these ids.
+
+        Args:
+            tags: One tag, or several.
+            query: A query that picks the assets.
+            ids: The assets' ids, in place of a query.
+        """
         return run_job_for_report(self._transport, "untag/", _build_tag_request(tags, query, ids))
 
     def relabel_objects(
@@ -96,7 +143,13 @@ class EditingCalls:
     def delete_objects(
         self, query: str | None = None, ids: Iterable[Any] | None = None, exclude: Iterable[Any] = ()
     ) -> Report:
-        """Delete objects, which are chosen as for `relabel_objects`. Their assets stay."""
+        """Delete objects, which are chosen as for `relabel_objects`. Their assets stay.
+
+        Args:
+            query: A query whose matching objects are meant.
+            ids: The objects as `(asset_id, annotation_id)` pairs, in place of a query.
+            exclude: Objects that are left as they are, given as `ids` are.
+        """
         return self._edit_objects("delete-objects/", query, ids, exclude)
 
     def tag_objects(
@@ -106,7 +159,14 @@ class EditingCalls:
         ids: Iterable[Any] | None = None,
         exclude: Iterable[Any] = (),
     ) -> Report:
-        """Add one tag or several to the attribute `tags` of objects, which are chosen as for `relabel_objects`."""
+        """Add one tag or several to the attribute `tags` of objects, which are chosen as for `relabel_objects`.
+
+        Args:
+            tags: One tag, or several.
+            query: A query whose matching objects are meant.
+            ids: The objects as `(asset_id, annotation_id)` pairs, in place of a query.
+            exclude: Objects that are left as they are, given as `ids` are.
+        """
         return self._edit_objects("tag-objects/", query, ids, exclude, tags=as_list(tags))
 
     def untag_objects(
@@ -116,7 +176,14 @@ class EditingCalls:
         ids: Iterable[Any] | None = None,
         exclude: Iterable[Any] = (),
     ) -> Report:
-        """Remove one tag or several from objects, which are chosen as for `relabel_objects`."""
+        """Remove one tag or several from objects, which are chosen as for `relabel_objects`.
+
+        Args:
+            tags: One tag, or several.
+            query: A query whose matching objects are meant.
+            ids: The objects as `(asset_id, annotation_id)` pairs, in place of a query.
+            exclude: Objects that are left as they are, given as `ids` are.
+        """
         return self._edit_objects("untag-objects/", query, ids, exclude, tags=as_list(tags))
 
     def set_attribute(
@@ -127,7 +194,15 @@ class EditingCalls:
         ids: Iterable[Any] | None = None,
         exclude: Iterable[Any] = (),
     ) -> Report:
-        """Give objects, which are chosen as for `relabel_objects`, one value of an attribute. None removes it."""
+        """Give objects, which are chosen as for `relabel_objects`, one value of an attribute. None removes it.
+
+        Args:
+            attribute: The attribute, as it is written inside `object(…)`.
+            value: Anything that JSON can hold.
+            query: A query whose matching objects are meant.
+            ids: The objects as `(asset_id, annotation_id)` pairs, in place of a query.
+            exclude: Objects that are left as they are, given as `ids` are.
+        """
         return self._edit_objects("set-attribute/", query, ids, exclude, attribute=attribute, value=value)
 
     def _edit_objects(
@@ -156,7 +231,7 @@ def _annotation_path(asset_id: str, annotation_id: str) -> str:
 
 
 def _build_tag_request(tags: Iterable[str] | str, query: str | None, ids: Iterable[str] | None) -> dict[str, Any]:
-    return {"tags": as_list(tags), "query": query, "ids": None if ids is None else as_list(ids)}
+    return {"tags": as_list(tags), **build_selection(query, ids)}
 
 
 def _encode_in_batches(values: Mapping[str, Any]) -> Iterator[list[bytes]]:

@@ -3,10 +3,12 @@
 import os
 from typing import Any
 
+from scenebox import display
 from scenebox.clients.accounts import AccountCalls
 from scenebox.clients.assets import AssetCalls
 from scenebox.clients.audit import AuditCalls
 from scenebox.clients.browse import ViewCalls
+from scenebox.clients.dashboards import DashboardCalls
 from scenebox.clients.drives import DriveCalls
 from scenebox.clients.editing import EditingCalls
 from scenebox.clients.enrichment import EnrichmentCalls
@@ -14,8 +16,11 @@ from scenebox.clients.evaluation import EvaluationCalls
 from scenebox.clients.exports import ExportCalls
 from scenebox.clients.history import HistoryCalls
 from scenebox.clients.indexing import IndexingCalls
+from scenebox.clients.jobs import JobCalls
 from scenebox.clients.labeling import LabelingCalls
+from scenebox.clients.map_assets.calls import MapCalls
 from scenebox.clients.query import QueryCalls
+from scenebox.clients.results import Project
 from scenebox.clients.runs import RunCalls
 from scenebox.clients.sets import SetCalls
 from scenebox.clients.splits import SplitCalls
@@ -28,6 +33,7 @@ from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL
 
 
 class SceneEngineClient(
+    MapCalls,
     AccountCalls,
     AssetCalls,
     AuditCalls,
@@ -46,6 +52,8 @@ class SceneEngineClient(
     ExportCalls,
     StreamingCalls,
     RunCalls,
+    DashboardCalls,
+    JobCalls,
     EvaluationCalls,
     TrashCalls,
 ):
@@ -74,15 +82,30 @@ class SceneEngineClient(
         self._transport = Transport(url, token, project)
         self._pinned_key = public_key
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of the project {self.project!r}: {self.url()}>"
+
+    def _repr_html_(self) -> str:
+        return display.card(f"SceneBox project “{self.project}”", display.facts(self._describe()))
+
+    def _describe(self) -> dict[str, Any]:
+        """Return what a notebook shows. It asks the server nothing, so it is quick even if that is down."""
+        calls = "show(query), count(query), to_pandas(query), fields(), sets(), get_streamable_set(set_id)"
+        return {"Grid": display.link(self.url(), self.url()), "Try": calls}
+
     @property
     def project(self) -> str:
         """Return the name of the project that this client works in."""
         return self._transport.project
 
-    def projects(self) -> list[dict[str, Any]]:
+    def projects(self) -> list[Project]:
         """Return the projects that the token's user may see. Each has its `name` and `created_at`."""
         return list(self._transport.pages("/projects/"))
 
     def create_project(self, name: str) -> None:
-        """Create an empty project. This client stays in its own; make another one with `project=name`."""
+        """Create an empty project. This client stays in its own; make another one with `project=name`.
+
+        Args:
+            name: The new project's name.
+        """
         self._transport.call("POST", "/projects/", {"name": name}, repeatable=False)

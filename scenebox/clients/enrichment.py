@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from scenebox.clients.jobs import Report, post_until_ready, run_job_for_report, run_job_for_set
+from scenebox.clients.results import Embeddings, SimilarAsset, SimilarObject
 from scenebox.clients.transport import Transport, as_list, as_object_ids, quote_segment
 from scenebox.constants import MAX_QUERY_IMAGE_BYTES
 from scenebox.errors import InvalidInput, SceneBoxError, SceneBoxWarning, name_some
@@ -35,7 +36,11 @@ class EnrichmentCalls:
         return run_job_for_report(self._transport, "enrich/", request)
 
     def duplicate_groups(self, query: str = "") -> list[list[str]]:
-        """Return the ids in each group of duplicates that has two or more matches, with the best asset first."""
+        """Return the ids in each group of duplicates that has two or more matches, with the best asset first.
+
+        Args:
+            query: A query that picks the assets.
+        """
         return self._transport.call("POST", "duplicate-groups/", {"query": query})["groups"]
 
     def keep_best(self, name: str, query: str = "", keep: Iterable[str] = ()) -> str:
@@ -87,12 +92,16 @@ class EnrichmentCalls:
         request = {"model": os.fspath(model), "query": query, "name": name, "unit": unit}
         return run_job_for_report(self._transport, "compute-embeddings/", request)
 
-    def embeddings(self) -> list[dict[str, Any]]:
+    def embeddings(self) -> list[Embeddings]:
         """Describe each named collection of vectors in the project."""
         return list(self._transport.pages("embeddings/"))
 
     def delete_embeddings(self, name: str) -> None:
-        """Delete all vectors that are kept under this name."""
+        """Delete all vectors that are kept under this name.
+
+        Args:
+            name: The name of one of `embeddings()`.
+        """
         self._transport.call("DELETE", f"embeddings/{quote_segment(name)}/", repeatable=False)
 
     def similar(
@@ -104,7 +113,7 @@ class EnrichmentCalls:
         limit: int = 50,
         embeddings: str | None = None,
         image: Any = None,
-    ) -> list[dict[str, Any]]:
+    ) -> list[SimilarAsset]:
         """Find the assets that are most like an asset, a text, a vector or an image. Give exactly one of the four.
 
         Args:
@@ -135,18 +144,26 @@ class EnrichmentCalls:
         limit: int = 50,
         embeddings: str | None = None,
         image: Any = None,
-    ) -> list[dict[str, Any]]:
+    ) -> list[SimilarObject]:
         """Find the query's matching objects that are most like an object, a text, a vector or an image.
+
+        Args:
+            asset_id: The asset that has the object to compare with.
+            annotation_id: That object's `id`.
+            text: A description to compare with, if the vectors come from a model that reads text.
+            vector: An array, tensor or list to compare with.
+            query: A query whose matching objects are the candidates.
+            limit: The maximum number of results.
+            embeddings: The name of the vectors to use. It is needed only if the project has several.
+            image: A path on this machine, a file's bytes or a Pillow image to compare with.
 
         Returns:
             An `{"asset_id", "annotation_id", "score"}` dict for each result, the closest first.
         """
         example = {"asset_id": asset_id, "annotation_id": annotation_id, "text": text}
         ranking = self._rank("object", vector, image, **example, query=query, limit=limit, embeddings=embeddings)
-        return [
-            dict(zip(("asset_id", "annotation_id"), id_.split(":", 1), strict=True), score=score)
-            for id_, score in ranking
-        ]
+        pairs = ((id_.split(":", 1), score) for id_, score in ranking)
+        return [{"asset_id": ids[0], "annotation_id": ids[1], "score": score} for ids, score in pairs]
 
     def _rank(self, unit: str, vector: Any, image: Any, **request: Any) -> Iterable[tuple[str, float]]:
         request |= {"unit": unit, "vector": None if vector is None else _to_float32(vector).ravel().tolist()}
@@ -162,8 +179,11 @@ class EnrichmentCalls:
     ) -> tuple[list[Any], np.ndarray]:
         """Return the ids of the matches that have a vector, and their `[N, 2]` coordinates from 0 to 1 on the map.
 
-        `embeddings` names the vectors to use, and is needed only if the project has several. With `unit="object"`,
-        each id is an `(asset_id, annotation_id)` pair.
+
+        Args:
+            query: A query that picks the assets.
+            embeddings: The name of the vectors to use. It is needed only if the project has several.
+            unit: With `"object"`, each id is an `(asset_id, annotation_id)` pair.
         """
         request = {"query": query, "embeddings": embeddings, "unit": unit}
         response = post_until_ready(self._transport, "embedding-map/", request)
@@ -173,7 +193,12 @@ class EnrichmentCalls:
     def pick_diverse(self, name: str, count: int, query: str = "", embeddings: str | None = None) -> str:
         """Make a set of the `count` matches that differ most from each other, and return its id.
 
-        `embeddings` names the vectors to use, and is needed only if the project has several.
+
+        Args:
+            name: The new set's name.
+            count: The number of assets to take.
+            query: A query that picks the assets.
+            embeddings: The name of the vectors to use. It is needed only if the project has several.
         """
         request = {"name": name, "count": count, "query": query, "embeddings": embeddings}
         return run_job_for_set(self._transport, "pick-diverse/", request)

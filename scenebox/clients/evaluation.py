@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from scenebox import display
 from scenebox.clients.jobs import run_job
 from scenebox.clients.label_errors import FixingCalls
+from scenebox.clients.results import Comparison, Confusion, Curves, EvaluationNote, Metrics, Slice, WeakSlice
 from scenebox.clients.runs import wait_for_records
 from scenebox.clients.transport import Transport
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import InvalidInput, SceneBoxWarning, name_some
 from scenebox.outcomes import objects_query
 
-Metrics = dict[str, float | None]
+_METRICS_PER_ROW = 6
 
 
 class Evaluation(FixingCalls):
@@ -66,12 +68,22 @@ class Evaluation(FixingCalls):
         self.leaked_count: int = details["leaked_count"]
         self.leaked_query: str | None = details["leaked_query"] or None  # The empty query would match everything.
         self.leak_notes: list[str] = details["leak_notes"]
-        self.notes: list[dict[str, Any]] = details["notes"]
+        self.notes: list[EvaluationNote] = details["notes"]
         self.warnings: list[str] = details["warnings"]
 
     def __repr__(self) -> str:
         metric, value = next(iter(self.metrics.items()))
         return f"<Evaluation {self.name!r} of {self.assets:,} assets: {metric} {value and round(value, 4)}>"
+
+    def _repr_html_(self) -> str:
+        about = {"Task": self.task, "Set": self.set_id, "Assets": self.assets, "Predictions": self.predictions}
+        about |= {"Against": self.ground_truth, "Run": self.run}
+        names, values = list(self.metrics), list(self.metrics.values())
+        starts = range(0, len(names), _METRICS_PER_ROW)
+        metrics = [display.table(names[at:][:_METRICS_PER_ROW], [values[at:][:_METRICS_PER_ROW]], 1) for at in starts]
+        more = display.facts({"Try": "per_class, weak_slices(), confusion(), label_errors(), compare(other)"})
+        warned = display.list_warnings(self.warnings)
+        return display.card(f"Evaluation “{self.name}”", display.facts(about), *metrics, warned, more)
 
     @cached_property
     def per_class(self) -> dict[str, Metrics]:
@@ -79,11 +91,19 @@ class Evaluation(FixingCalls):
         return self.summary()["per_class"]
 
     def slice(self, query: str) -> Metrics:
-        """Return the metrics of the matching assets, as an evaluation of only those would give them."""
+        """Return the metrics of the matching assets, as an evaluation of only those would give them.
+
+        Args:
+            query: Look only at the assets that matched this query when they were frozen.
+        """
         return self.summary(query)["metrics"]
 
-    def summary(self, query: str = "") -> dict[str, Any]:
-        """Return the number of matching `assets`, with their `metrics` and `per_class`."""
+    def summary(self, query: str = "") -> Slice:
+        """Return the number of matching `assets`, with their `metrics` and `per_class`.
+
+        Args:
+            query: Look only at the assets that matched this query when they were frozen.
+        """
         return self._ask("slice", query=query)
 
     def by(self, field: str, query: str = "") -> dict[Any, Metrics]:
@@ -91,6 +111,10 @@ class Evaluation(FixingCalls):
 
         Numbers and dates with many values are cut into ranges, such as `"20 to 40"`. None has the assets without a
         value. Beyond the 1,000 commonest values, a warning says how many are left out.
+
+        Args:
+            field: The field as a query spells it, such as `"weather"` or `"camera.lens"`.
+            query: Look only at the assets that matched this query when they were frozen.
         """
         found = self._ask("by", field=field, query=query)
         if found["left_out"]:
@@ -101,19 +125,27 @@ class Evaluation(FixingCalls):
             values = [json.dumps(value) for value in values]
         return {value: group["metrics"] for value, group in zip(values, found["groups"], strict=True)}
 
-    def weak_slices(self, limit: int = 10, query: str = "") -> list[dict[str, Any]]:
+    def weak_slices(self, limit: int = 10, query: str = "") -> list[WeakSlice]:
         """Return the slices that do worse than chance explains, the worst first. All fields are tried.
 
         Each has its number of `assets`, their `metrics`, the `field` and `value`, and a `query` for those assets.
         `condition` is the same query for the whole project, which finds more data of that kind.
+
+        Args:
+            limit: The maximum number of results.
+            query: Look only at the assets that matched this query when they were frozen.
         """
         return self._ask("weak-slices", limit=limit, query=query)["slices"]
 
-    def confusion(self, query: str = "", confidence: float | None = None) -> dict[str, Any]:
+    def confusion(self, query: str = "", confidence: float | None = None) -> Confusion:
         """Return the confusion matrix, of the predictions with at least this confidence.
 
         `matrix[actual][predicted]` follows `classes`. Its last row has the predictions without a label, and its last
         column the labels without a prediction. `cells` lists the same counts by name, without the zeros.
+
+        Args:
+            query: Look only at the assets that matched this query when they were frozen.
+            confidence: Leave out the predictions below this.
         """
         found = self._ask("confusion", query=query, confidence=confidence)
         indexes = {name: index for index, name in enumerate([*found["classes"], None])}
@@ -122,16 +154,26 @@ class Evaluation(FixingCalls):
             matrix[indexes[cell["actual"]]][indexes[cell["predicted"]]] = cell["count"]
         return found | {"matrix": matrix}
 
-    def curves(self, query: str = "", label: str | None = None) -> dict[str, Any]:
+    def curves(self, query: str = "", label: str | None = None) -> Curves:
         """Return two curves at IoU 0.5, of one class or of all, and the `best_confidence` by F1.
 
         `precision_recall` has lists of `recall` and `precision`. `confidence` has a list of thresholds under that
         name, with the `precision`, `recall`, `F1`, `tp`, `fp` and `fn` at each.
+
+        Args:
+            query: Look only at the assets that matched this query when they were frozen.
+            label: One class. By default all count.
         """
         return self._ask("curves", query=query, label=label)
 
     def error_types(self, query: str = "", confidence: float | None = None, label: str | None = None) -> dict[str, int]:
-        """Count the errors of `class`, `place`, `duplicate` and `background`, and the labels that were `missed`."""
+        """Count the errors of `class`, `place`, `duplicate` and `background`, and the labels that were `missed`.
+
+        Args:
+            query: Look only at the assets that matched this query when they were frozen.
+            confidence: Leave out the predictions below this.
+            label: One class. By default all count.
+        """
         return self._ask("error-types", query=query, confidence=confidence, label=label)
 
     def query(
@@ -154,7 +196,7 @@ class Evaluation(FixingCalls):
             raise InvalidInput(f"The evaluation {self.name!r} has no class {label!r}. It has: {name_some(names)}.")
         return objects_query(self.name, outcome, label, error, confidence)
 
-    def compare(self, other: "Evaluation | str", query: str = "") -> dict[str, Any]:
+    def compare(self, other: "Evaluation | str", query: str = "") -> Comparison:
         """Return by how much this evaluation is better than a baseline, on the assets that both have.
 
         Each entry of `metrics` and `per_class` has this evaluation's `value`, the `baseline`, their `difference`, and
@@ -232,11 +274,19 @@ class EvaluationCalls:
         return [Evaluation(self._transport, details) for details in self._transport.pages("evaluations/")]
 
     def evaluation(self, name: str) -> Evaluation:
-        """Return the evaluation with this name, or raise `NotFound`."""
+        """Return the evaluation with this name, or raise `NotFound`.
+
+        Args:
+            name: The evaluation's name.
+        """
         return _find(self._transport, name)
 
     def delete_evaluation(self, name: Evaluation | str) -> None:
-        """Delete an evaluation, given as itself or by its name, for good. The labels and predictions stay."""
+        """Delete an evaluation, given as itself or by its name, for good. The labels and predictions stay.
+
+        Args:
+            name: The evaluation, or its name.
+        """
         evaluation = name if isinstance(name, Evaluation) else self.evaluation(name)
         self._transport.call("DELETE", f"evaluations/{evaluation.id}/", repeatable=False)
 

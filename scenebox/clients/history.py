@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from scenebox.clients.jobs import Report, run_job_for_report
+from scenebox.clients.results import Change
 from scenebox.clients.transport import Transport
 from scenebox.errors import InvalidInput
 
@@ -16,7 +16,7 @@ class HistoryCalls:
 
     _transport: Transport
 
-    def history(self, asset_id: str | None = None, limit: int | None = None) -> Iterator[dict[str, Any]]:
+    def history(self, asset_id: str | None = None, limit: int | None = None) -> Iterator[Change]:
         """Iterate over the changes to labels, metadata, tags and set members, newest first.
 
         Args:
@@ -34,11 +34,22 @@ class HistoryCalls:
             filters["asset_id"] = str(asset_id)
         return itertools.islice(self._transport.pages("history/", **filters), limit)
 
+    def changed_assets(self, change_id: int) -> list[str]:
+        """Return the ids of the assets that a change wrote, put into a set or took out of one.
+
+        Args:
+            change_id: The `id` of a change from `history()`.
+        """
+        return self._transport.call("GET", f"history/{int(change_id)}/assets/")["ids"]
+
     def undo(self, change_id: int) -> Report:
         """Reverse a change, as a new change. Undoing that one redoes it.
 
         What has been edited since is left alone, and named in the report's `problems`. Assets that the change added
         go to the trash. A change that has been undone already raises `Conflict`.
+
+        Args:
+            change_id: The `id` of a change from `history()`.
         """
         if not (str(change_id).isascii() and str(change_id).isdigit()):
             raise InvalidInput(f"undo takes the id of a change from history(), not {str(change_id)[:60]}.")

@@ -19,6 +19,7 @@ from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
 from scenebox.clients.local_files import list_files, read_files
 from scenebox.clients.read_options import ReadOptions, build_read_options, number_classes
+from scenebox.clients.results import FolderEntry, ImportConflict, LabelSource, Schedule, Survey
 from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
 from scenebox.constants import (
@@ -95,11 +96,14 @@ class IndexingCalls:
         }
         return run_job_for_report(self._transport, "index/", request)
 
-    def browse(self, folder: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    def browse(self, folder: str | os.PathLike[str]) -> Iterator[FolderEntry]:
         """Yield what lies directly in a folder or a prefix that you could index, as the server sees it.
 
         Each entry has a `name`, a `uri`, its `bytes`, a `problem` if it cannot be used, and a `type`: `"folder"`,
         `"image"`, `"video"`, `"lidar"`, `"log"` or `"file"`. Hidden files are left out.
+
+        Args:
+            folder: The folder or prefix, as the server sees it.
         """
         request = {"folder": source_uri(folder), "cursor": None}
         while True:
@@ -108,6 +112,16 @@ class IndexingCalls:
             if not page["cursor"]:
                 return
             request["cursor"] = page["cursor"]
+
+    def survey(self, folder: str | os.PathLike[str], include: Iterable[str] | None = None) -> Survey:
+        """Return what `index` would make of the first files under a folder or a prefix, by their names alone.
+
+        Args:
+            folder: The folder or prefix, as the server sees it.
+            include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
+        """
+        request = {"folder": source_uri(folder), "include": as_list(include or ())}
+        return self._transport.call("POST", "survey/", request)
 
     def add_files(
         self,
@@ -121,8 +135,16 @@ class IndexingCalls:
     ) -> Report:
         """Copy files, folders or ZIP archives from this machine into the server's store, and index them there.
 
-        Adding the same files again makes no new assets. The report's `source` says where they are kept. See `index`
-        for the other arguments.
+        Adding the same files again makes no new assets. The report's `source` says where they are kept.
+
+        Args:
+            paths: One path on this machine, or several.
+            set_id: A static set to add the assets to. It is made if it does not exist.
+            path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
+            include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
+            encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
+            sensors: A pattern that groups plain folders into drives, such as `"{sequence}/{sensor}/{step}.*"`.
+            **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
         request: dict[str, Any] = {"set_id": set_id, "path_pattern": path_pattern, "include": as_list(include or ())}
         request |= build_read_options(encoding, options) | {"sensors": sensors}
@@ -133,7 +155,7 @@ class IndexingCalls:
         request["upload"] = self._transport.send_file("uploads/?name=files", lambda: read_files(files), size)["upload"]
         return run_job_for_report(self._transport, "add-files/", request)
 
-    def conflicts(self) -> list[dict[str, Any]]:
+    def conflicts(self) -> list[ImportConflict]:
         """Return the values that both a person and a source's file have changed. The person's value holds meanwhile.
 
         Each has an `id`, `asset_id`, `uri`, `path` and `subject`, and the values `mine` and `file`. A value that was
@@ -165,7 +187,18 @@ class IndexingCalls:
         sensors: str | None = None,
         **options: Unpack[ReadOptions],
     ) -> None:
-        """Have the server index the source now, and again every `minutes` minutes. See `index` for the rest."""
+        """Have the server index the source now, and again every `minutes` minutes.
+
+        Args:
+            source: The folder or prefix, as the server sees it.
+            minutes: The time between two runs.
+            set_id: A static set to add the assets to. It is made if it does not exist.
+            path_pattern: A pattern that turns the end of each path into fields, such as `"{drive}/{camera}/*"`.
+            include: Patterns such as `"*.npy"`. Other files that match become assets of the type `"file"`.
+            encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
+            sensors: A pattern that groups plain folders into drives, such as `"{sequence}/{sensor}/{step}.*"`.
+            **options: The `ReadOptions`, such as `date_order` and `column_types`.
+        """
         request = {
             "folder": source_uri(source),
             "minutes": minutes,
@@ -177,12 +210,16 @@ class IndexingCalls:
         }
         self._transport.call("POST", "schedules/", request)
 
-    def schedules(self) -> list[dict[str, Any]]:
+    def schedules(self) -> list[Schedule]:
         """Return the project's schedules, each with its `folder`, `minutes`, `last_job` and `last_error`."""
         return list(self._transport.pages("schedules/"))
 
     def unschedule_index(self, source: str | os.PathLike[str]) -> None:
-        """Stop indexing the source on a schedule, or raise `NotFound` if it has none."""
+        """Stop indexing the source on a schedule, or raise `NotFound` if it has none.
+
+        Args:
+            source: The folder or prefix, as the server sees it.
+        """
         spellings = {source_uri(source).rstrip("/"), os.path.realpath(source)}
         for schedule in self.schedules():
             if schedule["folder"] in spellings:
@@ -287,12 +324,17 @@ class IndexingCalls:
             problems=problems,
         )
 
-    def label_sources(self) -> list[dict[str, Any]]:
+    def label_sources(self) -> list[LabelSource]:
         """Return `{"name", "kind", "assets", "annotations", "run", "round"}` for each label source that is in use."""
         return self._transport.call("GET", "label-sources/")["results"]
 
     def set_label_source_kind(self, name: str, kind: Kind) -> None:
-        """Say whether a source holds `"labels"`, or `"predictions"`, which queries and counts leave out."""
+        """Say whether a source holds `"labels"`, or `"predictions"`, which queries and counts leave out.
+
+        Args:
+            name: The label source.
+            kind: `"labels"` or `"predictions"`.
+        """
         self._transport.call("POST", "label-sources/kind/", {"name": name, "kind": kind})
 
     @_takes_topics_by_position

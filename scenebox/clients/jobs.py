@@ -1,21 +1,26 @@
 """Starts jobs, waits for them, and reports what they did."""
 
 import dataclasses
+import itertools
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tqdm import tqdm
 
+from scenebox import display
+from scenebox.clients.results import FileCount, Job, Problem
 from scenebox.clients.transport import Transport
-from scenebox.errors import SceneBoxWarning, Unavailable, error_from_json, name_some
+from scenebox.errors import InvalidInput, SceneBoxWarning, Unavailable, error_from_json, name_some
 
 # Jobs carry on after the server restarts, so a wait should outlast that too.
 _MAX_OUTAGE_SECONDS = 120
+_MAX_JOBS_PER_PAGE = 1_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """Says what a job did.
 
@@ -59,14 +64,14 @@ class Report:
     formats: list[str] = field(default_factory=list)
     key: str | None = None
     fields: list[str] = field(default_factory=list)
-    preview: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    preview: list[dict[str, Any]] = field(default_factory=list)
     removed_annotations: int = 0
     deleted: int = 0
     moved: int = 0
     conflicts: int = 0
     settled: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
-    files: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    files: list[FileCount] = field(default_factory=list)
     splits: dict[str, str] = field(default_factory=dict)
     source: str | None = None
     renumbered: int = 0
@@ -88,11 +93,90 @@ class Report:
             summary += f", {self.deleted:,} left out as deleted (restore_assets or add_assets brings them back)"
         return summary
 
+    def __repr__(self) -> str:
+        return f"<Report{f' on {self.version}' if self.version else ''}: {self}>"
+
+    def _repr_html_(self) -> str:
+        named = {name.replace("_", " ").capitalize(): value for name, value in vars(self).items() if value}
+        shown = {name: value for name, value in named.items() if isinstance(value, int | str) and name != "Job id"}
+        shown |= {
+            "Skipped": ", ".join(f"{count:,} {suffix or 'without a suffix'}" for suffix, count in self.skipped.items()),
+            "Formats": ", ".join(self.formats),
+            "Fields": ", ".join(self.fields),
+            "Splits": ", ".join(f"{name}: {version}" for name, version in self.splits.items()),
+            "Problems": len(self.problems),
+        }
+        title = "Report" if self.job_id is None else f"Report of job {self.job_id}"
+        return display.card(title, display.facts(shown), display.list_problems(self.problems))
+
+
+class JobCalls:
+    """The methods of `SceneEngineClient` for jobs. One goes on when the call that waits for it is interrupted."""
+
+    _transport: Transport
+
+    def jobs(self, state: str | None = None, limit: int | None = None) -> list[Job]:
+        """Return the project's jobs, newest first.
+
+        Args:
+            state: Only those that are `"queued"`, `"running"`, `"succeeded"`, `"failed"` or `"cancelled"`.
+            limit: The most to return.
+        """
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise InvalidInput(f"limit must be None or a whole number of 0 or more, not {limit!r}.")
+        filters = {"newest_first": "true", "limit": str(min(limit or _MAX_JOBS_PER_PAGE, _MAX_JOBS_PER_PAGE))}
+        if state is not None:
+            filters["state"] = state
+        return list(itertools.islice(self._transport.pages("jobs/", **filters), limit))
+
+    def job(self, job_id: int) -> Job:
+        """Return a job's state and progress.
+
+        Args:
+            job_id: The job's `id`.
+        """
+        return self._transport.call("GET", f"jobs/{int(job_id)}/")
+
+    def job_problems(self, job_id: int) -> Iterator[Problem]:
+        """Iterate over the files and records that a job could not use as they were.
+
+        Args:
+            job_id: The job's `id`.
+        """
+        return self._transport.pages(f"jobs/{int(job_id)}/problems/")
+
+    def wait_for_job(self, job_id: int) -> Job:
+        """Show a job's progress, and return it once it has succeeded. If it fails or is cancelled, raise its error.
+
+        Args:
+            job_id: The job's `id`.
+        """
+        wait_for_job(self._transport, dict(self.job(job_id)))
+        return self.job(job_id)
+
+    def cancel_job(self, job_id: int, for_everyone: bool = False) -> Job:
+        """Stop a job, and return it. What it has finished stays.
+
+        Args:
+            job_id: The job's `id`.
+            for_everyone: Whether to stop it even if others have asked for the same job. This needs an administrator.
+        """
+        return self._transport.call("POST", f"jobs/{int(job_id)}/cancel/", {"for_everyone": for_everyone})
+
+    def retry_job(self, job_id: int) -> Job:
+        """Carry on with a failed or cancelled job, and return it at once. `wait_for_job` waits for its end.
+
+        Args:
+            job_id: The job's `id`.
+        """
+        return self._transport.call("POST", f"jobs/{int(job_id)}/retry/", repeatable=False)
+
 
 def wait_for_job(transport: Transport, job: dict[str, Any]) -> dict[str, Any]:
-    """Show the job's progress on a terminal, and return it when it has succeeded. Otherwise raise its error."""
+    """Show the job's progress to whoever watches, and return it when it has succeeded. Otherwise raise its error."""
     last_response_at = time.monotonic()
-    with tqdm(desc=job["title"][:60], unit="", disable=None, leave=False, delay=0.5) as bar:
+    is_hidden = False if display.is_notebook() else None  # With None, tqdm shows only on a terminal.
+    with tqdm(desc=job["title"][:60], unit="", disable=is_hidden, leave=False, delay=0.5) as bar:
         while job["state"] in ("queued", "running"):
             try:
                 job = transport.call("GET", f"jobs/{job['id']}/?wait=true")

@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from scenebox.clients.results import LabelError, SimilarToSlice
 from scenebox.clients.transport import Transport, quote_segment
 from scenebox.errors import InvalidInput, SceneBoxWarning
-
-LabelError = dict[str, Any]
 
 
 class FixingCalls:
@@ -40,19 +39,35 @@ class FixingCalls:
 
         Its `change_id` is the one to `undo`. Accepting it again changes nothing. If the label has been edited since
         the evaluation, this raises `Conflict` and leaves it alone.
+
+        Args:
+            error: One of `label_errors()`, or its `key`.
         """
         return self._decide(error, "accept")
 
     def dismiss(self, error: Mapping[str, Any] | str) -> LabelError:
-        """Take one of `label_errors` out of the queue, and leave its label as it is."""
+        """Take one of `label_errors` out of the queue, and leave its label as it is.
+
+        Args:
+            error: One of `label_errors()`, or its `key`.
+        """
         return self._decide(error, "dismiss")
 
     def reopen(self, error: Mapping[str, Any] | str) -> LabelError:
-        """Put a dismissed error back into the queue."""
+        """Put a dismissed error back into the queue.
+
+        Args:
+            error: One of `label_errors()`, or its `key`.
+        """
         return self._decide(error, "reopen")
 
-    def find_similar(self, query: str, limit: int = 200, embeddings: str | None = None) -> dict[str, Any]:
+    def find_similar(self, query: str, limit: int = 200, embeddings: str | None = None) -> SimilarToSlice:
         """Find the unlabelled assets that look most like those of a slice. Both need embeddings.
+
+        Args:
+            query: A query for the slice, such as that of one of `weak_slices()`.
+            limit: The maximum number of results.
+            embeddings: The name of the vectors to use. It is needed only if the project has several.
 
         Returns:
             Their `ids` and `scores`, the most similar first, and a `query` that matches exactly them.

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from scenebox import display
 from scenebox.clients.jobs import Report, fetch_report, wait_for_job, warn_about_problems
+from scenebox.clients.results import LabelSchema, RoundItem, VendorAccount
 from scenebox.clients.transport import Transport, as_list, quote_segment
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import SceneBoxError, SceneBoxWarning
@@ -44,6 +46,11 @@ class LabelingRound:
         counts = ", ".join(f"{count:,} {name}" for name, count in self.counts.items() if count)
         return f"<Labeling round {self.number}, {self.state}: {counts}>"
 
+    def _repr_html_(self) -> str:
+        counts = {name.replace("_", " ").capitalize(): count for name, count in self.counts.items() if count}
+        shown = {"State": self.state, **counts, "Results in": self.label_source, "Merged into": self.target}
+        return display.card(f"Labeling round {self.number}", display.facts(shown), display.list_warnings(self.warnings))
+
     def refresh(self) -> Self:
         """Update the attributes from the SceneBox server, without asking the vendor."""
         return self._update(self._transport.call("GET", self._path))
@@ -55,7 +62,12 @@ class LabelingRound:
         return self.refresh()
 
     def wait(self, timeout: float | None = None, interval: float = 60) -> Self:
-        """Poll every `interval` seconds until no item is unfinished. Raise `TimeoutError` after `timeout`."""
+        """Poll every `interval` seconds until no item is unfinished. Raise `TimeoutError` after `timeout`.
+
+        Args:
+            timeout: The most seconds to wait. None waits for ever.
+            interval: The seconds between two polls.
+        """
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while True:
             self.poll()
@@ -67,10 +79,12 @@ class LabelingRound:
                 raise TimeoutError(f"Round {self.number} still has {self.counts['unfinished']:,} unfinished items.")
             time.sleep(min(interval, seconds_left))
 
-    def items(self, only: str = "") -> Iterator[dict[str, Any]]:
+    def items(self, only: str = "") -> Iterator[RoundItem]:
         """Iterate over the round's items, each with its `asset_id`, `state`, `url` and `verdict`.
 
-        `only` is a key of `counts`, such as `"to_review"`, and limits the items to those that it counts.
+
+        Args:
+            only: A key of `counts`, such as `"to_review"`, which limits the items to those that it counts.
         """
         return self._transport.pages(f"{self._path}items/", only=only)
 
@@ -88,7 +102,11 @@ class LabelingRound:
     def reject(self, ids: Iterable[str] | None = None, comment: str | None = None, force: bool = False) -> Report:
         """Reject results. Rejecting one that was accepted undoes its merge.
 
-        The arguments are those of `accept`. The annotator sees the comment after `resend`.
+
+        Args:
+            ids: The assets whose results to reject. The default is all that wait for review.
+            comment: A note that the annotator sees after `resend`.
+            force: As for `accept`.
         """
         return self._review("rejected", ids, comment, force)
 
@@ -110,12 +128,19 @@ class LabelingRound:
 
         With `force`, the vendor is not called. Items whose tasks stay there are `"abandoned"`, and a later call tries
         again to withdraw them.
+
+        Args:
+            force: Whether to cancel without calling the vendor.
         """
         self._update(self._transport.call("POST", f"{self._path}cancel/", {"force": force}))
         return self._wait_for_job()
 
     def revoke_links(self, revoked: bool = True) -> Self:
-        """Stop serving the round's images to the vendor, or serve them again with `revoked=False`."""
+        """Stop serving the round's images to the vendor, or serve them again with `revoked=False`.
+
+        Args:
+            revoked: Whether the links are refused.
+        """
         return self._update(self._transport.call("PATCH", self._path, {"links_revoked": revoked}))
 
     def _update(self, response: dict[str, Any]) -> Self:
@@ -156,7 +181,7 @@ class LabelingCalls:
         organization: str = "",
         public_url: str = "",
         webhook_secret: str = "",
-    ) -> dict[str, Any]:
+    ) -> VendorAccount:
         """Add an account at a labeling vendor, and return it without its secrets. This needs an administrator.
 
         Args:
@@ -180,15 +205,32 @@ class LabelingCalls:
         }
         return self._transport.call("POST", "vendor-accounts/", request, repeatable=False)
 
-    def update_vendor_account(self, name: str, **changes: str) -> dict[str, Any]:
-        """Change an account's `secret`, `url`, `organization`, `public_url` or `webhook_secret`, and return it."""
+    def update_vendor_account(self, name: str, **changes: str) -> VendorAccount:
+        """Change an account's `secret`, `url`, `organization`, `public_url` or `webhook_secret`, and return it.
+
+        Args:
+            name: The account's name.
+            **changes: The new values, as `add_vendor_account` takes them.
+        """
         return self._transport.call("PATCH", f"vendor-accounts/{quote_segment(name)}/", changes)
 
     def test_vendor_account(self, name: str) -> str:
-        """Try the account's key at the vendor. Return a message that says whose key it is, or raise with the cause."""
+        """Try the account's key at the vendor. Return a message that says whose key it is, or raise with the cause.
+
+        Args:
+            name: The account's name.
+        """
         return self._transport.call_once("POST", f"vendor-accounts/{quote_segment(name)}/test/")["message"]
 
-    def vendor_accounts(self) -> list[dict[str, Any]]:
+    def delete_vendor_account(self, name: str) -> None:
+        """Delete an account with its key. This needs an administrator.
+
+        Args:
+            name: The account's name.
+        """
+        self._transport.call("DELETE", f"vendor-accounts/{quote_segment(name)}/", repeatable=False)
+
+    def vendor_accounts(self) -> list[VendorAccount]:
         """Return the project's vendor accounts, without their secrets."""
         return list(self._transport.pages("vendor-accounts/"))
 
@@ -198,7 +240,7 @@ class LabelingCalls:
         classes: Mapping[str, Iterable[str]],
         attributes: Iterable[Mapping[str, Any]] = (),
         instructions: str = "",
-    ) -> dict[str, Any]:
+    ) -> LabelSchema:
         """Create or replace a schema, which says what annotators are asked for, and return it.
 
         Args:
@@ -210,7 +252,7 @@ class LabelingCalls:
         request = {"name": name, "classes": classes, "attributes": list(attributes), "instructions": instructions}
         return self._transport.call("POST", "label-schemas/", request)
 
-    def label_schemas(self) -> list[dict[str, Any]]:
+    def label_schemas(self) -> list[LabelSchema]:
         """Return the project's label schemas."""
         return list(self._transport.pages("label-schemas/"))
 
@@ -246,7 +288,11 @@ class LabelingCalls:
         return _wait_until_sent(LabelingRound(self._transport, response))
 
     def labeling_round(self, number: int) -> LabelingRound:
-        """Return the round with this number."""
+        """Return the round with this number.
+
+        Args:
+            number: The round's number in the project.
+        """
         return LabelingRound(self._transport, self._transport.call("GET", f"rounds/{quote_segment(str(number))}/"))
 
     def labeling_rounds(self) -> list[LabelingRound]:

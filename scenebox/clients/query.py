@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
+from scenebox.clients.results import Asset, Breakdown, Completion, Facet, Field, FoundObject, Histogram
 from scenebox.clients.transport import Transport, as_list
 from scenebox.errors import InvalidInput
 
@@ -27,9 +28,14 @@ class QueryCalls:
         predictions: bool = False,
         version: str | None = None,
     ) -> int:
-        """Return the number of matching assets.
+        """Return the number of matching assets, or of their objects.
 
-        With `unit="object"`, count the annotations that the query's `object(…)` picks instead.
+
+        Args:
+            query: A query that picks the assets.
+            unit: Whether to count assets, or the annotations that the query's `object(…)` picks.
+            predictions: Whether predictions count as objects, even where no condition names a `source`.
+            version: A version such as `"train@v2"`, which answers in place of the project.
         """
         return self._transport.call(
             "POST", "count/", {"query": query, "predictions": predictions, "unit": unit, "version": version}
@@ -43,7 +49,7 @@ class QueryCalls:
         offset: int = 0,
         predictions: bool = False,
         version: str | None = None,
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[Asset]:
         """Iterate over the matching assets, each as `{"id", "metadata", "annotations"}`.
 
         Args:
@@ -51,6 +57,7 @@ class QueryCalls:
             sort: A field to sort by. A leading `-` sorts in descending order.
             limit: The maximum number of results. By default there is none, and pages are fetched as they are needed.
             offset: The number of results to skip.
+            predictions: Whether predictions count as objects, even where no condition names a `source`.
             version: A version to search instead of the project.
         """
         return self._search(
@@ -68,10 +75,18 @@ class QueryCalls:
         offset: int = 0,
         predictions: bool = False,
         version: str | None = None,
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[FoundObject]:
         """Iterate over the annotations that the query's `object(…)` picks.
 
-        Each comes as `{"asset_id", "metadata", "annotation"}`. The arguments are those of `search`.
+        Each comes as `{"asset_id", "metadata", "annotation"}`.
+
+        Args:
+            query: The query. Without an `object(…)`, all annotations of its matches come.
+            sort: A field to sort by. A leading `-` sorts in descending order.
+            limit: The maximum number of results.
+            offset: The number of results to skip.
+            predictions: Whether predictions count as objects, even where no condition names a `source`.
+            version: A version such as `"train@v2"`, which answers in place of the project.
         """
         return self._search(
             "search-objects/",
@@ -89,7 +104,7 @@ class QueryCalls:
         containing: str = "",
         predictions: bool = False,
         version: str | None = None,
-    ) -> dict[str, dict[str, Any]]:
+    ) -> dict[str, Facet]:
         """Count the matches by the values of each field.
 
         Args:
@@ -98,6 +113,7 @@ class QueryCalls:
             limit: The number of values to return for each field, starting with the commonest.
             unit: Whether to count assets, or the annotations that the query's `object(…)` picks.
             containing: A text that the returned values must contain.
+            predictions: Whether predictions count as objects, even where no condition names a `source`.
             version: A version to count instead of the project.
 
         Returns:
@@ -121,10 +137,18 @@ class QueryCalls:
         unit: Unit = "asset",
         predictions: bool = False,
         version: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Histogram:
         """Return the `bins` of a field's numbers or dates among the matches, and the count of `missing` values.
 
-        The edges are round numbers, so there may be fewer bins than were asked for. `unit` is as for `count`.
+        The edges are round numbers, so there may be fewer bins than were asked for.
+
+        Args:
+            field: The field as a query spells it, such as `"weather"` or `"camera.lens"`.
+            query: A query that picks the assets.
+            bins: The most bins to make.
+            unit: Whether to count assets, or the annotations that the query's `object(…)` picks.
+            predictions: Whether predictions count as objects, even where no condition names a `source`.
+            version: A version such as `"train@v2"`, which answers in place of the project.
         """
         return self._transport.call(
             "POST",
@@ -148,8 +172,17 @@ class QueryCalls:
         unit: Unit = "asset",
         predictions: bool = False,
         version: str | None = None,
-    ) -> dict[str, Any]:
-        """Count the matches by two fields at once, with up to `limit` values of each. `unit` is as for `count`.
+    ) -> Breakdown:
+        """Count the matches by two fields at once, with up to `limit` values of each.
+
+        Args:
+            rows: The first field.
+            columns: The second field.
+            query: A query that picks the assets.
+            limit: The most values of each field.
+            unit: Whether to count assets, or the annotations that the query's `object(…)` picks.
+            predictions: Whether predictions count as objects, even where no condition names a `source`.
+            version: A version such as `"train@v2"`, which answers in place of the project.
 
         Returns:
             The facets of the two fields as `rows` and `columns`, and the matches in both as `counts[row][column]`.
@@ -165,11 +198,11 @@ class QueryCalls:
         }
         return self._transport.call("POST", "breakdown/", request)
 
-    def fields(self) -> list[dict[str, Any]]:
+    def fields(self) -> list[Field]:
         """Return `{"scope", "path", "count", "types"}` for each field that has a value somewhere in the project."""
         return sorted(self._transport.pages("fields/"), key=lambda field: (field["scope"], field["path"]))
 
-    def complete(self, query: str, position: int | None = None, limit: int = 20) -> dict[str, Any]:
+    def complete(self, query: str, position: int | None = None, limit: int = 20) -> Completion:
         """Suggest fields, values or sets for a query that is being typed.
 
         Args:
@@ -182,7 +215,7 @@ class QueryCalls:
         """
         return self._transport.call("POST", "complete/", {"query": query, "position": position, "limit": limit})
 
-    def _search(self, path: str, request: dict[str, Any], limit: int | None, offset: int) -> Iterator[dict[str, Any]]:
+    def _search(self, path: str, request: dict[str, Any], limit: int | None, offset: int) -> Iterator[Any]:
         """Fetch the first page now, so that a faulty query raises at the call, and the others on demand."""
         if limit is not None and limit < 0:
             raise InvalidInput(f"limit cannot be negative, and is {limit}.")

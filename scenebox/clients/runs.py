@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from scenebox import display
 from scenebox.clients.jobs import Report, run_job_for_report, warn_about_problems
 from scenebox.clients.outbox import Record, flush_outboxes, get_outbox
+from scenebox.clients.results import RunRecord
 from scenebox.clients.transport import Transport, encode_json
 from scenebox.constants import MAX_RUN_NAME_CHARACTERS, MAX_RUN_URL_CHARACTERS
 from scenebox.errors import InvalidInput, NotFound, PermissionDenied, SceneBoxError
@@ -43,6 +45,10 @@ class Run:
     def __str__(self) -> str:
         return self.name
 
+    def _repr_html_(self) -> str:
+        shown = {"Project": self._transport.project, "Tracked at": self.url, "Its loaders are for": self.purpose}
+        return display.card(f"Run “{self.name}”", display.facts(shown))
+
     def for_validation(self) -> "Run":
         """Return the same run for a loader that the model does not learn from. Its assets are no training data."""
         return dataclasses.replace(self, purpose="validation")
@@ -52,11 +58,19 @@ class Run:
         return dataclasses.replace(self, purpose="training")
 
     def wait_until_recorded(self, timeout: float = 30) -> bool:
-        """Return whether the server has all that this process said about the run, after waiting if need be."""
+        """Return whether the server has all that this process said about the run, after waiting if need be.
+
+        Args:
+            timeout: The most seconds to wait.
+        """
         return get_outbox(self._transport.url).wait_for_run(self._transport.project, self.name, timeout)
 
     def record_loader(self, record: dict[str, Any]) -> None:
-        """Send a loader's record in the background. Loaders call this themselves."""
+        """Send a loader's record in the background. Loaders call this themselves.
+
+        Args:
+            record: The loader's description of its stream.
+        """
         versions = " + ".join(dict.fromkeys(each["version"] for each in record["inputs"]))
         subject = f"the loader of {versions} in the run “{self.name}”"
         self._send(subject, "run-loaders/", record | {"run": self.name, "purpose": self.purpose})
@@ -109,7 +123,7 @@ class RunCalls:
         run._send(f"the start of the run “{run}”", "runs/", body, PermissionDenied, NotFound)
         return run
 
-    def runs(self, version: str | None = None, asset_id: str | int | None = None) -> list[dict[str, Any]]:
+    def runs(self, version: str | None = None, asset_id: str | int | None = None) -> list[RunRecord]:
         """Return the runs, oldest first. Each has its `name`, `url`, `versions`, `label_sources` and `loaders`.
 
         With a filter, the list also has matching runs of your other projects, and each run's `project` tells.
@@ -124,8 +138,22 @@ class RunCalls:
             self._transport.pages("runs/", **{key: str(each) for key, each in filters.items() if each is not None})
         )
 
+    def set_loader_purpose(self, run_id: int, loader_id: int, purpose: str) -> None:
+        """Say afterwards whether a run's model learnt from one of its loaders.
+
+        Args:
+            run_id: The `id` of one of `runs()`.
+            loader_id: The `id` of one of its `loaders`.
+            purpose: `"training"`, or `"validation"`, whose assets do not count as training data.
+        """
+        self._transport.call("PATCH", f"runs/{int(run_id)}/loaders/{int(loader_id)}/", {"purpose": purpose})
+
     def delete_run(self, run: Run | str) -> None:
-        """Delete a run and the record of its data for good. Its predictions and the versions that it used stay."""
+        """Delete a run and the record of its data for good. Its predictions and the versions that it used stay.
+
+        Args:
+            run: The run, or its name.
+        """
         wait_for_records(self._transport)
         self._transport.call("POST", "delete-run/", {"name": get_run_name(run)}, repeatable=False)
 

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from scenebox.clients.jobs import run_job
+from scenebox.clients.results import AssetSet, SetLineage, Version
 from scenebox.clients.transport import Transport, as_list, quote_segment
 from scenebox.constants import GROUND_TRUTH
 from scenebox.errors import SceneBoxWarning
@@ -32,33 +33,83 @@ class SetCalls:
             ids: The members' ids, in place of a query.
             live: Whether the set keeps following its query. Otherwise its members are listed once, now.
         """
-        request = {"name": name, "live": live, **_selection(query, ids)}
+        request = {"name": name, "live": live, **build_selection(query, ids)}
         return self._transport.call("POST", "sets/", request, repeatable=False)["id"]
 
-    def sets(self) -> list[dict[str, Any]]:
+    def sets(self) -> list[AssetSet]:
         """Return the project's sets, oldest first, except those in the trash.
 
         Each has its `id`, `name`, `live`, `locked`, `query` and `created_at`.
         """
         return list(self._transport.pages("sets/"))
 
-    def set_lineage(self, set_id: str) -> dict[str, list[dict[str, str]]]:
+    def rename_set(self, set_id: str, name: str) -> None:
+        """Give a set another name. Its id stays.
+
+        Args:
+            set_id: The set.
+            name: Its new name. One that is taken raises `Conflict`.
+        """
+        self._transport.call("PATCH", f"sets/{quote_segment(set_id)}/", {"name": name})
+
+    def change_set_query(self, set_id: str, query: str) -> None:
+        """Give a live set another query.
+
+        Args:
+            set_id: The live set.
+            query: The query that picks its members from now on.
+        """
+        self._transport.call("PATCH", f"sets/{quote_segment(set_id)}/", {"query": query})
+
+    def lock_set(self, set_id: str, locked: bool = True) -> None:
+        """Lock a set, so that its members, query and name cannot be changed. Its assets can still be edited.
+
+        Args:
+            set_id: The set.
+            locked: False unlocks it.
+        """
+        self._transport.call("PATCH", f"sets/{quote_segment(set_id)}/", {"locked": locked})
+
+    def set_lineage(self, set_id: str) -> SetLineage:
         """Return the lists `origins` and `uses`: where a set came from, and what uses it or one of its versions.
 
         Each entry has a `kind`, such as `"split"` or `"run"`. Its `name`, `url`, `detail` and `query` may be empty.
+
+        Args:
+            set_id: The set.
         """
         return self._transport.call("GET", f"sets/{quote_segment(set_id)}/lineage/")
 
     def add_assets_to_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
-        """Add a query's matches, or the assets with these ids, to a static set. Return how many are new to it."""
-        return self._transport.call("POST", f"sets/{quote_segment(set_id)}/add/", _selection(query, ids))["changed"]
+        """Add a query's matches, or the assets with these ids, to a static set. Return how many are new to it.
+
+        Args:
+            set_id: The set.
+            query: A query that picks the assets.
+            ids: The assets' ids, in place of a query.
+        """
+        return self._transport.call("POST", f"sets/{quote_segment(set_id)}/add/", build_selection(query, ids))[
+            "changed"
+        ]
 
     def remove_assets_from_set(self, set_id: str, query: str | None = None, ids: Iterable[str] | None = None) -> int:
-        """Remove a query's matches, or the assets with these ids, from a static set. Return how many were in it."""
-        return self._transport.call("POST", f"sets/{quote_segment(set_id)}/remove/", _selection(query, ids))["changed"]
+        """Remove a query's matches, or the assets with these ids, from a static set. Return how many were in it.
+
+        Args:
+            set_id: The set.
+            query: A query that picks the assets.
+            ids: The assets' ids, in place of a query.
+        """
+        return self._transport.call("POST", f"sets/{quote_segment(set_id)}/remove/", build_selection(query, ids))[
+            "changed"
+        ]
 
     def assets_in_set(self, set_id: str) -> list[str]:
-        """Return the ids of the assets in a set, or in a version such as `"train@v3"`."""
+        """Return the ids of the assets in a set, or in a version such as `"train@v3"`.
+
+        Args:
+            set_id: The set or version.
+        """
         return fetch_member_ids(self._transport, set_id)
 
     def commit_set(self, set_id: str, message: str = "", label_sources: Iterable[str] = (GROUND_TRUTH,)) -> str:
@@ -78,10 +129,13 @@ class SetCalls:
             warnings.warn(SceneBoxWarning(message), stacklevel=2)
         return result["version"]
 
-    def versions(self, set_id: str) -> list[dict[str, Any]]:
+    def versions(self, set_id: str) -> list[Version]:
         """Return the set's versions, oldest first.
 
         Each has its `id`, `author`, `message`, `query`, `asset_count` and `created_at`.
+
+        Args:
+            set_id: The set.
         """
         return list(self._transport.pages(f"sets/{quote_segment(set_id)}/versions/"))
 
@@ -97,7 +151,7 @@ def fetch_member_ids(transport: Transport, set_id: str) -> list[str]:
     return ids
 
 
-def _selection(query: str | None, ids: Iterable[str] | None) -> dict[str, Any]:
+def build_selection(query: str | None, ids: Iterable[str] | None) -> dict[str, Any]:
     return {"query": query, "ids": None if ids is None else as_list(ids)}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from scenebox import display
 from scenebox.clients.jobs import run_job, run_job_for_set
 from scenebox.clients.sets import fetch_member_ids
 from scenebox.clients.transport import Transport, as_list
@@ -38,6 +39,11 @@ class Split(dict[str, str]):
         self.moved: int = result["moved"]
         self.edited: int = result.get("edited", 0)
 
+    def _repr_html_(self) -> str:
+        rows = ((name, self.get(name), count, f"{self.ratios[name]:.1%}") for name, count in self.counts.items())
+        parts = display.table(("Part", "Set", "Assets", "Share"), rows, len(self.counts))
+        return display.card(f"Split of {sum(self.counts.values()):,} assets in {self.groups:,} groups", parts)
+
 
 @dataclass(frozen=True)
 class LeakReport:
@@ -58,6 +64,11 @@ class LeakReport:
     def ok(self) -> bool:
         """Return whether nothing leaks."""
         return not self.ids
+
+    def _repr_html_(self) -> str:
+        causes = display.table(("Linked by", "Assets"), self.counts.items(), len(self.counts))
+        title = "Nothing leaks" if self.ok else f"Leaking assets: {len(self.ids):,}"
+        return display.card(title, causes, display.facts({"Query": None if self.ok else self.query}))
 
 
 class SplitCalls:

@@ -111,7 +111,11 @@ class StreamingCalls:
         return self._transport.call("GET", "storage/quota/")["bytes"]
 
     def set_storage_quota(self, size: int | None) -> None:
-        """Set the project's quota in bytes, or lift it with None. This needs an administrator of the server."""
+        """Set the project's quota in bytes, or lift it with None. This needs an administrator of the server.
+
+        Args:
+            size: The most bytes that the project may have in the store, or None.
+        """
         self._transport.call("PUT", "storage/quota/", {"bytes": size})
 
     def evict_shards(self, version: str) -> dict[str, int]:
@@ -119,6 +123,9 @@ class StreamingCalls:
 
         This needs an administrator. It is refused unless `verify` passes, because streaming builds them again from
         the originals.
+
+        Args:
+            version: The version, such as `"train@v3"`.
         """
         return run_job(self._transport, "evictions/", {"version": version})["result"]
 

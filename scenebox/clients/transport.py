@@ -71,10 +71,17 @@ class Transport:
         """Return a transport with connections of its own, which waits this long for a response."""
         return Transport(self.url, self._token, self.project, timeout=seconds)
 
+    def build_page_url(self, path: str = "", **parameters: Any) -> str:
+        """Return the address of one of the project's pages, without empty parameters or a proxy's password."""
+        server = urlsplit(self.url)
+        start = server._replace(netloc=server.netloc.rpartition("@")[2]).geturl()
+        query = urlencode({name: value for name, value in parameters.items() if value}, errors="replace")
+        return f"{start}/projects/{quote_segment(self.project)}/{path}{'?' if query else ''}{query}"
+
     @contextmanager
-    def one_change(self) -> Iterator[None]:
-        """Make all that this thread's requests write inside the block one change in the history."""
-        token = _call_key.set(_call_key.get() or uuid.uuid4().hex)
+    def one_change(self, key: str = "") -> Iterator[None]:
+        """Make all that this thread's requests write inside the block, or in any with this `key`, one change."""
+        token = _call_key.set(key or _call_key.get() or uuid.uuid4().hex)
         try:
             yield
         finally:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from scenebox import display
 from scenebox.clients.jobs import fetch_report, post_until_ready, run_job
 from scenebox.clients.sets import fetch_member_ids
 from scenebox.clients.transport import Transport
@@ -29,6 +30,11 @@ class VersionDiff:
 
     def __repr__(self) -> str:
         return f"<Diff: {_describe_counts(self, exclude='classes')}>"
+
+    def _repr_html_(self) -> str:
+        rows = ((label, *counts) for label, counts in self.classes.items())
+        classes = display.table(("Class", "Before", "After"), rows, len(self.classes))
+        return display.card("Assets that differ", _tabulate_counts(self, exclude="classes"), classes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +65,10 @@ class Verification:
     def __repr__(self) -> str:
         return f"<Verification: {_describe_counts(self, exclude='problems')}>"
 
+    def _repr_html_(self) -> str:
+        title = "Every original can still be had" if self.ok else "Some originals are lost or damaged"
+        return display.card(title, _tabulate_counts(self, exclude="problems"), display.list_problems(self.problems))
+
 
 class VersionCalls:
     """The methods of `SceneEngineClient` that look back at versions, which are named like `"train@v3"`."""
@@ -66,13 +76,22 @@ class VersionCalls:
     _transport: Transport
 
     def diff_versions(self, old: str, new: str) -> VersionDiff:
-        """Compare two versions, which may be of different sets."""
+        """Compare two versions, which may be of different sets.
+
+        Args:
+            old: The version to compare with, such as `"train@v2"`.
+            new: The version whose differences are listed.
+        """
         response = post_until_ready(self._transport, "diffs/", {"old": old, "new": new})
         classes = {change["label"]: (change["old"], change["new"]) for change in response["classes"]}
         return VersionDiff(**response["ids"], classes=classes)
 
     def verify(self, version: str) -> Verification:
-        """Read every original of the version, and list those that have been overwritten or removed since."""
+        """Read every original of the version, and list those that have been overwritten or removed since.
+
+        Args:
+            version: The version, such as `"train@v3"`.
+        """
         job = run_job(self._transport, "verifications/", {"version": version})
         findings = job["result"]["findings"] | job["result"]["packed"]
         ids = {name: fetch_member_ids(self._transport, finding["set"]) for name, finding in findings.items()}
@@ -81,3 +100,8 @@ class VersionCalls:
 
 def _describe_counts(result: VersionDiff | Verification, exclude: str) -> str:
     return ", ".join(f"{len(ids):,} {name}" for name, ids in vars(result).items() if name != exclude)
+
+
+def _tabulate_counts(result: VersionDiff | Verification, exclude: str) -> display.Markup:
+    counts = {name.replace("_", " ").capitalize(): len(ids) for name, ids in vars(result).items() if name != exclude}
+    return display.facts(counts)

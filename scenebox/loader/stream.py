@@ -114,6 +114,12 @@ class StatefulLoader:
         """Return the number of batches that this rank gets in a whole epoch."""
         return len(self._stream)
 
+    def __repr__(self) -> str:
+        source = self._stream.state.source
+        order = "shuffled" if self._stream.state.shuffle_config.shuffle else "in order"
+        batches = f"in batches of {self._stream.batch_size:,}"
+        return f"<{type(self).__name__} of {source.name}: {source.size:,} samples {batches}, {order}>"
+
     @property
     def stats(self) -> LoaderStats:
         """Return where the time of the latest epoch went."""
@@ -125,7 +131,11 @@ class StatefulLoader:
         return count_left_out(self._stream.state.source)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next iteration. Without this call, each iteration is the epoch after the last."""
+        """Choose the epoch of the next iteration. Without this call, each iteration is the epoch after the last.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         self._stream.state.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -136,6 +146,9 @@ class StatefulLoader:
         """Make the next iteration yield the rest of the state's epoch.
 
         The batch size, the number of workers and the world size may differ from those of the loader that saved it.
+
+        Args:
+            state: What `state_dict` returned.
 
         Raises:
             InvalidInput: The state is damaged, or belongs to another version.

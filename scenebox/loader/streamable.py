@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from scenebox import display
 from scenebox.constants import LABEL_COLUMN
 from scenebox.errors import IntegrityError, InvalidInput, NotFound
 from scenebox.extras import import_extra
@@ -54,7 +55,12 @@ class StreamableSet:
 
     @classmethod
     def from_source(cls, source: Source, forces_shards: bool = False) -> "StreamableSet":
-        """Wrap a source. With `forces_shards`, the first call of `shard_urls` has the shards built again."""
+        """Wrap a source. The client and the methods that derive streams call this themselves.
+
+        Args:
+            source: The samples and their order.
+            forces_shards: Whether shards that exist are built again.
+        """
         streamable_set = cls.__new__(cls)
         streamable_set._adopt(source, forces_shards)
         return streamable_set
@@ -83,6 +89,9 @@ class StreamableSet:
         """Write the manifest for `from_manifest`, with fresh URLs if the server responds.
 
         Whoever has the file can read the set until those URLs expire. A version of over 200 files needs the server.
+
+        Args:
+            path: The file to write.
         """
         text = encode_stream(self._source)
         partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
@@ -97,12 +106,27 @@ class StreamableSet:
         resizes = dict.fromkeys(f", {version.resize}" for version in self._source.versions if version.resize)
         return f"<StreamableSet {self.version}: {len(self):,} samples{''.join(resizes)}>"
 
+    def _repr_html_(self) -> str:
+        versions, classes = self._source.versions, self.classes
+        shown = {
+            "Samples": len(self),
+            "A sample is one": ", ".join(dict.fromkeys(version.unit for version in versions)),
+            "Filters": "; ".join(query for version in versions for query in version.filters),
+            "Smaller copies": "; ".join(dict.fromkeys(str(version.resize) for version in versions if version.resize)),
+            f"Classes ({len(classes):,})": ", ".join(classes),
+            "Try": "stream[0], pytorch_dataloader(32, shuffle=True), filter(query), balanced()",
+        }
+        return display.card(f"Stream of {self.version}", display.facts(shown))
+
     def __getitem__(self, position: int) -> tuple[Any, Any, Any]:
         """Return one `(image, metadata, annotations)` of the unshuffled order. A picture is a PIL image."""
         return self._random_access.get_by_position(position)
 
     def get(self, asset_id: str | int) -> tuple[Any, Any, Any]:
         """Return one asset's `(image, metadata, annotations)`, or those of its frame. A picture is a PIL image.
+
+        Args:
+            asset_id: The asset's id.
 
         Raises:
             NotFound: The stream does not have the asset.
@@ -133,6 +157,9 @@ class StreamableSet:
         """Return the samples whose assets match a query, by the version's frozen labels and metadata.
 
         This makes no version. The query uses the version's own labels, whatever `classes` has renamed them to.
+
+        Args:
+            query: A query that picks the assets.
         """
         if not isinstance(query, str):
             raise InvalidInput(f"filter() takes the text of a query, not {query!r}.")
@@ -180,9 +207,13 @@ class StreamableSet:
         return [url for url in urls if url]
 
     def webdataset(self, *, run: Any = None, **options: Any) -> "WebDataset":
-        """Return a `WebDataset` of undecoded samples. `options` are that class's arguments.
+        """Return a `WebDataset` of undecoded samples.
 
-        Its bytes are verified and its URLs are renewed, as those of the other loaders are. `run` records it.
+        Its bytes are verified and its URLs are renewed, as those of the other loaders are.
+
+        Args:
+            run: What `start_run` returned, or a run's name, which records the stream.
+            **options: The arguments of `WebDataset`.
         """
         from scenebox.loader.webdataset import open_webdataset
 
@@ -283,7 +314,16 @@ class StreamableSet:
     ) -> NumpyLoader:
         """Return a loader like `pytorch_dataloader`'s that yields NumPy arrays and needs no torch.
 
-        With `channels_last`, images are `[N, H, W, 3]`. `options` are the fields of `StreamOptions`.
+
+        Args:
+            batch_size: The number of samples in a batch.
+            shuffle: Whether each epoch has a new random order.
+            num_workers: The number of processes that fetch, decode and transform. With 0, threads fetch and decode.
+            drop_last: Whether to leave out the samples that do not fill a batch on every rank.
+            collate_fn: A function that makes a batch from a list of `(image, metadata, annotations)`.
+            channels_last: Whether images are `[N, H, W, 3]`, and not `[N, 3, H, W]`.
+            multiprocessing_context: How workers are started, as for a `DataLoader`.
+            **options: The fields of `StreamOptions`.
         """
         stream_options = StreamOptions(shuffle, **options)
         source = apply_frame_options(self._source, stream_options)
@@ -299,6 +339,10 @@ class StreamableSet:
 
         Images are `[N, H, W, 3]`, and metadata and annotations are JSON text. The dataset's attribute `loader` has
         `set_epoch`, `state_dict`, `load_state_dict` and `stats`.
+
+        Args:
+            batch_size: The number of samples in a batch.
+            **options: The other arguments of `batches`.
         """
         if self._source.frame_options:
             raise InvalidInput('tensorflow_dataset() does not take unit="frame". Use batches(channels_last=True).')

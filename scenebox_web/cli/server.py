@@ -15,6 +15,7 @@ from django.db import connections
 from django.urls import reverse
 
 from curation import storage
+from scenebox.constants import RUNNING_MESSAGE
 from scenebox.errors import name_some
 from scenebox_web import runners, startup
 from scenebox_web.cli.main import EXIT_FAILED, EXIT_PROBLEMS
@@ -176,7 +177,7 @@ def _print_welcome(stack: Stack) -> None:
     from curation.accounts.passwords import needs_first_password
     from curation.accounts.services import first_administrator, issue_sign_in_code
 
-    lines = [f"SceneBox is running at {stack.url}. Ctrl-C stops it."]
+    lines = [f"{RUNNING_MESSAGE} {stack.url}. Ctrl-C stops it."]
     if administrator := first_administrator():
         link = stack.url + reverse("sign-in-link", args=[issue_sign_in_code(administrator)])
         token_file = shlex.quote(str(stack.data.admin_token))

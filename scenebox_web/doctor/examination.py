@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from django.db import connections
 
 from scenebox.errors import SceneBoxError
+from scenebox.local_server import find_server
 from scenebox_web import startup
 from scenebox_web.data_dir import DataDir
 from scenebox_web.doctor.findings import Finding, Status
 from scenebox_web.embedded.postgres import ensure_database_running
-from scenebox_web.embedded.stack import find_address
 
 _CONNECT_SECONDS = 10
 
@@ -47,7 +47,8 @@ def run_checks(data: DataDir, url: str | None, has_database: bool = True) -> Ite
     found = _run("database", services.check_database) if has_database else []
     yield from found
     has_tables = bool(found) and found[0].status != Status.FAILED and services.has_current_tables()
-    own_url = find_address(data)
+    own_server = find_server(data.path)
+    own_url = own_server.url if own_server else None
     is_stopped = not (own_url or os.environ.get("DATABASE_URL"))
 
     broker = _run("broker", services.check_broker, has_tables)

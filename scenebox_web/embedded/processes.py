@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import psutil
 
 from scenebox.errors import Unavailable
+from scenebox.local_server import is_alive
 from scenebox_web.data_dir import PROCESSES, DataDir
 
 logger = logging.getLogger(__name__)
@@ -162,13 +163,6 @@ def kill_and_wait(processes: Iterable[psutil.Process]) -> None:
     deadline = time.monotonic() + 10
     while any(map(is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.02)
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 def _end_with_parent(parent_pid: int, stop_signal: signal.Signals) -> None:

@@ -5,7 +5,6 @@ import ipaddress
 import os
 import signal
 import socket
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -14,16 +13,16 @@ from typing import Any, NoReturn
 import psutil
 import urllib3
 
+from scenebox.constants import ADDRESS_FILE
 from scenebox.errors import Conflict, InvalidInput
+from scenebox.local_server import SCENEBOX_COMMAND
 from scenebox_web import startup
-from scenebox_web.data_dir import ADDRESS, VARIABLE, DataDir
+from scenebox_web.data_dir import VARIABLE, DataDir
 from scenebox_web.embedded.postgres import rotate_log, running_postgres
-from scenebox_web.embedded.processes import ChildProcess, Service, Supervisor, is_alive, stop_orphans
+from scenebox_web.embedded.processes import ChildProcess, Service, Supervisor, stop_orphans
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GUNICORN_SIGNALS = (*_STOP_SIGNALS, signal.SIGQUIT, signal.SIGTTIN, signal.SIGTTOU, signal.SIGUSR1)
-# With -P, a folder called `streaming` or `scenebox` in the working directory cannot stand in for ours.
-SCENEBOX_COMMAND = (sys.executable, "-P", "-m", "scenebox_web")
 
 
 class Stopped(BaseException):
@@ -113,21 +112,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def record_address(data: DataDir, listener: socket.socket) -> None:
-    """Note where this process serves, for `scenebox doctor`. The server starts even if that cannot be written."""
+    """Note where this process serves, for `launch` and the doctor. The server starts even if that fails."""
     with suppress(OSError, InvalidInput):
         data.create()
-        data.write_state(ADDRESS, [_get_url(listener), os.getpid(), psutil.Process().create_time()])
-
-
-def find_address(data: DataDir) -> str | None:
-    """Return the URL of the server that runs on this data directory, if one does."""
-    if record := data.read_state(ADDRESS):
-        url, pid, start_time = record
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if is_alive(process) and abs(process.create_time() - start_time) < 1:
-                return url
-    return None
+        data.write_state(ADDRESS_FILE, [_get_url(listener), os.getpid(), psutil.Process().create_time()])
 
 
 def raise_on_stop_signals() -> None:

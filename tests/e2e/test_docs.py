@@ -23,7 +23,15 @@ PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _PAGES_WITH_MORE_PARTS = ("insight.md", "storage.md")
 """These need a large model, and Azurite."""
-_NOT_RUN = ("make ", "docker compose", "scenebox backup", "scenebox clean-up", "from torchvision", "from datasets")
+_NOT_RUN = (
+    "make ",
+    "docker compose",
+    "scenebox backup",
+    "scenebox clean-up",
+    "from torchvision",
+    "from datasets",
+    "scenebox.launch(",
+)
 """Snippets with these commands need a whole installation or another Python, and have tests of their own."""
 
 
@@ -104,6 +112,7 @@ def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypa
     sec = namespace["sec"]
     monkeypatch.setenv("SCENEBOX_URL", server.url)
     monkeypatch.setenv("SCENEBOX_TOKEN", server.token)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: Path.cwd() / name)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     replacements = {
         "s3://bucket/drives": drives,

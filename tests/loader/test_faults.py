@@ -16,7 +16,7 @@ from curation.formats.images import read_image_info
 from scenebox import IntegrityError, LoaderError, NotFound, PermissionDenied, Unavailable
 from scenebox.loader import fetch, range_requests, threads
 from scenebox.loader.pytorch import collate
-from scenebox_web.embedded.processes import is_alive
+from scenebox.local_server import is_alive
 from tests.support import needs
 from tests.support.images import write_images
 from tests.support.server import Server

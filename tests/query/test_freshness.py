@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from scenebox_web.embedded.processes import is_alive
+from scenebox.local_server import is_alive
 from tests.support.images import write_image
 from tests.support.server import Server
 from tests.support.waiting import wait_until

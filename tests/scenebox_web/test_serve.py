@@ -14,7 +14,7 @@ import psutil
 import pytest
 import urllib3
 
-from scenebox_web.embedded.processes import is_alive
+from scenebox.local_server import is_alive
 from tests.support.images import streamed, write_images
 from tests.support.needs import CHECKOUT
 from tests.support.server import SCENEBOX, Server, assert_one_line, run, server_environment

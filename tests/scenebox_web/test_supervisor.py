@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from scenebox import Unavailable
+from scenebox.local_server import is_alive
 from scenebox_web.embedded import processes
-from scenebox_web.embedded.processes import ChildProcess, Supervisor, is_alive
+from scenebox_web.embedded.processes import ChildProcess, Supervisor
 from tests.support.cluster import SECRET_KEY, Web
 from tests.support.images import write_images
 from tests.support.waiting import wait_until
