@@ -8,8 +8,8 @@ from typing import Any
 
 _MAX_ROWS = 20
 _MAX_CHARACTERS = 400
-# No colour is set but a grey that suits light and dark themes.
-_CELL = "padding:2px 16px 2px 0;text-align:left;vertical-align:top;overflow-wrap:anywhere"
+_MAX_UNBROKEN_CHARACTERS = 24
+_CELL = "padding:2px 16px 2px 0;text-align:left;vertical-align:top"
 
 
 class Markup(str):
@@ -64,7 +64,7 @@ def list_warnings(messages: Collection[str]) -> Markup:
 def card(title: str, *parts: Markup) -> str:
     """Return a frame with a title around tables."""
     style = "display:inline-block;box-sizing:border-box;max-width:100%;overflow-x:auto;padding:8px 12px"
-    frame = "border:1px solid #8886;border-radius:6px"
+    frame = "border:1px solid #8886;border-radius:6px"  # This grey suits light and dark themes.
     return f'<div style="{style};{frame}"><b>{as_html(title)}</b>{"".join(parts)}</div>'
 
 
@@ -74,4 +74,8 @@ def is_notebook() -> bool:
 
 
 def _build_row(tag: str, cells: Iterable[Any]) -> str:
-    return "<tr>" + "".join(f'<{tag} style="{_CELL}">{as_html(cell)}</{tag}>' for cell in cells) + "</tr>"
+    row = ""
+    for content in map(as_html, cells):
+        wrapping = "overflow-wrap:anywhere" if len(content) > _MAX_UNBROKEN_CHARACTERS else "white-space:nowrap"
+        row += f'<{tag} style="{_CELL};{wrapping}">{content}</{tag}>'
+    return f"<tr>{row}</tr>"

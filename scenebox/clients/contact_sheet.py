@@ -64,7 +64,7 @@ class ContactSheet:
         """
         head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         head += f'<meta name="color-scheme" content="light dark"><title>{escape(self._title)}</title>'
-        body = f'<body style="font:14px system-ui"><main>{self._repr_html_()}</main></body>'
+        body = f'<body style="font:14px system-ui;background:Canvas"><main>{self._repr_html_()}</main></body>'
         Path(path).expanduser().write_text(f'<!doctype html><html lang="en"><head>{head}</head>{body}</html>', "utf-8")
 
     def _draw_tile(self, tile: dict[str, Any]) -> str:

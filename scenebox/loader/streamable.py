@@ -110,7 +110,7 @@ class StreamableSet:
         versions, classes = self._source.versions, self.classes
         shown = {
             "Samples": len(self),
-            "A sample is one": ", ".join(dict.fromkeys(version.unit for version in versions)),
+            "Unit": ", ".join(dict.fromkeys(version.unit for version in versions)),
             "Filters": "; ".join(query for version in versions for query in version.filters),
             "Smaller copies": "; ".join(dict.fromkeys(str(version.resize) for version in versions if version.resize)),
             f"Classes ({len(classes):,})": ", ".join(classes),

@@ -45,6 +45,7 @@ def test_a_sheet_holds_its_pictures_and_overlays_and_no_secret(sec, ids, server,
     assert (len(page.select(".predicted")), HOSTILE in page.text) == (1, True)
 
 
+@pytest.mark.long
 def test_a_sheet_shows_crops_and_versions_and_says_why_a_picture_is_missing(sec, ids, tmp_path):
     (tmp_path / "images/00.png").unlink()
     page = parse(sec.show("number < 2"))

@@ -35,7 +35,7 @@ def data_dir(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_running_server_is_found_and_opened_signed_in(real_server, tmp_path, monkeypatch, capsys):
+def test_a_running_server_is_found(real_server, tmp_path):
     folder = write_image(tmp_path / "images/a.jpg").parent
     sec = scenebox.launch(folder, data_dir=real_server.data_dir, project="launched")
     assert (sec.report.added, sec.count(), sec.url()) == (1, 1, f"{real_server.url}/projects/launched/")
@@ -44,6 +44,10 @@ def test_a_running_server_is_found_and_opened_signed_in(real_server, tmp_path, m
     with pytest.raises(scenebox.Conflict, match="is running at"):
         scenebox.launch(data_dir=real_server.data_dir, port=free_port())
 
+
+@pytest.mark.long
+def test_the_grid_is_opened_signed_in(real_server, monkeypatch, capsys):
+    sec = scenebox.launch(data_dir=real_server.data_dir)
     monkeypatch.setattr(webbrowser, "open", lambda link: False)
     sec.open("asset.width > 1")
     assert requests.get(capsys.readouterr().out.split()[-1]).url == sec.url("asset.width > 1")

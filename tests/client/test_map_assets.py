@@ -102,6 +102,7 @@ def test_another_function_starts_again_unless_it_is_told_to_resume(sec, ids):
         assert len(seen) - 6 == calls
 
 
+@pytest.mark.long
 def test_assets_that_changed_during_the_break_are_run_again(sec, ids, tmp_path):
     seen = []
 
@@ -123,6 +124,7 @@ def test_assets_that_changed_during_the_break_are_run_again(sec, ids, tmp_path):
     assert [each["sum"] for each in stored] == [each["asset"]["width"] + each["number"] for each in stored]
 
 
+@pytest.mark.long
 def test_storing_that_was_cut_off_is_finished_as_the_same_change(sec, ids, monkeypatch):
     monkeypatch.setattr(journal, "_BYTES_PER_BATCH", 20)
     set_values, before = sec.set_values, len(list(sec.history()))
@@ -154,7 +156,7 @@ SceneEngineClient(project=sys.argv[1]).map_assets(measure, field="w", num_worker
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_new_process_goes_on_where_one_was_killed(sec, ids, server, tmp_path):
     login = {"SCENEBOX_URL": server.url, "SCENEBOX_TOKEN": server.token, "XDG_CACHE_HOME": str(tmp_path)}
     command = [sys.executable, "-c", SCRIPT, sec.project]
@@ -231,6 +233,6 @@ def test_a_model_differs_by_its_weights_and_an_opaque_one_by_its_identity():
     assert identify(load(0, torch.bfloat16)) == identify(load(0, torch.bfloat16)) != identify(load(0))
     assert identify(wrap(np.zeros(3000))) != identify(wrap(np.eye(1, 3000, 1500)[0]))
     assert identify(wrap(1, threading.Lock())) == identify(wrap(1, threading.Lock()))
-    assert identify(wrap(SceneEngineClient("token"))) == identify(wrap(SceneEngineClient("token")))
+    assert identify(wrap(SceneEngineClient("token"))) == identify(wrap(SceneEngineClient("another")))
     opaque = Opaque()
     assert identify(wrap(opaque)) == identify(wrap(opaque)) != identify(wrap(Opaque()))

@@ -16,6 +16,7 @@ def test_a_field_is_set_and_removed_in_bulk_and_its_change_and_job_are_found(sec
         sec.remove_field("number")
 
 
+@pytest.mark.long
 def test_a_failed_job_is_retried(sec, ids, tmp_path):
     (file := tmp_path / "images/00.png").rename(away := tmp_path / "away")
     with pytest.raises(SceneBoxError):

@@ -21,6 +21,8 @@ from typing import Any
 
 import numpy as np
 
+from scenebox.clients.query import QueryCalls
+
 _LIBRARY_FOLDERS = tuple(
     os.path.join(folder, "")
     for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -72,6 +74,8 @@ def _list_contents(value: Any) -> list[Any]:
         return [each for pair in list(value.items()) for each in pair]
     if isinstance(value, ModuleType):
         return [value.__name__]
+    if isinstance(value, QueryCalls):  # A client's token and port may differ after a restart.
+        return [value._transport.project]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable]
     if isinstance(value, FunctionType):
