@@ -59,6 +59,7 @@ EXPORT_FORMATS = (
     *("csv", "jsonl", "parquet"),
 )
 MAX_EXPORT_SPLITS = 100
+EVALUATION_TASKS = ("detection", "instances", "keypoints", "semantic", "classification")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 COLUMN_TYPES = ("text", "int", "number", "bool", "date")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")

@@ -112,6 +112,12 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def config_folder(tmp_path_factory):
+    """Keep all tests and their subprocesses away from the logins that the real user has saved."""
+    os.environ["SCENEBOX_CONFIG_DIR"] = str(tmp_path_factory.mktemp("config"))
+
+
 @pytest.fixture(scope="session")
 def database(tmp_path_factory, django_db_blocker):
     """Start this process's PostgreSQL server, and return its data directory."""

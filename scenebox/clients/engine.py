@@ -1,6 +1,5 @@
 """Defines `SceneEngineClient`, which gathers the calls of the other modules in this package."""
 
-import os
 from typing import Any
 
 from scenebox import display
@@ -18,6 +17,7 @@ from scenebox.clients.history import HistoryCalls
 from scenebox.clients.indexing import IndexingCalls
 from scenebox.clients.jobs import JobCalls
 from scenebox.clients.labeling import LabelingCalls
+from scenebox.clients.logins import find_login
 from scenebox.clients.map_assets.calls import MapCalls
 from scenebox.clients.query import QueryCalls
 from scenebox.clients.results import Project
@@ -29,7 +29,7 @@ from scenebox.clients.tables import TableCalls
 from scenebox.clients.transport import Transport
 from scenebox.clients.trash import TrashCalls
 from scenebox.clients.versions import VersionCalls
-from scenebox.constants import DEFAULT_PROJECT, DEFAULT_URL
+from scenebox.constants import DEFAULT_PROJECT
 
 
 class SceneEngineClient(
@@ -63,8 +63,10 @@ class SceneEngineClient(
     `"name@v3"` names a version of the set. Errors derive from `scenebox.SceneBoxError`.
 
     Args:
-        auth_token: The API token. It defaults to the environment variable `SCENEBOX_TOKEN`.
-        scene_engine_url: The server's address. It defaults to `SCENEBOX_URL`, and then to `http://127.0.0.1:8000`.
+        auth_token: The API token. It defaults to the environment variable `SCENEBOX_TOKEN`, and then to the token that
+            `scenebox login` has saved for this server.
+        scene_engine_url: The server's address. It defaults to `SCENEBOX_URL`, then to the server of the last
+            `scenebox login` unless a token is given or set, and then to `http://127.0.0.1:8000`.
         project: The project that all calls work in.
         public_key: The PEM text of the key that must have signed every manifest. Without it, the server is asked
             for its key.
@@ -77,8 +79,7 @@ class SceneEngineClient(
         project: str = DEFAULT_PROJECT,
         public_key: str | None = None,
     ) -> None:
-        url = scene_engine_url or os.environ.get("SCENEBOX_URL") or DEFAULT_URL
-        token = os.environ.get("SCENEBOX_TOKEN", "") if auth_token is None else auth_token
+        url, token = find_login(scene_engine_url, auth_token)
         self._transport = Transport(url, token, project)
         self._pinned_key = public_key
 

@@ -14,6 +14,7 @@ from scenebox import display
 from scenebox.clients.results import FileCount, Job, Problem
 from scenebox.clients.transport import Transport
 from scenebox.errors import InvalidInput, SceneBoxWarning, Unavailable, error_from_json, name_some
+from scenebox.terminal import escape_control_codes
 
 # Jobs carry on after the server restarts, so a wait should outlast that too.
 _MAX_OUTAGE_SECONDS = 120
@@ -176,7 +177,8 @@ def wait_for_job(transport: Transport, job: dict[str, Any]) -> dict[str, Any]:
     """Show the job's progress to whoever watches, and return it when it has succeeded. Otherwise raise its error."""
     last_response_at = time.monotonic()
     is_hidden = False if display.is_notebook() else None  # With None, tqdm shows only on a terminal.
-    with tqdm(desc=job["title"][:60], unit="", disable=is_hidden, leave=False, delay=0.5) as bar:
+    title = escape_control_codes(job["title"])[:60]
+    with tqdm(desc=title, unit="", disable=is_hidden, leave=False, delay=0.5) as bar:
         while job["state"] in ("queued", "running"):
             try:
                 job = transport.call("GET", f"jobs/{job['id']}/?wait=true")
@@ -185,7 +187,7 @@ def wait_for_job(transport: Transport, job: dict[str, Any]) -> dict[str, Any]:
                 if time.monotonic() - last_response_at > _MAX_OUTAGE_SECONDS:
                     raise
             bar.total = job["total"] or None
-            reason = job.get("retry_reason")
+            reason = escape_control_codes(job.get("retry_reason") or "")
             bar.set_postfix_str(f"Trying again: {reason}" if reason else "", refresh=bool(reason))
             bar.update(job["done"] - bar.n)
     if job["state"] != "succeeded":

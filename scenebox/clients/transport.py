@@ -183,8 +183,8 @@ class Transport:
     ) -> Any:
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise PermissionDenied(
-                "There is no usable API token. Pass auth_token or set SCENEBOX_TOKEN; "
-                "the server wrote one to admin-token in its data directory."
+                f"There is no usable API token for {self.url}. Run `scenebox login`, pass auth_token or set "
+                "SCENEBOX_TOKEN; the server wrote one to admin-token in its data directory."
             )
         if self._pool is None or self._pool[0] != os.getpid():
             timeout = urllib3.Timeout(connect=10, read=self._timeout)

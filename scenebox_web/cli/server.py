@@ -17,6 +17,7 @@ from django.urls import reverse
 from curation import storage
 from scenebox.constants import RUNNING_MESSAGE
 from scenebox.errors import name_some
+from scenebox.terminal import escape_control_codes
 from scenebox_web import runners, startup
 from scenebox_web.cli.main import EXIT_FAILED, EXIT_PROBLEMS
 from scenebox_web.data_dir import VARIABLE, DataDir
@@ -107,7 +108,7 @@ def backup(options: Namespace) -> int:
     contents = f"the database, the secret key and {result.file_count:,} files of the store"
     print(f"Wrote {options.file}, with {contents}. Keep it secret.")
     if result.missing_keys:
-        missing = name_some(result.missing_keys)
+        missing = escape_control_codes(name_some(result.missing_keys))
         print(f"It lacks files that are not in {settings.SCENEBOX_STORE}: {missing}.", file=sys.stderr)
         return EXIT_PROBLEMS
     return 0
@@ -127,7 +128,7 @@ def clean_up(options: Namespace) -> int:
 
         count = size = 0
         for entry in remove_unused(options.older_than * 3_600, options.dry_run):
-            print(entry.key)
+            print(escape_control_codes(entry.key))
             count += 1
             size += entry.size
     print(f"{'Would remove' if options.dry_run else 'Removed'} {count:,} files with {size:,} bytes.")
@@ -184,6 +185,7 @@ def _print_welcome(stack: Stack) -> None:
         lines += [
             f"  Sign in (works once): {link}",
             f"  For Python: export SCENEBOX_TOKEN=$(cat {token_file})",
+            f"  Or, once for all shells: scenebox login {stack.url} < {token_file}",
         ]
         if needs_first_password(administrator):
             lines.append(f"  The link asks you to choose a password for the user {administrator}.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
+from scenebox.terminal import escape_control_codes
 from scenebox_web.monitoring.logs import hide_secrets
 
 _FORMAT_VERSION = 1
@@ -50,4 +51,4 @@ def print_report(findings: Iterable[Finding], as_json: bool) -> Counter[Status]:
 
 def _clean(text: str) -> str:
     """Return one line without secrets, in which no file's name can steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in hide_secrets(text))
+    return escape_control_codes(hide_secrets(text))

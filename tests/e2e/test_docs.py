@@ -23,6 +23,7 @@ PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _PAGES_WITH_MORE_PARTS = ("insight.md", "storage.md")
 """These need a large model, and Azurite."""
+_PROJECT_COMMANDS = ("export", "count", "search")
 _NOT_RUN = (
     "make ",
     "docker compose",
@@ -120,7 +121,7 @@ def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypa
         "projects/default": f"projects/{sec.project}",
         'project="default"': f'project="{sec.project}"',
         "SceneEngineClient()": f'SceneEngineClient(project="{sec.project}")',
-        "scenebox export": f"scenebox export --project {sec.project}",
+        **{f"scenebox {name}": f"scenebox {name} --project {sec.project}" for name in _PROJECT_COMMANDS},
     }
     if page.name == "insight.md":
         needs.model("google/siglip-base-patch16-224")

@@ -72,6 +72,8 @@ def check_client(programs, server, folder):
     options = {"env": server_environment(SCENEBOX_URL=server.url, SCENEBOX_TOKEN=server.token), "cwd": folder}
     indexing = [programs / "scenebox", "index", "images", "--project", project]
     assert b"3 added" in subprocess.check_output(indexing, **options)
+    assert subprocess.check_output([programs / "scenebox", "count", "--project", project], **options) == b"3\n"
+    assert b"scenebox" in subprocess.check_output([programs / "scenebox", "completion", "bash"], **options)
     printed = subprocess.check_output([programs / "python", "-c", CLIENT_SCRIPT, "images", project], **options)
     assert printed == b"(1, 3, 24, 32) [1.0, 2.0, 3.0, 4.0] []\n"
 

@@ -22,7 +22,7 @@ def test_the_client_the_command_uploads_and_schedules_take_the_pattern(sec, tmp_
     assert sec.add_files(tmp_path / "sent", sensors=PATTERN).problems == []
     write_image(tmp_path / "sent/b/front/2.jpg", 9)
     sec.add_files(tmp_path / "sent")
-    monkeypatch.setattr(client, "_create_client", lambda options: sec)
+    monkeypatch.setattr(client, "create_client", lambda options: sec)
     one_drive = write_image(tmp_path / "c/front/1.jpg", 10).parent.parent
     assert client.index(build_parser().parse_args(["index", str(one_drive), "--sensors", PATTERN, "--strict"])) == 0
     assert count_frames(sec) == {"a": 2, "b": 2, "c": 1}

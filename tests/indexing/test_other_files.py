@@ -91,7 +91,7 @@ def test_an_included_file_is_kept_up_to_date_and_a_bin_need_be_no_point_cloud(in
 
 def test_the_command_includes_files_and_prints_what_it_skipped(sec, tmp_path, capsys, monkeypatch):
     write_files(tmp_path)
-    monkeypatch.setattr(client, "_create_client", lambda options: sec)
+    monkeypatch.setattr(client, "create_client", lambda options: sec)
     assert client.index(build_parser().parse_args(["index", str(tmp_path), "--include", "*.npy"])) == 0
     assert sec.count('asset.type = "file"') == 2
     assert "Skipped 1 .pcap in ./: No reader takes this suffix" in capsys.readouterr().out

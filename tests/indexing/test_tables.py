@@ -81,7 +81,7 @@ def test_options_reach_the_readers_from_the_client_the_command_and_schedules(sec
     write_image(tmp_path / "source/cam_1_0012.jpg", size=(100, 50))
     sec.index(tmp_path / "source", path_pattern="*_{frame:int}.jpg")
     table = write_text(tmp_path / "t.csv", "file:x\nshot:n:day\ncam_1_0012.jpg:007:1/2/2024")
-    monkeypatch.setattr("scenebox_web.cli.client._create_client", lambda _: sec)
+    monkeypatch.setattr("scenebox_web.cli.client.create_client", lambda _: sec)
     flags = ["--delimiter", ":", "--header-row", "2", "--date-order", "mdy", "--column-type", "n=int", "--strict"]
     assert main(["import-metadata", str(table), *flags]) == 0
     assert fields_by_path(sec) == {"cam_1_0012.jpg": {"frame": 12, "n": 7, "day": "2024-01-02"}}
