@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import needs
-from tests.support.images import write_image
+from tests.support.images import write_image, write_text
 from tests.support.media import write_video
 
 pytestmark = pytest.mark.long
@@ -34,7 +34,8 @@ def run_python(server, sec, tmp_path):
     ]
     sec.create_set("pictures", ids=sec.add_assets(records))
     sec.create_set("video", 'asset.type = "video"')
-    home.mkdir()
+    # Without this file, Ray asks the clouds' metadata addresses where it runs, even if it is to report nothing.
+    write_text(home / "ray_bootstrap_config.yaml", "provider: {type: local}\n")
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "PYTHONPATH": str(needs.CHECKOUT)}
     environment |= {"SCENEBOX_URL": server.url, "SCENEBOX_TOKEN": server.token}
     environment |= dict.fromkeys(["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"], "1")

@@ -92,7 +92,7 @@ def check_ray(sec, stream, expected):
 
     # The path of a socket must be short.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        limits = {"num_cpus": 2, "num_gpus": 0, "object_store_memory": 200 * 2**20}
+        limits = {"num_cpus": 2, "num_gpus": 0, "resources": {"TPU": 0}, "object_store_memory": 200 * 2**20}
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", _temp_dir=folder, **limits)
         try:
             dataset = stream.ray_dataset(run="neighbour")
