@@ -149,11 +149,21 @@ def to_ray(source: Source, num_shards: int | None, epoch: int, options: dict[str
 
 
 def _build_block(shards: RowShards, rows: list[Row]) -> pa.Table:
-    from ray.data.extensions import ArrowTensorArray
+    from ray.data.extensions import ArrowTensorArray, ArrowVariableShapedTensorArray
 
     columns = {}
     for field in shards.build_schema():
         values = [row[field.name] for row in rows]
-        is_array = isinstance(values[0], np.ndarray)
-        columns[field.name] = ArrowTensorArray.from_numpy(values) if is_array else pa.array(values, field.type)
+        kinds = {(value.ndim, value.dtype) if isinstance(value, np.ndarray) else None for value in values}
+        if len(kinds) > 1:
+            raise InvalidInput(
+                "A column in Ray holds one kind of array, and this stream has several, such as pictures and videos. "
+                'Use filter(), or pass decode="bytes".'
+            )
+        if kinds == {None}:
+            columns[field.name] = pa.array(values, field.type)
+        elif len({value.shape for value in values}) == 1:
+            columns[field.name] = ArrowTensorArray.from_numpy(np.stack(values))
+        else:
+            columns[field.name] = ArrowVariableShapedTensorArray.from_numpy(values)
     return pa.table(columns)

@@ -102,6 +102,8 @@ def check_ray(sec, stream, expected):
             assert count_rows(row for share in shares for row in share) == expected
             batch = stream.ray_dataset(num_shards=2, image_size=(8, 12)).take_batch(5)
             assert (batch["image"].shape, batch["image"].dtype) == ((5, 8, 12, 3), np.uint8)
+            with pytest.raises(Exception, match="one kind of array"):
+                mix([stream, sec.get_streamable_set("video")]).ray_dataset(num_shards=1).take_all()
             check_other_streams(sec, stream, lambda stream, **options: stream.ray_dataset(**options).take_all())
         finally:
             ray.shutdown()
