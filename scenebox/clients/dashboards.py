@@ -30,7 +30,7 @@ class DashboardCalls:
                 default they are made of the fields that vary.
             **scope: The assets that it counts, as `set_id`, `query`, `compared_id` and `label_sources`.
         """
-        request = {"name": name, **_with_lists(scope)}
+        request: dict[str, Any] = {"name": name, **_with_lists(scope)}
         if charts is not None:
             request["charts"] = list(map(_get_settings, charts))
         return self._transport.call("POST", "dashboards/", request, repeatable=False)

@@ -97,7 +97,7 @@ class MapCalls(EditingCalls, IndexingCalls, QueryCalls, StreamingCalls):
             return Report()
 
         stream = self.get_streamable_set(query=query, label_sources=label_sources)
-        open_loader = stream.pytorch_dataloader if decode == "tensor" else stream.batches
+        open_loader: Callable[..., Any] = stream.pytorch_dataloader if decode == "tensor" else stream.batches
         options: dict[str, Any] = {"decode": decode, "image_size": size, "rank": 0, "world_size": 1}
         loader = open_loader(batch_size or _PREFETCHED_TOGETHER, num_workers=num_workers, **options)
         state = loader.state_dict()
@@ -131,7 +131,7 @@ class MapCalls(EditingCalls, IndexingCalls, QueryCalls, StreamingCalls):
 
     def _store(self, journal: Journal, field: str | None, label_source: str | None, run: str | None) -> Report:
         counts: Counter[str] = Counter()
-        problems = []
+        problems: list[dict[str, str]] = []
         with self._transport.one_change(journal.change_key):
             for results in journal.read_for_storing():
                 if label_source is None:

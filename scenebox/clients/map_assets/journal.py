@@ -102,7 +102,8 @@ class Journal:
     def read_for_storing(self) -> Iterator[dict[str, Any]]:
         """Yield the current results by asset id, a few megabytes at a time."""
         self._save(is_storing=True)
-        batch, size = {}, 0
+        batch: dict[str, Any] = {}
+        size = 0
         for asset_id, result in self._database.execute("SELECT asset_id, json FROM results WHERE is_current"):
             batch[asset_id] = json.loads(result)
             size += len(asset_id) + len(result)

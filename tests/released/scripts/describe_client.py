@@ -6,6 +6,7 @@ import inspect
 import pkgutil
 import re
 import sys
+import typing
 from pathlib import Path
 
 import scenebox
@@ -54,7 +55,7 @@ def describe(path, value, names, public):
     elif inspect.isroutine(value) and callable(value):  # A cached property passes for a routine.
         names[path] = {"parameters": describe_parameters(value)}
         for returned in find_annotated_classes(value, "return"):
-            if returned not in public and "()" not in path:
+            if returned not in public and "()" not in path and not typing.is_typeddict(returned):
                 describe_members(f"{path}()", returned, names, public)
     elif isinstance(value, str | int):
         names[path] = {"value": value}
