@@ -350,7 +350,7 @@ SHELL_SCRIPTS = {
     "zsh": """
         autoload compinit && compinit -D -u
         eval "$(scenebox completion zsh)"
-        _describe() { print -l -- ${completions%%:*} }
+        _describe() { print -l -- ${(M)${completions%%:*}:#$PREFIX*} }
         words=(${=LINE}) && CURRENT=$#words PREFIX=$words[-1]
         $_comps[scenebox]
     """,
