@@ -57,10 +57,10 @@ class _TableWriter:
         self._expires_at = time.monotonic() + MAX_SECONDS
         self._matches, self._catalogue, self._fields, self._unit = matches, catalogue, fields, unit
         self.ids = self._without_purged(matches.get_ids()) if unit == "object" else matches.get_ids()
-        # The cache's rows must be exactly the matches.
         segments = matches.segment_matches if isinstance(matches, ColumnarResultSet) else []
         self._cache = CacheReader(segments, unit)
         self._cached: dict[str, CachedColumn] = {}
+        # If purged objects have been left out, the cache's rows are no longer those of the table.
         if segments and sum(each.count for each in segments) == len(self.ids):
             for name, field in fields.items():
                 if self._may_be_cached(field) and (column := self._cache.find_column(field)):
