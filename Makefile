@@ -4,6 +4,7 @@ HOST = 127.0.0.1
 PORT = 8000
 DATA_DIR =
 BIN := .venv/bin
+DOCS_TOOLS := .venv/docs-installed docs/_site/static/mermaid.min.js
 # The tests start hundreds of processes. Without bytecode files, each would compile the project again.
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest
 # Each process takes whole files, in the order that tests/conftest.py gives them: the slowest first.
@@ -11,12 +12,21 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # The shell reads these from the environment, so that paths may hold spaces and quotes.
 export DATA DATA_DIR
 
-.PHONY: run test-fast test test-all test-labeling test-exports models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
+.PHONY: run docs docs-tutorial test-fast test test-all test-labeling test-exports models small-model tools lint benchmark-streaming benchmark-indexing benchmark-queries benchmark-browsing \
 	benchmark-insight benchmark-workers benchmark-history benchmark-packing benchmark-evaluation benchmark-retention benchmark-load benchmark-drives pins
 
 run: .venv/installed
 	@exec $(BIN)/python -m scenebox_web serve $${DATA:+"$$DATA"} $${DATA_DIR:+--data-dir "$$DATA_DIR"} \
 		--host $(HOST) --port $(PORT) --demo --stream
+
+# Any warning, such as a broken link, fails the build. It starts afresh, since Sphinx would not notice a changed API.
+docs: $(DOCS_TOOLS)
+	rm -rf site
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --keep-going docs site
+	@echo "Open site/index.html. The tutorial is also the notebook site/tutorial.ipynb."
+
+docs-tutorial: .venv/docs-installed
+	$(BIN)/python -m docs._site.tutorial
 
 # A -m on the command line replaces the one in pyproject.toml, so each target spells its whole selection.
 test-fast: .venv/installed
@@ -25,7 +35,7 @@ test-fast: .venv/installed
 test: .venv/installed
 	$(PYTEST) $(PARALLEL) -m 'not long' $(ARGS)
 
-test-all: .venv/installed tools models .venv-tensorflow/installed .venv-label-studio/installed .venv-trainers/installed
+test-all: .venv/installed $(DOCS_TOOLS) tools models .venv-tensorflow/installed .venv-label-studio/installed .venv-trainers/installed
 	$(PYTEST) $(PARALLEL) -m '' $(ARGS)
 
 test-labeling: .venv/installed .venv-label-studio/installed
@@ -101,6 +111,15 @@ pins:
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,embeddings,dev]'
 	@touch $@
+
+.venv/docs-installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[docs]'
+	@touch $@
+
+# The package holds a bundle, so its hundred dependencies need not be installed.
+docs/_site/static/mermaid.min.js:
+	archive=$$(npm pack --silent --pack-destination .venv mermaid@12.4.0) && \
+		tar -xzf .venv/$$archive -C $(@D) --strip-components 2 package/dist/$(@F) && rm .venv/$$archive
 
 .tools/installed:
 	micromamba create --yes --quiet --prefix "$$PWD/.tools" --channel conda-forge \

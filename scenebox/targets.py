@@ -1,4 +1,4 @@
-"""Ready-made `annotation_transform`s that turn a sample's annotations into a training target."""
+"""Ready-made values for `annotation_transform`, which turn annotations into a training target."""
 
 from typing import Any
 

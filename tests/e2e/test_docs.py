@@ -6,20 +6,23 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 from tests.support import needs
+from tests.support.containers import jpeg, write_tar
 from tests.support.drives import get_drive, get_topic, write_mcap
-from tests.support.images import write_image, write_text
+from tests.support.images import write_coco, write_image, write_text
 from tests.support.media import write_video
 from tests.support.rounds import CAR
 from tests.support.vendors.base import KEY, Shape
 from tests.support.vendors.segments import SegmentsDouble
 
-PAGES = [needs.CHECKOUT / "README.md", *sorted((needs.CHECKOUT / "docs").glob("*.md"))]
+DOCS = needs.CHECKOUT / "docs"
+PAGES = sorted([*needs.CHECKOUT.glob("*.md"), *DOCS.rglob("*.md")])
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _PAGES_WITH_MORE_PARTS = ("insight.md", "storage.md")
 """These need a large model, and Azurite."""
@@ -31,7 +34,7 @@ _NOT_RUN = (
     "scenebox clean-up",
     "from torchvision",
     "from datasets",
-    "scenebox.launch(",
+    'scenebox.launch("pets',
 )
 """Snippets with these commands need a whole installation or another Python, and have tests of their own."""
 
@@ -106,6 +109,7 @@ def annotate(vendor):
     [
         pytest.param(page, id=page.name, marks=pytest.mark.long if page.name in _PAGES_WITH_MORE_PARTS else ())
         for page in filter(read_snippets, PAGES)
+        if page.parent.name != "guides" and page.name != "tutorial.md"  # They bring their own data.
     ],
 )
 def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypatch):
@@ -122,6 +126,7 @@ def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypa
         'project="default"': f'project="{sec.project}"',
         "SceneEngineClient()": f'SceneEngineClient(project="{sec.project}")',
         **{f"scenebox {name}": f"scenebox {name} --project {sec.project}" for name in _PROJECT_COMMANDS},
+        "scenebox.launch()": "sec",
     }
     if page.name == "insight.md":
         needs.model("google/siglip-base-patch16-224")
@@ -162,6 +167,69 @@ def test_the_snippets_run(page, namespace, s3, server, drives, request, monkeypa
         else:
             printed = subprocess.run(["sh", "-e", "-c", text], check=True, stdout=subprocess.PIPE).stdout
             assert b'"error"' not in printed
+
+
+@pytest.fixture
+def follow_guide(sec, server, tmp_path, monkeypatch):
+    """Return a function that runs a guide's snippets with `tmp_path` as /data, and returns their variables."""
+    monkeypatch.setenv("SCENEBOX_URL", server.url)
+    monkeypatch.setenv("SCENEBOX_TOKEN", server.token)
+    for number, folder in enumerate(["train/cat", "train/dog"] * 3 + ["val/cat", "val/dog"]):
+        write_image(tmp_path / "pets" / folder / f"{number}.jpg", number)
+
+    def follow(name, **variables):
+        variables["sec"] = sec
+        for _, text in read_snippets(DOCS / "guides" / f"{name}.md"):
+            text = text.replace("/data/", f"{tmp_path}/").replace("Client()", f"Client(project={sec.project!r})")
+            exec(compile(text, name, "exec"), variables)
+        return SimpleNamespace(**variables)
+
+    return follow
+
+
+def test_the_guide_from_fiftyone_brings_labels_fields_and_predictions(follow_guide, tmp_path):
+    """The files are laid out as FiftyOne 1.22 exports them."""
+    cat, dog = {"bbox": [2, 3, 10, 8]}, {"bbox": [4, 4, 9, 9], "category_id": 2}
+    for number in range(2):
+        write_image(tmp_path / f"animals/data/{number}.jpg", number)
+    write_coco(tmp_path / "animals/labels.json", {"0.jpg": [cat], "1.jpg": [cat, dog]})
+    write_text(tmp_path / "animals/fields.csv", "filepath,weather\n0.jpg,rain\n1.jpg,sun\n")
+    write_coco(tmp_path / "model.json", {"0.jpg": [cat | {"score": 0.9}], "1.jpg": [cat | {"score": 0.8}]})
+    found = follow_guide("from-fiftyone")
+    assert (found.report.problems, found.rainy_cats) == ([], 1)
+    assert found.evaluation.metrics["AP"] == pytest.approx(0.5)
+
+
+def test_the_guide_from_imagefolder_streams_the_folders_as_classes(follow_guide):
+    found = follow_guide("from-imagefolder", transform=lambda image: np.asarray(image.resize((8, 8))))
+    assert found.images.shape == (6, 8, 8, 3)
+    assert found.labels.tolist() == [["cat", "dog"].index(each["label"]) for each in found.metadata]
+
+
+def test_the_guide_from_webdataset_streams_the_tars_in_both_ways(follow_guide, tmp_path):
+    members = {"a.jpg": jpeg(0), "a.cls": "1", "b.jpg": jpeg(1), "b.cls": "0"}
+    write_tar(tmp_path / "shards/train-000.tar", members)
+    write_text(tmp_path / "shards/classnames.txt", "cat\ndog\n")
+    found = follow_guide("from-webdataset")
+    names = [each["asset"]["name"] for each in found.metadata]
+    assert dict(zip(names, found.labels.tolist(), strict=True)) == {"a.jpg": 1, "b.jpg": 0}
+    assert found.label == {"a.jpg": "dog", "b.jpg": "cat"}[found.document["metadata"]["asset"]["name"]]
+
+
+def test_the_guide_to_cleaning_leaves_out_broken_dark_and_repeated_images(follow_guide, tmp_path):
+    cats = tmp_path / "pets/train/cat"
+    shutil.copy(cats / "0.jpg", cats / "copy.jpg")
+    write_photo(cats / "black.jpg")
+    write_text(cats / "broken.jpg", "<html>")
+    found = follow_guide("clean-and-split")
+    assert found.problem["path"].endswith("broken.jpg")
+    assert found.split.counts == {"train": 6, "val": 2}
+
+
+def test_the_guide_to_training_elsewhere_resumes_at_its_checkpoint(follow_guide):
+    found = follow_guide("train-elsewhere")
+    assert (found.version, len(found.labels)) == ("train@v1", 6)
+    assert list(found.loader) == []  # The checkpoint is from the epoch's last batch.
 
 
 def make_objects(count, label="car", height=31, **attributes):

@@ -52,6 +52,11 @@ def model(name):
     return Path(found).parent if isinstance(found, str) else missing(f"{name} is not downloaded; run make models")
 
 
+def docs_tools():
+    if not (CHECKOUT / ".venv" / "docs-installed").exists():
+        missing("Sphinx and a notebook kernel are not installed; `make docs` brings them")
+
+
 def tensorflow_python():
     python = CHECKOUT / ".venv-tensorflow" / "bin" / "python"
     if not python.exists():
