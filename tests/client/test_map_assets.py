@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error::scenebox.SceneBoxWarning")
 
 @pytest.fixture(autouse=True)
 def journals(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal.platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
     return tmp_path / "scenebox" / "map_assets"
 
 

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
-
 from scenebox.errors import Conflict, SceneBoxError
 
 _FORMAT = 1
@@ -123,6 +121,8 @@ class Journal:
 @contextmanager
 def open_journal(call: Any) -> Iterator[Journal]:
     """Open the journal of a call, which is described as JSON. It is deleted if it ends up finished."""
+    import platformdirs  # Other calls need not wait for this import.
+
     folder = platformdirs.user_cache_path("scenebox") / "map_assets"
     path = folder / f"{hashlib.sha256(json.dumps(call).encode()).hexdigest()[:32]}.v{_FORMAT}.sqlite"
     advice = "map_assets keeps its progress there. Make room, or delete it to start again."
