@@ -117,7 +117,7 @@ pins:
 	@touch $@
 
 # The package holds a bundle, so its hundred dependencies need not be installed.
-docs/_site/static/mermaid.min.js:
+docs/_site/static/mermaid.min.js: | .venv/installed
 	archive=$$(npm pack --silent --pack-destination .venv mermaid@12.4.0) && \
 		tar -xzf .venv/$$archive -C $(@D) --strip-components 2 package/dist/$(@F) && rm .venv/$$archive
 

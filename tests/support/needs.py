@@ -53,8 +53,8 @@ def model(name):
 
 
 def docs_tools():
-    if not (CHECKOUT / ".venv" / "docs-installed").exists():
-        missing("Sphinx and a notebook kernel are not installed; `make docs` brings them")
+    if not all((CHECKOUT / path).exists() for path in (".venv/docs-installed", "docs/_site/static/mermaid.min.js")):
+        missing("Sphinx, Mermaid and a notebook kernel are not installed; `make docs` brings them")
 
 
 def tensorflow_python():
