@@ -131,7 +131,8 @@ class FrameBatchBuilder(BatchBuilder):
                         on_sample(first.indexes[start])
                     self._seed(seed_and_epoch, assets[window], first.decoded.refs[start][2])
                     frame = self._transform_frame(frame, files, assets[start], findings)
-                frames.append(tuple(BySensor(part) if _is_by_sensor(part, sensors) else part for part in frame))
+                data, metadata, labels = (BySensor(part) if _is_by_sensor(part, sensors) else part for part in frame)
+                frames.append((data, metadata, labels))
             if self.collate_fn is None:
                 batch = collate_samples(frames, self.backend)
             else:

@@ -52,7 +52,7 @@ class ColumnProfile:
     def add_values(self, values: list[Any], depth: int = 0) -> None:
         found = set(map(type, values))
         for type_ in found - {NoneType}:
-            own = values if len(found) == 1 else [value for value in values if type(value) is type_]
+            own: list[Any] = values if len(found) == 1 else [value for value in values if type(value) is type_]
             if type_ is list:
                 self._list_depth = max(self._list_depth, depth + 1)
                 self.add_values(list(itertools.chain.from_iterable(own)), depth + 1)

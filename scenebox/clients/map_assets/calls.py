@@ -87,7 +87,8 @@ class MapCalls(EditingCalls, IndexingCalls, QueryCalls, StreamingCalls):
             raise InvalidInput("A run is kept with predictions, so it needs a label_source.")
         batch_size = check_optional_int("batch_size", batch_size, minimum=1)
         check_int("num_workers", num_workers, minimum=0)
-        size = StreamOptions(decode=decode, image_size=image_size).image_size
+        size = (image_size, image_size) if isinstance(image_size, int) else image_size
+        size = StreamOptions(decode=decode, image_size=size).image_size
         function = _Function(fn, _count_parts(fn), batch_size is not None, field, label_source, size is not None)
         run_name = get_run_name(run)
         if label_sources is not DEFAULT_LABEL_SOURCES:
