@@ -38,7 +38,9 @@ def describe_results() -> Iterator[str]:
 
 def describe_loader() -> Iterator[str]:
     yield "## Streams"
-    yield from _describe_exports(loader)
+    yield from _describe_exports(loader, lambda value: value is loader.StreamableSet)
+    yield "## Helpers and results"
+    yield from _describe_exports(loader, lambda value: value is not loader.StreamableSet)
     yield "## Options"
     yield _directive("autoclass", f"{StreamOptions.__module__}.StreamOptions()")
     yield "## Annotation transforms"
@@ -49,14 +51,15 @@ def _list_errors() -> list[str]:
     return [name for name in scenebox.__all__ if inspect.isclass(getattr(scenebox, name))]
 
 
-def _describe_exports(module: ModuleType, is_wanted: Callable[[Any], bool] = callable) -> Iterator[str]:
+def _describe_exports(module: ModuleType, is_wanted: Callable[[Any], bool]) -> Iterator[str]:
     for name in module.__all__:
         value, path = getattr(module, name), f"{module.__name__}.{name}"
         if not is_wanted(value):
             continue
         if inspect.isclass(value):
             # The calls make these objects, so the parentheses hide their constructors' arguments.
-            yield _directive("autoclass", f"{path}()", ":members:", _BUILT_IN_BASES)
+            fields = ", ".join(getattr(value, "_fields", ()))  # A named tuple's docstring describes them.
+            yield _directive("autoclass", f"{path}()", ":members:", f":exclude-members: {fields}", _BUILT_IN_BASES)
         else:
             yield _directive("autofunction", path)
 

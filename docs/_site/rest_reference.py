@@ -35,6 +35,8 @@ def describe_routes() -> Iterator[str]:
 
 def describe_schemas() -> Iterator[str]:
     for name, schema in _generate_schema()["components"]["schemas"].items():
+        if "enum" in schema:  # Its values are given wherever it is used.
+            continue
         yield f"## {name}"
         if "properties" not in schema:
             yield _describe_type(schema)
@@ -85,7 +87,8 @@ def _describe_type(schema: Schema) -> str:
     elif "enum" in schema:
         text = ", ".join(f"`{json.dumps(value)}`" for value in schema["enum"])
     elif parts := schema.get("allOf") or schema.get("oneOf"):
-        text = " or ".join(map(_describe_type, parts))
+        # A choice that may be null says so twice.
+        text = " or ".join(each for each in map(_describe_type, parts) if each != "`null`")
     elif schema.get("type") == "array":
         text = f"list of {_describe_type(schema['items'])}"
     elif values := schema.get("additionalProperties"):

@@ -3,3 +3,5 @@ for (const caption of document.querySelectorAll('.caption[role="heading"]')) cap
 for (const block of document.querySelectorAll("article :is(pre, .table-wrapper)")) {
   if (block.matches(".mermaid") || block.scrollWidth > block.clientWidth) block.tabIndex = 0;
 }
+// Sphinx indents a long signature with a definition list that has no terms.
+for (const list of document.querySelectorAll(".sig dl")) list.setAttribute("role", "presentation");
