@@ -107,7 +107,7 @@ pins:
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit("SceneBox needs Python 3.11 or newer; try PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes a few minutes."
 	$(BIN)/python -m pip install --quiet --constraint requirements-dev.txt --editable '.[server,torch,embeddings,dev]'
 	@touch $@
@@ -130,10 +130,6 @@ docs/_site/static/mermaid.min.js: | .venv/installed
 tests/support/oidc/node_modules/installed: tests/support/oidc/package.json
 	npm install --silent --no-package-lock --prefix $(<D)
 	@touch $@
-
-# CI builds .venv from this Python. Unlike many, it is compiled with profile-guided optimization, which speeds up the tests.
-.venv-python311/bin/python:
-	micromamba create --yes --quiet --prefix "$$PWD/.venv-python311" --channel conda-forge python=3.11
 
 # The loader's tests also run it on the newest Python, and with torchvision. Two micromambas cannot run at once.
 .venv-python314/bin/python: | .tools/installed

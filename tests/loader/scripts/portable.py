@@ -39,8 +39,9 @@ if __name__ == "__main__":
     multiprocessing.set_start_method("spawn")
     warnings.filterwarnings("error", category=scenebox.SceneBoxWarning)
     warnings.filterwarnings("error", category=EncodingWarning, module="scenebox")
+    need_extras = ("scenebox.loader.tensorflow", "scenebox.loader.pytorch.vision", "scenebox.local_server")
     for module in pkgutil.walk_packages(scenebox.__path__, "scenebox."):
-        if module.name not in ("scenebox.loader.tensorflow", "scenebox.loader.pytorch.vision"):  # These need extras.
+        if module.name not in need_extras:
             importlib.import_module(module.name)
 
     sec = SceneEngineClient(OPTIONS["token"], OPTIONS["url"], OPTIONS["project"])
