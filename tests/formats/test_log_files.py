@@ -123,7 +123,10 @@ def test_a_log_that_is_cut_anywhere_gives_the_whole_messages_before_and_says_so(
 
 
 def test_a_cut_database_gives_the_rows_whose_parent_pages_are_lost(tmp_path):
-    data = write_log(tmp_path / "a.db3", noisy_messages(700, 3_000)).read_bytes()
+    path = write_log(tmp_path / "a.db3", noisy_messages(700, 3_000))
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("ANALYZE")  # Newer writers do this as they close, which adds a table at the file's end.
+    data = path.read_bytes()
     cut = data[: data.index(b"<200>")]
     with logs.open_log(io.BytesIO(cut)) as log:
         found = [(each.read_stamp().header_time - START, each.log_time) for each in log.read()]

@@ -3,7 +3,7 @@
 import struct
 import uuid
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any
 
 import apsw
@@ -159,6 +159,9 @@ class SqliteBag(Log):
             with closing(apsw.Connection("file:log?immutable=1", flags, files.name)) as database:
                 database.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_RECORD_BYTES)
                 database.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
+                # With the schema, SQLite loads statistics that may lie beyond a cut. It works without them.
+                with suppress(Damaged):
+                    database.execute("SELECT name FROM sqlite_master LIMIT 0")
                 yield database
         finally:
             files.unregister()
