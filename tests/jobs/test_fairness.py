@@ -212,6 +212,8 @@ def test_chunks_from_before_an_upgrade_get_their_queue(project):
 @pytest.mark.parametrize("has_statistics", [False, True])
 @pytest.mark.parametrize("waiting", [5_000, pytest.param(100_000, marks=pytest.mark.long)])
 def test_a_claim_reads_few_rows_however_many_chunks_wait(project, other, waiting, has_statistics):
+    # Dead rows and statistics that earlier tests have left would decide the plan. The lock keeps autovacuum away.
+    execute("TRUNCATE jobs_chunk CASCADE; DELETE FROM pg_statistic WHERE starelid = 'jobs_chunk'::regclass")
     jobs = [start(kind, each) for kind in (EXPORT, EDIT) for each in (project, other)]
     execute(
         """
@@ -232,7 +234,6 @@ def test_a_claim_reads_few_rows_however_many_chunks_wait(project, other, waiting
         """
         return fetch_all(statement)[0][0]
 
-    has_work()  # The first scan passes what earlier tests have left in the index, and marks it as dead.
     before = count_read_rows()
     assert {claim_chunk().job for _ in jobs} == set(jobs)
     assert 0 < count_read_rows() - before < 200
