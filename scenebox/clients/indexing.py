@@ -1,20 +1,12 @@
 """The client's calls that bring data in: indexing, schedules, imports of local files, and records."""
 
-import codecs
-import fnmatch
 import functools
 import os
-import re
-import tempfile
 import warnings
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import IO, Any, Literal, ParamSpec, Unpack
-from urllib.parse import quote
+from typing import Any, Literal, ParamSpec, Unpack
 
-from scenebox import mask_paths
 from scenebox.clients.assets import source_uri
 from scenebox.clients.jobs import Report, describe_problems, run_job_for_report, wait_for_job, warn_about_problems
 from scenebox.clients.local_files import list_files, read_files
@@ -22,21 +14,16 @@ from scenebox.clients.read_options import ReadOptions, build_read_options, numbe
 from scenebox.clients.results import FolderEntry, ImportConflict, LabelSource, Schedule, Survey
 from scenebox.clients.runs import get_run_name
 from scenebox.clients.transport import Transport, as_list, encode_json
+from scenebox.clients.uploads import resolve_local_path, upload_file, upload_labels
 from scenebox.constants import (
     GROUND_TRUTH,
-    LABEL_MAP_PATTERNS,
-    MASK_SUFFIXES,
     MAX_RECORDS_PER_REQUEST,
-    MAX_UPLOAD_BYTES,
 )
 from scenebox.errors import InvalidInput, NotFound, SceneBoxError, SceneBoxWarning
 
 Arguments = ParamSpec("Arguments")
 Kind = Literal["labels", "predictions"]
 _RECORD_BYTES_PER_REQUEST = 16 * 2**20
-_CLASS_LIST_PATTERNS = ("*.yaml", "*.yml", "*.names", "*.labels", "classes.txt")
-_MAX_CLASS_LIST_BYTES = 2**20
-_MAX_PARENT_FOLDERS_SEARCHED = 3
 
 
 def _takes_topics_by_position(method: Callable[Arguments, Report]) -> Callable[Arguments, Report]:
@@ -148,7 +135,7 @@ class IndexingCalls:
         """
         request: dict[str, Any] = {"set_id": set_id, "path_pattern": path_pattern, "include": as_list(include or ())}
         request |= build_read_options(encoding, options) | {"sensors": sensors}
-        roots = [_resolve_local_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        roots = [resolve_local_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         files = list_files(roots)
         request["files"] = [{"path": file.name, "bytes": file.size} for file in files]
         size = sum(file.size for file in files)
@@ -245,7 +232,7 @@ class IndexingCalls:
             **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
         request = build_read_options(encoding, options) | {"key": key, "dry_run": dry_run}
-        request["upload"] = _upload_file(self._transport, file)
+        request["upload"] = upload_file(self._transport, file)
         return run_job_for_report(self._transport, "import-metadata/", request)
 
     def import_annotations(
@@ -273,7 +260,7 @@ class IndexingCalls:
             encoding: The encoding of text files that are not Unicode, such as `"cp1251"`.
             **options: The `ReadOptions`, such as `date_order` and `column_types`.
         """
-        upload, format = _upload_labels(self._transport, path, format.lower())
+        upload, format = upload_labels(self._transport, path, format.lower())
         request = {
             "kind": kind,
             "classes": None if classes is None else number_classes(classes),
@@ -455,128 +442,3 @@ def _send_records(transport: Transport, batch: list[bytes], first_index: int, pr
     body = b'{"probe":%b,"first_number":%d,"records":[%b]}' % (encode_json(probe), first_index, b",".join(batch))
     response = transport.call("POST", "assets/", body)
     return wait_for_job(transport, response)["result"] if probe else response
-
-
-def _upload_file(transport: Transport, path: str | os.PathLike[str]) -> str:
-    """Upload one file, and return the upload's id."""
-    file = _resolve_local_path(path)
-    if file.is_dir():
-        raise InvalidInput(f"{path} is a folder. Give one file.")
-    try:
-        content = file.open("rb")
-    except OSError as error:
-        raise InvalidInput(f"Cannot read {file}: {error.strerror}.") from None
-    with content:
-        return _upload(transport, str(file), content)
-
-
-def _upload_labels(transport: Transport, path: str | os.PathLike[str], format: str) -> tuple[str, str]:
-    """Upload a label file, or a folder's label files as one archive. Return the upload's id, and the format to ask for.
-
-    Text files and masks go together with the nearest files that may name their classes.
-    """
-    local_path = _resolve_local_path(path)
-    if local_path.is_dir():
-        # Readers that were added to the server may take further suffixes.
-        readable = tuple(transport.call("GET", "label-suffixes/")["suffixes"])
-        root, files = local_path, list(_find_files(local_path, readable))
-        pictures = list(_find_files(root, MASK_SUFFIXES)) if format in ("auto", "coco", "masks") else []
-        exists = functools.cache(os.path.exists)
-        masks = [file for file in pictures if mask_paths.is_mask(file.as_posix(), exists)]
-        has_only_pictures = all(_has_name(file, LABEL_MAP_PATTERNS) for file in files) and "mask" in root.name.lower()
-        if pictures and not masks and (format == "masks" or (format == "auto" and has_only_pictures)):
-            masks, format = pictures, "masks"
-        files += masks
-        if not files:
-            raise InvalidInput(
-                f"{path} has no files that could hold annotations: {', '.join(readable)}. "
-                'If its pictures are masks, give format="masks".'
-            )
-    elif local_path.suffix.lower() in (".txt", *MASK_SUFFIXES):
-        root, files = local_path.parent, [local_path]
-        format = "masks" if format == "auto" and local_path.suffix.lower() != ".txt" else format
-    elif mask_paths.is_panoptic(f"{local_path.stem}/") and local_path.with_suffix("").is_dir():
-        root, files = local_path.parent, [local_path, *_find_files(local_path.with_suffix(""), MASK_SUFFIXES)]
-    else:
-        return _upload_file(transport, local_path), format
-    # The folder around MOT's `gt` or `det` names the sequence.
-    roots, class_lists = [root.parent if root.name in ("gt", "det") else root], []
-    suffixes = {file.suffix.lower() for file in files}
-    for patterns, needed_by in ((_CLASS_LIST_PATTERNS, {".txt"}), (LABEL_MAP_PATTERNS, {".txt", *MASK_SUFFIXES})):
-        if suffixes & needed_by:
-            folder, found = _find_class_lists(root, patterns)
-            roots.append(folder)
-            class_lists += found
-    root = min(roots, key=lambda folder: len(folder.parts))
-    with tempfile.TemporaryFile() as content:
-        _write_archive(content, root, list(dict.fromkeys(files + class_lists)))
-        return _upload(transport, f"{root}.zip", content), format
-
-
-def _upload(transport: Transport, name: str, content: IO[bytes]) -> str:
-    size = content.seek(0, os.SEEK_END)
-    if not size:
-        raise InvalidInput(f"{name} is empty.")
-    if size > MAX_UPLOAD_BYTES:
-        raise InvalidInput(f"An upload may have at most {MAX_UPLOAD_BYTES:,} bytes.")
-
-    def rewind() -> IO[bytes]:
-        content.seek(0)
-        return content
-
-    return transport.send_file(f"uploads/?name={quote(name, errors='replace')}", rewind, size)["upload"]
-
-
-def _resolve_local_path(path: str | os.PathLike[str]) -> Path:
-    """Return the real path of a file or folder that exists. A link to a file keeps its own name."""
-    absolute = Path(os.path.abspath(os.path.expanduser(path)))
-    if absolute.is_dir():
-        return absolute.resolve()
-    if absolute.is_file():
-        return absolute.parent.resolve() / absolute.name
-    raise NotFound(f"There is no {path} on this machine. Files on the server or in a bucket are found by index().")
-
-
-def _find_files(root: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    """Yield the files under a folder that have one of the suffixes, leaving out hidden files and folders."""
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        for name in names:
-            path = Path(folder, name)
-            if name.lower().endswith(suffixes) and not name.startswith(".") and path.is_file():
-                yield path
-
-
-def _has_name(file: Path, patterns: Sequence[str]) -> bool:
-    return any(fnmatch.fnmatchcase(file.name.lower(), pattern) for pattern in patterns)
-
-
-def _find_class_lists(start: Path, patterns: Sequence[str]) -> tuple[Path, list[Path]]:
-    """Return the nearest folder at or above `start` that has class lists, and those lists. The default is `start`."""
-    for folder in [start, *start.parents[:_MAX_PARENT_FOLDERS_SEARCHED]]:
-        class_lists = [file for file in sorted(folder.glob("*")) if _has_name(file, patterns) and _is_class_list(file)]
-        if class_lists:
-            return folder, class_lists
-    return start, []
-
-
-def _is_class_list(file: Path) -> bool:
-    # The user did not name this file, so it leaves the machine only if it looks like what is needed.
-    if file.name.startswith(".") or not file.is_file() or not os.access(file, os.R_OK):
-        return False
-    if file.stat().st_size > _MAX_CLASS_LIST_BYTES:
-        return False
-    text = file.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if file.suffix.lower() not in (".yaml", ".yml"):
-        return not re.search(rb"(?i)\.(?:jpe?g|png)\b", text)  # One that names images would be imported as labels.
-    return text.startswith(b"names:") or b"\nnames:" in text
-
-
-def _write_archive(content: IO[bytes], root: Path, files: list[Path]) -> None:
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-        for file in files:
-            name = str(file.relative_to(root)).encode(errors="replace").decode()
-            try:
-                archive.write(file, name)
-            except OSError as error:
-                raise InvalidInput(f"Cannot read {file}: {error.strerror}.") from None
